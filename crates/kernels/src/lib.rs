@@ -1,0 +1,1 @@
+//! Tensors, a small operator graph, and its SIMD back end.
