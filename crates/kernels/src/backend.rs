@@ -1,0 +1,67 @@
+//! What stands between a model and the device that runs it.
+
+use std::{any::Any, collections::HashMap, fmt, sync::Arc};
+
+use crate::{Array, Error, Graph, Result, Shape};
+
+/// A device that runs graphs, with the weights of one model.
+pub trait Backend: Send + Sync {
+    /// Copies an array to the device.
+    fn upload(&self, array: &Array) -> Result<Tensor>;
+
+    /// Copies a tensor from the device.
+    fn download(&self, tensor: &Tensor) -> Result<Array>;
+
+    /// Computes the graph's outputs from its inputs, both in the order that the graph declared
+    /// them. The inputs are given up, so that their memory can be reused as soon as they are read.
+    fn run(&self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>>;
+
+    /// A table of the time spent in each operator since the last call, if one is being kept.
+    fn profile(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Where a back end finds the weights that a graph names. It asks from several threads at once.
+pub trait Weights: Send + Sync {
+    /// The weight's numbers, in C order.
+    fn read(&self, name: &str) -> Result<Arc<Vec<f32>>>;
+}
+
+impl Weights for HashMap<String, Arc<Vec<f32>>> {
+    fn read(&self, name: &str) -> Result<Arc<Vec<f32>>> {
+        let missing = || Error::Weights(format!("there is no weight named {name}").into());
+        self.get(name).cloned().ok_or_else(missing)
+    }
+}
+
+/// Pictures on a device, in whatever layout its back end likes. Clones share the memory.
+#[derive(Clone)]
+pub struct Tensor {
+    shape: Shape,
+    storage: Arc<dyn Any + Send + Sync>,
+}
+
+impl Tensor {
+    /// Wraps a back end's own storage.
+    pub fn new(shape: Shape, storage: impl Any + Send + Sync) -> Self {
+        Self { shape, storage: Arc::new(storage) }
+    }
+
+    /// The tensor's size.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// What [`Tensor::new`] was given. Fails for a tensor of another kind of back end.
+    pub fn storage<T: Any>(&self) -> Result<&T> {
+        let foreign = || Error::Device("the tensor belongs to another device".into());
+        self.storage.downcast_ref().ok_or_else(foreign)
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Tensor{}", self.shape)
+    }
+}

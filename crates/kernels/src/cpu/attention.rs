@@ -1,0 +1,149 @@
+//! Attention over a picture's positions, with only a small block of the scores in memory at a time.
+
+use std::{f32::consts::LOG2_E, sync::Arc};
+
+use rayon::prelude::*;
+
+use super::{
+    matmul::{Left, Packing, multiply},
+    memory::{Buffer, Pool, with_scratch},
+    simd::{LANES, Line, Vector, floats, floats_mut, lines_for, math},
+    stored::Stored,
+};
+
+/// Keys in a block. With 96 queries their scores take 192 KiB, and stay in the second-level cache
+/// beside those queries and their results.
+const KEYS: usize = 512;
+
+/// Queries in a task: at 96 the keys and values arrive faster than they are used, even from memory.
+/// Fewer are taken when there would not be a task for each thread.
+pub fn queries_per_task(queries: usize, threads: usize) -> usize {
+    (queries / threads).clamp(24, 96) / 24 * 24
+}
+
+pub fn attend<V: Vector>(pool: &Arc<Pool>, [queries, keys, values]: [&Stored; 3]) -> Stored {
+    let (shape, lines) = (queries.shape, queries.lines());
+    let (positions, block) = (shape.area(), KEYS.min(shape.area()));
+    let blocks = Blocks { block, count: positions.div_ceil(block), positions };
+    let (keys, values) = (blocks.pack_keys::<V>(pool, keys), blocks.pack_values::<V>(pool, values));
+    let scale = LOG2_E / (shape.channels as f32).sqrt();
+    let span = queries_per_task(shape.pictures * positions, rayon::current_num_threads());
+    Stored::by_spans(pool, shape, span, |picture, index, out| {
+        let (rows, score_lines) = (out.len() / lines, lines_for(block));
+        let own = floats(&queries.pictures[picture][index * span * lines..]);
+        let own = Left { values: own, rows, row_step: lines * LANES, depth_step: 1 };
+        let mut softmaxes = vec![Softmax { peak: f32::NEG_INFINITY, total: 0.0 }; rows];
+        out.fill(Line::default());
+        with_scratch([rows * score_lines], |[scores]| {
+            for number in 0..blocks.count {
+                let matrix = picture * blocks.count + number;
+                multiply::<V>(own, keys.0.right(&keys.1, matrix, 0..keys.0.panels), scores, false);
+                let rows = scores.chunks_mut(score_lines).zip(out.chunks_mut(lines));
+                for ((scores, out), softmax) in rows.zip(&mut softmaxes) {
+                    floats_mut(scores)[blocks.length(number)..].fill(f32::NEG_INFINITY);
+                    softmax.include::<V>(scores, scale, out);
+                }
+                let weights = Left { values: floats(scores), row_step: score_lines * LANES, ..own };
+                let right = values.0.right(&values.1, matrix, 0..values.0.panels);
+                multiply::<V>(weights, right, out, true);
+            }
+        });
+        for (out, softmax) in out.chunks_mut(lines).zip(softmaxes) {
+            floats_mut(out).iter_mut().for_each(|value| *value /= softmax.total);
+        }
+    })
+}
+
+/// A picture's positions, cut into blocks of keys. The last block is filled up with zeros.
+struct Blocks {
+    block: usize,
+    count: usize,
+    positions: usize,
+}
+
+impl Blocks {
+    fn length(&self, number: usize) -> usize {
+        self.block.min(self.positions - number * self.block)
+    }
+
+    /// The channels of a key or value in one of the matrices, unless it is only filling.
+    fn position<'a>(&self, tensor: &'a Stored, matrix: usize, key: usize) -> Option<&'a [Line]> {
+        let (picture, number) = (matrix / self.count, matrix % self.count);
+        let start = (number * self.block + key) * tensor.lines();
+        (key < self.length(number)).then(|| &tensor.pictures[picture][start..][..tensor.lines()])
+    }
+
+    /// Each block as a matrix of channels by keys.
+    fn pack_keys<V: Vector>(&self, pool: &Arc<Pool>, keys: &Stored) -> (Packing, Buffer) {
+        let matrices = keys.shape.pictures * self.count;
+        let packing = Packing::new::<V>(matrices, keys.shape.channels, lines_for(self.block));
+        let mut packed = pool.take(packing.size());
+        packing.cells(&mut packed).for_each(|cell| {
+            cell.out.fill(Line::default());
+            for (matrix, out) in cell.out.chunks_mut(cell.step).enumerate() {
+                let step = cell.lines.len() * LANES;
+                for column in 0..step {
+                    let key = self.position(keys, matrix, cell.lines.start * LANES + column);
+                    let channels = key.map_or(&[][..], |key| &floats(key)[cell.depths.clone()]);
+                    let places = floats_mut(out).chunks_exact_mut(step);
+                    places.zip(channels).for_each(|(row, value)| row[column] = *value);
+                }
+            }
+        });
+        (packing, packed)
+    }
+
+    /// Each block as a matrix of keys by channels.
+    fn pack_values<V: Vector>(&self, pool: &Arc<Pool>, values: &Stored) -> (Packing, Buffer) {
+        let matrices = values.shape.pictures * self.count;
+        let packing = Packing::new::<V>(matrices, self.block, values.lines());
+        let mut packed = pool.take(packing.size());
+        packing.cells(&mut packed).for_each(|cell| {
+            for (matrix, out) in cell.out.chunks_mut(cell.step).enumerate() {
+                for (key, row) in cell.depths.clone().zip(out.chunks_mut(cell.lines.len())) {
+                    match self.position(values, matrix, key) {
+                        Some(value) => row.copy_from_slice(&value[cell.lines.clone()]),
+                        None => row.fill(Line::default()),
+                    }
+                }
+            }
+        });
+        (packing, packed)
+    }
+}
+
+/// One query's softmax over the keys seen so far.
+#[derive(Clone, Copy)]
+struct Softmax {
+    peak: f32,
+    total: f32,
+}
+
+impl Softmax {
+    /// Turns scores into weights. If one beats the peak, `result` is rescaled to the new peak.
+    fn include<V: Vector>(&mut self, scores: &mut [Line], scale: f32, result: &mut [Line]) {
+        V::enter(
+            #[inline(always)]
+            || {
+                let mut peaks = V::splat(self.peak);
+                for line in &*scores {
+                    peaks = peaks.max(V::load(line));
+                }
+                let peak = math::largest(peaks);
+                if peak > self.peak {
+                    let shrink = ((self.peak - peak) * scale).exp2();
+                    for line in result {
+                        *line = (V::load(line) * V::splat(shrink)).line();
+                    }
+                    (self.peak, self.total) = (peak, self.total * shrink);
+                }
+                let mut totals = V::splat(0.0);
+                for line in scores {
+                    let weights = math::exp2((V::load(line) - V::splat(peak)) * V::splat(scale));
+                    (*line, totals) = (weights.line(), totals + weights);
+                }
+                self.total += math::total(totals);
+            },
+        );
+    }
+}

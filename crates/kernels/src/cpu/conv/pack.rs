@@ -1,0 +1,63 @@
+//! Takes a kernel to a method's points, laid out for the matrix product.
+
+use rayon::prelude::*;
+
+use super::{
+    method::{Method, Timing},
+    mix::{Role, Terms, mixer},
+};
+use crate::cpu::{
+    matmul::Cell,
+    memory::with_scratch,
+    simd::{LANES, Line, Vector, floats_mut},
+};
+
+/// Input channels transformed together: few enough for the first-level cache, and enough that each
+/// point gets a run of lines.
+const DEPTHS: usize = 8;
+
+/// `kernel` is `(*window, in, out)`, and `packed` has the size of the method's packing.
+pub fn pack<V: Vector>(method: &Method, kernel: &[f32], packed: &mut [Line]) {
+    method.packing::<V>().cells(packed).for_each(|cell| pack_cell::<V>(method, kernel, cell));
+}
+
+fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
+    let (inputs, outputs) = (method.input.channels, method.output.channels);
+    let (side, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
+    let (times, area) = (method.time_points(), side * side);
+    let taps = match method.time {
+        Timing::Apart => 0..area,
+        Timing::Taps { skipped, .. } => skipped * area..3 * area,
+        Timing::Tile(_) => 0..3 * area,
+    };
+    let channels = cell.lines.start * LANES..outputs.min(cell.lines.end * LANES);
+    let (width, mix) = (cell.lines.len(), mixer::<V>(method.tiling, Role::Kernel));
+    let most = DEPTHS * width;
+    let lengths = [taps.len() * most, times * area * most, points * side * most];
+    with_scratch(lengths, |[gathered, timed, tall]| {
+        for first in cell.depths.clone().step_by(DEPTHS) {
+            let depths = first..cell.depths.end.min(first + DEPTHS);
+            let run = depths.len() * width;
+            let rows = taps.clone().flat_map(|tap| depths.clone().map(move |c| tap * inputs + c));
+            for (row, out) in rows.zip(gathered.chunks_mut(width)) {
+                let (values, padding) = floats_mut(out).split_at_mut(channels.len());
+                values.copy_from_slice(&kernel[row * outputs..][channels.clone()]);
+                padding.fill(0.0);
+            }
+            let planes = if let Timing::Tile(tiling) = method.time {
+                let terms = Terms::new(area * run, 0);
+                mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
+                &*timed
+            } else {
+                &*gathered
+            };
+            for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
+                let rows = Terms::new(side * run, 0);
+                mix(plane, &rows, tall, &rows, [1, side * run]);
+                let out = &mut cell.out[time * cell.step + (first - cell.depths.start) * width..];
+                let to = Terms::new(times * cell.step, points * times * cell.step);
+                mix(tall, &Terms::new(run, side * run), out, &to, [points, run]);
+            }
+        }
+    });
+}

@@ -1,0 +1,100 @@
+//! Takes a patch of tiles to the points, and back.
+
+use std::ops::Range;
+
+use super::{
+    blocks::Patch,
+    method::Method,
+    mix::{Role, Terms, mixer},
+    tiling::Tiling,
+};
+use crate::cpu::{
+    moments::Tally,
+    simd::{Line, Vector},
+    sink::Sink,
+    source::Source,
+};
+
+/// Lines of working memory that either transform needs for positions of `lines` lines.
+pub fn scratch_lines(method: &Method, lines: usize) -> usize {
+    let (tiling, across) = (method.tiling, method.patch()[1]);
+    (tiling.inputs().max(tiling.outputs()) + 1)
+        * tiling.inputs().max(tiling.points())
+        * across
+        * lines
+}
+
+/// Writes `[point][tile][line]` to `out`, with the points `point_step` lines apart.
+///
+/// Each row of the patch is read once and transformed across. It then waits in a ring until the
+/// tiles below and above it have been transformed downwards.
+pub fn to_points<V: Vector>(
+    method: &Method,
+    (source, picture): (&Source, usize),
+    patch: &Patch,
+    scratch: &mut [Line],
+    (out, point_step): (&mut [Line], usize),
+) {
+    let Method { tiling, padding, .. } = *method;
+    let (inputs, points, step) = (tiling.inputs(), tiling.points(), tiling.scheme().step);
+    let (lines, across) = (source.lines(), patch.columns.len());
+    let (run, mix) = (across * lines, mixer::<V>(tiling, Role::Input));
+    let x = (patch.columns.start * step) as isize - padding as isize;
+    let (row, ring) = scratch.split_at_mut(((across - 1) * step + inputs) * lines);
+    let (along_row, ring_row) = (Terms::new(lines, step * lines), Terms::new(run, lines));
+    let to = Terms::new(points * point_step, point_step);
+    let mut unread = patch.rows.start * step;
+    for (index, top) in patch.rows.clone().map(|tile_row| tile_row * step).enumerate() {
+        let out = &mut out[index * run..];
+        if tiling == Tiling::Point {
+            source.read::<V>(picture, top as isize, x, &mut out[..run]);
+            continue;
+        }
+        let place = |y: usize| y % inputs * points * run;
+        for y in unread..top + inputs {
+            source.read::<V>(picture, y as isize - padding as isize, x, row);
+            mix(row, &along_row, &mut ring[place(y)..], &ring_row, [across, lines]);
+        }
+        unread = top + inputs;
+        let from = Terms { starts: std::array::from_fn(|i| place(top + i)), run };
+        mix(ring, &from, out, &to, [points, run]);
+    }
+}
+
+/// The way back, for these `lines` of the output's channels.
+///
+/// # Safety
+/// No other thread may write those lines of the same patch and picture.
+pub unsafe fn from_points<V: Vector>(
+    tiling: Tiling,
+    (products, point_step): (&mut [Line], usize),
+    (patch, lines): (&Patch, Range<usize>),
+    scratch: &mut [Line],
+    (sink, picture): (&Sink, usize),
+) -> Option<Tally> {
+    let (outputs, points) = (tiling.outputs(), tiling.points());
+    let (width, across) = (lines.len(), patch.columns.len());
+    let (run, mix) = (across * width, mixer::<V>(tiling, Role::Output));
+    let (row, rows) = scratch.split_at_mut(outputs * run);
+    let (from, to) = (Terms::new(points * point_step, point_step), Terms::new(points * run, run));
+    let (of_row, along_row) = (Terms::new(run, width), Terms::new(width, outputs * width));
+    let mut tally = sink.tally(picture, lines.clone());
+    let mut write = |y, values: &mut [Line]| {
+        let place = (picture, y, patch.columns.start * outputs);
+        // SAFETY: these positions lie in the patch, which the caller promises is this thread's.
+        unsafe { sink.write::<V>(place, lines.clone(), values, &mut tally) }
+    };
+    for (index, tile_row) in patch.rows.clone().enumerate() {
+        let products = &mut products[index * run..];
+        if tiling == Tiling::Point {
+            write(tile_row, &mut products[..run]);
+            continue;
+        }
+        mix(products, &from, rows, &to, [points, run]);
+        for y in 0..outputs {
+            mix(&rows[y * points * run..], &of_row, row, &along_row, [across, width]);
+            write(tile_row * outputs + y, row);
+        }
+    }
+    tally
+}

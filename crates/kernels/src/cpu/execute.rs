@@ -1,0 +1,205 @@
+//! Carries out a schedule.
+
+use std::{sync::atomic::Ordering, time::Instant};
+
+use rayon::prelude::*;
+
+use super::{
+    Cpu, Reuse, attention,
+    conv::{Method, convolve},
+    memory::with_scratch,
+    moments::{Moments, Tally},
+    profile::Record,
+    schedule::{self, Schedule, Task},
+    simd::{Generic, Line, Vector, to_lines},
+    sink::{Sink, Target},
+    source::{Scaling, Source, joined_shape},
+    stored::Stored,
+};
+use crate::{
+    Error, Result, Weight,
+    graph::Norm,
+    plan::{Plan, Slot, View, Work},
+};
+
+/// Working memory that a thread may come to hold, and what else a run needs beside its tensors.
+const SCRATCH_BYTES: usize = 8 << 20;
+const OTHER_BYTES: usize = 16 << 20;
+
+/// One run of a plan.
+pub struct Run<'a> {
+    cpu: &'a Cpu,
+    plan: &'a Plan,
+    methods: Vec<Option<Method>>,
+    tensors: Vec<Option<Stored>>,
+    moments: Vec<Option<Moments>>,
+}
+
+impl Generic for Run<'_> {
+    type Output = Result<Vec<Stored>>;
+
+    fn run<V: Vector>(mut self) -> Self::Output {
+        let (cpu, plan) = (self.cpu, self.plan);
+        let weights: Vec<_> = plan.steps.iter().flat_map(|step| step.work.weights()).collect();
+        let tasks = self.schedule::<V>(&weights)?.tasks;
+        let mut last_task = vec![0; plan.steps.len()];
+        tasks.iter().enumerate().for_each(|(index, task)| last_task[task.step] = index);
+        cpu.store.read_ahead(&weights, cpu.machine.threads, || {
+            for (index, task) in tasks.iter().enumerate() {
+                if cpu.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                    return Err(Error::Interrupted);
+                }
+                self.perform::<V>(task)?;
+                task.spent.iter().for_each(|&slot| self.tensors[slot] = None);
+                if cpu.store.reuse == Reuse::Nothing && last_task[task.step] == index {
+                    let used = plan.steps[task.step].work.weights();
+                    used.into_iter().for_each(|weight| cpu.store.release(weight));
+                }
+            }
+            Ok(plan.outputs.iter().map(|&slot| self.tensor(slot).clone()).collect())
+        })
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<Stored>) -> Self {
+        let mut inputs = inputs.into_iter();
+        let is_input = plan.steps.iter().map(|step| matches!(step.work, Work::Input));
+        let tensors =
+            is_input.map(|is_input| if is_input { inputs.next() } else { None }).collect();
+        let moments = vec![None; plan.steps.len()];
+        Self { cpu, plan, methods: schedule::methods(plan), tensors, moments }
+    }
+
+    /// Fits the work to the memory limit, and tells the pool how much it may hold on to.
+    fn schedule<V: Vector>(&self, weights: &[&Weight]) -> Result<Schedule> {
+        let Cpu { store, machine, memory_limit: limit, pool, .. } = self.cpu;
+        let sizes = self.methods.iter().flatten().map(|method| method.packing::<V>().size());
+        let kept = store.reuse == Reuse::Kernels;
+        let kernels = size_of::<Line>() * if kept { sizes.sum() } else { sizes.max().unwrap_or(0) };
+        let weights: usize = weights.iter().map(|weight| weight.size() * size_of::<f32>()).sum();
+        let unpooled = weights + machine.threads * SCRATCH_BYTES + OTHER_BYTES;
+        // The pool may lend a buffer that is larger than asked for.
+        let with_slack = |tensors: usize| tensors.saturating_add(tensors / 8);
+        let budget = limit.saturating_sub(unpooled + kernels) / 9 * 8;
+        let schedule = Schedule::within(self.plan, &self.methods, budget).map_err(|least| {
+            let needed = with_slack(least).saturating_add(unpooled + kernels + (1 << 20));
+            Error::Memory { needed, limit: *limit }
+        })?;
+        // A later run wants buffers of the same sizes again, so more of them are worth keeping.
+        let spare = if store.reuse == Reuse::Nothing {
+            0
+        } else {
+            schedule.peak.min(super::tune("SPARE", 256) << 20)
+        };
+        pool.allow((schedule.peak + kernels + spare).min(limit - unpooled));
+        Ok(schedule)
+    }
+
+    fn tensor(&self, slot: Slot) -> &Stored {
+        self.tensors[slot].as_ref().expect("a tensor lives until its last reader")
+    }
+
+    fn perform<V: Vector>(&mut self, task: &Task) -> Result<()> {
+        let (step, pool) = (&self.plan.steps[task.step], &self.cpu.pool);
+        let mut record = Record::begin();
+        let result = match &step.work {
+            Work::Input => self.tensor(task.step).clone(),
+            Work::Apply { .. } => self.apply::<V>(task, &mut record)?,
+            Work::Channels(parts) => {
+                let part =
+                    |(slot, range): &(_, std::ops::Range<_>)| (self.tensor(*slot), range.clone());
+                Stored::gather(pool, step.shape, &parts.iter().map(part).collect::<Vec<_>>())
+            }
+            Work::Pictures(picks) => {
+                let pick = |&(slot, index): &(_, usize)| self.tensor(slot).pictures[index].clone();
+                let pictures = picks.iter().map(pick).collect();
+                Stored { shape: step.shape, rows: task.rows.clone(), pictures }
+            }
+            Work::Attention(slots) => {
+                let queries = step.shape.pictures * step.shape.area();
+                let span = attention::queries_per_task(queries, self.cpu.machine.threads);
+                record.tasks = queries.div_ceil(span);
+                attention::attend::<V>(pool, slots.map(|slot| self.tensor(slot)))
+            }
+        };
+        if task.measured && self.moments[task.step].is_none() {
+            self.moments[task.step] = Some(Moments::of::<V>(&result));
+        }
+        self.tensors[task.step] = Some(result);
+        if let Some(profile) = &self.cpu.profile {
+            profile.add(step, self.methods[task.step].as_ref(), &task.rows, record);
+        }
+        Ok(())
+    }
+
+    fn apply<V: Vector>(&mut self, task: &Task, record: &mut Record) -> Result<Stored> {
+        let (Cpu { store, pool, machine, .. }, step) = (self.cpu, &self.plan.steps[task.step]);
+        let Work::Apply { view, conv, addend } = &step.work else { unreachable!() };
+        // An addend that is given up here can be overwritten, instead of a new buffer.
+        let addend = addend.and_then(|slot| {
+            let last = task.spent.contains(&slot) && !view.parts.contains(&slot);
+            if last { self.tensors[slot].take() } else { self.tensors[slot].clone() }
+        });
+        let target = Target {
+            shape: step.shape,
+            rows: task.rows.clone(),
+            held: task.held.clone(),
+            begun: self.tensors[task.step].take(),
+            addend,
+            measured: task.measured,
+        };
+        let bias = conv.iter().flat_map(|conv| &conv.bias).next().map(|bias| store.values(bias));
+        let sink = Sink::new(pool, target, bias.transpose()?.map(|bias| to_lines(&bias)));
+        let source = self.source(view)?;
+        let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
+            Some((conv, method)) => {
+                let kernel = store.kernel::<V>(&conv.kernel, method, pool)?;
+                record.ready = Instant::now();
+                let (tallies, tasks) = convolve::<V>(method, &kernel, (&source, &sink), *machine);
+                record.tasks = tasks;
+                tallies
+            }
+            None => copy::<V>(&source, &sink),
+        };
+        if task.measured {
+            self.moments[task.step]
+                .get_or_insert_with(|| Moments::new(step.shape))
+                .include(&tallies);
+        }
+        Ok(sink.finish())
+    }
+
+    fn source(&self, view: &View) -> Result<Source<'_>> {
+        let store = &self.cpu.store;
+        let parts: Vec<_> = view.parts.iter().map(|&part| self.tensor(part)).collect();
+        let scaling = match &view.norm {
+            None => Scaling::None,
+            Some(Norm::Rms { gamma }) => Scaling::rms_norm(&store.values(gamma)?),
+            Some(Norm::Group { groups, epsilon, scale, bias }) => {
+                let moments = |&part: &Slot| self.moments[part].as_ref().expect("a measured step");
+                let moments: Vec<_> = view.parts.iter().map(moments).collect();
+                let (scale, bias) = (store.values(scale)?, store.values(bias)?);
+                let shape = joined_shape(&parts);
+                Scaling::group_norm(shape, &moments, (*groups, *epsilon), (&scale, &bias))
+            }
+        };
+        Ok(Source::new(parts, scaling, view.activation))
+    }
+}
+
+/// A step with no convolution between its reading and its writing side.
+fn copy<V: Vector>(source: &Source, sink: &Sink) -> Vec<Tally> {
+    let (shape, lines) = (sink.shape, source.lines());
+    let row = |index| {
+        let (picture, y) = (index / shape.height, index % shape.height);
+        let mut tally = sink.tally(picture, 0..lines);
+        with_scratch([shape.width * lines], |[row]| {
+            source.read::<V>(picture, y as isize, 0, row);
+            // SAFETY: each row is written by one call.
+            unsafe { sink.write::<V>((picture, y, 0), 0..lines, row, &mut tally) };
+        });
+        tally
+    };
+    (0..shape.pictures * shape.height).into_par_iter().filter_map(row).collect()
+}

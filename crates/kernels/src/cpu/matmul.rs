@@ -1,0 +1,238 @@
+//! The matrix product, where nearly all the time goes.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::simd::{Line, Vector, prefetch};
+
+/// The left factor. Its numbers are read one at a time, so any strides will do.
+#[derive(Clone, Copy)]
+pub struct Left<'a> {
+    pub values: &'a [f32],
+    pub rows: usize,
+    pub row_step: usize,
+    pub depth_step: usize,
+}
+
+/// The right factor, as panels a few lines wide, each cut along the depth into chunks.
+#[derive(Clone, Copy)]
+pub struct Right<'a> {
+    lines: &'a [Line],
+    depth: usize,
+    panels: usize,
+    width: usize,
+    chunk: usize,
+    depth_step: usize,
+    chunk_step: usize,
+    panel_step: usize,
+    /// How far on the first chunk of the next product lies.
+    next: usize,
+}
+
+/// How a series of right factors of one size is laid out: `[panel][chunk][matrix][depth][line]`.
+/// Each chunk is contiguous, and so is all that one thread writes while packing.
+#[derive(Clone, Copy, Debug)]
+pub struct Packing {
+    matrices: usize,
+    depth: usize,
+    chunk: usize,
+    pub panels: usize,
+    /// Lines in a panel.
+    pub width: usize,
+}
+
+/// What one thread packs: these depths and lines of every matrix, each matrix `step` lines on.
+pub struct Cell<'a> {
+    pub depths: Range<usize>,
+    pub lines: Range<usize>,
+    pub step: usize,
+    pub out: &'a mut [Line],
+}
+
+/// The widest panel that divides `lines`. Only 32 vector registers have room for more than one.
+fn panel_width<V: Vector>(lines: usize) -> usize {
+    let widest = if V::REGISTERS >= 32 { super::tune("NV", 4) } else { 1 };
+    (1..=widest).rev().find(|&width| lines.is_multiple_of(width)).unwrap_or(1)
+}
+
+/// Equal chunks of a depth, each of which fills at most half of a 32 KiB first-level cache, where
+/// it stays while all the rows pass over it. Summing by chunks is also more accurate.
+fn chunk_depth(depth: usize, width: usize) -> usize {
+    depth.div_ceil(depth.div_ceil((super::tune("KC", 256) / width).min(128)))
+}
+
+impl Packing {
+    pub fn new<V: Vector>(matrices: usize, depth: usize, lines: usize) -> Self {
+        let width = panel_width::<V>(lines);
+        Self { matrices, depth, chunk: chunk_depth(depth, width), panels: lines / width, width }
+    }
+
+    fn chunks(&self) -> usize {
+        self.depth.div_ceil(self.chunk)
+    }
+
+    fn cell_lines(&self) -> usize {
+        self.matrices * self.chunk * self.width
+    }
+
+    /// Lines that all the matrices take.
+    pub fn size(&self) -> usize {
+        self.panels * self.chunks() * self.cell_lines()
+    }
+
+    pub fn cells<'a>(&self, packed: &'a mut [Line]) -> impl ParallelIterator<Item = Cell<'a>> {
+        let (Self { depth, chunk, width, .. }, chunks) = (*self, self.chunks());
+        packed.par_chunks_mut(self.cell_lines()).enumerate().map(move |(index, out)| {
+            let (line, first) = (index / chunks * width, index % chunks * chunk);
+            let depths = first..depth.min(first + chunk);
+            Cell { depths, lines: line..line + width, step: chunk * width, out }
+        })
+    }
+
+    /// Some panels of one matrix. The same panels of the following matrix are expected next.
+    pub fn right<'a>(&self, packed: &'a [Line], matrix: usize, panels: Range<usize>) -> Right<'a> {
+        let (next, panel_step) = (self.chunk * self.width, self.chunks() * self.cell_lines());
+        Right {
+            lines: &packed[panels.start * panel_step + matrix * next..],
+            depth: self.depth,
+            panels: panels.len(),
+            width: self.width,
+            chunk: self.chunk,
+            depth_step: self.width,
+            chunk_step: self.cell_lines(),
+            panel_step,
+            next,
+        }
+    }
+}
+
+/// Writes `left * right` to `out`, row after row, or adds it if `accumulate`.
+pub fn multiply<V: Vector>(left: Left, right: Right, out: &mut [Line], accumulate: bool) {
+    // Each step loads one number for each row and one vector for each line, to do rows x lines
+    // multiply-adds. The sums must leave registers for those loads, and need to be at least eight
+    // to hide the multiply-add's latency. More than eight rows run out of address registers.
+    match (V::REGISTERS, right.width) {
+        (32, 4) => in_blocks::<V, 6, 4>(left, right, out, accumulate),
+        (32, 3) => in_blocks::<V, 8, 3>(left, right, out, accumulate),
+        (32, 2) => in_blocks::<V, 8, 2>(left, right, out, accumulate),
+        (32, _) => in_blocks::<V, 8, 1>(left, right, out, accumulate),
+        (8, _) => in_blocks::<V, 6, 1>(left, right, out, accumulate),
+        _ => in_blocks::<V, 2, 1>(left, right, out, accumulate),
+    }
+}
+
+fn in_blocks<V: Vector, const ROWS: usize, const WIDTH: usize>(
+    left: Left,
+    right: Right,
+    out: &mut [Line],
+    accumulate: bool,
+) {
+    let (chunks, out_step) = (right.depth.div_ceil(right.chunk), right.panels * WIDTH);
+    assert!(right.width == WIDTH && left.rows > 0 && out.len() >= left.rows * out_step);
+    let last = (left.rows - 1) * left.row_step + (right.depth - 1) * left.depth_step;
+    assert!(last < left.values.len());
+    // The fetching of the next chunk is spread evenly over the passes through this one.
+    let ahead_step = (WIDTH * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
+    V::enter(
+        #[inline(always)]
+        move || {
+            for panel in 0..right.panels {
+                for chunk in 0..chunks {
+                    let start = panel * right.panel_step + chunk * right.chunk_step;
+                    let next = match (chunk + 1 < chunks, panel + 1 < right.panels) {
+                        (true, _) => start + right.chunk_step,
+                        (false, true) => (panel + 1) * right.panel_step,
+                        (false, false) => right.next,
+                    };
+                    let first = chunk * right.chunk;
+                    let depth = right.chunk.min(right.depth - first);
+                    let mut block = Block {
+                        left: left.values[first * left.depth_step..].as_ptr(),
+                        row_step: left.row_step,
+                        left_step: left.depth_step,
+                        right: right.lines[start..][..(depth - 1) * right.depth_step + WIDTH]
+                            .as_ptr(),
+                        right_step: right.depth_step,
+                        depth,
+                        out: out[panel * WIDTH..].as_mut_ptr(),
+                        out_step,
+                        accumulate: accumulate || chunk > 0,
+                        ahead: right.lines.as_ptr().wrapping_add(next).cast(),
+                        ahead_step,
+                    };
+                    let mut rows = left.rows;
+                    while rows > 0 {
+                        // SAFETY: the assertions and the slicing above cover `left.rows` rows of
+                        // this chunk and panel, and no call takes more rows than are left.
+                        rows -= unsafe {
+                            match rows {
+                                // Two blocks of four keep the units busier than six and two.
+                                8 if ROWS == 6 => block.run::<V, 4, WIDTH>(),
+                                _ if rows >= ROWS => block.run::<V, ROWS, WIDTH>(),
+                                4.. if ROWS > 4 => block.run::<V, 4, WIDTH>(),
+                                2.. if ROWS > 2 => block.run::<V, 2, WIDTH>(),
+                                _ => block.run::<V, 1, WIDTH>(),
+                            }
+                        };
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// One chunk of one panel, and the rows that have yet to pass over it.
+struct Block {
+    left: *const f32,
+    row_step: usize,
+    left_step: usize,
+    right: *const Line,
+    right_step: usize,
+    depth: usize,
+    out: *mut Line,
+    out_step: usize,
+    accumulate: bool,
+    ahead: *const u8,
+    ahead_step: usize,
+}
+
+impl Block {
+    /// Computes the next `ROWS` rows with all their sums in registers, and returns their number.
+    ///
+    /// # Safety
+    /// The pointers must be good for that many rows, `depth` steps and `WIDTH` lines.
+    #[inline(always)]
+    unsafe fn run<V: Vector, const ROWS: usize, const WIDTH: usize>(&mut self) -> usize {
+        let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
+        let (mut left, mut right) = (self.left, self.right);
+        for _ in 0..self.depth {
+            prefetch(self.ahead);
+            let mut lines = [V::splat(0.0); WIDTH];
+            for (i, line) in lines.iter_mut().enumerate() {
+                // SAFETY: within the bounds that the caller promises.
+                *line = V::load(unsafe { &*right.add(i) });
+            }
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: likewise.
+                let factor = V::splat(unsafe { *left.add(row * self.row_step) });
+                for i in 0..WIDTH {
+                    sums[i] = factor.mul_add(lines[i], sums[i]);
+                }
+            }
+            left = left.wrapping_add(self.left_step);
+            right = right.wrapping_add(self.right_step);
+            self.ahead = self.ahead.wrapping_add(self.ahead_step);
+        }
+        for sums in sums {
+            // SAFETY: likewise.
+            let out = unsafe { &mut *self.out.cast::<[Line; WIDTH]>() };
+            for i in 0..WIDTH {
+                out[i] = if self.accumulate { sums[i] + V::load(&out[i]) } else { sums[i] }.line();
+            }
+            self.out = self.out.wrapping_add(self.out_step);
+        }
+        self.left = self.left.wrapping_add(ROWS * self.row_step);
+        ROWS
+    }
+}

@@ -1,0 +1,111 @@
+//! Buffers that are handed round, because a fresh page costs more than most of what we do to it.
+
+use std::{
+    alloc::{Layout, handle_alloc_error},
+    cell::RefCell,
+    ops::{Deref, DerefMut},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use memmap2::MmapMut;
+
+use super::simd::Line;
+
+#[derive(Default)]
+pub struct Pool(Mutex<Stock>);
+
+#[derive(Default)]
+struct Stock {
+    /// The longest idle first.
+    idle: Vec<MmapMut>,
+    /// Bytes idle or lent out.
+    mapped: usize,
+    allowance: usize,
+}
+
+/// Lines that hold whatever their last user left. They go back to the pool when dropped.
+pub struct Buffer {
+    map: Option<MmapMut>,
+    lines: usize,
+    pool: Arc<Pool>,
+}
+
+impl Pool {
+    /// Lets the pool keep idle buffers for as long as all its buffers fit in this many bytes.
+    pub fn allow(&self, bytes: usize) {
+        self.stock().allowance = bytes;
+    }
+
+    pub fn take(self: &Arc<Self>, lines: usize) -> Buffer {
+        let bytes = lines * size_of::<Line>();
+        let mut stock = self.stock();
+        // Of equals the most recent, which is likeliest to be in a cache.
+        let fitting = stock.idle.iter().enumerate().rev();
+        let fitting = fitting.filter(|(_, map)| (bytes..=bytes + bytes / 2).contains(&map.len()));
+        let map = match fitting.min_by_key(|(_, map)| map.len()) {
+            Some((index, _)) => stock.idle.remove(index),
+            None => {
+                stock.mapped += bytes;
+                while stock.mapped > stock.allowance && !stock.idle.is_empty() {
+                    stock.mapped -= stock.idle.remove(0).len();
+                }
+                fresh(bytes)
+            }
+        };
+        Buffer { map: Some(map), lines, pool: self.clone() }
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Zeroed pages that cost nothing until they are touched, by whichever thread needs them.
+fn fresh(bytes: usize) -> MmapMut {
+    let Ok(map) = MmapMut::map_anon(bytes) else {
+        handle_alloc_error(Layout::array::<u8>(bytes).expect("the size of a tensor"))
+    };
+    // Only a hint, so a refusal does not matter.
+    #[cfg(target_os = "linux")]
+    if super::tune("HUGE", 1) == 1 {
+        let _ = map.advise(memmap2::Advice::HugePage);
+    }
+    map
+}
+
+impl Deref for Buffer {
+    type Target = [Line];
+
+    fn deref(&self) -> &[Line] {
+        &bytemuck::cast_slice(self.map.as_deref().unwrap_or_default())[..self.lines]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [Line] {
+        &mut bytemuck::cast_slice_mut(self.map.as_deref_mut().unwrap_or_default())[..self.lines]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.pool.stock().idle.extend(self.map.take());
+    }
+}
+
+/// Lends `work` this thread's own working memory, cut to these lengths. It stays in the core's
+/// cache from one task to the next. `work` must not start parallel work, which might ask again.
+pub fn with_scratch<const N: usize, R>(
+    lengths: [usize; N],
+    work: impl FnOnce([&mut [Line]; N]) -> R,
+) -> R {
+    const HUGE_PAGE: usize = 2 << 20;
+    thread_local!(static SCRATCH: RefCell<Option<MmapMut>> = const { RefCell::new(None) });
+    SCRATCH.with_borrow_mut(|scratch| {
+        let bytes = lengths.iter().sum::<usize>() * size_of::<Line>();
+        scratch.take_if(|map| map.len() < bytes);
+        let map = scratch.get_or_insert_with(|| fresh(bytes.max(1).next_multiple_of(HUGE_PAGE)));
+        let mut rest: &mut [Line] = bytemuck::cast_slice_mut(map);
+        work(lengths.map(|length| rest.split_off_mut(..length).expect("room was made above")))
+    })
+}

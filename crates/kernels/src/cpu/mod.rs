@@ -1,0 +1,130 @@
+//! The CPU back end.
+
+mod attention;
+mod conv;
+mod execute;
+mod matmul;
+mod memory;
+mod moments;
+mod profile;
+mod schedule;
+mod simd;
+mod sink;
+mod source;
+mod store;
+mod stored;
+
+use std::{
+    num::NonZero,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use self::{
+    execute::Run,
+    memory::Pool,
+    profile::{Peak, Profile},
+    store::Store,
+    stored::Stored,
+};
+pub use self::{simd::Isa, store::Reuse};
+use crate::{Array, Backend, Error, Graph, Result, Tensor, Weights, plan::Plan};
+
+/// How a [`Cpu`] works. None of it changes a result, but for the instruction set's last bits.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct CpuOptions {
+    /// By default, one for each core that the process may use.
+    pub threads: Option<NonZero<usize>>,
+    /// By default the one that `SPLASHDOWN_ISA` names, or else the fastest.
+    pub isa: Option<Isa>,
+    /// What to keep between runs.
+    pub reuse: Reuse,
+    /// Bytes that a run may take, weights included. Past it, work is done in bands and repeated.
+    pub memory_limit: Option<usize>,
+    /// Whether to keep the table that [`Backend::profile`] gives.
+    pub profile: bool,
+    /// Raising this flag stops a run at its next step.
+    pub interrupt: Option<Arc<AtomicBool>>,
+}
+
+/// Runs graphs on this processor's SIMD units.
+pub struct Cpu {
+    isa: Isa,
+    threads: rayon::ThreadPool,
+    machine: Machine,
+    memory_limit: usize,
+    interrupt: Option<Arc<AtomicBool>>,
+    pool: Arc<Pool>,
+    store: Store,
+    profile: Option<Profile>,
+}
+
+/// What decides how work is cut up.
+#[derive(Clone, Copy)]
+struct Machine {
+    threads: usize,
+    /// Bytes in a core's second-level cache.
+    cache: usize,
+}
+
+impl Cpu {
+    /// Starts the threads. No weight is read before a graph needs it.
+    pub fn new(weights: Arc<dyn Weights>, options: CpuOptions) -> Result<Self> {
+        let isa = Isa::choose(options.isa)?;
+        let count = options.threads.or(std::thread::available_parallelism().ok());
+        let count = count.map_or(1, NonZero::get);
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(count).build();
+        Ok(Self {
+            isa,
+            threads: threads.map_err(|why| Error::Device(format!("{count} threads: {why}")))?,
+            machine: Machine { threads: count, cache: second_level_cache() },
+            memory_limit: options.memory_limit.unwrap_or(usize::MAX),
+            interrupt: options.interrupt,
+            pool: Arc::default(),
+            store: Store::new(weights, options.reuse),
+            profile: options.profile.then(Profile::default),
+        })
+    }
+}
+
+/// Linux says how large it is. Elsewhere 1 MiB is assumed, which is in the middle of today's range.
+fn second_level_cache() -> usize {
+    let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok();
+    let kib = size.and_then(|size| size.trim().strip_suffix('K')?.parse::<usize>().ok());
+    kib.unwrap_or(1024).clamp(256, 4096) << 10
+}
+
+impl Backend for Cpu {
+    fn upload(&self, array: &Array) -> Result<Tensor> {
+        let stored = self.threads.install(|| Stored::from_array(&self.pool, array));
+        Ok(Tensor::new(array.shape(), stored))
+    }
+
+    fn download(&self, tensor: &Tensor) -> Result<Array> {
+        self.threads.install(|| tensor.storage::<Stored>()?.to_array())
+    }
+
+    fn run(&self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let plan = Plan::new(graph);
+        plan.check_inputs(&inputs)?;
+        let inputs = inputs.into_iter().map(|input| input.storage().cloned());
+        let run = Run::new(self, &plan, inputs.collect::<Result<_>>()?);
+        let outputs = self.threads.install(|| self.isa.run(run))?;
+        Ok(outputs.into_iter().map(|output| Tensor::new(output.shape, output)).collect())
+    }
+
+    fn profile(&self) -> Option<String> {
+        let table = self.profile.as_ref()?.table(self.threads.install(|| self.isa.run(Peak)));
+        Some(format!("{} threads of {}\n{table}", self.machine.threads, self.isa))
+    }
+}
+
+#[inline(never)]
+fn tune(name: &'static str, default: usize) -> usize {
+    static ALL: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("X_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
+    ALL.iter().find(|e| e.0 == name).map_or(default, |e| e.1)
+}

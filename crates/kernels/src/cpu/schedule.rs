@@ -1,0 +1,197 @@
+//! Orders a plan's work so that it fits in memory.
+//!
+//! With room enough, each step is one task. Otherwise the largest tensors are never stored whole.
+//! A step that reads one works in bands, and for each band recomputes the rows that it needs from
+//! the nearest stored tensors. A group norm needs sums over a whole picture first, so each measured
+//! tensor gets a pass of its own that keeps nothing else. The numbers are the same either way.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use super::{
+    conv::{Method, Timing},
+    simd::Line,
+    stored::picture_lines,
+};
+use crate::{
+    Shape,
+    plan::{Plan, Slot, Work},
+};
+
+pub struct Task {
+    pub step: Slot,
+    /// The rows to compute.
+    pub rows: Range<usize>,
+    /// The rows of the tensor that they go in. If those start earlier, the tensor exists already.
+    pub held: Range<usize>,
+    /// Whether these rows count towards the step's moments, which each row must do only once.
+    pub measured: bool,
+    /// Tensors that no later task reads as they are now.
+    pub spent: Vec<Slot>,
+}
+
+pub struct Schedule {
+    pub tasks: Vec<Task>,
+    /// The most bytes that tensors take at once.
+    pub peak: usize,
+}
+
+fn bytes(shape: Shape, rows: usize) -> usize {
+    picture_lines(shape, rows).saturating_mul(shape.pictures).saturating_mul(size_of::<Line>())
+}
+
+/// The method of each step that is a convolution.
+pub fn methods(plan: &Plan) -> Vec<Option<Method>> {
+    let method = |step: &crate::plan::Step| {
+        let Work::Apply { view, conv: Some(conv), .. } = &step.work else { return None };
+        let channels = view.parts.iter().map(|&part| plan.steps[part].shape.channels).sum();
+        let input = Shape { channels, ..plan.steps[view.parts[0]].shape };
+        Some(Method::new(conv, input, step.shape))
+    };
+    plan.steps.iter().map(method).collect()
+}
+
+impl Schedule {
+    /// The schedule that does the least work within `budget` bytes, or else the least that any takes.
+    pub fn within(plan: &Plan, methods: &[Option<Method>], budget: usize) -> Result<Self, usize> {
+        let planner = Planner { plan, methods };
+        let whole = planner.schedule(&vec![false; plan.steps.len()], 1);
+        if whole.peak <= budget {
+            return Ok(whole);
+        }
+        let mut sizes: Vec<_> = (0..plan.steps.len()).map(|slot| planner.size(slot)).collect();
+        sizes.sort_unstable();
+        sizes.dedup();
+        let mut least = whole.peak;
+        let candidates = sizes.into_iter().flat_map(|size| {
+            let (recomputed, planner) = (planner.recomputable_from(size), &planner);
+            [2, 3, 4, 6, 8, 12, 16, 32, 64].map(|bands| planner.schedule(&recomputed, bands))
+        });
+        let fitting =
+            candidates.inspect(|s| least = least.min(s.peak)).filter(|s| s.peak <= budget);
+        fitting.min_by_key(|schedule| planner.flops(schedule) as u64).ok_or(least)
+    }
+}
+
+struct Planner<'a> {
+    plan: &'a Plan,
+    methods: &'a [Option<Method>],
+}
+
+impl Planner<'_> {
+    fn size(&self, slot: Slot) -> usize {
+        let shape = self.plan.steps[slot].shape;
+        bytes(shape, shape.height)
+    }
+
+    fn flops(&self, schedule: &Schedule) -> f64 {
+        let of_task = |task: &Task| Some(self.methods[task.step]?.flops(&task.rows));
+        schedule.tasks.iter().filter_map(of_task).sum()
+    }
+
+    /// The tensors of at least `size` bytes that are made, and only ever read, row by row.
+    fn recomputable_from(&self, size: usize) -> Vec<bool> {
+        let by_rows = |slot: Slot| self.methods[slot].is_some_and(|m| m.time == Timing::Apart);
+        let large = |slot: Slot| self.size(slot) >= size && self.plan.steps[slot].shape.height > 1;
+        let slots = 0..self.plan.steps.len();
+        let mut chosen: Vec<_> = slots.clone().map(|slot| by_rows(slot) && large(slot)).collect();
+        let others = slots.filter(|&slot| !by_rows(slot));
+        let read_whole = others.flat_map(|slot| self.plan.steps[slot].work.operands());
+        read_whole.chain(self.plan.outputs.iter().copied()).for_each(|slot| chosen[slot] = false);
+        chosen
+    }
+
+    fn schedule(&self, recomputed: &[bool], bands: usize) -> Schedule {
+        let mut tasks = Vec::new();
+        let task =
+            |step, rows, held, measured| Task { step, rows, held, measured, spent: Vec::new() };
+        for (slot, step) in self.plan.steps.iter().enumerate() {
+            let (height, operands) = (step.shape.height, step.work.operands());
+            let banded = recomputed[slot] || operands.iter().any(|&operand| recomputed[operand]);
+            let Some(method) = self.methods[slot].filter(|_| banded) else {
+                tasks.push(task(slot, 0..height, 0..height, step.measured));
+                continue;
+            };
+            if recomputed[slot] && !step.measured {
+                continue;
+            }
+            // Bands of whole patches gather the same sums as the whole picture does.
+            let patch = method.patch()[0] * method.tiling.outputs();
+            let band = height.div_ceil(bands).next_multiple_of(patch);
+            for rows in (0..height).step_by(band).map(|top| top..height.min(top + band)) {
+                let strips = self.strips_behind(slot, rows.clone(), recomputed);
+                tasks.extend(strips.map(|(slot, rows)| task(slot, rows.clone(), rows, false)));
+                let held = if recomputed[slot] { rows.clone() } else { 0..height };
+                tasks.push(task(slot, rows, held, step.measured));
+            }
+        }
+        self.mark_spent(&mut tasks);
+        Schedule { peak: self.peak(&tasks), tasks }
+    }
+
+    /// The rows of each recomputed tensor that these rows of `slot` depend on, earliest step first.
+    fn strips_behind(
+        &self,
+        slot: Slot,
+        rows: Range<usize>,
+        recomputed: &[bool],
+    ) -> impl Iterator<Item = (Slot, Range<usize>)> {
+        let (mut waiting, mut strips) = (BTreeMap::from([(slot, rows)]), Vec::new());
+        while let Some((slot, rows)) = waiting.pop_last() {
+            if let (Work::Apply { view, addend, .. }, Some(method)) =
+                (&self.plan.steps[slot].work, self.methods[slot])
+            {
+                let read = view.parts.iter().map(|&part| (part, method.input_rows(&rows)));
+                let read = read.chain(addend.map(|addend| (addend, rows.clone())));
+                for (operand, rows) in read.filter(|(operand, _)| recomputed[*operand]) {
+                    let known = waiting.entry(operand).or_insert(rows.clone());
+                    *known = known.start.min(rows.start)..known.end.max(rows.end);
+                }
+            }
+            strips.push((slot, rows));
+        }
+        strips.into_iter().skip(1).rev()
+    }
+
+    fn mark_spent(&self, tasks: &mut [Task]) {
+        let mut wanted = vec![false; self.plan.steps.len()];
+        self.plan.outputs.iter().for_each(|&slot| wanted[slot] = true);
+        for task in tasks.iter_mut().rev() {
+            for slot in self.plan.steps[task.step].work.operands().into_iter().chain([task.step]) {
+                if !std::mem::replace(&mut wanted[slot], true) {
+                    task.spent.push(slot);
+                }
+            }
+            wanted[task.step] = task.rows.start > task.held.start;
+        }
+    }
+
+    fn peak(&self, tasks: &[Task]) -> usize {
+        let steps = &self.plan.steps;
+        let is_input = |slot: Slot| matches!(steps[slot].work, Work::Input);
+        let mut live: Vec<_> =
+            (0..steps.len()).map(|slot| if is_input(slot) { self.size(slot) } else { 0 }).collect();
+        let mut peak = 0;
+        for task in tasks {
+            let step = &steps[task.step];
+            live[task.step] = bytes(step.shape, task.held.len());
+            let mut working = 0;
+            match &step.work {
+                Work::Apply { addend: Some(addend), view, .. }
+                    if task.spent.contains(addend)
+                        && !view.parts.contains(addend)
+                        && (live[*addend], &task.rows) == (live[task.step], &task.held) =>
+                {
+                    live[*addend] = 0;
+                }
+                // Regrouped pictures are the same memory under another name.
+                Work::Pictures(_) => task.spent.iter().for_each(|&slot| live[slot] = 0),
+                Work::Attention(_) => working = live[task.step].saturating_mul(2),
+                _ => {}
+            }
+            peak =
+                peak.max(live.iter().fold(working, |sum: usize, &size| sum.saturating_add(size)));
+            task.spent.iter().for_each(|&slot| live[slot] = 0);
+        }
+        peak
+    }
+}

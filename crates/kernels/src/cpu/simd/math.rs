@@ -1,0 +1,74 @@
+//! Elementary functions on vectors.
+
+use std::f32::consts::LOG2_E;
+
+use super::Vector;
+use crate::Activation;
+
+/// `sqrt(2 / pi)` and the cubic's coefficient in GELU's tanh form.
+const GELU: (f32, f32) = (0.797_884_6, 0.044_715);
+
+/// `2^x` to within 2e-7 of itself. `x` is held to ±60: nothing here can tell the difference, and
+/// it keeps results far from the subnormals, which are slow.
+#[inline(always)]
+pub fn exp2<V: Vector>(x: V) -> V {
+    // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the lowest bits, here with the
+    // exponent's bias of 127 on top.
+    let rounder = V::splat(12_582_912.0 + 127.0);
+    let x = V::splat(60.0).min(V::splat(-60.0).max(x));
+    let whole = x + rounder;
+    let rest = x - (whole - rounder);
+    // The minimax polynomial for 2^rest on [-1/2, 1/2].
+    let mut power = V::splat(0.001_326_472_7);
+    for coefficient in [0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_94, 1.0] {
+        power = power.mul_add(rest, V::splat(coefficient));
+    }
+    power * whole.low_bits_as_exponent()
+}
+
+/// `1 + e^-x`, whose reciprocal is the sigmoid.
+#[inline(always)]
+fn inverse_sigmoid<V: Vector>(x: V) -> V {
+    V::splat(1.0) + exp2(x * V::splat(-LOG2_E))
+}
+
+/// GELU is `x * sigmoid` of this.
+#[inline(always)]
+fn gelu_gate<V: Vector>(x: V) -> V {
+    x * (x * x).mul_add(V::splat(2.0 * GELU.0 * GELU.1), V::splat(2.0 * GELU.0))
+}
+
+#[inline(always)]
+pub fn activate<V: Vector>(activation: Option<Activation>, x: V) -> V {
+    match activation {
+        None => x,
+        Some(Activation::Silu) => x / inverse_sigmoid(x),
+        Some(Activation::Gelu) => x / inverse_sigmoid(gelu_gate(x)),
+        Some(Activation::Relu) => V::splat(0.0).max(x),
+        Some(Activation::Clamp) => V::splat(1.0).min(V::splat(-1.0).max(x)),
+    }
+}
+
+/// The sum of the lanes, added in halves so that the additions are vector instructions too.
+#[inline(always)]
+pub fn total<V: Vector>(x: V) -> f32 {
+    let mut lanes = x.line().0;
+    for half in [8, 4, 2, 1] {
+        for i in 0..half {
+            lanes[i] += lanes[i + half];
+        }
+    }
+    lanes[0]
+}
+
+/// The largest of the lanes.
+#[inline(always)]
+pub fn largest<V: Vector>(x: V) -> f32 {
+    let mut lanes = x.line().0;
+    for half in [8, 4, 2, 1] {
+        for i in 0..half {
+            lanes[i] = if lanes[i] > lanes[i + half] { lanes[i] } else { lanes[i + half] };
+        }
+    }
+    lanes[0]
+}

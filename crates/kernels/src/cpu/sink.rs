@@ -1,0 +1,157 @@
+//! The writing side of a step: bias, addition and a group norm's sums, a row at a time.
+
+use std::{ops::Range, sync::Arc};
+
+use super::{
+    memory::{Buffer, Pool},
+    moments::Tally,
+    simd::{Line, Vector, lines_for, prefetch},
+    stored::{Stored, picture_lines},
+};
+use crate::Shape;
+
+/// A tensor that many threads are writing, each in its own places.
+pub struct Sink {
+    pub shape: Shape,
+    /// The rows to compute.
+    pub rows: Range<usize>,
+    /// The rows that the buffers hold.
+    held: Range<usize>,
+    buffers: Vec<Buffer>,
+    /// The start of each buffer, taken while it was ours alone.
+    starts: Vec<*mut Line>,
+    bias: Vec<Line>,
+    addends: Vec<Addend>,
+    measured: bool,
+}
+
+// SAFETY: the pointers lead into buffers that the sink owns, and only `write` uses them, whose
+// callers promise to keep apart.
+unsafe impl Sync for Sink {}
+
+/// What is added to one picture.
+enum Addend {
+    Nothing,
+    /// What the buffer holds already: the addend had no other reader, so it is overwritten.
+    InPlace,
+    /// A picture that starts at this row.
+    Picture(Arc<Buffer>, usize),
+    /// The same vector at each position.
+    Vector(Arc<Buffer>),
+}
+
+/// What a sink is made from.
+pub struct Target {
+    pub shape: Shape,
+    pub rows: Range<usize>,
+    pub held: Range<usize>,
+    /// The tensor as earlier bands left it.
+    pub begun: Option<Stored>,
+    pub addend: Option<Stored>,
+    pub measured: bool,
+}
+
+impl Sink {
+    pub fn new(pool: &Arc<Pool>, target: Target, bias: Option<Vec<Line>>) -> Self {
+        let Target { shape, rows, held, begun, addend, measured } = target;
+        let mut addends: Vec<_> = match addend {
+            None => (0..shape.pictures).map(|_| Addend::Nothing).collect(),
+            Some(vectors) if vectors.shape != shape => {
+                vectors.pictures.into_iter().map(Addend::Vector).collect()
+            }
+            Some(Stored { rows, pictures, .. }) => {
+                pictures.into_iter().map(|picture| Addend::Picture(picture, rows.start)).collect()
+            }
+        };
+        let lines = picture_lines(shape, held.len());
+        let own = |picture| Arc::into_inner(picture).expect("nothing else holds the picture");
+        let reuse_or_take = |addend: &mut Addend| match std::mem::replace(addend, Addend::InPlace) {
+            Addend::Picture(picture, top)
+                if Arc::strong_count(&picture) == 1
+                    && (top, picture.len()) == (held.start, lines)
+                    && rows == held =>
+            {
+                own(picture)
+            }
+            other => {
+                *addend = other;
+                pool.take(lines)
+            }
+        };
+        let mut buffers: Vec<Buffer> = match begun {
+            Some(begun) => begun.pictures.into_iter().map(own).collect(),
+            None => addends.iter_mut().map(reuse_or_take).collect(),
+        };
+        assert!(buffers.iter().all(|buffer| buffer.len() == lines));
+        let starts = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
+        let bias = bias.unwrap_or_else(|| vec![Line::default(); lines_for(shape.channels)]);
+        Self { shape, rows, held, buffers, starts, bias, addends, measured }
+    }
+
+    /// Somewhere to keep the sums of one patch, if they are wanted.
+    pub fn tally(&self, picture: usize, lines: Range<usize>) -> Option<Tally> {
+        self.measured.then(|| Tally::new(picture, lines))
+    }
+
+    /// Finishes and stores `values`: these `lines` of the positions from `(y, x)` on. Whatever lies
+    /// outside the picture or the rows to compute is dropped.
+    ///
+    /// # Safety
+    /// No other thread may write the same lines of the same positions.
+    pub unsafe fn write<V: Vector>(
+        &self,
+        (picture, y, x): (usize, usize, usize),
+        lines: Range<usize>,
+        values: &mut [Line],
+        tally: &mut Option<Tally>,
+    ) {
+        let (step, width) = (self.bias.len(), lines.len());
+        let count = (values.len() / width).min(self.shape.width - x);
+        if !self.rows.contains(&y) {
+            return;
+        }
+        assert!(self.held.contains(&y) && x < self.shape.width);
+        let (values, bias) = (&mut values[..count * width], &self.bias[lines.clone()]);
+        let place = |top: usize| ((y - top) * self.shape.width + x) * step + lines.start;
+        let out = self.starts[picture].wrapping_add(place(self.held.start));
+        let extent = (count - 1) * step + width;
+        let addend = match &self.addends[picture] {
+            Addend::Nothing => None,
+            Addend::InPlace => Some((out.cast_const(), step)),
+            Addend::Picture(buffer, top) => Some((buffer[place(*top)..][..extent].as_ptr(), step)),
+            Addend::Vector(buffer) => Some((buffer[lines.clone()].as_ptr(), 0)),
+        };
+        let below = self.shape.width * step;
+        V::enter(
+            #[inline(always)]
+            move || {
+                for column in 0..count {
+                    let values = &mut values[column * width..][..width];
+                    for i in 0..width {
+                        let mut sum = V::load(&values[i]) + V::load(&bias[i]);
+                        if let Some((addend, step)) = addend {
+                            let addend = addend.wrapping_add(column * step + i);
+                            prefetch(addend.wrapping_add(below));
+                            // SAFETY: the line lies in a slice taken above, or is the one below.
+                            sum = sum + V::load(unsafe { &*addend });
+                        }
+                        values[i] = sum.line();
+                        let out = out.wrapping_add(column * step + i);
+                        prefetch(out.wrapping_add(below));
+                        // SAFETY: the row, the column and the line were checked to lie in the
+                        // buffer, and the caller promises that they are this thread's alone.
+                        unsafe { out.write(sum.line()) };
+                    }
+                }
+                if let Some(tally) = tally {
+                    tally.add::<V>(values);
+                }
+            },
+        );
+    }
+
+    pub fn finish(self) -> Stored {
+        let pictures = self.buffers.into_iter().map(Arc::new).collect();
+        Stored { shape: self.shape, rows: self.held, pictures }
+    }
+}

@@ -1,0 +1,156 @@
+//! The reading side of a step: concatenation, norm, activation and padding, a row at a time.
+
+use super::{
+    moments::{Moments, standardize},
+    simd::{Line, Vector, lines_for, math, prefetch, to_lines},
+    stored::Stored,
+};
+use crate::{Activation, Shape};
+
+pub struct Source<'a> {
+    pub shape: Shape,
+    parts: Vec<&'a Stored>,
+    scaling: Scaling,
+    activation: Option<Activation>,
+}
+
+/// A norm, reduced to what is left to do at each position.
+pub enum Scaling {
+    None,
+    /// For each picture and line of channels, a factor and a term.
+    Affine(Vec<[Line; 2]>),
+    /// A factor for each line, to be divided by the length of the position's vector.
+    Rms(Vec<Line>),
+}
+
+impl Scaling {
+    /// `moments` are those of each part in turn.
+    pub fn group_norm(
+        shape: Shape,
+        moments: &[&Moments],
+        (groups, epsilon): (usize, f32),
+        (scale, bias): (&[f32], &[f32]),
+    ) -> Self {
+        let picture = |index| {
+            let sums: Vec<_> =
+                moments.iter().flat_map(|part| part.picture(index)).copied().collect();
+            let standard = standardize(&sums, shape.area(), groups, epsilon);
+            let channel = |c: usize| {
+                let [mean, reciprocal] = standard[c / (shape.channels / groups)];
+                let factor = (f64::from(scale[c]) * reciprocal) as f32;
+                (factor, (f64::from(bias[c]) - mean * f64::from(factor)) as f32)
+            };
+            let (factors, terms): (Vec<_>, Vec<_>) = (0..shape.channels).map(channel).unzip();
+            to_lines(&factors).into_iter().zip(to_lines(&terms)).map(<[Line; 2]>::from)
+        };
+        Self::Affine((0..shape.pictures).flat_map(picture).collect())
+    }
+
+    pub fn rms_norm(gamma: &[f32]) -> Self {
+        let root = (gamma.len() as f32).sqrt();
+        Self::Rms(to_lines(&gamma.iter().map(|gamma| gamma * root).collect::<Vec<_>>()))
+    }
+}
+
+/// The shape of tensors side by side.
+pub fn joined_shape(parts: &[&Stored]) -> Shape {
+    Shape { channels: parts.iter().map(|part| part.shape.channels).sum(), ..parts[0].shape }
+}
+
+impl<'a> Source<'a> {
+    /// All parts but the last must fill whole lines, and an RMS norm takes only one.
+    pub fn new(parts: Vec<&'a Stored>, scaling: Scaling, activation: Option<Activation>) -> Self {
+        Self { shape: joined_shape(&parts), parts, scaling, activation }
+    }
+
+    /// Lines at each position.
+    pub fn lines(&self) -> usize {
+        lines_for(self.shape.channels)
+    }
+
+    /// Fills `out` with the positions of row `y` from column `x` on. Zeros lie all round a picture.
+    pub fn read<V: Vector>(&self, picture: usize, y: isize, x: isize, out: &mut [Line]) {
+        let lines = self.lines();
+        let count = out.len() / lines;
+        let start = x.min(0).unsigned_abs().min(count);
+        let end = (self.shape.width as isize - x).clamp(start as isize, count as isize) as usize;
+        if start == end || !(0..self.shape.height as isize).contains(&y) {
+            return out.fill(Line::default());
+        }
+        out[..start * lines].fill(Line::default());
+        out[end * lines..].fill(Line::default());
+        let (y, x, out) = (y as usize, x.max(0) as usize, &mut out[start * lines..end * lines]);
+        V::enter(
+            #[inline(always)]
+            || match self.activation {
+                // The two usual cases get loops of their own, with no choice left in them.
+                None => self.read_inside::<V>(None, picture, y, x, out),
+                Some(Activation::Silu) => {
+                    self.read_inside::<V>(Some(Activation::Silu), picture, y, x, out);
+                }
+                other => self.read_inside::<V>(other, picture, y, x, out),
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn read_inside<V: Vector>(
+        &self,
+        activation: Option<Activation>,
+        picture: usize,
+        y: usize,
+        x: usize,
+        out: &mut [Line],
+    ) {
+        let (lines, mut first) = (self.lines(), 0);
+        for part in &self.parts {
+            let (row, width) = (part.row(picture, y), part.lines());
+            let mut rest = &row[x * width..];
+            let mut at = first;
+            while at < out.len() {
+                let (position, out) = (&rest[..width], &mut out[at..][..width]);
+                // Rows are read in pieces too short for the processor to guess what comes next.
+                let below = position.as_ptr().wrapping_add(row.len());
+                match &self.scaling {
+                    Scaling::None => {
+                        for i in 0..width {
+                            prefetch(below.wrapping_add(i));
+                            out[i] = math::activate(activation, V::load(&position[i])).line();
+                        }
+                    }
+                    Scaling::Affine(all) => {
+                        let affine = &all[picture * lines + first..][..width];
+                        for i in 0..width {
+                            prefetch(below.wrapping_add(i));
+                            let (factor, term) = (V::load(&affine[i][0]), V::load(&affine[i][1]));
+                            let normed = V::load(&position[i]).mul_add(factor, term);
+                            out[i] = math::activate(activation, normed).line();
+                        }
+                    }
+                    Scaling::Rms(gamma) => {
+                        let gamma = &gamma[..width];
+                        let length = length::<V>(position);
+                        let reciprocal = V::splat(length.max(1e-12).recip());
+                        for i in 0..width {
+                            prefetch(below.wrapping_add(i));
+                            let normed = V::load(&position[i]) * V::load(&gamma[i]) * reciprocal;
+                            out[i] = math::activate(activation, normed).line();
+                        }
+                    }
+                }
+                (rest, at) = (&rest[width..], at + lines);
+            }
+            first += width;
+        }
+    }
+}
+
+/// The Euclidean length of a position's channels.
+#[inline(always)]
+fn length<V: Vector>(position: &[Line]) -> f32 {
+    let mut squares = V::splat(0.0);
+    for line in position {
+        squares = V::load(line).mul_add(V::load(line), squares);
+    }
+    math::total(squares).sqrt()
+}

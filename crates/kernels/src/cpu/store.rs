@@ -1,0 +1,118 @@
+//! A model's weights: read ahead of their use, transformed, and kept for as long as that pays.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use super::{
+    conv::{Method, Tiling, Timing, pack},
+    memory::{Buffer, Pool},
+    simd::Vector,
+};
+use crate::{Error, Result, Weight, Weights};
+
+/// What a back end keeps from one run for the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reuse {
+    /// Nothing: a weight is dropped once it has been used. For a graph that is run once.
+    Nothing,
+    /// The weights as they were read. Transforming them again costs little beside large pictures.
+    #[default]
+    Weights,
+    /// The transformed kernels, which take four times the memory. For many runs on small pictures.
+    Kernels,
+}
+
+/// A weight's values, if they are in memory. It is locked while they are being read.
+type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;
+
+pub struct Store {
+    source: Arc<dyn Weights>,
+    pub reuse: Reuse,
+    entries: Mutex<HashMap<String, Entry>>,
+    kernels: Mutex<HashMap<(String, Tiling, Timing), Arc<Buffer>>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Store {
+    pub fn new(source: Arc<dyn Weights>, reuse: Reuse) -> Self {
+        Self { source, reuse, entries: Mutex::default(), kernels: Mutex::default() }
+    }
+
+    pub fn values(&self, weight: &Weight) -> Result<Arc<Vec<f32>>> {
+        let entry = lock(&self.entries).entry(weight.name.clone()).or_default().clone();
+        let mut entry = lock(&entry);
+        let values = match &*entry {
+            Some(values) => values.clone(),
+            None => entry.insert(self.source.read(&weight.name)?).clone(),
+        };
+        if values.len() != weight.size() {
+            let (Weight { name, shape }, found) = (weight, values.len());
+            return Err(Error::Shape(format!(
+                "{name} has {found} numbers, not those of {shape:?}"
+            )));
+        }
+        Ok(values)
+    }
+
+    pub fn release(&self, weight: &Weight) {
+        let entry = lock(&self.entries).get(&weight.name).cloned();
+        entry.inspect(|entry| *lock(entry) = None);
+    }
+
+    /// The kernel, packed for a method.
+    pub fn kernel<V: Vector>(
+        &self,
+        weight: &Weight,
+        method: &Method,
+        pool: &Arc<Pool>,
+    ) -> Result<Arc<Buffer>> {
+        let key = (weight.name.clone(), method.tiling, method.time);
+        if let Some(kept) = lock(&self.kernels).get(&key) {
+            return Ok(kept.clone());
+        }
+        let mut packed = pool.take(method.packing::<V>().size());
+        pack::<V>(method, &self.values(weight)?, &mut packed);
+        let packed = Arc::new(packed);
+        if self.reuse == Reuse::Kernels {
+            lock(&self.kernels).insert(key, packed.clone());
+            self.release(weight);
+        }
+        Ok(packed)
+    }
+
+    /// Runs `work` while other threads read, in order, those of the weights never read before.
+    pub fn read_ahead<R>(
+        &self,
+        weights: &[&Weight],
+        threads: usize,
+        work: impl FnOnce() -> R,
+    ) -> R {
+        let is_new = |weight: &Weight| !lock(&self.entries).contains_key(&weight.name);
+        let next = AtomicUsize::new(0);
+        let reader = || {
+            while let Some(weight) = weights.get(next.fetch_add(1, Ordering::Relaxed)) {
+                // `work` meets the same failure when it gets there, and reports it.
+                if is_new(weight) && self.values(weight).is_err() {
+                    break;
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in weights.iter().filter(|weight| is_new(weight)).take(threads) {
+                scope.spawn(reader);
+            }
+            let result = work();
+            next.store(weights.len(), Ordering::Relaxed);
+            result
+        })
+    }
+}

@@ -1,0 +1,208 @@
+//! Fuses a graph's operators into the few steps that touch memory.
+//!
+//! A concatenation, a norm and an activation store nothing: they become a [`View`], which the next
+//! step applies as it reads. An addition is done by the convolution before it, as that writes.
+
+use std::ops::Range;
+
+use crate::{
+    Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight,
+    graph::{Node, Norm, Op},
+};
+
+/// A view may join channels only at a multiple of this, the widest vector that a back end uses.
+const CHANNEL_ALIGNMENT: usize = 16;
+
+/// A stored tensor, numbered by the step that makes it.
+pub(crate) type Slot = usize;
+
+pub(crate) struct Plan {
+    pub steps: Vec<Step>,
+    pub outputs: Vec<Slot>,
+}
+
+pub(crate) struct Step {
+    pub work: Work,
+    pub shape: Shape,
+    /// Whether a group norm will want the result's mean and variance.
+    pub measured: bool,
+}
+
+pub(crate) enum Work {
+    /// The graph's next input.
+    Input,
+    /// `conv(view) + addend`, with either part optional.
+    Apply { view: View, conv: Option<Conv>, addend: Option<Slot> },
+    /// These channels of each slot, side by side.
+    Channels(Vec<(Slot, Range<usize>)>),
+    /// One picture of each slot.
+    Pictures(Vec<(Slot, usize)>),
+    /// Queries, keys and values.
+    Attention([Slot; 3]),
+}
+
+/// `activation(norm(concat(parts)))`.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub parts: Vec<Slot>,
+    pub norm: Option<Norm>,
+    pub activation: Option<Activation>,
+}
+
+impl Work {
+    pub fn operands(&self) -> Vec<Slot> {
+        match self {
+            Self::Input => Vec::new(),
+            Self::Apply { view, addend, .. } => view.parts.iter().chain(addend).copied().collect(),
+            Self::Channels(parts) => parts.iter().map(|part| part.0).collect(),
+            Self::Pictures(picks) => picks.iter().map(|pick| pick.0).collect(),
+            Self::Attention(slots) => slots.to_vec(),
+        }
+    }
+
+    pub fn conv(&self) -> Option<&Conv> {
+        if let Self::Apply { conv, .. } = self { conv.as_ref() } else { None }
+    }
+
+    pub fn weights(&self) -> Vec<&Weight> {
+        let Self::Apply { view, conv, .. } = self else { return Vec::new() };
+        let of_norm = match &view.norm {
+            Some(Norm::Group { scale, bias, .. }) => vec![scale, bias],
+            Some(Norm::Rms { gamma }) => vec![gamma],
+            None => Vec::new(),
+        };
+        let of_conv = conv.iter().flat_map(|conv| [&conv.kernel].into_iter().chain(&conv.bias));
+        of_norm.into_iter().chain(of_conv).collect()
+    }
+}
+
+impl Plan {
+    pub fn new(graph: &Graph) -> Self {
+        let (nodes, outputs) = (graph.nodes.borrow(), graph.outputs.borrow());
+        let readers = count_readers(&nodes, &outputs);
+        let mut waits = vec![false; nodes.len()];
+        for node in nodes.iter().filter(|node| matches!(node.op, Op::Add)) {
+            let first = node.operands[0];
+            waits[first] = matches!(nodes[first].op, Op::Conv(_)) && readers[first] == 1;
+        }
+        let mut fuser = Fuser { nodes: &nodes, waits, views: Vec::new(), steps: Vec::new() };
+        for (index, node) in nodes.iter().enumerate() {
+            let wanted = readers[index] > 0 || matches!(node.op, Op::Input);
+            let view = (wanted && !fuser.waits[index]).then(|| fuser.fuse(node));
+            fuser.views.push(view);
+        }
+        let outputs = outputs.iter().map(|&node| fuser.stored(node)).collect();
+        Self { steps: fuser.steps, outputs }
+    }
+
+    pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
+        let declared = self.steps.iter().filter(|step| matches!(step.work, Work::Input));
+        let declared: Vec<_> = declared.map(|step| step.shape.dims()).collect();
+        let given: Vec<_> = inputs.iter().map(|input| input.shape().dims()).collect();
+        if declared != given {
+            return Err(Error::Shape(format!("the graph takes {declared:?}, not {given:?}")));
+        }
+        Ok(())
+    }
+}
+
+/// How often each node is read on the way to an output.
+fn count_readers(nodes: &[Node], outputs: &[usize]) -> Vec<usize> {
+    let mut readers = vec![0; nodes.len()];
+    outputs.iter().for_each(|&node| readers[node] += 1);
+    for (index, node) in nodes.iter().enumerate().rev() {
+        if readers[index] > 0 {
+            node.operands.iter().for_each(|&operand| readers[operand] += 1);
+        }
+    }
+    readers
+}
+
+struct Fuser<'a> {
+    nodes: &'a [Node],
+    /// Convolutions that are put off until the addition that is their only reader.
+    waits: Vec<bool>,
+    views: Vec<Option<View>>,
+    steps: Vec<Step>,
+}
+
+impl Fuser<'_> {
+    fn fuse(&mut self, node: &Node) -> View {
+        let operands = &node.operands;
+        let work = match &node.op {
+            Op::Input => Work::Input,
+            Op::Norm(norm) => {
+                let parts = match norm {
+                    Norm::Group { .. } => {
+                        let parts = self.parts(operands[0]);
+                        parts.iter().for_each(|&part| self.steps[part].measured = true);
+                        parts
+                    }
+                    Norm::Rms { .. } => vec![self.stored(operands[0])],
+                };
+                return View { parts, norm: Some(norm.clone()), activation: None };
+            }
+            Op::Activate(activation) => {
+                if self.view(operands[0]).activation.is_some() {
+                    self.stored(operands[0]);
+                }
+                return View { activation: Some(*activation), ..self.view(operands[0]) };
+            }
+            Op::Concat => {
+                let parts = [self.parts(operands[0]), self.parts(operands[1])].concat();
+                if self.nodes[operands[0]].shape.channels.is_multiple_of(CHANNEL_ALIGNMENT) {
+                    return View { parts, norm: None, activation: None };
+                }
+                let whole = |part: Slot| (part, 0..self.steps[part].shape.channels);
+                Work::Channels(parts.into_iter().map(whole).collect())
+            }
+            Op::Conv(_) => self.apply(node, None),
+            Op::Add => {
+                let addend = Some(self.stored(operands[1]));
+                if self.waits[operands[0]] {
+                    self.apply(&self.nodes[operands[0]], addend)
+                } else {
+                    Work::Apply { view: self.view(operands[0]), conv: None, addend }
+                }
+            }
+            Op::Channels(range) => Work::Channels(vec![(self.stored(operands[0]), range.clone())]),
+            Op::Pictures(picks) => Work::Pictures(
+                picks.iter().map(|&(from, index)| (self.stored(operands[from]), index)).collect(),
+            ),
+            Op::Attention => Work::Attention([0, 1, 2].map(|i| self.stored(operands[i]))),
+        };
+        self.push(work, node.shape)
+    }
+
+    fn apply(&self, node: &Node, addend: Option<Slot>) -> Work {
+        let Op::Conv(conv) = &node.op else { unreachable!("only convolutions wait") };
+        Work::Apply { view: self.view(node.operands[0]), conv: Some(conv.clone()), addend }
+    }
+
+    fn view(&self, node: usize) -> View {
+        self.views[node].clone().expect("operands come before their readers")
+    }
+
+    /// Slots that hold the node's value side by side, with nothing left to apply.
+    fn parts(&mut self, node: usize) -> Vec<Slot> {
+        match self.view(node) {
+            View { parts, norm: None, activation: None } => parts,
+            _ => vec![self.stored(node)],
+        }
+    }
+
+    /// One slot that holds the node's value, with nothing left to apply.
+    fn stored(&mut self, node: usize) -> Slot {
+        let view = self.view(node);
+        if view.parts.len() > 1 || view.norm.is_some() || view.activation.is_some() {
+            let work = Work::Apply { view, conv: None, addend: None };
+            self.views[node] = Some(self.push(work, self.nodes[node].shape));
+        }
+        self.view(node).parts[0]
+    }
+
+    fn push(&mut self, work: Work, shape: Shape) -> View {
+        self.steps.push(Step { work, shape, measured: false });
+        View { parts: vec![self.steps.len() - 1], norm: None, activation: None }
+    }
+}

@@ -1,0 +1,125 @@
+//! Threads, memory limits and kept weights change how a graph is run, and never what it gives.
+
+use std::sync::{Arc, atomic::AtomicBool};
+
+use splashdown_kernels::{
+    Activation, Backend, Conv, Error, Graph, Isa, Padding, Reuse, Value, Window,
+};
+
+use crate::harness::{Case, options};
+
+fn fastest() -> Isa {
+    Isa::available().pop().unwrap()
+}
+
+fn conv<'g>(case: &mut Case<'g>, x: Value<'g>, window: Window, out: usize) -> Value<'g> {
+    let side = if window == Window::Point { 1 } else { 3 };
+    x.conv(Conv::new(window, case.weight(&[side, side, x.shape().channels, out]).0))
+}
+
+fn stage<'g>(case: &mut Case<'g>, x: Value<'g>, out: usize) -> Value<'g> {
+    let [scale, bias] = [(); 2].map(|()| case.weight(&[x.shape().channels]).0);
+    conv(case, x.group_norm(4, 1e-6, scale, bias).activate(Activation::Silu), Window::Same, out)
+}
+
+/// Up, through residual blocks, and down again: large in the middle, as the VAEs are.
+fn hourglass(graph: &Graph, [height, width]: [usize; 2], channels: usize) -> Case<'_> {
+    let mut case = Case::new(graph, 1);
+    let x = case.input([1, 8, height, width]).0;
+    let x = conv(&mut case, x.attend(x, x), Window::Up, 8);
+    let mut x = conv(&mut case, x, Window::Up, channels);
+    for shortcut in [true, false] {
+        let h = stage(&mut case, x, channels);
+        let h = stage(&mut case, h, channels);
+        x = h + if shortcut { conv(&mut case, x, Window::Point, channels) } else { x };
+    }
+    let x = conv(&mut case, x, Window::Down(Padding::After), 16);
+    graph.output(stage(&mut case, x, 3));
+    case
+}
+
+#[test]
+fn any_number_of_threads_gives_the_same_bits() {
+    let graph = Graph::new();
+    let case = hourglass(&graph, [9, 11], 128);
+    let alone = case.run(options(fastest(), 1));
+    for threads in [2, 3, 64] {
+        assert!(case.run(options(fastest(), threads)) == alone, "{threads} threads");
+    }
+}
+
+#[test]
+fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
+    let graph = Graph::new();
+    let case = hourglass(&graph, [123, 17], 64);
+    let within = |limit| {
+        let mut options = options(fastest(), 2);
+        (options.memory_limit, options.profile) = (Some(limit), true);
+        let cpu = case.backend(options);
+        case.run_on(&cpu).map(|result| (result, total_calls(&cpu.profile().unwrap())))
+    };
+    let (whole, steps) = within(usize::MAX).unwrap();
+    let Err(Error::Memory { needed, limit: 1000 }) = within(1000) else { panic!("no refusal") };
+    for limit in [needed, needed + (8 << 20)] {
+        let (banded, tasks) = within(limit).unwrap();
+        assert!(tasks > steps, "{limit} bytes did not call for bands");
+        assert!(banded == whole, "{limit} bytes");
+    }
+}
+
+fn total_calls(profile: &str) -> usize {
+    let total = profile.lines().find(|line| line.starts_with("total")).unwrap();
+    total.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+/// The smallest layers of the image VAE at 512x512, and its attention.
+#[test]
+fn one_picture_makes_a_task_for_each_of_64_cores() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 2);
+    let x = case.input([1, 16, 64, 64]).0;
+    let x = conv(&mut case, x, Window::Same, 512);
+    let x = conv(&mut case, x, Window::Point, 16);
+    graph.output(x.attend(x, x));
+    let mut options = options(fastest(), 64);
+    options.profile = true;
+    let cpu = case.backend(options);
+    case.run_on(&cpu).unwrap();
+    let profile = cpu.profile().unwrap();
+    let tasks =
+        |line: &str| line.split_whitespace().rev().nth(4).unwrap().parse::<usize>().unwrap();
+    let rows = profile.lines().filter(|line| line.contains("1x64x64"));
+    assert_eq!(rows.map(|line| tasks(line) >= 64).collect::<Vec<_>>(), [true; 3], "{profile}");
+}
+
+#[test]
+fn whatever_is_kept_a_second_run_gives_the_same() {
+    let graph = Graph::new();
+    let case = hourglass(&graph, [3, 4], 16);
+    let wanted = case.run(options(fastest(), 2));
+    for reuse in [Reuse::Nothing, Reuse::Weights, Reuse::Kernels] {
+        let mut options = options(fastest(), 2);
+        options.reuse = reuse;
+        let cpu = case.backend(options);
+        assert!((0..2).all(|_| case.run_on(&cpu).unwrap() == wanted), "{reuse:?}");
+    }
+}
+
+#[test]
+fn failures_are_errors_that_name_their_cause() {
+    let graph = Graph::new();
+    let mut case = hourglass(&graph, [3, 4], 16);
+    let failure =
+        |case: &Case, options| case.run_on(&case.backend(options)).unwrap_err().to_string();
+
+    let mut interrupted = options(fastest(), 2);
+    interrupted.interrupt = Some(Arc::new(AtomicBool::new(true)));
+    assert_eq!(failure(&case, interrupted), "interrupted");
+
+    case.weights.insert("w4".into(), Arc::new(vec![0.0; 5]));
+    assert!(failure(&case, options(fastest(), 2)).starts_with("w4 has 5 numbers"));
+    case.weights.remove("w4");
+    assert_eq!(failure(&case, options(fastest(), 2)), "there is no weight named w4");
+    case.inputs.clear();
+    assert_eq!(failure(&case, options(fastest(), 2)), "the graph takes [[1, 8, 3, 4]], not []");
+}
