@@ -1,0 +1,164 @@
+//! A tree of leaves, whatever its format.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use crate::error::some_of;
+use crate::leaf::join;
+use crate::storage::Place;
+use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
+
+/// A list of leaves in the natural order of their paths. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Checkpoint {
+    tree: Arc<Tree>,
+    origin: Arc<Origin>,
+}
+
+struct Tree {
+    leaves: Vec<Leaf>,
+    by_name: OnceLock<HashMap<String, usize>>,
+}
+
+/// Where the leaves came from.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub info: Info,
+    /// The folders from the location down to the leaves.
+    pub folders: Vec<Place>,
+    /// The folders of the Orbax trees that are open.
+    pub orbax_trees: Vec<Place>,
+}
+
+impl Checkpoint {
+    /// Opens the checkpoint at a path or URL, reading only its metadata.
+    ///
+    /// `location` may be an Orbax tree, step or manager's root, a file of any known format, or a
+    /// model's folder. Damage to single leaves does not fail here: see [`Checkpoint::check`].
+    pub fn open(location: &str) -> Result<Checkpoint> {
+        Checkpoint::open_with(location, &OpenOptions::new())
+    }
+
+    /// As [`Checkpoint::open`], for one step, one item or some of the leaves.
+    pub fn open_with(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
+        let (place, selector) = (Place::parse(location)?, options.selector());
+        let (mut leaves, mut origin) = formats::open(&place, options, &selector)?;
+        leaves.retain(|leaf| selector.keeps(leaf.name()));
+        if let Some(glob) = selector.include.iter().find(|glob| glob.never_matched()) {
+            let cause = format!("no leaf's name matches `{}`", glob.text);
+            return Err(Error::new(ErrorKind::NoSuchKey, cause).in_file(place));
+        }
+        for glob in selector.exclude.iter().filter(|glob| glob.never_matched()) {
+            origin.info.warnings.push(format!("the exclusion `{}` matches no leaf", glob.text));
+        }
+        let tree = Tree::new(leaves).map_err(|error| error.in_file(place))?;
+        Ok(Checkpoint { tree, origin: Arc::new(origin) })
+    }
+
+    /// A checkpoint of leaves from memory or from other checkpoints. Fails if two share a path.
+    pub fn from_leaves(leaves: Vec<Leaf>) -> Result<Checkpoint> {
+        Ok(Checkpoint { tree: Tree::new(leaves)?, origin: Arc::default() })
+    }
+
+    /// This checkpoint with other leaves, such as views of some of its own.
+    pub fn with_leaves(&self, leaves: Vec<Leaf>) -> Result<Checkpoint> {
+        Ok(Checkpoint { tree: Tree::new(leaves)?, origin: self.origin.clone() })
+    }
+
+    /// The leaves, in the natural order of their paths.
+    pub fn leaves(&self) -> &[Leaf] {
+        &self.tree.leaves
+    }
+
+    /// The leaf called `name`, if there is one.
+    pub fn get(&self, name: &str) -> Option<&Leaf> {
+        let named = self.leaves().iter().enumerate().rev();
+        let index = || named.map(|(index, leaf)| (leaf.name().to_owned(), index)).collect();
+        self.tree.by_name.get_or_init(index).get(name).map(|&index| &self.leaves()[index])
+    }
+
+    /// The leaf called `name`, or an error that suggests similar names.
+    pub fn leaf(&self, name: &str) -> Result<&Leaf> {
+        self.get(name).ok_or_else(|| {
+            let shared = |leaf: &Leaf| match leaf.name().contains(name) {
+                true => usize::MAX,
+                false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
+            };
+            let best = self.leaves().iter().map(shared).max();
+            let near = self.leaves().iter().filter(|leaf| Some(shared(leaf)) == best);
+            let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
+            match best {
+                Some(_) => error.hint(format!("the nearest: {}", some_of(near.map(Leaf::name)))),
+                None => error,
+            }
+        })
+    }
+
+    /// The format, the steps, the items and so on.
+    pub fn info(&self) -> &Info {
+        &self.origin.info
+    }
+
+    /// Fails with the first damage that shows without reading any data.
+    pub fn check(&self) -> Result<()> {
+        let fault = || self.leaves().iter().find_map(Leaf::fault);
+        self.info().problems.first().cloned().or_else(fault).map_or(Ok(()), Err)
+    }
+
+    /// Reads a small file that lies beside the leaves, such as `config.json`; `None` if there is
+    /// none. It is sought in the tree's folder, then in each above it up to the opened location.
+    pub fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        let read = |folder: &Place| folder.join_untrusted(name)?.read();
+        self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
+    }
+
+    /// Reads how the arrays of an Orbax checkpoint lay on devices, the commonest way first.
+    pub fn shardings(&self) -> Result<Vec<Sharding>> {
+        formats::orbax::shardings(&self.origin.orbax_trees)
+    }
+}
+
+impl fmt::Debug for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (location, leaves) = (&self.info().location, self.leaves().len());
+        f.debug_struct("Checkpoint").field("location", location).field("leaves", &leaves).finish()
+    }
+}
+
+impl Tree {
+    fn new(mut leaves: Vec<Leaf>) -> Result<Arc<Tree>> {
+        crate::limits::check_leaves(leaves.len())?;
+        leaves.iter().try_for_each(|leaf| crate::limits::check_depth(leaf.path().len()))?;
+        leaves.sort_by(|a, b| a.path().cmp(b.path()));
+        if move_out_from_under_leaves(&mut leaves) {
+            leaves.sort_by(|a, b| a.path().cmp(b.path()));
+        }
+        if let Some(pair) =
+            leaves.windows(2).find(|pair| pair[1].path().starts_with(pair[0].path()))
+        {
+            return Err(Error::invalid("another leaf has the same path").in_leaf(pair[0].name()));
+        }
+        Ok(Arc::new(Tree { leaves, by_name: OnceLock::new() }))
+    }
+}
+
+/// A flat format may hold both `a` and `a.b`, but in a tree nothing lies below a leaf. So the
+/// second gets the one key `a.b`, which keeps its name. Returns whether any path changed.
+fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
+    let (mut above, mut changed) = (0, false);
+    for index in 1..sorted.len() {
+        let (parent, path) = (sorted[above].path(), sorted[index].path());
+        if parent.is_empty() || path.len() == parent.len() || !path.starts_with(parent) {
+            above = index;
+            continue;
+        }
+        let (kept, joined) = path.split_at(parent.len() - 1);
+        let path = [kept, &[Key::Name(join(joined))]].concat();
+        sorted[index] = sorted[index].clone().with_path(path);
+        changed = true;
+    }
+    changed
+}

@@ -1,0 +1,146 @@
+//! The one error type.
+
+use std::{fmt, io, sync::Arc};
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in which file, and for which leaf.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    cause: String,
+    file: Option<String>,
+    leaf: Option<String>,
+}
+
+/// The sorts of [`Error`] that a caller may treat differently.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is nothing at the location.
+    NotFound,
+    /// The checkpoint has no such leaf, step or item.
+    NoSuchKey,
+    /// A part of the checkpoint is missing, cut off or corrupt.
+    Damaged,
+    /// The checkpoint may be sound, but it uses a feature that we lack or exceeds a limit.
+    Unsupported,
+    /// The request makes no sense, or the location holds no checkpoint.
+    Invalid,
+    /// The file system or the network failed.
+    Io,
+    /// The progress callback asked to stop.
+    Interrupted,
+}
+
+impl Error {
+    /// An error that names no file or leaf yet.
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
+        Error(Arc::new(Details { kind, cause: cause.to_string(), file: None, leaf: None }))
+    }
+
+    pub(crate) fn damaged(cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Damaged, cause)
+    }
+
+    pub(crate) fn unsupported(cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Unsupported, cause)
+    }
+
+    pub(crate) fn invalid(cause: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Invalid, cause)
+    }
+
+    /// Names the file, unless one is named already.
+    pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Error {
+        Arc::make_mut(&mut self.0).file.get_or_insert_with(|| file.to_string());
+        self
+    }
+
+    /// Names the leaf, unless one is named already.
+    pub(crate) fn in_leaf(mut self, leaf: &str) -> Error {
+        Arc::make_mut(&mut self.0).leaf.get_or_insert_with(|| leaf.to_owned());
+        self
+    }
+
+    /// Adds to the cause, such as what to do about it.
+    pub(crate) fn hint(mut self, hint: impl fmt::Display) -> Error {
+        Arc::make_mut(&mut self.0).cause += &format!("; {hint}");
+        self
+    }
+
+    /// The sort of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What went wrong, without the file and the leaf.
+    pub fn cause(&self) -> &str {
+        &self.0.cause
+    }
+
+    /// The file or folder at fault.
+    pub fn file(&self) -> Option<&str> {
+        self.0.file.as_deref()
+    }
+
+    /// The name of the leaf that is hit.
+    pub fn leaf(&self) -> Option<&str> {
+        self.0.leaf.as_deref()
+    }
+
+    /// Whether the checkpoint is to blame, so that its other leaves are still worth trying.
+    pub(crate) fn is_in_data(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Damaged | ErrorKind::Unsupported)
+    }
+
+    /// The error of ours that travelled through an [`io::Read`] inside `error`.
+    pub(crate) fn inside(error: &io::Error) -> Option<Error> {
+        error.get_ref()?.downcast_ref().cloned()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(leaf) = self.leaf() {
+            write!(f, "leaf `{leaf}`: ")?;
+        }
+        if let Some(file) = self.file() {
+            write!(f, "{file}: ")?;
+        }
+        f.write_str(self.cause())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Error {
+        Error::inside(&error).unwrap_or_else(|| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                Error::new(ErrorKind::NotFound, "no such file or folder")
+            }
+            _ => Error::new(ErrorKind::Io, error),
+        })
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> io::Error {
+        io::Error::other(error)
+    }
+}
+
+/// The first few of `names`, for a message.
+pub(crate) fn some_of(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(8).map(|name| name.to_string()).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}

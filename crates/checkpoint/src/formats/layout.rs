@@ -1,0 +1,176 @@
+//! Finding the leaves from whichever level of a directory was named.
+
+use super::orbax::{self, ARRAY_METADATAS, METADATA, SAVE_METADATA};
+use super::{Opening, file, shards, steps};
+use crate::error::some_of;
+use crate::storage::{Folder, Place, optional};
+use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
+
+/// How many subfolders are looked into to tell what a folder is.
+const LOOK_INTO: usize = 64;
+
+pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
+    if optional(place.size())?.is_none() {
+        return open_folder(&Folder::open(place)?, opening);
+    }
+    let (name, parent) = (place.name(), place.parent());
+    let tree = match &parent {
+        Some(parent) if name == METADATA => Some(parent.clone()),
+        Some(parent) if parent.name() == ARRAY_METADATAS => parent.parent(),
+        Some(parent) if name == orbax::MSGPACK => Some(parent.clone()),
+        _ => None,
+    };
+    if let Some(tree) = tree {
+        return open_folder(&Folder::open(&tree)?, opening);
+    }
+    opening.origin.folders.extend(parent);
+    file::open(place, opening)?.ok_or_else(|| not_a_checkpoint(place, "it is in no known format"))
+}
+
+fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
+    if folder.place.name().starts_with(orbax::PROCESS_PREFIX) {
+        return Err(not_a_checkpoint(&folder.place, "it is the store of one process"));
+    }
+    enter(folder, opening)?;
+    if let Some(leaves) = open_tree(folder, opening)? {
+        return Ok(leaves);
+    }
+    if !folder.has_file(SAVE_METADATA)?
+        && let Some(step) = steps::choose(folder, opening)?
+    {
+        if folder.files().any(|name| name == step.name()) {
+            let leaves = file::open(&step, opening)?;
+            return leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(step));
+        }
+        let step = Folder::open(&step)?;
+        enter(&step, opening)?;
+        return open_tree(&step, opening)?.map_or_else(|| open_items(&step, opening), Ok);
+    }
+    open_items(folder, opening)
+}
+
+/// Notes what a folder on the way to the leaves says about the save.
+fn enter(folder: &Folder, opening: &mut Opening) -> Result<()> {
+    opening.origin.folders.push(folder.place.clone());
+    let commit = steps::commit(folder)?;
+    let info = &mut opening.origin.info;
+    info.committed_ns = commit.time_ns.or(info.committed_ns);
+    if !commit.finished && opening.unfinished.is_none() {
+        let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
+        let error = Error::damaged(cause).in_file(&folder.place);
+        opening.unfinished = Some(error.clone());
+        opening.problem(error)?;
+    }
+    Ok(())
+}
+
+/// The leaves of a folder that holds one tree, in any format.
+fn open_tree(folder: &Folder, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
+    if orbax::is_tree(folder)? {
+        return orbax::open(folder, opening).map(Some);
+    }
+    shards::open_folder(folder, opening)
+}
+
+fn holds_tree(folder: &Folder) -> Result<bool> {
+    Ok(orbax::is_tree(folder)? || shards::holds_weights(folder))
+}
+
+/// The leaves of a step, or of a pipeline with a folder for each of its models.
+fn open_items(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
+    let mut names: Vec<String> = folder.folders().map(str::to_owned).collect();
+    if !folder.is_listed() {
+        names = steps::item_names(folder)?;
+        names.extend(opening.options.item.clone().filter(|item| !names.contains(item)));
+    }
+    names.retain(|name| !name.starts_with('.'));
+    let wanted = |name: &String| opening.options.item.as_deref() == Some(steps::final_name(name));
+    if names.len() > LOOK_INTO && !folder.has_file(SAVE_METADATA)? {
+        names.retain(wanted);
+    }
+    let looked = parallel::map(&names, folder.place.threads(), |name| {
+        let item = optional(Folder::open(&folder.place.join_untrusted(name)?))?;
+        item.map_or(Ok(None), |item| holds_tree(&item).map(|holds| holds.then_some(item)))
+    });
+    let mut trees = Vec::new();
+    for (name, item) in names.iter().zip(looked) {
+        let name = steps::final_name(name).to_owned();
+        match item? {
+            Some(item) => trees.push((name, item)),
+            None => opening.origin.info.other_items.push(name),
+        }
+    }
+    if trees.is_empty() {
+        return Err(nothing_in(folder));
+    }
+    opening.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
+    if let Some(item) = &opening.options.item {
+        trees.retain(|(name, _)| name == item);
+        opening.found_item = true;
+        if trees.is_empty() {
+            let items = some_of(&opening.origin.info.items);
+            let cause = format!("it has no tree called `{item}`; its trees are {items}");
+            return Err(Error::new(ErrorKind::NoSuchKey, cause).in_file(&folder.place));
+        }
+    }
+    if let [(_, only)] = &trees[..] {
+        enter(only, opening)?;
+        return Ok(open_tree(only, opening)?.unwrap_or_default());
+    }
+    let mut leaves = Vec::new();
+    for (name, item) in &trees {
+        opening.prefix = format!("{name}.");
+        enter(item, opening)?;
+        opening.origin.folders.pop();
+        for leaf in open_tree(item, opening)?.unwrap_or_default() {
+            let path = [&[Key::from(name.as_str())], leaf.path()].concat();
+            leaves.push(leaf.with_path(path));
+        }
+    }
+    Ok(leaves)
+}
+
+/// The error for a folder without a tree, with any checkpoints that lie a little further down.
+fn nothing_in(folder: &Folder) -> Error {
+    if !folder.is_listed() {
+        let cause = "no checkpoint was found; a web server cannot list, so name a file, a step \
+                     or a tree's folder";
+        return Error::new(ErrorKind::NotFound, cause).in_file(&folder.place);
+    }
+    let mut below = Vec::new();
+    let mut queue = std::collections::VecDeque::from([folder.clone()]);
+    let mut looked = 0;
+    while let Some(outer) = queue.pop_front() {
+        let names = outer.folders().filter(|name| !name.starts_with('.'));
+        for name in names.take(LOOK_INTO - looked) {
+            looked += 1;
+            let Ok(inner) = Folder::open(&outer.place.join(name)) else { continue };
+            let is_save = inner.has_file(SAVE_METADATA) == Ok(true) || steps::has_steps(&inner);
+            match is_save || holds_tree(&inner) == Ok(true) {
+                true => below.push(inner.place),
+                false => queue.push_back(inner),
+            }
+        }
+    }
+    if below.is_empty() {
+        let what = if folder.entries().is_empty() { "it is empty" } else { "it holds no tree" };
+        return not_a_checkpoint(&folder.place, what);
+    }
+    let cause = format!("not a checkpoint, but it holds some; pass one of: {}", some_of(below));
+    Error::invalid(cause).in_file(&folder.place)
+}
+
+/// The error for something that is no checkpoint, with the one that it is a part of, if any.
+fn not_a_checkpoint(place: &Place, why: &str) -> Error {
+    let is_save = |above: &Place| {
+        let folder = Folder::open(above)?;
+        let marks = [METADATA, SAVE_METADATA, orbax::MSGPACK];
+        marks.into_iter().try_fold(false, |found, mark| Ok(found || folder.has_file(mark)?))
+    };
+    let mut above = std::iter::successors(place.parent(), Place::parent).take(3);
+    let cause = match above.find(|above| matches!(is_save(above), Ok::<_, Error>(true))) {
+        Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
+        None => format!("not a checkpoint: {why}"),
+    };
+    Error::invalid(cause).in_file(place)
+}

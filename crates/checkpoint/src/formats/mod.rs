@@ -1,0 +1,114 @@
+//! The formats, and telling which one lies at a location.
+
+mod file;
+mod layout;
+mod msgpack;
+pub(crate) mod notes;
+pub(crate) mod npy;
+pub(crate) mod orbax;
+pub(crate) mod safetensors;
+mod shards;
+mod steps;
+mod store;
+mod zarr;
+
+use std::{fmt, marker::PhantomData};
+
+use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
+
+use crate::checkpoint::Origin;
+use crate::options::Selector;
+use crate::storage::Place;
+use crate::{Error, ErrorKind, Leaf, OpenOptions, Result};
+
+/// What formats share while a checkpoint is opened.
+pub(crate) struct Opening<'a> {
+    options: &'a OpenOptions,
+    selector: &'a Selector,
+    origin: Origin,
+    /// What will be put before the names of the leaves now being opened: an item's name and a dot.
+    prefix: String,
+    /// Set on entering a save that never finished.
+    unfinished: Option<Error>,
+    found_item: bool,
+    /// Whether a shard is being opened, which must not be an index itself.
+    in_index: bool,
+}
+
+pub(crate) fn open(
+    place: &Place,
+    options: &OpenOptions,
+    selector: &Selector,
+) -> Result<(Vec<Leaf>, Origin)> {
+    let mut opening = Opening::new(options, selector);
+    opening.origin.info.location = place.to_string();
+    let leaves = layout::open(place, &mut opening).map_err(|error| error.in_file(place))?;
+    let absent = |cause: String| Err(Error::new(ErrorKind::NoSuchKey, cause).in_file(place));
+    match (options.step, &options.item) {
+        (Some(step), _) if opening.origin.info.step.is_none() => {
+            absent(format!("it has no step {step}, as it is not a manager's root"))
+        }
+        (_, Some(item)) if !opening.found_item => {
+            absent(format!("it has no item `{item}`, as it is a single tree"))
+        }
+        _ => Ok((leaves, opening.origin)),
+    }
+}
+
+impl<'a> Opening<'a> {
+    fn new(options: &'a OpenOptions, selector: &'a Selector) -> Self {
+        Opening {
+            options,
+            selector,
+            origin: Origin::default(),
+            prefix: String::new(),
+            unfinished: None,
+            found_item: false,
+            in_index: false,
+        }
+    }
+
+    /// Whether a leaf is selected. Formats may use it to save work; the others are dropped anyway.
+    fn keeps(&self, name: &str) -> bool {
+        self.selector.keeps(&format!("{}{name}", self.prefix))
+    }
+
+    /// Records damage that need not stop the opening. Any other failure does.
+    fn problem(&mut self, error: Error) -> Result<()> {
+        if !error.is_in_data() {
+            return Err(error);
+        }
+        if !self.origin.info.problems.contains(&error) {
+            self.origin.info.problems.push(error);
+        }
+        Ok(())
+    }
+}
+
+/// A JSON object's entries in order, repeated keys included.
+struct Pairs<K, V>(Vec<(K, V)>);
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Pairs<K, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Collect<K, V>(PhantomData<(K, V)>);
+
+        impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Collect<K, V> {
+            type Value = Pairs<K, V>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut pairs = Vec::new();
+                while let Some(pair) = map.next_entry()? {
+                    pairs.push(pair);
+                    crate::limits::check_leaves(pairs.len()).map_err(A::Error::custom)?;
+                }
+                Ok(Pairs(pairs))
+            }
+        }
+
+        deserializer.deserialize_map(Collect(PhantomData))
+    }
+}

@@ -1,0 +1,167 @@
+//! The list of a tree's leaves, from whichever file of whichever release describes it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::array_metadatas::Record;
+use crate::formats::{Pairs, msgpack};
+use crate::leaf::join;
+use crate::storage::{Place, parse_json};
+use crate::{Container, Error, Key, Kind, Leaf, Result};
+
+#[derive(Default)]
+pub(super) struct Description {
+    /// The leaves whose values lie in the store or with the strings.
+    pub stored: Vec<Stored>,
+    /// The leaves that the description holds itself.
+    pub complete: Vec<Leaf>,
+    pub use_ocdbt: Option<bool>,
+    pub all_chunks_stored: bool,
+}
+
+pub(super) struct Stored {
+    pub path: Vec<Key>,
+    /// The name in the store.
+    pub name: String,
+    pub sort: Sort,
+    pub zarr3: bool,
+    pub shard_shape: Option<Vec<usize>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sort {
+    /// Only these can be PRNG keys.
+    JaxArray,
+    NumpyArray,
+    Scalar,
+    String,
+    /// An array or a string: a msgpack placeholder does not say.
+    Unknown,
+}
+
+impl Stored {
+    /// A leaf of which only the name in the store is known.
+    pub fn named(name: &str, sort: Sort, zarr3: bool) -> Stored {
+        let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
+        Stored { path, name: name.to_owned(), sort, zarr3, shard_shape: None }
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    tree_metadata: Pairs<IgnoredAny, Entry>,
+    use_ocdbt: Option<bool>,
+    use_zarr3: Option<bool>,
+    store_array_data_equal_to_fill_value: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    key_metadata: Vec<KeyMetadata>,
+    value_metadata: ValueMetadata,
+}
+
+#[derive(Deserialize)]
+struct KeyMetadata {
+    key: String,
+    key_type: u8,
+}
+
+#[derive(Deserialize)]
+struct ValueMetadata {
+    value_type: String,
+    #[serde(default)]
+    skip_deserialize: bool,
+    write_shape: Option<Vec<usize>>,
+}
+
+impl KeyMetadata {
+    fn into_key(self) -> Key {
+        let index = self.key.parse().ok().filter(|_| self.key_type == 1).map(Key::Index);
+        index.filter(|index| index.text() == self.key).unwrap_or(Key::Name(self.key))
+    }
+}
+
+impl Description {
+    /// Parses `_METADATA`. Older releases keep some values in the msgpack file `aggregate`.
+    pub fn from_metadata(json: &[u8], file: &Place, aggregate: &Place) -> Result<Description> {
+        let metadata: Metadata = parse_json(json, file)?;
+        let mut description = Description {
+            use_ocdbt: metadata.use_ocdbt,
+            all_chunks_stored: metadata.store_array_data_equal_to_fill_value.unwrap_or(false),
+            ..Description::default()
+        };
+        let (zarr3, mut aggregated) = (metadata.use_zarr3.unwrap_or(false), Vec::new());
+        for (_, Entry { key_metadata, value_metadata: value }) in metadata.tree_metadata.0 {
+            let path: Vec<Key> = key_metadata.into_iter().map(KeyMetadata::into_key).collect();
+            let sort = match value.value_type.as_str() {
+                "None" | "NamedTuple" => Err(Kind::None),
+                "Dict" => Err(Kind::Empty(Container::Dict)),
+                "List" => Err(Kind::Empty(Container::List)),
+                "Tuple" => Err(Kind::Empty(Container::Tuple)),
+                "np.ndarray" => Ok(Sort::NumpyArray),
+                "scalar" => Ok(Sort::Scalar),
+                "string" => Ok(Sort::String),
+                _ => Ok(Sort::JaxArray),
+            };
+            match sort {
+                Err(kind) => description.complete.push(Leaf::new(path, kind, None)),
+                Ok(_) if value.skip_deserialize => aggregated.push(path),
+                Ok(sort) => {
+                    let (name, shard_shape) = (join(&path), value.write_shape);
+                    description.stored.push(Stored { path, name, sort, zarr3, shard_shape });
+                }
+            }
+        }
+        if !aggregated.is_empty() {
+            description.complete.extend(look_up(aggregated, aggregate)?);
+        }
+        Ok(description)
+    }
+
+    /// Parses the msgpack file of a release before `_METADATA`.
+    pub fn from_msgpack(file: &Place) -> Result<Description> {
+        let mut description = Description::default();
+        for leaf in msgpack::parse(file)? {
+            match msgpack::stored_name(&leaf) {
+                Some(name) => {
+                    let path = leaf.path().to_vec();
+                    description
+                        .stored
+                        .push(Stored { path, ..Stored::named(name, Sort::Unknown, false) });
+                }
+                None => description.complete.push(leaf),
+            }
+        }
+        Ok(description)
+    }
+
+    /// The arrays that `array_metadatas` lists. Their paths are guessed from their names.
+    pub fn from_records(records: impl IntoIterator<Item = Record>) -> Description {
+        let stored = records.into_iter().map(|record| Stored {
+            shard_shape: record.write_shape,
+            ..Stored::named(&record.param_name, Sort::JaxArray, false)
+        });
+        Description { stored: stored.collect(), ..Description::default() }
+    }
+}
+
+/// The leaves at `paths` in the msgpack file, which may spell an index as a name.
+fn look_up(paths: Vec<Vec<Key>>, file: &Place) -> Result<Vec<Leaf>> {
+    let texts = |path: &[Key]| path.iter().map(Key::to_string).collect::<Vec<_>>();
+    let parsed = crate::storage::optional(msgpack::open(file)).transpose();
+    let (mut values, fault): (HashMap<_, _>, _) = match parsed.unwrap_or(Err(file.missing())) {
+        Ok(leaves) => (
+            leaves.into_iter().map(|leaf| (texts(leaf.path()), leaf)).collect(),
+            Error::damaged("it lacks the leaf's value").in_file(file),
+        ),
+        Err(error) if error.is_in_data() => (HashMap::new(), error),
+        Err(error) => return Err(error),
+    };
+    let leaf = |path: Vec<Key>| match values.remove(&texts(&path)) {
+        Some(leaf) => leaf.with_path(path),
+        None => Leaf::stored(path, Kind::Array, Err(fault.clone())),
+    };
+    Ok(paths.into_iter().map(leaf).collect())
+}

@@ -1,0 +1,98 @@
+//! Turning described leaves into real ones, by finding their metadata in the store.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use super::description::{Sort, Stored};
+use super::strings::Strings;
+use crate::array::Array;
+use crate::formats::store::Store;
+use crate::formats::zarr::{self, Metadata, V2_FILE, V3_FILE};
+use crate::parallel::lock;
+use crate::storage::{Blob, Folder, optional};
+use crate::{Error, Kind, Leaf, Result};
+
+pub(super) struct Resolver<'a> {
+    tree: &'a Folder,
+    store: Arc<Store>,
+    described: &'a [Stored],
+    all_chunks_stored: bool,
+    strings: OnceLock<Result<Strings>>,
+    /// Parsed metadata by its JSON. A large tree has few distinct shapes.
+    parsed: Mutex<HashMap<Vec<u8>, Arc<Metadata>>>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(tree: &'a Folder, store: Store, described: &'a [Stored], all_stored: bool) -> Self {
+        let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
+        Resolver { tree, store, described, all_chunks_stored: all_stored, strings, parsed }
+    }
+
+    /// The leaf, with its fault if it has one.
+    pub fn leaf(&self, stored: &Stored) -> Leaf {
+        let path = stored.path.clone();
+        if stored.sort == Sort::String {
+            return match self.text(stored) {
+                Ok(text) => Leaf::new(path, Kind::String(text), None),
+                Err(fault) => Leaf::new(path, Kind::String(String::new()), None).with_fault(fault),
+            };
+        }
+        let array = self.array(stored);
+        if stored.sort == Sort::Unknown
+            && array.is_err()
+            && let Ok(text) = self.text(stored)
+        {
+            return Leaf::new(path, Kind::String(text), None);
+        }
+        let has_axes = array.as_ref().is_ok_and(|array| !array.shape.is_empty());
+        let kind =
+            if stored.sort == Sort::Scalar && !has_axes { Kind::Scalar } else { Kind::Array };
+        Leaf::stored(path, kind, array).with_shard_shape(stored.shard_shape.clone())
+    }
+
+    /// The compressors of the arrays resolved so far.
+    pub fn codecs(&self) -> std::collections::BTreeSet<&'static str> {
+        lock(&self.parsed).values().map(|metadata| metadata.codec.name()).collect()
+    }
+
+    fn text(&self, stored: &Stored) -> Result<String> {
+        let strings = self.strings.get_or_init(|| Strings::read(self.tree, self.described));
+        strings.as_ref().map_err(Error::clone)?.get(&stored.name)
+    }
+
+    fn array(&self, Stored { name, zarr3, .. }: &Stored) -> Result<Array> {
+        let key = zarr::key(name, if *zarr3 { V3_FILE } else { V2_FILE });
+        let json = match self.store.get(&key)? {
+            Some(Blob::File(file)) => file.read()?.ok_or_else(|| self.lost_file(name, &key))?,
+            Some(blob) => crate::limits::check_metadata(blob.len()?).and_then(|()| blob.read())?,
+            None => {
+                let cause = format!("its index has no entry for {key}");
+                return Err(Error::damaged(cause).in_file(&self.tree.place));
+            }
+        };
+        let known = lock(&self.parsed).get(&json).cloned();
+        let metadata = match known {
+            Some(metadata) => metadata,
+            None => {
+                let parsed =
+                    Metadata::parse(&json, *zarr3, &self.tree.place.join(&key).to_string());
+                lock(&self.parsed).entry(json).or_insert(Arc::new(parsed?)).clone()
+            }
+        };
+        zarr::array(&self.store, name, metadata, self.all_chunks_stored)
+    }
+
+    /// Why the metadata at `key` is not in a store of plain files.
+    fn lost_file(&self, name: &str, key: &str) -> Error {
+        let (folder, file) = (self.tree.place.join(name), self.tree.place.join(key));
+        match optional(Folder::open(&folder)) {
+            Ok(None) => Error::damaged("the array's folder is missing").in_file(folder),
+            Ok(Some(folder)) if folder.is_listed() && key.ends_with(V2_FILE) => {
+                file.missing().hint("hidden files were lost in a copy, so copy again with `cp -a`")
+            }
+            _ => file.missing(),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The key-value store under an Orbax tree: plain files, or an OCDBT database.
+
+use std::{io, ops::Range};
+
+use splashdown_ocdbt::{self as ocdbt, Database, MANIFEST, Value};
+
+use crate::storage::{Blob, Folder, Place};
+use crate::{Error, Result, parallel};
+
+pub(super) enum Store {
+    /// Each key is a file's path.
+    Files(Place),
+    Ocdbt {
+        /// The merged index.
+        root: Result<Index>,
+        /// The processes' own indexes, asked only for what a damaged root cannot answer.
+        spares: Vec<Index>,
+    },
+}
+
+impl Store {
+    /// Where the value of `key` lies. This does no I/O, so a file may yet prove to be missing.
+    pub fn get(&self, key: &str) -> Result<Option<Blob>> {
+        match self {
+            Store::Files(folder) => Ok(Some(Blob::File(folder.join_untrusted(key)?))),
+            Store::Ocdbt { root, spares } => {
+                let from_root = root.as_ref().map_err(Error::clone).and_then(|root| root.get(key));
+                from_root.or_else(|error| {
+                    let spare = spares.iter().find_map(|spare| spare.get(key).ok().flatten());
+                    spare.map(Some).ok_or(error)
+                })
+            }
+        }
+    }
+
+    /// The keys whose last part is one of `names`.
+    pub fn keys_ending_in(&self, names: &[&str]) -> Result<Vec<String>> {
+        let mut keys = Vec::new();
+        match self {
+            Store::Files(folder) => find_files(folder, "", names, &mut keys)?,
+            Store::Ocdbt { root, spares } => {
+                let entries = root.iter().chain(spares).flat_map(|index| index.database.entries());
+                let all = entries.filter_map(|(key, _)| str::from_utf8(key).ok());
+                let wanted =
+                    |key: &&str| key.rsplit('/').next().is_some_and(|n| names.contains(&n));
+                keys.extend(all.filter(wanted).map(str::to_owned));
+            }
+        }
+        keys.sort();
+        keys.dedup();
+        Ok(keys)
+    }
+}
+
+fn find_files(place: &Place, prefix: &str, names: &[&str], found: &mut Vec<String>) -> Result<()> {
+    // Links can make a folder hold itself.
+    crate::limits::check_depth(prefix.matches('/').count())?;
+    let folder = Folder::open(place)?;
+    let before = found.len();
+    let here = folder.files().filter(|file| names.contains(file));
+    found.extend(here.map(|file| format!("{prefix}{file}")));
+    let holds_array = found.len() > before;
+    for inner in folder.folders().filter(|&inner| !(holds_array && inner == "c")) {
+        find_files(&place.join(inner), &format!("{prefix}{inner}/"), names, found)?;
+    }
+    Ok(())
+}
+
+/// An OCDBT database and the folder that it lies in.
+pub(super) struct Index {
+    folder: Place,
+    database: Database,
+}
+
+impl Index {
+    pub fn open(folder: &Place) -> Result<Index> {
+        let file = folder.join(MANIFEST);
+        let manifest = file.read()?.ok_or_else(|| file.missing())?;
+        let database = Database::open(&manifest, folder).map_err(|e| explain(&e, folder))?;
+        let index = Index { folder: folder.clone(), database };
+        // A network that failed says nothing about the checkpoint.
+        let failure = index.faults().find(|fault| !fault.is_in_data());
+        failure.map_or(Ok(index), Err)
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = Error> {
+        self.database.faults().map(|fault| explain(fault, &self.folder))
+    }
+
+    fn get(&self, key: &str) -> Result<Option<Blob>> {
+        let value = self.database.get(key.as_bytes()).map_err(|e| explain(e, &self.folder))?;
+        Ok(value.map(|value| match value {
+            Value::Inline(bytes) => Blob::memory(bytes.clone()),
+            Value::Indirect { path, range } => Blob::Part(self.folder.join(path), range.clone()),
+        }))
+    }
+}
+
+fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
+    match error {
+        ocdbt::Error::Read { cause, .. } if let Some(ours) = Error::inside(cause) => ours,
+        ocdbt::Error::Corrupt { path, cause } => Error::damaged(cause).in_file(folder.join(path)),
+        other => Error::damaged(other).in_file(folder),
+    }
+}
+
+impl ocdbt::Files for Place {
+    fn read(&self, path: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let file = self.join(path);
+        let bytes = Blob::Part(file.clone(), range.clone()).read()?;
+        if range.start == 0 {
+            file.refuse_placeholder(&bytes)?;
+        }
+        Ok(bytes)
+    }
+
+    fn read_many(&self, ranges: &[(&str, Range<u64>)]) -> Vec<io::Result<Vec<u8>>> {
+        let read =
+            |(path, range): &(&str, Range<u64>)| ocdbt::Files::read(self, path, range.clone());
+        parallel::map(ranges, self.threads(), read)
+    }
+}

@@ -1,0 +1,138 @@
+//! Zarr arrays as Orbax writes them: a regular grid of chunks in a key-value store.
+
+mod fill_value;
+mod metadata;
+
+use std::sync::Arc;
+
+pub(super) use metadata::{Metadata, V2_FILE, V3_FILE};
+
+use super::store::Store;
+use crate::array::{Array, Source, Tap};
+use crate::read::{Decode, Outlet, Piece, Plan};
+use crate::region::Grid;
+use crate::storage::{Blob, optional};
+use crate::{Error, Region, Result};
+use metadata::Shards;
+
+/// The key of `file` in the array called `name`.
+pub(super) fn key(name: &str, file: &str) -> String {
+    if name.is_empty() { file.to_owned() } else { format!("{name}/{file}") }
+}
+
+/// The array called `name`. With `all_stored`, a chunk that is missing was lost, not left out.
+pub(super) fn array(
+    store: &Arc<Store>,
+    name: &str,
+    metadata: Arc<Metadata>,
+    all_stored: bool,
+) -> Result<Array> {
+    let (store, name) = (store.clone(), name.to_owned());
+    let source = Zarr { store, name, metadata: metadata.clone(), all_stored };
+    let array = Array::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
+    Ok(if metadata.big_endian { array.swap_bytes() } else { array })
+}
+
+struct Zarr {
+    store: Arc<Store>,
+    name: String,
+    metadata: Arc<Metadata>,
+    all_stored: bool,
+}
+
+impl Zarr {
+    fn key_of(&self, chunk: usize) -> String {
+        key(&self.name, &self.metadata.chunk_name(chunk))
+    }
+
+    /// The element that stands for a chunk that is not stored. Without a fill value, no release
+    /// of TensorStore leaves a chunk out.
+    fn fill(&self, missing: impl FnOnce() -> Error) -> Result<&[u8]> {
+        match self.metadata.fill.as_ref().filter(|_| !self.all_stored) {
+            Some(fill) => fill.as_deref().map_err(Error::clone),
+            None => Err(missing()),
+        }
+    }
+
+    fn decode_stored(&self, region: &Region, blob: &Blob, outlet: &mut Outlet) -> Result<()> {
+        let Some(shards) = &self.metadata.shards else {
+            return outlet.pour(region, blob, self.metadata.codec);
+        };
+        let inner = Grid { bounds: region.clone(), cell: shards.inner.clone() };
+        for (cell, place) in read_index(blob, shards, inner.len())?.into_iter().enumerate() {
+            let region = inner.full_cell(cell);
+            match place {
+                Some(range) => outlet.pour(&region, &blob.slice(range), self.metadata.codec)?,
+                None if !region.overlaps(&self.metadata.chunks.bounds) => {}
+                None => {
+                    let missing = || Error::damaged("a shard lacks one of its chunks");
+                    outlet.repeat(&region, self.fill(missing)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Source for Zarr {
+    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+        let Metadata { chunks, dtype, .. } = &*self.metadata;
+        chunks.cells_in(region).into_iter().try_for_each(|chunk| {
+            plan.add(self, chunk, region, &sink, || {
+                let key = self.key_of(chunk);
+                let blob = self.store.get(&key)?;
+                if blob.is_none() {
+                    self.fill(|| Error::damaged(format!("the chunk {key} is not in the index")))?;
+                }
+                Ok(Piece { region: chunks.full_cell(chunk), item: dtype.size(), blob })
+            })
+        })
+    }
+
+    fn is_sequential(&self) -> bool {
+        let Metadata { chunks, shards, .. } = &*self.metadata;
+        let cell = shards.as_ref().map_or(&chunks.cell, |shards| &shards.inner);
+        let sides = cell.iter().zip(&chunks.bounds.shape).map(|(cell, side)| *cell.min(side));
+        let first = Region::whole(&sides.collect::<Vec<_>>());
+        first.is_empty() || first.span_in(&chunks.bounds).len() == first.len()
+    }
+
+    fn chunk_shape(&self) -> Option<&[usize]> {
+        Some(&self.metadata.chunks.cell)
+    }
+}
+
+impl Decode for Zarr {
+    fn decode(&self, Piece { region, blob, .. }: &Piece, outlet: &mut Outlet) -> Result<()> {
+        if let Some(blob) = blob
+            && optional(self.decode_stored(region, blob, outlet))?.is_some()
+        {
+            return Ok(());
+        }
+        outlet.repeat(region, self.fill(|| Error::damaged("the chunk's file is missing"))?)
+    }
+}
+
+/// Where each of the `count` chunks in a shard lies, if it is stored.
+fn read_index(
+    shard: &Blob,
+    layout: &Shards,
+    count: usize,
+) -> Result<Vec<Option<std::ops::Range<u64>>>> {
+    let (size, table_bytes) = (shard.len()?, 16 * count);
+    let index_bytes = (table_bytes + if layout.index_has_checksum { 4 } else { 0 }) as u64;
+    let cut_off = || Error::damaged(format!("a shard is cut off at {size} bytes"));
+    let rest = size.checked_sub(index_bytes).ok_or_else(cut_off)?;
+    let index = shard.slice(if layout.index_first { 0..index_bytes } else { rest..size }).read()?;
+    let (table, checksum) = index.split_at(table_bytes);
+    if layout.index_has_checksum && crc32c::crc32c(table).to_le_bytes() != checksum {
+        return Err(Error::damaged("a shard is cut off or corrupt: its index fails its checksum"));
+    }
+    let words: Vec<u64> = table.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    let place = |&[offset, length]: &[u64; 2]| match offset.checked_add(length) {
+        None if (offset, length) == (u64::MAX, u64::MAX) => Ok(None),
+        Some(end) if end <= size => Ok(Some(offset..end)),
+        _ => Err(Error::damaged("a shard's index points outside the shard")),
+    };
+    words.as_chunks().0.iter().map(place).collect()
+}

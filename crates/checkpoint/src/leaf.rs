@@ -1,0 +1,329 @@
+//! One leaf of a tree: its path, its kind and, lazily, its data.
+
+use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
+
+use crate::array::Array;
+use crate::{DType, Error, Reader, Region, Result};
+
+/// One step of the path to a leaf.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    /// A dict's key, a named tuple's field or an attribute.
+    Name(String),
+    /// A position in a list or tuple.
+    Index(usize),
+}
+
+impl Key {
+    /// The key as it appears in a leaf's name.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Key::Name(name) => name.into(),
+            Key::Index(index) => index.to_string().into(),
+        }
+    }
+
+    /// The path whose keys are the parts of `name` between its dots.
+    pub fn split(name: &str) -> Vec<Key> {
+        name.split('.').map(Key::from).collect()
+    }
+}
+
+impl From<&str> for Key {
+    fn from(name: &str) -> Key {
+        Key::Name(name.to_owned())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text())
+    }
+}
+
+/// Natural order: `layer_2` comes before `layer_10`.
+impl Ord for Key {
+    fn cmp(&self, other: &Key) -> Ordering {
+        match (self, other) {
+            (Key::Index(a), Key::Index(b)) => a.cmp(b),
+            (Key::Index(_), Key::Name(_)) => Ordering::Less,
+            (Key::Name(_), Key::Index(_)) => Ordering::Greater,
+            (Key::Name(a), Key::Name(b)) if a == b => Ordering::Equal,
+            (Key::Name(a), Key::Name(b)) => words(a).cmp(words(b)).then_with(|| a.cmp(b)),
+        }
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The runs of digits and of other bytes in `text`, in a form that sorts numbers by value.
+fn words(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
+        if !run[0].is_ascii_digit() {
+            return (true, 0, run);
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        (false, digits.len(), digits)
+    })
+}
+
+/// What a leaf is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// An array of any rank, zero included.
+    Array,
+    /// Typed JAX random keys of the named generator. The data is the raw `uint32` key data.
+    PrngKey(String),
+    /// A Python or NumPy number, held as an array of rank zero.
+    Scalar,
+    /// Text.
+    String(String),
+    /// Python's `None`.
+    None,
+    /// A container with nothing in it.
+    Empty(Container),
+}
+
+impl Kind {
+    /// `array`, `prng_key`, `scalar`, `string`, `none` or `empty`.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Kind::Array => "array",
+            Kind::PrngKey(_) => "prng_key",
+            Kind::Scalar => "scalar",
+            Kind::String(_) => "string",
+            Kind::None => "none",
+            Kind::Empty(_) => "empty",
+        }
+    }
+
+    /// Whether a leaf of this kind has a dtype, a shape and bytes.
+    pub fn has_data(&self) -> bool {
+        matches!(self, Kind::Array | Kind::PrngKey(_) | Kind::Scalar)
+    }
+}
+
+/// A Python container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Container {
+    /// `dict`
+    Dict,
+    /// `list`
+    List,
+    /// `tuple`
+    Tuple,
+}
+
+impl Container {
+    /// Python's name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Container::Dict => "dict",
+            Container::List => "list",
+            Container::Tuple => "tuple",
+        }
+    }
+}
+
+/// A leaf of a checkpoint. It is cheap to clone, and its bytes are read only on request.
+#[derive(Clone)]
+pub struct Leaf {
+    path: Arc<[Key]>,
+    name: Arc<str>,
+    kind: Kind,
+    array: Option<Array>,
+    fault: Option<Error>,
+    shard_shape: Option<Arc<[usize]>>,
+}
+
+impl Leaf {
+    /// An array whose C-order, little-endian `bytes` are in memory. They are not copied.
+    ///
+    /// Fails if there are more or fewer bytes than `dtype` and `shape` call for.
+    pub fn from_bytes(
+        path: Vec<Key>,
+        dtype: DType,
+        shape: &[usize],
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Leaf> {
+        let array = Array::from_bytes(dtype, shape, bytes);
+        let array = array.map_err(|error| Error::invalid(error.cause()).in_leaf(&join(&path)))?;
+        Ok(Leaf::new(path, Kind::Array, Some(array)))
+    }
+
+    /// A `float32` array that takes over `values`.
+    pub fn from_f32(path: Vec<Key>, shape: &[usize], values: Vec<f32>) -> Result<Leaf> {
+        struct Floats(Vec<f32>);
+        impl AsRef<[u8]> for Floats {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Leaf::from_bytes(path, DType::F32, shape, Floats(values))
+    }
+
+    /// A string, `None` or an empty container. Fails for a kind that has data.
+    pub fn without_data(path: Vec<Key>, kind: Kind) -> Result<Leaf> {
+        Leaf::new(path, Kind::None, None).with_kind(kind)
+    }
+
+    /// This leaf as another kind, such as a scalar or a PRNG key. Fails if its data does not suit.
+    pub fn with_kind(self, kind: Kind) -> Result<Leaf> {
+        let suits = match (&kind, &self.array) {
+            (Kind::Scalar, Some(array)) => array.shape.is_empty(),
+            (Kind::PrngKey(_), Some(array)) => array.dtype == DType::U32 && !array.shape.is_empty(),
+            (kind, array) => kind.has_data() == array.is_some(),
+        };
+        if !suits {
+            let cause = format!("its data does not suit the kind `{}`", kind.name());
+            return Err(Error::invalid(cause).in_leaf(&self.name));
+        }
+        Ok(Leaf { kind, ..self })
+    }
+
+    /// This leaf at another place in the tree.
+    pub fn with_path(self, path: Vec<Key>) -> Leaf {
+        Leaf { name: join(&path).into(), path: path.into(), ..self }
+    }
+
+    pub(crate) fn new(path: Vec<Key>, kind: Kind, array: Option<Array>) -> Leaf {
+        let name = join(&path).into();
+        Leaf { path: path.into(), name, kind, array, fault: None, shard_shape: None }
+    }
+
+    /// A leaf with the data `array`, or with the reason why that cannot be had.
+    pub(crate) fn stored(path: Vec<Key>, kind: Kind, array: Result<Array>) -> Leaf {
+        match array {
+            Ok(array) => Leaf::new(path, kind, Some(array)),
+            Err(fault) => Leaf::new(path, kind, None).with_fault(fault),
+        }
+    }
+
+    /// This leaf with other data, such as a view of what it had.
+    pub(crate) fn with_array(self, array: Array) -> Leaf {
+        Leaf { array: Some(array), shard_shape: None, ..self }
+    }
+
+    pub(crate) fn with_fault(self, fault: Error) -> Leaf {
+        Leaf { fault: Some(fault), ..self }
+    }
+
+    pub(crate) fn with_shard_shape(self, shape: Option<Vec<usize>>) -> Leaf {
+        Leaf { shard_shape: shape.map(Arc::from), ..self }
+    }
+
+    /// The keys from the root of the tree. A tree that is one bare array has none.
+    pub fn path(&self) -> &[Key] {
+        &self.path
+    }
+
+    /// The keys joined by dots. Keys may hold dots too, so a name cannot be split again.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the leaf is.
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    /// The type of the elements; `None` if the leaf has no data or its metadata is lost.
+    pub fn dtype(&self) -> Option<DType> {
+        self.array.as_ref().map(|array| array.dtype)
+    }
+
+    /// The whole array's shape; `None` if the leaf has no data or its metadata is lost.
+    pub fn shape(&self) -> Option<&[usize]> {
+        self.array.as_ref().map(|array| &*array.shape)
+    }
+
+    /// The shape of what one device held, where the checkpoint records it. It is known even if
+    /// only the metadata was copied.
+    pub fn shard_shape(&self) -> Option<&[usize]> {
+        self.shard_shape.as_deref()
+    }
+
+    /// The shape of the chunks in which the array is stored, if it is.
+    pub fn chunk_shape(&self) -> Option<&[usize]> {
+        self.array.as_ref()?.source.chunk_shape()
+    }
+
+    /// The number of elements; zero without data.
+    pub fn elements(&self) -> u64 {
+        self.shape().map_or(0, |shape| shape.iter().product::<usize>() as u64)
+    }
+
+    /// The size of the decoded data.
+    pub fn bytes(&self) -> u64 {
+        self.array.as_ref().map_or(0, Array::bytes)
+    }
+
+    /// Why the leaf cannot be read, if that shows without reading it.
+    pub fn fault(&self) -> Option<Error> {
+        self.fault.clone().map(|fault| fault.in_leaf(&self.name))
+    }
+
+    /// The data, or why there is none to read.
+    pub(crate) fn array(&self) -> Result<&Array> {
+        match (self.fault(), &self.array) {
+            (Some(fault), _) => Err(fault),
+            (None, Some(array)) => Ok(array),
+            (None, None) => {
+                let cause = format!("it is of the kind `{}` and holds no array", self.kind.name());
+                Err(Error::invalid(cause).in_leaf(&self.name))
+            }
+        }
+    }
+
+    /// A lazy view of `region`. Reading it reads only the chunks that it touches.
+    pub fn slice(&self, region: &Region) -> Result<Leaf> {
+        let array = self.array()?.slice(region).map_err(|error| error.in_leaf(&self.name))?;
+        Ok(self.clone().with_array(array))
+    }
+
+    /// Reads the C-order, little-endian bytes, on the calling thread.
+    pub fn read_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = self.allocate(self.array()?.bytes())?;
+        Reader::new().threads(1).fill(std::slice::from_ref(self), vec![&mut bytes])?;
+        Ok(bytes)
+    }
+
+    /// Reads the values of any real dtype as `f32`, in C order, on the calling thread.
+    pub fn read_f32(&self) -> Result<Vec<f32>> {
+        let array = self.array()?;
+        if array.dtype.is_complex() {
+            return Err(Error::invalid("it is complex, not real").in_leaf(&self.name));
+        }
+        let mut values: Vec<f32> = self.allocate(self.elements())?;
+        let floats = self.clone().with_array(array.to_f32());
+        Reader::new().threads(1).fill(&[floats], vec![bytemuck::cast_slice_mut(&mut values)])?;
+        Ok(values)
+    }
+
+    fn allocate<T: bytemuck::Zeroable>(&self, count: u64) -> Result<Vec<T>> {
+        bytemuck::try_zeroed_vec(count as usize).map_err(|()| {
+            let cause = format!("its {} elements do not fit in memory", self.elements());
+            Error::unsupported(cause).in_leaf(&self.name)
+        })
+    }
+}
+
+impl fmt::Debug for Leaf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Leaf").field("name", &self.name).field("kind", &self.kind))
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The name of the leaf at `path`.
+pub(crate) fn join(path: &[Key]) -> String {
+    path.iter().map(Key::text).collect::<Vec<_>>().join(".")
+}

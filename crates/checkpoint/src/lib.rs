@@ -1,0 +1,51 @@
+//! Opens Orbax checkpoints, and the formats around them, without JAX.
+//!
+//! Every format opens into a [`Checkpoint`]: a list of [`Leaf`]s, each with a path, a [`Kind`], a
+//! [`DType`] and a shape. Opening reads metadata alone. A leaf reads its own data on request, and a
+//! [`Reader`] streams many leaves at once, on all cores and in bounded memory. The functions in
+//! [`write`](mod@write) take any checkpoint.
+//!
+//! ```
+//! use splashdown_checkpoint::{Checkpoint, OpenOptions};
+//!
+//! # let location = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/orbax/tiny");
+//! let checkpoint = Checkpoint::open_with(location, &OpenOptions::new().include("params"))?;
+//! for leaf in checkpoint.leaves() {
+//!     println!("{} {:?} {:?}", leaf.name(), leaf.dtype(), leaf.shape());
+//! }
+//! let bias: Vec<f32> = checkpoint.leaf("params.head.bias")?.read_f32()?;
+//! assert_eq!(bias.len(), 10);
+//! # Ok::<(), splashdown_checkpoint::Error>(())
+//! ```
+
+#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
+compile_error!("splashdown needs a little-endian, 64-bit target");
+
+mod array;
+mod checkpoint;
+mod digest;
+mod dtype;
+mod error;
+mod formats;
+mod info;
+mod leaf;
+pub mod limits;
+mod options;
+mod parallel;
+mod read;
+mod region;
+pub mod rules;
+mod storage;
+mod view;
+pub mod write;
+
+pub use checkpoint::Checkpoint;
+pub use digest::sha256;
+pub use dtype::{DType, Number};
+pub use error::{Error, ErrorKind, Result};
+pub use formats::npy::npy_header;
+pub use info::{Format, Info, Sharding};
+pub use leaf::{Container, Key, Kind, Leaf};
+pub use options::OpenOptions;
+pub use read::Reader;
+pub use region::{Block, Region};

@@ -1,0 +1,77 @@
+//! The compressors that stored chunks use, each as a stream.
+
+use std::io::{self, Read};
+
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use zstd::zstd_safe::{DCtx, ResetDirective};
+
+use super::blosc::Blosc;
+use crate::storage::Blob;
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Codec {
+    Raw,
+    Zstd,
+    Gzip,
+    Zlib,
+    Blosc,
+}
+
+/// A decoder's memory, made on first use and kept for the next chunk.
+#[derive(Default)]
+pub(super) struct Context(Option<DCtx<'static>>);
+
+impl Codec {
+    pub fn name(self) -> &'static str {
+        match self {
+            Codec::Raw => "uncompressed",
+            Codec::Zstd => "zstd",
+            Codec::Gzip => "gzip",
+            Codec::Zlib => "zlib",
+            Codec::Blosc => "Blosc",
+        }
+    }
+
+    /// The decoded bytes of `blob`, which should number `length`, and whether a checksum guards
+    /// them. It is checked when the stream is read to its end.
+    pub(super) fn open<'a>(
+        self,
+        blob: &'a Blob,
+        length: u64,
+        context: &'a mut Context,
+    ) -> Result<(Box<dyn Read + 'a>, bool)> {
+        Ok(match self {
+            Codec::Raw => (blob.open()?, false),
+            Codec::Gzip => (Box::new(MultiGzDecoder::new(blob.open()?)), true),
+            Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
+            Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
+            Codec::Zstd => {
+                let mut frame = blob.open()?;
+                let has_checksum = frame.fill_buf()?.get(4).is_some_and(|flags| flags & 4 != 0);
+                let context = context.0.get_or_insert_with(DCtx::create);
+                context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
+                (Box::new(zstd::Decoder::with_context(frame, context)), has_checksum)
+            }
+        })
+    }
+}
+
+pub(super) fn check_length(found: u64, declared: u64) -> Result<()> {
+    if found != declared {
+        return Err(Error::damaged(format!("a chunk has {found} bytes, not {declared}")));
+    }
+    Ok(())
+}
+
+/// The error of a stream that should have given `length` bytes. Storage speaks for itself; any
+/// other error is the decoder's.
+pub(super) fn explain(error: io::Error, length: u64) -> Error {
+    Error::inside(&error).unwrap_or_else(|| match error.kind() {
+        _ if error.raw_os_error().is_some() => error.into(),
+        io::ErrorKind::UnexpectedEof => {
+            Error::damaged(format!("a chunk is cut off before the end of its {length} bytes"))
+        }
+        _ => Error::damaged(format!("a chunk is corrupt and does not decompress ({error})")),
+    })
+}

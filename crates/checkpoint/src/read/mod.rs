@@ -1,0 +1,225 @@
+//! Reading the data of many leaves in one pass, in parallel, in bounded memory.
+
+mod blosc;
+mod codec;
+mod fill;
+mod outlet;
+mod plan;
+mod reorder;
+mod schedule;
+mod spill;
+#[cfg(test)]
+mod tests;
+
+use std::{path::PathBuf, sync::Arc};
+
+pub(crate) use codec::Codec;
+pub(crate) use outlet::Outlet;
+pub(crate) use plan::{Decode, Piece, Plan};
+
+use crate::array::{Array, Tap, tap};
+use crate::region::Grid;
+use crate::{Block, Error, Leaf, Result, parallel, storage};
+use reorder::{Order, Shelf, Tiler};
+
+/// The size of a block: large enough to cost nothing, small enough to stay in the cache.
+const BLOCK_BYTES: usize = 1 << 20;
+/// The size of the runs into which scattered blocks are gathered.
+const RUN_BYTES: usize = 4 << 20;
+/// What a thread holds: a block, its copies in views, a decoder's window and a run.
+const THREAD_BYTES: usize = 8 << 20;
+
+/// Reads leaves.
+///
+/// Every method takes all its leaves at once, so that each stored chunk is decoded once and near
+/// ranges share a request, and passes over leaves without data. To read a part of a leaf, pass
+/// its [`Leaf::slice`]. Callbacks get the leaf's position in the list, and run on several threads.
+/// A chunk's damage may show only at its end: trust what they got once the method has succeeded.
+///
+/// ```
+/// use splashdown_checkpoint::{Key, Leaf, Reader};
+///
+/// let leaf = Leaf::from_f32(Key::split("layer.bias"), &[2], vec![1.0, 2.0])?;
+/// let mut bytes = [0; 8];
+/// Reader::new().threads(2).fill(&[leaf], vec![&mut bytes])?;
+/// assert_eq!(bytes[4..], 2f32.to_le_bytes());
+/// # Ok::<(), splashdown_checkpoint::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Reader<'a> {
+    threads: Option<usize>,
+    memory: usize,
+    spill_folder: Option<PathBuf>,
+    progress: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
+    observer: Option<&'a (dyn Fn(usize, Event) + Sync)>,
+}
+
+/// What befell a leaf's stored pieces.
+#[derive(Clone)]
+#[allow(dead_code)]
+pub(crate) enum Event {
+    Failed(Error),
+    /// A piece decoded, but has no checksum to show that it is what was written.
+    Unchecked,
+    /// A chunk was not stored and read as the fill value.
+    Omitted,
+}
+
+impl Default for Reader<'_> {
+    fn default() -> Self {
+        Reader::new()
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// A reader that uses all cores and 192 MiB.
+    pub fn new() -> Self {
+        Reader {
+            threads: None,
+            memory: 192 << 20,
+            spill_folder: None,
+            progress: None,
+            observer: None,
+        }
+    }
+
+    /// Uses at most `threads` threads, the calling one among them.
+    pub fn threads(self, threads: usize) -> Self {
+        Reader { threads: Some(threads.max(1)), ..self }
+    }
+
+    /// Keeps about `bytes` of array data in memory at most. It also limits the threads.
+    pub fn memory(self, bytes: usize) -> Self {
+        Reader { memory: bytes, ..self }
+    }
+
+    /// Where data that must be reordered waits if memory is short. By default the system's
+    /// temporary folder. The file has no name, so nothing is ever left behind.
+    pub fn spill_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Reader { spill_folder: Some(folder.into()), ..self }
+    }
+
+    /// Calls `progress` with the size of each block that is read; the sizes add up to the leaves'
+    /// [`Leaf::bytes`]. If it returns `false`, reading stops with
+    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+    pub fn progress(self, progress: &'a (dyn Fn(u64) -> bool + Sync)) -> Self {
+        Reader { progress: Some(progress), ..self }
+    }
+
+    /// Reports a damaged leaf to `observer` and carries on with the others, instead of failing.
+    #[allow(dead_code)]
+    pub(crate) fn observed(self, observer: &'a (dyn Fn(usize, Event) + Sync)) -> Self {
+        Reader { observer: Some(observer), ..self }
+    }
+
+    /// Gives `take` each element once, in blocks, in whatever order they are stored.
+    pub fn blocks(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, Block) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let take = &take;
+        self.run(leaves, |index, _| tap(move |block| take(index, block)))
+    }
+
+    /// Decodes each leaf into its buffer, in C order. A leaf without data takes an empty one.
+    pub fn fill(&self, leaves: &[Leaf], mut buffers: Vec<&mut [u8]>) -> Result<()> {
+        let sizes = buffers.iter().map(|buffer| buffer.len() as u64);
+        let faulty = || leaves.iter().find_map(Leaf::fault);
+        if !sizes.eq(leaves.iter().map(Leaf::bytes)) {
+            return Err(
+                faulty().unwrap_or(Error::invalid("the buffers differ from the leaves in size"))
+            );
+        }
+        self.run(leaves, |index, array| {
+            Arc::new(fill::Buffer::new(array, std::mem::take(&mut buffers[index])))
+        })
+    }
+
+    /// Gives `take` each leaf's C-order bytes from first to last, in runs of whole elements, each
+    /// with its offset. Calls for one leaf never overlap; those for different leaves do.
+    pub fn in_order(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.read_runs(leaves, Order::Ascending, &take)
+    }
+
+    /// As [`Reader::in_order`], but in any order, which is cheaper: for sinks that can seek.
+    pub(crate) fn runs(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.read_runs(leaves, Order::Any, &take)
+    }
+
+    /// Gives `take` each leaf cut into tiles of `tile_shape(leaf)`, whole, in any order. Tiles at
+    /// the edges are clipped. Each thread may hold one, so keep them to a few MiB.
+    #[allow(dead_code)]
+    pub(crate) fn tiles(
+        &self,
+        leaves: &[Leaf],
+        tile_shape: impl Fn(usize) -> Vec<usize>,
+        take: impl Fn(usize, Block) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (shelf, take) = (self.shelf(), &take);
+        self.run(leaves, |index, array| {
+            let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
+            Arc::new(Tiler::new(grid, Order::Any, &shelf, tap(move |tile| take(index, tile))))
+        })
+    }
+
+    fn read_runs(
+        &self,
+        leaves: &[Leaf],
+        order: Order,
+        take: &(dyn Fn(usize, u64, &[u8]) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let shelf = self.shelf();
+        self.run(leaves, |index, array| {
+            let (whole, item) = (array.region(), array.dtype.size());
+            let sequential = array.source.is_sequential();
+            let size = if sequential { BLOCK_BYTES } else { RUN_BYTES };
+            let grid = Grid::slabs(whole.clone(), item, size);
+            let runs = tap(move |run| {
+                take(index, (run.region.span_in(&whole).start * item) as u64, run.bytes)
+            });
+            if sequential && order == Order::Any {
+                return runs;
+            }
+            Arc::new(Tiler::new(grid, order, &shelf, runs))
+        })
+    }
+
+    /// Half of the memory is for data that waits to be reordered, and half for the threads.
+    fn shelf(&self) -> Shelf {
+        Shelf::new(self.memory / 2, self.spill_folder.clone().unwrap_or_else(std::env::temp_dir))
+    }
+
+    fn thread_count(&self, remote: bool) -> usize {
+        let useful = || if remote { storage::REMOTE_REQUESTS } else { parallel::cores() };
+        self.threads.unwrap_or_else(useful).min(self.memory / 2 / THREAD_BYTES).max(1)
+    }
+
+    fn run<'s>(
+        &'s self,
+        leaves: &'s [Leaf],
+        sink: impl FnMut(usize, &'s Array) -> Tap<'s>,
+    ) -> Result<()> {
+        schedule::run(self, leaves, Plan::of(self, leaves, sink)?)
+    }
+
+    /// Tells the observer of the failure, or returns it if reading must stop.
+    fn fail(&self, leaves: &[Leaf], index: usize, error: Error) -> Result<()> {
+        match self.observer {
+            Some(observer) if error.is_in_data() => {
+                observer(index, Event::Failed(error.in_leaf(leaves[index].name())));
+                Ok(())
+            }
+            _ if error.kind() == crate::ErrorKind::Interrupted => Err(error),
+            _ => Err(error.in_leaf(leaves[index].name())),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Cutting a piece's stream of bytes into blocks for those who want them.
+
+use std::{
+    io::Read,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use super::codec::{self, Codec, Context};
+use super::plan::Job;
+use super::{BLOCK_BYTES, Event, Reader};
+use crate::region::Grid;
+use crate::storage::Blob;
+use crate::{Block, Error, ErrorKind, Region, Result};
+
+/// What a thread keeps from piece to piece. Touching fresh memory costs more than decoding.
+#[derive(Default)]
+pub(super) struct Scratch {
+    block: Vec<u8>,
+    context: Context,
+}
+
+/// Where a format pours the elements of a piece.
+pub(crate) struct Outlet<'o> {
+    route: Route<'o>,
+    scratch: &'o mut Scratch,
+}
+
+#[derive(Clone, Copy)]
+struct Route<'o> {
+    job: &'o Job<'o>,
+    reader: &'o Reader<'o>,
+    stopped: &'o AtomicBool,
+}
+
+impl<'o> Outlet<'o> {
+    pub(super) fn new(
+        job: &'o Job<'o>,
+        reader: &'o Reader<'o>,
+        scratch: &'o mut Scratch,
+        stopped: &'o AtomicBool,
+    ) -> Self {
+        Outlet { route: Route { job, reader, stopped }, scratch }
+    }
+
+    /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
+    pub fn pour(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
+        let (route, item) = (self.route, self.route.job.piece.item);
+        let Some(wanted) = route.wanted_span(region) else { return Ok(()) };
+        let bytes = (region.len() * item) as u64;
+        let blocks = Grid::slabs(region.clone(), item, BLOCK_BYTES);
+        let span = |block: usize| blocks.clipped_cell(block).span_in(region);
+        let mut needed = 0..blocks.len();
+        let mut blob = std::borrow::Cow::Borrowed(blob);
+        let partial = wanted.len() < region.len();
+        if partial && codec == Codec::Raw {
+            codec::check_length(blob.len()?, bytes)?;
+            needed.start =
+                needed.clone().take_while(|&block| span(block).end <= wanted.start).count();
+            needed.end -= needed.clone().rev().take_while(|&b| span(b).start >= wanted.end).count();
+            let (first, last) = (span(needed.start).start * item, span(needed.end - 1).end * item);
+            blob = std::borrow::Cow::Owned(blob.slice(first as u64..last as u64));
+        }
+
+        let Scratch { block: buffer, context } = &mut *self.scratch;
+        let (mut stream, has_checksum) = codec.open(&blob, bytes, context)?;
+        if !has_checksum && !route.is_inline() {
+            route.report(&Event::Unchecked);
+        }
+        for block in needed {
+            // Only a checksum makes it worth decoding to the end what nobody wants.
+            if partial && !has_checksum && span(block).start >= wanted.end {
+                return Ok(());
+            }
+            route.deliver(&blocks.clipped_cell(block), buffer, &mut |out| {
+                stream.read_exact(out).map_err(|error| codec::explain(error, bytes))
+            })?;
+        }
+        match stream.read(&mut [0]).map_err(|error| codec::explain(error, bytes))? {
+            0 => Ok(()),
+            _ => Err(Error::damaged(format!("a chunk holds more than its declared {bytes} bytes"))),
+        }
+    }
+
+    /// Hands on `element` for all of `region`, which was not stored.
+    pub fn repeat(&mut self, region: &Region, element: &[u8]) -> Result<()> {
+        let route = self.route;
+        if route.wanted_span(region).is_none() {
+            return Ok(());
+        }
+        route.report(&Event::Omitted);
+        let blocks = Grid::slabs(region.clone(), element.len(), BLOCK_BYTES);
+        let mut cells = std::collections::BTreeSet::new();
+        for part in route.job.wants.iter().filter_map(|want| want.region.intersect(region)) {
+            cells.extend(blocks.cells_in(&part));
+        }
+        cells.into_iter().try_for_each(|block| {
+            route.deliver(&blocks.clipped_cell(block), &mut self.scratch.block, &mut |out| {
+                out.chunks_exact_mut(element.len()).for_each(|out| out.copy_from_slice(element));
+                Ok(())
+            })
+        })
+    }
+}
+
+impl Route<'_> {
+    /// The elements of `region`, in its C order, from the first that is wanted to the last.
+    fn wanted_span(&self, region: &Region) -> Option<std::ops::Range<usize>> {
+        let parts = self.job.wants.iter().filter_map(|want| want.region.intersect(region));
+        parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    /// Whether the piece came out of an index, whose checksum covers it.
+    fn is_inline(&self) -> bool {
+        matches!(self.job.piece.blob, Some(Blob::Memory(..)))
+    }
+
+    fn report(&self, event: &Event) {
+        if let Some(observer) = self.reader.observer {
+            self.job.wants.iter().for_each(|want| observer(want.leaf, event.clone()));
+        }
+    }
+
+    /// Has `fill` make the bytes of `region`, and gives each sink its part of them.
+    fn deliver(
+        &self,
+        region: &Region,
+        buffer: &mut Vec<u8>,
+        fill: crate::array::Fill,
+    ) -> Result<()> {
+        if self.stopped.load(Ordering::Acquire) {
+            return Err(Error::new(ErrorKind::Interrupted, "another thread failed"));
+        }
+        if let [only] = &self.job.wants[..]
+            && only.region.contains(region)
+            && let Some(done) = only.sink.lend(region, fill)
+        {
+            return done;
+        }
+        let length = region.len() * self.job.piece.item;
+        if buffer.len() < length {
+            buffer.resize(length, 0);
+        }
+        fill(&mut buffer[..length])?;
+        let block = Block { region, bytes: &buffer[..length] };
+        for want in &self.job.wants {
+            if want.region.contains(region) {
+                want.sink.put(block)?;
+            } else if let Some(part) = want.region.intersect(region) {
+                block.with_part(&part, |part| want.sink.put(part))?;
+            }
+        }
+        Ok(())
+    }
+}

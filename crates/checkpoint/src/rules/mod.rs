@@ -1,0 +1,1 @@
+//! Rules that reshape a checkpoint, as lazy views.

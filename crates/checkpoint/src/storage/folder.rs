@@ -1,0 +1,61 @@
+//! A folder that has been listed once, so that asking what it holds costs no more requests.
+
+use super::{Entry, Place};
+use crate::Result;
+
+#[derive(Clone)]
+pub(crate) struct Folder {
+    pub place: Place,
+    /// Sorted by name. `None` on a web server, where each name has to be tried.
+    listing: Option<Vec<Entry>>,
+}
+
+impl Folder {
+    pub fn open(place: &Place) -> Result<Folder> {
+        let mut listing = place.backend.list(&place.path).map_err(|error| error.in_file(place))?;
+        if let Some(entries) = &mut listing {
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        Ok(Folder { place: place.clone(), listing })
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.listing.is_some()
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        self.listing.as_deref().unwrap_or_default()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.entries().iter().filter(|entry| !entry.is_folder).map(|entry| &*entry.name)
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = &str> {
+        self.entries().iter().filter(|entry| entry.is_folder).map(|entry| &*entry.name)
+    }
+
+    fn entry(&self, name: &str) -> Option<&Entry> {
+        let entries = self.entries();
+        entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok().map(|at| &entries[at])
+    }
+
+    pub fn has_file(&self, name: &str) -> Result<bool> {
+        if self.is_listed() {
+            return Ok(self.entry(name).is_some_and(|entry| !entry.is_folder));
+        }
+        Ok(super::optional(self.place.join(name).size())?.is_some())
+    }
+
+    pub fn has_folder(&self, name: &str) -> bool {
+        self.entry(name).is_some_and(|entry| entry.is_folder)
+    }
+
+    /// The file of metadata called `name`, if it is here.
+    pub fn read(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        if self.is_listed() && !self.has_file(name)? {
+            return Ok(None);
+        }
+        self.place.join(name).read()
+    }
+}

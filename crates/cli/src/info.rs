@@ -1,0 +1,141 @@
+//! `info`: the format, the steps, the items, the sharding and the model.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde_json::json;
+use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding};
+
+use crate::run::{self, Model};
+use crate::selection::Selection;
+use crate::terminal::{self, BOLD, Safe, Styled};
+use crate::units::{self, Totals};
+use crate::{Outcome, json, ls};
+
+/// Say what a checkpoint is: its format, steps, items, sharding and model
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  splashdown info run/checkpoints --step 5000")]
+pub struct Args {
+    /// The checkpoint: a folder, a file or a URL
+    path: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let checkpoint = args.selection.open(&args.path)?;
+    let shardings = checkpoint.shardings().inspect_err(|error| terminal::warn(error));
+    let (shardings, model) = (shardings.unwrap_or_default(), run::describe(&checkpoint));
+    if args.json {
+        json::print(&as_json(&checkpoint, &shardings, model))?;
+    } else {
+        let lines = lines(&checkpoint, &shardings, model);
+        let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
+        terminal::print(|out| {
+            lines.iter().try_for_each(|(label, text)| {
+                writeln!(out, "{:width$}  {}", Styled(BOLD, Safe(label)), Safe(text))
+            })
+        })?;
+    }
+    ls::warn_of_damage(&checkpoint);
+    Ok(Outcome::Done)
+}
+
+/// The totals of each dtype, the largest first.
+fn by_dtype(leaves: &[Leaf]) -> Vec<(DType, Totals)> {
+    let mut groups: BTreeMap<DType, Vec<&Leaf>> = BTreeMap::new();
+    for (dtype, leaf) in leaves.iter().filter_map(|leaf| Some((leaf.dtype()?, leaf))) {
+        groups.entry(dtype).or_default().push(leaf);
+    }
+    let mut totals: Vec<_> =
+        groups.into_iter().map(|(dtype, all)| (dtype, Totals::of(all))).collect();
+    totals.sort_by_key(|(_, totals)| std::cmp::Reverse(totals.bytes));
+    totals
+}
+
+fn as_json(
+    checkpoint: &Checkpoint,
+    shardings: &[Sharding],
+    model: Option<Model>,
+) -> serde_json::Value {
+    let (info, totals) = (checkpoint.info(), Totals::of(checkpoint.leaves()));
+    let dtypes = by_dtype(checkpoint.leaves()).into_iter().map(|(dtype, totals)| {
+        (dtype.name(), json!({"leaves": totals.leaves, "bytes": totals.bytes}))
+    });
+    let shardings = shardings.iter().map(|Sharding { mesh, placement, arrays, .. }| {
+        json!({"mesh": mesh, "placement": placement, "arrays": arrays})
+    });
+    json!({
+        "format": info.format.to_string(),
+        "features": info.features,
+        "steps": info.steps,
+        "step": info.step,
+        "unfinished": info.unfinished,
+        "items": info.items,
+        "other_items": info.other_items,
+        "committed_ns": info.committed_ns,
+        "data_absent": info.data_absent,
+        "leaves": totals.leaves,
+        "parameters": totals.parameters,
+        "bytes": totals.bytes,
+        "dtypes": dtypes.collect::<BTreeMap<_, _>>(),
+        "shardings": shardings.collect::<Vec<_>>(),
+        "model": model.as_ref().map(|model| model.name),
+        "model_details": model.into_iter().flat_map(|model| model.details).collect::<BTreeMap<_, _>>(),
+    })
+}
+
+fn lines(
+    checkpoint: &Checkpoint,
+    shardings: &[Sharding],
+    model: Option<Model>,
+) -> Vec<(String, String)> {
+    let info = checkpoint.info();
+    let mut lines = Vec::new();
+    let mut add = |label: &str, texts: Vec<String>| {
+        let labels = std::iter::once(label.to_owned()).chain(std::iter::repeat(String::new()));
+        lines.extend(labels.zip(texts).filter(|(_, text)| !text.is_empty()));
+    };
+    let format = std::iter::once(info.format.to_string()).chain(info.features.iter().cloned());
+    add("format", vec![format.collect::<Vec<_>>().join(", ")]);
+    add("steps", vec![some_steps(&info.steps)]);
+    add("unfinished", vec![info.unfinished.join(", ")]);
+    add("open step", info.step.iter().map(u64::to_string).collect());
+    add("items", vec![info.items.join(", ")]);
+    add("other items", vec![info.other_items.join(", ")]);
+    let absent = if info.data_absent { "; the data is absent" } else { "" };
+    add("contents", vec![format!("{}{absent}", Totals::of(checkpoint.leaves()))]);
+    let dtype = |(dtype, Totals { leaves, bytes, .. })| {
+        format!("{dtype}: {}, {}", units::leaves(leaves), units::bytes(bytes))
+    };
+    add("dtypes", by_dtype(checkpoint.leaves()).into_iter().map(dtype).collect());
+    add("sharding", shardings.iter().map(describe_sharding).collect());
+    if let Some(model) = model {
+        add("model", vec![model.name.to_owned()]);
+        lines.extend(model.details);
+    }
+    lines
+}
+
+fn some_steps(steps: &[u64]) -> String {
+    let list = |steps: &[u64]| steps.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+    match steps.len() {
+        ..=12 => list(steps),
+        count => {
+            format!("{}, …, {} ({count} in all)", list(&steps[..3]), list(&steps[count - 6..]))
+        }
+    }
+}
+
+fn describe_sharding(Sharding { mesh, placement, arrays, .. }: &Sharding) -> String {
+    let arrays = units::plural(*arrays, "array", "arrays");
+    if mesh.is_empty() {
+        return format!("{arrays} on {placement}");
+    }
+    let axes: Vec<_> = mesh.iter().map(|(axis, size)| format!("{axis}={size}")).collect();
+    let how = if placement == "()" { "replicated".into() } else { format!("cut as {placement}") };
+    format!("{arrays} {how} on the mesh {}", axes.join(" × "))
+}

@@ -1,0 +1,68 @@
+//! The `splashdown` command line, as a function that the binary and the Python wheel both call.
+
+mod convert;
+mod info;
+mod json;
+mod ls;
+mod output;
+mod progress;
+mod run;
+mod selection;
+mod terminal;
+mod units;
+
+use std::ffi::OsString;
+
+use clap::{Parser, Subcommand};
+
+/// Inspect, check, convert and run JAX checkpoints without JAX.
+#[derive(Parser)]
+#[command(name = "splashdown", version)]
+#[command(after_help = "Exit status: 0 done; 1 damage or a difference was found; 2 failed.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Ls(ls::Args),
+    Info(info::Args),
+    Convert(convert::Args),
+    #[command(flatten)]
+    Run(run::Command),
+}
+
+/// How a command that did its job ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Done,
+    /// It found damage or a difference, or left something behind.
+    #[allow(dead_code)]
+    Findings,
+}
+
+/// Runs the command that `args`, the program's name first, spell, and returns its exit status.
+pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let cli = match Cli::try_parse_from(args) {
+        Ok(cli) => cli,
+        Err(usage) => {
+            let _closed_pipe = usage.print();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let outcome = match cli.command {
+        Command::Ls(args) => ls::run(&args),
+        Command::Info(args) => info::run(&args),
+        Command::Convert(args) => convert::run(&args),
+        Command::Run(command) => run::run(command),
+    };
+    match outcome {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::Findings) => 1,
+        Err(error) => {
+            terminal::error(format_args!("{error:#}"));
+            2
+        }
+    }
+}

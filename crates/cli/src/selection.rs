@@ -1,0 +1,43 @@
+//! The flags that choose a part of a checkpoint, wherever one is named.
+
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Result};
+
+use crate::terminal;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    /// The step of a manager's root [default: the latest finished one]
+    #[arg(long, value_name = "N")]
+    pub step: Option<u64>,
+    /// The item of a step that holds several trees
+    #[arg(long, value_name = "NAME")]
+    pub item: Option<String>,
+    /// Keep only leaves or branches with matching names; `*` also matches dots
+    #[arg(long, value_name = "GLOB")]
+    pub include: Vec<String>,
+    /// Leave out leaves or branches with matching names
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+}
+
+impl Selection {
+    pub fn options(&self) -> OpenOptions {
+        let options = OpenOptions::new().step(self.step);
+        let options = self.item.iter().fold(options, OpenOptions::item);
+        let options = self.include.iter().fold(options, OpenOptions::include);
+        self.exclude.iter().fold(options, OpenOptions::exclude)
+    }
+
+    /// Opens the selected part of the checkpoint at `location`, and prints its warnings.
+    pub fn open(&self, location: &str) -> Result<Checkpoint> {
+        open(location, &self.options())
+    }
+}
+
+/// Opens a checkpoint and prints its warnings.
+pub fn open(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
+    let checkpoint = Checkpoint::open_with(location, options)?;
+    checkpoint.info().warnings.iter().for_each(terminal::warn);
+    Ok(checkpoint)
+}

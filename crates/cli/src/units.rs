@@ -1,0 +1,63 @@
+//! Sizes and counts as people read them.
+
+use std::fmt;
+
+use splashdown_checkpoint::{Kind, Leaf};
+
+/// A size such as `1.5 GiB`.
+pub fn bytes(bytes: u64) -> String {
+    scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"])
+}
+
+/// A count such as `83.8M`.
+pub fn count(count: u64) -> String {
+    scaled(count, 1000.0, &["", "K", "M", "B", "T"])
+}
+
+fn scaled(amount: u64, base: f64, units: &[&str]) -> String {
+    let (mut value, mut unit) = (amount as f64, 0);
+    while value >= base - 0.05 && unit + 1 < units.len() {
+        (value, unit) = (value / base, unit + 1);
+    }
+    format!("{value:.decimals$}{}", units[unit], decimals = unit.min(1))
+}
+
+/// `1 leaf` or `2 leaves`.
+pub fn plural(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+pub fn leaves(count: usize) -> String {
+    plural(count, "leaf", "leaves")
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub leaves: usize,
+    /// The elements of arrays. Scalars and PRNG keys are not parameters.
+    pub parameters: u64,
+    pub bytes: u64,
+}
+
+impl Totals {
+    pub fn of<'a>(leaves: impl IntoIterator<Item = &'a Leaf>) -> Totals {
+        leaves.into_iter().fold(Totals::default(), |sum, leaf| {
+            let parameters = if *leaf.kind() == Kind::Array { leaf.elements() } else { 0 };
+            Totals {
+                leaves: sum.leaves + 1,
+                parameters: sum.parameters.saturating_add(parameters),
+                bytes: sum.bytes.saturating_add(leaf.bytes()),
+            }
+        })
+    }
+}
+
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&leaves(self.leaves))?;
+        if self.bytes > 0 {
+            write!(f, ", {} parameters, {}", count(self.parameters), bytes(self.bytes))?;
+        }
+        Ok(())
+    }
+}

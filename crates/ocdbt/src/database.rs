@@ -1,0 +1,117 @@
+//! The whole tree, read level by level.
+
+use std::{collections::HashSet, sync::Arc};
+
+use crate::node::{Entries, Link, Node};
+use crate::{Error, Files, MANIFEST, MAX_NODE_BYTES, Value, manifest};
+
+/// How many nodes are asked for at once.
+const BATCH: usize = 32;
+
+/// The newest version of a database: every key, and where its value lies.
+///
+/// A node that cannot be read costs only the keys below it. Looking one of those up gives the
+/// node's error, never "no such key".
+pub struct Database {
+    /// Sorted; each reaches up to the next one's first key.
+    spans: Vec<Span>,
+}
+
+struct Span {
+    first_key: Vec<u8>,
+    entries: Result<Entries, Error>,
+}
+
+/// A node still to be read, and the key at which its right neighbour starts.
+type Pending = (Link, Option<Vec<u8>>);
+
+impl Database {
+    /// Reads the tree that `manifest`, the bytes of the file [`MANIFEST`], points at.
+    ///
+    /// Fails only if the manifest itself is bad; see [`Database::faults`] for the nodes.
+    pub fn open(manifest: &[u8], files: &dyn Files) -> Result<Database, Error> {
+        let root = manifest::root(manifest)
+            .map_err(|cause| Error::Corrupt { path: MANIFEST.into(), cause })?;
+        let mut spans = Vec::new();
+        let mut seen = HashSet::new();
+        let mut level: Vec<Pending> = root.into_iter().map(|link| (link, None)).collect();
+        while !level.is_empty() {
+            let mut below = Vec::new();
+            for batch in level.chunks(BATCH) {
+                for ((link, end), node) in batch.iter().zip(read_nodes(batch, files, &mut seen)) {
+                    let first_key = link.first_key.clone();
+                    match node {
+                        Ok(Node::Interior(children)) => below.extend(with_ends(children, end)),
+                        Ok(Node::Leaf(leaf)) => spans.push(Span { first_key, entries: Ok(leaf) }),
+                        Err(error) => spans.push(Span { first_key, entries: Err(error) }),
+                    }
+                }
+            }
+            level = below;
+        }
+        spans.sort_by(|a, b| a.first_key.cmp(&b.first_key));
+        Ok(Database { spans })
+    }
+
+    /// The value of `key`, or the error of the node that would hold it.
+    pub fn get(&self, key: &[u8]) -> Result<Option<&Value>, &Error> {
+        let after = self.spans.partition_point(|span| &span.first_key[..] <= key);
+        let Some(span) = self.spans[..after].last() else { return Ok(None) };
+        let entries = span.entries.as_ref()?;
+        Ok(entries.keys.find(key).map(|row| &entries.values[row]))
+    }
+
+    /// Every key in a sound node, in order, with its value.
+    pub fn entries(&self) -> impl Iterator<Item = (&[u8], &Value)> {
+        let sound = self.spans.iter().filter_map(|span| span.entries.as_ref().ok());
+        sound.flat_map(|entries| entries.keys.iter().zip(&entries.values))
+    }
+
+    /// The error of each node that could not be read.
+    pub fn faults(&self) -> impl Iterator<Item = &Error> {
+        self.spans.iter().filter_map(|span| span.entries.as_ref().err())
+    }
+}
+
+fn with_ends(children: Vec<Link>, end: &Option<Vec<u8>>) -> impl Iterator<Item = Pending> {
+    let neighbours = children.iter().skip(1).map(|child| Some(child.first_key.clone()));
+    let ends: Vec<_> = neighbours.chain([end.clone()]).collect();
+    children.into_iter().zip(ends)
+}
+
+fn read_nodes(
+    batch: &[Pending],
+    files: &dyn Files,
+    seen: &mut HashSet<(Arc<str>, u64)>,
+) -> Vec<Result<Node, Error>> {
+    let mut refusal = |Link { file, range, .. }: &Link| {
+        if range.end - range.start > MAX_NODE_BYTES as u64 {
+            Some(format!("it is larger than the limit of {MAX_NODE_BYTES} bytes"))
+        } else if !seen.insert((file.path.clone(), range.start)) {
+            Some("the tree points at it more than once".to_owned())
+        } else {
+            None
+        }
+    };
+    let refusals: Vec<_> = batch.iter().map(|(link, _)| refusal(link)).collect();
+    let wanted = batch.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
+    let ranges: Vec<_> =
+        wanted.map(|((link, _), _)| (&*link.file.path, link.range.clone())).collect();
+    let mut fetched = files.read_many(&ranges).into_iter();
+
+    let parse = |((link, end), refusal): (&Pending, Option<String>)| {
+        let path = || link.file.path.to_string();
+        let corrupt = |cause| {
+            let at = link.range.start;
+            let cause = format!("the index node at byte {at} is damaged: {cause}");
+            Error::Corrupt { path: path(), cause }
+        };
+        if let Some(cause) = refusal {
+            return Err(corrupt(cause));
+        }
+        let bytes = fetched.next().expect("`read_many` gives one result for each range");
+        let bytes = bytes.map_err(|cause| Error::Read { path: path(), cause: cause.into() })?;
+        Node::parse(&bytes, link, end.as_deref()).map_err(corrupt)
+    };
+    batch.iter().zip(refusals).map(parse).collect()
+}

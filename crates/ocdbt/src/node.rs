@@ -1,0 +1,140 @@
+//! One node of the B-tree.
+
+use std::{
+    ops::{Deref, Range},
+    sync::Arc,
+};
+
+use crate::wire::{
+    DataFile, FileTable, Input, NODE_MAGIC, Parsed, Strings, byte_range, unwrap_envelope,
+};
+
+/// A key's value, or where it lies.
+#[derive(Clone, Debug)]
+pub enum Value {
+    /// A value held in the tree, and so covered by a checksum.
+    Inline(Inline),
+    /// A value in a data file. Nothing in the database can vouch for its bytes.
+    Indirect {
+        /// The file, relative to the database's folder.
+        path: Arc<str>,
+        /// The value's bytes in that file.
+        range: Range<u64>,
+    },
+}
+
+/// The bytes of an inline value, shared with the node that holds them.
+#[derive(Clone)]
+pub struct Inline {
+    body: Arc<Vec<u8>>,
+    span: Range<u32>,
+}
+
+impl Deref for Inline {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.body[self.span.start as usize..self.span.end as usize]
+    }
+}
+
+impl AsRef<[u8]> for Inline {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+impl std::fmt::Debug for Inline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.deref().fmt(f)
+    }
+}
+
+/// A pointer to a node.
+pub(crate) struct Link {
+    pub file: DataFile,
+    pub range: Range<u64>,
+    pub height: u8,
+    /// No key below this node is smaller.
+    pub first_key: Vec<u8>,
+    /// How many bytes of `first_key` all its keys start with, and so leave out.
+    pub common: usize,
+}
+
+pub(crate) struct Entries {
+    pub keys: Strings,
+    pub values: Vec<Value>,
+}
+
+pub(crate) enum Node {
+    Leaf(Entries),
+    Interior(Vec<Link>),
+}
+
+impl Node {
+    /// Parses the node that `link` points at, whose keys must all be below `end`.
+    pub fn parse(bytes: &[u8], link: &Link, end: Option<&[u8]>) -> Parsed<Node> {
+        let body = Arc::new(unwrap_envelope(bytes, NODE_MAGIC)?);
+        let mut input = Input(&body);
+        let height = input.byte()?;
+        if height != link.height {
+            return Err(format!("it has height {height} where {} belongs", link.height));
+        }
+        let files = input.file_table(&link.file.path[..link.file.base])?;
+        let rows = input.count()?;
+        let lengths = input.prefix_lengths(rows)?;
+        let common = input.column(if height == 0 { 0 } else { rows })?;
+        let keys = input.strings(&link.first_key[..link.common], &lengths)?;
+        let in_order = keys.iter().is_sorted_by(|a, b| a < b)
+            && keys.iter().next().is_some_and(|first| first >= &link.first_key[..])
+            && end.is_none_or(|end| keys.iter().next_back() < Some(end));
+        if !in_order {
+            return Err("its keys are out of order".into());
+        }
+        if height == 0 {
+            let values = values(&mut input, rows, &files, &body)?;
+            return Ok(Node::Leaf(Entries { keys, values }));
+        }
+        let (file, offset, length) =
+            (input.column(rows)?, input.column(rows)?, input.column(rows)?);
+        let children = keys.iter().enumerate().map(|(row, key)| {
+            let common = link.common.saturating_add(common[row] as usize);
+            if common > key.len() {
+                return Err("a child's common prefix is longer than its key".into());
+            }
+            Ok(Link {
+                file: files.get(file[row])?.clone(),
+                range: byte_range(offset[row], length[row])?,
+                height: height - 1,
+                first_key: key.to_vec(),
+                common,
+            })
+        });
+        children.collect::<Parsed<_>>().map(Node::Interior)
+    }
+}
+
+fn values(
+    input: &mut Input,
+    rows: usize,
+    files: &FileTable,
+    body: &Arc<Vec<u8>>,
+) -> Parsed<Vec<Value>> {
+    let (lengths, kinds) = (input.column(rows)?, input.column(rows)?);
+    let indirect = kinds.iter().filter(|&&kind| kind == 1).count();
+    let mut places = input.column(indirect)?.into_iter().zip(input.column(indirect)?);
+    let value = |(length, kind)| match kind {
+        0 => {
+            let start = (body.len() - input.0.len()) as u32;
+            let span = start..start + input.take(length)?.len() as u32;
+            Ok(Value::Inline(Inline { body: body.clone(), span }))
+        }
+        1 => {
+            let (file, offset) = places.next().expect("one was read for each indirect value");
+            let path = files.get(file)?.path.clone();
+            Ok(Value::Indirect { path, range: byte_range(offset, length)? })
+        }
+        _ => Err(format!("it holds a value of the unknown kind {kind}")),
+    };
+    lengths.into_iter().zip(kinds).map(value).collect()
+}
