@@ -287,6 +287,12 @@ impl Leaf {
         Ok(self.clone().with_array(array))
     }
 
+    /// A lazy view whose axis `i` is this leaf's axis `axes[i]`, as with `numpy.transpose`.
+    pub fn transpose(&self, axes: &[usize]) -> Result<Leaf> {
+        let array = self.array()?.transpose(axes).map_err(|error| error.in_leaf(&self.name))?;
+        Ok(self.clone().with_array(array))
+    }
+
     /// Reads the C-order, little-endian bytes, on the calling thread.
     pub fn read_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = self.allocate(self.array()?.bytes())?;

@@ -12,6 +12,9 @@ pub trait Backend: Send + Sync {
     /// Copies a tensor from the device.
     fn download(&self, tensor: &Tensor) -> Result<Array>;
 
+    /// Fails if the graph cannot be run here, for want of memory above all. It does no work.
+    fn check(&self, graph: &Graph) -> Result<()>;
+
     /// Computes the graph's outputs from its inputs, both in the order that the graph declared
     /// them. The inputs are given up, so that their memory can be reused as soon as they are read.
     fn run(&self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>>;

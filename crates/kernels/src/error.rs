@@ -14,7 +14,7 @@ pub enum Error {
     /// The job cannot be made to fit. Nothing has been computed.
     #[error(
         "this size needs at least {} MiB of memory, and {} MiB may be used",
-        needed >> 20, limit >> 20
+        needed.div_ceil(1 << 20), limit >> 20
     )]
     Memory {
         /// Bytes that the leanest schedule takes.

@@ -95,6 +95,11 @@ impl Plan {
         Self { steps: fuser.steps, outputs }
     }
 
+    /// In the order that they are needed.
+    pub fn weights(&self) -> Vec<&Weight> {
+        self.steps.iter().flat_map(|step| step.work.weights()).collect()
+    }
+
     pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
         let declared = self.steps.iter().filter(|step| matches!(step.work, Work::Input));
         let declared: Vec<_> = declared.map(|step| step.shape.dims()).collect();

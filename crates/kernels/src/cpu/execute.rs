@@ -6,25 +6,22 @@ use rayon::prelude::*;
 
 use super::{
     Cpu, Reuse, attention,
+    budget::Fit,
     conv::{Method, convolve},
     memory::with_scratch,
     moments::{Moments, Tally},
     profile::Record,
-    schedule::{self, Schedule, Task},
-    simd::{Generic, Line, Vector, to_lines},
+    schedule::{self, Task},
+    simd::{Generic, Vector, to_lines},
     sink::{Sink, Target},
     source::{Scaling, Source, joined_shape},
     stored::Stored,
 };
 use crate::{
-    Error, Result, Weight,
+    Error, Result,
     graph::Norm,
     plan::{Plan, Slot, View, Work},
 };
-
-/// Working memory that a thread may come to hold, and what else a run needs beside its tensors.
-const SCRATCH_BYTES: usize = 8 << 20;
-const OTHER_BYTES: usize = 16 << 20;
 
 /// One run of a plan.
 pub struct Run<'a> {
@@ -40,11 +37,10 @@ impl Generic for Run<'_> {
 
     fn run<V: Vector>(mut self) -> Self::Output {
         let (cpu, plan) = (self.cpu, self.plan);
-        let weights: Vec<_> = plan.steps.iter().flat_map(|step| step.work.weights()).collect();
-        let tasks = self.schedule::<V>(&weights)?.tasks;
+        let tasks = Fit { cpu, plan }.run::<V>()?.tasks;
         let mut last_task = vec![0; plan.steps.len()];
         tasks.iter().enumerate().for_each(|(index, task)| last_task[task.step] = index);
-        cpu.store.read_ahead(&weights, cpu.machine.threads, || {
+        cpu.store.read_ahead(&plan.weights(), cpu.machine.threads, || {
             for (index, task) in tasks.iter().enumerate() {
                 if cpu.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
                     return Err(Error::Interrupted);
@@ -69,31 +65,6 @@ impl<'a> Run<'a> {
             is_input.map(|is_input| if is_input { inputs.next() } else { None }).collect();
         let moments = vec![None; plan.steps.len()];
         Self { cpu, plan, methods: schedule::methods(plan), tensors, moments }
-    }
-
-    /// Fits the work to the memory limit, and tells the pool how much it may hold on to.
-    fn schedule<V: Vector>(&self, weights: &[&Weight]) -> Result<Schedule> {
-        let Cpu { store, machine, memory_limit: limit, pool, .. } = self.cpu;
-        let sizes = self.methods.iter().flatten().map(|method| method.packing::<V>().size());
-        let kept = store.reuse == Reuse::Kernels;
-        let kernels = size_of::<Line>() * if kept { sizes.sum() } else { sizes.max().unwrap_or(0) };
-        let weights: usize = weights.iter().map(|weight| weight.size() * size_of::<f32>()).sum();
-        let unpooled = weights + machine.threads * SCRATCH_BYTES + OTHER_BYTES;
-        // The pool may lend a buffer that is larger than asked for.
-        let with_slack = |tensors: usize| tensors.saturating_add(tensors / 8);
-        let budget = limit.saturating_sub(unpooled + kernels) / 9 * 8;
-        let schedule = Schedule::within(self.plan, &self.methods, budget).map_err(|least| {
-            let needed = with_slack(least).saturating_add(unpooled + kernels + (1 << 20));
-            Error::Memory { needed, limit: *limit }
-        })?;
-        // A later run wants buffers of the same sizes again, so more of them are worth keeping.
-        let spare = if store.reuse == Reuse::Nothing {
-            0
-        } else {
-            schedule.peak.min(super::tune("SPARE", 256) << 20)
-        };
-        pool.allow((schedule.peak + kernels + spare).min(limit - unpooled));
-        Ok(schedule)
     }
 
     fn tensor(&self, slot: Slot) -> &Stored {

@@ -1,6 +1,7 @@
 //! The CPU back end.
 
 mod attention;
+mod budget;
 mod conv;
 mod execute;
 mod matmul;
@@ -20,6 +21,7 @@ use std::{
 };
 
 use self::{
+    budget::Fit,
     execute::Run,
     memory::Pool,
     profile::{Peak, Profile},
@@ -102,6 +104,10 @@ impl Backend for Cpu {
 
     fn download(&self, tensor: &Tensor) -> Result<Array> {
         self.threads.install(|| tensor.storage::<Stored>()?.to_array())
+    }
+
+    fn check(&self, graph: &Graph) -> Result<()> {
+        self.isa.run(Fit { cpu: self, plan: &Plan::new(graph) }).map(drop)
     }
 
     fn run(&self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {

@@ -1,0 +1,46 @@
+//! Shares the memory limit out among weights, threads and tensors.
+
+use super::{
+    Cpu, Reuse,
+    schedule::{self, Schedule},
+    simd::{Generic, Line, Vector},
+};
+use crate::{Error, Result, plan::Plan};
+
+/// Working memory that a thread may come to hold.
+const THREAD_BYTES: usize = 16 << 20;
+/// The program itself, and the like.
+const OTHER_BYTES: usize = 24 << 20;
+/// Idle buffers worth keeping for a later run, which will want the same sizes again.
+const SPARE_BYTES: usize = 256 << 20;
+
+/// Finds a schedule that fits, and tells the pool how much it may hold on to.
+pub struct Fit<'a> {
+    pub cpu: &'a Cpu,
+    pub plan: &'a Plan,
+}
+
+impl Generic for Fit<'_> {
+    type Output = Result<Schedule>;
+
+    fn run<V: Vector>(self) -> Self::Output {
+        let Self { cpu: Cpu { store, machine, memory_limit, pool, .. }, plan } = self;
+        let (limit, methods) = (*memory_limit, schedule::methods(plan));
+        let sizes = methods.iter().flatten().map(|method| method.packing::<V>().size());
+        let lines =
+            if store.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
+        let kernels = lines * size_of::<Line>();
+        let weights: usize =
+            plan.weights().iter().map(|weight| weight.size() * size_of::<f32>()).sum();
+        let unpooled = weights + machine.threads * THREAD_BYTES + OTHER_BYTES;
+        // A sixteenth is held back, because the pool may lend a larger buffer than was asked for.
+        let budget = limit.saturating_sub(unpooled + kernels) / 17 * 16;
+        let schedule = Schedule::within(plan, &methods, budget).map_err(|least| {
+            let needed = least.div_ceil(16).saturating_mul(17).saturating_add(unpooled + kernels);
+            Error::Memory { needed, limit }
+        })?;
+        let spare = if store.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
+        pool.allow((schedule.peak + kernels).saturating_add(spare).min(limit - unpooled));
+        Ok(schedule)
+    }
+}

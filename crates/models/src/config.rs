@@ -1,0 +1,66 @@
+//! The JSON files that diffusers keeps beside a model.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use splashdown_checkpoint::Checkpoint;
+
+use crate::{Error, Result};
+
+/// A file's options. Each is taken out as it is read, so that what is left over is not understood.
+pub struct Config {
+    file: String,
+    options: Map<String, Value>,
+}
+
+impl Config {
+    /// The file of this name beside the checkpoint, if there is one.
+    pub fn beside(checkpoint: &Checkpoint, name: &str) -> Result<Option<Self>> {
+        let Some(bytes) = checkpoint.read_beside(name)? else { return Ok(None) };
+        Self::parse(format!("{}: {name}", checkpoint.info().location), &bytes).map(Some)
+    }
+
+    pub fn parse(file: String, bytes: &[u8]) -> Result<Self> {
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        match serde_json::from_slice(text) {
+            Ok(options) => Ok(Self { file, options }),
+            Err(cause) => Err(Error::Model(format!("{file}: {cause}"))),
+        }
+    }
+
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        Error::Model(format!("{}: {cause}", self.file))
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self, option: &str, default: T) -> Result<T> {
+        let Some(value) = self.options.remove(option) else { return Ok(default) };
+        T::deserialize(&value).map_err(|_| self.unimplemented(option, value))
+    }
+
+    /// Refuses an option unless it is absent or has one of the values that we implement.
+    pub fn allow(&mut self, option: &str, implemented: &[Value]) -> Result<()> {
+        let same = |a: &Value, b: &Value| a == b || (a.is_number() && a.as_f64() == b.as_f64());
+        match self.options.remove(option) {
+            Some(value) if !implemented.iter().any(|known| same(known, &value)) => {
+                Err(self.unimplemented(option, value))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses any option that is still there, but for these and diffusers' own bookkeeping.
+    pub fn finish(&self, harmless: &[&str]) -> Result<()> {
+        let matters = |option: &str| !option.starts_with('_') && !harmless.contains(&option);
+        match self.options.iter().find(|(option, value)| matters(option) && !value.is_null()) {
+            Some((option, value)) => Err(self.unimplemented(option, value)),
+            None => Ok(()),
+        }
+    }
+
+    pub fn unimplemented(&self, option: &str, value: impl std::fmt::Display) -> Error {
+        self.error(format!("`{option}` is {value}, which is not implemented"))
+    }
+
+    pub fn into_options(self) -> Map<String, Value> {
+        self.options
+    }
+}

@@ -1,0 +1,232 @@
+//! diffusers' `UNet2DModel`, as in `google/ddpm-cifar10-32`.
+
+use serde_json::{Value as Json, json};
+use splashdown_checkpoint::{Checkpoint, Leaf};
+use splashdown_kernels::{Activation::Silu, Graph, Padding, Value, Window};
+
+use crate::{
+    Result, Settings,
+    blocks::{Blocks, ungroupable},
+    config::Config,
+    layers::{Scope, TimeFeatures},
+    weights::Leaves,
+};
+
+pub struct Ddpm {
+    pub channels: usize,
+    pub time_features: TimeFeatures,
+    blocks: Blocks,
+    widths: Vec<usize>,
+    /// Whether each level attends, on the way down and on the way up, in the order that they run.
+    attends: [Vec<bool>; 2],
+    resnets: usize,
+    time_width: usize,
+    padding: Padding,
+}
+
+impl Ddpm {
+    pub fn forward<'g>(&self, at: &Scope<'g>, x: Value<'g>, time: Value<'g>) -> Value<'g> {
+        let (blocks, last) = (self.blocks, self.widths.len() - 1);
+        let time = at.at("time_embedding.linear_1").dense(time, self.time_width).activate(Silu);
+        let time =
+            Some(at.at("time_embedding.linear_2").dense(time, self.time_width).activate(Silu));
+        let block = |at: &Scope<'g>, index, x, width, attends| {
+            let x = blocks.resnet(&at.at("resnets").at(index), x, time, width);
+            if attends { blocks.attention(&at.at("attentions").at(index), x) } else { x }
+        };
+
+        let mut x = at.at("conv_in").conv(x, Window::Same, self.widths[0]);
+        let mut skips = vec![x];
+        for (level, &width) in self.widths.iter().enumerate() {
+            let at = at.at("down_blocks").at(level);
+            for index in 0..self.resnets {
+                x = block(&at, index, x, width, self.attends[0][level]);
+                skips.push(x);
+            }
+            if level < last {
+                x = at.at("downsamplers.0.conv").conv(x, Window::Down(self.padding), width);
+                skips.push(x);
+            }
+        }
+        x = blocks.middle(&at.at("mid_block"), x, time);
+        for (level, &width) in self.widths.iter().rev().enumerate() {
+            let at = at.at("up_blocks").at(level);
+            for index in 0..=self.resnets {
+                let skip = skips.pop().expect("the way down left one for each block");
+                x = block(&at, index, x.concat(skip), width, self.attends[1][level]);
+            }
+            if level < last {
+                x = at.at("upsamplers.0.conv").conv(x, Window::Up, width);
+            }
+        }
+        blocks.stage(at, ["conv_norm_out", "conv_out"], x, self.channels)
+    }
+
+    /// What the sides of a picture must be multiples of.
+    pub fn scale(&self) -> usize {
+        1 << (self.widths.len() - 1)
+    }
+
+    /// The model, its leaves in Flax's layout, and the settings that its files imply.
+    pub fn load(checkpoint: &Checkpoint, leaves: Leaves) -> Result<(Self, Leaves, Settings)> {
+        let Some(mut config) = Config::beside(checkpoint, "config.json")? else {
+            return Err(leaves.error("a UNet2DModel needs its config.json beside the weights"));
+        };
+        let mut settings = scheduler_settings(checkpoint)?;
+        match config.take("sample_size", Json::Null)? {
+            Json::Null => {}
+            Json::Array(sides) if sides.len() == 2 => {
+                settings.put("size", json!(format!("{}x{}", sides[1], sides[0])))?
+            }
+            side => settings.put("size", json!(format!("{side}x{side}")))?,
+        }
+        let (model, leaves) = (Self::from_config(config)?, leaves.map(as_flax)?);
+        let graph = Graph::new();
+        let x = graph.input([1, model.channels, model.scale(), model.scale()]);
+        model.forward(&Scope::root(&graph), x, graph.input([1, model.time_features.width, 1, 1]));
+        leaves.check(&graph.weights())?;
+        Ok((model, leaves, settings))
+    }
+
+    /// The defaults are diffusers' own.
+    fn from_config(mut config: Config) -> Result<Self> {
+        config.allow("_class_name", &[json!("UNet2DModel")])?;
+        // As `u16` and `u8`, sizes are refused long before they could overflow.
+        let widths: Vec<u16> = config.take("block_out_channels", vec![224, 448, 672, 896])?;
+        let widths: Vec<usize> = widths.into_iter().map(usize::from).collect();
+        if !(1..=12).contains(&widths.len())
+            || widths.iter().any(|&width| width < 4 || width % 2 == 1)
+        {
+            return Err(config.unimplemented("block_out_channels", format!("{widths:?}")));
+        }
+        let mut attends = |option, plain: &str, usual: [bool; 4]| {
+            let Some(kinds): Option<Vec<String>> = config.take(option, None)? else {
+                return Ok(usual.to_vec());
+            };
+            match kinds.iter().find(|kind| kind.strip_prefix("Attn").unwrap_or(kind) != plain) {
+                Some(other) => Err(config.unimplemented(option, other)),
+                None => Ok(kinds.iter().map(|kind| kind != plain).collect()),
+            }
+        };
+        let attends = [
+            attends("down_block_types", "DownBlock2D", [false, true, true, true])?,
+            attends("up_block_types", "UpBlock2D", [true, true, true, false])?,
+        ];
+        if attends.iter().any(|way| way.len() != widths.len()) {
+            return Err(config.error("the lists of block types and of channels differ in length"));
+        }
+        // Only one head, as wide as the channels, is implemented.
+        let attending = |&level: &usize| {
+            attends[0][level] || attends[1][widths.len() - 1 - level] || level + 1 == widths.len()
+        };
+        let mut attended = (0..widths.len()).filter(attending).map(|level| widths[level]);
+        if let Some(head) = config.take("attention_head_dim", Some(8))?
+            && attended.any(|width| width != head)
+        {
+            return Err(config.unimplemented("attention_head_dim", head));
+        }
+        let channels = config.take("in_channels", 3u16)?.max(1);
+        let blocks = Blocks {
+            groups: config.take("norm_num_groups", 32)?,
+            epsilon: config.take("norm_eps", 1e-5)?,
+        };
+        if let Some(cause) = ungroupable(blocks.groups, &widths) {
+            return Err(config.error(cause));
+        }
+        let model = Self {
+            channels: channels.into(),
+            time_features: TimeFeatures {
+                width: widths[0],
+                scale: 1.0,
+                max_period: 10000.0,
+                frequency_shift: config.take("freq_shift", 0.0)?,
+                sin_first: !config.take("flip_sin_to_cos", true)?,
+            },
+            blocks,
+            attends,
+            resnets: config.take("layers_per_block", 2u8)?.into(),
+            time_width: config
+                .take("time_embedding_dim", None)?
+                .map_or(4 * widths[0], |w: u16| w.max(1).into()),
+            padding: match config.take("downsample_padding", 1)? {
+                0 => Padding::After,
+                1 => Padding::Around,
+                other => return Err(config.unimplemented("downsample_padding", other)),
+            },
+            widths,
+        };
+        for (option, implemented) in [
+            ("out_channels", json!(channels)),
+            ("center_input_sample", json!(false)),
+            ("time_embedding_type", json!("positional")),
+            ("mid_block_type", json!("UNetMidBlock2D")),
+            ("mid_block_scale_factor", json!(1)),
+            ("downsample_type", json!("conv")),
+            ("upsample_type", json!("conv")),
+            ("resnet_time_scale_shift", json!("default")),
+            ("add_attention", json!(true)),
+        ] {
+            config.allow(option, &[implemented])?;
+        }
+        config.allow("act_fn", &[json!("silu"), json!("swish")])?;
+        config.allow("attn_norm_num_groups", &[Json::Null, json!(blocks.groups)])?;
+        config.finish(&["dropout", "num_train_timesteps"])?;
+        Ok(model)
+    }
+}
+
+/// How the model was trained, from the scheduler that was saved with it.
+fn scheduler_settings(checkpoint: &Checkpoint) -> Result<Settings> {
+    let mut settings = Settings::default();
+    let beside = Config::beside(checkpoint, "scheduler_config.json")?;
+    let Some(mut config) =
+        beside.or(Config::beside(checkpoint, "scheduler/scheduler_config.json")?)
+    else {
+        return Ok(settings);
+    };
+    for (option, setting) in [
+        ("beta_schedule", "betas"),
+        ("beta_start", "beta_start"),
+        ("beta_end", "beta_end"),
+        ("num_train_timesteps", "timesteps"),
+        ("prediction_type", "objective"),
+        ("clip_sample", "clip"),
+        ("variance_type", "variance"),
+    ] {
+        let value = config.take(option, Json::Null)?;
+        if !value.is_null() && settings.put(setting, value.clone()).is_err() {
+            return Err(config.unimplemented(option, value));
+        }
+    }
+    for (option, implemented) in [
+        ("clip_sample_range", json!(1)),
+        ("thresholding", json!(false)),
+        ("rescale_betas_zero_snr", json!(false)),
+        ("set_alpha_to_one", json!(true)),
+        ("steps_offset", json!(0)),
+        ("timestep_spacing", json!("leading")),
+    ] {
+        config.allow(option, &[implemented])?;
+    }
+    config.finish(&["dynamic_thresholding_ratio", "sample_max_value", "tensor_format"])?;
+    Ok(settings)
+}
+
+/// A torch parameter as Flax names it and lays it out. Old files have other names in attention.
+fn as_flax(name: String, leaf: Leaf) -> Result<(String, Leaf)> {
+    let old_names = [
+        (".query.", ".to_q."),
+        (".key.", ".to_k."),
+        (".value.", ".to_v."),
+        (".proj_attn.", ".to_out.0."),
+    ];
+    let name = old_names.iter().fold(name, |name, (old, new)| name.replace(old, new));
+    Ok(match (name.strip_suffix(".weight"), leaf.shape().map_or(0, <[_]>::len)) {
+        (Some(layer), 1) => (format!("{layer}.scale"), leaf),
+        (Some(layer), rank @ 2..) => (
+            format!("{layer}.kernel"),
+            leaf.transpose(&(2..rank).chain([1, 0]).collect::<Vec<_>>())?,
+        ),
+        _ => (name, leaf),
+    })
+}

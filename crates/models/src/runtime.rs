@@ -1,0 +1,142 @@
+//! Where a model runs, and the checks on what goes in and comes out.
+
+use std::{
+    num::NonZero,
+    sync::{Arc, atomic::AtomicBool},
+};
+
+use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Graph, Reuse, Shape, Tensor, Weights};
+
+use crate::{Error, Result, Settings, error::require};
+
+/// A side beyond any memory. Refusing it early keeps the arithmetic on sizes from overflowing.
+const LONGEST_SIDE: usize = 1 << 20;
+
+/// What does a model's arithmetic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The processor's SIMD units, in float32.
+    #[default]
+    Cpu,
+}
+
+/// How to load and run a model.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// What does the arithmetic.
+    pub device: Device,
+    /// By default, one for each core.
+    pub threads: Option<NonZero<usize>>,
+    /// Bytes that the model may take; by default, those that are free. To stay within them, large
+    /// pictures are worked in bands, which takes longer and gives the same numbers.
+    pub max_memory: Option<usize>,
+    /// Says that an image VAE will be run only once, so that it drops each weight after using it.
+    pub once: bool,
+    /// Whether to time each operator, for the model's `profile` method.
+    pub profile: bool,
+    /// Raising this flag makes work in progress stop with [`Error::Interrupted`].
+    pub interrupt: Option<Arc<AtomicBool>>,
+    /// Settings that take the place of those beside the checkpoint.
+    pub settings: Settings,
+}
+
+impl Options {
+    pub(crate) fn memory_limit(&self) -> usize {
+        self.max_memory.unwrap_or_else(free_memory)
+    }
+
+    pub(crate) fn for_cpu(&self, reuse: Reuse) -> CpuOptions {
+        let mut cpu = CpuOptions::default();
+        (cpu.threads, cpu.reuse, cpu.profile) = (self.threads, reuse, self.profile);
+        (cpu.memory_limit, cpu.interrupt) = (Some(self.memory_limit()), self.interrupt.clone());
+        cpu
+    }
+}
+
+fn free_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // A container's own idea of what is free leaves out the page cache, which would be given up.
+    let container =
+        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    let known = [Some(system.available_memory()), container].into_iter().flatten();
+    known.filter(|&bytes| bytes > 0).min().map_or(usize::MAX, |bytes| bytes as usize)
+}
+
+/// A back end that holds one model's weights.
+pub struct Runtime {
+    pub backend: Box<dyn Backend>,
+    pub memory_limit: usize,
+}
+
+impl Runtime {
+    pub fn new(weights: impl Weights + 'static, reuse: Reuse, options: &Options) -> Result<Self> {
+        let cpu = options.for_cpu(reuse);
+        let memory_limit = cpu.memory_limit.unwrap_or(usize::MAX);
+        let backend = match options.device {
+            Device::Cpu => Box::new(Cpu::new(Arc::new(weights), cpu)?),
+        };
+        Ok(Self { backend, memory_limit })
+    }
+
+    /// Runs a graph with one output.
+    pub fn run(&self, graph: &Graph, inputs: &[&Array]) -> Result<Array> {
+        let inputs = inputs.iter().map(|input| self.backend.upload(input));
+        self.download(
+            &self.backend.run(graph, inputs.collect::<splashdown_kernels::Result<_>>()?)?[0],
+        )
+    }
+
+    pub fn download(&self, tensor: &Tensor) -> Result<Array> {
+        let array = self.backend.download(tensor)?;
+        if !is_finite(array.values()) {
+            let cause = "the weights hold some too (`splashdown verify` says), or the input is far too large";
+            return Err(Error::NotFinite(format!(
+                "the result has NaN or infinite values: {cause}"
+            )));
+        }
+        Ok(array)
+    }
+
+    /// Room for the numbers of a result, which is refused if it alone would not fit.
+    pub fn room_for(&self, shape: Shape) -> Result<Vec<f32>> {
+        let needed = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
+        if needed > self.memory_limit {
+            return Err(
+                splashdown_kernels::Error::Memory { needed, limit: self.memory_limit }.into()
+            );
+        }
+        Ok(Vec::with_capacity(needed / size_of::<f32>()))
+    }
+}
+
+fn is_finite(values: &[f32]) -> bool {
+    // Without an early exit, this compiles to vector instructions.
+    values.iter().fold(true, |finite, value| finite & value.is_finite())
+}
+
+/// Checks the shape of a model's input, whose sides must be multiples of `unit`.
+pub fn check_shape(what: &str, shape: Shape, channels: usize, unit: usize) -> Result<()> {
+    let Shape { channels: found, height, width, .. } = shape;
+    require!(
+        found == channels,
+        "the model takes {what} of {channels} channels, and these have {found}"
+    );
+    let sides = [height, width];
+    require!(
+        sides.iter().all(|side| (1..=LONGEST_SIDE).contains(side)),
+        "{what} cannot be {width} wide and {height} high"
+    );
+    require!(
+        sides.iter().all(|side| side.is_multiple_of(unit)),
+        "the sides of the {what} must be multiples of {unit}, and these are {width} wide and {height} high"
+    );
+    Ok(())
+}
+
+pub fn check_finite(what: &str, values: &[f32]) -> Result<()> {
+    require!(is_finite(values), "the {what} hold NaN or infinite values");
+    Ok(())
+}

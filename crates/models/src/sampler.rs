@@ -1,0 +1,151 @@
+//! The ways from noise to a picture. Each matches the diffusers scheduler that it names.
+
+use std::{fmt, str::FromStr};
+
+use crate::{
+    Error, Result,
+    error::require,
+    schedule::{Level, Schedule},
+    settings::{Objective, Values, Variance},
+};
+
+/// How to step from noise to a picture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sampler {
+    /// `DDPMScheduler`, which adds fresh noise at each step.
+    Ddpm,
+    /// `DDIMScheduler` with an eta of 0.
+    Ddim,
+    /// `DPMSolverMultistepScheduler`: DPM-Solver++ (2M).
+    DpmSolver,
+    /// `FlowMatchEulerDiscreteScheduler`, for flow matching.
+    Euler,
+}
+
+impl Sampler {
+    /// Every one, in the order that help texts list them.
+    pub const ALL: &[Self] = &[Self::Ddpm, Self::Ddim, Self::DpmSolver, Self::Euler];
+
+    /// `ddpm`, `ddim`, `dpm++` or `euler`.
+    pub fn name(self) -> &'static str {
+        ["ddpm", "ddim", "dpm++", "euler"][self as usize]
+    }
+}
+
+impl fmt::Display for Sampler {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Sampler {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let unknown = || Error::Input(format!("`{name}` is not ddpm, ddim, dpm++ or euler"));
+        Self::ALL.iter().copied().find(|known| known.name() == name).ok_or_else(unknown)
+    }
+}
+
+/// One step. The next noisy picture is a weighted sum of five things.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Step {
+    pub time: f32,
+    /// The picture and the noise that a prediction implies: see [`Level::solve`].
+    solved: [[f64; 2]; 2],
+    clip: bool,
+    of_noisy: f64,
+    of_picture: f64,
+    of_last_picture: f64,
+    of_noise: f64,
+    pub of_fresh_noise: f64,
+}
+
+impl Step {
+    /// Moves `noisy` on, but for any fresh noise. `pictures` carries the estimates between steps.
+    pub fn take(&self, noisy: &mut [f32], predictions: &[f32], pictures: &mut [f32]) {
+        for ((noisy, &prediction), last) in noisy.iter_mut().zip(predictions).zip(pictures) {
+            let x = f64::from(*noisy);
+            let [picture, noise] = self.solved.map(|[a, b]| a * x + b * f64::from(prediction));
+            let picture = if self.clip { picture.clamp(-1.0, 1.0) } else { picture };
+            let carried = self.of_noisy * x + self.of_last_picture * f64::from(*last);
+            *noisy = (carried + self.of_picture * picture + self.of_noise * noise) as f32;
+            *last = picture as f32;
+        }
+    }
+}
+
+/// The steps of a sampler, or of the usual one for the model's objective.
+pub(crate) fn steps(
+    sampler: Option<Sampler>,
+    count: Option<usize>,
+    settings: &Values,
+) -> Result<Vec<Step>> {
+    let (schedule, flow) = (Schedule::new(settings), settings.objective == Objective::Flow);
+    let sampler = sampler.unwrap_or(if flow { Sampler::Euler } else { Sampler::Ddim });
+    require!(
+        !flow || sampler == Sampler::Euler,
+        "a flow-matching model is sampled with euler, not {sampler}"
+    );
+    require!(
+        flow || sampler != Sampler::Euler,
+        "euler is for flow matching: see the setting `objective`"
+    );
+    let total = schedule.timesteps();
+    let most = if sampler == Sampler::DpmSolver { total - 1 } else { total };
+    let count = count.unwrap_or(match sampler {
+        Sampler::Ddpm => most,
+        Sampler::Ddim => most.min(50),
+        Sampler::DpmSolver | Sampler::Euler => most.min(25),
+    });
+    require!((1..=most).contains(&count), "{sampler} takes 1 to {most} steps, not {count}");
+
+    let level = |index: usize| match sampler {
+        Sampler::Ddpm | Sampler::Ddim => schedule.at((count - 1 - index) * (total / count)),
+        Sampler::DpmSolver => schedule
+            .at(((count - index) as f64 * (most as f64 / count as f64)).round_ties_even() as usize),
+        Sampler::Euler => {
+            let stride = (1.0 - 1.0 / total as f64) / (count - 1).max(1) as f64;
+            schedule.along_flow(1.0 - index as f64 * stride)
+        }
+    };
+    let step = |index: usize| {
+        let (here, last) = (level(index), index + 1 == count);
+        let next = if last { Level::CLEAN } else { level(index + 1) };
+        let step =
+            Step { time: here.time, solved: here.solve(settings.objective), ..Step::default() };
+        let straight = Step { of_picture: next.signal, of_noise: next.noise, ..step };
+        match sampler {
+            Sampler::Ddpm => {
+                Step { clip: settings.clip, ..ancestral(step, here, next, settings.variance) }
+            }
+            Sampler::Ddim => Step { clip: settings.clip, ..straight },
+            Sampler::DpmSolver if index > 0 && !last => {
+                second_order(straight, [level(index - 1), here, next])
+            }
+            Sampler::DpmSolver | Sampler::Euler => straight,
+        }
+    };
+    Ok((0..count).map(step).collect())
+}
+
+/// A draw from the posterior of Ho et al. (2020), equation 7.
+fn ancestral(step: Step, here: Level, next: Level, variance: Variance) -> Step {
+    let kept = here.signal / next.signal;
+    let (beta, left) = (1.0 - kept * kept, (next.noise / here.noise).powi(2));
+    let variance = match variance {
+        Variance::FixedLarge if next.noise > 0.0 => beta,
+        _ => beta * left,
+    };
+    let of_picture = next.signal * beta / (here.noise * here.noise);
+    Step { of_picture, of_noisy: kept * left, of_fresh_noise: variance.sqrt(), ..step }
+}
+
+/// DDIM's step, corrected by how the picture changed over the step before (Lu et al., 2022).
+fn second_order(step: Step, levels: [Level; 3]) -> Step {
+    let [before, here, next] = levels.map(|level| (level.signal / level.noise).ln());
+    let (stride, last_stride) = (next - here, here - before);
+    let correction = -0.5 * levels[2].signal * (-stride).exp_m1() * stride / last_stride;
+    Step { of_picture: step.of_picture + correction, of_last_picture: -correction, ..step }
+}

@@ -1,0 +1,140 @@
+//! The class-conditional Flax UNet.
+
+use std::num::NonZero;
+
+use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Weight, Window};
+
+use crate::{
+    Error, Result,
+    blocks::ungroupable,
+    layers::{Scope, TimeFeatures},
+    settings::Values,
+    weights::Leaves,
+};
+
+/// The sides of a picture are halved twice.
+pub const SCALE: usize = 4;
+
+/// What the shapes of the weights record.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    pub channels: usize,
+    /// Rows in the embedding, the null class among them.
+    pub classes: usize,
+    pub widths: [usize; 3],
+    pub class_width: usize,
+    pub time_width: usize,
+    pub cond_width: usize,
+}
+
+#[derive(Clone)]
+pub struct Unet {
+    pub sizes: Sizes,
+    settings: Values,
+}
+
+impl Unet {
+    /// `time` is the time's features, and `class` is one-hot.
+    pub fn forward<'g>(&self, at: &Scope<'g>, [x, time, class]: [Value<'g>; 3]) -> Value<'g> {
+        let Self { sizes, settings } = self;
+        let ([fine, coarse, deep], activation) =
+            (sizes.widths, Activation::from(settings.activation));
+        let join = |a: Value<'g>, b, in_order| if in_order { a.concat(b) } else { b.concat(a) };
+
+        let table = at.at("class_emb").weight("embedding", &[sizes.classes, sizes.class_width]);
+        let cond = join(time, class.conv(Conv::new(Window::Point, table)), settings.time_first);
+        let cond = at.at("cond_proj1").dense(cond, sizes.cond_width).activate(activation);
+        let cond = at.at("cond_proj2").dense(cond, sizes.cond_width);
+        let cond = if settings.activate_cond { cond.activate(activation) } else { cond };
+
+        let groups = self.groups();
+        let block = |name, x, groups, width| self.block(&at.at(name), x, cond, groups, width);
+        let down = Window::Down(settings.stride_padding.into());
+        let up = |name, x, skip, width| {
+            join(
+                skip,
+                at.at(name).conv(x, Window::Transposed(Padding::After), width),
+                settings.skip_first,
+            )
+        };
+        let a = block("down1_block1", x, self.input_groups(), fine);
+        let a = block("down1_block2", a, groups, fine);
+        let b = block("down2_block1", at.at("down2_stride").conv(a, down, coarse), groups, coarse);
+        let h = block("down3_block1", at.at("down3_stride").conv(b, down, deep), groups, deep);
+        let h = block("up1_block1", up("up1_transpose", h, b, coarse), groups, coarse);
+        let h = block("up2_block1", up("up2_transpose", h, a, fine), groups, fine);
+        at.at("out_conv").conv(self.norm(&at.at("out_gn"), h, groups), Window::Same, sizes.channels)
+    }
+
+    fn block<'g>(
+        &self,
+        at: &Scope<'g>,
+        x: Value<'g>,
+        cond: Value<'g>,
+        groups: usize,
+        width: usize,
+    ) -> Value<'g> {
+        let h = at.at("conv1").conv(self.norm(&at.at("gn1"), x, groups), Window::Same, width);
+        let h = h + at.at("cond_proj").dense(cond, width);
+        let h =
+            at.at("conv2").conv(self.norm(&at.at("gn2"), h, self.groups()), Window::Same, width);
+        h + at.at("skip_conv").shortcut(x, width)
+    }
+
+    fn norm<'g>(&self, at: &Scope<'g>, x: Value<'g>, groups: usize) -> Value<'g> {
+        at.group_norm(x, groups, self.settings.epsilon).activate(self.settings.activation.into())
+    }
+
+    fn groups(&self) -> usize {
+        self.settings.groups.map_or(8, NonZero::get)
+    }
+
+    fn input_groups(&self) -> usize {
+        self.settings
+            .input_groups
+            .map_or(self.groups().max(3).min(self.sizes.channels), NonZero::get)
+    }
+
+    pub fn time_features(&self) -> TimeFeatures {
+        let Values { time_scale: scale, max_period, frequency_shift, sin_first, .. } =
+            self.settings;
+        TimeFeatures { width: self.sizes.time_width, scale, max_period, frequency_shift, sin_first }
+    }
+
+    pub fn new(sizes: Sizes, settings: Values) -> Result<Self> {
+        let unet = Self { sizes, settings };
+        let of_input = ungroupable(unet.input_groups(), &[sizes.channels]);
+        let of_input = of_input.map(|cause| cause.replace("`groups`", "`input_groups`"));
+        of_input
+            .or(ungroupable(unet.groups(), &sizes.widths))
+            .map_or(Ok(unet), |cause| Err(Error::Input(cause)))
+    }
+
+    pub fn infer(leaves: &Leaves, settings: Values) -> Result<Self> {
+        let outputs = |layer, usual| leaves.outputs(layer).unwrap_or(usual);
+        let class_width = outputs("class_emb", 64);
+        let joined = leaves.inputs("cond_proj1").unwrap_or(128);
+        let sizes = Sizes {
+            channels: outputs("out_conv", 3),
+            classes: leaves.inputs("class_emb").unwrap_or(1),
+            widths: [
+                outputs("down1_block2", 32),
+                outputs("down2_block1", 64),
+                outputs("down3_block1", 128),
+            ],
+            class_width,
+            time_width: joined.saturating_sub(class_width).max(4).next_multiple_of(2),
+            cond_width: outputs("cond_proj2", 128),
+        };
+        let unet = Self::new(sizes, settings)?;
+        leaves.check(&unet.weights())?;
+        Ok(unet)
+    }
+
+    pub fn weights(&self) -> Vec<Weight> {
+        let (graph, Sizes { channels, time_width, classes, .. }) = (Graph::new(), self.sizes);
+        let shapes = [[1, channels, SCALE, SCALE], [1, time_width, 1, 1], [1, classes, 1, 1]];
+        self.forward(&Scope::root(&graph), shapes.map(|shape| graph.input(shape)));
+        graph.weights()
+    }
+}

@@ -1,0 +1,41 @@
+//! The frames that causal convolutions carry from one chunk to the next.
+
+use splashdown_kernels::{Graph, Shape, Value};
+
+/// Each convolution, in the order that they run, finds its earlier frames as the graph's next
+/// input and leaves its latest as the next output.
+#[derive(Clone, Default)]
+pub struct History {
+    /// What each convolution kept of the chunk before, if there was one.
+    earlier: Vec<Option<Shape>>,
+    kept: Vec<Option<Shape>>,
+}
+
+impl History {
+    pub fn is_first_chunk(&self) -> bool {
+        self.earlier.is_empty()
+    }
+
+    /// `x` with this convolution's earlier frames in front. The last `keep` go to the next chunk.
+    pub fn before<'g>(&mut self, graph: &'g Graph, x: Value<'g>, keep: usize) -> Value<'g> {
+        let earlier = self.earlier.get(self.kept.len()).copied().flatten();
+        let values = earlier.map(|shape| graph.input(shape)).into_iter().chain([x]);
+        let frames =
+            |value: Value<'g>| (0..value.shape().pictures).map(move |frame| (value, frame));
+        let frames: Vec<_> = values.flat_map(frames).collect();
+        let latest = graph.pictures(&frames[frames.len().saturating_sub(keep)..]);
+        graph.output(latest);
+        self.kept.push(Some(latest.shape()));
+        graph.pictures(&frames)
+    }
+
+    /// Holds the place of a convolution that this chunk does not reach.
+    pub fn keep_nothing(&mut self) {
+        self.kept.push(None);
+    }
+
+    /// Moves on to the next chunk.
+    pub fn advance(&mut self) {
+        self.earlier = std::mem::take(&mut self.kept);
+    }
+}

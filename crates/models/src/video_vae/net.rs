@@ -1,0 +1,179 @@
+//! The VAE of Wan 2.1, one chunk of frames at a time.
+
+use splashdown_kernels::{Activation, Padding, Value, Window};
+
+use super::history::History;
+use crate::{Result, layers::Scope, weights::Leaves};
+
+pub struct Net {
+    pub pixel_channels: usize,
+    pub latent_channels: usize,
+    /// Channels after the first convolution of the encoder, and of the decoder.
+    widths: [usize; 2],
+    down: Vec<Layer>,
+    up: Vec<Layer>,
+}
+
+#[derive(Clone, Copy)]
+enum Layer {
+    Residual {
+        width: usize,
+    },
+    /// Halves or doubles the sides, and the frames too if `in_time`.
+    Sampler {
+        width: usize,
+        in_time: bool,
+    },
+}
+
+impl Net {
+    pub fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+        let at = root.at("encoder");
+        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.widths[0]);
+        for (index, layer) in self.down.iter().enumerate() {
+            let at = at.at("downsamples").at(index);
+            x = match *layer {
+                Layer::Residual { width } => residual(&at, past, x, width),
+                Layer::Sampler { width, in_time } => {
+                    let x = at.at("conv").conv(x, Window::Down(Padding::After), width);
+                    if in_time { halve_frames(&at.at("time_conv"), past, x) } else { x }
+                }
+            };
+        }
+        let x = middle(&at.at("middle"), past, x);
+        let x = stage(&at.at("head"), [0, 2], past, x, 2 * self.latent_channels);
+        // The posterior's mean. The other half is its log variance.
+        point(&root.at("conv1"), x, 2 * self.latent_channels).channels(0..self.latent_channels)
+    }
+
+    pub fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+        let at = root.at("decoder");
+        let x = point(&root.at("conv2"), x, self.latent_channels);
+        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.widths[1]);
+        let mut x = middle(&at.at("middle"), past, x);
+        for (index, layer) in self.up.iter().enumerate() {
+            let at = at.at("upsamples").at(index);
+            x = match *layer {
+                Layer::Residual { width } => residual(&at, past, x, width),
+                Layer::Sampler { width, in_time } => {
+                    let x = if in_time { double_frames(&at.at("time_conv"), past, x) } else { x };
+                    at.at("conv").conv(x, Window::Up, width)
+                }
+            };
+        }
+        stage(&at.at("head"), [0, 2], past, x, self.pixel_channels).activate(Activation::Clamp)
+    }
+
+    pub fn infer(leaves: &Leaves) -> Result<Self> {
+        let layers = |list: &str| -> Vec<Layer> {
+            let layer = |index| {
+                let part = |name: &str| format!("{list}.{index}.{name}");
+                let in_time = leaves.has(&part("time_conv"));
+                match leaves.outputs(&part("conv")) {
+                    None if !in_time => {
+                        Layer::Residual { width: leaves.outputs(&part("residual")).unwrap_or(1) }
+                    }
+                    width => Layer::Sampler { width: width.unwrap_or(1), in_time },
+                }
+            };
+            (0..leaves.count(list)).map(layer).collect()
+        };
+        let net = Self {
+            pixel_channels: leaves
+                .inputs("encoder.conv1")
+                .or(leaves.outputs("decoder.head"))
+                .unwrap_or(3),
+            latent_channels: leaves
+                .outputs("conv2")
+                .or(leaves.inputs("decoder.conv1"))
+                .unwrap_or(16),
+            widths: ["encoder.conv1", "decoder.conv1"]
+                .map(|layer| leaves.outputs(layer).unwrap_or(1)),
+            down: layers("encoder.downsamples"),
+            up: layers("decoder.upsamples"),
+        };
+        let (down, up) = (samplers(&net.down), samplers(&net.up));
+        if down != up || down[0] > 12 {
+            let counts = |[all, in_time]: [u32; 2]| format!("{all} samplers ({in_time} in time)");
+            let (down, up) = (counts(down), counts(up));
+            return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
+        }
+        Ok(net)
+    }
+
+    /// Pixels along a side for each position of a latent, and frames for each of its frames.
+    pub fn scales(&self) -> [usize; 2] {
+        samplers(&self.down).map(|count| 1 << count)
+    }
+}
+
+/// How many of the layers resample, and how many of those do so in time too.
+fn samplers(layers: &[Layer]) -> [u32; 2] {
+    layers.iter().fold([0, 0], |[all, timed], layer| match *layer {
+        Layer::Sampler { in_time, .. } => [all + 1, timed + u32::from(in_time)],
+        Layer::Residual { .. } => [all, timed],
+    })
+}
+
+fn point<'g>(at: &Scope<'g>, x: Value<'g>, width: usize) -> Value<'g> {
+    x.conv(at.kernel(Window::Point, &[1, 1, 1], x.shape().channels, width))
+}
+
+/// A 3x3x3 convolution of `seen`, which yields as many frames as `chunk` has.
+fn causal<'g>(at: &Scope<'g>, seen: Value<'g>, chunk: Value<'g>, width: usize) -> Value<'g> {
+    let conv = at.kernel(Window::Same, &[3, 3, 3], seen.shape().channels, width);
+    seen.conv(conv.causal(chunk.shape().pictures, 1))
+}
+
+/// Norm, SiLU and a causal convolution. The norm works on each position by itself, so earlier
+/// frames can be kept as they came, and nothing normalised is ever stored.
+fn stage<'g>(
+    at: &Scope<'g>,
+    [norm, conv]: [usize; 2],
+    past: &mut History,
+    x: Value<'g>,
+    width: usize,
+) -> Value<'g> {
+    let gamma = at.at(norm).weight("gamma", &[x.shape().channels, 1, 1, 1]);
+    let seen = past.before(at.graph, x, 2).rms_norm(gamma).activate(Activation::Silu);
+    causal(&at.at(conv), seen, x, width)
+}
+
+fn residual<'g>(at: &Scope<'g>, past: &mut History, x: Value<'g>, width: usize) -> Value<'g> {
+    let h = stage(&at.at("residual"), [0, 2], past, x, width);
+    let h = stage(&at.at("residual"), [3, 6], past, h, width);
+    h + if x.shape().channels == width { x } else { point(&at.at("shortcut"), x, width) }
+}
+
+fn middle<'g>(at: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+    let width = x.shape().channels;
+    let x = residual(&at.at(0), past, x, width);
+    let h = x.rms_norm(at.at("1.norm").weight("gamma", &[width, 1, 1]));
+    let h = at.at("1.to_qkv").conv(h, Window::Point, 3 * width);
+    let [q, k, v] = [0, 1, 2].map(|third| h.channels(third * width..(third + 1) * width));
+    let x = at.at("1.proj").conv(q.attend(k, v), Window::Point, width) + x;
+    residual(&at.at(2), past, x, width)
+}
+
+/// The clip's first frame passes untouched. Each later pair, with the frame before it, makes one.
+fn halve_frames<'g>(at: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+    let (frames, width) = (x.shape().pictures, x.shape().channels);
+    let conv = at.kernel(Window::Point, &[3, 1, 1], width, width);
+    let seen = past.before(at.graph, x, 1);
+    if past.is_first_chunk() { x } else { seen.conv(conv.causal(frames / 2, 2)) }
+}
+
+/// The clip's first frame passes untouched, and is left out of the history. Each later one makes
+/// two frames, from the two halves of the convolution's channels.
+fn double_frames<'g>(at: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+    let (frames, width) = (x.shape().pictures, x.shape().channels);
+    let conv = at.kernel(Window::Point, &[3, 1, 1], width, 2 * width);
+    if past.is_first_chunk() {
+        past.keep_nothing();
+        return x;
+    }
+    let both = past.before(at.graph, x, 2).conv(conv.causal(frames, 1));
+    let halves = [both.channels(0..width), both.channels(width..2 * width)];
+    let picks: Vec<_> = (0..2 * frames).map(|frame| (halves[frame % 2], frame / 2)).collect();
+    at.graph.pictures(&picks)
+}
