@@ -24,13 +24,15 @@ struct Tree {
 }
 
 /// Where the leaves came from.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Origin {
     pub info: Info,
     /// The folders from the location down to the leaves.
     pub folders: Vec<Place>,
     /// The folders of the Orbax trees that are open.
     pub orbax_trees: Vec<Place>,
+    /// The files of the other formats that are open.
+    pub files: Vec<Place>,
 }
 
 impl Checkpoint {
@@ -100,6 +102,16 @@ impl Checkpoint {
     /// The format, the steps, the items and so on.
     pub fn info(&self) -> &Info {
         &self.origin.info
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// This checkpoint as one that [`Checkpoint::check`] passes, and the problems that it had.
+    pub(crate) fn without_problems(mut self) -> (Checkpoint, Vec<Error>) {
+        let problems = std::mem::take(&mut Arc::make_mut(&mut self.origin).info.problems);
+        (self, problems)
     }
 
     /// Fails with the first damage that shows without reading any data.

@@ -15,6 +15,8 @@ struct Details {
     cause: String,
     file: Option<String>,
     leaf: Option<String>,
+    /// For a file that is cut off, how long it has to be at least.
+    needed: Option<u64>,
 }
 
 /// The sorts of [`Error`] that a caller may treat differently.
@@ -40,7 +42,8 @@ pub enum ErrorKind {
 impl Error {
     /// An error that names no file or leaf yet.
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        Error(Arc::new(Details { kind, cause: cause.to_string(), file: None, leaf: None }))
+        let cause = cause.to_string();
+        Error(Arc::new(Details { kind, cause, file: None, leaf: None, needed: None }))
     }
 
     pub(crate) fn damaged(cause: impl fmt::Display) -> Error {
@@ -53,6 +56,26 @@ impl Error {
 
     pub(crate) fn invalid(cause: impl fmt::Display) -> Error {
         Error::new(ErrorKind::Invalid, cause)
+    }
+
+    pub(crate) fn cut_off(size: u64, needed: u64) -> Error {
+        let mut error = Error::damaged(format!("the file is cut off at {size} of {needed} bytes"));
+        Arc::make_mut(&mut error.0).needed = Some(needed);
+        error
+    }
+
+    /// For a file that is cut off, how long it has to be at least.
+    pub(crate) fn needed_bytes(&self) -> Option<u64> {
+        self.0.needed
+    }
+
+    /// This error for another leaf that it hits.
+    pub(crate) fn for_leaf(&self, leaf: &str) -> Error {
+        Error(Arc::new(Details { leaf: Some(leaf.to_owned()), ..Details::clone(&self.0) }))
+    }
+
+    pub(crate) fn interrupted() -> Error {
+        Error::new(ErrorKind::Interrupted, "interrupted")
     }
 
     /// Names the file, unless one is named already.

@@ -1,6 +1,7 @@
 //! The `splashdown` command line, as a function that the binary and the Python wheel both call.
 
 mod convert;
+mod diff;
 mod info;
 mod json;
 mod ls;
@@ -8,8 +9,12 @@ mod output;
 mod progress;
 mod run;
 mod selection;
+mod show;
+mod stats;
+mod table;
 mod terminal;
 mod units;
+mod verify;
 
 use std::ffi::OsString;
 
@@ -28,6 +33,10 @@ struct Cli {
 enum Command {
     Ls(ls::Args),
     Info(info::Args),
+    Show(show::Args),
+    Stats(stats::Args),
+    Verify(verify::Args),
+    Diff(diff::Args),
     Convert(convert::Args),
     #[command(flatten)]
     Run(run::Command),
@@ -38,7 +47,6 @@ enum Command {
 enum Outcome {
     Done,
     /// It found damage or a difference, or left something behind.
-    #[allow(dead_code)]
     Findings,
 }
 
@@ -54,6 +62,10 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let outcome = match cli.command {
         Command::Ls(args) => ls::run(&args),
         Command::Info(args) => info::run(&args),
+        Command::Show(args) => show::run(&args),
+        Command::Stats(args) => stats::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Diff(args) => diff::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Run(command) => run::run(command),
     };

@@ -6,11 +6,10 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use splashdown_checkpoint::write::StagedFile;
 
 /// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
-#[allow(dead_code)]
 pub fn write_file(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
@@ -21,4 +20,10 @@ pub fn write_file(
     written.with_context(|| format!("cannot write {}", path.display()))?;
     drop(out);
     Ok(staged.commit()?)
+}
+
+/// Fails if something is at `path`, which might be an input or the only copy of anything.
+pub fn refuse_existing(path: &Path) -> Result<()> {
+    ensure!(path.symlink_metadata().is_err(), "{}: it exists already", path.display());
+    Ok(())
 }

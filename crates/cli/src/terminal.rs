@@ -11,6 +11,7 @@ use anstyle::{AnsiColor, Style};
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const BRANCH: Style = AnsiColor::Blue.on_default().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const CAUTION: Style = AnsiColor::Yellow.on_default().bold();
 

@@ -22,6 +22,15 @@ fn scaled(amount: u64, base: f64, units: &[&str]) -> String {
     format!("{value:.decimals$}{}", units[unit], decimals = unit.min(1))
 }
 
+/// A real number to four significant digits.
+pub fn real(value: f64) -> String {
+    match value.abs() {
+        size if value.fract() == 0.0 && size < 1e7 => format!("{value}"),
+        size @ 1e-3..1e4 => format!("{value:.*}", (3.0 - size.log10().floor()) as usize),
+        _ => format!("{value:.3e}"),
+    }
+}
+
 /// `1 leaf` or `2 leaves`.
 pub fn plural(count: usize, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
@@ -56,7 +65,8 @@ impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&leaves(self.leaves))?;
         if self.bytes > 0 {
-            write!(f, ", {} parameters, {}", count(self.parameters), bytes(self.bytes))?;
+            let plural = if self.parameters == 1 { "" } else { "s" };
+            write!(f, ", {} parameter{plural}, {}", count(self.parameters), bytes(self.bytes))?;
         }
         Ok(())
     }

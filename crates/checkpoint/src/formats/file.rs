@@ -1,17 +1,33 @@
 //! Telling a file's format by its content, whatever its name.
 
-use super::{Opening, msgpack, npy, orbax, safetensors, shards};
+use super::archive::{self, Archive};
+use super::{Opening, msgpack, npy, npz, orbax, safetensors, shards, torch};
 use crate::storage::Place;
-use crate::{Format, Leaf, Result};
+use crate::{Error, Format, Leaf, Result};
 
 /// The file's leaves, or `None` if it is in no known format.
 pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
     let head = file.head(4096)?;
     file.refuse_placeholder(&head)?;
+    opening.origin.files.push(file.clone());
     let (format, leaves) = if safetensors::starts(&head) {
         (Format::Safetensors, safetensors::open(file, opening))
     } else if head.starts_with(npy::MAGIC) {
         (Format::Npy, npy::open(file))
+    } else if head.starts_with(archive::MAGIC) {
+        let archive = Archive::open(file).map_err(|error| error.in_file(file))?;
+        match torch::pickle_in(&archive) {
+            Some(pickle) => (Format::Torch, torch::open(&archive, pickle, opening)),
+            None if npz::is_npz(&archive) => (Format::Npz, npz::open(&archive)),
+            None => return Ok(None),
+        }
+    } else if torch::is_legacy(&head) {
+        let cause = "it is in the format of PyTorch before 1.6; load it there and save it again";
+        return Err(Error::unsupported(cause).in_file(file));
+    } else if matches!(head[..], [0x80, 2..=5, _, ..]) {
+        return Err(
+            Error::unsupported("it is a plain Python pickle, which is never loaded").in_file(file)
+        );
     } else if msgpack::starts(&head) {
         (Format::Msgpack, msgpack::open(file))
     } else if head.trim_ascii_start().starts_with(b"{") {

@@ -100,7 +100,9 @@ fn open_items(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
             None => opening.origin.info.other_items.push(name),
         }
     }
-    if trees.is_empty() {
+    let is_pipeline = folder.files().any(|name| name == steps::PIPELINE_INDEX);
+    let has_rivals = !shards::candidates(folder).is_empty() && opening.options.item.is_none();
+    if trees.is_empty() || (has_rivals && !is_pipeline && !folder.has_file(SAVE_METADATA)?) {
         return Err(nothing_in(folder));
     }
     opening.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
@@ -137,7 +139,8 @@ fn nothing_in(folder: &Folder) -> Error {
                      or a tree's folder";
         return Error::new(ErrorKind::NotFound, cause).in_file(&folder.place);
     }
-    let mut below = Vec::new();
+    let files = shards::candidates(folder).into_iter();
+    let mut below: Vec<_> = files.map(|name| folder.place.join(name)).collect();
     let mut queue = std::collections::VecDeque::from([folder.clone()]);
     let mut looked = 0;
     while let Some(outer) = queue.pop_front() {

@@ -1,15 +1,18 @@
 //! The formats, and telling which one lies at a location.
 
+mod archive;
 mod file;
 mod layout;
 mod msgpack;
 pub(crate) mod notes;
 pub(crate) mod npy;
+pub(crate) mod npz;
 pub(crate) mod orbax;
 pub(crate) mod safetensors;
 mod shards;
 mod steps;
 mod store;
+mod torch;
 mod zarr;
 
 use std::{fmt, marker::PhantomData};

@@ -152,7 +152,11 @@ pub(super) fn undo_stand_in(
         (Some(noted), [shape @ .., 2]) if noted.is_complex() && noted.part() == stored => {
             (noted, shape)
         }
-        (Some(noted), _) if stored == DType::U8 && noted.size() == 1 => (noted, shape),
+        (Some(noted), _)
+            if [DType::U8, DType::U16].contains(&stored) && noted.size() == stored.size() =>
+        {
+            (noted, shape)
+        }
         _ => (stored, shape),
     }
 }

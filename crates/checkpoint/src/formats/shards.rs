@@ -24,7 +24,7 @@ fn usual_names() -> impl Iterator<Item = String> {
 }
 
 /// The files in `folder` that could each be the model.
-fn candidates(folder: &Folder) -> Vec<&str> {
+pub(super) fn candidates(folder: &Folder) -> Vec<&str> {
     let is_weights = |name: &&str| {
         let whole = name.strip_suffix(INDEX_SUFFIX).unwrap_or(name);
         let is_shard = name.contains("-of-0");
@@ -35,13 +35,12 @@ fn candidates(folder: &Folder) -> Vec<&str> {
 
 pub(super) fn holds_weights(folder: &Folder) -> bool {
     let is_usual = |name: &str| usual_names().any(|usual| usual == name);
-    !candidates(folder).is_empty() || folder.files().any(is_usual)
+    let has_folders = folder.folders().any(|name| !name.starts_with('.'));
+    (candidates(folder).len() == 1 && !has_folders) || folder.files().any(is_usual)
 }
 
 /// The file or index that stands for the model in `folder`, if there is one.
 fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
-    // A pipeline may keep single-file copies of its models beside their folders.
-    let has_other_trees = super::steps::has_steps(folder) && folder.folders().next().is_some();
     let names_item = opening.options.item.as_deref().is_some_and(|item| folder.has_folder(item));
     if !opening.found_item && names_item {
         return Ok(None);
@@ -51,11 +50,11 @@ fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
             return Ok(Some(folder.place.join(&name)));
         }
     }
-    if has_other_trees || folder.has_file(super::orbax::SAVE_METADATA)? {
+    // Beside folders, as in a pipeline or a training run, a file need not be what was meant.
+    if folder.folders().any(|name| !name.starts_with('.')) {
         return Ok(None);
     }
     match candidates(folder)[..] {
-        _ if folder.files().any(|name| name == "model_index.json") => Ok(None),
         [] => match folder.files().find(|name| name.contains("-of-0")) {
             Some(shard) => {
                 let cause = format!("it holds shards such as {shard}, but not their index file");
@@ -108,6 +107,7 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
     for ((shard, names), opened) in shards.iter().zip(opened) {
         let (leaves, fault) = match opened {
             Ok((leaves, info)) => {
+                opening.origin.files.push(folder.join(shard));
                 opening.origin.info.format = info.format;
                 opening.origin.info.problems.extend(info.problems);
                 opening.origin.info.warnings.extend(info.warnings);

@@ -9,6 +9,8 @@ use crate::storage::{Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
 const TEMPORARY: &str = ".orbax-checkpoint-tmp";
+/// Marks a diffusers pipeline, whose `text_encoder_2` is not a step.
+pub(super) const PIPELINE_INDEX: &str = "model_index.json";
 const COMMIT_MARK: &str = "commit_success.txt";
 
 pub(super) struct Commit {
@@ -66,7 +68,7 @@ fn candidates(folder: &Folder) -> Vec<(u64, &crate::storage::Entry)> {
 }
 
 pub(super) fn has_steps(folder: &Folder) -> bool {
-    !candidates(folder).is_empty() && !folder.files().any(|name| name == "model_index.json")
+    !candidates(folder).is_empty() && !folder.files().any(|name| name == PIPELINE_INDEX)
 }
 
 /// The step to open, if `root` is a manager's root.

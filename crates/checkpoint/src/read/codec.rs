@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 
-use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use flate2::CrcReader;
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::blosc::Blosc;
@@ -16,6 +17,12 @@ pub(crate) enum Codec {
     Gzip,
     Zlib,
     Blosc,
+    /// A member of a zip file, which holds `skip` other bytes before the elements.
+    Zip {
+        deflated: bool,
+        skip: u64,
+        crc: u32,
+    },
 }
 
 /// A decoder's memory, made on first use and kept for the next chunk.
@@ -30,6 +37,7 @@ impl Codec {
             Codec::Gzip => "gzip",
             Codec::Zlib => "zlib",
             Codec::Blosc => "Blosc",
+            Codec::Zip { .. } => "zip",
         }
     }
 
@@ -46,6 +54,12 @@ impl Codec {
             Codec::Gzip => (Box::new(MultiGzDecoder::new(blob.open()?)), true),
             Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
             Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
+            Codec::Zip { deflated, skip, crc } => {
+                let mut member = unzip(blob, deflated, crc)?;
+                let skipped = io::copy(&mut (&mut member).take(skip), &mut io::sink());
+                skipped.map_err(|error| explain(error, length))?;
+                (Box::new(member), crc != 0)
+            }
             Codec::Zstd => {
                 let mut frame = blob.open()?;
                 let has_checksum = frame.fill_buf()?.get(4).is_some_and(|flags| flags & 4 != 0);
@@ -57,6 +71,28 @@ impl Codec {
     }
 }
 
+/// The bytes of a zip file's member, which are checked against `crc` at their end.
+pub(crate) fn unzip(blob: &Blob, deflated: bool, crc: u32) -> Result<impl Read + '_> {
+    struct Checked<'a>(CrcReader<Box<dyn Read + 'a>>, u32);
+
+    impl Read for Checked<'_> {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            match self.0.read(out)? {
+                // PyTorch can be told to write zero in place of a checksum.
+                0 if !out.is_empty() && ![0, self.0.crc().sum()].contains(&self.1) => {
+                    Err(Error::damaged("a member of the zip file fails its checksum").into())
+                }
+                count => Ok(count),
+            }
+        }
+    }
+
+    let stored = blob.open()?;
+    let bytes: Box<dyn Read> =
+        if deflated { Box::new(DeflateDecoder::new(stored)) } else { stored };
+    Ok(Checked(CrcReader::new(bytes), crc))
+}
+
 pub(super) fn check_length(found: u64, declared: u64) -> Result<()> {
     if found != declared {
         return Err(Error::damaged(format!("a chunk has {found} bytes, not {declared}")));
@@ -66,7 +102,7 @@ pub(super) fn check_length(found: u64, declared: u64) -> Result<()> {
 
 /// The error of a stream that should have given `length` bytes. Storage speaks for itself; any
 /// other error is the decoder's.
-pub(super) fn explain(error: io::Error, length: u64) -> Error {
+pub(crate) fn explain(error: io::Error, length: u64) -> Error {
     Error::inside(&error).unwrap_or_else(|| match error.kind() {
         _ if error.raw_os_error().is_some() => error.into(),
         io::ErrorKind::UnexpectedEof => {

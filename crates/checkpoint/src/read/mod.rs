@@ -7,13 +7,14 @@ mod outlet;
 mod plan;
 mod reorder;
 mod schedule;
+mod sizes;
 mod spill;
 #[cfg(test)]
 mod tests;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub(crate) use codec::Codec;
+pub(crate) use codec::{Codec, explain, unzip};
 pub(crate) use outlet::Outlet;
 pub(crate) use plan::{Decode, Piece, Plan};
 
@@ -56,7 +57,6 @@ pub struct Reader<'a> {
 
 /// What befell a leaf's stored pieces.
 #[derive(Clone)]
-#[allow(dead_code)]
 pub(crate) enum Event {
     Failed(Error),
     /// A piece decoded, but has no checksum to show that it is what was written.
@@ -107,9 +107,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Reports a damaged leaf to `observer` and carries on with the others, instead of failing.
-    #[allow(dead_code)]
     pub(crate) fn observed(self, observer: &'a (dyn Fn(usize, Event) + Sync)) -> Self {
         Reader { observer: Some(observer), ..self }
+    }
+
+    /// This reader with half of its memory, so that two can work side by side.
+    pub(crate) fn halved(self) -> Self {
+        Reader { memory: self.memory / 2, ..self }
     }
 
     /// Gives `take` each element once, in blocks, in whatever order they are stored.

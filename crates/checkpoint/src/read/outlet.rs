@@ -10,7 +10,7 @@ use super::plan::Job;
 use super::{BLOCK_BYTES, Event, Reader};
 use crate::region::Grid;
 use crate::storage::Blob;
-use crate::{Block, Error, ErrorKind, Region, Result};
+use crate::{Block, Error, Region, Result};
 
 /// What a thread keeps from piece to piece. Touching fresh memory costs more than decoding.
 #[derive(Default)]
@@ -128,7 +128,7 @@ impl Route<'_> {
         fill: crate::array::Fill,
     ) -> Result<()> {
         if self.stopped.load(Ordering::Acquire) {
-            return Err(Error::new(ErrorKind::Interrupted, "another thread failed"));
+            return Err(Error::interrupted());
         }
         if let [only] = &self.job.wants[..]
             && only.region.contains(region)

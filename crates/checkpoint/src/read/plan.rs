@@ -5,7 +5,7 @@ use std::collections::{HashMap, hash_map::Entry};
 use super::{Outlet, Reader};
 use crate::array::{Array, Fill, Sink, Tap};
 use crate::storage::Blob;
-use crate::{Block, Error, ErrorKind, Leaf, Region, Result};
+use crate::{Block, Error, Leaf, Region, Result};
 
 /// A part of a stored array that one thread decodes in one pass.
 #[derive(Clone)]
@@ -28,6 +28,11 @@ impl Piece {
 pub(crate) trait Decode: Sync {
     /// Pours the piece's elements into `outlet`.
     fn decode(&self, piece: &Piece, outlet: &mut Outlet) -> Result<()>;
+
+    /// Fails unless a piece whose file does not exist can be read all the same.
+    fn allow_missing(&self) -> Result<()> {
+        Err(Error::damaged("the file is missing"))
+    }
 }
 
 /// One leaf's claim on a part of a piece.
@@ -41,6 +46,13 @@ pub(super) struct Job<'a> {
     pub decoder: &'a dyn Decode,
     pub piece: Piece,
     pub wants: Vec<Want<'a>>,
+}
+
+impl Job<'_> {
+    /// `error` with the file of the piece.
+    pub fn blame(&self, error: Error) -> Error {
+        self.piece.blob.iter().fold(error, |error, blob| blob.blame(error))
+    }
 }
 
 #[derive(Default)]
@@ -113,7 +125,7 @@ struct Counted<'a> {
 impl Counted<'_> {
     fn count(&self, region: &Region) -> Result<()> {
         let go_on = (self.progress)((region.len() * self.item) as u64);
-        go_on.then_some(()).ok_or_else(|| Error::new(ErrorKind::Interrupted, "interrupted"))
+        go_on.then_some(()).ok_or_else(Error::interrupted)
     }
 }
 

@@ -110,7 +110,7 @@ impl Task<'_> {
             }
             let mut outlet = Outlet::new(job, reader, scratch, stopped);
             if let Err(error) = job.decoder.decode(&piece, &mut outlet) {
-                let error = stored.map_or(error.clone(), |blob| blob.blame(error));
+                let error = job.blame(error);
                 for want in &job.wants {
                     reader.fail(leaves, want.leaf, error.clone())?;
                 }

@@ -44,7 +44,8 @@ impl Backend for Local {
             let entry = entry?;
             let kind = entry.file_type()?;
             let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
-            entries.push(Entry { name: entry.file_name().to_string_lossy().into(), is_folder });
+            let name = entry.file_name().to_string_lossy().into();
+            entries.push(Entry { name, is_folder, size: None, sha256: None });
         }
         Ok(Some(entries))
     }

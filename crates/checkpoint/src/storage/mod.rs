@@ -4,6 +4,8 @@ mod blob;
 mod cursor;
 mod folder;
 mod local;
+#[cfg(feature = "remote")]
+mod remote;
 
 use std::{
     fmt,
@@ -41,12 +43,39 @@ pub(crate) trait Backend: Send + Sync {
     fn display(&self, path: &str) -> String;
 
     fn is_remote(&self) -> bool;
+
+    fn writable(&self) -> Option<&dyn Writable> {
+        None
+    }
+}
+
+/// A bucket, in which an object appears whole or not at all.
+#[allow(dead_code)]
+pub(crate) trait Writable {
+    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
+
+    fn upload(&self, path: &str) -> Result<Box<dyn Upload>>;
+
+    fn delete(&self, path: &str) -> Result<()>;
+}
+
+/// An object that is sent in parts, in any order and from any thread. If it is dropped before it
+/// is complete, its parts are discarded.
+#[allow(dead_code)]
+pub(crate) trait Upload: Send + Sync {
+    /// Parts count from zero, up to 10,000 of them. All but the last take 5 MiB or more.
+    fn put_part(&self, index: usize, bytes: Vec<u8>) -> Result<()>;
+
+    fn complete(self: Box<Self>) -> Result<()>;
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub name: String,
     pub is_folder: bool,
+    /// A file's size and digest, where listing gives them for nothing.
+    pub size: Option<u64>,
+    pub sha256: Option<String>,
 }
 
 /// A file or folder, which need not exist.
@@ -62,6 +91,9 @@ impl Place {
         match location.split_once("://") {
             None => Ok(local::place(location)),
             Some(("file", path)) => Ok(local::place(path)),
+            #[cfg(feature = "remote")]
+            Some((scheme, rest)) => remote::place(location, scheme, rest),
+            #[cfg(not(feature = "remote"))]
             Some((scheme, _)) => {
                 Err(Error::unsupported(format!("this build cannot open {scheme}:// locations")))
             }
@@ -155,10 +187,7 @@ impl Place {
     pub fn cut_off(&self, needed: u64) -> Error {
         let size = self.head(64).and_then(|head| self.refuse_placeholder(&head));
         match size.and_then(|()| self.size()) {
-            Ok(size) => {
-                let cause = format!("the file is cut off at {size} of {needed} bytes or more");
-                Error::damaged(cause).in_file(self)
-            }
+            Ok(size) => Error::cut_off(size, needed).in_file(self),
             Err(error) => error,
         }
     }
@@ -174,6 +203,29 @@ impl Place {
             }
             _ => Error::damaged("the file is missing").in_file(self),
         }
+    }
+}
+
+/// Writing to `s3://` and `gs://`.
+#[allow(dead_code)]
+impl Place {
+    fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
+        let bucket = self.backend.writable();
+        let bucket =
+            bucket.ok_or_else(|| Error::invalid("only s3:// and gs:// can be uploaded to"));
+        bucket.and_then(write).map_err(|error| error.in_file(self))
+    }
+
+    pub fn put(&self, bytes: Vec<u8>) -> Result<()> {
+        self.write(|bucket| bucket.put(&self.path, bytes))
+    }
+
+    pub fn upload(&self) -> Result<Box<dyn Upload>> {
+        self.write(|bucket| bucket.upload(&self.path))
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.write(|bucket| bucket.delete(&self.path))
     }
 }
 

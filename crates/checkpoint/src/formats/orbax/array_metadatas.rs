@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::ARRAY_METADATAS;
 use crate::formats::Opening;
-use crate::storage::{Folder, Place, optional, parse_json};
+use crate::storage::{Folder, Place, parse_json};
 use crate::{Result, parallel};
 
 #[derive(Deserialize)]
@@ -44,6 +44,17 @@ pub(super) fn parse(file: &Place) -> Result<Vec<Record>> {
     Ok(wrapped.into_iter().map(|wrapper| wrapper.array_metadata).collect())
 }
 
+/// The file of each process. Where folders cannot be listed, only the first one's name is known.
+pub(super) fn files(tree: &Folder) -> Result<Vec<Place>> {
+    let place = tree.place.join(ARRAY_METADATAS);
+    if !tree.is_listed() {
+        return Ok(vec![place.join("process_0")]);
+    }
+    let folder = tree.has_folder(ARRAY_METADATAS).then(|| Folder::open(&place)).transpose()?;
+    let names = folder.iter().flat_map(Folder::files).filter(|name| name.starts_with("process_"));
+    Ok(names.map(|name| place.join(name)).collect())
+}
+
 /// The records by name, from as few processes' files as it takes to have `enough`.
 pub(super) fn read(
     tree: &Folder,
@@ -51,17 +62,10 @@ pub(super) fn read(
     enough: impl Fn(&HashMap<String, Record>) -> bool,
 ) -> Result<HashMap<String, Record>> {
     let mut records = HashMap::new();
-    if enough(&records) || (tree.is_listed() && !tree.has_folder(ARRAY_METADATAS)) {
+    if enough(&records) {
         return Ok(records);
     }
-    let place = tree.place.join(ARRAY_METADATAS);
-    let files: Vec<Place> = match optional(Folder::open(&place))?.filter(Folder::is_listed) {
-        Some(folder) => {
-            let names = folder.files().filter(|name| name.starts_with("process_"));
-            names.map(|name| place.join(name)).collect()
-        }
-        None => vec![place.join("process_0")],
-    };
+    let (files, place) = (files(tree)?, &tree.place);
     // One file nearly always lists every array.
     let (first, rest) = files.split_at(files.len().min(1));
     for batch in std::iter::once(first).chain(rest.chunks(place.threads())) {

@@ -126,6 +126,17 @@ pub(super) fn open_metadata_file(
     Ok(Some(leaves))
 }
 
+/// The damage in files that we can do without, and Orbax cannot.
+pub(crate) fn check_side_files(tree: &Place) -> Result<Vec<Error>> {
+    let mut results = vec![shardings(std::slice::from_ref(tree)).map(drop)];
+    let files = array_metadatas::files(&Folder::open(tree)?)?;
+    results.extend(parallel::map(&files, tree.threads(), |file| {
+        array_metadatas::parse(file).map(drop)
+    }));
+    let faults = results.into_iter().filter_map(Result::err);
+    faults.map(|fault| if fault.is_in_data() { Ok(fault) } else { Err(fault) }).collect()
+}
+
 fn describe(tree: &Folder) -> Result<Option<Description>> {
     let aggregate = tree.place.join(MSGPACK);
     if let Some(json) = tree.read(METADATA)? {

@@ -109,8 +109,16 @@ impl Decode for Zarr {
         {
             return Ok(());
         }
-        outlet.repeat(region, self.fill(|| Error::damaged("the chunk's file is missing"))?)
+        outlet.repeat(region, self.fill(missing_file)?)
     }
+
+    fn allow_missing(&self) -> Result<()> {
+        self.fill(missing_file).map(drop)
+    }
+}
+
+fn missing_file() -> Error {
+    Error::damaged("the chunk's file is missing")
 }
 
 /// Where each of the `count` chunks in a shard lies, if it is stored.

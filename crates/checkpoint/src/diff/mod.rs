@@ -1,0 +1,116 @@
+//! Comparing two checkpoints, leaf by leaf, as streams.
+
+mod pair;
+mod streams;
+
+use std::collections::{HashMap, VecDeque};
+
+use crate::{Checkpoint, Kind, Leaf, Reader, Result};
+use streams::compare_all;
+
+/// How far two numbers may lie apart and still count as equal: `|a - b| <= absolute + relative·|b|`.
+/// With the default of zero, numbers of the same dtype must have the same bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tolerance {
+    /// As `atol` in NumPy.
+    pub absolute: f64,
+    /// As `rtol` in NumPy.
+    pub relative: f64,
+}
+
+/// How two checkpoints differ. Leaves are paired by name.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The leaves that only the first has.
+    pub only_in_a: Vec<Leaf>,
+    /// The leaves that only the second has.
+    pub only_in_b: Vec<Leaf>,
+    /// The pairs that are not identical, the worst first.
+    pub changed: Vec<Change>,
+    /// How many pairs are identical.
+    pub identical: usize,
+}
+
+impl Diff {
+    /// Whether nothing differs by more than the tolerance.
+    pub fn is_same(&self) -> bool {
+        self.only_in_a.is_empty()
+            && self.only_in_b.is_empty()
+            && self.changed.iter().all(|change| change.tolerated)
+    }
+}
+
+/// Two leaves of one name that are not identical.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Change {
+    /// The leaf in the first checkpoint.
+    pub a: Leaf,
+    /// The leaf in the second.
+    pub b: Leaf,
+    /// How their values differ, if they have the same shape.
+    pub errors: Option<Errors>,
+    /// Whether all values lie within the tolerance. Another dtype is tolerated only if one is set.
+    pub tolerated: bool,
+}
+
+/// How the values of two arrays differ. NaN against a number is an infinite error.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Errors {
+    /// How many elements differ at all.
+    pub different: u64,
+    /// How many differ by more than the tolerance.
+    pub beyond_tolerance: u64,
+    /// The largest `|a - b|`.
+    pub max_absolute: f64,
+    /// The largest `|a - b| / max(|a|, |b|)`.
+    pub max_relative: f64,
+}
+
+/// Compares `a` with `b`. The reader's progress counts the bytes of both sides.
+pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reader) -> Result<Diff> {
+    a.check().and(b.check())?;
+    let mut unpaired: HashMap<&str, VecDeque<&Leaf>> = HashMap::new();
+    b.leaves().iter().for_each(|leaf| unpaired.entry(leaf.name()).or_default().push_back(leaf));
+    let (mut diff, mut comparable) = (Diff::default(), (Vec::new(), Vec::new()));
+    for a in a.leaves() {
+        match unpaired.get_mut(a.name()).and_then(VecDeque::pop_front) {
+            None => diff.only_in_a.push(a.clone()),
+            Some(b) if a.shape().is_some() && a.shape() == b.shape() => {
+                comparable.0.push(a.clone());
+                comparable.1.push(b.clone());
+            }
+            Some(b) if a.shape().is_none() && a.kind() == b.kind() => diff.identical += 1,
+            Some(b) => {
+                diff.changed.push(Change {
+                    a: a.clone(),
+                    b: b.clone(),
+                    errors: None,
+                    tolerated: false,
+                });
+            }
+        }
+    }
+    diff.only_in_b = unpaired.into_values().flatten().cloned().collect();
+    diff.only_in_b.sort_by(|a, b| a.path().cmp(b.path()));
+
+    let errors = compare_all(&comparable.0, &comparable.1, tolerance, reader)?;
+    for ((a, b), errors) in comparable.0.into_iter().zip(comparable.1).zip(errors) {
+        // Most formats cannot tell a scalar from an array of rank zero.
+        let is_plain = |leaf: &Leaf| matches!(leaf.kind(), Kind::Array | Kind::Scalar);
+        let same_kind = a.kind() == b.kind() || (is_plain(&a) && is_plain(&b));
+        let same_dtype = a.dtype() == b.dtype();
+        if same_kind && same_dtype && errors.different == 0 {
+            diff.identical += 1;
+            continue;
+        }
+        let dtype_passes = same_dtype || tolerance != Tolerance::default();
+        let tolerated = same_kind && dtype_passes && errors.beyond_tolerance == 0;
+        diff.changed.push(Change { a, b, errors: Some(errors), tolerated });
+    }
+    let error = |change: &Change| change.errors.map_or(f64::INFINITY, |errors| errors.max_absolute);
+    diff.changed.sort_by(|x, y| x.tolerated.cmp(&y.tolerated).then(error(y).total_cmp(&error(x))));
+    Ok(diff)
+}

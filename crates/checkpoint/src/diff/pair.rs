@@ -1,0 +1,100 @@
+//! The arithmetic of comparing elements of any two dtypes.
+
+use super::{Errors, Tolerance};
+use crate::{DType, Leaf, Number, Result};
+
+/// How many elements are converted at a time.
+const STRIDE: usize = 1024;
+
+/// The running comparison of two arrays.
+pub(super) struct Pair {
+    pub a: DType,
+    pub b: DType,
+    tolerance: Tolerance,
+    pub errors: Errors,
+}
+
+impl Pair {
+    pub fn new(a: &Leaf, b: &Leaf, tolerance: Tolerance) -> Result<Pair> {
+        Ok(Pair { a: a.array()?.dtype, b: b.array()?.dtype, tolerance, errors: Errors::default() })
+    }
+
+    /// Takes in the same elements of both arrays.
+    pub fn compare(&mut self, a: &[u8], b: &[u8]) {
+        let (a_size, b_size) = (self.a.size(), self.b.size());
+        let is_exact_as_f64 = |dtype: DType| dtype.is_float() || dtype.size() < 8;
+        for (a, b) in a.chunks(STRIDE * a_size).zip(b.chunks(STRIDE * b_size)) {
+            if self.a == self.b && a == b {
+                continue;
+            }
+            let elements = a.chunks(a_size).zip(b.chunks(b_size));
+            if !is_exact_as_f64(self.a) || !is_exact_as_f64(self.b) {
+                for (a, b) in elements {
+                    let (x, y) = (self.a.number(a), self.b.number(b));
+                    self.add(distance(x, y), magnitude(x), magnitude(y), || a == b);
+                }
+                continue;
+            }
+            let (mut xs, mut ys, count) = ([0.0; STRIDE], [0.0; STRIDE], a.len() / a_size);
+            self.a.decode_f64(a, &mut xs[..count]);
+            self.b.decode_f64(b, &mut ys[..count]);
+            for ((a, b), (x, y)) in elements.zip(xs.into_iter().zip(ys)) {
+                self.add(gap(x, y), x.abs(), y.abs(), || a == b);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add(&mut self, error: f64, a: f64, b: f64, same_bits: impl FnOnce() -> bool) {
+        let (errors, Tolerance { absolute, relative }) = (&mut self.errors, self.tolerance);
+        if error == 0.0 {
+            // The two zeros, and NaNs with other payloads.
+            if self.a == self.b && !same_bits() {
+                errors.different += 1;
+                errors.beyond_tolerance += u64::from(self.tolerance == Tolerance::default());
+            }
+            return;
+        }
+        errors.different += 1;
+        errors.beyond_tolerance +=
+            u64::from(error.is_infinite() || error > absolute + relative * b);
+        errors.max_absolute = errors.max_absolute.max(error);
+        let relative = if error.is_infinite() { error } else { error / a.max(b) };
+        errors.max_relative = errors.max_relative.max(relative);
+    }
+}
+
+/// `|x - y|`, where NaN equals NaN and lies infinitely far from every number.
+fn gap(x: f64, y: f64) -> f64 {
+    match (x - y).abs() {
+        gap if !gap.is_nan() => gap,
+        _ if x == y || (x.is_nan() && y.is_nan()) => 0.0,
+        _ => f64::INFINITY,
+    }
+}
+
+fn parts(number: Number) -> (f64, f64) {
+    match number {
+        Number::Bool(value) => (value.into(), 0.0),
+        Number::Int(value) => (value as f64, 0.0),
+        Number::Float(value) => (value, 0.0),
+        Number::Complex(real, imaginary) => (real, imaginary),
+    }
+}
+
+fn magnitude(number: Number) -> f64 {
+    parts(number).0.hypot(parts(number).1)
+}
+
+/// Exact for integers, which `f64` cannot tell apart beyond 2^53.
+fn distance(x: Number, y: Number) -> f64 {
+    let whole = |number| match number {
+        Number::Int(value) => Some(value),
+        Number::Float(value) if value.fract() == 0.0 && value.abs() < 1e30 => Some(value as i128),
+        _ => None,
+    };
+    match (whole(x), whole(y), parts(x), parts(y)) {
+        (Some(x), Some(y), ..) => x.abs_diff(y) as f64,
+        (.., x, y) => gap(x.0, y.0).hypot(gap(x.1, y.1)),
+    }
+}

@@ -1,0 +1,206 @@
+//! The distribution of each leaf's values, in one pass.
+
+use std::sync::Mutex;
+
+use crate::parallel::lock;
+use crate::{DType, Leaf, Reader, Result};
+
+/// A histogram has from half of this many bins to all of them, unless its values are few.
+const BINS: usize = 64;
+/// How many elements are converted at a time.
+const STRIDE: usize = 4096;
+
+/// The distribution of an array's values; of their magnitudes, if they are complex.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// How many values are finite. The range, mean, deviation and histogram are of those.
+    pub finite: u64,
+    /// How many are zero.
+    pub zeros: u64,
+    /// How many are NaN.
+    pub nan: u64,
+    /// How many are infinite.
+    pub infinite: u64,
+    /// The least value; NaN if none is finite, as for the next three.
+    pub min: f64,
+    /// The greatest value.
+    pub max: f64,
+    /// The mean.
+    pub mean: f64,
+    /// The standard deviation of the population, as `numpy.std` gives it.
+    pub std: f64,
+    /// The finite values, counted exactly.
+    pub histogram: Histogram,
+}
+
+/// Counts of values in equal bins. The width is a power of two and each edge a multiple of it, so
+/// the bins can grow as values arrive without any value being counted in a wrong one.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Histogram {
+    /// The lower edge of the first bin.
+    pub start: f64,
+    /// The width of a bin, which holds its lower edge and not its upper one.
+    pub width: f64,
+    /// How many values each bin holds. The first and the last are not empty.
+    pub counts: Vec<u64>,
+}
+
+/// The statistics of each leaf; `None` for one without data.
+pub fn stats(leaves: &[Leaf], reader: &Reader) -> Result<Vec<Option<Stats>>> {
+    let sums: Vec<Mutex<Sums>> = leaves.iter().map(|_| Mutex::default()).collect();
+    reader.blocks(leaves, |leaf, block| {
+        let part = Sums::of(leaves[leaf].array()?.dtype, block.bytes);
+        lock(&sums[leaf]).merge(&part);
+        Ok(())
+    })?;
+    let finish =
+        |(leaf, sums): (&Leaf, &Mutex<Sums>)| leaf.kind().has_data().then(|| lock(sums).finish());
+    Ok(leaves.iter().zip(&sums).map(finish).collect())
+}
+
+#[derive(Clone, Default)]
+struct Sums {
+    /// Its `std` is unused until the end.
+    stats: Stats,
+    /// The sum of squared deviations from the mean.
+    squares: f64,
+}
+
+impl Sums {
+    fn of(dtype: DType, bytes: &[u8]) -> Sums {
+        let (mut sums, mut values) = (Sums::default(), Vec::new());
+        for bytes in bytes.chunks(STRIDE * dtype.size()) {
+            values.resize(bytes.len() / dtype.part().size(), 0.0);
+            dtype.decode_f64(bytes, &mut values);
+            if dtype.is_complex() {
+                values = values.chunks(2).map(|parts| parts[0].hypot(parts[1])).collect();
+            }
+            let mut part = Sums::default();
+            if dtype.is_complex() || crate::nonfinite::count(dtype, bytes) != (0, 0) {
+                part.stats.nan = values.iter().filter(|value| value.is_nan()).count() as u64;
+                part.stats.infinite =
+                    values.iter().filter(|value| value.is_infinite()).count() as u64;
+                values.retain(|value| value.is_finite());
+            }
+            part.take_finite(
+                &values,
+                if dtype.is_float() || dtype.is_complex() { 0.0 } else { 1.0 },
+            );
+            sums.merge(&part);
+        }
+        sums
+    }
+
+    /// Fills in all that concerns finite values. No bin is narrower than `finest`.
+    fn take_finite(&mut self, values: &[f64], finest: f64) {
+        let Some(&first) = values.first() else { return };
+        let (stats, count) = (&mut self.stats, values.len() as f64);
+        stats.finite = values.len() as u64;
+        stats.zeros = values.iter().filter(|&&value| value == 0.0).count() as u64;
+        stats.min = lanes(values, first, |a, x| if x < a { x } else { a })
+            .into_iter()
+            .fold(first, f64::min);
+        stats.max = lanes(values, first, |a, x| if x > a { x } else { a })
+            .into_iter()
+            .fold(first, f64::max);
+        // Scaled as it is summed, so that the sum cannot overflow.
+        let share = 1.0 / STRIDE as f64;
+        let sum: f64 = lanes(values, 0.0, |sum, x| sum + x * share).iter().sum();
+        let mean = (sum / count * STRIDE as f64).clamp(stats.min, stats.max);
+        stats.mean = mean;
+        self.squares = lanes(values, 0.0, |sum, x| sum + (x - mean) * (x - mean)).iter().sum();
+        stats.histogram = Histogram::covering(stats.min, stats.max, finest);
+        stats.histogram.count(values);
+    }
+
+    fn merge(&mut self, other: &Sums) {
+        let (ours, theirs) = (&mut self.stats, &other.stats);
+        ours.zeros += theirs.zeros;
+        ours.nan += theirs.nan;
+        ours.infinite += theirs.infinite;
+        if theirs.finite == 0 {
+            return;
+        }
+        if ours.finite == 0 {
+            (ours.min, ours.max, ours.mean) = (theirs.min, theirs.max, theirs.mean);
+        }
+        let (before, step) = (ours.finite as f64, theirs.mean - ours.mean);
+        ours.finite += theirs.finite;
+        let share = theirs.finite as f64 / ours.finite as f64;
+        (ours.min, ours.max) = (ours.min.min(theirs.min), ours.max.max(theirs.max));
+        ours.mean = (ours.mean * (1.0 - share) + theirs.mean * share).clamp(ours.min, ours.max);
+        self.squares += other.squares + step * step * before * share;
+
+        let finest = ours.histogram.width.max(theirs.histogram.width);
+        let mut both = Histogram::covering(ours.min, ours.max, finest);
+        both.absorb(&ours.histogram);
+        both.absorb(&theirs.histogram);
+        ours.histogram = both;
+    }
+
+    fn finish(&mut self) -> Stats {
+        let stats = std::mem::take(&mut self.stats);
+        match stats.finite {
+            0 => Stats { min: f64::NAN, max: f64::NAN, mean: f64::NAN, std: f64::NAN, ..stats },
+            finite => Stats { std: (self.squares / finite as f64).sqrt(), ..stats },
+        }
+    }
+}
+
+/// Folds `values` into several independent accumulators, which the compiler can vectorise.
+fn lanes(values: &[f64], start: f64, fold: impl Fn(f64, f64) -> f64) -> [f64; 8] {
+    let (mut lanes, (whole, rest)) = ([start; 8], values.as_chunks::<8>());
+    for group in whole {
+        lanes = std::array::from_fn(|lane| fold(lanes[lane], group[lane]));
+    }
+    lanes.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = fold(*lane, value));
+    lanes
+}
+
+impl Histogram {
+    /// The narrowest empty bins of at least `finest` that reach from `min` to `max`.
+    fn covering(min: f64, max: f64, finest: f64) -> Histogram {
+        // Bin numbers stay below 2^40, so that they and the edges are exact.
+        let by_size = min.abs().max(max.abs()) / (1u64 << 40) as f64;
+        let by_range = max / BINS as f64 - min / BINS as f64;
+        let least = by_range.max(by_size).max(finest).max(f64::MIN_POSITIVE);
+        const EXPONENT: u64 = 0x7ff << 52;
+        let mut width = f64::from_bits(least.to_bits() & EXPONENT);
+        while bin(max, 1.0 / width) - bin(min, 1.0 / width) >= BINS as i64 {
+            width *= 2.0;
+        }
+        let (first, last) = (bin(min, 1.0 / width), bin(max, 1.0 / width));
+        let start = (first as f64 * width).max(f64::MIN);
+        Histogram { start, width, counts: vec![0; (last - first + 1) as usize] }
+    }
+
+    fn first_bin(&self) -> i64 {
+        bin(self.start, 1.0 / self.width)
+    }
+
+    fn count(&mut self, values: &[f64]) {
+        let (scale, first) = (1.0 / self.width, self.first_bin());
+        for &value in values {
+            self.counts[(bin(value, scale) - first) as usize] += 1;
+        }
+    }
+
+    /// Adds the counts of `finer`, each of whose bins lies within one of these.
+    fn absorb(&mut self, finer: &Histogram) {
+        let exponent = |width: f64| width.to_bits() >> 52;
+        let (shift, first) =
+            ((exponent(self.width) - exponent(finer.width)).min(63), self.first_bin());
+        for (index, count) in finer.counts.iter().enumerate() {
+            self.counts[(((finer.first_bin() + index as i64) >> shift) - first) as usize] += count;
+        }
+    }
+}
+
+/// `floor(value * scale)`, also where a tiny negative product underflows to zero.
+fn bin(value: f64, scale: f64) -> i64 {
+    let scaled = value * scale;
+    let truncated = scaled as i64;
+    truncated - i64::from((truncated as f64 > scaled) | ((scaled == 0.0) & (value < 0.0)))
+}

@@ -1,0 +1,235 @@
+//! Storage over the network. A [`Service`] makes single requests; [`Remote`] makes a backend of
+//! it that retries them, resumes broken streams and remembers what it has learnt.
+
+mod bucket;
+mod credentials;
+mod hub;
+mod runtime;
+mod stream;
+mod web;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    io::BufRead,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::stream::BoxStream;
+
+use super::{Backend, Entry, Place, Writable};
+use crate::parallel::lock;
+use crate::{Error, ErrorKind, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may stay silent.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRIES: u32 = 7;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The place at `url`, whose scheme is `scheme` and which goes on with `rest`.
+pub(super) fn place(url: &str, scheme: &str, rest: &str) -> Result<Place> {
+    let (service, path): (Arc<dyn Service>, String) = match scheme {
+        "s3" | "gs" => {
+            bucket::Bucket::parse(scheme, rest).map(|(s, path)| (Arc::new(s) as _, path))?
+        }
+        "http" | "https" => web::Web::parse(url).map(|(s, path)| (Arc::new(s) as _, path))?,
+        "hf" => hub::Hub::parse(rest).map(|(s, path)| (Arc::new(s) as _, path))?,
+        _ => return Err(Error::unsupported(format!("{scheme}:// is not gs, s3, https or hf"))),
+    };
+    let backend = Arc::new(Remote { service, known: Arc::default() });
+    Ok(Place { backend, path: path.trim_matches('/').into() })
+}
+
+/// One kind of server. Paths have no slash at either end.
+trait Service: Send + Sync {
+    /// Asks for the bytes from `start` up to `end`, or else to the end of the file.
+    fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response>;
+
+    fn size(&self, path: &str) -> Attempt<u64>;
+
+    fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>>;
+
+    /// Whether a file's size is best learnt by listing its folder.
+    fn prefers_listing(&self) -> bool {
+        false
+    }
+
+    fn display(&self, path: &str) -> String;
+
+    fn writable(&self) -> Option<&dyn Writable> {
+        None
+    }
+}
+
+struct Response {
+    /// Where in the file the body starts. A server that ignores ranges starts at zero.
+    start: u64,
+    /// The size of the whole file, if the server says.
+    size: Option<u64>,
+    /// Something that changes when the file does.
+    version: Option<String>,
+    body: BoxStream<'static, Result<bytes::Bytes>>,
+}
+
+impl Response {
+    /// The answer for a range that starts at or after the end of the file.
+    fn past_the_end(start: u64) -> Response {
+        Response { start, size: None, version: None, body: Box::pin(futures_util::stream::empty()) }
+    }
+}
+
+type Attempt<T> = Result<T, Failure>;
+
+enum Failure {
+    Final(Error),
+    /// Worth another try, perhaps after a pause that the server asked for.
+    Transient(Error, Option<Duration>),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Final(error)
+    }
+}
+
+fn not_found() -> Error {
+    std::io::Error::from(std::io::ErrorKind::NotFound).into()
+}
+
+fn network(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io, cause)
+}
+
+/// Counts failures in a row, and pauses twice as long after each.
+#[derive(Default)]
+struct Backoff(u32);
+
+impl Backoff {
+    /// Pauses before the next try, or gives up.
+    fn after(&mut self, failure: Failure) -> Result<()> {
+        match failure {
+            Failure::Final(error) => Err(error),
+            Failure::Transient(error, _) if self.0 == RETRIES => {
+                Err(error.hint(format!("gave up after {} tries", RETRIES + 1)))
+            }
+            Failure::Transient(_, asked) => {
+                // Threads that failed together should not all come back together.
+                let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
+                let pause = asked.unwrap_or((FIRST_PAUSE * (1 << self.0)).mul_f64(jitter));
+                std::thread::sleep(pause.min(LONGEST_PAUSE));
+                self.0 += 1;
+                Ok(())
+            }
+        }
+    }
+}
+
+fn retry<T>(mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(failure) => backoff.after(failure)?,
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Remote {
+    service: Arc<dyn Service>,
+    known: Arc<Mutex<Known>>,
+}
+
+#[derive(Default)]
+struct Known {
+    sizes: HashMap<String, u64>,
+    versions: HashMap<String, String>,
+    listings: HashMap<String, Vec<Entry>>,
+}
+
+impl Remote {
+    /// Makes one request, and checks that the file is still the one that was read before.
+    fn get(&self, path: &str, range: &Range<u64>) -> Attempt<Response> {
+        let end = Some(range.end).filter(|&end| end < 1 << 62);
+        let response = self.service.get(path, range.start, end)?;
+        let Known { sizes, versions, .. } = &mut *lock(&self.known);
+        let same_size =
+            response.size.is_none_or(|size| *sizes.entry(path.into()).or_insert(size) == size);
+        let same_version = (response.version.as_ref())
+            .is_none_or(|now| versions.entry(path.into()).or_insert_with(|| now.clone()) == now);
+        if !same_size || !same_version {
+            return Err(network("the file changed while it was being read").into());
+        }
+        if response.start > range.start {
+            return Err(network("the server sent another range than it was asked for").into());
+        }
+        Ok(response)
+    }
+}
+
+impl Backend for Remote {
+    fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        Ok(Box::new(stream::Stream::open(self.clone(), path, range)?))
+    }
+
+    fn size(&self, path: &str) -> Result<u64> {
+        let (folder, _) = self.split(path).ok_or_else(not_found)?;
+        if self.service.prefers_listing() {
+            self.list(&folder)?;
+        }
+        {
+            let known = lock(&self.known);
+            match known.sizes.get(path) {
+                Some(&size) => return Ok(size),
+                None if known.listings.contains_key(&folder) => return Err(not_found()),
+                None => {}
+            }
+        }
+        let size = retry(|| self.service.size(path))?;
+        Ok(*lock(&self.known).sizes.entry(path.into()).or_insert(size))
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
+        if let Some(entries) = lock(&self.known).listings.get(path) {
+            return Ok(Some(entries.clone()));
+        }
+        let Some(mut entries) = retry(|| self.service.list(path))? else { return Ok(None) };
+        // These names may become local paths.
+        entries.retain(|entry| {
+            !["", ".", ".."].contains(&&*entry.name) && !entry.name.contains(['/', '\\'])
+        });
+        let mut known = lock(&self.known);
+        for entry in &entries {
+            let file =
+                if path.is_empty() { entry.name.clone() } else { format!("{path}/{}", entry.name) };
+            if let Some(size) = entry.size {
+                known.sizes.entry(file).or_insert(size);
+            }
+        }
+        known.listings.insert(path.into(), entries.clone());
+        Ok(Some(entries))
+    }
+
+    fn split(&self, path: &str) -> Option<(String, String)> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        (!path.is_empty()).then(|| (folder.to_owned(), name.to_owned()))
+    }
+
+    fn display(&self, path: &str) -> String {
+        self.service.display(path).trim_end_matches('/').to_owned()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn writable(&self) -> Option<&dyn Writable> {
+        // Whatever is written next, nothing that was known can be relied on.
+        *lock(&self.known) = Known::default();
+        self.service.writable()
+    }
+}
