@@ -113,16 +113,22 @@ impl Window {
 
 /// A convolution (without a flip) whose kernel is laid out as `(*window, in, out)`.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Conv {
-    pub(crate) window: Window,
-    pub(crate) kernel: Weight,
-    pub(crate) bias: Option<Weight>,
-    pub(crate) time: Option<Time>,
+    #[doc(hidden)]
+    pub window: Window,
+    #[doc(hidden)]
+    pub kernel: Weight,
+    #[doc(hidden)]
+    pub bias: Option<Weight>,
+    #[doc(hidden)]
+    pub time: Option<Time>,
 }
 
 /// A window three frames long, which moves along a tensor's pictures.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Time {
+#[doc(hidden)]
+pub struct Time {
     pub stride: usize,
     pub frames: usize,
 }
@@ -150,7 +156,8 @@ impl Conv {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Norm {
+#[doc(hidden)]
+pub enum Norm {
     Group { groups: usize, epsilon: f32, scale: Weight, bias: Weight },
     Rms { gamma: Weight },
 }

@@ -27,7 +27,8 @@ mod backend;
 mod cpu;
 mod error;
 mod graph;
-mod plan;
+#[doc(hidden)]
+pub mod plan;
 
 pub use array::{Array, Shape};
 pub use backend::{Backend, Tensor, Weights};

@@ -2,33 +2,37 @@
 //!
 //! A concatenation, a norm and an activation store nothing: they become a [`View`], which the next
 //! step applies as it reads. An addition is done by the convolution before it, as that writes.
+//!
+//! This module is public only for splashdown's other back ends, which pin this crate's exact
+//! version. It is no part of the promised API, and may change in any release.
 
 use std::ops::Range;
 
+pub use crate::graph::{Norm, Time};
 use crate::{
     Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight,
-    graph::{Node, Norm, Op},
+    graph::{Node, Op},
 };
 
 /// A view may join channels only at a multiple of this, the widest vector that a back end uses.
 const CHANNEL_ALIGNMENT: usize = 16;
 
 /// A stored tensor, numbered by the step that makes it.
-pub(crate) type Slot = usize;
+pub type Slot = usize;
 
-pub(crate) struct Plan {
+pub struct Plan {
     pub steps: Vec<Step>,
     pub outputs: Vec<Slot>,
 }
 
-pub(crate) struct Step {
+pub struct Step {
     pub work: Work,
     pub shape: Shape,
     /// Whether a group norm will want the result's mean and variance.
     pub measured: bool,
 }
 
-pub(crate) enum Work {
+pub enum Work {
     /// The graph's next input.
     Input,
     /// `conv(view) + addend`, with either part optional.
@@ -43,7 +47,7 @@ pub(crate) enum Work {
 
 /// `activation(norm(concat(parts)))`.
 #[derive(Clone)]
-pub(crate) struct View {
+pub struct View {
     pub parts: Vec<Slot>,
     pub norm: Option<Norm>,
     pub activation: Option<Activation>,
