@@ -123,7 +123,7 @@ impl Checkpoint {
     /// Reads a small file that lies beside the leaves, such as `config.json`; `None` if there is
     /// none. It is sought in the tree's folder, then in each above it up to the opened location.
     pub fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let read = |folder: &Place| folder.join_untrusted(name)?.read();
+        let read = |folder: &Place| folder.join_untrusted(name)?.read_if_there();
         self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
     }
 

@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The request makes no sense, or the location holds no checkpoint.
     Invalid,
+    /// The file system or the server refuses access.
+    Denied,
     /// The file system or the network failed.
     Io,
     /// The progress callback asked to stop.
@@ -130,7 +132,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(leaf) = self.leaf() {
-            write!(f, "leaf `{leaf}`: ")?;
+            write!(f, "leaf `{}`: ", leaf.replace('\n', "\\n"))?;
         }
         if let Some(file) = self.file() {
             write!(f, "{file}: ")?;
@@ -147,6 +149,7 @@ impl From<io::Error> for Error {
             io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
                 Error::new(ErrorKind::NotFound, "no such file or folder")
             }
+            io::ErrorKind::PermissionDenied => Error::new(ErrorKind::Denied, error),
             _ => Error::new(ErrorKind::Io, error),
         })
     }

@@ -13,7 +13,7 @@ pub const RANK: usize = 64;
 /// The most bytes in one array, or in one chunk of it.
 pub const ARRAY_BYTES: u64 = 1 << 50;
 /// The most chunks in one array.
-pub const CHUNKS: u64 = 1 << 24;
+pub const CHUNKS: u64 = 1 << 22;
 
 /// The size in bytes of an array, if it is within the limits.
 pub(crate) fn array_bytes(dtype: DType, shape: &[usize]) -> Result<u64> {

@@ -2,11 +2,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use crate::node::{Entries, Link, Node};
-use crate::{Error, Files, MANIFEST, MAX_NODE_BYTES, Value, manifest};
+use crate::node::{Entries, Link, Node, spend};
+use crate::{Error, Files, MANIFEST, MAX_NODE_BYTES, MAX_TREE_BYTES, Value, manifest};
 
 /// How many nodes are asked for at once.
-const BATCH: usize = 32;
+const BATCH: usize = 256;
 
 /// The newest version of a database: every key, and where its value lies.
 ///
@@ -25,6 +25,14 @@ struct Span {
 /// A node still to be read, and the key at which its right neighbour starts.
 type Pending = (Link, Option<Vec<u8>>);
 
+/// What keeps a tree from being endless.
+struct Walk {
+    /// Where each node so far starts.
+    seen: HashSet<(Arc<str>, u64)>,
+    /// How many more bytes the nodes may take in memory.
+    room: usize,
+}
+
 impl Database {
     /// Reads the tree that `manifest`, the bytes of the file [`MANIFEST`], points at.
     ///
@@ -33,12 +41,12 @@ impl Database {
         let root = manifest::root(manifest)
             .map_err(|cause| Error::Corrupt { path: MANIFEST.into(), cause })?;
         let mut spans = Vec::new();
-        let mut seen = HashSet::new();
+        let mut walk = Walk { seen: HashSet::new(), room: MAX_TREE_BYTES };
         let mut level: Vec<Pending> = root.into_iter().map(|link| (link, None)).collect();
         while !level.is_empty() {
             let mut below = Vec::new();
             for batch in level.chunks(BATCH) {
-                for ((link, end), node) in batch.iter().zip(read_nodes(batch, files, &mut seen)) {
+                for ((link, end), node) in batch.iter().zip(read_nodes(batch, files, &mut walk)) {
                     let first_key = link.first_key.clone();
                     match node {
                         Ok(Node::Interior(children)) => below.extend(with_ends(children, end)),
@@ -82,11 +90,14 @@ fn with_ends(children: Vec<Link>, end: &Option<Vec<u8>>) -> impl Iterator<Item =
 fn read_nodes(
     batch: &[Pending],
     files: &dyn Files,
-    seen: &mut HashSet<(Arc<str>, u64)>,
+    Walk { seen, room }: &mut Walk,
 ) -> Vec<Result<Node, Error>> {
     let mut refusal = |Link { file, range, .. }: &Link| {
-        if range.end - range.start > MAX_NODE_BYTES as u64 {
+        let stored = (range.end - range.start) as usize;
+        if stored > MAX_NODE_BYTES {
             Some(format!("it is larger than the limit of {MAX_NODE_BYTES} bytes"))
+        } else if let Err(cause) = spend(room, stored) {
+            Some(cause)
         } else if !seen.insert((file.path.clone(), range.start)) {
             Some("the tree points at it more than once".to_owned())
         } else {
@@ -111,7 +122,7 @@ fn read_nodes(
         }
         let bytes = fetched.next().expect("`read_many` gives one result for each range");
         let bytes = bytes.map_err(|cause| Error::Read { path: path(), cause: cause.into() })?;
-        Node::parse(&bytes, link, end.as_deref()).map_err(corrupt)
+        Node::parse(&bytes, link, end.as_deref(), room).map_err(corrupt)
     };
     batch.iter().zip(refusals).map(parse).collect()
 }

@@ -4,7 +4,7 @@
 //! ones are byte ranges of data files. [`Database::open`] reads the tree through [`Files`] and
 //! checks every checksum. It never reads a large value: [`Database::get`] says where one lies.
 //!
-//! ```no_run
+//! ```
 //! use splashdown_ocdbt::{Database, Files, MANIFEST, Value};
 //! use std::{fs, io, ops::Range};
 //!
@@ -18,11 +18,11 @@
 //!     }
 //! }
 //!
-//! let folder = Folder("checkpoint".into());
+//! # let checkpoint = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/orbax/tiny");
+//! let folder = Folder(checkpoint.into());
 //! let database = Database::open(&fs::read(folder.0.join(MANIFEST))?, &folder)?;
-//! if let Some(Value::Inline(json)) = database.get(b"embed/.zarray").map_err(Clone::clone)? {
-//!     println!("{}", String::from_utf8_lossy(&json));
-//! }
+//! let value = database.get(b"params.embed/.zarray").map_err(Clone::clone)?;
+//! assert!(matches!(value, Some(Value::Inline(json)) if json.starts_with(b"{")));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -42,6 +42,9 @@ pub const MANIFEST: &str = "manifest.ocdbt";
 
 /// The most bytes that a manifest or a node may take, stored or decoded. Orbax stops at 10^8.
 pub const MAX_NODE_BYTES: usize = 1 << 30;
+
+/// The most bytes that all nodes of a tree may take together, stored and decoded.
+pub const MAX_TREE_BYTES: usize = 8 << 30;
 
 /// The files of a database. Paths are relative to its folder and never leave it.
 pub trait Files {

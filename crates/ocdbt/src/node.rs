@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::MAX_TREE_BYTES;
 use crate::wire::{
     DataFile, FileTable, Input, NODE_MAGIC, Parsed, Strings, byte_range, unwrap_envelope,
 };
@@ -71,10 +72,25 @@ pub(crate) enum Node {
     Interior(Vec<Link>),
 }
 
+/// Roughly what a row of a node takes in memory while it is parsed, besides its key.
+const ROW_BYTES: usize = 64;
+
+/// Takes `bytes` out of the `room` that is left for the tree. Once that fails, it always does.
+pub(crate) fn spend(room: &mut usize, bytes: usize) -> Parsed<()> {
+    *room = room.saturating_sub(bytes);
+    match room {
+        0 => Err(format!("the tree takes more than the limit of {MAX_TREE_BYTES} bytes")),
+        _ => Ok(()),
+    }
+}
+
 impl Node {
-    /// Parses the node that `link` points at, whose keys must all be below `end`.
-    pub fn parse(bytes: &[u8], link: &Link, end: Option<&[u8]>) -> Parsed<Node> {
+    /// Parses the node that `link` points at, whose keys must all be below `end`. What it takes in
+    /// memory comes out of `room`.
+    pub fn parse(bytes: &[u8], link: &Link, end: Option<&[u8]>, room: &mut usize) -> Parsed<Node> {
+        spend(room, bytes.len())?;
         let body = Arc::new(unwrap_envelope(bytes, NODE_MAGIC)?);
+        spend(room, body.len())?;
         let mut input = Input(&body);
         let height = input.byte()?;
         if height != link.height {
@@ -82,9 +98,11 @@ impl Node {
         }
         let files = input.file_table(&link.file.path[..link.file.base])?;
         let rows = input.count()?;
+        spend(room, rows * ROW_BYTES)?;
         let lengths = input.prefix_lengths(rows)?;
         let common = input.column(if height == 0 { 0 } else { rows })?;
         let keys = input.strings(&link.first_key[..link.common], &lengths)?;
+        spend(room, keys.iter().map(<[u8]>::len).sum())?;
         let in_order = keys.iter().is_sorted_by(|a, b| a < b)
             && keys.iter().next().is_some_and(|first| first >= &link.first_key[..])
             && end.is_none_or(|end| keys.iter().next_back() < Some(end));

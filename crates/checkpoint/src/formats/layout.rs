@@ -10,7 +10,7 @@ use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
 const LOOK_INTO: usize = 64;
 
 pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    if optional(place.size())?.is_none() {
+    if !place.is_file()? {
         return open_folder(&Folder::open(place)?, opening);
     }
     let (name, parent) = (place.name(), place.parent());
@@ -135,6 +135,9 @@ fn open_items(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
 /// The error for a folder without a tree, with any checkpoints that lie a little further down.
 fn nothing_in(folder: &Folder) -> Error {
     if !folder.is_listed() {
+        if let Err(refusal) = optional(folder.place.join(METADATA).size()) {
+            return Error::new(refusal.kind(), refusal.cause()).in_file(&folder.place);
+        }
         let cause = "no checkpoint was found; a web server cannot list, so name a file, a step \
                      or a tree's folder";
         return Error::new(ErrorKind::NotFound, cause).in_file(&folder.place);

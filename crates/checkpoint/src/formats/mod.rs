@@ -4,6 +4,7 @@ mod archive;
 mod file;
 mod layout;
 mod msgpack;
+mod nested;
 pub(crate) mod notes;
 pub(crate) mod npy;
 pub(crate) mod npz;

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use rmp::Marker;
 
+use super::nested::Collector;
 use crate::array::Array;
 use crate::storage::{Blob, Cursor, Place};
-use crate::{Container, DType, Error, Key, Kind, Leaf, Result, limits};
+use crate::{Container, DType, Error, Key, Kind, Leaf, Result};
 
 const ARRAY: u8 = 1;
 const COMPLEX: u8 = 2;
@@ -48,12 +49,13 @@ pub(super) fn stored_name(leaf: &Leaf) -> Option<&str> {
 /// All leaves, placeholders included.
 pub(super) fn parse(file: &Place) -> Result<Vec<Leaf>> {
     file.refuse_placeholder(&file.head(64)?)?;
-    let mut parser = Parser { input: Cursor::new(file)?, path: Vec::new(), leaves: Vec::new() };
+    let input = Cursor::new(file)?;
+    let mut parser = Parser { tree: Collector::new(file, input.size), input };
     parser.value().map_err(|error| error.in_file(file))?;
     if parser.input.position != parser.input.size {
         return Err(parser.damaged("more follows the end of the tree").in_file(file));
     }
-    Ok(parser.leaves)
+    Ok(parser.tree.finish())
 }
 
 /// A value's head. What it announces follows it.
@@ -71,8 +73,7 @@ enum Token {
 
 struct Parser {
     input: Cursor,
-    path: Vec<Key>,
-    leaves: Vec<Leaf>,
+    tree: Collector,
 }
 
 impl Parser {
@@ -148,53 +149,36 @@ impl Parser {
         }
     }
 
-    fn push(&mut self, kind: Kind, array: Option<Result<Array>>) -> Result<()> {
-        let path = self.path.clone();
-        self.leaves.push(match array {
-            Some(array) => Leaf::stored(path, kind, array.map_err(|e| e.in_file(&self.input.file))),
-            None => Leaf::new(path, kind, None),
-        });
-        limits::check_leaves(self.leaves.len())
-    }
-
-    fn scalar(&mut self, dtype: DType, bytes: &[u8]) -> Result<()> {
-        self.push(Kind::Scalar, Some(Array::from_bytes(dtype, &[], bytes.to_vec())))
-    }
-
     fn child(&mut self, key: Key) -> Result<()> {
-        self.path.push(key);
-        limits::check_depth(self.path.len())?;
+        let depth = self.tree.enter([key])?;
         self.value()?;
-        self.path.pop();
+        self.tree.leave(depth);
         Ok(())
     }
 
     fn sequence(&mut self, length: u64, container: Container) -> Result<()> {
         if length == 0 {
-            return self.push(Kind::Empty(container), None);
+            return self.tree.bare(Kind::Empty(container));
         }
         (0..length as usize).try_for_each(|index| self.child(Key::Index(index)))
     }
 
     fn value(&mut self) -> Result<()> {
         match self.token()? {
-            Token::Nil => self.push(Kind::None, None),
-            Token::Bool(value) => self.scalar(DType::Bool, &[value.into()]),
-            Token::Int(value) => {
-                let dtype = if value > i64::MAX.into() { DType::U64 } else { DType::I64 };
-                self.scalar(dtype, &value.to_le_bytes()[..8])
-            }
-            Token::Float(value) => self.scalar(DType::F64, &value.to_le_bytes()),
+            Token::Nil => self.tree.bare(Kind::None),
+            Token::Bool(value) => self.tree.scalar(DType::Bool, &[value.into()]),
+            Token::Int(value) => self.tree.integer(value),
+            Token::Float(value) => self.tree.scalar(DType::F64, &value.to_le_bytes()),
             Token::Text(length) => {
                 let text = self.text(length)?;
-                self.push(Kind::String(text), None)
+                self.tree.bare(Kind::String(text))
             }
             Token::Bytes(length) => {
                 let bytes = self.input.skip(length)?;
-                self.push(Kind::Array, Some(Array::plain(DType::U8, &[length as usize], bytes)))
+                self.tree.stored(Kind::Array, Array::plain(DType::U8, &[length as usize], bytes))
             }
             Token::List(length) => self.sequence(length, Container::List),
-            Token::Map(0) => self.push(Kind::Empty(Container::Dict), None),
+            Token::Map(0) => self.tree.bare(Kind::Empty(Container::Dict)),
             Token::Map(length) => {
                 for entry in 0..length {
                     match self.key()? {
@@ -221,11 +205,11 @@ impl Parser {
                 let (shape, dtype, bytes) = self.array()?;
                 let is_scalar = code == NUMPY_SCALAR && shape.is_empty();
                 let array = dtype.parse().and_then(|dtype| Array::plain(dtype, &shape, bytes));
-                self.push(if is_scalar { Kind::Scalar } else { Kind::Array }, Some(array))
+                self.tree.stored(if is_scalar { Kind::Scalar } else { Kind::Array }, array)
             }
             COMPLEX => match (self.token()?, self.token()?, self.token()?) {
                 (Token::List(2), Token::Float(real), Token::Float(imaginary)) => {
-                    self.scalar(DType::C128, bytemuck::cast_slice(&[real, imaginary]))
+                    self.tree.scalar(DType::C128, bytemuck::cast_slice(&[real, imaginary]))
                 }
                 _ => Err(self.damaged("a complex number is not a pair")),
             },
@@ -236,7 +220,7 @@ impl Parser {
             _ => {
                 self.input.skip(length)?;
                 let cause = format!("the msgpack extension {code} is not supported");
-                self.push(Kind::Array, Some(Err(Error::unsupported(cause))))
+                self.tree.stored(Kind::Array, Err(Error::unsupported(cause)))
             }
         }
     }
@@ -291,6 +275,6 @@ impl Parser {
         };
         let sized = parts.iter().map(|(_, _, bytes)| Ok((bytes.clone(), bytes.len()?)));
         let bytes = Blob::Joined(sized.collect::<Result<Arc<_>>>()?);
-        self.push(Kind::Array, Some(dtype.parse().and_then(|d| Array::plain(d, &shape, bytes))))
+        self.tree.stored(Kind::Array, dtype.parse().and_then(|d| Array::plain(d, &shape, bytes)))
     }
 }

@@ -4,8 +4,8 @@ use std::{io, ops::Range};
 
 use splashdown_ocdbt::{self as ocdbt, Database, MANIFEST, Value};
 
-use crate::storage::{Blob, Folder, Place};
-use crate::{Error, Result, parallel};
+use crate::storage::{Blob, Folder, Place, read_parts};
+use crate::{Error, Result};
 
 pub(super) enum Store {
     /// Each key is a file's path.
@@ -106,17 +106,19 @@ fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
 
 impl ocdbt::Files for Place {
     fn read(&self, path: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
-        let file = self.join(path);
-        let bytes = Blob::Part(file.clone(), range.clone()).read()?;
-        if range.start == 0 {
-            file.refuse_placeholder(&bytes)?;
-        }
-        Ok(bytes)
+        self.read_many(&[(path, range)]).remove(0)
     }
 
     fn read_many(&self, ranges: &[(&str, Range<u64>)]) -> Vec<io::Result<Vec<u8>>> {
-        let read =
-            |(path, range): &(&str, Range<u64>)| ocdbt::Files::read(self, path, range.clone());
-        parallel::map(ranges, self.threads(), read)
+        let parts: Vec<_> =
+            ranges.iter().map(|(path, range)| (self.join(path), range.clone())).collect();
+        let checked = |((file, range), bytes): (&(Place, Range<u64>), Result<Vec<u8>>)| {
+            let bytes = bytes?;
+            if range.start == 0 {
+                file.refuse_placeholder(&bytes)?;
+            }
+            Ok(bytes)
+        };
+        parts.iter().zip(read_parts(&parts)).map(checked).collect()
     }
 }

@@ -93,7 +93,7 @@ pub(crate) fn unzip(blob: &Blob, deflated: bool, crc: u32) -> Result<impl Read +
     Ok(Checked(CrcReader::new(bytes), crc))
 }
 
-pub(super) fn check_length(found: u64, declared: u64) -> Result<()> {
+pub(crate) fn check_length(found: u64, declared: u64) -> Result<()> {
     if found != declared {
         return Err(Error::damaged(format!("a chunk has {found} bytes, not {declared}")));
     }

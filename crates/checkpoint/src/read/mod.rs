@@ -14,7 +14,7 @@ mod tests;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub(crate) use codec::{Codec, explain, unzip};
+pub(crate) use codec::{Codec, check_length, explain, unzip};
 pub(crate) use outlet::Outlet;
 pub(crate) use plan::{Decode, Piece, Plan};
 
@@ -212,7 +212,7 @@ impl<'a> Reader<'a> {
         leaves: &'s [Leaf],
         sink: impl FnMut(usize, &'s Array) -> Tap<'s>,
     ) -> Result<()> {
-        schedule::run(self, leaves, Plan::of(self, leaves, sink)?)
+        Plan::in_rounds(self, leaves, sink, |jobs| schedule::run(self, leaves, jobs))
     }
 
     /// Tells the observer of the failure, or returns it if reading must stop.

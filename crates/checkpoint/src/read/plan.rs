@@ -29,9 +29,10 @@ pub(crate) trait Decode: Sync {
     /// Pours the piece's elements into `outlet`.
     fn decode(&self, piece: &Piece, outlet: &mut Outlet) -> Result<()>;
 
-    /// Fails unless a piece whose file does not exist can be read all the same.
-    fn allow_missing(&self) -> Result<()> {
-        Err(Error::damaged("the file is missing"))
+    /// Checks what can be checked, without decoding, of a piece that has a file to itself. `size`
+    /// is `None` if that file does not exist.
+    fn check_file(&self, _piece: &Piece, size: Option<u64>) -> Result<()> {
+        size.map(drop).ok_or_else(|| Error::damaged("the file is missing"))
     }
 }
 
@@ -57,19 +58,24 @@ impl Job<'_> {
 
 #[derive(Default)]
 pub(crate) struct Plan<'a> {
-    pub(super) jobs: Vec<Job<'a>>,
+    jobs: Vec<Job<'a>>,
     /// The job for each piece, by its decoder's address and its number.
     known: HashMap<(usize, usize), usize>,
     /// The leaf that is being planned.
     leaf: usize,
 }
 
+/// A plan is run once it has this many pieces, so that its own size does not grow with the read.
+const ROUND_PIECES: usize = 1 << 15;
+
 impl<'a> Plan<'a> {
-    pub(super) fn of(
+    /// Plans the reading of `leaves`, and gives `run` the plan: in several rounds, if it is large.
+    pub(super) fn in_rounds(
         reader: &Reader<'a>,
         leaves: &'a [Leaf],
         mut sink: impl FnMut(usize, &'a Array) -> Tap<'a>,
-    ) -> Result<Plan<'a>> {
+        mut run: impl FnMut(Vec<Job<'a>>) -> Result<()>,
+    ) -> Result<()> {
         let mut plan = Plan::default();
         for (index, leaf) in leaves.iter().enumerate() {
             if leaf.bytes() == 0 && leaf.fault().is_none() {
@@ -85,9 +91,12 @@ impl<'a> Plan<'a> {
                 array.source.plan(&array.region(), sink, &mut plan)
             });
             planned.or_else(|error| reader.fail(leaves, index, error))?;
+            if plan.jobs.len() >= ROUND_PIECES {
+                run(std::mem::take(&mut plan).jobs)?;
+            }
         }
-        plan.known = HashMap::new();
-        Ok(plan)
+        drop(plan.known);
+        run(plan.jobs)
     }
 
     /// Sends `sink` what `region` has in common with the piece numbered `number` of `decoder`.

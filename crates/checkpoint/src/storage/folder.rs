@@ -44,7 +44,7 @@ impl Folder {
         if self.is_listed() {
             return Ok(self.entry(name).is_some_and(|entry| !entry.is_folder));
         }
-        Ok(super::optional(self.place.join(name).size())?.is_some())
+        self.place.join(name).is_file()
     }
 
     pub fn has_folder(&self, name: &str) -> bool {
@@ -56,6 +56,6 @@ impl Folder {
         if self.is_listed() && !self.has_file(name)? {
             return Ok(None);
         }
-        self.place.join(name).read()
+        self.place.join(name).read_if_there()
     }
 }

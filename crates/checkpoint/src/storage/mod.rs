@@ -1,5 +1,6 @@
 //! Files and folders, wherever they lie.
 
+mod batch;
 mod blob;
 mod cursor;
 mod folder;
@@ -14,6 +15,7 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use batch::{REQUEST_BYTES, Request, read_parts, share_requests};
 pub(crate) use blob::Blob;
 pub(crate) use cursor::Cursor;
 pub(crate) use folder::Folder;
@@ -43,6 +45,11 @@ pub(crate) trait Backend: Send + Sync {
     fn display(&self, path: &str) -> String;
 
     fn is_remote(&self) -> bool;
+
+    /// Whether a refusal may stand for a folder or a missing file, as on many web servers.
+    fn hides_absence(&self) -> bool {
+        false
+    }
 
     fn writable(&self) -> Option<&dyn Writable> {
         None
@@ -145,6 +152,17 @@ impl Place {
         self.backend.size(&self.path).map_err(|error| error.in_file(self))
     }
 
+    /// Whether there is a file here. It is for finding one's way, and not for data: a chunk that
+    /// is refused must never pass for one that was left out.
+    pub fn is_file(&self) -> Result<bool> {
+        match self.size() {
+            Err(error) if error.kind() == ErrorKind::Denied && self.backend.hides_absence() => {
+                Ok(false)
+            }
+            size => Ok(optional(size)?.is_some()),
+        }
+    }
+
     pub fn open(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
         self.backend.open(&self.path, range).map_err(|error| error.in_file(self))
     }
@@ -169,6 +187,14 @@ impl Place {
         within_limit(bytes.len() as u64)?;
         self.refuse_placeholder(&bytes)?;
         Ok(Some(bytes))
+    }
+
+    /// As [`Place::read`], for a file that a sound checkpoint may lack.
+    pub fn read_if_there(&self) -> Result<Option<Vec<u8>>> {
+        match self.read() {
+            Err(error) if error.kind() == ErrorKind::Denied && !self.is_file()? => Ok(None),
+            read => read,
+        }
     }
 
     /// Fails if `head`, the start of this file, shows that its content never arrived.

@@ -181,6 +181,9 @@ impl Findings<'_> {
         write!(out, "{} {step}", Styled(BAD, "damaged:"))?;
         match all.len() {
             0 => writeln!(out, "the checkpoint does not open"),
+            count if spared == count && self.args.against.is_none() => {
+                writeln!(out, "`convert --salvage` can recover all {}", units::leaves(count))
+            }
             count if spared > 0 && self.args.against.is_none() => {
                 let of = units::leaves(count);
                 writeln!(out, "{} of {of} hit; `convert --salvage` saves the rest", count - spared)

@@ -39,7 +39,7 @@ impl Record {
 }
 
 pub(super) fn parse(file: &Place) -> Result<Vec<Record>> {
-    let Some(json) = file.read()? else { return Ok(Vec::new()) };
+    let Some(json) = file.read_if_there()? else { return Ok(Vec::new()) };
     let wrapped = parse_json::<File>(&json, file)?.array_metadatas;
     Ok(wrapped.into_iter().map(|wrapper| wrapper.array_metadata).collect())
 }

@@ -83,8 +83,11 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     let threads = if matches!(store, Store::Files(_)) { tree.place.threads() } else { 1 };
     // In a save that never finished, nothing says that a missing chunk was meant to be missing.
     let all_stored = all_chunks_stored || opening.unfinished.is_some();
-    let resolver = Resolver::new(tree, store, &stored, all_stored);
+    let mut resolver = Resolver::new(tree, store, &stored, all_stored);
     let selected: Vec<&Stored> = stored.iter().filter(|leaf| opening.keeps(&leaf.name)).collect();
+    if tree.place.is_remote() {
+        resolver.read_ahead(&selected);
+    }
     let mut resolved = parallel::map(&selected, threads, |stored| resolver.leaf(stored));
     if let Some(failure) = resolved.iter().filter_map(Leaf::fault).find(|f| !f.is_in_data()) {
         return Err(failure);
@@ -142,7 +145,15 @@ fn describe(tree: &Folder) -> Result<Option<Description>> {
     if let Some(json) = tree.read(METADATA)? {
         return Description::from_metadata(&json, &tree.place.join(METADATA), &aggregate).map(Some);
     }
-    tree.has_file(MSGPACK)?.then(|| Description::from_msgpack(&aggregate)).transpose()
+    if !tree.has_file(MSGPACK)? {
+        return Ok(None);
+    }
+    Description::from_msgpack(&aggregate).map(Some).map_err(|error| match aggregate.head(64) {
+        Ok(head) if head.starts_with(b"model_checkpoint_path") => {
+            Error::unsupported("it is a TensorFlow checkpoint, which is not supported")
+        }
+        _ => error,
+    })
 }
 
 /// A description made of the store's keys, in place of the one that is `lost`.

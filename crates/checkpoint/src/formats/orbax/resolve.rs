@@ -11,8 +11,11 @@ use crate::array::Array;
 use crate::formats::store::Store;
 use crate::formats::zarr::{self, Metadata, V2_FILE, V3_FILE};
 use crate::parallel::lock;
-use crate::storage::{Blob, Folder, optional};
+use crate::storage::{Blob, Folder, optional, read_parts};
 use crate::{Error, Kind, Leaf, Result};
+
+/// Zarr's metadata takes a few hundred bytes. More than this is not read ahead.
+const USUAL_METADATA_BYTES: u64 = 4 << 10;
 
 pub(super) struct Resolver<'a> {
     tree: &'a Folder,
@@ -22,12 +25,29 @@ pub(super) struct Resolver<'a> {
     strings: OnceLock<Result<Strings>>,
     /// Parsed metadata by its JSON. A large tree has few distinct shapes.
     parsed: Mutex<HashMap<Vec<u8>, Arc<Metadata>>>,
+    /// Metadata that was read ahead, by its key.
+    fetched: HashMap<String, Result<Vec<u8>>>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(tree: &'a Folder, store: Store, described: &'a [Stored], all_stored: bool) -> Self {
         let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
-        Resolver { tree, store, described, all_chunks_stored: all_stored, strings, parsed }
+        let fetched = HashMap::new();
+        Resolver { tree, store, described, all_chunks_stored: all_stored, strings, parsed, fetched }
+    }
+
+    /// Older releases keep each array's metadata in a data file, not in the index. This fetches
+    /// it for all `leaves` in shared requests.
+    pub fn read_ahead(&mut self, leaves: &[&Stored]) {
+        let part = |key: String| match self.store.get(&key) {
+            Ok(Some(Blob::Part(file, at))) if at.end - at.start <= USUAL_METADATA_BYTES => {
+                Some((key, (file, at)))
+            }
+            _ => None,
+        };
+        let (keys, parts): (Vec<_>, Vec<_>) =
+            leaves.iter().copied().map(metadata_key).filter_map(part).unzip();
+        self.fetched = keys.into_iter().zip(read_parts(&parts)).collect();
     }
 
     /// The leaf, with its fault if it has one.
@@ -62,9 +82,10 @@ impl<'a> Resolver<'a> {
         strings.as_ref().map_err(Error::clone)?.get(&stored.name)
     }
 
-    fn array(&self, Stored { name, zarr3, .. }: &Stored) -> Result<Array> {
-        let key = zarr::key(name, if *zarr3 { V3_FILE } else { V2_FILE });
+    fn array(&self, stored @ Stored { name, zarr3, .. }: &Stored) -> Result<Array> {
+        let key = metadata_key(stored);
         let json = match self.store.get(&key)? {
+            _ if let Some(json) = self.fetched.get(&key) => json.clone()?,
             Some(Blob::File(file)) => file.read()?.ok_or_else(|| self.lost_file(name, &key))?,
             Some(blob) => crate::limits::check_metadata(blob.len()?).and_then(|()| blob.read())?,
             None => {
@@ -95,4 +116,8 @@ impl<'a> Resolver<'a> {
             _ => file.missing(),
         }
     }
+}
+
+fn metadata_key(leaf: &Stored) -> String {
+    zarr::key(&leaf.name, if leaf.zarr3 { V3_FILE } else { V2_FILE })
 }

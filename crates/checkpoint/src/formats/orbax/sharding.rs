@@ -22,7 +22,7 @@ struct Entry {
 pub(crate) fn shardings(trees: &[Place]) -> Result<Vec<Sharding>> {
     let mut counts = HashMap::new();
     for file in trees.iter().map(|tree| tree.join("_sharding")) {
-        let Some(json) = file.read()? else { continue };
+        let Some(json) = file.read_if_there()? else { continue };
         for text in parse_json::<HashMap<String, String>>(&json, &file)?.into_values() {
             let entry: Entry = parse_json(text.as_bytes(), &file)?;
             let placement = entry.partition_spec.map(|spec| python(&Value::Array(spec)));

@@ -21,7 +21,7 @@ impl Strings {
             leaves.iter().filter(may_be_text).map(|leaf| format!("{}/{FILE}", leaf.name));
         for name in std::iter::once(FILE.to_owned()).chain(in_leaves) {
             let file = tree.place.join_untrusted(&name)?;
-            if let Some(json) = file.read()? {
+            if let Some(json) = file.read_if_there()? {
                 return Ok(Strings { json: parse_json(&json, &file)?, file });
             }
         }

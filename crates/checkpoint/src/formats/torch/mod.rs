@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::Opening;
 use super::archive::Archive;
+use super::nested::Collector;
 use crate::array::Array;
 use crate::error::some_of;
 use crate::leaf::join;
@@ -55,22 +56,21 @@ pub(super) fn open(archive: &Archive, name: &str, opening: &mut Opening) -> Resu
         folder,
         values: &values,
         storages: HashMap::new(),
-        path: Vec::new(),
-        leaves: Vec::new(),
+        tree: Collector::new(&archive.file, bytes.len() as u64),
         skipped: BTreeSet::new(),
-        allowance: (1 << 24) + 64 * bytes.len(),
     };
     walk.visit(root)?;
+    let leaves = walk.tree.finish();
     if !walk.skipped.is_empty() {
         let skipped = some_of(&walk.skipped);
-        if walk.leaves.is_empty() {
+        if leaves.is_empty() {
             let cause = format!("it holds a Python object, {skipped}, which is never loaded");
             return Err(Error::unsupported(cause).hint("save its `state_dict()` instead"));
         }
         let file = &archive.file;
         opening.origin.info.warnings.push(format!("{file}: left out Python objects: {skipped}"));
     }
-    Ok(walk.leaves)
+    Ok(leaves)
 }
 
 struct Walk<'a> {
@@ -79,84 +79,62 @@ struct Walk<'a> {
     values: &'a [Value],
     /// Tensors that share a storage share its array, so it is read once for them all.
     storages: HashMap<(&'a str, DType), Array>,
-    path: Vec<Key>,
-    leaves: Vec<Leaf>,
+    tree: Collector,
     skipped: BTreeSet<String>,
-    /// How much more may be copied out. A few shared lists can stand for an endless tree.
-    allowance: usize,
 }
 
 impl<'a> Walk<'a> {
     fn visit(&mut self, id: Id) -> Result<()> {
-        let scalar = |dtype, bytes: &[u8]| Array::from_bytes(dtype, &[], bytes.to_vec());
-        let (kind, array) = match &self.values[id] {
-            Value::None => (Kind::None, None),
-            Value::Text(text) => (Kind::String(text.clone()), None),
-            Value::Bool(value) => (Kind::Scalar, Some(scalar(DType::Bool, &[u8::from(*value)]))),
-            Value::Float(value) => (Kind::Scalar, Some(scalar(DType::F64, &value.to_le_bytes()))),
-            Value::Int(value) => match (i64::try_from(*value), u64::try_from(*value)) {
-                (Ok(value), _) => (Kind::Scalar, Some(scalar(DType::I64, &value.to_le_bytes()))),
-                (_, Ok(value)) => (Kind::Scalar, Some(scalar(DType::U64, &value.to_le_bytes()))),
-                _ => return self.skip("int"),
-            },
-            Value::List(items) => return self.sequence(items, Container::List),
-            Value::Tuple(items) => return self.sequence(items, Container::Tuple),
-            Value::Dict(items) => return self.dict(items),
-            Value::Call { function, arguments, items } => match self.global(*function) {
-                Some("collections.OrderedDict" | "collections.defaultdict") => {
-                    return self.dict(items);
-                }
-                Some(name) => {
-                    match self.tensor(name, self.tuple(*arguments).unwrap_or_default(), 0) {
-                        Some(array) => (Kind::Array, Some(array)),
-                        None => return self.skip(name),
+        match &self.values[id] {
+            Value::None => self.tree.bare(Kind::None),
+            Value::Text(text) => self.tree.bare(Kind::String(text.clone())),
+            Value::Bool(value) => self.tree.scalar(DType::Bool, &[u8::from(*value)]),
+            Value::Float(value) => self.tree.scalar(DType::F64, &value.to_le_bytes()),
+            Value::Int(value) if (i64::MIN.into()..=u64::MAX.into()).contains(value) => {
+                self.tree.integer(*value)
+            }
+            Value::Int(_) => self.skip("int"),
+            Value::List(items) => self.sequence(items, Container::List),
+            Value::Tuple(items) => self.sequence(items, Container::Tuple),
+            Value::Dict(items) => self.dict(items),
+            Value::Call { function, arguments, items } => {
+                let arguments = self.tuple(*arguments).unwrap_or_default();
+                match (self.global(*function).unwrap_or("object"), arguments) {
+                    ("collections.OrderedDict", []) | ("collections.defaultdict", _) => {
+                        self.dict(items)
                     }
+                    ("torch.Size", &[sides]) => {
+                        self.sequence(self.tuple(sides).unwrap_or_default(), Container::Tuple)
+                    }
+                    (name, _) => match self.tensor(name, arguments, 0) {
+                        Some(array) => self.tree.stored(Kind::Array, array),
+                        None => self.skip(name),
+                    },
                 }
-                None => return self.skip("object"),
-            },
-            Value::Global(name) => return self.skip(name),
-            Value::Persistent(_) => return self.skip("storage"),
-            Value::Opaque(name) => return self.skip(name),
-        };
-        self.push(kind, array)
-    }
-
-    fn spend(&mut self, bytes: usize) -> Result<()> {
-        let cost = 64 + bytes + self.path.iter().map(|key| 8 + key.text().len()).sum::<usize>();
-        let endless = || Error::unsupported("its pickle repeats itself far beyond its size");
-        self.allowance = self.allowance.checked_sub(cost).ok_or_else(endless)?;
-        Ok(())
-    }
-
-    fn push(&mut self, kind: Kind, array: Option<Result<Array>>) -> Result<()> {
-        self.spend(if let Kind::String(text) = &kind { text.len() } else { 0 })?;
-        let (path, file) = (self.path.clone(), &self.archive.file);
-        self.leaves.push(match array {
-            Some(array) => Leaf::stored(path, kind, array.map_err(|error| error.in_file(file))),
-            None => Leaf::new(path, kind, None),
-        });
-        limits::check_leaves(self.leaves.len())
+            }
+            Value::Global(name) => self.skip(name),
+            Value::Persistent(_) => self.skip("storage"),
+            Value::Opaque(name) => self.skip(name),
+        }
     }
 
     fn skip(&mut self, what: &str) -> Result<()> {
-        self.spend(what.len())?;
-        let name = join(&self.path);
+        self.tree.spend(what.len())?;
+        let name = join(self.tree.path());
         self.skipped.insert(if name.is_empty() { what.into() } else { format!("{name} ({what})") });
         Ok(())
     }
 
     fn below(&mut self, keys: Vec<Key>, id: Id) -> Result<()> {
-        let depth = self.path.len();
-        self.path.extend(keys);
-        limits::check_depth(self.path.len())?;
+        let depth = self.tree.enter(keys)?;
         self.visit(id)?;
-        self.path.truncate(depth);
+        self.tree.leave(depth);
         Ok(())
     }
 
     fn sequence(&mut self, items: &[Id], container: Container) -> Result<()> {
         if items.is_empty() {
-            return self.push(Kind::Empty(container), None);
+            return self.tree.bare(Kind::Empty(container));
         }
         (items.iter().enumerate()).try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))
     }
@@ -164,7 +142,7 @@ impl<'a> Walk<'a> {
     /// A state dict's keys are split at their dots, as the names in safetensors are.
     fn dict(&mut self, items: &[Id]) -> Result<()> {
         if items.is_empty() {
-            return self.push(Kind::Empty(Container::Dict), None);
+            return self.tree.bare(Kind::Empty(Container::Dict));
         }
         items.as_chunks().0.iter().try_for_each(|&[key, value]| match &self.values[key] {
             Value::Text(name) => self.below(Key::split(name), value),

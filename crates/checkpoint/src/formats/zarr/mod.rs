@@ -9,7 +9,7 @@ pub(super) use metadata::{Metadata, V2_FILE, V3_FILE};
 
 use super::store::Store;
 use crate::array::{Array, Source, Tap};
-use crate::read::{Decode, Outlet, Piece, Plan};
+use crate::read::{Codec, Decode, Outlet, Piece, Plan, check_length};
 use crate::region::Grid;
 use crate::storage::{Blob, optional};
 use crate::{Error, Region, Result};
@@ -112,8 +112,18 @@ impl Decode for Zarr {
         outlet.repeat(region, self.fill(missing_file)?)
     }
 
-    fn allow_missing(&self) -> Result<()> {
-        self.fill(missing_file).map(drop)
+    fn check_file(&self, piece: &Piece, size: Option<u64>) -> Result<()> {
+        match (size.zip(piece.blob.as_ref()), &self.metadata.shards) {
+            (None, _) => self.fill(missing_file).map(drop),
+            (Some((_, shard)), Some(shards)) => {
+                let inner = Grid { bounds: piece.region.clone(), cell: shards.inner.clone() };
+                read_index(shard, shards, inner.len()).map(drop)
+            }
+            (Some((size, _)), None) if self.metadata.codec == Codec::Raw => {
+                check_length(size, piece.bytes())
+            }
+            (Some(_), None) => Ok(()),
+        }
     }
 }
 

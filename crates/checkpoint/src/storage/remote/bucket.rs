@@ -15,7 +15,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutPayload, path::Path};
 
 use super::credentials::{self, SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
-use super::{Attempt, Response, Service, network, not_found};
+use super::{Attempt, Response, Service, denied, network, not_found};
 use super::{CONNECT_TIMEOUT, FIRST_PAUSE, LONGEST_PAUSE, READ_TIMEOUT, RETRIES};
 use crate::parallel::lock;
 use crate::storage::{Entry, Upload, Writable};
@@ -97,7 +97,7 @@ impl Bucket {
                     clients.use_machine.store(true, Relaxed);
                 }
                 Err(error) if is_refusal(&error) => {
-                    return Err(network(match clients.signed || machine.is_some() {
+                    return Err(denied(match clients.signed || machine.is_some() {
                         true => "access is denied with the credentials that were found",
                         false => "access is denied, and no credentials were found",
                     }));

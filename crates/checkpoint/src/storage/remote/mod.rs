@@ -58,6 +58,11 @@ trait Service: Send + Sync {
         false
     }
 
+    /// See [`Backend::hides_absence`].
+    fn hides_absence(&self) -> bool {
+        false
+    }
+
     fn display(&self, path: &str) -> String;
 
     fn writable(&self) -> Option<&dyn Writable> {
@@ -102,6 +107,10 @@ fn not_found() -> Error {
 
 fn network(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, cause)
+}
+
+fn denied(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Denied, cause)
 }
 
 /// Counts failures in a row, and pauses twice as long after each.
@@ -225,6 +234,10 @@ impl Backend for Remote {
 
     fn is_remote(&self) -> bool {
         true
+    }
+
+    fn hides_absence(&self) -> bool {
+        self.service.hides_absence()
     }
 
     fn writable(&self) -> Option<&dyn Writable> {

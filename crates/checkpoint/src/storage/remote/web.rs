@@ -11,9 +11,8 @@ use reqwest::header::{HeaderName, HeaderValue, LOCATION, RANGE, RETRY_AFTER};
 use reqwest::{Client, Method, StatusCode, Url, redirect::Policy};
 
 use super::runtime::{PerProcess, prepare_tls, wait};
-use super::{
-    Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service, network, not_found,
-};
+use super::{Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service};
+use super::{denied, network, not_found};
 use crate::storage::Entry;
 use crate::{Error, Result};
 
@@ -114,7 +113,7 @@ impl Web {
         match status.as_u16() {
             200 | 206 | 416 => Ok(response),
             404 | 410 => Err(not_found().into()),
-            401 | 403 => Err(network(format!("{} ({status})", self.refused)).into()),
+            401 | 403 => Err(denied(format!("{} ({status})", self.refused)).into()),
             408 | 429 | 500 | 502..=504 => {
                 let seconds = header(&response, RETRY_AFTER).and_then(|text| text.parse().ok());
                 Err(Failure::Transient(answered(), seconds.map(Duration::from_secs)))
@@ -167,6 +166,10 @@ impl Service for Web {
 
     fn list(&self, _path: &str) -> Attempt<Option<Vec<Entry>>> {
         Ok(None)
+    }
+
+    fn hides_absence(&self) -> bool {
+        true
     }
 
     fn display(&self, path: &str) -> String {
