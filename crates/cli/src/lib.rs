@@ -5,6 +5,7 @@ mod diff;
 mod info;
 mod json;
 mod ls;
+mod media;
 mod output;
 mod progress;
 mod run;

@@ -9,7 +9,6 @@ pub fn bytes(label: &str, total: u64) -> ProgressBar {
 }
 
 /// A bar that counts steps, files or frames.
-#[allow(dead_code)]
 pub fn steps(label: &str, total: u64) -> ProgressBar {
     bar(label, total, "{prefix} {wide_bar} {pos}/{len} {eta} {msg}")
 }

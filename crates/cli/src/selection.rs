@@ -35,7 +35,6 @@ impl Selection {
     }
 
     /// As [`Selection::open`], but a model on the Hub is first downloaded, once, into the cache.
-    #[allow(dead_code)]
     pub fn open_cached(&self, location: &str) -> Result<Checkpoint> {
         let bar = std::sync::OnceLock::new();
         let local = download(location, &self.options(), &|done, total| {

@@ -204,15 +204,20 @@ impl Denoiser {
         Ok(Array::new(shape, values)?)
     }
 
+    /// The shape of what [`sample`](Self::sample) would draw.
+    pub fn shape(&self, sampling: &Sampling) -> Shape {
+        let [height, width] = self.settings.size.0;
+        let asked = Shape { pictures: sampling.count, channels: self.channels(), height, width };
+        sampling.noise.as_ref().map_or(asked, Array::shape)
+    }
+
     /// Draws pictures in about [-1, 1]. `progress` is told how many steps are done, of how many.
     pub fn sample(
         &self,
         sampling: &Sampling,
         mut progress: impl FnMut(usize, usize),
     ) -> Result<Array> {
-        let [height, width] = self.settings.size.0;
-        let asked = Shape { pictures: sampling.count, channels: self.channels(), height, width };
-        let shape = sampling.noise.as_ref().map_or(asked, Array::shape);
+        let shape = self.shape(sampling);
         require!(shape.pictures > 0, "the count must be at least 1");
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;

@@ -224,6 +224,11 @@ impl Settings {
             .map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned))
     }
 
+    /// The height and the width in the setting `size`, if it was given.
+    pub fn size(&self) -> Option<[usize; 2]> {
+        self.given.contains_key("size").then(|| self.values().size.0)
+    }
+
     /// These settings, except where `other` has a value.
     pub fn overridden_by(mut self, other: &Self) -> Self {
         self.given.extend(other.given.clone());

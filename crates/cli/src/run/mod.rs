@@ -1,26 +1,34 @@
 //! The commands that run a model.
 
-use splashdown_checkpoint::Checkpoint;
+mod batch;
+mod decode;
+mod describe;
+mod encode;
+pub mod flags;
+mod predict;
+mod roundtrip;
+mod sample;
+mod vae;
+
+pub use describe::{Model, describe};
 
 use crate::Outcome;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Encode(encode::Args),
+    Decode(decode::Args),
+    Roundtrip(roundtrip::Args),
+    Predict(predict::Args),
+    Sample(sample::Args),
+}
 
 pub fn run(command: Command) -> anyhow::Result<Outcome> {
-    match command {}
-}
-
-/// What `info` says about the model that a checkpoint holds.
-#[allow(dead_code)]
-pub struct Model {
-    /// The `model` field: `unet`, `image-vae`, `video-vae` or `ddpm`.
-    pub name: &'static str,
-    /// Further lines, each a label and its text.
-    pub details: Vec<(String, String)>,
-}
-
-/// The model that the leaves give away, if any.
-pub fn describe(_checkpoint: &Checkpoint) -> Option<Model> {
-    None
+    match command {
+        Command::Encode(args) => encode::run(&args),
+        Command::Decode(args) => decode::run(&args),
+        Command::Roundtrip(args) => roundtrip::run(&args),
+        Command::Predict(args) => predict::run(&args),
+        Command::Sample(args) => sample::run(&args),
+    }
 }

@@ -1,0 +1,126 @@
+//! Frames in array files: read from any leaf, and written to `.npy`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region, npy_header, write::StagedFile};
+use splashdown_models::Array;
+
+use super::{Extent, Stream};
+
+pub fn open(path: &Path) -> Result<Checkpoint> {
+    let location = path.to_str().with_context(|| format!("{path:?}: the name is not UTF-8"))?;
+    let checkpoint = Checkpoint::open(location)?;
+    checkpoint.check()?;
+    Ok(checkpoint)
+}
+
+/// The file's array of one of the `usual` names, or else its only array.
+pub fn choose<'a>(file: &'a Checkpoint, usual: &[&str]) -> Result<&'a Leaf> {
+    let is_array = |leaf: &&Leaf| *leaf.kind() == Kind::Array || file.leaves().len() == 1;
+    let arrays: Vec<_> = file.leaves().iter().filter(is_array).collect();
+    let named = usual.iter().find_map(|name| arrays.iter().find(|leaf| leaf.name() == *name));
+    match (named, &arrays[..]) {
+        (Some(leaf), _) | (None, [leaf]) => Ok(leaf),
+        (None, []) => bail!("it holds no array"),
+        (None, several) => {
+            let names: Vec<_> = several.iter().take(8).map(|leaf| leaf.name()).collect();
+            let (count, names) = (several.len(), names.join(", "));
+            bail!("it holds {count} arrays ({names}), and none is called `{}`", usual[0])
+        }
+    }
+}
+
+/// What a model takes.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    /// `pixels` or `latents`.
+    pub what: &'static str,
+    pub channels: usize,
+    pub is_video: bool,
+}
+
+/// The frames of a leaf whose axes are `N, C, T, H, W`, where `N` and `T` may be missing.
+pub fn frames(leaf: &Leaf, wanted: Wanted) -> Result<Stream<'static>> {
+    let Wanted { what, channels, is_video } = wanted;
+    let shape = float_shape(leaf, what)?;
+    let (batch, frames) = match *shape {
+        [c, _, _] if c == channels => (None, None),
+        [n, c, _, _] if c == channels && n == channels && is_video => {
+            bail!("the shape {shape:?} may be one clip or {n} pictures: save it as N,C,T,H,W")
+        }
+        [n, c, _, _] if c == channels => (Some(n), None),
+        [c, t, _, _] if c == channels && is_video => (None, Some(t)),
+        [n, c, t, _, _] if c == channels && is_video => (Some(n), Some(t)),
+        _ => {
+            let layout = if is_video { "N,C,T,H,W" } else { "N,C,H,W" };
+            let is_last = shape.last() == Some(&channels);
+            let hint = if is_last { "; the channels must come first" } else { "" };
+            bail!(
+                "the model takes {what} as {layout} with {channels} channels, \
+                 and these have the shape {shape:?}{hint}"
+            )
+        }
+    };
+    let (height, width) = (shape[shape.len() - 2], shape[shape.len() - 1]);
+    let extent = Extent { batch: batch.unwrap_or(1), frames, channels, height, width };
+    let leaf = leaf.clone();
+    let read = move |index: usize| {
+        let one = |axis: Option<usize>, at: usize| axis.map(|_| at..at + 1);
+        let (clip, frame) = (index / extent.length(), index % extent.length());
+        let ranges = [
+            one(batch, clip),
+            Some(0..channels),
+            one(frames, frame),
+            Some(0..height),
+            Some(0..width),
+        ];
+        let values = leaf.slice(&Region::from_ranges(ranges.into_iter().flatten()))?.read_f32()?;
+        Ok(Array::new(extent.shape(1), values)?)
+    };
+    Ok(Stream::new(extent, (0..extent.total()).map(read)))
+}
+
+/// The shape of a leaf that holds some floating-point numbers.
+pub fn float_shape<'a>(leaf: &'a Leaf, what: &str) -> Result<&'a [usize]> {
+    let (dtype, shape) = leaf.dtype().zip(leaf.shape()).context("it holds no array")?;
+    ensure!(dtype.is_float(), "{what} must be floating-point numbers, and these are {dtype}");
+    ensure!(leaf.elements() > 0, "the array of shape {shape:?} is empty");
+    Ok(shape)
+}
+
+/// The largest magnitude. It fails on NaN or infinity, which so cost none of a model's work.
+pub fn survey(leaf: &Leaf, what: &str) -> Result<f64> {
+    let largest = std::sync::Mutex::new(0u32);
+    let dtype = leaf.dtype().context("it holds no array")?;
+    let reader = splashdown_checkpoint::Reader::new().threads(1);
+    reader.in_order(std::slice::from_ref(leaf), |_, _, bytes| {
+        let mut values = vec![0.0; bytes.len() / dtype.size()];
+        dtype.decode_f32(bytes, &mut values);
+        // As bits, magnitudes sort by size, with NaN above infinity.
+        let here = values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0);
+        let mut largest = largest.lock().expect("there is one thread");
+        *largest = here.max(*largest);
+        Ok(())
+    })?;
+    let largest = f32::from_bits(largest.into_inner().expect("there is one thread"));
+    ensure!(largest.is_finite(), "the {what} hold NaN or infinite values");
+    Ok(largest.into())
+}
+
+/// Writes the frames as they come, and then `trailer`, which NumPy does not look at.
+pub fn write_npy(mut stream: Stream, file: &StagedFile, trailer: &str) -> Result<()> {
+    let extent = stream.extent;
+    let header = npy_header(DType::F32, &extent.dims())?;
+    file.write_at(0, &header)?;
+    let area = extent.shape(1).area();
+    let start = |plane: usize| (header.len() + plane * area * size_of::<f32>()) as u64;
+    for index in 0..extent.total() {
+        let (clip, frame) = (index / extent.length(), index % extent.length());
+        for (channel, plane) in stream.frame()?.values().chunks(area).enumerate() {
+            let place = (clip * extent.channels + channel) * extent.length() + frame;
+            file.write_at(start(place), bytemuck::cast_slice(plane))?;
+        }
+    }
+    Ok(file.write_at(start(extent.total() * extent.channels), trailer.as_bytes())?)
+}

@@ -1,0 +1,152 @@
+//! Video files, through an `ffmpeg` process that takes or gives raw frames on a pipe.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, Write},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use image::RgbaImage;
+use splashdown_checkpoint::write::StagedFile;
+
+use super::{Extent, Stream, pictures};
+
+/// A running `ffmpeg`, which is stopped if this is dropped.
+struct Process {
+    child: Child,
+    /// Its standard error. Unlike a pipe, a file cannot fill up and stall it.
+    log: File,
+    video: PathBuf,
+}
+
+impl Process {
+    /// The words `before` and `after` surround `file`. Errors name the file as `video`.
+    fn start(before: &str, file: &Path, after: &str, video: &Path) -> Result<Self> {
+        // With a protocol in front, no name is taken for an option or an address.
+        let mut url = OsString::from("file:");
+        url.push(file);
+        let log = tempfile::tempfile().context("cannot make a temporary file")?;
+        let mut command = Command::new("ffmpeg");
+        command.args(["-nostdin", "-v", "error", "-xerror"]).args(before.split_whitespace());
+        command.arg(url).args(after.split_whitespace());
+        match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()
+        {
+            Ok(child) => Ok(Self { child, log, video: video.to_owned() }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(
+                "{}: video files need ffmpeg, which is not on the PATH; install it, or use a GIF, \
+                 a .npy file or a folder of frames",
+                video.display()
+            ),
+            Err(error) => Err(error).context("cannot start ffmpeg"),
+        }
+    }
+
+    /// Yields every frame of the first video stream once, whatever its timing.
+    fn decoding(path: &Path, format: &str) -> Result<Self> {
+        let output = format!("-map 0:V:0 -fps_mode passthrough -pix_fmt rgba -f {format} pipe:1");
+        Self::start("-protocol_whitelist file -i", path, &output, path)
+    }
+
+    /// Waits for the end. ffmpeg hides damaged frames and goes on, so any complaint is a failure.
+    fn finish(&mut self) -> Result<()> {
+        drop((self.child.stdin.take(), self.child.stdout.take()));
+        let (status, mut log) = (self.child.wait()?, Vec::new());
+        self.log.rewind()?;
+        (&self.log).take(1000).read_to_end(&mut log)?;
+        let log = String::from_utf8_lossy(&log).lines().take(3).collect::<Vec<_>>().join("; ");
+        let cause = if log.is_empty() { status.to_string() } else { log.clone() };
+        ensure!(status.success() && log.is_empty(), "{}: ffmpeg: {cause}", self.video.display());
+        Ok(())
+    }
+
+    /// Why the pipe broke.
+    fn explain(&mut self, error: io::Error) -> anyhow::Error {
+        self.finish().err().unwrap_or_else(|| anyhow!("{}: ffmpeg: {error}", self.video.display()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ended_already = (self.child.kill(), self.child.wait());
+    }
+}
+
+/// What decoding the whole video once finds. Containers often misstate the number of frames.
+#[derive(Default)]
+struct Survey {
+    size: Option<(u32, u32)>,
+    /// Seconds in a tick, as a fraction.
+    tick: Option<(f64, f64)>,
+    frames: usize,
+    /// The ticks at which the first frame and the last one start.
+    span: Option<(f64, f64)>,
+}
+
+impl Survey {
+    fn of(path: &Path) -> Result<Self> {
+        fn pair<T: std::str::FromStr>(text: &str, between: char) -> Option<(T, T)> {
+            let (first, second) = text.split_once(between)?;
+            first.trim().parse().ok().zip(second.trim().parse().ok())
+        }
+        let (mut process, mut survey) = (Process::decoding(path, "framecrc")?, Self::default());
+        for line in BufReader::new(process.child.stdout.take().expect("it is piped")).lines() {
+            let line = line?;
+            if let Some(size) = line.strip_prefix("#dimensions 0:") {
+                survey.size = pair(size, 'x');
+            } else if let Some(tick) = line.strip_prefix("#tb 0:") {
+                survey.tick = pair(tick, '/');
+            } else if let Some(Ok(start)) = line.split(',').nth(2).map(|at| at.trim().parse()) {
+                survey.frames += 1;
+                survey.span = Some((survey.span.map_or(start, |span| span.0), start));
+            }
+        }
+        process.finish().map(|()| survey)
+    }
+
+    fn rate(&self) -> Option<f64> {
+        let ((numerator, denominator), (first, last)) = (self.tick?, self.span?);
+        let rate = (self.frames - 1) as f64 * denominator / ((last - first) * numerator);
+        rate.is_normal().then_some(rate.abs())
+    }
+}
+
+pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
+    let survey = Survey::of(path)?;
+    let size = survey.size.filter(|_| survey.frames > 0);
+    let (across, down) = size.with_context(|| format!("{}: it has no frames", path.display()))?;
+    let (width, height) = (across as usize, down as usize);
+    let extent = Extent { batch: 1, frames: Some(survey.frames), channels, height, width };
+    let mut process = Process::decoding(path, "rawvideo")?;
+    let next = move || {
+        let mut picture = RgbaImage::new(across, down);
+        let pipe = process.child.stdout.as_mut().context("ffmpeg has ended")?;
+        pipe.read_exact(&mut picture).map_err(|error| process.explain(error))?;
+        pictures::to_frame(picture.into(), channels)
+    };
+    Ok(Stream::in_chunks(extent, next).at_rate(survey.rate()))
+}
+
+/// With the codec that ffmpeg prefers for the container, at a quality that hides nothing much.
+pub fn write(mut stream: Stream, path: &Path, container: &str, rate: f64) -> Result<()> {
+    let Extent { height, width, .. } = stream.extent;
+    // Every player takes colour at half the resolution, but H.264 has that for even sides only.
+    let is_even = width % 2 == 0 && height % 2 == 0;
+    let colour = if is_even || container == "webm" { "yuv420p" } else { "yuv444p" };
+    let words = format!(
+        "-f rawvideo -pix_fmt rgb24 -video_size {width}x{height} -framerate {rate} -i pipe:0 \
+         -vf scale=out_color_matrix=bt709 -colorspace bt709 -color_primaries bt709 \
+         -color_trc bt709 -pix_fmt {colour} -crf 17 -b:v 0 -f {container} -y"
+    );
+    let staged = StagedFile::create(path, true)?;
+    let mut process = Process::start(&words, staged.path(), "", path)?;
+    for _ in 0..stream.extent.total() {
+        let picture = pictures::from_frame(&stream.frame()?)?.into_rgb8();
+        let pipe = process.child.stdin.as_mut().expect("it is piped");
+        pipe.write_all(&picture).map_err(|error| process.explain(error))?;
+    }
+    process.finish()?;
+    Ok(staged.commit()?)
+}

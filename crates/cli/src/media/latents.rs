@@ -1,0 +1,122 @@
+//! Latents in the files that people keep them in.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
+use splashdown_models::{Array, Normalization};
+
+use super::arrays::{self, Wanted};
+use super::{Extent, Format, Provenance, Stream};
+
+const COMFY_TENSOR: &str = "latent_tensor";
+/// ComfyUI's files hold raw latents if this empty tensor is there. Older ones hold SD's scaled ones.
+const COMFY_MARK: &str = "latent_format_version_0";
+const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples"];
+/// FLUX packs each square of positions with this side into a token.
+const PATCH: usize = 2;
+/// `C,H,W` and packed latents can have the same shape. From so many tokens on, either is likely.
+const MANY_TOKENS: usize = 256;
+
+pub struct Latents {
+    pub stream: Stream<'static>,
+    pub provenance: Provenance,
+    pub was_packed: bool,
+}
+
+/// `leaf` names the array, and `grid` gives the height and width that packed latents do not record.
+pub fn read(
+    path: &Path,
+    wanted: Wanted,
+    leaf: Option<&str>,
+    grid: Option<[usize; 2]>,
+) -> Result<Latents> {
+    let format = Format::of(path);
+    let is_pixels = format.is_picture() || format.is_moving();
+    ensure!(!is_pixels, "{}: it holds pixels, not latents; `encode` takes it", path.display());
+    let file = arrays::open(path)?;
+    let read = || {
+        let mut provenance = Provenance::read(path, &file)?;
+        let leaf = match leaf {
+            Some(name) => file.leaf(name)?,
+            None => arrays::choose(&file, USUAL_NAMES)
+                .map_err(|error| anyhow::anyhow!("{error}: name one with --leaf"))?,
+        };
+        if leaf.name() == COMFY_TENSOR && file.get(COMFY_MARK).is_none() && wanted.channels == 4 {
+            provenance.normalization = Some(Normalization::Sd.to_string());
+        }
+        let packing = packing(arrays::float_shape(leaf, wanted.what)?, wanted, grid)?;
+        let stream = match packing {
+            Some(extent) => unpacked(leaf.clone(), extent),
+            None => arrays::frames(leaf, wanted)?,
+        };
+        arrays::survey(leaf, wanted.what)?;
+        let stream = stream.at_rate(provenance.fps.filter(|&rate| rate > 0.0));
+        anyhow::Ok(Latents { stream, provenance, was_packed: packing.is_some() })
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// What latents of this shape unpack to, if it is FLUX's `N, tokens, 4 C`.
+fn packing(shape: &[usize], wanted: Wanted, grid: Option<[usize; 2]>) -> Result<Option<Extent>> {
+    let channels = wanted.channels;
+    let (batch, tokens) = match *shape {
+        [tokens, last] | [1, tokens, last] if last == channels * PATCH * PATCH => (1, tokens),
+        [batch, tokens, last] if last == channels * PATCH * PATCH => (batch, tokens),
+        _ => return Ok(None),
+    };
+    let square = [tokens.isqrt(); 2];
+    let [rows, columns] = grid.map_or(square, |sides| sides.map(|side| side.div_ceil(PATCH)));
+    let fits = rows.checked_mul(columns) == Some(tokens);
+    if shape.len() == 3 && batch == channels && !(fits && grid.is_some()) {
+        let is_clear = tokens < MANY_TOKENS || grid.is_some();
+        ensure!(is_clear, "the shape {shape:?} may be one latent or packed ones: give --size");
+        return Ok(None);
+    }
+    if !fits {
+        let cause = if grid.is_some() { "do not make that size" } else { "are not a square" };
+        bail!("the {tokens} tokens of these packed latents {cause}: give the picture's --size");
+    }
+    Ok(Some(Extent { batch, frames: None, channels, height: rows * PATCH, width: columns * PATCH }))
+}
+
+fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
+    let Extent { channels, height, width, .. } = extent;
+    let read = move |index: usize| {
+        let mut ranges: Vec<_> = Region::whole(leaf.shape().unwrap_or_default()).ranges().collect();
+        if let [batch, _, _] = &mut ranges[..] {
+            *batch = index..index + 1;
+        }
+        let packed = leaf.slice(&Region::from_ranges(ranges))?.read_f32()?;
+        let value = |at: usize| {
+            let (channel, y, x) = (at / (height * width), at / width % height, at % width);
+            let token = y / PATCH * (width / PATCH) + x / PATCH;
+            packed[((token * channels + channel) * PATCH + y % PATCH) * PATCH + x % PATCH]
+        };
+        Ok(Array::new(extent.shape(1), (0..packed.len()).map(value).collect())?)
+    };
+    Stream::new(extent, (0..extent.batch).map(read))
+}
+
+pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()> {
+    let (format, name) = (Format::of(path), path.display());
+    let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
+    ensure!(is_known, "{name}: latents are written to .npy, .safetensors or .latent");
+    let is_raw = provenance.normalization.is_none();
+    ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
+    let npy = write::StagedFile::create(path, true)?;
+    if format == Format::Npy {
+        arrays::write_npy(stream, &npy, &provenance.as_trailer())?;
+        return Ok(npy.commit()?);
+    }
+    // By way of a file, a long clip takes no more memory than a short one.
+    arrays::write_npy(stream, &npy, "")?;
+    let name = if format == Format::Comfy { COMFY_TENSOR } else { USUAL_NAMES[0] };
+    let mut leaves =
+        vec![arrays::open(npy.path())?.leaves()[0].clone().with_path(vec![name.into()])];
+    leaves.extend(provenance.as_leaf()?);
+    if format == Format::Comfy {
+        leaves.push(Leaf::from_f32(vec![COMFY_MARK.into()], &[0], Vec::new())?);
+    }
+    Ok(write::safetensors(&Checkpoint::from_leaves(leaves)?, path, true, &Reader::new())?)
+}

@@ -1,0 +1,161 @@
+//! PNG, JPEG and GIF files, and their pixels as numbers in [-1, 1].
+
+use std::{
+    fs::File,
+    io::{BufReader, Seek, Write},
+    path::Path,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use image::{
+    AnimationDecoder, Delay, DynamicImage, Frame, Frames, ImageDecoder, ImageFormat, ImageReader,
+    Limits,
+    codecs::{
+        gif::{GifDecoder, GifEncoder, Repeat},
+        jpeg::JpegEncoder,
+        png::{CompressionType, FilterType, PngDecoder, PngEncoder},
+    },
+    metadata::Orientation,
+};
+use splashdown_models::Array;
+
+use super::{Format, Stream};
+use crate::output;
+
+const JPEG_QUALITY: u8 = 95;
+/// How much the GIF's palette search skips, from 1 to 30. Its author recommends 10.
+const GIF_SPEED: i32 = 10;
+
+/// The format is told by the content, as many a `.jpg` is a PNG.
+fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>> {
+    let reader = ImageReader::new(BufReader::new(File::open(path)?)).with_guessed_format()?;
+    match reader.format() {
+        Some(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::Gif) => Ok(reader),
+        Some(other) => bail!("it is a {other:?} picture; PNG, JPEG and GIF can be read"),
+        None => bail!("it is not a PNG, JPEG or GIF picture"),
+    }
+}
+
+/// The picture, or an animation's first frame, turned as its EXIF data says.
+pub fn read(path: &Path) -> Result<DynamicImage> {
+    let read = || {
+        let mut decoder = reader(path)?.into_decoder()?;
+        Limits::default().reserve(decoder.total_bytes())?;
+        let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+        let mut picture = DynamicImage::from_decoder(decoder)?;
+        picture.apply_orientation(orientation);
+        ensure!(picture.width() > 0 && picture.height() > 0, "the picture is empty");
+        Ok(picture)
+    };
+    read().map_err(|error| in_file(error, path))
+}
+
+/// The frames of a GIF or an animated PNG; `None` for any other picture.
+pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
+    let open = || {
+        let reader = reader(path)?;
+        Ok(match reader.format() {
+            Some(ImageFormat::Gif) => {
+                let mut decoder = GifDecoder::new(reader.into_inner())?;
+                decoder.set_limits(Limits::default())?;
+                Some(decoder.into_frames())
+            }
+            Some(ImageFormat::Png) => {
+                let decoder = PngDecoder::with_limits(reader.into_inner(), Limits::default())?;
+                if decoder.is_apng()? { Some(decoder.apng()?.into_frames()) } else { None }
+            }
+            _ => None,
+        })
+    };
+    open().map_err(|error| in_file(error, path))
+}
+
+/// The image library's errors repeat their causes, so only the first is kept.
+pub fn in_file(error: anyhow::Error, path: &Path) -> anyhow::Error {
+    anyhow::anyhow!("{}: {error}", path.display())
+}
+
+/// The picture as a model of so many channels takes it. What is transparent lies on white, unless
+/// there is a fourth channel for it.
+pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
+    check_channels(channels)?;
+    let (height, width) = (picture.height() as usize, picture.width() as usize);
+    let mut values = vec![0.0; channels * height * width];
+    for (at, pixel) in picture.into_rgba16().as_chunks::<4>().0.iter().enumerate() {
+        let rgba = pixel.map(|level| f32::from(level) / f32::from(u16::MAX));
+        let on_white = |colour: usize| rgba[colour] * rgba[3] + (1.0 - rgba[3]);
+        for channel in 0..channels {
+            let level = match channels {
+                // Rec. 601's weights, as in Pillow.
+                1 => 0.299 * on_white(0) + 0.587 * on_white(1) + 0.114 * on_white(2),
+                3 => on_white(channel),
+                _ => rgba[channel],
+            };
+            values[channel * height * width + at] = 2.0 * level - 1.0;
+        }
+    }
+    Ok(Array::new([1, channels, height, width], values)?)
+}
+
+/// The nearest picture of 8 bits a channel.
+pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
+    let (shape, values) = (frame.shape(), frame.values());
+    check_channels(shape.channels)?;
+    let mut bytes = vec![0; values.len()];
+    for (channel, plane) in values.chunks(shape.area()).enumerate() {
+        for (at, value) in plane.iter().enumerate() {
+            // The cast holds it to [0, 255].
+            bytes[at * shape.channels + channel] = (value * 127.5 + 128.0) as u8;
+        }
+    }
+    let (width, height) = (shape.width.try_into()?, shape.height.try_into()?);
+    let picture = match shape.channels {
+        1 => image::GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
+        3 => image::RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
+        _ => image::RgbaImage::from_raw(width, height, bytes).map(DynamicImage::from),
+    };
+    Ok(picture.expect("there is a byte for each value"))
+}
+
+pub fn check_channels(channels: usize) -> Result<()> {
+    let is_known = matches!(channels, 1 | 3 | 4);
+    ensure!(is_known, "no picture has the model's {channels} channels: use a .npy file");
+    Ok(())
+}
+
+/// As JPEG if the name says so, and otherwise as PNG.
+pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Seek)) -> Result<()> {
+    match format {
+        Format::Jpeg => {
+            picture.write_with_encoder(JpegEncoder::new_with_quality(out, JPEG_QUALITY))
+        }
+        _ => picture.write_with_encoder(PngEncoder::new_with_quality(
+            out,
+            CompressionType::Default,
+            FilterType::Adaptive,
+        )),
+    }
+    .map_err(Into::into)
+}
+
+/// Writes a GIF that loops.
+pub fn write_gif(mut stream: Stream, path: &Path, rate: f64) -> Result<()> {
+    let extent = stream.extent;
+    let fits = u16::try_from(extent.width.max(extent.height));
+    fits.ok().with_context(|| format!("{}: a GIF cannot hold {extent}", path.display()))?;
+    // A GIF counts hundredths of a second. Rounding each frame's end keeps the clip's length.
+    let end = |frames: usize| (100.0 * frames as f64 / rate).round() as u32;
+    output::fill_file(path, |out| {
+        let mut encoder = GifEncoder::new_with_speed(out, GIF_SPEED);
+        encoder.set_repeat(Repeat::Infinite)?;
+        for index in 0..extent.total() {
+            // Viewers slow down any delay under two.
+            let hundredths = (end(index + 1) - end(index)).clamp(2, u16::MAX.into());
+            let delay = Delay::from_numer_denom_ms(10 * hundredths, 1);
+            let picture = from_frame(&stream.frame()?)?.into_rgba8();
+            let written = encoder.encode_frame(Frame::from_parts(picture, 0, 0, delay));
+            written.map_err(|error| in_file(error.into(), path))?;
+        }
+        Ok(())
+    })
+}

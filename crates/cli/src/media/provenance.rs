@@ -1,0 +1,80 @@
+//! What `encode` notes in a latent's file, so that `decode` can give back what went in.
+
+use std::{
+    fs::File,
+    io::{Read, Seek, SeekFrom},
+    num::NonZero,
+    path::Path,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
+
+/// Every later release must go on reading this one.
+const FORMAT_VERSION: u64 = 1;
+/// The name of the leaf that holds it. In a `.npy` file, it starts a line after the numbers.
+const NAME: &str = "splashdown";
+/// More than any such line takes.
+const TRAILER_BYTES: u64 = 512;
+
+/// A size is there only if `encode` padded it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+pub struct Provenance {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frames: Option<NonZero<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub height: Option<NonZero<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub width: Option<NonZero<usize>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fps: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub normalization: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Versioned {
+    format_version: u64,
+    #[serde(flatten)]
+    provenance: Provenance,
+}
+
+impl Provenance {
+    /// `None` if there is nothing to note, so that such a file is as plain as anyone else's.
+    fn to_json(&self) -> Option<String> {
+        let versioned = Versioned { format_version: FORMAT_VERSION, provenance: self.clone() };
+        (*self != Self::default()).then(|| serde_json::json!(versioned).to_string())
+    }
+
+    pub fn as_trailer(&self) -> String {
+        self.to_json().map(|json| format!("\n{NAME} {json}\n")).unwrap_or_default()
+    }
+
+    pub fn as_leaf(&self) -> Result<Option<Leaf>> {
+        let leaf = |json| Leaf::without_data(vec![NAME.into()], Kind::String(json));
+        Ok(self.to_json().map(leaf).transpose()?)
+    }
+
+    /// That of the file at `path`, which is open as `file`.
+    pub fn read(path: &Path, file: &Checkpoint) -> Result<Self> {
+        let json = match file.get(NAME).map(Leaf::kind) {
+            Some(Kind::String(json)) => Some(json.clone()),
+            _ if file.info().format == Format::Npy && path.is_file() => trailer(path)?,
+            _ => None,
+        };
+        let Some(json) = json else { return Ok(Self::default()) };
+        let Versioned { format_version, provenance } =
+            serde_json::from_str(&json).context("the note that `encode` left in it is damaged")?;
+        ensure!(format_version <= FORMAT_VERSION, "it was written by a newer splashdown");
+        Ok(provenance)
+    }
+}
+
+fn trailer(path: &Path) -> Result<Option<String>> {
+    let (mut file, mut tail) = (File::open(path)?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TRAILER_BYTES)))?;
+    file.read_to_end(&mut tail)?;
+    let tail = String::from_utf8_lossy(&tail);
+    Ok(tail.rsplit_once(&format!("\n{NAME} ")).map(|(_, json)| json.to_owned()))
+}

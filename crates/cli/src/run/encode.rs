@@ -1,0 +1,118 @@
+//! `encode`: pixels to latents.
+
+use std::{
+    num::NonZero,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use splashdown_models::Normalization;
+
+use super::vae::{self, Vae, VaeFlags};
+use super::{batch::Batch, flags};
+use crate::media::{Extent, Format, Provenance, Stream, files, latents, pixels};
+use crate::{Outcome, terminal};
+
+/// Turn pictures or videos into latents with a VAE
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown encode vae/ photo.jpg -o photo.npy --normalize flux
+  splashdown encode vae/ photos/ -o latents/")]
+pub struct Args {
+    /// The VAE's checkpoint: a folder, a file or a URL
+    model: String,
+    /// A picture, a video, a .npy file, a folder of frames, or a folder of any of these
+    input: PathBuf,
+    /// A .npy, .safetensors or .latent file; or a folder, for a file from each of the input's
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Apply a pipeline's shift and scale
+    #[arg(long, value_name = "NAME", value_parser = flags::one_of(Normalization::ALL, Normalization::name))]
+    normalize: Option<Normalization>,
+    /// The kind of the files in an output folder
+    #[arg(long, default_value = "npy", value_parser = ["npy", "safetensors", "latent"])]
+    format: String,
+    /// Do again what is in the output folder already
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    vae: VaeFlags,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let Args { input, output, .. } = args;
+    let checkpoint = args.vae.open(&args.model)?;
+    let vae = args.vae.load(&checkpoint, false)?;
+    args.normalize.map_or(Ok(()), |normalization| vae.check(normalization))?;
+    let form = args.normalize.map_or("raw".into(), |name| format!("normalised for {name}"));
+    if Format::of(output) == Format::Folder {
+        let is_input = |path: &Path| match Format::of(path) {
+            Format::Folder => vae.is_video() && is_clip(path),
+            format => format.is_picture() || format.is_moving() || format == Format::Npy,
+        };
+        let batch = Batch::plan(input, output, &is_input, Some(&args.format), args.force)?;
+        let mut padded = 0;
+        let outcome = batch.run("encoding", |input, output| {
+            let pixels = vae.suit(pixels::read(input, vae.pixels())?);
+            let is_padded = padding(&vae, pixels.extent).is_some();
+            encode(args, &vae, pixels, output, |latents| latents)?;
+            padded += usize::from(is_padded);
+            Ok(())
+        });
+        if padded > 0 {
+            terminal::note(format_args!("padded {padded} of them, which `decode` will trim"));
+        }
+        terminal::note(format_args!("the new latents are {form}"));
+        vae.print_profile();
+        return Ok(outcome);
+    }
+    files::refuse_inputs(output, [input, Path::new(&args.model)])?;
+    let pixels = vae.suit(pixels::read(input, vae.pixels())?);
+    let vae = args.vae.only_for(&pixels, &checkpoint, vae)?;
+    if let Some(padding) = padding(&vae, pixels.extent) {
+        terminal::note(format_args!("{padding}; `decode` will trim that off"));
+    }
+    let dims = vae.latents_for(pixels.extent).dims();
+    encode(args, &vae, pixels, output, |latents| vae::with_progress("encoding", latents))?;
+    terminal::note(format_args!("wrote {}: latents of shape {dims:?}, {form}", output.display()));
+    vae.print_profile();
+    Ok(Outcome::Done)
+}
+
+/// Whether a folder holds frames, and no other input.
+fn is_clip(folder: &Path) -> bool {
+    let formats: Vec<_> = files::list(folder).iter().flatten().map(|at| Format::of(at)).collect();
+    formats.iter().any(|format| format.is_picture())
+        && formats.iter().all(|format| format.is_picture() || *format == Format::Unknown)
+}
+
+/// How pixels of this size are padded, in words, if they are.
+pub fn padding(vae: &Vae, pixels: Extent) -> Option<String> {
+    let padded = vae.pixels_for(vae.latents_for(pixels));
+    (padded != pixels).then(|| format!("padded {pixels} to {padded} by repeating the edge"))
+}
+
+fn encode(
+    args: &Args,
+    vae: &Vae,
+    pixels: Stream,
+    output: &Path,
+    watch: fn(Stream) -> Stream,
+) -> Result<()> {
+    let (original, extent) = (pixels.extent, vae.latents_for(pixels.extent));
+    let if_padded = |side: fn(Extent) -> usize| {
+        NonZero::new(side(original)).filter(|_| side(original) != side(vae.pixels_for(extent)))
+    };
+    let provenance = Provenance {
+        frames: if_padded(Extent::length),
+        height: if_padded(|extent| extent.height),
+        width: if_padded(|extent| extent.width),
+        fps: pixels.rate,
+        normalization: args.normalize.map(|normalization| normalization.to_string()),
+    };
+    let latents = vae.encode(pixels)?.map(extent, |mut frame| {
+        args.normalize.map_or(Ok(()), |normalization| normalization.apply(&mut frame))?;
+        Ok(frame)
+    });
+    latents::write(watch(latents), output, &provenance)
+}

@@ -1,0 +1,116 @@
+//! The flags of every command that runs a model.
+
+use std::{num::NonZero, str::FromStr};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
+use splashdown_models::{Device, Options, Setting, Settings};
+
+use crate::{terminal, units};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+pub struct Running {
+    /// Threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// What does the arithmetic
+    #[arg(long, value_enum, default_value = "cpu")]
+    device: DeviceName,
+    /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
+    max_memory: Option<u64>,
+    /// Print the time spent in each operator
+    #[arg(long)]
+    profile: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DeviceName {
+    Cpu,
+}
+
+impl Running {
+    pub fn options(&self, settings: &Settings) -> Options {
+        let mut options = Options::default();
+        options.device = match self.device {
+            DeviceName::Cpu => Device::Cpu,
+        };
+        options.threads = self.threads;
+        options.max_memory = self.max_memory.map(|bytes| bytes as usize);
+        options.profile = self.profile;
+        options.settings = settings.clone();
+        options
+    }
+}
+
+/// Prints what a model's `profile` method gave.
+pub fn print_profile(profile: Option<String>) {
+    profile.into_iter().for_each(terminal::note);
+}
+
+/// A flag for each setting, or with `VAE` for the two that a VAE has.
+pub struct SettingFlags<const VAE: bool>(pub Settings);
+
+impl<const VAE: bool> SettingFlags<VAE> {
+    fn settings() -> impl Iterator<Item = &'static Setting> {
+        Settings::ALL.iter().filter(|setting| !VAE || matches!(setting.name, "groups" | "epsilon"))
+    }
+}
+
+impl<const VAE: bool> clap::Args for SettingFlags<VAE> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::settings().map(|&Setting { name, default, help, .. }| {
+            let check =
+                move |text: &str| Settings::default().set(name, text).map(|()| text.to_owned());
+            Arg::new(name)
+                .long(&*name.replace('_', "-").leak())
+                .value_name("VALUE")
+                .value_parser(check)
+                .help(format!("{help} [default: {default}]"))
+                .help_heading("Settings, in place of those in splashdown.json")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const VAE: bool> FromArgMatches for SettingFlags<VAE> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self(Settings::default());
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for Setting { name, .. } in Self::settings() {
+            if let Some(text) = matches.get_one::<String>(name) {
+                self.0.set(name, text).expect("the flag's parser checked it");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Parses one of a few things by its name, and lists the names in the help.
+pub fn one_of<T>(
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Copy + FromStr<Err = splashdown_models::Error> + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse::<T>())
+}
+
+/// The height and the width in `WIDTHxHEIGHT`.
+pub fn size(text: &str) -> splashdown_models::Result<[usize; 2]> {
+    let mut settings = Settings::default();
+    settings.set("size", text).map(|()| settings.size().expect("it was just set"))
+}
+
+pub fn above_zero(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|&number: &f64| number > 0.0 && number.is_finite());
+    number.ok_or("expected a number above 0")
+}

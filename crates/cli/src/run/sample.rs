@@ -1,0 +1,103 @@
+//! `sample`: pictures drawn by a UNet.
+
+use std::{
+    num::NonZero,
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use splashdown_models::{Denoiser, Kind, Sampler, Sampling, Settings, detect};
+
+use super::flags::{self, Running, SettingFlags};
+use super::predict::read_pictures;
+use crate::media::{Extent, Stream, files, pixels};
+use crate::selection::Selection;
+use crate::{Outcome, progress, terminal};
+
+/// Draw pictures with a UNet
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown sample run/ --class sneaker -o sneakers.png
+  splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
+pub struct Args {
+    /// The UNet's checkpoint, or a training run: a folder, a file or a URL
+    model: String,
+    /// A .png or .jpg file for a grid, a folder for separate files, or a .npy file
+    #[arg(short, long, value_name = "PATH", default_value = "samples.png")]
+    output: PathBuf,
+    /// How many pictures
+    #[arg(long, value_name = "N", default_value = "16", conflicts_with = "noise")]
+    count: NonZero<usize>,
+    /// Classes by name or number, which the pictures take in turn [default: all]
+    #[arg(long, value_name = "CLASS,...", value_delimiter = ',', allow_negative_numbers = true)]
+    class: Vec<String>,
+    /// Classifier-free guidance; 1 is none, and half the work [default: 2 with a null class]
+    #[arg(long, value_name = "SCALE")]
+    guidance: Option<f32>,
+    /// How to step from noise to a picture [default: ddim, or euler for flow matching]
+    #[arg(long, value_parser = flags::one_of(Sampler::ALL, Sampler::name))]
+    sampler: Option<Sampler>,
+    /// Steps to take [default: 50 for ddim, every timestep for ddpm, otherwise 25]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// The same seed gives the same pictures
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Start from the noise in this .npy file, which also sets the count and the size
+    #[arg(long, value_name = "FILE", conflicts_with = "size")]
+    noise: Option<PathBuf>,
+    /// Pictures in each row of a grid [default: about a square]
+    #[arg(long, value_name = "N")]
+    columns: Option<NonZero<usize>>,
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    settings: SettingFlags<false>,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    files::refuse_inputs(
+        &args.output,
+        args.noise.as_deref().into_iter().chain([Path::new(&args.model)]),
+    )?;
+    let checkpoint = args.selection.open_cached(&args.model)?;
+    let model = Denoiser::load(&checkpoint, &args.running.options(&args.settings.0))?;
+    let mut sampling = Sampling::default();
+    sampling.count = args.count.get();
+    sampling.classes = args.class.iter().map(|name| model.class(name)).collect::<Result<_, _>>()?;
+    (sampling.guidance, sampling.seed) = (args.guidance, args.seed);
+    (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
+    sampling.noise = args.noise.as_deref().map(|path| read_pictures(path, &model)).transpose()?;
+    let extent = draw(&model, &sampling, &args.output, args.columns.map(NonZero::get))?;
+    terminal::note(format_args!("wrote {}: {extent}", args.output.display()));
+    if detect(&checkpoint) == Some(Kind::Unet)
+        && Settings::beside(&checkpoint)? == Settings::default()
+    {
+        let file = Settings::FILE;
+        terminal::note(format_args!(
+            "the model has no {file}, so its settings are guesses: see `info`"
+        ));
+    }
+    flags::print_profile(model.profile());
+    Ok(Outcome::Done)
+}
+
+/// Samples into a file. The work starts only once the file is known to be writable.
+pub fn draw(
+    model: &Denoiser,
+    sampling: &Sampling,
+    output: &Path,
+    columns: Option<usize>,
+) -> Result<Extent> {
+    let extent = Extent::pictures(model.shape(sampling));
+    let pictures = Stream::in_chunks(extent, || {
+        let bar = progress::steps("sampling", 1);
+        Ok(model.sample(sampling, |done, total| {
+            bar.set_length(total as u64);
+            bar.set_position(done as u64);
+        })?)
+    });
+    pixels::write(pictures, output, columns).map(|()| extent)
+}
