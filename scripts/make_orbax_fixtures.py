@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore as ts
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures" / "orbax"
 DTYPES = (
@@ -108,6 +110,23 @@ def save_flax() -> None:
     record("flax.msgpack", tree)
 
 
+def save_deep() -> None:
+    """A B-tree of several levels whose Zarr metadata is not inline, as with older Orbax's limits."""
+    tree = {f"layer_{index}": np.full(3, index, np.int16) for index in range(100)}
+    folder = FIXTURES / "deep"
+    shutil.rmtree(folder, ignore_errors=True)
+    config = {"max_inline_value_bytes": 100, "max_decoded_node_bytes": 400}
+    store = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{folder}", "config": config})
+    with tempfile.TemporaryDirectory() as scratch:
+        ocp.PyTreeCheckpointer().save(Path(scratch, "tree"), tree)
+        saved = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{scratch}/tree"}).result()
+        with ts.Transaction(atomic=True) as together:
+            for key in saved.list().result():
+                store.result().with_transaction(together)[key] = saved[key]
+        shutil.copy(Path(scratch, "tree/_METADATA"), folder)
+    record("deep", tree)
+
+
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
     FIXTURES.mkdir(parents=True, exist_ok=True)
@@ -117,6 +136,7 @@ def main() -> None:
     save("folders", folders, use_ocdbt=False)
     save_manager()
     save_flax()
+    save_deep()
     # Orbax writes the absolute path into this marker. Only its presence matters.
     for marker in FIXTURES.rglob("commit_success.txt"):
         marker.write_text("Checkpoint commit was successful\n")

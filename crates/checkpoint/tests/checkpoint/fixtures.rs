@@ -1,13 +1,15 @@
 use splashdown_checkpoint::{Checkpoint, ErrorKind, Leaf, OpenOptions, Reader, Region, write};
 
-use crate::support::{expected, fixture, listing};
+use crate::support::{expected, fixture, listing, names};
 
-const ALL: &[&str] =
-    &["orbax/tiny", "orbax/kinds-zarr3", "orbax/folders", "orbax/manager", "orbax/flax.msgpack"];
-
-fn names(checkpoint: &Checkpoint) -> Vec<&str> {
-    checkpoint.leaves().iter().map(Leaf::name).collect()
-}
+const ALL: &[&str] = &[
+    "orbax/tiny",
+    "orbax/kinds-zarr3",
+    "orbax/folders",
+    "orbax/manager",
+    "orbax/flax.msgpack",
+    "orbax/deep",
+];
 
 #[test]
 fn every_fixture_gives_what_was_saved() {

@@ -1,4 +1,9 @@
 //! The library as its users see it, on checkpoints that real Orbax and Flax wrote.
 
+mod damage;
+mod files;
 mod fixtures;
+mod limits;
+mod mutations;
+mod numbers;
 mod support;

@@ -1,7 +1,11 @@
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Checkpoint, Kind, Reader, sha256};
+use splashdown_checkpoint::{Checkpoint, Kind, Leaf, Reader, sha256};
 
 pub fn fixture(path: &str) -> String {
     format!("{}/../../fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -34,4 +38,44 @@ pub fn expected(path: &str) -> BTreeMap<String, Value> {
     let json: Value = serde_json::from_slice(&json).unwrap();
     let named = |leaf: &Value| (leaf["name"].as_str().unwrap().to_owned(), leaf.clone());
     json["leaves"].as_array().unwrap().iter().map(named).collect()
+}
+
+pub fn names(checkpoint: &Checkpoint) -> Vec<&str> {
+    checkpoint.leaves().iter().map(Leaf::name).collect()
+}
+
+/// A copy of a fixture, to be damaged.
+pub struct Copied {
+    pub path: PathBuf,
+    _scratch: tempfile::TempDir,
+}
+
+impl Copied {
+    pub fn of(name: &str) -> Copied {
+        let (source, scratch) = (PathBuf::from(fixture(name)), tempfile::tempdir().unwrap());
+        for file in files_in(&source) {
+            let copy = scratch.path().join(file.strip_prefix(source.parent().unwrap()).unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::write(copy, fs::read(file).unwrap()).unwrap();
+        }
+        Copied { path: scratch.path().join(source.file_name().unwrap()), _scratch: scratch }
+    }
+
+    pub fn location(&self) -> &str {
+        self.path.to_str().unwrap()
+    }
+}
+
+/// The files at and below `path`, sorted.
+pub fn files_in(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return vec![path.to_owned()] };
+    let mut files: Vec<_> = entries.flat_map(|entry| files_in(&entry.unwrap().path())).collect();
+    files.sort();
+    files
+}
+
+pub fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(file).unwrap();
+    change(&mut bytes);
+    fs::write(file, bytes).unwrap();
 }
