@@ -1,0 +1,8 @@
+//! The commands that inspect and check, run as a user runs them.
+
+mod hub;
+mod inspect;
+mod server;
+mod support;
+mod verify;
+mod web;
