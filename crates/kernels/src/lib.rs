@@ -32,6 +32,6 @@ pub mod plan;
 
 pub use array::{Array, Shape};
 pub use backend::{Backend, Tensor, Weights};
-pub use cpu::{Cpu, CpuOptions, Isa, Reuse};
+pub use cpu::{Cpu, CpuOptions, Gradients, Isa, Reuse};
 pub use error::{Error, Result};
 pub use graph::{Activation, Conv, Graph, Padding, Value, Weight, Window};

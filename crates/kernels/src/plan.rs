@@ -25,6 +25,7 @@ pub struct Plan {
     pub outputs: Vec<Slot>,
 }
 
+#[derive(Clone)]
 pub struct Step {
     pub work: Work,
     pub shape: Shape,
@@ -32,6 +33,7 @@ pub struct Step {
     pub measured: bool,
 }
 
+#[derive(Clone)]
 pub enum Work {
     /// The graph's next input.
     Input,
@@ -62,6 +64,11 @@ impl Work {
             Self::Pictures(picks) => picks.iter().map(|pick| pick.0).collect(),
             Self::Attention(slots) => slots.to_vec(),
         }
+    }
+
+    /// The operands that are read through a view.
+    pub fn viewed(&self) -> &[Slot] {
+        if let Self::Apply { view, .. } = self { &view.parts } else { &[] }
     }
 
     pub fn conv(&self) -> Option<&Conv> {
@@ -102,6 +109,22 @@ impl Plan {
     /// In the order that they are needed.
     pub fn weights(&self) -> Vec<&Weight> {
         self.steps.iter().flat_map(|step| step.work.weights()).collect()
+    }
+
+    /// Whether every step has the same pictures, and none has an effect on another.
+    pub fn keeps_pictures_apart(&self) -> bool {
+        self.steps.iter().all(|step| {
+            step.shape.pictures == self.steps[0].shape.pictures
+                && !matches!(step.work, Work::Pictures(_))
+                && step.work.conv().is_none_or(|conv| conv.time.is_none())
+        })
+    }
+
+    /// A plan that keeps its pictures apart, for another number of them.
+    pub fn for_pictures(&self, pictures: usize) -> Self {
+        let mut steps = self.steps.clone();
+        steps.iter_mut().for_each(|step| step.shape.pictures = pictures);
+        Self { steps, outputs: self.outputs.clone() }
     }
 
     pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {

@@ -25,10 +25,10 @@ use crate::{
 
 /// One run of a plan.
 pub struct Run<'a> {
-    cpu: &'a Cpu,
-    plan: &'a Plan,
-    methods: Vec<Option<Method>>,
-    tensors: Vec<Option<Stored>>,
+    pub cpu: &'a Cpu,
+    pub plan: &'a Plan,
+    pub methods: Vec<Option<Method>>,
+    pub tensors: Vec<Option<Stored>>,
     moments: Vec<Option<Moments>>,
 }
 
@@ -42,11 +42,7 @@ impl Generic for Run<'_> {
         tasks.iter().enumerate().for_each(|(index, task)| last_task[task.step] = index);
         cpu.store.read_ahead(&plan.weights(), cpu.machine.threads, || {
             for (index, task) in tasks.iter().enumerate() {
-                if cpu.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                    return Err(Error::Interrupted);
-                }
                 self.perform::<V>(task)?;
-                task.spent.iter().for_each(|&slot| self.tensors[slot] = None);
                 if cpu.store.reuse == Reuse::Nothing && last_task[task.step] == index {
                     let used = plan.steps[task.step].work.weights();
                     used.into_iter().for_each(|weight| cpu.store.release(weight));
@@ -67,11 +63,14 @@ impl<'a> Run<'a> {
         Self { cpu, plan, methods: schedule::methods(plan), tensors, moments }
     }
 
-    fn tensor(&self, slot: Slot) -> &Stored {
+    pub fn tensor(&self, slot: Slot) -> &Stored {
         self.tensors[slot].as_ref().expect("a tensor lives until its last reader")
     }
 
-    fn perform<V: Vector>(&mut self, task: &Task) -> Result<()> {
+    pub fn perform<V: Vector>(&mut self, task: &Task) -> Result<()> {
+        if self.cpu.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            return Err(Error::Interrupted);
+        }
         let (step, pool) = (&self.plan.steps[task.step], &self.cpu.pool);
         let mut record = Record::begin();
         let result = match &step.work {
@@ -98,6 +97,7 @@ impl<'a> Run<'a> {
             self.moments[task.step] = Some(Moments::of::<V>(&result));
         }
         self.tensors[task.step] = Some(result);
+        task.spent.iter().for_each(|&slot| self.tensors[slot] = None);
         if let Some(profile) = &self.cpu.profile {
             profile.add(step, self.methods[task.step].as_ref(), &task.rows, record);
         }
@@ -141,15 +141,20 @@ impl<'a> Run<'a> {
         Ok(sink.finish())
     }
 
-    fn source(&self, view: &View) -> Result<Source<'_>> {
+    /// Of each part of a view that has a group norm.
+    pub fn moments_of(&self, view: &View) -> Vec<&Moments> {
+        let of_part = |&part: &Slot| self.moments[part].as_ref().expect("a measured step");
+        view.parts.iter().map(of_part).collect()
+    }
+
+    pub fn source(&self, view: &View) -> Result<Source<'_>> {
         let store = &self.cpu.store;
         let parts: Vec<_> = view.parts.iter().map(|&part| self.tensor(part)).collect();
         let scaling = match &view.norm {
             None => Scaling::None,
             Some(Norm::Rms { gamma }) => Scaling::rms_norm(&store.values(gamma)?),
             Some(Norm::Group { groups, epsilon, scale, bias }) => {
-                let moments = |&part: &Slot| self.moments[part].as_ref().expect("a measured step");
-                let moments: Vec<_> = view.parts.iter().map(moments).collect();
+                let moments = self.moments_of(view);
                 let (scale, bias) = (store.values(scale)?, store.values(bias)?);
                 let shape = joined_shape(&parts);
                 Scaling::group_norm(shape, &moments, (*groups, *epsilon), (&scale, &bias))
@@ -160,7 +165,7 @@ impl<'a> Run<'a> {
 }
 
 /// A step with no convolution between its reading and its writing side.
-fn copy<V: Vector>(source: &Source, sink: &Sink) -> Vec<Tally> {
+pub fn copy<V: Vector>(source: &Source, sink: &Sink) -> Vec<Tally> {
     let (shape, lines) = (sink.shape, source.lines());
     let row = |index| {
         let (picture, y) = (index / shape.height, index % shape.height);

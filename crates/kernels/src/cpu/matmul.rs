@@ -62,6 +62,15 @@ fn chunk_depth(depth: usize, width: usize) -> usize {
     depth.div_ceil(depth.div_ceil((super::tune("KC", 256) / width).min(128)))
 }
 
+impl<'a> Right<'a> {
+    /// A matrix as it lies, row after row.
+    pub fn plain<V: Vector>(lines: &'a [Line], depth: usize, row: usize) -> Self {
+        let Packing { chunk, panels, width, .. } = Packing::new::<V>(1, depth, row);
+        let (depth_step, chunk_step, next) = (row, chunk * row, depth * row);
+        Self { lines, depth, panels, width, chunk, depth_step, chunk_step, panel_step: width, next }
+    }
+}
+
 impl Packing {
     pub fn new<V: Vector>(matrices: usize, depth: usize, lines: usize) -> Self {
         let width = panel_width::<V>(lines);

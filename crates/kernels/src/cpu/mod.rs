@@ -1,6 +1,7 @@
 //! The CPU back end.
 
 mod attention;
+mod backward;
 mod budget;
 mod conv;
 mod execute;
@@ -20,6 +21,7 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
+pub use self::{backward::Gradients, simd::Isa, store::Reuse};
 use self::{
     budget::Fit,
     execute::Run,
@@ -28,7 +30,6 @@ use self::{
     store::Store,
     stored::Stored,
 };
-pub use self::{simd::Isa, store::Reuse};
 use crate::{Array, Backend, Error, Graph, Result, Tensor, Weights, plan::Plan};
 
 /// How a [`Cpu`] works. None of it changes a result, but for the instruction set's last bits.

@@ -96,13 +96,19 @@ impl Moments {
         }
     }
 
-    pub fn picture(&self, index: usize) -> &[[f64; 2]] {
+    fn picture(&self, index: usize) -> &[[f64; 2]] {
         &self.sums[index * self.channels..][..self.channels]
     }
 }
 
-/// Each group's mean and the reciprocal of its deviation, from its channels' sums over `area`.
-pub fn standardize(sums: &[[f64; 2]], area: usize, groups: usize, epsilon: f32) -> Vec<[f64; 2]> {
+/// Each group's mean and the reciprocal of its deviation, in one picture of parts side by side.
+pub fn standardize(
+    parts: &[&Moments],
+    picture: usize,
+    area: usize,
+    (groups, epsilon): (usize, f32),
+) -> Vec<[f64; 2]> {
+    let sums: Vec<_> = parts.iter().flat_map(|part| part.picture(picture)).copied().collect();
     let group = |channels: &[[f64; 2]]| {
         let count = (area * channels.len()) as f64;
         let [mean, power] = [0, 1].map(|i| channels.iter().map(|c| c[i]).sum::<f64>() / count);

@@ -21,12 +21,17 @@ pub struct Record {
     pub ready: Instant,
     /// The pieces that threads could take.
     pub tasks: usize,
+    backward: bool,
 }
 
 impl Record {
     pub fn begin() -> Self {
         let now = Instant::now();
-        Self { begun: now, ready: now, tasks: 0 }
+        Self { begun: now, ready: now, tasks: 0, backward: false }
+    }
+
+    pub fn begin_backward() -> Self {
+        Self { backward: true, ..Self::begin() }
     }
 }
 
@@ -58,12 +63,14 @@ impl Profile {
                     Timing::Taps { .. } => " x 3 taps".into(),
                     Timing::Tile(tiling) => format!(" x {tiling:?}"),
                 };
-                let name = format!("conv {:?}{time} {}->", method.tiling, method.input.channels);
+                // Going back takes two products: one for the kernel, and one for the input.
+                let (verb, passes) = if record.backward { ("back", 2.0) } else { ("conv", 1.0) };
+                let name = format!("{verb} {:?}{time} {}->", method.tiling, method.input.channels);
                 // A transposed convolution applies its kernel once for each input, not output.
                 let spread = matches!(conv.window, crate::Window::Transposed(_));
                 let plain =
                     2.0 * positions * conv.kernel.size() as f64 / if spread { 4.0 } else { 1.0 };
-                (name, plain, method.flops(rows))
+                (name, passes * plain, passes * method.flops(rows))
             }
             (Work::Attention(_), _) => {
                 let flops = 4.0 * positions * (shape.area() * shape.channels) as f64;

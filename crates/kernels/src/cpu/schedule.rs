@@ -35,7 +35,7 @@ pub struct Schedule {
     pub peak: usize,
 }
 
-fn bytes(shape: Shape, rows: usize) -> usize {
+pub fn bytes(shape: Shape, rows: usize) -> usize {
     picture_lines(shape, rows).saturating_mul(shape.pictures).saturating_mul(size_of::<Line>())
 }
 
@@ -51,10 +51,15 @@ pub fn methods(plan: &Plan) -> Vec<Option<Method>> {
 }
 
 impl Schedule {
+    /// Each step as one task.
+    pub fn whole(plan: &Plan, methods: &[Option<Method>]) -> Self {
+        Planner { plan, methods }.schedule(&vec![false; plan.steps.len()], 1)
+    }
+
     /// The schedule that does the least work within `budget` bytes, or else the least that any takes.
     pub fn within(plan: &Plan, methods: &[Option<Method>], budget: usize) -> Result<Self, usize> {
         let planner = Planner { plan, methods };
-        let whole = planner.schedule(&vec![false; plan.steps.len()], 1);
+        let whole = Self::whole(plan, methods);
         if whole.peak <= budget {
             return Ok(whole);
         }

@@ -51,6 +51,13 @@ pub struct Target {
     pub measured: bool,
 }
 
+impl Target {
+    pub fn whole(shape: Shape, addend: Option<Stored>) -> Self {
+        let rows = 0..shape.height;
+        Self { shape, held: rows.clone(), rows, begun: None, addend, measured: false }
+    }
+}
+
 impl Sink {
     pub fn new(pool: &Arc<Pool>, target: Target, bias: Option<Vec<Line>>) -> Self {
         let Target { shape, rows, held, begun, addend, measured } = target;

@@ -32,9 +32,7 @@ impl Scaling {
         (scale, bias): (&[f32], &[f32]),
     ) -> Self {
         let picture = |index| {
-            let sums: Vec<_> =
-                moments.iter().flat_map(|part| part.picture(index)).copied().collect();
-            let standard = standardize(&sums, shape.area(), groups, epsilon);
+            let standard = standardize(moments, index, shape.area(), (groups, epsilon));
             let channel = |c: usize| {
                 let [mean, reciprocal] = standard[c / (shape.channels / groups)];
                 let factor = (f64::from(scale[c]) * reciprocal) as f32;
@@ -61,6 +59,10 @@ impl<'a> Source<'a> {
     /// All parts but the last must fill whole lines, and an RMS norm takes only one.
     pub fn new(parts: Vec<&'a Stored>, scaling: Scaling, activation: Option<Activation>) -> Self {
         Self { shape: joined_shape(&parts), parts, scaling, activation }
+    }
+
+    pub fn plain(tensor: &'a Stored) -> Self {
+        Self::new(vec![tensor], Scaling::None, None)
     }
 
     /// Lines at each position.

@@ -68,6 +68,12 @@ impl Store {
         entry.inspect(|entry| *lock(entry) = None);
     }
 
+    /// Drops everything, for weights that have changed at their source.
+    pub fn forget(&self) {
+        lock(&self.entries).clear();
+        lock(&self.kernels).clear();
+    }
+
     /// The kernel, packed for a method.
     pub fn kernel<V: Vector>(
         &self,

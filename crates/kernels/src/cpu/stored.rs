@@ -37,6 +37,12 @@ impl Stored {
         &self.pictures[picture][(y - self.rows.start) * length..][..length]
     }
 
+    /// Nothing is copied.
+    pub fn some_pictures(&self, range: Range<usize>) -> Self {
+        let shape = Shape { pictures: range.len(), ..self.shape };
+        Self { shape, rows: self.rows.clone(), pictures: self.pictures[range].to_vec() }
+    }
+
     /// A whole tensor, made in parallel by `fill(picture, y, row)`.
     pub fn by_rows(
         pool: &Arc<Pool>,

@@ -1,6 +1,6 @@
 //! Applies one of a scheme's matrices to many lines. All the transforms are made of this.
 
-use super::tiling::{MOST, Matrix, SCHEMES, Tiling};
+use super::tiling::{MOST, Matrix, SCHEMES, Scheme, Tiling};
 use crate::cpu::simd::{Line, Vector};
 
 /// Which of a scheme's matrices.
@@ -9,6 +9,9 @@ pub enum Role {
     Input,
     Kernel,
     Output,
+    /// The transposes, for gradients.
+    KernelBack,
+    OutputBack,
 }
 
 /// Where the lines of each term lie: line `i` of run `r` of term `t` is at `starts[t] + r * run + i`.
@@ -43,7 +46,8 @@ pub type Mix = fn(&[Line], &Terms, &mut [Line], &Terms, [usize; 2]);
 pub fn mixer<V: Vector>(tiling: Tiling, role: Role) -> Mix {
     macro_rules! table {
         ($($scheme:literal)*) => {
-            [$([mix::<V, $scheme, 0> as Mix, mix::<V, $scheme, 1>, mix::<V, $scheme, 2>]),*]
+            [$([mix::<V, $scheme, 0> as Mix, mix::<V, $scheme, 1>, mix::<V, $scheme, 2>,
+                mix::<V, $scheme, 3>, mix::<V, $scheme, 4>]),*]
         };
     }
     let table: [_; SCHEMES.len()] = table!(0 1 2 3 4 5 6 7 8);
@@ -51,8 +55,8 @@ pub fn mixer<V: Vector>(tiling: Tiling, role: Role) -> Mix {
 }
 
 const fn matrix(scheme: usize, role: usize) -> Matrix {
-    let scheme = SCHEMES[scheme];
-    [scheme.input, scheme.kernel, scheme.output][role]
+    let Scheme { input, kernel, output, .. } = SCHEMES[scheme];
+    [input, kernel, output, kernel.transposed(), output.transposed()][role]
 }
 
 /// Repeats a block with `$index` as each constant below [`MOST`].

@@ -1,6 +1,7 @@
 //! Convolution: transform a block of tiles, multiply at each point, and transform back.
 
 mod blocks;
+mod gradient;
 mod method;
 mod mix;
 mod pack;
@@ -14,6 +15,7 @@ use self::{
     mix::{Role, Terms, mixer},
 };
 pub use self::{
+    gradient::{add, kernel_gradient},
     method::{Method, Timing},
     pack::pack,
     tiling::Tiling,
@@ -109,7 +111,7 @@ impl Job<'_> {
         mut out: &mut [Line],
         slot: usize,
     ) {
-        let method = self.method;
+        let (method, way) = (self.method, transform::Way::of_inputs::<V>(self.method));
         for patch in block.patches {
             let picture = match method.time {
                 Timing::Apart => Some(patch.picture),
@@ -118,7 +120,7 @@ impl Job<'_> {
             let length = patch.tiles() * self.source.lines();
             if let Some(picture) = picture {
                 transform::to_points::<V>(
-                    method,
+                    &way,
                     (self.source, picture),
                     patch,
                     scratch,

@@ -120,6 +120,12 @@ impl Matrix {
         Self { rows, columns, entries: [[0.0; MOST]; MOST] }
     }
 
+    pub const fn transposed(&self) -> Self {
+        let mut result = Self::zeros(self.columns, self.rows);
+        each!(i in MOST => each!(j in MOST => result.entries[j][i] = self.entries[i][j]));
+        result
+    }
+
     /// The column that a row's sum starts from: a 1 if there is one, as that takes no instruction.
     pub const fn lead(&self, row: usize) -> usize {
         let mut lead = 0;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{
     blocks::Patch,
     method::Method,
-    mix::{Role, Terms, mixer},
+    mix::{Mix, Role, Terms, mixer},
     tiling::Tiling,
 };
 use crate::cpu::{
@@ -24,21 +24,42 @@ pub fn scratch_lines(method: &Method, lines: usize) -> usize {
         * lines
 }
 
+/// How a picture is cut into tiles along an axis, and how those are taken to the points.
+pub struct Way {
+    mix: Mix,
+    inputs: usize,
+    points: usize,
+    step: usize,
+    padding: usize,
+}
+
+impl Way {
+    pub fn of_inputs<V: Vector>(&Method { tiling, padding, .. }: &Method) -> Self {
+        let (inputs, points, step) = (tiling.inputs(), tiling.points(), tiling.scheme().step);
+        Self { mix: mixer::<V>(tiling, Role::Input), inputs, points, step, padding }
+    }
+
+    /// For the gradient of a convolution's result.
+    pub fn of_gradients<V: Vector>(&Method { tiling, .. }: &Method) -> Self {
+        let (inputs, points) = (tiling.outputs(), tiling.points());
+        Self { mix: mixer::<V>(tiling, Role::OutputBack), inputs, points, step: inputs, padding: 0 }
+    }
+}
+
 /// Writes `[point][tile][line]` to `out`, with the points `point_step` lines apart.
 ///
 /// Each row of the patch is read once and transformed across. It then waits in a ring until the
 /// tiles below and above it have been transformed downwards.
 pub fn to_points<V: Vector>(
-    method: &Method,
+    way: &Way,
     (source, picture): (&Source, usize),
     patch: &Patch,
     scratch: &mut [Line],
     (out, point_step): (&mut [Line], usize),
 ) {
-    let Method { tiling, padding, .. } = *method;
-    let (inputs, points, step) = (tiling.inputs(), tiling.points(), tiling.scheme().step);
+    let Way { mix, inputs, points, step, padding } = *way;
     let (lines, across) = (source.lines(), patch.columns.len());
-    let (run, mix) = (across * lines, mixer::<V>(tiling, Role::Input));
+    let run = across * lines;
     let x = (patch.columns.start * step) as isize - padding as isize;
     let (row, ring) = scratch.split_at_mut(((across - 1) * step + inputs) * lines);
     let (along_row, ring_row) = (Terms::new(lines, step * lines), Terms::new(run, lines));
@@ -46,7 +67,7 @@ pub fn to_points<V: Vector>(
     let mut unread = patch.rows.start * step;
     for (index, top) in patch.rows.clone().map(|tile_row| tile_row * step).enumerate() {
         let out = &mut out[index * run..];
-        if tiling == Tiling::Point {
+        if points == 1 {
             source.read::<V>(picture, top as isize, x, &mut out[..run]);
             continue;
         }

@@ -49,6 +49,35 @@ pub fn activate<V: Vector>(activation: Option<Activation>, x: V) -> V {
     }
 }
 
+/// The derivative of [`activate`].
+#[inline(always)]
+pub fn slope<V: Vector>(activation: Option<Activation>, x: V) -> V {
+    let one = V::splat(1.0);
+    match activation {
+        None => one,
+        Some(Activation::Silu) => gated_slope(x, x),
+        Some(Activation::Gelu) => {
+            let steep = (x * x).mul_add(V::splat(6.0 * GELU.0 * GELU.1), V::splat(2.0 * GELU.0));
+            gated_slope(gelu_gate(x), x * steep)
+        }
+        Some(Activation::Relu) => is_positive(x),
+        Some(Activation::Clamp) => is_positive(one - x * x),
+    }
+}
+
+/// The derivative of `x * sigmoid(gate)`, where `pull` is `x` times the gate's derivative.
+#[inline(always)]
+fn gated_slope<V: Vector>(gate: V, pull: V) -> V {
+    let sigmoid = V::splat(1.0) / inverse_sigmoid(gate);
+    (pull * sigmoid).mul_add(V::splat(1.0) - sigmoid, sigmoid)
+}
+
+/// 1 or 0.
+#[inline(always)]
+fn is_positive<V: Vector>(x: V) -> V {
+    V::splat(1.0).min(V::splat(0.0).max(x * V::splat(f32::MAX)))
+}
+
 /// The sum of the lanes, added in halves so that the additions are vector instructions too.
 #[inline(always)]
 pub fn total<V: Vector>(x: V) -> f32 {

@@ -1,0 +1,225 @@
+//! Takes one group of pictures back through a plan, step by step.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::{
+    Gradients,
+    adjoint::Adjoint,
+    view::{Normed, through_view},
+};
+use crate::{
+    Error, Result, Shape, Window,
+    cpu::{
+        conv::{add, kernel_gradient},
+        execute::{Run, copy},
+        profile::Record,
+        simd::{Line, Vector, floats, floats_mut, to_lines},
+        sink::{Sink, Target},
+        source::Source,
+        stored::Stored,
+    },
+    plan::{Norm, Plan, Slot, View, Work},
+};
+
+/// Refuses a plan with a step that has no way back.
+pub fn check(plan: &Plan) -> Result<()> {
+    let has_gradient = |work: &Work| match work {
+        Work::Apply { view, conv, .. } => {
+            !matches!(view.norm, Some(Norm::Rms { .. }))
+                && conv.as_ref().is_none_or(|conv| conv.window != Window::Up)
+        }
+        other => !matches!(other, Work::Attention(_)),
+    };
+    if plan.keeps_pictures_apart() && plan.steps.iter().all(|step| has_gradient(&step.work)) {
+        return Ok(());
+    }
+    Err(Error::Device("the graph has an operator whose gradient is not implemented".into()))
+}
+
+pub struct Pass<'a> {
+    /// The forward run, with all that its steps read.
+    run: Run<'a>,
+    adjoints: &'a [Option<Adjoint>],
+    /// Of each slot, from the steps that have been taken back so far.
+    gradients: Vec<Option<Stored>>,
+    result: Gradients,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(run: Run<'a>, adjoints: &'a [Option<Adjoint>]) -> Self {
+        Self { gradients: vec![None; adjoints.len()], run, adjoints, result: Gradients::default() }
+    }
+
+    /// `count` is how many numbers the whole batch's error is a mean of.
+    pub fn run<V: Vector>(mut self, target: &Stored, count: usize) -> Result<Gradients> {
+        let plan = self.run.plan;
+        self.begin::<V>(plan.outputs[0], target, count);
+        for (slot, step) in plan.steps.iter().enumerate().rev() {
+            self.run.tensors[slot] = None;
+            let Some(gradient) = self.gradients[slot].take() else { continue };
+            match &step.work {
+                Work::Apply { .. } => self.apply::<V>(slot, gradient)?,
+                Work::Channels(parts) => self.scatter::<V>(parts, &gradient),
+                _ => {}
+            }
+        }
+        Ok(self.result)
+    }
+
+    fn begin<V: Vector>(&mut self, output: Slot, target: &Stored, count: usize) {
+        let (found, factor) = (self.run.tensor(output), 2.0 / count as f32);
+        let gradient = Stored::by_rows(&self.run.cpu.pool, target.shape, |picture, y, row| {
+            let pairs = floats(found.row(picture, y)).iter().zip(floats(target.row(picture, y)));
+            for (slope, (found, wanted)) in floats_mut(row).iter_mut().zip(pairs) {
+                *slope = (found - wanted) * factor;
+            }
+        });
+        let squares = channel_sums::<V>(
+            &gradient,
+            #[inline(always)]
+            |x| x * x,
+        )
+        .into_iter()
+        .flatten();
+        self.result.loss = squares.map(f64::from).sum::<f64>() * count as f64 / 4.0;
+        self.gradients[output] = Some(gradient);
+    }
+
+    fn apply<V: Vector>(&mut self, slot: Slot, gradient: Stored) -> Result<()> {
+        let (cpu, steps) = (self.run.cpu, &self.run.plan.steps);
+        let Work::Apply { view, conv, addend } = &steps[slot].work else { unreachable!() };
+        let sums = channel_sums::<V>(
+            &gradient,
+            #[inline(always)]
+            |x| x,
+        );
+        let of_result = Source::plain(&gradient);
+        match (conv, self.run.methods[slot], &self.adjoints[slot]) {
+            (Some(conv), Some(method), Some(adjoint)) => {
+                let record = Record::begin_backward();
+                let sides = [&self.run.source(view)?, &of_result];
+                let of_kernel = kernel_gradient::<V>(&method, sides, &cpu.pool);
+                self.result.include(&conv.kernel.name, of_kernel);
+                if let Some(bias) = &conv.bias {
+                    self.result
+                        .include(&bias.name, sums.iter().cloned().reduce(add).expect("a picture"));
+                }
+                let place = (&cpu.pool, cpu.machine);
+                match (&view.parts[..], &view.norm, view.activation) {
+                    (&[part], None, None) if !self.wants(part) => {}
+                    (&[part], None, None) => {
+                        let known = self.gradients[part].take();
+                        self.gradients[part] = Some(adjoint.apply::<V>(&of_result, known, place));
+                    }
+                    _ => self.view::<V>(view, adjoint.apply::<V>(&of_result, None, place))?,
+                }
+                if let Some(profile) = &cpu.profile {
+                    profile.add(&steps[slot], Some(&method), &gradient.rows, record);
+                }
+            }
+            _ => self.view::<V>(view, self.copy_of::<V>(&gradient, None))?,
+        }
+        match *addend {
+            Some(addend) if steps[addend].shape == gradient.shape => {
+                self.include::<V>(addend, gradient)
+            }
+            Some(vectors) => {
+                let fill = |picture: usize, _, row: &mut [Line]| {
+                    row.copy_from_slice(&to_lines(&sums[picture]))
+                };
+                self.include::<V>(vectors, Stored::by_rows(&cpu.pool, steps[vectors].shape, fill));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// From the gradient of a view to those of its parts and its norm's weights.
+    fn view<V: Vector>(&mut self, view: &View, gradient: Stored) -> Result<()> {
+        let cpu = self.run.cpu;
+        let mut sinks = Vec::new();
+        for &part in &view.parts {
+            let target = Target::whole(self.run.tensor(part).shape, self.gradients[part].take());
+            sinks.push(self.wants(part).then(|| Sink::new(&cpu.pool, target, None)));
+        }
+        let parts: Vec<_> = view.parts.iter().map(|&part| self.run.tensor(part)).collect();
+        if let Some(Norm::Group { groups, epsilon, scale, bias }) = &view.norm {
+            let weights = [cpu.store.values(scale)?, cpu.store.values(bias)?];
+            let (moments, groups, epsilon) = (self.run.moments_of(view), *groups, *epsilon);
+            let norm = Normed { moments, groups, epsilon, scale: &weights[0], bias: &weights[1] };
+            let [of_bias, of_scale] =
+                through_view::<V>(&parts, Some(&norm), view.activation, gradient, &sinks);
+            self.result.include(&bias.name, of_bias);
+            self.result.include(&scale.name, of_scale);
+        } else {
+            through_view::<V>(&parts, None, view.activation, gradient, &sinks);
+        }
+        for (&part, sink) in view.parts.iter().zip(sinks) {
+            sink.into_iter().for_each(|sink| self.include::<V>(part, sink.finish()));
+        }
+        Ok(())
+    }
+
+    /// Gives each part's channels their gradient, and its other channels none.
+    fn scatter<V: Vector>(&mut self, parts: &[(Slot, Range<usize>)], gradient: &Stored) {
+        let mut first = 0;
+        for (slot, channels) in parts {
+            let shape = self.run.plan.steps[*slot].shape;
+            let spread = Stored::by_rows(&self.run.cpu.pool, shape, |picture, y, row| {
+                row.fill(Line::default());
+                let positions = gradient.row(picture, y).chunks(gradient.lines());
+                for (out, position) in row.chunks_mut(row.len() / shape.width).zip(positions) {
+                    let own = &floats(position)[first..][..channels.len()];
+                    floats_mut(out)[channels.clone()].copy_from_slice(own);
+                }
+            });
+            self.include::<V>(*slot, spread);
+            first += channels.len();
+        }
+    }
+
+    /// Whether any weight lies behind a slot.
+    fn wants(&self, slot: Slot) -> bool {
+        !matches!(self.run.plan.steps[slot].work, Work::Input)
+    }
+
+    fn include<V: Vector>(&mut self, slot: Slot, gradient: Stored) {
+        self.gradients[slot] = Some(match self.gradients[slot].take() {
+            None => gradient,
+            known => self.copy_of::<V>(&gradient, known),
+        });
+    }
+
+    fn copy_of<V: Vector>(&self, tensor: &Stored, addend: Option<Stored>) -> Stored {
+        let sink = Sink::new(&self.run.cpu.pool, Target::whole(tensor.shape, addend), None);
+        copy::<V>(&Source::plain(tensor), &sink);
+        sink.finish()
+    }
+}
+
+/// For each picture and channel, the sum over the positions of `term`.
+fn channel_sums<V: Vector>(tensor: &Stored, term: impl Fn(V) -> V + Sync) -> Vec<Vec<f32>> {
+    let (Shape { pictures, channels, height, .. }, lines) = (tensor.shape, tensor.lines());
+    let of_picture = |picture| {
+        let mut totals = vec![Line::default(); lines];
+        V::enter(
+            #[inline(always)]
+            || {
+                for y in 0..height {
+                    let row = tensor.row(picture, y);
+                    for (line, total) in totals.iter_mut().enumerate() {
+                        let (mut sum, mut at) = (V::splat(0.0), line);
+                        while at < row.len() {
+                            (sum, at) = (sum + term(V::load(&row[at])), at + lines);
+                        }
+                        *total = (V::load(total) + sum).line();
+                    }
+                }
+            },
+        );
+        floats(&totals)[..channels].to_vec()
+    };
+    (0..pictures).into_par_iter().map(of_picture).collect()
+}
