@@ -34,6 +34,7 @@ pub struct Step {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "nearly every step is of the large kind")]
 pub enum Work {
     /// The graph's next input.
     Input,

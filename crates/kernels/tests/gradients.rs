@@ -86,7 +86,8 @@ impl Problem {
 
     /// The loss's slope along a direction in one weight.
     fn slope(&self, name: &str, direction: &[f32]) -> f64 {
-        const STEP: f32 = 1e-2;
+        // A longer step would cross too many of ReLU's kinks.
+        const STEP: f32 = 1e-3;
         let values = self.weights.read(name).unwrap();
         let [after, before, _] = [STEP, -STEP, 0.0].map(|step| {
             let moved = values.iter().zip(direction).map(|(value, along)| value + step * along);

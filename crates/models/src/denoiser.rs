@@ -87,6 +87,21 @@ impl Net {
         check_shape("pictures", shape, self.channels(), unit)
     }
 
+    pub fn check_labels(&self, labels: &[usize]) -> Result<()> {
+        let classes = self.classes();
+        require!(
+            labels.is_empty() || classes > 0,
+            "the model is unconditional, and takes no class"
+        );
+        match labels.iter().find(|&&label| label >= classes) {
+            Some(label) => Err(Error::Input(format!(
+                "there is no class {label}: the model has 0 to {}",
+                classes - 1
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// One pass, whose inputs are the pictures and then their [`conditions`](Self::conditions).
     pub fn graph(&self, shape: Shape) -> Graph {
         let graph = Graph::new();
@@ -171,7 +186,7 @@ impl Denoiser {
             };
             Error::Input(format!("the model has no class `{name}`: {known}"))
         })?;
-        self.check_labels(&[class])?;
+        self.net.check_labels(&[class])?;
         Ok(class)
     }
 
@@ -182,7 +197,7 @@ impl Denoiser {
         self.net.check(shape)?;
         check_finite("pictures", noisy.values())?;
         check_finite("times", times)?;
-        self.check_labels(labels)?;
+        self.net.check_labels(labels)?;
         let null = [self.null_class()?.unwrap_or(0)];
         require!(
             !labels.is_empty() || self.classes() == 0 || self.null_class()?.is_some(),
@@ -221,7 +236,7 @@ impl Denoiser {
         require!(shape.pictures > 0, "the count must be at least 1");
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
-        self.check_labels(&sampling.classes)?;
+        self.net.check_labels(&sampling.classes)?;
         let null = self.null_class()?;
         let mut classes = sampling.classes.clone();
         if classes.is_empty() {
@@ -267,21 +282,6 @@ impl Denoiser {
 
     fn null_class(&self) -> Result<Option<usize>> {
         self.settings.null_class.among(self.classes())
-    }
-
-    fn check_labels(&self, labels: &[usize]) -> Result<()> {
-        let classes = self.classes();
-        require!(
-            labels.is_empty() || classes > 0,
-            "the model is unconditional, and takes no class"
-        );
-        match labels.iter().find(|&&label| label >= classes) {
-            Some(label) => Err(Error::Input(format!(
-                "there is no class {label}: the model has 0 to {}",
-                classes - 1
-            ))),
-            None => Ok(()),
-        }
     }
 
     /// The pictures that go through the model together, `copies` times each, once it is known that
@@ -332,7 +332,7 @@ impl Denoiser {
 }
 
 /// A value for each of `count` pictures, from that many or from one.
-fn one_each<T: Copy>(what: &str, values: &[T], count: usize) -> Result<Vec<T>> {
+pub(crate) fn one_each<T: Copy>(what: &str, values: &[T], count: usize) -> Result<Vec<T>> {
     require!(
         [1, count].contains(&values.len()),
         "there are {} {what} for {count} pictures",

@@ -3,7 +3,8 @@
 //! [`detect`] says which model a [`Checkpoint`](splashdown_checkpoint::Checkpoint) holds.
 //! [`ImageVae`] and [`VideoVae`] turn pixels into latents and back, and a [`Denoiser`] draws
 //! pictures with either UNet. Each takes its architecture from the names and shapes of the leaves,
-//! and what those cannot record from [`Settings`]. Numbers come and go as [`Array`]s.
+//! and what those cannot record from [`Settings`]. A [`Trainer`] trains the class-conditional
+//! UNet. Numbers come and go as [`Array`]s.
 //!
 //! ```
 //! use splashdown_checkpoint::Checkpoint;
@@ -31,6 +32,7 @@ mod runtime;
 mod sampler;
 mod schedule;
 mod settings;
+mod train;
 mod unet;
 mod video_vae;
 mod weights;
@@ -44,4 +46,5 @@ pub use runtime::{Device, Options};
 pub use sampler::Sampler;
 pub use settings::{Setting, Settings};
 pub use splashdown_kernels::{Array, Shape};
+pub use train::{Metrics, Recipe, Trainer};
 pub use video_vae::{Clip, VideoVae};

@@ -7,6 +7,9 @@ use rand_distr::StandardNormal;
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Sample = 0,
+    Weights = 1,
+    Order = 2,
+    Step = 3,
 }
 
 /// The stream numbered `index`, such as that of one picture.

@@ -27,6 +27,20 @@ pub struct Sizes {
     pub cond_width: usize,
 }
 
+impl Sizes {
+    /// Those of the published model, for any pictures and classes.
+    pub fn usual(channels: usize, classes: usize) -> Self {
+        Self {
+            channels,
+            classes,
+            widths: [32, 64, 128],
+            class_width: 64,
+            time_width: 64,
+            cond_width: 128,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Unet {
     pub sizes: Sizes,

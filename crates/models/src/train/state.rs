@@ -1,0 +1,174 @@
+//! All that changes from step to step, and its form in a checkpoint.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use rand::RngExt;
+use rand_distr::StandardNormal;
+use splashdown_checkpoint::{Checkpoint, DType, Key, Leaf};
+use splashdown_kernels::Weight;
+
+use super::Recipe;
+use crate::{
+    Error, Result,
+    random::{Purpose, stream},
+};
+
+/// Adam's decay rates and its epsilon, which are optax's defaults.
+const ADAM: ([f64; 2], f32) = ([0.9, 0.999], 1e-8);
+
+/// Where each of a parameter's arrays lies: its item, and the keys before the weight's name.
+const PLACES: [(&str, &str); 4] =
+    [("params", ""), ("ema", ""), ("opt_state", "mu."), ("opt_state", "nu.")];
+
+pub struct State {
+    pub done: u64,
+    parameters: Vec<Parameter>,
+}
+
+struct Parameter {
+    weight: Weight,
+    /// Its values, their average, and Adam's two moments.
+    arrays: [Arc<Vec<f32>>; 4],
+}
+
+impl State {
+    pub fn new(
+        weights: Vec<Weight>,
+        values: impl Fn(usize, &Weight) -> Result<Arc<Vec<f32>>>,
+    ) -> Result<Self> {
+        let parameter = |(index, weight): (usize, Weight)| {
+            let (values, zeros) = (values(index, &weight)?, Arc::new(vec![0.0; weight.size()]));
+            Ok(Parameter { weight, arrays: [values.clone(), values, zeros.clone(), zeros] })
+        };
+        Ok(Self {
+            done: 0,
+            parameters: weights.into_iter().enumerate().map(parameter).collect::<Result<_>>()?,
+        })
+    }
+
+    /// From a checkpoint that holds all of [`State::items`]. Also returns the seed.
+    pub fn read(checkpoint: &Checkpoint, weights: Vec<Weight>) -> Result<(Self, u64)> {
+        let misfit = |name: &str| {
+            let location = &checkpoint.info().location;
+            Error::Model(format!("{location}: {name} is not of the size that training gave it"))
+        };
+        let mut parameters = Vec::new();
+        for weight in weights {
+            let mut arrays: [Arc<Vec<f32>>; 4] = Default::default();
+            for (array, (item, inside)) in arrays.iter_mut().zip(PLACES) {
+                let leaf = checkpoint.leaf(&format!("{item}.{inside}{}.value", weight.name))?;
+                if leaf.shape() != Some(&weight.shape) {
+                    return Err(misfit(leaf.name()));
+                }
+                *array = Arc::new(leaf.read_f32()?);
+            }
+            parameters.push(Parameter { weight, arrays });
+        }
+        let [done, seed] = ["progress.step", "progress.seed"].map(|name| {
+            let leaf = checkpoint.leaf(name)?;
+            let bytes =
+                (leaf.bytes() == 8).then(|| leaf.read_bytes()).ok_or_else(|| misfit(name))??;
+            Ok::<_, Error>(u64::from_le_bytes(bytes.try_into().map_err(|_| misfit(name))?))
+        });
+        Ok((Self { done: done?, parameters }, seed?))
+    }
+
+    /// The random state is the seed and the step, since each step has a stream of its own.
+    pub fn items(&self, seed: u64) -> Result<Vec<(&'static str, Checkpoint)>> {
+        let number = |name, dtype, shape: &[usize], bytes: &[u8]| {
+            Leaf::from_bytes(Key::split(name), dtype, shape, bytes.to_vec())
+        };
+        let count = i32::try_from(self.done).unwrap_or(i32::MAX);
+        let mut items = BTreeMap::from([
+            ("opt_state", vec![number("count", DType::I32, &[], &count.to_le_bytes())?]),
+            (
+                "progress",
+                vec![
+                    number("seed", DType::U32, &[2], &seed.to_le_bytes())?,
+                    number("step", DType::I64, &[], &self.done.to_le_bytes())?,
+                ],
+            ),
+        ]);
+        for Parameter { weight, arrays } in &self.parameters {
+            for (array, (item, inside)) in arrays.iter().zip(PLACES) {
+                let path = Key::split(&format!("{inside}{}.value", weight.name));
+                items.entry(item).or_default().push(Leaf::from_f32(
+                    path,
+                    &weight.shape,
+                    array.to_vec(),
+                )?);
+            }
+        }
+        items
+            .into_iter()
+            .map(|(name, leaves)| Ok((name, Checkpoint::from_leaves(leaves)?)))
+            .collect()
+    }
+
+    pub fn values(&self) -> HashMap<String, Arc<Vec<f32>>> {
+        self.by_name(0)
+    }
+
+    pub fn averages(&self) -> HashMap<String, Arc<Vec<f32>>> {
+        self.by_name(1)
+    }
+
+    fn by_name(&self, array: usize) -> HashMap<String, Arc<Vec<f32>>> {
+        let entry = |parameter: &Parameter| {
+            (parameter.weight.name.clone(), parameter.arrays[array].clone())
+        };
+        self.parameters.iter().map(entry).collect()
+    }
+
+    /// One step of AdamW along `gradients`, whose length is `norm`, and then of the average.
+    pub fn update(&mut self, recipe: &Recipe, gradients: &BTreeMap<String, Vec<f32>>, norm: f64) {
+        let (betas, epsilon) = ADAM;
+        let [first_debias, second_debias] =
+            betas.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32);
+        let [first_share, second_share] = betas.map(|beta| (1.0 - beta) as f32);
+        let (rate, decay) = (recipe.rate(self.done) as f32, recipe.weight_decay as f32);
+        let kept = recipe.ema_decay.min((1 + self.done) as f64 / (10 + self.done) as f64);
+        let (share, clip) = ((1.0 - kept) as f32, (recipe.clip_norm / norm).min(1.0) as f32);
+        for Parameter { weight, arrays } in &mut self.parameters {
+            let gradient = &gradients[&weight.name];
+            let [values, averages, first, second] =
+                arrays.each_mut().map(|array| &mut Arc::make_mut(array)[..gradient.len()]);
+            for i in 0..gradient.len() {
+                let slope = gradient[i] * clip;
+                first[i] = flushed(first[i] + first_share * (slope - first[i]));
+                second[i] = flushed(second[i] + second_share * (slope * slope - second[i]));
+                let direction =
+                    first[i] * first_debias / ((second[i] * second_debias).sqrt() + epsilon);
+                values[i] -= rate * (direction + decay * values[i]);
+                averages[i] += share * (values[i] - averages[i]);
+            }
+        }
+        self.done += 1;
+    }
+}
+
+/// The moments of a weight that gets no gradient dwindle to subnormals, which are slow.
+fn flushed(moment: f32) -> f32 {
+    if moment.abs() < 1e-30 { 0.0 } else { moment }
+}
+
+/// A weight as Flax's default initialisers draw it.
+pub fn initial(seed: u64, index: usize, weight: &Weight) -> Arc<Vec<f32>> {
+    /// The deviation of a standard normal that is cut off at ±2.
+    const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
+    let mut rng = stream(seed, Purpose::Weights, index as u64);
+    let normals = std::iter::repeat_with(|| rng.sample::<f32, _>(StandardNormal));
+    let (size, outputs) = (weight.size(), weight.shape[weight.shape.len() - 1]);
+    Arc::new(match weight.name.rsplit('.').next() {
+        Some("kernel") => {
+            let scale = ((size / outputs) as f32).sqrt() * TRUNCATED_DEVIATION;
+            normals.filter(|x| x.abs() < 2.0).map(|x| x / scale).take(size).collect()
+        }
+        Some("embedding") => normals.map(|x| x / (outputs as f32).sqrt()).take(size).collect(),
+        Some("scale") => vec![1.0; size],
+        _ => vec![0.0; size],
+    })
+}
