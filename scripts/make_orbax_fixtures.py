@@ -57,7 +57,12 @@ def every_kind() -> dict[str, Any]:
     arrays["negative_int4"] = np.array([-8, -1, 7]).astype(jnp.int4)
     empties = {"dict": {}, "list": [], "tuple": ()}
     odd = {"a.b": np.float32(1.5), "c/d": "text", "\x1b[31m": np.zeros((), np.int8)}
-    return {"dtypes": arrays, "empty": empties, "odd": odd, "sharded": weights(6, 10, cut=("data",))}
+    return {
+        "dtypes": arrays,
+        "empty": empties,
+        "odd": odd,
+        "sharded": weights(6, 10, cut=("data",)),
+    }
 
 
 def describe(value: Any) -> dict[str, Any]:

@@ -31,7 +31,12 @@ def splashdown():
     def run(*words, status=0, env=None):
         command = [binary, *map(str, words)]
         done = subprocess.run(
-            command, capture_output=True, text=True, env=clean | (env or {}), timeout=300
+            command,
+            capture_output=True,
+            text=True,
+            env=clean | (env or {}),
+            timeout=300,
+            check=False,
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done

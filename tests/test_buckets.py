@@ -50,7 +50,9 @@ def test_damage_in_a_bucket_is_named(splashdown, s3, fixtures):
     url = s3.upload(fixtures / "orbax/folders", "tree")
     s3.client.delete_object(Bucket=s3.bucket, Key="tree/kernel/1.0")
     for flags in ([], ["--quick"]):
-        report = json.loads(splashdown("verify", url, "--json", *flags, env=s3.env, status=1).stdout)
+        report = json.loads(
+            splashdown("verify", url, "--json", *flags, env=s3.env, status=1).stdout
+        )
         assert [(bad["name"], bad["file"]) for bad in report["bad"]] == [
             ("kernel", f"{url}/kernel/1.0")
         ]

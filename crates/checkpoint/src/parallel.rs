@@ -63,3 +63,13 @@ pub(crate) fn map<T: Sync, U: Send>(
     });
     results.iter().map(|result| lock(result).take().expect("every index was run")).collect()
 }
+
+/// Runs `first` on the calling thread while `second` runs on another.
+pub(crate) fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let other = std::thread::Builder::new().spawn_scoped(scope, &second);
+        let first = first();
+        let joined = other.map_or_else(|_refused| Ok(second()), |other| other.join());
+        (first, joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}

@@ -89,8 +89,8 @@ impl Blob {
 
     /// All the bytes. The caller has checked that they are few enough.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.open()?.read_to_end(&mut bytes)?;
+        let (mut stream, mut bytes) = (self.open()?, vec![0; self.len()? as usize]);
+        stream.read_exact(&mut bytes)?;
         Ok(bytes)
     }
 

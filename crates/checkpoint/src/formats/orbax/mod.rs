@@ -59,7 +59,10 @@ fn has_data(tree: &Folder, use_ocdbt: Option<bool>) -> Result<bool> {
 pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     opening.origin.info.format = Format::Orbax;
     opening.origin.orbax_trees.push(tree.place.clone());
-    let (description, store) = match describe(tree) {
+    // The index nearly always proves to be needed, and takes as long to read as the description.
+    let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.place));
+    let (described, root) = parallel::join(|| describe(tree), index);
+    let (description, store) = match described {
         Ok(Some(description)) => (description, None),
         Ok(None) if !has_data(tree, None)? => {
             let records = array_metadatas::read(tree, opening, |_| false)?;
@@ -77,7 +80,7 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     }
     let store = match store {
         Some(store) => store,
-        None if stored.iter().any(is_array) => open_store(tree, use_ocdbt, opening)?,
+        None if stored.iter().any(is_array) => open_store(tree, root, use_ocdbt, opening)?,
         None => Store::Files(tree.place.clone()),
     };
     let threads = if matches!(store, Store::Files(_)) { tree.place.threads() } else { 1 };
@@ -175,7 +178,7 @@ fn from_store_alone(
          and None and empty containers are lost"
             .into(),
     );
-    let store = open_store(tree, None, opening)?;
+    let store = open_store(tree, None, None, opening)?;
     let array = |key: &String| {
         let (name, file) = key.rsplit_once('/').unwrap_or(("", key));
         Stored::named(name, Sort::JaxArray, file == V3_FILE)
@@ -187,7 +190,13 @@ fn from_store_alone(
     Ok((Description { stored, all_chunks_stored: true, ..Description::default() }, Some(store)))
 }
 
-fn open_store(tree: &Folder, use_ocdbt: Option<bool>, opening: &mut Opening) -> Result<Store> {
+/// `root` is the merged index, if it has been read already.
+fn open_store(
+    tree: &Folder,
+    root: Option<Result<Index>>,
+    use_ocdbt: Option<bool>,
+    opening: &mut Opening,
+) -> Result<Store> {
     let processes: Vec<Place> = process_folders(tree).map(|name| tree.place.join(name)).collect();
     if !use_ocdbt
         .map_or_else(|| Ok(!processes.is_empty() || tree.has_file(MANIFEST)?), Ok::<_, Error>)?
@@ -196,7 +205,7 @@ fn open_store(tree: &Folder, use_ocdbt: Option<bool>, opening: &mut Opening) -> 
         return Ok(Store::Files(tree.place.clone()));
     }
     opening.origin.info.feature("OCDBT");
-    let root = Index::open(&tree.place);
+    let root = root.unwrap_or_else(|| Index::open(&tree.place));
     let faults: Vec<Error> = match &root {
         Ok(root) => root.faults().collect(),
         Err(error) => vec![error.clone()],

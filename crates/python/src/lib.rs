@@ -1,0 +1,33 @@
+//! `splashdown._native`. It moves bytes and plain values; python/splashdown makes arrays of them.
+
+#![cfg(feature = "extension")]
+
+mod buffer;
+mod calls;
+mod checks;
+mod model;
+mod tree;
+
+#[pyo3::pymodule]
+mod _native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::checks::{diff, verify};
+    #[pymodule_export]
+    use crate::model::Model;
+    #[pymodule_export]
+    use crate::tree::{PyCheckpoint, PyLeaf, blocks, fill};
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the command line, and returns its exit status.
+    #[pyfunction]
+    fn main(py: Python, args: Vec<OsString>) -> u8 {
+        py.detach(|| splashdown::main(args))
+    }
+}

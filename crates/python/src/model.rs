@@ -1,0 +1,220 @@
+//! The models, on float32 arrays of four axes.
+
+use std::{
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use pyo3::{exceptions::PyValueError, prelude::*, types::PyByteArray};
+use splashdown_checkpoint::{Checkpoint, download};
+use splashdown_models::{
+    Array, Clip, Denoiser, Device, Error, ImageVae, Kind, Normalization, Options, Result, Sampling,
+    Shape, VideoVae, detect,
+};
+
+use crate::buffer::Bytes;
+use crate::calls::{model_exception, until_signal};
+use crate::tree::Selection;
+
+enum Net {
+    Image(ImageVae),
+    Video(VideoVae),
+    Denoiser(Denoiser),
+}
+
+#[pyclass(frozen)]
+pub struct Model {
+    net: Arc<Net>,
+    kind: Kind,
+    stop: Arc<AtomicBool>,
+}
+
+/// A shape, and its numbers as bytes.
+type Input = ([usize; 4], Bytes);
+type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>);
+
+fn array((shape, bytes): Input) -> Result<Array> {
+    Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
+}
+
+fn load(checkpoint: &Checkpoint, options: &Options) -> Result<(Net, Kind)> {
+    let location = &checkpoint.info().location;
+    let unknown = || Error::Model(format!("{location}: its leaves are those of no known model"));
+    let kind = detect(checkpoint).ok_or_else(unknown)?;
+    let net = match kind {
+        Kind::ImageVae => Net::Image(ImageVae::load(checkpoint, options)?),
+        Kind::VideoVae => Net::Video(VideoVae::load(checkpoint, options)?),
+        _ => Net::Denoiser(Denoiser::load(checkpoint, options)?),
+    };
+    Ok((net, kind))
+}
+
+/// Pushes all `frames` through `clip`, which must be able to take exactly that many.
+fn whole_clip(mut clip: Clip, frames: &Array) -> Result<Array> {
+    let (shape, mut rest) = (frames.shape(), frames.values());
+    let (mut values, mut whole) = (Vec::new(), Shape { pictures: 0, ..shape });
+    while !rest.is_empty() {
+        let chunk = Shape { pictures: clip.frames_wanted(), ..shape };
+        let next = rest.split_off(..chunk.dims().iter().product::<usize>().min(rest.len()));
+        let done = clip.push(&Array::new(chunk, next.unwrap_or_default().to_vec())?)?;
+        whole = Shape { pictures: whole.pictures + done.shape().pictures, ..done.shape() };
+        values.extend(done.values());
+    }
+    Ok(Array::new(whole, values)?)
+}
+
+impl Net {
+    fn denoiser(&self) -> Result<&Denoiser> {
+        let Net::Denoiser(denoiser) = self else {
+            return Err(Error::Input("the model is a VAE, which encodes and decodes".into()));
+        };
+        Ok(denoiser)
+    }
+
+    fn not_a_vae<T>() -> Result<T> {
+        Err(Error::Input("the model is a UNet, which predicts and samples".into()))
+    }
+
+    fn normalization(&self, name: Option<String>) -> Result<Option<Normalization>> {
+        match name.map(|name| name.parse()).transpose()? {
+            Some(named) if (named == Normalization::Wan) != matches!(self, Net::Video(_)) => {
+                Err(Error::Input(format!("the {named} normalisation is for another kind of VAE")))
+            }
+            named => Ok(named),
+        }
+    }
+}
+
+impl Model {
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        work: impl FnOnce(&Net) -> Result<Array> + Send + 'static,
+    ) -> PyResult<Output<'py>> {
+        let net = self.net.clone();
+        self.stop.store(false, Relaxed);
+        let array = until_signal(py, &self.stop, move || work(&net))?.map_err(model_exception)?;
+        Ok((array.shape().dims(), PyByteArray::new(py, bytemuck::cast_slice(array.values()))))
+    }
+}
+
+/// The arguments of `sample`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Wish {
+    count: usize,
+    classes: Vec<String>,
+    guidance: Option<f32>,
+    sampler: Option<String>,
+    steps: Option<usize>,
+    seed: u64,
+    noise: Option<Input>,
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn new(
+        py: Python,
+        location: String,
+        selection: Selection,
+        device: &str,
+        threads: Option<NonZero<usize>>,
+        max_memory: Option<usize>,
+        settings: Vec<(String, String)>,
+    ) -> PyResult<Model> {
+        let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
+        options.device = match device {
+            "cpu" => Device::Cpu,
+            _ => return Err(PyValueError::new_err(format!("`{device}` is not a device"))),
+        };
+        (options.threads, options.max_memory) = (threads, max_memory);
+        options.interrupt = Some(stop.clone());
+        for (name, value) in &settings {
+            options.settings.set(name, value).map_err(model_exception)?;
+        }
+        let (stopped, selection) = (stop.clone(), selection.options());
+        let loaded = until_signal(py, &stop, move || {
+            let local = download(&location, &selection, &|_, _| !stopped.load(Relaxed))?;
+            load(&Checkpoint::open_with(&local, &selection)?, &options)
+        });
+        let (net, kind) = loaded?.map_err(model_exception)?;
+        Ok(Model { net: Arc::new(net), kind, stop })
+    }
+
+    #[getter]
+    fn kind(&self) -> &str {
+        self.kind.name()
+    }
+
+    /// A VAE's frames for each latent frame after the first, and its pixels along a latent's side.
+    fn scales(&self) -> PyResult<(usize, usize)> {
+        match &*self.net {
+            Net::Image(vae) => Ok((1, vae.scale())),
+            Net::Video(vae) => Ok((vae.time_scale(), vae.scale())),
+            Net::Denoiser(_) => Net::not_a_vae().map_err(model_exception),
+        }
+    }
+
+    /// Encodes a batch of pictures, or the frames of one clip.
+    fn encode<'py>(
+        &self,
+        py: Python<'py>,
+        x: Input,
+        norm: Option<String>,
+    ) -> PyResult<Output<'py>> {
+        self.run(py, |net| {
+            let (pixels, normalization) = (array(x)?, net.normalization(norm)?);
+            let mut latents = match net {
+                Net::Image(vae) => vae.encode(&pixels),
+                Net::Video(vae) => whole_clip(vae.encoder(pixels.shape())?, &pixels),
+                Net::Denoiser(_) => Net::not_a_vae(),
+            }?;
+            normalization.map(|normalization| normalization.apply(&mut latents)).transpose()?;
+            Ok(latents)
+        })
+    }
+
+    fn decode<'py>(
+        &self,
+        py: Python<'py>,
+        z: Input,
+        norm: Option<String>,
+    ) -> PyResult<Output<'py>> {
+        self.run(py, |net| {
+            let (mut latents, normalization) = (array(z)?, net.normalization(norm)?);
+            normalization.map(|normalization| normalization.undo(&mut latents)).transpose()?;
+            match net {
+                Net::Image(vae) => vae.decode(&latents),
+                Net::Video(vae) => whole_clip(vae.decoder(latents.shape())?, &latents),
+                Net::Denoiser(_) => Net::not_a_vae(),
+            }
+        })
+    }
+
+    fn predict<'py>(
+        &self,
+        py: Python<'py>,
+        noisy: Input,
+        times: Vec<f32>,
+        labels: Vec<usize>,
+    ) -> PyResult<Output<'py>> {
+        self.run(py, move |net| net.denoiser()?.predict(&array(noisy)?, &times, &labels))
+    }
+
+    fn sample<'py>(&self, py: Python<'py>, wish: Wish) -> PyResult<Output<'py>> {
+        self.run(py, move |net| {
+            let (model, mut sampling) = (net.denoiser()?, Sampling::default());
+            (sampling.count, sampling.guidance) = (wish.count, wish.guidance);
+            (sampling.steps, sampling.seed) = (wish.steps, wish.seed);
+            sampling.classes =
+                wish.classes.iter().map(|c| model.class(c)).collect::<Result<_>>()?;
+            sampling.sampler = wish.sampler.map(|name| name.parse()).transpose()?;
+            sampling.noise = wish.noise.map(array).transpose()?;
+            model.sample(&sampling, |_, _| ())
+        })
+    }
+}

@@ -1,0 +1,208 @@
+//! Checkpoints, their leaves, and reading them.
+
+use pyo3::{
+    IntoPyObjectExt,
+    exceptions::PyValueError,
+    prelude::*,
+    types::{PyBytes, PyDict},
+};
+use splashdown_checkpoint::{
+    Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, OpenOptions, Region,
+};
+
+use crate::buffer::Bytes;
+use crate::calls::{blocking, exception};
+
+/// `splashdown._options.Selection`
+#[derive(FromPyObject)]
+pub struct Selection {
+    step: Option<u64>,
+    item: Option<String>,
+    include: Vec<String>,
+    exclude: Vec<String>,
+}
+
+impl Selection {
+    pub fn options(&self) -> OpenOptions {
+        let options = self.item.iter().fold(OpenOptions::new().step(self.step), OpenOptions::item);
+        let options = self.include.iter().fold(options, OpenOptions::include);
+        self.exclude.iter().fold(options, OpenOptions::exclude)
+    }
+}
+
+#[pyclass(frozen, name = "Checkpoint")]
+pub struct PyCheckpoint(pub Checkpoint);
+
+#[pymethods]
+impl PyCheckpoint {
+    #[new]
+    #[pyo3(signature = (location, selection, salvage = false))]
+    fn new(py: Python, location: String, selection: Selection, salvage: bool) -> PyResult<Self> {
+        let options = selection.options().salvage(salvage);
+        blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
+    }
+
+    fn leaves(&self) -> Vec<PyLeaf> {
+        self.0.leaves().iter().cloned().map(PyLeaf).collect()
+    }
+
+    /// Fails, naming the nearest leaves, if there is none called `name`.
+    fn leaf(&self, name: &str) -> PyResult<PyLeaf> {
+        self.0.leaf(name).cloned().map(PyLeaf).map_err(exception)
+    }
+
+    fn check(&self) -> PyResult<()> {
+        self.0.check().map_err(exception)
+    }
+
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (info, fields) = (self.0.info(), PyDict::new(py));
+        fields.set_item("location", &info.location)?;
+        fields.set_item("format", info.format.to_string())?;
+        fields.set_item("step", info.step)?;
+        fields.set_item("steps", &info.steps)?;
+        fields.set_item("items", &info.items)?;
+        fields.set_item("warnings", &info.warnings)?;
+        Ok(fields)
+    }
+}
+
+#[pyclass(frozen, from_py_object, name = "Leaf")]
+#[derive(Clone)]
+pub struct PyLeaf(pub Leaf);
+
+#[derive(FromPyObject)]
+enum PyKey {
+    Name(String),
+    Index(usize),
+}
+
+fn path_of(keys: Vec<PyKey>) -> Vec<Key> {
+    let key = |key| match key {
+        PyKey::Name(name) => Key::Name(name),
+        PyKey::Index(index) => Key::Index(index),
+    };
+    keys.into_iter().map(key).collect()
+}
+
+pub fn unwrap(leaves: Vec<PyLeaf>) -> Vec<Leaf> {
+    leaves.into_iter().map(|leaf| leaf.0).collect()
+}
+
+#[pymethods]
+impl PyLeaf {
+    /// A leaf in memory. `detail` is as the getter gives it, and `data` is a dtype, a shape and bytes.
+    #[new]
+    #[pyo3(signature = (path, kind, detail = String::new(), data = None))]
+    fn new(
+        path: Vec<PyKey>,
+        kind: &str,
+        detail: String,
+        data: Option<(String, Vec<usize>, Bytes)>,
+    ) -> PyResult<Self> {
+        let kind = match (kind, detail.as_str()) {
+            ("array", _) => Kind::Array,
+            ("scalar", _) => Kind::Scalar,
+            ("prng_key", _) => Kind::PrngKey(detail),
+            ("string", _) => Kind::String(detail),
+            ("none", _) => Kind::None,
+            ("empty", "dict") => Kind::Empty(Container::Dict),
+            ("empty", "list") => Kind::Empty(Container::List),
+            ("empty", "tuple") => Kind::Empty(Container::Tuple),
+            _ => return Err(PyValueError::new_err(format!("there is no kind {kind} {detail}"))),
+        };
+        let leaf = match data {
+            None => Leaf::without_data(path_of(path), kind),
+            Some((dtype, shape, bytes)) => (dtype.parse())
+                .and_then(|dtype| Leaf::from_bytes(path_of(path), dtype, &shape, bytes))
+                .and_then(|leaf| leaf.with_kind(kind)),
+        };
+        leaf.map(PyLeaf).map_err(exception)
+    }
+
+    #[getter]
+    fn path<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let key = |key: &Key| match key {
+            Key::Name(name) => name.into_bound_py_any(py),
+            Key::Index(index) => index.into_bound_py_any(py),
+        };
+        self.0.path().iter().map(key).collect()
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    #[getter]
+    fn kind(&self) -> &str {
+        self.0.kind().name()
+    }
+
+    /// A key's generator, a string's text or an empty container's type.
+    #[getter]
+    fn detail(&self) -> &str {
+        match self.0.kind() {
+            Kind::PrngKey(text) | Kind::String(text) => text,
+            Kind::Empty(container) => container.name(),
+            _ => "",
+        }
+    }
+
+    #[getter]
+    fn dtype(&self) -> Option<&str> {
+        self.0.dtype().map(|dtype| dtype.name())
+    }
+
+    #[getter]
+    fn shape(&self) -> Option<&[usize]> {
+        self.0.shape()
+    }
+
+    #[getter]
+    fn chunk_shape(&self) -> Option<&[usize]> {
+        self.0.chunk_shape()
+    }
+
+    #[getter]
+    fn nbytes(&self) -> u64 {
+        self.0.bytes()
+    }
+
+    fn check(&self) -> PyResult<()> {
+        self.0.fault().map_or(Ok(()), |fault| Err(exception(fault)))
+    }
+
+    fn slice(&self, start: Vec<usize>, shape: Vec<usize>) -> PyResult<PyLeaf> {
+        self.0.slice(&Region { start, shape }).map(PyLeaf).map_err(exception)
+    }
+
+    fn with_path(&self, path: Vec<PyKey>) -> PyLeaf {
+        PyLeaf(self.0.clone().with_path(path_of(path)))
+    }
+}
+
+/// Decodes each leaf into its buffer, which must be new and unshared.
+#[pyfunction]
+pub fn fill(py: Python, leaves: Vec<PyLeaf>, mut buffers: Vec<Bytes>) -> PyResult<()> {
+    blocking(py, move |reader| {
+        // SAFETY: the package passes only arrays that it has just made and has shown to nobody.
+        let buffers = buffers.iter_mut().map(|buffer| unsafe { buffer.as_mut() }).collect();
+        reader.fill(&unwrap(leaves), buffers)
+    })
+}
+
+/// Calls `take(leaf's position, start, shape, bytes)` for each block, from any thread.
+#[pyfunction]
+pub fn blocks(py: Python, leaves: Vec<PyLeaf>, take: Py<PyAny>) -> PyResult<()> {
+    blocking(py, move |reader| {
+        reader.blocks(&unwrap(leaves), |leaf, block| {
+            let Region { start, shape } = block.region;
+            let taken = Python::try_attach(|py| {
+                let taken = take.call1(py, (leaf, start, shape, PyBytes::new(py, block.bytes)));
+                taken.map(drop).map_err(|error| Error::new(ErrorKind::Io, error))
+            });
+            taken.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is exiting")))
+        })
+    })
+}

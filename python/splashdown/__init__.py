@@ -1,0 +1,59 @@
+"""Open, check, convert and run JAX (Orbax) checkpoints without JAX.
+
+tree = splashdown.load("run/checkpoints")           # nested NumPy arrays
+rows = splashdown.open("gs://bucket/run")["params.embed"][:8]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ._errors import DamagedError
+
+if TYPE_CHECKING:
+    from ._checkpoint import Checkpoint, Leaf, open
+    from ._checks import Change, Damage, Diff, Report, diff, verify
+    from ._load import load
+    from ._model import Model, decode, encode, sample
+
+    __version__: str
+
+__all__ = [
+    "Change",
+    "Checkpoint",
+    "Damage",
+    "DamagedError",
+    "Diff",
+    "Leaf",
+    "Model",
+    "Report",
+    "decode",
+    "diff",
+    "encode",
+    "load",
+    "open",
+    "sample",
+    "verify",
+]
+
+# Names are imported on first use, so that the command never waits for NumPy.
+_HOMES = {
+    "_checkpoint": ("Checkpoint", "Leaf", "open"),
+    "_checks": ("Change", "Damage", "Diff", "Report", "diff", "verify"),
+    "_load": ("load",),
+    "_model": ("Model", "decode", "encode", "sample"),
+    "_native": ("__version__",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("numpy", "ray", "torch"):
+            return import_module(f".{name}", __name__)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f".{home}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,168 @@
+"""A checkpoint as a lazy mapping from name to leaf."""
+
+import html
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _arrays, _indexing, _native
+from ._options import Globs, Location, Selection, absolute, open_native, selection
+
+ROWS_SHOWN = 40
+
+
+def open(
+    path: Location,
+    *,
+    step: int | None = None,
+    item: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+) -> "Checkpoint":
+    """Opens a checkpoint of any format, reading only its metadata. The arguments are `load`'s."""
+    chosen = selection(step, item, include, exclude)
+    return Checkpoint(open_native(path, chosen), absolute(path), chosen)
+
+
+def reopen(location: str, chosen: Selection) -> "Checkpoint":
+    return Checkpoint(_native.Checkpoint(location, chosen), location, chosen)
+
+
+class Checkpoint(Mapping[str, "Leaf"]):
+    """What `open` returns: each leaf by its name, in natural order.
+
+    It holds no open file. A pickle of it holds its location and its step, and no data.
+    """
+
+    def __init__(self, tree: _native.Checkpoint, location: str, chosen: Selection) -> None:
+        info = tree.info()
+        self.location: str = info["location"]
+        """The path or URL, without any password or signature."""
+        self.format: str = info["format"]
+        """`orbax`, `safetensors`, `msgpack`, `npz`, `npy` or `torch`."""
+        self.step: int | None = info["step"]
+        """For a manager's root, the step that is open."""
+        self.steps: list[int] = info["steps"]
+        """For a manager's root, its finished steps in ascending order."""
+        self.item_names: list[str] = info["items"]
+        """The items of the step that hold trees."""
+        self._tree = tree
+        self._leaves = {leaf.name: leaf for leaf in tree.leaves()}
+        # A worker must see the same step, even if a later one has been saved since.
+        self._source = location, chosen._replace(step=self.step)
+
+    def __getitem__(self, name: str) -> "Leaf":
+        return Leaf(self._leaves.get(name) or self._tree.leaf(str(name)), self)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._leaves
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._leaves)
+
+    def __len__(self) -> int:
+        return len(self._leaves)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reopen, self._source
+
+    def _table(self) -> tuple[str, list[tuple[str, str]]]:
+        leaves = list(self._leaves.values())
+        step = "" if self.step is None else f", step {self.step}"
+        size = sum(leaf.nbytes for leaf in leaves)
+        title = f"{self.location} ({self.format}{step}): {len(leaves):,} leaves, {size:,} bytes"
+        rows = [(printable(leaf.name), describe(leaf)) for leaf in leaves[:ROWS_SHOWN]]
+        if len(leaves) > ROWS_SHOWN:
+            rows.append(("...", f"{len(leaves) - ROWS_SHOWN:,} more"))
+        return printable(title), rows
+
+    def __repr__(self) -> str:
+        title, rows = self._table()
+        width = max((len(name) for name, _ in rows), default=0)
+        return "\n".join([title, *(f"  {name:{width}}  {what}" for name, what in rows)])
+
+    def _repr_html_(self) -> str:
+        title, rows = self._table()
+        cell = '<td style="text-align: left"><code>{}</code></td>'.format
+        lines = (f"<tr>{cell(html.escape(name))}{cell(html.escape(it))}</tr>" for name, it in rows)
+        return f"<p><b>{html.escape(title)}</b></p><table>{''.join(lines)}</table>"
+
+
+class Leaf:
+    """One leaf, not read yet. Index it as a NumPy array, or `read` all of it."""
+
+    def __init__(self, leaf: _native.Leaf, checkpoint: Checkpoint) -> None:
+        self._leaf = leaf
+        self._checkpoint = checkpoint
+
+    @property
+    def name(self) -> str:
+        """The keys of the path, joined by dots."""
+        return self._leaf.name
+
+    @property
+    def path(self) -> tuple[str | int, ...]:
+        """The keys from the root of the tree. A position in a list is an integer."""
+        return tuple(self._leaf.path)
+
+    @property
+    def kind(self) -> Literal["array", "prng_key", "scalar", "string", "none", "empty"]:
+        """What the leaf is. The first three have a dtype and a shape."""
+        return self._leaf.kind
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The type of the elements; None if there is no data."""
+        return _arrays.dtype_of(self._leaf) if self._leaf.dtype else None
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """The whole array's shape; None if there is no data."""
+        shape = self._leaf.shape
+        return None if shape is None else tuple(shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the decoded data."""
+        return self._leaf.nbytes
+
+    def read(self) -> Any:
+        """The whole value, as `load` gives it."""
+        return _arrays.values([self._leaf])[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return _indexing.take(self._leaf, index)
+
+    def __len__(self) -> int:
+        if not (shape := self._leaf.shape):
+            raise TypeError(f"leaf `{self.name}` has no axes")
+        return shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("a leaf has to be read into a new array")
+        return np.asarray(_arrays.read([self._leaf])[0], dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checkpoint.__getitem__, (self._checkpoint, self.name)
+
+    def __repr__(self) -> str:
+        return f"<splashdown.Leaf {printable(self.name)}: {describe(self._leaf)}>"
+
+
+def describe(leaf: _native.Leaf) -> str:
+    if leaf.dtype:
+        key = f" key<{printable(leaf.detail)}>" if leaf.kind == "prng_key" else ""
+        return f"{leaf.dtype} {'scalar' if leaf.kind == 'scalar' else leaf.shape}{key}"
+    words = {"string": repr(leaf.detail[:60]), "none": "None", "empty": f"empty {leaf.detail}"}
+    return words.get(leaf.kind, f"{leaf.kind} without data")
+
+
+def printable(text: str) -> str:
+    """Text from a file, with its control characters escaped."""
+    return text if text.isprintable() else repr(text)[1:-1]

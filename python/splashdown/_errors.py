@@ -1,0 +1,19 @@
+"""The one exception that Python has no word for."""
+
+
+class DamagedError(Exception):
+    """A part of a checkpoint is missing, cut off or corrupt. `verify` lists all the damage."""
+
+    __module__ = "splashdown"
+
+    def __init__(self, message: str, leaf: str | None, file: str | None, cause: str) -> None:
+        super().__init__(message, leaf, file, cause)
+        self.leaf = leaf
+        """The name of the leaf that is hit, if it is one."""
+        self.file = file
+        """The file or folder at fault."""
+        self.cause = cause
+        """What is wrong, without the leaf and the file."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])

@@ -1,0 +1,56 @@
+"""Reading a whole checkpoint, as a tree or by name."""
+
+from itertools import groupby
+from typing import Any
+
+from . import _arrays, _native
+from ._options import Globs, Location, Selection, open_native, selection
+
+
+def load(
+    path: Location,
+    *,
+    step: int | None = None,
+    item: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+) -> Any:
+    """Reads a checkpoint of any format as nested dicts and lists of NumPy arrays.
+
+    Args:
+        path: A folder, a file, or a `gs://`, `s3://`, `https://` or `hf://` location.
+        step: The step of a manager's root; by default the latest finished one.
+        item: The item of a step that holds several trees; by default all, each under its name.
+        include: Globs for the names of leaves or branches to keep. `*` also matches dots.
+        exclude: Globs for those to leave out. They are never read.
+
+    Raises:
+        FileNotFoundError: There is nothing at `path`.
+        KeyError: There is no such step or item, or an included glob matches nothing.
+        DamagedError: Something that is needed is missing, cut off or corrupt.
+    """
+    tree = open_native(path, selection(step, item, include, exclude))
+    tree.check()
+    leaves = tree.leaves()
+    return nest(list(zip([leaf.path for leaf in leaves], _arrays.values(leaves), strict=True)), 0)
+
+
+def nest(found: list[tuple[list[str | int], Any]], depth: int) -> Any:
+    """The branch that holds these sorted paths, which share their first `depth` keys."""
+    if found and len(found[0][0]) == depth:
+        return found[0][1]
+    groups = groupby(found, key=lambda leaf: leaf[0][depth])
+    branch = {key: nest(list(group), depth + 1) for key, group in groups}
+    # A list from which entries were left out keeps its positions, as a dict.
+    return list(branch.values()) if branch and list(branch) == [*range(len(branch))] else branch
+
+
+def tensors(path: Location, chosen: Selection, preset: str | None) -> dict[str, _native.Leaf]:
+    """The leaves that hold numbers, by name."""
+    tree = open_native(path, chosen)
+    tree.check()
+    named: dict[str, _native.Leaf] = {}
+    for leaf in tree.leaves():
+        if leaf.dtype and named.setdefault(leaf.name, leaf) is not leaf:
+            raise ValueError(f"two leaves are called `{leaf.name}`; `load` keeps them apart")
+    return named

@@ -1,0 +1,178 @@
+"""The models, on arrays."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from . import _arrays, _native
+from ._options import Globs, Location, absolute, selection
+
+Floats: TypeAlias = npt.NDArray[np.float32]
+Normalization: TypeAlias = Literal["flux", "sd3", "sd", "sdxl", "wan"]
+Sampler: TypeAlias = Literal["ddpm", "ddim", "dpm++", "euler"]
+
+
+class Model:
+    """A VAE or a UNet, loaded once for many calls.
+
+    Arrays are channels-first with a batch axis: `N,C,H,W`, or `N,C,T,H,W` for video. Pixels lie in
+    [-1, 1]. It can be pickled, and it loads itself again in another process.
+
+    Args:
+        path: The checkpoint. One at `hf://` is downloaded once, into a cache.
+        device: What does the arithmetic.
+        threads: By default one for each core.
+        max_memory: The bytes to stay within; by default those that are free.
+        settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
+        step, item, include, exclude: As for `load`.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        *,
+        device: Literal["cpu", "gpu"] = "cpu",
+        threads: int | None = None,
+        max_memory: int | None = None,
+        settings: Mapping[str, Any] | None = None,
+        step: int | None = None,
+        item: str | None = None,
+        include: Globs = (),
+        exclude: Globs = (),
+    ) -> None:
+        texts = [(name, json.dumps(value)) for name, value in (settings or {}).items()]
+        chosen = selection(step, item, include, exclude)
+        self._arguments = absolute(path), chosen, device, threads, max_memory, texts
+        self._loaded = {os.getpid(): _native.Model(*self._arguments)}
+        self.kind: str = self._model.kind
+        """`image-vae`, `video-vae`, `unet` or `ddpm`."""
+
+    @property
+    def _model(self) -> _native.Model:
+        # A fork brings the model, but not its threads.
+        if os.getpid() not in self._loaded:
+            self._loaded[os.getpid()] = _native.Model(*self._arguments)
+        return self._loaded[os.getpid()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_loaded": {}}
+
+    def __repr__(self) -> str:
+        return f"<splashdown.Model {self.kind}>"
+
+    def encode(self, pixels: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
+        """The posterior's mean: raw, or shifted and scaled as the pipeline `normalize` does.
+
+        Sides and frames are padded, with a warning, to what the model needs.
+        """
+        array, (time, side) = self._batch(pixels), self._model.scales()
+        padding = [0, 0, *[(1 - array.shape[2]) % time] * (array.ndim - 4)]
+        padding += [-length % side for length in array.shape[-2:]]
+        if any(padding):
+            padded = np.pad(array, [(0, more) for more in padding], mode="edge")
+            warnings.warn(f"padded the pixels from {array.shape} to {padded.shape}", stacklevel=2)
+            array = padded
+        return each_clip(array, lambda frames: self._model.encode(frames, normalize))
+
+    def decode(self, latents: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
+        """The pixels for raw latents, or for those of the pipeline `normalize`. Not clamped."""
+        return each_clip(self._batch(latents), lambda frames: self._model.decode(frames, normalize))
+
+    def predict(
+        self, x: npt.ArrayLike, t: npt.ArrayLike, labels: npt.ArrayLike | None = None
+    ) -> Floats:
+        """One pass of a UNet. `t` and `labels` have a value for each picture, or one for all."""
+        classes = [] if labels is None else np.ravel(labels).tolist()
+        return given(self._model.predict(lent(floats(x, 4)), np.ravel(t).tolist(), classes))
+
+    def sample(
+        self,
+        count: int = 16,
+        *,
+        classes: int | str | Iterable[int | str] = (),
+        guidance: float | None = None,
+        sampler: Sampler | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        noise: npt.ArrayLike | None = None,
+    ) -> Floats:
+        """Draws pictures with a UNet. The arguments and their defaults are the command's flags."""
+        several = (
+            classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        )
+        wish = {"count": count, "classes": [str(name) for name in several], "guidance": guidance}
+        wish |= {"sampler": sampler, "steps": steps, "seed": seed}
+        start = None if noise is None else lent(floats(noise, 4))
+        return given(self._model.sample({**wish, "noise": start}))
+
+    def _batch(self, values: npt.ArrayLike) -> Floats:
+        return floats(values, 5 if self.kind == "video-vae" else 4)
+
+
+def floats(values: npt.ArrayLike, rank: int) -> Floats:
+    array = _arrays.to_numpy(values)
+    if array.dtype.kind in "biuc":
+        raise TypeError(f"the model takes floats, not {array.dtype}; pixels lie in [-1, 1]")
+    if array.ndim != rank or not array.size:
+        axes = "N,C,H,W" if rank == 4 else "N,C,T,H,W"
+        raise ValueError(f"the model takes arrays of {axes}, not of shape {array.shape}")
+    return array.astype(np.float32, copy=False)
+
+
+def lent(array: Floats) -> tuple[tuple[int, ...], Any]:
+    return array.shape, _arrays.as_bytes(np.ascontiguousarray(array))
+
+
+def given(result: tuple[list[int], bytearray]) -> Floats:
+    shape, data = result
+    return np.frombuffer(data, np.float32).reshape(shape)
+
+
+def each_clip(array: Floats, run: Callable[[Any], tuple[list[int], bytearray]]) -> Floats:
+    """Runs a batch of pictures at once, and each clip with its frames in the batch's place."""
+    if array.ndim == 4:
+        return given(run(lent(array)))
+    clips = [given(run(lent(clip.swapaxes(0, 1)))).swapaxes(0, 1) for clip in array]
+    return np.ascontiguousarray(clips)
+
+
+def encode(
+    model: Location, pixels: npt.ArrayLike, *, normalize: Normalization | None = None
+) -> Floats:
+    """Loads a VAE for one call of `Model.encode`."""
+    return Model(model).encode(pixels, normalize=normalize)
+
+
+def decode(
+    model: Location, latents: npt.ArrayLike, *, normalize: Normalization | None = None
+) -> Floats:
+    """Loads a VAE for one call of `Model.decode`."""
+    return Model(model).decode(latents, normalize=normalize)
+
+
+def sample(
+    model: Location,
+    count: int = 16,
+    *,
+    classes: int | str | Iterable[int | str] = (),
+    guidance: float | None = None,
+    sampler: Sampler | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    noise: npt.ArrayLike | None = None,
+) -> Floats:
+    """Loads a UNet for one call of `Model.sample`."""
+    return Model(model).sample(
+        count,
+        classes=classes,
+        guidance=guidance,
+        sampler=sampler,
+        steps=steps,
+        seed=seed,
+        noise=noise,
+    )

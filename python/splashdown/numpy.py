@@ -1,0 +1,24 @@
+"""A flat dict of NumPy arrays from any checkpoint, as `safetensors.numpy` gives."""
+
+from . import _arrays, _load
+from ._options import Globs, Location, selection
+
+__all__ = ["load_file"]
+
+
+def load_file(
+    filename: Location,
+    *,
+    preset: str | None = None,
+    step: int | None = None,
+    item: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+) -> dict[str, _arrays.Array]:
+    """Reads each leaf that holds numbers, by name.
+
+    `preset` renames and transposes the leaves as `convert --preset` does. The other arguments are
+    those of `splashdown.load`.
+    """
+    leaves = _load.tensors(filename, selection(step, item, include, exclude), preset)
+    return dict(zip(leaves, _arrays.read(list(leaves.values())), strict=True))

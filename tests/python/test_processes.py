@@ -1,0 +1,103 @@
+"""Threads, Ctrl-C and forks."""
+
+import functools
+import http.server
+import json
+import multiprocessing
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import splashdown as sd
+
+
+@contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def web(fixtures):
+    with serving(
+        functools.partial(http.server.SimpleHTTPRequestHandler, directory=fixtures)
+    ) as url:
+        yield url
+
+
+def test_other_threads_run_during_a_read(web, fixtures):
+    # The server is a thread of this very process, so it can answer only if the GIL is free.
+    np.testing.assert_equal(sd.load(f"{web}/orbax/folders"), sd.load(fixtures / "orbax/folders"))
+
+
+def test_an_open_checkpoint_works_after_a_fork(web, fixtures):
+    leaves = [sd.open(f"{root}/orbax/tiny")["params.embed"] for root in (fixtures, web)]
+    wanted = [leaf[3].tolist() for leaf in leaves]
+
+    def child():
+        assert [leaf[3].tolist() for leaf in leaves] == wanted
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    assert [leaf[3].tolist() for leaf in leaves] == wanted
+
+
+def assert_ctrl_c_stops(call, is_under_way=None):
+    script = f"""
+import signal, threading, splashdown
+signal.signal(signal.SIGINT, signal.default_int_handler)
+splashdown.verify, splashdown.load
+threading.Timer(0.3, print, ["working"], {{"flush": True}}).start()
+try:
+    {call}
+except KeyboardInterrupt:
+    print("stopped")
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as child:
+        try:
+            assert child.stdout.readline() == b"working\n"
+            assert is_under_way is None or is_under_way.wait(30)
+            child.send_signal(signal.SIGINT)
+            assert (child.communicate(timeout=30)[0], child.returncode) == (b"stopped\n", 0)
+        finally:
+            child.kill()
+
+
+def test_ctrl_c_stops_a_read_that_would_take_hours(fixtures, tmp_path):
+    # Without the promise that every chunk is stored, this is a hundred terabytes of zeros.
+    tree = shutil.copytree(fixtures / "orbax/folders", tmp_path / "tree")
+    for chunk in (tree / "kernel").glob("[0-9]*"):
+        chunk.unlink()
+    changes = {
+        "_METADATA": {"store_array_data_equal_to_fill_value": False},
+        "kernel/.zarray": {"shape": [5_000_000] * 2, "chunks": [500_000] * 2, "fill_value": 0},
+    }
+    for name, fields in changes.items():
+        (tree / name).write_text(json.dumps(json.loads((tree / name).read_text()) | fields))
+    assert_ctrl_c_stops(f"splashdown.verify({str(tree)!r})")
+
+
+def test_ctrl_c_stops_a_wait_for_a_server():
+    asked, finished = threading.Event(), threading.Event()
+
+    class Silent(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.set()
+            finished.wait()
+
+    with serving(Silent) as url:
+        try:
+            assert_ctrl_c_stops(f"splashdown.load({url + '/x'!r})", asked)
+        finally:
+            finished.set()
