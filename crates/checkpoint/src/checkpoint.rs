@@ -1,7 +1,7 @@
 //! A tree of leaves, whatever its format.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fmt,
     sync::{Arc, OnceLock},
 };
@@ -10,6 +10,9 @@ use crate::error::some_of;
 use crate::leaf::join;
 use crate::storage::Place;
 use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
+
+/// The file in which a model's settings lie beside its weights. A conversion carries it along.
+pub const SETTINGS_FILE: &str = "splashdown.json";
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]
@@ -33,6 +36,8 @@ pub(crate) struct Origin {
     pub orbax_trees: Vec<Place>,
     /// The files of the other formats that are open.
     pub files: Vec<Place>,
+    /// The small files that a single file carries inside, by name.
+    pub carried: BTreeMap<String, String>,
 }
 
 impl Checkpoint {
@@ -121,8 +126,12 @@ impl Checkpoint {
     }
 
     /// Reads a small file that lies beside the leaves, such as `config.json`; `None` if there is
-    /// none. It is sought in the tree's folder, then in each above it up to the opened location.
+    /// none. It is sought inside a single file that we wrote, in the tree's folder, and then in
+    /// each above it up to the opened location.
     pub fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        if let Some(text) = self.origin.carried.get(name) {
+            return Ok(Some(text.clone().into_bytes()));
+        }
         let read = |folder: &Place| folder.join_untrusted(name)?.read_if_there();
         self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
     }

@@ -38,13 +38,14 @@ mod parallel;
 mod read;
 mod region;
 pub mod rules;
+mod slices;
 mod stats;
 mod storage;
 mod verify;
 mod view;
 pub mod write;
 
-pub use checkpoint::Checkpoint;
+pub use checkpoint::{Checkpoint, SETTINGS_FILE};
 pub use diff::{Change, Diff, Errors, Tolerance, diff};
 pub use digest::sha256;
 pub use download::download;

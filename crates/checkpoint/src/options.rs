@@ -53,6 +53,12 @@ impl OpenOptions {
         Self { salvage, ..self }
     }
 
+    /// These options for all leaves, if they have any globs.
+    pub(crate) fn without_globs(&self) -> Option<Self> {
+        let selects = !self.include.is_empty() || !self.exclude.is_empty();
+        selects.then(|| Self { include: Vec::new(), exclude: Vec::new(), ..self.clone() })
+    }
+
     pub(crate) fn selector(&self) -> Selector {
         let compile = |globs: &[String]| globs.iter().map(|glob| Glob::new(glob)).collect();
         Selector { include: compile(&self.include), exclude: compile(&self.exclude) }

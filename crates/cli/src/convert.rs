@@ -1,38 +1,165 @@
-//! `convert`: a checkpoint in another format.
+//! `convert`: a checkpoint in another format, with other names, types or shapes.
 
-use std::path::PathBuf;
+use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
-use splashdown_checkpoint::write;
+use anyhow::Result;
+use splashdown_checkpoint::rules::{LeftOut, Reshaped};
+use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions, parse_size};
+use splashdown_checkpoint::{Format, Reader};
 
+use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
-use crate::units::Totals;
-use crate::{Outcome, progress, terminal};
+use crate::table::{Align, Table};
+use crate::terminal::{BOLD, Safe, Styled};
+use crate::units::{self, Totals};
+use crate::{Outcome, interrupt, ls, progress, terminal};
 
-/// Write a checkpoint in another format
+/// How many of the leaves that are left out for one reason are named outside a dry run.
+const NAMED: usize = 5;
+
+/// Write a checkpoint as Orbax, safetensors or .npz, and reshape it on the way
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  splashdown convert run/checkpoints model.safetensors")]
+#[command(after_help = "Examples:
+  splashdown convert run/checkpoints model.safetensors --item params --dtype bfloat16
+  splashdown convert model.safetensors gs://bucket/model --chunk-axis 0:8
+  splashdown convert vae vae-for-diffusers --preset diffusers")]
 pub struct Args {
     /// The checkpoint to read: a folder, a file or a URL
     source: String,
-    /// The .safetensors file to write
-    destination: PathBuf,
-    /// Replace the destination if it exists
+    /// A .safetensors or .npz file, or a folder; also on s3:// or gs://
+    destination: String,
+    /// The format [default: by the name's ending or the preset, or else orbax]
+    #[arg(long, value_name = "FORMAT")]
+    to: Option<Target>,
+    /// Check the result's names and shapes against this checkpoint first
+    #[arg(long, value_name = "TARGET")]
+    like: Option<String>,
+    /// Print what would become of each leaf, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write the sound leaves of a damaged checkpoint, and list the others
+    #[arg(long)]
+    salvage: bool,
+    /// Replace the destination if it is a file or a checkpoint
     #[arg(long)]
     force: bool,
+    /// The most data in one file of a safetensors folder [default: 5GB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_shard_size: Option<u64>,
+    #[command(flatten)]
+    orbax: OrbaxFlags,
+    #[command(flatten)]
+    rules: RuleFlags,
     #[command(flatten)]
     selection: Selection,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Orbax output")]
+struct OrbaxFlags {
+    /// The version of Zarr [default: 2]
+    #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3))]
+    zarr: Option<u8>,
+    /// Give each array a folder instead of packing them into OCDBT
+    #[arg(long)]
+    no_ocdbt: bool,
+    /// The most bytes in a chunk [default: 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    chunk_size: Option<u64>,
+    /// Cut an axis into equal parts, as the mesh that restores it will: 0:8, '*.kernel=-1:4'
+    #[arg(long, value_name = "[GLOB=]AXIS:PARTS", allow_hyphen_values = true)]
+    chunk_axis: Vec<Cut>,
+    /// Write this step of a CheckpointManager's folder
+    #[arg(long, value_name = "N")]
+    as_step: Option<u64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    Orbax,
+    Safetensors,
+    Npz,
+}
+
+impl Args {
+    fn options(&self) -> Result<ConvertOptions> {
+        let format = self.to.map(|target| match target {
+            Target::Orbax => Format::Orbax,
+            Target::Safetensors => Format::Safetensors,
+            Target::Npz => Format::Npz,
+        });
+        let write = WriteOptions::new().format(format).replace(self.force);
+        let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
+        let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
+        let mut options = ConvertOptions::default();
+        options.open = self.selection.options().salvage(self.salvage);
+        options.rules = self.rules.rules()?;
+        options.like = self.like.clone();
+        options.as_step = self.orbax.as_step;
+        options.write = self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut);
+        Ok(options)
+    }
+}
+
 pub fn run(args: &Args) -> Result<Outcome> {
-    let destination = &args.destination;
-    let is_safetensors = destination.extension().is_some_and(|end| end == "safetensors");
-    ensure!(is_safetensors, "{}: the name must end in .safetensors", destination.display());
-    let checkpoint = args.selection.open(&args.source)?;
-    progress::reading("converting", checkpoint.leaves(), |reader| {
-        write::safetensors(&checkpoint, destination, args.force, reader)
-    })?;
-    let totals = Totals::of(checkpoint.leaves());
-    terminal::note(format_args!("wrote {}: {totals}", destination.display()));
-    Ok(Outcome::Done)
+    let conversion =
+        Conversion::plan(&args.source, &args.destination, &args.options()?, &Reader::new())?;
+    let (result, totals) =
+        (conversion.result(), Totals::of(conversion.result().checkpoint.leaves()));
+    conversion.warnings().iter().for_each(terminal::warn);
+    conversion.damage().iter().for_each(terminal::warn);
+    rules::print_notes(result);
+    let left_out = match result.left_out.len() {
+        0 => String::new(),
+        count => format!("; left out {}", units::leaves(count)),
+    };
+    if args.dry_run {
+        terminal::print(|out| {
+            print_plan(out, result)?;
+            writeln!(out, "would write {}: {totals}{left_out}", Safe(&args.destination))
+        })?;
+    } else {
+        result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
+        interrupt::watch();
+        let bar = progress::bytes("converting", totals.bytes);
+        conversion.run(&Reader::new().progress(&|bytes| {
+            bar.inc(bytes);
+            !interrupt::requested()
+        }))?;
+        drop(bar);
+        rules::print_overflows(result);
+        terminal::note(format_args!("wrote {}: {totals}{left_out}", args.destination));
+    }
+    let lost_a_leaf = conversion.damage().iter().any(|fault| fault.leaf().is_some());
+    Ok(if lost_a_leaf { Outcome::Findings } else { Outcome::Done })
+}
+
+/// Names some of the leaves that are left out for one reason.
+fn print_left_out(leaves: &[LeftOut]) {
+    let mut names: Vec<_> = leaves.iter().take(NAMED).map(|leaf| leaf.name.clone()).collect();
+    if leaves.len() > NAMED {
+        names.push(format!("and {} more, which --dry-run lists", leaves.len() - NAMED));
+    }
+    terminal::note(format_args!("left out, {}: {}", leaves[0].reason, names.join(", ")));
+}
+
+fn print_plan(out: &mut dyn Write, result: &Reshaped) -> io::Result<()> {
+    let mut table =
+        Table::new(["leaf", "type and shape", "from"].map(|title| (title, Align::Left)));
+    for leaf in result.checkpoint.leaves() {
+        let history = result.history(leaf.name()).cloned().unwrap_or_default();
+        let sources = match &history.sources[..] {
+            [] => "nothing: it is added".into(),
+            [same] if same == leaf.name() => "itself".into(),
+            sources => sources.join(" + "),
+        };
+        let from = [vec![sources], history.steps].concat().join(", ");
+        table.push([leaf.name().to_owned(), ls::describe(leaf), from]);
+    }
+    table.print(out)?;
+    for leaves in result.left_out.chunk_by(|a, b| a.reason == b.reason) {
+        writeln!(out, "{}", Styled(BOLD, format_args!("left out, {}", Safe(&leaves[0].reason))))?;
+        leaves.iter().try_for_each(|leaf| writeln!(out, "    {}", Safe(&leaf.name)))?;
+    }
+    Ok(())
 }

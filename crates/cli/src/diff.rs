@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use splashdown_checkpoint::{Change, Diff, Leaf, Tolerance, diff};
 
+use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
 use crate::table::{Align, Table};
 use crate::terminal::{self, BAD, BOLD, GOOD, Safe, Styled};
@@ -18,7 +19,7 @@ use crate::{Outcome, json, ls, progress, units};
                         splashdown diff run/checkpoints/1000 run/checkpoints/2000 --include params"
 )]
 pub struct Args {
-    /// The first checkpoint
+    /// The first checkpoint, to which any rules apply
     a: String,
     /// The second checkpoint
     b: String,
@@ -32,6 +33,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    rules: RuleFlags,
+    #[command(flatten)]
     selection: Selection,
 }
 
@@ -42,9 +45,13 @@ fn tolerance(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let [a, b] = args.selection.open_pair([&args.a, &args.b])?;
+    let reshaped = args.rules.rules()?.apply(&a)?;
+    rules::print_notes(&reshaped);
+    let a = reshaped.checkpoint.clone();
     let tolerance = Tolerance { absolute: args.atol, relative: args.rtol };
     let both = [a.leaves(), b.leaves()].concat();
     let diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
+    rules::print_overflows(&reshaped);
     match args.json {
         true => json::print(&as_json(&diff))?,
         false => terminal::print(|out| print(out, &diff, args))?,

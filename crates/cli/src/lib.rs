@@ -3,11 +3,13 @@
 mod convert;
 mod diff;
 mod info;
+mod interrupt;
 mod json;
 mod ls;
 mod media;
 mod output;
 mod progress;
+mod rules;
 mod run;
 mod selection;
 mod show;

@@ -9,20 +9,6 @@ pub fn bytes(bytes: u64) -> String {
     scaled(bytes, 1024.0, &[" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB"])
 }
 
-/// The bytes in a size such as `5GB`, `1.5 GiB` or `4096`. A bare `G` is `GiB`.
-pub fn parse_bytes(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let (prefix, base) = match unit.strip_suffix('b') {
-        Some(prefix) => prefix.strip_suffix('i').map_or((prefix, 1000f64), |bare| (bare, 1024.0)),
-        None => (unit.strip_suffix('i').unwrap_or(unit), 1024.0),
-    };
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let parts = number.trim().parse::<f64>().ok().zip(power);
-    let bytes = parts.map(|(number, power)| (number * base.powi(power as i32)) as u64);
-    bytes.filter(|&bytes| bytes > 0).ok_or("expected a size such as 500MB or 2GiB")
-}
-
 /// A count such as `83.8M`.
 pub fn count(count: u64) -> String {
     scaled(count, 1000.0, &["", "K", "M", "B", "T"])

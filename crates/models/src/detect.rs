@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::{Checkpoint, rules::Vae};
 
 /// One of the models that this crate runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,35 +29,18 @@ impl Kind {
         }
     }
 
-    /// Layers at the top of the model that no other model has, in each naming that we read.
-    pub(crate) fn landmarks(self) -> &'static [&'static str] {
-        match self {
-            Self::Unet => &["down1_block1.gn1.", "up1_transpose."],
-            Self::ImageVae => &[
-                "encoder.conv_norm_out.",
-                "decoder.conv_norm_out.",
-                "encoder.down_blocks.0.resnets.0.norm1.",
-                "decoder.mid_block.attentions.0.group_norm.",
-                "encoder.mid.attn_1.",
-                "decoder.mid.attn_1.",
-            ],
-            Self::VideoVae => &[
-                "encoder.middle.1.to_qkv.",
-                "decoder.middle.1.to_qkv.",
-                "encoder.middle.0.residual.",
-                "decoder.middle.0.residual.",
-                "encoder.mid_block.attentions.0.to_qkv.",
-                "decoder.mid_block.attentions.0.to_qkv.",
-            ],
-            Self::Ddpm => &["time_embedding.linear_1."],
-        }
-    }
-
-    /// What comes before the model's own names in `name`, if that is one of its landmarks.
+    /// What comes before the model's own names in `name`, if that is of a layer which no other
+    /// model has.
     pub(crate) fn prefix_in(self, name: &str) -> Option<&str> {
+        let landmarks: &[&str] = match self {
+            Self::Unet => &["down1_block1.gn1.", "up1_transpose."],
+            Self::ImageVae => return Vae::Image.prefix_in(name),
+            Self::VideoVae => return Vae::Video.prefix_in(name),
+            Self::Ddpm => &["time_embedding.linear_1."],
+        };
         let prefix = |landmark: &&str| Some(&name[..name.find(*landmark)?]);
         let at_a_key = |prefix: &&str| prefix.is_empty() || prefix.ends_with(['.', '/']);
-        self.landmarks().iter().filter_map(prefix).find(at_a_key)
+        landmarks.iter().filter_map(prefix).find(at_a_key)
     }
 }
 

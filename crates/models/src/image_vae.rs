@@ -1,7 +1,7 @@
 //! The VAE of FLUX, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
 
 use serde_json::json;
-use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::{Checkpoint, rules::flax_vae};
 use splashdown_kernels::{Array, Graph, Padding, Reuse, Shape, Value, Window};
 
 use crate::{
@@ -122,7 +122,7 @@ impl ImageVae {
         }
         let given = Settings::beside(checkpoint)?.overridden_by(&options.settings).values();
         let groups = given.groups.map_or(groups.max(1), |groups| groups.get());
-        let leaves = Leaves::find(checkpoint, Kind::ImageVae)?;
+        let leaves = Leaves::find(&flax_vae(checkpoint)?, Kind::ImageVae)?;
         let net = Net::infer(&leaves, Blocks { groups, epsilon: given.epsilon })?;
         let reuse = if options.once { Reuse::Nothing } else { Reuse::Weights };
         Ok(Self { net, runtime: Runtime::new(leaves, reuse, options)? })

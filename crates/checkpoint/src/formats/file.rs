@@ -18,7 +18,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Lea
         let archive = Archive::open(file).map_err(|error| error.in_file(file))?;
         match torch::pickle_in(&archive) {
             Some(pickle) => (Format::Torch, torch::open(&archive, pickle, opening)),
-            None if npz::is_npz(&archive) => (Format::Npz, npz::open(&archive)),
+            None if npz::is_npz(&archive) => (Format::Npz, npz::open(&archive, opening)),
             None => return Ok(None),
         }
     } else if torch::is_legacy(&head) {

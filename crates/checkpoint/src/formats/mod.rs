@@ -14,7 +14,7 @@ mod shards;
 mod steps;
 mod store;
 mod torch;
-mod zarr;
+pub(crate) mod zarr;
 
 use std::{fmt, marker::PhantomData};
 

@@ -1,10 +1,11 @@
 //! The notes that we put in a flat file so that it reads back as the same tree.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use crate::array::Array;
+use crate::checkpoint::Origin;
 use crate::storage::{Place, parse_json};
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result};
 
@@ -15,6 +16,9 @@ const NOTES_VERSION: u32 = 1;
 pub(crate) struct Notes {
     version: u32,
     leaves: Vec<Note>,
+    /// Small files that would lie beside the leaves in a folder, by name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    files: BTreeMap<String, String>,
 }
 
 /// A leaf that is not a plain array whose path is its name split at the dots.
@@ -35,7 +39,11 @@ struct Note {
 
 impl Notes {
     /// The notes on `leaves`, for a format that can name the dtypes for which `is_native` holds.
-    pub fn on(leaves: &[Leaf], is_native: impl Fn(DType) -> bool) -> Notes {
+    pub fn on(
+        leaves: &[Leaf],
+        is_native: impl Fn(DType) -> bool,
+        files: &BTreeMap<String, String>,
+    ) -> Notes {
         let note = |leaf: &Leaf| {
             let dtype = leaf.dtype().filter(|&dtype| !is_native(dtype));
             let splits = |key: &Key| matches!(key, Key::Name(name) if !name.contains('.'));
@@ -63,7 +71,32 @@ impl Notes {
             }
             Some(note)
         };
-        Notes { version: NOTES_VERSION, leaves: leaves.iter().filter_map(note).collect() }
+        Notes {
+            version: NOTES_VERSION,
+            leaves: leaves.iter().filter_map(note).collect(),
+            files: files.clone(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.leaves.is_empty() && self.files.is_empty()
+    }
+
+    pub fn json(&self) -> String {
+        serde_json::to_string(self).expect("notes are plain data")
+    }
+
+    /// A warning that other programs will misread some of `leaves`, if `format` cannot name a type.
+    pub fn stand_in_warning<'a>(
+        leaves: impl IntoIterator<Item = &'a Leaf>,
+        is_native: impl Fn(DType) -> bool,
+        format: &str,
+    ) -> Option<String> {
+        let types = leaves.into_iter().filter_map(Leaf::dtype).filter(|&dtype| !is_native(dtype));
+        let types = crate::error::some_of(std::collections::BTreeSet::from_iter(types));
+        let seen = "splashdown reads them back as they were, and other programs see their raw bits or parts";
+        (!types.is_empty())
+            .then(|| format!("{format} has no type for the leaves of {types}: {seen}"))
     }
 
     pub(super) fn parse(json: &[u8], file: &Place) -> Result<Notes> {
@@ -107,7 +140,8 @@ pub(super) struct Unflatten {
 }
 
 impl Unflatten {
-    pub fn new(notes: Option<Notes>) -> Result<Unflatten> {
+    pub fn new(mut notes: Option<Notes>, origin: &mut Origin) -> Result<Unflatten> {
+        notes.iter_mut().for_each(|notes| origin.carried.append(&mut notes.files));
         let mut this = Unflatten { noted: HashMap::new(), leaves: Vec::new() };
         for note in notes.map(|notes| notes.leaves).unwrap_or_default() {
             let damaged = || Error::damaged("its notes on the tree are damaged");

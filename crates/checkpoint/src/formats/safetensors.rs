@@ -99,7 +99,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     }
     let cut_off = (size < end).then(|| file.cut_off(end));
 
-    let mut leaves = Unflatten::new(notes)?;
+    let mut leaves = Unflatten::new(notes, &mut opening.origin)?;
     for (Tensor { dtype, shape, data_offsets: [from, to] }, name) in &tensors {
         let array = |noted| {
             let unknown = || Error::unsupported(format!("the dtype `{dtype}` is not supported"));

@@ -116,6 +116,15 @@ impl<'a> Reader<'a> {
         Reader { memory: self.memory / 2, ..self }
     }
 
+    /// This reader for a writer, unless the user chose otherwise. With a `local` folder on the
+    /// output's disk it spills there, as the temporary folder is often memory. Without one its
+    /// threads wait for uploads, so it has more of them.
+    pub(crate) fn for_output(self, local: Option<&std::path::Path>) -> Self {
+        const UPLOADS: usize = 8;
+        let threads = self.threads.or(local.is_none().then_some(UPLOADS));
+        Reader { threads, spill_folder: self.spill_folder.or(local.map(PathBuf::from)), ..self }
+    }
+
     /// Gives `take` each element once, in blocks, in whatever order they are stored.
     pub fn blocks(
         &self,
@@ -161,7 +170,6 @@ impl<'a> Reader<'a> {
 
     /// Gives `take` each leaf cut into tiles of `tile_shape(leaf)`, whole, in any order. Tiles at
     /// the edges are clipped. Each thread may hold one, so keep them to a few MiB.
-    #[allow(dead_code)]
     pub(crate) fn tiles(
         &self,
         leaves: &[Leaf],

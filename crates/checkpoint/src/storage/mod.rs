@@ -57,7 +57,6 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// A bucket, in which an object appears whole or not at all.
-#[allow(dead_code)]
 pub(crate) trait Writable {
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
 
@@ -68,7 +67,6 @@ pub(crate) trait Writable {
 
 /// An object that is sent in parts, in any order and from any thread. If it is dropped before it
 /// is complete, its parts are discarded.
-#[allow(dead_code)]
 pub(crate) trait Upload: Send + Sync {
     /// Parts count from zero, up to 10,000 of them. All but the last take 5 MiB or more.
     fn put_part(&self, index: usize, bytes: Vec<u8>) -> Result<()>;
@@ -233,7 +231,6 @@ impl Place {
 }
 
 /// Writing to `s3://` and `gs://`.
-#[allow(dead_code)]
 impl Place {
     fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
         let bucket = self.backend.writable();

@@ -1,7 +1,64 @@
-//! Writing any checkpoint in another format.
+//! Writing any checkpoint as Orbax, safetensors or `.npz`, to a disk or a bucket.
+//!
+//! [`save`] writes a checkpoint as it is, and [`save_step`] one step of a training run.
+//! A [`Conversion`] also applies [rules](crate::rules), and can be shared among workers.
+//! Output appears whole or not at all.
+//!
+//! ```
+//! use splashdown_checkpoint::write::{WriteOptions, save};
+//! use splashdown_checkpoint::{Checkpoint, Key, Leaf, Reader};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let destination = &format!("{}/weights", folder.path().display());
+//! let bias = Leaf::from_f32(Key::split("dense.bias"), &[2], vec![1.0, 2.0])?;
+//! let tree = Checkpoint::from_leaves(vec![bias])?;
+//! save(&tree, destination, &WriteOptions::new().zarr(3), &Reader::new())?;
+//! assert_eq!(Checkpoint::open(destination)?.leaf("dense.bias")?.read_f32()?, [1.0, 2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod conversion;
+mod npz;
+mod options;
+mod orbax;
+mod output;
 mod safetensors;
 mod staged;
+mod writer;
 
-pub use safetensors::safetensors;
+pub use conversion::{Conversion, ConvertOptions, Job};
+pub use options::{Cut, WriteOptions, parse_size};
 pub use staged::StagedFile;
+
+use crate::{Checkpoint, Reader, Result};
+use writer::Writer;
+
+/// Writes `checkpoint` to a path, or to an `s3://` or `gs://` location.
+///
+/// Every kind of leaf is kept: what a flat format cannot express rides in its metadata. Fails
+/// before anything is written if the checkpoint shows damage, if names collide or are unsafe, or
+/// if the destination exists or overlaps the source.
+pub fn save(
+    checkpoint: &Checkpoint,
+    destination: &str,
+    options: &WriteOptions,
+    reader: &Reader,
+) -> Result<()> {
+    let writer = Writer::new(checkpoint, destination, options)?;
+    writer.check(&[checkpoint])?;
+    writer.write(reader)
+}
+
+/// Writes each item to `root/step/item`, as Orbax's `CheckpointManager` does. The step appears
+/// whole or not at all. A manager calls an unnamed item `default`.
+pub fn save_step(
+    root: &str,
+    step: u64,
+    items: &[(&str, &Checkpoint)],
+    options: &WriteOptions,
+    reader: &Reader,
+) -> Result<()> {
+    let writer = Writer::of_step(root, step, items, options)?;
+    writer.check(&items.iter().map(|(_, tree)| *tree).collect::<Vec<_>>())?;
+    writer.write(reader)
+}

@@ -8,6 +8,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
+use super::output::write_all_at;
 use crate::{Error, Result};
 
 /// A file that is written under a hidden name and takes its real one on [`StagedFile::commit`].
@@ -72,22 +73,4 @@ impl StagedFile {
 
 fn failed(error: io::Error, destination: &Path) -> Error {
     Error::from(error).in_file(destination.display())
-}
-
-#[cfg(unix)]
-fn write_all_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
-}
-
-#[cfg(windows)]
-fn write_all_at(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    let mut done = 0;
-    while done < bytes.len() {
-        match std::os::windows::fs::FileExt::seek_write(file, &bytes[done..], offset + done as u64)?
-        {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            count => done += count,
-        }
-    }
-    Ok(())
 }

@@ -24,7 +24,13 @@ fn safetensors_gives_back_the_same_tree() {
     let file = scratch.path().join("out.safetensors");
     for path in ALL {
         let original = Checkpoint::open(&fixture(path)).unwrap();
-        write::safetensors(&original, &file, true, &Reader::new()).unwrap();
+        write::save(
+            &original,
+            file.to_str().unwrap(),
+            &write::WriteOptions::new().replace(true),
+            &Reader::new(),
+        )
+        .unwrap();
         let copy = Checkpoint::open(file.to_str().unwrap()).unwrap();
         assert_eq!(listing(&copy), expected(path), "{path}");
         assert!(copy.leaves().iter().map(Leaf::path).eq(original.leaves().iter().map(Leaf::path)));

@@ -118,5 +118,8 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
     if format == Format::Comfy {
         leaves.push(Leaf::from_f32(vec![COMFY_MARK.into()], &[0], Vec::new())?);
     }
-    Ok(write::safetensors(&Checkpoint::from_leaves(leaves)?, path, true, &Reader::new())?)
+    let name =
+        path.to_str().with_context(|| format!("{}: the name is not Unicode", path.display()))?;
+    let options = write::WriteOptions::new().replace(true);
+    Ok(write::save(&Checkpoint::from_leaves(leaves)?, name, &options, &Reader::new())?)
 }

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use splashdown_models::{Device, Options, Setting, Settings};
 
-use crate::{terminal, units};
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
@@ -18,7 +18,7 @@ pub struct Running {
     #[arg(long, value_enum, default_value = "cpu")]
     device: DeviceName,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
+    #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::write::parse_size)]
     max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]

@@ -1,6 +1,5 @@
 //! `show`: a leaf's values, or a slice of them, on the terminal or in a `.npy` file.
 
-mod slice;
 mod values;
 
 use std::{
@@ -10,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use splashdown_checkpoint::{DType, Kind, Leaf, npy_header};
+use splashdown_checkpoint::{DType, Kind, Leaf, Region, npy_header};
 
 use crate::selection::Selection;
 use crate::terminal::{self, BOLD, Safe, Styled};
@@ -55,7 +54,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         return Ok(Outcome::Done);
     };
     let text = args.slice.as_deref();
-    let (region, shape) = slice::parse(text.unwrap_or_default(), shape).context("bad --slice")?;
+    let (region, shape) = Region::parse(text.unwrap_or_default(), shape).context("bad --slice")?;
     let part = leaf.slice(&region)?;
     if let Some(file) = &args.output {
         if !args.force {

@@ -3,7 +3,7 @@
 mod history;
 mod net;
 
-use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::{Checkpoint, rules::flax_vae};
 use splashdown_kernels::{Array, Graph, Reuse, Shape, Tensor, Value};
 
 use self::{history::History, net::Net};
@@ -51,7 +51,7 @@ impl VideoVae {
     /// Checks every leaf's name and shape. Weights are read when they are first needed, so decoding
     /// never reads the encoder's.
     pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
-        let leaves = Leaves::find(checkpoint, Kind::VideoVae)?;
+        let leaves = Leaves::find(&flax_vae(checkpoint)?, Kind::VideoVae)?;
         let net = Net::infer(&leaves)?;
         let side = net.scales()[0];
         let weights = |half, chunk: [usize; 4]| {

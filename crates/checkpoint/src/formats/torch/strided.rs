@@ -78,7 +78,9 @@ impl Strided {
             return (0..blocks.len()).try_for_each(|block| {
                 let region = &blocks.clipped_cell(block);
                 let from = &bytes[(self.reach(region).0 - first) * item..];
-                sink.put(Block { region, bytes: &gather(from, item, &region.shape, &self.steps) })
+                gather(from, item, &region.shape, &self.steps, |bytes| {
+                    sink.put(Block { region, bytes })
+                })
             });
         }
         let axis =

@@ -5,7 +5,8 @@ mod metadata;
 
 use std::sync::Arc;
 
-pub(super) use metadata::{Metadata, V2_FILE, V3_FILE};
+pub(super) use metadata::Metadata;
+pub(crate) use metadata::{V2_FILE, V3_FILE};
 
 use super::store::Store;
 use crate::array::{Array, Source, Tap};
@@ -16,7 +17,7 @@ use crate::{Error, Region, Result};
 use metadata::Shards;
 
 /// The key of `file` in the array called `name`.
-pub(super) fn key(name: &str, file: &str) -> String {
+pub(crate) fn key(name: &str, file: &str) -> String {
     if name.is_empty() { file.to_owned() } else { format!("{name}/{file}") }
 }
 

@@ -1,13 +1,32 @@
-//! The lazy views that reading itself needs. Those that only rules need live with the rules.
+//! Lazy views of arrays. Each maps a wanted region down, and the blocks that come back up.
+
+mod gather;
+mod rearrange;
+mod reshape;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
+pub(crate) use gather::gather;
+
 use crate::array::{Array, Source, Tap, tap};
 use crate::read::Plan;
-use crate::region::{for_each_offset, strides};
+use crate::region::strides;
 use crate::{Block, DType, Error, Region, Result};
 
+/// The axis that `index` names among `rank` of them. A negative one counts from the last.
+pub(crate) fn axis(index: isize, rank: usize) -> Result<usize> {
+    let axis = if index < 0 { rank.checked_add_signed(index) } else { Some(index as usize) };
+    let absent = || Error::invalid(format!("there is no axis {index} among {rank}"));
+    axis.filter(|&axis| axis < rank).ok_or_else(absent)
+}
+
 impl Array {
+    pub fn axis(&self, index: isize) -> Result<usize> {
+        axis(index, self.shape.len())
+    }
+
     /// The elements of `region`.
     pub fn slice(&self, region: &Region) -> Result<Array> {
         let same_rank = [&region.start, &region.shape].map(Vec::len) == [self.shape.len(); 2];
@@ -96,12 +115,10 @@ struct Map<F> {
 impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> Source for Map<F> {
     fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
         let converted = tap(move |block| {
-            // Words, so that `convert` may view its output as any type of number.
-            let length = block.region.len() * self.item;
-            let mut words = vec![0u64; length.div_ceil(8)];
-            let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..length];
-            (self.convert)(block.bytes, bytes)?;
-            sink.put(Block { region: block.region, bytes })
+            gather::with_buffer(block.region.len() * self.item, |bytes| {
+                (self.convert)(block.bytes, bytes)?;
+                sink.put(Block { region: block.region, bytes })
+            })
         });
         self.original.source.plan(region, converted, plan)
     }
@@ -131,8 +148,10 @@ impl Source for Transpose {
             let Region { start, shape } = block.region;
             let steps = permute(&strides(shape, 1), &self.axes);
             let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
-            let bytes = gather(block.bytes, block.item(), &shape, &steps);
-            sink.put(Block { region: &Region { start, shape }, bytes: &bytes })
+            let region = &Region { start, shape };
+            gather(block.bytes, block.item(), &region.shape, &steps, |bytes| {
+                sink.put(Block { region, bytes })
+            })
         });
         self.original.source.plan(&below, turned, plan)
     }
@@ -140,45 +159,4 @@ impl Source for Transpose {
 
 fn permute(values: &[usize], axes: &[usize]) -> Vec<usize> {
     axes.iter().map(|&axis| values[axis]).collect()
-}
-
-/// The C-order bytes of the array of `shape` whose axes step through `source` by `steps` elements.
-pub(crate) fn gather(source: &[u8], item: usize, shape: &[usize], steps: &[usize]) -> Vec<u8> {
-    let mut out = vec![0; shape.iter().product::<usize>() * item];
-    match item {
-        1 => gather_elements::<1>(source, shape, steps, &mut out),
-        2 => gather_elements::<2>(source, shape, steps, &mut out),
-        4 => gather_elements::<4>(source, shape, steps, &mut out),
-        8 => gather_elements::<8>(source, shape, steps, &mut out),
-        16 => gather_elements::<16>(source, shape, steps, &mut out),
-        _ => unreachable!("no dtype takes {item} bytes"),
-    }
-    out
-}
-
-fn gather_elements<const N: usize>(
-    source: &[u8],
-    shape: &[usize],
-    steps: &[usize],
-    out: &mut [u8],
-) {
-    /// Rows of the source that are read side by side. They are often a power of two apart, and
-    /// more would evict each other from the cache.
-    const STRIP: usize = 8;
-    let (source, out) = (source.as_chunks::<N>().0, out.as_chunks_mut::<N>().0);
-    let Some(last) = shape.iter().rposition(|&side| side != 1) else {
-        out[0] = source[0];
-        return;
-    };
-    let (width, step, out_steps) = (shape[last], steps[last], strides(shape, 1));
-    let strip = if step <= 1 { width.max(1) } else { STRIP };
-    for first in (0..width).step_by(strip) {
-        let count = strip.min(width - first);
-        for_each_offset(&shape[..last], steps, &out_steps, &mut |from, to| {
-            let row = &source[from + first * step..];
-            for (index, element) in out[to + first..][..count].iter_mut().enumerate() {
-                *element = row[index * step];
-            }
-        });
-    }
 }

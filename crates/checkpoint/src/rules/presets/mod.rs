@@ -1,0 +1,98 @@
+//! Ready-made conversions. What rules can say is in the TOML files here; code finds the model and
+//! works out its `config.json`.
+
+mod diffusers;
+mod gemma;
+mod vae;
+
+use std::{collections::BTreeSet, str::FromStr};
+
+pub use vae::{Vae, flax_vae};
+
+use super::Rules;
+use super::state::State;
+use crate::error::some_of;
+use crate::{Error, Result};
+
+const CONFIG: &str = "config.json";
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Preset {
+    Torch,
+    Diffusers,
+    FlaxVae,
+    Gemma,
+}
+
+impl FromStr for Preset {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Preset> {
+        let all = [Preset::Torch, Preset::Diffusers, Preset::FlaxVae, Preset::Gemma];
+        let known = Rules::PRESETS.iter().position(|known| *known == name);
+        let unknown =
+            || format!("there is no preset `{name}`; there are {}", some_of(Rules::PRESETS));
+        known.map(|index| all[index]).ok_or_else(|| Error::invalid(unknown()))
+    }
+}
+
+impl Preset {
+    pub fn apply(self, state: &mut State) -> Result<()> {
+        match self {
+            Preset::Torch => {
+                let before: BTreeSet<String> = state.names().map(str::to_owned).collect();
+                run(state, "torch", include_str!("torch.toml"))?;
+                match state.names().all(|name| before.contains(name)) {
+                    true => {
+                        Err(Error::invalid("no leaf has one of Flax's names, such as `kernel`"))
+                    }
+                    false => Ok(()),
+                }
+            }
+            Preset::Diffusers => diffusers::to_diffusers(state),
+            Preset::FlaxVae => diffusers::to_flax(state),
+            Preset::Gemma => gemma::apply(state),
+        }
+    }
+}
+
+/// Runs the rules in `toml`, under the preset's name.
+fn run(state: &mut State, preset: &str, toml: &str) -> Result<()> {
+    let mut rules = Rules::new().toml(toml, preset)?;
+    rules.0.iter_mut().for_each(|rule| rule.label = format!("preset {preset}"));
+    rules.run(state)
+}
+
+/// The one place in the checkpoint where `model` is.
+fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Result<String> {
+    match &Vec::from_iter(BTreeSet::from_iter(prefixes))[..] {
+        [only] => Ok((*only).to_owned()),
+        [] => Err(Error::invalid(format!("the leaves are not those of {model}"))),
+        several => {
+            let prefixes = some_of(several.iter().map(|prefix| format!("`{prefix}`")));
+            let cause = format!("{model} is there {} times, under {prefixes}", several.len());
+            Err(Error::invalid(cause).hint("choose one with --item or --include"))
+        }
+    }
+}
+
+/// What comes before `landmark` in `name`, if that starts at a key.
+fn before<'a>(name: &'a str, landmark: &str) -> Option<&'a str> {
+    let prefixes = name.match_indices(landmark).map(|(at, _)| &name[..at]);
+    prefixes.into_iter().find(|prefix| prefix.is_empty() || prefix.ends_with(['.', '/']))
+}
+
+/// The numbers that follow `list` and a dot at the start of `names`.
+fn indices<'a>(names: impl Iterator<Item = &'a str>, list: &str) -> BTreeSet<usize> {
+    let index = |name: &str| {
+        name.strip_prefix(list)?.strip_prefix('.')?.split('.').next()?.parse::<u16>().ok()
+    };
+    names.filter_map(index).map(usize::from).collect()
+}
+
+/// The sides of the leaf that is now called `name`, which must have `RANK` of them.
+fn sides<const RANK: usize>(state: &State, name: &str) -> Result<[usize; RANK]> {
+    let shape = state.shape(name)?;
+    let sides = shape.try_into().ok().filter(|sides: &[usize; RANK]| !sides.contains(&0));
+    sides.ok_or_else(|| Error::invalid(format!("`{name}` cannot have the shape {shape:?}")))
+}

@@ -1,0 +1,197 @@
+//! The leaves on their way through the rules, and the account of what became of each.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use super::pattern::renamed_path;
+use crate::array::Array;
+use crate::{Checkpoint, Error, Leaf, Result};
+
+/// What rules made of a checkpoint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reshaped {
+    /// The result, whose leaves are lazy views of the source's.
+    pub checkpoint: Checkpoint,
+    /// The leaves, and the parts of leaves, that went into nothing.
+    pub left_out: Vec<LeftOut>,
+    /// What the rules assumed, for the user to check.
+    pub notes: Vec<String>,
+    histories: HashMap<String, History>,
+    /// For each cast or sum, its leaf and how many values have overflowed in it so far.
+    pub(crate) counters: Vec<(String, Arc<AtomicU64>)>,
+    /// The files that a preset adds to the model's folder.
+    pub(crate) files: BTreeMap<String, String>,
+    /// If a preset makes a model's folder, what its weights are called there.
+    pub(crate) stem: Option<&'static str>,
+}
+
+/// Where a leaf came from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct History {
+    /// The names of the source's leaves that went into it.
+    pub sources: Vec<String>,
+    /// What was done to them besides renaming, in order.
+    pub steps: Vec<String>,
+}
+
+/// A leaf that is not in the result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeftOut {
+    /// Its name in the source, or the name that it had when it went, if it was a part.
+    pub name: String,
+    /// Why it is not.
+    pub reason: String,
+}
+
+impl Reshaped {
+    /// The history of the result's leaf called `name`.
+    pub fn history(&self, name: &str) -> Option<&History> {
+        self.histories.get(name)
+    }
+
+    /// The leaves in which finite values have become infinite or NaN, or have hit the limit of a
+    /// type that has neither, each with their number. It counts what has been read so far.
+    pub fn overflows(&self) -> Vec<(&str, u64)> {
+        let counts = self.counters.iter().map(|(name, count)| (name.as_str(), count.load(Relaxed)));
+        counts.filter(|(_, count)| *count > 0).collect()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Item {
+    pub leaf: Leaf,
+    pub history: History,
+    /// Whether it is one of several pieces of a source's leaf.
+    pub is_part: bool,
+}
+
+impl Item {
+    /// A leaf that no leaf of the source went into.
+    pub fn added(leaf: Leaf) -> Item {
+        Item { leaf, history: History::default(), is_part: false }
+    }
+
+    pub fn renamed(self, name: &str) -> Item {
+        if name == self.leaf.name() {
+            return self;
+        }
+        let path = renamed_path(self.leaf.path(), name);
+        Item { leaf: self.leaf.with_path(path), ..self }
+    }
+
+    /// This item with the data `array`, which `step` made of what it had.
+    pub fn viewed(mut self, array: Array, step: String) -> Result<Item> {
+        let kind = self.leaf.kind().clone();
+        let leaf = self.leaf.with_array(array);
+        // A scalar that gains an axis is an array; a key that loses its type is an error.
+        self.leaf = match leaf.clone().with_kind(kind.clone()) {
+            Err(_) if kind == crate::Kind::Scalar => leaf.with_kind(crate::Kind::Array)?,
+            kept => kept?,
+        };
+        self.history.steps.push(step);
+        Ok(self)
+    }
+}
+
+pub(super) struct State {
+    pub items: Vec<Item>,
+    /// Its checkpoint is the source until the end.
+    pub result: Reshaped,
+}
+
+impl State {
+    pub fn new(source: &Checkpoint) -> State {
+        let item = |leaf: &Leaf| {
+            let history = History { sources: vec![leaf.name().to_owned()], steps: Vec::new() };
+            Item { history, ..Item::added(leaf.clone()) }
+        };
+        let result = Reshaped {
+            checkpoint: source.clone(),
+            left_out: Vec::new(),
+            notes: Vec::new(),
+            histories: HashMap::new(),
+            counters: Vec::new(),
+            files: BTreeMap::new(),
+            stem: None,
+        };
+        State { items: source.leaves().iter().map(item).collect(), result }
+    }
+
+    pub fn source(&self) -> &Checkpoint {
+        &self.result.checkpoint
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.items.iter().map(|item| item.leaf.name())
+    }
+
+    /// The shape of the leaf that is now called `name`.
+    pub fn shape(&self, name: &str) -> Result<&[usize]> {
+        let item = self.items.iter().find(|item| item.leaf.name() == name);
+        let item = item.ok_or_else(|| Error::invalid(format!("the model lacks `{name}`")))?;
+        Ok(&item.leaf.array()?.shape)
+    }
+
+    pub fn map(&mut self, change: impl FnMut(Item) -> Result<Item>) -> Result<()> {
+        self.items =
+            std::mem::take(&mut self.items).into_iter().map(change).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    pub fn leave_out(&mut self, reason: &str, goes: impl Fn(&Leaf) -> bool) {
+        for item in self.items.extract_if(.., |item| goes(&item.leaf)) {
+            let names =
+                if item.is_part { vec![item.leaf.name().into()] } else { item.history.sources };
+            let reason = || reason.to_owned();
+            self.result
+                .left_out
+                .extend(names.into_iter().map(|name| LeftOut { name, reason: reason() }));
+        }
+    }
+
+    /// Leaves out all that is not under `prefix`, and takes that off the names of the rest.
+    pub fn descend(&mut self, prefix: &str, reason: &str) -> Result<()> {
+        self.leave_out(reason, |leaf| !leaf.name().starts_with(prefix));
+        self.map(|item| {
+            let name = item.leaf.name()[prefix.len()..].to_owned();
+            Ok(item.renamed(&name))
+        })
+    }
+
+    pub fn overflow_counter(&mut self, leaf: &Leaf) -> Arc<AtomicU64> {
+        let counter = Arc::default();
+        self.result.counters.push((leaf.name().to_owned(), Arc::clone(&counter)));
+        counter
+    }
+
+    pub fn finish(self) -> Result<Reshaped> {
+        let State { items, mut result } = self;
+        let mut leaves = Vec::with_capacity(items.len());
+        let mut made = HashSet::new();
+        for Item { leaf, history, .. } in items {
+            let name = leaf.name().to_owned();
+            if history.sources != [leaf.name()] {
+                made.insert(name.clone());
+            }
+            // Names that the source itself repeats are for the writer to judge.
+            if let Some(other) = result.histories.get(&name).filter(|_| made.contains(&name)) {
+                let [a, b] = [other, &history].map(|history| history.sources.join("`, `"));
+                return Err(Error::invalid(format!(
+                    "the rules give `{a}` and `{b}` the same name, `{name}`"
+                )));
+            }
+            result.histories.insert(name, history);
+            leaves.push(leaf);
+        }
+        result.checkpoint = result.checkpoint.with_leaves(leaves)?;
+        Ok(result)
+    }
+}

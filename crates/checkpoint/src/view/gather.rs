@@ -1,0 +1,103 @@
+//! Copying strided elements into C order: the inner loop of every transposition.
+
+use std::{array::from_fn, cell::RefCell};
+
+use crate::region::{for_each_offset, strides};
+
+/// The side of the squares that are transposed in registers.
+const SIDE: usize = 8;
+/// How many neighbours in the source move together, so that its cache lines are read only once.
+const BATCH: usize = 4 * SIDE;
+
+/// Lends `work` a buffer of `length` bytes with any content, aligned for any number. Touching fresh
+/// memory costs more than filling it, so each thread keeps those that it has used.
+pub(crate) fn with_buffer<T>(length: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
+    thread_local!(static SPARE: RefCell<Vec<Vec<u64>>> = const { RefCell::new(Vec::new()) });
+    let mut words = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+    if words.len() < length.div_ceil(8) {
+        words = vec![0; length.div_ceil(8)];
+    }
+    let result = work(&mut bytemuck::cast_slice_mut(&mut words)[..length]);
+    SPARE.with_borrow_mut(|spare| spare.push(words));
+    result
+}
+
+/// Lends `take` the C-order bytes of the array of `shape` whose axes step through `source` by
+/// `steps` elements of `item` bytes.
+pub(crate) fn gather<T>(
+    source: &[u8],
+    item: usize,
+    shape: &[usize],
+    steps: &[usize],
+    take: impl FnOnce(&[u8]) -> T,
+) -> T {
+    with_buffer(shape.iter().product::<usize>() * item, |out| {
+        match item {
+            1 => gather_elements::<1>(source, shape, steps, out),
+            2 => gather_elements::<2>(source, shape, steps, out),
+            4 => gather_elements::<4>(source, shape, steps, out),
+            8 => gather_elements::<8>(source, shape, steps, out),
+            16 => gather_elements::<16>(source, shape, steps, out),
+            _ => unreachable!("no dtype takes {item} bytes"),
+        }
+        take(out)
+    })
+}
+
+fn gather_elements<const N: usize>(
+    source: &[u8],
+    shape: &[usize],
+    steps: &[usize],
+    out: &mut [u8],
+) {
+    let (source, out) = (source.as_chunks::<N>().0, out.as_chunks_mut::<N>().0);
+    let Some(last) = shape.iter().rposition(|&side| side != 1) else {
+        out[0] = source[0];
+        return;
+    };
+    let (width, step, out_steps) = (shape[last], steps[last], strides(shape, 1));
+    if step == 1 {
+        return for_each_offset(&shape[..last], steps, &out_steps, &mut |from, to| {
+            out[to..to + width].copy_from_slice(&source[from..from + width]);
+        });
+    }
+    // The rows of the result are made in the order in which they start in the source.
+    let mut axes: Vec<usize> = (0..last).filter(|&axis| shape[axis] != 1).collect();
+    axes.sort_by_key(|&axis| std::cmp::Reverse(steps[axis]));
+    let [shape, steps, out_steps] =
+        [shape, steps, &out_steps].map(|values| super::permute(values, &axes));
+    let (mut rows, mut first) = (Vec::with_capacity(BATCH), 0);
+    for_each_offset(&shape, &steps, &out_steps, &mut |from, to| {
+        if rows.len() == BATCH || from != first + rows.len() {
+            fill_rows(&source[first..], step, &rows, width, out);
+            rows.clear();
+            first = from;
+        }
+        rows.push(to);
+    });
+    fill_rows(&source[first..], step, &rows, width, out);
+}
+
+/// Fills the `width` elements at each offset `rows[i]` with `source[i]` and every `step`th after it.
+fn fill_rows<T: Copy>(source: &[T], step: usize, rows: &[usize], width: usize, out: &mut [T]) {
+    let (squares, tiled) = (rows.as_chunks::<SIDE>().0, width - width % SIDE);
+    for column in (0..tiled).step_by(SIDE) {
+        for (index, rows) in squares.iter().enumerate() {
+            let corner = &source[column * step + index * SIDE..];
+            let line = |line: usize| *corner[line * step..].first_chunk().expect("it is inside");
+            for (&row, line) in rows.iter().zip(transposed(from_fn(line))) {
+                out[row + column..][..SIDE].copy_from_slice(&line);
+            }
+        }
+    }
+    for (index, &row) in rows.iter().enumerate() {
+        for column in if index < squares.len() * SIDE { tiled } else { 0 }..width {
+            out[row + column] = source[column * step + index];
+        }
+    }
+}
+
+#[inline(always)]
+fn transposed<T: Copy>(square: [[T; SIDE]; SIDE]) -> [[T; SIDE]; SIDE] {
+    from_fn(|row| from_fn(|column| square[column][row]))
+}

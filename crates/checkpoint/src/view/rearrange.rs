@@ -1,0 +1,88 @@
+//! Arrays end to end, and mirrored.
+
+use crate::array::{Array, Source, Tap, tap};
+use crate::read::Plan;
+use crate::region::strides;
+use crate::{Block, Error, Region, Result};
+
+impl Array {
+    /// `parts` one after the other along `axis`. They agree in type and in all other sides.
+    pub fn concat(parts: Vec<Array>, axis: usize) -> Result<Array> {
+        let (dtype, mut shape) = (parts[0].dtype, parts[0].shape.to_vec());
+        shape[axis] = parts.iter().fold(0, |sum, part| part.shape[axis].saturating_add(sum));
+        Array::new(dtype, &shape, Concat { parts, axis })
+    }
+
+    /// The array with each of `axes` reversed, as with `numpy.flip`.
+    pub fn flip(&self, axes: &[usize]) -> Result<Array> {
+        if (1..axes.len()).any(|index| axes[..index].contains(&axes[index])) {
+            return Err(Error::invalid(format!("{axes:?} has an axis twice")));
+        }
+        Array::new(self.dtype, &self.shape, Flip { original: self.clone(), axes: axes.to_vec() })
+    }
+}
+
+struct Concat {
+    parts: Vec<Array>,
+    axis: usize,
+}
+
+impl Source for Concat {
+    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+        let mut next = vec![0; region.shape.len()];
+        for part in &self.parts {
+            let (origin, sink) = (next.clone(), sink.clone());
+            next[self.axis] += part.shape[self.axis];
+            let Some(common) = part.region().offset_by(&origin).intersect(region) else { continue };
+            let below = common.relative_to(&origin);
+            let moved = tap(move |block| {
+                sink.put(Block { region: &block.region.offset_by(&origin), ..block })
+            });
+            part.source.plan(&below, moved, plan)?;
+        }
+        Ok(())
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.parts[0].shape[..self.axis].iter().all(|&side| side == 1)
+            && self.parts.iter().all(|part| part.source.is_sequential())
+    }
+}
+
+struct Flip {
+    original: Array,
+    axes: Vec<usize>,
+}
+
+impl Flip {
+    fn mirror(&self, region: &Region) -> Region {
+        let mut mirrored = region.clone();
+        for &axis in &self.axes {
+            mirrored.start[axis] =
+                self.original.shape[axis] - region.start[axis] - region.shape[axis];
+        }
+        mirrored
+    }
+}
+
+impl Source for Flip {
+    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+        let flipped = tap(move |block| {
+            let (mut bytes, steps) =
+                (block.bytes.to_vec(), strides(&block.region.shape, block.item()));
+            for &axis in self.axes.iter().filter(|&&axis| block.region.shape[axis] > 1) {
+                // Reversing a line and then each of its cells leaves the cells' bytes in order.
+                bytes
+                    .chunks_exact_mut(steps[axis] * block.region.shape[axis])
+                    .for_each(<[u8]>::reverse);
+                bytes.chunks_exact_mut(steps[axis]).for_each(<[u8]>::reverse);
+            }
+            sink.put(Block { region: &self.mirror(block.region), bytes: &bytes })
+        });
+        self.original.source.plan(&self.mirror(region), flipped, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.original.source.is_sequential()
+    }
+}

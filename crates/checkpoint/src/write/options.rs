@@ -1,0 +1,143 @@
+//! How to write a checkpoint.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use crate::{Error, Format, Result};
+
+/// How to write a checkpoint. By default the destination's name picks the format, nothing is
+/// replaced, and Orbax gets OCDBT, Zarr v2 and chunks of up to 4 MiB.
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    pub(super) format: Option<Format>,
+    pub(super) replace: bool,
+    pub(super) durable: bool,
+    pub(super) files: BTreeMap<String, String>,
+    pub(super) max_shard_bytes: Option<u64>,
+    pub(super) orbax: OrbaxOptions,
+    /// What safetensors files in a folder are called, if not `model`.
+    pub(super) stem: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct OrbaxOptions {
+    pub zarr: Option<u8>,
+    pub folders: bool,
+    pub chunk_bytes: Option<u64>,
+    pub cuts: Vec<Cut>,
+}
+
+impl WriteOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Writes [`Format::Orbax`], [`Format::Safetensors`] or [`Format::Npz`]. Safetensors go in a
+    /// folder, laid out as on the Hugging Face Hub, unless the name ends in `.safetensors`.
+    pub fn format(self, format: impl Into<Option<Format>>) -> Self {
+        Self { format: format.into(), ..self }
+    }
+
+    /// Replaces a file or a checkpoint at the destination, once the new data is on the disk.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// Waits until the data is on the disk even if nothing is replaced. Set it before you remove
+    /// an older copy.
+    pub fn durable(self, durable: bool) -> Self {
+        Self { durable, ..self }
+    }
+
+    /// Adds a small text file that [`Checkpoint::read_beside`](crate::Checkpoint::read_beside)
+    /// will find. A single file carries it inside, and a step in each item's folder too.
+    pub fn file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.files.insert(name.into(), text.into());
+        self
+    }
+
+    /// For a folder of safetensors, the most data in one file; 5 GB by default. A larger leaf gets
+    /// a file of its own.
+    pub fn max_shard_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { max_shard_bytes: bytes.into(), ..self }
+    }
+
+    /// For Orbax, the version of Zarr: 2 or 3.
+    pub fn zarr(mut self, version: impl Into<Option<u8>>) -> Self {
+        self.orbax.zarr = version.into();
+        self
+    }
+
+    /// For Orbax, whether to pack the chunks into OCDBT, or to give each array a folder.
+    pub fn ocdbt(mut self, ocdbt: bool) -> Self {
+        self.orbax.folders = !ocdbt;
+        self
+    }
+
+    /// For Orbax, the most bytes in a chunk before it is compressed.
+    pub fn chunk_bytes(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.orbax.chunk_bytes = bytes.into();
+        self
+    }
+
+    /// For Orbax, cuts arrays as a mesh will. Of several cuts of one axis, the last counts.
+    pub fn cut(mut self, cut: Cut) -> Self {
+        self.orbax.cuts.push(cut);
+        self
+    }
+}
+
+/// An axis to cut into equal parts, so that a device that restores one part reads only that.
+///
+/// It is written `[GLOB=]AXIS:PARTS`, such as `*.kernel=-1:8`. Arrays that lack the axis, or in
+/// which it does not divide, are passed over; it is an error if all are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cut {
+    pub(super) glob: String,
+    pub(super) axis: isize,
+    pub(super) parts: usize,
+}
+
+impl FromStr for Cut {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Cut> {
+        let (glob, rest) = text.rsplit_once('=').unwrap_or(("*", text));
+        let cut = rest.split_once(':').and_then(|(axis, parts)| {
+            let parts = parts.parse().ok().filter(|&parts| parts > 0)?;
+            Some(Cut { glob: glob.into(), axis: axis.parse().ok()?, parts })
+        });
+        cut.ok_or_else(|| Error::invalid(format!("`{text}` is not [GLOB=]AXIS:PARTS, such as 0:8")))
+    }
+}
+
+/// The bytes in a size such as `64MiB`, `5GB`, `1.5 GiB` or `4096`. A bare `G` is binary.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let lower = text.trim().to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let is_decimal = unit.ends_with('b') && !unit.ends_with("ib");
+    let (prefix, base) =
+        (unit.trim_end_matches(['i', 'b']), if is_decimal { 1000f64 } else { 1024.0 });
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
+    let bytes = power.zip(number.trim().parse::<f64>().ok());
+    let bytes = bytes.map(|(power, number)| (number * base.powi(power as i32)).round());
+    let bytes = bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64);
+    bytes.ok_or_else(|| Error::invalid(format!("`{text}` is not a size, such as 64MiB or 5GB")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_decimal_or_binary_as_their_unit_says() {
+        let sizes =
+            [("7", 7), ("1KiB", 1024), ("5GB", 5_000_000_000), ("1.5 mib", 3 << 19), ("2k", 2048)];
+        for (text, bytes) in sizes {
+            assert_eq!(parse_size(text).unwrap(), bytes, "{text}");
+        }
+        for bad in ["", "0", "-1GB", "GB", "5XB", "nan", "1e3"] {
+            assert!(parse_size(bad).is_err(), "{bad}");
+        }
+    }
+}

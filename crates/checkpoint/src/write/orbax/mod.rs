@@ -1,0 +1,179 @@
+//! Writing Orbax: one tree, or a step that holds several.
+
+mod chunking;
+mod chunks;
+mod description;
+mod names;
+mod store;
+mod zarr;
+
+use std::{collections::BTreeMap, ops::Range, time::SystemTime};
+
+use serde_json::{Value, json};
+
+use super::WriteOptions;
+use super::output::{Files, Output};
+use super::writer::{Layout, extra_files};
+use crate::formats::orbax::SAVE_METADATA;
+use crate::{Checkpoint, Error, Reader, Region, Result};
+use chunking::Chunking;
+use store::Store;
+use zarr::ZarrArray;
+
+const HANDLER: &str =
+    "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler";
+/// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
+const COMMIT_MARK: &str = "commit_success.txt";
+
+pub(super) struct Orbax {
+    trees: Vec<Tree>,
+    use_ocdbt: bool,
+    /// The handler of the tree, or of each item by its name.
+    handlers: Value,
+    files: Files,
+    started_ns: u64,
+}
+
+struct Tree {
+    /// Its folder with a slash, or nothing if it is the destination itself.
+    prefix: String,
+    arrays: Vec<ZarrArray>,
+    description: Files,
+}
+
+/// Whole chunks of an array, which one part writes.
+type Share<'a> = (&'a ZarrArray, Region);
+
+impl Orbax {
+    pub fn tree(checkpoint: &Checkpoint, options: &WriteOptions) -> Result<Orbax> {
+        Orbax::new(&[(String::new(), checkpoint)], HANDLER.into(), options)
+    }
+
+    pub fn step(items: &[(&str, &Checkpoint)], options: &WriteOptions) -> Result<Orbax> {
+        let mut handlers = BTreeMap::new();
+        for (name, _) in items {
+            if !names::suits_item(name)
+                || options.files.contains_key(*name)
+                || handlers.insert(name, HANDLER).is_some()
+            {
+                return Err(Error::invalid(format!("the item's name {name:?} is unsafe or taken")));
+            }
+        }
+        if items.is_empty() {
+            return Err(Error::invalid("a step needs an item"));
+        }
+        let trees: Vec<_> = items.iter().map(|(name, tree)| (format!("{name}/"), *tree)).collect();
+        Orbax::new(&trees, json!(handlers), options)
+    }
+
+    fn new(
+        trees: &[(String, &Checkpoint)],
+        handlers: Value,
+        options: &WriteOptions,
+    ) -> Result<Orbax> {
+        let zarr3 = match options.orbax.zarr.unwrap_or(2) {
+            version @ (2 | 3) => version == 3,
+            other => return Err(Error::invalid(format!("Zarr has versions 2 and 3, not {other}"))),
+        };
+        let (use_ocdbt, mut chunking) = (!options.orbax.folders, Chunking::new(&options.orbax));
+        let tree = |(prefix, checkpoint): &(String, &Checkpoint)| {
+            let checkpoint = description::with_sound_lists(checkpoint)?;
+            names::check(checkpoint.leaves(), options)?;
+            let arrays = checkpoint.leaves().iter().filter(|leaf| leaf.kind().has_data());
+            let arrays = arrays.map(|leaf| ZarrArray::new(leaf, chunking.grid(leaf)?, zarr3));
+            let arrays = arrays.collect::<Result<Vec<_>>>()?;
+            let description = description::files(checkpoint.leaves(), &arrays, use_ocdbt, zarr3)?;
+            Ok(Tree { prefix: prefix.clone(), arrays, description })
+        };
+        let trees = trees.iter().map(tree).collect::<Result<_>>()?;
+        chunking.check_all_used()?;
+        let files = extra_files(options, names::is_reserved)?;
+        Ok(Orbax { trees, use_ocdbt, handlers, files, started_ns: now_ns() })
+    }
+
+    fn save_metadata(&self, committed_ns: Option<u64>) -> (String, Vec<u8>) {
+        let metadata = json!({
+            "item_handlers": self.handlers,
+            "metrics": {},
+            "performance_metrics": {},
+            "init_timestamp_nsecs": self.started_ns,
+            "commit_timestamp_nsecs": committed_ns,
+            "custom_metadata": {},
+        });
+        (SAVE_METADATA.into(), metadata.to_string().into_bytes())
+    }
+}
+
+impl Tree {
+    /// The arrays dealt out to parts of about `part_bytes`; one part at least.
+    fn parts(&self, part_bytes: u64) -> Vec<Vec<Share<'_>>> {
+        let (mut parts, mut filled) = (vec![Vec::new()], 0u64);
+        for array in &self.arrays {
+            for region in array.split(part_bytes) {
+                let bytes = (region.len() * array.dtype.size()) as u64;
+                if filled > 0 && filled.saturating_add(bytes) > part_bytes {
+                    parts.push(Vec::new());
+                    filled = 0;
+                }
+                parts.last_mut().expect("there is a part").push((array, region));
+                filled += bytes;
+            }
+        }
+        parts
+    }
+}
+
+impl Layout for Orbax {
+    fn parts(&self, part_bytes: u64) -> usize {
+        self.trees.iter().map(|tree| tree.parts(part_bytes).len()).sum()
+    }
+
+    fn write(
+        &self,
+        parts: Range<usize>,
+        part_bytes: u64,
+        output: &Output,
+        reader: &Reader,
+    ) -> Result<()> {
+        let all = self.trees.iter().flat_map(|tree| {
+            tree.parts(part_bytes).into_iter().enumerate().map(move |part| (tree, part))
+        });
+        for (tree, (process, shares)) in all.skip(parts.start).take(parts.len()) {
+            let store = Store::new(output, &tree.prefix, self.use_ocdbt.then_some(process))?;
+            // As in Orbax, the first process writes the metadata of all arrays.
+            if process == 0 {
+                store.put_each(&tree.arrays, ZarrArray::metadata)?;
+            }
+            chunks::write(&shares, &store, reader)?;
+            store.finish()?;
+        }
+        Ok(())
+    }
+
+    fn finish(&self, part_bytes: u64, output: &Output) -> Result<Files> {
+        let mut files = self.files.clone();
+        let mark = (COMMIT_MARK.to_owned(), b"Checkpoint commit was successful.".to_vec());
+        for tree in &self.trees {
+            let mut own = Files::new();
+            if self.use_ocdbt {
+                let keys = tree.arrays.iter().map(|array| 1 + array.grid.len()).sum();
+                own.push(store::merge(output, &tree.prefix, tree.parts(part_bytes).len(), keys)?);
+            }
+            own.extend(tree.description.iter().cloned());
+            if !tree.prefix.is_empty() {
+                own.extend(self.files.iter().chain([&mark]).cloned());
+            }
+            files.extend(own.into_iter().map(|(name, bytes)| (tree.prefix.clone() + &name, bytes)));
+        }
+        files.extend([self.save_metadata(Some(now_ns())), mark]);
+        Ok(files)
+    }
+
+    fn marker(&self) -> Files {
+        vec![self.save_metadata(None)]
+    }
+}
+
+fn now_ns() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64
+}

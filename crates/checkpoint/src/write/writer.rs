@@ -1,0 +1,180 @@
+//! What all formats share: choosing one, and writing it in parts with one commit.
+
+use std::{collections::HashSet, ops::Range};
+
+use super::WriteOptions;
+use super::npz::Npz;
+use super::options::OrbaxOptions;
+use super::orbax::Orbax;
+use super::output::{Destination, Files, Output, Stage};
+use super::safetensors::Safetensors;
+use crate::{Checkpoint, Error, Format, Leaf, Reader, Result};
+
+/// How a format lays leaves out in files. Making one checks all that can be checked.
+///
+/// The data falls into parts of about `part_bytes`, which separate processes may write, in any
+/// order and more than once.
+pub(super) trait Layout: Send + Sync {
+    fn parts(&self, part_bytes: u64) -> usize;
+
+    fn write(
+        &self,
+        parts: Range<usize>,
+        part_bytes: u64,
+        output: &Output,
+        reader: &Reader,
+    ) -> Result<()>;
+
+    /// Once all parts are written, the files that complete the checkpoint, in their order.
+    fn finish(&self, _part_bytes: u64, _output: &Output) -> Result<Files> {
+        Ok(Files::new())
+    }
+
+    /// Files that show the folder to be unfinished, until [`Layout::finish`] replaces them.
+    fn marker(&self) -> Files {
+        Files::new()
+    }
+
+    /// What the user should know about the output.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// A checkpoint that is ready to be written.
+pub(super) struct Writer {
+    pub layout: Box<dyn Layout>,
+    /// The options as text, to tell whether two processes agree on them.
+    pub options: String,
+    destination: Destination,
+}
+
+impl Writer {
+    pub fn new(checkpoint: &Checkpoint, location: &str, options: &WriteOptions) -> Result<Writer> {
+        checkpoint.check()?;
+        let (format, is_folder) = choose_format(location, options)?;
+        let layout: Box<dyn Layout> = match format {
+            Format::Orbax => Box::new(Orbax::tree(checkpoint, options)?),
+            Format::Npz => Box::new(Npz::new(checkpoint, options)?),
+            _ if is_folder => Box::new(Safetensors::folder(checkpoint, options)?),
+            _ => Box::new(Safetensors::file(checkpoint, options)?),
+        };
+        let destination = Destination::new(location, is_folder, options.replace, options.durable)?;
+        Ok(Writer { layout, options: format!("{options:?}"), destination })
+    }
+
+    pub fn of_step(
+        root: &str,
+        step: u64,
+        items: &[(&str, &Checkpoint)],
+        options: &WriteOptions,
+    ) -> Result<Writer> {
+        if choose_format(root, options)?.0 != Format::Orbax || root.is_empty() {
+            return Err(
+                Error::invalid("a step goes in a folder of Orbax checkpoints").in_file(root)
+            );
+        }
+        items.iter().try_for_each(|(_, tree)| tree.check())?;
+        let location = format!("{}/{step}", root.trim_end_matches('/'));
+        let destination = Destination::new(&location, true, options.replace, options.durable)?;
+        Ok(Writer {
+            layout: Box::new(Orbax::step(items, options)?),
+            options: format!("{options:?}"),
+            destination,
+        })
+    }
+
+    /// Fails if the destination is taken, or overlaps one of `sources`.
+    pub fn check(&self, sources: &[&Checkpoint]) -> Result<()> {
+        self.destination.check(sources)
+    }
+
+    /// Does all of the job in this process.
+    pub fn write(&self, reader: &Reader) -> Result<()> {
+        let stage = self.begin()?;
+        self.write_parts(0..self.layout.parts(u64::MAX), u64::MAX, stage.output(), reader)?;
+        self.commit(stage, u64::MAX)
+    }
+
+    pub fn begin(&self) -> Result<Stage> {
+        self.destination.stage(self.layout.marker())
+    }
+
+    pub fn write_parts(
+        &self,
+        parts: Range<usize>,
+        part_bytes: u64,
+        output: &Output,
+        reader: &Reader,
+    ) -> Result<()> {
+        self.layout.write(parts, part_bytes, output, &reader.clone().for_output(output.scratch()))
+    }
+
+    pub fn commit(&self, stage: Stage, part_bytes: u64) -> Result<()> {
+        let files = self.layout.finish(part_bytes, stage.output())?;
+        stage.commit(files)
+    }
+}
+
+/// The format of a single file that the end of `location` names.
+pub(super) fn named_format(location: &str) -> Option<Format> {
+    match location.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
+        // The second is ComfyUI's name for one that holds a latent.
+        "safetensors" | "latent" => Some(Format::Safetensors),
+        "npz" => Some(Format::Npz),
+        _ => None,
+    }
+}
+
+/// The format to write at `location`, and whether it is a folder.
+pub(super) fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, bool)> {
+    let refuse = |cause: String| Err(Error::invalid(cause).in_file(location));
+    let named = named_format(location);
+    let format = options.format.or(named).unwrap_or(Format::Orbax);
+    let is_folder = format == Format::Orbax || (format == Format::Safetensors && named.is_none());
+    let is_plain = |name: &&String| {
+        !name.is_empty() && !name.contains(['/', '\\', '\0']) && !name.starts_with('.')
+    };
+    if ![Format::Orbax, Format::Safetensors, Format::Npz].contains(&format) {
+        refuse(format!("{format} cannot be written; orbax, safetensors and npz can"))
+    } else if let Some(named) = named.filter(|&named| named != format) {
+        refuse(format!("its name says {named}, but {format} was asked for"))
+    } else if format != Format::Orbax && options.orbax != OrbaxOptions::default() {
+        refuse(format!("Zarr, OCDBT and chunks are options of Orbax, not of {format}"))
+    } else if options.max_shard_bytes.is_some() && (format != Format::Safetensors || !is_folder) {
+        refuse(
+            "shards go in a folder of safetensors: name a folder, and pass --to safetensors".into(),
+        )
+    } else if let Some(name) = options.files.keys().find(|name| !is_plain(name)) {
+        refuse(format!("{name:?} cannot be the name of a file in it"))
+    } else {
+        Ok((format, is_folder))
+    }
+}
+
+/// Fails if a leaf with data has the name of another, or the `reserved` one.
+pub(super) fn check_distinct<'a>(
+    leaves: impl IntoIterator<Item = &'a Leaf>,
+    reserved: Option<&'a str>,
+) -> Result<()> {
+    let mut names: HashSet<&str> = reserved.into_iter().collect();
+    match leaves.into_iter().find(|leaf| leaf.kind().has_data() && !names.insert(leaf.name())) {
+        Some(leaf) => Err(Error::invalid("its name is taken already in the output; rename it")
+            .in_leaf(leaf.name())),
+        None => Ok(()),
+    }
+}
+
+/// The user's extra files. Fails if one has a name that the format uses.
+pub(super) fn extra_files(
+    options: &WriteOptions,
+    is_taken: impl Fn(&str) -> bool,
+) -> Result<Files> {
+    let file = |(name, text): (&String, &String)| match is_taken(name) {
+        true => Err(Error::invalid(format!(
+            "the file `{name}` would overwrite a part of the checkpoint"
+        ))),
+        false => Ok((name.clone(), text.clone().into_bytes())),
+    };
+    options.files.iter().map(file).collect()
+}
