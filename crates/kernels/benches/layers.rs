@@ -2,7 +2,7 @@
 //!
 //!     cargo bench -p splashdown-kernels -- [part of a layer's name]...
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use splashdown_kernels::{
     Activation, Array, Backend, Conv, Cpu, CpuOptions, Graph, Padding, Result, Reuse, Value, Window,
@@ -77,11 +77,14 @@ fn main() -> Result<()> {
         // The first run pays for the kernel's transform and for fresh pages.
         cpu.run(&graph, vec![x.clone()])?;
         cpu.profile();
-        let start = std::time::Instant::now();
-        while start.elapsed().as_secs_f32() < 0.5 {
+        // The machine may be busy, so the quickest run counts.
+        let (begun, mut runs) = (Instant::now(), Vec::new());
+        while begun.elapsed().as_secs_f32() < 0.5 {
+            let start = Instant::now();
             cpu.run(&graph, vec![x.clone()])?;
+            runs.push((start.elapsed(), cpu.profile().unwrap_or_default()));
         }
-        let profile = cpu.profile().unwrap_or_default();
+        let (_, profile) = runs.into_iter().min().unwrap_or_default();
         println!("{name:<16}{}", profile.lines().nth(2).unwrap_or_default());
     }
     Ok(())

@@ -21,13 +21,17 @@ pub fn queries_per_task(queries: usize, threads: usize) -> usize {
     (queries / threads).clamp(24, 96) / 24 * 24
 }
 
-pub fn attend<V: Vector>(pool: &Arc<Pool>, [queries, keys, values]: [&Stored; 3]) -> Stored {
+/// Each task takes `span` queries.
+pub fn attend<V: Vector>(
+    pool: &Arc<Pool>,
+    [queries, keys, values]: [&Stored; 3],
+    span: usize,
+) -> Stored {
     let (shape, lines) = (queries.shape, queries.lines());
     let (positions, block) = (shape.area(), KEYS.min(shape.area()));
     let blocks = Blocks { block, count: positions.div_ceil(block), positions };
     let (keys, values) = (blocks.pack_keys::<V>(pool, keys), blocks.pack_values::<V>(pool, values));
     let scale = LOG2_E / (shape.channels as f32).sqrt();
-    let span = queries_per_task(shape.pictures * positions, rayon::current_num_threads());
     Stored::by_spans(pool, shape, span, |picture, index, out| {
         let (rows, score_lines) = (out.len() / lines, lines_for(block));
         let own = floats(&queries.pictures[picture][index * span * lines..]);

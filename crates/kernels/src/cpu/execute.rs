@@ -1,18 +1,19 @@
 //! Carries out a schedule.
 
-use std::{sync::atomic::Ordering, time::Instant};
+use std::{ops::Range, sync::atomic::Ordering, time::Instant};
 
 use rayon::prelude::*;
 
 use super::{
-    Cpu, Reuse, attention,
-    budget::Fit,
+    Cpu, Machine, Reuse,
+    ahead::read_ahead,
+    attention,
     conv::{Method, convolve},
     memory::with_scratch,
     moments::{Moments, Tally},
     profile::Record,
     schedule::{self, Task},
-    simd::{Generic, Vector, to_lines},
+    simd::{Vector, to_lines},
     sink::{Sink, Target},
     source::{Scaling, Source, joined_shape},
     stored::Stored,
@@ -26,22 +27,34 @@ use crate::{
 /// One run of a plan.
 pub struct Run<'a> {
     pub cpu: &'a Cpu,
+    /// This run's share of it.
+    pub machine: Machine,
     pub plan: &'a Plan,
     pub methods: Vec<Option<Method>>,
     pub tensors: Vec<Option<Stored>>,
     moments: Vec<Option<Moments>>,
 }
 
-impl Generic for Run<'_> {
-    type Output = Result<Vec<Stored>>;
+impl<'a> Run<'a> {
+    /// `groups` is how many runs share the threads.
+    pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<Stored>, groups: usize) -> Self {
+        let mut inputs = inputs.into_iter();
+        let is_input = plan.steps.iter().map(|step| matches!(step.work, Work::Input));
+        let tensors =
+            is_input.map(|is_input| if is_input { inputs.next() } else { None }).collect();
+        let machine = Machine { threads: cpu.machine.threads.div_ceil(groups), ..cpu.machine };
+        let moments = vec![None; plan.steps.len()];
+        Self { cpu, machine, plan, methods: schedule::methods(plan), tensors, moments }
+    }
 
-    fn run<V: Vector>(mut self) -> Self::Output {
+    /// Performs the tasks, and returns the plan's outputs.
+    pub fn finish<V: Vector>(mut self, tasks: &[Task]) -> Result<Vec<Stored>> {
         let (cpu, plan) = (self.cpu, self.plan);
-        let tasks = Fit { cpu, plan }.run::<V>()?.tasks;
         let mut last_task = vec![0; plan.steps.len()];
         tasks.iter().enumerate().for_each(|(index, task)| last_task[task.step] = index);
-        cpu.store.read_ahead(&plan.weights(), cpu.machine.threads, || {
+        read_ahead(&cpu.store, plan, self.machine.threads, |reach| {
             for (index, task) in tasks.iter().enumerate() {
+                reach(task.step);
                 self.perform::<V>(task)?;
                 if cpu.store.reuse == Reuse::Nothing && last_task[task.step] == index {
                     let used = plan.steps[task.step].work.weights();
@@ -51,16 +64,13 @@ impl Generic for Run<'_> {
             Ok(plan.outputs.iter().map(|&slot| self.tensor(slot).clone()).collect())
         })
     }
-}
 
-impl<'a> Run<'a> {
-    pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<Stored>) -> Self {
-        let mut inputs = inputs.into_iter();
-        let is_input = plan.steps.iter().map(|step| matches!(step.work, Work::Input));
-        let tensors =
-            is_input.map(|is_input| if is_input { inputs.next() } else { None }).collect();
-        let moments = vec![None; plan.steps.len()];
-        Self { cpu, plan, methods: schedule::methods(plan), tensors, moments }
+    /// Notes a step, or the way back through it, if a profile is kept.
+    pub fn record(&self, slot: Slot, rows: &Range<usize>, record: Record) {
+        if let Some(profile) = &self.cpu.profile {
+            let share = self.machine.threads as f64 / self.cpu.machine.threads as f64;
+            profile.add(&self.plan.steps[slot], self.methods[slot].as_ref(), rows, record, share);
+        }
     }
 
     pub fn tensor(&self, slot: Slot) -> &Stored {
@@ -77,8 +87,7 @@ impl<'a> Run<'a> {
             Work::Input => self.tensor(task.step).clone(),
             Work::Apply { .. } => self.apply::<V>(task, &mut record)?,
             Work::Channels(parts) => {
-                let part =
-                    |(slot, range): &(_, std::ops::Range<_>)| (self.tensor(*slot), range.clone());
+                let part = |(slot, range): &(_, Range<_>)| (self.tensor(*slot), range.clone());
                 Stored::gather(pool, step.shape, &parts.iter().map(part).collect::<Vec<_>>())
             }
             Work::Pictures(picks) => {
@@ -88,9 +97,9 @@ impl<'a> Run<'a> {
             }
             Work::Attention(slots) => {
                 let queries = step.shape.pictures * step.shape.area();
-                let span = attention::queries_per_task(queries, self.cpu.machine.threads);
+                let span = attention::queries_per_task(queries, self.machine.threads);
                 record.tasks = queries.div_ceil(span);
-                attention::attend::<V>(pool, slots.map(|slot| self.tensor(slot)))
+                attention::attend::<V>(pool, slots.map(|slot| self.tensor(slot)), span)
             }
         };
         if task.measured && self.moments[task.step].is_none() {
@@ -98,14 +107,12 @@ impl<'a> Run<'a> {
         }
         self.tensors[task.step] = Some(result);
         task.spent.iter().for_each(|&slot| self.tensors[slot] = None);
-        if let Some(profile) = &self.cpu.profile {
-            profile.add(step, self.methods[task.step].as_ref(), &task.rows, record);
-        }
+        self.record(task.step, &task.rows, record);
         Ok(())
     }
 
     fn apply<V: Vector>(&mut self, task: &Task, record: &mut Record) -> Result<Stored> {
-        let (Cpu { store, pool, machine, .. }, step) = (self.cpu, &self.plan.steps[task.step]);
+        let (Cpu { store, pool, .. }, step) = (self.cpu, &self.plan.steps[task.step]);
         let Work::Apply { view, conv, addend } = &step.work else { unreachable!() };
         // An addend that is given up here can be overwritten, instead of a new buffer.
         let addend = addend.and_then(|slot| {
@@ -127,7 +134,8 @@ impl<'a> Run<'a> {
             Some((conv, method)) => {
                 let kernel = store.kernel::<V>(&conv.kernel, method, pool)?;
                 record.ready = Instant::now();
-                let (tallies, tasks) = convolve::<V>(method, &kernel, (&source, &sink), *machine);
+                let (tallies, tasks) =
+                    convolve::<V>(method, &kernel, (&source, &sink), self.machine);
                 record.tasks = tasks;
                 tallies
             }

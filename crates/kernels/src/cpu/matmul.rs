@@ -6,7 +6,11 @@ use rayon::prelude::*;
 
 use super::simd::{Line, Vector, prefetch};
 
-/// The left factor. Its numbers are read one at a time, so any strides will do.
+/// Steps along the depth in one turn of the innermost loop. A step is twenty instructions for AVX2,
+/// in six cycles, which leaves no room for counting and addresses at every step.
+const UNROLL: usize = 4;
+
+/// The left factor. Its numbers are read one at a time, and one of its steps must be 1.
 #[derive(Clone, Copy)]
 pub struct Left<'a> {
     pub values: &'a [f32],
@@ -52,14 +56,14 @@ pub struct Cell<'a> {
 
 /// The widest panel that divides `lines`. Only 32 vector registers have room for more than one.
 fn panel_width<V: Vector>(lines: usize) -> usize {
-    let widest = if V::REGISTERS >= 32 { super::tune("NV", 4) } else { 1 };
+    let widest = if V::REGISTERS >= 32 { 4 } else { 1 };
     (1..=widest).rev().find(|&width| lines.is_multiple_of(width)).unwrap_or(1)
 }
 
 /// Equal chunks of a depth, each of which fills at most half of a 32 KiB first-level cache, where
 /// it stays while all the rows pass over it. Summing by chunks is also more accurate.
 fn chunk_depth(depth: usize, width: usize) -> usize {
-    depth.div_ceil(depth.div_ceil((super::tune("KC", 256) / width).min(128)))
+    depth.div_ceil(depth.div_ceil(256 / width))
 }
 
 impl<'a> Right<'a> {
@@ -137,58 +141,84 @@ fn in_blocks<V: Vector, const ROWS: usize, const WIDTH: usize>(
     out: &mut [Line],
     accumulate: bool,
 ) {
-    let (chunks, out_step) = (right.depth.div_ceil(right.chunk), right.panels * WIDTH);
-    assert!(right.width == WIDTH && left.rows > 0 && out.len() >= left.rows * out_step);
+    assert!(right.width == WIDTH && left.rows > 0 && out.len() >= left.rows * right.panels * WIDTH);
     let last = (left.rows - 1) * left.row_step + (right.depth - 1) * left.depth_step;
     assert!(last < left.values.len());
+    // Each case names its steps as constants, which become part of the instructions.
+    if (left.depth_step, right.depth_step) == (1, WIDTH) {
+        V::enter(
+            #[inline(always)]
+            || {
+                let (left, right) =
+                    (Left { depth_step: 1, ..left }, Right { depth_step: WIDTH, ..right });
+                // SAFETY: by the assertions above.
+                unsafe { in_chunks::<V, ROWS, WIDTH>(left, right, out, accumulate) }
+            },
+        );
+    } else {
+        assert_eq!(left.row_step, 1);
+        V::enter(
+            #[inline(always)]
+            // SAFETY: by the assertions above.
+            || unsafe {
+                in_chunks::<V, ROWS, WIDTH>(Left { row_step: 1, ..left }, right, out, accumulate)
+            },
+        );
+    }
+}
+
+/// # Safety
+/// `left` and `out` must hold all their rows, and `right` must be `WIDTH` wide.
+#[inline(always)]
+unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize>(
+    left: Left,
+    right: Right,
+    out: &mut [Line],
+    accumulate: bool,
+) {
+    let chunks = right.depth.div_ceil(right.chunk);
     // The fetching of the next chunk is spread evenly over the passes through this one.
-    let ahead_step = (WIDTH * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
-    V::enter(
-        #[inline(always)]
-        move || {
-            for panel in 0..right.panels {
-                for chunk in 0..chunks {
-                    let start = panel * right.panel_step + chunk * right.chunk_step;
-                    let next = match (chunk + 1 < chunks, panel + 1 < right.panels) {
-                        (true, _) => start + right.chunk_step,
-                        (false, true) => (panel + 1) * right.panel_step,
-                        (false, false) => right.next,
-                    };
-                    let first = chunk * right.chunk;
-                    let depth = right.chunk.min(right.depth - first);
-                    let mut block = Block {
-                        left: left.values[first * left.depth_step..].as_ptr(),
-                        row_step: left.row_step,
-                        left_step: left.depth_step,
-                        right: right.lines[start..][..(depth - 1) * right.depth_step + WIDTH]
-                            .as_ptr(),
-                        right_step: right.depth_step,
-                        depth,
-                        out: out[panel * WIDTH..].as_mut_ptr(),
-                        out_step,
-                        accumulate: accumulate || chunk > 0,
-                        ahead: right.lines.as_ptr().wrapping_add(next).cast(),
-                        ahead_step,
-                    };
-                    let mut rows = left.rows;
-                    while rows > 0 {
-                        // SAFETY: the assertions and the slicing above cover `left.rows` rows of
-                        // this chunk and panel, and no call takes more rows than are left.
-                        rows -= unsafe {
-                            match rows {
-                                // Two blocks of four keep the units busier than six and two.
-                                8 if ROWS == 6 => block.run::<V, 4, WIDTH>(),
-                                _ if rows >= ROWS => block.run::<V, ROWS, WIDTH>(),
-                                4.. if ROWS > 4 => block.run::<V, 4, WIDTH>(),
-                                2.. if ROWS > 2 => block.run::<V, 2, WIDTH>(),
-                                _ => block.run::<V, 1, WIDTH>(),
-                            }
-                        };
+    let ahead_step = (UNROLL * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
+    for panel in 0..right.panels {
+        for chunk in 0..chunks {
+            let start = panel * right.panel_step + chunk * right.chunk_step;
+            let next = match (chunk + 1 < chunks, panel + 1 < right.panels) {
+                (true, _) => start + right.chunk_step,
+                (false, true) => (panel + 1) * right.panel_step,
+                (false, false) => right.next,
+            };
+            let first = chunk * right.chunk;
+            let depth = right.chunk.min(right.depth - first);
+            let mut block = Block {
+                left: left.values[first * left.depth_step..].as_ptr(),
+                row_step: left.row_step,
+                left_step: left.depth_step,
+                right: right.lines[start..][..(depth - 1) * right.depth_step + WIDTH].as_ptr(),
+                right_step: right.depth_step,
+                depth,
+                out: out[panel * WIDTH..].as_mut_ptr(),
+                out_step: right.panels * WIDTH,
+                accumulate: accumulate || chunk > 0,
+                ahead: right.lines.as_ptr().wrapping_add(next).cast(),
+                ahead_step,
+            };
+            let mut rows = left.rows;
+            while rows > 0 {
+                // SAFETY: the caller's promise and the slicing above cover `left.rows` rows of this
+                // chunk and panel, and no call takes more rows than are left.
+                rows -= unsafe {
+                    match rows {
+                        // Two blocks of four keep the units busier than six and two.
+                        8 if ROWS == 6 => block.run::<V, 4, WIDTH>(),
+                        _ if rows >= ROWS => block.run::<V, ROWS, WIDTH>(),
+                        4.. if ROWS > 4 => block.run::<V, 4, WIDTH>(),
+                        2.. if ROWS > 2 => block.run::<V, 2, WIDTH>(),
+                        _ => block.run::<V, 1, WIDTH>(),
                     }
-                }
+                };
             }
-        },
-    );
+        }
+    }
 }
 
 /// One chunk of one panel, and the rows that have yet to pass over it.
@@ -214,24 +244,22 @@ impl Block {
     #[inline(always)]
     unsafe fn run<V: Vector, const ROWS: usize, const WIDTH: usize>(&mut self) -> usize {
         let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
-        let (mut left, mut right) = (self.left, self.right);
-        for _ in 0..self.depth {
-            prefetch(self.ahead);
-            let mut lines = [V::splat(0.0); WIDTH];
-            for (i, line) in lines.iter_mut().enumerate() {
-                // SAFETY: within the bounds that the caller promises.
-                *line = V::load(unsafe { &*right.add(i) });
+        for turn in 0..self.depth / UNROLL {
+            for _ in 0..WIDTH {
+                prefetch(self.ahead);
+                self.ahead = self.ahead.wrapping_add(self.ahead_step);
             }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: likewise.
-                let factor = V::splat(unsafe { *left.add(row * self.row_step) });
-                for i in 0..WIDTH {
-                    sums[i] = factor.mul_add(lines[i], sums[i]);
-                }
+            // SAFETY: within the bounds that the caller promises.
+            unsafe {
+                self.step(turn * UNROLL, &mut sums);
+                self.step(turn * UNROLL + 1, &mut sums);
+                self.step(turn * UNROLL + 2, &mut sums);
+                self.step(turn * UNROLL + 3, &mut sums);
             }
-            left = left.wrapping_add(self.left_step);
-            right = right.wrapping_add(self.right_step);
-            self.ahead = self.ahead.wrapping_add(self.ahead_step);
+        }
+        for at in self.depth / UNROLL * UNROLL..self.depth {
+            // SAFETY: likewise.
+            unsafe { self.step(at, &mut sums) };
         }
         for sums in sums {
             // SAFETY: likewise.
@@ -243,5 +271,28 @@ impl Block {
         }
         self.left = self.left.wrapping_add(ROWS * self.row_step);
         ROWS
+    }
+
+    /// # Safety
+    /// As for `run`, and `at` must be less than the depth.
+    #[inline(always)]
+    unsafe fn step<V: Vector, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        at: usize,
+        sums: &mut [[V; WIDTH]; ROWS],
+    ) {
+        let mut lines = [V::splat(0.0); WIDTH];
+        for (i, line) in lines.iter_mut().enumerate() {
+            // SAFETY: within the bounds that the caller promises.
+            *line = V::load(unsafe { &*self.right.add(at * self.right_step + i) });
+        }
+        for (row, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: likewise.
+            let factor =
+                V::splat(unsafe { *self.left.add(row * self.row_step).add(at * self.left_step) });
+            for i in 0..WIDTH {
+                sums[i] = factor.mul_add(lines[i], sums[i]);
+            }
+        }
     }
 }

@@ -67,9 +67,7 @@ fn fresh(bytes: usize) -> MmapMut {
     };
     // Only a hint, so a refusal does not matter.
     #[cfg(target_os = "linux")]
-    if super::tune("HUGE", 1) == 1 {
-        let _ = map.advise(memmap2::Advice::HugePage);
-    }
+    let _ = map.advise(memmap2::Advice::HugePage);
     map
 }
 

@@ -1,7 +1,9 @@
 //! The CPU back end.
 
+mod ahead;
 mod attention;
 mod backward;
+mod batch;
 mod budget;
 mod conv;
 mod execute;
@@ -23,8 +25,8 @@ use std::{
 
 pub use self::{backward::Gradients, simd::Isa, store::Reuse};
 use self::{
+    batch::Batch,
     budget::Fit,
-    execute::Run,
     memory::Pool,
     profile::{Peak, Profile},
     store::Store,
@@ -115,23 +117,13 @@ impl Backend for Cpu {
         let plan = Plan::new(graph);
         plan.check_inputs(&inputs)?;
         let inputs = inputs.into_iter().map(|input| input.storage().cloned());
-        let run = Run::new(self, &plan, inputs.collect::<Result<_>>()?);
-        let outputs = self.threads.install(|| self.isa.run(run))?;
+        let batch = Batch { cpu: self, plan: &plan, inputs: inputs.collect::<Result<_>>()? };
+        let outputs = self.threads.install(|| self.isa.run(batch))?;
         Ok(outputs.into_iter().map(|output| Tensor::new(output.shape, output)).collect())
     }
 
     fn profile(&self) -> Option<String> {
-        let table = self.profile.as_ref()?.table(self.threads.install(|| self.isa.run(Peak)));
+        let table = self.profile.as_ref()?.table(|| self.threads.install(|| self.isa.run(Peak)));
         Some(format!("{} threads of {}\n{table}", self.machine.threads, self.isa))
     }
-}
-
-#[inline(never)]
-fn tune(name: &'static str, default: usize) -> usize {
-    static ALL: std::sync::LazyLock<Vec<(String, usize)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("X_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    ALL.iter().find(|e| e.0 == name).map_or(default, |e| e.1)
 }

@@ -4,7 +4,7 @@ use std::{
     fmt::Write,
     hint::black_box,
     ops::Range,
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, OnceLock, PoisonError},
     time::Instant,
 };
 
@@ -49,11 +49,22 @@ struct Row {
 }
 
 #[derive(Default)]
-pub struct Profile(Mutex<Vec<Row>>);
+pub struct Profile {
+    rows: Mutex<Vec<Row>>,
+    peak: OnceLock<f64>,
+}
 
 impl Profile {
-    pub fn add(&self, step: &Step, method: Option<&Method>, rows: &Range<usize>, record: Record) {
-        let seconds = record.begun.elapsed().as_secs_f64();
+    /// `share` is the part of the threads that the step had, while others ran beside it.
+    pub fn add(
+        &self,
+        step: &Step,
+        method: Option<&Method>,
+        rows: &Range<usize>,
+        record: Record,
+        share: f64,
+    ) {
+        let seconds = share * record.begun.elapsed().as_secs_f64();
         let shape = step.shape;
         let positions = (shape.pictures * rows.len() * shape.width) as f64;
         let (name, plain_flops, done_flops) = match (&step.work, step.work.conv().zip(method)) {
@@ -81,19 +92,20 @@ impl Profile {
         };
         let [pictures, channels, height, width] = shape.dims();
         let label = format!("{name}{channels}, {pictures}x{height}x{width}");
-        let weight_seconds = (record.ready - record.begun).as_secs_f64();
+        let weight_seconds = share * (record.ready - record.begun).as_secs_f64();
         let tasks = record.tasks;
         let row = Row { label, calls: 1, tasks, seconds, weight_seconds, plain_flops, done_flops };
-        let mut rows = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
         match rows.iter_mut().find(|known| known.label == row.label) {
             Some(known) => known.include(&row),
             None => rows.push(row),
         }
     }
 
-    /// Empties the profile. `peak` is in operations a second.
-    pub fn table(&self, peak: f64) -> String {
-        let rows = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+    /// Empties the profile. `measure` finds the peak, in operations a second.
+    pub fn table(&self, measure: impl FnOnce() -> f64) -> String {
+        let peak = *self.peak.get_or_init(measure);
+        let rows = std::mem::take(&mut *self.rows.lock().unwrap_or_else(PoisonError::into_inner));
         let mut total = Row { label: "total".into(), ..Row::default() };
         rows.iter().for_each(|row| total.include(row));
         let mut table = format!(

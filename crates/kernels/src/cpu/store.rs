@@ -1,11 +1,8 @@
-//! A model's weights: read ahead of their use, transformed, and kept for as long as that pays.
+//! A model's weights: read, transformed, and kept for as long as that pays.
 
 use std::{
     collections::HashMap,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use super::{
@@ -38,7 +35,7 @@ pub struct Store {
     kernels: Mutex<HashMap<(String, Tiling, Timing), Arc<Buffer>>>,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -95,30 +92,8 @@ impl Store {
         Ok(packed)
     }
 
-    /// Runs `work` while other threads read, in order, those of the weights never read before.
-    pub fn read_ahead<R>(
-        &self,
-        weights: &[&Weight],
-        threads: usize,
-        work: impl FnOnce() -> R,
-    ) -> R {
-        let is_new = |weight: &Weight| !lock(&self.entries).contains_key(&weight.name);
-        let next = AtomicUsize::new(0);
-        let reader = || {
-            while let Some(weight) = weights.get(next.fetch_add(1, Ordering::Relaxed)) {
-                // `work` meets the same failure when it gets there, and reports it.
-                if is_new(weight) && self.values(weight).is_err() {
-                    break;
-                }
-            }
-        };
-        std::thread::scope(|scope| {
-            for _ in weights.iter().filter(|weight| is_new(weight)).take(threads) {
-                scope.spawn(reader);
-            }
-            let result = work();
-            next.store(weights.len(), Ordering::Relaxed);
-            result
-        })
+    /// Whether a weight has never been asked for.
+    pub fn is_unread(&self, weight: &Weight) -> bool {
+        !lock(&self.entries).contains_key(&weight.name)
     }
 }

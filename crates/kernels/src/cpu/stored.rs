@@ -43,6 +43,16 @@ impl Stored {
         Self { shape, rows: self.rows.clone(), pictures: self.pictures[range].to_vec() }
     }
 
+    /// The pictures of whole tensors of one size, in turn. Nothing is copied.
+    pub fn joined<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let join = |mut all: Self, part: Self| {
+            all.shape.pictures += part.shape.pictures;
+            all.pictures.extend(part.pictures);
+            all
+        };
+        parts.cloned().reduce(join).expect("a tensor is never empty")
+    }
+
     /// A whole tensor, made in parallel by `fill(picture, y, row)`.
     pub fn by_rows(
         pool: &Arc<Pool>,

@@ -11,17 +11,16 @@ use rayon::prelude::*;
 use self::{adjoint::Adjoint, pass::Pass};
 use super::{
     Cpu,
+    batch::Batch,
     conv::add,
-    execute::Run,
     schedule::{self, Schedule},
     simd::{Generic, Vector},
     stored::Stored,
 };
-use crate::{Error, Graph, Result, Tensor, plan::Plan};
-
-/// Positions in the pictures that go forwards and backwards together. All that they leave behind
-/// then fits a last-level cache, and still each kernel is read for at least 64 tiles.
-const POSITIONS: usize = 1 << 14;
+use crate::{
+    Error, Graph, Result, Tensor,
+    plan::{Plan, Step},
+};
 
 /// A loss, and how it changes with each weight.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -63,71 +62,62 @@ impl Cpu {
             return Err(Error::Shape(format!("the graph must have one output, of shape {target}")));
         }
         pass::check(&plan)?;
-        let inputs = inputs.iter().map(|input| input.storage()).collect::<Result<_>>()?;
-        let batch = Batch { cpu: self, plan: &plan, inputs, target: target.storage()? };
+        let inputs = inputs.iter().map(|input| input.storage().cloned()).collect::<Result<_>>()?;
+        let (batch, target) = (Batch { cpu: self, plan: &plan, inputs }, target.storage()?);
         self.store.forget();
-        self.threads.install(|| self.isa.run(batch))
+        self.threads.install(|| self.isa.run(Lesson { groups: batch.groups(), batch, target }))
     }
 }
 
-struct Batch<'a> {
-    cpu: &'a Cpu,
-    plan: &'a Plan,
-    inputs: Vec<&'a Stored>,
+/// A batch, and what should come of it.
+struct Lesson<'a> {
+    batch: Batch<'a>,
+    groups: Vec<Range<usize>>,
     target: &'a Stored,
 }
 
-impl Generic for Batch<'_> {
+impl Generic for Lesson<'_> {
     type Output = Result<Gradients>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let (Self { cpu, plan, .. }, shape) = (&self, self.target.shape);
-        let groups = shape.pictures.div_ceil((POSITIONS / shape.area()).max(1));
-        self.check_memory(groups)?;
-        let methods = schedule::methods(plan);
-        let prepare = |(step, method): (&crate::plan::Step, &Option<_>)| {
-            let Some((conv, method)) = step.work.conv().zip(method.as_ref()) else {
-                return Ok(None);
-            };
-            let adjoint =
-                Adjoint::new::<V>(conv, method, &cpu.store.values(&conv.kernel)?, &cpu.pool);
-            cpu.store.kernel::<V>(&conv.kernel, method, &cpu.pool)?;
-            Ok(Some(adjoint))
+        let Batch { cpu, plan, .. } = self.batch;
+        self.check_memory()?;
+        let adjoint = |(step, method): (&Step, Option<_>)| {
+            let Some((conv, method)) = step.work.conv().zip(method) else { return Ok(None) };
+            Ok(Some(Adjoint::new::<V>(conv, &method, &cpu.store.values(&conv.kernel)?, &cpu.pool)))
         };
-        let steps = plan.steps.par_iter().zip(&methods).with_max_len(1);
-        let adjoints: Vec<_> = steps.map(prepare).collect::<Result<_>>()?;
-        self.sum::<V>(0..shape.pictures, groups, &adjoints)
+        let steps = plan.steps.par_iter().zip(schedule::methods(plan)).with_max_len(1);
+        let adjoints: Vec<_> = steps.map(adjoint).collect::<Result<_>>()?;
+        self.batch.pack_kernels::<V>()?;
+        self.sum::<V>(&self.groups, &adjoints)
     }
 }
 
-impl Batch<'_> {
-    fn check_memory(&self, groups: usize) -> Result<()> {
-        let Self { cpu, plan, target, .. } = self;
-        let group = plan.for_pictures(target.shape.pictures.div_ceil(groups));
+impl Lesson<'_> {
+    fn check_memory(&self) -> Result<()> {
+        let (Batch { cpu, plan, .. }, groups) = (&self.batch, self.groups.len());
+        let group = plan.for_pictures(self.target.shape.pictures.div_ceil(groups));
         let sizes = group.steps.iter().map(|step| schedule::bytes(step.shape, step.shape.height));
         // Gradients come as the tensors go, and never take half as much.
-        let kept = sizes.fold(0, usize::saturating_add) / 2 * 3;
+        let kept = (sizes.fold(0, usize::saturating_add) / 2).saturating_mul(3);
         let (needed, limit) =
             (kept.saturating_mul(groups.min(cpu.machine.threads)), cpu.memory_limit);
         cpu.pool.allow(limit);
         if needed > limit { Err(Error::Memory { needed, limit }) } else { Ok(()) }
     }
 
-    /// Over these pictures, in so many groups. Halving them fixes the order of the additions.
+    /// Halving the groups fixes the order of the additions.
     fn sum<V: Vector>(
         &self,
-        pictures: Range<usize>,
-        groups: usize,
+        groups: &[Range<usize>],
         adjoints: &[Option<Adjoint>],
     ) -> Result<Gradients> {
-        if groups == 1 {
+        if let [pictures] = groups {
             return self.of_group::<V>(pictures, adjoints);
         }
-        let middle = pictures.start + pictures.len() * (groups / 2) / groups;
-        let (first, second) = rayon::join(
-            || self.sum::<V>(pictures.start..middle, groups / 2, adjoints),
-            || self.sum::<V>(middle..pictures.end, groups - groups / 2, adjoints),
-        );
+        let (first, second) = groups.split_at(groups.len() / 2);
+        let (first, second) =
+            rayon::join(|| self.sum::<V>(first, adjoints), || self.sum::<V>(second, adjoints));
         let (mut first, second) = (first?, second?);
         first.loss += second.loss;
         second.weights.into_iter().for_each(|(name, terms)| first.include(&name, terms));
@@ -136,18 +126,17 @@ impl Batch<'_> {
 
     fn of_group<V: Vector>(
         &self,
-        pictures: Range<usize>,
+        pictures: &Range<usize>,
         adjoints: &[Option<Adjoint>],
     ) -> Result<Gradients> {
-        let plan = self.plan.for_pictures(pictures.len());
-        let inputs = self.inputs.iter().map(|input| input.some_pictures(pictures.clone()));
-        let mut run = Run::new(self.cpu, &plan, inputs.collect());
+        let plan = self.batch.plan.for_pictures(pictures.len());
+        let mut run = self.batch.begin(&plan, pictures, self.groups.len());
         let read_again: Vec<_> = plan.steps.iter().flat_map(|step| step.work.viewed()).collect();
         for mut task in Schedule::whole(&plan, &run.methods).tasks {
             task.spent.retain(|slot| !read_again.contains(&slot));
             run.perform::<V>(&task)?;
         }
         let count = self.target.shape.dims().iter().product();
-        Pass::new(run, adjoints).run::<V>(&self.target.some_pictures(pictures), count)
+        Pass::new(run, adjoints).run::<V>(&self.target.some_pictures(pictures.clone()), count)
     }
 }

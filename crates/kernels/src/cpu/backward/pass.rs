@@ -106,7 +106,7 @@ impl<'a> Pass<'a> {
                     self.result
                         .include(&bias.name, sums.iter().cloned().reduce(add).expect("a picture"));
                 }
-                let place = (&cpu.pool, cpu.machine);
+                let place = (&cpu.pool, self.run.machine);
                 match (&view.parts[..], &view.norm, view.activation) {
                     (&[part], None, None) if !self.wants(part) => {}
                     (&[part], None, None) => {
@@ -115,9 +115,7 @@ impl<'a> Pass<'a> {
                     }
                     _ => self.view::<V>(view, adjoint.apply::<V>(&of_result, None, place))?,
                 }
-                if let Some(profile) = &cpu.profile {
-                    profile.add(&steps[slot], Some(&method), &gradient.rows, record);
-                }
+                self.run.record(slot, &gradient.rows, record);
             }
             _ => self.view::<V>(view, self.copy_of::<V>(&gradient, None))?,
         }

@@ -7,7 +7,6 @@ use crate::cpu::{
     Machine,
     matmul::Packing,
     simd::{Line, lines_for},
-    tune,
 };
 
 /// A rectangle of tiles in one picture, or in all the frames of a clip.
@@ -54,15 +53,14 @@ fn ideal_tiles(method: &Method, packing: &Packing, cache: usize) -> usize {
     let tile_bytes = (method.points() + 1) * method.frames()[0] * lines * size_of::<Line>();
     let kernel_bytes = packing.size() * size_of::<Line>();
     let room = cache * 3 / 4;
-    if tune("T", 0) > 0 {
-        return tune("T", 0);
-    }
     match (room.saturating_sub(kernel_bytes) / tile_bytes, room / tile_bytes) {
         // The kernel stays too, so nothing is gained past a few register blocks.
         (beside_kernel @ 16.., _) => beside_kernel.min(48),
         (_, alone @ 32..) => alone.min(96),
-        // Neither stays. At 96 tiles the kernel arrives faster than it is used, even from memory.
-        _ if method.time == Timing::Apart => 96,
+        // Neither stays. At 48 tiles the kernel arrives faster than it is used, even from memory.
+        // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
+        _ if method.time == Timing::Apart => 48 * packing.width.min(2),
+        // Each tile is there once for each frame.
         _ => 32,
     }
 }

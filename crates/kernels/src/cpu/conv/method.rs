@@ -9,7 +9,6 @@ use crate::{
     cpu::{
         matmul::Packing,
         simd::{Vector, lines_for},
-        tune,
     },
     graph::Time,
 };
@@ -38,14 +37,17 @@ pub enum Timing {
 impl Method {
     pub fn new(conv: &Conv, input: Shape, output: Shape) -> Self {
         let side = output.height.min(output.width);
-        let large = conv.time.is_none() && side >= tune("SIX", 10000);
+        // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
+        // and four times the rounding error. Transforming costs as much as 36 tiles, so on a picture
+        // of 64x64 the two draw.
+        let large = side >= 96;
         let (tiling, padding) = match conv.window {
             Window::Point => (Tiling::Point, 0),
             // With so few tiles the time goes to reading the kernel, which small tiles keep small.
-            Window::Same if side <= tune("TWO", 4) => (Tiling::Two, 1),
+            Window::Same if side <= 4 => (Tiling::Two, 1),
             Window::Same if large => (Tiling::Six, 1),
             Window::Same => (Tiling::Four, 1),
-            Window::Up if side >= tune("UPSIX", 10000) => (Tiling::UpSix, 1),
+            Window::Up if large => (Tiling::UpSix, 1),
             Window::Up => (Tiling::UpFour, 1),
             Window::Down(Padding::After) => (Tiling::Down, 0),
             Window::Down(Padding::Around) => (Tiling::Down, 1),
@@ -54,12 +56,8 @@ impl Method {
         };
         let time = match conv.time {
             None => Timing::Apart,
-            Some(Time { stride: 1, frames: 4 }) if input.pictures > 4 && tune("T4", 1) == 1 => {
-                Timing::Tile(Tiling::Four)
-            }
-            Some(Time { stride: 1, frames: 2 }) if input.pictures > 2 && tune("T2", 1) == 1 => {
-                Timing::Tile(Tiling::Two)
-            }
+            Some(Time { stride: 1, frames: 4 }) if input.pictures > 4 => Timing::Tile(Tiling::Four),
+            Some(Time { stride: 1, frames: 2 }) if input.pictures > 2 => Timing::Tile(Tiling::Two),
             Some(Time { stride, .. }) => {
                 Timing::Taps { stride, skipped: 3usize.saturating_sub(input.pictures) }
             }
@@ -102,7 +100,7 @@ impl Method {
     /// columns of input, so a patch should be square, and 16 tiles of 512 channels fill the
     /// second-level cache already.
     pub fn patch(&self) -> [usize; 2] {
-        if self.tiling == Tiling::Point { [4, 16] } else { [tune("PH", 4), tune("PW", 4)] }
+        if self.tiling == Tiling::Point { [4, 16] } else { [4, 4] }
     }
 
     /// The rows of tiles that hold these rows of the output.

@@ -1,7 +1,7 @@
 //! Applies one of a scheme's matrices to many lines. All the transforms are made of this.
 
-use super::tiling::{MOST, Matrix, SCHEMES, Scheme, Tiling};
-use crate::cpu::simd::{Line, Vector};
+use super::tiling::{MOST, Matrix, SCHEMES, Scheme, Term, Tiling};
+use crate::cpu::simd::{Floats, Line, Vector};
 
 /// Which of a scheme's matrices.
 #[derive(Clone, Copy)]
@@ -78,23 +78,24 @@ fn mix<V: Vector, const SCHEME: usize, const ROLE: usize>(
     V::enter(
         #[inline(always)]
         move || {
-            let (from_terms, to_terms) = (*from_terms, *to_terms);
+            let from: [_; MOST] = starts::<V>(from.as_ptr(), from_terms);
+            let to: [_; MOST] = starts::<V>(to.as_mut_ptr(), to_terms);
+            let each = size_of::<Line>() / size_of::<V::Register>();
+            let (from_run, to_run) = (from_terms.run * each, to_terms.run * each);
             for run in 0..runs {
-                let from = from.as_ptr().wrapping_add(run * from_terms.run);
-                let to = to.as_mut_ptr().wrapping_add(run * to_terms.run);
-                for line in 0..length {
-                    let mut terms = [V::splat(0.0); MOST];
+                for at in 0..length * each {
+                    let mut terms = [V::Register::splat(0.0); MOST];
                     unrolled!(J => {
                         if const { J < matrix(SCHEME, ROLE).columns } {
                             // SAFETY: the assertion above covers every line of every term.
-                            terms[J] = V::load(unsafe { &*from.add(from_terms.starts[J] + line) });
+                            terms[J] = unsafe { from[J].add(run * from_run + at).read() };
                         }
                     });
                     unrolled!(I => {
                         if const { I < matrix(SCHEME, ROLE).rows } {
-                            let sum = row_sum::<V, SCHEME, ROLE, I>(&terms);
-                            // SAFETY: likewise.
-                            unsafe { to.add(to_terms.starts[I] + line).write(sum.line()) };
+                            let sum = row_sum(const { &recipe(SCHEME, ROLE, I) }, &terms);
+                            // SAFETY: likewise, and these pointers come from a mutable slice.
+                            unsafe { to[I].cast_mut().add(run * to_run + at).write(sum) };
                         }
                     });
                 }
@@ -104,14 +105,33 @@ fn mix<V: Vector, const SCHEME: usize, const ROLE: usize>(
 }
 
 #[inline(always)]
-fn row_sum<V: Vector, const SCHEME: usize, const ROLE: usize, const I: usize>(
-    terms: &[V; MOST],
-) -> V {
-    let (row, lead) = const { (matrix(SCHEME, ROLE).entries[I], matrix(SCHEME, ROLE).lead(I)) };
-    let mut sum = terms[lead] * V::splat(row[lead]);
+fn starts<V: Vector>(lines: *const Line, terms: &Terms) -> [*const V::Register; MOST] {
+    let mut starts = [lines.cast(); MOST];
+    unrolled!(J => { starts[J] = lines.wrapping_add(terms.starts[J]).cast() });
+    starts
+}
+
+/// The points come in pairs ±p. Two such rows differ only in the sign of their odd columns, and two
+/// such columns only in sign. Bracketed that way, rows have brackets in common, which the compiler
+/// then computes once.
+const fn recipe(scheme: usize, role: usize, row: usize) -> [Option<Term>; MOST] {
+    let from_points = role == Role::Output as usize || role == Role::KernelBack as usize;
+    let brackets = if from_points { [0, 1, 1, 2, 2, 3, 3, 4] } else { [0, 1, 0, 1, 0, 1, 0, 1] };
+    matrix(scheme, role).bracketed(row, brackets)
+}
+
+#[inline(always)]
+#[expect(unused_assignments, reason = "the last turn of the unrolled loop")]
+fn row_sum<F: Floats>(recipe: &[Option<Term>; MOST], terms: &[F; MOST]) -> F {
+    // Adding to -0 changes nothing, not even a zero's sign, so the compiler drops that addition.
+    let nothing = F::splat(-0.0);
+    let (mut sum, mut bracket) = (nothing, nothing);
     unrolled!(J => {
-        if const { matrix(SCHEME, ROLE).entries[I][J] != 0.0 && J != matrix(SCHEME, ROLE).lead(I) } {
-            sum = terms[J].mul_add(V::splat(row[J]), sum);
+        if let Some(Term { column, ratio, closes }) = recipe[J] {
+            bracket = terms[column].mul_add(F::splat(ratio), bracket);
+            if let Some(factor) = closes {
+                (sum, bracket) = (bracket.mul_add(F::splat(factor), sum), nothing);
+            }
         }
     });
     sum

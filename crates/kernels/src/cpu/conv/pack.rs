@@ -9,12 +9,12 @@ use super::{
 use crate::cpu::{
     matmul::Cell,
     memory::with_scratch,
-    simd::{LANES, Line, Vector, floats_mut},
+    simd::{LANES, Line, Vector, floats_mut, prefetch},
 };
 
-/// Input channels transformed together: few enough for the first-level cache, and enough that each
+/// Input channels transformed together: few enough to stay in a cache, and enough that each
 /// point gets a run of lines.
-const DEPTHS: usize = 8;
+const DEPTHS: usize = 16;
 
 /// `kernel` is `(*window, in, out)`, and `packed` has the size of the method's packing.
 pub fn pack<V: Vector>(method: &Method, kernel: &[f32], packed: &mut [Line]) {
@@ -40,9 +40,17 @@ fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
             let run = depths.len() * width;
             let rows = taps.clone().flat_map(|tap| depths.clone().map(move |c| tap * inputs + c));
             for (row, out) in rows.zip(gathered.chunks_mut(width)) {
-                let (values, padding) = floats_mut(out).split_at_mut(channels.len());
-                values.copy_from_slice(&kernel[row * outputs..][channels.clone()]);
-                padding.fill(0.0);
+                let values = &kernel[row * outputs..][channels.clone()];
+                // These are a line or a few from each row, so the processor cannot guess the next.
+                for line in 0..width {
+                    prefetch(values.as_ptr().wrapping_add(DEPTHS * outputs + line * LANES));
+                }
+                let (whole, rest) = values.as_chunks();
+                out.iter_mut().zip(whole).for_each(|(out, line)| out.0 = *line);
+                if !rest.is_empty() {
+                    out[whole.len()] = Line::default();
+                    floats_mut(&mut out[whole.len()..])[..rest.len()].copy_from_slice(rest);
+                }
             }
             let planes = if let Timing::Tile(tiling) = method.time {
                 let terms = Terms::new(area * run, 0);

@@ -14,6 +14,16 @@ pub struct Matrix {
     pub entries: [[f32; MOST]; MOST],
 }
 
+/// One entry of a row, in a bracket.
+#[derive(Clone, Copy)]
+pub struct Term {
+    pub column: usize,
+    /// The entry over the bracket's factor.
+    pub ratio: f32,
+    /// That factor, if this is the bracket's last term.
+    pub closes: Option<f32>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Scheme {
     /// Points by inputs.
@@ -126,13 +136,24 @@ impl Matrix {
         result
     }
 
-    /// The column that a row's sum starts from: a 1 if there is one, as that takes no instruction.
-    pub const fn lead(&self, row: usize) -> usize {
-        let mut lead = 0;
-        each!(j in MOST => if self.entries[row][j] != 0.0 && self.entries[row][lead] != 1.0 {
-            lead = j;
+    /// A row's sum with its columns in these brackets, and a factor taken out of each. Brackets
+    /// whose factor is 1 come first, as the first then takes no instruction.
+    pub const fn bracketed(&self, row: usize, brackets: [usize; MOST]) -> [Option<Term>; MOST] {
+        let (entries, mut terms, mut count) = (self.entries[row], [None; MOST], 0);
+        each!(turn in 2 * MOST => {
+            let (mut columns, mut size) = ([0; MOST], 0);
+            each!(j in MOST => if brackets[j] == turn % MOST && entries[j] != 0.0 {
+                (columns[size], size) = (j, size + 1);
+            });
+            let factor = if size > 0 { entries[columns[size - 1]] } else { 0.0 };
+            each!(i in size => if (factor == 1.0) == (turn < MOST) {
+                let (column, closes) = (columns[size - 1 - i], i + 1 == size);
+                let closes = if closes { Some(factor) } else { None };
+                terms[count] = Some(Term { column, ratio: entries[column] / factor, closes });
+                count += 1;
+            });
         });
-        lead
+        terms
     }
 }
 

@@ -51,21 +51,14 @@ pub fn to_lines(values: &[f32]) -> Vec<Line> {
     lines
 }
 
-/// A [`Line`] in registers.
+/// Some floats in registers.
 ///
 /// Code that uses it must be inlined into an [`enter`](Vector::enter) block to be fast, so it is
 /// marked `#[inline(always)]` and uses plain loops, not iterator adapters that take closures.
-pub trait Vector:
+pub trait Floats:
     Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
 {
-    /// How many fit in the register file.
-    const REGISTERS: usize;
-
-    /// Runs `work` in a function that is compiled for this instruction set.
-    fn enter<R>(work: impl FnOnce() -> R) -> R;
     fn splat(value: f32) -> Self;
-    fn load(line: &Line) -> Self;
-    fn line(self) -> Line;
     /// `self * factor + term`.
     fn mul_add(self, factor: Self, term: Self) -> Self;
     /// A NaN in `other` comes through.
@@ -74,6 +67,20 @@ pub trait Vector:
     fn min(self, other: Self) -> Self;
     /// Each float's bits shifted left by 23, so that its lowest bits become the exponent.
     fn low_bits_as_exponent(self) -> Self;
+}
+
+/// A [`Line`] in registers.
+pub trait Vector: Floats {
+    /// How many fit in the register file.
+    const REGISTERS: usize;
+    /// One register, for code that holds too many values for whole lines. A line is a whole number
+    /// of them, and any bits are a valid one.
+    type Register: Floats;
+
+    /// Runs `work` in a function that is compiled for this instruction set.
+    fn enter<R>(work: impl FnOnce() -> R) -> R;
+    fn load(line: &Line) -> Self;
+    fn line(self) -> Line;
 }
 
 /// Asks for the line at `address` to be brought to the second-level cache. Any address will do.
@@ -180,25 +187,27 @@ impl fmt::Display for Isa {
 /// Defines a [`Vector`] as an array of a processor's own registers, given its instructions.
 macro_rules! vector {
     (
-        $name:ident([$register:ty; $count:literal]), registers: $registers:literal,
+        $name:ident([$register:ty; $count:literal]), registers: $registers:literal of $part:literal,
         $(features: $features:literal,)?
         splat: $splat:expr, add: $add:expr, sub: $sub:expr, mul: $mul:expr, div: $div:expr,
         mul_add: |$a:ident, $b:ident, $c:ident| $mul_add:expr,
         max: $max:expr, min: $min:expr, shift: |$bits:ident| $shift:expr $(,)?
     ) => {
         #[derive(Clone, Copy)]
-        pub(super) struct $name([$register; $count]);
+        #[repr(transparent)]
+        pub(super) struct $name<const N: usize = $count>([$register; N]);
 
-        vector!(@operator $name, $count, Add, add, $add);
-        vector!(@operator $name, $count, Sub, sub, $sub);
-        vector!(@operator $name, $count, Mul, mul, $mul);
-        vector!(@operator $name, $count, Div, div, $div);
+        vector!(@operator $name, Add, add, $add);
+        vector!(@operator $name, Sub, sub, $sub);
+        vector!(@operator $name, Mul, mul, $mul);
+        vector!(@operator $name, Div, div, $div);
 
-        #[allow(unused_unsafe)]
         impl super::Vector for $name {
-            const REGISTERS: usize = $registers / $count;
+            const REGISTERS: usize = $registers * $part / $count;
+            type Register = $name<$part>;
 
             #[inline(always)]
+            #[allow(unused_unsafe)]
             fn enter<R>(work: impl FnOnce() -> R) -> R {
                 #[inline(never)]
                 $(#[target_feature(enable = $features)])?
@@ -207,12 +216,6 @@ macro_rules! vector {
                 }
                 // SAFETY: the processor has the features, by the dispatch rule.
                 unsafe { compiled(work) }
-            }
-
-            #[inline(always)]
-            fn splat(value: f32) -> Self {
-                // SAFETY: the processor has the instruction, by the dispatch rule.
-                Self([unsafe { $splat(value) }; $count])
             }
 
             #[inline(always)]
@@ -226,10 +229,19 @@ macro_rules! vector {
                 // SAFETY: both are sixteen floats.
                 unsafe { std::mem::transmute::<Self, super::Line>(self) }
             }
+        }
+
+        #[allow(unused_unsafe)]
+        impl<const N: usize> super::Floats for $name<N> {
+            #[inline(always)]
+            fn splat(value: f32) -> Self {
+                // SAFETY: the processor has the instruction, by the dispatch rule.
+                Self([unsafe { $splat(value) }; N])
+            }
 
             #[inline(always)]
             fn mul_add(mut self, factor: Self, term: Self) -> Self {
-                for i in 0..$count {
+                for i in 0..N {
                     let ($a, $b, $c) = (self.0[i], factor.0[i], term.0[i]);
                     // SAFETY: the processor has the instruction, by the dispatch rule.
                     self.0[i] = unsafe { $mul_add };
@@ -237,12 +249,12 @@ macro_rules! vector {
                 self
             }
 
-            vector!(@binary $count, max, $max);
-            vector!(@binary $count, min, $min);
+            vector!(@binary max, $max);
+            vector!(@binary min, $min);
 
             #[inline(always)]
             fn low_bits_as_exponent(mut self) -> Self {
-                for i in 0..$count {
+                for i in 0..N {
                     let $bits = self.0[i];
                     // SAFETY: the processor has the instruction, by the dispatch rule.
                     self.0[i] = unsafe { $shift };
@@ -251,17 +263,17 @@ macro_rules! vector {
             }
         }
     };
-    (@operator $name:ident, $count:literal, $trait:ident, $method:ident, $instruction:expr) => {
+    (@operator $name:ident, $trait:ident, $method:ident, $instruction:expr) => {
         #[allow(unused_unsafe)]
-        impl std::ops::$trait for $name {
+        impl<const N: usize> std::ops::$trait for $name<N> {
             type Output = Self;
-            vector!(@binary $count, $method, $instruction);
+            vector!(@binary $method, $instruction);
         }
     };
-    (@binary $count:literal, $method:ident, $instruction:expr) => {
+    (@binary $method:ident, $instruction:expr) => {
         #[inline(always)]
         fn $method(mut self, other: Self) -> Self {
-            for i in 0..$count {
+            for i in 0..N {
                 // SAFETY: the processor has the instruction, by the dispatch rule.
                 self.0[i] = unsafe { $instruction(self.0[i], other.0[i]) };
             }

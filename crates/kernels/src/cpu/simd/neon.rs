@@ -3,7 +3,7 @@ use std::arch::aarch64::*;
 use super::vector;
 
 vector! {
-    Neon([float32x4_t; 4]), registers: 32, features: "neon",
+    Neon([float32x4_t; 4]), registers: 32 of 1, features: "neon",
     splat: vdupq_n_f32,
     add: vaddq_f32, sub: vsubq_f32, mul: vmulq_f32, div: vdivq_f32,
     mul_add: |a, b, c| vfmaq_f32(c, a, b),

@@ -5,7 +5,7 @@ use super::vector;
 // The compiler can usually keep four floats in each of sixteen registers. The multiplication and
 // the addition are left apart, because a fused one is a slow library call without the hardware.
 vector! {
-    Scalar([f32; 16]), registers: 64,
+    Scalar([f32; 16]), registers: 16 of 4,
     splat: identity,
     add: f32::add, sub: f32::sub, mul: f32::mul, div: f32::div,
     mul_add: |a, b, c| a * b + c,

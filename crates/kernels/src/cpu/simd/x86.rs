@@ -3,7 +3,7 @@ use std::arch::x86_64::*;
 use super::vector;
 
 vector! {
-    Avx512([__m512; 1]), registers: 32, features: "avx512f,avx2,fma",
+    Avx512([__m512; 1]), registers: 32 of 1, features: "avx512f,avx2,fma",
     splat: _mm512_set1_ps,
     add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps, div: _mm512_div_ps,
     mul_add: |a, b, c| _mm512_fmadd_ps(a, b, c),
@@ -12,7 +12,7 @@ vector! {
 }
 
 vector! {
-    Avx2([__m256; 2]), registers: 16, features: "avx2,fma",
+    Avx2([__m256; 2]), registers: 16 of 1, features: "avx2,fma",
     splat: _mm256_set1_ps,
     add: _mm256_add_ps, sub: _mm256_sub_ps, mul: _mm256_mul_ps, div: _mm256_div_ps,
     mul_add: |a, b, c| _mm256_fmadd_ps(a, b, c),

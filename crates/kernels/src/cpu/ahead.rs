@@ -1,0 +1,52 @@
+//! Reads weights while earlier steps compute.
+
+use std::sync::{Mutex, mpsc};
+
+use super::store::{Store, lock};
+use crate::{
+    Weight,
+    plan::{Plan, Slot},
+};
+
+/// Bytes that may be read ahead, for each thread: the largest kernel of a VAE. Reading further
+/// gains nothing, and takes fresh memory where that of used weights would do.
+const WINDOW: usize = 16 << 20;
+
+/// Runs `work`, which says each step that it reaches, while `threads` others read what comes next.
+pub fn read_ahead<R>(
+    store: &Store,
+    plan: &Plan,
+    threads: usize,
+    work: impl FnOnce(&mut dyn FnMut(Slot)) -> R,
+) -> R {
+    // Each step's unread weights, and the bytes of those of the steps before it.
+    let (mut unread, mut before, mut total) = (Vec::new(), Vec::new(), 0);
+    for step in &plan.steps {
+        before.push(total);
+        for weight in step.work.weights().into_iter().filter(|weight| store.is_unread(weight)) {
+            unread.push((total, weight));
+            total += weight.size() * size_of::<f32>();
+        }
+    }
+    let (requests, queue) = mpsc::channel::<&Weight>();
+    let queue = Mutex::new(queue);
+    let reader = || {
+        let next = || lock(&queue).recv().ok();
+        // `work` meets a failure too when it gets there, and reports it.
+        std::iter::from_fn(next)
+            .filter(|weight| store.is_unread(weight))
+            .for_each(|weight| drop(store.values(weight)));
+    };
+    std::thread::scope(|scope| {
+        for _ in unread.iter().take(threads) {
+            scope.spawn(reader);
+        }
+        let mut unread = unread.into_iter().peekable();
+        work(&mut move |step| {
+            let horizon = before[step] + threads * WINDOW;
+            while let Some((_, weight)) = unread.next_if(|&(start, _)| start < horizon) {
+                requests.send(weight).expect("the queue outlives the work");
+            }
+        })
+    })
+}
