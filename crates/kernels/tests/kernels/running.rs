@@ -51,7 +51,7 @@ fn any_number_of_threads_gives_the_same_bits() {
 #[test]
 fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
     let graph = Graph::new();
-    let case = hourglass(&graph, [123, 17], 64);
+    let case = hourglass(&graph, [123, 25], 64);
     let within = |limit| {
         let mut options = options(fastest(), 2);
         (options.memory_limit, options.profile) = (Some(limit), true);
@@ -65,6 +65,20 @@ fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
         assert!(tasks > steps, "{limit} bytes did not call for bands");
         assert!(banded == whole, "{limit} bytes");
     }
+}
+
+#[test]
+fn a_batch_run_in_groups_gives_the_same_bits() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 3);
+    let x = case.input([7, 8, 40, 36]).0;
+    let h = stage(&mut case, x, 8);
+    graph.output(stage(&mut case, h, 8) + x);
+    let mut grouped = options(fastest(), 2);
+    (grouped.reuse, grouped.profile) = (Reuse::Kernels, true);
+    let cpu = case.backend(grouped);
+    assert!(case.run_on(&cpu).unwrap() == case.run(options(fastest(), 2)));
+    assert_eq!(total_calls(&cpu.profile().unwrap()), 4, "two steps in each of two groups");
 }
 
 fn total_calls(profile: &str) -> usize {
