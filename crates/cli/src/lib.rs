@@ -16,6 +16,7 @@ mod show;
 mod stats;
 mod table;
 mod terminal;
+mod train;
 mod units;
 mod verify;
 
@@ -43,6 +44,7 @@ enum Command {
     Convert(convert::Args),
     #[command(flatten)]
     Run(run::Command),
+    Train(Box<train::Args>),
 }
 
 /// How a command that did its job ended.
@@ -71,6 +73,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Diff(args) => diff::run(&args),
         Command::Convert(args) => convert::run(&args),
         Command::Run(command) => run::run(command),
+        Command::Train(args) => train::run(&args),
     };
     match outcome {
         Ok(Outcome::Done) => 0,

@@ -44,7 +44,7 @@ pub struct Sampling {
     /// The pictures take these classes in turn. If there are none, they take all the model's.
     pub classes: Vec<usize>,
     /// How far to move away from the null class's prediction. 1 is no guidance, and half the work.
-    /// By default 2 if the model has a null class.
+    /// By default the setting `guidance`, if the model has a null class.
     pub guidance: Option<f32>,
     /// By default DDIM, or Euler for flow matching.
     pub sampler: Option<Sampler>,
@@ -140,6 +140,10 @@ impl Denoiser {
     pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let given = Settings::beside(checkpoint)?.overridden_by(&options.settings);
         if detect(checkpoint) == Some(Kind::Ddpm) {
+            if let Some(name) = given.first_of_forward_pass() {
+                let cause = "a UNet2DModel takes its architecture from config.json";
+                return Err(Error::Input(format!("`{name}` cannot be set: {cause}")));
+            }
             let (ddpm, leaves, implied) =
                 Ddpm::load(checkpoint, Leaves::find(checkpoint, Kind::Ddpm)?)?;
             return Self::new(
@@ -242,9 +246,9 @@ impl Denoiser {
         if classes.is_empty() {
             classes.extend((0..self.classes()).filter(|&class| Some(class) != null));
         }
-        let guidance = match (sampling.guidance, null) {
-            (Some(1.0), _) | (None, None) => None,
-            (scale, Some(null)) => Some((scale.unwrap_or(2.0), null)),
+        let guidance = match (sampling.guidance.or(null.and(Some(self.settings.guidance))), null) {
+            (Some(1.0) | None, _) => None,
+            (Some(scale), Some(null)) => Some((scale, null)),
             (Some(_), None) => {
                 return Err(Error::Input(
                     "guidance needs a model with classes and a null class".into(),

@@ -149,3 +149,47 @@ fn second_order(step: Step, levels: [Level; 3]) -> Step {
     let correction = -0.5 * levels[2].signal * (-stride).exp_m1() * stride / last_stride;
     Step { of_picture: step.of_picture + correction, of_last_picture: -correction, ..step }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde::Deserialize;
+
+    use crate::Settings;
+
+    /// A walk that diffusers' scheduler took, with the predictions and the noise that it was given.
+    #[derive(Deserialize)]
+    struct Case {
+        sampler: String,
+        settings: serde_json::Map<String, serde_json::Value>,
+        times: Vec<f32>,
+        start: Vec<f32>,
+        predictions: Vec<Vec<f32>>,
+        fresh: Vec<Vec<f32>>,
+        end: Vec<f32>,
+    }
+
+    #[test]
+    fn each_sampler_walks_as_its_diffusers_scheduler_does() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/models/samplers.json");
+        let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert!(!cases.is_empty());
+        for case in cases {
+            let (mut settings, count) = (Settings::default(), case.times.len());
+            let name = format!("{count} steps of {} with {:?}", case.sampler, case.settings);
+            case.settings.into_iter().for_each(|(name, value)| settings.put(&name, value).unwrap());
+            let steps = super::steps(case.sampler.parse().ok(), Some(count), &settings.values());
+            let (mut x, mut estimates) = (case.start, vec![0.0; case.end.len()]);
+            for (index, step) in steps.unwrap().iter().enumerate() {
+                assert!((step.time - case.times[index]).abs() < 1e-3, "{name}: {}", step.time);
+                step.take(&mut x, &case.predictions[index], &mut estimates);
+                for (x, fresh) in x.iter_mut().zip(&case.fresh[index]) {
+                    *x += step.of_fresh_noise as f32 * fresh;
+                }
+            }
+            // diffusers keeps its schedule in float32.
+            let largest = case.end.iter().fold(1.0, |largest, x| x.abs().max(largest));
+            let is_close = x.iter().zip(&case.end).all(|(x, end)| (x - end).abs() < 1e-4 * largest);
+            assert!(is_close, "{name}: {x:?}, not {:?}", case.end);
+        }
+    }
+}

@@ -75,6 +75,7 @@ settings! {
     clip: bool = true, "true", "Whether DDPM and DDIM hold the predicted picture to [-1, 1]";
     variance: Variance = Variance::FixedSmall, "fixed_small", "The noise that DDPM adds: fixed_small or fixed_large";
     null_class: NullClass = NullClass::Word(NullWord::Last), "last", "The class that stands for none, in guidance: a number, last or none";
+    guidance: f32 = 2.0, "2", "The scale of classifier-free guidance, given a null class; 1 is none, and half the work";
     size: Size = Size([64, 64]), "64x64", "The size of the pictures, as WIDTHxHEIGHT";
     class_names: Vec<String> = Vec::new(), "none", "A name for each class, as a JSON list";
 }
@@ -242,6 +243,12 @@ impl Settings {
         format!("{:#}\n", Json::Object(fields))
     }
 
+    /// A setting that was given and that shapes the UNet's forward pass. The rest are a sampler's.
+    pub(crate) fn first_of_forward_pass(&self) -> Option<&'static str> {
+        let names = Self::ALL.iter().map(|setting| setting.name);
+        names.take_while(|&name| name != "objective").find(|&name| self.given.contains_key(name))
+    }
+
     pub(crate) fn put(&mut self, name: &str, value: Json) -> Result<()> {
         require!(
             Self::ALL.iter().any(|setting| setting.name == name),
@@ -253,6 +260,13 @@ impl Settings {
             Err(cause) => return Err(Error::Input(format!("`{name}` cannot be {value}: {cause}"))),
         }
         Ok(())
+    }
+
+    /// Every setting, given.
+    pub(crate) fn of(values: &Values) -> Self {
+        // By way of text, a float32 keeps its short spelling.
+        let text = serde_json::to_string(values).expect("values are plain data");
+        Self { given: serde_json::from_str(&text).expect("values are an object") }
     }
 
     pub(crate) fn values(&self) -> Values {
@@ -271,6 +285,7 @@ impl Values {
             ),
             ((0.0..=1.0).contains(&self.frequency_shift), "0 or 1"),
             (fraction(self.beta_start) && fraction(self.beta_end), "a number between 0 and 1"),
+            (self.guidance.is_finite(), "a finite number"),
             ((2..=1_000_000).contains(&self.timesteps), "2 to 1000000"),
         ];
         rules.iter().find(|rule| !rule.0).map_or(Ok(()), |rule| Err(format!("expected {}", rule.1)))

@@ -5,7 +5,7 @@ use std::num::NonZero;
 use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Weight, Window};
 
 use crate::{
-    Error, Result,
+    Error, Result, Settings,
     blocks::ungroupable,
     layers::{Scope, TimeFeatures},
     settings::Values,
@@ -107,6 +107,12 @@ impl Unet {
         self.settings
             .input_groups
             .map_or(self.groups().max(3).min(self.sizes.channels), NonZero::get)
+    }
+
+    /// Its settings, with nothing left to a default.
+    pub fn settings(&self) -> Settings {
+        let [groups, input_groups] = [self.groups(), self.input_groups()].map(NonZero::new);
+        Settings::of(&Values { groups, input_groups, ..self.settings.clone() })
     }
 
     pub fn time_features(&self) -> TimeFeatures {

@@ -17,7 +17,7 @@ use image::{
     },
     metadata::Orientation,
 };
-use splashdown_models::Array;
+use splashdown_models::{Array, Shape};
 
 use super::{Format, Stream};
 use crate::output;
@@ -34,6 +34,20 @@ fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>> {
         Some(other) => bail!("it is a {other:?} picture; PNG, JPEG and GIF can be read"),
         None => bail!("it is not a PNG, JPEG or GIF picture"),
     }
+}
+
+/// What a picture's file says before its pixels.
+pub struct Header {
+    /// The height and the width, as they are stored.
+    pub size: [usize; 2],
+    pub has_colour: bool,
+}
+
+pub fn header(path: &Path) -> Result<Header> {
+    let decoder = reader(path)?.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    let has_colour = decoder.color_type().has_color();
+    Ok(Header { size: [height as usize, width as usize], has_colour })
 }
 
 /// The picture, or an animation's first frame, turned as its EXIF data says.
@@ -108,6 +122,11 @@ pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
             bytes[at * shape.channels + channel] = (value * 127.5 + 128.0) as u8;
         }
     }
+    from_bytes(shape, bytes)
+}
+
+/// The picture of this shape whose bytes are in `H, W, C` order.
+pub fn from_bytes(shape: Shape, bytes: Vec<u8>) -> Result<DynamicImage> {
     let (width, height) = (shape.width.try_into()?, shape.height.try_into()?);
     let picture = match shape.channels {
         1 => image::GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),

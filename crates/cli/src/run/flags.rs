@@ -31,6 +31,10 @@ enum DeviceName {
 }
 
 impl Running {
+    pub fn threads(&self) -> Option<NonZero<usize>> {
+        self.threads
+    }
+
     pub fn options(&self, settings: &Settings) -> Options {
         let mut options = Options::default();
         options.device = match self.device {
@@ -91,6 +95,11 @@ impl<const VAE: bool> FromArgMatches for SettingFlags<VAE> {
         }
         Ok(())
     }
+}
+
+/// Moves a setting's flag up among those of the command itself.
+pub fn among_the_first(flag: Arg) -> Arg {
+    flag.help_heading(None)
 }
 
 /// Parses one of a few things by its name, and lists the names in the help.

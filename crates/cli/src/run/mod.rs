@@ -7,7 +7,7 @@ mod encode;
 pub mod flags;
 mod predict;
 mod roundtrip;
-mod sample;
+pub mod sample;
 mod vae;
 
 pub use describe::{Model, describe};

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use splashdown_models::{Denoiser, Kind, Sampler, Sampling, Settings, detect};
 
-use super::flags::{self, Running, SettingFlags};
+use super::flags::{self, Running, SettingFlags, among_the_first};
 use super::predict::read_pictures;
 use crate::media::{Extent, Stream, files, pixels};
 use crate::selection::Selection;
@@ -19,6 +19,7 @@ use crate::{Outcome, progress, terminal};
 #[command(after_help = "Examples:
   splashdown sample run/ --class sneaker -o sneakers.png
   splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
+#[command(mut_arg("guidance", among_the_first), mut_arg("size", among_the_first))]
 pub struct Args {
     /// The UNet's checkpoint, or a training run: a folder, a file or a URL
     model: String,
@@ -31,9 +32,6 @@ pub struct Args {
     /// Classes by name or number, which the pictures take in turn [default: all]
     #[arg(long, value_name = "CLASS,...", value_delimiter = ',', allow_negative_numbers = true)]
     class: Vec<String>,
-    /// Classifier-free guidance; 1 is none, and half the work [default: 2 with a null class]
-    #[arg(long, value_name = "SCALE")]
-    guidance: Option<f32>,
     /// How to step from noise to a picture [default: ddim, or euler for flow matching]
     #[arg(long, value_parser = flags::one_of(Sampler::ALL, Sampler::name))]
     sampler: Option<Sampler>,
@@ -67,7 +65,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut sampling = Sampling::default();
     sampling.count = args.count.get();
     sampling.classes = args.class.iter().map(|name| model.class(name)).collect::<Result<_, _>>()?;
-    (sampling.guidance, sampling.seed) = (args.guidance, args.seed);
+    sampling.guidance = args.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
+    sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
     sampling.noise = args.noise.as_deref().map(|path| read_pictures(path, &model)).transpose()?;
     let extent = draw(&model, &sampling, &args.output, args.columns.map(NonZero::get))?;

@@ -10,18 +10,18 @@ use std::{
 
 use rand::RngExt;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Array, Backend, Cpu, Reuse, Weight, Weights};
+use splashdown_kernels::{Array, Backend, Cpu, Gradients, Reuse, Shape, Weight, Weights};
 
 pub use self::recipe::Recipe;
 use self::state::{State, initial};
 use crate::{
-    Denoiser, Device, Error, Kind, Options, Result, Settings,
+    Denoiser, Device, Error, Kind, Options, Result, Setting, Settings,
     denoiser::{Net, one_each},
     error::require,
     random::{Purpose, normals, stream},
     runtime::check_finite,
     schedule::Schedule,
-    settings::Objective,
+    settings::{NullClass, NullWord, Objective, Values},
     unet::{Sizes, Unet},
     weights::Leaves,
 };
@@ -73,11 +73,11 @@ impl Trainer {
     /// class than `classes`, the null class.
     pub fn new(channels: usize, classes: usize, recipe: Recipe, options: &Options) -> Result<Self> {
         require!(channels > 0 && classes > 0, "training needs at least one channel and one class");
-        let settings = with_null_class(options.settings.clone())?;
-        let unet = Unet::new(Sizes::usual(channels, classes + 1), settings.values())?;
+        let (settings, classes) = for_training(&options.settings, classes, &recipe)?;
+        let unet = Unet::new(Sizes::usual(channels, classes + 1), settings)?;
         let state =
             State::new(unet.weights(), |index, weight| Ok(initial(recipe.seed, index, weight)))?;
-        Self::assemble(unet, settings, recipe, state, options)
+        Self::assemble(unet, recipe, state, options)
     }
 
     /// Starts from a checkpoint's weights and settings, with a new optimiser. Unless the model has
@@ -89,41 +89,55 @@ impl Trainer {
         options: &Options,
     ) -> Result<Self> {
         require!(classes > 0, "training needs at least one class");
-        let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings);
-        let leaves = Leaves::find(checkpoint, Kind::Unet)?;
-        let sizes = Unet::infer(&leaves, settings.values())?.sizes;
-        let null = settings.values().null_class.among(sizes.classes)?;
-        let fits = (sizes.classes, null) == (classes + 1, Some(classes));
-        let settings = with_null_class(settings)?;
-        let unet = Unet::new(Sizes { classes: classes + 1, ..sizes }, settings.values())?;
+        let mut inherited = Settings::beside(checkpoint)?;
+        let settings = inherited.clone().overridden_by(&options.settings).values();
+        let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
+        let sizes = Unet::infer(&leaves, settings)?.sizes;
+        if sizes.classes != classes + 1 {
+            inherited.set("class_names", "[]")?;
+        }
+        let (settings, classes) =
+            for_training(&inherited.overridden_by(&options.settings), classes, &recipe)?;
+        let fits =
+            (sizes.classes, null_class.among(sizes.classes)?) == (classes + 1, Some(classes));
+        let unet = Unet::new(Sizes { classes: classes + 1, ..sizes }, settings)?;
         let values = |index, weight: &Weight| match weight.name.ends_with(".embedding") && !fits {
             true => Ok(initial(recipe.seed, index, weight)),
             false => Ok(leaves.read(&weight.name)?),
         };
         let state = State::new(unet.weights(), values)?;
-        Self::assemble(unet, settings, recipe, state, options)
+        Self::assemble(unet, recipe, state, options)
     }
 
     /// Carries on from a step that holds all of [`Trainer::items`], with the settings beside it.
-    /// The seed is the checkpoint's, not the recipe's.
+    /// The seed is the checkpoint's, not the recipe's, and `options` cannot change a setting.
     pub fn resume(checkpoint: &Checkpoint, recipe: Recipe, options: &Options) -> Result<Self> {
-        let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings);
+        let settings = Settings::beside(checkpoint)?;
+        let [saved, asked] = [settings.clone(), settings.clone().overridden_by(&options.settings)]
+            .map(|settings| Settings::of(&settings.values()));
+        for Setting { name, .. } in Settings::ALL {
+            let value = saved.get(name);
+            require!(
+                value == asked.get(name),
+                "the run's `{name}` is {}, and cannot change as it is resumed",
+                value.unwrap_or_default()
+            );
+        }
         let unet = Unet::infer(&Leaves::find(checkpoint, Kind::Unet)?, settings.values())?;
         let (state, seed) = State::read(checkpoint, unet.weights())?;
-        Self::assemble(unet, settings, Recipe { seed, ..recipe }, state, options)
+        Self::assemble(unet, Recipe { seed, ..recipe }, state, options)
     }
 
-    fn assemble(
-        unet: Unet,
-        settings: Settings,
-        recipe: Recipe,
-        state: State,
-        options: &Options,
-    ) -> Result<Self> {
+    fn assemble(unet: Unet, recipe: Recipe, state: State, options: &Options) -> Result<Self> {
         recipe.check()?;
         require!(options.device == Device::Cpu, "training runs only on the CPU");
         let current = Arc::new(Current::default());
         let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
+        let (settings, net) = (unet.settings(), Net::Unet(unet.clone()));
+        let [height, width] = settings.values().size.0;
+        let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
+        net.check(shape)?;
+        cpu.check(&net.graph(shape))?;
         Ok(Self { unet, settings, recipe, state, current, cpu, options: options.clone() })
     }
 
@@ -137,7 +151,12 @@ impl Trainer {
         self.unet.sizes.channels
     }
 
-    /// What belongs in the settings file beside a saved step.
+    /// How many classes there are, besides the null class.
+    pub fn classes(&self) -> usize {
+        self.unet.sizes.classes - 1
+    }
+
+    /// What belongs in the settings file beside a saved step: a value for every setting.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -151,7 +170,7 @@ impl Trainer {
     /// After an error, such as a loss that is not finite, nothing has changed.
     pub fn step(&mut self, pictures: &Array, labels: &[usize]) -> Result<Metrics> {
         let (shape, settings) = (pictures.shape(), self.settings.values());
-        let null = self.unet.sizes.classes - 1;
+        let null = self.classes();
         let mut labels = one_each("labels", labels, shape.pictures)?;
         let mut rng = stream(self.recipe.seed, Purpose::Step, self.state.done);
         let schedule = Schedule::new(&settings);
@@ -187,6 +206,29 @@ impl Trainer {
         labels: &[usize],
         target: &Array,
     ) -> Result<Metrics> {
+        let (gradients, gradient_norm) = self.gradients(noisy, times, labels, target)?;
+        let learning_rate = self.recipe.rate(self.state.done);
+        self.state.update(&self.recipe, &gradients.weights, gradient_norm);
+        Ok(Metrics { loss: gradients.loss, gradient_norm, learning_rate })
+    }
+
+    /// Fails if the last step has ruined the weights, which only the next one would show.
+    /// It tries them on one small picture.
+    pub fn check(&self) -> Result<()> {
+        let shape = Shape { pictures: 1, channels: self.channels(), height: 8, width: 8 };
+        let mut rng = stream(0, Purpose::Sample, 0);
+        let noise = Array::new(shape, normals(&mut rng, shape.channels * shape.area()).collect())?;
+        self.gradients(&noise, &[1.0], &[0], &noise).map(drop)
+    }
+
+    /// With their length over all the weights.
+    fn gradients(
+        &self,
+        noisy: &Array,
+        times: &[f32],
+        labels: &[usize],
+        target: &Array,
+    ) -> Result<(Gradients, f64)> {
         let (net, shape) = (Net::Unet(self.unet.clone()), noisy.shape());
         net.check(shape)?;
         net.check_labels(labels)?;
@@ -205,14 +247,12 @@ impl Trainer {
         let squares = gradients.weights.values().flatten().map(|&slope| f64::from(slope).powi(2));
         let (loss, gradient_norm) = (gradients.loss, squares.sum::<f64>().sqrt());
         if !(loss + gradient_norm).is_finite() {
-            let step = self.state.done + 1;
+            let step = self.state.done;
             return Err(Error::NotFinite(format!(
-                "at step {step} the loss is {loss} and the gradient's norm {gradient_norm}: try a lower learning rate"
+                "after step {step} the loss is {loss} and the gradient's norm {gradient_norm}: try a lower learning rate"
             )));
         }
-        let learning_rate = self.recipe.rate(self.state.done);
-        self.state.update(&self.recipe, &gradients.weights, gradient_norm);
-        Ok(Metrics { loss, gradient_norm, learning_rate })
+        Ok((gradients, gradient_norm))
     }
 
     /// The items of a `CheckpointManager` step: `params` and their average `ema` as Flax NNX saves
@@ -237,8 +277,15 @@ impl Trainer {
     }
 }
 
-/// Training always puts the null class last.
-fn with_null_class(mut settings: Settings) -> Result<Settings> {
-    settings.set("null_class", "last")?;
-    Ok(settings)
+/// The settings to train with, and the number of classes, which their names may raise.
+fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Values, usize)> {
+    let mut settings = given.values();
+    let names = settings.class_names.len();
+    require!(names == 0 || names >= classes, "there are {names} names for {classes} classes");
+    settings.null_class = NullClass::Word(NullWord::Last);
+    // The null class learns nothing, so it must not steer sampling.
+    if recipe.label_dropout == 0.0 {
+        settings.guidance = 1.0;
+    }
+    Ok((settings, classes.max(names)))
 }

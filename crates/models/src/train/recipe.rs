@@ -58,6 +58,7 @@ impl Default for Recipe {
 impl Recipe {
     pub(super) fn check(&self) -> Result<()> {
         require!(self.steps > 0 && self.batch > 0, "the steps and the batch must be at least 1");
+        require!(self.batch <= 1 << 20, "a batch of {} fits in no memory", self.batch);
         let bounds = [
             ("learning rate", self.learning_rate, f64::MAX),
             ("weight decay", self.weight_decay, f64::MAX),

@@ -1,0 +1,129 @@
+//! A run's folder: a `CheckpointManager` directory that one process at a time may write.
+
+use std::{
+    fs::{self, File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Reader, write};
+use splashdown_models::{Settings, Trainer};
+
+use super::plan::Plan;
+use crate::media::files;
+use crate::terminal;
+
+const LOCK: &str = ".lock";
+/// An old step is moved here to be removed, so that a kill never leaves a part of one in sight.
+const DISCARDED: &str = ".discarded";
+
+pub struct RunFolder {
+    path: PathBuf,
+    is_new: bool,
+    /// The system lets go of it however the process ends.
+    _lock: File,
+}
+
+impl RunFolder {
+    /// Makes the folder if there is none. Unless it is to be resumed, it may hold no work.
+    pub fn lock(path: &Path, resume: bool) -> Result<Self> {
+        Self::try_lock(path, resume).with_context(|| path.display().to_string())
+    }
+
+    fn try_lock(path: &Path, resume: bool) -> Result<Self> {
+        let is_remote = path.to_str().is_none_or(|text| text.contains("://"));
+        ensure!(!is_remote, "a run needs a local folder, whose name is UTF-8");
+        let is_new = !path.exists();
+        fs::create_dir_all(path)?;
+        let is_step = |entry: &PathBuf| entry.join(Plan::FILE).exists();
+        let entries = files::list(path)?;
+        ensure!(
+            entries.is_empty() || path.join(LOCK).exists() || entries.iter().any(is_step),
+            "it holds something other than a run of `train`; name a new folder"
+        );
+        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => bail!("another `train` is writing to it"),
+            Err(TryLockError::Error(error)) => {
+                terminal::warn(format_args!(
+                    "cannot lock the run against a second writer: {error}"
+                ));
+            }
+        }
+        let folder = Self { path: path.to_owned(), is_new, _lock: lock };
+        if let Some(step @ 1..) = folder.steps()?.pop().filter(|_| !resume) {
+            bail!("it holds a run at step {step}; --resume carries on from there");
+        }
+        folder.sweep()?;
+        Ok(folder)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    fn location(&self) -> &str {
+        self.path.to_str().expect("it was checked before it was locked")
+    }
+
+    /// In ascending order. A step has its name only once it is whole.
+    pub fn steps(&self) -> Result<Vec<u64>> {
+        let folders = files::list(&self.path)?.into_iter().filter(|entry| entry.is_dir());
+        Ok(folders.filter_map(|folder| files::name(&folder).parse().ok()).collect())
+    }
+
+    pub fn latest(&self) -> Result<Option<Checkpoint>> {
+        let open = |step| Checkpoint::open_with(self.location(), &OpenOptions::new().step(step));
+        Ok(self.steps()?.pop().map(Some).map(open).transpose()?)
+    }
+
+    /// Saves the trainer's step if its weights are sound, and only then removes older ones.
+    /// Step 0 is there to be resumed from, and goes as soon as there is another.
+    pub fn save(&self, trainer: &Trainer, plan: &Plan) -> Result<()> {
+        trainer.check()?;
+        let (step, items) = (trainer.steps_done(), trainer.items()?);
+        let items: Vec<_> = items.iter().map(|(name, tree)| (*name, tree)).collect();
+        let options = write::WriteOptions::new()
+            .file(Settings::FILE, trainer.settings().to_json())
+            .file(Plan::FILE, plan.to_json())
+            .durable(step > 0);
+        if step == 0 && self.file("0").exists() {
+            self.discard(0)?;
+        }
+        write::save_step(self.location(), step, &items, &options, &Reader::new())?;
+        let older = self.steps()?.into_iter().rev().enumerate().skip(1);
+        older
+            .filter(|&(newer, step)| newer >= plan.keep.get() || step == 0)
+            .try_for_each(|(_, step)| self.discard(step))
+    }
+
+    fn discard(&self, step: u64) -> Result<()> {
+        let (step, discarded) = (self.file(&step.to_string()), self.file(DISCARDED));
+        let removed = fs::rename(&step, &discarded).and_then(|()| fs::remove_dir_all(discarded));
+        removed.with_context(|| format!("cannot remove {}", step.display()))
+    }
+
+    /// Removes what a killed run had half written or half removed.
+    fn sweep(&self) -> Result<()> {
+        for entry in fs::read_dir(&self.path)? {
+            let (path, name) = entry.map(|entry| (entry.path(), files::name(&entry.path())))?;
+            if name == DISCARDED || (name.starts_with('.') && name.contains(".splashdown-")) {
+                if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A run that never began leaves nothing behind.
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        if files::list(&self.path).is_ok_and(|entries| entries.is_empty())
+            && fs::remove_file(self.file(LOCK)).is_ok()
+            && self.is_new
+        {
+            let _unless_something_is_in_it = fs::remove_dir(&self.path);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+use crate::{files::Numbers, support::User};
+
+#[test]
+fn a_normalisation_is_applied_noted_and_undone() {
+    let user = User::new();
+    user.save("a.npy", &Numbers::expected("image-vae", "pixels"));
+    user.types(0, "encode @image-vae a.npy -o z.npy --normalize flux").says("normalised for flux");
+    let mut expected = Numbers::expected("image-vae", "encoded");
+    user.save("raw.npy", &expected);
+    expected.values.iter_mut().for_each(|raw| *raw = (*raw - 0.1159) * 0.3611);
+    user.load("z.npy").assert_close(&expected);
+    user.save("unnoted.npy", &expected);
+
+    user.types(0, "decode @image-vae raw.npy -o plain.npy").says("as raw");
+    for input in ["z.npy", "unnoted.npy --normalize flux"] {
+        user.types(0, &format!("decode @image-vae {input} -o out.npy")).says("undid the flux");
+        user.load("out.npy").assert_close(&user.load("plain.npy"));
+    }
+    user.types(2, "decode @image-vae z.npy -o out.npy --normalize sd3").says("for flux, not");
+    user.types(2, "encode @image-vae a.npy -o z.latent --normalize flux").says("ComfyUI");
+}
+
+/// What `encode` leaves in a file is stored by users, so this must go on working.
+#[test]
+fn the_first_format_of_the_note_is_read_and_a_later_one_refused() {
+    let user = User::new();
+    for (version, status, words) in [(1, 0, "6 frames of 13x8"), (2, 2, "newer splashdown")] {
+        user.save("z.npy", &Numbers::waves(&[1, 16, 3, 1, 2]));
+        let note =
+            format!("\nsplashdown {{\"format_version\":{version},\"frames\":6,\"width\":13}}\n");
+        user.write("z.npy", [std::fs::read(user.file("z.npy")).unwrap(), note.into()].concat());
+        user.types(status, "decode @video-vae z.npy -o out.npy").says(words);
+    }
+}
+
+#[test]
+fn a_latent_may_lack_its_batch_axis_unless_that_is_ambiguous() {
+    let user = User::new();
+    user.save("z.npy", &Numbers::expected("sd-vae", "latent").reshaped(&[4, 3, 2]));
+    user.types(0, "decode @sd-vae z.npy -o out.npy");
+    user.load("out.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
+    user.save("z.npy", &Numbers::waves(&[16, 16, 1, 1]));
+    user.types(2, "decode @video-vae z.npy -o out.npy").says("one clip or 16 pictures");
+    user.save("z.npy", &Numbers::waves(&[16, 256, 64]));
+    user.types(2, "decode @image-vae z.npy -o out.npy").says("--size");
+}
+
+#[test]
+fn packed_latents_need_a_size_unless_they_are_square() {
+    let user = User::new();
+    user.save("z.npy", &Numbers::waves(&[1, 4, 64]));
+    user.types(0, "decode @image-vae z.npy -o a.png").says("as a square").says("32x32");
+    user.types(0, "decode @image-vae z.npy -o a.png --size 64x16").says("64x16");
+    user.types(2, "decode @image-vae z.npy -o a.png --size 48x16").says("4 tokens");
+    user.save("z.npy", &Numbers::waves(&[6, 64]));
+    user.types(2, "decode @image-vae z.npy -o a.png").says("--size");
+}
+
+#[test]
+fn a_file_of_several_arrays_needs_a_name() {
+    let (user, file) = (User::new(), crate::support::fixture("models/unet/expected.safetensors"));
+    std::fs::copy(file, user.file("many.safetensors")).unwrap();
+    user.types(2, "decode @image-vae many.safetensors -o a.png").says("--leaf");
+    let file = crate::support::fixture("models/sd-vae/expected.safetensors");
+    std::fs::copy(file, user.file("many.safetensors")).unwrap();
+    user.types(0, "decode @sd-vae many.safetensors -o usual.npy");
+    user.load("usual.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
+    user.types(0, "decode @sd-vae many.safetensors -o other.npy --leaf encoded");
+    assert_ne!(user.load("other.npy"), user.load("usual.npy"));
+}

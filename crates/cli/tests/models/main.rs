@@ -1,0 +1,12 @@
+//! The commands that run a model, run as a user runs them.
+
+mod batches;
+mod clips;
+mod files;
+mod latents;
+mod pictures;
+mod sampling;
+#[allow(dead_code)]
+#[path = "../reading/support.rs"]
+mod support;
+mod training;

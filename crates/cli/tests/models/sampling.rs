@@ -1,0 +1,100 @@
+use crate::files::Numbers;
+use crate::support::{User, fixture};
+
+/// A copy of a fixture in the folder `model`, whose files a test may change.
+fn copy_of(model: &str) -> User {
+    let (user, from) = (User::new(), fixture(&format!("models/{model}/checkpoint")));
+    for name in user.files(&from) {
+        user.write(&format!("model/{name}"), std::fs::read(format!("{from}/{name}")).unwrap());
+    }
+    user
+}
+
+#[test]
+fn settings_come_from_a_flag_or_else_from_the_file() {
+    let user = copy_of("unet");
+    for name in ["x", "t", "labels"] {
+        user.save(&format!("{name}.npy"), &Numbers::expected("unet", name));
+    }
+    let predicts = |flags: &str, expected: &str| {
+        user.types(
+            0,
+            &format!("predict model --x x.npy --t t.npy --labels labels.npy{flags} -o y.npy"),
+        );
+        user.load("y.npy").assert_close(&Numbers::expected("unet", expected));
+    };
+    predicts("", "output");
+    predicts(" --skip-first true", "skip_first=true");
+    user.write("model/splashdown.json", r#"{"format_version": 1, "groups": 4}"#);
+    predicts("", "groups=4");
+    predicts(" --groups 8", "output");
+
+    let info = user.types(0, "info model --json").json();
+    assert_eq!(info["model"], "unet");
+    assert_eq!(info["model_details"]["groups"], "4");
+    assert_eq!(info["model_details"]["activation"], "silu (assumed)");
+    for (text, cause) in [(r#"{"grups": 4}"#, "`grups`"), (r#"{"format_version": 2}"#, "newer")] {
+        user.write("model/splashdown.json", text);
+        user.types(2, "sample model").says("splashdown.json").says(cause);
+        user.types(0, "info model").says(cause);
+    }
+}
+
+#[test]
+fn samples_go_to_a_grid_to_files_or_to_an_array() {
+    let user = User::new();
+    for output in ["grid.png", "files", "all.npy"] {
+        let line = "sample @unet --count 5 --size 12x8 --steps 2 --seed 3 --class 2,0 -o";
+        user.types(0, &format!("{line} {output}")).says("guesses");
+    }
+    assert_eq!(user.load("all.npy").shape, [5, 3, 8, 12]);
+    assert_eq!(user.files("files").len(), 5);
+    let grid = user.picture("grid.png");
+    assert_eq!(grid.dimensions(), (3 * 14 - 2, 2 * 10 - 2));
+    assert_eq!(
+        image::imageops::crop_imm(&grid, 14, 10, 12, 8).to_image(),
+        user.picture("files/00004.png")
+    );
+    assert_eq!(grid.get_pixel(30, 12).0, [255; 3]);
+}
+
+#[test]
+fn a_config_option_that_is_not_implemented_is_refused_by_name() {
+    for (file, option, value) in [
+        ("config.json", "resnet_time_scale_shift", "\"scale_shift\""),
+        ("config.json", "attention_head_dim", "4"),
+        ("config.json", "num_class_embeds", "10"),
+        ("config.json", "from_the_future", "true"),
+        ("scheduler_config.json", "thresholding", "true"),
+    ] {
+        let (user, file) = (copy_of("ddpm"), format!("model/{file}"));
+        let text = std::fs::read(user.file(&file)).unwrap();
+        let mut config: serde_json::Value = serde_json::from_slice(&text).unwrap();
+        config[option] = serde_json::from_str(value).unwrap();
+        user.write(&file, config.to_string());
+        user.types(2, "sample model").says(&format!("`{option}`")).says("not implemented");
+    }
+}
+
+#[test]
+fn a_bad_request_names_its_cause_and_leaves_nothing() {
+    let user = User::new();
+    user.save("x.npy", &Numbers::waves(&[3, 3, 4, 4]));
+    user.save("two.npy", &Numbers::waves(&[2]));
+    for (line, cause) in [
+        ("sample @unet --class 4", "no class 4"),
+        ("sample @unet --class -1", "no class `-1`"),
+        ("sample @unet --size 30", "multiples of 4"),
+        ("sample @unet --size 500000x500000", "memory"),
+        ("sample @unet --count 18446744073709551615 -o a.npy", "limit"),
+        ("sample @unet --activation tanh", "gelu"),
+        ("sample @ddpm --class 0", "unconditional"),
+        ("sample @image-vae", "this is the image VAE"),
+        ("predict @unet --x x.npy --t two.npy -o y.npy", "2 times for 3 pictures"),
+        ("predict @unet --x x.npy --t nan -o y.npy", "NaN"),
+        ("predict @unet --x x.npy --t 1 --labels 0.5 -o y.npy", "not the number of a class"),
+    ] {
+        user.types(2, line).says(cause);
+    }
+    assert_eq!(user.files(""), ["two.npy", "x.npy"]);
+}

@@ -1,0 +1,82 @@
+use splashdown_checkpoint::{Key, Leaf};
+use splashdown_models::{Array, Denoiser, ImageVae, Kind, Options, Settings, VideoVae, detect};
+
+use crate::support::*;
+
+fn under(prefix: &str, leaf: &Leaf) -> Leaf {
+    leaf.clone().with_path(Key::split(&format!("{prefix}.{}", leaf.name())))
+}
+
+#[test]
+fn each_model_is_told_by_its_names() {
+    for (model, kind) in [
+        ("image-vae", Kind::ImageVae),
+        ("sd-vae", Kind::ImageVae),
+        ("video-vae", Kind::VideoVae),
+        ("unet", Kind::Unet),
+        ("ddpm", Kind::Ddpm),
+    ] {
+        assert_eq!(detect(&checkpoint(model)), Some(kind));
+    }
+    assert_eq!(detect(&expected("unet")), None);
+    assert_fails(VideoVae::load(&checkpoint("unet"), &Options::default()), &["UNet", "video VAE"]);
+}
+
+#[test]
+fn missing_extra_and_misshapen_weights_are_listed_in_one_error() {
+    let broken = changed(&checkpoint("image-vae"), |leaf| match leaf.name() {
+        "decoder.conv_in.bias.value" => vec![],
+        "encoder.mid_block.resnets.1.conv2.kernel.value" => {
+            vec![filled(&leaf, &[3, 3, 5, 12], 0.0)]
+        }
+        "encoder.conv_out.bias.value" => vec![under("encoder.stray", &leaf), leaf],
+        _ => vec![leaf],
+    });
+    let message = ImageVae::load(&broken, &Options::default()).err().unwrap().to_string();
+    let faults: Vec<_> = message.lines().skip(1).map(str::trim).collect();
+    let expected = [
+        "misshapen  encoder.mid_block.resnets.1.conv2.kernel is [3, 3, 5, 12], not [3, 3, 12, 12]",
+        "missing    decoder.conv_in.bias [12]",
+        "extra      encoder.stray.encoder.conv_out.bias [32]",
+    ];
+    assert_eq!(faults, expected);
+}
+
+#[test]
+fn of_a_training_state_the_average_is_taken() {
+    let state = |names: [&'static str; 3]| {
+        changed(&checkpoint("unet"), |leaf| {
+            let other = filled(&leaf, leaf.shape().unwrap(), 1.0);
+            [under(names[0], &leaf), under(names[1], &other), under(names[2], &other)]
+        })
+    };
+    let x = pictures(&expected("unet"), "x");
+    let output =
+        |checkpoint| Denoiser::load(&checkpoint, &Options::default())?.predict(&x, &[5.0], &[]);
+    let plain = output(checkpoint("unet")).unwrap();
+    assert_eq!(output(state(["ema_params", "params", "opt.0.mu"])).unwrap(), plain);
+    assert_eq!(output(state(["model", "opt.mu", "opt.nu"])).unwrap(), plain);
+    assert_fails(output(state(["student", "teacher", "opt.mu"])), &["`student.`", "--include"]);
+}
+
+#[test]
+fn nan_in_the_weights_is_an_error_and_not_a_result() {
+    let poisoned = changed(&checkpoint("sd-vae"), |leaf| match leaf.name() {
+        "decoder.conv_in.bias" => Some(filled(&leaf, &[12], f32::NAN)),
+        _ => Some(leaf),
+    });
+    let vae = ImageVae::load(&poisoned, &Options::default()).unwrap();
+    assert_fails(vae.decode(&Array::new([1, 4, 1, 1], vec![0.0; 4]).unwrap()), &["NaN"]);
+}
+
+#[test]
+fn a_setting_takes_only_what_it_can_be() {
+    let mut settings = Settings::default();
+    assert_fails(settings.set("colour", "red"), &["no setting `colour`"]);
+    for (name, value) in [("groups", "0"), ("epsilon", "-1"), ("size", "3x"), ("betas", "steep")] {
+        assert_fails(settings.set(name, value), &[name, value]);
+    }
+    settings.set("size", "12x8").unwrap();
+    assert_eq!(settings.size(), Some([8, 12]));
+    assert_fails(Denoiser::load(&checkpoint("unet"), &options(&[("groups", "5")])), &["5 groups"]);
+}
