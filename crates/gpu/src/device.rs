@@ -1,0 +1,162 @@
+//! An open device: its buffers, its compiled shaders, and whether it has failed.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use splashdown_kernels::{Error, Result};
+
+use crate::{Adapter, Limits, lock, shader::Shader};
+
+pub struct Device {
+    pub raw: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub name: String,
+    pub limits: Limits,
+    pub half_precision: bool,
+    pipelines: Mutex<HashMap<Shader, Pipeline>>,
+    /// wgpu reports errors on the side and carries on, which would end in a black picture.
+    failure: Arc<Mutex<Option<Failure>>>,
+}
+
+#[derive(Clone)]
+pub struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+}
+
+enum Failure {
+    Lost(String),
+    OutOfMemory,
+    Refusal(String),
+}
+
+impl Device {
+    pub fn open(adapter: &Adapter, half_precision: bool, limits: Limits) -> Result<Self> {
+        let (name, limits) = (adapter.name.clone(), limits.within(adapter));
+        if half_precision && !adapter.half_precision {
+            return Err(Error::Device(format!("{name} has no float16 arithmetic")));
+        }
+        let mut features = wgpu::Features::empty();
+        features.set(wgpu::Features::SHADER_F16, half_precision);
+        features.set(wgpu::Features::SUBGROUP, limits.subgroups);
+        // Beyond these, the shaders ask only for what WebGPU promises of every adapter.
+        let required_limits = wgpu::Limits {
+            max_buffer_size: limits.binding.max(1 << 20) as u64,
+            max_storage_buffer_binding_size: limits.binding as u64,
+            max_compute_workgroups_per_dimension: limits.workgroups,
+            max_storage_buffers_per_shader_stage: 8,
+            max_compute_workgroup_storage_size: 16 << 10,
+            ..wgpu::Limits::downlevel_defaults()
+        };
+        let descriptor = wgpu::DeviceDescriptor {
+            required_features: features,
+            required_limits,
+            ..Default::default()
+        };
+        let (raw, queue) = pollster::block_on(adapter.raw.request_device(&descriptor))
+            .map_err(|why| Error::Device(format!("cannot open {name}: {why}")))?;
+
+        let failure = Arc::<Mutex<Option<Failure>>>::default();
+        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        raw.on_uncaptured_error(Arc::new(move |error| {
+            lock(&on_error).get_or_insert(match error {
+                wgpu::Error::OutOfMemory { .. } => Failure::OutOfMemory,
+                other => Failure::Refusal(other.to_string()),
+            });
+        }));
+        raw.set_device_lost_callback(move |_, why| *lock(&on_loss) = Some(Failure::Lost(why)));
+        Ok(Self { raw, queue, name, limits, half_precision, pipelines: Mutex::default(), failure })
+    }
+
+    /// Fails if anything has gone wrong on the device so far. It never recovers.
+    pub fn check(&self) -> Result<()> {
+        let name = &self.name;
+        Err(match &*lock(&self.failure) {
+            None => return Ok(()),
+            Some(Failure::OutOfMemory) => self.out_of_memory(),
+            Some(Failure::Refusal(why)) => Error::Device(format!("{name} refused the work: {why}")),
+            Some(Failure::Lost(why)) => {
+                let why = if why.is_empty() { "its driver does not say why" } else { why };
+                Error::Device(format!("the connection to {name} was lost: {why}"))
+            }
+        })
+    }
+
+    pub fn out_of_memory(&self) -> Error {
+        Error::Device(format!(
+            "{} ran out of memory: try a smaller size, or the CPU, which works in bands",
+            self.name
+        ))
+    }
+
+    /// Waits for all the work that has been submitted.
+    pub fn wait(&self) -> Result<()> {
+        // wgpu's own `poll` panics if the device is lost, where that of its core returns.
+        let core = self.raw.as_core().expect("every native device has a core");
+        if let Err(why) = core.poll(wgpu::wgt::PollType::wait_indefinitely()) {
+            lock(&self.failure).get_or_insert(Failure::Lost(why.to_string()));
+        }
+        self.check()
+    }
+
+    /// A buffer of zeros, or none if memory has run out.
+    pub fn try_buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> Option<wgpu::Buffer> {
+        let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let size = bytes as u64;
+        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let buffer = self.raw.create_buffer(&descriptor);
+        pollster::block_on(scope.pop()).is_none().then_some(buffer)
+    }
+
+    pub fn buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+        let buffer = self.try_buffer(bytes, usage);
+        self.check()?;
+        buffer.ok_or_else(|| self.out_of_memory())
+    }
+
+    /// Fails unless a shader can be given this many bytes at once.
+    pub fn check_binding(&self, what: &str, bytes: usize) -> Result<()> {
+        let (name, limit) = (&self.name, self.limits.binding);
+        if bytes > limit {
+            return Err(Error::Device(format!(
+                "{what} takes {bytes} bytes in one piece, and {name} binds at most {limit}"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Compiles the shader when it is first asked for.
+    pub fn pipeline(&self, shader: Shader) -> Pipeline {
+        lock(&self.pipelines).entry(shader).or_insert_with(|| self.compile(shader)).clone()
+    }
+
+    fn compile(&self, shader: Shader) -> Pipeline {
+        let label = format!("{shader:?}");
+        let source = wgpu::ShaderSource::Wgsl(shader.source(self.limits.subgroups).into());
+        // A counter in every loop would keep drivers from unrolling them, and so from holding the
+        // tiles in registers.
+        let checks = wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: false,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        };
+        let descriptor = wgpu::ShaderModuleDescriptor { label: Some(&label), source };
+        // SAFETY: the one check given up guards against endless loops. Each loop in our shaders
+        // counts toward a fixed bound in steps of a constant.
+        let module = unsafe { self.raw.create_shader_module_trusted(descriptor, checks) };
+        let raw = self.raw.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(&label),
+            layout: None,
+            module: &module,
+            entry_point: None,
+            // The shaders write workgroup memory before they read it.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        });
+        Pipeline { layout: raw.get_bind_group_layout(0), raw }
+    }
+}

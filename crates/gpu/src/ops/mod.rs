@@ -1,0 +1,133 @@
+//! Turns each step of a plan into dispatches.
+
+mod attention;
+mod conv;
+mod copy;
+mod method;
+mod product;
+mod sink;
+mod view;
+
+use std::time::Instant;
+
+use splashdown_kernels::{
+    Result,
+    plan::{Plan, Slot, Step, Work},
+};
+
+use self::sink::Sink;
+pub use self::{method::Method, view::joined};
+use crate::{
+    profile::{Profile, Row},
+    recorder::Recorder,
+    store::Store,
+    stored::Stored,
+};
+
+/// One run of a plan.
+pub struct Run<'a> {
+    recorder: &'a mut Recorder,
+    store: &'a mut Store,
+    slots: Vec<Option<Stored>>,
+}
+
+/// The step after which each slot is no longer needed. For an output that is one past the last.
+pub fn last_readers(plan: &Plan) -> Vec<usize> {
+    let mut last: Vec<_> = (0..plan.steps.len()).collect();
+    for (index, step) in plan.steps.iter().enumerate() {
+        step.work.operands().into_iter().for_each(|slot| last[slot] = index);
+    }
+    plan.outputs.iter().for_each(|&slot| last[slot] = plan.steps.len());
+    last
+}
+
+impl<'a> Run<'a> {
+    pub fn new(recorder: &'a mut Recorder, store: &'a mut Store) -> Self {
+        Self { recorder, store, slots: Vec::new() }
+    }
+
+    /// Submits all the work, and does not wait for it. The plan's weights must have been loaded.
+    pub fn plan(
+        mut self,
+        plan: &Plan,
+        inputs: Vec<Stored>,
+        mut profile: Option<&mut Profile>,
+    ) -> Result<Vec<Stored>> {
+        inputs.iter().try_for_each(|input| input.check_owner(self.recorder))?;
+        let (mut inputs, last_readers) = (inputs.into_iter(), last_readers(plan));
+        for (index, step) in plan.steps.iter().enumerate() {
+            let result = match (&step.work, &mut profile) {
+                (Work::Input, _) => inputs.next().expect("the inputs have been checked"),
+                (_, None) => self.step(step)?,
+                (_, Some(profile)) => self.timed_step(step, profile)?,
+            };
+            self.slots.push(Some(result));
+            for slot in step.work.operands().into_iter().chain([index]) {
+                self.slots[slot].take_if(|_| last_readers[slot] == index);
+            }
+        }
+        self.recorder.submit()?;
+        Ok(plan.outputs.iter().map(|&slot| self.slot(slot)).collect())
+    }
+
+    fn slot(&self, slot: Slot) -> Stored {
+        self.slots[slot].clone().expect("a slot is kept until its last reader")
+    }
+
+    fn step(&mut self, step: &Step) -> Result<Stored> {
+        let output = Stored::new(self.recorder, step.shape)?;
+        match &step.work {
+            Work::Input => unreachable!("inputs are not computed"),
+            Work::Apply { view, conv, addend } => {
+                let view = self.view(view)?;
+                let bias = conv.as_ref().and_then(|conv| conv.bias.as_ref());
+                let sink = Sink {
+                    output: &output,
+                    bias: bias.map(|bias| self.store.weight(bias)),
+                    addend: addend.map(|slot| self.slot(slot)),
+                };
+                match conv {
+                    Some(conv) => self.conv(conv, &view, &sink)?,
+                    None => self.map(&view, &sink)?,
+                }
+            }
+            Work::Channels(parts) => {
+                let parts = parts.iter().map(|(slot, range)| (self.slot(*slot), range.clone()));
+                self.channels(&parts.collect::<Vec<_>>(), &output)?;
+            }
+            Work::Pictures(picks) => {
+                let picks = picks.iter().map(|&(slot, picture)| (self.slot(slot), picture));
+                self.pictures(&picks.collect::<Vec<_>>(), &output)?;
+            }
+            Work::Attention(slots) => self.attention(&slots.map(|slot| self.slot(slot)), &output)?,
+        }
+        Ok(output)
+    }
+
+    fn timed_step(&mut self, step: &Step, profile: &mut Profile) -> Result<Stored> {
+        self.recorder.finish()?;
+        let (begun, before) = (Instant::now(), self.recorder.counts);
+        let output = self.step(step)?;
+        self.recorder.finish()?;
+        let time = begun.elapsed();
+
+        let [pictures, channels, height, width] = step.shape.dims();
+        let positions = (pictures * height * width) as f64;
+        let (name, flops) = match &step.work {
+            Work::Apply { view, conv: Some(conv), .. } => {
+                let input = joined(view.parts.iter().map(|&part| self.slot(part).shape));
+                let method = Method::new(conv, input, step.shape, &self.recorder.device)?;
+                let taps = conv.kernel.size() as f64 / method.phases.pow(2) as f64;
+                (format!("{method} {}->", input.channels), 2.0 * positions * taps)
+            }
+            Work::Attention(_) => {
+                ("attention ".into(), 4.0 * positions * (height * width * channels) as f64)
+            }
+            _ => ("copy ".into(), 0.0),
+        };
+        let label = format!("{name}{channels}, {pictures}x{height}x{width}");
+        let [dispatches, submissions] = [0, 1].map(|i| self.recorder.counts[i] - before[i]);
+        profile.add(Row { label, calls: 1, dispatches, submissions, time, flops });
+        Ok(output)
+    }
+}

@@ -1,0 +1,99 @@
+//! Puts each shader together from the files in `shaders/`.
+//!
+//! Sizes, norms and activations are arguments and not constants, so that a whole model needs only
+//! a dozen or so shaders, whatever its shapes. Compiling them is most of a cold start.
+
+/// The files that share bindings among shaders number them from here: the uniform, then buffers.
+pub mod binding {
+    pub const JOB: u32 = 0;
+    pub const SOURCE: u32 = 10;
+    pub const VIEW: u32 = 20;
+    pub const SINK: u32 = 30;
+    pub const PRODUCT: u32 = 40;
+}
+
+/// `half` says that the operands of products are float16.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shader {
+    Map,
+    Channels,
+    Moments,
+    GroupNorm,
+    Rms,
+    Transpose,
+    Softmax,
+    Pack { half: bool },
+    Matrices { tile: Tile, half: bool },
+    Patches { tile: Tile, half: bool },
+    WinogradKernel { doubled: bool, half: bool },
+    WinogradInput { doubled: bool, half: bool },
+    WinogradOutput { doubled: bool },
+}
+
+/// A product's workgroup: its threads, and the rows and quads that each holds in registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Tile {
+    pub down: usize,
+    pub across: usize,
+    pub rows_each: usize,
+    pub quads_each: usize,
+}
+
+macro_rules! files {
+    ($($name:literal),+) => { concat!($(include_str!(concat!("shaders/", $name, ".wgsl"))),+) };
+}
+
+impl Shader {
+    pub fn threads(self) -> usize {
+        match self {
+            Self::Matrices { tile, .. } | Self::Patches { tile, .. } => tile.down * tile.across,
+            Self::WinogradInput { .. } | Self::WinogradOutput { .. } => 96,
+            _ => 128,
+        }
+    }
+
+    /// How many workgroups it takes to give each of `items` a team of threads.
+    pub fn groups_for(self, items: usize, team: usize) -> usize {
+        items.div_ceil(self.threads() / team)
+    }
+
+    pub fn source(self, subgroups: bool) -> String {
+        let body = match self {
+            Self::Map => files!("source", "view", "sink", "map"),
+            Self::Channels => files!("channels"),
+            Self::Moments => files!("source", "moments"),
+            Self::GroupNorm => files!("group_norm"),
+            Self::Rms => files!("source", "rms"),
+            Self::Transpose => files!("source", "transpose"),
+            Self::Softmax => files!("softmax"),
+            Self::Pack { .. } => files!("kernel", "pack"),
+            Self::Matrices { .. } => files!("product", "matrices"),
+            Self::Patches { .. } => files!("source", "view", "sink", "product", "patches"),
+            Self::WinogradKernel { .. } => files!("winograd", "kernel", "winograd_kernel"),
+            Self::WinogradInput { .. } => files!("winograd", "source", "view", "winograd_input"),
+            Self::WinogradOutput { .. } => files!("winograd", "sink", "winograd_output"),
+        };
+        let (tile, doubled, half) = match self {
+            Self::Matrices { tile, half } | Self::Patches { tile, half } => (Some(tile), false, half),
+            Self::WinogradKernel { doubled, half } | Self::WinogradInput { doubled, half } => {
+                (None, doubled, half)
+            }
+            Self::WinogradOutput { doubled } => (None, doubled, false),
+            Self::Pack { half } => (None, false, half),
+            _ => (None, false, false),
+        };
+        let precision = if half { "enable f16; alias Quad = vec4h;" } else { "alias Quad = vec4f;" };
+        let threads = self.threads();
+        let constants =
+            format!("const THREADS = {threads}; const HALF = {half}; const DOUBLED = {doubled};");
+        let tile = tile.map_or(String::new(), |Tile { down, across, rows_each, quads_each }| {
+            format!(
+                "const DOWN = {down}; const ACROSS = {across}; \
+                 const ROWS_EACH = {rows_each}; const QUADS_EACH = {quads_each};"
+            )
+        });
+        let reduces = matches!(self, Self::GroupNorm | Self::Softmax);
+        let workgroup = if subgroups && reduces { files!("subgroups") } else { files!("workgroup") };
+        [precision, &constants, &tile, files!("common"), workgroup, body].join("\n")
+    }
+}

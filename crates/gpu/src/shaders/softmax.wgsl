@@ -1,0 +1,49 @@
+// Turns one query's scores for a block of keys into their shares among all the keys so far, and
+// notes the share that is left for the earlier blocks. A workgroup takes one query.
+
+struct Job {
+    queries: i32,
+    keys: i32,
+    scale: f32,
+    is_first_block: i32,
+}
+
+@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(1) var<storage, read_write> scores: array<f32>;
+// For each query: the earlier blocks' share, the largest score, and the sum of the exponentials.
+@group(0) @binding(2) var<storage, read_write> running: array<vec4f>;
+
+const LOWEST = -3e38;
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let thread = i32(invocation.thread);
+    let query = group_of(invocation);
+    if query >= job.queries {
+        return;
+    }
+    let padded = 4 * parts_of(job.keys, 4);
+    let row = query * padded;
+    let before = select(running[query].yz, vec2(LOWEST, 0.0), job.is_first_block != 0);
+
+    var largest = before.x;
+    for (var key = thread; key < job.keys; key += THREADS) {
+        largest = max(largest, scores[row + key]);
+    }
+    largest = reduced(invocation, largest, MAXIMUM);
+    var sum = 0.0;
+    for (var key = thread; key < job.keys; key += THREADS) {
+        sum += exp((scores[row + key] - largest) * job.scale);
+    }
+    let earlier = before.y * exp((before.x - largest) * job.scale);
+    sum = earlier + reduced(invocation, sum, SUM);
+    for (var key = thread; key < padded; key += THREADS) {
+        let share = exp((scores[row + key] - largest) * job.scale) / sum;
+        scores[row + key] = select(0.0, share, key < job.keys);
+    }
+    // Every thread must have read the old entry.
+    storageBarrier();
+    if thread == 0 {
+        running[query] = vec4(earlier / sum, largest, sum, 0.0);
+    }
+}

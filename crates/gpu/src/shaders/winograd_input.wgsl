@@ -1,0 +1,55 @@
+// Transforms each tile of the view into one matrix for each point, with a row for each tile.
+
+struct Job {
+    tiles_down: i32,
+    tiles_across: i32,
+    first_output_row: i32,
+    first_input_row: i32,
+}
+
+@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(1) var<storage, read_write> points: array<Quad>;
+
+// A doubled tile has only four distinct rows and columns.
+const INPUTS = select(6, 4, DOUBLED);
+
+var<workgroup> halfway: array<array<array<vec4f, LANES>, INPUTS>, POINTS>;
+
+fn spread(d: Six) -> Six {
+    if DOUBLED {
+        return Six(d[0], d[1], d[1], d[2], d[2], d[3]);
+    }
+    return d;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let lane = i32(invocation.thread) % LANES;
+    let line = i32(invocation.thread) / LANES;
+    let item = group_of(invocation) * LANES + lane;
+    let items = source.pictures * job.tiles_down * job.tiles_across * source.quads;
+    let tile = place_of(item / source.quads, job.tiles_down, job.tiles_across);
+    let corner = vec2(4 * tile.x, 4 * tile.y + job.first_output_row) / select(1, 2, DOUBLED) - 1;
+
+    var inputs: Six;
+    if line < INPUTS {
+        for (var y = 0; y < INPUTS; y++) {
+            let at = Place(tile.picture, corner.y + y - job.first_input_row, corner.x + line);
+            inputs[y] = seen(at, item % source.quads);
+        }
+        var column = input_points(spread(inputs));
+        for (var y = 0; y < POINTS; y++) {
+            halfway[y][line][lane] = column[y];
+        }
+    }
+    workgroupBarrier();
+    if line < POINTS && item < items {
+        for (var x = 0; x < INPUTS; x++) {
+            inputs[x] = halfway[line][x][lane];
+        }
+        var row = input_points(spread(inputs));
+        for (var x = 0; x < POINTS; x++) {
+            points[(line * POINTS + x) * items + item] = Quad(row[x]);
+        }
+    }
+}

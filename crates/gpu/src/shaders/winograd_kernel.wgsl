@@ -1,0 +1,26 @@
+// Transforms a kernel into one matrix for each point, with a row for each tap in time and channel.
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let item = group_of(invocation) * THREADS + i32(invocation.thread);
+    let quads = parts_of(job.columns, 4);
+    let items = job.rows / 9 * quads;
+    if item >= items {
+        return;
+    }
+    let at = place_of(item, job.channels, quads);
+    var across: array<Six, 3>;
+    for (var y = 0; y < 3; y++) {
+        let row = (at.picture * 3 + y) * 3 * job.channels + at.y;
+        across[y] = kernel_points(
+            kernel_quad(row, at.x),
+            kernel_quad(row + job.channels, at.x),
+            kernel_quad(row + 2 * job.channels, at.x));
+    }
+    for (var x = 0; x < POINTS; x++) {
+        var down = kernel_points(across[0][x], across[1][x], across[2][x]);
+        for (var y = 0; y < POINTS; y++) {
+            packed[(y * POINTS + x) * items + item] = Quad(down[y]);
+        }
+    }
+}

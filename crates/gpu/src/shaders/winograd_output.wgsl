@@ -1,0 +1,41 @@
+// Turns the products at each point of a tile into its 4x4 outputs.
+
+struct Job {
+    tiles_down: i32,
+    tiles_across: i32,
+}
+
+@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(1) var<storage> points: array<vec4f>;
+
+var<workgroup> halfway: array<array<array<vec4f, LANES>, POINTS>, 4>;
+
+@compute @workgroup_size(THREADS)
+fn main(invocation: Invocation) {
+    let lane = i32(invocation.thread) % LANES;
+    let line = i32(invocation.thread) / LANES;
+    let item = group_of(invocation) * LANES + lane;
+    let items = sink.pictures * job.tiles_down * job.tiles_across * sink.quads;
+
+    var products: Six;
+    if line < POINTS && item < items {
+        for (var y = 0; y < POINTS; y++) {
+            products[y] = points[(y * POINTS + line) * items + item];
+        }
+        var column = outputs_of(products);
+        for (var y = 0; y < 4; y++) {
+            halfway[y][line][lane] = column[y];
+        }
+    }
+    workgroupBarrier();
+    if line < 4 && item < items {
+        for (var x = 0; x < POINTS; x++) {
+            products[x] = halfway[line][x][lane];
+        }
+        let tile = place_of(item / sink.quads, job.tiles_down, job.tiles_across);
+        var row = outputs_of(products);
+        for (var x = 0; x < 4; x++) {
+            emit(Place(tile.picture, 4 * tile.y + line, 4 * tile.x + x), item % sink.quads, row[x]);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A model's weights on the device. Each goes up once, and is transformed there.
+
+use std::{collections::HashMap, sync::Arc};
+
+use rayon::prelude::*;
+use splashdown_kernels::{Error, Result, Weight, Weights};
+use wgpu::BufferUsages as Usage;
+
+use crate::{
+    device::Device,
+    pool::Lease,
+    shader::Shader,
+    stored::{QUAD_BYTES, quads},
+};
+
+pub struct Store {
+    source: Arc<dyn Weights>,
+    weights: HashMap<Weight, wgpu::Buffer>,
+    keeps_kernels: bool,
+    /// By the weight and the shader that transformed it.
+    kernels: HashMap<(Weight, Shader), Arc<Lease>>,
+}
+
+impl Store {
+    pub fn new(source: Arc<dyn Weights>, keeps_kernels: bool) -> Self {
+        Self { source, weights: HashMap::new(), keeps_kernels, kernels: HashMap::new() }
+    }
+
+    /// Reads, on every core, those that are not on the device yet.
+    pub fn load(&mut self, device: &Device, mut wanted: Vec<&Weight>) -> Result<()> {
+        wanted.retain(|weight| !self.weights.contains_key(weight));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        wanted.sort_by_key(|weight| &weight.name);
+        wanted.dedup();
+        let load = |weight: &Weight| Ok((weight.clone(), upload(device, &*self.source, weight)?));
+        let loaded: Vec<_> = wanted.into_par_iter().map(load).collect::<Result<_>>()?;
+        self.weights.extend(loaded);
+        device.check()
+    }
+
+    /// The weight's numbers, then zeros up to a whole quad. It must have been loaded.
+    pub fn weight(&self, weight: &Weight) -> wgpu::Buffer {
+        self.weights[weight].clone()
+    }
+
+    /// The kernel as `shader` transforms it: the one that was kept, or else what `transform` gives.
+    pub fn kernel(
+        &mut self,
+        weight: &Weight,
+        shader: Shader,
+        transform: impl FnOnce(&wgpu::Buffer) -> Result<Lease>,
+    ) -> Result<Arc<Lease>> {
+        let key = (weight.clone(), shader);
+        if let Some(kept) = self.kernels.get(&key) {
+            return Ok(kept.clone());
+        }
+        let kernel = Arc::new(transform(&self.weights[weight])?);
+        if self.keeps_kernels {
+            self.kernels.insert(key, kernel.clone());
+        }
+        Ok(kernel)
+    }
+
+    pub fn forget_kernels(&mut self) {
+        self.kernels.clear();
+    }
+}
+
+fn upload(device: &Device, source: &dyn Weights, weight: &Weight) -> Result<wgpu::Buffer> {
+    let bytes = quads(weight.size()) * QUAD_BYTES;
+    device.check_binding(&weight.name, bytes)?;
+    let values = source.read(&weight.name)?;
+    if values.len() != weight.size() {
+        let Weight { name, shape, .. } = weight;
+        return Err(Error::Shape(format!("{name} has {} numbers, not {shape:?}", values.len())));
+    }
+    let buffer = device.buffer(bytes, Usage::STORAGE | Usage::COPY_DST)?;
+    device.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
+    Ok(buffer)
+}
