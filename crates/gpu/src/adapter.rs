@@ -88,7 +88,8 @@ impl Adapter {
         let numbered = wanted.parse().ok().filter(|_| wanted.len() < 3);
         let found = numbered.map_or_else(|| all.iter().find(named), |index: usize| all.get(index));
         found.cloned().ok_or_else(|| {
-            let listed = all.iter().enumerate().map(|(index, one)| format!("{index}: {}", one.name));
+            let listed =
+                all.iter().enumerate().map(|(index, one)| format!("{index}: {}", one.name));
             let listed = listed.collect::<Vec<_>>().join("; ");
             Error::Device(format!("{CHOICE} is `{wanted}`, and the adapters are {listed}"))
         })

@@ -27,7 +27,8 @@ impl Block {
 
     pub fn contains(&self, other: &Self) -> bool {
         let (pictures, rows) = (&self.pictures, &self.rows);
-        overlap(pictures, &other.pictures) == other.pictures && overlap(rows, &other.rows) == other.rows
+        overlap(pictures, &other.pictures) == other.pictures
+            && overlap(rows, &other.rows) == other.rows
     }
 
     /// The fewest blocks whose numbers of pictures and rows `fits`, or else the smallest. Rows are
@@ -50,7 +51,11 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 }
 
 /// Cuts a range into runs of about one length, each of at most `longest` units.
-pub fn runs(range: &Range<usize>, longest: usize, unit: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+pub fn runs(
+    range: &Range<usize>,
+    longest: usize,
+    unit: usize,
+) -> impl Iterator<Item = Range<usize>> + use<> {
     let (units, end) = (range.len().div_ceil(unit), range.end);
     let length = units.div_ceil(units.div_ceil(longest)) * unit;
     range.clone().step_by(length).map(move |start| start..end.min(start + length))

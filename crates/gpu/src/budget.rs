@@ -56,7 +56,8 @@ pub fn pool_bytes(plan: &Plan, device: &Device, options: &GpuOptions) -> Result<
     let weights: usize = plan.weights().iter().map(|weight| weight.size() * size_of::<f32>()).sum();
     // The pool rounds sizes up by as much as an eighth.
     let pooled = (peak.saturating_add(kernels) / 8).saturating_mul(9);
-    let (needed, limit) = (pooled.saturating_add(weights), options.memory_limit.unwrap_or(usize::MAX));
+    let (needed, limit) =
+        (pooled.saturating_add(weights), options.memory_limit.unwrap_or(usize::MAX));
     if needed > limit {
         return Err(Error::Memory { needed, limit });
     }

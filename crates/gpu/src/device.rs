@@ -105,7 +105,8 @@ impl Device {
     pub fn try_buffer(&self, bytes: usize, usage: wgpu::BufferUsages) -> Option<wgpu::Buffer> {
         let scope = self.raw.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
         let size = bytes as u64;
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false };
         let buffer = self.raw.create_buffer(&descriptor);
         pollster::block_on(scope.pop()).is_none().then_some(buffer)
     }

@@ -8,7 +8,9 @@ use crate::{Adapter, AdapterKind};
 pub struct Limits {
     /// Bytes in one buffer.
     pub binding: usize,
-    /// Bytes in a buffer that lives only during a step.
+    /// Bytes in a piece of a tensor, unless the least that it can be cut into takes more.
+    pub piece: usize,
+    /// Bytes in a buffer that lives only during a step, likewise.
     pub scratch: usize,
     /// Workgroups along one axis of a dispatch.
     pub workgroups: u32,
@@ -24,6 +26,7 @@ impl Default for Limits {
         Self {
             // Shaders index single numbers with 32 signed bits.
             binding: 1 << 30,
+            piece: usize::MAX,
             scratch: 256 << 20,
             workgroups: 65_535,
             // A desktop resets a GPU that is busy for two seconds. This is a third of a second at
@@ -47,6 +50,7 @@ impl Limits {
         let workgroups = adapter.raw.limits().max_compute_workgroups_per_dimension;
         Self {
             binding,
+            piece: self.piece.min(binding),
             scratch: self.scratch.min(binding),
             workgroups: self.workgroups.min(workgroups),
             work,

@@ -34,7 +34,9 @@ impl Profile {
             "{:<46}{:>6}{:>12}{:>13}{:>11}{:>10}\n",
             "operator", "calls", "dispatches", "submissions", "ms", "GFLOP/s"
         );
-        for Row { label, calls, dispatches, submissions, time, flops } in rows.iter().chain([&total]) {
+        for Row { label, calls, dispatches, submissions, time, flops } in
+            rows.iter().chain([&total])
+        {
             let (ms, rate) = (time.as_secs_f64() * 1e3, flops / time.as_secs_f64() / 1e9);
             let _ = writeln!(
                 table,

@@ -74,7 +74,9 @@ impl Shader {
             Self::WinogradOutput { .. } => files!("winograd", "sink", "winograd_output"),
         };
         let (tile, doubled, half) = match self {
-            Self::Matrices { tile, half } | Self::Patches { tile, half } => (Some(tile), false, half),
+            Self::Matrices { tile, half } | Self::Patches { tile, half } => {
+                (Some(tile), false, half)
+            }
             Self::WinogradKernel { doubled, half } | Self::WinogradInput { doubled, half } => {
                 (None, doubled, half)
             }
@@ -82,7 +84,8 @@ impl Shader {
             Self::Pack { half } => (None, false, half),
             _ => (None, false, false),
         };
-        let precision = if half { "enable f16; alias Quad = vec4h;" } else { "alias Quad = vec4f;" };
+        let precision =
+            if half { "enable f16; alias Quad = vec4h;" } else { "alias Quad = vec4f;" };
         let threads = self.threads();
         let constants =
             format!("const THREADS = {threads}; const HALF = {half}; const DOUBLED = {doubled};");
@@ -93,7 +96,8 @@ impl Shader {
             )
         });
         let reduces = matches!(self, Self::GroupNorm | Self::Softmax);
-        let workgroup = if subgroups && reduces { files!("subgroups") } else { files!("workgroup") };
+        let workgroup =
+            if subgroups && reduces { files!("subgroups") } else { files!("workgroup") };
         [precision, &constants, &tile, files!("common"), workgroup, body].join("\n")
     }
 }

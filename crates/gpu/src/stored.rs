@@ -79,7 +79,9 @@ impl Piece {
         picture: usize,
         (source, its_picture): (&Stored, usize),
     ) -> Result<()> {
-        for piece in source.pieces.iter().filter(|piece| piece.block.pictures.contains(&its_picture)) {
+        for piece in
+            source.pieces.iter().filter(|piece| piece.block.pictures.contains(&its_picture))
+        {
             let rows = overlap(&piece.block.rows, &self.block.rows);
             if !rows.is_empty() {
                 recorder.copy(
@@ -96,7 +98,7 @@ impl Piece {
 impl Stored {
     /// A tensor with any contents.
     pub fn new(recorder: &mut Recorder, shape: Shape) -> Result<Self> {
-        let lines = recorder.device.limits.binding / row_bytes(shape);
+        let lines = recorder.device.limits.piece / row_bytes(shape);
         let blocks = Block::whole(shape).split(|pictures, rows| pictures * rows <= lines);
         let pieces = blocks.into_iter().map(|block| Piece::new(recorder, shape, block));
         Ok(Self { shape, pieces: pieces.collect::<Result<_>>()? })

@@ -18,7 +18,8 @@ fn for_each_run(shape: Shape, block: &Block, mut pair: impl FnMut(usize, usize))
     for picture in block.pictures.clone() {
         for row in block.rows.clone() {
             for channel in 0..shape.channels {
-                let start = ((picture * shape.channels + channel) * shape.height + row) * shape.width;
+                let start =
+                    ((picture * shape.channels + channel) * shape.height + row) * shape.width;
                 pair(start, line + channel);
             }
             line += shape.width * 4 * quads(shape.channels);
@@ -47,11 +48,14 @@ pub fn download(recorder: &mut Recorder, stored: &Stored) -> Result<Array> {
     let (shape, position) = (stored.shape, 4 * quads(stored.shape.channels));
     let mut values = vec![0.0; shape.dims().iter().product()];
     for piece in &stored.pieces {
-        let bytes = read(recorder, &piece.buffer, piece.bytes()).inspect_err(|_| recorder.abandon())?;
+        let bytes =
+            read(recorder, &piece.buffer, piece.bytes()).inspect_err(|_| recorder.abandon())?;
         let numbers: &[f32] = bytemuck::cast_slice(&bytes);
         for_each_run(shape, &piece.block, |to, from| {
             let run = &mut values[to..to + shape.width];
-            run.iter_mut().zip(numbers[from..].iter().step_by(position)).for_each(|(to, from)| *to = *from);
+            run.iter_mut()
+                .zip(numbers[from..].iter().step_by(position))
+                .for_each(|(to, from)| *to = *from);
         });
     }
     Array::new(shape, values)

@@ -28,7 +28,16 @@ fn matrices(window: &Window) -> Matrices<'_> {
 }
 
 fn operands<'a>([left, right, result]: [Matrices<'a>; 3], right_rows: usize) -> Operands<'a> {
-    Operands { left, right, result, right_rows, frame_rows: 0, first_frame: 0, factors: None, half: false }
+    Operands {
+        left,
+        right,
+        result,
+        right_rows,
+        frame_rows: 0,
+        first_frame: 0,
+        factors: None,
+        half: false,
+    }
 }
 
 impl Run<'_> {
@@ -86,7 +95,8 @@ impl Run<'_> {
             let values = values.window(recorder, &block)?;
             let mut mix = operands([scores, matrices(&values), matrices(&output)], count);
             mix.factors = (!is_first).then_some(&running);
-            Product { batches, rows, quads: depth, depth: columns, taps: 1 }.multiply(recorder, mix)?;
+            Product { batches, rows, quads: depth, depth: columns, taps: 1 }
+                .multiply(recorder, mix)?;
         }
         Ok(())
     }

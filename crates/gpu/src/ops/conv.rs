@@ -53,7 +53,8 @@ impl Run<'_> {
             let input = method.input_block(&band.0);
             let reading = view.open(self.recorder, &input)?;
             let writing = sink.open(self.recorder, band)?;
-            let band = Band { method, kernel, input, reading, writing, half: device.half_precision };
+            let band =
+                Band { method, kernel, input, reading, writing, half: device.half_precision };
             match method.points {
                 Some(_) => band.winograd(self.recorder)?,
                 None => band.implicit(self.recorder)?,
@@ -99,7 +100,12 @@ fn product(method: &Method, pictures: usize, rows: usize) -> Product {
 }
 
 /// Of Winograd's points before the products, and after.
-fn points_bytes(method: &Method, product: Product, read_pictures: usize, rows: usize) -> [usize; 2] {
+fn points_bytes(
+    method: &Method,
+    product: Product,
+    read_pictures: usize,
+    rows: usize,
+) -> [usize; 2] {
     let read_tiles = read_pictures * tiles(method, rows).iter().product::<usize>();
     [read_tiles * product.depth * method.operand_bytes, product.rows * product.quads * QUAD_BYTES]
         .map(|bytes| product.batches * bytes)
@@ -113,7 +119,8 @@ impl Band<'_> {
 
     /// Counted from the first picture that is read.
     fn first_frame(&self) -> isize {
-        self.method.first_frame(self.writing.block.pictures.start) - self.input.pictures.start.cast_signed()
+        self.method.first_frame(self.writing.block.pictures.start)
+            - self.input.pictures.start.cast_signed()
     }
 
     fn implicit(&self, recorder: &mut Recorder) -> Result<()> {
@@ -132,7 +139,8 @@ impl Band<'_> {
 
     fn winograd(&self, recorder: &mut Recorder) -> Result<()> {
         let Self { method, half, .. } = *self;
-        let (product, rows, doubled) = (self.product(), &self.writing.block.rows, method.shift == 1);
+        let (product, rows, doubled) =
+            (self.product(), &self.writing.block.rows, method.shift == 1);
         let tiles = tiles(method, rows.len());
         let frame_rows = tiles[0] * tiles[1];
         let read_rows = self.input.pictures.len() * frame_rows;
@@ -142,7 +150,8 @@ impl Band<'_> {
 
         let shader = Shader::WinogradInput { doubled, half };
         let [source, view] = self.reading.arguments();
-        let arguments = [job().words([rows.start, self.input.rows.start]).buffer(&*before), source, view];
+        let arguments =
+            [job().words([rows.start, self.input.rows.start]).buffer(&*before), source, view];
         let groups = shader.groups_for(read_rows * product.depth, TRANSFORM_TEAM);
         recorder.dispatch(shader, groups, &arguments)?;
 

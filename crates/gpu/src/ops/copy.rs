@@ -13,7 +13,11 @@ use crate::{
 
 impl Run<'_> {
     /// Puts these channels of each part side by side.
-    pub(super) fn channels(&mut self, parts: &[(Stored, Range<usize>)], output: &Stored) -> Result<()> {
+    pub(super) fn channels(
+        &mut self,
+        parts: &[(Stored, Range<usize>)],
+        output: &Stored,
+    ) -> Result<()> {
         let (shape, limit) = (output.shape, self.recorder.device.limits.binding);
         let mut start = 0;
         for (input, range) in parts {

@@ -99,7 +99,9 @@ impl<'a> Run<'a> {
                 let picks = picks.iter().map(|&(slot, picture)| (self.slot(slot), picture));
                 self.pictures(&picks.collect::<Vec<_>>(), &output)?;
             }
-            Work::Attention(slots) => self.attention(&slots.map(|slot| self.slot(slot)), &output)?,
+            Work::Attention(slots) => {
+                self.attention(&slots.map(|slot| self.slot(slot)), &output)?
+            }
         }
         Ok(output)
     }

@@ -27,12 +27,19 @@ pub struct Writing<'a> {
 
 impl Sink<'_> {
     /// Takes one of the output's [bands](Stored::bands).
-    pub fn open(&self, recorder: &mut Recorder, (block, output): (Block, Window)) -> Result<Writing<'_>> {
+    pub fn open(
+        &self,
+        recorder: &mut Recorder,
+        (block, output): (Block, Window),
+    ) -> Result<Writing<'_>> {
         let addend = match &self.addend {
             None => None,
-            Some(addend) if addend.shape == self.output.shape => Some(addend.window(recorder, &block)?),
+            Some(addend) if addend.shape == self.output.shape => {
+                Some(addend.window(recorder, &block)?)
+            }
             Some(vectors) => {
-                let mut window = vectors.window(recorder, &Block { rows: 0..1, ..block.clone() })?;
+                let mut window =
+                    vectors.window(recorder, &Block { rows: 0..1, ..block.clone() })?;
                 window.strides[2..].fill(0);
                 Some(window)
             }

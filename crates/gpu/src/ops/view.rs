@@ -43,7 +43,11 @@ impl Source {
 
     pub fn open(&self, recorder: &mut Recorder, block: &Block) -> Result<SourceBlock> {
         let parts = self.parts.iter().map(|part| part.window(recorder, block));
-        Ok(SourceBlock { shape: self.shape, block: block.clone(), parts: parts.collect::<Result<_>>()? })
+        Ok(SourceBlock {
+            shape: self.shape,
+            block: block.clone(),
+            parts: parts.collect::<Result<_>>()?,
+        })
     }
 }
 

@@ -1,6 +1,36 @@
 //! Each fast operator against its slow, obvious twin, on every instruction set that is here.
 
-mod harness;
-mod operators;
 mod running;
-mod twin;
+
+use std::{num::NonZero, sync::Arc};
+
+use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Isa, Weights};
+use splashdown_twins::Case;
+
+splashdown_twins::operator_tests!(every_instruction_set);
+
+fn every_instruction_set(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
+    let backend = |isa| Box::new(Cpu::new(weights.clone(), options(isa, 2)).unwrap()) as _;
+    Isa::available().into_iter().map(|isa| (isa.to_string(), backend(isa))).collect()
+}
+
+fn options(isa: Isa, threads: usize) -> CpuOptions {
+    let mut options = CpuOptions::default();
+    (options.isa, options.threads) = (Some(isa), NonZero::new(threads));
+    options
+}
+
+trait OnCpu {
+    fn backend(&self, options: CpuOptions) -> Cpu;
+    fn run(&self, options: CpuOptions) -> Array;
+}
+
+impl OnCpu for Case<'_> {
+    fn backend(&self, options: CpuOptions) -> Cpu {
+        Cpu::new(self.source(), options).unwrap()
+    }
+
+    fn run(&self, options: CpuOptions) -> Array {
+        self.run_on(&self.backend(options)).unwrap()
+    }
+}

@@ -1,6 +1,8 @@
-use splashdown_kernels::{Activation, Graph, Isa, Padding, Window};
+//! The suite. Each function becomes a test through [`operator_tests`](crate::operator_tests).
 
-use crate::harness::{Case, options};
+use splashdown_kernels::{Activation, Graph, Padding, Window};
+
+use crate::{Backends, Case};
 
 /// Of the largest value. A wrong tap, edge or channel is off by a thousand times this.
 const TOLERANCE: f64 = 2e-5;
@@ -17,8 +19,7 @@ pub const WINDOWS: [Window; 7] = [
 pub const ACTIVATIONS: [Activation; 4] =
     [Activation::Silu, Activation::Gelu, Activation::Relu, Activation::Clamp];
 
-#[test]
-fn convolutions_of_ragged_shapes() {
+pub fn convolutions_of_ragged_shapes(backends: Backends) {
     for seed in 0..70 {
         let (graph, window) = (Graph::new(), WINDOWS[seed % WINDOWS.len()]);
         let mut case = Case::new(&graph, seed as u64);
@@ -27,12 +28,11 @@ fn convolutions_of_ragged_shapes() {
         let shape = [case.rng.usize(1..4), case.rng.usize(1..24), height, width];
         let (x, out) = (case.input(shape), case.rng.usize(1..70));
         let y = case.conv(&x, window, None, out);
-        case.check(&y, TOLERANCE, &format!("{window:?} of {shape:?} to {out}"));
+        case.check(backends, &y, TOLERANCE, &format!("{window:?} of {shape:?} to {out}"));
     }
 }
 
-#[test]
-fn convolutions_of_wide_layers_and_large_pictures() {
+pub fn convolutions_of_wide_layers_and_large_pictures(backends: Backends) {
     let cases = [
         // More than one chunk of depth, the last one short, and several panels of each width.
         (Window::Same, [1, 131, 9, 7], 128),
@@ -47,12 +47,33 @@ fn convolutions_of_wide_layers_and_large_pictures() {
         let mut case = Case::new(&graph, 1);
         let x = case.input(shape);
         let y = case.conv(&x, window, None, out);
-        case.check(&y, TOLERANCE, &format!("{window:?} of {shape:?} to {out}"));
+        case.check(backends, &y, TOLERANCE, &format!("{window:?} of {shape:?} to {out}"));
     }
 }
 
-#[test]
-fn causal_convolutions_with_any_history() {
+/// Wide enough for every back end to use Winograd's method, in space and with a history.
+pub fn wide_convolutions_of_ragged_shapes(backends: Backends) {
+    for seed in 0..14 {
+        let graph = Graph::new();
+        let mut case = Case::new(&graph, seed);
+        let window = [Window::Same, Window::Up][seed as usize % 2];
+        let [height, width] = [(); 2].map(|()| case.rng.usize(1..12));
+        let shape = [case.rng.usize(1..6), case.rng.usize(32..40), height, width];
+        let is_causal = window == Window::Same && seed > 3;
+        let time = is_causal.then(|| (case.rng.usize(1..=shape[0]), 1));
+        let (x, out) = (case.input(shape), case.rng.usize(32..70));
+        let gamma = case.weight(&[shape[1]]);
+        let y = case.conv(&(x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1)), window, time, out);
+        case.check(
+            backends,
+            &y,
+            TOLERANCE,
+            &format!("{window:?} of {shape:?} to {out}, time {time:?}"),
+        );
+    }
+}
+
+pub fn causal_convolutions_with_any_history(backends: Backends) {
     for window in [Window::Same, Window::Point] {
         for (frames, stride) in [(1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (1, 2), (2, 2)] {
             for history in 0..4 {
@@ -61,55 +82,52 @@ fn causal_convolutions_with_any_history() {
                 let x = case.input([(frames - 1) * stride + 1 + history, 7, 6, 19]);
                 let y = case.conv(&x, window, Some((frames, stride)), 18);
                 let what = format!("{window:?}: {frames} frames {stride} apart after {history}");
-                case.check(&y, TOLERANCE, &what);
+                case.check(backends, &y, TOLERANCE, &what);
             }
         }
     }
 }
 
-#[test]
-fn activations_over_a_wide_range() {
+pub fn activations_over_a_wide_range(backends: Backends) {
     for activation in ACTIVATIONS {
         for scale in [1.0, 10.0, 1e4] {
             let graph = Graph::new();
             let mut case = Case::new(&graph, 3);
             let x = case.input_with([1, 19, 8, 9], |x| x * scale);
             let y = (x.0.activate(activation), x.1.activate(activation));
-            case.check(&y, 3e-7, &format!("{activation:?} at {scale}"));
+            case.check(backends, &y, 3e-7, &format!("{activation:?} at {scale}"));
         }
     }
 }
 
-#[test]
-fn group_norm_minds_its_epsilon_and_a_large_mean() {
+pub fn group_norm_minds_its_epsilon_and_a_large_mean(backends: Backends) {
     // At a variance of 1e-6, an epsilon of 1e-5 in place of 1e-6 halves the result.
     for (offset, scale, tolerance) in [(0.0, 1e-3, 1e-6), (1000.0, 1.0, 1e-4)] {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 4);
         let x = case.input_with([2, 24, 33, 20], |x| x * scale + offset);
         let y = case.group_norm(&x, 4, 1e-6);
-        case.check(&y, tolerance, &format!("a mean of {offset}"));
+        case.check(backends, &y, tolerance, &format!("a mean of {offset}"));
     }
 }
 
-#[test]
-fn rms_norm_leaves_a_zero_vector_at_zero() {
+pub fn rms_norm_leaves_a_zero_vector_at_zero(backends: Backends) {
     for (channels, threshold) in [(3, 1.0), (40, -2.0)] {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 5);
         let x = case.input_with([2, channels, 7, 9], |x| if x < threshold { 0.0 } else { x });
         let gamma = case.weight(&[channels]);
-        case.check(&(x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1)), 1e-6, "rms");
+        case.check(backends, &(x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1)), 1e-6, "rms");
     }
 }
 
-#[test]
-fn attention_over_one_block_and_several() {
+pub fn attention_over_one_block_and_several(backends: Backends) {
     for shape in [[1, 5, 1, 1], [3, 20, 5, 7], [1, 140, 8, 8], [2, 6, 23, 47]] {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 6);
         let [q, k, v] = [3.0, 2.0, 1.0].map(|scale| case.input_with(shape, |x| x * scale));
         case.check(
+            backends,
             &(q.0.attend(k.0, v.0), q.1.attend(&k.1, &v.1)),
             TOLERANCE,
             &format!("{shape:?}"),
@@ -118,8 +136,7 @@ fn attention_over_one_block_and_several() {
 }
 
 /// Concatenation, norm, activation, convolution and addition, in the ways that they get fused.
-#[test]
-fn fused_blocks() {
+pub fn fused_blocks(backends: Backends) {
     for (seed, (first, second)) in [(16, 8), (32, 16), (6, 10), (3, 21)].into_iter().enumerate() {
         let graph = Graph::new();
         let mut case = Case::new(&graph, seed as u64);
@@ -139,6 +156,7 @@ fn fused_blocks() {
         let twice = (sum.0.activate(activation).activate(activation), sum.1.activate(activation));
         let y = (twice.0 + sum.0, twice.1.activate(activation).add(&sum.1));
         case.check(
+            backends,
             &(y.0.channels(3..17), y.1.channels(3..17)),
             TOLERANCE,
             &format!("{first}+{second}"),
@@ -146,27 +164,36 @@ fn fused_blocks() {
     }
 }
 
-#[test]
-fn pictures_are_regrouped_in_the_order_asked() {
+pub fn a_norm_of_three_tensors_side_by_side(backends: Backends) {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 9);
+    let [a, b, c] = [16, 16, 7].map(|channels| case.input([3, channels, 9, 5]));
+    let h = case.group_norm(&(a.0.concat(b.0).concat(c.0), a.1.concat(&b.1).concat(&c.1)), 3, 1e-6);
+    let (h, vectors) = (case.conv(&h, Window::Same, None, 33), case.input([3, 33, 1, 1]));
+    case.check(backends, &(h.0 + vectors.0, h.1.add(&vectors.1)), TOLERANCE, "three parts");
+}
+
+pub fn pictures_are_regrouped_in_the_order_asked(backends: Backends) {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 7);
     let (a, b) = (case.input([2, 3, 2, 2]), case.input([3, 3, 2, 2]));
     graph.output(graph.pictures(&[(b.0, 2), (a.0, 0), (b.0, 2)]));
     let picture = |input: usize, index| case.inputs[input].pictures().nth(index).unwrap();
     let wanted = [picture(1, 2), picture(0, 0), picture(1, 2)].concat();
-    assert_eq!(case.run(options(Isa::Scalar, 1)).values(), wanted);
+    for (name, backend) in backends(case.source()) {
+        assert_eq!(case.run_on(&*backend).unwrap().values(), wanted, "{name}");
+    }
 }
 
-#[test]
-fn nan_is_never_turned_into_a_number() {
+pub fn nan_is_never_turned_into_a_number(backends: Backends) {
     for activation in ACTIVATIONS {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 8);
         graph.output(case.input_with([1, 2, 3, 3], |_| f32::NAN).0.activate(activation));
-        for isa in Isa::available() {
+        for (name, backend) in backends(case.source()) {
             assert!(
-                case.run(options(isa, 1)).values().iter().all(|x| x.is_nan()),
-                "{activation:?}"
+                case.run_on(&*backend).unwrap().values().iter().all(|x| x.is_nan()),
+                "{activation:?} on {name}"
             );
         }
     }

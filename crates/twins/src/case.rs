@@ -1,9 +1,9 @@
 //! Seeded inputs and weights, and the comparison with a twin.
 
-use std::{collections::HashMap, num::NonZero, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use splashdown_kernels::{
-    Array, Backend, Conv, Cpu, CpuOptions, Graph, Isa, Result, Shape, Value, Weight, Window,
+    Array, Backend, Conv, Graph, Result, Shape, Value, Weight, Weights, Window,
 };
 
 use crate::twin::Twin;
@@ -19,11 +19,8 @@ pub struct Case<'g> {
 /// A value of the graph, and what it should come to.
 pub type Pair<'g> = (Value<'g>, Twin);
 
-pub fn options(isa: Isa, threads: usize) -> CpuOptions {
-    let mut options = CpuOptions::default();
-    (options.isa, options.threads) = (Some(isa), NonZero::new(threads));
-    options
-}
+/// Makes each variant of a back end that is to be tested, with a name for it.
+pub type Backends = fn(Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)>;
 
 impl<'g> Case<'g> {
     pub fn new(graph: &'g Graph, seed: u64) -> Self {
@@ -86,27 +83,22 @@ impl<'g> Case<'g> {
         (x.0.group_norm(groups, epsilon, scale.0, bias.0), twin)
     }
 
-    pub fn backend(&self, options: CpuOptions) -> Cpu {
-        Cpu::new(Arc::new(self.weights.clone()), options).unwrap()
+    pub fn source(&self) -> Arc<dyn Weights> {
+        Arc::new(self.weights.clone())
     }
 
-    pub fn run_on(&self, cpu: &Cpu) -> Result<Array> {
-        let inputs = self.inputs.iter().map(|input| cpu.upload(input).unwrap()).collect();
-        cpu.download(&cpu.run(self.graph, inputs)?[0])
-    }
-
-    pub fn run(&self, options: CpuOptions) -> Array {
-        self.run_on(&self.backend(options)).unwrap()
+    pub fn run_on(&self, backend: &dyn Backend) -> Result<Array> {
+        let inputs = self.inputs.iter().map(|input| backend.upload(input));
+        backend.download(&backend.run(self.graph, inputs.collect::<Result<_>>()?)?[0])
     }
 
     /// Makes `result` the output, and holds it to its twin within `tolerance` of the largest value.
-    pub fn check(&self, result: &Pair, tolerance: f64, what: &str) {
+    pub fn check(&self, backends: Backends, result: &Pair, tolerance: f64, what: &str) {
         self.graph.output(result.0);
         let largest = result.1.values.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        for isa in Isa::available() {
+        for (name, backend) in backends(self.source()) {
             // The second run gets used buffers, and so shows any reliance on fresh ones being zero.
-            let cpu = self.backend(options(isa, 2));
-            for found in [(); 2].map(|()| self.run_on(&cpu).unwrap()) {
+            for found in [(); 2].map(|()| self.run_on(&*backend).unwrap()) {
                 assert_eq!(found.shape(), result.1.shape, "{what}");
                 for (index, (&found, wanted)) in
                     found.values().iter().zip(&result.1.values).enumerate()
@@ -114,7 +106,7 @@ impl<'g> Case<'g> {
                     let error = (f64::from(found) - wanted).abs();
                     assert!(
                         error <= tolerance * largest,
-                        "{what} on {isa}: {found} at {index}, not {wanted}"
+                        "{what} on {name}: {found} at {index}, not {wanted}"
                     );
                 }
             }

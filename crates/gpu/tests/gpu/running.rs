@@ -1,0 +1,126 @@
+//! Limits, precision and kept kernels change how a graph is run, and hardly what it gives.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use splashdown_gpu::Adapter;
+use splashdown_kernels::{
+    Activation, Array, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
+};
+use splashdown_twins::{Case, conv, hourglass};
+
+use crate::{WHOLE, open};
+
+fn run_whole(case: &Case) -> Array {
+    case.run_on(&WHOLE.with_weights(case.source()).unwrap()).unwrap()
+}
+
+fn relative_error(found: &Array, wanted: &Array) -> f32 {
+    let pairs = || found.values().iter().zip(wanted.values());
+    let error: f32 = pairs().map(|(found, wanted)| (found - wanted).powi(2)).sum();
+    (error / pairs().map(|(_, wanted)| wanted.powi(2)).sum::<f32>()).sqrt()
+}
+
+/// wgpu holds the device to the limits that it was opened with, so overstepping one is an error.
+#[test]
+fn tensors_beyond_the_binding_limit_give_the_same_bits() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 1);
+    let x = case.input([3, 32, 22, 14]).0;
+    let x = conv(&mut case, x, Window::Up, 32);
+    let [scale, bias] = [(); 2].map(|()| case.weight(&[64]).0);
+    let h = x.concat(x).group_norm(4, 1e-6, scale, bias).activate(Activation::Silu);
+    let h = conv(&mut case, h, Window::Point, 32);
+    let x = conv(&mut case, h, Window::Same, 32) + x;
+    let x = conv(&mut case, x, Window::Down(Padding::Around), 9);
+    graph.output(conv(&mut case, x, Window::Transposed(Padding::After), 40).channels(1..38));
+
+    let gpu = open(|options| {
+        (options.limits.binding, options.limits.workgroups) = (150_000, 9);
+        (options.limits.work, options.profile) = (1e7, true);
+    });
+    let gpu = gpu.with_weights(case.source()).unwrap();
+    assert!(case.run_on(&gpu).unwrap() == run_whole(&case));
+
+    let profile = gpu.profile().unwrap();
+    let total = profile.lines().find(|line| line.starts_with("total")).unwrap();
+    let counts: Vec<usize> = total.split_whitespace().filter_map(|n| n.parse().ok()).collect();
+    assert!(profile.contains("Winograd 3x3 up") && counts[2] > 2 * counts[0], "{profile}");
+
+    let graph = Graph::new();
+    graph.output(graph.input([1, 32, 4, 300]).activate(Activation::Relu));
+    assert!(gpu.check(&graph).unwrap_err().to_string().ends_with("binds at most 150000"));
+}
+
+/// This takes 131,072 workgroups, and an axis has room for 65,535.
+#[test]
+fn a_dispatch_too_long_for_one_axis_is_folded() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 2);
+    let x = case.input([1, 3, 2048, 2048]).0;
+    graph.output(x.channels(1..3));
+    assert!(run_whole(&case).values() == &case.inputs[0].values()[2048 * 2048..]);
+}
+
+#[test]
+fn half_precision_is_close_and_not_the_same() {
+    let graph = Graph::new();
+    let case = hourglass(&graph, [3, 5], 32);
+    if !Adapter::preferred().unwrap().half_precision {
+        let mut options = splashdown_gpu::GpuOptions::default();
+        options.half_precision = true;
+        let refusal = splashdown_gpu::Gpu::new(case.source(), options).err().unwrap();
+        return assert!(refusal.to_string().ends_with("has no float16 arithmetic"));
+    }
+    let gpu = open(|options| options.half_precision = true).with_weights(case.source()).unwrap();
+    let error = relative_error(&case.run_on(&gpu).unwrap(), &run_whole(&case));
+    assert!((1e-4..1e-2).contains(&error), "{error}");
+}
+
+/// Raises the flag as it is read, which is after a run has begun.
+struct Interrupting(Arc<dyn Weights>, Arc<AtomicBool>);
+
+impl Weights for Interrupting {
+    fn read(&self, name: &str) -> Result<Arc<Vec<f32>>> {
+        self.1.store(true, Ordering::Relaxed);
+        self.0.read(name)
+    }
+}
+
+#[test]
+fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
+    let (graph, flag) = (Graph::new(), Arc::new(AtomicBool::new(false)));
+    let mut case = Case::new(&graph, 3);
+    let x = case.input([1, 5, 6, 7]).0;
+    graph.output(conv(&mut case, x, Window::Same, 3));
+    let gpu =
+        open(|options| (options.reuse, options.interrupt) = (Reuse::Kernels, Some(flag.clone())));
+    let gpu = gpu.with_weights(Arc::new(Interrupting(case.source(), flag.clone()))).unwrap();
+    assert!(matches!(case.run_on(&gpu), Err(Error::Interrupted)));
+
+    // These would be interrupted too, if a weight went up a second time.
+    flag.store(false, Ordering::Relaxed);
+    assert!((0..2).all(|_| case.run_on(&gpu).unwrap() == run_whole(&case)));
+}
+
+#[test]
+fn failures_are_errors_that_name_their_cause() {
+    let graph = Graph::new();
+    let mut case = hourglass(&graph, [3, 4], 16);
+    let small = open(|options| options.memory_limit = Some(1000));
+    assert!(matches!(small.check(&graph), Err(Error::Memory { limit: 1000, .. })));
+
+    let foreign = small.upload(&case.inputs[0]).unwrap();
+    let refusal = WHOLE.download(&foreign).unwrap_err();
+    assert_eq!(refusal.to_string(), "the tensor belongs to another device");
+
+    let failure = |case: &Case| {
+        case.run_on(&WHOLE.with_weights(case.source()).unwrap()).unwrap_err().to_string()
+    };
+    case.weights.insert("w4".into(), Arc::new(vec![0.0; 5]));
+    assert!(failure(&case).starts_with("w4 has 5 numbers"));
+    case.weights.remove("w4");
+    assert_eq!(failure(&case), "there is no weight named w4");
+}

@@ -1,0 +1,42 @@
+//! Slow, obvious twins of the operators, and the suite that holds each back end to them.
+
+#![allow(missing_docs, reason = "only tests use this crate")]
+
+mod case;
+mod hourglass;
+pub mod operators;
+mod twin;
+
+pub use case::{Backends, Case, Pair};
+pub use hourglass::{conv, hourglass};
+pub use twin::Twin;
+
+/// Declares a test for each function in [`operators`], given a function that fits [`Backends`].
+#[macro_export]
+macro_rules! operator_tests {
+    ($backends:expr) => {
+        $crate::operator_tests!(
+            $backends;
+            convolutions_of_ragged_shapes,
+            convolutions_of_wide_layers_and_large_pictures,
+            wide_convolutions_of_ragged_shapes,
+            causal_convolutions_with_any_history,
+            activations_over_a_wide_range,
+            group_norm_minds_its_epsilon_and_a_large_mean,
+            rms_norm_leaves_a_zero_vector_at_zero,
+            attention_over_one_block_and_several,
+            fused_blocks,
+            a_norm_of_three_tensors_side_by_side,
+            pictures_are_regrouped_in_the_order_asked,
+            nan_is_never_turned_into_a_number
+        );
+    };
+    ($backends:expr; $($name:ident),+) => {
+        $(
+            #[test]
+            fn $name() {
+                $crate::operators::$name($backends);
+            }
+        )+
+    };
+}
