@@ -1,6 +1,8 @@
 //! The `splashdown` command line, as a function that the binary and the Python wheel both call.
 
 mod convert;
+#[cfg(feature = "gpu")]
+mod devices;
 mod diff;
 mod info;
 mod interrupt;
@@ -45,6 +47,8 @@ enum Command {
     #[command(flatten)]
     Run(run::Command),
     Train(Box<train::Args>),
+    #[cfg(feature = "gpu")]
+    Devices(devices::Args),
 }
 
 /// How a command that did its job ended.
@@ -74,6 +78,8 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Convert(args) => convert::run(&args),
         Command::Run(command) => run::run(command),
         Command::Train(args) => train::run(&args),
+        #[cfg(feature = "gpu")]
+        Command::Devices(args) => devices::run(&args),
     };
     match outcome {
         Ok(Outcome::Done) => 0,

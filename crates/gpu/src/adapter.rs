@@ -11,7 +11,7 @@ const CHOICE: &str = "SPLASHDOWN_GPU";
 const MEMORY_BUDGET_PERCENT: u8 = 97;
 
 /// A GPU as one graphics interface offers it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adapter {
     /// What its maker calls it.

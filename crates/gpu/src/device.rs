@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use splashdown_kernels::{Error, Result};
@@ -15,6 +15,7 @@ pub struct Device {
     pub name: String,
     pub limits: Limits,
     pub half_precision: bool,
+    adapter: wgpu::Adapter,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
     /// wgpu reports errors on the side and carries on, which would end in a black picture.
     failure: Arc<Mutex<Option<Failure>>>,
@@ -33,8 +34,25 @@ enum Failure {
 }
 
 impl Device {
-    pub fn open(adapter: &Adapter, half_precision: bool, limits: Limits) -> Result<Self> {
-        let (name, limits) = (adapter.name.clone(), limits.within(adapter));
+    /// A device like this that is open and has not failed, or else a new one.
+    pub fn shared(adapter: &Adapter, half_precision: bool, limits: Limits) -> Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
+        let (mut open, limits) = (lock(&OPEN), limits.within(adapter));
+        open.retain(|device| device.upgrade().is_some_and(|device| device.check().is_ok()));
+        let suits = |device: &Arc<Self>| {
+            (&device.adapter, device.half_precision, device.limits)
+                == (&adapter.raw, half_precision, limits)
+        };
+        if let Some(device) = open.iter().filter_map(Weak::upgrade).find(suits) {
+            return Ok(device);
+        }
+        let device = Arc::new(Self::open(adapter, half_precision, limits)?);
+        open.push(Arc::downgrade(&device));
+        Ok(device)
+    }
+
+    fn open(adapter: &Adapter, half_precision: bool, limits: Limits) -> Result<Self> {
+        let name = adapter.name.clone();
         if half_precision && !adapter.half_precision {
             return Err(Error::Device(format!("{name} has no float16 arithmetic")));
         }
@@ -67,7 +85,8 @@ impl Device {
             });
         }));
         raw.set_device_lost_callback(move |_, why| *lock(&on_loss) = Some(Failure::Lost(why)));
-        Ok(Self { raw, queue, name, limits, half_precision, pipelines: Mutex::default(), failure })
+        let (adapter, pipelines) = (adapter.raw.clone(), Mutex::default());
+        Ok(Self { raw, queue, name, limits, half_precision, adapter, pipelines, failure })
     }
 
     /// Fails if anything has gone wrong on the device so far. It never recovers.

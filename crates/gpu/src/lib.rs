@@ -32,7 +32,10 @@ mod store;
 mod stored;
 mod transfer;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool};
+use std::{
+    num::NonZero,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
+};
 
 use splashdown_kernels::{Array, Backend, Graph, Result, Reuse, Tensor, Weights, plan::Plan};
 
@@ -48,6 +51,8 @@ use self::{device::Device, ops::Run, profile::Profile, recorder::Recorder, store
 pub struct GpuOptions {
     /// By default, [`Adapter::preferred`].
     pub adapter: Option<Adapter>,
+    /// The threads that read weights. By default, one for each core.
+    pub threads: Option<NonZero<usize>>,
     /// Whether convolutions multiply in float16. Tensors, norms and attention stay in float32.
     pub half_precision: bool,
     /// Whether to keep transformed kernels between runs. The weights as read always stay.
@@ -76,22 +81,14 @@ struct State {
 }
 
 impl Gpu {
-    /// Opens the device. No weight is read before a graph needs it.
+    /// Opens the device, or shares it and its compiled shaders with another back end that has it
+    /// open. No weight is read before a graph needs it.
     pub fn new(weights: Arc<dyn Weights>, options: GpuOptions) -> Result<Self> {
         let adapter = options.adapter.clone().map_or_else(Adapter::preferred, Ok)?;
-        let device = Device::open(&adapter, options.half_precision, options.limits)?;
-        Self::on(Arc::new(device), weights, options)
-    }
-
-    /// A back end for another model, which shares this one's device and compiled shaders.
-    pub fn with_weights(&self, weights: Arc<dyn Weights>) -> Result<Self> {
-        Self::on(self.device.clone(), weights, self.options.clone())
-    }
-
-    fn on(device: Arc<Device>, weights: Arc<dyn Weights>, options: GpuOptions) -> Result<Self> {
+        let device = Device::shared(&adapter, options.half_precision, options.limits)?;
         let state = State {
             recorder: Recorder::new(device.clone(), options.interrupt.clone())?,
-            store: Store::new(weights, options.reuse == Reuse::Kernels),
+            store: Store::new(weights, &options),
             profile: options.profile.then(Profile::default),
         };
         Ok(Self { device, options, state: Mutex::new(state) })
@@ -166,5 +163,7 @@ mod tests {
         for error in errors.map(|error| error.unwrap().to_string()) {
             assert!(error.contains("was lost"), "{error}");
         }
+        let reopened = Gpu::new(Arc::new(HashMap::new()), GpuOptions::default()).unwrap();
+        assert_eq!(reopened.download(&reopened.upload(&ones).unwrap()).unwrap(), ones);
     }
 }

@@ -4,7 +4,7 @@ use crate::{Adapter, AdapterKind};
 
 /// Bounds on a device. Tests lower them; they are no part of the promised API.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// Bytes in one buffer.
     pub binding: usize,

@@ -1,12 +1,13 @@
 //! A model's weights on the device. Each goes up once, and is transformed there.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, num::NonZero, sync::Arc};
 
 use rayon::prelude::*;
-use splashdown_kernels::{Error, Result, Weight, Weights};
+use splashdown_kernels::{Error, Result, Reuse, Weight, Weights};
 use wgpu::BufferUsages as Usage;
 
 use crate::{
+    GpuOptions,
     device::Device,
     pool::Lease,
     shader::Shader,
@@ -15,6 +16,7 @@ use crate::{
 
 pub struct Store {
     source: Arc<dyn Weights>,
+    threads: Option<NonZero<usize>>,
     weights: HashMap<Weight, wgpu::Buffer>,
     keeps_kernels: bool,
     /// By the weight and the shader that transformed it.
@@ -22,11 +24,12 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(source: Arc<dyn Weights>, keeps_kernels: bool) -> Self {
-        Self { source, weights: HashMap::new(), keeps_kernels, kernels: HashMap::new() }
+    pub fn new(source: Arc<dyn Weights>, options: &GpuOptions) -> Self {
+        let (threads, keeps_kernels) = (options.threads, options.reuse == Reuse::Kernels);
+        Self { source, threads, weights: HashMap::new(), keeps_kernels, kernels: HashMap::new() }
     }
 
-    /// Reads, on every core, those that are not on the device yet.
+    /// Reads, in parallel, those that are not on the device yet.
     pub fn load(&mut self, device: &Device, mut wanted: Vec<&Weight>) -> Result<()> {
         wanted.retain(|weight| !self.weights.contains_key(weight));
         if wanted.is_empty() {
@@ -35,7 +38,11 @@ impl Store {
         wanted.sort_by_key(|weight| &weight.name);
         wanted.dedup();
         let load = |weight: &Weight| Ok((weight.clone(), upload(device, &*self.source, weight)?));
-        let loaded: Vec<_> = wanted.into_par_iter().map(load).collect::<Result<_>>()?;
+        let threads =
+            rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, NonZero::get));
+        let threads = threads.build().map_err(|why| Error::Device(format!("threads: {why}")))?;
+        let loaded: Vec<_> =
+            threads.install(|| wanted.into_par_iter().map(load).collect::<Result<_>>())?;
         self.weights.extend(loaded);
         device.check()
     }

@@ -42,9 +42,11 @@ pub use detect::{Kind, detect};
 pub use error::{Error, Result};
 pub use image_vae::ImageVae;
 pub use normalization::Normalization;
-pub use runtime::{Device, Options};
+pub use runtime::{Device, Options, Precision};
 pub use sampler::Sampler;
 pub use settings::{Setting, Settings};
+#[cfg(feature = "gpu")]
+pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
 pub use splashdown_kernels::{Array, Shape};
 pub use train::{Metrics, Recipe, Trainer};
 pub use video_vae::{Clip, VideoVae};

@@ -19,6 +19,20 @@ pub enum Device {
     /// The processor's SIMD units, in float32.
     #[default]
     Cpu,
+    /// The machine's best adapter, or the one that `SPLASHDOWN_GPU` names. It takes the cargo
+    /// feature `gpu`.
+    Gpu,
+}
+
+/// What convolutions multiply in. Everything else is always float32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Float32.
+    #[default]
+    F32,
+    /// Float16, on a GPU that has it.
+    F16,
 }
 
 /// How to load and run a model.
@@ -27,10 +41,13 @@ pub enum Device {
 pub struct Options {
     /// What does the arithmetic.
     pub device: Device,
+    /// What convolutions multiply in.
+    pub precision: Precision,
     /// By default, one for each core.
     pub threads: Option<NonZero<usize>>,
     /// Bytes that the model may take; by default, those that are free. To stay within them, large
-    /// pictures are worked in bands, which takes longer and gives the same numbers.
+    /// pictures are worked in bands, which takes longer and gives the same numbers. On a GPU it
+    /// bounds the device's memory, and a job that would take more is refused.
     pub max_memory: Option<usize>,
     /// Says that an image VAE will be run only once, so that it drops each weight after using it.
     pub once: bool,
@@ -52,6 +69,23 @@ impl Options {
         (cpu.threads, cpu.reuse, cpu.profile) = (self.threads, reuse, self.profile);
         (cpu.memory_limit, cpu.interrupt) = (Some(self.memory_limit()), self.interrupt.clone());
         cpu
+    }
+
+    #[cfg(feature = "gpu")]
+    fn gpu(&self, weights: Arc<dyn Weights>, reuse: Reuse) -> Result<Box<dyn Backend>> {
+        use splashdown_gpu::{Adapter, AdapterKind, Gpu, GpuOptions};
+        let (adapter, mut gpu) = (Adapter::preferred()?, GpuOptions::default());
+        let has_own_memory = adapter.kind == AdapterKind::Discrete;
+        gpu.memory_limit = if has_own_memory { self.max_memory } else { Some(self.memory_limit()) };
+        (gpu.adapter, gpu.half_precision) = (Some(adapter), self.precision == Precision::F16);
+        (gpu.threads, gpu.reuse, gpu.profile) = (self.threads, reuse, self.profile);
+        gpu.interrupt = self.interrupt.clone();
+        Ok(Box::new(Gpu::new(weights, gpu)?))
+    }
+
+    #[cfg(not(feature = "gpu"))]
+    fn gpu(&self, _: Arc<dyn Weights>, _: Reuse) -> Result<Box<dyn Backend>> {
+        Err(Error::Input("this build has no GPU back end: it takes the cargo feature `gpu`".into()))
     }
 }
 
@@ -76,7 +110,11 @@ impl Runtime {
         let cpu = options.for_cpu(reuse);
         let memory_limit = cpu.memory_limit.unwrap_or(usize::MAX);
         let backend = match options.device {
-            Device::Cpu => Box::new(Cpu::new(Arc::new(weights), cpu)?),
+            Device::Cpu => {
+                require!(options.precision == Precision::F32, "only a GPU computes in float16");
+                Box::new(Cpu::new(Arc::new(weights), cpu)?)
+            }
+            Device::Gpu => options.gpu(Arc::new(weights), reuse)?,
         };
         Ok(Self { backend, memory_limit })
     }
@@ -92,7 +130,7 @@ impl Runtime {
     pub fn download(&self, tensor: &Tensor) -> Result<Array> {
         let array = self.backend.download(tensor)?;
         if !is_finite(array.values()) {
-            let cause = "the weights hold some too (`splashdown verify` says), or the input is far too large";
+            let cause = "the weights hold some too (`splashdown verify` says), or the input is far too large for the precision";
             return Err(Error::NotFinite(format!(
                 "the result has NaN or infinite values: {cause}"
             )));

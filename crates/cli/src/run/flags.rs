@@ -4,7 +4,7 @@ use std::{num::NonZero, str::FromStr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
-use splashdown_models::{Device, Options, Setting, Settings};
+use splashdown_models::{Device, Options, Precision, Setting, Settings};
 
 use crate::terminal;
 
@@ -17,6 +17,9 @@ pub struct Running {
     /// What does the arithmetic
     #[arg(long, value_enum, default_value = "cpu")]
     device: DeviceName,
+    /// What convolutions multiply in; f16 needs a GPU that has it
+    #[arg(long, value_enum, default_value = "f32")]
+    precision: PrecisionName,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::write::parse_size)]
     max_memory: Option<u64>,
@@ -28,6 +31,13 @@ pub struct Running {
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum DeviceName {
     Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PrecisionName {
+    F32,
+    F16,
 }
 
 impl Running {
@@ -39,6 +49,15 @@ impl Running {
         let mut options = Options::default();
         options.device = match self.device {
             DeviceName::Cpu => Device::Cpu,
+            DeviceName::Gpu => {
+                #[cfg(feature = "gpu")]
+                crate::devices::warn_of_software();
+                Device::Gpu
+            }
+        };
+        options.precision = match self.precision {
+            PrecisionName::F32 => Precision::F32,
+            PrecisionName::F16 => Precision::F16,
         };
         options.threads = self.threads;
         options.max_memory = self.max_memory.map(|bytes| bytes as usize);

@@ -5,16 +5,16 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use splashdown_gpu::Adapter;
+use splashdown_gpu::{Adapter, Gpu, GpuOptions};
 use splashdown_kernels::{
     Activation, Array, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
 };
 use splashdown_twins::{Case, conv, hourglass};
 
-use crate::{WHOLE, open};
+use crate::{open, whole};
 
 fn run_whole(case: &Case) -> Array {
-    case.run_on(&WHOLE.with_weights(case.source()).unwrap()).unwrap()
+    case.run_on(&whole(case.source())).unwrap()
 }
 
 fn relative_error(found: &Array, wanted: &Array) -> f32 {
@@ -37,11 +37,10 @@ fn tensors_beyond_the_binding_limit_give_the_same_bits() {
     let x = conv(&mut case, x, Window::Down(Padding::Around), 9);
     graph.output(conv(&mut case, x, Window::Transposed(Padding::After), 40).channels(1..38));
 
-    let gpu = open(|options| {
+    let gpu = open(case.source(), |options| {
         (options.limits.binding, options.limits.workgroups) = (150_000, 9);
         (options.limits.work, options.profile) = (1e7, true);
     });
-    let gpu = gpu.with_weights(case.source()).unwrap();
     assert!(case.run_on(&gpu).unwrap() == run_whole(&case));
 
     let profile = gpu.profile().unwrap();
@@ -69,12 +68,12 @@ fn half_precision_is_close_and_not_the_same() {
     let graph = Graph::new();
     let case = hourglass(&graph, [3, 5], 32);
     if !Adapter::preferred().unwrap().half_precision {
-        let mut options = splashdown_gpu::GpuOptions::default();
+        let mut options = GpuOptions::default();
         options.half_precision = true;
-        let refusal = splashdown_gpu::Gpu::new(case.source(), options).err().unwrap();
+        let refusal = Gpu::new(case.source(), options).err().unwrap();
         return assert!(refusal.to_string().ends_with("has no float16 arithmetic"));
     }
-    let gpu = open(|options| options.half_precision = true).with_weights(case.source()).unwrap();
+    let gpu = open(case.source(), |options| options.half_precision = true);
     let error = relative_error(&case.run_on(&gpu).unwrap(), &run_whole(&case));
     assert!((1e-4..1e-2).contains(&error), "{error}");
 }
@@ -95,9 +94,9 @@ fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
     let mut case = Case::new(&graph, 3);
     let x = case.input([1, 5, 6, 7]).0;
     graph.output(conv(&mut case, x, Window::Same, 3));
-    let gpu =
-        open(|options| (options.reuse, options.interrupt) = (Reuse::Kernels, Some(flag.clone())));
-    let gpu = gpu.with_weights(Arc::new(Interrupting(case.source(), flag.clone()))).unwrap();
+    let gpu = open(Arc::new(Interrupting(case.source(), flag.clone())), |options| {
+        (options.reuse, options.interrupt) = (Reuse::Kernels, Some(flag.clone()));
+    });
     assert!(matches!(case.run_on(&gpu), Err(Error::Interrupted)));
 
     // These would be interrupted too, if a weight went up a second time.
@@ -109,16 +108,14 @@ fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
 fn failures_are_errors_that_name_their_cause() {
     let graph = Graph::new();
     let mut case = hourglass(&graph, [3, 4], 16);
-    let small = open(|options| options.memory_limit = Some(1000));
+    let small = open(case.source(), |options| options.memory_limit = Some(1000));
     assert!(matches!(small.check(&graph), Err(Error::Memory { limit: 1000, .. })));
 
     let foreign = small.upload(&case.inputs[0]).unwrap();
-    let refusal = WHOLE.download(&foreign).unwrap_err();
+    let refusal = whole(case.source()).download(&foreign).unwrap_err();
     assert_eq!(refusal.to_string(), "the tensor belongs to another device");
 
-    let failure = |case: &Case| {
-        case.run_on(&WHOLE.with_weights(case.source()).unwrap()).unwrap_err().to_string()
-    };
+    let failure = |case: &Case| case.run_on(&whole(case.source())).unwrap_err().to_string();
     case.weights.insert("w4".into(), Arc::new(vec![0.0; 5]));
     assert!(failure(&case).starts_with("w4 has 5 numbers"));
     case.weights.remove("w4");
