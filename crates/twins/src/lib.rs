@@ -19,6 +19,7 @@ macro_rules! operator_tests {
             $backends;
             convolutions_of_ragged_shapes,
             convolutions_of_wide_layers_and_large_pictures,
+            products_fill_each_kind_of_tile,
             wide_convolutions_of_ragged_shapes,
             causal_convolutions_with_any_history,
             activations_over_a_wide_range,

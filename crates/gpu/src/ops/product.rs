@@ -9,11 +9,14 @@ use crate::{
 
 /// Each tile, with a guess at the share of the peak rate that it reaches: the more sums a thread
 /// holds, the fewer reads of workgroup memory each multiplication takes.
-const TILES: [(Tile, f64); 5] = [
+const TILES: [(Tile, f64); 7] = [
     // 128 rows by 128, 64 and 32 channels.
     (Tile { down: 16, across: 16, rows_each: 8, quads_each: 2 }, 1.0),
     (Tile { down: 16, across: 8, rows_each: 8, quads_each: 2 }, 0.9),
     (Tile { down: 16, across: 8, rows_each: 8, quads_each: 1 }, 0.7),
+    // 32 and 8 rows by 128 channels, for small pictures and dense layers.
+    (Tile { down: 4, across: 16, rows_each: 8, quads_each: 2 }, 0.75),
+    (Tile { down: 1, across: 32, rows_each: 8, quads_each: 1 }, 0.3),
     // 32 by 32, to spread a small product over the whole device.
     (Tile { down: 8, across: 8, rows_each: 4, quads_each: 1 }, 0.4),
     // 64 by 4, for the last layer's three colours.
@@ -105,5 +108,20 @@ impl Product {
             .words([factors.is_some()])
             .buffer(factors);
         self.dispatch(recorder, |tile| Shader::Matrices { tile, half }, [job])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The suite's `products_fill_each_kind_of_tile` has these sizes.
+    #[test]
+    fn the_suite_meets_every_tile() {
+        let sizes = [(250, 250), (250, 60), (250, 90), (30, 250), (7, 250), (30, 30), (60, 3)];
+        let chosen = sizes.map(|(rows, channels): (usize, usize)| {
+            Product { batches: 1, rows, quads: channels.div_ceil(4), depth: 1, taps: 1 }.tile(1)
+        });
+        assert_eq!(chosen, TILES.map(|(tile, _)| tile));
     }
 }
