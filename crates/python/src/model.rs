@@ -129,6 +129,7 @@ impl Model {
         let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
         options.device = match device {
             "cpu" => Device::Cpu,
+            "gpu" => Device::Gpu,
             _ => return Err(PyValueError::new_err(format!("`{device}` is not a device"))),
         };
         (options.threads, options.max_memory) = (threads, max_memory);

@@ -53,7 +53,7 @@ pub fn convolutions_of_wide_layers_and_large_pictures(backends: Backends) {
 
 /// Ragged sizes that each suit one shape of a GPU's workgroups.
 pub fn products_fill_each_kind_of_tile(backends: Backends) {
-    for (width, out) in [(250, 250), (250, 60), (250, 90), (30, 250), (7, 250), (30, 30), (60, 3)] {
+    for (width, out) in [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)] {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 10);
         let x = case.input([1, 37, 1, width]);

@@ -118,7 +118,7 @@ mod tests {
     /// The suite's `products_fill_each_kind_of_tile` has these sizes.
     #[test]
     fn the_suite_meets_every_tile() {
-        let sizes = [(250, 250), (250, 60), (250, 90), (30, 250), (7, 250), (30, 30), (60, 3)];
+        let sizes = [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];
         let chosen = sizes.map(|(rows, channels): (usize, usize)| {
             Product { batches: 1, rows, quads: channels.div_ceil(4), depth: 1, taps: 1 }.tile(1)
         });
