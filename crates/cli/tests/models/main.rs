@@ -3,6 +3,8 @@
 mod batches;
 mod clips;
 mod files;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod latents;
 mod pictures;
 mod sampling;
