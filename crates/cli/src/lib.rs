@@ -8,6 +8,7 @@ mod info;
 mod interrupt;
 mod json;
 mod ls;
+mod manuals;
 mod media;
 mod output;
 mod progress;
@@ -49,6 +50,8 @@ enum Command {
     Train(Box<train::Args>),
     #[cfg(feature = "gpu")]
     Devices(devices::Args),
+    Completions(manuals::Completions),
+    Man(manuals::Man),
 }
 
 /// How a command that did its job ended.
@@ -80,6 +83,8 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         Command::Train(args) => train::run(&args),
         #[cfg(feature = "gpu")]
         Command::Devices(args) => devices::run(&args),
+        Command::Completions(args) => manuals::completions(&args),
+        Command::Man(args) => manuals::man(&args),
     };
     match outcome {
         Ok(Outcome::Done) => 0,
