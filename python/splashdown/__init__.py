@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ._checks import Change, Damage, Diff, Report, diff, verify
     from ._load import load
     from ._model import Model, decode, encode, sample
+    from ._save import save
 
     __version__: str
 
@@ -32,6 +33,7 @@ __all__ = [
     "load",
     "open",
     "sample",
+    "save",
     "verify",
 ]
 
@@ -42,6 +44,7 @@ _HOMES = {
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),
     "_native": ("__version__",),
+    "_save": ("save",),
 }
 
 if not TYPE_CHECKING:

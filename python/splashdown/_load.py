@@ -4,7 +4,7 @@ from itertools import groupby
 from typing import Any
 
 from . import _arrays, _native
-from ._options import Globs, Location, Selection, open_native, selection
+from ._options import Globs, Location, Selection, absolute, open_native, selection
 
 
 def load(
@@ -45,10 +45,14 @@ def nest(found: list[tuple[list[str | int], Any]], depth: int) -> Any:
     return list(branch.values()) if branch and list(branch) == [*range(len(branch))] else branch
 
 
-def tensors(path: Location, chosen: Selection, preset: str | None) -> dict[str, _native.Leaf]:
+def tensors(
+    path: Location, chosen: Selection, rules: Location | None, preset: str | None
+) -> dict[str, _native.Leaf]:
     """The leaves that hold numbers, by name."""
     tree = open_native(path, chosen)
     tree.check()
+    if rules is not None or preset is not None:
+        tree = tree.reshaped(None if rules is None else absolute(rules), preset)
     named: dict[str, _native.Leaf] = {}
     for leaf in tree.leaves():
         if leaf.dtype and named.setdefault(leaf.name, leaf) is not leaf:

@@ -10,6 +10,7 @@ def load_file(
     filename: Location,
     *,
     preset: str | None = None,
+    rules: Location | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = (),
@@ -17,8 +18,8 @@ def load_file(
 ) -> dict[str, _arrays.Array]:
     """Reads each leaf that holds numbers, by name.
 
-    `preset` renames and transposes the leaves as `convert --preset` does. The other arguments are
-    those of `splashdown.load`.
+    A file of `rules`, and then a `preset`, reshape the leaves as they do in `convert`. The other
+    arguments are those of `splashdown.load`.
     """
-    leaves = _load.tensors(filename, selection(step, item, include, exclude), preset)
+    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset)
     return dict(zip(leaves, _arrays.read(list(leaves.values())), strict=True))

@@ -20,6 +20,7 @@ def load_file(
     device: str | int | torch.device = "cpu",
     *,
     preset: str | None = None,
+    rules: Location | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = (),
@@ -27,11 +28,11 @@ def load_file(
 ) -> dict[str, torch.Tensor]:
     """Reads each leaf that holds numbers, by name, straight into its tensor's memory.
 
-    `preset="torch"` gives Flax's layers PyTorch's names and axes, as `convert --preset` does. The
-    other arguments are those of `splashdown.load`.
+    `preset="torch"` gives Flax's layers PyTorch's names and axes, after any file of `rules`, as in
+    `convert`. The other arguments are those of `splashdown.load`.
     """
     device = torch.device(device)
-    leaves = _load.tensors(filename, selection(step, item, include, exclude), preset)
+    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset)
     dtypes = {name: dtype_of(leaf) for name, leaf in leaves.items()}
     tensors = {}
     for batch in [list(leaves.values())] if device.type == "cpu" else batches(leaves.values()):

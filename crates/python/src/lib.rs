@@ -6,6 +6,7 @@ mod buffer;
 mod calls;
 mod checks;
 mod model;
+mod save;
 mod tree;
 
 #[pyo3::pymodule]
@@ -18,6 +19,8 @@ mod _native {
     use crate::checks::{diff, verify};
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::save::save;
     #[pymodule_export]
     use crate::tree::{PyCheckpoint, PyLeaf, blocks, fill};
 

@@ -7,7 +7,7 @@ use pyo3::{
     types::{PyBytes, PyDict},
 };
 use splashdown_checkpoint::{
-    Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, OpenOptions, Region,
+    Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, OpenOptions, Region, rules::Rules,
 };
 
 use crate::buffer::Bytes;
@@ -40,6 +40,16 @@ impl PyCheckpoint {
     fn new(py: Python, location: String, selection: Selection, salvage: bool) -> PyResult<Self> {
         let options = selection.options().salvage(salvage);
         blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
+    }
+
+    /// The lazy result of a file of rules and then a preset.
+    fn reshaped(&self, py: Python, file: Option<String>, preset: Option<String>) -> PyResult<Self> {
+        let tree = self.0.clone();
+        blocking(py, move |_| {
+            let rules = file.iter().try_fold(Rules::new(), |rules, file| rules.file(file))?;
+            let rules = preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
+            Ok(PyCheckpoint(rules.apply(&tree)?.checkpoint))
+        })
     }
 
     fn leaves(&self) -> Vec<PyLeaf> {

@@ -1,0 +1,70 @@
+"""Fill fuzz/corpus with a few good inputs for each target, from the fixtures and TensorStore."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorstore as ts
+
+FUZZ = Path(__file__).resolve().parent
+FIXTURES = FUZZ.parent / "fixtures"
+
+
+def joined(folder: Path, *names: str) -> bytes:
+    return b"~".join((folder / name).read_bytes() for name in names)
+
+
+def zarr_arrays() -> Iterator[bytes]:
+    blosc = {"id": "blosc", "cname": "lz4", "blocksize": 128}
+    compressors = [None, {"id": "zstd"}, {"id": "gzip"}, *({**blosc, "shuffle": n} for n in (1, 2))]
+    shards = [{"chunk_shape": [8, 4], "index_codecs": ["bytes", *crc]} for crc in ([], ["crc32c"])]
+    codecs = [[{"name": "sharding_indexed", "configuration": shard}] for shard in shards]
+    kinds: list[tuple[str, dict[str, Any], list[str]]] = [
+        *(("zarr", {"compressor": c}, [".zarray", "0.0"]) for c in compressors),
+        *(("zarr3", {"codecs": c}, ["zarr.json", "c/0/0"]) for c in codecs),
+    ]
+    for driver, metadata, names in kinds:
+        with tempfile.TemporaryDirectory() as folder:
+            spec = {"driver": driver, "kvstore": f"file://{folder}", "metadata": metadata}
+            array = ts.open(
+                spec, create=True, dtype=ts.float32, shape=[16, 8], fill_value=1
+            ).result()
+            array[...] = np.arange(8, dtype=np.float32)
+            yield joined(Path(folder), *names)
+
+
+def ocdbt_tree() -> bytes:
+    """A manifest, a root, and a leaf with one inline value and one that is not."""
+    files = b"\x01\x01\0d"
+    manifest = bytes(21) + files + b"\x01\x01\x01\0\0\x01"
+    root = b"\x01" + files + b"\x01\x01\0a\0\x01\x01"
+    return b"~".join([manifest, root, b"\0" + files + b"\x02\0\x01\x01ab\x01\x09\0\x01\0\0v"])
+
+
+def main() -> None:
+    files, described = (
+        FIXTURES / "files",
+        ["_METADATA", "_strings.json", "array_metadatas/process_0"],
+    )
+    pickles = [(zipfile.ZipFile(file), file.stem) for file in files.glob("*.pt")]
+    seeds = {
+        "file": [
+            f.read_bytes() for f in files.iterdir() if f.suffix in (".npy", ".npz", ".latent")
+        ],
+        "msgpack": [joined(FIXTURES, "orbax/flax.msgpack")],
+        "ocdbt": [ocdbt_tree()],
+        "pickle": [archive.read(f"{name}/data.pkl") for archive, name in pickles],
+        "tree": [joined(FIXTURES / "orbax/folders", *described)],
+        "zarr": list(zarr_arrays()),
+    }
+    for target, inputs in seeds.items():
+        (FUZZ / "corpus" / target).mkdir(parents=True, exist_ok=True)
+        for number, seed in enumerate(inputs):
+            (FUZZ / "corpus" / target / f"seed-{number}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    main()

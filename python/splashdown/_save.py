@@ -1,0 +1,108 @@
+"""Writing a tree of arrays."""
+
+import dataclasses
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import _arrays, _native
+from ._checkpoint import Leaf
+from ._options import Location, absolute
+
+Key: TypeAlias = str | int
+
+
+def save(
+    path: Location,
+    tree: Any,
+    *,
+    force: bool = False,
+    zarr: Literal[2, 3] | None = None,
+    ocdbt: bool = True,
+    chunk_size: int | str | None = None,
+) -> None:
+    """Writes a tree as an Orbax checkpoint, which appears whole or not at all.
+
+    Args:
+        path: A new folder, or an `s3://` or `gs://` location. A name that ends in `.safetensors`
+            or `.npz` gets that format.
+        tree: Nested dicts, lists, tuples, dataclasses and JAX pytrees. Its leaves are arrays of
+            NumPy, PyTorch or JAX, PRNG keys, numbers, strings, None, or the leaves of `open`.
+            Contiguous arrays are not copied, so they must not change during the call.
+        force: Whether to replace a checkpoint that is there.
+        zarr: The version of Zarr; 2 by default.
+        ocdbt: Whether to pack the chunks into a few files.
+        chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
+    """
+    size = None if chunk_size is None else str(chunk_size)
+    _native.save(list(leaves(tree, [])), absolute(path), force, zarr, ocdbt, size)
+
+
+def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
+    if node is None:
+        yield _native.Leaf(path, "none")
+    elif isinstance(node, str):
+        yield _native.Leaf(path, "string", node)
+    elif isinstance(node, Leaf):
+        yield node._leaf.with_path(path)
+    elif (below := children(node)) is None:
+        yield array_leaf(node, path)
+    elif below := list(below):
+        for key, child in below:
+            yield from leaves(child, [*path, key])
+    elif isinstance(node, Mapping):
+        yield _native.Leaf(path, "empty", "dict")
+    elif type(node) in (list, tuple):
+        yield _native.Leaf(path, "empty", type(node).__name__)
+    else:
+        # Orbax saves optax's `EmptyState` like this.
+        yield _native.Leaf(path, "none")
+
+
+def children(node: Any) -> Iterable[tuple[Key, Any]] | None:
+    """The keys and values of a container; None for anything else."""
+    if isinstance(node, np.ndarray):
+        return None
+    if isinstance(node, Mapping):
+        return ((str(key), value) for key, value in node.items())
+    if isinstance(node, tuple) and hasattr(node, "_fields"):
+        return zip(node._fields, node, strict=True)
+    if isinstance(node, list | tuple):
+        return enumerate(node)
+    # Nobody can hold one of JAX's trees without having imported it.
+    if jax := sys.modules.get("jax"):
+        found, _ = jax.tree_util.tree_flatten_with_path(node, is_leaf=lambda it: it is not node)
+        if all(keys for keys, _ in found):
+            return ((jax_key(keys[0]), value) for keys, value in found)
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return ((field.name, getattr(node, field.name)) for field in dataclasses.fields(node))
+    return None
+
+
+def jax_key(key: Any) -> Key:
+    if hasattr(key, "idx"):
+        return int(key.idx)
+    return str(key.name if hasattr(key, "name") else key.key)
+
+
+def array_leaf(value: Any, path: list[Key]) -> _native.Leaf:
+    generator, jax = "", sys.modules.get("jax")
+    if (
+        jax
+        and isinstance(value, jax.Array)
+        and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    ):
+        generator, value = str(jax.random.key_impl(value)), jax.random.key_data(value)
+    array = _arrays.to_numpy(value)
+    if array.dtype.kind in "OSUTMm" or array.dtype.names or np.ma.is_masked(value):
+        name = ".".join(map(str, path))
+        raise TypeError(f"leaf `{name}`: cannot save a {type(value).__name__} of {array.dtype}")
+    generator = (array.dtype.metadata or {}).get(_arrays.PRNG_IMPL, generator)
+    is_scalar = isinstance(value, int | float | complex | np.generic)
+    kind = "scalar" if is_scalar else "prng_key" if generator else "array"
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return _native.Leaf(
+        path, kind, generator, (array.dtype.name, array.shape, _arrays.as_bytes(array))
+    )
