@@ -26,6 +26,7 @@ class Model:
     Args:
         path: The checkpoint. One at `hf://` is downloaded once, into a cache.
         device: What does the arithmetic.
+        precision: The numbers that it works in; "f16" needs a GPU.
         threads: By default one for each core.
         max_memory: The bytes to stay within; by default those that are free.
         settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
@@ -37,6 +38,7 @@ class Model:
         path: Location,
         *,
         device: Literal["cpu", "gpu"] = "cpu",
+        precision: Literal["f32", "f16"] = "f32",
         threads: int | None = None,
         max_memory: int | None = None,
         settings: Mapping[str, Any] | None = None,
@@ -47,7 +49,7 @@ class Model:
     ) -> None:
         texts = [(name, json.dumps(value)) for name, value in (settings or {}).items()]
         chosen = selection(step, item, include, exclude)
-        self._arguments = absolute(path), chosen, device, threads, max_memory, texts
+        self._arguments = absolute(path), chosen, (device, precision), threads, max_memory, texts
         self._loaded = {os.getpid(): _native.Model(*self._arguments)}
         self.kind: str = self._model.kind
         """`image-vae`, `video-vae`, `unet` or `ddpm`."""

@@ -49,7 +49,7 @@ class Model:
         cls,
         location: str,
         selection: Selection,
-        device: str,
+        arithmetic: tuple[str, str],
         threads: int | None,
         max_memory: int | None,
         settings: list[tuple[str, str]],

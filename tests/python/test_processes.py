@@ -57,7 +57,7 @@ def assert_ctrl_c_stops(call, is_under_way=None):
     script = f"""
 import signal, threading, splashdown
 signal.signal(signal.SIGINT, signal.default_int_handler)
-splashdown.verify, splashdown.load
+splashdown.verify, splashdown.load, splashdown.sample
 threading.Timer(0.3, print, ["working"], {{"flush": True}}).start()
 try:
     {call}
@@ -86,6 +86,11 @@ def test_ctrl_c_stops_a_read_that_would_take_hours(fixtures, tmp_path):
     for name, fields in changes.items():
         (tree / name).write_text(json.dumps(json.loads((tree / name).read_text()) | fields))
     assert_ctrl_c_stops(f"splashdown.verify({str(tree)!r})")
+
+
+def test_ctrl_c_stops_a_model(fixtures):
+    unet = str(fixtures / "models/unet/checkpoint")
+    assert_ctrl_c_stops(f"splashdown.sample({unet!r}, 1000, steps=1000)")
 
 
 def test_ctrl_c_stops_a_wait_for_a_server():

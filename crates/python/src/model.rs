@@ -11,8 +11,8 @@ use std::{
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyByteArray};
 use splashdown_checkpoint::{Checkpoint, download};
 use splashdown_models::{
-    Array, Clip, Denoiser, Device, Error, ImageVae, Kind, Normalization, Options, Result, Sampling,
-    Shape, VideoVae, detect,
+    Adapter, AdapterKind, Array, Clip, Denoiser, Device, Error, ImageVae, Kind, Normalization,
+    Options, Precision, Result, Sampling, Shape, VideoVae, detect,
 };
 
 use crate::buffer::Bytes;
@@ -50,6 +50,14 @@ fn load(checkpoint: &Checkpoint, options: &Options) -> Result<(Net, Kind)> {
         _ => Net::Denoiser(Denoiser::load(checkpoint, options)?),
     };
     Ok((net, kind))
+}
+
+fn warn_of_software(py: Python) -> PyResult<()> {
+    if let Ok(Adapter { kind: AdapterKind::Software, name, .. }) = py.detach(Adapter::preferred) {
+        let warning = format!("{name} is a software adapter: the CPU is many times faster");
+        py.import("warnings")?.call_method1("warn", (warning,))?;
+    }
+    Ok(())
 }
 
 /// Pushes all `frames` through `clip`, which must be able to take exactly that many.
@@ -121,16 +129,22 @@ impl Model {
         py: Python,
         location: String,
         selection: Selection,
-        device: &str,
+        (device, precision): (String, String),
         threads: Option<NonZero<usize>>,
         max_memory: Option<usize>,
         settings: Vec<(String, String)>,
     ) -> PyResult<Model> {
         let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
-        options.device = match device {
+        let unknown = |name, known| PyValueError::new_err(format!("`{name}` is not {known}"));
+        options.device = match device.as_str() {
             "cpu" => Device::Cpu,
-            "gpu" => Device::Gpu,
-            _ => return Err(PyValueError::new_err(format!("`{device}` is not a device"))),
+            "gpu" => warn_of_software(py).map(|()| Device::Gpu)?,
+            other => return Err(unknown(other, "cpu or gpu")),
+        };
+        options.precision = match precision.as_str() {
+            "f32" => Precision::F32,
+            "f16" => Precision::F16,
+            other => return Err(unknown(other, "f32 or f16")),
         };
         (options.threads, options.max_memory) = (threads, max_memory);
         options.interrupt = Some(stop.clone());

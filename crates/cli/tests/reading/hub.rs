@@ -69,3 +69,37 @@ fn the_token_comes_from_the_login_and_a_refusal_says_what_to_do() {
     user.run(2, &["ls", "hf://owner/repo@v2"]).says("no such file");
     user.run(2, &["ls", "hf://owner"]).says("hf://owner/repo");
 }
+
+#[test]
+fn a_model_is_downloaded_once_and_then_needs_no_network() {
+    let (hub, cdn) = hub();
+    let user = member_of(&hub).with("SPLASHDOWN_CACHE", "cache");
+    for model in ["models/unet/checkpoint", "models/ddpm/checkpoint"] {
+        let draw = |model: &str| {
+            user.run(0, &["sample", model, "--steps=1", "--count=1", "--size=8x8", "-o", "x.npy"]);
+            fs::read(user.file("x.npy")).unwrap()
+        };
+        let (url, wanted) = (format!("hf://owner/repo@v1/{model}"), draw(&fixture(model)));
+        assert_eq!(draw(&url), wanted);
+        assert!(!hub.take_requests().is_empty() && !cdn.take_requests().is_empty());
+        assert_eq!(draw(&url), wanted);
+        assert!(hub.take_requests().is_empty());
+    }
+}
+
+#[test]
+fn a_download_that_fails_its_digest_is_not_kept() {
+    let weights = "diffusion_pytorch_model.safetensors";
+    let hub = Server::start(move |request| {
+        let file = format!("models/ddpm/checkpoint/{weights}");
+        let size = fs::metadata(fixture(&file)).unwrap().len();
+        let entry = json!({"type": "file", "path": weights, "size": size, "lfs": {"oid": "00"}});
+        match request.path.starts_with("api/") {
+            true => Reply::whole(json!([entry]).to_string()),
+            false => request.fixture(&file),
+        }
+    });
+    let user = member_of(&hub).with("SPLASHDOWN_CACHE", "cache");
+    user.run(2, &["sample", "hf://owner/repo"]).says("does not match the Hub's SHA-256");
+    assert_eq!(fs::read_dir(user.file("cache/hub-v1/owner/repo")).unwrap().count(), 0);
+}

@@ -1,0 +1,97 @@
+"""The models on arrays, against Flax's and diffusers' outputs."""
+
+import multiprocessing
+import pickle
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import splashdown as sd
+
+
+@pytest.fixture
+def case(fixtures):
+    """A model's checkpoint, and the arrays that go with it."""
+    folder = fixtures / "models"
+    return lambda name: (
+        folder / name / "checkpoint",
+        sd.load(folder / name / "expected.safetensors"),
+    )
+
+
+def assert_close(got, wanted, share=1e-4):
+    np.testing.assert_allclose(got, wanted, atol=share * np.abs(wanted).max(), strict=True)
+
+
+@pytest.mark.parametrize("name", ["image-vae", "sd-vae", "video-vae"])
+def test_a_vae_encodes_and_decodes(case, name):
+    path, arrays = case(name)
+    assert_close(sd.encode(path, arrays["pixels"]), arrays["encoded"])
+    assert_close(sd.decode(path, arrays["latent"]), arrays["decoded"])
+
+
+def test_latents_are_normalised_and_come_in_any_float_type(case):
+    path, arrays = case("image-vae")
+    vae, latent = sd.Model(path), arrays["latent"]
+    assert_close(
+        vae.encode(arrays["pixels"], normalize="flux"), (arrays["encoded"] - 0.1159) * 0.3611
+    )
+    assert_close(vae.decode((latent - 0.1159) * 0.3611, normalize="flux"), arrays["decoded"])
+    narrow = latent.astype(ml_dtypes.bfloat16)
+    assert (vae.decode(narrow) == vae.decode(narrow.astype(np.float64))).all()
+
+
+def test_odd_clips_are_padded_as_the_command_does(case, splashdown, tmp_path):
+    path, arrays = case("video-vae")
+    clips = np.concatenate([arrays["pixels"], -arrays["pixels"]])[:, :, :6, :13, :21]
+    with pytest.warns(UserWarning, match=r"padded .* to \(2, 3, 9, 16, 24\)"):
+        latents = sd.encode(path, clips)
+    np.save(tmp_path / "in.npy", clips)
+    splashdown("encode", path, tmp_path / "in.npy", "-o", tmp_path / "out.npy")
+    assert_close(latents, np.load(tmp_path / "out.npy"))
+
+
+def test_a_unet_predicts_and_samples(case):
+    path, arrays = case("unet")
+    x, t, labels = arrays["x"], arrays["t"], arrays["labels"].astype(int)
+    assert_close(sd.Model(path).predict(x, t, labels), arrays["output"])
+    gelu = sd.Model(path, settings={"activation": "gelu", "size": "12x8"})
+    assert_close(gelu.predict(x, t, labels), arrays["activation=gelu"])
+    drawn = sd.sample(path, classes=range(3), guidance=1.5, sampler="dpm++", steps=4, noise=x)
+    assert_close(drawn, arrays["dpm++"], 1e-3)
+    first, second = (gelu.sample(2, classes=1, steps=1, seed=seed) for seed in (0, 1))
+    assert first.shape == (2, 3, 8, 12) and (first != second).any()
+
+
+def test_bad_input_is_an_ordinary_exception(case, fixtures):
+    path, arrays = case("image-vae")
+    vae, pixels = sd.Model(path), arrays["pixels"]
+    calls = [
+        (TypeError, "not uint8", lambda: vae.encode(pixels.astype(np.uint8))),
+        (ValueError, "N,C,H,W", lambda: vae.encode(pixels[0])),
+        (ValueError, "16 channels", lambda: vae.decode(pixels)),
+        (ValueError, "NaN", lambda: vae.encode(pixels * np.nan)),
+        (ValueError, "another kind of VAE", lambda: vae.encode(pixels, normalize="wan")),
+        (ValueError, "is a VAE", vae.sample),
+        (ValueError, "cpu or gpu", lambda: sd.Model(path, device="tpu")),
+        (ValueError, "no known model", lambda: sd.Model(fixtures / "orbax/tiny")),
+    ]
+    for error, words, call in calls:
+        with pytest.raises(error, match=words):
+            call()
+
+
+def test_a_model_works_after_a_pickle_and_after_a_fork(case):
+    path, arrays = case("image-vae")
+    vae = sd.Model(path, threads=2)
+
+    def check(model):
+        assert_close(model.encode(arrays["pixels"]), arrays["encoded"])
+
+    check(vae)
+    check(pickle.loads(pickle.dumps(vae)))
+    process = multiprocessing.get_context("fork").Process(target=check, args=[vae], daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
