@@ -1,5 +1,6 @@
 """Reading a whole checkpoint, as a tree or by name."""
 
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -46,13 +47,18 @@ def nest(found: list[tuple[list[str | int], Any]], depth: int) -> Any:
 
 
 def tensors(
-    path: Location, chosen: Selection, rules: Location | None, preset: str | None
+    path: Location,
+    chosen: Selection,
+    rules: Location | None,
+    preset: str | None,
+    rename: Mapping[str, str] | None,
 ) -> dict[str, _native.Leaf]:
     """The leaves that hold numbers, by name."""
     tree = open_native(path, chosen)
     tree.check()
-    if rules is not None or preset is not None:
-        tree = tree.reshaped(None if rules is None else absolute(rules), preset)
+    if rules or preset or rename:
+        file = None if rules is None else absolute(rules)
+        tree = tree.reshaped(file, preset, list((rename or {}).items()))
     named: dict[str, _native.Leaf] = {}
     for leaf in tree.leaves():
         if leaf.dtype and named.setdefault(leaf.name, leaf) is not leaf:

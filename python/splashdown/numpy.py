@@ -1,5 +1,7 @@
 """A flat dict of NumPy arrays from any checkpoint, as `safetensors.numpy` gives."""
 
+from collections.abc import Mapping
+
 from . import _arrays, _load
 from ._options import Globs, Location, selection
 
@@ -11,6 +13,7 @@ def load_file(
     *,
     preset: str | None = None,
     rules: Location | None = None,
+    rename: Mapping[str, str] | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = (),
@@ -18,8 +21,8 @@ def load_file(
 ) -> dict[str, _arrays.Array]:
     """Reads each leaf that holds numbers, by name.
 
-    A file of `rules`, and then a `preset`, reshape the leaves as they do in `convert`. The other
+    A file of `rules`, a `preset` and `rename` apply in that order, as in `convert`. The other
     arguments are those of `splashdown.load`.
     """
-    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset)
+    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset, rename)
     return dict(zip(leaves, _arrays.read(list(leaves.values())), strict=True))

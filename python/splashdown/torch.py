@@ -1,6 +1,6 @@
 """A state dict from any checkpoint, as `safetensors.torch` gives."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import torch
 
@@ -21,6 +21,7 @@ def load_file(
     *,
     preset: str | None = None,
     rules: Location | None = None,
+    rename: Mapping[str, str] | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = (),
@@ -28,11 +29,11 @@ def load_file(
 ) -> dict[str, torch.Tensor]:
     """Reads each leaf that holds numbers, by name, straight into its tensor's memory.
 
-    `preset="torch"` gives Flax's layers PyTorch's names and axes, after any file of `rules`, as in
-    `convert`. The other arguments are those of `splashdown.load`.
+    `preset="torch"` gives Flax's layers PyTorch's names and axes. It comes after a file of `rules`
+    and before `rename`, as in `convert`. The other arguments are those of `splashdown.load`.
     """
     device = torch.device(device)
-    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset)
+    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset, rename)
     dtypes = {name: dtype_of(leaf) for name, leaf in leaves.items()}
     tensors = {}
     for batch in [list(leaves.values())] if device.type == "cpu" else batches(leaves.values()):

@@ -17,6 +17,25 @@
 //! assert_eq!(bias.len(), 10);
 //! # Ok::<(), splashdown_checkpoint::Error>(())
 //! ```
+//!
+//! [`verify`], [`salvage`], [`diff`], [`stats`] and [`sha256`] each make one pass over the data.
+//! Damage is never a panic or a wrong number: an [`Error`] names the file, the leaf and the cause.
+//!
+//! ```
+//! use splashdown_checkpoint::{Checkpoint, Depth, Reader, Region, verify};
+//!
+//! # let location = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/orbax/tiny");
+//! let checkpoint = Checkpoint::open(location)?;
+//! assert!(verify(&checkpoint, Depth::Full, &Reader::new())?.is_ok());
+//!
+//! // A view reads only the chunks that it touches.
+//! let corner = checkpoint.leaf("params.embed")?.slice(&Region::from_ranges([0..2, 0..3]))?;
+//! assert_eq!(corner.transpose(&[1, 0])?.read_f32()?.len(), 6);
+//! # Ok::<(), splashdown_checkpoint::Error>(())
+//! ```
+//!
+//! The default feature `remote` adds `gs://`, `s3://`, `https://` and `hf://` locations. Every call
+//! blocks, and none needs an asynchronous runtime of yours.
 
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("splashdown needs a little-endian, 64-bit target");

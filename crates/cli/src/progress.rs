@@ -24,6 +24,6 @@ pub fn reading<T>(label: &str, leaves: &[Leaf], work: impl FnOnce(&Reader) -> T)
     let bar = bytes(label, crate::units::Totals::of(leaves).bytes);
     work(&Reader::new().progress(&|bytes| {
         bar.inc(bytes);
-        true
+        !crate::interrupt::requested()
     }))
 }

@@ -81,6 +81,13 @@ impl Database {
     }
 }
 
+impl std::fmt::Debug for Database {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (keys, faults) = (self.entries().count(), self.faults().count());
+        f.debug_struct("Database").field("keys", &keys).field("faults", &faults).finish()
+    }
+}
+
 fn with_ends(children: Vec<Link>, end: &Option<Vec<u8>>) -> impl Iterator<Item = Pending> {
     let neighbours = children.iter().skip(1).map(|child| Some(child.first_key.clone()));
     let ends: Vec<_> = neighbours.chain([end.clone()]).collect();

@@ -129,12 +129,13 @@ impl Model {
         py: Python,
         location: String,
         selection: Selection,
-        (device, precision): (String, String),
+        arithmetic: (String, String),
         threads: Option<NonZero<usize>>,
         max_memory: Option<usize>,
         settings: Vec<(String, String)>,
     ) -> PyResult<Model> {
         let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
+        let (device, precision) = arithmetic;
         let unknown = |name, known| PyValueError::new_err(format!("`{name}` is not {known}"));
         options.device = match device.as_str() {
             "cpu" => Device::Cpu,

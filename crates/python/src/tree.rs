@@ -42,12 +42,20 @@ impl PyCheckpoint {
         blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
     }
 
-    /// The lazy result of a file of rules and then a preset.
-    fn reshaped(&self, py: Python, file: Option<String>, preset: Option<String>) -> PyResult<Self> {
+    /// The lazy result of a file of rules, a preset, and renamings.
+    fn reshaped(
+        &self,
+        py: Python,
+        file: Option<String>,
+        preset: Option<String>,
+        rename: Vec<(String, String)>,
+    ) -> PyResult<Self> {
         let tree = self.0.clone();
         blocking(py, move |_| {
             let rules = file.iter().try_fold(Rules::new(), |rules, file| rules.file(file))?;
             let rules = preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
+            let rules =
+                rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
             Ok(PyCheckpoint(rules.apply(&tree)?.checkpoint))
         })
     }

@@ -65,6 +65,16 @@ pub(crate) enum Event {
     Omitted,
 }
 
+impl std::fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Reader { threads, memory, .. } = self;
+        f.debug_struct("Reader")
+            .field("threads", threads)
+            .field("memory", memory)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Default for Reader<'_> {
     fn default() -> Self {
         Reader::new()

@@ -82,6 +82,7 @@ fn save(leaf: &Leaf, shape: &[usize], file: &Path) -> Result<()> {
             _ => values.iter().map(|&value| value as i8 as u8).collect(),
         }
     };
+    crate::interrupt::watch();
     output::write_file(file, |out| {
         out.write_all(&npy_header(saved, shape)?)?;
         let (out, leaves) = (Mutex::new(out), std::slice::from_ref(leaf));

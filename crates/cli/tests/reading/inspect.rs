@@ -61,7 +61,8 @@ fn a_closed_pipe_is_a_quiet_success() {
 fn metadata_alone_lists_shard_shapes() {
     let user = User::new();
     fs::create_dir_all(user.file("b/array_metadatas")).unwrap();
-    fs::create_dir(user.file("a")).unwrap();
+    fs::create_dir_all(user.file("a/unrelated")).unwrap();
+    fs::create_dir(user.file("b/unrelated")).unwrap();
     for (from, to) in [
         ("_METADATA", "a/_METADATA"),
         ("_METADATA", "renamed.json"),

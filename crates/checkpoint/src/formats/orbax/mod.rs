@@ -40,20 +40,29 @@ pub(super) fn is_tree(folder: &Folder) -> Result<bool> {
     if folder.has_folder(ARRAY_METADATAS) || process_folders(folder).next().is_some() {
         return Ok(true);
     }
-    let Some(first) = folder.folders().find(|name| !name.starts_with('.')) else {
-        return Ok(false);
-    };
-    let has = |file| folder.place.join(first).join(file).size().is_ok();
-    Ok(has(V2_FILE) || has(V3_FILE))
+    Ok(holds_arrays(folder, 1))
 }
 
-/// Whether the folder holds anything that could be an array's data.
-fn has_data(tree: &Folder, use_ocdbt: Option<bool>) -> Result<bool> {
-    let is_bare_array = tree.files().any(|name| [V2_FILE, V3_FILE].contains(&name));
-    Ok(tree.has_file(MANIFEST)?
-        || is_bare_array
-        || tree.folders().any(|name| name != ARRAY_METADATAS && !name.starts_with('.'))
-        || (!tree.is_listed() && use_ocdbt != Some(true)))
+/// Whether one of the first `count` folders in `folder` is a Zarr array.
+fn holds_arrays(folder: &Folder, count: usize) -> bool {
+    let mut inner = folder.folders().filter(|name| !name.starts_with('.')).take(count);
+    let has = |name, file| folder.place.join(name).join(file).size().is_ok();
+    inner.any(|name| has(name, V2_FILE) || has(name, V3_FILE))
+}
+
+/// Whether the folder holds anything that could be the data of an array, `described` or not.
+/// Metadata that was copied alone often lies among folders that have nothing to do with it.
+fn has_data(tree: &Folder, described: &[Stored], use_ocdbt: Option<bool>) -> Result<bool> {
+    const LOOK_INTO: usize = 16;
+    let has_folder =
+        |leaf: &Stored| leaf.name.split('/').next().is_some_and(|n| tree.has_folder(n));
+    Ok(process_folders(tree).next().is_some()
+        || (!tree.is_listed() && use_ocdbt != Some(true))
+        || tree.has_file(MANIFEST)?
+        || tree.has_folder("d")
+        || tree.files().any(|name| [V2_FILE, V3_FILE].contains(&name))
+        || described.iter().any(has_folder)
+        || holds_arrays(tree, LOOK_INTO))
 }
 
 pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
@@ -64,7 +73,7 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     let (described, root) = parallel::join(|| describe(tree), index);
     let (description, store) = match described {
         Ok(Some(description)) => (description, None),
-        Ok(None) if !has_data(tree, None)? => {
+        Ok(None) if !has_data(tree, &[], None)? => {
             let records = array_metadatas::read(tree, opening, |_| false)?;
             (Description::from_records(records.into_values()), None)
         }
@@ -73,7 +82,7 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     };
     let Description { stored, complete: mut leaves, use_ocdbt, all_chunks_stored } = description;
     let is_array = |leaf: &Stored| !matches!(leaf.sort, Sort::String);
-    if stored.iter().any(is_array) && !has_data(tree, use_ocdbt)? {
+    if stored.iter().any(is_array) && !has_data(tree, &stored, use_ocdbt)? {
         let records = array_metadatas::read(tree, opening, |records| !records.is_empty())?;
         leaves.extend(without_data(stored, &records, &tree.place, opening));
         return Ok(leaves);
@@ -165,7 +174,7 @@ fn from_store_alone(
     lost: Error,
     opening: &mut Opening,
 ) -> Result<(Description, Option<Store>)> {
-    if lost.kind() != crate::ErrorKind::Damaged || !has_data(tree, None)? {
+    if lost.kind() != crate::ErrorKind::Damaged || !has_data(tree, &[], None)? {
         return Err(lost);
     }
     let lost = lost.hint("`convert --salvage` recovers the arrays and strings from the store");
