@@ -51,7 +51,9 @@ def classifier(images: Tensor, labels: Tensor, cache: Path | None) -> nn.Module:
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(batches))
         for batch in batches:
             optimiser.zero_grad()
-            torch.autograd.backward(nn.functional.cross_entropy(model(images[batch]), labels[batch]))
+            torch.autograd.backward(
+                nn.functional.cross_entropy(model(images[batch]), labels[batch])
+            )
             optimiser.step()
             schedule.step()
         if cache:

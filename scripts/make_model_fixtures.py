@@ -8,14 +8,10 @@ expected.safetensors holds inputs, and outputs that were computed in float64.
 
 import dataclasses
 import json
-import os
 import re
 import shutil
 from pathlib import Path
 from typing import Any
-
-os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["JAX_ENABLE_X64"] = "1"
 
 import diffusers
 import jax
@@ -164,12 +160,12 @@ def autoencoder(latent_channels: int) -> Any:
     return randomised(vae)
 
 
-def wan() -> Any:
-    return randomised(diffusers.AutoencoderKLWan(base_dim=4, dim_mult=[1, 2, 2, 2]))
+def wan(multiples: list[int]) -> Any:
+    return randomised(diffusers.AutoencoderKLWan(base_dim=4, dim_mult=multiples))
 
 
 def vaes() -> None:
-    flux, sd, video = autoencoder(16), autoencoder(4), wan()
+    flux, sd, video = autoencoder(16), autoencoder(4), wan([1, 2, 2, 2])
     state = flux.state_dict()
     state = {name.replace("samplers.0.conv", "samplers.0"): state[name] for name in state}
     save_orbax("image-vae", as_flax(state), groups=2)
@@ -180,7 +176,9 @@ def vaes() -> None:
     sd.half().save_pretrained(FIXTURES / "sd-vae" / "checkpoint")
 
     state = video.state_dict()
-    state = {original_wan_name(name, 4).replace("resample.1", "conv"): state[name] for name in state}
+    state = {
+        original_wan_name(name, 4).replace("resample.1", "conv"): state[name] for name in state
+    }
     save_orbax("video-vae", as_flax(state))
     both_ways("video-vae", video, (1, 3, 13, 16, 24))
 
@@ -262,6 +260,7 @@ def main() -> None:
     shutil.rmtree(FIXTURES, ignore_errors=True)
     FIXTURES.mkdir()
     torch.set_grad_enabled(False)
+    jax.config.update("jax_enable_x64", True)
     vaes()
     unet()
     ddpm()

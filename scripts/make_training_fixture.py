@@ -5,9 +5,9 @@
 Run it after make_model_fixtures.py. Needs optax too. Of each weight, every seventh number is kept.
 """
 
+from pathlib import Path
 from typing import Any
 
-import make_model_fixtures as fixtures  # isort: skip (it sets JAX up)
 import jax
 import numpy as np
 import optax
@@ -30,7 +30,8 @@ def thinned(prefix: str, tree: Any) -> dict[str, np.ndarray]:
 
 
 def main() -> None:
-    folder = fixtures.FIXTURES / "unet"
+    jax.config.update("jax_enable_x64", True)
+    folder = Path(__file__).resolve().parent.parent / "fixtures" / "models" / "unet"
     graph, state = nnx.split(UNet(3, 4, Settings(), nnx.Rngs(0), widths=(16, 16, 24), cond=24))
     state = ocp.StandardCheckpointer().restore(folder / "checkpoint", state)
     params = average = jax.tree.map(lambda leaf: leaf.astype(np.float64), state)

@@ -142,7 +142,9 @@ def test_latents_come_in_every_form(splashdown, model):
     for name in names:
         splashdown("decode", model("image-vae"), name, "--size", "48x32", "-o", f"{name}.out.npy")
     for name in names:
-        np.testing.assert_array_equal(np.load(f"{name}.out.npy"), np.load("plain.npy.out.npy"), name)
+        np.testing.assert_array_equal(
+            np.load(f"{name}.out.npy"), np.load("plain.npy.out.npy"), name
+        )
 
 
 def test_an_old_comfyui_latent_is_scaled_as_comfyui_scales_it(splashdown, model, expected):

@@ -68,7 +68,7 @@ def test_other_classes_get_a_new_embedding_and_keep_the_rest(splashdown, fixture
     np.savez("data.npz", images=pictures(6, 5, 5, 1), labels=np.arange(6)[:, None])
     init = fixtures / "models/unet/checkpoint"
     train(splashdown, "--steps", 1, "--lr", 0, "--init", init)
-    splashdown("diff", init, "run/1/params", "--exclude", "class_emb")
+    splashdown("diff", init, "run/1/params", "--exclude", "class_emb", "--atol", 0)
     listing = splashdown("ls", "run/1/params", "--json", "--include", "class_emb").stdout
     assert json.loads(listing)["leaves"][0]["shape"] == [7, 12]
 
