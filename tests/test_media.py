@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -89,12 +91,13 @@ def test_a_video_that_is_cut_off_is_refused(splashdown, model, name):
     assert os.listdir() == [name]
 
 
-def test_an_animated_png_keeps_its_frames(splashdown, model):
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+def test_an_animation_keeps_its_frames(splashdown, model, name):
     from PIL import Image
 
     first, *rest = [Image.new("RGB", (8, 8), (40 * index, 0, 0)) for index in range(5)]
-    first.save("a.png", save_all=True, append_images=rest, duration=100)
-    splashdown("encode", model("video-vae"), "a.png", "-o", "z.npy")
+    first.save(name, save_all=True, append_images=rest, duration=100)
+    splashdown("encode", model("video-vae"), name, "-o", "z.npy")
     assert np.load("z.npy").shape == (1, 16, 2, 1, 1)
 
 
@@ -105,6 +108,8 @@ def test_an_animated_png_keeps_its_frames(splashdown, model):
         ("1", "a.png", {}),
         ("LA", "a.png", {}),
         ("P", "a.gif", {}),
+        ("P", "a.bmp", {}),
+        ("RGBA", "a.webp", {"lossless": True}),
         ("L", "a.jpg", {}),
         ("CMYK", "a.jpg", {}),
         ("RGB", "a.jpg", {"progressive": True, "subsampling": 0}),
@@ -180,3 +185,13 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
         script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
         peaks.append(int(subprocess.check_output([sys.executable, "-c", script, *command])))
     assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_frames_are_written_as_they_come_and_ctrl_c_removes_them(splashdown, model, tmp_path):
+    np.save("z.npy", np.zeros((1, 16, 2000, 4, 4), np.float32))
+    command = [splashdown.binary, "decode", model("video-vae"), "z.npy", "-o", "frames"]
+    with subprocess.Popen(command) as child:
+        while not any(tmp_path.glob(".*/00001.png")) and child.poll() is None:
+            time.sleep(0.01)
+        child.send_signal(signal.SIGINT)
+    assert (child.returncode, os.listdir()) == (2, ["z.npy"])

@@ -64,11 +64,12 @@ def test_a_new_model_has_flaxs_leaves_and_initialisers(splashdown):
             assert np.abs(found).max() == pytest.approx(np.abs(expected).max(), rel=0.25)
 
 
-def test_other_classes_get_a_new_embedding_and_keep_the_rest(splashdown, fixtures):
+def test_fine_tuning_on_more_classes_keeps_the_other_weights(splashdown, fixtures):
     np.savez("data.npz", images=pictures(6, 5, 5, 1), labels=np.arange(6)[:, None])
     init = fixtures / "models/unet/checkpoint"
     train(splashdown, "--steps", 1, "--lr", 0, "--init", init)
-    splashdown("diff", init, "run/1/params", "--exclude", "class_emb", "--atol", 0)
+    # Even at a rate of 0, a step turns -0 into 0.
+    splashdown("diff", init, "run/1/params", "--exclude", "class_emb", "--atol", 1e-30)
     listing = splashdown("ls", "run/1/params", "--json", "--include", "class_emb").stdout
     assert json.loads(listing)["leaves"][0]["shape"] == [7, 12]
 

@@ -26,3 +26,8 @@ pub fn watch() {
 pub fn requested() -> bool {
     REQUESTED.load(Relaxed)
 }
+
+/// As [`watch`], with the flag for a library to look at.
+pub fn flag() -> Arc<AtomicBool> {
+    REQUESTED.clone()
+}

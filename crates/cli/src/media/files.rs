@@ -18,6 +18,8 @@ pub enum Format {
     OtherArrays,
     Png,
     Jpeg,
+    /// Pictures that we read and do not write.
+    OtherPicture,
     Gif,
     /// With ffmpeg's name for the container.
     Video(&'static str),
@@ -39,6 +41,7 @@ impl Format {
             "npz" | "pt" | "pth" => Self::OtherArrays,
             "png" | "apng" => Self::Png,
             "jpg" | "jpeg" | "jfif" => Self::Jpeg,
+            "webp" | "bmp" => Self::OtherPicture,
             "gif" => Self::Gif,
             "mp4" | "m4v" => Self::Video("mp4"),
             "mov" => Self::Video("mov"),
@@ -54,7 +57,7 @@ impl Format {
     }
 
     pub fn is_picture(self) -> bool {
-        matches!(self, Self::Png | Self::Jpeg)
+        matches!(self, Self::Png | Self::Jpeg | Self::OtherPicture)
     }
 
     pub fn is_moving(self) -> bool {

@@ -101,7 +101,7 @@ fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
 pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()> {
     let (format, name) = (Format::of(path), path.display());
     let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
-    ensure!(is_known, "{name}: latents are written to .npy, .safetensors or .latent");
+    ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
     let is_raw = provenance.normalization.is_none();
     ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
     let npy = write::StagedFile::create(path, true)?;

@@ -1,4 +1,4 @@
-//! PNG, JPEG and GIF files, and their pixels as numbers in [-1, 1].
+//! Picture files, and their pixels as numbers in [-1, 1].
 
 use std::{
     fs::File,
@@ -14,6 +14,7 @@ use image::{
         gif::{GifDecoder, GifEncoder, Repeat},
         jpeg::JpegEncoder,
         png::{CompressionType, FilterType, PngDecoder, PngEncoder},
+        webp::WebPDecoder,
     },
     metadata::Orientation,
 };
@@ -22,6 +23,7 @@ use splashdown_models::{Array, Shape};
 use super::{Format, Stream};
 use crate::output;
 
+pub const FORMATS: &str = "PNG, JPEG, GIF, WebP or BMP";
 const JPEG_QUALITY: u8 = 95;
 /// How much the GIF's palette search skips, from 1 to 30. Its author recommends 10.
 const GIF_SPEED: i32 = 10;
@@ -30,9 +32,8 @@ const GIF_SPEED: i32 = 10;
 fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>> {
     let reader = ImageReader::new(BufReader::new(File::open(path)?)).with_guessed_format()?;
     match reader.format() {
-        Some(ImageFormat::Png | ImageFormat::Jpeg | ImageFormat::Gif) => Ok(reader),
-        Some(other) => bail!("it is a {other:?} picture; PNG, JPEG and GIF can be read"),
-        None => bail!("it is not a PNG, JPEG or GIF picture"),
+        Some(format) if format.reading_enabled() => Ok(reader),
+        _ => bail!("it is not a {FORMATS} picture"),
     }
 }
 
@@ -64,7 +65,7 @@ pub fn read(path: &Path) -> Result<DynamicImage> {
     read().map_err(|error| in_file(error, path))
 }
 
-/// The frames of a GIF or an animated PNG; `None` for any other picture.
+/// The frames of a GIF, or of an animated PNG or WebP; `None` for any other picture.
 pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
     let open = || {
         let reader = reader(path)?;
@@ -77,6 +78,11 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
             Some(ImageFormat::Png) => {
                 let decoder = PngDecoder::with_limits(reader.into_inner(), Limits::default())?;
                 if decoder.is_apng()? { Some(decoder.apng()?.into_frames()) } else { None }
+            }
+            Some(ImageFormat::WebP) => {
+                let decoder = WebPDecoder::new(reader.into_inner())?;
+                Limits::default().reserve(decoder.total_bytes())?;
+                decoder.has_animation().then(|| decoder.into_frames())
             }
             _ => None,
         })

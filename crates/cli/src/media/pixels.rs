@@ -65,8 +65,8 @@ fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
 fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
     let (frames, others): (Vec<_>, Vec<_>) =
         files::list(folder)?.into_iter().partition(|path| Format::of(path).is_picture());
-    ensure!(!frames.is_empty(), "{}: it holds no PNG or JPEG pictures", folder.display());
-    files::note_skipped(&others, "not PNG or JPEG");
+    ensure!(!frames.is_empty(), "{}: it holds no pictures", folder.display());
+    files::note_skipped(&others, "not a still picture");
     let size = |path: &Path| pictures::read(path).map(|found| (found.width(), found.height()));
     let (width, height) = size(&frames[0])?;
     for path in &frames[1..] {

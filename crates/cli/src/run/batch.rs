@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::media::files;
-use crate::{Outcome, progress, terminal, units::plural};
+use crate::{Outcome, interrupt, progress, terminal, units::plural};
 
 pub struct Batch {
     /// Each input with its output.
     pending: Vec<(PathBuf, PathBuf)>,
-    done_before: usize,
+    pub done_before: Vec<PathBuf>,
     folder: PathBuf,
 }
 
@@ -49,18 +49,26 @@ impl Batch {
             _ => beside(input).with_added_extension(extension.unwrap_or("frames")),
         };
         let all = inputs.iter().map(|input| (input.clone(), output(input)));
-        let pending: Vec<_> = all.filter(|(_, output)| force || !output.exists()).collect();
-        Ok(Self { done_before: inputs.len() - pending.len(), pending, folder: to.to_owned() })
+        let (pending, done): (Vec<_>, Vec<_>) =
+            all.partition(|(_, output)| force || !output.exists());
+        let done_before = done.into_iter().map(|(_, output)| output).collect();
+        Ok(Self { pending, done_before, folder: to.to_owned() })
     }
 
     /// A file that fails is reported, and does not stop the rest.
-    pub fn run(self, label: &str, mut work: impl FnMut(&Path, &Path) -> Result<()>) -> Outcome {
+    pub fn run(
+        self,
+        label: &str,
+        mut work: impl FnMut(&Path, &Path) -> Result<()>,
+    ) -> Result<Outcome> {
         let (bar, mut failed) = (progress::steps(label, self.pending.len() as u64), 0);
         for (input, output) in &self.pending {
             bar.set_message(terminal::Safe(files::name(input)).to_string());
             let folder = output.parent().expect("it lies in the folder");
             let made = fs::create_dir_all(folder).with_context(|| folder.display().to_string());
-            if let Err(error) = made.and_then(|()| work(input, output)) {
+            let done = made.and_then(|()| work(input, output));
+            ensure!(!interrupt::requested(), "interrupted; the same command carries on");
+            if let Err(error) = done {
                 let (name, cause) = (input.display().to_string(), format!("{error:#}"));
                 let cause = if cause.contains(&name) { cause } else { format!("{name}: {cause}") };
                 bar.suspend(|| terminal::error(cause));
@@ -71,12 +79,12 @@ impl Batch {
         drop(bar);
         let written = plural(self.pending.len() - failed, "output", "outputs");
         let mut summary = format!("wrote {written} in {}", self.folder.display());
-        for (count, what) in [(self.done_before, "already done"), (failed, "failed")] {
+        for (count, what) in [(self.done_before.len(), "already done"), (failed, "failed")] {
             if count > 0 {
                 summary += &format!("; {count} {what}");
             }
         }
         terminal::note(summary);
-        if failed > 0 { Outcome::Findings } else { Outcome::Done }
+        Ok(if failed > 0 { Outcome::Findings } else { Outcome::Done })
     }
 }

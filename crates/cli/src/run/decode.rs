@@ -95,7 +95,7 @@ fn run_batch(args: &Args, vae: &Vae) -> Result<Outcome> {
         let job = Job::read(args, vae, input)?;
         remarks.extend(job.remarks.iter().cloned());
         pixels::write(job.decode(vae)?, output, None)
-    });
+    })?;
     remarks.iter().for_each(terminal::note);
     vae.print_profile();
     Ok(outcome)

@@ -1,16 +1,17 @@
 //! `encode`: pixels to latents.
 
 use std::{
+    fmt::Display,
     num::NonZero,
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use splashdown_models::Normalization;
 
 use super::vae::{self, Vae, VaeFlags};
 use super::{batch::Batch, flags};
-use crate::media::{Extent, Format, Provenance, Stream, files, latents, pixels};
+use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
 use crate::{Outcome, terminal};
 
 /// Turn pictures or videos into latents with a VAE
@@ -44,27 +45,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = args.vae.open(&args.model)?;
     let vae = args.vae.load(&checkpoint, false)?;
     args.normalize.map_or(Ok(()), |normalization| vae.check(normalization))?;
-    let form = args.normalize.map_or("raw".into(), |name| format!("normalised for {name}"));
     if Format::of(output) == Format::Folder {
-        let is_input = |path: &Path| match Format::of(path) {
-            Format::Folder => vae.is_video() && is_clip(path),
-            format => format.is_picture() || format.is_moving() || format == Format::Npy,
-        };
-        let batch = Batch::plan(input, output, &is_input, Some(&args.format), args.force)?;
-        let mut padded = 0;
-        let outcome = batch.run("encoding", |input, output| {
-            let pixels = vae.suit(pixels::read(input, vae.pixels())?);
-            let is_padded = padding(&vae, pixels.extent).is_some();
-            encode(args, &vae, pixels, output, |latents| latents)?;
-            padded += usize::from(is_padded);
-            Ok(())
-        });
-        if padded > 0 {
-            terminal::note(format_args!("padded {padded} of them, which `decode` will trim"));
-        }
-        terminal::note(format_args!("the new latents are {form}"));
-        vae.print_profile();
-        return Ok(outcome);
+        return run_batch(args, &vae);
     }
     files::refuse_inputs(output, [input, Path::new(&args.model)])?;
     let pixels = vae.suit(pixels::read(input, vae.pixels())?);
@@ -72,11 +54,43 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if let Some(padding) = padding(&vae, pixels.extent) {
         terminal::note(format_args!("{padding}; `decode` will trim that off"));
     }
-    let dims = vae.latents_for(pixels.extent).dims();
+    let (dims, form) = (vae.latents_for(pixels.extent).dims(), form(args.normalize));
     encode(args, &vae, pixels, output, |latents| vae::with_progress("encoding", latents))?;
     terminal::note(format_args!("wrote {}: latents of shape {dims:?}, {form}", output.display()));
     vae.print_profile();
     Ok(Outcome::Done)
+}
+
+fn run_batch(args: &Args, vae: &Vae) -> Result<Outcome> {
+    let is_input = |path: &Path| match Format::of(path) {
+        Format::Folder => vae.is_video() && is_clip(path),
+        format => format.is_picture() || format.is_moving() || format == Format::Npy,
+    };
+    let batch = Batch::plan(&args.input, &args.output, &is_input, Some(&args.format), args.force)?;
+    // Latents on two scales in one folder would spoil whatever is trained on them.
+    let (wanted, mut padded) = (form(args.normalize), 0);
+    if let Some(done) = batch.done_before.first() {
+        let found = form(Provenance::read(done, &arrays::open(done)?)?.normalization);
+        let done = done.display();
+        ensure!(found == wanted, "{done} is {found}, not {wanted}; --force does them all again");
+    }
+    let outcome = batch.run("encoding", |input, output| {
+        let pixels = vae.suit(pixels::read(input, vae.pixels())?);
+        let is_padded = padding(vae, pixels.extent).is_some();
+        encode(args, vae, pixels, output, |latents| latents)?;
+        padded += usize::from(is_padded);
+        Ok(())
+    })?;
+    if padded > 0 {
+        terminal::note(format_args!("padded {padded} of them, which `decode` will trim"));
+    }
+    terminal::note(format_args!("the latents are {wanted}"));
+    vae.print_profile();
+    Ok(outcome)
+}
+
+fn form(normalization: Option<impl Display>) -> String {
+    normalization.map_or("raw".into(), |name| format!("normalised for {name}"))
 }
 
 /// Whether a folder holds frames, and no other input.
@@ -89,7 +103,11 @@ fn is_clip(folder: &Path) -> bool {
 /// How pixels of this size are padded, in words, if they are.
 pub fn padding(vae: &Vae, pixels: Extent) -> Option<String> {
     let padded = vae.pixels_for(vae.latents_for(pixels));
-    (padded != pixels).then(|| format!("padded {pixels} to {padded} by repeating the edge"))
+    let text = || match padded.frames == pixels.frames {
+        true => format!("padded {pixels} to {}x{}", padded.width, padded.height),
+        false => format!("padded {pixels} to {padded}"),
+    };
+    (padded != pixels).then(text)
 }
 
 fn encode(

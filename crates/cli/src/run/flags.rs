@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use splashdown_models::{Device, Options, Precision, Setting, Settings};
 
-use crate::terminal;
+use crate::{interrupt, terminal};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
@@ -45,7 +45,14 @@ impl Running {
         self.threads
     }
 
+    /// With these, Ctrl-C makes a model fail, so that half-written output is removed.
     pub fn options(&self, settings: &Settings) -> Options {
+        let mut options = self.uninterrupted(settings);
+        options.interrupt = Some(interrupt::flag());
+        options
+    }
+
+    pub fn uninterrupted(&self, settings: &Settings) -> Options {
         let mut options = Options::default();
         options.device = match self.device {
             DeviceName::Cpu => Device::Cpu,

@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "16", conflicts_with = "noise")]
     count: NonZero<usize>,
     /// Classes by name or number, which the pictures take in turn [default: all]
-    #[arg(long, value_name = "CLASS,...", value_delimiter = ',', allow_negative_numbers = true)]
+    #[arg(long, value_name = "CLASS,...", allow_negative_numbers = true)]
     class: Vec<String>,
     /// How to step from noise to a picture [default: ddim, or euler for flow matching]
     #[arg(long, value_parser = flags::one_of(Sampler::ALL, Sampler::name))]
@@ -64,7 +64,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let model = Denoiser::load(&checkpoint, &args.running.options(&args.settings.0))?;
     let mut sampling = Sampling::default();
     sampling.count = args.count.get();
-    sampling.classes = args.class.iter().map(|name| model.class(name)).collect::<Result<_, _>>()?;
+    for list in &args.class {
+        // A class's own name may hold commas.
+        let names =
+            if model.class(list).is_ok() { vec![&**list] } else { list.split(',').collect() };
+        for name in names {
+            sampling.classes.push(model.class(name)?);
+        }
+    }
     sampling.guidance = args.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
     sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);

@@ -58,7 +58,7 @@ impl Data {
                 _ => stray.push(path),
             }
         }
-        files::note_skipped(&stray, "not PNG, JPEG or GIF");
+        files::note_skipped(&stray, &format!("not {}", pictures::FORMATS));
         ensure!(!found.is_empty(), "{}: it holds no pictures", folder.display());
         let is_loose = |(path, _): &(PathBuf, _)| path.parent() == Some(folder);
         let has_classes = !found.iter().all(is_loose);

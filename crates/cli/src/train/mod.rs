@@ -10,8 +10,7 @@ mod spool;
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use splashdown_checkpoint::Checkpoint;
+use anyhow::{Context, Result, bail, ensure};
 use splashdown_models::{Sampling, Settings, Trainer};
 
 pub use self::flags::Args;
@@ -32,9 +31,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let earlier = latest.as_ref().map(Plan::beside).transpose()?;
     let mut plan = args.plan(earlier.as_ref())?;
     let trainer = match &latest {
-        Some(step) => {
-            Trainer::resume(step, plan.recipe.clone(), &args.running.options(&args.settings.0))?
-        }
+        Some(step) => Trainer::resume(
+            step,
+            plan.recipe.clone(),
+            &args.running.uninterrupted(&args.settings.0),
+        )?,
         None => begin(args, &plan, &data)?,
     };
     let size = trainer.settings().size().expect("a trainer's settings are complete");
@@ -57,14 +58,16 @@ pub fn run(args: &Args) -> Result<Outcome> {
     ));
     let log = Log::open(folder.file("metrics.csv"), done)?;
     let mut session = Session { folder, plan, trainer, log };
-    if latest.is_none() {
-        session.folder.save(&session.trainer, &session.plan)?;
+    match latest {
+        // A kill may have come between the last save and its curve.
+        Some(_) => session.draw_curve()?,
+        None => session.folder.save(&session.trainer, &session.plan)?,
     }
     let trained = session.train(&pictures);
     let (name, saved) = (args.output.display(), session.folder.steps()?.pop().unwrap_or(0));
     if let Err(error) = trained {
         let _the_first_error_matters_more = session.draw_curve();
-        anyhow::bail!("{error:#}\n{name} holds step {saved}, the last good one that was saved");
+        bail!("{error:#}\n{name} holds step {saved}, the last good one that was saved");
     }
     match saved < session.plan.recipe.steps {
         true => terminal::note(format_args!("stopped at step {saved}; --resume carries on")),
@@ -87,8 +90,8 @@ fn begin(args: &Args, plan: &Plan, data: &Data) -> Result<Trainer> {
     if !data.class_names.is_empty() {
         implied.set("class_names", &serde_json::to_string(&data.class_names)?)?;
     }
-    let options = args.running.options(&implied.overridden_by(&args.settings.0));
-    let Some(init): Option<Checkpoint> = init else {
+    let options = args.running.uninterrupted(&implied.overridden_by(&args.settings.0));
+    let Some(init) = init else {
         return Ok(Trainer::new(data.channels, data.classes, plan.recipe.clone(), &options)?);
     };
     Ok(Trainer::fine_tune(&init, data.classes, plan.recipe.clone(), &options)?)

@@ -18,6 +18,7 @@ fn a_folder_is_done_once_and_a_bad_file_does_not_stop_it() {
     user.draw("in/a.png", [8, 8], 9);
     user.types(0, "encode @image-vae in -o z").says("wrote 1 output in z; 4 already done");
     assert_eq!(user.load("z/a.npy"), user.load("alone.npy"));
+    user.types(2, "encode @image-vae in -o z --normalize flux").says("is raw, not normalised");
     user.types(0, "encode @image-vae in -o z --force").says("wrote 5 outputs");
     assert_ne!(user.load("z/a.npy"), user.load("alone.npy"));
 

@@ -114,7 +114,7 @@ fn bad_input_names_its_cause_and_leaves_nothing() {
     for (line, cause) in [
         ("encode @image-vae absent.png -o o.npy", "absent.png"),
         ("encode @image-vae cut.png -o o.npy", "cut.png"),
-        ("encode @image-vae text.png -o o.npy", "not a PNG, JPEG or GIF"),
+        ("encode @image-vae text.png -o o.npy", "not a PNG, JPEG"),
         ("encode @image-vae last.npy -o o.npy", "channels must come first"),
         ("encode @image-vae nan.npy -o o.npy", "nan.npy: the pixels hold NaN"),
         ("encode @image-vae a.png -o o.png", "latents are written to"),

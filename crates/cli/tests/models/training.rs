@@ -147,7 +147,7 @@ fn what_would_spoil_a_run_is_refused() {
         ("data -o new --size 400000", "memory"),
         ("data -o new --batch 0", "at least 1"),
         ("data -o new --label-dropout 2", "from 0 to 1"),
-        ("data -o new --class-names [\"a\"]", "1 names for 3 classes"),
+        ("data -o new --class-names [\"a\"]", "3 classes, but `class_names` names 1"),
         ("data -o new --init @image-vae", "image VAE"),
     ] {
         user.types(2, &format!("train {line}")).says(cause);

@@ -15,7 +15,7 @@ use splashdown_kernels::{Array, Backend, Cpu, Gradients, Reuse, Shape, Weight, W
 pub use self::recipe::Recipe;
 use self::state::{State, initial};
 use crate::{
-    Denoiser, Device, Error, Kind, Options, Result, Setting, Settings,
+    Denoiser, Device, Error, Kind, Options, Precision, Result, Setting, Settings,
     denoiser::{Net, one_each},
     error::require,
     random::{Purpose, normals, stream},
@@ -80,8 +80,8 @@ impl Trainer {
         Self::assemble(unet, recipe, state, options)
     }
 
-    /// Starts from a checkpoint's weights and settings, with a new optimiser. Unless the model has
-    /// just `classes` classes and then the null class, it gets a new embedding.
+    /// Starts from a checkpoint's weights and settings, with a new optimiser. A class keeps the
+    /// embedding of the one with its name, or with its number if either model has no names.
     pub fn fine_tune(
         checkpoint: &Checkpoint,
         classes: usize,
@@ -93,17 +93,30 @@ impl Trainer {
         let settings = inherited.clone().overridden_by(&options.settings).values();
         let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
         let sizes = Unet::infer(&leaves, settings)?.sizes;
-        if sizes.classes != classes + 1 {
+        let (old_names, null) = (inherited.values().class_names, null_class.among(sizes.classes)?);
+        if old_names.len() != classes {
             inherited.set("class_names", "[]")?;
         }
         let (settings, classes) =
             for_training(&inherited.overridden_by(&options.settings), classes, &recipe)?;
-        let fits =
-            (sizes.classes, null_class.among(sizes.classes)?) == (classes + 1, Some(classes));
+        let old_row = |class: usize| match settings.class_names.get(class) {
+            Some(name) if !old_names.is_empty() => old_names.iter().position(|old| old == name),
+            _ => Some(class).filter(|_| Some(class) != null),
+        };
+        let old_rows: Vec<_> = (0..classes).map(old_row).chain([null]).collect();
         let unet = Unet::new(Sizes { classes: classes + 1, ..sizes }, settings)?;
-        let values = |index, weight: &Weight| match weight.name.ends_with(".embedding") && !fits {
-            true => Ok(initial(recipe.seed, index, weight)),
-            false => Ok(leaves.read(&weight.name)?),
+        let values = |index, weight: &Weight| {
+            let old = leaves.read(&weight.name)?;
+            if !weight.name.ends_with(".embedding") {
+                return Ok(old);
+            }
+            let (mut new, width) = (initial(recipe.seed, index, weight), sizes.class_width);
+            for (row, old_row) in Arc::make_mut(&mut new).chunks_mut(width).zip(&old_rows) {
+                if let Some(kept) = old_row.and_then(|at| old.chunks(width).nth(at)) {
+                    row.copy_from_slice(kept);
+                }
+            }
+            Ok(new)
         };
         let state = State::new(unet.weights(), values)?;
         Self::assemble(unet, recipe, state, options)
@@ -131,6 +144,7 @@ impl Trainer {
     fn assemble(unet: Unet, recipe: Recipe, state: State, options: &Options) -> Result<Self> {
         recipe.check()?;
         require!(options.device == Device::Cpu, "training runs only on the CPU");
+        require!(options.precision == Precision::F32, "training runs only in float32");
         let current = Arc::new(Current::default());
         let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
         let (settings, net) = (unet.settings(), Net::Unet(unet.clone()));
@@ -281,7 +295,10 @@ impl Trainer {
 fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Values, usize)> {
     let mut settings = given.values();
     let names = settings.class_names.len();
-    require!(names == 0 || names >= classes, "there are {names} names for {classes} classes");
+    require!(
+        names == 0 || names >= classes,
+        "the data has {classes} classes, but `class_names` names {names}"
+    );
     settings.null_class = NullClass::Word(NullWord::Last);
     // The null class learns nothing, so it must not steer sampling.
     if recipe.label_dropout == 0.0 {

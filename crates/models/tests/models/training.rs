@@ -1,7 +1,8 @@
 use std::{collections::BTreeMap, num::NonZero};
 
-use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{Array, Metrics, Options, Recipe, Sampling, Trainer};
+use splashdown_checkpoint::write::{self, WriteOptions};
+use splashdown_checkpoint::{Checkpoint, Reader};
+use splashdown_models::{Array, Metrics, Options, Recipe, Sampling, Settings, Trainer};
 
 use crate::support::*;
 
@@ -135,4 +136,25 @@ fn a_step_that_fails_changes_nothing() {
     assert_fails(trainer.fit(&x, &[1.0], &[0], &huge), &["the loss is"]);
     assert_fails(trainer.step(&x, &[4]), &["no class 4"]);
     assert!(state(&trainer) == before);
+}
+
+#[test]
+fn fine_tuning_keeps_the_embedding_of_each_class_that_stays() {
+    let embedding = |trainer: &Trainer| -> Vec<Vec<f32>> {
+        state(trainer)["params.class_emb.embedding.value"].chunks(12).map(Vec::from).collect()
+    };
+    let named = trainer(recipe(), &options(&[("class_names", r#"["a", "b", "c"]"#)]));
+    let old = embedding(&named);
+    let folder = tempfile::tempdir().unwrap();
+    let saved = &format!("{}/model", folder.path().display());
+    let with_names = WriteOptions::new().file(Settings::FILE, named.settings().to_json());
+    write::save(&checkpoint("unet"), saved, &with_names, &Reader::new()).unwrap();
+    let tuned = |classes, settings: &[_]| {
+        let saved = Checkpoint::open(saved).unwrap();
+        let rows =
+            embedding(&Trainer::fine_tune(&saved, classes, recipe(), &options(settings)).unwrap());
+        rows.iter().map(|row| old.iter().position(|old| old == row)).collect::<Vec<_>>()
+    };
+    assert_eq!(tuned(2, &[("class_names", r#"["c", "new"]"#)]), [Some(2), None, Some(3)]);
+    assert_eq!(tuned(4, &[]), [Some(0), Some(1), Some(2), None, Some(3)]);
 }
