@@ -1,10 +1,10 @@
 """Measure how reading scales, what latency costs, and `load` beside TensorStore.
 
-    python scripts/bench_reading.py scaling FOLDER     makes its checkpoints there, about 3 GB
+    python scripts/bench_reading.py scaling FOLDER     makes its checkpoints there, about 2 GB
     python scripts/bench_reading.py latency CHECKPOINT
     python scripts/bench_reading.py load CHECKPOINT
 
-Needs the wheel, the `splashdown` command (or $SPLASHDOWN) and, for `load`, tensorstore.
+Needs the `splashdown` command (or $SPLASHDOWN) and, for `load`, the wheel and tensorstore.
 Each figure is the best of three runs, each in a new process, with the files in the page cache.
 """
 
@@ -21,10 +21,16 @@ BINARY = os.environ.get("SPLASHDOWN", "splashdown")
 DELAY = 0.05
 
 MAKE = """
-import sys, numpy, splashdown
+import json, sys, numpy
 path, leaves, size = sys.argv[1], *map(int, sys.argv[2:])
-array = numpy.random.default_rng(0).standard_normal(size // 4, numpy.float32)
-splashdown.save(path, {f"block_{i}": {f"p{j}": array for j in range(10)} for i in range(leaves // 10)})
+header = json.dumps({
+    f"block_{i // 10}.p{i % 10}":
+        {"dtype": "F32", "shape": [size // 4], "data_offsets": [i * size, (i + 1) * size]}
+    for i in range(leaves)
+}).encode()
+values = numpy.random.default_rng(0).standard_normal(size // 4, numpy.float32).tobytes()
+with open(path, "wb") as file:
+    file.writelines([len(header).to_bytes(8, "little"), header, *[values] * leaves])
 """
 TIMED = """
 import sys, time
@@ -64,11 +70,14 @@ def measure(*command: object, times_itself: bool = False) -> str:
 
 
 def scaling(folder: Path) -> None:
-    cases = [(10**power, 64) for power in (4, 5, 6)] + [(10, 25 << 20), (10, 250 << 20)]
+    cases = [(10**power, 64) for power in (4, 5, 6)] + [(10, 10 << 20), (10, 100 << 20)]
     for leaves, size in cases:
         tree = folder / f"{leaves}x{size}"
         if not tree.exists():
-            subprocess.run([sys.executable, "-c", MAKE, tree, str(leaves), str(size)], check=True)
+            flat = tree.with_suffix(".safetensors")
+            subprocess.run([sys.executable, "-c", MAKE, flat, str(leaves), str(size)], check=True)
+            subprocess.run([BINARY, "convert", flat, tree], check=True)
+            flat.unlink()
         for command in ("ls", "verify"):
             print(f"{leaves} leaves of {size} bytes, {command}: {measure(BINARY, command, tree)}")
 
