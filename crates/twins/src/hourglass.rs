@@ -10,7 +10,7 @@ pub fn conv<'g>(case: &mut Case<'g>, x: Value<'g>, window: Window, out: usize) -
     x.conv(Conv::new(window, case.weight(&[side, side, x.shape().channels, out]).0))
 }
 
-fn stage<'g>(case: &mut Case<'g>, x: Value<'g>, out: usize) -> Value<'g> {
+pub fn stage<'g>(case: &mut Case<'g>, x: Value<'g>, out: usize) -> Value<'g> {
     let [scale, bias] = [(); 2].map(|()| case.weight(&[x.shape().channels]).0);
     conv(case, x.group_norm(4, 1e-6, scale, bias).activate(Activation::Silu), Window::Same, out)
 }

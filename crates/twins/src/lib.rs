@@ -8,7 +8,7 @@ pub mod operators;
 mod twin;
 
 pub use case::{Backends, Case, Pair};
-pub use hourglass::{conv, hourglass};
+pub use hourglass::{conv, hourglass, stage};
 pub use twin::Twin;
 
 /// Declares a test for each function in [`operators`], given a function that fits [`Backends`].

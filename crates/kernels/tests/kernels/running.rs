@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use splashdown_kernels::{Backend, Error, Graph, Isa, Reuse, Window};
-use splashdown_twins::{Case, conv, hourglass};
+use splashdown_twins::{Case, conv, hourglass, stage};
 
 use crate::{OnCpu, options};
 
