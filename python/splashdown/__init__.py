@@ -12,6 +12,7 @@ from ._errors import DamagedError
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint, Leaf, open
     from ._checks import Change, Damage, Diff, Report, diff, verify
+    from ._convert import Converted, ConvertOptions, convert
     from ._load import load
     from ._model import Model, decode, encode, sample
     from ._save import save
@@ -21,12 +22,15 @@ if TYPE_CHECKING:
 __all__ = [
     "Change",
     "Checkpoint",
+    "ConvertOptions",
+    "Converted",
     "Damage",
     "DamagedError",
     "Diff",
     "Leaf",
     "Model",
     "Report",
+    "convert",
     "decode",
     "diff",
     "encode",
@@ -41,6 +45,7 @@ __all__ = [
 _HOMES = {
     "_checkpoint": ("Checkpoint", "Leaf", "open"),
     "_checks": ("Change", "Damage", "Diff", "Report", "diff", "verify"),
+    "_convert": ("ConvertOptions", "Converted", "convert"),
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),
     "_native": ("__version__",),

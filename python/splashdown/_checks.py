@@ -1,7 +1,9 @@
 """Checking one checkpoint, and comparing two."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from . import _native
 from ._checkpoint import Checkpoint
@@ -60,11 +62,26 @@ def verify(
         tree = open_native(path, selection(step, item, include, exclude), salvage=True)
     except DamagedError as error:
         return Report([Damage(error.leaf, error.file, error.cause)])
-    damage, sound = _native.verify(tree, quick, digests)
+    return report([_native.verify(tree, quick, digests)])
+
+
+Found: TypeAlias = "tuple[list[_native._Damage], list[_native._Sound]]"
+
+
+def report(parts: Sequence[Found]) -> Report:
+    """The report on a checkpoint whose parts were checked one by one. They may share a leaf."""
+    bad = list(dict.fromkeys(Damage(*found) for damage, _ in parts for found in damage))
+    hit = {damage.name for damage in bad}
+    sound = [leaf for _, leaves in parts for leaf in leaves if leaf[0] not in hit]
+    not_finite: dict[str, tuple[int, int]] = {}
+    for name, _, nan, inf, _ in sound:
+        if nan or inf:
+            before = not_finite.get(name, (0, 0))
+            not_finite[name] = before[0] + nan, before[1] + inf
     return Report(
-        bad=[Damage(*found) for found in damage],
-        not_finite={name: (nan, inf) for name, _, nan, inf, _ in sound if nan or inf},
-        unchecked=[name for name, in_doubt, *_ in sound if in_doubt],
+        bad=bad,
+        not_finite=not_finite,
+        unchecked=list(dict.fromkeys(name for name, in_doubt, *_ in sound if in_doubt)),
         digests={name: digest for name, *_, digest in sound if digest},
     )
 

@@ -25,6 +25,8 @@ struct Details {
 pub enum ErrorKind {
     /// There is nothing at the location.
     NotFound,
+    /// Something is at the destination already.
+    Exists,
     /// The checkpoint has no such leaf, step or item.
     NoSuchKey,
     /// A part of the checkpoint is missing, cut off or corrupt.
@@ -74,6 +76,10 @@ impl Error {
     /// This error for another leaf that it hits.
     pub(crate) fn for_leaf(&self, leaf: &str) -> Error {
         Error(Arc::new(Details { leaf: Some(leaf.to_owned()), ..Details::clone(&self.0) }))
+    }
+
+    pub(crate) fn exists() -> Error {
+        Error::new(ErrorKind::Exists, "it exists already; --force replaces it")
     }
 
     pub(crate) fn interrupted() -> Error {

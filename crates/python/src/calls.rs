@@ -12,8 +12,8 @@ use std::{
 };
 
 use pyo3::exceptions::{
-    PyFileNotFoundError, PyFloatingPointError, PyKeyError, PyKeyboardInterrupt, PyOSError,
-    PyPermissionError, PyRuntimeError, PyValueError,
+    PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyError, PyKeyboardInterrupt,
+    PyOSError, PyPermissionError, PyRuntimeError, PyValueError,
 };
 use pyo3::prelude::*;
 use splashdown_checkpoint::{Error, ErrorKind, Reader};
@@ -69,6 +69,7 @@ pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
+        ErrorKind::Exists => PyFileExistsError::new_err(message),
         ErrorKind::NoSuchKey => PyKeyError::new_err(message),
         ErrorKind::Damaged => {
             let [leaf, file] = [error.leaf(), error.file()].map(|text| text.map(str::to_owned));

@@ -7,9 +7,13 @@ use crate::calls::blocking;
 use crate::tree::PyCheckpoint;
 
 /// The leaf, the file and the cause.
-type Damage = (Option<String>, Option<String>, String);
+pub type Damage = (Option<String>, Option<String>, String);
 /// A sound leaf's name, whether a change to it could go unnoticed, its NaN, its Inf and its digest.
 type Sound = (String, bool, u64, u64, Option<String>);
+
+pub fn damage(error: &Error) -> Damage {
+    (error.leaf().map(Into::into), error.file().map(Into::into), error.cause().into())
+}
 
 #[pyfunction]
 pub fn verify(
@@ -26,9 +30,6 @@ pub fn verify(
     let tree = tree.0.clone();
     blocking(py, move |reader| {
         let report = checkpoint::verify(&tree, depth, reader)?;
-        let damage = |error: &Error| {
-            (error.leaf().map(Into::into), error.file().map(Into::into), error.cause().into())
-        };
         let faults = report.verdicts.iter().flat_map(|verdict| &verdict.faults);
         let damage = report.problems.iter().chain(faults).map(damage).collect();
         let sound = |(leaf, verdict): (&Leaf, Verdict)| {

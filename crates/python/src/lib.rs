@@ -5,6 +5,7 @@
 mod buffer;
 mod calls;
 mod checks;
+mod convert;
 mod model;
 mod save;
 mod tree;
@@ -17,6 +18,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::checks::{diff, verify};
+    #[pymodule_export]
+    use crate::convert::{Conversion, convert_part, parse_size};
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]

@@ -60,6 +60,17 @@ impl PyCheckpoint {
         })
     }
 
+    /// These leaves and nothing else.
+    #[staticmethod]
+    fn of(leaves: Vec<PyLeaf>) -> PyResult<Self> {
+        Checkpoint::from_leaves(unwrap(leaves)).map(PyCheckpoint).map_err(exception)
+    }
+
+    /// All but the leaves, such as the damage to the whole.
+    fn without_leaves(&self) -> PyResult<Self> {
+        self.0.with_leaves(Vec::new()).map(PyCheckpoint).map_err(exception)
+    }
+
     fn leaves(&self) -> Vec<PyLeaf> {
         self.0.leaves().iter().cloned().map(PyLeaf).collect()
     }

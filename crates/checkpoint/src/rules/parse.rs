@@ -56,7 +56,8 @@ struct Fields {
 }
 
 pub(super) fn file(bytes: &[u8], name: &str) -> Result<Vec<Rule>> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    // A byte order mark, if there is one, picks the encoding.
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let at = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         format!("{name}, line {line}")
@@ -89,19 +90,6 @@ pub(super) fn inline(fields: &str) -> Result<Rule> {
     let one = toml::from_str::<One>(&format!("rule = {{ {fields} }}"));
     let one = one.map_err(|error| Error::invalid(error.message()).in_file(&label))?;
     one.rule.into_rule(0, &|_| label.clone())
-}
-
-/// The text of a file that may start with a byte order mark. Stray bytes of another encoding can
-/// only be in comments, or in names that then match nothing.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
-    }
 }
 
 impl Fields {

@@ -26,7 +26,7 @@ impl StagedFile {
         let refuse = |cause| Err(Error::invalid(cause).in_file(destination.display()));
         match destination.symlink_metadata() {
             Ok(_) if destination.is_dir() => return refuse("it is a folder"),
-            Ok(_) if !replace => return refuse("it exists already; --force replaces it"),
+            Ok(_) if !replace => return Err(Error::exists().in_file(destination.display())),
             Ok(old) if !old.is_file() && !old.is_symlink() => return refuse("it is not a file"),
             _ => {}
         }

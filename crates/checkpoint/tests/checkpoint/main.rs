@@ -6,4 +6,7 @@ mod fixtures;
 mod limits;
 mod mutations;
 mod numbers;
+mod rules;
+mod sharing;
 mod support;
+mod writing;

@@ -5,7 +5,7 @@ use std::{
 };
 
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Checkpoint, Kind, Leaf, Reader, sha256};
+use splashdown_checkpoint::{Checkpoint, Key, Kind, Leaf, Reader, sha256};
 
 pub fn fixture(path: &str) -> String {
     format!("{}/../../fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -78,4 +78,32 @@ pub fn edit(file: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(file).unwrap();
     change(&mut bytes);
     fs::write(file, bytes).unwrap();
+}
+
+/// A `float32` leaf whose values count up from zero.
+pub fn counting(name: &str, shape: &[usize]) -> Leaf {
+    let values = (0..shape.iter().product()).map(|index: usize| index as f32).collect();
+    Leaf::from_f32(Key::split(name), shape, values).unwrap()
+}
+
+pub fn tree(leaves: impl IntoIterator<Item = Leaf>) -> Checkpoint {
+    Checkpoint::from_leaves(leaves.into_iter().collect()).unwrap()
+}
+
+/// An empty folder to write in.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Scratch {
+        Scratch(tempfile::tempdir().unwrap())
+    }
+
+    pub fn at(&self, name: &str) -> String {
+        format!("{}/{name}", self.0.path().display())
+    }
+
+    /// What is in it, hidden or not.
+    pub fn names(&self) -> Vec<std::ffi::OsString> {
+        self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect()
+    }
 }

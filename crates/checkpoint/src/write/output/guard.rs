@@ -62,7 +62,7 @@ pub(super) fn existing_files(destination: &Destination) -> Result<Option<Vec<Str
         None if is_file && destination.is_folder => {
             refuse("it is a file, which a folder does not replace")
         }
-        _ if !destination.replace => refuse("it exists already; --force replaces it"),
+        _ if !destination.replace => Err(Error::exists().in_file(place)),
         None => Ok(Some(Vec::new())),
         Some(folder) => checkpoint_files(&folder).map(Some),
     }

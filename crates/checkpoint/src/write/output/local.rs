@@ -85,10 +85,17 @@ impl Stage {
 /// `path` from the root, through no link but perhaps its last part. It need not exist.
 pub(super) fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
-    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-        return path.canonicalize();
-    };
-    Ok(parent.canonicalize().or_else(|_| resolve_parent(parent))?.join(name))
+    let Some(parent) = path.parent() else { return Ok(path) };
+    let mut resolved = parent.canonicalize().or_else(|_| {
+        // Below a missing folder, `..` may lead back to a link that exists.
+        let parent = resolve_parent(parent)?;
+        io::Result::Ok(parent.canonicalize().unwrap_or(parent))
+    })?;
+    match path.file_name() {
+        Some(name) => resolved.push(name),
+        None => _ = resolved.pop(),
+    }
+    Ok(resolved)
 }
 
 /// Removes what killed jobs for the same destination have left in `folder`.

@@ -5,7 +5,10 @@ mod file;
 mod guard;
 mod local;
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Component, Path},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +34,13 @@ impl Destination {
         if location.is_empty() {
             return Err(Error::invalid("the destination has no name"));
         }
-        let place = Place::parse(&location)?;
+        let mut place = Place::parse(&location)?;
+        // What is checked must be what is written, also if the way there has `missing/..` in it.
+        if !place.is_remote()
+            && Path::new(&location).components().any(|part| part == Component::ParentDir)
+        {
+            place = Place::parse(&local::resolve_parent(Path::new(&location))?.to_string_lossy())?;
+        }
         Ok(Destination { location, place, is_folder, replace, durable })
     }
 

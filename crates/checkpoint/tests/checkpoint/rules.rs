@@ -1,0 +1,157 @@
+//! Rules: what each does, what is accounted for, and what is refused.
+
+use splashdown_checkpoint::rules::{Reshaped, Rules};
+use splashdown_checkpoint::{Checkpoint, DType, Key, Kind, Leaf, Result};
+
+use crate::support::{counting, listing, tree};
+
+fn apply(source: &Checkpoint, rules: &[&str]) -> Result<Reshaped> {
+    rules.iter().try_fold(Rules::new(), |rules, fields| rules.rule(fields))?.apply(source)
+}
+
+#[test]
+fn each_operation_gives_what_numpy_does() {
+    let cases: [(&str, &[usize], &[u8]); 9] = [
+        ("transpose = [-1, 0]", &[3, 2], &[0, 3, 1, 4, 2, 5]),
+        ("reshape = [3, -1, 1]", &[3, 2, 1], &[0, 1, 2, 3, 4, 5]),
+        ("flip = [1]", &[2, 3], &[2, 1, 0, 5, 4, 3]),
+        ("slice = '-1,1:'", &[2], &[4, 5]),
+        ("scale = 2", &[2, 3], &[0, 2, 4, 6, 8, 10]),
+        ("add = 1.0", &[2, 3], &[1, 2, 3, 4, 5, 6]),
+        ("cast = 'bf16'", &[2, 3], &[0, 1, 2, 3, 4, 5]),
+        ("match = 'w', split = 1, sizes = [1, 2], rename = 'w${part}'", &[2, 2], &[1, 2, 4, 5]),
+        ("match = 'w', unstack = -1, rename = 'w${part}'", &[2], &[2, 5]),
+    ];
+    for (rule, shape, values) in cases {
+        let result = apply(&tree([counting("w", &[2, 3])]), &[rule]).unwrap().checkpoint;
+        let last = result.leaves().last().unwrap();
+        assert_eq!(last.shape().unwrap(), shape, "{rule}");
+        assert!(
+            last.read_f32().unwrap().into_iter().eq(values.iter().map(|&x| f32::from(x))),
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn joining_undoes_splitting_in_the_order_of_the_numbers_or_the_parts() {
+    let source = tree([counting("layers.qkv", &[2, 12, 6])]);
+    let rules = [
+        "match = '^layers', unstack = 1, rename = 'layer_${part}'",
+        "match = 'qkv', split = -1, parts = ['q', 'k', 'v'], rename = '${part}'",
+        r"match = '\.(?<part>[qkv])$', concat = 1, parts = ['q', 'k', 'v'], rename = '.qkv'",
+        r"match = 'layer_(?<part>\d+)', stack = -2, rename = 'layers'",
+    ];
+    assert_eq!(apply(&source, &rules[..2]).unwrap().checkpoint.leaves().len(), 36);
+    let back = apply(&source, &rules).unwrap();
+    assert_eq!(listing(&back.checkpoint), listing(&source));
+    assert_eq!(back.history("layers.qkv").unwrap().sources, ["layers.qkv"]);
+}
+
+#[test]
+fn every_leaf_is_written_or_left_out() {
+    let source = tree(["a.w", "b.w", "c"].map(|name| counting(name, &[2])));
+    let rules = [
+        "match = 'w', keep = true",
+        "match = '^a', drop = true",
+        "match = 'b', unstack = 0, rename = 'b${part}'",
+        "match = 'b0', drop = true",
+    ];
+    let result = apply(&source, &rules).unwrap();
+    assert!(result.left_out.iter().map(|leaf| &leaf.name).eq(["c", "a.w", "b0.w"]));
+    assert_eq!(result.history("b1.w").unwrap().sources, ["b.w"]);
+}
+
+#[test]
+fn a_cast_touches_only_floating_arrays_and_counts_what_overflows() {
+    let values = vec![1e5, -7e4, 65519.0, f32::INFINITY, f32::NAN];
+    let source = tree([
+        Leaf::from_f32(Key::split("w"), &[5], values).unwrap(),
+        Leaf::from_bytes(Key::split("count"), DType::I32, &[1], [1; 4]).unwrap(),
+        counting("rate", &[]).with_kind(Kind::Scalar).unwrap(),
+    ]);
+    let result = Rules::new().cast(DType::F16).unwrap().apply(&source).unwrap();
+    let types = result.checkpoint.leaves().iter().map(|leaf| leaf.dtype().unwrap());
+    assert!(types.eq([DType::I32, DType::F32, DType::F16]));
+    assert_eq!(result.checkpoint.leaves()[2].read_f32().unwrap()[2], 65504.0);
+    assert_eq!(result.overflows(), [("w", 2)]);
+}
+
+#[test]
+fn a_rule_that_does_not_suit_says_why() {
+    let int = Leaf::from_bytes(Key::split("n"), DType::I8, &[1], [1]).unwrap();
+    let source = tree([
+        counting("l0", &[2, 3]),
+        counting("l2", &[2, 3]),
+        counting("m0", &[2]),
+        counting("m1", &[3]),
+        int,
+    ]);
+    let cases = [
+        ("match = 'nothing', drop = true", "matches no leaf"),
+        ("match = 'l.', rename = 'l'", "`l0` and `l2` the same name"),
+        ("match = 'l0', transpose = [0, 0]", "no order of the axes"),
+        ("match = 'l0', flip = [2]", "no axis 2"),
+        ("match = 'l0', reshape = [4, -1]", "cannot be reshaped"),
+        ("match = 'l0', reshape = [-1, -1]", "cannot be reshaped"),
+        ("match = 'l0', split = 1, parts = ['a', 'b'], rename = '${part}'", "does not fall into 2"),
+        ("match = 'l0', unstack = 0, rename = 'x'", "need names"),
+        ("match = 'l(?<part>.)', stack = 0, rename = 'l'", "part 1 is missing"),
+        ("match = 'm(?<part>.)', stack = 0, rename = 'm'", "do not fit together"),
+        ("match = 'n', scale = 2", "only floating-point"),
+        ("match = 'n', cast = 'float16'", "no floating-point array"),
+        ("cast = 'int8'", "only floating-point"),
+        ("flip = [0], add = 1", "one thing"),
+        ("match = 'n'", "does nothing"),
+    ];
+    for (rule, cause) in cases {
+        let error = apply(&source, &[rule]).unwrap_err();
+        assert!(error.cause().contains(cause), "{rule}: {error}");
+    }
+}
+
+#[test]
+fn a_file_works_however_it_was_saved_and_its_errors_give_the_line() {
+    let saved = |text: &str| {
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let wide = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        [text.into(), windows.into_bytes(), wide]
+    };
+    let (source, good) =
+        (tree([counting("größe", &[1])]), "version = 1\n[[rule]]\nmatch = 'öß'\nrename = 'oss'\n");
+    for bytes in saved(good) {
+        assert_eq!(
+            Rules::new().toml(bytes, "f").unwrap().apply(&source).unwrap().checkpoint.leaves()[0]
+                .name(),
+            "grosse"
+        );
+    }
+    let faults = [
+        ("[[rule]]\ndrop = true\ntranspoze = [1]", 7),
+        ("[[rule]]\ndrop = true\nmatch = '('", 7),
+        ("[[rule]]\nmatch = 'a'\nrename = '$2'", 7),
+        ("[[rule]]\nflip = 'x", 6),
+        ("\n[[rule]]\nmatch = 'nothing'\ndrop = true", 6),
+    ];
+    for (fault, line) in faults {
+        for bytes in saved(&format!("{good}{fault}")) {
+            let error =
+                Rules::new().toml(bytes, "f").and_then(|rules| rules.apply(&source)).unwrap_err();
+            assert_eq!(error.file().unwrap(), format!("f, line {line}"), "{error}");
+        }
+    }
+    assert!(Rules::new().toml("version = 2\nnew = 1", "f").unwrap_err().cause().contains("newer"));
+}
+
+#[test]
+fn the_torch_preset_refuses_an_ambiguous_kernel_until_a_rule_settles_it() {
+    let source =
+        tree([counting("layers.kernel.value", &[2, 3, 4]), counting("norm.scale.value", &[4])]);
+    let error = apply(&source, &["preset = 'torch'"]).unwrap_err();
+    assert!(error.cause().contains("layers.kernel: the layout is ambiguous"), "{error}");
+    let unstack = "match = '^layers', unstack = 0, rename = 'layers.${part}'";
+    let result = apply(&source, &[unstack, "preset = 'torch'"]).unwrap();
+    assert_eq!(result.checkpoint.leaf("layers.1.weight").unwrap().shape().unwrap(), [4, 3]);
+    assert!(result.checkpoint.get("norm.weight").is_some());
+    assert!(result.notes[0].contains("dense"), "{:?}", result.notes);
+}

@@ -1,0 +1,220 @@
+"""Converting, checking and encoding on a Ray cluster. It needs `pip install 'splashdown[ray]'`.
+
+Workers read and write the storage themselves, so all nodes must see the same locations, with
+credentials of their own. Ray schedules the tasks, and runs again those whose worker died.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar, Unpack
+
+import numpy as np
+
+try:
+    import ray
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("splashdown.ray needs: pip install 'splashdown[ray]'") from error
+
+from . import _checks, _convert, _native
+from ._checks import Damage, Report
+from ._convert import Converted, ConvertOptions
+from ._errors import DamagedError
+from ._model import Model, Normalization
+from ._options import Globs, Location, Selection, absolute, open_native, selection
+
+__all__ = ["Encoder", "convert", "verify"]
+
+Result = TypeVar("Result")
+
+
+def convert(
+    source: Location,
+    destination: Location,
+    *,
+    task_size: int | str = "4GiB",
+    ray_remote_args: Mapping[str, Any] | None = None,
+    **options: Unpack[ConvertOptions],
+) -> Converted:
+    """As `splashdown.convert`, with a task for each part of the output and one commit at the end.
+
+    Args:
+        task_size: For Orbax, the data in one task's `ocdbt.process_N`; a larger leaf is shared
+            out. For safetensors a task writes one file, so `max_shard_size` sets its size.
+        ray_remote_args: The tasks' options, such as `num_cpus` or `max_retries`.
+    """
+    request = _convert.request(source, destination, options)
+    conversion = _native.Conversion(request, False)
+    ticket, parts = conversion.share(_native.parse_size(str(task_size)))
+    try:
+        tasks = [(request, ticket, part) for part in range(parts)]
+        conversion.commit(_run(_convert_part, tasks, ray_remote_args))
+    finally:
+        conversion.abandon()
+    return _convert.account(conversion)
+
+
+def verify(
+    path: Location,
+    *,
+    digests: bool = False,
+    task_size: int | str = "4GiB",
+    ray_remote_args: Mapping[str, Any] | None = None,
+    step: int | None = None,
+    item: str | None = None,
+    include: Globs = (),
+    exclude: Globs = (),
+) -> Report:
+    """As `splashdown.verify`, with a task for each `task_size` of the data.
+
+    A larger leaf is shared out along its chunks, unless `digests` needs it whole.
+    """
+    location, chosen = absolute(path), selection(step, item, include, exclude)
+    try:
+        tree = open_native(location, chosen, salvage=True)
+    except DamagedError as error:
+        return Report([Damage(error.leaf, error.file, error.cause)])
+    # A run that is still training may have a later step by the time a task starts.
+    chosen = chosen._replace(step=tree.info()["step"])
+    # A member of a zip file has one checksum, so each piece would read all of it.
+    whole = digests or tree.info()["format"] in ("npz", "torch")
+    parts = _deal(tree.leaves(), _native.parse_size(str(task_size)), whole)
+    tasks = [(location, chosen, pieces, digests) for pieces in parts]
+    found = [_native.verify(tree.without_leaves(), True, False)]
+    found += _run(_verify_part, tasks, ray_remote_args)
+    return _checks.report(found)
+
+
+class Encoder:
+    """Adds a VAE's latents to each batch, as a class for `Dataset.map_batches`.
+
+        dataset.map_batches(Encoder, fn_constructor_args=["gs://bucket/vae"], batch_size=16)
+
+    Each actor loads the VAE once, and uses as many threads as it was given `num_cpus`. The column
+    holds `uint8` pictures with the channels last, as `ray.data.read_images` gives them, or floats
+    in [-1, 1] with the channels first. For the video VAE they are clips.
+
+    Args:
+        model: The VAE's checkpoint.
+        column: Where the pixels are. It is dropped from the batch, unless `keep_pixels` is set.
+        output: The column for the latents.
+        normalize: As for `Model.encode`.
+        options: As for `Model`.
+    """
+
+    def __init__(
+        self,
+        model: Location,
+        *,
+        column: str = "image",
+        output: str = "latent",
+        keep_pixels: bool = False,
+        normalize: Normalization | None = None,
+        **options: Any,
+    ) -> None:
+        self._model = Model(model, **{"threads": _cpus(), **options})
+        if not self._model.kind.endswith("vae"):
+            raise ValueError(f"{model}: it holds the {self._model.kind}, not a VAE")
+        self._column, self._output, self._keep_pixels = column, output, keep_pixels
+        self._normalize = normalize
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        if self._column not in batch:
+            raise KeyError(f"there is no column `{self._column}`, only {', '.join(batch)}")
+        # One at a time, since the pictures of a batch may differ in size.
+        latents = [self._encode(np.asarray(pixels)) for pixels in batch[self._column]]
+        kept = {name: batch[name] for name in batch if self._keep_pixels or name != self._column}
+        same_size = len({latent.shape for latent in latents}) == 1
+        return kept | {self._output: np.stack(latents) if same_size else latents}
+
+    def _encode(self, pixels: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        if pixels.dtype == np.uint8:
+            pixels = np.moveaxis(pixels, -1, 0).astype(np.float32) / 127.5 - 1
+        latent: np.ndarray[Any, Any]
+        (latent,) = self._model.encode(pixels[None], normalize=self._normalize)
+        return latent
+
+
+def _run(
+    work: Callable[..., Result], tasks: list[Any], ray_remote_args: Mapping[str, Any] | None
+) -> list[Result]:
+    """The result of `work` for each task's arguments. If one fails, the others are stopped."""
+    remote: Any = ray.remote(work)
+    pending = [remote.options(**(ray_remote_args or {})).remote(*task) for task in tasks]
+    try:
+        results: list[Result] = ray.get(pending)
+        return results
+    except BaseException:
+        for task in pending:
+            ray.cancel(task)
+        # What they write until they have stopped would outlive the cleaning up.
+        ray.wait(pending, num_returns=len(pending), timeout=30, fetch_local=False)
+        raise
+
+
+def _cpus() -> int | None:
+    """The cores that Ray has given this task or actor."""
+    if ray.is_initialized():
+        # Only a worker may ask.
+        with contextlib.suppress(AssertionError):
+            return math.ceil(ray.get_runtime_context().get_assigned_resources().get("CPU", 1))
+    return None
+
+
+def _convert_part(request: _convert.Request, ticket: str, part: int) -> str:
+    # Threads that wait for a network do not count against the task's cores.
+    is_local = "://" not in request.source + request.destination
+    return _native.convert_part(request, ticket, part, _cpus() if is_local else None)
+
+
+class _Piece(NamedTuple):
+    """A leaf by its position, and the start and shape of a box of it, or None for all."""
+
+    leaf: int
+    box: tuple[list[int], list[int]] | None
+
+
+def _verify_part(
+    location: str, chosen: Selection, pieces: list[_Piece], digests: bool
+) -> _checks.Found:
+    leaves = _native.Checkpoint(location, chosen, True).leaves()
+    part = [leaves[at] if box is None else leaves[at].slice(*box) for at, box in pieces]
+    return _native.verify(_native.Checkpoint.of(part), False, digests)
+
+
+def _deal(leaves: list[_native.Leaf], size: int, whole: bool) -> Iterator[list[_Piece]]:
+    """The leaves in parts of about `size` bytes. No part has two pieces of one leaf."""
+    part: list[_Piece] = []
+    filled = 0
+    for index, leaf in enumerate(leaves):
+        boxes = [] if whole else _boxes(leaf, size)
+        yield from ([_Piece(index, box)] for box in boxes)
+        if not boxes:
+            if filled and filled + leaf.nbytes > size:
+                yield part
+                part, filled = [], 0
+            part.append(_Piece(index, None))
+            filled += leaf.nbytes
+    if part:
+        yield part
+
+
+def _boxes(leaf: _native.Leaf, size: int) -> list[tuple[list[int], list[int]]]:
+    """A leaf over `size` as boxes of whole chunks, cut on one axis; else no box."""
+    shape = leaf.shape
+    if leaf.nbytes <= size or not shape:
+        return []
+    try:
+        leaf.check()
+    except (DamagedError, ValueError):
+        return []
+    chunk = leaf.chunk_shape or [1, *shape[1:]]
+    axis = max(range(len(shape)), key=lambda axis: shape[axis] / chunk[axis])
+    step = chunk[axis] * max(1, size * shape[axis] // (leaf.nbytes * chunk[axis]))
+
+    def box(first: int) -> tuple[list[int], list[int]]:
+        start, sides = [0] * len(shape), list(shape)
+        start[axis], sides[axis] = first, min(step, shape[axis] - first)
+        return start, sides
+
+    return [box(first) for first in range(0, shape[axis], step)]

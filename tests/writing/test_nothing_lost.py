@@ -1,0 +1,149 @@
+"""A kill, Ctrl-C or a full disk leaves the old destination or none, on a disk and in a bucket."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+SHARDS = ["--to", "safetensors", "--max-shard-size", "13MB"]
+OUTPUTS = [["out"], ["out", "--no-ocdbt"], ["out", *SHARDS], ["out.safetensors"], ["out.npz"]]
+SLOWLY = ["--rule", "transpose = [1, 0]"]
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    """A small checkpoint to replace, and one that takes a while to write."""
+    folder, rng = tmp_path_factory.mktemp("sources"), np.random.default_rng(0)
+    save_file({"old": np.arange(5)}, folder / "old.safetensors")
+    noise = {f"w{i}": rng.integers(1 << 63, size=(768, 1024)) for i in range(4)}
+    save_file(noise, folder / "new.safetensors")
+    return folder / "old.safetensors", folder / "new.safetensors"
+
+
+def start(splashdown, *words, env=None):
+    command = [splashdown.binary, "convert", *map(str, words)]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
+
+
+def wait_until(holds, process):
+    while not holds():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.001)
+
+
+def has_staged_data(folder):
+    files = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
+    return any(".splashdown-" in file and os.path.getsize(file) > 1 << 20 for file in files)
+
+
+def names_in(splashdown, location, env=None):
+    splashdown("verify", location, env=env)
+    listing = json.loads(splashdown("ls", location, "--json", env=env).stdout)
+    return [leaf["name"] for leaf in listing["leaves"]]
+
+
+@pytest.mark.parametrize("output", OUTPUTS, ids=str)
+def test_a_kill_and_ctrl_c_leave_the_old_destination(splashdown, sources, tmp_path, output):
+    (old, new), out = sources, tmp_path / output[0]
+    splashdown("convert", old, out, *output[1:])
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with start(splashdown, new, out, *output[1:], *SLOWLY, "--force") as process:
+            wait_until(lambda: has_staged_data(tmp_path), process)
+            process.send_signal(stop)
+        assert process.returncode == (2 if stop == signal.SIGINT else -stop)
+        splashdown("diff", old, out)
+        assert len(list(tmp_path.iterdir())) == (1 if stop == signal.SIGINT else 2)
+
+    (half,) = tmp_path.glob(".*/new")
+    assert subprocess.run([splashdown.binary, "verify", half], capture_output=True).returncode
+    splashdown("convert", old, out, *output[1:], "--force")
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_kill_at_any_moment_leaves_one_whole_checkpoint(splashdown, sources, tmp_path):
+    (old, new), out = sources, tmp_path / "out"
+    started = time.monotonic()
+    splashdown("convert", new, out)
+    duration = time.monotonic() - started
+    for delay in np.linspace(0, 2 * duration, 16):
+        splashdown("convert", old, out, "--force")
+        with start(splashdown, new, out, "--force") as process:
+            time.sleep(delay)
+            process.kill()
+        assert names_in(splashdown, out) in (["old"], ["w0", "w1", "w2", "w3"])
+
+
+@pytest.mark.parametrize("output", OUTPUTS, ids=str)
+def test_a_full_disk_leaves_the_old_destination_and_no_litter(splashdown, sources, tmp_path, output):
+    def on_small_disk(script, *words):
+        script = f'mount -t tmpfs -o size=8m small "$PWD" && cd "$PWD" && {script}'
+        command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    try:
+        on_small_disk("true").check_returncode()
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("a small disk needs Linux's user namespaces")
+    script = """program=$1 old=$2 new=$3; shift 3; "$program" convert "$old" "$@"
+        "$program" convert "$new" "$@" --force; echo "exit $?"; ls -A; "$program" diff "$old" $1"""
+    done = on_small_disk(script, splashdown.binary, *sources, *output)
+    assert "No space left" in done.stderr
+    assert done.stdout.splitlines() == ["exit 2", output[0], "same: 1 leaf identical"]
+
+
+def keys_in(s3):
+    listing = s3.client.list_objects_v2(Bucket=s3.bucket)
+    return sorted(entry["Key"] for entry in listing.get("Contents", []))
+
+
+def uploads_in(s3):
+    return s3.client.list_multipart_uploads(Bucket=s3.bucket).get("Uploads", [])
+
+
+@pytest.mark.parametrize("output", [OUTPUTS[0], *OUTPUTS[2:]], ids=str)
+def test_an_upload_replaces_the_old_checkpoint_only_when_whole(splashdown, sources, s3, output):
+    (old, new), out, flags = sources, s3.url(output[0]), output[1:]
+    splashdown("convert", old, out, *flags, env=s3.env)
+    before = keys_in(s3)
+    assert "exists" in splashdown("convert", new, out, *flags, env=s3.env, status=2).stderr
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        with start(splashdown, new, out, *flags, *SLOWLY, "--force", env=s3.env) as process:
+            wait_until(lambda: uploads_in(s3), process)
+            process.send_signal(stop)
+        assert process.returncode, "the upload was not stopped"
+        assert names_in(splashdown, out, s3.env) == ["old"]
+        if stop == signal.SIGINT:
+            assert (keys_in(s3), uploads_in(s3)) == (before, [])
+
+    splashdown("convert", new, out, *flags, "--force", env=s3.env)
+    splashdown("diff", new, out, env=s3.env)
+    assert not [key for key in before if "/d/" in key or "model" in key if key in keys_in(s3)]
+
+
+def test_a_step_that_was_killed_in_a_bucket_is_not_opened(splashdown, sources, s3):
+    (old, new), run = sources, s3.url("run")
+    splashdown("convert", old, run, "--as-step", 1, "--no-ocdbt", env=s3.env)
+    with start(splashdown, new, run, "--as-step", 2, *SLOWLY, env=s3.env) as process:
+        wait_until(lambda: any(key.startswith("run/2") for key in keys_in(s3)), process)
+        process.kill()
+    assert names_in(splashdown, run, s3.env) == ["old"]
+    splashdown("convert", old, run, "--as-step", 2, "--force", env=s3.env)
+    assert json.loads(splashdown("info", run, "--json", env=s3.env).stdout)["steps"] == [1, 2]
+
+
+def test_force_spares_what_it_cannot_replace_safely_in_a_bucket(splashdown, sources, s3):
+    def refusal(source, path, *flags):
+        return splashdown("convert", source, s3.url(path), "--force", *flags, env=s3.env, status=2)
+
+    s3.client.put_object(Bucket=s3.bucket, Key="notes/thesis.tex", Body=b"precious")
+    splashdown("convert", sources[0], s3.url("old"), env=s3.env)
+    before = keys_in(s3)
+    assert "only a checkpoint" in refusal(sources[0], "notes").stderr
+    assert "inside the source" in refusal(s3.url("old/"), "old/copy").stderr
+    assert "new location" in refusal(sources[0], "old", "--no-ocdbt").stderr
+    assert keys_in(s3) == before
