@@ -142,7 +142,9 @@ def account(conversion: _native.Conversion) -> Converted:
         overflows[name] = overflows.get(name, 0) + count
     damage = [Damage(*found) for found in conversion.damage()]
     said = conversion.warnings()
-    said += [f"leaf `{name}`: {count} of its values overflowed" for name, count in overflows.items()]
+    said += [
+        f"leaf `{name}`: {count} of its values overflowed" for name, count in overflows.items()
+    ]
     said += [f"leaf `{it.name}` was left out: {it.cause}" for it in damage if it.name is not None]
     for warning in said:
         warnings.warn(warning, stacklevel=3)

@@ -66,7 +66,9 @@ def on_s3(s3, monkeypatch):
 
 
 def keys_in(s3):
-    return [entry["Key"] for entry in s3.client.list_objects_v2(Bucket=s3.bucket).get("Contents", [])]
+    return [
+        entry["Key"] for entry in s3.client.list_objects_v2(Bucket=s3.bucket).get("Contents", [])
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:.*overflowed")
@@ -124,7 +126,9 @@ def test_a_failed_task_leaves_nothing(ray, source, s3, on_s3, tmp_path):
     sd.convert(source, tmp_path / "hurt", ocdbt=False, chunk_size="1MiB")
     (tmp_path / "hurt/huge/2.0").unlink()
     with pytest.raises(sd.DamagedError, match="huge/2.0"):
-        sd.ray.convert(tmp_path / "hurt", s3.url("out"), task_size="1MiB", chunk_size="1MiB", **on_s3)
+        sd.ray.convert(
+            tmp_path / "hurt", s3.url("out"), task_size="1MiB", chunk_size="1MiB", **on_s3
+        )
     assert keys_in(s3) == []
 
 
@@ -165,5 +169,7 @@ def test_a_data_set_is_encoded_by_actors_that_load_the_vae_once(ray, fixtures, t
 
 def test_the_package_works_without_ray():
     script = "import sys; sys.modules['ray'] = None; import splashdown; splashdown.convert; splashdown.ray"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=False
+    )
     assert "pip install 'splashdown[ray]'" in done.stderr

@@ -60,7 +60,9 @@ def test_a_kill_and_ctrl_c_leave_the_old_destination(splashdown, sources, tmp_pa
         assert len(list(tmp_path.iterdir())) == (1 if stop == signal.SIGINT else 2)
 
     (half,) = tmp_path.glob(".*/new")
-    assert subprocess.run([splashdown.binary, "verify", half], capture_output=True).returncode
+    assert subprocess.run(
+        [splashdown.binary, "verify", half], capture_output=True, check=False
+    ).returncode
     splashdown("convert", old, out, *output[1:], "--force")
     assert list(tmp_path.iterdir()) == [out]
 
@@ -79,11 +81,13 @@ def test_a_kill_at_any_moment_leaves_one_whole_checkpoint(splashdown, sources, t
 
 
 @pytest.mark.parametrize("output", OUTPUTS, ids=str)
-def test_a_full_disk_leaves_the_old_destination_and_no_litter(splashdown, sources, tmp_path, output):
+def test_a_full_disk_leaves_the_old_destination_and_no_litter(
+    splashdown, sources, tmp_path, output
+):
     def on_small_disk(script, *words):
         script = f'mount -t tmpfs -o size=8m small "$PWD" && cd "$PWD" && {script}'
         command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", *words]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
     try:
         on_small_disk("true").check_returncode()

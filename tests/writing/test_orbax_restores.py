@@ -21,7 +21,9 @@ def weights(*shape, dtype=np.float32):
 def assert_same(found, wanted):
     assert jax.tree.structure(found) == jax.tree.structure(wanted)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
-        assert str(getattr(ours, "dtype", type(ours))) == str(getattr(theirs, "dtype", type(theirs)))
+        assert str(getattr(ours, "dtype", type(ours))) == str(
+            getattr(theirs, "dtype", type(theirs))
+        )
         if "key" in str(getattr(ours, "dtype", "")):
             ours, theirs = jax.random.key_data(ours), jax.random.key_data(theirs)
         assert np.shape(ours) == np.shape(theirs)

@@ -17,7 +17,9 @@ TYPES = ["bfloat16", "float16", "float32", "float4_e2m1fn"] + [
 
 @pytest.fixture
 def source(tmp_path):
-    tensors = {f"layer_{i}.w": np.arange(600, dtype=np.float32).reshape(20, 30) + i for i in range(3)}
+    tensors = {
+        f"layer_{i}.w": np.arange(600, dtype=np.float32).reshape(20, 30) + i for i in range(3)
+    }
     tensors |= {"größe": np.array(3), "none": np.zeros((0, 2), np.int8)}
     save_file(tensors, tmp_path / "in.safetensors")
     return tmp_path / "in.safetensors", tensors
@@ -70,7 +72,9 @@ def test_shards_have_the_hugging_face_index(splashdown, source, tmp_path):
     splashdown("convert", source[0], out, "--to", "safetensors", "--max-shard-size", "5KB")
     index = json.loads((out / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == sum(array.nbytes for array in source[1].values())
-    assert set(index["weight_map"].values()) == {f"model-0000{i}-of-00002.safetensors" for i in "12"}
+    assert set(index["weight_map"].values()) == {
+        f"model-0000{i}-of-00002.safetensors" for i in "12"
+    }
     found = {name: load_file(out / file)[name] for name, file in index["weight_map"].items()}
     np.testing.assert_equal(found, source[1])
     assert (out / "config.json").read_text() == "{}"
@@ -115,7 +119,9 @@ def test_salvage_writes_the_sound_leaves_and_names_the_rest(splashdown, source, 
     out = tmp_path / "out.safetensors"
     splashdown("convert", tmp_path / "hurt", out, status=2)
     assert not out.exists()
-    assert "`layer_1.w`" in splashdown("convert", tmp_path / "hurt", out, "--salvage", status=1).stderr
+    assert (
+        "`layer_1.w`" in splashdown("convert", tmp_path / "hurt", out, "--salvage", status=1).stderr
+    )
     np.testing.assert_equal(load_file(out), {k: v for k, v in source[1].items() if "_1" not in k})
 
 
@@ -132,5 +138,7 @@ def test_salvage_writes_the_sound_leaves_and_names_the_rest(splashdown, source, 
     ],
 )
 def test_flags_that_cannot_be_honoured_are_refused(splashdown, source, tmp_path, flags, cause):
-    assert cause in splashdown("convert", source[0], tmp_path / flags[0], *flags[1:], status=2).stderr
+    assert (
+        cause in splashdown("convert", source[0], tmp_path / flags[0], *flags[1:], status=2).stderr
+    )
     assert list(tmp_path.iterdir()) == [source[0]]

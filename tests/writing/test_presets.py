@@ -85,10 +85,13 @@ def test_a_flax_vae_loads_in_diffusers_and_comes_back(splashdown, fixtures, tmp_
     kind = AutoencoderKL if name == "image-vae" else AutoencoderKLWan
     model, report = kind.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(report.values()), report
+    expected = load_file(flax.parent / "expected.safetensors")
     with torch.no_grad():
-        decoded = model.decode(torch.tensor(np.load(flax.parent / "latent.npy"))).sample
-    np.testing.assert_allclose(decoded, np.load(flax.parent / "decoded.npy"), atol=1e-4)
-    splashdown("convert", tmp_path / "out", tmp_path / "back", "--preset", "flax-vae", "--like", flax)
+        decoded = model.decode(expected["latent"]).sample
+    np.testing.assert_allclose(decoded, expected["decoded"], atol=1e-4)
+    splashdown(
+        "convert", tmp_path / "out", tmp_path / "back", "--preset", "flax-vae", "--like", flax
+    )
     splashdown("diff", flax, tmp_path / "back", "--exclude", "*.rngs")
 
 
@@ -105,7 +108,9 @@ TO_LDM = {
     r"conv_shortcut": "nin_shortcut",
 }
 TO_WAN = {
-    r"up_blocks\.(\d)\.resnets\.(\d)": lambda found: f"upsamples.{4 * int(found[1]) + int(found[2])}",
+    r"up_blocks\.(\d)\.resnets\.(\d)": lambda found: (
+        f"upsamples.{4 * int(found[1]) + int(found[2])}"
+    ),
     r"up_blocks\.(\d)\.upsamplers\.0": lambda found: f"upsamples.{4 * int(found[1]) + 3}",
     r"down_blocks": "downsamples",
     r"mid_block\.resnets\.(\d)": lambda found: f"middle.{2 * int(found[1])}",
@@ -179,7 +184,9 @@ class TorchNet(torch.nn.Module):
         self.dense = torch.nn.Linear(5, 5)
 
     def forward(self, ids):
-        return self.dense(self.norm(self.deconv(self.conv(self.embed(ids).movedim(3, 1))).movedim(1, 3)))
+        return self.dense(
+            self.norm(self.deconv(self.conv(self.embed(ids).movedim(3, 1))).movedim(1, 3))
+        )
 
 
 def test_the_torch_preset_gives_a_model_with_the_same_output(splashdown, tmp_path):
@@ -207,7 +214,10 @@ def test_gemma_gives_the_same_logits_in_transformers(splashdown, fixtures, tmp_p
 
 def round_trip(splashdown, fixtures, source, tmp_path):
     """The shapes in the Orbax checkpoint that the example's rules make."""
-    there, back = (fixtures.parent / "examples/rules" / f"{name}.toml" for name in ("llama-to-flax", "flax-to-llama"))
+    there, back = (
+        fixtures.parent / "examples/rules" / f"{name}.toml"
+        for name in ("llama-to-flax", "flax-to-llama")
+    )
     splashdown("convert", source, tmp_path / "flax", "--rules", there)
     splashdown("convert", tmp_path / "flax", tmp_path / "back.safetensors", "--rules", back)
     splashdown("diff", source, tmp_path / "back.safetensors")

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::view::gather;
+
 /// A box of an array's elements. Bytes that go with a region are always in its own C order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
@@ -122,9 +124,8 @@ impl Block<'_> {
                 bytes: &self.bytes[span.start * item..span.end * item],
             });
         }
-        let mut bytes = vec![0; part.len() * item];
-        self.copy_into(part, &mut bytes);
-        take(Block { region: part, bytes: &bytes })
+        let (source, steps) = (&self.bytes[span.start * item..], strides(&self.region.shape, 1));
+        gather(source, item, &part.shape, &steps, |bytes| take(Block { region: part, bytes }))
     }
 }
 

@@ -10,6 +10,7 @@ use super::spill::{Log, Spill};
 use crate::array::{Sink, Tap};
 use crate::parallel::lock;
 use crate::region::Grid;
+use crate::view::with_buffer;
 use crate::{Block, Region, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,11 +99,10 @@ impl Tile {
                 shelf.give_back(bytes);
                 Ok(())
             }
-            Content::Spilled(log) => {
-                let mut bytes = vec![0; region.len() * self.item];
-                shelf.spill.replay(log, region, self.item, &mut bytes)?;
-                sink.put(Block { region, bytes: &bytes })
-            }
+            Content::Spilled(log) => with_buffer(region.len() * self.item, |bytes| {
+                shelf.spill.replay(log, region, self.item, bytes)?;
+                sink.put(Block { region, bytes })
+            }),
         }
     }
 }

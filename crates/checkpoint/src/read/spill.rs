@@ -55,7 +55,11 @@ impl Spill {
 
     pub fn append(&self, log: &mut Log, part: Block) -> Result<()> {
         let before = log.unwritten.capacity();
-        log.unwritten.reserve(2 * WORD * (part.region.shape.len() + 1) + part.bytes.len());
+        let more = 2 * WORD * (part.region.shape.len() + 1) + part.bytes.len();
+        match log.unwritten.len() + more < SEGMENT_BYTES {
+            true => log.unwritten.reserve(more),
+            false => log.unwritten.reserve_exact(more),
+        }
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.start));
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.shape));
         log.unwritten.extend_from_slice(part.bytes);
@@ -64,9 +68,14 @@ impl Spill {
         if log.unwritten.len() < SEGMENT_BYTES && buffered <= self.buffer_limit {
             return Ok(());
         }
-        let mut segment = self.take_unwritten(log);
-        segment.extend_from_slice(bytemuck::cast_slice(&[log.written.start, log.written.end]));
-        log.written = self.write(&segment).map_err(|error| self.failed(error))?;
+        log.unwritten
+            .extend_from_slice(bytemuck::cast_slice(&[log.written.start, log.written.end]));
+        log.written = self.write(&log.unwritten).map_err(|error| self.failed(error))?;
+        // While there is room the buffer stays, as a fresh one would cost its page faults.
+        match buffered <= self.buffer_limit {
+            true => log.unwritten.clear(),
+            false => drop(self.take_unwritten(log)),
+        }
         Ok(())
     }
 

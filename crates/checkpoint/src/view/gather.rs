@@ -31,6 +31,7 @@ pub(crate) fn gather<T>(
     steps: &[usize],
     take: impl FnOnce(&[u8]) -> T,
 ) -> T {
+    let (shape, steps) = &simplified(shape, steps);
     with_buffer(shape.iter().product::<usize>() * item, |out| {
         match item {
             1 => gather_elements::<1>(source, shape, steps, out),
@@ -44,6 +45,18 @@ pub(crate) fn gather<T>(
     })
 }
 
+/// The same walk with no axis of length one, and with neighbours that step as one made one.
+fn simplified(shape: &[usize], steps: &[usize]) -> (Vec<usize>, Vec<usize>) {
+    let mut axes: Vec<(usize, usize)> = Vec::new();
+    for (&side, &step) in shape.iter().zip(steps).filter(|(side, _)| **side != 1) {
+        match axes.last_mut() {
+            Some(outer) if outer.1 == side * step => *outer = (outer.0 * side, step),
+            _ => axes.push((side, step)),
+        }
+    }
+    axes.into_iter().unzip()
+}
+
 fn gather_elements<const N: usize>(
     source: &[u8],
     shape: &[usize],
@@ -51,7 +64,7 @@ fn gather_elements<const N: usize>(
     out: &mut [u8],
 ) {
     let (source, out) = (source.as_chunks::<N>().0, out.as_chunks_mut::<N>().0);
-    let Some(last) = shape.iter().rposition(|&side| side != 1) else {
+    let Some(last) = shape.len().checked_sub(1) else {
         out[0] = source[0];
         return;
     };
@@ -62,7 +75,7 @@ fn gather_elements<const N: usize>(
         });
     }
     // The rows of the result are made in the order in which they start in the source.
-    let mut axes: Vec<usize> = (0..last).filter(|&axis| shape[axis] != 1).collect();
+    let mut axes: Vec<usize> = (0..last).collect();
     axes.sort_by_key(|&axis| std::cmp::Reverse(steps[axis]));
     let [shape, steps, out_steps] =
         [shape, steps, &out_steps].map(|values| super::permute(values, &axes));
@@ -91,8 +104,9 @@ fn fill_rows<T: Copy>(source: &[T], step: usize, rows: &[usize], width: usize, o
         }
     }
     for (index, &row) in rows.iter().enumerate() {
-        for column in if index < squares.len() * SIDE { tiled } else { 0 }..width {
-            out[row + column] = source[column * step + index];
+        let done = if index < squares.len() * SIDE { tiled } else { 0 };
+        for (column, element) in (done..).zip(&mut out[row + done..row + width]) {
+            *element = source[column * step + index];
         }
     }
 }

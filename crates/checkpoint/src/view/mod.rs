@@ -8,7 +8,7 @@ mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use gather::gather;
+pub(crate) use gather::{gather, with_buffer};
 
 use crate::array::{Array, Source, Tap, tap};
 use crate::read::Plan;
@@ -115,7 +115,7 @@ struct Map<F> {
 impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> Source for Map<F> {
     fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
         let converted = tap(move |block| {
-            gather::with_buffer(block.region.len() * self.item, |bytes| {
+            with_buffer(block.region.len() * self.item, |bytes| {
                 (self.convert)(block.bytes, bytes)?;
                 sink.put(Block { region: block.region, bytes })
             })

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use splashdown_ocdbt::write::{Builder, MAX_INLINE_BYTES};
+use splashdown_ocdbt::write::Builder;
 use splashdown_ocdbt::{Database, MANIFEST};
 
 use crate::formats::orbax::PROCESS_PREFIX;
@@ -10,6 +10,8 @@ use crate::parallel::{self, lock};
 use crate::write::output::{Output, OutputFile, unique};
 use crate::{Error, Result};
 
+/// Enough for an array's metadata. Orbax inlines twice as much, which every listing must then read.
+const INLINE_BYTES: usize = 512;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
 
@@ -68,7 +70,7 @@ impl<'a> Store<'a> {
         let Some(index) = &self.index else {
             return self.output.put(&format!("{}{key}", self.prefix), value);
         };
-        if value.len() <= MAX_INLINE_BYTES {
+        if value.len() <= INLINE_BYTES {
             lock(index).inline(key, value.to_vec());
             return Ok(());
         }
