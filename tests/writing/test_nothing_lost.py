@@ -33,7 +33,7 @@ def start(splashdown, *words, env=None):
 def wait_until(holds, process):
     while not holds():
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.001)
+        time.sleep(0.005)
 
 
 def has_staged_data(folder):
