@@ -18,6 +18,8 @@ LOCAL_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Ray then takes 127.0.0.1 for its address, instead of asking for the route to the internet.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Two nodes take a while to start on a busy machine.
+    "RAY_raylet_start_wait_time_s": "300",
 }
 
 

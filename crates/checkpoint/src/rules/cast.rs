@@ -86,12 +86,11 @@ fn through(
     })
 }
 
-/// The `f32` from which `x` reaches `dtype`. NumPy rounds to `float16` in one step. An inexact
-/// value that is made odd can never land on a tie, so that a second rounding gives the same.
+/// The `f32` from which `x` reaches `dtype`. An inexact value that is made odd can never land on a
+/// tie, so rounding it again gives what rounding `x` once would.
 fn narrow(x: f64, dtype: DType) -> f32 {
     let nearest = x as f32;
-    // ml_dtypes itself goes by way of the nearest `float32`.
-    if dtype != DType::F16 || f64::from(nearest) == x || !nearest.is_finite() {
+    if dtype == DType::F32 || f64::from(nearest) == x || !nearest.is_finite() {
         return nearest;
     }
     f32::from_bits((nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs())) | 1)
@@ -141,6 +140,13 @@ fn byte_codes(dtype: DType) -> &'static [u8] {
     static TABLES: [OnceLock<Vec<u8>>; DType::ALL.len()] =
         [const { OnceLock::new() }; DType::ALL.len()];
     let code = |x: f32| match dtype {
+        // In three corners microfloat differs from ml_dtypes.
+        DType::F4E2M1Fn if x.is_nan() => u8::from(x.is_sign_positive()) << 3,
+        DType::F8E4M3Fn if x.abs() == 464.0 => {
+            micro::f8e4m3fn::from_f32(448f32.copysign(x)).to_bits()
+        }
+        DType::F8E8M0Fnu if x >= 1.5 * 2f32.powi(127) => u8::MAX,
+
         DType::F4E2M1Fn => micro::f4e2m1fn::from_f32(x).to_bits(),
         DType::F8E3M4 => micro::f8e3m4::from_f32(x).to_bits(),
         DType::F8E4M3 => micro::f8e4m3::from_f32(x).to_bits(),
