@@ -46,9 +46,9 @@ pub struct Sampling {
     /// How far to move away from the null class's prediction. 1 is no guidance, and half the work.
     /// By default the setting `guidance`, if the model has a null class.
     pub guidance: Option<f32>,
-    /// By default DDIM, or Euler for flow matching.
+    /// By default DDPM with guidance, DDIM without it, and Euler for flow matching.
     pub sampler: Option<Sampler>,
-    /// By default 50 for DDIM, every timestep for DDPM, and otherwise 25.
+    /// By default 25 for DPM-Solver++ and Euler, every timestep if DDPM is asked for, or else 50.
     pub steps: Option<usize>,
     /// Picture `i` of a seed is the same whatever the count and the number of threads.
     pub seed: u64,
@@ -259,7 +259,8 @@ impl Denoiser {
             guidance.is_none_or(|(scale, _)| scale.is_finite()),
             "guidance must be a finite number"
         );
-        let steps = sampler::steps(sampling.sampler, sampling.steps, &self.settings)?;
+        let steps =
+            sampler::steps(sampling.sampler, sampling.steps, guidance.is_some(), &self.settings)?;
 
         let mut values = self.runtime.room_for(shape)?;
         let groups = self.groups(shape, 1 + usize::from(guidance.is_some()))?;

@@ -76,14 +76,18 @@ impl Step {
     }
 }
 
-/// The steps of a sampler, or of the usual one for the model's objective.
+/// The steps of a sampler, or of the one that suits the model's objective and the guidance.
 pub(crate) fn steps(
-    sampler: Option<Sampler>,
+    asked: Option<Sampler>,
     count: Option<usize>,
+    is_guided: bool,
     settings: &Values,
 ) -> Result<Vec<Step>> {
     let (schedule, flow) = (Schedule::new(settings), settings.objective == Objective::Flow);
-    let sampler = sampler.unwrap_or(if flow { Sampler::Euler } else { Sampler::Ddim });
+    // Guidance overshoots [-1, 1]. DDIM clips the picture but not the noise that goes with it, and
+    // the excess then builds up until shapes are lost. DDPM clips both at once.
+    let usual = if is_guided { Sampler::Ddpm } else { Sampler::Ddim };
+    let sampler = asked.unwrap_or(if flow { Sampler::Euler } else { usual });
     require!(
         !flow || sampler == Sampler::Euler,
         "a flow-matching model is sampled with euler, not {sampler}"
@@ -95,8 +99,8 @@ pub(crate) fn steps(
     let total = schedule.timesteps();
     let most = if sampler == Sampler::DpmSolver { total - 1 } else { total };
     let count = count.unwrap_or(match sampler {
-        Sampler::Ddpm => most,
-        Sampler::Ddim => most.min(50),
+        Sampler::Ddpm if asked.is_some() => most,
+        Sampler::Ddpm | Sampler::Ddim => most.min(50),
         Sampler::DpmSolver | Sampler::Euler => most.min(25),
     });
     require!((1..=most).contains(&count), "{sampler} takes 1 to {most} steps, not {count}");
@@ -177,7 +181,8 @@ mod tests {
             let (mut settings, count) = (Settings::default(), case.times.len());
             let name = format!("{count} steps of {} with {:?}", case.sampler, case.settings);
             case.settings.into_iter().for_each(|(name, value)| settings.put(&name, value).unwrap());
-            let steps = super::steps(case.sampler.parse().ok(), Some(count), &settings.values());
+            let steps =
+                super::steps(case.sampler.parse().ok(), Some(count), false, &settings.values());
             let (mut x, mut estimates) = (case.start, vec![0.0; case.end.len()]);
             for (index, step) in steps.unwrap().iter().enumerate() {
                 assert!((step.time - case.times[index]).abs() < 1e-3, "{name}: {}", step.time);

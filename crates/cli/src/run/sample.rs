@@ -19,7 +19,8 @@ use crate::{Outcome, progress, terminal};
 #[command(after_help = "Examples:
   splashdown sample run/ --class sneaker -o sneakers.png
   splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
-#[command(mut_arg("guidance", among_the_first), mut_arg("size", among_the_first))]
+#[command(mut_arg("guidance", among_the_first))]
+#[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT")))]
 pub struct Args {
     /// The UNet's checkpoint, or a training run: a folder, a file or a URL
     model: String,
@@ -32,10 +33,10 @@ pub struct Args {
     /// Classes by name or number, which the pictures take in turn [default: all]
     #[arg(long, value_name = "CLASS,...", allow_negative_numbers = true)]
     class: Vec<String>,
-    /// How to step from noise to a picture [default: ddim, or euler for flow matching]
+    /// How to step from noise to a picture [default: ddpm if guided, ddim if not, euler for flow]
     #[arg(long, value_parser = flags::one_of(Sampler::ALL, Sampler::name))]
     sampler: Option<Sampler>,
-    /// Steps to take [default: 50 for ddim, every timestep for ddpm, otherwise 25]
+    /// Steps to take [default: 50; 25 for dpm++ and euler; every timestep with --sampler ddpm]
     #[arg(long, value_name = "N")]
     steps: Option<usize>,
     /// The same seed gives the same pictures

@@ -124,7 +124,8 @@ impl Session {
             bar.set_message(state.clone());
             bar.set_position(step);
 
-            let (stops, is_due) = (interrupt::requested(), |n| step % n == 0 || step == last);
+            let (stops, is_due) =
+                (interrupt::requested(), |n| step.is_multiple_of(n) || step == last);
             if stops || is_due(save_every.get()) {
                 self.folder.save(&self.trainer, &self.plan)?;
                 self.draw_curve()?;

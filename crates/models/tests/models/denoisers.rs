@@ -119,3 +119,17 @@ fn a_class_goes_by_its_name_or_its_number() {
     assert_eq!(["bag", "2", "coat", "0"].map(|name| model.class(name).unwrap()), [0, 1, 2, 0]);
     assert_fails(model.class("shoe"), &["`shoe`", "Bag, 2, coat"]);
 }
+
+/// With clipping, DDIM ruins guided pictures.
+#[test]
+fn the_usual_sampler_is_ddpm_with_guidance_and_ddim_without() {
+    let model = unet(&[("size", "4x4")]);
+    for (guidance, sampler) in [(None, Sampler::Ddpm), (Some(1.0), Sampler::Ddim)] {
+        let [usual, named] =
+            [Sampling::default(), sampling(sampler, 50, None)].map(|mut sampling| {
+                (sampling.count, sampling.guidance) = (1, guidance);
+                model.sample(&sampling, |_, _| ()).unwrap()
+            });
+        assert_eq!(usual, named);
+    }
+}
