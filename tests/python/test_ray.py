@@ -166,7 +166,9 @@ def test_a_data_set_is_encoded_by_actors_that_load_the_vae_once(ray, fixtures, t
     rows = sorted(encoded.take_all(), key=lambda row: row["id"])
     wanted = sd.encode(vae, pictures.transpose(0, 3, 1, 2).astype(np.float32) / 127.5 - 1)
     np.testing.assert_allclose([row["latent"] for row in rows], wanted, atol=1e-5)
-    assert set(rows[0]) == {"id", "latent"} and loads.read_text() == "xx"
+    assert set(rows[0]) == {"id", "latent"}
+    # The first actor may get through all four batches before the second has started.
+    assert loads.read_text() in ("x", "xx")
 
 
 def test_the_package_works_without_ray():

@@ -89,9 +89,8 @@ def test_a_flax_vae_loads_in_diffusers_and_comes_back(splashdown, fixtures, tmp_
     with torch.no_grad():
         decoded = model.decode(expected["latent"]).sample
     np.testing.assert_allclose(decoded, expected["decoded"], atol=1e-4)
-    splashdown(
-        "convert", tmp_path / "out", tmp_path / "back", "--preset", "flax-vae", "--like", flax
-    )
+    done = splashdown("convert", tmp_path / "out", tmp_path / "back", "--preset", "flax-vae")
+    assert ("rngs.default: added" in done.stderr) == (name == "video-vae")
     splashdown("diff", flax, tmp_path / "back", "--exclude", "*.rngs")
 
 
