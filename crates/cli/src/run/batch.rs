@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use splashdown_models::Error;
 
 use crate::media::files;
 use crate::{Outcome, interrupt, progress, terminal, units::plural};
@@ -62,6 +63,7 @@ impl Batch {
         mut work: impl FnMut(&Path, &Path) -> Result<()>,
     ) -> Result<Outcome> {
         let (bar, mut failed) = (progress::steps(label, self.pending.len() as u64), 0);
+        let mut device_failed = false;
         for (input, output) in &self.pending {
             bar.set_message(terminal::Safe(files::name(input)).to_string());
             let folder = output.parent().expect("it lies in the folder");
@@ -69,6 +71,7 @@ impl Batch {
             let done = made.and_then(|()| work(input, output));
             ensure!(!interrupt::requested(), "interrupted; the same command carries on");
             if let Err(error) = done {
+                device_failed |= matches!(error.downcast_ref(), Some(Error::Device(_)));
                 let (name, cause) = (input.display().to_string(), format!("{error:#}"));
                 let cause = if cause.contains(&name) { cause } else { format!("{name}: {cause}") };
                 bar.suspend(|| terminal::error(cause));
@@ -85,6 +88,10 @@ impl Batch {
             }
         }
         terminal::note(summary);
+        ensure!(
+            !device_failed,
+            "the device could not do all the work; the same command carries on"
+        );
         Ok(if failed > 0 { Outcome::Findings } else { Outcome::Done })
     }
 }

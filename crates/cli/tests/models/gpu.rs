@@ -43,6 +43,7 @@ fn devices_are_listed_and_a_software_one_is_warned_of_once() {
     );
     assert_eq!(said.says("MiB of memory").err.matches("error:").count(), 1);
     user.types(2, "decode @image-vae z.npy -o out.png --precision f16").says("only a GPU");
+    user.types(2, "decode @image-vae . -o out --device gpu --max-memory 1KiB").says("1 failed");
     assert_eq!(user.files("."), ["z.npy"]);
 }
 
