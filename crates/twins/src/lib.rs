@@ -12,11 +12,19 @@ pub use hourglass::{conv, hourglass, stage};
 pub use twin::Twin;
 
 /// Declares a test for each function in [`operators`], given a function that fits [`Backends`].
+/// The tests are ignored if a reason is given.
 #[macro_export]
 macro_rules! operator_tests {
-    ($backends:expr) => {
+    (@one $backends:expr, [$($attribute:meta)?], $name:ident) => {
+        #[test]
+        $(#[$attribute])?
+        fn $name() {
+            $crate::operators::$name($backends);
+        }
+    };
+    ($backends:expr $(, ignore = $reason:literal)?) => {
         $crate::operator_tests!(
-            $backends;
+            $backends, [$(ignore = $reason)?];
             convolutions_of_ragged_shapes,
             convolutions_of_wide_layers_and_large_pictures,
             products_fill_each_kind_of_tile,
@@ -32,12 +40,7 @@ macro_rules! operator_tests {
             nan_is_never_turned_into_a_number
         );
     };
-    ($backends:expr; $($name:ident),+) => {
-        $(
-            #[test]
-            fn $name() {
-                $crate::operators::$name($backends);
-            }
-        )+
+    ($backends:expr, $attribute:tt; $($name:ident),+) => {
+        $($crate::operator_tests!(@one $backends, $attribute, $name);)+
     };
 }

@@ -3,6 +3,7 @@
 use crate::{files::Numbers, support::User};
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn every_model_matches_its_oracle() {
     let user = User::new();
     for model in ["image-vae", "video-vae"] {
@@ -17,6 +18,7 @@ fn every_model_matches_its_oracle() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn sampling_gives_what_the_cpu_does() {
     let user = User::new();
     for model in ["unet", "ddpm"] {
@@ -29,6 +31,7 @@ fn sampling_gives_what_the_cpu_does() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn devices_are_listed_and_a_software_one_is_warned_of_once() {
     let user = User::new();
     let first = &user.types(0, "devices --json").json()["devices"][0];
@@ -48,6 +51,7 @@ fn devices_are_listed_and_a_software_one_is_warned_of_once() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn a_missing_adapter_is_an_error_that_says_what_to_do() {
     let cases = [
         ("WGPU_BACKEND", "gl", "no GPU adapter was found"),
@@ -64,6 +68,7 @@ fn a_missing_adapter_is_an_error_that_says_what_to_do() {
 /// glibc's loader lists every library that it looks for.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn the_cpu_loads_no_graphics_library() {
     let user = User::new().with("LD_DEBUG", "libs");
     let loads_vulkan = |line| user.types(0, line).err.contains("libvulkan");

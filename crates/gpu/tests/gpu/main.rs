@@ -7,7 +7,10 @@ use std::sync::{Arc, OnceLock};
 use splashdown_gpu::{Gpu, GpuOptions, Limits};
 use splashdown_kernels::{Backend, Weights};
 
-splashdown_twins::operator_tests!(whole_and_in_pieces);
+splashdown_twins::operator_tests!(
+    whole_and_in_pieces,
+    ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"
+);
 
 fn whole_and_in_pieces(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
     let gpus = [("whole tensors", whole(weights.clone())), ("pieces", in_pieces(weights))];
@@ -42,7 +45,5 @@ fn open_and_keep(
 fn open(weights: Arc<dyn Weights>, change: impl FnOnce(&mut GpuOptions)) -> Gpu {
     let mut options = GpuOptions::default();
     change(&mut options);
-    Gpu::new(weights, options).unwrap_or_else(|error| {
-        panic!("{error}\nTo leave out the GPU's tests, add `--exclude splashdown-gpu`.")
-    })
+    Gpu::new(weights, options).unwrap()
 }

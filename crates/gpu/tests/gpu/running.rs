@@ -25,6 +25,7 @@ fn relative_error(found: &Array, wanted: &Array) -> f32 {
 
 /// wgpu holds the device to the limits that it was opened with, so overstepping one is an error.
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn tensors_beyond_the_binding_limit_give_the_same_bits() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 1);
@@ -55,6 +56,7 @@ fn tensors_beyond_the_binding_limit_give_the_same_bits() {
 
 /// This takes 131,072 workgroups, and an axis has room for 65,535.
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn a_dispatch_too_long_for_one_axis_is_folded() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 2);
@@ -64,6 +66,7 @@ fn a_dispatch_too_long_for_one_axis_is_folded() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn half_precision_is_close_and_not_the_same() {
     let graph = Graph::new();
     let case = hourglass(&graph, [3, 5], 32);
@@ -89,6 +92,7 @@ impl Weights for Interrupting {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
     let (graph, flag) = (Graph::new(), Arc::new(AtomicBool::new(false)));
     let mut case = Case::new(&graph, 3);
@@ -105,6 +109,7 @@ fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
 }
 
 #[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn failures_are_errors_that_name_their_cause() {
     let graph = Graph::new();
     let mut case = hourglass(&graph, [3, 4], 16);
