@@ -5,7 +5,7 @@
     python scripts/bench_reading.py load CHECKPOINT
 
 Needs the `splashdown` command (or $SPLASHDOWN) and, for `load`, the wheel and tensorstore.
-Each figure is the best of three runs, each in a new process, with the files in the page cache.
+Each figure is the best of two runs, each in a new process, with the files in the page cache.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from pathlib import Path
 
 BINARY = os.environ.get("SPLASHDOWN", "splashdown")
 DELAY = 0.05
+RUNS = 2
 
 MAKE = """
 import json, sys, numpy
@@ -56,17 +57,18 @@ def load(path):
 
 
 def measure(*command: object, times_itself: bool = False) -> str:
-    """The seconds that a command takes, and its peak memory."""
+    """The seconds that a command takes, those of all its threads, and its peak memory."""
     runs = []
-    for _ in range(3):
+    for _ in range(RUNS):
         start, output = time.perf_counter(), subprocess.PIPE if times_itself else subprocess.DEVNULL
         child = subprocess.Popen([str(word) for word in command], stdout=output)
         _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(f"{command[0]} failed")
         seconds = float(child.stdout.read()) if child.stdout else time.perf_counter() - start
-        runs.append((seconds, usage.ru_maxrss // 1024))
-    return f"{min(seconds for seconds, _ in runs):.3f} s, {max(peak for _, peak in runs)} MiB"
+        runs.append((seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024))
+    wall, cpu, peak = zip(*runs, strict=True)
+    return f"{min(wall):.3f} s, {min(cpu):.3f} s of CPU, {max(peak)} MiB"
 
 
 def scaling(folder: Path) -> None:
@@ -106,7 +108,7 @@ def latency(tree: Path) -> None:
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         took = measure(BINARY, "ls", f"http://127.0.0.1:{server.server_port}/")
-    print(f"ls with {DELAY * 1000:.0f} ms a request: {took}, {len(requests) // 3} requests")
+    print(f"ls with {DELAY * 1000:.0f} ms a request: {took}, {len(requests) // RUNS} requests")
 
 
 def load(tree: Path) -> None:

@@ -17,8 +17,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(sh|console|python)\n((?:.*\n)*?)```$", re.M)
-COMMAND = re.compile(r"^(?:\$ )?splashdown ([a-z]+)([^#|;&\n]*)", re.M)
+BLOCK = re.compile(
+    r"^(<!-- not run: .+ -->\n+)?```(sh|console|python)\n((?:.*\n)*?)```$", re.MULTILINE
+)
+COMMAND = re.compile(r"^(?:\$ )?splashdown ([a-z]+)([^#|;&\n]*)", re.MULTILINE)
 REACHES_OUT = re.compile(r"\w://|\b(?:pip|cargo|maturin|apt-get|git|curl) ")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -52,7 +54,7 @@ def test_the_examples_run(page, splashdown, fixtures, tmp_path):
             run("bash", "-ec", text)
         elif kind == "console":
             for command, shown in re.findall(
-                r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.M
+                r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE
             ):
                 assert not REACHES_OUT.search(command), f"mark it as not run:\n{text}"
                 printed = run("bash", "-c", command, statuses=(0, 1, 2))

@@ -6,7 +6,6 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-
 import splashdown as sd
 
 

@@ -10,10 +10,9 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
+import splashdown as sd
 from flax import nnx
 from flax.training.train_state import TrainState
-
-import splashdown as sd
 
 
 def listing(path):

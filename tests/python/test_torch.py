@@ -5,11 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import safetensors.torch
-import torch
-from torch.utils.data import DataLoader
-
 import splashdown as sd
+import torch
 from splashdown.torch import load_file
+from torch.utils.data import DataLoader
 
 DTYPES = "bool int8 uint16 int64 float8_e4m3fn float8_e5m2 bfloat16 float16 float64 complex64"
 
