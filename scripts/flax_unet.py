@@ -34,7 +34,7 @@ class Settings:
 
     @property
     def act(self) -> Callable[[jax.Array], jax.Array]:
-        return {"silu": nnx.silu, "gelu": nnx.gelu, "relu": nnx.relu}[self.activation]  # type: ignore[return-value]
+        return {"silu": nnx.silu, "gelu": nnx.gelu, "relu": nnx.relu}[self.activation]
 
 
 def side_by_side(first: jax.Array, second: jax.Array, swap: bool) -> jax.Array:

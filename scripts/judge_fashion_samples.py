@@ -42,11 +42,13 @@ def classifier(images: Tensor, labels: Tensor, cache: Path | None) -> nn.Module:
         nn.Conv2d(1, 16, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(16), nn.ReLU(),
         nn.Conv2d(16, 32, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(32), nn.ReLU(),
         nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, len(CLASSES)),
-    ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]  # fmt: skip
+    ).to(memory_format=torch.channels_last)  # fmt: skip
     if cache and cache.exists():
         model.load_state_dict(torch.load(cache))
     else:
-        batches = [part for _ in range(EPOCHS) for part in torch.randperm(len(images)).split(BATCH)]
+        batches = [
+            part for _ in range(EPOCHS) for part in torch.split(torch.randperm(len(images)), BATCH)
+        ]
         optimiser = torch.optim.AdamW(model.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=len(batches))
         for batch in batches:
@@ -63,13 +65,15 @@ def classifier(images: Tensor, labels: Tensor, cache: Path | None) -> nn.Module:
 
 @torch.no_grad()
 def agrees(model: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    return (torch.cat([model(part).argmax(1) for part in images.split(500)]) == labels).float()
+    return (
+        torch.cat([model(part).argmax(1) for part in torch.split(images, 500)]) == labels
+    ).float()
 
 
 def nearest(images: Tensor, among: Tensor) -> str:
     """Of the distances from each picture to its nearest in `among`, other than itself."""
     rank = 2 if images is among else 1
-    parts = images.flatten(1).split(250)
+    parts = torch.split(images.flatten(1), 250)
     found = torch.cat([torch.cdist(part, among.flatten(1)).kthvalue(rank).values for part in parts])
     return f"least {found.min():.2f}, 5% {found.quantile(0.05):.2f}, median {found.median():.2f}"
 
