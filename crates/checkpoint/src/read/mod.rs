@@ -197,7 +197,7 @@ impl<'a> Reader<'a> {
         &self,
         leaves: &[Leaf],
         order: Order,
-        take: &(dyn Fn(usize, u64, &[u8]) -> Result<()> + Sync),
+        take: &(impl Fn(usize, u64, &[u8]) -> Result<()> + Sync),
     ) -> Result<()> {
         let shelf = self.shelf();
         self.run(leaves, |index, array| {

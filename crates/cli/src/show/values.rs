@@ -22,8 +22,11 @@ pub fn text(leaf: &Leaf, shape: &[usize], limit: u64) -> Result<String> {
     let sides = leaf.shape().unwrap_or_default();
     let mut runs = vec![Vec::new()];
     for (axis, &side) in sides.iter().enumerate() {
-        let ends =
-            if is_cut(side) { vec![0..EDGE, side - EDGE..side] } else { Vec::from([0..side]) };
+        let ends = if is_cut(side) {
+            vec![0..EDGE, side - EDGE..side]
+        } else {
+            std::iter::once(0..side).collect()
+        };
         let singly = ends.iter().cloned().flatten().map(|index| index..index + 1).collect();
         let ranges = if axis + 1 == sides.len() { ends } else { singly };
         let longer = |run: &Vec<_>| {

@@ -138,7 +138,10 @@ impl<'a> Machine<'a> {
         match opcode {
             PROTO => self.take(1).map(drop),
             FRAME => self.take(8).map(drop),
-            b'(' => Some(self.marks.push(self.stack.len())),
+            b'(' => {
+                self.marks.push(self.stack.len());
+                Some(())
+            }
             // Dropping a value, and setting an object's attributes, which no tensor depends on.
             b'0' | b'b' => self.stack.pop().map(drop),
             b'1' => self.pop_to_mark().map(drop),
