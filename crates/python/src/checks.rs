@@ -45,6 +45,8 @@ pub fn verify(
 type Change = (String, bool, Option<u64>, Option<f64>, Option<f64>);
 
 /// The names only in `a`, those only in `b`, the changes, and how many leaves are identical.
+type Differences = (Vec<String>, Vec<String>, Vec<Change>, usize);
+
 #[pyfunction]
 pub fn diff(
     py: Python,
@@ -52,7 +54,7 @@ pub fn diff(
     b: &PyCheckpoint,
     absolute: f64,
     relative: f64,
-) -> PyResult<(Vec<String>, Vec<String>, Vec<Change>, usize)> {
+) -> PyResult<Differences> {
     let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance { absolute, relative });
     let found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
     let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();

@@ -19,6 +19,7 @@ use crate::buffer::Bytes;
 use crate::calls::{model_exception, until_signal};
 use crate::tree::Selection;
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each model, behind an `Arc`")]
 enum Net {
     Image(ImageVae),
     Video(VideoVae),
