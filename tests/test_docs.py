@@ -1,8 +1,8 @@
 """The examples in the README and the docs.
 
-Each page runs from top to bottom in an empty folder that holds a copy of `fixtures/`. Its `sh` and
-`python` blocks must succeed, and its `console` blocks must print what they show, where a line of
-`...` stands for any lines. A block under `<!-- not run: reason -->` only has its flags checked.
+Each page runs from top to bottom in an empty folder that holds `fixtures/` and `models/`. Its `sh`
+and `python` blocks must succeed, and its `console` blocks must print what they show, where a line
+of `...` stands for any lines. A block under `<!-- not run: reason -->` only has its flags checked.
 """
 
 import functools
@@ -37,7 +37,8 @@ def test_every_flag_exists(page, splashdown):
 
 @each_page
 def test_the_examples_run(page, splashdown, fixtures, tmp_path):
-    shutil.copytree(fixtures, tmp_path / "fixtures")
+    for folder in (fixtures, ROOT / "models"):
+        shutil.copytree(folder, tmp_path / folder.name)
     env = os.environ | {"PATH": f"{splashdown.binary.parent}{os.pathsep}{os.environ['PATH']}"}
 
     def run(*command, statuses=(0,)):

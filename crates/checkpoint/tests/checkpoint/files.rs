@@ -10,7 +10,9 @@ const GRID: [f32; 6] = [0.0, 1.0, 2.0, 3.0, 4.0, 5.0];
 
 #[test]
 fn every_array_has_its_dtype_shape_and_values() {
-    let cases: &[(&str, &str, DType, &[usize], &[f32])] = &[
+    /// The file, the leaf, and what it holds.
+    type Case<'a> = (&'a str, &'a str, DType, &'a [usize], &'a [f32]);
+    let cases: &[Case] = &[
         ("state.pt", "model.layer.weight", DType::F32, &[2, 3], &GRID),
         ("state.pt", "model.layer.turned", DType::F32, &[3, 2], &[0.0, 3.0, 1.0, 4.0, 2.0, 5.0]),
         ("state.pt", "model.layer.column", DType::F32, &[2], &[1.0, 4.0]),
