@@ -47,7 +47,7 @@ SCHEDULERS: dict[str, Any] = {
     "euler": diffusers.FlowMatchEulerDiscreteScheduler,
 }
 # A sampler, its steps, our settings and the scheduler's options that mean the same.
-WALKS: list[tuple[str, int, dict[str, Any], dict[str, Any]]] = [
+WALKS: list[tuple[str, int, Any, Any]] = [
     *[
         (sampler, steps, ours, theirs)
         for sampler in ("ddpm", "ddim", "dpm++")
@@ -209,7 +209,7 @@ def unet() -> None:
         graph, _ = build(dataclasses.replace(Settings(), **{name: value}))
         outputs[f"{name}={str(value).lower()}"] = nnx.merge(graph, state)(x, times, labels)
 
-    def guided(x: np.ndarray, time: float) -> jax.Array:
+    def guided(x: np.ndarray, time: float) -> Any:
         asked, null = (model(x, np.full(3, time), each) for each in (np.arange(3), np.full(3, 3)))
         return null + 1.5 * (asked - null)
 
@@ -229,7 +229,8 @@ def ddpm() -> None:
         attention_head_dim=None,
         norm_num_groups=2,
     )
-    model, scheduler = randomised(model), diffusers.DDPMScheduler(beta_end=0.01)
+    model = randomised(model)
+    scheduler: Any = diffusers.DDPMScheduler(beta_end=0.01)
 
     def predict(x: np.ndarray, time: Any) -> Any:
         return model(torch.tensor(x), torch.tensor(time)).sample

@@ -32,7 +32,7 @@ DTYPES = (
 rng = np.random.default_rng(0)
 
 
-def weights(*shape: int, dtype: Any = np.float32, cut: tuple[str | None, ...] = ()) -> jax.Array:
+def weights(*shape: int, dtype: Any = np.float32, cut: tuple[str | None, ...] = ()) -> Any:
     mesh = jax.sharding.Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "model"))
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*cut))
     return jax.device_put((rng.standard_normal(shape) * 0.1).astype(dtype), sharding)
@@ -55,7 +55,7 @@ def every_kind() -> dict[str, Any]:
     values = np.array([[1, 0.5, 2], [1, 1.5, 0]])
     arrays = {name: values.astype(jnp.dtype(name)) for name in DTYPES.split()}
     arrays["negative_int4"] = np.array([-8, -1, 7]).astype(jnp.int4)
-    empties = {"dict": {}, "list": [], "tuple": ()}
+    empties: dict[str, Any] = {"dict": {}, "list": [], "tuple": ()}
     odd = {"a.b": np.float32(1.5), "c/d": "text", "\x1b[31m": np.zeros((), np.int8)}
     return {
         "dtypes": arrays,

@@ -35,7 +35,7 @@ def main() -> None:
     graph, state = nnx.split(UNet(3, 4, Settings(), nnx.Rngs(0), widths=(16, 16, 24), cond=24))
     state = ocp.StandardCheckpointer().restore(folder / "checkpoint", state)
     params = average = jax.tree.map(lambda leaf: leaf.astype(np.float64), state)
-    given = safetensors.numpy.load_file(folder / "expected.safetensors")
+    given: dict[str, Any] = safetensors.numpy.load_file(folder / "expected.safetensors")
     x, times = given["x"].astype(np.float64), given["t"].astype(np.float64)
 
     @jax.jit

@@ -82,7 +82,7 @@ class Net:
 
 def attend(*operands: Tensor) -> Tensor:
     q, k, v = (x.flatten(2).mT[:, None].contiguous() for x in operands)
-    return F.scaled_dot_product_attention(q, k, v)[:, 0].mT.unflatten(2, operands[0].shape[2:])
+    return F.scaled_dot_product_attention(q, k, v)[:, 0].mT.reshape(operands[0].shape)
 
 
 def time_features(net: Net, time: Tensor, width: int) -> Tensor:

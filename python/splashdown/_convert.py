@@ -99,25 +99,30 @@ class Request(NamedTuple):
 def request(source: Location, destination: Location, options: ConvertOptions) -> Request:
     if unknown := sorted(options.keys() - ConvertOptions.__annotations__.keys()):
         raise TypeError(f"convert() got an unexpected keyword argument {unknown[0]!r}")
-    get, like = options.get, options.get("like")
+    like = options.get("like")
     return Request(
         source=absolute(source),
         destination=absolute(destination),
-        selection=selection(get("step"), get("item"), get("include", ()), get("exclude", ())),
-        rule_files=[(Path(file).read_bytes(), file) for file in texts(get("rules"))],
-        rule=texts(get("rule")),
-        preset=get("preset"),
-        rename=list(dict(get("rename") or {}).items()),
-        dtype=dtype_name(get("dtype")),
+        selection=selection(
+            options.get("step"),
+            options.get("item"),
+            options.get("include", ()),
+            options.get("exclude", ()),
+        ),
+        rule_files=[(Path(file).read_bytes(), file) for file in texts(options.get("rules"))],
+        rule=texts(options.get("rule")),
+        preset=options.get("preset"),
+        rename=list(dict(options.get("rename") or {}).items()),
+        dtype=dtype_name(options.get("dtype")),
         like=None if like is None else absolute(like),
-        to=get("to"),
-        max_shard_size=text(get("max_shard_size")),
-        zarr=get("zarr"),
-        ocdbt=get("ocdbt", True),
-        chunk_size=text(get("chunk_size")),
-        chunk_axis=texts(get("chunk_axis")),
-        as_step=get("as_step"),
-        force=get("force", False),
+        to=options.get("to"),
+        max_shard_size=text(options.get("max_shard_size")),
+        zarr=options.get("zarr"),
+        ocdbt=options.get("ocdbt", True),
+        chunk_size=text(options.get("chunk_size")),
+        chunk_axis=texts(options.get("chunk_axis")),
+        as_step=options.get("as_step"),
+        force=options.get("force", False),
     )
 
 

@@ -99,7 +99,8 @@ def array_leaf(value: Any, path: list[Key]) -> _native.Leaf:
     if array.dtype.kind in "OSUTMm" or array.dtype.names or np.ma.is_masked(value):
         name = ".".join(map(str, path))
         raise TypeError(f"leaf `{name}`: cannot save a {type(value).__name__} of {array.dtype}")
-    generator = (array.dtype.metadata or {}).get(_arrays.PRNG_IMPL, generator)
+    notes: dict[str, Any] = dict(array.dtype.metadata or {})
+    generator = notes.get(_arrays.PRNG_IMPL, generator)
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")

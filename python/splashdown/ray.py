@@ -130,9 +130,7 @@ class Encoder:
     def _encode(self, pixels: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         if pixels.dtype == np.uint8:
             pixels = np.moveaxis(pixels, -1, 0).astype(np.float32) / 127.5 - 1
-        latent: np.ndarray[Any, Any]
-        (latent,) = self._model.encode(pixels[None], normalize=self._normalize)
-        return latent
+        return self._model.encode(pixels[None], normalize=self._normalize).squeeze(0)
 
 
 def _run(
@@ -157,7 +155,8 @@ def _cpus() -> int | None:
     if ray.is_initialized():
         # Only a worker may ask.
         with contextlib.suppress(AssertionError):
-            return math.ceil(ray.get_runtime_context().get_assigned_resources().get("CPU", 1))
+            cores: float = ray.get_runtime_context().get_assigned_resources().get("CPU", 1)
+            return math.ceil(cores)
     return None
 
 
