@@ -95,6 +95,9 @@ def save_orbax(name: str, tree: Any, **settings: Any) -> None:
     with ocp.StandardCheckpointer() as checkpointer:
         singles = jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), tree)
         checkpointer.save(FIXTURES / name / "checkpoint", singles)
+    # Orbax writes the absolute path into this marker. Only its presence matters.
+    marker = FIXTURES / name / "checkpoint" / "commit_success.txt"
+    marker.write_text("Checkpoint commit was successful\n")
     if settings:
         text = json.dumps({"format_version": 1, **settings})
         (FIXTURES / name / "checkpoint" / "splashdown.json").write_text(text + "\n")
