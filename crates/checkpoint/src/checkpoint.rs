@@ -8,11 +8,14 @@ use std::{
 
 use crate::error::some_of;
 use crate::leaf::join;
+use crate::options::Unmet;
 use crate::storage::Place;
 use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
 
 /// The file in which a model's settings lie beside its weights. A conversion carries it along.
 pub const SETTINGS_FILE: &str = "splashdown.json";
+/// The same for transformers and diffusers.
+pub(crate) const CONFIG_FILE: &str = "config.json";
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]
@@ -51,18 +54,31 @@ impl Checkpoint {
 
     /// As [`Checkpoint::open`], for one step, one item or some of the leaves.
     pub fn open_with(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
-        let (place, selector) = (Place::parse(location)?, options.selector());
-        let (mut leaves, mut origin) = formats::open(&place, options, &selector)?;
-        leaves.retain(|leaf| selector.keeps(leaf.name()));
-        if let Some(glob) = selector.include.iter().find(|glob| glob.never_matched()) {
-            let cause = format!("no leaf's name matches `{}`", glob.text);
-            return Err(Error::new(ErrorKind::NoSuchKey, cause).in_file(place));
-        }
-        for glob in selector.exclude.iter().filter(|glob| glob.never_matched()) {
-            origin.info.warnings.push(format!("the exclusion `{}` matches no leaf", glob.text));
-        }
+        let (checkpoint, unmet) = Checkpoint::open_leniently(location, options)?;
+        checkpoint.despite(&unmet)
+    }
+
+    /// Opens a checkpoint as if the options for which it has nothing were not set, apart from an
+    /// inclusion, and returns those too.
+    pub(crate) fn open_leniently(
+        location: &str,
+        options: &OpenOptions,
+    ) -> Result<(Checkpoint, Vec<Unmet>)> {
+        let place = Place::parse(location)?;
+        let (leaves, origin, unmet) = formats::open(&place, options)?;
         let tree = Tree::new(leaves).map_err(|error| error.in_file(place))?;
-        Ok(Checkpoint { tree, origin: Arc::new(origin) })
+        Ok((Checkpoint { tree, origin: Arc::new(origin) }, unmet))
+    }
+
+    /// Fails for the first of `unmet` that matters, and warns of the others.
+    pub(crate) fn despite(mut self, unmet: &[Unmet]) -> Result<Checkpoint> {
+        for unmet in unmet {
+            if !matches!(unmet, Unmet::Exclude(_)) {
+                return Err(Error::new(ErrorKind::NoSuchKey, unmet).in_file(&self.info().location));
+            }
+            Arc::make_mut(&mut self.origin).info.warnings.push(unmet.to_string());
+        }
+        Ok(self)
     }
 
     /// A checkpoint of leaves from memory or from other checkpoints. Fails if two share a path.

@@ -10,7 +10,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use crate::storage::{Blob, Entry, Folder, Place};
-use crate::write::StagedFile;
+use crate::write::staged::StagedFile;
 use crate::{Checkpoint, Error, OpenOptions, Result, parallel};
 
 /// Changes if the cache's layout ever does.

@@ -97,7 +97,7 @@ const CODES: &[(DType, &str)] = &[
     (DType::C128, "c16"),
 ];
 
-/// One element's exact value.
+/// One element's exact value. Every dtype, now and later, gives one of these four.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     /// A truth value.

@@ -7,6 +7,7 @@ use crate::{DType, Error, Reader, Region, Result};
 
 /// One step of the path to a leaf.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Key {
     /// A dict's key, a named tuple's field or an attribute.
     Name(String),
@@ -109,8 +110,8 @@ impl Kind {
 }
 
 /// A Python container.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Container {
     /// `dict`
     Dict,
@@ -128,6 +129,11 @@ impl Container {
             Container::List => "list",
             Container::Tuple => "tuple",
         }
+    }
+
+    pub(crate) fn named(name: &str) -> Option<Container> {
+        let all = [Container::Dict, Container::List, Container::Tuple];
+        all.into_iter().find(|container| container.name() == name)
     }
 }
 

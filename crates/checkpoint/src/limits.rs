@@ -1,19 +1,20 @@
-//! Bounds on what a checkpoint may declare. All lie well above real use.
+//! Bounds on what a checkpoint may declare. All lie well above real use, and `docs/limits.md`
+//! lists them.
 
 use crate::{DType, Error, Result};
 
 /// The most bytes in one file of metadata: `_METADATA`, a safetensors header, a pickle.
-pub const METADATA_BYTES: u64 = 2 << 30;
+pub(crate) const METADATA_BYTES: u64 = 2 << 30;
 /// The most leaves in a checkpoint.
-pub const LEAVES: usize = 10_000_000;
+pub(crate) const LEAVES: usize = 10_000_000;
 /// The most keys in a leaf's path.
-pub const DEPTH: usize = 100;
+pub(crate) const DEPTH: usize = 100;
 /// The most axes of an array.
-pub const RANK: usize = 64;
+pub(crate) const RANK: usize = 64;
 /// The most bytes in one array, or in one chunk of it.
-pub const ARRAY_BYTES: u64 = 1 << 50;
+pub(crate) const ARRAY_BYTES: u64 = 1 << 50;
 /// The most chunks in one array.
-pub const CHUNKS: u64 = 1 << 22;
+pub(crate) const CHUNKS: u64 = 1 << 22;
 
 /// The size in bytes of an array, if it is within the limits.
 pub(crate) fn array_bytes(dtype: DType, shape: &[usize]) -> Result<u64> {

@@ -1,6 +1,9 @@
 //! Which part of a checkpoint to open.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{
+    fmt,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use wildmatch::WildMatch;
 
@@ -12,7 +15,7 @@ use wildmatch::WildMatch;
 pub struct OpenOptions {
     pub(crate) step: Option<u64>,
     pub(crate) item: Option<String>,
-    include: Vec<String>,
+    pub(crate) include: Vec<String>,
     exclude: Vec<String>,
     pub(crate) salvage: bool,
 }
@@ -65,9 +68,29 @@ impl OpenOptions {
     }
 }
 
+/// An option for which a checkpoint has nothing.
+#[derive(Clone, PartialEq)]
+pub(crate) enum Unmet {
+    Step(u64),
+    Item(String),
+    Include(String),
+    Exclude(String),
+}
+
+impl fmt::Display for Unmet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Unmet::Step(step) => write!(f, "it has no step {step}, as it is not a manager's root"),
+            Unmet::Item(item) => write!(f, "it has no item `{item}`, as it is a single tree"),
+            Unmet::Include(glob) => write!(f, "no leaf's name matches `{glob}`"),
+            Unmet::Exclude(glob) => write!(f, "the exclusion `{glob}` matches no leaf"),
+        }
+    }
+}
+
 pub(crate) struct Selector {
-    pub include: Vec<Glob>,
-    pub exclude: Vec<Glob>,
+    include: Vec<Glob>,
+    exclude: Vec<Glob>,
 }
 
 impl Selector {
@@ -77,10 +100,17 @@ impl Selector {
         let (included, excluded) = (hits(&self.include), hits(&self.exclude));
         (self.include.is_empty() || included > 0) && excluded == 0
     }
+
+    /// The globs that have matched no name so far.
+    pub fn unmet(&self) -> impl Iterator<Item = Unmet> {
+        let unused = |glob: &Glob| (!glob.matched.load(Relaxed)).then(|| glob.text.clone());
+        let included = self.include.iter().filter_map(unused).map(Unmet::Include);
+        included.chain(self.exclude.iter().filter_map(unused).map(Unmet::Exclude))
+    }
 }
 
 pub(crate) struct Glob {
-    pub text: String,
+    text: String,
     leaf_or_branch: [WildMatch; 2],
     matched: AtomicBool,
 }
@@ -95,9 +125,5 @@ impl Glob {
         let matches = self.leaf_or_branch.iter().any(|pattern| pattern.matches(name));
         self.matched.fetch_or(matches, Relaxed);
         matches
-    }
-
-    pub fn never_matched(&self) -> bool {
-        !self.matched.load(Relaxed)
     }
 }

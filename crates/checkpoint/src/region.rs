@@ -82,6 +82,7 @@ impl Region {
 
 /// Some elements of an array, with their bytes.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Block<'a> {
     /// Which elements. Never empty.
     pub region: &'a Region,

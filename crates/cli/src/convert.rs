@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use splashdown_checkpoint::internal::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
-use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions, parse_size};
+use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
 use splashdown_checkpoint::{Format, Reader};
 
 use crate::rules::{self, RuleFlags};
@@ -91,13 +92,12 @@ impl Args {
         let write = WriteOptions::new().format(format).replace(self.force);
         let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
         let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
-        let mut options = ConvertOptions::default();
-        options.open = self.selection.options().salvage(self.salvage);
-        options.rules = self.rules.rules()?;
-        options.like = self.like.clone();
-        options.as_step = self.orbax.as_step;
-        options.write = self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut);
-        Ok(options)
+        let options = ConvertOptions::new()
+            .open(self.selection.options().salvage(self.salvage))
+            .rules(self.rules.rules()?)
+            .into_step(self.orbax.as_step)
+            .write(self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut));
+        Ok(self.like.iter().fold(options, ConvertOptions::like))
     }
 }
 

@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let reshaped = args.rules.rules()?.apply(&a)?;
     rules::print_notes(&reshaped);
     let a = reshaped.checkpoint.clone();
-    let tolerance = Tolerance { absolute: args.atol, relative: args.rtol };
+    let tolerance = Tolerance::new(args.atol, args.rtol);
     let both = [a.leaves(), b.leaves()].concat();
     let diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
     rules::print_overflows(&reshaped);

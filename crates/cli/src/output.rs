@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use splashdown_checkpoint::write::StagedFile;
+use splashdown_checkpoint::internal::StagedFile;
 
 /// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
 pub fn write_file(

@@ -1,6 +1,6 @@
 //! The flags that choose a part of a checkpoint, wherever one is named.
 
-use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, download};
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, download, internal};
 
 use crate::{progress, terminal};
 
@@ -45,28 +45,18 @@ impl Selection {
         self.open(&local)
     }
 
-    /// Opens two checkpoints. A step or an item is asked only of a side that has any, so that a
-    /// manager's root can be compared with a file; one side at least has to.
+    /// Opens the two sides of a comparison, and prints their warnings.
     pub fn open_pair(&self, locations: [&str; 2]) -> Result<[Checkpoint; 2]> {
-        if self.step.is_none() && self.item.is_none() {
-            return Ok([self.open(locations[0])?, self.open(locations[1])?]);
-        }
-        let suited = |location| {
-            let whole = Checkpoint::open(location)?;
-            let step = self.step.filter(|_| whole.info().step.is_some());
-            let item = self.item.clone().filter(|_| !whole.info().items.is_empty());
-            Result::<_>::Ok(Selection { step, item, ..self.clone() })
-        };
-        let (mut a, b) = (suited(locations[0])?, suited(locations[1])?);
-        a.step = a.step.or(self.step.filter(|_| b.step.is_none()));
-        a.item = a.item.or(self.item.clone().filter(|_| b.item.is_none()));
-        Ok([a.open(locations[0])?, b.open(locations[1])?])
+        Ok(internal::open_pair(locations, &self.options())?.map(with_warnings))
     }
 }
 
 /// Opens a checkpoint and prints its warnings.
 pub fn open(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
-    let checkpoint = Checkpoint::open_with(location, options)?;
+    Checkpoint::open_with(location, options).map(with_warnings)
+}
+
+fn with_warnings(checkpoint: Checkpoint) -> Checkpoint {
     checkpoint.info().warnings.iter().for_each(terminal::warn);
-    Ok(checkpoint)
+    checkpoint
 }

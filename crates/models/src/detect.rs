@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use splashdown_checkpoint::{Checkpoint, rules::Vae};
+use splashdown_checkpoint::{Checkpoint, internal::Vae};
 
 /// One of the models that this crate runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The VAE of FLUX, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
 
 use serde_json::json;
-use splashdown_checkpoint::{Checkpoint, rules::flax_vae};
+use splashdown_checkpoint::{Checkpoint, internal::flax_vae};
 use splashdown_kernels::{Array, Graph, Padding, Reuse, Shape, Value, Window};
 
 use crate::{

@@ -195,7 +195,7 @@ impl From<Size> for String {
 
 impl Settings {
     /// The file that holds settings, in a checkpoint's folder or beside its file.
-    pub const FILE: &str = splashdown_checkpoint::SETTINGS_FILE;
+    pub const FILE: &str = splashdown_checkpoint::internal::SETTINGS_FILE;
 
     /// Those of the settings file beside a checkpoint, or none if it has no such file.
     pub fn beside(checkpoint: &Checkpoint) -> Result<Self> {

@@ -41,10 +41,10 @@ pub use node::{Inline, Value};
 pub const MANIFEST: &str = "manifest.ocdbt";
 
 /// The most bytes that a manifest or a node may take, stored or decoded. Orbax stops at 10^8.
-pub const MAX_NODE_BYTES: usize = 1 << 30;
+const MAX_NODE_BYTES: usize = 1 << 30;
 
 /// The most bytes that all nodes of a tree may take together, stored and decoded.
-pub const MAX_TREE_BYTES: usize = 8 << 30;
+const MAX_TREE_BYTES: usize = 8 << 30;
 
 /// The files of a database. Paths are relative to its folder and never leave it.
 pub trait Files {
@@ -63,6 +63,7 @@ pub trait Files {
 pub enum Error {
     /// [`Files`] failed.
     #[error("{path}: {cause}")]
+    #[non_exhaustive]
     Read {
         /// The file, relative to the database's folder.
         path: String,
@@ -71,6 +72,7 @@ pub enum Error {
     },
     /// The bytes are not what the format allows.
     #[error("{path}: {cause}")]
+    #[non_exhaustive]
     Corrupt {
         /// The file, relative to the database's folder.
         path: String,

@@ -10,7 +10,7 @@ use crate::wire::{
     DataFile, FileTable, Input, NODE_MAGIC, Parsed, Strings, byte_range, unwrap_envelope,
 };
 
-/// A key's value, or where it lies.
+/// A key's value, or where it lies. The format has only these two kinds.
 #[derive(Clone, Debug)]
 pub enum Value {
     /// A value held in the tree, and so covered by a checksum.

@@ -55,7 +55,7 @@ pub fn diff(
     absolute: f64,
     relative: f64,
 ) -> PyResult<Differences> {
-    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance { absolute, relative });
+    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(absolute, relative));
     let found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
     let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();
     let changed =

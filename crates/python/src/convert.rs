@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use splashdown_checkpoint::rules::{Rules, parse_dtype};
+use splashdown_checkpoint::internal::{self, parse_dtype};
+use splashdown_checkpoint::rules::Rules;
 use splashdown_checkpoint::write::{self, ConvertOptions, WriteOptions};
 use splashdown_checkpoint::{Error, ErrorKind, Format};
 
@@ -56,7 +57,7 @@ impl Request {
                 .find(|format| format.to_string() == *name)
                 .ok_or_else(|| Error::new(ErrorKind::Invalid, cause()))
         };
-        let size = |text: &Option<String>| text.as_deref().map(write::parse_size).transpose();
+        let size = |text: &Option<String>| text.as_deref().map(internal::parse_size).transpose();
         let options = (WriteOptions::new().format(self.to.as_ref().map(format).transpose()?))
             .replace(self.force)
             .max_shard_bytes(size(&self.max_shard_size)?)
@@ -67,13 +68,12 @@ impl Request {
     }
 
     fn options(&self, salvage: bool) -> Result<ConvertOptions, Error> {
-        let mut options = ConvertOptions::default();
-        options.open = self.selection.options().salvage(salvage);
-        options.rules = self.rules()?;
-        options.like = self.like.clone();
-        options.as_step = self.as_step;
-        options.write = self.write_options()?;
-        Ok(options)
+        let options = ConvertOptions::new()
+            .open(self.selection.options().salvage(salvage))
+            .rules(self.rules()?)
+            .into_step(self.as_step)
+            .write(self.write_options()?);
+        Ok(self.like.iter().fold(options, ConvertOptions::like))
     }
 }
 
@@ -184,5 +184,5 @@ pub fn convert_part(
 
 #[pyfunction]
 pub fn parse_size(text: &str) -> PyResult<u64> {
-    write::parse_size(text).map_err(exception)
+    internal::parse_size(text).map_err(exception)
 }

@@ -2,7 +2,8 @@
 
 use pyo3::prelude::*;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_checkpoint::write::{self, WriteOptions, parse_size};
+use splashdown_checkpoint::internal::parse_size;
+use splashdown_checkpoint::write::{self, WriteOptions};
 
 use crate::calls::blocking;
 use crate::tree::{PyLeaf, unwrap};

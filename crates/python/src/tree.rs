@@ -152,8 +152,8 @@ impl PyLeaf {
     #[getter]
     fn path<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let key = |key: &Key| match key {
-            Key::Name(name) => name.into_bound_py_any(py),
             Key::Index(index) => index.into_bound_py_any(py),
+            name => name.text().into_bound_py_any(py),
         };
         self.0.path().iter().map(key).collect()
     }

@@ -1,21 +1,31 @@
 //! Comparing two checkpoints, leaf by leaf, as streams.
 
+mod open;
 mod pair;
 mod streams;
 
 use std::collections::{HashMap, VecDeque};
 
 use crate::{Checkpoint, Kind, Leaf, Reader, Result};
+pub use open::open_pair;
 use streams::compare_all;
 
 /// How far two numbers may lie apart and still count as equal: `|a - b| <= absolute + relative·|b|`.
 /// With the default of zero, numbers of the same dtype must have the same bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Tolerance {
     /// As `atol` in NumPy.
     pub absolute: f64,
     /// As `rtol` in NumPy.
     pub relative: f64,
+}
+
+impl Tolerance {
+    /// The tolerance of `numpy.allclose` with these as `atol` and `rtol`.
+    pub fn new(absolute: f64, relative: f64) -> Tolerance {
+        Tolerance { absolute, relative }
+    }
 }
 
 /// How two checkpoints differ. Leaves are paired by name.

@@ -21,9 +21,9 @@ use std::{fmt, marker::PhantomData};
 use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
 
 use crate::checkpoint::Origin;
-use crate::options::Selector;
+use crate::options::{Selector, Unmet};
 use crate::storage::Place;
-use crate::{Error, ErrorKind, Leaf, OpenOptions, Result};
+use crate::{Error, Leaf, OpenOptions, Result};
 
 /// What formats share while a checkpoint is opened.
 pub(crate) struct Opening<'a> {
@@ -39,24 +39,19 @@ pub(crate) struct Opening<'a> {
     in_index: bool,
 }
 
+/// The selected leaves at `place`, where they came from, and the options that found nothing.
 pub(crate) fn open(
     place: &Place,
     options: &OpenOptions,
-    selector: &Selector,
-) -> Result<(Vec<Leaf>, Origin)> {
-    let mut opening = Opening::new(options, selector);
+) -> Result<(Vec<Leaf>, Origin, Vec<Unmet>)> {
+    let selector = options.selector();
+    let mut opening = Opening::new(options, &selector);
     opening.origin.info.location = place.to_string();
-    let leaves = layout::open(place, &mut opening).map_err(|error| error.in_file(place))?;
-    let absent = |cause: String| Err(Error::new(ErrorKind::NoSuchKey, cause).in_file(place));
-    match (options.step, &options.item) {
-        (Some(step), _) if opening.origin.info.step.is_none() => {
-            absent(format!("it has no step {step}, as it is not a manager's root"))
-        }
-        (_, Some(item)) if !opening.found_item => {
-            absent(format!("it has no item `{item}`, as it is a single tree"))
-        }
-        _ => Ok((leaves, opening.origin)),
-    }
+    let mut leaves = layout::open(place, &mut opening).map_err(|error| error.in_file(place))?;
+    leaves.retain(|leaf| selector.keeps(leaf.name()));
+    let step = options.step.filter(|_| opening.origin.info.step.is_none()).map(Unmet::Step);
+    let item = options.item.clone().filter(|_| !opening.found_item).map(Unmet::Item);
+    Ok((leaves, opening.origin, step.into_iter().chain(item).chain(selector.unmet()).collect()))
 }
 
 impl<'a> Opening<'a> {

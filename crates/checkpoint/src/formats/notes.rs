@@ -34,7 +34,7 @@ struct Note {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     value: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    container: Option<Container>,
+    container: Option<String>,
 }
 
 impl Notes {
@@ -66,7 +66,7 @@ impl Notes {
             match leaf.kind() {
                 Kind::PrngKey(generator) => note.generator = Some(generator.clone()),
                 Kind::String(value) => note.value = Some(value.clone()),
-                Kind::Empty(container) => note.container = Some(*container),
+                Kind::Empty(container) => note.container = Some(container.name().into()),
                 Kind::Array | Kind::Scalar | Kind::None => {}
             }
             Some(note)
@@ -124,7 +124,7 @@ impl Note {
             "scalar" => Kind::Scalar,
             "prng_key" => Kind::PrngKey(self.generator.clone()?),
             "string" => Kind::String(self.value.clone()?),
-            "empty" => Kind::Empty(self.container?),
+            "empty" => Kind::Empty(Container::named(self.container.as_ref()?)?),
             "none" => Kind::None,
             _ => return None,
         };

@@ -99,7 +99,9 @@ impl Index {
 fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
     match error {
         ocdbt::Error::Read { cause, .. } if let Some(ours) = Error::inside(cause) => ours,
-        ocdbt::Error::Corrupt { path, cause } => Error::damaged(cause).in_file(folder.join(path)),
+        ocdbt::Error::Corrupt { path, cause, .. } => {
+            Error::damaged(cause).in_file(folder.join(path))
+        }
         other => Error::damaged(other).in_file(folder),
     }
 }

@@ -18,12 +18,11 @@ mod cast;
 mod like;
 mod parse;
 mod pattern;
-mod presets;
+pub(crate) mod presets;
 mod rule;
 mod state;
 
 pub(crate) use like::check_like;
-pub use presets::{Vae, flax_vae};
 pub use state::{History, LeftOut, Reshaped};
 
 use crate::storage::Place;
@@ -104,16 +103,5 @@ impl Rules {
 
     fn run(&self, state: &mut State) -> Result<()> {
         self.0.iter().try_for_each(|rule| rule.apply(state).map_err(|e| e.in_file(&rule.label)))
-    }
-}
-
-/// The type called `name`, or by a short name such as `bf16` or `fp32`.
-pub fn parse_dtype(name: &str) -> Result<DType> {
-    match name {
-        "bf16" => Ok(DType::BF16),
-        "f16" | "fp16" => Ok(DType::F16),
-        "f32" | "fp32" => Ok(DType::F32),
-        "f64" | "fp64" => Ok(DType::F64),
-        name => name.parse(),
     }
 }

@@ -5,6 +5,7 @@ use toml::Spanned;
 
 use super::pattern::Pattern;
 use super::rule::{Action, Cutting, Rule};
+use crate::spelling::parse_dtype;
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
@@ -146,7 +147,7 @@ impl Fields {
             self.drop.then_some(Action::Drop),
             self.refuse.take().map(Action::Refuse),
             self.preset.as_deref().map(str::parse).transpose()?.map(Action::Preset),
-            self.cast.as_deref().map(|name| Action::cast(super::parse_dtype(name)?)).transpose()?,
+            self.cast.as_deref().map(|name| Action::cast(parse_dtype(name)?)).transpose()?,
             self.scale.map(Action::Scale),
             self.add.map(Action::Add),
             self.transpose.take().map(Action::Transpose),

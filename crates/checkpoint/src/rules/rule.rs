@@ -8,7 +8,8 @@ use super::presets::Preset;
 use super::state::{Item, State};
 use crate::array::Array;
 use crate::error::some_of;
-use crate::{DType, Error, Kind, Leaf, Region, Result};
+use crate::spelling::parse_slice;
+use crate::{DType, Error, Kind, Leaf, Result};
 
 #[derive(Clone, Debug)]
 pub(super) struct Rule {
@@ -160,7 +161,7 @@ impl Rule {
             ),
             Action::Flip(ref which) => (array.flip(&axes(which)?)?, format!("flip {which:?}")),
             Action::Slice(ref text) => {
-                let (region, shape) = Region::parse(text, &array.shape)?;
+                let (region, shape) = parse_slice(text, &array.shape)?;
                 (
                     array.slice(&region)?.reshape(&shape)?,
                     format!("slice [{text}] of {:?}", array.shape),

@@ -1,33 +1,54 @@
 //! A whole conversion: open, salvage, apply rules, check, write.
 
-use std::{collections::HashSet, sync::Arc, sync::atomic::Ordering::Relaxed};
-
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use std::{fmt, sync::Arc};
 
 use super::WriteOptions;
-use super::output::{Address, Output, Stage};
 use super::writer::{Writer, choose_format, named_format};
+use crate::checkpoint::{CONFIG_FILE, SETTINGS_FILE};
 use crate::error::some_of;
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
-use crate::{
-    Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, SETTINGS_FILE, salvage,
-};
+use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 
 /// What to convert, and how. By default: all of the latest step, unchanged.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct ConvertOptions {
+    pub(super) open: OpenOptions,
+    rules: Rules,
+    like: Option<String>,
+    into_step: Option<u64>,
+    write: WriteOptions,
+}
+
+impl ConvertOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// Which part of the source. With [`OpenOptions::salvage`], damaged leaves are left out.
-    pub open: OpenOptions,
+    pub fn open(self, open: OpenOptions) -> Self {
+        Self { open, ..self }
+    }
+
     /// What to do to the leaves.
-    pub rules: Rules,
-    /// The location of a checkpoint whose names and shapes the result must have.
-    pub like: Option<String>,
+    pub fn rules(self, rules: Rules) -> Self {
+        Self { rules, ..self }
+    }
+
+    /// Fails unless the result has the names and shapes of the checkpoint at `location`.
+    pub fn like(self, location: impl Into<String>) -> Self {
+        Self { like: Some(location.into()), ..self }
+    }
+
     /// Takes the destination for a `CheckpointManager`'s folder, and writes this step of it.
-    pub as_step: Option<u64>,
+    pub fn into_step(self, step: impl Into<Option<u64>>) -> Self {
+        Self { into_step: step.into(), ..self }
+    }
+
     /// How to write.
-    pub write: WriteOptions,
+    pub fn write(self, write: WriteOptions) -> Self {
+        Self { write, ..self }
+    }
 }
 
 /// A conversion that has been planned and checked. Nothing is written until it is run.
@@ -39,18 +60,17 @@ pub struct ConvertOptions {
 /// # let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/orbax/tiny");
 /// # let folder = tempfile::tempdir()?;
 /// # let destination = &format!("{}/model.safetensors", folder.path().display());
-/// let mut options = ConvertOptions::default();
-/// options.rules = Rules::new().cast(DType::BF16)?;
+/// let options = ConvertOptions::new().rules(Rules::new().cast(DType::BF16)?);
 /// let conversion = Conversion::plan(source, destination, &options, &Reader::new())?;
 /// conversion.run(&Reader::new())?;
 /// assert!(conversion.result().overflows().is_empty());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Conversion {
-    result: Reshaped,
+    pub(super) result: Reshaped,
     damage: Vec<Error>,
     warnings: Vec<String>,
-    writer: Arc<Writer>,
+    pub(super) writer: Arc<Writer>,
 }
 
 impl Conversion {
@@ -71,7 +91,7 @@ impl Conversion {
     }
 
     /// The plan, and the source. The destination is not looked at.
-    fn unchecked(
+    pub(super) fn unchecked(
         location: &str,
         destination: &str,
         options: &ConvertOptions,
@@ -100,7 +120,7 @@ impl Conversion {
         }
 
         let write = write_options(&result, destination, options)?;
-        let writer = match options.as_step {
+        let writer = match options.into_step {
             None => Writer::new(&result.checkpoint, destination, &write)?,
             Some(step) => {
                 let items = items(&result.checkpoint, &options.open)?;
@@ -137,124 +157,11 @@ impl Conversion {
     pub fn run(&self, reader: &Reader) -> Result<()> {
         self.writer.write(reader)
     }
-
-    /// Starts to write the destination in parts, for workers to do with [`Conversion::run_part`].
-    ///
-    /// A part is one safetensors file, or one `ocdbt.process_N` with about `part_bytes` of the
-    /// data, which may be a piece of one leaf.
-    pub fn share(&self, part_bytes: u64) -> Result<Job> {
-        let stage = self.writer.begin()?;
-        let ticket = Ticket {
-            plan: self.fingerprint(part_bytes),
-            step: self.result.checkpoint.info().step,
-            part_bytes,
-            output: stage.output().address.clone(),
-        };
-        let parts = self.writer.layout.parts(part_bytes);
-        Ok(Job { ticket, parts, stage, writer: self.writer.clone(), result: self.result.clone() })
-    }
-
-    /// Writes one part of a [`Job`], in any process that sees the same storage, and returns its
-    /// receipt. The first three arguments are those of [`Conversion::plan`]. A part may be tried
-    /// again, even while an earlier try is still running.
-    pub fn run_part(
-        source: &str,
-        destination: &str,
-        options: &ConvertOptions,
-        ticket: &str,
-        part: usize,
-        reader: &Reader,
-    ) -> Result<String> {
-        let ticket: Ticket = serde_json::from_str(ticket)
-            .map_err(|_| Error::invalid("the ticket is not a job's"))?;
-        // A run that is still training may have a later step by now.
-        let options =
-            ConvertOptions { open: options.open.clone().step(ticket.step), ..options.clone() };
-        let (this, _) = Conversion::unchecked(source, destination, &options, reader)?;
-        if this.fingerprint(ticket.part_bytes) != ticket.plan {
-            let cause =
-                "this worker's plan is not the job's: its source, options or release differ";
-            return Err(Error::invalid(cause));
-        }
-        if part >= this.writer.layout.parts(ticket.part_bytes) {
-            return Err(Error::invalid(format!("the job has no part {part}")));
-        }
-        let output = Output::at(ticket.output.clone())?;
-        this.writer.write_parts(part..part + 1, ticket.part_bytes, &output, reader)?;
-        let counts = this.result.counters.iter().map(|(_, count)| count.load(Relaxed)).enumerate();
-        let overflows = counts.filter(|(_, count)| *count > 0).collect();
-        serde_json::to_string(&Receipt { ticket, part, overflows }).map_err(Error::invalid)
-    }
-
-    fn fingerprint(&self, part_bytes: u64) -> String {
-        let (checkpoint, layout) = (&self.result.checkpoint, &self.writer.layout);
-        let whole =
-            (env!("CARGO_PKG_VERSION"), checkpoint.info().committed_ns, layout.parts(part_bytes));
-        let mut digest = Sha256::new_with_prefix(format!("{whole:?}{}", self.writer.options));
-        for leaf in checkpoint.leaves() {
-            digest.update(format!("{leaf:?}{:?}", self.result.history(leaf.name())));
-        }
-        format!("{:x}", digest.finalize())
-    }
 }
 
-/// A conversion whose parts are with workers. Dropping it removes what they have written.
-pub struct Job {
-    ticket: Ticket,
-    parts: usize,
-    stage: Stage,
-    writer: Arc<Writer>,
-    result: Reshaped,
-}
-
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Ticket {
-    plan: String,
-    step: Option<u64>,
-    part_bytes: u64,
-    output: Address,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    ticket: Ticket,
-    part: usize,
-    /// The counters that are not zero, by position.
-    overflows: Vec<(usize, u64)>,
-}
-
-impl Job {
-    /// How many parts there are.
-    pub fn parts(&self) -> usize {
-        self.parts
-    }
-
-    /// A short text that tells a worker which job this is. It holds no secret.
-    pub fn ticket(&self) -> String {
-        serde_json::to_string(&self.ticket).expect("a ticket is plain data")
-    }
-
-    /// Publishes the destination, given a receipt for every part. The workers' overflows then show
-    /// in [`Conversion::result`].
-    pub fn commit(self, receipts: &[String]) -> Result<()> {
-        let mut done = HashSet::new();
-        for receipt in receipts {
-            let receipt = serde_json::from_str::<Receipt>(receipt).ok();
-            let receipt = receipt.filter(|receipt| receipt.ticket == self.ticket);
-            let receipt = receipt.ok_or_else(|| Error::invalid("a receipt is not for this job"))?;
-            if done.insert(receipt.part) {
-                let counter = |index: usize| self.result.counters.get(index);
-                for (index, count) in receipt.overflows {
-                    counter(index).map(|(_, counter)| counter.fetch_add(count, Relaxed));
-                }
-            }
-        }
-        if let Some(part) = (0..self.parts).find(|part| !done.contains(part)) {
-            return Err(Error::invalid(format!(
-                "part {part} has no receipt, so nothing was written"
-            )));
-        }
-        self.writer.commit(self.stage, self.ticket.part_bytes)
+impl fmt::Debug for Conversion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Conversion").field("result", &self.result).finish_non_exhaustive()
     }
 }
 
@@ -285,8 +192,8 @@ fn write_options(
     }
     let mut files = result.files.clone();
     // A model's configuration holds only while its leaves keep their names and shapes.
-    let config = (choose_format(destination, &write)?.1 && options.rules.only_cast())
-        .then_some("config.json");
+    let config =
+        (choose_format(destination, &write)?.1 && options.rules.only_cast()).then_some(CONFIG_FILE);
     for name in config.into_iter().chain([SETTINGS_FILE]) {
         if let Some(bytes) = result.checkpoint.read_beside(name)? {
             let text = String::from_utf8(bytes)

@@ -18,17 +18,18 @@
 //! ```
 
 mod conversion;
+mod job;
 mod npz;
 mod options;
 mod orbax;
 mod output;
 mod safetensors;
-mod staged;
+pub(crate) mod staged;
 mod writer;
 
-pub use conversion::{Conversion, ConvertOptions, Job};
-pub use options::{Cut, WriteOptions, parse_size};
-pub use staged::StagedFile;
+pub use conversion::{Conversion, ConvertOptions};
+pub use job::Job;
+pub use options::{Cut, WriteOptions};
 
 use crate::{Checkpoint, Reader, Result};
 use writer::Writer;

@@ -9,9 +9,10 @@ use super::WriteOptions;
 use super::output::Output;
 use super::writer::{Layout, check_distinct};
 use crate::formats::notes::Notes;
+use crate::formats::npy::npy_header;
 use crate::formats::npz::NOTES_MEMBER;
 use crate::parallel::lock;
-use crate::{Checkpoint, DType, Error, Leaf, Reader, Result, npy_header};
+use crate::{Checkpoint, DType, Error, Leaf, Reader, Result};
 
 /// Zip 4.5 has 64-bit sizes, which every member uses.
 const ZIP_VERSION: u16 = 45;

@@ -110,34 +110,3 @@ impl FromStr for Cut {
         cut.ok_or_else(|| Error::invalid(format!("`{text}` is not [GLOB=]AXIS:PARTS, such as 0:8")))
     }
 }
-
-/// The bytes in a size such as `64MiB`, `5GB`, `1.5 GiB` or `4096`. A bare `G` is binary.
-pub fn parse_size(text: &str) -> Result<u64> {
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let is_decimal = unit.ends_with('b') && !unit.ends_with("ib");
-    let (prefix, base) =
-        (unit.trim_end_matches(['i', 'b']), if is_decimal { 1000f64 } else { 1024.0 });
-    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
-    let bytes = power.zip(number.trim().parse::<f64>().ok());
-    let bytes = bytes.map(|(power, number)| (number * base.powi(power as i32)).round());
-    let bytes = bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64);
-    bytes.ok_or_else(|| Error::invalid(format!("`{text}` is not a size, such as 64MiB or 5GB")))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_decimal_or_binary_as_their_unit_says() {
-        let sizes =
-            [("7", 7), ("1KiB", 1024), ("5GB", 5_000_000_000), ("1.5 mib", 3 << 19), ("2k", 2048)];
-        for (text, bytes) in sizes {
-            assert_eq!(parse_size(text).unwrap(), bytes, "{text}");
-        }
-        for bad in ["", "0", "-1GB", "GB", "5XB", "nan", "1e3"] {
-            assert!(parse_size(bad).is_err(), "{bad}");
-        }
-    }
-}

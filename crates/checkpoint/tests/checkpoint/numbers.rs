@@ -13,7 +13,7 @@ fn floats(name: &str, values: &[f32]) -> Leaf {
 
 fn compare(a: Vec<Leaf>, b: Vec<Leaf>, absolute: f64, relative: f64) -> Diff {
     let [a, b] = [a, b].map(|leaves| Checkpoint::from_leaves(leaves).unwrap());
-    diff(&a, &b, Tolerance { absolute, relative }, &Reader::new()).unwrap()
+    diff(&a, &b, Tolerance::new(absolute, relative), &Reader::new()).unwrap()
 }
 
 #[test]

@@ -21,9 +21,9 @@ fn parts_in_any_order_and_done_twice_give_what_one_process_does() {
         (WriteOptions::new().format(Format::Safetensors).max_shard_bytes(100), 2),
     ];
     for (write, at_least) in layouts {
-        let (scratch, reader, mut options) =
-            (Scratch::new(), Reader::new(), ConvertOptions::default());
-        (options.write, options.rules) = (write, Rules::new().cast(DType::F16).unwrap());
+        let (scratch, reader) = (Scratch::new(), Reader::new());
+        let options =
+            ConvertOptions::new().write(write).rules(Rules::new().cast(DType::F16).unwrap());
         let (source, [alone, shared]) =
             (source(&scratch), ["alone", "shared"].map(|name| scratch.at(name)));
         let local = Conversion::plan(&source, &alone, &options, &reader).unwrap();
@@ -49,8 +49,8 @@ fn parts_in_any_order_and_done_twice_give_what_one_process_does() {
 
 #[test]
 fn a_job_commits_only_all_parts_of_its_own_plan() {
-    let (scratch, reader, mut options) = (Scratch::new(), Reader::new(), ConvertOptions::default());
-    options.write = WriteOptions::new().chunk_bytes(10_000);
+    let (scratch, reader) = (Scratch::new(), Reader::new());
+    let options = ConvertOptions::new().write(WriteOptions::new().chunk_bytes(10_000));
     let (source, out) = (source(&scratch), scratch.at("out"));
     let job = Conversion::plan(&source, &out, &options, &reader).unwrap().share(40_000).unwrap();
     let ticket = job.ticket();
@@ -58,8 +58,7 @@ fn a_job_commits_only_all_parts_of_its_own_plan() {
         Conversion::run_part(&source, &out, options, &ticket, 0, &reader)
     };
 
-    let mut other = options.clone();
-    other.rules = Rules::new().rule("flip = [0]").unwrap();
+    let other = options.clone().rules(Rules::new().rule("flip = [0]").unwrap());
     assert!(work(&other).unwrap_err().cause().contains("not the job's"));
     let error = job.commit(&[work(&options).unwrap()]).unwrap_err();
     assert!(error.cause().contains("part 1 has no receipt"), "{error}");

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region, npy_header, write::StagedFile};
+use splashdown_checkpoint::internal::{StagedFile, npy_header};
+use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region};
 use splashdown_models::Array;
 
 use super::{Extent, Stream};

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::RgbaImage;
-use splashdown_checkpoint::write::StagedFile;
+use splashdown_checkpoint::internal::StagedFile;
 
 use super::{Extent, Stream, pictures};
 

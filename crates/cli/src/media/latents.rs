@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use splashdown_checkpoint::internal::StagedFile;
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
 use splashdown_models::{Array, Normalization};
 
@@ -104,7 +105,7 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
     ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
     let is_raw = provenance.normalization.is_none();
     ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
-    let npy = write::StagedFile::create(path, true)?;
+    let npy = StagedFile::create(path, true)?;
     if format == Format::Npy {
         arrays::write_npy(stream, &npy, &provenance.as_trailer())?;
         return Ok(npy.commit()?);

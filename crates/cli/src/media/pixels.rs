@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use splashdown_checkpoint::write::StagedFile;
+use splashdown_checkpoint::internal::StagedFile;
 
 use super::arrays::{self, Wanted};
 use super::{Extent, Format, Stream, ffmpeg, files, grid, pictures};

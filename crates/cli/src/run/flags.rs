@@ -21,7 +21,7 @@ pub struct Running {
     #[arg(long, value_enum, default_value = "f32")]
     precision: PrecisionName,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
-    #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::write::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::internal::parse_size)]
     max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]

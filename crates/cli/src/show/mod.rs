@@ -9,7 +9,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use splashdown_checkpoint::{DType, Kind, Leaf, Region, npy_header};
+use splashdown_checkpoint::internal::{npy_header, parse_slice};
+use splashdown_checkpoint::{DType, Kind, Leaf};
 
 use crate::selection::Selection;
 use crate::terminal::{self, BOLD, Safe, Styled};
@@ -54,7 +55,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         return Ok(Outcome::Done);
     };
     let text = args.slice.as_deref();
-    let (region, shape) = Region::parse(text.unwrap_or_default(), shape).context("bad --slice")?;
+    let (region, shape) = parse_slice(text.unwrap_or_default(), shape).context("bad --slice")?;
     let part = leaf.slice(&region)?;
     if let Some(file) = &args.output {
         if !args.force {

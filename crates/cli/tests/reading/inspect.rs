@@ -143,3 +143,19 @@ fn diff_takes_selections_and_tolerances() {
     assert_eq!([&found["changed"][0]["max_abs"], &found["changed"][0]["max_rel"]], [1.0, 0.1]);
     user.run(0, &["diff", &nine, &ten, "--atol", "1"]).says("4 leaves within tolerance");
 }
+
+#[test]
+fn the_flags_of_a_conversion_also_compare_its_source_with_its_result() {
+    let (user, root) = (User::new(), fixture("orbax/manager"));
+    let flags = ["--step", "9", "--item", "ema", "--include", "w", "--exclude", "step"];
+    let flags = [&flags[..], &["--rename", "w=weight"]].concat();
+    user.run(0, &[&["convert", &root, "w.npz"], &flags[..]].concat());
+    let said = user.run(0, &[&["diff", &root, "w.npz"], &flags[..]].concat());
+    assert_eq!((&*said.out, &*said.err), ("same: 1 leaf identical\n", ""));
+
+    let both = ["diff", &root, "w.npz", "--json", "--include", "ema.w", "--include", "weight"];
+    let found = user.run(1, &both).json();
+    assert_eq!([&found["only_in_a"], &found["only_in_b"]], [&json!(["ema.w"]), &json!(["weight"])]);
+    user.run(2, &["diff", &root, "w.npz", "--include", "nothing"]).says("matches `nothing`");
+    user.run(2, &["diff", "w.npz", "w.npz", "--step", "9"]).says("no step 9");
+}

@@ -1,5 +1,7 @@
 use std::{path::PathBuf, process::Command};
 
+use splashdown_checkpoint::{DType, internal::npy_header};
+
 pub fn fixture(path: &str) -> String {
     format!("{}/../../fixtures/{path}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -61,7 +63,6 @@ impl Said {
 
 /// A `.npy` file of one axis.
 pub fn npy(values: impl ExactSizeIterator<Item = f32>) -> Vec<u8> {
-    let header =
-        splashdown_checkpoint::npy_header(splashdown_checkpoint::DType::F32, &[values.len()]);
+    let header = npy_header(DType::F32, &[values.len()]);
     header.unwrap().into_iter().chain(values.flat_map(f32::to_le_bytes)).collect()
 }

@@ -3,7 +3,7 @@
 mod history;
 mod net;
 
-use splashdown_checkpoint::{Checkpoint, rules::flax_vae};
+use splashdown_checkpoint::{Checkpoint, internal::flax_vae};
 use splashdown_kernels::{Array, Graph, Reuse, Shape, Tensor, Value};
 
 use self::{history::History, net::Net};

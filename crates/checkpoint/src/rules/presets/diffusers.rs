@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 
 use super::vae::{self, Vae};
 use super::{CONFIG, Preset, indices, only_prefix, run, sides};
+use crate::checkpoint::SETTINGS_FILE;
 use crate::rules::state::{Item, State};
-use crate::{DType, Error, Key, Kind, Leaf, Result, SETTINGS_FILE};
+use crate::{DType, Error, Key, Kind, Leaf, Result};
 
 const ATTENTION_AS_MATRICES: &str = r"
 [[rule]]

@@ -56,7 +56,6 @@ const TOP_LAYERS: [&str; 6] =
 
 /// One of the two VAEs whose namings are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Vae {
     /// That of FLUX, SD3, SDXL and SD: diffusers' `AutoencoderKL`.
     Image,

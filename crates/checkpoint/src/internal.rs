@@ -1,0 +1,9 @@
+//! What splashdown's other crates share with this one. It is no part of the API, and may change in
+//! any release.
+
+pub use crate::checkpoint::SETTINGS_FILE;
+pub use crate::diff::open_pair;
+pub use crate::formats::npy::npy_header;
+pub use crate::rules::presets::{Vae, flax_vae};
+pub use crate::spelling::{parse_dtype, parse_size, parse_slice};
+pub use crate::write::staged::StagedFile;
