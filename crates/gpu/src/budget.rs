@@ -59,7 +59,7 @@ pub fn pool_bytes(plan: &Plan, device: &Device, options: &GpuOptions) -> Result<
     let (needed, limit) =
         (pooled.saturating_add(weights), options.memory_limit.unwrap_or(usize::MAX));
     if needed > limit {
-        return Err(Error::Memory { needed, limit });
+        return Err(Error::memory(needed, limit));
     }
     Ok(pooled + (limit - needed).min(pooled / 2 + SPARE_BYTES))
 }

@@ -37,7 +37,10 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
 };
 
-use splashdown_kernels::{Array, Backend, Graph, Result, Reuse, Tensor, Weights, plan::Plan};
+use splashdown_kernels::{
+    Array, Backend, Graph, Result, Reuse, Tensor, Weights,
+    plan::{Plan, Sealed},
+};
 
 pub use self::{
     adapter::{Adapter, AdapterKind, adapters},
@@ -98,6 +101,8 @@ impl Gpu {
         budget::pool_bytes(plan, &self.device, &self.options)
     }
 }
+
+impl Sealed for Gpu {}
 
 impl Backend for Gpu {
     fn upload(&self, array: &Array) -> Result<Tensor> {

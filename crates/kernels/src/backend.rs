@@ -2,10 +2,12 @@
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
-use crate::{Array, Error, Graph, Result, Shape};
+use crate::{Array, Error, Graph, Result, Shape, plan::Sealed};
 
 /// A device that runs graphs, with the weights of one model.
-pub trait Backend: Send + Sync {
+///
+/// Only splashdown's own crates implement it, so that it can gain methods.
+pub trait Backend: Sealed + Send + Sync {
     /// Copies an array to the device.
     fn upload(&self, array: &Array) -> Result<Tensor>;
 
@@ -20,9 +22,20 @@ pub trait Backend: Send + Sync {
     fn run(&self, graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>>;
 
     /// A table of the time spent in each operator since the last call, if one is being kept.
-    fn profile(&self) -> Option<String> {
-        None
-    }
+    fn profile(&self) -> Option<String>;
+}
+
+/// What a back end keeps from one run for the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reuse {
+    /// Nothing: a weight is dropped once it has been used. For a graph that is run once.
+    Nothing,
+    /// The weights as they were read. Transforming them again costs little beside large pictures.
+    #[default]
+    Weights,
+    /// The transformed kernels, which take four times the memory. For many runs on small pictures.
+    Kernels,
 }
 
 /// Where a back end finds the weights that a graph names. It asks from several threads at once.
@@ -47,6 +60,7 @@ pub struct Tensor {
 
 impl Tensor {
     /// Wraps a back end's own storage.
+    #[doc(hidden)]
     pub fn new(shape: Shape, storage: impl Any + Send + Sync) -> Self {
         Self { shape, storage: Arc::new(storage) }
     }
@@ -57,6 +71,7 @@ impl Tensor {
     }
 
     /// What [`Tensor::new`] was given. Fails for a tensor of another kind of back end.
+    #[doc(hidden)]
     pub fn storage<T: Any>(&self) -> Result<&T> {
         let foreign = || Error::Device("the tensor belongs to another device".into());
         self.storage.downcast_ref().ok_or_else(foreign)

@@ -16,6 +16,7 @@ pub enum Error {
         "this size needs at least {} MiB of memory, and {} MiB may be used",
         needed.div_ceil(1 << 20), limit >> 20
     )]
+    #[non_exhaustive]
     Memory {
         /// Bytes that the leanest schedule takes.
         needed: usize,
@@ -28,4 +29,12 @@ pub enum Error {
     /// The back end's interrupt flag was raised.
     #[error("interrupted")]
     Interrupted,
+}
+
+impl Error {
+    /// [`Error::Memory`], for splashdown's other crates.
+    #[doc(hidden)]
+    pub fn memory(needed: usize, limit: usize) -> Self {
+        Self::Memory { needed, limit }
+    }
 }

@@ -31,7 +31,7 @@ mod graph;
 pub mod plan;
 
 pub use array::{Array, Shape};
-pub use backend::{Backend, Tensor, Weights};
-pub use cpu::{Cpu, CpuOptions, Gradients, Isa, Reuse};
+pub use backend::{Backend, Reuse, Tensor, Weights};
+pub use cpu::{Cpu, CpuOptions, Gradients, Isa};
 pub use error::{Error, Result};
 pub use graph::{Activation, Conv, Graph, Padding, Value, Weight, Window};

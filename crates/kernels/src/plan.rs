@@ -17,6 +17,9 @@ use crate::{
 /// A view may join channels only at a multiple of this, the widest vector that a back end uses.
 const CHANNEL_ALIGNMENT: usize = 16;
 
+/// Keeps [`Backend`](crate::Backend) to the crates that may use this module.
+pub trait Sealed {}
+
 /// A stored tensor, numbered by the step that makes it.
 pub type Slot = usize;
 

@@ -142,9 +142,7 @@ impl Runtime {
     pub fn room_for(&self, shape: Shape) -> Result<Vec<f32>> {
         let needed = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
         if needed > self.memory_limit {
-            return Err(
-                splashdown_kernels::Error::Memory { needed, limit: self.memory_limit }.into()
-            );
+            return Err(splashdown_kernels::Error::memory(needed, self.memory_limit).into());
         }
         Ok(Vec::with_capacity(needed / size_of::<f32>()))
     }

@@ -8,14 +8,14 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::{
-    Cpu, Reuse,
+    Cpu,
     budget::Fit,
     execute::Run,
     schedule::{self, Schedule},
     simd::{Generic, Vector},
     stored::Stored,
 };
-use crate::{Result, plan::Plan};
+use crate::{Result, Reuse, plan::Plan};
 
 /// Positions in the pictures of a group. With fewer, the time goes to reading the kernels; with
 /// more, the group's tensors no longer fit a last-level cache.

@@ -1,11 +1,11 @@
 //! Shares the memory limit out among weights, threads and tensors.
 
 use super::{
-    Cpu, Reuse,
+    Cpu,
     schedule::{self, Schedule},
     simd::{Generic, Line, Vector},
 };
-use crate::{Error, Result, plan::Plan};
+use crate::{Error, Result, Reuse, plan::Plan};
 
 /// Working memory that a thread may come to hold.
 const THREAD_BYTES: usize = 16 << 20;

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::atomic::Ordering, time::Instant};
 use rayon::prelude::*;
 
 use super::{
-    Cpu, Machine, Reuse,
+    Cpu, Machine,
     ahead::read_ahead,
     attention,
     conv::{Method, convolve},
@@ -19,7 +19,7 @@ use super::{
     stored::Stored,
 };
 use crate::{
-    Error, Result,
+    Error, Result, Reuse,
     graph::Norm,
     plan::{Plan, Slot, View, Work},
 };

@@ -23,7 +23,7 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-pub use self::{backward::Gradients, simd::Isa, store::Reuse};
+pub use self::{backward::Gradients, simd::Isa};
 use self::{
     batch::Batch,
     budget::Fit,
@@ -32,7 +32,10 @@ use self::{
     store::Store,
     stored::Stored,
 };
-use crate::{Array, Backend, Error, Graph, Result, Tensor, Weights, plan::Plan};
+use crate::{
+    Array, Backend, Error, Graph, Result, Reuse, Tensor, Weights,
+    plan::{Plan, Sealed},
+};
 
 /// How a [`Cpu`] works. None of it changes a result, but for the instruction set's last bits.
 #[derive(Clone, Debug, Default)]
@@ -98,6 +101,8 @@ fn second_level_cache() -> usize {
     let kib = size.and_then(|size| size.trim().strip_suffix('K')?.parse::<usize>().ok());
     kib.unwrap_or(1024).clamp(256, 4096) << 10
 }
+
+impl Sealed for Cpu {}
 
 impl Backend for Cpu {
     fn upload(&self, array: &Array) -> Result<Tensor> {

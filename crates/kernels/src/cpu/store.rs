@@ -10,20 +10,7 @@ use super::{
     memory::{Buffer, Pool},
     simd::Vector,
 };
-use crate::{Error, Result, Weight, Weights};
-
-/// What a back end keeps from one run for the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reuse {
-    /// Nothing: a weight is dropped once it has been used. For a graph that is run once.
-    Nothing,
-    /// The weights as they were read. Transforming them again costs little beside large pictures.
-    #[default]
-    Weights,
-    /// The transformed kernels, which take four times the memory. For many runs on small pictures.
-    Kernels,
-}
+use crate::{Error, Result, Reuse, Weight, Weights};
 
 /// A weight's values, if they are in memory. It is locked while they are being read.
 type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;

@@ -32,7 +32,7 @@ fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
         case.run_on(&cpu).map(|result| (result, total_calls(&cpu.profile().unwrap())))
     };
     let (whole, steps) = within(usize::MAX).unwrap();
-    let Err(Error::Memory { needed, limit: 1000 }) = within(1000) else { panic!("no refusal") };
+    let Err(Error::Memory { needed, limit: 1000, .. }) = within(1000) else { panic!("no refusal") };
     for limit in [needed, needed + (8 << 20)] {
         let (banded, tasks) = within(limit).unwrap();
         assert!(tasks > steps, "{limit} bytes did not call for bands");
