@@ -4,6 +4,6 @@
 pub use crate::checkpoint::SETTINGS_FILE;
 pub use crate::diff::open_pair;
 pub use crate::formats::npy::npy_header;
-pub use crate::rules::presets::{Vae, flax_vae};
+pub use crate::rules::presets::{Vae, flax_vae, flax_weight};
 pub use crate::spelling::{parse_dtype, parse_size, parse_slice};
 pub use crate::write::staged::StagedFile;

@@ -7,7 +7,7 @@ mod vae;
 
 use std::{collections::BTreeSet, str::FromStr};
 
-pub use vae::{Vae, flax_vae};
+pub use vae::{Vae, flax_vae, flax_weight};
 
 use super::Rules;
 use super::state::State;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{before, indices};
-use crate::rules::state::{Item, State};
-use crate::{Checkpoint, Result};
+use crate::rules::state::State;
+use crate::{Checkpoint, Leaf, Result};
 
 /// A part of a layer's name in Flax, in diffusers, and in other files. `^` is the name's start.
 /// Rows apply downwards on the way from Flax, and upwards on the way back.
@@ -154,33 +154,36 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
         }
         layer
     };
-    state.map(|item| {
+    state.map(|mut item| {
         let name = item.leaf.name().to_owned();
         let Some(own) = name.strip_prefix(prefix).filter(|own| is_weight(own)) else {
             return Ok(item);
         };
-        let (layer, parameter) = take_apart(own);
+        let (layer, mut parameter) = take_apart(own);
         let layer = flax_layer(layer);
-        let (item, parameter) =
-            if parameter == "weight" { flax_weight(item)? } else { (item, parameter) };
+        if parameter == "weight" {
+            (item.leaf, parameter) = flax_weight(&item.leaf)?;
+            item.history.steps.extend((parameter == "kernel").then(|| "to Flax's layout".into()));
+        }
         Ok(item.renamed(&format!("{prefix}{}{parameter}.value", &layer[1..])))
     })
 }
 
-/// PyTorch's `weight` in Flax's layout, with its name there.
-fn flax_weight(item: Item) -> Result<(Item, &'static str)> {
-    let array = match item.leaf.array() {
+/// PyTorch's `weight` of a norm or a layer in Flax's layout, with its name there. A matrix becomes
+/// a 1x1 convolution, which is what the Flax VAE has in its attention.
+pub fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
+    let array = match leaf.array() {
         Ok(array) if array.shape.len() >= 2 => array,
-        Err(_) if !item.leaf.name().contains("norm") => return Ok((item, "kernel")),
-        _ => return Ok((item, "scale")),
+        // Without its shape, only the name can tell.
+        Err(_) if !leaf.name().contains("norm") => return Ok((leaf.clone(), "kernel")),
+        _ => return Ok((leaf.clone(), "scale")),
     };
     let axes: Vec<usize> = (2..array.shape.len()).chain([1, 0]).collect();
     let mut kernel = array.transpose(&axes)?;
-    // diffusers has the image VAE's attention as matrices, and Flax as 1x1 convolutions.
     if let [inputs, outputs] = *kernel.shape {
         kernel = kernel.reshape(&[1, 1, inputs, outputs])?;
     }
-    Ok((item.viewed(kernel, format!("transpose {axes:?}"))?, "kernel"))
+    Ok((leaf.clone().with_array(kernel), "kernel"))
 }
 
 /// Gives the layers of a Flax VAE without a prefix their names in diffusers. Each level of the
