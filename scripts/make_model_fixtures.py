@@ -54,16 +54,17 @@ WALKS: list[tuple[str, int, Any, Any]] = [
         for steps, ours, theirs in [
             (1, {}, {}),
             (7, {}, {}),
-            (16, {"objective": "v", "betas": "cosine"},
+            (16, {"objective": "v", "beta_schedule": "cosine"},
              {"prediction_type": "v_prediction", "beta_schedule": "squaredcos_cap_v2"}),
-            (6, {"objective": "x0", "betas": "scaled_linear", "beta_end": 0.012, "timesteps": 300},
+            (6, {"objective": "x0", "beta_schedule": "scaled_linear", "beta_end": 0.012,
+                 "timesteps": 300},
              {"prediction_type": "sample", "beta_schedule": "scaled_linear", "beta_end": 0.012,
               "num_train_timesteps": 300}),
         ]
     ],
-    ("ddpm", 10, {"timesteps": 10, "variance": "fixed_large", "clip": False},
+    ("ddpm", 10, {"timesteps": 10, "variance": "fixed_large", "clip_sample": False},
      {"num_train_timesteps": 10, "variance_type": "fixed_large", "clip_sample": False}),
-    ("ddim", 5, {"clip": False}, {"clip_sample": False}),
+    ("ddim", 5, {"clip_sample": False}, {"clip_sample": False}),
     ("euler", 1, {"objective": "flow"}, {}),
     ("euler", 9, {"objective": "flow"}, {}),
 ]  # fmt: skip

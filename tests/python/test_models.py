@@ -71,7 +71,7 @@ def test_bad_input_is_an_ordinary_exception(case, fixtures):
         (ValueError, "N,C,H,W", lambda: vae.encode(pixels[0])),
         (ValueError, "16 channels", lambda: vae.decode(pixels)),
         (ValueError, "NaN", lambda: vae.encode(pixels * np.nan)),
-        (ValueError, "another kind of VAE", lambda: vae.encode(pixels, normalize="wan")),
+        (ValueError, "not for the image VAE", lambda: vae.encode(pixels, normalize="wan")),
         (ValueError, "is a VAE", vae.sample),
         (ValueError, "cpu or gpu", lambda: sd.Model(path, device="tpu")),
         (ValueError, "no known model", lambda: sd.Model(fixtures / "orbax/tiny")),

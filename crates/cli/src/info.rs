@@ -83,8 +83,8 @@ fn as_json(
         "bytes": totals.bytes,
         "dtypes": dtypes.collect::<BTreeMap<_, _>>(),
         "shardings": shardings.collect::<Vec<_>>(),
-        "model": model.as_ref().map(|model| model.name),
-        "model_details": model.into_iter().flat_map(|model| model.details).collect::<BTreeMap<_, _>>(),
+        "model": model.as_ref().map(Model::name),
+        "model_details": model.as_ref().map(Model::details),
     })
 }
 
@@ -114,8 +114,8 @@ fn lines(
     add("dtypes", by_dtype(checkpoint.leaves()).into_iter().map(dtype).collect());
     add("sharding", shardings.iter().map(describe_sharding).collect());
     if let Some(model) = model {
-        add("model", vec![model.name.to_owned()]);
-        lines.extend(model.details);
+        add("model", vec![model.name().to_owned()]);
+        lines.extend(model.lines());
     }
     lines
 }

@@ -4,6 +4,9 @@ use splashdown_kernels::{Activation::Silu, Value, Window};
 
 use crate::layers::Scope;
 
+/// More than any real model has. Each level halves the sides, so this bounds the arithmetic on them.
+pub const MOST_LEVELS: usize = 12;
+
 /// What the blocks' weights do not record.
 #[derive(Clone, Copy)]
 pub struct Blocks {

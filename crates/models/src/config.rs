@@ -1,4 +1,4 @@
-//! The JSON files that diffusers keeps beside a model.
+//! The JSON files beside a model: diffusers' and our own.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -16,13 +16,10 @@ impl Config {
     /// The file of this name beside the checkpoint, if there is one.
     pub fn beside(checkpoint: &Checkpoint, name: &str) -> Result<Option<Self>> {
         let Some(bytes) = checkpoint.read_beside(name)? else { return Ok(None) };
-        Self::parse(format!("{}: {name}", checkpoint.info().location), &bytes).map(Some)
-    }
-
-    pub fn parse(file: String, bytes: &[u8]) -> Result<Self> {
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        let file = format!("{}: {name}", checkpoint.info().location);
+        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
         match serde_json::from_slice(text) {
-            Ok(options) => Ok(Self { file, options }),
+            Ok(options) => Ok(Some(Self { file, options })),
             Err(cause) => Err(Error::Model(format!("{file}: {cause}"))),
         }
     }
@@ -60,7 +57,7 @@ impl Config {
         self.error(format!("`{option}` is {value}, which is not implemented"))
     }
 
-    pub fn into_options(self) -> Map<String, Value> {
-        self.options
+    pub fn take_the_rest(&mut self) -> Map<String, Value> {
+        std::mem::take(&mut self.options)
     }
 }

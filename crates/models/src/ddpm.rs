@@ -1,12 +1,12 @@
 //! diffusers' `UNet2DModel`, as in `google/ddpm-cifar10-32`.
 
 use serde_json::{Value as Json, json};
-use splashdown_checkpoint::{Checkpoint, Leaf};
+use splashdown_checkpoint::{Checkpoint, Leaf, internal::flax_weight};
 use splashdown_kernels::{Activation::Silu, Graph, Padding, Value, Window};
 
 use crate::{
     Result, Settings,
-    blocks::{Blocks, ungroupable},
+    blocks::{Blocks, MOST_LEVELS, ungroupable},
     config::Config,
     layers::{Scope, TimeFeatures},
     weights::Leaves,
@@ -17,11 +17,16 @@ pub struct Ddpm {
     pub time_features: TimeFeatures,
     blocks: Blocks,
     widths: Vec<usize>,
-    /// Whether each level attends, on the way down and on the way up, in the order that they run.
-    attends: [Vec<bool>; 2],
+    attention: Attention,
     resnets: usize,
     time_width: usize,
     padding: Padding,
+}
+
+/// Whether each level attends, on the way down and on the way up, in the order that they run.
+struct Attention {
+    down: Vec<bool>,
+    up: Vec<bool>,
 }
 
 impl Ddpm {
@@ -40,7 +45,7 @@ impl Ddpm {
         for (level, &width) in self.widths.iter().enumerate() {
             let at = at.at("down_blocks").at(level);
             for index in 0..self.resnets {
-                x = block(&at, index, x, width, self.attends[0][level]);
+                x = block(&at, index, x, width, self.attention.down[level]);
                 skips.push(x);
             }
             if level < last {
@@ -53,7 +58,7 @@ impl Ddpm {
             let at = at.at("up_blocks").at(level);
             for index in 0..=self.resnets {
                 let skip = skips.pop().expect("the way down left one for each block");
-                x = block(&at, index, x.concat(skip), width, self.attends[1][level]);
+                x = block(&at, index, x.concat(skip), width, self.attention.up[level]);
             }
             if level < last {
                 x = at.at("upsamplers.0.conv").conv(x, Window::Up, width);
@@ -69,16 +74,17 @@ impl Ddpm {
 
     /// The model, its leaves in Flax's layout, and the settings that its files imply.
     pub fn load(checkpoint: &Checkpoint, leaves: Leaves) -> Result<(Self, Leaves, Settings)> {
-        let Some(mut config) = Config::beside(checkpoint, "config.json")? else {
+        let Some(mut config) = leaves.config(checkpoint)? else {
             return Err(leaves.error("a UNet2DModel needs its config.json beside the weights"));
         };
         let mut settings = scheduler_settings(checkpoint)?;
-        match config.take("sample_size", Json::Null)? {
-            Json::Null => {}
-            Json::Array(sides) if sides.len() == 2 => {
-                settings.put("size", json!(format!("{}x{}", sides[1], sides[0])))?
-            }
-            side => settings.put("size", json!(format!("{side}x{side}")))?,
+        let size = config.take("sample_size", Json::Null)?;
+        let as_setting = match &size {
+            Json::Array(sides) if sides.len() == 2 => json!(format!("{}x{}", sides[1], sides[0])),
+            side => side.clone(),
+        };
+        if !size.is_null() && settings.put("size", as_setting).is_err() {
+            return Err(config.unimplemented("sample_size", size));
         }
         let (model, leaves) = (Self::from_config(config)?, leaves.map(as_flax)?);
         let graph = Graph::new();
@@ -94,37 +100,12 @@ impl Ddpm {
         // As `u16` and `u8`, sizes are refused long before they could overflow.
         let widths: Vec<u16> = config.take("block_out_channels", vec![224, 448, 672, 896])?;
         let widths: Vec<usize> = widths.into_iter().map(usize::from).collect();
-        if !(1..=12).contains(&widths.len())
+        if !(1..=MOST_LEVELS).contains(&widths.len())
             || widths.iter().any(|&width| width < 4 || width % 2 == 1)
         {
             return Err(config.unimplemented("block_out_channels", format!("{widths:?}")));
         }
-        let mut attends = |option, plain: &str, usual: [bool; 4]| {
-            let Some(kinds): Option<Vec<String>> = config.take(option, None)? else {
-                return Ok(usual.to_vec());
-            };
-            match kinds.iter().find(|kind| kind.strip_prefix("Attn").unwrap_or(kind) != plain) {
-                Some(other) => Err(config.unimplemented(option, other)),
-                None => Ok(kinds.iter().map(|kind| kind != plain).collect()),
-            }
-        };
-        let attends = [
-            attends("down_block_types", "DownBlock2D", [false, true, true, true])?,
-            attends("up_block_types", "UpBlock2D", [true, true, true, false])?,
-        ];
-        if attends.iter().any(|way| way.len() != widths.len()) {
-            return Err(config.error("the lists of block types and of channels differ in length"));
-        }
-        // Only one head, as wide as the channels, is implemented.
-        let attending = |&level: &usize| {
-            attends[0][level] || attends[1][widths.len() - 1 - level] || level + 1 == widths.len()
-        };
-        let mut attended = (0..widths.len()).filter(attending).map(|level| widths[level]);
-        if let Some(head) = config.take("attention_head_dim", Some(8))?
-            && attended.any(|width| width != head)
-        {
-            return Err(config.unimplemented("attention_head_dim", head));
-        }
+        let attention = Attention::from_config(&mut config, &widths)?;
         let channels = config.take("in_channels", 3u16)?.max(1);
         let blocks = Blocks {
             groups: config.take("norm_num_groups", 32)?,
@@ -143,7 +124,7 @@ impl Ddpm {
                 sin_first: !config.take("flip_sin_to_cos", true)?,
             },
             blocks,
-            attends,
+            attention,
             resnets: config.take("layers_per_block", 2u8)?.into(),
             time_width: config
                 .take("time_embedding_dim", None)?
@@ -175,6 +156,34 @@ impl Ddpm {
     }
 }
 
+impl Attention {
+    fn from_config(config: &mut Config, widths: &[usize]) -> Result<Self> {
+        let mut attends = |option, usual: [&str; 4], plain: &str| {
+            let blocks = config.take(option, usual.map(String::from).to_vec())?;
+            match blocks.iter().find(|block| block.strip_prefix("Attn").unwrap_or(block) != plain) {
+                Some(other) => Err(config.unimplemented(option, other)),
+                None => Ok(blocks.iter().map(|block| block != plain).collect::<Vec<_>>()),
+            }
+        };
+        let (plain, attending) = ("DownBlock2D", "AttnDownBlock2D");
+        let down = attends("down_block_types", [plain, attending, attending, attending], plain)?;
+        let (plain, attending) = ("UpBlock2D", "AttnUpBlock2D");
+        let up = attends("up_block_types", [attending, attending, attending, plain], plain)?;
+        if down.len() != widths.len() || up.len() != widths.len() {
+            return Err(config.error("the lists of block types and of channels differ in length"));
+        }
+        // Only one head, as wide as the channels, is implemented. The middle block always attends.
+        let last = widths.len() - 1;
+        let mut attending = (0..=last).filter(|&at| down[at] || up[last - at] || at == last);
+        if let Some(head) = config.take("attention_head_dim", Some(8))?
+            && attending.any(|level| widths[level] != head)
+        {
+            return Err(config.unimplemented("attention_head_dim", head));
+        }
+        Ok(Self { down, up })
+    }
+}
+
 /// How the model was trained, from the scheduler that was saved with it.
 fn scheduler_settings(checkpoint: &Checkpoint) -> Result<Settings> {
     let mut settings = Settings::default();
@@ -185,12 +194,12 @@ fn scheduler_settings(checkpoint: &Checkpoint) -> Result<Settings> {
         return Ok(settings);
     };
     for (option, setting) in [
-        ("beta_schedule", "betas"),
+        ("beta_schedule", "beta_schedule"),
         ("beta_start", "beta_start"),
         ("beta_end", "beta_end"),
         ("num_train_timesteps", "timesteps"),
         ("prediction_type", "objective"),
-        ("clip_sample", "clip"),
+        ("clip_sample", "clip_sample"),
         ("variance_type", "variance"),
     ] {
         let value = config.take(option, Json::Null)?;
@@ -221,12 +230,7 @@ fn as_flax(name: String, leaf: Leaf) -> Result<(String, Leaf)> {
         (".proj_attn.", ".to_out.0."),
     ];
     let name = old_names.iter().fold(name, |name, (old, new)| name.replace(old, new));
-    Ok(match (name.strip_suffix(".weight"), leaf.shape().map_or(0, <[_]>::len)) {
-        (Some(layer), 1) => (format!("{layer}.scale"), leaf),
-        (Some(layer), rank @ 2..) => (
-            format!("{layer}.kernel"),
-            leaf.transpose(&(2..rank).chain([1, 0]).collect::<Vec<_>>())?,
-        ),
-        _ => (name, leaf),
-    })
+    let Some(layer) = name.strip_suffix(".weight") else { return Ok((name, leaf)) };
+    let (leaf, parameter) = flax_weight(&leaf)?;
+    Ok((format!("{layer}.{parameter}"), leaf))
 }

@@ -1,17 +1,17 @@
 //! Flax diffusion models, run straight from their checkpoints.
 //!
 //! [`detect`] says which model a [`Checkpoint`](splashdown_checkpoint::Checkpoint) holds.
-//! [`ImageVae`] and [`VideoVae`] turn pixels into latents and back, and a [`Denoiser`] draws
+//! A [`Vae`] turns pictures or clips into latents and back, and a [`Denoiser`] draws
 //! pictures with either UNet. Each takes its architecture from the names and shapes of the leaves,
 //! and what those cannot record from [`Settings`]. A [`Trainer`] trains the class-conditional
 //! UNet. Numbers come and go as [`Array`]s.
 //!
 //! ```
 //! use splashdown_checkpoint::Checkpoint;
-//! use splashdown_models::{Array, ImageVae, Options};
+//! use splashdown_models::{Array, Options, Vae};
 //!
 //! # let location = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/models/image-vae/checkpoint");
-//! let vae = ImageVae::load(&Checkpoint::open(location)?, &Options::default())?;
+//! let vae = Vae::load(&Checkpoint::open(location)?, &Options::default())?;
 //! let grey = Array::new([1, 3, 16, 24], vec![0.0; 3 * 16 * 24])?;
 //! let latent = vae.encode(&grey)?;
 //! assert_eq!(vae.decode(&latent)?.shape(), grey.shape());
@@ -24,8 +24,8 @@ mod ddpm;
 mod denoiser;
 mod detect;
 mod error;
-mod image_vae;
 mod layers;
+mod named;
 mod normalization;
 mod random;
 mod runtime;
@@ -34,13 +34,12 @@ mod schedule;
 mod settings;
 mod train;
 mod unet;
-mod video_vae;
+mod vae;
 mod weights;
 
 pub use denoiser::{Denoiser, Sampling};
 pub use detect::{Kind, detect};
 pub use error::{Error, Result};
-pub use image_vae::ImageVae;
 pub use normalization::Normalization;
 pub use runtime::{Device, Options, Precision};
 pub use sampler::Sampler;
@@ -49,4 +48,4 @@ pub use settings::{Setting, Settings};
 pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
 pub use splashdown_kernels::{Array, Shape};
 pub use train::{Metrics, Recipe, Trainer};
-pub use video_vae::{Clip, VideoVae};
+pub use vae::{Clip, Vae};

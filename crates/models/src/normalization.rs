@@ -1,10 +1,8 @@
 //! The shifts and scales between a VAE's raw latents and those that diffusion models work on.
 
-use std::{fmt, str::FromStr};
-
 use splashdown_kernels::Array;
 
-use crate::{Error, Result, error::require};
+use crate::{Result, error::require, named::named};
 
 const WAN_MEAN: [f32; 16] = [
     -0.7571, -0.7089, -0.9113, 0.1075, -0.1745, 0.9653, -0.1517, 1.5508, 0.4134, -0.0715, 0.5517,
@@ -31,15 +29,9 @@ pub enum Normalization {
     Wan,
 }
 
+named!(Normalization { Flux: "flux", Sd3: "sd3", Sd: "sd", Sdxl: "sdxl", Wan: "wan" });
+
 impl Normalization {
-    /// Every one, in the order that help texts list them.
-    pub const ALL: &[Self] = &[Self::Flux, Self::Sd3, Self::Sd, Self::Sdxl, Self::Wan];
-
-    /// `flux`, `sd3`, `sd`, `sdxl` or `wan`.
-    pub fn name(self) -> &'static str {
-        ["flux", "sd3", "sd", "sdxl", "wan"][self as usize]
-    }
-
     /// The channels of the latents that it is for.
     pub fn channels(self) -> usize {
         if matches!(self, Self::Sd | Self::Sdxl) { 4 } else { 16 }
@@ -73,20 +65,5 @@ impl Normalization {
             values.iter_mut().for_each(|value| *value = change(*value, shift, scale));
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Normalization {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Normalization {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let unknown = || Error::Input(format!("`{name}` is not flux, sd3, sd, sdxl or wan"));
-        Self::ALL.iter().copied().find(|known| known.name() == name).ok_or_else(unknown)
     }
 }

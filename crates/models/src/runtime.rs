@@ -7,7 +7,7 @@ use std::{
 
 use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Graph, Reuse, Shape, Tensor, Weights};
 
-use crate::{Error, Result, Settings, error::require};
+use crate::{Error, Result, Settings, error::require, named::named};
 
 /// A side beyond any memory. Refusing it early keeps the arithmetic on sizes from overflowing.
 const LONGEST_SIDE: usize = 1 << 20;
@@ -24,6 +24,8 @@ pub enum Device {
     Gpu,
 }
 
+named!(Device { Cpu: "cpu", Gpu: "gpu" });
+
 /// What convolutions multiply in. Everything else is always float32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -34,6 +36,8 @@ pub enum Precision {
     /// Float16, on a GPU that has it.
     F16,
 }
+
+named!(Precision { F32: "f32", F16: "f16" });
 
 /// How to load and run a model.
 #[derive(Clone, Debug, Default)]
@@ -49,13 +53,14 @@ pub struct Options {
     /// pictures are worked in bands, which takes longer and gives the same numbers. On a GPU it
     /// bounds the device's memory, and a job that would take more is refused.
     pub max_memory: Option<usize>,
-    /// Says that an image VAE will be run only once, so that it drops each weight after using it.
+    /// Says that the image VAE will see only one picture, so that it drops each weight after use.
     pub once: bool,
     /// Whether to time each operator, for the model's `profile` method.
     pub profile: bool,
     /// Raising this flag makes work in progress stop with [`Error::Interrupted`].
     pub interrupt: Option<Arc<AtomicBool>>,
-    /// Settings that take the place of those beside the checkpoint.
+    /// Settings that take the place of those beside the checkpoint. One that the model does not
+    /// have is refused.
     pub settings: Settings,
 }
 
@@ -129,22 +134,24 @@ impl Runtime {
 
     pub fn download(&self, tensor: &Tensor) -> Result<Array> {
         let array = self.backend.download(tensor)?;
-        if !is_finite(array.values()) {
-            let cause = "the weights hold some too (`splashdown verify` says), or the input is far too large for the precision";
-            return Err(Error::NotFinite(format!(
-                "the result has NaN or infinite values: {cause}"
-            )));
-        }
+        let cause = "the weights hold some too (`splashdown verify` says), \
+                     or the input is far too large for the precision";
+        check_result(array.values(), cause)?;
         Ok(array)
     }
 
     /// Room for the numbers of a result, which is refused if it alone would not fit.
     pub fn room_for(&self, shape: Shape) -> Result<Vec<f32>> {
         let needed = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
-        if needed > self.memory_limit {
-            return Err(splashdown_kernels::Error::memory(needed, self.memory_limit).into());
+        let (mut values, limit) = (Vec::new(), self.memory_limit);
+        if needed > limit {
+            return Err(splashdown_kernels::Error::memory(needed, limit).into());
         }
-        Ok(Vec::with_capacity(needed / size_of::<f32>()))
+        // The limit may be the caller's word, and more than the system has.
+        if values.try_reserve_exact(needed / size_of::<f32>()).is_err() {
+            return Err(splashdown_kernels::Error::memory(needed, free_memory()).into());
+        }
+        Ok(values)
     }
 }
 
@@ -175,4 +182,12 @@ pub fn check_shape(what: &str, shape: Shape, channels: usize, unit: usize) -> Re
 pub fn check_finite(what: &str, values: &[f32]) -> Result<()> {
     require!(is_finite(values), "the {what} hold NaN or infinite values");
     Ok(())
+}
+
+/// Fails, with the likely `cause`, unless all that a model gave is finite.
+pub fn check_result(values: &[f32], cause: &str) -> Result<()> {
+    match is_finite(values) {
+        true => Ok(()),
+        false => Err(Error::NotFinite(format!("the result has NaN or infinite values: {cause}"))),
+    }
 }

@@ -1,10 +1,9 @@
 //! The ways from noise to a picture. Each matches the diffusers scheduler that it names.
 
-use std::{fmt, str::FromStr};
-
 use crate::{
-    Error, Result,
+    Result,
     error::require,
+    named::named,
     schedule::{Level, Schedule},
     settings::{Objective, Values, Variance},
 };
@@ -23,30 +22,7 @@ pub enum Sampler {
     Euler,
 }
 
-impl Sampler {
-    /// Every one, in the order that help texts list them.
-    pub const ALL: &[Self] = &[Self::Ddpm, Self::Ddim, Self::DpmSolver, Self::Euler];
-
-    /// `ddpm`, `ddim`, `dpm++` or `euler`.
-    pub fn name(self) -> &'static str {
-        ["ddpm", "ddim", "dpm++", "euler"][self as usize]
-    }
-}
-
-impl fmt::Display for Sampler {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl FromStr for Sampler {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let unknown = || Error::Input(format!("`{name}` is not ddpm, ddim, dpm++ or euler"));
-        Self::ALL.iter().copied().find(|known| known.name() == name).ok_or_else(unknown)
-    }
-}
+named!(Sampler { Ddpm: "ddpm", Ddim: "ddim", DpmSolver: "dpm++", Euler: "euler" });
 
 /// One step. The next noisy picture is a weighted sum of five things.
 #[derive(Clone, Copy, Debug, Default)]
@@ -121,10 +97,11 @@ pub(crate) fn steps(
             Step { time: here.time, solved: here.solve(settings.objective), ..Step::default() };
         let straight = Step { of_picture: next.signal, of_noise: next.noise, ..step };
         match sampler {
-            Sampler::Ddpm => {
-                Step { clip: settings.clip, ..ancestral(step, here, next, settings.variance) }
-            }
-            Sampler::Ddim => Step { clip: settings.clip, ..straight },
+            Sampler::Ddpm => Step {
+                clip: settings.clip_sample,
+                ..ancestral(step, here, next, settings.variance)
+            },
+            Sampler::Ddim => Step { clip: settings.clip_sample, ..straight },
             Sampler::DpmSolver if index > 0 && !last => {
                 second_order(straight, [level(index - 1), here, next])
             }

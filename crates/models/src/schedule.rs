@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-use crate::settings::{Betas, Objective, Values};
+use crate::settings::{BetaSchedule, Objective, Values};
 
 /// A noisy picture is `signal * picture + noise * standard normal`.
 #[derive(Clone, Copy, Debug)]
@@ -52,10 +52,10 @@ impl Schedule {
         let cosine = |step: usize| {
             ((step as f64 / timesteps as f64 + 0.008) / 1.008 * FRAC_PI_2).cos().powi(2)
         };
-        let beta = |step| match settings.betas {
-            Betas::Linear => between(beta_start, beta_end, step),
-            Betas::ScaledLinear => between(beta_start.sqrt(), beta_end.sqrt(), step).powi(2),
-            Betas::Cosine => (1.0 - cosine(step + 1) / cosine(step)).min(0.999),
+        let beta = |step| match settings.beta_schedule {
+            BetaSchedule::Linear => between(beta_start, beta_end, step),
+            BetaSchedule::ScaledLinear => between(beta_start.sqrt(), beta_end.sqrt(), step).powi(2),
+            BetaSchedule::Cosine => (1.0 - cosine(step + 1) / cosine(step)).min(0.999),
         };
         let shares = (0..timesteps).scan(1.0, |share, step| {
             *share *= 1.0 - beta(step);

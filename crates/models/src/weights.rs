@@ -8,7 +8,7 @@ use std::{
 use splashdown_checkpoint::{Checkpoint, Leaf};
 use splashdown_kernels::{Weight, Weights};
 
-use crate::{Error, Kind, Result, detect};
+use crate::{Error, Kind, Result, config::Config, detect};
 
 /// More levels or blocks than any real model has. It bounds what odd names can make us build.
 const MOST_INDICES: usize = 64;
@@ -17,6 +17,8 @@ const MOST_INDICES: usize = 64;
 pub struct Leaves {
     kind: Kind,
     location: String,
+    /// What comes before those names in the checkpoint.
+    prefix: String,
     by_name: BTreeMap<String, Leaf>,
 }
 
@@ -39,7 +41,16 @@ impl Leaves {
                     .insert(name.strip_suffix(".value").unwrap_or(name).to_owned(), leaf.clone());
             }
         }
-        Ok(Self { kind, location, by_name })
+        Ok(Self { kind, location, prefix: prefix.to_owned(), by_name })
+    }
+
+    /// diffusers' `config.json`. In a pipeline, each part has its own.
+    pub fn config(&self, checkpoint: &Checkpoint) -> Result<Option<Config>> {
+        let is_part = |item: &&String| self.prefix.strip_suffix('.') == Some(item);
+        match checkpoint.info().items.iter().find(is_part) {
+            Some(part) => Config::beside(checkpoint, &format!("{part}/config.json")),
+            None => Config::beside(checkpoint, "config.json"),
+        }
     }
 
     /// The same leaves under other names, or as other views.

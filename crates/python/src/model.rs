@@ -8,11 +8,11 @@ use std::{
     },
 };
 
-use pyo3::{exceptions::PyValueError, prelude::*, types::PyByteArray};
+use pyo3::{prelude::*, types::PyByteArray};
 use splashdown_checkpoint::{Checkpoint, download};
 use splashdown_models::{
-    Adapter, AdapterKind, Array, Clip, Denoiser, Device, Error, ImageVae, Kind, Normalization,
-    Options, Precision, Result, Sampling, Shape, VideoVae, detect,
+    Adapter, AdapterKind, Array, Denoiser, Device, Error, Kind, Normalization, Options, Result,
+    Sampling, Vae, detect,
 };
 
 use crate::buffer::Bytes;
@@ -21,8 +21,7 @@ use crate::tree::Selection;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each model, behind an `Arc`")]
 enum Net {
-    Image(ImageVae),
-    Video(VideoVae),
+    Vae(Vae),
     Denoiser(Denoiser),
 }
 
@@ -46,8 +45,7 @@ fn load(checkpoint: &Checkpoint, options: &Options) -> Result<(Net, Kind)> {
     let unknown = || Error::Model(format!("{location}: its leaves are those of no known model"));
     let kind = detect(checkpoint).ok_or_else(unknown)?;
     let net = match kind {
-        Kind::ImageVae => Net::Image(ImageVae::load(checkpoint, options)?),
-        Kind::VideoVae => Net::Video(VideoVae::load(checkpoint, options)?),
+        Kind::ImageVae | Kind::VideoVae => Net::Vae(Vae::load(checkpoint, options)?),
         _ => Net::Denoiser(Denoiser::load(checkpoint, options)?),
     };
     Ok((net, kind))
@@ -61,18 +59,10 @@ fn warn_of_software(py: Python) -> PyResult<()> {
     Ok(())
 }
 
-/// Pushes all `frames` through `clip`, which must be able to take exactly that many.
-fn whole_clip(mut clip: Clip, frames: &Array) -> Result<Array> {
-    let (shape, mut rest) = (frames.shape(), frames.values());
-    let (mut values, mut whole) = (Vec::new(), Shape { pictures: 0, ..shape });
-    while !rest.is_empty() {
-        let chunk = Shape { pictures: clip.frames_wanted(), ..shape };
-        let next = rest.split_off(..chunk.dims().iter().product::<usize>().min(rest.len()));
-        let done = clip.push(&Array::new(chunk, next.unwrap_or_default().to_vec())?)?;
-        whole = Shape { pictures: whole.pictures + done.shape().pictures, ..done.shape() };
-        values.extend(done.values());
-    }
-    Ok(Array::new(whole, values)?)
+fn normalization(vae: &Vae, name: Option<String>) -> Result<Option<Normalization>> {
+    let named = name.map(|name| name.parse()).transpose()?;
+    named.map_or(Ok(()), |named| vae.check_normalization(named))?;
+    Ok(named)
 }
 
 impl Net {
@@ -83,17 +73,11 @@ impl Net {
         Ok(denoiser)
     }
 
-    fn not_a_vae<T>() -> Result<T> {
-        Err(Error::Input("the model is a UNet, which predicts and samples".into()))
-    }
-
-    fn normalization(&self, name: Option<String>) -> Result<Option<Normalization>> {
-        match name.map(|name| name.parse()).transpose()? {
-            Some(named) if (named == Normalization::Wan) != matches!(self, Net::Video(_)) => {
-                Err(Error::Input(format!("the {named} normalisation is for another kind of VAE")))
-            }
-            named => Ok(named),
-        }
+    fn vae(&self) -> Result<&Vae> {
+        let Net::Vae(vae) = self else {
+            return Err(Error::Input("the model is a UNet, which predicts and samples".into()));
+        };
+        Ok(vae)
     }
 }
 
@@ -137,17 +121,11 @@ impl Model {
     ) -> PyResult<Model> {
         let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
         let (device, precision) = arithmetic;
-        let unknown = |name, known| PyValueError::new_err(format!("`{name}` is not {known}"));
-        options.device = match device.as_str() {
-            "cpu" => Device::Cpu,
-            "gpu" => warn_of_software(py).map(|()| Device::Gpu)?,
-            other => return Err(unknown(other, "cpu or gpu")),
-        };
-        options.precision = match precision.as_str() {
-            "f32" => Precision::F32,
-            "f16" => Precision::F16,
-            other => return Err(unknown(other, "f32 or f16")),
-        };
+        options.device = device.parse().map_err(model_exception)?;
+        options.precision = precision.parse().map_err(model_exception)?;
+        if options.device == Device::Gpu {
+            warn_of_software(py)?;
+        }
         (options.threads, options.max_memory) = (threads, max_memory);
         options.interrupt = Some(stop.clone());
         for (name, value) in &settings {
@@ -169,11 +147,8 @@ impl Model {
 
     /// A VAE's frames for each latent frame after the first, and its pixels along a latent's side.
     fn scales(&self) -> PyResult<(usize, usize)> {
-        match &*self.net {
-            Net::Image(vae) => Ok((1, vae.scale())),
-            Net::Video(vae) => Ok((vae.time_scale(), vae.scale())),
-            Net::Denoiser(_) => Net::not_a_vae().map_err(model_exception),
-        }
+        let vae = self.net.vae().map_err(model_exception)?;
+        Ok((vae.time_scale(), vae.scale()))
     }
 
     /// Encodes a batch of pictures, or the frames of one clip.
@@ -184,12 +159,9 @@ impl Model {
         norm: Option<String>,
     ) -> PyResult<Output<'py>> {
         self.run(py, |net| {
-            let (pixels, normalization) = (array(x)?, net.normalization(norm)?);
-            let mut latents = match net {
-                Net::Image(vae) => vae.encode(&pixels),
-                Net::Video(vae) => whole_clip(vae.encoder(pixels.shape())?, &pixels),
-                Net::Denoiser(_) => Net::not_a_vae(),
-            }?;
+            let (vae, pixels) = (net.vae()?, array(x)?);
+            let normalization = normalization(vae, norm)?;
+            let mut latents = vae.encode(&pixels)?;
             normalization.map(|normalization| normalization.apply(&mut latents)).transpose()?;
             Ok(latents)
         })
@@ -202,13 +174,10 @@ impl Model {
         norm: Option<String>,
     ) -> PyResult<Output<'py>> {
         self.run(py, |net| {
-            let (mut latents, normalization) = (array(z)?, net.normalization(norm)?);
+            let (vae, mut latents) = (net.vae()?, array(z)?);
+            let normalization = normalization(vae, norm)?;
             normalization.map(|normalization| normalization.undo(&mut latents)).transpose()?;
-            match net {
-                Net::Image(vae) => vae.decode(&latents),
-                Net::Video(vae) => whole_clip(vae.decoder(latents.shape())?, &latents),
-                Net::Denoiser(_) => Net::not_a_vae(),
-            }
+            vae.decode(&latents)
         })
     }
 

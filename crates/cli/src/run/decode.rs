@@ -65,8 +65,8 @@ struct Job {
 pub fn run(args: &Args) -> Result<Outcome> {
     let Args { input, output, .. } = args;
     let checkpoint = args.vae.open(&args.model)?;
-    let vae = args.vae.load(&checkpoint, false)?;
-    args.normalize.map_or(Ok(()), |normalization| vae.check(normalization))?;
+    let vae = args.vae.load(&checkpoint)?;
+    vae.check(args.normalize)?;
     ensure!(args.frames.is_none() || vae.is_video(), "--frames is for the video VAE");
     if input.is_dir() {
         return run_batch(args, &vae);
@@ -118,7 +118,7 @@ impl Job {
             bail!("these latents were normalised for {noted}, not for {given}");
         }
         let normalization = args.normalize.or(noted);
-        normalization.map_or(Ok(()), |normalization| vae.check(normalization))?;
+        vae.check(normalization)?;
 
         let rate = args.fps.or(stream.rate);
         let latents = vae.suit(stream).at_rate(rate);

@@ -1,58 +1,88 @@
 //! What `info` says about the model that a checkpoint holds.
 
+use serde_json::{Value, json};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{Denoiser, ImageVae, Kind, Options, Result, Settings, VideoVae, detect};
+use splashdown_models::{Denoiser, Kind, Options, Result, Setting, Settings, Vae, detect};
+
+use crate::units::plural;
 
 pub struct Model {
-    /// The `model` field: `unet`, `image-vae`, `video-vae` or `ddpm`.
-    pub name: &'static str,
-    /// Further lines, each a label and its text.
-    pub details: Vec<(String, String)>,
+    kind: Kind,
+    /// In words, or why the model cannot run. `None` if the checkpoint holds only metadata.
+    architecture: Option<Result<String>>,
+    /// Those that a UNet's files give.
+    settings: Option<Settings>,
 }
 
 /// The model that the leaves give away, if any. No weight is read.
 pub fn describe(checkpoint: &Checkpoint) -> Option<Model> {
     let kind = detect(checkpoint)?;
-    let mut details = Vec::new();
+    // If it cannot be read, loading the model says why.
+    let settings = Settings::beside(checkpoint).ok().filter(|_| kind == Kind::Unet);
+    let mut model = Model { kind, architecture: None, settings };
     if !checkpoint.info().data_absent {
-        details.push(match architecture(checkpoint, kind) {
-            Ok(text) => ("architecture".into(), format!("{kind}; {text}")),
-            Err(error) => ("cannot run".into(), one_line(&error)),
-        });
+        model.architecture = Some(model.load(checkpoint));
     }
-    // A settings file that cannot be read was reported just above.
-    if let (Kind::Unet, Ok(settings)) = (kind, Settings::beside(checkpoint)) {
-        details.extend(Settings::ALL.iter().map(|setting| {
-            let assumed = || format!("{} (assumed)", setting.default);
-            (setting.name.to_owned(), settings.get(setting.name).unwrap_or_else(assumed))
-        }));
-    }
-    Some(Model { name: kind.name(), details })
+    Some(model)
 }
 
-fn architecture(checkpoint: &Checkpoint, kind: Kind) -> Result<String> {
-    let mut options = Options::default();
-    options.threads = std::num::NonZero::new(1);
-    let latents = |channels, scale| format!("latents of {channels} channels, 1/{scale} the size");
-    Ok(match kind {
-        Kind::ImageVae => {
-            let vae = ImageVae::load(checkpoint, &options)?;
-            latents(vae.latent_channels(), vae.scale())
+impl Model {
+    /// The `model` field: `unet`, `image-vae`, `video-vae` or `ddpm`.
+    pub fn name(&self) -> &'static str {
+        self.kind.name()
+    }
+
+    /// Further lines, each a label and its text.
+    pub fn lines(&self) -> Vec<(String, String)> {
+        let architecture = self.architecture.iter().map(|loaded| match loaded {
+            Ok(text) => ("architecture", text.clone()),
+            Err(error) => ("cannot run", one_line(error)),
+        });
+        let settings = self.each_setting().map(|(setting, value)| {
+            (setting.name, value.unwrap_or_else(|| format!("{} (assumed)", setting.default)))
+        });
+        architecture.chain(settings).map(|(label, text)| (label.to_owned(), text)).collect()
+    }
+
+    /// The `model_details` field.
+    pub fn details(&self) -> Value {
+        let (loaded, settings) = (self.architecture.as_ref(), self.settings.as_ref());
+        let assumed = self.each_setting().filter(|(_, value)| value.is_none());
+        let assumed: Vec<_> = assumed.map(|(setting, _)| setting.name).collect();
+        json!({
+            "architecture": loaded.and_then(|loaded| loaded.as_ref().ok()),
+            "cannot_run": loaded.and_then(|loaded| loaded.as_ref().err()).map(ToString::to_string),
+            "settings": settings.and_then(|given| given.to_json().parse::<Value>().ok()),
+            "assumed": settings.map(|_| assumed),
+        })
+    }
+
+    /// With its value, if that was given.
+    fn each_setting(&self) -> impl Iterator<Item = (&'static Setting, Option<String>)> {
+        let own = Settings::ALL.iter().filter(|setting| setting.models.contains(&self.kind));
+        own.filter_map(|setting| Some((setting, self.settings.as_ref()?.get(setting.name))))
+    }
+
+    fn load(&mut self, checkpoint: &Checkpoint) -> Result<String> {
+        let (kind, mut options) = (self.kind, Options::default());
+        options.threads = std::num::NonZero::new(1);
+        if matches!(kind, Kind::ImageVae | Kind::VideoVae) {
+            let vae = Vae::load(checkpoint, &options)?;
+            let (channels, scale) = (vae.latent_channels(), vae.scale());
+            let text = format!("{kind}; latents of {channels} channels, 1/{scale} the size");
+            return Ok(match vae.time_scale() {
+                1 => text,
+                time => format!("{text} and 1/{time} the frames"),
+            });
         }
-        Kind::VideoVae => {
-            let vae = VideoVae::load(checkpoint, &options)?;
-            let (latents, time) = (latents(vae.latent_channels(), vae.scale()), vae.time_scale());
-            format!("{latents} and 1/{time} the frames")
-        }
-        _ => {
-            let model = Denoiser::load(checkpoint, &options)?;
-            let channels = crate::units::plural(model.channels(), "channel", "channels");
-            match model.classes() {
-                0 => format!("{channels}, no classes"),
-                labels => format!("{channels}, {labels} labels"),
-            }
-        }
-    })
+        let unet = Denoiser::load(checkpoint, &options)?;
+        self.settings = Some(unet.settings().clone());
+        let channels = plural(unet.channels(), "channel", "channels");
+        Ok(match unet.classes() {
+            0 => format!("{kind}; {channels}, no classes"),
+            labels => format!("{kind}; {channels}, {labels} labels"),
+        })
+    }
 }
 
 /// The start of an error that may list hundreds of leaves.

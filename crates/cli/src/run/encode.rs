@@ -43,8 +43,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let Args { input, output, .. } = args;
     let checkpoint = args.vae.open(&args.model)?;
-    let vae = args.vae.load(&checkpoint, false)?;
-    args.normalize.map_or(Ok(()), |normalization| vae.check(normalization))?;
+    let vae = args.vae.load(&checkpoint)?;
+    vae.check(args.normalize)?;
     if Format::of(output) == Format::Folder {
         return run_batch(args, &vae);
     }

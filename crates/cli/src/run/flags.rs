@@ -4,9 +4,27 @@ use std::{num::NonZero, str::FromStr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
-use splashdown_models::{Device, Options, Precision, Setting, Settings};
+use splashdown_models::{Denoiser, Device, Kind, Options, Precision, Setting, Settings};
 
+use crate::selection::Selection;
 use crate::{interrupt, terminal};
+
+// Those of `predict`, `sample` and `train`.
+#[derive(clap::Args)]
+pub struct UnetFlags {
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub settings: SettingFlags<false>,
+}
+
+impl UnetFlags {
+    pub fn load(&self, model: &str) -> splashdown_models::Result<Denoiser> {
+        Denoiser::load(&self.selection.open_cached(model)?, &self.running.options(&self.settings.0))
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Running")]
@@ -15,29 +33,17 @@ pub struct Running {
     #[arg(long, value_name = "N")]
     threads: Option<NonZero<usize>>,
     /// What does the arithmetic
-    #[arg(long, value_enum, default_value = "cpu")]
-    device: DeviceName,
+    #[arg(long, default_value = "cpu", value_parser = one_of(Device::ALL, Device::name))]
+    device: Device,
     /// What convolutions multiply in; f16 needs a GPU that has it
-    #[arg(long, value_enum, default_value = "f32")]
-    precision: PrecisionName,
+    #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
+    precision: Precision,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::internal::parse_size)]
     max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]
     profile: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum DeviceName {
-    Cpu,
-    Gpu,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum PrecisionName {
-    F32,
-    F16,
 }
 
 impl Running {
@@ -53,19 +59,13 @@ impl Running {
     }
 
     pub fn uninterrupted(&self, settings: &Settings) -> Options {
+        #[cfg(feature = "gpu")]
+        if self.device == Device::Gpu {
+            crate::devices::warn_of_software();
+        }
         let mut options = Options::default();
-        options.device = match self.device {
-            DeviceName::Cpu => Device::Cpu,
-            DeviceName::Gpu => {
-                #[cfg(feature = "gpu")]
-                crate::devices::warn_of_software();
-                Device::Gpu
-            }
-        };
-        options.precision = match self.precision {
-            PrecisionName::F32 => Precision::F32,
-            PrecisionName::F16 => Precision::F16,
-        };
+        options.device = self.device;
+        options.precision = self.precision;
         options.threads = self.threads;
         options.max_memory = self.max_memory.map(|bytes| bytes as usize);
         options.profile = self.profile;
@@ -79,12 +79,12 @@ pub fn print_profile(profile: Option<String>) {
     profile.into_iter().for_each(terminal::note);
 }
 
-/// A flag for each setting, or with `VAE` for the two that a VAE has.
+/// A flag for each setting, or with `VAE` for those that the image VAE has.
 pub struct SettingFlags<const VAE: bool>(pub Settings);
 
 impl<const VAE: bool> SettingFlags<VAE> {
     fn settings() -> impl Iterator<Item = &'static Setting> {
-        Settings::ALL.iter().filter(|setting| !VAE || matches!(setting.name, "groups" | "epsilon"))
+        Settings::ALL.iter().filter(|setting| !VAE || setting.models.contains(&Kind::ImageVae))
     }
 }
 
@@ -97,6 +97,7 @@ impl<const VAE: bool> clap::Args for SettingFlags<VAE> {
                 .long(&*name.replace('_', "-").leak())
                 .value_name("VALUE")
                 .value_parser(check)
+                .allow_negative_numbers(true)
                 .help(format!("{help} [default: {default}]"))
                 .help_heading("Settings, in place of those in splashdown.json")
         }))

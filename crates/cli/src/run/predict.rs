@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use splashdown_models::{Array, Denoiser};
 
-use super::flags::{self, Running, SettingFlags};
+use super::flags::{self, UnetFlags};
 use crate::media::{Extent, Stream, arrays, files, pixels};
-use crate::selection::Selection;
 use crate::{Outcome, terminal};
 
 /// Run one forward pass of a UNet
@@ -22,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     x: PathBuf,
     /// The time of each picture as a .npy file, or one number for all
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", allow_negative_numbers = true)]
     t: PathBuf,
     /// The class of each picture as a .npy file, or one number for all [default: the null class]
     #[arg(long, value_name = "FILE")]
@@ -31,18 +30,13 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    running: Running,
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    settings: SettingFlags<false>,
+    unet: UnetFlags,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let inputs = [&args.x, &args.t, Path::new(&args.model)].into_iter();
     files::refuse_inputs(&args.output, inputs.chain(args.labels.as_deref()))?;
-    let checkpoint = args.selection.open_cached(&args.model)?;
-    let model = Denoiser::load(&checkpoint, &args.running.options(&args.settings.0))?;
+    let model = args.unet.load(&args.model)?;
     let (noisy, times) = (read_pictures(&args.x, &model)?, numbers(&args.t)?);
     let labels = args.labels.as_deref().map_or(Ok(Vec::new()), labels)?;
     let extent = Extent::pictures(noisy.shape());

@@ -32,7 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = args.vae.open(&args.model)?;
-    let vae = args.vae.load(&checkpoint, false)?;
+    let vae = args.vae.load(&checkpoint)?;
     let original = vae.suit(pixels::read(&args.input, vae.pixels())?);
     let vae = args.vae.only_for(&original, &checkpoint, vae)?;
     let extent = original.extent;

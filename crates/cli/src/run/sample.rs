@@ -6,12 +6,11 @@ use std::{
 };
 
 use anyhow::Result;
-use splashdown_models::{Denoiser, Kind, Sampler, Sampling, Settings, detect};
+use splashdown_models::{Denoiser, Kind, Sampler, Sampling, Settings};
 
-use super::flags::{self, Running, SettingFlags, among_the_first};
+use super::flags::{self, UnetFlags, among_the_first};
 use super::predict::read_pictures;
 use crate::media::{Extent, Stream, files, pixels};
-use crate::selection::Selection;
 use crate::{Outcome, progress, terminal};
 
 /// Draw pictures with a UNet
@@ -49,11 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     columns: Option<NonZero<usize>>,
     #[command(flatten)]
-    running: Running,
-    #[command(flatten)]
-    selection: Selection,
-    #[command(flatten)]
-    settings: SettingFlags<false>,
+    unet: UnetFlags,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
@@ -61,34 +56,43 @@ pub fn run(args: &Args) -> Result<Outcome> {
         &args.output,
         args.noise.as_deref().into_iter().chain([Path::new(&args.model)]),
     )?;
-    let checkpoint = args.selection.open_cached(&args.model)?;
-    let model = Denoiser::load(&checkpoint, &args.running.options(&args.settings.0))?;
+    let model = args.unet.load(&args.model)?;
     let mut sampling = Sampling::default();
     sampling.count = args.count.get();
     for list in &args.class {
         // A class's own name may hold commas.
-        let names =
-            if model.class(list).is_ok() { vec![&**list] } else { list.split(',').collect() };
+        let names = if model.class(list).is_ok() {
+            vec![&**list]
+        } else {
+            list.split(',').map(str::trim).collect()
+        };
         for name in names {
             sampling.classes.push(model.class(name)?);
         }
     }
-    sampling.guidance = args.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
+    sampling.guidance =
+        args.unet.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
     sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
     sampling.noise = args.noise.as_deref().map(|path| read_pictures(path, &model)).transpose()?;
     let extent = draw(&model, &sampling, &args.output, args.columns.map(NonZero::get))?;
     terminal::note(format_args!("wrote {}: {extent}", args.output.display()));
-    if detect(&checkpoint) == Some(Kind::Unet)
-        && Settings::beside(&checkpoint)? == Settings::default()
-    {
-        let file = Settings::FILE;
-        terminal::note(format_args!(
-            "the model has no {file}, so its settings are guesses: see `info`"
-        ));
-    }
+    note_guesses(&model);
     flags::print_profile(model.profile());
     Ok(Outcome::Done)
+}
+
+/// A wrong guess gives wrong pictures and no error.
+fn note_guesses(model: &Denoiser) {
+    let (setting, file) = match model.kind() {
+        Kind::Unet => ("objective", Settings::FILE),
+        _ => ("beta_schedule", "scheduler_config.json"),
+    };
+    if model.settings().get(setting).is_none() {
+        terminal::note(format_args!(
+            "no {file} gives the model's `{setting}`, so its settings are guesses: see `info`"
+        ));
+    }
 }
 
 /// Samples into a file. The work starts only once the file is known to be writable.

@@ -1,8 +1,8 @@
 //! Either VAE, as a stage that frames stream through.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use splashdown_checkpoint::{Checkpoint, ErrorKind, download};
-use splashdown_models::{Clip, ImageVae, Kind, Normalization, Shape, VideoVae, detect};
+use splashdown_models::{self as models, Clip, Kind, Normalization, Shape};
 
 use super::flags::{self, Running, SettingFlags};
 use crate::media::{Extent, Stream, arrays::Wanted};
@@ -10,6 +10,9 @@ use crate::progress;
 use crate::selection::Selection;
 
 #[derive(clap::Args)]
+#[command(mut_arg("groups", |groups| groups.help(
+    "Groups in the image VAE's group norms [default: 32, or what config.json says]"
+)))]
 pub struct VaeFlags {
     #[command(flatten)]
     running: Running,
@@ -19,10 +22,7 @@ pub struct VaeFlags {
     settings: SettingFlags<true>,
 }
 
-pub enum Vae {
-    Image(ImageVae),
-    Video(VideoVae),
-}
+pub struct Vae(models::Vae);
 
 impl VaeFlags {
     /// Of a whole pipeline, only the part called `vae` is opened, or downloaded.
@@ -41,58 +41,37 @@ impl VaeFlags {
         Ok(if is_pipeline { only_vae.open_cached(model)? } else { whole })
     }
 
-    /// With `once`, an image VAE keeps no weights for a second picture.
-    pub fn load(&self, checkpoint: &Checkpoint, once: bool) -> Result<Vae> {
-        let mut options = self.running.options(&self.settings.0);
-        options.once = once;
-        let location = &checkpoint.info().location;
-        Ok(match detect(checkpoint) {
-            Some(Kind::ImageVae) => Vae::Image(ImageVae::load(checkpoint, &options)?),
-            Some(Kind::VideoVae) => Vae::Video(VideoVae::load(checkpoint, &options)?),
-            Some(other) => bail!("{location}: this is the {other}, not a VAE; `sample` runs it"),
-            None => bail!("{location}: its leaves are not those of the image VAE or the video VAE"),
-        })
+    pub fn load(&self, checkpoint: &Checkpoint) -> Result<Vae> {
+        Ok(Vae(models::Vae::load(checkpoint, &self.running.options(&self.settings.0))?))
     }
 
     /// `vae`, or one that takes less memory if `frames` will be all that it ever sees.
     pub fn only_for(&self, frames: &Stream, checkpoint: &Checkpoint, vae: Vae) -> Result<Vae> {
-        let once = matches!(vae, Vae::Image(_)) && frames.extent.total() == 1;
-        if once { self.load(checkpoint, true) } else { Ok(vae) }
+        if vae.is_video() || frames.extent.total() > 1 {
+            return Ok(vae);
+        }
+        let mut options = self.running.options(&self.settings.0);
+        options.once = true;
+        Ok(Vae(models::Vae::load(checkpoint, &options)?))
     }
 }
 
 impl Vae {
     pub fn is_video(&self) -> bool {
-        matches!(self, Self::Video(_))
+        self.0.kind() == Kind::VideoVae
     }
 
     pub fn pixels(&self) -> Wanted {
-        let channels = match self {
-            Self::Image(vae) => vae.pixel_channels(),
-            Self::Video(vae) => vae.pixel_channels(),
-        };
-        Wanted { what: "pixels", channels, is_video: self.is_video() }
+        Wanted { what: "pixels", channels: self.0.pixel_channels(), is_video: self.is_video() }
     }
 
     pub fn latents(&self) -> Wanted {
-        let channels = match self {
-            Self::Image(vae) => vae.latent_channels(),
-            Self::Video(vae) => vae.latent_channels(),
-        };
-        Wanted { what: "latents", channels, is_video: self.is_video() }
-    }
-
-    /// Pixels along a side for each position of a latent, and frames for each after its first.
-    fn scales(&self) -> [usize; 2] {
-        match self {
-            Self::Image(vae) => [vae.scale(), 1],
-            Self::Video(vae) => [vae.scale(), vae.time_scale()],
-        }
+        Wanted { what: "latents", channels: self.0.latent_channels(), is_video: self.is_video() }
     }
 
     /// The smallest latents that cover these pixels.
     pub fn latents_for(&self, pixels: Extent) -> Extent {
-        let [side, time] = self.scales();
+        let (side, time) = (self.0.scale(), self.0.time_scale());
         Extent {
             frames: pixels.frames.map(|frames| 1 + (frames - 1).div_ceil(time)),
             channels: self.latents().channels,
@@ -103,7 +82,7 @@ impl Vae {
     }
 
     pub fn pixels_for(&self, latents: Extent) -> Extent {
-        let [side, time] = self.scales();
+        let (side, time) = (self.0.scale(), self.0.time_scale());
         Extent {
             frames: latents.frames.map(|frames| 1 + (frames - 1) * time),
             channels: self.pixels().channels,
@@ -118,47 +97,25 @@ impl Vae {
         if self.is_video() { frames.into_clips() } else { frames.into_pictures() }
     }
 
-    pub fn check(&self, normalization: Normalization) -> Result<()> {
-        let (channels, is_wan) = (self.latents().channels, normalization == Normalization::Wan);
-        if is_wan != self.is_video() {
-            let kind = if self.is_video() { Kind::VideoVae } else { Kind::ImageVae };
-            bail!("the {normalization} normalisation is not for the {kind}");
-        }
-        if normalization.channels() != channels {
-            let wanted = normalization.channels();
-            bail!(
-                "{normalization} latents have {wanted} channels, and this model's have {channels}"
-            );
-        }
-        Ok(())
+    pub fn check(&self, normalization: Option<Normalization>) -> Result<()> {
+        Ok(normalization.map_or(Ok(()), |named| self.0.check_normalization(named))?)
     }
 
     /// Pads the pixels as far as the model needs, and encodes them.
     pub fn encode<'a>(&'a self, pixels: Stream<'a>) -> Result<Stream<'a>> {
         let extent = self.latents_for(pixels.extent);
-        let pixels = pixels.refit(self.pixels_for(extent));
-        match self {
-            Self::Image(vae) => Ok(pixels.map(extent, |frame| Ok(vae.encode(&frame)?))),
-            Self::Video(vae) => clip_by_clip(pixels, extent, |shape| vae.encoder(shape)),
-        }
+        clip_by_clip(pixels.refit(self.pixels_for(extent)), extent, |shape| self.0.encoder(shape))
     }
 
     /// Decodes as much of the latents as `trimmed` calls for.
     pub fn decode<'a>(&'a self, latents: Stream<'a>, trimmed: Extent) -> Result<Stream<'a>> {
         let needed = Extent { frames: self.latents_for(trimmed).frames, ..latents.extent };
         let (latents, extent) = (latents.refit(needed), self.pixels_for(needed));
-        let pixels = match self {
-            Self::Image(vae) => latents.map(extent, |frame| Ok(vae.decode(&frame)?)),
-            Self::Video(vae) => clip_by_clip(latents, extent, |shape| vae.decoder(shape))?,
-        };
-        Ok(pixels.refit(trimmed))
+        Ok(clip_by_clip(latents, extent, |shape| self.0.decoder(shape))?.refit(trimmed))
     }
 
     pub fn print_profile(&self) {
-        flags::print_profile(match self {
-            Self::Image(vae) => vae.profile(),
-            Self::Video(vae) => vae.profile(),
-        });
+        flags::print_profile(self.0.profile());
     }
 }
 
@@ -166,7 +123,7 @@ impl Vae {
 fn clip_by_clip<'a>(
     mut input: Stream<'a>,
     extent: Extent,
-    begin: impl Fn(Shape) -> splashdown_models::Result<Clip<'a>> + 'a,
+    begin: impl Fn(Shape) -> models::Result<Clip<'a>> + 'a,
 ) -> Result<Stream<'a>> {
     let (shape, rate) = (input.extent.shape(input.extent.length()), input.rate);
     let (mut clip, mut left) = (begin(shape)?, shape.pictures);

@@ -5,8 +5,7 @@ use std::{num::NonZero, path::PathBuf};
 use anyhow::{Result, ensure};
 
 use super::plan::Plan;
-use crate::run::flags::{Running, SettingFlags, among_the_first};
-use crate::selection::Selection;
+use crate::run::flags::{UnetFlags, among_the_first};
 use crate::terminal;
 
 /// Train the class-conditional UNet, in checkpoints that Flax can pick up
@@ -15,9 +14,12 @@ use crate::terminal;
   splashdown train pictures/ -o run --size 32x32 --objective v
   splashdown train pictures/ -o run --resume")]
 #[command(mut_arg("objective", among_the_first))]
-#[command(mut_arg("size", |size| among_the_first(size).help(
-    "Fit the pictures to WIDTHxHEIGHT [default: their own size if they share a small one, or 64x64]"
+#[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT").help(
+    "The size to fit the pictures to [default: their own size if they share a small one, or 64x64]"
 )))]
+// These select from the checkpoint of `--init`. Alone, `--step` is a slip for `--steps`.
+#[command(group(clap::ArgGroup::new("of_init")
+    .args(["step", "item", "include", "exclude"]).multiple(true).requires("init")))]
 pub struct Args {
     /// A folder with a subfolder of pictures for each class, or a .npz with `images` and `labels`
     pub data: PathBuf,
@@ -51,11 +53,7 @@ pub struct Args {
     #[command(flatten)]
     optimiser: Optimiser,
     #[command(flatten)]
-    pub running: Running,
-    #[command(flatten)]
-    pub selection: Selection,
-    #[command(flatten)]
-    pub settings: SettingFlags<false>,
+    pub unet: UnetFlags,
 }
 
 #[derive(clap::Args)]

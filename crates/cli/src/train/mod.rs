@@ -34,12 +34,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
         Some(step) => Trainer::resume(
             step,
             plan.recipe.clone(),
-            &args.running.uninterrupted(&args.settings.0),
+            &args.unet.running.uninterrupted(&args.unet.settings.0),
         )?,
         None => begin(args, &plan, &data)?,
     };
     let size = trainer.settings().size().expect("a trainer's settings are complete");
-    let pictures = Spool::fill(data, size, &args.output, args.running.threads())?;
+    let pictures = Spool::fill(data, size, &args.output, args.unet.running.threads())?;
     plan.data_crc32c = pictures.checksum();
     ensure!(
         earlier.is_none_or(|earlier| earlier.data_crc32c == plan.data_crc32c),
@@ -82,7 +82,8 @@ fn begin(args: &Args, plan: &Plan, data: &Data) -> Result<Trainer> {
     if args.resume {
         terminal::note("there is no step to resume from, so training begins");
     }
-    let init = args.init.as_deref().map(|init| args.selection.open_cached(init)).transpose()?;
+    let init =
+        args.init.as_deref().map(|init| args.unet.selection.open_cached(init)).transpose()?;
     let inherited = init.as_ref().map(Settings::beside).transpose()?.unwrap_or_default();
     let (mut implied, [height, width]) =
         (Settings::default(), inherited.size().unwrap_or(data.usual_size()));
@@ -90,7 +91,7 @@ fn begin(args: &Args, plan: &Plan, data: &Data) -> Result<Trainer> {
     if !data.class_names.is_empty() {
         implied.set("class_names", &serde_json::to_string(&data.class_names)?)?;
     }
-    let options = args.running.uninterrupted(&implied.overridden_by(&args.settings.0));
+    let options = args.unet.running.uninterrupted(&implied.overridden_by(&args.unet.settings.0));
     let Some(init) = init else {
         return Ok(Trainer::new(data.channels, data.classes, plan.recipe.clone(), &options)?);
     };

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::files::Numbers;
 use crate::support::{User, fixture};
 
@@ -31,12 +33,16 @@ fn settings_come_from_a_flag_or_else_from_the_file() {
 
     let info = user.types(0, "info model --json").json();
     assert_eq!(info["model"], "unet");
-    assert_eq!(info["model_details"]["groups"], "4");
-    assert_eq!(info["model_details"]["activation"], "silu (assumed)");
+    assert_eq!(info["model_details"]["settings"], json!({"format_version": 1, "groups": 4}));
+    let assumed = info["model_details"]["assumed"].as_array().unwrap();
+    assert!(assumed.contains(&json!("activation")) && !assumed.contains(&json!("groups")));
+    user.types(0, "info model").says("silu (assumed)");
     for (text, cause) in [(r#"{"grups": 4}"#, "`grups`"), (r#"{"format_version": 2}"#, "newer")] {
         user.write("model/splashdown.json", text);
         user.types(2, "sample model").says("splashdown.json").says(cause);
         user.types(0, "info model").says(cause);
+        let details = user.types(0, "info model --json").json()["model_details"].take();
+        assert!(details["cannot_run"].as_str().unwrap().contains(cause));
     }
 }
 
@@ -56,6 +62,15 @@ fn samples_go_to_a_grid_to_files_or_to_an_array() {
         user.picture("files/00004.png")
     );
     assert_eq!(grid.get_pixel(30, 12).0, [255; 3]);
+}
+
+#[test]
+fn a_missing_scheduler_is_noted() {
+    let (user, line) = (copy_of("ddpm"), "sample model --count 1 --steps 1");
+    assert!(!user.types(0, line).err.contains("guesses"));
+    std::fs::remove_file(user.file("model/scheduler_config.json")).unwrap();
+    user.types(0, line).says("no scheduler_config.json");
+    user.types(0, "info model").says("linear (assumed)");
 }
 
 #[test]

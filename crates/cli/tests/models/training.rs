@@ -80,11 +80,10 @@ fn channels_classes_and_size_come_from_the_data() {
     }
     let line = "train data -o data/run --steps 1 --batch 1 --label-dropout 0 --preview-every 0";
     user.types(0, line).says("2 pictures of 8x4, with 1 channel and 2 classes");
-    let details = user.types(0, "info data/run --json").json()["model_details"].take();
-    assert_eq!(
-        (&details["class_names"], &details["guidance"]),
-        (&json!(r#"["9","10"]"#), &json!("1.0"))
-    );
+    let info = user.types(0, "info data/run --json").json();
+    let settings = &info["model_details"]["settings"];
+    assert_eq!(settings["class_names"], json!(["9", "10"]));
+    assert_eq!(settings["guidance"], 1.0);
     user.types(0, "train data -o data/run --resume").says("2 pictures").says("is at step 1");
 }
 
@@ -129,6 +128,15 @@ fn a_loss_that_turns_nan_leaves_the_last_good_step() {
 }
 
 #[test]
+fn the_command_that_began_a_run_resumes_it() {
+    let (user, flags) = (with_data(), "--null-class 0 --label-dropout 0 --guidance 3 --resume");
+    for steps in [1, 2] {
+        user.types(0, &format!("{QUICK} -o run {flags} --steps {steps}"));
+    }
+    assert_eq!(steps(&user, "run"), json!([1, 2]));
+}
+
+#[test]
 fn what_would_spoil_a_run_is_refused() {
     let user = with_data();
     user.types(0, &format!("{QUICK} -o run --steps 1"));
@@ -145,6 +153,8 @@ fn what_would_spoil_a_run_is_refused() {
         ("empty -o new", "no pictures"),
         ("data -o new --size 30", "multiples of 4"),
         ("data -o new --size 400000", "memory"),
+        ("data -o new --step 5", "--init"),
+        ("data -o new --null-class none", "`null_class` of a new model"),
         ("data -o new --batch 0", "at least 1"),
         ("data -o new --label-dropout 2", "from 0 to 1"),
         ("data -o new --class-names [\"a\"]", "3 classes, but `class_names` names 1"),

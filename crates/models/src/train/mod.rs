@@ -1,29 +1,29 @@
 //! Trains the class-conditional UNet.
 
 mod recipe;
+mod start;
 mod state;
 
 use std::{
     collections::HashMap,
+    fmt,
     sync::{Arc, PoisonError, RwLock},
 };
 
 use rand::RngExt;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Array, Backend, Cpu, Gradients, Reuse, Shape, Weight, Weights};
+use splashdown_kernels::{Array, Backend, Cpu, Gradients, Shape, Weights};
 
 pub use self::recipe::Recipe;
-use self::state::{State, initial};
+use self::state::State;
 use crate::{
-    Denoiser, Device, Error, Kind, Options, Precision, Result, Setting, Settings,
+    Denoiser, Error, Options, Result, Settings,
     denoiser::{Net, one_each},
-    error::require,
     random::{Purpose, normals, stream},
     runtime::check_finite,
     schedule::Schedule,
-    settings::{NullClass, NullWord, Objective, Values},
-    unet::{Sizes, Unet},
-    weights::Leaves,
+    settings::Objective,
+    unet::Unet,
 };
 
 /// The UNet in training: its weights, their average, and the optimiser.
@@ -69,92 +69,6 @@ impl Weights for Current {
 }
 
 impl Trainer {
-    /// Starts from Flax's initialisers, for pictures of so many channels. The model gets one more
-    /// class than `classes`, the null class.
-    pub fn new(channels: usize, classes: usize, recipe: Recipe, options: &Options) -> Result<Self> {
-        require!(channels > 0 && classes > 0, "training needs at least one channel and one class");
-        let (settings, classes) = for_training(&options.settings, classes, &recipe)?;
-        let unet = Unet::new(Sizes::usual(channels, classes + 1), settings)?;
-        let state =
-            State::new(unet.weights(), |index, weight| Ok(initial(recipe.seed, index, weight)))?;
-        Self::assemble(unet, recipe, state, options)
-    }
-
-    /// Starts from a checkpoint's weights and settings, with a new optimiser. A class keeps the
-    /// embedding of the one with its name, or with its number if either model has no names.
-    pub fn fine_tune(
-        checkpoint: &Checkpoint,
-        classes: usize,
-        recipe: Recipe,
-        options: &Options,
-    ) -> Result<Self> {
-        require!(classes > 0, "training needs at least one class");
-        let mut inherited = Settings::beside(checkpoint)?;
-        let settings = inherited.clone().overridden_by(&options.settings).values();
-        let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
-        let sizes = Unet::infer(&leaves, settings)?.sizes;
-        let (old_names, null) = (inherited.values().class_names, null_class.among(sizes.classes)?);
-        if old_names.len() != classes {
-            inherited.set("class_names", "[]")?;
-        }
-        let (settings, classes) =
-            for_training(&inherited.overridden_by(&options.settings), classes, &recipe)?;
-        let old_row = |class: usize| match settings.class_names.get(class) {
-            Some(name) if !old_names.is_empty() => old_names.iter().position(|old| old == name),
-            _ => Some(class).filter(|_| Some(class) != null),
-        };
-        let old_rows: Vec<_> = (0..classes).map(old_row).chain([null]).collect();
-        let unet = Unet::new(Sizes { classes: classes + 1, ..sizes }, settings)?;
-        let values = |index, weight: &Weight| {
-            let old = leaves.read(&weight.name)?;
-            if !weight.name.ends_with(".embedding") {
-                return Ok(old);
-            }
-            let (mut new, width) = (initial(recipe.seed, index, weight), sizes.class_width);
-            for (row, old_row) in Arc::make_mut(&mut new).chunks_mut(width).zip(&old_rows) {
-                if let Some(kept) = old_row.and_then(|at| old.chunks(width).nth(at)) {
-                    row.copy_from_slice(kept);
-                }
-            }
-            Ok(new)
-        };
-        let state = State::new(unet.weights(), values)?;
-        Self::assemble(unet, recipe, state, options)
-    }
-
-    /// Carries on from a step that holds all of [`Trainer::items`], with the settings beside it.
-    /// The seed is the checkpoint's, not the recipe's, and `options` cannot change a setting.
-    pub fn resume(checkpoint: &Checkpoint, recipe: Recipe, options: &Options) -> Result<Self> {
-        let settings = Settings::beside(checkpoint)?;
-        let [saved, asked] = [settings.clone(), settings.clone().overridden_by(&options.settings)]
-            .map(|settings| Settings::of(&settings.values()));
-        for Setting { name, .. } in Settings::ALL {
-            let value = saved.get(name);
-            require!(
-                value == asked.get(name),
-                "the run's `{name}` is {}, and cannot change as it is resumed",
-                value.unwrap_or_default()
-            );
-        }
-        let unet = Unet::infer(&Leaves::find(checkpoint, Kind::Unet)?, settings.values())?;
-        let (state, seed) = State::read(checkpoint, unet.weights())?;
-        Self::assemble(unet, Recipe { seed, ..recipe }, state, options)
-    }
-
-    fn assemble(unet: Unet, recipe: Recipe, state: State, options: &Options) -> Result<Self> {
-        recipe.check()?;
-        require!(options.device == Device::Cpu, "training runs only on the CPU");
-        require!(options.precision == Precision::F32, "training runs only in float32");
-        let current = Arc::new(Current::default());
-        let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
-        let (settings, net) = (unet.settings(), Net::Unet(unet.clone()));
-        let [height, width] = settings.values().size.0;
-        let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
-        net.check(shape)?;
-        cpu.check(&net.graph(shape))?;
-        Ok(Self { unet, settings, recipe, state, current, cpu, options: options.clone() })
-    }
-
     /// Steps taken so far.
     pub fn steps_done(&self) -> u64 {
         self.state.done
@@ -185,6 +99,8 @@ impl Trainer {
     pub fn step(&mut self, pictures: &Array, labels: &[usize]) -> Result<Metrics> {
         let (shape, settings) = (pictures.shape(), self.settings.values());
         let null = self.classes();
+        // Or else dropout might hide a bad one.
+        self.net().check_labels(labels)?;
         let mut labels = one_each("labels", labels, shape.pictures)?;
         let mut rng = stream(self.recipe.seed, Purpose::Step, self.state.done);
         let schedule = Schedule::new(&settings);
@@ -235,6 +151,10 @@ impl Trainer {
         self.gradients(&noise, &[1.0], &[0], &noise).map(drop)
     }
 
+    fn net(&self) -> Net {
+        Net::Unet(self.unet.clone())
+    }
+
     /// With their length over all the weights.
     fn gradients(
         &self,
@@ -243,7 +163,7 @@ impl Trainer {
         labels: &[usize],
         target: &Array,
     ) -> Result<(Gradients, f64)> {
-        let (net, shape) = (Net::Unet(self.unet.clone()), noisy.shape());
+        let (net, shape) = (self.net(), noisy.shape());
         net.check(shape)?;
         net.check_labels(labels)?;
         check_finite("pictures", noisy.values())?;
@@ -256,7 +176,7 @@ impl Trainer {
         let inputs = inputs.collect::<splashdown_kernels::Result<_>>()?;
         self.current.set(self.state.values());
         let gradients = self.cpu.gradients(&net.graph(shape), inputs, self.cpu.upload(target)?)?;
-        // Let go of, the weights are changed in place.
+        // Unless they are let go of, the update has to copy the weights.
         self.current.set(HashMap::new());
         let squares = gradients.weights.values().flatten().map(|&slope| f64::from(slope).powi(2));
         let (loss, gradient_norm) = (gradients.loss, squares.sum::<f64>().sqrt());
@@ -277,12 +197,7 @@ impl Trainer {
 
     /// The model with the average of the weights, as it is now.
     pub fn denoiser(&self) -> Result<Denoiser> {
-        Denoiser::new(
-            Net::Unet(self.unet.clone()),
-            self.settings.values(),
-            self.state.averages(),
-            &self.options,
-        )
+        Denoiser::new(self.net(), self.settings.clone(), self.state.averages(), &self.options)
     }
 
     /// The time spent in each operator since the last call, if [`Options::profile`] was set.
@@ -291,18 +206,10 @@ impl Trainer {
     }
 }
 
-/// The settings to train with, and the number of classes, which their names may raise.
-fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Values, usize)> {
-    let mut settings = given.values();
-    let names = settings.class_names.len();
-    require!(
-        names == 0 || names >= classes,
-        "the data has {classes} classes, but `class_names` names {names}"
-    );
-    settings.null_class = NullClass::Word(NullWord::Last);
-    // The null class learns nothing, so it must not steer sampling.
-    if recipe.label_dropout == 0.0 {
-        settings.guidance = 1.0;
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        (f.debug_struct("Trainer").field("steps_done", &self.state.done))
+            .field("recipe", &self.recipe)
+            .finish_non_exhaustive()
     }
-    Ok((settings, classes.max(names)))
 }

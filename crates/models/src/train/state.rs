@@ -5,16 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use rand::RngExt;
-use rand_distr::StandardNormal;
 use splashdown_checkpoint::{Checkpoint, DType, Key, Leaf};
 use splashdown_kernels::Weight;
 
 use super::Recipe;
-use crate::{
-    Error, Result,
-    random::{Purpose, stream},
-};
+use crate::{Error, Result};
 
 /// Adam's decay rates and its epsilon, which are optax's defaults.
 const ADAM: ([f64; 2], f32) = ([0.9, 0.999], 1e-8);
@@ -30,9 +25,11 @@ pub struct State {
 
 struct Parameter {
     weight: Weight,
-    /// Its values, their average, and Adam's two moments.
-    arrays: [Arc<Vec<f32>>; 4],
+    arrays: Arrays,
 }
+
+/// A weight's values, their average, and Adam's two moments.
+type Arrays = [Arc<Vec<f32>>; 4];
 
 impl State {
     pub fn new(
@@ -57,7 +54,7 @@ impl State {
         };
         let mut parameters = Vec::new();
         for weight in weights {
-            let mut arrays: [Arc<Vec<f32>>; 4] = Default::default();
+            let mut arrays = Arrays::default();
             for (array, (item, inside)) in arrays.iter_mut().zip(PLACES) {
                 let leaf = checkpoint.leaf(&format!("{item}.{inside}{}.value", weight.name))?;
                 if leaf.shape() != Some(&weight.shape) {
@@ -109,16 +106,16 @@ impl State {
     }
 
     pub fn values(&self) -> HashMap<String, Arc<Vec<f32>>> {
-        self.by_name(0)
+        self.by_name(|[values, ..]| values)
     }
 
     pub fn averages(&self) -> HashMap<String, Arc<Vec<f32>>> {
-        self.by_name(1)
+        self.by_name(|[_, averages, ..]| averages)
     }
 
-    fn by_name(&self, array: usize) -> HashMap<String, Arc<Vec<f32>>> {
+    fn by_name(&self, pick: fn(&Arrays) -> &Arc<Vec<f32>>) -> HashMap<String, Arc<Vec<f32>>> {
         let entry = |parameter: &Parameter| {
-            (parameter.weight.name.clone(), parameter.arrays[array].clone())
+            (parameter.weight.name.clone(), pick(&parameter.arrays).clone())
         };
         self.parameters.iter().map(entry).collect()
     }
@@ -153,22 +150,4 @@ impl State {
 /// The moments of a weight that gets no gradient dwindle to subnormals, which are slow.
 fn flushed(moment: f32) -> f32 {
     if moment.abs() < 1e-30 { 0.0 } else { moment }
-}
-
-/// A weight as Flax's default initialisers draw it.
-pub fn initial(seed: u64, index: usize, weight: &Weight) -> Arc<Vec<f32>> {
-    /// The deviation of a standard normal that is cut off at ±2.
-    const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
-    let mut rng = stream(seed, Purpose::Weights, index as u64);
-    let normals = std::iter::repeat_with(|| rng.sample::<f32, _>(StandardNormal));
-    let (size, outputs) = (weight.size(), weight.shape[weight.shape.len() - 1]);
-    Arc::new(match weight.name.rsplit('.').next() {
-        Some("kernel") => {
-            let scale = ((size / outputs) as f32).sqrt() * TRUNCATED_DEVIATION;
-            normals.filter(|x| x.abs() < 2.0).map(|x| x / scale).take(size).collect()
-        }
-        Some("embedding") => normals.map(|x| x / (outputs as f32).sqrt()).take(size).collect(),
-        Some("scale") => vec![1.0; size],
-        _ => vec![0.0; size],
-    })
 }

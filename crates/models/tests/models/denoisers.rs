@@ -86,7 +86,8 @@ fn ddpm_adds_fresh_noise_of_the_posteriors_variance() {
         true => Some(filled(&leaf, leaf.shape().unwrap(), 0.0)),
         false => Some(leaf),
     });
-    let betas = [("timesteps", "2"), ("beta_start", "0.1"), ("beta_end", "0.5"), ("clip", "false")];
+    let betas =
+        [("timesteps", "2"), ("beta_start", "0.1"), ("beta_end", "0.5"), ("clip_sample", "false")];
     let zeros = Array::new([4, 3, 32, 32], vec![0.0; 12 << 10]).unwrap();
     let model = Denoiser::load(&silent, &options(&betas)).unwrap();
     let drawn = model.sample(&sampling(Sampler::Ddpm, 2, Some(zeros)), |_, _| ()).unwrap();
@@ -132,4 +133,22 @@ fn the_usual_sampler_is_ddpm_with_guidance_and_ddim_without() {
             });
         assert_eq!(usual, named);
     }
+}
+
+#[test]
+fn a_last_step_that_overflows_is_an_error_and_not_a_picture() {
+    let no_signal = [("beta_start", "0.9"), ("beta_end", "0.99")];
+    for (settings, guidance) in [(&no_signal[..], 1.0), (&[], 3e38)] {
+        let mut sampling = sampling(Sampler::DpmSolver, 1, Some(pictures(&expected("unet"), "x")));
+        sampling.guidance = Some(guidance);
+        assert_fails(unet(settings).sample(&sampling, |_, _| ()), &["NaN or infinite"]);
+    }
+}
+
+#[test]
+fn a_limit_beyond_the_machine_does_not_abort_the_process() {
+    let (mut options, mut sampling) = (Options::default(), Sampling::default());
+    (options.max_memory, sampling.count) = (Some(usize::MAX), usize::MAX);
+    let model = Denoiser::load(&checkpoint("unet"), &options).unwrap();
+    assert_fails(model.sample(&sampling, |_, _| ()), &["memory"]);
 }

@@ -1,5 +1,7 @@
-use splashdown_checkpoint::{Key, Leaf};
-use splashdown_models::{Array, Denoiser, ImageVae, Kind, Options, Settings, VideoVae, detect};
+use std::fs;
+
+use splashdown_checkpoint::{Checkpoint, Key, Leaf};
+use splashdown_models::{Array, Denoiser, Kind, Options, Settings, Vae, detect};
 
 use crate::support::*;
 
@@ -19,7 +21,7 @@ fn each_model_is_told_by_its_names() {
         assert_eq!(detect(&checkpoint(model)), Some(kind));
     }
     assert_eq!(detect(&expected("unet")), None);
-    assert_fails(VideoVae::load(&checkpoint("unet"), &Options::default()), &["UNet", "video VAE"]);
+    assert_fails(Vae::load(&checkpoint("unet"), &Options::default()), &["UNet", "not a VAE"]);
 }
 
 #[test]
@@ -32,7 +34,7 @@ fn missing_extra_and_misshapen_weights_are_listed_in_one_error() {
         "encoder.conv_out.bias.value" => vec![under("encoder.stray", &leaf), leaf],
         _ => vec![leaf],
     });
-    let message = ImageVae::load(&broken, &Options::default()).err().unwrap().to_string();
+    let message = Vae::load(&broken, &Options::default()).err().unwrap().to_string();
     let faults: Vec<_> = message.lines().skip(1).map(str::trim).collect();
     let expected = [
         "misshapen  encoder.mid_block.resnets.1.conv2.kernel is [3, 3, 5, 12], not [3, 3, 12, 12]",
@@ -65,7 +67,7 @@ fn nan_in_the_weights_is_an_error_and_not_a_result() {
         "decoder.conv_in.bias" => Some(filled(&leaf, &[12], f32::NAN)),
         _ => Some(leaf),
     });
-    let vae = ImageVae::load(&poisoned, &Options::default()).unwrap();
+    let vae = Vae::load(&poisoned, &Options::default()).unwrap();
     assert_fails(vae.decode(&Array::new([1, 4, 1, 1], vec![0.0; 4]).unwrap()), &["NaN"]);
 }
 
@@ -73,10 +75,46 @@ fn nan_in_the_weights_is_an_error_and_not_a_result() {
 fn a_setting_takes_only_what_it_can_be() {
     let mut settings = Settings::default();
     assert_fails(settings.set("colour", "red"), &["no setting `colour`"]);
-    for (name, value) in [("groups", "0"), ("epsilon", "-1"), ("size", "3x"), ("betas", "steep")] {
+    for (name, value) in [("groups", "0"), ("epsilon", "-1"), ("size", "3x"), ("variance", "steep")]
+    {
         assert_fails(settings.set(name, value), &[name, value]);
     }
     settings.set("size", "12x8").unwrap();
     assert_eq!(settings.size(), Some([8, 12]));
     assert_fails(Denoiser::load(&checkpoint("unet"), &options(&[("groups", "5")])), &["5 groups"]);
+}
+
+#[test]
+fn a_setting_that_the_model_would_ignore_is_refused() {
+    let load = |model, setting| Vae::load(&checkpoint(model), &options(&[setting]));
+    assert_fails(load("video-vae", ("groups", "2")), &["video VAE has no setting `groups`"]);
+    assert_fails(load("image-vae", ("activation", "relu")), &["no setting `activation`"]);
+}
+
+#[test]
+fn a_vae_in_a_whole_pipeline_follows_its_own_config() {
+    let pipeline = tempfile::tempdir().unwrap();
+    let (root, alone) = (pipeline.path(), checkpoint("sd-vae"));
+    fs::write(root.join("model_index.json"), "{}").unwrap();
+    for (part, model) in [("vae", "sd-vae"), ("unet", "ddpm")] {
+        fs::create_dir(root.join(part)).unwrap();
+        for name in ["config.json", "diffusion_pytorch_model.safetensors"] {
+            let bytes = checkpoint(model).read_beside(name).unwrap().unwrap();
+            fs::write(root.join(part).join(name), bytes).unwrap();
+        }
+    }
+    let latent = pictures(&expected("sd-vae"), "latent");
+    let [within, alone] = [Checkpoint::open(root.to_str().unwrap()).unwrap(), alone]
+        .map(|model| Vae::load(&model, &Options::default()).unwrap().decode(&latent).unwrap());
+    assert_eq!(within, alone);
+}
+
+#[test]
+fn models_can_be_shared_between_threads() {
+    fn shareable<T: Send + Sync + std::fmt::Debug>(model: T) -> String {
+        format!("{model:?}")
+    }
+    let options = Options::default();
+    assert!(shareable(Vae::load(&checkpoint("sd-vae"), &options)).contains("ImageVae"));
+    assert!(shareable(Denoiser::load(&checkpoint("unet"), &options)).contains("Unet"));
 }

@@ -139,6 +139,14 @@ fn a_step_that_fails_changes_nothing() {
 }
 
 #[test]
+fn dropout_does_not_hide_a_bad_label() {
+    let mut recipe = recipe();
+    recipe.label_dropout = 1.0;
+    let x = pictures(&expected("unet"), "x");
+    assert_fails(trainer(recipe, &Options::default()).step(&x, &[4]), &["no class 4"]);
+}
+
+#[test]
 fn fine_tuning_keeps_the_embedding_of_each_class_that_stays() {
     let embedding = |trainer: &Trainer| -> Vec<Vec<f32>> {
         state(trainer)["params.class_emb.embedding.value"].chunks(12).map(Vec::from).collect()

@@ -1,4 +1,4 @@
-use splashdown_models::{Array, Clip, ImageVae, Normalization, Options, Shape, VideoVae};
+use splashdown_models::{Array, Normalization, Options, Vae};
 
 use crate::support::*;
 
@@ -7,44 +7,33 @@ fn the_image_vae_matches_diffusers_in_both_of_its_forms() {
     for (model, once) in [("image-vae", false), ("image-vae", true), ("sd-vae", false)] {
         let (mut options, expected) = (Options::default(), expected(model));
         options.once = once;
-        let vae = ImageVae::load(&checkpoint(model), &options).unwrap();
+        let vae = Vae::load(&checkpoint(model), &options).unwrap();
         let array = |name| pictures(&expected, name);
         assert_close(&vae.encode(&array("pixels")).unwrap(), &array("encoded"));
         assert_close(&vae.decode(&array("latent")).unwrap(), &array("decoded"));
     }
 }
 
-fn streamed(mut clip: Clip, input: &Array) -> Array {
-    let (mut frames, mut chunks) = (input.pictures(), Vec::new());
-    while frames.len() > 0 {
-        let shape = Shape { pictures: clip.frames_wanted(), ..input.shape() };
-        let values = frames.by_ref().take(shape.pictures).flatten().copied().collect();
-        chunks.push(clip.push(&Array::new(shape, values).unwrap()).unwrap());
-    }
-    let pictures = chunks.iter().map(|chunk| chunk.shape().pictures).sum();
-    let values = chunks.iter().flat_map(Array::values).copied().collect();
-    Array::new(Shape { pictures, ..chunks[0].shape() }, values).unwrap()
-}
-
 #[test]
 fn the_video_vae_matches_diffusers() {
-    let vae = VideoVae::load(&checkpoint("video-vae"), &Options::default()).unwrap();
+    let vae = Vae::load(&checkpoint("video-vae"), &Options::default()).unwrap();
     let array = |name| pictures(&expected("video-vae"), name);
     let (pixels, latent) = (array("pixels"), array("latent"));
-    assert_close(&streamed(vae.encoder(pixels.shape()).unwrap(), &pixels), &array("encoded"));
-    assert_close(&streamed(vae.decoder(latent.shape()).unwrap(), &latent), &array("decoded"));
+    assert_close(&vae.encode(&pixels).unwrap(), &array("encoded"));
+    assert_close(&vae.decode(&latent).unwrap(), &array("decoded"));
 }
 
 #[test]
 fn bad_input_is_refused_by_its_cause() {
-    let vae = ImageVae::load(&checkpoint("image-vae"), &Options::default()).unwrap();
+    let vae = Vae::load(&checkpoint("image-vae"), &Options::default()).unwrap();
     let all =
         |shape: [usize; 4], value| Array::new(shape, vec![value; shape.iter().product()]).unwrap();
     assert_fails(vae.encode(&all([1, 3, 8, 12], 0.0)), &["multiples of 8", "12 wide"]);
     assert_fails(vae.encode(&all([1, 3, 8, 8], f32::NAN)), &["NaN"]);
     assert_fails(vae.decode(&all([1, 4, 2, 2], 0.0)), &["16 channels", "have 4"]);
 
-    let vae = VideoVae::load(&checkpoint("video-vae"), &Options::default()).unwrap();
+    let vae = Vae::load(&checkpoint("video-vae"), &Options::default()).unwrap();
+    assert_fails(vae.encode(&all([6, 3, 8, 8], 0.0)), &["4k + 1 frames", "has 6"]);
     let mut clip = vae.encoder([5, 3, 8, 8].into()).unwrap();
     assert_fails(clip.push(&all([4, 3, 8, 8], 0.0)), &["[1, 3, 8, 8]"]);
     assert_fails(vae.decoder([2, 16, 100_000, 100_000].into()), &["memory"]);

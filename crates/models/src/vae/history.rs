@@ -4,7 +4,7 @@ use splashdown_kernels::{Graph, Shape, Value};
 
 /// Each convolution, in the order that they run, finds its earlier frames as the graph's next
 /// input and leaves its latest as the next output.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct History {
     /// What each convolution kept of the chunk before, if there was one.
     earlier: Vec<Option<Shape>>,
@@ -14,6 +14,11 @@ pub struct History {
 impl History {
     pub fn is_first_chunk(&self) -> bool {
         self.earlier.is_empty()
+    }
+
+    /// The shape of what comes next. The first chunk is one frame, and each later one is `chunk`.
+    pub fn next_frames(&self, chunk: Shape) -> Shape {
+        if self.is_first_chunk() { Shape { pictures: 1, ..chunk } } else { chunk }
     }
 
     /// `x` with this convolution's earlier frames in front. The last `keep` go to the next chunk.

@@ -1,15 +1,19 @@
 //! The VAE of Wan 2.1, one chunk of frames at a time.
 
+use std::fmt;
+
 use splashdown_kernels::{Activation, Padding, Value, Window};
 
-use super::history::History;
-use crate::{Result, layers::Scope, weights::Leaves};
+use super::{Sizes, history::History};
+use crate::{Result, blocks::MOST_LEVELS, layers::Scope, weights::Leaves};
 
 pub struct Net {
-    pub pixel_channels: usize,
-    pub latent_channels: usize,
-    /// Channels after the first convolution of the encoder, and of the decoder.
-    widths: [usize; 2],
+    pixel_channels: usize,
+    latent_channels: usize,
+    /// Channels after the encoder's first convolution.
+    encoder_width: usize,
+    /// Channels after the decoder's first convolution.
+    decoder_width: usize,
     down: Vec<Layer>,
     up: Vec<Layer>,
 }
@@ -29,7 +33,7 @@ enum Layer {
 impl Net {
     pub fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
         let at = root.at("encoder");
-        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.widths[0]);
+        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.encoder_width);
         for (index, layer) in self.down.iter().enumerate() {
             let at = at.at("downsamples").at(index);
             x = match *layer {
@@ -49,7 +53,7 @@ impl Net {
     pub fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
         let at = root.at("decoder");
         let x = point(&root.at("conv2"), x, self.latent_channels);
-        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.widths[1]);
+        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.decoder_width);
         let mut x = middle(&at.at("middle"), past, x);
         for (index, layer) in self.up.iter().enumerate() {
             let at = at.at("upsamples").at(index);
@@ -87,32 +91,46 @@ impl Net {
                 .outputs("conv2")
                 .or(leaves.inputs("decoder.conv1"))
                 .unwrap_or(16),
-            widths: ["encoder.conv1", "decoder.conv1"]
-                .map(|layer| leaves.outputs(layer).unwrap_or(1)),
+            encoder_width: leaves.outputs("encoder.conv1").unwrap_or(1),
+            decoder_width: leaves.outputs("decoder.conv1").unwrap_or(1),
             down: layers("encoder.downsamples"),
             up: layers("decoder.upsamples"),
         };
-        let (down, up) = (samplers(&net.down), samplers(&net.up));
-        if down != up || down[0] > 12 {
-            let counts = |[all, in_time]: [u32; 2]| format!("{all} samplers ({in_time} in time)");
-            let (down, up) = (counts(down), counts(up));
+        let (down, up) = (Samplers::among(&net.down), Samplers::among(&net.up));
+        if down != up || down.all > MOST_LEVELS {
             return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
         }
         Ok(net)
     }
 
-    /// Pixels along a side for each position of a latent, and frames for each of its frames.
-    pub fn scales(&self) -> [usize; 2] {
-        samplers(&self.down).map(|count| 1 << count)
+    pub(super) fn sizes(&self) -> Sizes {
+        let Self { pixel_channels, latent_channels, .. } = *self;
+        let Samplers { all, in_time } = Samplers::among(&self.down);
+        Sizes { pixel_channels, latent_channels, scale: 1 << all, time_scale: 1 << in_time }
     }
 }
 
-/// How many of the layers resample, and how many of those do so in time too.
-fn samplers(layers: &[Layer]) -> [u32; 2] {
-    layers.iter().fold([0, 0], |[all, timed], layer| match *layer {
-        Layer::Sampler { in_time, .. } => [all + 1, timed + u32::from(in_time)],
-        Layer::Residual { .. } => [all, timed],
-    })
+/// How many layers resample, and how many of those do so in time too.
+#[derive(PartialEq)]
+struct Samplers {
+    all: usize,
+    in_time: usize,
+}
+
+impl Samplers {
+    fn among(layers: &[Layer]) -> Self {
+        let count = |is: fn(&&Layer) -> bool| layers.iter().filter(is).count();
+        Self {
+            all: count(|layer| matches!(layer, Layer::Sampler { .. })),
+            in_time: count(|layer| matches!(layer, Layer::Sampler { in_time: true, .. })),
+        }
+    }
+}
+
+impl fmt::Display for Samplers {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} samplers ({} in time)", self.all, self.in_time)
+    }
 }
 
 fn point<'g>(at: &Scope<'g>, x: Value<'g>, width: usize) -> Value<'g> {

@@ -1,0 +1,172 @@
+//! Runs either UNet: one pass, or all the way from noise to pictures.
+
+mod net;
+mod sampling;
+
+use std::{fmt, ops::Range};
+
+use splashdown_checkpoint::Checkpoint;
+use splashdown_kernels::{Array, Reuse, Shape, Weights};
+
+pub(crate) use self::net::{Net, one_each};
+pub use self::sampling::Sampling;
+use crate::{
+    Error, Kind, Options, Result, Settings,
+    ddpm::Ddpm,
+    detect,
+    error::require,
+    runtime::{Runtime, check_finite},
+    settings::Values,
+    unet::Unet,
+    weights::Leaves,
+};
+
+/// Positions in the pictures of one pass: enough to spread the cost of reading the weights, and few
+/// enough that memory does not grow with the number of pictures.
+const POSITIONS_A_PASS: usize = 1 << 16;
+const MOST_PICTURES_A_PASS: usize = 64;
+
+/// A model that takes noise out of pictures: the class-conditional UNet, or a `UNet2DModel`.
+pub struct Denoiser {
+    net: Net,
+    settings: Settings,
+    /// Those settings, and the defaults of the others.
+    values: Values,
+    runtime: Runtime,
+}
+
+impl Denoiser {
+    /// Checks every leaf's name and shape, and reads the settings beside the checkpoint. Of a
+    /// training run, it takes the average of the weights.
+    pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
+        let given = Settings::beside(checkpoint)?.overridden_by(&options.settings);
+        if detect(checkpoint) == Some(Kind::Ddpm) {
+            given.check_for(Kind::Ddpm)?;
+            let leaves = Leaves::find(checkpoint, Kind::Ddpm)?;
+            let (ddpm, leaves, implied) = Ddpm::load(checkpoint, leaves)?;
+            return Self::new(Net::Ddpm(ddpm), implied.overridden_by(&given), leaves, options);
+        }
+        let leaves = Leaves::find(checkpoint, Kind::Unet)?;
+        Self::new(Net::Unet(Unet::infer(&leaves, given.values())?), given, leaves, options)
+    }
+
+    pub(crate) fn new(
+        net: Net,
+        settings: Settings,
+        weights: impl Weights + 'static,
+        options: &Options,
+    ) -> Result<Self> {
+        let runtime = Runtime::new(weights, Reuse::Kernels, options)?;
+        Ok(Self { net, values: settings.values(), settings, runtime })
+    }
+
+    /// [`Kind::Unet`] or [`Kind::Ddpm`].
+    pub fn kind(&self) -> Kind {
+        match self.net {
+            Net::Unet(_) => Kind::Unet,
+            Net::Ddpm(_) => Kind::Ddpm,
+        }
+    }
+
+    /// What the files beside the checkpoint and the options gave. Any other setting is assumed.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Channels in a picture.
+    pub fn channels(&self) -> usize {
+        self.net.channels()
+    }
+
+    /// How many labels the model takes, the null class among them. 0 if it is unconditional.
+    pub fn classes(&self) -> usize {
+        self.net.classes()
+    }
+
+    /// The class with this name in the setting `class_names`, or else with this number.
+    pub fn class(&self, name: &str) -> Result<usize> {
+        let names = &self.values.class_names;
+        let exact = names.iter().position(|known| known == name);
+        let named =
+            exact.or(names.iter().position(|known| known.to_lowercase() == name.to_lowercase()));
+        let class = named.or(name.parse().ok()).ok_or_else(|| {
+            let known = if names.is_empty() {
+                "its classes have only numbers".into()
+            } else {
+                format!("it has {}", names.join(", "))
+            };
+            Error::Input(format!("the model has no class `{name}`: {known}"))
+        })?;
+        self.net.check_labels(&[class])?;
+        Ok(class)
+    }
+
+    /// One forward pass. `times` and `labels` have one value for each picture, or one for all.
+    /// Without labels, a conditional model is given its null class.
+    pub fn predict(&self, noisy: &Array, times: &[f32], labels: &[usize]) -> Result<Array> {
+        let shape = noisy.shape();
+        self.net.check(shape)?;
+        check_finite("pictures", noisy.values())?;
+        check_finite("times", times)?;
+        self.net.check_labels(labels)?;
+        // An unconditional model ignores its labels.
+        let null = if self.classes() == 0 { Some(0) } else { self.null_class()? };
+        let labels = if labels.is_empty() { null.as_slice() } else { labels };
+        require!(!labels.is_empty(), "the model has no null class, so it needs labels");
+        let times = one_each("times", times, shape.pictures)?;
+        let labels = one_each("labels", labels, shape.pictures)?;
+        let (mut values, size) = (self.runtime.room_for(shape)?, shape.channels * shape.area());
+        for group in self.groups(shape, 1)? {
+            let noisy = &noisy.values()[group.start * size..group.end * size];
+            values.extend(self.pass(
+                shape,
+                noisy.to_vec(),
+                &times[group.clone()],
+                &labels[group],
+            )?);
+        }
+        Ok(Array::new(shape, values)?)
+    }
+
+    /// The time spent in each operator since the last call, if [`Options::profile`] was set.
+    pub fn profile(&self) -> Option<String> {
+        self.runtime.backend.profile()
+    }
+
+    fn null_class(&self) -> Result<Option<usize>> {
+        self.values.null_class.among(self.classes())
+    }
+
+    /// The pictures that go through the model together, `copies` times each, once it is known that
+    /// they fit in memory.
+    fn groups(&self, shape: Shape, copies: usize) -> Result<Vec<Range<usize>>> {
+        let size = (POSITIONS_A_PASS / shape.area() / copies)
+            .clamp(1, MOST_PICTURES_A_PASS)
+            .min(shape.pictures);
+        self.runtime.backend.check(&self.net.graph(Shape { pictures: size * copies, ..shape }))?;
+        Ok((0..shape.pictures)
+            .step_by(size)
+            .map(|start| start..shape.pictures.min(start + size))
+            .collect())
+    }
+
+    fn pass(
+        &self,
+        shape: Shape,
+        noisy: Vec<f32>,
+        times: &[f32],
+        labels: &[usize],
+    ) -> Result<Vec<f32>> {
+        let noisy = Array::new(Shape { pictures: times.len(), ..shape }, noisy)?;
+        let conditions = self.net.conditions(times, labels)?;
+        let inputs: Vec<_> = [&noisy].into_iter().chain(&conditions).collect();
+        Ok(self.runtime.run(&self.net.graph(noisy.shape()), &inputs)?.into_values())
+    }
+}
+
+impl fmt::Debug for Denoiser {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        (f.debug_struct("Denoiser").field("kind", &self.kind()).field("settings", &self.settings))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,175 @@
+//! From noise to pictures: classes, guidance, and a sampler's steps.
+
+use std::ops::Range;
+
+use splashdown_kernels::{Array, Shape};
+
+use super::Denoiser;
+use crate::{
+    Error, Result, Sampler,
+    error::require,
+    random::{Purpose, normals, stream},
+    runtime::{check_finite, check_result},
+    sampler::{self, Step},
+};
+
+/// What pictures to draw, and how. Their size is the setting `size`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// How many, unless `noise` says.
+    pub count: usize,
+    /// The pictures take these classes in turn. If there are none, they take all the model's.
+    pub classes: Vec<usize>,
+    /// How far to move away from the null class's prediction. 1 is no guidance, and half the work.
+    /// By default the setting `guidance`, if the model has a null class.
+    pub guidance: Option<f32>,
+    /// By default DDPM with guidance, DDIM without it, and Euler for flow matching.
+    pub sampler: Option<Sampler>,
+    /// By default 25 for DPM-Solver++ and Euler, every timestep if DDPM is asked for, or else 50.
+    pub steps: Option<usize>,
+    /// Picture `i` of a seed is the same whatever the count and the number of threads.
+    pub seed: u64,
+    /// The noise to start from, in place of the seed's. It sets the count and the size.
+    pub noise: Option<Array>,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self {
+            count: 16,
+            classes: Vec::new(),
+            guidance: None,
+            sampler: None,
+            steps: None,
+            seed: 0,
+            noise: None,
+        }
+    }
+}
+
+/// Classifier-free guidance.
+#[derive(Clone, Copy)]
+struct Guidance {
+    scale: f32,
+    null_class: usize,
+}
+
+impl Denoiser {
+    /// The shape of what [`sample`](Self::sample) would draw.
+    pub fn shape(&self, sampling: &Sampling) -> Shape {
+        let [height, width] = self.values.size.0;
+        let asked = Shape { pictures: sampling.count, channels: self.channels(), height, width };
+        sampling.noise.as_ref().map_or(asked, Array::shape)
+    }
+
+    /// Draws pictures in about [-1, 1]. `progress` is told how many steps are done, of how many.
+    pub fn sample(
+        &self,
+        sampling: &Sampling,
+        mut progress: impl FnMut(usize, usize),
+    ) -> Result<Array> {
+        let shape = self.shape(sampling);
+        require!(shape.pictures > 0, "the count must be at least 1");
+        self.net.check(shape)?;
+        check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
+        let (classes, guidance) = (self.classes_to_draw(sampling)?, self.guidance(sampling)?);
+        let steps =
+            sampler::steps(sampling.sampler, sampling.steps, guidance.is_some(), &self.values)?;
+
+        let mut values = self.runtime.room_for(shape)?;
+        let groups = self.groups(shape, if guidance.is_some() { 2 } else { 1 })?;
+        let (total, mut done) = (groups.len() * steps.len(), 0);
+        progress(done, total);
+        for group in groups {
+            let labels: Vec<_> = group.clone().map(|at| classes[at % classes.len()]).collect();
+            let mut walk = Walk::begin(shape, group, sampling);
+            for step in &steps {
+                walk.take(step, &self.guided(shape, &walk.noisy, step.time, &labels, guidance)?);
+                let cause = "the guidance is far too large, or the schedule leaves no signal";
+                check_result(&walk.noisy, cause)?;
+                done += 1;
+                progress(done, total);
+            }
+            values.extend(walk.noisy);
+        }
+        Ok(Array::new(shape, values)?)
+    }
+
+    /// At least one, which an unconditional model ignores.
+    fn classes_to_draw(&self, sampling: &Sampling) -> Result<Vec<usize>> {
+        self.net.check_labels(&sampling.classes)?;
+        let (mut classes, null) = (sampling.classes.clone(), self.null_class()?);
+        if classes.is_empty() {
+            classes.extend((0..self.classes()).filter(|&class| Some(class) != null));
+        }
+        Ok(if classes.is_empty() { vec![0] } else { classes })
+    }
+
+    fn guidance(&self, sampling: &Sampling) -> Result<Option<Guidance>> {
+        let null = self.null_class()?;
+        match (sampling.guidance.or(null.and(Some(self.values.guidance))), null) {
+            (Some(1.0) | None, _) => Ok(None),
+            (Some(scale), Some(null_class)) => {
+                require!(scale.is_finite(), "guidance must be a finite number");
+                Ok(Some(Guidance { scale, null_class }))
+            }
+            (Some(_), None) => {
+                Err(Error::Input("guidance needs a model with classes and a null class".into()))
+            }
+        }
+    }
+
+    /// One pass, which with guidance takes each picture a second time, as the null class.
+    fn guided(
+        &self,
+        shape: Shape,
+        noisy: &[f32],
+        time: f32,
+        labels: &[usize],
+        guidance: Option<Guidance>,
+    ) -> Result<Vec<f32>> {
+        let Some(Guidance { scale, null_class }) = guidance else {
+            return self.pass(shape, noisy.to_vec(), &vec![time; labels.len()], labels);
+        };
+        let labels = [labels, &vec![null_class; labels.len()]].concat();
+        let both = self.pass(shape, noisy.repeat(2), &vec![time; labels.len()], &labels)?;
+        let (with, without) = both.split_at(noisy.len());
+        let guided = |(with, without): (&f32, &f32)| without + scale * (with - without);
+        Ok(with.iter().zip(without).map(guided).collect())
+    }
+}
+
+/// Some pictures on their way from noise, each with a random stream of its own.
+struct Walk {
+    noisy: Vec<f32>,
+    estimates: Vec<f32>,
+    streams: Vec<rand::rngs::ChaCha8Rng>,
+}
+
+impl Walk {
+    fn begin(shape: Shape, group: Range<usize>, sampling: &Sampling) -> Self {
+        let size = shape.channels * shape.area();
+        let mut streams: Vec<_> = group
+            .clone()
+            .map(|index| stream(sampling.seed, Purpose::Sample, index as u64))
+            .collect();
+        let noisy = match &sampling.noise {
+            Some(noise) => noise.values()[group.start * size..group.end * size].to_vec(),
+            None => streams.iter_mut().flat_map(|rng| normals(rng, size)).collect(),
+        };
+        Self { estimates: vec![0.0; noisy.len()], noisy, streams }
+    }
+
+    fn take(&mut self, step: &Step, predictions: &[f32]) {
+        step.take(&mut self.noisy, predictions, &mut self.estimates);
+        if step.of_fresh_noise > 0.0 {
+            let size = self.noisy.len() / self.streams.len();
+            let fresh = self.streams.iter_mut().flat_map(|rng| normals(rng, size));
+            self.noisy
+                .iter_mut()
+                .zip(fresh)
+                .for_each(|(x, fresh)| *x += step.of_fresh_noise as f32 * fresh);
+        }
+    }
+}

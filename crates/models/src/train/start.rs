@@ -1,0 +1,147 @@
+//! The three ways to start training: afresh, from a model's weights, and from a saved step.
+
+use std::sync::Arc;
+
+use rand::RngExt;
+use rand_distr::StandardNormal;
+use splashdown_checkpoint::Checkpoint;
+use splashdown_kernels::{Backend, Cpu, Reuse, Shape, Weight, Weights};
+
+use super::{Current, Recipe, Trainer, state::State};
+use crate::{
+    Device, Kind, Options, Precision, Result, Setting, Settings,
+    denoiser::Net,
+    error::require,
+    random::{Purpose, stream},
+    settings::{NullClass, NullWord, Values},
+    unet::{Sizes, Unet},
+    weights::Leaves,
+};
+
+impl Trainer {
+    /// Starts from Flax's initialisers, for pictures of so many channels. The model gets one more
+    /// class than `classes`, the null class.
+    pub fn new(channels: usize, classes: usize, recipe: Recipe, options: &Options) -> Result<Self> {
+        require!(channels > 0 && classes > 0, "training needs at least one channel and one class");
+        let (settings, classes) = for_training(&options.settings, classes, &recipe)?;
+        let null = options.settings.values().null_class.among(classes + 1)?;
+        require!(null == Some(classes), "the `null_class` of a new model is its last");
+        let unet = Unet::new(Sizes::usual(channels, classes + 1), settings)?;
+        let state =
+            State::new(unet.weights(), |index, weight| Ok(initial(recipe.seed, index, weight)))?;
+        Self::assemble(unet, recipe, state, options)
+    }
+
+    /// Starts from a checkpoint's weights and settings, with a new optimiser. A class keeps the
+    /// embedding of the one with its name, or with its number if either model has no names.
+    /// The setting `null_class` says where the checkpoint has that class. It becomes the last.
+    pub fn fine_tune(
+        checkpoint: &Checkpoint,
+        classes: usize,
+        recipe: Recipe,
+        options: &Options,
+    ) -> Result<Self> {
+        require!(classes > 0, "training needs at least one class");
+        let mut inherited = Settings::beside(checkpoint)?;
+        let settings = inherited.clone().overridden_by(&options.settings).values();
+        let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
+        let sizes = Unet::infer(&leaves, settings)?.sizes;
+        let (old_names, null) = (inherited.values().class_names, null_class.among(sizes.classes)?);
+        if old_names.len() != classes {
+            inherited.set("class_names", "[]")?;
+        }
+        let (settings, classes) =
+            for_training(&inherited.overridden_by(&options.settings), classes, &recipe)?;
+        let old_row = |class: usize| match settings.class_names.get(class) {
+            Some(name) if !old_names.is_empty() => old_names.iter().position(|old| old == name),
+            _ => Some(class).filter(|_| Some(class) != null),
+        };
+        let old_rows: Vec<_> = (0..classes).map(old_row).chain([null]).collect();
+        let unet = Unet::new(Sizes { classes: classes + 1, ..sizes }, settings)?;
+        let values = |index, weight: &Weight| {
+            let old = leaves.read(&weight.name)?;
+            if !weight.name.ends_with(".embedding") {
+                return Ok(old);
+            }
+            let (mut new, width) = (initial(recipe.seed, index, weight), sizes.class_width);
+            for (row, old_row) in Arc::make_mut(&mut new).chunks_mut(width).zip(&old_rows) {
+                if let Some(kept) = old_row.and_then(|at| old.chunks(width).nth(at)) {
+                    row.copy_from_slice(kept);
+                }
+            }
+            Ok(new)
+        };
+        let state = State::new(unet.weights(), values)?;
+        Self::assemble(unet, recipe, state, options)
+    }
+
+    /// Carries on from a step that holds all of [`Trainer::items`], with the settings beside it.
+    /// The seed is the checkpoint's, not the recipe's, and `options` cannot change a setting.
+    pub fn resume(checkpoint: &Checkpoint, recipe: Recipe, options: &Options) -> Result<Self> {
+        let settings = Settings::beside(checkpoint)?;
+        let [saved, asked] = [settings.clone(), settings.clone().overridden_by(&options.settings)]
+            .map(|settings| Settings::of(&settings.values()));
+        // The options that began the run must resume it, even where training overruled them.
+        let was_overruled =
+            |name| name == "null_class" || (name == "guidance" && recipe.label_dropout == 0.0);
+        for Setting { name, .. } in Settings::ALL.iter().filter(|it| !was_overruled(it.name)) {
+            let value = saved.get(name);
+            require!(
+                value == asked.get(name),
+                "the run's `{name}` is {}, and cannot change as it is resumed",
+                value.unwrap_or_default()
+            );
+        }
+        let unet = Unet::infer(&Leaves::find(checkpoint, Kind::Unet)?, settings.values())?;
+        let (state, seed) = State::read(checkpoint, unet.weights())?;
+        Self::assemble(unet, Recipe { seed, ..recipe }, state, options)
+    }
+
+    fn assemble(unet: Unet, recipe: Recipe, state: State, options: &Options) -> Result<Self> {
+        recipe.check()?;
+        require!(options.device == Device::Cpu, "training runs only on the CPU");
+        require!(options.precision == Precision::F32, "training runs only in float32");
+        let current = Arc::new(Current::default());
+        let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
+        let (settings, net) = (unet.settings(), Net::Unet(unet.clone()));
+        let [height, width] = settings.values().size.0;
+        let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
+        net.check(shape)?;
+        cpu.check(&net.graph(shape))?;
+        Ok(Self { unet, settings, recipe, state, current, cpu, options: options.clone() })
+    }
+}
+
+/// The settings to train with, and the number of classes, which their names may raise.
+fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Values, usize)> {
+    let mut settings = given.values();
+    let names = settings.class_names.len();
+    require!(
+        names == 0 || names >= classes,
+        "the data has {classes} classes, but `class_names` names {names}"
+    );
+    settings.null_class = NullClass::Word(NullWord::Last);
+    // The null class learns nothing, so it must not steer sampling.
+    if recipe.label_dropout == 0.0 {
+        settings.guidance = 1.0;
+    }
+    Ok((settings, classes.max(names)))
+}
+
+/// A weight as Flax's default initialisers draw it.
+fn initial(seed: u64, index: usize, weight: &Weight) -> Arc<Vec<f32>> {
+    /// The deviation of a standard normal that is cut off at ±2.
+    const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
+    let mut rng = stream(seed, Purpose::Weights, index as u64);
+    let normals = std::iter::repeat_with(|| rng.sample::<f32, _>(StandardNormal));
+    let (size, outputs) = (weight.size(), weight.shape[weight.shape.len() - 1]);
+    Arc::new(match weight.name.rsplit('.').next() {
+        Some("kernel") => {
+            let scale = ((size / outputs) as f32).sqrt() * TRUNCATED_DEVIATION;
+            normals.filter(|x| x.abs() < 2.0).map(|x| x / scale).take(size).collect()
+        }
+        Some("embedding") => normals.map(|x| x / (outputs as f32).sqrt()).take(size).collect(),
+        Some("scale") => vec![1.0; size],
+        _ => vec![0.0; size],
+    })
+}

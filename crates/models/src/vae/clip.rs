@@ -1,0 +1,66 @@
+//! Streams frames through one half of a VAE.
+
+use std::fmt;
+
+use splashdown_kernels::{Array, Shape, Tensor};
+
+use super::{Half, Vae, history::History};
+use crate::{Result, error::require, runtime::check_finite};
+
+/// The history is full by this chunk, and no later one takes more memory.
+const CHUNKS_TO_FILL: usize = 4;
+
+/// One clip on its way through the encoder or the decoder. To the image VAE, it is a batch.
+///
+/// Its frames go in and come out as the pictures of an [`Array`], so in `T, C, H, W` order.
+pub struct Clip<'a> {
+    vae: &'a Vae,
+    pub(super) half: Half,
+    /// Of each chunk but the first, which is one frame.
+    chunk: Shape,
+    past: History,
+    /// The history's frames. They are gone if a chunk has failed.
+    frames: Option<Vec<Tensor>>,
+}
+
+impl<'a> Clip<'a> {
+    /// Fails if a clip of this shape, taken `at_once` frames at a time, would not fit in memory.
+    pub(super) fn begin(vae: &'a Vae, half: Half, shape: Shape, at_once: usize) -> Result<Self> {
+        let (chunk, mut past) = (Shape { pictures: at_once, ..shape }, History::default());
+        let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(at_once);
+        for _ in 0..chunks.min(CHUNKS_TO_FILL) {
+            vae.runtime.backend.check(&vae.net.next_graph(half, chunk, &mut past))?;
+        }
+        Ok(Self { vae, half, chunk, past: History::default(), frames: Some(Vec::new()) })
+    }
+
+    /// How many frames the next [`push`](Self::push) takes: one at first, and from then on
+    /// [`Vae::time_scale`] when encoding and one when decoding.
+    pub fn frames_wanted(&self) -> usize {
+        self.past.next_frames(self.chunk).pictures
+    }
+
+    /// Takes the clip's next frames, and gives the frames that they yield.
+    pub fn push(&mut self, frames: &Array) -> Result<Array> {
+        let (what, wanted) = (self.half.input(), self.past.next_frames(self.chunk));
+        let found = frames.shape();
+        require!(found == wanted, "the clip's next {what} must be {wanted}, not {found}");
+        check_finite(what, frames.values())?;
+        require!(self.frames.is_some(), "the clip cannot go on after a failure");
+        let Vae { net, runtime } = self.vae;
+        let graph = net.next_graph(self.half, self.chunk, &mut self.past);
+        let mut inputs = self.frames.take().unwrap_or_default();
+        inputs.insert(0, runtime.backend.upload(frames)?);
+        let mut outputs = runtime.backend.run(&graph, inputs)?;
+        let result = outputs.pop().expect("the result is the last output");
+        self.frames = Some(outputs);
+        runtime.download(&result)
+    }
+}
+
+impl fmt::Debug for Clip<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        (f.debug_struct("Clip").field("half", &self.half).field("chunk", &self.chunk))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,230 @@
+//! Runs either VAE. The image VAE is the case that carries nothing from one frame to the next.
+
+mod clip;
+mod history;
+mod image;
+mod video;
+
+use std::fmt;
+
+use splashdown_checkpoint::{Checkpoint, internal::flax_vae};
+use splashdown_kernels::{Array, Graph, Reuse, Shape};
+
+pub use self::clip::Clip;
+use self::history::History;
+use crate::{
+    Error, Kind, Normalization, Options, Result, Settings, detect,
+    error::require,
+    layers::Scope,
+    runtime::{Runtime, check_finite, check_shape},
+    weights::Leaves,
+};
+
+/// Turns pixels into latents and back: the image VAE or the video VAE.
+///
+/// To the image VAE, the pictures of an [`Array`] are a batch. To the video VAE they are the frames
+/// of one clip, so in `T, C, H, W` order.
+pub struct Vae {
+    net: Net,
+    runtime: Runtime,
+}
+
+enum Net {
+    Image(image::Net),
+    Video(video::Net),
+}
+
+/// How a VAE's latents compare with its pixels.
+#[derive(Clone, Copy, Debug)]
+struct Sizes {
+    pixel_channels: usize,
+    latent_channels: usize,
+    scale: usize,
+    time_scale: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Half {
+    Encoder,
+    Decoder,
+}
+
+impl Half {
+    /// What it takes, in messages.
+    fn input(self) -> &'static str {
+        match self {
+            Self::Encoder => "pixels",
+            Self::Decoder => "latents",
+        }
+    }
+}
+
+impl Net {
+    fn sizes(&self) -> Sizes {
+        match self {
+            Self::Image(net) => net.sizes(),
+            Self::Video(net) => net.sizes(),
+        }
+    }
+
+    /// The graph of a clip's next frames, with those of the history among its inputs and outputs.
+    fn next_graph(&self, half: Half, chunk: Shape, past: &mut History) -> Graph {
+        let graph = Graph::new();
+        let (root, x) = (Scope::root(&graph), graph.input(past.next_frames(chunk)));
+        graph.output(match (self, half) {
+            (Self::Image(net), Half::Encoder) => net.encode(&root, x),
+            (Self::Image(net), Half::Decoder) => net.decode(&root, x),
+            (Self::Video(net), Half::Encoder) => net.encode(&root, past, x),
+            (Self::Video(net), Half::Decoder) => net.decode(&root, past, x),
+        });
+        past.advance();
+        graph
+    }
+
+    fn check(&self, leaves: &Leaves) -> Result<()> {
+        let Sizes { pixel_channels, latent_channels, scale, .. } = self.sizes();
+        let weights = |half, shape: [usize; 4]| {
+            self.next_graph(half, shape.into(), &mut History::default()).weights()
+        };
+        let encoder = weights(Half::Encoder, [1, pixel_channels, scale, scale]);
+        leaves.check(&[encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat())
+    }
+}
+
+impl Vae {
+    /// Checks every leaf's name and shape. Weights are read when they are first needed, so decoding
+    /// never reads the encoder's.
+    pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
+        let refuse = |cause| Err(Error::Model(format!("{}: {cause}", checkpoint.info().location)));
+        let kind = match detect(checkpoint) {
+            Some(kind @ (Kind::ImageVae | Kind::VideoVae)) => kind,
+            Some(other) => return refuse(format!("this is the {other}, not a VAE")),
+            None => return refuse("its leaves are not those of either VAE".into()),
+        };
+        options.settings.check_for(kind)?;
+        let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings).values();
+        let leaves = Leaves::find(&flax_vae(checkpoint)?, kind)?;
+        let (net, once) = match kind {
+            Kind::ImageVae => {
+                let blocks = image::blocks(leaves.config(checkpoint)?, &settings)?;
+                (Net::Image(image::Net::infer(&leaves, blocks)?), options.once)
+            }
+            _ => (Net::Video(video::Net::infer(&leaves)?), false),
+        };
+        net.check(&leaves)?;
+        let reuse = if once { Reuse::Nothing } else { Reuse::Weights };
+        Ok(Self { net, runtime: Runtime::new(leaves, reuse, options)? })
+    }
+
+    /// [`Kind::ImageVae`] or [`Kind::VideoVae`].
+    pub fn kind(&self) -> Kind {
+        match self.net {
+            Net::Image(_) => Kind::ImageVae,
+            Net::Video(_) => Kind::VideoVae,
+        }
+    }
+
+    /// Pixels along a side for each position of a latent: 8 in the published models.
+    pub fn scale(&self) -> usize {
+        self.net.sizes().scale
+    }
+
+    /// Frames for each latent frame after the first: 4 in Wan 2.1, and 1 in the image VAE.
+    pub fn time_scale(&self) -> usize {
+        self.net.sizes().time_scale
+    }
+
+    /// Channels in a picture.
+    pub fn pixel_channels(&self) -> usize {
+        self.net.sizes().pixel_channels
+    }
+
+    /// Channels in a latent: 16 for FLUX, SD3 and Wan 2.1, and 4 for SD and SDXL.
+    pub fn latent_channels(&self) -> usize {
+        self.net.sizes().latent_channels
+    }
+
+    /// Fails if this model's latents cannot be those of the normalisation's pipeline.
+    pub fn check_normalization(&self, normalization: Normalization) -> Result<()> {
+        let (kind, wanted, found) = (self.kind(), normalization.channels(), self.latent_channels());
+        require!(
+            (normalization == Normalization::Wan) == (kind == Kind::VideoVae),
+            "the {normalization} normalisation is not for the {kind}"
+        );
+        require!(
+            wanted == found,
+            "{normalization} latents have {wanted} channels, and this model's have {found}"
+        );
+        Ok(())
+    }
+
+    /// The raw posterior mean of pixels in [-1, 1]. Their sides must be multiples of the scale, and
+    /// their number one more than a multiple of the time scale.
+    pub fn encode(&self, pixels: &Array) -> Result<Array> {
+        let (shape, Sizes { scale, time_scale, .. }) = (pixels.shape(), self.net.sizes());
+        let (clip, frames) = (self.encoder(shape)?, shape.pictures);
+        require!(
+            (frames - 1).is_multiple_of(time_scale),
+            "a clip must have {time_scale}k + 1 frames, and this has {frames}"
+        );
+        let latents = Shape {
+            pictures: 1 + (frames - 1) / time_scale,
+            channels: self.latent_channels(),
+            height: shape.height / scale,
+            width: shape.width / scale,
+        };
+        self.whole(clip, pixels, latents)
+    }
+
+    /// The pixels for raw latents. The image VAE does not clamp them, so they may stray a little
+    /// outside [-1, 1].
+    pub fn decode(&self, latents: &Array) -> Result<Array> {
+        let (shape, Sizes { scale, time_scale, .. }) = (latents.shape(), self.net.sizes());
+        let clip = self.decoder(shape)?;
+        let pixels = Shape {
+            pictures: 1 + (shape.pictures - 1) * time_scale,
+            channels: self.pixel_channels(),
+            height: shape.height * scale,
+            width: shape.width * scale,
+        };
+        self.whole(clip, latents, pixels)
+    }
+
+    /// Begins to [`encode`](Self::encode) a few frames at a time, in memory that does not grow with
+    /// their number. `shape` is that of the whole clip. Its length is only used to tell now whether
+    /// memory will do, so any large number may stand for an unknown one.
+    pub fn encoder(&self, shape: Shape) -> Result<Clip<'_>> {
+        check_shape("pixels", shape, self.pixel_channels(), self.scale())?;
+        Clip::begin(self, Half::Encoder, shape, self.time_scale())
+    }
+
+    /// Begins to [`decode`](Self::decode) latents of this shape, as for [`encoder`](Self::encoder).
+    pub fn decoder(&self, shape: Shape) -> Result<Clip<'_>> {
+        check_shape("latents", shape, self.latent_channels(), 1)?;
+        Clip::begin(self, Half::Decoder, shape, 1)
+    }
+
+    /// The time spent in each operator since the last call, if [`Options::profile`] was set.
+    pub fn profile(&self) -> Option<String> {
+        self.runtime.backend.profile()
+    }
+
+    /// Pushes all of `input` through `clip`, which yields an array of the shape `result`.
+    fn whole(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
+        check_finite(clip.half.input(), input.values())?;
+        let (mut values, mut frames) = (self.runtime.room_for(result)?, input.pictures());
+        while frames.len() > 0 {
+            let chunk = Shape { pictures: clip.frames_wanted(), ..input.shape() };
+            let next: Vec<_> = frames.by_ref().take(chunk.pictures).collect();
+            values.extend(clip.push(&Array::new(chunk, next.concat())?)?.values());
+        }
+        Ok(Array::new(result, values)?)
+    }
+}
+
+impl fmt::Debug for Vae {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        (f.debug_struct("Vae").field("kind", &self.kind()).field("sizes", &self.net.sizes()))
+            .finish_non_exhaustive()
+    }
+}
