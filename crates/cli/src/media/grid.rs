@@ -2,31 +2,53 @@
 
 use anyhow::{Context, Result};
 use image::DynamicImage;
+use splashdown_models::Shape;
 
-use super::{Stream, pictures};
+use super::{Extent, Format, Stream, pictures};
 
 /// White pixels between neighbours.
 const GAP: usize = 2;
+/// A grid is held in memory whole, and few programs would open a larger one.
+const MOST_BYTES: usize = 1 << 30;
 
-/// In rows of `columns` pictures, or else about as wide as high.
-pub fn draw(mut stream: Stream, columns: Option<usize>) -> Result<DynamicImage> {
-    let (extent, count) = (stream.extent, stream.extent.total());
-    let first = pictures::from_frame(&stream.frame()?)?;
-    if count == 1 {
-        return Ok(first);
+pub struct Grid {
+    columns: usize,
+    /// Of the whole.
+    shape: Shape,
+}
+
+impl Grid {
+    /// In rows of `columns` pictures, or else about as wide as high. Fails if the format or the
+    /// memory would not hold it.
+    pub fn plan(extent: Extent, columns: Option<usize>, format: Format) -> Result<Self> {
+        let count = extent.total();
+        let columns = columns.unwrap_or((count - 1).isqrt() + 1).min(count);
+        let longest = if format == Format::Jpeg { u16::MAX.into() } else { usize::MAX };
+        let side = |cells: usize, cell: usize| {
+            Some(cells.checked_mul(cell.checked_add(GAP)?)? - GAP).filter(|&side| side <= longest)
+        };
+        let sides = side(count.div_ceil(columns), extent.height).zip(side(columns, extent.width));
+        let shape = sides.map(|(height, width)| Shape { height, width, ..extent.shape(1) });
+        let bytes = |shape: &Shape| shape.dims().into_iter().fold(1, usize::saturating_mul);
+        let shape = shape.filter(|shape| count == 1 || bytes(shape) <= MOST_BYTES);
+        let too_large = || format!("it cannot hold {extent}: write to a folder or to .npy");
+        Ok(Self { columns, shape: shape.with_context(too_large)? })
     }
-    let columns = columns.unwrap_or((count - 1).isqrt() + 1).min(count);
-    let (across, down) = (extent.width + GAP, extent.height + GAP);
-    let side = |cells: usize, step: usize| u32::try_from(cells * step - GAP).ok();
-    let sides = side(columns, across).zip(side(count.div_ceil(columns), down));
-    let (width, height) = sides.with_context(|| format!("{extent} are too many for a grid"))?;
-    let mut grid = DynamicImage::new(width, height, first.color());
-    grid.invert();
-    image::imageops::replace(&mut grid, &first, 0, 0);
-    for index in 1..count {
-        let (x, y) = (index % columns * across, index / columns * down);
-        let picture = pictures::from_frame(&stream.frame()?)?;
-        image::imageops::replace(&mut grid, &picture, x as i64, y as i64);
+
+    pub fn draw(self, mut stream: Stream) -> Result<DynamicImage> {
+        let (Self { columns, shape }, extent) = (self, stream.extent);
+        let first = pictures::from_frame(&stream.frame()?)?;
+        if extent.total() == 1 {
+            return Ok(first);
+        }
+        let mut grid = pictures::from_bytes(shape, vec![u8::MAX; shape.channels * shape.area()])?;
+        image::imageops::replace(&mut grid, &first, 0, 0);
+        for index in 1..extent.total() {
+            let x = index % columns * (extent.width + GAP);
+            let y = index / columns * (extent.height + GAP);
+            let picture = pictures::from_frame(&stream.frame()?)?;
+            image::imageops::replace(&mut grid, &picture, x as i64, y as i64);
+        }
+        Ok(grid)
     }
-    Ok(grid)
 }

@@ -1,15 +1,15 @@
 //! Picture files, and their pixels as numbers in [-1, 1].
 
 use std::{
-    fs::File,
-    io::{BufReader, Seek, Write},
+    fs::{self, File},
+    io::{BufReader, ErrorKind, Seek, Write},
     path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::{
-    AnimationDecoder, Delay, DynamicImage, Frame, Frames, ImageDecoder, ImageFormat, ImageReader,
-    Limits,
+    AnimationDecoder, Delay, DynamicImage, Frame, Frames, ImageDecoder, ImageError, ImageFormat,
+    ImageReader, Limits,
     codecs::{
         gif::{GifDecoder, GifEncoder, Repeat},
         jpeg::JpegEncoder,
@@ -24,6 +24,7 @@ use super::{Format, Stream};
 use crate::output;
 
 pub const FORMATS: &str = "PNG, JPEG, GIF, WebP or BMP";
+const CUT_OFF: &str = "the file is cut off";
 const JPEG_QUALITY: u8 = 95;
 /// How much the GIF's palette search skips, from 1 to 30. Its author recommends 10.
 const GIF_SPEED: i32 = 10;
@@ -54,7 +55,10 @@ pub fn header(path: &Path) -> Result<Header> {
 /// The picture, or an animation's first frame, turned as its EXIF data says.
 pub fn read(path: &Path) -> Result<DynamicImage> {
     let read = || {
-        let mut decoder = reader(path)?.into_decoder()?;
+        let reader = reader(path)?;
+        let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+        ensure!(!is_jpeg || is_whole_jpeg(&fs::read(path)?), CUT_OFF);
+        let mut decoder = reader.into_decoder()?;
         Limits::default().reserve(decoder.total_bytes())?;
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
         let mut picture = DynamicImage::from_decoder(decoder)?;
@@ -63,6 +67,24 @@ pub fn read(path: &Path) -> Result<DynamicImage> {
         Ok(picture)
     };
     read().map_err(|error| in_file(error, path))
+}
+
+/// Whether the marker that ends the picture is there. The decoder paints what is missing grey, and
+/// says nothing. Segments are skipped whole, as one may hold a thumbnail with an end of its own.
+fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
+    loop {
+        bytes = match bytes {
+            [0xFF, 0xD9, ..] => return true,
+            // An escaped byte, padding, or a marker with no segment.
+            [0xFF, 0x00 | 0x01 | 0xD0..=0xD8 | 0xFF, ..] => &bytes[1..],
+            [0xFF, _, high, low, ..] => {
+                let length = usize::from(u16::from_be_bytes([*high, *low]));
+                bytes.get(2 + length..).unwrap_or_default()
+            }
+            [_, rest @ ..] => rest,
+            [] => return false,
+        };
+    }
 }
 
 /// The frames of a GIF, or of an animated PNG or WebP; `None` for any other picture.
@@ -92,7 +114,12 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
 
 /// The image library's errors repeat their causes, so only the first is kept.
 pub fn in_file(error: anyhow::Error, path: &Path) -> anyhow::Error {
-    anyhow::anyhow!("{}: {error}", path.display())
+    match error.downcast_ref() {
+        Some(ImageError::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => {
+            anyhow!("{}: {CUT_OFF}", path.display())
+        }
+        _ => anyhow!("{}: {error}", path.display()),
+    }
 }
 
 /// The picture as a model of so many channels takes it. What is transparent lies on white, unless

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::internal::StagedFile;
 
 use super::arrays::{self, Wanted};
-use super::{Extent, Format, Stream, ffmpeg, files, grid, pictures};
+use super::{Extent, Format, Stream, ffmpeg, files, grid::Grid, pictures};
 use crate::{output, terminal};
 
 /// Frames a second where nothing says: Wan's.
@@ -98,10 +98,13 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
             arrays::write_npy(stream, &file, "")?;
             Ok(file.commit()?)
         }
-        Format::Png | Format::Jpeg => output::fill_file(path, |out| {
-            let written = pictures::encode(&grid::draw(stream, columns)?, format, out);
-            written.map_err(|error| pictures::in_file(error, path))
-        }),
+        Format::Png | Format::Jpeg => {
+            let grid = Grid::plan(extent, columns, format).with_context(|| name.to_string())?;
+            output::fill_file(path, |out| {
+                let written = pictures::encode(&grid.draw(stream)?, format, out);
+                written.map_err(|error| pictures::in_file(error, path))
+            })
+        }
         Format::Gif => pictures::write_gif(stream, path, rate),
         Format::Video(container) if container != "avi" => {
             ffmpeg::write(stream, path, container, rate)
@@ -112,8 +115,9 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
 }
 
 /// As `00000.png` and so on, in a subfolder for each clip if there are several.
-fn write_frames(mut stream: Stream, folder: &Path) -> Result<()> {
+pub fn write_frames(mut stream: Stream, folder: &Path) -> Result<()> {
     let extent = stream.extent;
+    pictures::check_channels(extent.channels)?;
     output::fill_folder(folder, |staged| {
         for index in 0..extent.total() {
             let path = staged.join(match (extent.batch, extent.length()) {
@@ -131,4 +135,15 @@ fn write_frames(mut stream: Stream, folder: &Path) -> Result<()> {
         }
         Ok(())
     })
+}
+
+/// Removes what [`write_frames`] wrote, unless the folder holds anything else.
+pub fn remove_frames(folder: &Path) -> Result<()> {
+    let is_number = |name: &str| name.len() >= 5 && name.bytes().all(|byte| byte.is_ascii_digit());
+    let is_frame = |path: &Path| files::name(path).strip_suffix(".png").is_some_and(is_number);
+    let is_other_folder = |path: &Path| !is_number(&files::name(path));
+    if let Some(other) = files::walk(folder, &is_other_folder)?.iter().find(|at| !is_frame(at)) {
+        bail!("{}: it is not a frame, so its folder is not replaced", other.display());
+    }
+    fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))
 }

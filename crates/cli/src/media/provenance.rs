@@ -7,16 +7,18 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
+
+use super::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 /// The name of the leaf that holds it. In a `.npy` file, it starts a line after the numbers.
 const NAME: &str = "splashdown";
-/// More than any such line takes.
-const TRAILER_BYTES: u64 = 512;
+/// No later format's line may be longer, or this release would miss it and not refuse it.
+const TRAILER_BYTES: u64 = 4096;
 
 /// A size is there only if `encode` padded it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -33,18 +35,10 @@ pub struct Provenance {
     pub normalization: Option<String>,
 }
 
-#[derive(Deserialize, Serialize)]
-struct Versioned {
-    format_version: u64,
-    #[serde(flatten)]
-    provenance: Provenance,
-}
-
 impl Provenance {
     /// `None` if there is nothing to note, so that such a file is as plain as anyone else's.
     fn to_json(&self) -> Option<String> {
-        let versioned = Versioned { format_version: FORMAT_VERSION, provenance: self.clone() };
-        (*self != Self::default()).then(|| serde_json::json!(versioned).to_string())
+        (*self != Self::default()).then(|| versioned::to_json(self, FORMAT_VERSION).to_string())
     }
 
     pub fn as_trailer(&self) -> String {
@@ -64,10 +58,7 @@ impl Provenance {
             _ => None,
         };
         let Some(json) = json else { return Ok(Self::default()) };
-        let Versioned { format_version, provenance } =
-            serde_json::from_str(&json).context("the note that `encode` left in it is damaged")?;
-        ensure!(format_version <= FORMAT_VERSION, "it was written by a newer splashdown");
-        Ok(provenance)
+        versioned::from_json(json.as_bytes(), FORMAT_VERSION).context("the note that `encode` left")
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{Outcome, interrupt, progress, terminal, units::plural};
 pub struct Batch {
     /// Each input with its output.
     pending: Vec<(PathBuf, PathBuf)>,
+    /// The outputs that are there already.
     pub done_before: Vec<PathBuf>,
     folder: PathBuf,
 }

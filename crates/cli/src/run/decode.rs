@@ -71,6 +71,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if input.is_dir() {
         return run_batch(args, &vae);
     }
+    ensure!(args.format.is_none(), "--format is for a folder of latents; here -o gives the format");
     files::refuse_inputs(output, [input, Path::new(&args.model)])?;
     let job = Job::read(args, &vae, input)?;
     let vae = args.vae.only_for(&job.latents, &checkpoint, vae)?;
@@ -94,7 +95,15 @@ fn run_batch(args: &Args, vae: &Vae) -> Result<Outcome> {
     let outcome = batch.run("decoding", |input, output| {
         let job = Job::read(args, vae, input)?;
         remarks.extend(job.remarks.iter().cloned());
-        pixels::write(job.decode(vae)?, output, None)
+        let pixels = job.decode(vae)?;
+        if extension.is_some() {
+            return pixels::write(pixels, output, None);
+        }
+        // It is a folder even if its name has a dot in it, and it is there only with `--force`.
+        if args.force && output.is_dir() {
+            pixels::remove_frames(output)?;
+        }
+        pixels::write_frames(pixels, output)
     })?;
     remarks.iter().for_each(terminal::note);
     vae.print_profile();

@@ -6,13 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use splashdown_models::Normalization;
 
 use super::vae::{self, Vae, VaeFlags};
 use super::{batch::Batch, flags};
 use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
-use crate::{Outcome, terminal};
+use crate::{Outcome, interrupt, terminal};
 
 /// Turn pictures or videos into latents with a VAE
 #[derive(clap::Args)]
@@ -30,9 +30,9 @@ pub struct Args {
     /// Apply a pipeline's shift and scale
     #[arg(long, value_name = "NAME", value_parser = flags::one_of(Normalization::ALL, Normalization::name))]
     normalize: Option<Normalization>,
-    /// The kind of the files in an output folder
-    #[arg(long, default_value = "npy", value_parser = ["npy", "safetensors", "latent"])]
-    format: String,
+    /// The kind of the files in an output folder [default: npy]
+    #[arg(long, value_parser = ["npy", "safetensors", "latent"])]
+    format: Option<String>,
     /// Do again what is in the output folder already
     #[arg(long)]
     force: bool,
@@ -48,6 +48,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if Format::of(output) == Format::Folder {
         return run_batch(args, &vae);
     }
+    ensure!(args.format.is_none(), "--format is for an output folder; here -o gives the format");
     files::refuse_inputs(output, [input, Path::new(&args.model)])?;
     let pixels = vae.suit(pixels::read(input, vae.pixels())?);
     let vae = args.vae.only_for(&pixels, &checkpoint, vae)?;
@@ -66,12 +67,16 @@ fn run_batch(args: &Args, vae: &Vae) -> Result<Outcome> {
         Format::Folder => vae.is_video() && is_clip(path),
         format => format.is_picture() || format.is_moving() || format == Format::Npy,
     };
-    let batch = Batch::plan(&args.input, &args.output, &is_input, Some(&args.format), args.force)?;
-    // Latents on two scales in one folder would spoil whatever is trained on them.
+    let extension = args.format.as_deref().unwrap_or("npy");
+    let batch = Batch::plan(&args.input, &args.output, &is_input, Some(extension), args.force)?;
+    // Latents on two scales in one folder would spoil whatever is trained on them. Each is looked
+    // at, since a `--force` that was stopped leaves some of each.
     let (wanted, mut padded) = (form(args.normalize), 0);
-    if let Some(done) = batch.done_before.first() {
-        let found = form(Provenance::read(done, &arrays::open(done)?)?.normalization);
+    for done in &batch.done_before {
+        let noted = Provenance::read(done, &arrays::open(done)?);
         let done = done.display();
+        let found = form(noted.with_context(|| done.to_string())?.normalization);
+        ensure!(!interrupt::requested(), "interrupted");
         ensure!(found == wanted, "{done} is {found}, not {wanted}; --force does them all again");
     }
     let outcome = batch.run("encoding", |input, output| {

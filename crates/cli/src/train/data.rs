@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
-use crate::media::{files, pictures};
+use crate::media::{Format, arrays, files, pictures};
 
 /// More than any data set has. A larger label is some other number, such as a picture's own.
 const MOST_CLASSES: usize = 100_000;
@@ -37,7 +37,12 @@ impl Data {
         if path.is_dir() {
             return Self::of_folder(path, run);
         }
-        let file = Checkpoint::open(&path.to_string_lossy())?;
+        ensure!(
+            !path.exists() || Format::of(path).is_array(),
+            "{}: expected a folder of pictures, or a .npz with `images` and `labels`",
+            path.display()
+        );
+        let file = arrays::open(path)?;
         Self::of_arrays(&file).with_context(|| path.display().to_string())
     }
 
@@ -91,8 +96,7 @@ impl Data {
 
     fn of_arrays(file: &Checkpoint) -> Result<Self> {
         let [images, labels] = ["images", "labels"].map(|name| {
-            let leaf = file.leaf(name)?;
-            leaf.fault().map_or(Ok(()), Err)?;
+            let leaf = file.get(name).with_context(|| format!("it holds no array `{name}`"))?;
             let (dtype, shape) = leaf.dtype().zip(leaf.shape()).context("it is not an array")?;
             anyhow::Ok((leaf, dtype, shape))
         });

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
+    io::{ErrorKind, Write},
     path::PathBuf,
 };
 
@@ -19,27 +19,35 @@ pub struct Log {
     path: PathBuf,
     file: File,
     losses: Vec<(u64, f64)>,
-    /// Running means of the loss and of the speed, and the steps that went into them.
-    recent: ([f64; 2], f64),
+    recent: Recent,
+}
+
+/// Running means over the last few steps.
+#[derive(Clone, Copy, Default)]
+pub struct Recent {
+    pub loss: f64,
+    /// Pictures a second.
+    pub speed: f64,
+    steps: f64,
 }
 
 impl Log {
-    /// Keeps the rows up to step `done`. Later ones are of steps that were lost in a kill.
+    /// Drops the rows after step `done`, which are of steps that were lost in a kill. Any other
+    /// line stays, whatever a spreadsheet has made of it.
     pub fn open(path: PathBuf, done: u64) -> Result<Self> {
-        let (old, mut losses) = (fs::read_to_string(&path).unwrap_or_default(), Vec::new());
-        output::write_file(&path, |out| {
-            writeln!(out, "{HEADER}")?;
-            for row in old.split_inclusive('\n').filter(|row| row.ends_with('\n')) {
-                if let Some(point) = point(row).filter(|&(step, _)| step <= done) {
-                    out.write_all(row.as_bytes())?;
-                    losses.push(point);
-                }
-            }
-            Ok(())
-        })?;
+        let old = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            read => read.with_context(|| path.display().to_string())?,
+        };
+        let old = String::from_utf8_lossy(&old);
+        let is_kept = |row: &&str| row.ends_with('\n') && step(row).is_none_or(|step| step <= done);
+        let rows: Vec<_> = old.split_inclusive('\n').filter(is_kept).collect();
+        let text = if rows.is_empty() { format!("{HEADER}\n") } else { rows.concat() };
+        output::write_file(&path, |out| Ok(out.write_all(text.as_bytes())?))?;
+        let losses = rows.into_iter().filter_map(|row| step(row).zip(loss(row))).collect();
         let file = File::options().append(true).open(&path);
         let file = file.with_context(|| path.display().to_string())?;
-        Ok(Self { path, file, losses, recent: ([0.0; 2], 0.0) })
+        Ok(Self { path, file, losses, recent: Recent::default() })
     }
 
     pub fn add(&mut self, step: u64, metrics: Metrics, speed: f64) -> Result<()> {
@@ -49,17 +57,15 @@ impl Log {
         let written = self.file.write_all(row.as_bytes());
         written.with_context(|| format!("cannot write {}", self.path.display()))?;
         self.losses.push((step, metrics.loss));
-        let (means, steps) = &mut self.recent;
-        *steps = (*steps + 1.0).min(RECENT_STEPS);
-        for (mean, value) in means.iter_mut().zip([metrics.loss, speed]) {
-            *mean += (value - *mean) / *steps;
-        }
+        let recent = &mut self.recent;
+        recent.steps = (recent.steps + 1.0).min(RECENT_STEPS);
+        recent.loss += (metrics.loss - recent.loss) / recent.steps;
+        recent.speed += (speed - recent.speed) / recent.steps;
         Ok(())
     }
 
-    /// The loss, and pictures a second.
-    pub fn recent(&self) -> [f64; 2] {
-        self.recent.0
+    pub fn recent(&self) -> Recent {
+        self.recent
     }
 
     pub fn losses(&self) -> &[(u64, f64)] {
@@ -67,7 +73,10 @@ impl Log {
     }
 }
 
-fn point(row: &str) -> Option<(u64, f64)> {
-    let mut fields = row.split(',');
-    Some((fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+fn step(row: &str) -> Option<u64> {
+    row.split([',', ';']).next()?.parse().ok()
+}
+
+fn loss(row: &str) -> Option<f64> {
+    row.split(',').nth(1)?.parse().ok()
 }

@@ -11,10 +11,12 @@ mod spool;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Sampling, Settings, Trainer};
 
 pub use self::flags::Args;
-use self::{data::Data, metrics::Log, plan::Plan, run_folder::RunFolder, spool::Spool};
+use self::metrics::{Log, Recent};
+use self::{data::Data, plan::Plan, run_folder::RunFolder, spool::Spool};
 use crate::run::{flags::print_profile, sample};
 use crate::units::{plural, real};
 use crate::{Outcome, interrupt, progress, terminal};
@@ -31,11 +33,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let earlier = latest.as_ref().map(Plan::beside).transpose()?;
     let mut plan = args.plan(earlier.as_ref())?;
     let trainer = match &latest {
-        Some(step) => Trainer::resume(
-            step,
-            plan.recipe.clone(),
-            &args.unet.running.uninterrupted(&args.unet.settings.0),
-        )?,
+        Some(step) => resume(args, &plan, step)?,
         None => begin(args, &plan, &data)?,
     };
     let size = trainer.settings().size().expect("a trainer's settings are complete");
@@ -75,6 +73,19 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     print_profile(session.trainer.profile());
     Ok(Outcome::Done)
+}
+
+fn resume(args: &Args, plan: &Plan, step: &Checkpoint) -> Result<Trainer> {
+    let options = args.unet.running.uninterrupted(&args.unet.settings.0);
+    let trainer = Trainer::resume(step, plan.recipe.clone(), &options)?;
+    // Or else its next steps would count as older ones, and be removed.
+    let (info, done) = (step.info(), trainer.steps_done());
+    ensure!(
+        info.step == Some(done),
+        "{}: its latest step's folder holds step {done}",
+        info.location
+    );
+    Ok(trainer)
 }
 
 /// A trainer at step 0. Flags come first, then what the data says, then the checkpoint of `--init`.
@@ -120,7 +131,7 @@ impl Session {
             let metrics = self.trainer.step(&batch, &labels)?;
             let step = self.trainer.steps_done();
             self.log.add(step, metrics, indices.len() as f64 / start.elapsed().as_secs_f64())?;
-            let [loss, speed] = self.log.recent();
+            let Recent { loss, speed, .. } = self.log.recent();
             let state = format!("loss {}, {speed:.0} pictures/s", real(loss));
             bar.set_message(state.clone());
             bar.set_position(step);

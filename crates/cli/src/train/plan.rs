@@ -2,30 +2,31 @@
 
 use std::num::NonZero;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::Recipe;
+
+use crate::media::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone, Deserialize, Serialize)]
 pub struct Plan {
-    format_version: u64,
     pub recipe: Recipe,
     pub save_every: NonZero<u64>,
     /// By default, at each save.
     pub preview_every: Option<u64>,
     pub keep: NonZero<usize>,
-    /// Of the fitted pictures and their labels.
+    /// Of the pictures as they are stored, and their labels. It does not depend on how they are
+    /// decoded and scaled, which may change with the release or the processor.
     pub data_crc32c: u32,
 }
 
 impl Default for Plan {
     fn default() -> Self {
         Self {
-            format_version: FORMAT_VERSION,
             recipe: Recipe::default(),
             save_every: const { NonZero::new(500).unwrap() },
             preview_every: None,
@@ -45,16 +46,11 @@ impl Plan {
                 "{location}: `train` did not write it; --init starts a new run from its weights"
             )
         })?;
-        let read = || {
-            let fields: serde_json::Value = serde_json::from_slice(&text)?;
-            let version = fields["format_version"].as_u64().unwrap_or(0);
-            ensure!(version <= FORMAT_VERSION, "format version {version} needs a newer splashdown");
-            Ok(Self::deserialize(fields)?)
-        };
-        read().with_context(|| format!("{location}: {}", Self::FILE))
+        let plan = versioned::from_json(&text, FORMAT_VERSION);
+        plan.with_context(|| format!("{location}: {}", Self::FILE))
     }
 
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", serde_json::json!(self))
+        format!("{:#}\n", versioned::to_json(self, FORMAT_VERSION))
     }
 }

@@ -13,7 +13,8 @@ use super::plan::Plan;
 use crate::media::files;
 use crate::terminal;
 
-const LOCK: &str = ".lock";
+/// It also marks a run that has no step yet, so its name is one that no other program uses.
+const LOCK: &str = ".splashdown.lock";
 /// An old step is moved here to be removed, so that a kill never leaves a part of one in sight.
 const DISCARDED: &str = ".discarded";
 
@@ -34,11 +35,11 @@ impl RunFolder {
         let is_remote = path.to_str().is_none_or(|text| text.contains("://"));
         ensure!(!is_remote, "a run needs a local folder, whose name is UTF-8");
         let is_new = !path.exists();
+        ensure!(is_new || path.is_dir(), "it is a file, and a run needs a folder");
         fs::create_dir_all(path)?;
-        let is_step = |entry: &PathBuf| entry.join(Plan::FILE).exists();
         let entries = files::list(path)?;
         ensure!(
-            entries.is_empty() || path.join(LOCK).exists() || entries.iter().any(is_step),
+            entries.is_empty() || path.join(LOCK).exists() || entries.iter().any(|at| is_ours(at)),
             "it holds something other than a run of `train`; name a new folder"
         );
         let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
@@ -70,7 +71,8 @@ impl RunFolder {
     /// In ascending order. A step has its name only once it is whole.
     pub fn steps(&self) -> Result<Vec<u64>> {
         let folders = files::list(&self.path)?.into_iter().filter(|entry| entry.is_dir());
-        Ok(folders.filter_map(|folder| files::name(&folder).parse().ok()).collect())
+        let step = |name: String| name.parse().ok().filter(|step: &u64| step.to_string() == name);
+        Ok(folders.filter_map(|folder| step(files::name(&folder))).collect())
     }
 
     pub fn latest(&self) -> Result<Option<Checkpoint>> {
@@ -88,7 +90,7 @@ impl RunFolder {
             .file(Settings::FILE, trainer.settings().to_json())
             .file(Plan::FILE, plan.to_json())
             .durable(step > 0);
-        if step == 0 && self.file("0").exists() {
+        if step == 0 {
             self.discard(0)?;
         }
         write::save_step(self.location(), step, &items, &options, &Reader::new())?;
@@ -98,8 +100,12 @@ impl RunFolder {
             .try_for_each(|(_, step)| self.discard(step))
     }
 
+    /// Removes a step, if `train` wrote it.
     fn discard(&self, step: u64) -> Result<()> {
         let (step, discarded) = (self.file(&step.to_string()), self.file(DISCARDED));
+        if !is_ours(&step) {
+            return Ok(());
+        }
         let removed = fs::rename(&step, &discarded).and_then(|()| fs::remove_dir_all(discarded));
         removed.with_context(|| format!("cannot remove {}", step.display()))
     }
@@ -114,6 +120,10 @@ impl RunFolder {
         }
         Ok(())
     }
+}
+
+fn is_ours(step: &Path) -> bool {
+    step.join(Plan::FILE).exists()
 }
 
 /// A run that never began leaves nothing behind.

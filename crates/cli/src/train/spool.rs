@@ -2,7 +2,7 @@
 //! So memory does not grow with the data, and a bad file is met before training, not hours into it.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{Read, Seek, SeekFrom, Write},
     num::NonZero,
     path::{Path, PathBuf},
@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use crc32c::{crc32c, crc32c_append};
 use image::{DynamicImage, imageops::FilterType};
 use rayon::prelude::*;
 use splashdown_checkpoint::{Leaf, Reader};
@@ -74,12 +75,13 @@ impl Spool {
         Ok((pictures, indices.iter().map(|&index| self.labels[index]).collect()))
     }
 
-    fn add(&mut self, bytes: &[u8], label: usize) -> Result<()> {
+    /// `source` is the checksum of the file, or the part of the array, that `bytes` came from.
+    fn add(&mut self, bytes: &[u8], source: u32, label: usize) -> Result<()> {
         self.file
             .write_all(bytes)
             .context("cannot store the fitted pictures in the run's folder")?;
-        let parts = [bytes, &(label as u64).to_le_bytes()];
-        self.checksum = parts.into_iter().fold(self.checksum, crc32c::crc32c_append);
+        let words = [source, label as u32].map(u32::to_le_bytes);
+        self.checksum = crc32c_append(self.checksum, words.as_flattened());
         self.labels.push(label);
         Ok(())
     }
@@ -98,13 +100,14 @@ impl Spool {
             if picture.has_alpha() {
                 picture = pictures::from_frame(&pictures::to_frame(picture, 3)?)?;
             }
-            anyhow::Ok(fitted(picture, shape))
+            let stored = fs::read(path).with_context(|| path.display().to_string())?;
+            anyhow::Ok((fitted(picture, shape), crc32c(&stored)))
         };
         for (paths, labels) in paths.chunks(FILES_AT_ONCE).zip(labels.chunks(FILES_AT_ONCE)) {
             let read: Vec<_> = pool.install(|| paths.par_iter().map(read).collect());
-            for (bytes, &label) in read.into_iter().zip(labels) {
-                match bytes {
-                    Ok(bytes) => self.add(&bytes, label)?,
+            for (picture, &label) in read.into_iter().zip(labels) {
+                match picture {
+                    Ok((bytes, source)) => self.add(&bytes, source, label)?,
                     Err(error) => bar.suspend(|| terminal::note(format_args!("skipped {error:#}"))),
                 }
                 bar.inc(1);
@@ -130,7 +133,7 @@ impl Spool {
             let added = unused[..whole].chunks(length).try_for_each(|bytes| {
                 let picture = pictures::from_bytes(stored, bytes.to_vec())?;
                 bar.inc(1);
-                spool.add(&fitted(picture, spool.shape), labels[spool.len()])
+                spool.add(&fitted(picture, spool.shape), crc32c(bytes), labels[spool.len()])
             });
             unused.drain(..whole);
             Ok(added.map_err(|error| std::io::Error::other(format!("{error:#}")))?)

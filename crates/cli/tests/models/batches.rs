@@ -1,4 +1,4 @@
-use crate::support::User;
+use crate::{files::Numbers, support::User};
 
 #[test]
 fn a_folder_is_done_once_and_a_bad_file_does_not_stop_it() {
@@ -57,4 +57,29 @@ fn a_link_to_a_folder_above_is_not_followed_for_ever() {
     std::os::unix::fs::symlink("..", user.file("in/deep/up")).unwrap();
     user.types(0, "encode @image-vae in -o z");
     assert_eq!(user.files("z"), ["deep/a.npy"]);
+}
+
+#[test]
+fn latents_on_two_scales_do_not_pass_as_done() {
+    let user = User::new();
+    (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [8, 8], at)));
+    user.types(0, "encode @image-vae in -o z");
+    // As a `--force` that was stopped after one file leaves it.
+    user.types(0, "encode @image-vae in/0.png -o z/0.npy --normalize flux");
+    user.types(2, "encode @image-vae in -o z --normalize flux").says("1.npy is raw");
+}
+
+#[test]
+fn folders_of_frames_may_have_any_name_and_be_done_again() {
+    let user = User::new();
+    for name in ["a.v2", "b.mp4"] {
+        user.save(&format!("z/{name}.npy"), &Numbers::waves(&[1, 16, 2, 1, 1]));
+    }
+    user.types(0, "decode @video-vae z -o out");
+    user.types(0, "decode @video-vae z -o out --force --frames 1");
+    assert_eq!(user.files("out"), ["a.v2/00000.png", "b.mp4/00000.png"]);
+
+    user.write("out/a.v2/notes.txt", "");
+    user.types(1, "decode @video-vae z -o out --force --frames 1").says("notes.txt: it is not a");
+    assert_eq!(user.files("out/a.v2"), ["00000.png", "notes.txt"]);
 }

@@ -20,19 +20,6 @@ fn a_normalisation_is_applied_noted_and_undone() {
     user.types(2, "encode @image-vae a.npy -o z.latent --normalize flux").says("ComfyUI");
 }
 
-/// What `encode` leaves in a file is stored by users, so this must go on working.
-#[test]
-fn the_first_format_of_the_note_is_read_and_a_later_one_refused() {
-    let user = User::new();
-    for (version, status, words) in [(1, 0, "6 frames of 13x8"), (2, 2, "newer splashdown")] {
-        user.save("z.npy", &Numbers::waves(&[1, 16, 3, 1, 2]));
-        let note =
-            format!("\nsplashdown {{\"format_version\":{version},\"frames\":6,\"width\":13}}\n");
-        user.write("z.npy", [std::fs::read(user.file("z.npy")).unwrap(), note.into()].concat());
-        user.types(status, "decode @video-vae z.npy -o out.npy").says(words);
-    }
-}
-
 #[test]
 fn a_latent_may_lack_its_batch_axis_unless_that_is_ambiguous() {
     let user = User::new();

@@ -73,6 +73,19 @@ fn a_photograph_is_turned_as_its_exif_data_says() {
 }
 
 #[test]
+fn a_jpeg_is_refused_if_it_is_cut_off_and_not_for_what_follows_its_end() {
+    let user = User::new();
+    user.draw("a.jpg", [64, 64], 0);
+    let plain = std::fs::read(user.file("a.jpg")).unwrap();
+    // A comment that holds an end marker, as a thumbnail does.
+    let whole = [&plain[..2], b"\xFF\xFE\0\x04\xFF\xD9", &plain[2..]].concat();
+    user.write("cut.jpg", &whole[..whole.len() * 3 / 4]);
+    user.types(2, "encode @image-vae cut.jpg -o z.npy").says("cut.jpg: the file is cut off");
+    user.write("more.jpg", [&whole[..], b"a phone's video \xFF\xDA"].concat());
+    assert_eq!(encoded(&user, "more.jpg"), encoded(&user, "a.jpg"));
+}
+
+#[test]
 fn odd_sizes_are_padded_and_come_back_whole() {
     let user = User::new();
     for (size, latent) in [([1, 1], "z.npy"), ([13, 8], "z.safetensors"), ([9, 23], "z.latent")] {
@@ -125,6 +138,8 @@ fn bad_input_names_its_cause_and_leaves_nothing() {
         ("decode @sd-vae z.npy -o o.png", "[1, 16, 2, 2]"),
         ("decode @image-vae a.png -o o.png", "not latents"),
         ("decode @image-vae z.npy -o z.npy", "would replace an input"),
+        ("decode @image-vae z.npy -o o --format jpg", "--format is for"),
+        ("encode @image-vae a.png -o o.npy --format latent", "--format is for"),
         ("decode @image-vae z.npy -o o.tiff", "pixels are written to"),
         ("decode @image-vae z.npy -o absent/o.png", "absent"),
         ("decode @image-vae z.npy -o .", "exists already"),

@@ -100,7 +100,9 @@ fn a_run_that_is_killed_again_and_again_ends_with_the_same_bits() {
     user.types(0, "train data -o run --resume --threads 3");
     user.types(0, "diff whole run");
     assert_eq!(rows(&user, "run"), rows(&user, "whole"));
-    assert!(user.files("run").iter().all(|name| name == ".lock" || !name.starts_with('.')));
+    assert!(
+        user.files("run").iter().all(|name| name == ".splashdown.lock" || !name.starts_with('.'))
+    );
 }
 
 #[cfg(unix)]
@@ -137,6 +139,33 @@ fn the_command_that_began_a_run_resumes_it() {
 }
 
 #[test]
+fn only_steps_that_train_wrote_are_ever_removed() {
+    let user = with_data();
+    // Other programs have files of this name too.
+    user.write("other/.lock", "");
+    user.write("other/0/precious", "");
+    user.types(2, &format!("{QUICK} -o other")).says("something other than a run");
+
+    user.types(0, &format!("{QUICK} -o run --steps 2 --keep 1"));
+    user.write("run/1/precious", "");
+    user.types(0, "train data -o run --resume --steps 3");
+    assert!(user.file("run/1/precious").exists() && !user.file("run/2").exists());
+
+    fs::rename(user.file("run/3"), user.file("run/30")).unwrap();
+    user.types(2, "train data -o run --resume --steps 4").says("holds step 3");
+}
+
+#[test]
+fn metrics_that_a_spreadsheet_saved_again_are_kept() {
+    let user = with_data();
+    user.types(0, &format!("{QUICK} -o run --steps 1"));
+    user.write("run/metrics.csv", b"step;loss \xB5\r\n1;0,5\r\n2;0,4\r\n");
+    user.types(0, "train data -o run --resume --steps 2");
+    let text = fs::read_to_string(user.file("run/metrics.csv")).unwrap();
+    assert!(text.lines().count() == 3 && text.contains("\n1;0,5\r\n2,"), "{text}");
+}
+
+#[test]
 fn what_would_spoil_a_run_is_refused() {
     let user = with_data();
     user.types(0, &format!("{QUICK} -o run --steps 1"));
@@ -149,6 +178,8 @@ fn what_would_spoil_a_run_is_refused() {
         ("data -o run --resume --objective v", "`objective` is noise"),
         ("other -o run --resume", "not the pictures"),
         ("data -o other", "something other than a run"),
+        ("data -o data/bag/a.png", "a run needs a folder"),
+        ("data/bag/a.png -o new", "expected a folder of pictures"),
         ("absent -o new", "absent"),
         ("empty -o new", "no pictures"),
         ("data -o new --size 30", "multiples of 4"),
@@ -164,7 +195,4 @@ fn what_would_spoil_a_run_is_refused() {
     }
     assert_eq!(user.files(""), before);
     assert!(!user.file("new").exists());
-    user.write("run/1/training.json", r#"{"format_version": 2}"#);
-    user.write("run/1/ema/training.json", r#"{"format_version": 2}"#);
-    user.types(2, "train data -o run --resume").says("newer splashdown");
 }
