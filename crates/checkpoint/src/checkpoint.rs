@@ -7,15 +7,10 @@ use std::{
 };
 
 use crate::error::some_of;
-use crate::leaf::join;
+use crate::key::join;
 use crate::options::Unmet;
 use crate::storage::Place;
 use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
-
-/// The file in which a model's settings lie beside its weights. A conversion carries it along.
-pub const SETTINGS_FILE: &str = "splashdown.json";
-/// The same for transformers and diffusers.
-pub(crate) const CONFIG_FILE: &str = "config.json";
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]

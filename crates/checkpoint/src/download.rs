@@ -9,6 +9,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
+use crate::filenames::INDEX_SUFFIX;
 use crate::storage::{Blob, Entry, Folder, Place};
 use crate::write::staged::StagedFile;
 use crate::{Checkpoint, Error, OpenOptions, Result, parallel};
@@ -89,7 +90,7 @@ fn needed_files(checkpoint: &Checkpoint) -> Result<Vec<(Place, Entry)>> {
             let is_settings = entry.size < Some(SETTINGS_BYTES)
                 && (name.starts_with('_')
                     || [".json", ".toml", ".txt"].iter().any(|end| name.ends_with(end)))
-                && !name.ends_with(".index.json");
+                && !name.ends_with(INDEX_SUFFIX);
             if entry.is_folder && (whole || name == "scheduler") {
                 folders.push((inner, whole));
             } else if !entry.is_folder && (whole || is_settings || origin.files.contains(&inner)) {

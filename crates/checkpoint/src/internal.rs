@@ -1,8 +1,8 @@
 //! What splashdown's other crates share with this one. It is no part of the API, and may change in
 //! any release.
 
-pub use crate::checkpoint::SETTINGS_FILE;
 pub use crate::diff::open_pair;
+pub use crate::filenames::SETTINGS_FILE;
 pub use crate::formats::npy::npy_header;
 pub use crate::rules::presets::{Vae, flax_vae, flax_weight};
 pub use crate::spelling::{parse_dtype, parse_size, parse_slice};

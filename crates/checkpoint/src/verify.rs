@@ -133,31 +133,3 @@ impl Verdict {
         }
     }
 }
-
-/// The sound leaves of a damaged checkpoint, and why the others are not.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Salvaged {
-    /// The leaves that were read to their end without a fault. Any writer takes it.
-    pub sound: Checkpoint,
-    /// One error for each leaf that was left, which names it.
-    pub left: Vec<Error>,
-    /// The damage to the checkpoint as a whole.
-    pub problems: Vec<Error>,
-}
-
-/// Reads all of `checkpoint` to sort its leaves into sound and damaged ones.
-///
-/// Open it with [`OpenOptions::salvage`](crate::OpenOptions::salvage) to get the most out of it.
-pub fn salvage(checkpoint: &Checkpoint, reader: &Reader) -> Result<Salvaged> {
-    let (mut sound, mut left) = (Vec::new(), Vec::new());
-    let verdicts = verify(checkpoint, Depth::Full, reader)?.verdicts;
-    for (leaf, verdict) in checkpoint.leaves().iter().zip(verdicts) {
-        match verdict.faults.into_iter().next() {
-            Some(fault) => left.push(fault),
-            None => sound.push(leaf.clone()),
-        }
-    }
-    let (sound, problems) = checkpoint.with_leaves(sound)?.without_problems();
-    Ok(Salvaged { sound, left, problems })
-}

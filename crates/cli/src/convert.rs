@@ -3,17 +3,17 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use splashdown_checkpoint::Format;
 use splashdown_checkpoint::internal::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
-use splashdown_checkpoint::{Format, Reader};
 
 use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
 use crate::table::{Align, Table};
 use crate::terminal::{BOLD, Safe, Styled};
 use crate::units::{self, Totals};
-use crate::{Outcome, interrupt, ls, progress, terminal};
+use crate::{Outcome, interrupt, progress, terminal};
 
 /// How many of the leaves that are left out for one reason are named outside a dry run.
 const NAMED: usize = 5;
@@ -102,8 +102,10 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let conversion =
-        Conversion::plan(&args.source, &args.destination, &args.options()?, &Reader::new())?;
+    let options = args.options()?;
+    let conversion = progress::reading_unsized("looking for damage", |reader| {
+        Conversion::plan(&args.source, &args.destination, &options, reader)
+    })?;
     let (result, totals) =
         (conversion.result(), Totals::of(conversion.result().checkpoint.leaves()));
     conversion.warnings().iter().for_each(terminal::warn);
@@ -121,12 +123,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     } else {
         result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
         interrupt::watch();
-        let bar = progress::bytes("converting", totals.bytes);
-        conversion.run(&Reader::new().progress(&|bytes| {
-            bar.inc(bytes);
-            !interrupt::requested()
-        }))?;
-        drop(bar);
+        let leaves = result.checkpoint.leaves();
+        progress::reading("converting", leaves, |reader| conversion.run(reader))?;
         rules::print_overflows(result);
         terminal::note(format_args!("wrote {}: {totals}{left_out}", args.destination));
     }
@@ -154,7 +152,7 @@ fn print_plan(out: &mut dyn Write, result: &Reshaped) -> io::Result<()> {
             sources => sources.join(" + "),
         };
         let from = [vec![sources], history.steps].concat().join(", ");
-        table.push([leaf.name().to_owned(), ls::describe(leaf), from]);
+        table.push([leaf.name().to_owned(), units::describe(leaf), from]);
     }
     table.print(out)?;
     for leaves in result.left_out.chunk_by(|a, b| a.reason == b.reason) {

@@ -10,7 +10,7 @@ use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
 use crate::table::{Align, Table};
 use crate::terminal::{self, BAD, BOLD, GOOD, Safe, Styled};
-use crate::{Outcome, json, ls, progress, units};
+use crate::{Outcome, json, progress, units};
 
 /// Compare two checkpoints of any formats, leaf by leaf
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
             writeln!(out, "{}", Styled(BOLD, format_args!("only in {}", Safe(location))))?;
         }
         for leaf in leaves {
-            writeln!(out, "    {}  {}", Safe(leaf.name()), ls::describe(leaf))?;
+            writeln!(out, "    {}  {}", Safe(leaf.name()), units::describe(leaf))?;
         }
     }
     let (left, right) = (Align::Left, Align::Right);
@@ -105,7 +105,7 @@ fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
         ("", left),
     ]);
     for Change { a, b, errors, tolerated, .. } in &diff.changed {
-        let (from, to) = (ls::describe(a), ls::describe(b));
+        let (from, to) = (units::describe(a), units::describe(b));
         let mut notes = Vec::from_iter((from != to).then(|| format!("{from} → {to}")));
         notes.extend(tolerated.then(|| "within tolerance".to_owned()));
         let [absolute, relative, count] = errors.map_or(["-"; 3].map(String::from), |errors| {

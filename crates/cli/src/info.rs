@@ -7,10 +7,10 @@ use serde_json::json;
 use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding};
 
 use crate::run::{self, Model};
-use crate::selection::Selection;
+use crate::selection::{Selection, warn_of_damage};
 use crate::terminal::{self, BOLD, Safe, Styled};
 use crate::units::{self, Totals};
-use crate::{Outcome, json, ls};
+use crate::{Outcome, json};
 
 /// Say what a checkpoint is: its format, steps, items, sharding and model
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             })
         })?;
     }
-    ls::warn_of_damage(&checkpoint);
+    warn_of_damage(&checkpoint);
     Ok(Outcome::Done)
 }
 

@@ -21,7 +21,15 @@ fn bar(label: &str, total: u64, template: &str) -> ProgressBar {
 
 /// Runs `work` with a reader that shows its progress through `leaves`.
 pub fn reading<T>(label: &str, leaves: &[Leaf], work: impl FnOnce(&Reader) -> T) -> T {
-    let bar = bytes(label, crate::units::Totals::of(leaves).bytes);
+    read_with(bytes(label, crate::units::Totals::of(leaves).bytes), work)
+}
+
+/// As [`reading`], where it is not known how much will be read, if anything.
+pub fn reading_unsized<T>(label: &str, work: impl FnOnce(&Reader) -> T) -> T {
+    read_with(bar(label, u64::MAX, "{prefix} {bytes} {bytes_per_sec}"), work)
+}
+
+fn read_with<T>(bar: ProgressBar, work: impl FnOnce(&Reader) -> T) -> T {
     work(&Reader::new().progress(&|bytes| {
         bar.inc(bytes);
         !crate::interrupt::requested()

@@ -60,3 +60,14 @@ fn with_warnings(checkpoint: Checkpoint) -> Checkpoint {
     checkpoint.info().warnings.iter().for_each(terminal::warn);
     checkpoint
 }
+
+/// Says what opening found wrong, for a command that carries on regardless.
+pub fn warn_of_damage(checkpoint: &Checkpoint) {
+    if checkpoint.info().data_absent {
+        terminal::warn(
+            "the data is absent: only metadata is here, and shapes are those of one shard",
+        );
+    } else if let Err(damage) = checkpoint.check() {
+        terminal::warn(format_args!("{damage}\n`splashdown verify` lists all the damage"));
+    }
+}

@@ -1,8 +1,10 @@
-//! Sizes and counts as people read them.
+//! Sizes, counts and leaves as people read them.
 
 use std::fmt;
 
 use splashdown_checkpoint::{Kind, Leaf};
+
+use crate::terminal::Safe;
 
 /// A size such as `1.5 GiB`.
 pub fn bytes(bytes: u64) -> String {
@@ -69,5 +71,26 @@ impl fmt::Display for Totals {
             write!(f, ", {} parameter{plural}, {}", count(self.parameters), bytes(self.bytes))?;
         }
         Ok(())
+    }
+}
+
+/// What a leaf is, in a few words that are safe to print.
+pub fn describe(leaf: &Leaf) -> String {
+    const SHOWN: usize = 60;
+    let data = match (leaf.dtype().zip(leaf.shape()), leaf.shard_shape()) {
+        (Some((dtype, _)), _) if *leaf.kind() == Kind::Scalar => format!("{dtype} scalar"),
+        (Some((dtype, shape)), _) => format!("{dtype} {shape:?}"),
+        (None, Some(shard)) => format!("shard {shard:?}"),
+        (None, None) => leaf.kind().name().to_owned(),
+    };
+    match leaf.kind() {
+        Kind::PrngKey(generator) => format!("{data} key<{}>", Safe(generator)),
+        Kind::String(text) if leaf.fault().is_none() => {
+            let more = if text.chars().nth(SHOWN).is_some() { "…" } else { "" };
+            format!("\"{}{more}\"", Safe(text.chars().take(SHOWN).collect::<String>()))
+        }
+        Kind::None => "None".into(),
+        Kind::Empty(container) => format!("empty {}", container.name()),
+        _ => data,
     }
 }

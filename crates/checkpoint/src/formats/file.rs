@@ -2,6 +2,7 @@
 
 use super::archive::{self, Archive};
 use super::{Opening, msgpack, npy, npz, orbax, safetensors, shards, torch};
+use crate::filenames::INDEX_SUFFIX;
 use crate::storage::Place;
 use crate::{Error, Format, Leaf, Result};
 
@@ -41,7 +42,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Lea
 
 fn open_json(file: &Place, head: &[u8], opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
     let head = String::from_utf8_lossy(head);
-    if head.contains("\"weight_map\"") || file.name().ends_with(shards::INDEX_SUFFIX) {
+    if head.contains("\"weight_map\"") || file.name().ends_with(INDEX_SUFFIX) {
         return shards::open_index(file, opening).map(Some);
     }
     orbax::open_metadata_file(file, &head, opening)

@@ -1,13 +1,14 @@
 //! Finding the leaves from whichever level of a directory was named.
 
-use super::orbax::{self, ARRAY_METADATAS, METADATA, SAVE_METADATA};
-use super::{Opening, file, shards, steps};
+use super::advice::{not_a_checkpoint, nothing_in};
+use super::{Opening, file, orbax, shards, steps};
 use crate::error::some_of;
+use crate::filenames::{ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA};
 use crate::storage::{Folder, Place, optional};
 use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
 
 /// How many subfolders are looked into to tell what a folder is.
-const LOOK_INTO: usize = 64;
+pub(super) const LOOK_INTO: usize = 64;
 
 pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     if !place.is_file()? {
@@ -15,9 +16,8 @@ pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     }
     let (name, parent) = (place.name(), place.parent());
     let tree = match &parent {
-        Some(parent) if name == METADATA => Some(parent.clone()),
+        Some(parent) if name == METADATA || name == MSGPACK => Some(parent.clone()),
         Some(parent) if parent.name() == ARRAY_METADATAS => parent.parent(),
-        Some(parent) if name == orbax::MSGPACK => Some(parent.clone()),
         _ => None,
     };
     if let Some(tree) = tree {
@@ -28,7 +28,7 @@ pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
 }
 
 fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    if folder.place.name().starts_with(orbax::PROCESS_PREFIX) {
+    if folder.place.name().starts_with(PROCESS_PREFIX) {
         return Err(not_a_checkpoint(&folder.place, "it is the store of one process"));
     }
     enter(folder, opening)?;
@@ -72,7 +72,7 @@ fn open_tree(folder: &Folder, opening: &mut Opening) -> Result<Option<Vec<Leaf>>
     shards::open_folder(folder, opening)
 }
 
-fn holds_tree(folder: &Folder) -> Result<bool> {
+pub(super) fn holds_tree(folder: &Folder) -> Result<bool> {
     Ok(orbax::is_tree(folder)? || shards::holds_weights(folder))
 }
 
@@ -130,53 +130,4 @@ fn open_items(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
         }
     }
     Ok(leaves)
-}
-
-/// The error for a folder without a tree, with any checkpoints that lie a little further down.
-fn nothing_in(folder: &Folder) -> Error {
-    if !folder.is_listed() {
-        if let Err(refusal) = optional(folder.place.join(METADATA).size()) {
-            return Error::new(refusal.kind(), refusal.cause()).in_file(&folder.place);
-        }
-        let cause = "no checkpoint was found; a web server cannot list, so name a file, a step \
-                     or a tree's folder";
-        return Error::new(ErrorKind::NotFound, cause).in_file(&folder.place);
-    }
-    let files = shards::candidates(folder).into_iter();
-    let mut below: Vec<_> = files.map(|name| folder.place.join(name)).collect();
-    let mut queue = std::collections::VecDeque::from([folder.clone()]);
-    let mut looked = 0;
-    while let Some(outer) = queue.pop_front() {
-        let names = outer.folders().filter(|name| !name.starts_with('.'));
-        for name in names.take(LOOK_INTO - looked) {
-            looked += 1;
-            let Ok(inner) = Folder::open(&outer.place.join(name)) else { continue };
-            let is_save = inner.has_file(SAVE_METADATA) == Ok(true) || steps::has_steps(&inner);
-            match is_save || holds_tree(&inner) == Ok(true) {
-                true => below.push(inner.place),
-                false => queue.push_back(inner),
-            }
-        }
-    }
-    if below.is_empty() {
-        let what = if folder.entries().is_empty() { "it is empty" } else { "it holds no tree" };
-        return not_a_checkpoint(&folder.place, what);
-    }
-    let cause = format!("not a checkpoint, but it holds some; pass one of: {}", some_of(below));
-    Error::invalid(cause).in_file(&folder.place)
-}
-
-/// The error for something that is no checkpoint, with the one that it is a part of, if any.
-fn not_a_checkpoint(place: &Place, why: &str) -> Error {
-    let is_save = |above: &Place| {
-        let folder = Folder::open(above)?;
-        let marks = [METADATA, SAVE_METADATA, orbax::MSGPACK];
-        marks.into_iter().try_fold(false, |found, mark| Ok(found || folder.has_file(mark)?))
-    };
-    let mut above = std::iter::successors(place.parent(), Place::parent).take(3);
-    let cause = match above.find(|above| matches!(is_save(above), Ok::<_, Error>(true))) {
-        Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
-        None => format!("not a checkpoint: {why}"),
-    };
-    Error::invalid(cause).in_file(place)
 }

@@ -1,5 +1,6 @@
 //! The formats, and telling which one lies at a location.
 
+mod advice;
 mod archive;
 mod file;
 mod layout;
@@ -15,10 +16,6 @@ mod steps;
 mod store;
 mod torch;
 pub(crate) mod zarr;
-
-use std::{fmt, marker::PhantomData};
-
-use serde::de::{Deserialize, Deserializer, Error as _, MapAccess, Visitor};
 
 use crate::checkpoint::Origin;
 use crate::options::{Selector, Unmet};
@@ -81,33 +78,5 @@ impl<'a> Opening<'a> {
             self.origin.info.problems.push(error);
         }
         Ok(())
-    }
-}
-
-/// A JSON object's entries in order, repeated keys included.
-struct Pairs<K, V>(Vec<(K, V)>);
-
-impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Pairs<K, V> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Collect<K, V>(PhantomData<(K, V)>);
-
-        impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Collect<K, V> {
-            type Value = Pairs<K, V>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut pairs = Vec::new();
-                while let Some(pair) = map.next_entry()? {
-                    pairs.push(pair);
-                    crate::limits::check_leaves(pairs.len()).map_err(A::Error::custom)?;
-                }
-                Ok(Pairs(pairs))
-            }
-        }
-
-        deserializer.deserialize_map(Collect(PhantomData))
     }
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::array::Array;
 use crate::checkpoint::Origin;
-use crate::storage::{Place, parse_json};
+use crate::json::parse_json;
+use crate::storage::Place;
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result};
 
 const NOTES_VERSION: u32 = 1;
@@ -94,7 +95,8 @@ impl Notes {
     ) -> Option<String> {
         let types = leaves.into_iter().filter_map(Leaf::dtype).filter(|&dtype| !is_native(dtype));
         let types = crate::error::some_of(std::collections::BTreeSet::from_iter(types));
-        let seen = "splashdown reads them back as they were, and other programs see their raw bits or parts";
+        let seen = "splashdown reads them back as they were, \
+                    and other programs see their raw bits or parts";
         (!types.is_empty())
             .then(|| format!("{format} has no type for the leaves of {types}: {seen}"))
     }
@@ -148,7 +150,7 @@ impl Unflatten {
             let (path, kind) = note.path_and_kind().ok_or_else(damaged)?;
             if kind.has_data() {
                 let dtype = note.dtype.map(|name| name.parse()).transpose()?;
-                this.noted.insert(crate::leaf::join(&path), (path, kind, dtype));
+                this.noted.insert(crate::key::join(&path), (path, kind, dtype));
             } else {
                 this.leaves.push(Leaf::new(path, kind, None));
             }

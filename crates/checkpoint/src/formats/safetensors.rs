@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::Opening;
 use super::notes::{Notes, Unflatten, undo_stand_in};
-use super::{Opening, Pairs};
 use crate::array::Array;
-use crate::storage::{Blob, Place, parse_json};
+use crate::json::{Pairs, parse_json};
+use crate::storage::{Blob, Place};
 use crate::{DType, Error, Leaf, Result, limits};
 
 /// The header's one entry that is not a tensor.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::{Opening, file};
 use crate::error::some_of;
-use crate::storage::{Folder, Place, optional, parse_json};
+use crate::filenames::{INDEX_SUFFIX, is_shard};
+use crate::json::parse_json;
+use crate::storage::{Folder, Place, optional};
 use crate::{Error, Key, Kind, Leaf, Result};
 
-pub(super) const INDEX_SUFFIX: &str = ".index.json";
 /// The names that transformers and diffusers load by default, the best first.
 const USUAL_NAMES: [&str; 6] = [
     "model.safetensors",
@@ -27,8 +28,9 @@ fn usual_names() -> impl Iterator<Item = String> {
 pub(super) fn candidates(folder: &Folder) -> Vec<&str> {
     let is_weights = |name: &&str| {
         let whole = name.strip_suffix(INDEX_SUFFIX).unwrap_or(name);
-        let is_shard = name.contains("-of-0");
-        !is_shard && !name.starts_with('.') && EXTENSIONS.iter().any(|end| whole.ends_with(end))
+        !is_shard(name)
+            && !name.starts_with('.')
+            && EXTENSIONS.iter().any(|end| whole.ends_with(end))
     };
     folder.files().filter(is_weights).collect()
 }
@@ -55,7 +57,7 @@ fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
         return Ok(None);
     }
     match candidates(folder)[..] {
-        [] => match folder.files().find(|name| name.contains("-of-0")) {
+        [] => match folder.files().find(|name| is_shard(name)) {
             Some(shard) => {
                 let cause = format!("it holds shards such as {shard}, but not their index file");
                 Err(Error::damaged(cause).in_file(&folder.place))

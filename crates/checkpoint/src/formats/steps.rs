@@ -3,15 +3,13 @@
 use serde_json::Value;
 
 use super::Opening;
-use super::orbax::SAVE_METADATA;
 use crate::error::some_of;
+use crate::filenames::{COMMIT_MARK, SAVE_METADATA, UNFINISHED};
 use crate::storage::{Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
-const TEMPORARY: &str = ".orbax-checkpoint-tmp";
 /// Marks a diffusers pipeline, whose `text_encoder_2` is not a step.
 pub(super) const PIPELINE_INDEX: &str = "model_index.json";
-const COMMIT_MARK: &str = "commit_success.txt";
 
 pub(super) struct Commit {
     pub finished: bool,
@@ -34,7 +32,7 @@ pub(super) fn commit(folder: &Folder) -> Result<Commit> {
     let time = metadata.get("commit_timestamp_nsecs");
     // Where renaming is not atomic, a save has its final name from the start.
     let pending = time.is_some_and(Value::is_null) && !folder.has_file(COMMIT_MARK)?;
-    let finished = !pending && !folder.place.name().contains(TEMPORARY);
+    let finished = !pending && !folder.place.name().contains(UNFINISHED);
     Ok(Commit { finished, time_ns: time.and_then(Value::as_u64) })
 }
 
@@ -48,7 +46,7 @@ pub(super) fn item_names(folder: &Folder) -> Result<Vec<String>> {
 
 /// The name that a folder has once its save has finished.
 pub(super) fn final_name(name: &str) -> &str {
-    name.split_once(TEMPORARY).map_or(name, |(name, _)| name)
+    name.split_once(UNFINISHED).map_or(name, |(name, _)| name)
 }
 
 /// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.

@@ -15,6 +15,7 @@
 //! ```
 
 mod cast;
+mod cutting;
 mod like;
 mod parse;
 mod pattern;
@@ -79,7 +80,7 @@ impl Rules {
 
     /// Adds one of the [`Rules::PRESETS`].
     pub fn preset(self, name: &str) -> Result<Rules> {
-        let action = Action::Preset(name.parse()?);
+        let action = Action::Preset(presets::named(name)?);
         Ok(self.with(Rule::new(format!("preset {name}"), Pattern::everything(), action)))
     }
 

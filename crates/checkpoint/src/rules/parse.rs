@@ -3,8 +3,9 @@
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::cutting::Cutting;
 use super::pattern::Pattern;
-use super::rule::{Action, Cutting, Rule};
+use super::rule::{Action, Rule};
 use crate::spelling::parse_dtype;
 use crate::{Error, Result};
 
@@ -146,7 +147,7 @@ impl Fields {
             self.keep.then_some(Action::Keep),
             self.drop.then_some(Action::Drop),
             self.refuse.take().map(Action::Refuse),
-            self.preset.as_deref().map(str::parse).transpose()?.map(Action::Preset),
+            self.preset.as_deref().map(super::presets::named).transpose()?.map(Action::Preset),
             self.cast.as_deref().map(|name| Action::cast(parse_dtype(name)?)).transpose()?,
             self.scale.map(Action::Scale),
             self.add.map(Action::Add),

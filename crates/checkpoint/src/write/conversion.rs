@@ -4,8 +4,8 @@ use std::{fmt, sync::Arc};
 
 use super::WriteOptions;
 use super::writer::{Writer, choose_format, named_format};
-use crate::checkpoint::{CONFIG_FILE, SETTINGS_FILE};
 use crate::error::some_of;
+use crate::filenames::{CONFIG_FILE, SETTINGS_FILE};
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 

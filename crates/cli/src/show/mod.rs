@@ -14,7 +14,7 @@ use splashdown_checkpoint::{DType, Kind, Leaf};
 
 use crate::selection::Selection;
 use crate::terminal::{self, BOLD, Safe, Styled};
-use crate::{Outcome, ls, output, progress};
+use crate::{Outcome, output, progress, units};
 
 /// Print a leaf's values, or save them as .npy
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         (None, _) => bail!("name a leaf; `splashdown ls` lists them"),
     };
     leaf.fault().map_or(Ok(()), Err)?;
-    let (name, what) = (Safe(leaf.name()), ls::describe(leaf));
+    let (name, what) = (Safe(leaf.name()), units::describe(leaf));
     let Some(shape) = leaf.shape() else {
         ensure!(args.slice.is_none() && args.output.is_none(), "`{name}` is {what}, not an array");
         terminal::print(|out| match leaf.kind() {

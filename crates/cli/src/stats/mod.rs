@@ -11,7 +11,7 @@ use splashdown_checkpoint::{Histogram, Key, Leaf, Stats, stats};
 
 use crate::selection::Selection;
 use crate::table::{Align, Table};
-use crate::{Outcome, json, ls, output, progress, terminal, units};
+use crate::{Outcome, json, output, progress, terminal, units};
 
 /// The most characters that a histogram takes in the terminal.
 const BARS: usize = 16;
@@ -44,7 +44,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let leaves = checkpoint.leaves();
     let all = progress::reading("reading", leaves, |reader| stats(leaves, reader))?;
     let arrays: Vec<_> = leaves.iter().zip(all).filter_map(|(leaf, s)| Some((leaf, s?))).collect();
-    let as_json = || json!({"location": checkpoint.info().location, "leaves": Value::from_iter(arrays.iter().map(entry))});
+    let as_json = || {
+        let leaves = Value::from_iter(arrays.iter().map(entry));
+        json!({"location": checkpoint.info().location, "leaves": leaves})
+    };
     if let Some(file) = &args.html {
         write_page(file, &as_json())?;
         terminal::note(format_args!("wrote {}", file.display()));
@@ -106,7 +109,7 @@ fn print(out: &mut dyn Write, arrays: &[(&Leaf, Stats)]) -> io::Result<()> {
         let [min, max, mean, std] = [stats.min, stats.max, stats.mean, stats.std].map(real);
         let [zeros, nan, infinite] = [stats.zeros, stats.nan, stats.infinite].map(units::count);
         let (name, bars) = (leaf.name().to_owned(), bars(&stats.histogram.counts));
-        table.push([name, ls::describe(leaf), min, max, mean, std, zeros, nan, infinite, bars]);
+        table.push([name, units::describe(leaf), min, max, mean, std, zeros, nan, infinite, bars]);
     }
     table.print(out)
 }

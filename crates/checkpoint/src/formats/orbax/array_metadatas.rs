@@ -4,9 +4,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::ARRAY_METADATAS;
+use crate::filenames::ARRAY_METADATAS;
 use crate::formats::Opening;
-use crate::storage::{Folder, Place, parse_json};
+use crate::json::parse_json;
+use crate::storage::{Folder, Place};
 use crate::{Result, parallel};
 
 #[derive(Deserialize)]

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::array_metadatas::Record;
-use crate::formats::{Pairs, msgpack};
-use crate::leaf::join;
-use crate::storage::{Place, parse_json};
+use crate::formats::msgpack;
+use crate::json::{Pairs, parse_json};
+use crate::key::join;
+use crate::storage::Place;
 use crate::{Container, Error, Key, Kind, Leaf, Result};
 
 #[derive(Default)]
@@ -83,6 +84,28 @@ impl KeyMetadata {
     }
 }
 
+impl ValueMetadata {
+    /// The kind, if the leaf has no value to store.
+    fn empty_kind(&self) -> Option<Kind> {
+        match self.value_type.as_str() {
+            "None" | "NamedTuple" => Some(Kind::None),
+            "Dict" => Some(Kind::Empty(Container::Dict)),
+            "List" => Some(Kind::Empty(Container::List)),
+            "Tuple" => Some(Kind::Empty(Container::Tuple)),
+            _ => None,
+        }
+    }
+
+    fn sort(&self) -> Sort {
+        match self.value_type.as_str() {
+            "np.ndarray" => Sort::NumpyArray,
+            "scalar" => Sort::Scalar,
+            "string" => Sort::String,
+            _ => Sort::JaxArray,
+        }
+    }
+}
+
 impl Description {
     /// Parses `_METADATA`. Older releases keep some values in the msgpack file `aggregate`.
     pub fn from_metadata(json: &[u8], file: &Place, aggregate: &Place) -> Result<Description> {
@@ -95,23 +118,13 @@ impl Description {
         let (zarr3, mut aggregated) = (metadata.use_zarr3.unwrap_or(false), Vec::new());
         for (_, Entry { key_metadata, value_metadata: value }) in metadata.tree_metadata.0 {
             let path: Vec<Key> = key_metadata.into_iter().map(KeyMetadata::into_key).collect();
-            let sort = match value.value_type.as_str() {
-                "None" | "NamedTuple" => Err(Kind::None),
-                "Dict" => Err(Kind::Empty(Container::Dict)),
-                "List" => Err(Kind::Empty(Container::List)),
-                "Tuple" => Err(Kind::Empty(Container::Tuple)),
-                "np.ndarray" => Ok(Sort::NumpyArray),
-                "scalar" => Ok(Sort::Scalar),
-                "string" => Ok(Sort::String),
-                _ => Ok(Sort::JaxArray),
-            };
-            match sort {
-                Err(kind) => description.complete.push(Leaf::new(path, kind, None)),
-                Ok(_) if value.skip_deserialize => aggregated.push(path),
-                Ok(sort) => {
-                    let (name, shard_shape) = (join(&path), value.write_shape);
-                    description.stored.push(Stored { path, name, sort, zarr3, shard_shape });
-                }
+            if let Some(kind) = value.empty_kind() {
+                description.complete.push(Leaf::new(path, kind, None));
+            } else if value.skip_deserialize {
+                aggregated.push(path);
+            } else {
+                let (name, sort, shard_shape) = (join(&path), value.sort(), value.write_shape);
+                description.stored.push(Stored { path, name, sort, zarr3, shard_shape });
             }
         }
         if !aggregated.is_empty() {

@@ -2,68 +2,29 @@
 
 mod array_metadatas;
 mod description;
+mod metadata_alone;
+mod recover;
 mod resolve;
 mod sharding;
+mod signs;
 mod strings;
 
 use std::collections::HashMap;
 
+pub(super) use metadata_alone::open_metadata_file;
 pub(crate) use sharding::shardings;
-use splashdown_ocdbt::MANIFEST;
+pub(super) use signs::is_tree;
 
 use super::Opening;
 use super::store::{Index, Store};
-use super::zarr::{V2_FILE, V3_FILE};
+use crate::filenames::{MANIFEST, METADATA, MSGPACK};
 use crate::storage::{Folder, Place};
 use crate::{DType, Error, Format, Kind, Leaf, Result, parallel};
 use description::{Description, Sort, Stored};
+use metadata_alone::without_data;
+use recover::{from_store_alone, open_store};
 use resolve::Resolver;
-
-pub(crate) const METADATA: &str = "_METADATA";
-pub(crate) const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
-pub(crate) const ARRAY_METADATAS: &str = "array_metadatas";
-pub(crate) const PROCESS_PREFIX: &str = "ocdbt.process_";
-/// The description, and small values, in older releases.
-pub(crate) const MSGPACK: &str = "checkpoint";
-
-fn process_folders(tree: &Folder) -> impl Iterator<Item = &str> {
-    tree.folders().filter(|name| name.starts_with(PROCESS_PREFIX))
-}
-
-/// Whether `folder` is a tree, or what is left of one.
-pub(super) fn is_tree(folder: &Folder) -> Result<bool> {
-    for mark in [METADATA, MSGPACK, MANIFEST] {
-        if folder.has_file(mark)? {
-            return Ok(true);
-        }
-    }
-    if folder.has_folder(ARRAY_METADATAS) || process_folders(folder).next().is_some() {
-        return Ok(true);
-    }
-    Ok(holds_arrays(folder, 1))
-}
-
-/// Whether one of the first `count` folders in `folder` is a Zarr array.
-fn holds_arrays(folder: &Folder, count: usize) -> bool {
-    let mut inner = folder.folders().filter(|name| !name.starts_with('.')).take(count);
-    let has = |name, file| folder.place.join(name).join(file).size().is_ok();
-    inner.any(|name| has(name, V2_FILE) || has(name, V3_FILE))
-}
-
-/// Whether the folder holds anything that could be the data of an array, `described` or not.
-/// Metadata that was copied alone often lies among folders that have nothing to do with it.
-fn has_data(tree: &Folder, described: &[Stored], use_ocdbt: Option<bool>) -> Result<bool> {
-    const LOOK_INTO: usize = 16;
-    let has_folder =
-        |leaf: &Stored| leaf.name.split('/').next().is_some_and(|n| tree.has_folder(n));
-    Ok(process_folders(tree).next().is_some()
-        || (!tree.is_listed() && use_ocdbt != Some(true))
-        || tree.has_file(MANIFEST)?
-        || tree.has_folder("d")
-        || tree.files().any(|name| [V2_FILE, V3_FILE].contains(&name))
-        || described.iter().any(has_folder)
-        || holds_arrays(tree, LOOK_INTO))
-}
+use signs::has_data;
 
 pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     opening.origin.info.format = Format::Orbax;
@@ -117,30 +78,6 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     Ok(leaves)
 }
 
-/// The leaves in a lone copy of `_METADATA` or `array_metadatas/process_N`, under any name.
-pub(super) fn open_metadata_file(
-    file: &Place,
-    head: &str,
-    opening: &mut Opening,
-) -> Result<Option<Vec<Leaf>>> {
-    let description = if head.contains("\"tree_metadata\"") {
-        let json = file.read()?.ok_or_else(|| file.missing())?;
-        Description::from_metadata(
-            &json,
-            file,
-            &file.parent().unwrap_or(file.clone()).join(MSGPACK),
-        )?
-    } else if head.contains("\"array_metadatas\"") {
-        Description::from_records(array_metadatas::parse(file)?)
-    } else {
-        return Ok(None);
-    };
-    opening.origin.info.format = Format::Orbax;
-    let mut leaves = description.complete;
-    leaves.extend(without_data(description.stored, &HashMap::new(), file, opening));
-    Ok(Some(leaves))
-}
-
 /// The damage in files that we can do without, and Orbax cannot.
 pub(crate) fn check_side_files(tree: &Place) -> Result<Vec<Error>> {
     let mut results = vec![shardings(std::slice::from_ref(tree)).map(drop)];
@@ -166,100 +103,6 @@ fn describe(tree: &Folder) -> Result<Option<Description>> {
         }
         _ => error,
     })
-}
-
-/// A description made of the store's keys, in place of the one that is `lost`.
-fn from_store_alone(
-    tree: &Folder,
-    lost: Error,
-    opening: &mut Opening,
-) -> Result<(Description, Option<Store>)> {
-    if lost.kind() != crate::ErrorKind::Damaged || !has_data(tree, &[], None)? {
-        return Err(lost);
-    }
-    let lost = lost.hint("`convert --salvage` recovers the arrays and strings from the store");
-    if !opening.options.salvage {
-        return Err(lost);
-    }
-    opening.problem(lost)?;
-    opening.origin.info.warnings.push(
-        "without the tree's description, paths are guessed from names, scalars become arrays, \
-         and None and empty containers are lost"
-            .into(),
-    );
-    let store = open_store(tree, None, None, opening)?;
-    let array = |key: &String| {
-        let (name, file) = key.rsplit_once('/').unwrap_or(("", key));
-        Stored::named(name, Sort::JaxArray, file == V3_FILE)
-    };
-    let mut stored: Vec<_> = store.keys_ending_in(&[V2_FILE, V3_FILE])?.iter().map(array).collect();
-    let strings = strings::Strings::read(tree, &[]).map(|strings| strings.names());
-    stored.extend(strings.iter().flatten().map(|name| Stored::named(name, Sort::String, false)));
-    // Nothing says any more that chunks were left out, so none may be taken for zeros.
-    Ok((Description { stored, all_chunks_stored: true, ..Description::default() }, Some(store)))
-}
-
-/// `root` is the merged index, if it has been read already.
-fn open_store(
-    tree: &Folder,
-    root: Option<Result<Index>>,
-    use_ocdbt: Option<bool>,
-    opening: &mut Opening,
-) -> Result<Store> {
-    let processes: Vec<Place> = process_folders(tree).map(|name| tree.place.join(name)).collect();
-    if !use_ocdbt
-        .map_or_else(|| Ok(!processes.is_empty() || tree.has_file(MANIFEST)?), Ok::<_, Error>)?
-    {
-        opening.origin.info.feature("a folder for each array");
-        return Ok(Store::Files(tree.place.clone()));
-    }
-    opening.origin.info.feature("OCDBT");
-    let root = root.unwrap_or_else(|| Index::open(&tree.place));
-    let faults: Vec<Error> = match &root {
-        Ok(root) => root.faults().collect(),
-        Err(error) => vec![error.clone()],
-    };
-    let mut spares = Vec::new();
-    if !faults.is_empty() {
-        for spare in parallel::map(&processes, tree.place.threads(), Index::open) {
-            match spare {
-                Err(error) if !error.is_in_data() => return Err(error),
-                spare => spares.extend(spare),
-            }
-        }
-    }
-    for fault in faults {
-        opening.problem(match spares.is_empty() {
-            true => fault,
-            false => fault.hint("`convert --salvage` reads the per-process stores instead"),
-        })?;
-    }
-    if !opening.options.salvage {
-        spares.clear();
-    }
-    Ok(Store::Ocdbt { root, spares })
-}
-
-/// The leaves of a tree of which only metadata is there.
-fn without_data(
-    stored: Vec<Stored>,
-    records: &HashMap<String, array_metadatas::Record>,
-    place: &Place,
-    opening: &mut Opening,
-) -> Vec<Leaf> {
-    opening.origin.info.data_absent = true;
-    let absent = Error::damaged("the data is absent: only the metadata was copied").in_file(place);
-    let leaf = |Stored { path, name, sort, shard_shape, .. }| {
-        let record = records.get(&name);
-        let kind = match sort {
-            Sort::Scalar => Kind::Scalar,
-            Sort::String => Kind::String(String::new()),
-            _ => record.and_then(|record| record.generator()).map_or(Kind::Array, Kind::PrngKey),
-        };
-        let shard_shape = shard_shape.or_else(|| record?.write_shape.clone());
-        Leaf::new(path, kind, None).with_fault(absent.clone()).with_shard_shape(shard_shape)
-    };
-    stored.into_iter().map(leaf).collect()
 }
 
 fn mark_prng_keys(

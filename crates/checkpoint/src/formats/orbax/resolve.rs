@@ -8,8 +8,9 @@ use std::{
 use super::description::{Sort, Stored};
 use super::strings::Strings;
 use crate::array::Array;
+use crate::filenames::{V2_FILE, V3_FILE};
 use crate::formats::store::Store;
-use crate::formats::zarr::{self, Metadata, V2_FILE, V3_FILE};
+use crate::formats::zarr::{self, Metadata};
 use crate::parallel::lock;
 use crate::storage::{Blob, Folder, optional, read_parts};
 use crate::{Error, Kind, Leaf, Result};

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::storage::{Place, parse_json};
+use crate::filenames::SHARDING;
+use crate::json::parse_json;
+use crate::storage::Place;
 use crate::{Result, Sharding};
 
 #[derive(Default, Deserialize)]
@@ -21,7 +23,7 @@ struct Entry {
 /// The distinct shardings in the folders `trees`, the commonest first.
 pub(crate) fn shardings(trees: &[Place]) -> Result<Vec<Sharding>> {
     let mut counts = HashMap::new();
-    for file in trees.iter().map(|tree| tree.join("_sharding")) {
+    for file in trees.iter().map(|tree| tree.join(SHARDING)) {
         let Some(json) = file.read_if_there()? else { continue };
         for text in parse_json::<HashMap<String, String>>(&json, &file)?.into_values() {
             let entry: Entry = parse_json(text.as_bytes(), &file)?;

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::description::{Sort, Stored};
-use crate::storage::{Folder, Place, parse_json};
+use crate::filenames::STRINGS;
+use crate::json::parse_json;
+use crate::storage::{Folder, Place};
 use crate::{Error, Result};
-
-const FILE: &str = "_strings.json";
 
 pub(super) struct Strings {
     file: Place,
@@ -18,14 +18,14 @@ impl Strings {
     pub fn read(tree: &Folder, leaves: &[Stored]) -> Result<Strings> {
         let may_be_text = |leaf: &&Stored| matches!(leaf.sort, Sort::String | Sort::Unknown);
         let in_leaves =
-            leaves.iter().filter(may_be_text).map(|leaf| format!("{}/{FILE}", leaf.name));
-        for name in std::iter::once(FILE.to_owned()).chain(in_leaves) {
+            leaves.iter().filter(may_be_text).map(|leaf| format!("{}/{STRINGS}", leaf.name));
+        for name in std::iter::once(STRINGS.to_owned()).chain(in_leaves) {
             let file = tree.place.join_untrusted(&name)?;
             if let Some(json) = file.read_if_there()? {
                 return Ok(Strings { json: parse_json(&json, &file)?, file });
             }
         }
-        Err(tree.place.join(FILE).missing())
+        Err(tree.place.join(STRINGS).missing())
     }
 
     /// A slash in a name descends a level, except in Orbax 0.3.

@@ -10,7 +10,7 @@ use super::archive::Archive;
 use super::nested::Collector;
 use crate::array::Array;
 use crate::error::some_of;
-use crate::leaf::join;
+use crate::key::join;
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result, limits};
 use pickle::{Id, Pickle, Value};
 

@@ -4,13 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fill_value;
+use crate::json::parse_json;
 use crate::read::Codec;
 use crate::region::Grid;
-use crate::storage::parse_json;
 use crate::{DType, Error, Region, Result, limits};
-
-pub(crate) const V2_FILE: &str = ".zarray";
-pub(crate) const V3_FILE: &str = "zarr.json";
 
 pub(crate) struct Metadata {
     pub dtype: DType,
@@ -81,7 +78,7 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 }
 
 impl Metadata {
-    /// Parses the JSON of `file`, which is [`V3_FILE`] if `v3` and else [`V2_FILE`].
+    /// Parses the JSON of `file`, which is `zarr.json` if `v3` and else `.zarray`.
     pub fn parse(json: &[u8], v3: bool, file: &str) -> Result<Metadata> {
         let parsed = match v3 {
             true => Metadata::from_v3(parse_json(json, file)?),

@@ -6,7 +6,6 @@ mod metadata;
 use std::sync::Arc;
 
 pub(super) use metadata::Metadata;
-pub(crate) use metadata::{V2_FILE, V3_FILE};
 
 use super::store::Store;
 use crate::array::{Array, Source, Tap};

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::vae::{self, Vae};
-use super::{CONFIG, Preset, indices, only_prefix, run, sides};
-use crate::checkpoint::SETTINGS_FILE;
+use super::{indices, only_prefix, run, sides, torch};
+use crate::filenames::{CONFIG_FILE, SETTINGS_FILE};
 use crate::rules::state::{Item, State};
 use crate::{DType, Error, Key, Kind, Leaf, Result};
 
@@ -47,7 +47,7 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
     }
     // It has what the leaves cannot tell: the groups, and the constants of the latents.
     if let Some(config) = given_config(state, vae)? {
-        state.result.files.insert(CONFIG.into(), format!("{config:#}\n"));
+        state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
     }
     Ok(())
 }
@@ -67,9 +67,9 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     run(state, "diffusers", ATTENTION_AS_MATRICES)?;
     // The layouts of these models are known, so nothing here is an assumption to tell of.
     let notes = state.result.notes.len();
-    Preset::Torch.apply(state)?;
+    torch(state)?;
     state.result.notes.truncate(notes);
-    state.result.files.insert(CONFIG.into(), format!("{config:#}\n"));
+    state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
     state.result.stem = Some("diffusion_pytorch_model");
     Ok(())
 }
@@ -81,12 +81,12 @@ fn class(vae: Vae) -> &'static str {
 /// The JSON file `name` beside the source; null if there is none.
 fn json_beside(state: &State, name: &str) -> Result<Value> {
     let Some(bytes) = state.source().read_beside(name)? else { return Ok(Value::Null) };
-    crate::storage::parse_json(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes), name)
+    crate::json::parse_json(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes), name)
 }
 
 /// The source's own configuration, if it has one for this model.
 fn given_config(state: &State, vae: Vae) -> Result<Option<Value>> {
-    Ok(Some(json_beside(state, CONFIG)?).filter(|config| config["_class_name"] == class(vae)))
+    Ok(Some(json_beside(state, CONFIG_FILE)?).filter(|config| config["_class_name"] == class(vae)))
 }
 
 /// The options that the leaves do not record.
@@ -105,8 +105,9 @@ fn assumed_config(state: &mut State, vae: Vae, shaped: &Value) -> Result<Value> 
     config["sample_size"] = size.into();
     config["scaling_factor"] = scale.into();
     config["shift_factor"] = shift;
-    let note =
-        format!("{CONFIG}: assumed {groups} groups, and the latent scale and shift of {pipeline}");
+    let note = format!(
+        "{CONFIG_FILE}: assumed {groups} groups, and the latent scale and shift of {pipeline}"
+    );
     state.result.notes.push(note);
     Ok(config)
 }
@@ -154,13 +155,14 @@ fn video_config(state: &State) -> Result<(Value, usize)> {
         }
     };
     let firsts = [0].into_iter().chain(samplers.iter().map(|sampler| sampler + 1));
+    let halves_time = samplers.iter().map(|&at| has(state, &layer(at, "time_conv")));
     let [.., pixels, _] = sides::<5>(state, "encoder.conv1.kernel.value")?;
     let config = json!({
         "base_dim": base,
         "dim_mult": firsts.map(multiple).collect::<Result<Vec<_>>>()?,
         "num_res_blocks": blocks,
         "attn_scales": [],
-        "temperal_downsample": samplers.iter().map(|&at| has(state, &layer(at, "time_conv"))).collect::<Vec<_>>(),
+        "temperal_downsample": halves_time.collect::<Vec<_>>(),
         "in_channels": pixels,
         "out_channels": width(state, "decoder.head.2")?,
         "z_dim": width(state, "conv2")?,

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{CONFIG, before, indices, only_prefix, run, sides};
+use super::{before, indices, only_prefix, run, sides};
 use crate::error::some_of;
+use crate::filenames::CONFIG_FILE;
 use crate::rules::Rules;
 use crate::rules::state::State;
 use crate::{Error, Result};
@@ -95,10 +96,11 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
     config["model_type"] = model_type.into();
     config["architectures"] = json!([format!("{class}ForCausalLM")]);
     state.result.notes.push(format!(
-        "{CONFIG}: as in the released Gemma {generation}, assumed {}; the tokenizer is not in the checkpoint",
+        "{CONFIG_FILE}: as in the released Gemma {generation}, assumed {}; \
+         the tokenizer is not in the checkpoint",
         assumed.join(", ")
     ));
-    state.result.files.insert(CONFIG.into(), format!("{config:#}\n"));
+    state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
     state.result.stem = Some("model");
     Ok(())
 }

@@ -5,7 +5,7 @@ mod diffusers;
 mod gemma;
 mod vae;
 
-use std::{collections::BTreeSet, str::FromStr};
+use std::collections::BTreeSet;
 
 pub use vae::{Vae, flax_vae, flax_weight};
 
@@ -14,46 +14,29 @@ use super::state::State;
 use crate::error::some_of;
 use crate::{Error, Result};
 
-const CONFIG: &str = "config.json";
+pub(super) type Preset = fn(&mut State) -> Result<()>;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Preset {
-    Torch,
-    Diffusers,
-    FlaxVae,
-    Gemma,
-}
-
-impl FromStr for Preset {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Preset> {
-        let all = [Preset::Torch, Preset::Diffusers, Preset::FlaxVae, Preset::Gemma];
-        let known = Rules::PRESETS.iter().position(|known| *known == name);
-        let unknown =
-            || format!("there is no preset `{name}`; there are {}", some_of(Rules::PRESETS));
-        known.map(|index| all[index]).ok_or_else(|| Error::invalid(unknown()))
-    }
-}
-
-impl Preset {
-    pub fn apply(self, state: &mut State) -> Result<()> {
-        match self {
-            Preset::Torch => {
-                let before: BTreeSet<String> = state.names().map(str::to_owned).collect();
-                run(state, "torch", include_str!("torch.toml"))?;
-                match state.names().all(|name| before.contains(name)) {
-                    true => {
-                        Err(Error::invalid("no leaf has one of Flax's names, such as `kernel`"))
-                    }
-                    false => Ok(()),
-                }
-            }
-            Preset::Diffusers => diffusers::to_diffusers(state),
-            Preset::FlaxVae => diffusers::to_flax(state),
-            Preset::Gemma => gemma::apply(state),
+/// The preset called `name`, one of [`Rules::PRESETS`].
+pub(super) fn named(name: &str) -> Result<Preset> {
+    match name {
+        "torch" => Ok(torch),
+        "diffusers" => Ok(diffusers::to_diffusers),
+        "flax-vae" => Ok(diffusers::to_flax),
+        "gemma" => Ok(gemma::apply),
+        _ => {
+            let known = some_of(Rules::PRESETS);
+            Err(Error::invalid(format!("there is no preset `{name}`; there are {known}")))
         }
     }
+}
+
+fn torch(state: &mut State) -> Result<()> {
+    let before: BTreeSet<String> = state.names().map(str::to_owned).collect();
+    run(state, "torch", include_str!("torch.toml"))?;
+    if state.names().all(|name| before.contains(name)) {
+        return Err(Error::invalid("no leaf has one of Flax's names, such as `kernel`"));
+    }
+    Ok(())
 }
 
 /// Runs the rules in `toml`, under the preset's name.

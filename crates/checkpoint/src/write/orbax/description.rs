@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::zarr::ZarrArray;
-use crate::formats::orbax::{ARRAY_METADATAS, METADATA};
+use crate::filenames::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};
 use crate::write::output::Files;
 use crate::{Checkpoint, Container, Error, Key, Kind, Leaf, Result};
 
@@ -56,7 +56,7 @@ pub(super) fn files(
         |name: &str, json: Value| files.push((name.into(), json.to_string().into_bytes()));
     let strings = strings(leaves)?;
     if !strings.is_null() {
-        add("_strings.json", strings);
+        add(STRINGS, strings);
     }
     let (mut shardings, mut records) = (BTreeMap::new(), Vec::new());
     for ZarrArray { leaf, grid, .. } in arrays {
@@ -70,7 +70,7 @@ pub(super) fn files(
         }}));
     }
     if !records.is_empty() {
-        add("_sharding", json!(shardings));
+        add(SHARDING, json!(shardings));
         add(&format!("{ARRAY_METADATAS}/process_0"), json!({"array_metadatas": records}));
     }
     let metadata = Metadata {

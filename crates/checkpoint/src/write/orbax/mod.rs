@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::WriteOptions;
 use super::output::{Files, Output};
 use super::writer::{Layout, extra_files};
-use crate::formats::orbax::SAVE_METADATA;
+use crate::filenames::{COMMIT_MARK, SAVE_METADATA};
 use crate::{Checkpoint, Error, Reader, Region, Result};
 use chunking::Chunking;
 use store::Store;
@@ -22,8 +22,6 @@ use zarr::ZarrArray;
 
 const HANDLER: &str =
     "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler";
-/// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
-const COMMIT_MARK: &str = "commit_success.txt";
 
 pub(super) struct Orbax {
     trees: Vec<Tree>,

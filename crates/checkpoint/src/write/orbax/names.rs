@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::formats::orbax::{ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA};
+use crate::filenames::{
+    ARRAY_METADATAS, COMMIT_MARK, MANIFEST, METADATA, MSGPACK, ORBAX_MARK, PROCESS_PREFIX,
+    SAVE_METADATA, SHARDING, STRINGS, V2_FILE, V3_FILE,
+};
 use crate::write::WriteOptions;
 use crate::write::writer::check_distinct;
 use crate::{Error, Leaf, Result};
@@ -13,9 +16,8 @@ const MAX_NAME_BYTES: usize = 60_000;
 
 /// Whether a file or folder of this name means something to Orbax in a tree's folder.
 pub(super) fn is_reserved(name: &str) -> bool {
-    let others = ["_sharding", "_strings.json", "manifest.ocdbt", "orbax.checkpoint"];
-    [METADATA, SAVE_METADATA, ARRAY_METADATAS, MSGPACK, super::COMMIT_MARK].contains(&name)
-        || others.contains(&name)
+    [METADATA, MSGPACK, STRINGS, SHARDING, ARRAY_METADATAS, MANIFEST].contains(&name)
+        || [SAVE_METADATA, COMMIT_MARK, ORBAX_MARK].contains(&name)
         || name.starts_with(PROCESS_PREFIX)
 }
 
@@ -62,7 +64,7 @@ pub(super) fn check(leaves: &[Leaf], options: &WriteOptions) -> Result<()> {
             let below = name[at + 1..].split('/').next().unwrap_or_default();
             let is_chunk = below.chars().all(|c| c.is_ascii_digit() || c == '.');
             folders.contains(&fold(&name[..at]))
-                && (is_chunk || ["c", ".zarray", "zarr.json"].contains(&below))
+                && (is_chunk || ["c", V2_FILE, V3_FILE].contains(&below))
         };
         if is_reserved(top)
             || options.files.contains_key(top)

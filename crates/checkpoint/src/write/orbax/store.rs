@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use splashdown_ocdbt::write::Builder;
 use splashdown_ocdbt::{Database, MANIFEST};
 
-use crate::formats::orbax::PROCESS_PREFIX;
+use crate::filenames::PROCESS_PREFIX;
 use crate::parallel::{self, lock};
 use crate::write::output::{Output, OutputFile, unique};
 use crate::{Error, Result};

@@ -1,6 +1,7 @@
 //! A leaf as a Zarr array: its metadata and the keys of its chunks.
 
-use crate::formats::zarr::{V2_FILE, V3_FILE, key};
+use crate::filenames::{V2_FILE, V3_FILE};
+use crate::formats::zarr::key;
 use crate::region::Grid;
 use crate::{DType, Error, Leaf, Region, Result};
 

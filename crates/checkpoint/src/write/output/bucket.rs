@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::guard::{Role, files_below, role};
+use super::inventory::{Role, files_below, role};
 use super::{Address, Destination, Files, Output, unique};
 use crate::storage::optional;
 use crate::{Result, parallel};

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::Destination;
+use super::inventory::{Role, files_below, is_safetensors_shard, role};
 use super::local::resolve_parent;
 use crate::error::some_of;
-use crate::formats::orbax::{ARRAY_METADATAS, MSGPACK, PROCESS_PREFIX};
+use crate::filenames::MSGPACK;
 use crate::storage::{Folder, Place, optional};
-use crate::{Checkpoint, Error, Format, Result, limits, parallel};
+use crate::{Checkpoint, Error, Format, Result};
 
 /// Fails if the destination is, holds or lies inside `source`, by whichever links.
 pub(super) fn check_apart(destination: &Destination, source: &Checkpoint) -> Result<()> {
@@ -81,7 +82,7 @@ fn checkpoint_files(folder: &Folder) -> Result<Vec<String>> {
     };
     let is_sign = |name: &str| match name {
         MSGPACK => is_old_orbax(),
-        name => role(name) == Some(Role::Mark) || is_shard(name),
+        name => role(name) == Some(Role::Mark) || is_safetensors_shard(name),
     };
     if !folder.entries().is_empty() && !folder.files().any(is_sign) {
         return refuse("this folder is not one".into());
@@ -90,67 +91,6 @@ fn checkpoint_files(folder: &Folder) -> Result<Vec<String>> {
     let others: Vec<_> = files.iter().filter(|name| role(name).is_none()).collect();
     if !others.is_empty() {
         return refuse(format!("this folder also holds {}", some_of(others)));
-    }
-    Ok(files)
-}
-
-/// What a file is to a checkpoint.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Role {
-    /// It makes its folder open as a checkpoint.
-    Mark,
-    /// Other metadata.
-    Detail,
-    Data,
-}
-
-/// The role of the file at `path` in a checkpoint's folder, if it has one.
-pub(super) fn role(path: &str) -> Option<Role> {
-    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-    let parent = folder.rsplit('/').next().unwrap_or_default();
-    let made_of = |allowed: &str| name.chars().all(|c| allowed.contains(c));
-    let is_model = |end| {
-        ["model", "diffusion_pytorch_model"].iter().any(|stem| name.strip_prefix(stem) == Some(end))
-    };
-    Some(match name {
-        _ if folder.split('/').any(|part| part.starts_with(PROCESS_PREFIX)) => Role::Data,
-        "_METADATA"
-        | "_CHECKPOINT_METADATA"
-        | "commit_success.txt"
-        | "manifest.ocdbt"
-        | MSGPACK => Role::Mark,
-        _ if is_model(".safetensors") || is_model(".safetensors.index.json") => Role::Mark,
-        "_sharding" | "_strings.json" | "orbax.checkpoint" | "metadata" | "metrics"
-        | "config.json" | "splashdown.json" | ".DS_Store" => Role::Detail,
-        _ if parent == ARRAY_METADATAS => Role::Detail,
-        ".zarray" | "zarr.json" | "c" => Role::Data,
-        _ if made_of("0123456789.") || is_shard(name) => Role::Data,
-        _ if parent == "d" && made_of("0123456789abcdef") => Role::Data,
-        _ => return None,
-    })
-}
-
-fn is_shard(name: &str) -> bool {
-    name.contains("-of-0") && name.ends_with(".safetensors")
-}
-
-/// The path of each file below `root`, if that exists.
-pub(super) fn files_below(root: &Place) -> Result<Vec<String>> {
-    let (mut files, mut level) = (Vec::new(), vec![String::new()]);
-    for depth in 0.. {
-        if level.is_empty() {
-            break;
-        }
-        // Links can make a folder hold itself.
-        limits::check_depth(depth).map_err(|error| error.in_file(root))?;
-        let list =
-            |prefix: &String| optional(Folder::open(&root.join(prefix.trim_end_matches('/'))));
-        let listed = parallel::map(&level, root.threads(), list);
-        for (prefix, folder) in std::mem::take(&mut level).iter().zip(listed) {
-            let Some(folder) = folder? else { continue };
-            files.extend(folder.files().map(|name| format!("{prefix}{name}")));
-            level.extend(folder.folders().map(|name| format!("{prefix}{name}/")));
-        }
     }
     Ok(files)
 }

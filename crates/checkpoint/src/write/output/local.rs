@@ -9,10 +9,9 @@ use std::{
 use tempfile::TempDir;
 
 use super::{Address, Destination, Files, Output};
+use crate::filenames::UNFINISHED;
 use crate::{Error, Result};
 
-/// Ends the hidden folder's name, so that Orbax and we take it for a save that never finished.
-const UNFINISHED: &str = ".orbax-checkpoint-tmp";
 /// What the hidden folder holds. The lock tells a running job's folder from a killed one's.
 const NEW: &str = "new";
 const OLD: &str = "old";
@@ -40,6 +39,7 @@ impl Stage {
         sweep(near, &prefix);
 
         let make = || {
+            // By its suffix, Orbax and we take it for a save that never finished.
             let hidden =
                 tempfile::Builder::new().prefix(&prefix).suffix(UNFINISHED).tempdir_in(near)?;
             let lock = File::create(hidden.path().join(LOCK))?;

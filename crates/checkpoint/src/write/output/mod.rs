@@ -3,6 +3,7 @@
 mod bucket;
 mod file;
 mod guard;
+mod inventory;
 mod local;
 
 use std::{

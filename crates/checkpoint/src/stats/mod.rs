@@ -1,12 +1,14 @@
 //! The distribution of each leaf's values, in one pass.
 
+mod histogram;
+
 use std::sync::Mutex;
+
+pub use histogram::Histogram;
 
 use crate::parallel::lock;
 use crate::{DType, Leaf, Reader, Result};
 
-/// A histogram has from half of this many bins to all of them, unless its values are few.
-const BINS: usize = 64;
 /// How many elements are converted at a time.
 const STRIDE: usize = 4096;
 
@@ -32,19 +34,6 @@ pub struct Stats {
     pub std: f64,
     /// The finite values, counted exactly.
     pub histogram: Histogram,
-}
-
-/// Counts of values in equal bins. The width is a power of two and each edge a multiple of it, so
-/// the bins can grow as values arrive without any value being counted in a wrong one.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Histogram {
-    /// The lower edge of the first bin.
-    pub start: f64,
-    /// The width of a bin, which holds its lower edge and not its upper one.
-    pub width: f64,
-    /// How many values each bin holds. The first and the last are not empty.
-    pub counts: Vec<u64>,
 }
 
 /// The statistics of each leaf; `None` for one without data.
@@ -84,10 +73,8 @@ impl Sums {
                     values.iter().filter(|value| value.is_infinite()).count() as u64;
                 values.retain(|value| value.is_finite());
             }
-            part.take_finite(
-                &values,
-                if dtype.is_float() || dtype.is_complex() { 0.0 } else { 1.0 },
-            );
+            let is_whole = !dtype.is_float() && !dtype.is_complex();
+            part.take_finite(&values, if is_whole { 1.0 } else { 0.0 });
             sums.merge(&part);
         }
         sums
@@ -157,50 +144,4 @@ fn lanes(values: &[f64], start: f64, fold: impl Fn(f64, f64) -> f64) -> [f64; 8]
     }
     lanes.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = fold(*lane, value));
     lanes
-}
-
-impl Histogram {
-    /// The narrowest empty bins of at least `finest` that reach from `min` to `max`.
-    fn covering(min: f64, max: f64, finest: f64) -> Histogram {
-        // Bin numbers stay below 2^40, so that they and the edges are exact.
-        let by_size = min.abs().max(max.abs()) / (1u64 << 40) as f64;
-        let by_range = max / BINS as f64 - min / BINS as f64;
-        let least = by_range.max(by_size).max(finest).max(f64::MIN_POSITIVE);
-        const EXPONENT: u64 = 0x7ff << 52;
-        let mut width = f64::from_bits(least.to_bits() & EXPONENT);
-        while bin(max, 1.0 / width) - bin(min, 1.0 / width) >= BINS as i64 {
-            width *= 2.0;
-        }
-        let (first, last) = (bin(min, 1.0 / width), bin(max, 1.0 / width));
-        let start = (first as f64 * width).max(f64::MIN);
-        Histogram { start, width, counts: vec![0; (last - first + 1) as usize] }
-    }
-
-    fn first_bin(&self) -> i64 {
-        bin(self.start, 1.0 / self.width)
-    }
-
-    fn count(&mut self, values: &[f64]) {
-        let (scale, first) = (1.0 / self.width, self.first_bin());
-        for &value in values {
-            self.counts[(bin(value, scale) - first) as usize] += 1;
-        }
-    }
-
-    /// Adds the counts of `finer`, each of whose bins lies within one of these.
-    fn absorb(&mut self, finer: &Histogram) {
-        let exponent = |width: f64| width.to_bits() >> 52;
-        let (shift, first) =
-            ((exponent(self.width) - exponent(finer.width)).min(63), self.first_bin());
-        for (index, count) in finer.counts.iter().enumerate() {
-            self.counts[(((finer.first_bin() + index as i64) >> shift) - first) as usize] += count;
-        }
-    }
-}
-
-/// `floor(value * scale)`, also where a tiny negative product underflows to zero.
-fn bin(value: f64, scale: f64) -> i64 {
-    let scaled = value * scale;
-    let truncated = scaled as i64;
-    truncated - i64::from((truncated as f64 > scaled) | ((scaled == 0.0) & (value < 0.0)))
 }

@@ -1,0 +1,38 @@
+//! The names of the files and folders that make up a checkpoint.
+
+pub(crate) use splashdown_ocdbt::MANIFEST;
+
+/// The description of an Orbax tree.
+pub(crate) const METADATA: &str = "_METADATA";
+/// The description, and small values, in older releases of Orbax.
+pub(crate) const MSGPACK: &str = "checkpoint";
+pub(crate) const STRINGS: &str = "_strings.json";
+pub(crate) const SHARDING: &str = "_sharding";
+pub(crate) const ARRAY_METADATAS: &str = "array_metadatas";
+/// Starts the name of one process's store.
+pub(crate) const PROCESS_PREFIX: &str = "ocdbt.process_";
+/// Marks a folder that Orbax's newer interface saved.
+pub(crate) const ORBAX_MARK: &str = "orbax.checkpoint";
+
+/// A save's items, and when it began and ended.
+pub(crate) const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
+/// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
+pub(crate) const COMMIT_MARK: &str = "commit_success.txt";
+/// Follows the final name of a folder whose save has not finished.
+pub(crate) const UNFINISHED: &str = ".orbax-checkpoint-tmp";
+
+/// An array's metadata in each version of Zarr.
+pub(crate) const V2_FILE: &str = ".zarray";
+pub(crate) const V3_FILE: &str = "zarr.json";
+
+/// The file in which a model's settings lie beside its weights. A conversion carries it along.
+pub const SETTINGS_FILE: &str = "splashdown.json";
+/// The same for transformers and diffusers.
+pub(crate) const CONFIG_FILE: &str = "config.json";
+/// Follows the name of a file of weights to name the index of its shards.
+pub(crate) const INDEX_SUFFIX: &str = ".index.json";
+
+/// Whether `name` is like `model-00001-of-00002.safetensors`.
+pub(crate) fn is_shard(name: &str) -> bool {
+    name.contains("-of-0")
+}

@@ -1,0 +1,195 @@
+//! A file or folder on any backend, and the errors that say what is wrong with it.
+
+use std::{
+    fmt,
+    io::{BufRead, Read},
+    ops::Range,
+    sync::Arc,
+};
+
+use super::{Backend, Folder, REMOTE_REQUESTS, Upload, Writable, local, optional};
+use crate::filenames::PROCESS_PREFIX;
+use crate::{Error, ErrorKind, Result, limits};
+
+const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
+
+/// A file or folder, which need not exist.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) path: Arc<str>,
+}
+
+impl Place {
+    /// The place that a path or URL names.
+    pub fn parse(location: &str) -> Result<Place> {
+        match location.split_once("://") {
+            None => Ok(local::place(location)),
+            Some(("file", path)) => Ok(local::place(path)),
+            #[cfg(feature = "remote")]
+            Some((scheme, rest)) => super::remote::place(location, scheme, rest),
+            #[cfg(not(feature = "remote"))]
+            Some((scheme, _)) => {
+                Err(Error::unsupported(format!("this build cannot open {scheme}:// locations")))
+            }
+        }
+    }
+
+    /// What lies at `name` in this folder. The name is ours or a listing's.
+    pub fn join(&self, name: &str) -> Place {
+        let slash = if self.path.is_empty() || self.path.ends_with('/') { "" } else { "/" };
+        self.at(format!("{}{slash}{name}", self.path))
+    }
+
+    /// As [`Place::join`], for a name read from a checkpoint, which must stay in this folder.
+    pub fn join_untrusted(&self, name: &str) -> Result<Place> {
+        let escapes = name.starts_with('/')
+            || name.contains('\0')
+            || name.split(['/', '\\']).any(|part| part == "..")
+            || (cfg!(windows) && (name.starts_with('\\') || name.contains(':')));
+        if escapes {
+            let cause = format!("it names the file {name:?}, which leaves its directory");
+            return Err(Error::damaged(cause).in_file(self));
+        }
+        Ok(self.join(name))
+    }
+
+    fn at(&self, path: String) -> Place {
+        Place { backend: self.backend.clone(), path: path.into() }
+    }
+
+    pub fn parent(&self) -> Option<Place> {
+        self.backend.split(&self.path).map(|(parent, _)| self.at(parent))
+    }
+
+    /// The last part of the path.
+    pub fn name(&self) -> String {
+        self.backend.split(&self.path).map(|(_, name)| name).unwrap_or_default()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.backend.is_remote()
+    }
+
+    /// How many threads are worth using on many small files here.
+    pub fn threads(&self) -> usize {
+        if self.is_remote() { REMOTE_REQUESTS } else { crate::parallel::cores().min(4) }
+    }
+
+    pub fn size(&self) -> Result<u64> {
+        self.backend.size(&self.path).map_err(|error| error.in_file(self))
+    }
+
+    /// Whether there is a file here. It is for finding one's way, and not for data: a chunk that
+    /// is refused must never pass for one that was left out.
+    pub fn is_file(&self) -> Result<bool> {
+        match self.size() {
+            Err(error) if error.kind() == ErrorKind::Denied && self.backend.hides_absence() => {
+                Ok(false)
+            }
+            size => Ok(optional(size)?.is_some()),
+        }
+    }
+
+    pub fn open(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        self.backend.open(&self.path, range).map_err(|error| error.in_file(self))
+    }
+
+    /// Up to `count` bytes from the start of the file.
+    pub fn head(&self, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let read = self.open(0..count)?.read_to_end(&mut bytes);
+        read.map_err(|error| Error::from(error).in_file(self))?;
+        Ok(bytes)
+    }
+
+    /// All of a file of metadata, or `None` if there is no such file.
+    pub fn read(&self) -> Result<Option<Vec<u8>>> {
+        let within_limit = |size| limits::check_metadata(size).map_err(|error| error.in_file(self));
+        // Asking a remote file's size first would double the requests.
+        if !self.is_remote() {
+            let Some(size) = optional(self.size())? else { return Ok(None) };
+            within_limit(size)?;
+        }
+        let Some(bytes) = optional(self.head(limits::METADATA_BYTES + 1))? else { return Ok(None) };
+        within_limit(bytes.len() as u64)?;
+        self.refuse_placeholder(&bytes)?;
+        Ok(Some(bytes))
+    }
+
+    /// As [`Place::read`], for a file that a sound checkpoint may lack.
+    pub fn read_if_there(&self) -> Result<Option<Vec<u8>>> {
+        match self.read() {
+            Err(error) if error.kind() == ErrorKind::Denied && !self.is_file()? => Ok(None),
+            read => read,
+        }
+    }
+
+    /// Fails if `head`, the start of this file, shows that its content never arrived.
+    pub fn refuse_placeholder(&self, head: &[u8]) -> Result<()> {
+        let cause = if head.is_empty() {
+            "the file is empty, as after a full disk or a failed copy"
+        } else if head.starts_with(LFS_POINTER) {
+            "the file is a Git LFS pointer, not the data; run `git lfs pull`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::damaged(cause).in_file(self))
+    }
+
+    /// The error for a file that should have at least `needed` bytes and has not.
+    pub fn cut_off(&self, needed: u64) -> Error {
+        let size = self.head(64).and_then(|head| self.refuse_placeholder(&head));
+        match size.and_then(|()| self.size()) {
+            Ok(size) => Error::cut_off(size, needed).in_file(self),
+            Err(error) => error,
+        }
+    }
+
+    /// The error for a file that the checkpoint needs and lacks.
+    pub fn missing(&self) -> Error {
+        let mut folders = std::iter::successors(self.parent(), Place::parent).take(2);
+        let process = folders.find(|folder| folder.name().starts_with(PROCESS_PREFIX));
+        match process {
+            Some(folder) if matches!(optional(Folder::open(&folder)), Ok(None)) => {
+                let cause = "the folder is missing, with all that this process of the job saved";
+                Error::damaged(cause).in_file(folder)
+            }
+            _ => Error::damaged("the file is missing").in_file(self),
+        }
+    }
+}
+
+/// Writing to `s3://` and `gs://`.
+impl Place {
+    fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
+        let bucket = self.backend.writable();
+        let bucket =
+            bucket.ok_or_else(|| Error::invalid("only s3:// and gs:// can be uploaded to"));
+        bucket.and_then(write).map_err(|error| error.in_file(self))
+    }
+
+    pub fn put(&self, bytes: Vec<u8>) -> Result<()> {
+        self.write(|bucket| bucket.put(&self.path, bytes))
+    }
+
+    pub fn upload(&self) -> Result<Box<dyn Upload>> {
+        self.write(|bucket| bucket.upload(&self.path))
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        self.write(|bucket| bucket.delete(&self.path))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.backend.display(&self.path))
+    }
+}
+
+impl PartialEq for Place {
+    fn eq(&self, other: &Place) -> bool {
+        Arc::ptr_eq(&self.backend, &other.backend) && self.path == other.path
+    }
+}
