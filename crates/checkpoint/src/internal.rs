@@ -6,4 +6,5 @@ pub use crate::filenames::SETTINGS_FILE;
 pub use crate::formats::npy::npy_header;
 pub use crate::rules::presets::{Vae, flax_vae, flax_weight};
 pub use crate::spelling::{parse_dtype, parse_size, parse_slice};
+pub use crate::write::output::check_apart;
 pub use crate::write::staged::StagedFile;

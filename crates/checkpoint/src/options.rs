@@ -81,7 +81,10 @@ impl fmt::Display for Unmet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Unmet::Step(step) => write!(f, "it has no step {step}, as it is not a manager's root"),
-            Unmet::Item(item) => write!(f, "it has no item `{item}`, as it is a single tree"),
+            Unmet::Item(item) => write!(
+                f,
+                "it has no item `{item}`, as it is a single tree; --include picks a branch"
+            ),
             Unmet::Include(glob) => write!(f, "no leaf's name matches `{glob}`"),
             Unmet::Exclude(glob) => write!(f, "the exclusion `{glob}` matches no leaf"),
         }

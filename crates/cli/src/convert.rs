@@ -118,7 +118,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     if args.dry_run {
         terminal::print(|out| {
             print_plan(out, result)?;
-            writeln!(out, "would write {}: {totals}{left_out}", Safe(&args.destination))
+            writeln!(out, "would write {}: {totals}{left_out}", Safe(conversion.destination()))
         })?;
     } else {
         result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
@@ -126,7 +126,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         let leaves = result.checkpoint.leaves();
         progress::reading("converting", leaves, |reader| conversion.run(reader))?;
         rules::print_overflows(result);
-        terminal::note(format_args!("wrote {}: {totals}{left_out}", args.destination));
+        terminal::note(format_args!("wrote {}: {totals}{left_out}", conversion.destination()));
     }
     let lost_a_leaf = conversion.damage().iter().any(|fault| fault.leaf().is_some());
     Ok(if lost_a_leaf { Outcome::Findings } else { Outcome::Done })

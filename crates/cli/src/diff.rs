@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Change, Diff, Leaf, Tolerance, diff};
+use splashdown_checkpoint::{Change, Diff, Kind, Leaf, Tolerance, diff};
 
 use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
@@ -64,7 +64,14 @@ fn as_json(diff: &Diff) -> Value {
         |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect::<Vec<Value>>();
     let side = |leaf: &Leaf| {
         let dtype = leaf.dtype().map(|dtype| dtype.name());
-        json!({"kind": leaf.kind().name(), "dtype": dtype, "shape": leaf.shape()})
+        let mut side = json!({"kind": leaf.kind().name(), "dtype": dtype, "shape": leaf.shape()});
+        match leaf.kind() {
+            Kind::PrngKey(generator) => side["impl"] = generator.as_str().into(),
+            Kind::String(text) => side["value"] = text.as_str().into(),
+            Kind::Empty(container) => side["container"] = container.name().into(),
+            _ => {}
+        }
+        side
     };
     let change = |Change { a, b, errors, tolerated, .. }: &Change| {
         json!({
@@ -101,7 +108,7 @@ fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
         ("leaf", left),
         ("max abs", right),
         ("max rel", right),
-        ("differing", right),
+        ("different", right),
         ("", left),
     ]);
     for Change { a, b, errors, tolerated, .. } in &diff.changed {

@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use splashdown_checkpoint::internal::StagedFile;
+use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::internal::{StagedFile, check_apart};
 
 /// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
 pub fn write_file(
@@ -49,6 +50,15 @@ pub fn fill_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
 
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// Fails if writing `path` would touch `source`, or replace anything without `force`.
+pub fn check_free(path: &Path, source: &Checkpoint, force: bool) -> Result<()> {
+    check_apart(&path.to_string_lossy(), source)?;
+    if force {
+        return Ok(());
+    }
+    refuse_existing(path).map_err(|error| anyhow!("{error}; --force replaces it"))
 }
 
 /// Fails if something is at `path`, which might be an input or the only copy of anything.

@@ -3,6 +3,7 @@
 mod advice;
 mod archive;
 mod file;
+mod items;
 mod layout;
 mod msgpack;
 mod nested;
@@ -12,7 +13,7 @@ pub(crate) mod npz;
 pub(crate) mod orbax;
 pub(crate) mod safetensors;
 mod shards;
-mod steps;
+pub(crate) mod steps;
 mod store;
 mod torch;
 pub(crate) mod zarr;

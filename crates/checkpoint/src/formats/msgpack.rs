@@ -2,8 +2,6 @@
 //!
 //! Arrays are stepped over, not read, so a file of any size opens at once.
 
-use std::sync::Arc;
-
 use rmp::Marker;
 
 use super::nested::Collector;
@@ -273,8 +271,14 @@ impl Parser {
         let (Some(shape), Some(dtype)) = (shape, dtype) else {
             return Err(self.damaged("a chunked array lacks a shape or one dtype"));
         };
-        let sized = parts.iter().map(|(_, _, bytes)| Ok((bytes.clone(), bytes.len()?)));
-        let bytes = Blob::Joined(sized.collect::<Result<Arc<_>>>()?);
-        self.tree.stored(Kind::Array, dtype.parse().and_then(|d| Array::plain(d, &shape, bytes)))
+        let whole = dtype.parse().and_then(|dtype| {
+            let flat = |(shape, _, bytes): &(Vec<usize>, _, Blob)| {
+                let part = Array::plain(dtype, shape, bytes.clone())?;
+                part.reshape(&[part.region().len()])
+            };
+            let flat = Array::concat(parts.iter().map(flat).collect::<Result<_>>()?, 0)?;
+            flat.reshape(&shape).map_err(|error| Error::damaged(error.cause()))
+        });
+        self.tree.stored(Kind::Array, whole)
     }
 }

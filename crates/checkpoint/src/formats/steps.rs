@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Opening;
 use crate::error::some_of;
 use crate::filenames::{COMMIT_MARK, SAVE_METADATA, UNFINISHED};
-use crate::storage::{Folder, Place};
+use crate::storage::{Entry, Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// Marks a diffusers pipeline, whose `text_encoder_2` is not a step.
@@ -36,12 +36,15 @@ pub(super) fn commit(folder: &Folder) -> Result<Commit> {
     Ok(Commit { finished, time_ns: time.and_then(Value::as_u64) })
 }
 
-/// The items that a step's metadata names, for storage that cannot list.
-pub(super) fn item_names(folder: &Folder) -> Result<Vec<String>> {
-    Ok(match &metadata(folder)?["item_handlers"] {
-        Value::Object(handlers) => handlers.keys().cloned().collect(),
-        _ => ["default", "state", "params"].map(str::to_owned).into(),
-    })
+/// The items that a step's metadata names, each with whether it is a tree.
+pub(super) fn saved_items(folder: &Folder) -> Result<Vec<(String, bool)>> {
+    let is_tree = |handler: &Value| {
+        let class = handler.as_str().and_then(|handler| handler.rsplit('.').next());
+        class.is_some_and(|class| class.contains("PyTree") || class.starts_with("Standard"))
+    };
+    let metadata = metadata(folder)?;
+    let handlers = metadata["item_handlers"].as_object().into_iter().flatten();
+    Ok(handlers.map(|(name, handler)| (name.clone(), is_tree(handler))).collect())
 }
 
 /// The name that a folder has once its save has finished.
@@ -49,13 +52,18 @@ pub(super) fn final_name(name: &str) -> &str {
     name.split_once(UNFINISHED).map_or(name, |(name, _)| name)
 }
 
+/// A step's name up to and with its last underscore, and the rest.
+fn prefix_and_digits(name: &str) -> (&str, &str) {
+    let name = final_name(name);
+    name.split_at(name.rfind('_').map_or(0, |underscore| underscore + 1))
+}
+
 /// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.
-fn candidates(folder: &Folder) -> Vec<(u64, &crate::storage::Entry)> {
+fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
     let steps = folder.entries().iter().filter_map(|entry| {
-        let name = final_name(&entry.name);
-        let (prefix, digits) = name.rsplit_once('_').unwrap_or(("", name));
+        let (prefix, digits) = prefix_and_digits(&entry.name);
         let is_step = digits.bytes().all(|digit| digit.is_ascii_digit())
-            && (entry.is_folder || !["", "process"].contains(&prefix))
+            && (entry.is_folder || !["", "process_"].contains(&prefix))
             && !prefix.starts_with("ocdbt.")
             && !prefix.starts_with('.');
         Some((digits.parse().ok().filter(|_| is_step)?, entry))
@@ -63,6 +71,25 @@ fn candidates(folder: &Folder) -> Vec<(u64, &crate::storage::Entry)> {
     let mut steps: Vec<_> = steps.collect();
     steps.sort_by_key(|(step, _)| *step);
     steps
+}
+
+/// What the manager of `root` would call the folder of a new `step`: as its latest save, with the
+/// same prefix and any leading zeros.
+pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
+    if root.has_file(SAVE_METADATA)? || super::orbax::is_tree(root)? {
+        let cause = "it is one checkpoint, and a step goes in a folder of several";
+        return Err(Error::invalid(cause).in_file(&root.place));
+    }
+    let steps = candidates(root);
+    let is_save = |entry: &&Entry| {
+        let folder = Folder::open(&root.place.join(&entry.name));
+        folder.and_then(|folder| folder.has_file(SAVE_METADATA)) == Ok(true)
+    };
+    let entries = || steps.iter().rev().map(|(_, entry)| *entry).filter(|entry| entry.is_folder);
+    let prefix = entries().find(is_save).map_or("", |latest| prefix_and_digits(&latest.name).0);
+    let mut names = entries().map(|entry| prefix_and_digits(&entry.name));
+    let padded = names.find(|(theirs, digits)| *theirs == prefix && digits.starts_with('0'));
+    Ok(format!("{prefix}{step:0width$}", width = padded.map_or(0, |(_, digits)| digits.len())))
 }
 
 pub(super) fn has_steps(folder: &Folder) -> bool {

@@ -166,7 +166,9 @@ fn resolve(wanted: &[isize], shape: &[usize]) -> Result<Vec<usize>> {
     let known = known
         .map(|&side| usize::try_from(side).ok())
         .try_fold(1usize, |all, side| all.checked_mul(side?));
-    let rest = known.and_then(|known| shape.iter().product::<usize>().checked_div(known));
+    let count = shape.iter().product::<usize>();
+    let rest = known.filter(|&known| count.is_multiple_of(known));
+    let rest = rest.and_then(|known| count.checked_div(known));
     let side = |&side: &isize| if side == -1 { rest } else { usize::try_from(side).ok() };
     let sides = wanted.iter().map(side).collect::<Option<Vec<_>>>();
     let sides = sides.filter(|_| wanted.iter().filter(|&&side| side == -1).count() <= 1);

@@ -6,8 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use super::{Place, optional};
-use crate::{Error, Result};
+use super::{Place, REQUEST_BYTES, optional};
+use crate::{Error, ErrorKind, Result};
 
 type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -18,8 +18,6 @@ pub(crate) enum Blob {
     Part(Place, Range<u64>),
     /// All of a file, if it exists: reading a missing one fails with `NotFound`.
     File(Place),
-    /// Several blobs end to end, each with its length.
-    Joined(Arc<[(Blob, u64)]>),
 }
 
 impl Blob {
@@ -33,7 +31,6 @@ impl Blob {
             Blob::Memory(_, range) => Ok(range.len() as u64),
             Blob::Part(_, range) => Ok(range.end - range.start),
             Blob::File(file) => file.size(),
-            Blob::Joined(parts) => Ok(parts.iter().map(|(_, length)| length).sum()),
         }
     }
 
@@ -41,7 +38,6 @@ impl Blob {
         match self {
             Blob::Memory(..) => None,
             Blob::Part(file, _) | Blob::File(file) => Some(file),
-            Blob::Joined(parts) => parts.first()?.0.file(),
         }
     }
 
@@ -56,16 +52,6 @@ impl Blob {
                 Blob::Part(file.clone(), start + range.start..start + range.end)
             }
             Blob::File(file) => Blob::Part(file.clone(), range),
-            Blob::Joined(parts) => {
-                let mut end = 0;
-                let cut = parts.iter().filter_map(|(part, length)| {
-                    let start = end;
-                    end += length;
-                    let (from, to) = (range.start.max(start), range.end.min(end));
-                    (from < to).then(|| (part.slice(from - start..to - start), to - from))
-                });
-                Blob::Joined(cut.collect())
-            }
         }
     }
 
@@ -78,20 +64,23 @@ impl Blob {
                 let bytes = optional(file.open(range.clone()))?.ok_or_else(|| file.missing())?;
                 Box::new(Exact { bytes, file, unread: range.clone() })
             }
-            Blob::Joined(parts) => {
-                let nothing: Box<dyn BufRead> = Box::new(io::empty());
-                parts.iter().try_fold(nothing, |before, (part, _)| {
-                    part.open().map(|part| Box::new(before.chain(part)) as Box<dyn BufRead>)
-                })?
-            }
         })
     }
 
     /// All the bytes. The caller has checked that they are few enough.
     pub fn read(&self) -> Result<Vec<u8>> {
-        let (mut stream, mut bytes) = (self.open()?, vec![0; self.len()? as usize]);
-        stream.read_exact(&mut bytes)?;
+        // A damaged file can declare any length, so more is allocated only as it arrives.
+        let (mut stream, length) = (self.open()?, self.len()?);
+        let mut bytes = Vec::with_capacity(length.min(REQUEST_BYTES) as usize);
+        stream.read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Whether `error` says that this is a file which does not exist. Those who take the decoded
+    /// bytes may fail to find something too.
+    pub fn is_absent(&self, error: &Error) -> bool {
+        matches!(self, Blob::File(file) if error.kind() == ErrorKind::NotFound
+            && error.file() == Some(&file.to_string()))
     }
 
     /// `error`, met while decoding these bytes, with its file; or the deeper cause, if one shows.

@@ -3,7 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use super::WriteOptions;
-use super::writer::{Writer, choose_format, named_format};
+use super::format::{choose_format, named_format};
+use super::writer::Writer;
 use crate::error::some_of;
 use crate::filenames::{CONFIG_FILE, SETTINGS_FILE};
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
@@ -141,6 +142,11 @@ impl Conversion {
     /// [`History`](crate::rules::History) or among those left out.
     pub fn result(&self) -> &Reshaped {
         &self.result
+    }
+
+    /// The file or folder that will be written: the destination, or a step's folder in it.
+    pub fn destination(&self) -> &str {
+        &self.writer.destination.location
     }
 
     /// What salvaging found: the damage to the whole, then an error that names each lost leaf.

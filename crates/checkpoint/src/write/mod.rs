@@ -18,11 +18,12 @@
 //! ```
 
 mod conversion;
+mod format;
 mod job;
 mod npz;
 mod options;
 mod orbax;
-mod output;
+pub(crate) mod output;
 mod safetensors;
 pub(crate) mod staged;
 mod writer;
@@ -51,7 +52,8 @@ pub fn save(
 }
 
 /// Writes each item to `root/step/item`, as Orbax's `CheckpointManager` does. The step appears
-/// whole or not at all. A manager calls an unnamed item `default`.
+/// whole or not at all, with any prefix and leading zeros that the steps there have. A manager
+/// calls an unnamed item `default`.
 pub fn save_step(
     root: &str,
     step: u64,

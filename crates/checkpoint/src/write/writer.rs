@@ -1,13 +1,15 @@
-//! What all formats share: choosing one, and writing it in parts with one commit.
+//! What all formats share: writing in parts, with one commit.
 
 use std::{collections::HashSet, ops::Range};
 
 use super::WriteOptions;
+use super::format::choose_format;
 use super::npz::Npz;
-use super::options::OrbaxOptions;
 use super::orbax::Orbax;
 use super::output::{Destination, Files, Output, Stage};
 use super::safetensors::Safetensors;
+use crate::formats::steps;
+use crate::storage::{Folder, Place, optional};
 use crate::{Checkpoint, Error, Format, Leaf, Reader, Result};
 
 /// How a format lays leaves out in files. Making one checks all that can be checked.
@@ -46,7 +48,7 @@ pub(super) struct Writer {
     pub layout: Box<dyn Layout>,
     /// The options as text, to tell whether two processes agree on them.
     pub options: String,
-    destination: Destination,
+    pub destination: Destination,
 }
 
 impl Writer {
@@ -75,7 +77,11 @@ impl Writer {
             );
         }
         items.iter().try_for_each(|(_, tree)| tree.check())?;
-        let location = format!("{}/{step}", root.trim_end_matches('/'));
+        let name = match optional(Folder::open(&Place::parse(root)?))? {
+            Some(root) => steps::name_for(&root, step)?,
+            None => step.to_string(),
+        };
+        let location = format!("{}/{name}", root.trim_end_matches('/'));
         let destination = Destination::new(&location, true, options.replace, options.durable)?;
         Ok(Writer {
             layout: Box::new(Orbax::step(items, options)?),
@@ -112,43 +118,7 @@ impl Writer {
 
     pub fn commit(&self, stage: Stage, part_bytes: u64) -> Result<()> {
         let files = self.layout.finish(part_bytes, stage.output())?;
-        stage.commit(files)
-    }
-}
-
-/// The format of a single file that the end of `location` names.
-pub(super) fn named_format(location: &str) -> Option<Format> {
-    match location.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
-        // The second is ComfyUI's name for one that holds a latent.
-        "safetensors" | "latent" => Some(Format::Safetensors),
-        "npz" => Some(Format::Npz),
-        _ => None,
-    }
-}
-
-/// The format to write at `location`, and whether it is a folder.
-pub(super) fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, bool)> {
-    let refuse = |cause: String| Err(Error::invalid(cause).in_file(location));
-    let named = named_format(location);
-    let format = options.format.or(named).unwrap_or(Format::Orbax);
-    let is_folder = format == Format::Orbax || (format == Format::Safetensors && named.is_none());
-    let is_plain = |name: &&String| {
-        !name.is_empty() && !name.contains(['/', '\\', '\0']) && !name.starts_with('.')
-    };
-    if ![Format::Orbax, Format::Safetensors, Format::Npz].contains(&format) {
-        refuse(format!("{format} cannot be written; orbax, safetensors and npz can"))
-    } else if let Some(named) = named.filter(|&named| named != format) {
-        refuse(format!("its name says {named}, but {format} was asked for"))
-    } else if format != Format::Orbax && options.orbax != OrbaxOptions::default() {
-        refuse(format!("Zarr, OCDBT and chunks are options of Orbax, not of {format}"))
-    } else if options.max_shard_bytes.is_some() && (format != Format::Safetensors || !is_folder) {
-        refuse(
-            "shards go in a folder of safetensors: name a folder, and pass --to safetensors".into(),
-        )
-    } else if let Some(name) = options.files.keys().find(|name| !is_plain(name)) {
-        refuse(format!("{name:?} cannot be the name of a file in it"))
-    } else {
-        Ok((format, is_folder))
+        self.destination.commit(stage, files)
     }
 }
 

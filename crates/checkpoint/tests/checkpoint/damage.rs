@@ -1,8 +1,10 @@
 //! What `verify` says about each way in which a copy or a save goes wrong, and what `salvage` saves.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
 
-use splashdown_checkpoint::{Checkpoint, Depth, OpenOptions, Reader, Report, salvage, verify};
+use splashdown_checkpoint::{
+    Checkpoint, Depth, ErrorKind, OpenOptions, Reader, Report, salvage, verify,
+};
 
 use crate::support::{Copied, edit, expected, files_in, fixture, listing};
 
@@ -126,4 +128,53 @@ fn only_leaves_without_a_checksum_are_called_unchecked() {
         report.verdicts[index].unchecked
     };
     assert!(unchecked("params.embed") && !unchecked("step"));
+}
+
+#[test]
+fn a_step_that_has_lost_an_item_opens_with_a_warning_and_is_not_sound() {
+    for keeps_folder in [false, true] {
+        let copy = Copied::of("orbax/manager");
+        fs::remove_dir_all(copy.path.join("10/ema")).unwrap();
+        if keeps_folder {
+            fs::create_dir(copy.path.join("10/ema")).unwrap();
+        }
+        let item = |name| Checkpoint::open_with(copy.location(), &OpenOptions::new().item(name));
+        let report = |checkpoint| verify(&checkpoint, Depth::Quick, &Reader::new()).unwrap();
+        let rest = Checkpoint::open(copy.location()).unwrap();
+        rest.check().unwrap();
+        assert_eq!(rest.info().warnings, ["the step's item `ema` is missing"]);
+        let [lost] = &report(rest).problems[..] else { panic!("one problem is due") };
+        assert!(lost.file().unwrap().ends_with("10/ema"), "{lost}");
+        assert_eq!(item("ema").unwrap_err(), *lost);
+        assert!(report(item("state").unwrap()).is_ok());
+    }
+}
+
+#[test]
+fn a_save_that_left_nothing_is_damage_and_does_not_hide_its_neighbours() {
+    let copy = Copied::of("orbax/manager");
+    let kind_at = |name: &str| {
+        fs::create_dir_all(copy.path.join(name)).unwrap();
+        Checkpoint::open(copy.path.join(name).to_str().unwrap()).unwrap_err().kind()
+    };
+    assert_eq!(kind_at("failed.orbax-checkpoint-tmp"), ErrorKind::Damaged);
+    fs::create_dir(copy.path.join("11")).unwrap();
+    assert_eq!(kind_at(""), ErrorKind::Damaged);
+
+    let copy = Copied::of("orbax/tiny");
+    let above = copy.path.parent().unwrap();
+    fs::create_dir_all(above.join("failed.orbax-checkpoint-tmp/ocdbt.process_0")).unwrap();
+    assert_eq!(
+        listing(&Checkpoint::open(above.to_str().unwrap()).unwrap()),
+        expected("orbax/tiny")
+    );
+}
+
+#[test]
+fn a_file_that_a_callback_cannot_find_is_not_taken_for_a_missing_chunk() {
+    let checkpoint = Checkpoint::open(&fixture("orbax/folders")).unwrap();
+    let kernel = [checkpoint.leaf("kernel").unwrap().clone()];
+    let not_found = || io::Error::from(io::ErrorKind::NotFound).into();
+    let error = Reader::new().blocks(&kernel, |_, _| Err(not_found())).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFound, "{error}");
 }

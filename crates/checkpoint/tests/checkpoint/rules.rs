@@ -92,7 +92,7 @@ fn a_rule_that_does_not_suit_says_why() {
         ("match = 'l.', rename = 'l'", "`l0` and `l2` the same name"),
         ("match = 'l0', transpose = [0, 0]", "no order of the axes"),
         ("match = 'l0', flip = [2]", "no axis 2"),
-        ("match = 'l0', reshape = [4, -1]", "cannot be reshaped"),
+        ("match = 'l0', reshape = [4, -1]", "cannot be reshaped to [4, -1]"),
         ("match = 'l0', reshape = [-1, -1]", "cannot be reshaped"),
         ("match = 'l0', split = 1, parts = ['a', 'b'], rename = '${part}'", "does not fall into 2"),
         ("match = 'l0', unstack = 0, rename = 'x'", "need names"),

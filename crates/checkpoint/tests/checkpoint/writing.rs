@@ -102,6 +102,8 @@ fn colliding_and_unsafe_names_are_refused_before_anything_is_written() {
         ("out", vec![text("a"), text("a/b")], WriteOptions::new()),
         ("out", vec![text("a/~/b")], WriteOptions::new()),
         ("out", vec![array(&["checkpoint"])], folders()),
+        ("out", vec![array(&["a\\b"])], folders()),
+        ("out", vec![array(&["a", "__lock"])], folders()),
         ("out", vec![array(&["_METADATA/a"])], folders()),
         ("out", vec![array(&["a"]), array(&["a/0"])], folders()),
         ("out", vec![array(&[&"long".repeat(64)])], folders()),
@@ -179,5 +181,62 @@ fn only_a_checkpoint_apart_from_the_source_is_replaced() {
         fs::write(&path, "precious").unwrap();
         let error = refusal(file.split('/').next().unwrap(), force());
         assert_eq!(fs::read(&path).unwrap(), b"precious", "{error}");
+    }
+}
+
+#[test]
+fn a_checkpoint_inside_the_destination_is_not_replaced_with_it() {
+    let (source, force) = (tree([counting("w", &[3])]), || WriteOptions::new().replace(true));
+    for format in [Format::Orbax, Format::Safetensors] {
+        let (scratch, options) = (Scratch::new(), force().format(format));
+        write(&source, &scratch.at("out"), options.clone()).unwrap();
+        write(&source, &scratch.at("out/best"), options.clone()).unwrap();
+        let error = write(&source, &scratch.at("out"), options).unwrap_err();
+        assert!(error.cause().contains("also holds best/"), "{error}");
+    }
+    let scratch = Scratch::new();
+    for _ in 0..2 {
+        save_step(&scratch.at("run"), 1, &[("a", &source)], &force(), &Reader::new()).unwrap();
+    }
+}
+
+#[test]
+fn a_file_that_arrives_while_the_new_checkpoint_is_written_is_not_lost() {
+    let (scratch, source) = (Scratch::new(), tree([counting("w", &[3])]));
+    let (out, force) = (scratch.at("out"), WriteOptions::new().replace(true));
+    write(&source, &out, force.clone()).unwrap();
+    let arrive = |_| fs::write(scratch.at("out/notes.txt"), "precious").is_ok();
+    save(&source, &out, &force, &Reader::new().progress(&arrive)).unwrap_err();
+    assert_eq!(fs::read(scratch.at("out/notes.txt")).unwrap(), b"precious");
+}
+
+#[test]
+fn a_name_that_promises_another_format_does_not_become_a_folder_unasked() {
+    let (scratch, source) = (Scratch::new(), tree([counting("w", &[3])]));
+    for name in ["model.pt", "model.BIN", "model.safetensor"] {
+        let error = write(&source, &scratch.at(name), WriteOptions::new()).unwrap_err();
+        assert!(error.cause().contains("cannot be written"), "{error}");
+        write(&source, &scratch.at(name), WriteOptions::new().format(Format::Orbax)).unwrap();
+    }
+}
+
+#[test]
+fn a_step_is_named_as_its_neighbours_are() {
+    let source = tree([counting("w", &[3])]);
+    let add = |root: &str, step| {
+        save_step(root, step, &[("a", &source)], &WriteOptions::new(), &Reader::new())
+    };
+    for (five, seven) in [("5", "7"), ("0005", "0007"), ("ckpt_5", "ckpt_7"), ("a_b_05", "a_b_07")]
+    {
+        let scratch = Scratch::new();
+        add(&scratch.at(""), 5).unwrap();
+        fs::rename(scratch.at("5"), scratch.at(five)).unwrap();
+        fs::create_dir(scratch.at("logs_9")).unwrap();
+        assert_eq!(add(&scratch.at(""), 5).unwrap_err().kind(), ErrorKind::Exists, "{five}");
+        add(&scratch.at(""), 7).unwrap();
+        assert!(Checkpoint::open(&scratch.at(seven)).is_ok(), "{:?}", scratch.names());
+        for inside in [seven, &format!("{seven}/a")] {
+            assert!(add(&scratch.at(inside), 8).unwrap_err().cause().contains("one checkpoint"));
+        }
     }
 }

@@ -58,9 +58,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let (region, shape) = parse_slice(text.unwrap_or_default(), shape).context("bad --slice")?;
     let part = leaf.slice(&region)?;
     if let Some(file) = &args.output {
-        if !args.force {
-            output::refuse_existing(file)?;
-        }
+        output::check_free(file, &checkpoint, args.force)?;
         return save(&part, &shape, file).map(|()| Outcome::Done);
     }
     // Who asks for a slice wants to see it.
@@ -90,18 +88,15 @@ fn save(leaf: &Leaf, shape: &[usize], file: &Path) -> Result<()> {
         Ok(progress::reading("saving", leaves, |reader| {
             reader.in_order(leaves, |_, _, bytes| {
                 let mut out = out.lock().expect("calls for one leaf never overlap");
-                Ok(if saved == dtype {
-                    out.write_all(bytes)
-                } else {
-                    out.write_all(&widen(bytes))
-                }?)
+                match saved == dtype {
+                    true => Ok(out.write_all(bytes)?),
+                    false => Ok(out.write_all(&widen(bytes))?),
+                }
             })
         })?)
     })?;
-    if saved != dtype {
-        terminal::note(format_args!(
-            "saved as {saved}, since NumPy has no {dtype}; no value changed"
-        ));
-    }
+    let widened = format!(" as {saved}, since NumPy has no {dtype}; no value changed");
+    let widened = if saved == dtype { "" } else { &widened };
+    terminal::note(format_args!("wrote {}{widened}", file.display()));
     Ok(())
 }

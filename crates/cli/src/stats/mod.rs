@@ -38,22 +38,20 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    args.html.iter().filter(|_| !args.force).try_for_each(|file| output::refuse_existing(file))?;
     let checkpoint = args.selection.open(&args.path)?;
+    args.html.iter().try_for_each(|file| output::check_free(file, &checkpoint, args.force))?;
     checkpoint.check()?;
     let leaves = checkpoint.leaves();
     let all = progress::reading("reading", leaves, |reader| stats(leaves, reader))?;
     let arrays: Vec<_> = leaves.iter().zip(all).filter_map(|(leaf, s)| Some((leaf, s?))).collect();
-    let as_json = || {
-        let leaves = Value::from_iter(arrays.iter().map(entry));
-        json!({"location": checkpoint.info().location, "leaves": leaves})
-    };
+    let entries = || Value::from_iter(arrays.iter().map(entry));
     if let Some(file) = &args.html {
-        write_page(file, &as_json())?;
+        write_page(file, &json!({"location": checkpoint.info().location, "leaves": entries()}))?;
         terminal::note(format_args!("wrote {}", file.display()));
     }
     match (args.json, &args.html) {
-        (true, _) => json::print(&as_json())?,
+        (true, _) => json::print(&json!({"leaves": entries()}))?,
+        (false, None) if arrays.is_empty() => terminal::note("no leaf holds an array"),
         (false, None) => terminal::print(|out| print(out, &arrays))?,
         (false, Some(_)) => {}
     }

@@ -30,9 +30,12 @@ pub struct Args {
     /// Check only the structure and the files' sizes; decode nothing
     #[arg(long, conflicts_with_all = ["record", "against"])]
     quick: bool,
-    /// If all is sound, write each leaf's SHA-256 to this new file
+    /// If all is sound, write each leaf's SHA-256 to this file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Replace that file if it exists
+    #[arg(long, requires = "record")]
+    force: bool,
     /// Also check each leaf against the digests recorded in this file
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
@@ -63,7 +66,6 @@ struct Findings<'a> {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let recorded = args.against.as_deref().map(record::read).transpose()?;
-    args.record.iter().try_for_each(|file| output::refuse_existing(file))?;
     let mut findings = look(args)?;
     if let Some(recorded) = recorded {
         let whole = args.selection.include.is_empty() && args.selection.exclude.is_empty();
@@ -89,6 +91,7 @@ fn look(args: &Args) -> Result<Findings<'_>> {
         }
         opened => opened?,
     };
+    args.record.iter().try_for_each(|file| output::check_free(file, &checkpoint, args.force))?;
     let depth = match (args.quick, args.record.is_some() || args.against.is_some()) {
         (true, _) => Depth::Quick,
         (_, true) => Depth::Digests,
@@ -182,7 +185,7 @@ impl Findings<'_> {
         match all.len() {
             0 => writeln!(out, "the checkpoint does not open"),
             count if spared == count && self.args.against.is_none() => {
-                writeln!(out, "`convert --salvage` can recover all {}", units::leaves(count))
+                writeln!(out, "`convert --salvage` can recover the {} here", units::leaves(count))
             }
             count if spared > 0 && self.args.against.is_none() => {
                 let of = units::leaves(count);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, io::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use splashdown_checkpoint::{Kind, Leaf, Verdict};
 
 use super::Damage;
@@ -12,9 +12,9 @@ use crate::output;
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct Record<Leaves = Vec<Entry>> {
     splashdown_digests: u32,
-    leaves: Vec<Entry>,
+    leaves: Leaves,
 }
 
 #[derive(Serialize, Deserialize, PartialEq)]
@@ -44,7 +44,8 @@ impl Entry {
 }
 
 pub fn write<'a>(file: &Path, leaves: impl Iterator<Item = (&'a Leaf, &'a Verdict)>) -> Result<()> {
-    let record = Record { splashdown_digests: VERSION, leaves: leaves.map(Entry::of).collect() };
+    let record: Record =
+        Record { splashdown_digests: VERSION, leaves: leaves.map(Entry::of).collect() };
     output::write_file(file, |out| {
         serde_json::to_writer(&mut *out, &record)?;
         Ok(writeln!(out)?)
@@ -54,10 +55,10 @@ pub fn write<'a>(file: &Path, leaves: impl Iterator<Item = (&'a Leaf, &'a Verdic
 pub fn read(file: &Path) -> Result<Vec<Entry>> {
     let name = file.display();
     let json = fs::read(file).with_context(|| format!("cannot read {name}"))?;
-    let record: Record = serde_json::from_slice(&json)
-        .with_context(|| format!("{name} is not a file that `verify --record` wrote"))?;
-    ensure!(record.splashdown_digests == VERSION, "{name}: a newer splashdown wrote it");
-    Ok(record.leaves)
+    let foreign = || format!("{name} is not a file that `verify --record` wrote");
+    let any: Record<Option<IgnoredAny>> = serde_json::from_slice(&json).with_context(foreign)?;
+    ensure!(any.splashdown_digests <= VERSION, "{name}: a newer splashdown wrote it");
+    Ok(serde_json::from_slice::<Record>(&json).with_context(foreign)?.leaves)
 }
 
 /// Where `leaves` differ from the record. Unless they are the `whole` checkpoint, it may hold more.

@@ -112,7 +112,7 @@ fn show_prints_and_saves_slices() {
     assert_eq!(shown, "model.half[:,1:]  bfloat16 [2, 3]\n[[1.0 2.0]\n [4.0 5.0]]\n");
 
     let save = ["show", &file, "model.half", "--slice", "-1", "-o", "row.npy"];
-    user.run(0, &save).says("saved as float32");
+    user.run(0, &save).says("wrote row.npy as float32");
     assert_eq!(fs::read(user.file("row.npy")).unwrap(), npy([3.0, 4.0, 5.0].into_iter()));
     user.run(2, &save).says("exists already");
 
@@ -158,4 +158,20 @@ fn the_flags_of_a_conversion_also_compare_its_source_with_its_result() {
     assert_eq!([&found["only_in_a"], &found["only_in_b"]], [&json!(["ema.w"]), &json!(["weight"])]);
     user.run(2, &["diff", &root, "w.npz", "--include", "nothing"]).says("matches `nothing`");
     user.run(2, &["diff", "w.npz", "w.npz", "--step", "9"]).says("no step 9");
+}
+
+#[test]
+fn no_output_goes_into_the_source() {
+    let user = User::new();
+    user.run(0, &["convert", &fixture("orbax/tiny"), "tiny"]);
+    fs::write(user.file("x.npy"), npy([1.0, 2.0].into_iter())).unwrap();
+    let commands: [&[&str]; 4] = [
+        &["stats", "tiny", "--html", "tiny/_METADATA"],
+        &["show", "tiny", "step", "-o", "tiny/d/../step.npy"],
+        &["show", "x.npy", "--slice", "0", "-o", "./x.npy"],
+        &["verify", "x.npy", "--record", "x.npy"],
+    ];
+    for words in commands {
+        user.run(2, &[words, &["--force"]].concat()).says("the source, which is never written to");
+    }
 }

@@ -169,7 +169,11 @@ impl<'a> Walk<'a> {
 
     /// The tensor that calling `function` would rebuild; `None` if it would make something else.
     fn tensor(&mut self, function: &str, arguments: &[Id], depth: usize) -> Option<Result<Array>> {
-        let unusual = || Err(Error::unsupported(format!("{function} makes no plain dense tensor")));
+        let unusual = || {
+            Err(Error::unsupported(format!(
+                "it is a sparse, quantised, conjugated or otherwise unusual tensor ({function})"
+            )))
+        };
         let name = function.strip_prefix("torch._utils._rebuild_");
         let inner = match (name.or(function.strip_prefix("torch._tensor._rebuild_"))?, arguments) {
             ("tensor" | "tensor_v2", [_, _, _, _, rest @ ..]) => {

@@ -11,7 +11,7 @@ use super::store::Store;
 use crate::array::{Array, Source, Tap};
 use crate::read::{Codec, Decode, Outlet, Piece, Plan, check_length};
 use crate::region::Grid;
-use crate::storage::{Blob, optional};
+use crate::storage::Blob;
 use crate::{Error, Region, Result};
 use metadata::Shards;
 
@@ -104,10 +104,11 @@ impl Source for Zarr {
 
 impl Decode for Zarr {
     fn decode(&self, Piece { region, blob, .. }: &Piece, outlet: &mut Outlet) -> Result<()> {
-        if let Some(blob) = blob
-            && optional(self.decode_stored(region, blob, outlet))?.is_some()
-        {
-            return Ok(());
+        if let Some(blob) = blob {
+            match self.decode_stored(region, blob, outlet) {
+                Err(error) if blob.is_absent(&error) => {}
+                decoded => return decoded,
+            }
         }
         outlet.repeat(region, self.fill(missing_file)?)
     }

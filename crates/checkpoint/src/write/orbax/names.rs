@@ -32,8 +32,10 @@ fn suits_key(part: &str) -> bool {
 fn suits_folder(part: &str) -> bool {
     suits_key(part)
         && part.len() <= MAX_FILE_NAME_BYTES
-        && !part.split('\\').any(|piece| piece == "..")
-        && !(cfg!(windows) && part.contains(['\\', ':', '*', '?', '"', '<', '>', '|']))
+        // TensorStore takes a backslash for a slash, and keeps this ending for itself.
+        && !part.contains('\\')
+        && !part.ends_with(".__lock")
+        && !(cfg!(windows) && part.contains([':', '*', '?', '"', '<', '>', '|']))
 }
 
 pub(super) fn check(leaves: &[Leaf], options: &WriteOptions) -> Result<()> {

@@ -6,16 +6,16 @@ use super::Destination;
 use super::inventory::{Role, files_below, is_safetensors_shard, role};
 use super::local::resolve_parent;
 use crate::error::some_of;
-use crate::filenames::MSGPACK;
+use crate::filenames::{COMMIT_MARK, MSGPACK, SAVE_METADATA};
 use crate::storage::{Folder, Place, optional};
 use crate::{Checkpoint, Error, Format, Result};
 
-/// Fails if the destination is, holds or lies inside `source`, by whichever links.
-pub(super) fn check_apart(destination: &Destination, source: &Checkpoint) -> Result<()> {
+/// Fails if the path or URL `destination` is, holds or lies inside `source`, by whichever links.
+pub fn check_apart(destination: &str, source: &Checkpoint) -> Result<()> {
     let origin = source.origin();
     let places = origin.orbax_trees.iter().chain(&origin.files).map(Place::to_string);
     let sources = places.chain([origin.info.location.clone()]).filter(|name| !name.is_empty());
-    let ours = spellings(&destination.place.to_string());
+    let ours = spellings(destination);
     for theirs in sources.flat_map(|location| spellings(&location)) {
         let cause = ours.iter().find_map(|ours| {
             match (ours.starts_with(&theirs), theirs.starts_with(ours)) {
@@ -27,7 +27,7 @@ pub(super) fn check_apart(destination: &Destination, source: &Checkpoint) -> Res
         });
         if let Some(cause) = cause {
             let error = Error::invalid(format!("{cause}, which is never written to"));
-            return Err(error.in_file(&destination.place));
+            return Err(error.in_file(destination));
         }
     }
     Ok(())
@@ -84,11 +84,19 @@ fn checkpoint_files(folder: &Folder) -> Result<Vec<String>> {
         MSGPACK => is_old_orbax(),
         name => role(name) == Some(Role::Mark) || is_safetensors_shard(name),
     };
+    let marks_a_save = |name: &str| [SAVE_METADATA, COMMIT_MARK].contains(&name);
     if !folder.entries().is_empty() && !folder.files().any(is_sign) {
         return refuse("this folder is not one".into());
     }
     let files = files_below(&folder.place)?;
-    let others: Vec<_> = files.iter().filter(|name| role(name).is_none()).collect();
+    // Only a step has checkpoints inside it, one level down.
+    let depth = usize::from(folder.files().filter(|name| is_sign(name)).all(marks_a_save));
+    let is_foreign = |path: &&String| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let is_mark = role(path) == Some(Role::Mark) || is_safetensors_shard(name);
+        role(path).is_none() || (is_mark && path.matches('/').count() > depth)
+    };
+    let others: Vec<_> = files.iter().filter(is_foreign).collect();
     if !others.is_empty() {
         return refuse(format!("this folder also holds {}", some_of(others)));
     }

@@ -57,9 +57,16 @@ impl Stage {
         Ok(Stage { output, destination, replace: to.replace, durable: to.durable, _lock, hidden })
     }
 
-    pub(super) fn commit(self, files: Files) -> Result<()> {
+    pub(super) fn commit(mut self, files: Files) -> Result<()> {
         files.iter().try_for_each(|(name, bytes)| self.output.put(name, bytes))?;
-        self.publish().map_err(|error| Error::from(error).in_file(&self.output.address.shown))
+        let Err(error) = self.publish() else { return Ok(()) };
+        let error = Error::from(error).in_file(&self.output.address.shown);
+        let old = self.hidden.path().join(OLD);
+        if !old.exists() {
+            return Err(error);
+        }
+        self.hidden.disable_cleanup(true);
+        Err(error.hint(format!("the old checkpoint is in {}", old.display())))
     }
 
     fn publish(&self) -> io::Result<()> {

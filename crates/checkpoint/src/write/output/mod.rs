@@ -16,13 +16,14 @@ use serde::{Deserialize, Serialize};
 use crate::storage::Place;
 use crate::{Checkpoint, Error, Result};
 pub(super) use file::{OutputFile, write_all_at};
+pub use guard::check_apart;
 
 /// Small files by name.
 pub(super) type Files = Vec<(String, Vec<u8>)>;
 
 /// A file or folder that is to be written.
 pub(super) struct Destination {
-    location: String,
+    pub location: String,
     place: Place,
     is_folder: bool,
     replace: bool,
@@ -47,7 +48,7 @@ impl Destination {
 
     /// Fails if writing here could cost any data: that of `sources`, or what is here already.
     pub fn check(&self, sources: &[&Checkpoint]) -> Result<()> {
-        sources.iter().try_for_each(|source| guard::check_apart(self, source))?;
+        sources.iter().try_for_each(|source| check_apart(&self.place.to_string(), source))?;
         guard::existing_files(self).map(drop)
     }
 
@@ -58,6 +59,15 @@ impl Destination {
             true => Stage::Bucket(bucket::Stage::begin(self, old.unwrap_or_default(), marker)?),
             false => Stage::Local(local::Stage::begin(self)?),
         })
+    }
+
+    /// Adds `files` in their order, the last of which says that all is there, and publishes.
+    pub fn commit(&self, stage: Stage, files: Files) -> Result<()> {
+        match stage {
+            // Writing can take hours, in which someone may have put their own files here.
+            Stage::Local(stage) => guard::existing_files(self).and_then(|_| stage.commit(files)),
+            Stage::Bucket(stage) => stage.commit(files),
+        }
     }
 }
 
@@ -72,14 +82,6 @@ impl Stage {
         match self {
             Stage::Local(stage) => &stage.output,
             Stage::Bucket(stage) => &stage.output,
-        }
-    }
-
-    /// Adds `files` in their order, the last of which says that all is there, and publishes.
-    pub fn commit(self, files: Files) -> Result<()> {
-        match self {
-            Stage::Local(stage) => stage.commit(files),
-            Stage::Bucket(stage) => stage.commit(files),
         }
     }
 }

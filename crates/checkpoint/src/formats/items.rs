@@ -1,0 +1,117 @@
+//! A folder of several trees: a step with its items, or a pipeline with its models.
+
+use super::advice::nothing_in;
+use super::layout::{LOOK_INTO, enter, holds_tree, open_tree};
+use super::{Opening, shards, steps};
+use crate::error::some_of;
+use crate::filenames::{SAVE_METADATA, UNFINISHED};
+use crate::storage::{Folder, optional};
+use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
+
+/// What to try where a folder can neither be listed nor names its items.
+const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
+
+pub(super) fn open(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
+    let is_step = folder.has_file(SAVE_METADATA)? || opening.unfinished.is_some();
+    let saved = steps::saved_items(folder)?;
+    let mut trees = find_trees(folder, is_step, &saved, opening)?;
+    opening.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
+    note_lost_items(folder, &saved, opening);
+
+    let is_pipeline = folder.files().any(|name| name == steps::PIPELINE_INDEX);
+    let has_rivals = !shards::candidates(folder).is_empty() && opening.options.item.is_none();
+    if has_rivals && !is_pipeline && !is_step {
+        return Err(nothing_in(folder));
+    }
+    if let Some(item) = &opening.options.item {
+        trees.retain(|(name, _)| name == item);
+        opening.found_item = true;
+    }
+    match &trees[..] {
+        [] => Err(no_tree(folder, opening)),
+        [(_, only)] => {
+            enter(only, opening)?;
+            Ok(open_tree(only, opening)?.unwrap_or_default())
+        }
+        several => open_each(several, opening),
+    }
+}
+
+/// The items that hold trees, by name. The names of the others go in the info.
+fn find_trees(
+    folder: &Folder,
+    is_step: bool,
+    saved: &[(String, bool)],
+    opening: &mut Opening,
+) -> Result<Vec<(String, Folder)>> {
+    let wanted = opening.options.item.as_deref();
+    let mut names: Vec<&str> = match (folder.is_listed(), saved) {
+        (true, _) => folder.folders().collect(),
+        (false, []) => USUAL_ITEMS.into(),
+        (false, saved) => saved.iter().map(|(name, _)| name.as_str()).collect(),
+    };
+    names.extend(wanted.filter(|item| !folder.is_listed() && !names.contains(item)));
+    // Outside a step, a save that never finished is only litter beside the others.
+    names.retain(|name| !name.starts_with('.') && (is_step || !name.contains(UNFINISHED)));
+    if names.len() > LOOK_INTO && !is_step {
+        names.retain(|name| wanted == Some(name));
+    }
+    let looked = parallel::map(&names, folder.place.threads(), |name| {
+        let item = optional(Folder::open(&folder.place.join_untrusted(name)?))?;
+        item.map_or(Ok(None), |item| holds_tree(&item).map(|holds| holds.then_some(item)))
+    });
+    let mut trees = Vec::new();
+    for (name, item) in names.into_iter().zip(looked) {
+        let name = steps::final_name(name).to_owned();
+        match item? {
+            Some(item) => trees.push((name, item)),
+            None => opening.origin.info.other_items.push(name),
+        }
+    }
+    Ok(trees)
+}
+
+/// People copy one item of a step on purpose, so a tree that is gone does not stop the others.
+fn note_lost_items(step: &Folder, saved: &[(String, bool)], opening: &mut Opening) {
+    let origin = &mut opening.origin;
+    for (name, is_tree) in saved {
+        let is_wanted = opening.options.item.as_ref().is_none_or(|wanted| wanted == name);
+        if *is_tree && is_wanted && !origin.info.items.contains(name) {
+            origin.info.other_items.retain(|other| other != name);
+            origin.info.warnings.push(format!("the step's item `{name}` is missing"));
+            let lost = Error::damaged("the step was saved with this item, which is missing");
+            origin.lost_items.push(lost.in_file(step.place.join(name)));
+        }
+    }
+}
+
+fn no_tree(folder: &Folder, opening: &Opening) -> Error {
+    let (origin, items) = (&opening.origin, some_of(&opening.origin.info.items));
+    match (&opening.options.item, origin.lost_items.first()) {
+        (_, Some(lost)) => lost.clone(),
+        (Some(item), _) if !origin.info.items.is_empty() => {
+            let cause = format!("it has no tree called `{item}`; its trees are {items}");
+            Error::new(ErrorKind::NoSuchKey, cause).in_file(&folder.place)
+        }
+        _ if opening.unfinished.is_some() => {
+            Error::damaged("the save never finished, and holds no tree").in_file(&folder.place)
+        }
+        _ => nothing_in(folder),
+    }
+}
+
+/// The leaves of all `trees`, each under its item's name.
+fn open_each(trees: &[(String, Folder)], opening: &mut Opening) -> Result<Vec<Leaf>> {
+    let mut leaves = Vec::new();
+    for (name, item) in trees {
+        opening.prefix = format!("{name}.");
+        enter(item, opening)?;
+        // What lies beside one item says nothing about all of them.
+        opening.origin.folders.pop();
+        for leaf in open_tree(item, opening)?.unwrap_or_default() {
+            let path = [&[Key::from(name.as_str())], leaf.path()].concat();
+            leaves.push(leaf.with_path(path));
+        }
+    }
+    Ok(leaves)
+}
