@@ -21,7 +21,8 @@ pub struct Checkpoint {
 
 struct Tree {
     leaves: Vec<Leaf>,
-    by_name: OnceLock<HashMap<String, usize>>,
+    /// The first and the last leaf of each name.
+    by_name: OnceLock<HashMap<String, (usize, usize)>>,
 }
 
 /// Where the leaves came from.
@@ -93,28 +94,30 @@ impl Checkpoint {
         &self.tree.leaves
     }
 
-    /// The leaf called `name`, if there is one.
+    /// The first leaf called `name`, if there is one.
     pub fn get(&self, name: &str) -> Option<&Leaf> {
-        let named = self.leaves().iter().enumerate().rev();
-        let index = || named.map(|(index, leaf)| (leaf.name().to_owned(), index)).collect();
-        self.tree.by_name.get_or_init(index).get(name).map(|&index| &self.leaves()[index])
+        self.tree.find(name).map(|(first, _)| &self.leaves()[first])
     }
 
-    /// The leaf called `name`, or an error that suggests similar names.
+    /// The leaf called `name`. Fails, suggesting similar names, if there is none; and if there are
+    /// several, as with the paths `[a, b]` and `[a.b]`.
     pub fn leaf(&self, name: &str) -> Result<&Leaf> {
-        self.get(name).ok_or_else(|| {
-            let shared = |leaf: &Leaf| match leaf.name().contains(name) {
-                true => usize::MAX,
-                false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
-            };
-            let best = self.leaves().iter().map(shared).max();
-            let near = self.leaves().iter().filter(|leaf| Some(shared(leaf)) == best);
-            let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
-            match best {
-                Some(_) => error.hint(format!("the nearest: {}", some_of(near.map(Leaf::name)))),
-                None => error,
-            }
-        })
+        match self.tree.find(name) {
+            Some((first, last)) if first == last => Ok(&self.leaves()[first]),
+            Some(_) => Err(Error::invalid("several paths share this name").in_leaf(name)),
+            None => Err(self.no_such_leaf(name)),
+        }
+    }
+
+    fn no_such_leaf(&self, name: &str) -> Error {
+        let shared = |leaf: &Leaf| match leaf.name().contains(name) {
+            true => usize::MAX,
+            false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
+        };
+        let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
+        let Some(best) = self.leaves().iter().map(shared).max() else { return error };
+        let near = self.leaves().iter().filter(|leaf| shared(leaf) == best);
+        error.hint(format!("the nearest: {}", some_of(near.map(Leaf::name))))
     }
 
     /// The format, the steps, the items and so on.
@@ -176,6 +179,17 @@ impl Tree {
             return Err(Error::invalid("another leaf has the same path").in_leaf(pair[0].name()));
         }
         Ok(Arc::new(Tree { leaves, by_name: OnceLock::new() }))
+    }
+
+    fn find(&self, name: &str) -> Option<(usize, usize)> {
+        let index = || {
+            let mut by_name = HashMap::with_capacity(self.leaves.len());
+            for (at, leaf) in self.leaves.iter().enumerate() {
+                by_name.entry(leaf.name().to_owned()).or_insert((at, at)).1 = at;
+            }
+            by_name
+        };
+        self.by_name.get_or_init(index).get(name).copied()
     }
 }
 

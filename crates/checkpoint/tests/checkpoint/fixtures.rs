@@ -1,6 +1,6 @@
 use splashdown_checkpoint::{Checkpoint, ErrorKind, Leaf, OpenOptions, Reader, Region, write};
 
-use crate::support::{expected, fixture, listing, names};
+use crate::support::{counting, expected, fixture, listing, names, tree};
 
 const ALL: &[&str] = &[
     "orbax/tiny",
@@ -93,4 +93,10 @@ fn a_slice_across_chunks_has_the_right_elements() {
     let slice = embed.slice(&Region::from_ranges([30..35, 10..20])).unwrap();
     assert_eq!(slice.read_f32().unwrap(), wanted);
     assert!(embed.slice(&Region::from_ranges([0..65, 0..1])).is_err());
+}
+
+#[test]
+fn a_name_that_two_paths_share_picks_neither() {
+    let both = tree([counting("a.b", &[1]), counting("", &[2]).with_path(vec!["a.b".into()])]);
+    assert!(both.leaf("a.b").unwrap_err().cause().contains("several paths"));
 }

@@ -3,6 +3,7 @@
 mod hub;
 mod inspect;
 mod server;
+mod stored;
 mod support;
 mod verify;
 mod web;
