@@ -44,6 +44,15 @@ impl Numbers {
 }
 
 impl User {
+    /// One who has a copy of a folder among the fixtures, whose files a test may change.
+    pub fn with_copy(folder: &str, to: &str) -> Self {
+        let (user, from) = (Self::new(), fixture(folder));
+        for name in user.files(&from) {
+            user.write(&format!("{to}/{name}"), fs::read(format!("{from}/{name}")).unwrap());
+        }
+        user
+    }
+
     /// Runs a line in which `@unet` stands for that model among the fixtures.
     #[track_caller]
     pub fn types(&self, status: i32, line: &str) -> Said {

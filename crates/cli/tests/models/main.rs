@@ -8,6 +8,7 @@ mod gpu;
 mod latents;
 mod pictures;
 mod sampling;
+mod stored;
 #[allow(dead_code)]
 #[path = "../reading/support.rs"]
 mod support;

@@ -1,15 +1,11 @@
 use serde_json::json;
 
 use crate::files::Numbers;
-use crate::support::{User, fixture};
+use crate::support::User;
 
 /// A copy of a fixture in the folder `model`, whose files a test may change.
 fn copy_of(model: &str) -> User {
-    let (user, from) = (User::new(), fixture(&format!("models/{model}/checkpoint")));
-    for name in user.files(&from) {
-        user.write(&format!("model/{name}"), std::fs::read(format!("{from}/{name}")).unwrap());
-    }
-    user
+    User::with_copy(&format!("models/{model}/checkpoint"), "model")
 }
 
 #[test]

@@ -118,3 +118,21 @@ fn models_can_be_shared_between_threads() {
     assert!(shareable(Vae::load(&checkpoint("sd-vae"), &options)).contains("ImageVae"));
     assert!(shareable(Denoiser::load(&checkpoint("unet"), &options)).contains("Unet"));
 }
+
+/// Settings files hold these, so none may ever go.
+#[test]
+fn every_word_of_the_first_format_is_taken() {
+    for (name, words) in [
+        ("activation", "silu gelu relu"),
+        ("stride_padding", "same symmetric SAME SYMMETRIC"),
+        ("null_class", "last none 3"),
+        ("objective", "noise v x0 flow epsilon v_prediction sample"),
+        ("beta_schedule", "linear scaled_linear cosine squaredcos_cap_v2"),
+        ("variance", "fixed_small fixed_large"),
+        ("size", "32 32x16"),
+    ] {
+        for word in words.split(' ') {
+            assert_eq!(options(&[(name, word)]).settings.get(name).as_deref(), Some(word));
+        }
+    }
+}

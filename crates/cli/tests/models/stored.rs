@@ -1,0 +1,101 @@
+//! Files in the first version of each stored format. Every release must go on reading them, so
+//! they are never made again: a new version gets new files beside them.
+
+use std::fs;
+
+use image::AnimationDecoder;
+use serde_json::{Value, json};
+
+use crate::{
+    files::Numbers,
+    support::{User, fixture},
+};
+
+/// A run at step 2 in which nearly every setting and flag differs from its default, and its data.
+fn with_run() -> User {
+    User::with_copy("stored/training-1", ".")
+}
+
+fn read_json(user: &User, name: &str) -> Value {
+    serde_json::from_slice(&fs::read(user.file(name)).unwrap()).unwrap()
+}
+
+#[test]
+fn the_settings_mean_what_they_did() {
+    let (user, file) = (with_run(), fixture("stored/training-1/expected.safetensors"));
+    user.save("x.npy", &Numbers::of(&file, "x"));
+    // What real Flax gave for this run.
+    user.types(0, "predict run --x x.npy --t 0.3 --labels 1 -o out.npy");
+    user.load("out.npy").assert_close(&Numbers::of(&file, "output"));
+    // What the release that wrote the run drew from it.
+    user.types(0, "sample run --noise x.npy --class cat,dog --steps 3 --sampler ddim -o out.npy");
+    user.load("out.npy").assert_close(&Numbers::of(&file, "sampled"));
+}
+
+#[test]
+fn a_run_resumes_as_it_would_have() {
+    let user = with_run();
+    let mut plan = read_json(&user, "run/2/training.json");
+    user.types(0, "train pictures -o run --resume --steps 4").says("from step 2 to 4");
+    plan["recipe"]["steps"] = json!(4);
+    assert_eq!(read_json(&user, "run/4/training.json"), plan);
+    assert_eq!(
+        read_json(&user, "run/4/splashdown.json"),
+        read_json(&user, "run/2/splashdown.json")
+    );
+
+    // The loss of step 3 rests on the weights and the seed, and that of step 4 on Adam's state.
+    let metrics = fs::read_to_string(user.file("run/metrics.csv")).unwrap();
+    let loss = |row: &str| row.split(',').nth(1).unwrap().parse::<f64>().unwrap();
+    let losses: Vec<_> = metrics.lines().skip(1).map(loss).collect();
+    assert_eq!(losses.len(), 4);
+    for (found, expected) in losses.iter().zip([0.777245, 0.896127, 0.772487, 0.494393]) {
+        assert!((found - expected).abs() < 1e-3, "{losses:?}");
+    }
+}
+
+/// Or else a run that began on an array could not be resumed.
+#[test]
+fn an_array_of_pictures_has_the_checksum_that_it_had() {
+    let user = with_run();
+    user.types(0, "train pictures.npz -o new --init run --steps 1 --preview-every 0");
+    assert_eq!(read_json(&user, "new/1/training.json")["data_crc32c"], 1_666_634_047);
+}
+
+#[test]
+fn a_run_of_a_later_format_is_refused_and_left_as_it_is() {
+    for name in ["training.json", "splashdown.json"] {
+        let user = with_run();
+        user.write(&format!("run/2/{name}"), r#"{"format_version": 2, "keep": "all"}"#);
+        let before = user.files("run");
+        let said = user.types(2, "train pictures -o run --resume --steps 4");
+        said.says(&format!("{name}: format version 2 needs a newer splashdown"));
+        assert_eq!(user.files("run"), before);
+    }
+}
+
+/// Each was encoded from 6 frames of 13x7 at 5 a second, and all but ComfyUI's were normalised.
+#[test]
+fn the_note_in_a_latents_file_gives_back_what_went_in() {
+    let user = User::with_copy("stored/latents-1", ".");
+    user.types(0, "decode @video-vae latent.latent -o raw.npy").says("as raw");
+    assert_eq!(user.load("raw.npy").shape, [1, 3, 6, 7, 13]);
+    for name in ["latent.npy", "latent.safetensors"] {
+        user.types(0, &format!("decode @video-vae {name} -o out.npy")).says("undid the wan");
+        user.load("out.npy").assert_close(&user.load("raw.npy"));
+    }
+    user.types(0, "decode @video-vae latent.npy -o out.gif");
+    let gif = std::io::Cursor::new(fs::read(user.file("out.gif")).unwrap());
+    let mut frames = image::codecs::gif::GifDecoder::new(gif).unwrap().into_frames();
+    assert_eq!(frames.next().unwrap().unwrap().delay().numer_denom_ms(), (200, 1));
+}
+
+#[test]
+fn a_note_of_a_later_format_is_refused_whatever_it_holds() {
+    let user = User::new();
+    user.save("z.npy", &Numbers::waves(&[1, 16, 1, 1]));
+    let note = json!({"format_version": 2, "width": [3, 13], "prompt": "a cat ".repeat(200)});
+    let line = format!("\nsplashdown {note}\n");
+    user.write("z.npy", [fs::read(user.file("z.npy")).unwrap(), line.into()].concat());
+    user.types(2, "decode @image-vae z.npy -o out.npy").says("z.npy").says("needs a newer");
+}
