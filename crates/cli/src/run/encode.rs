@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use splashdown_checkpoint::internal::check_apart;
 use splashdown_models::Normalization;
 
 use super::vae::{self, Vae, VaeFlags};
@@ -50,6 +51,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     ensure!(args.format.is_none(), "--format is for an output folder; here -o gives the format");
     files::refuse_inputs(output, [input, Path::new(&args.model)])?;
+    // Of all that a model's command writes, only this could be a file of the model's weights.
+    if Format::of(output) == Format::Safetensors && output.exists() {
+        check_apart(&output.to_string_lossy(), &checkpoint)?;
+    }
     let pixels = vae.suit(pixels::read(input, vae.pixels())?);
     let vae = args.vae.only_for(&pixels, &checkpoint, vae)?;
     if let Some(padding) = padding(&vae, pixels.extent) {

@@ -55,3 +55,12 @@ fn a_file_of_several_arrays_needs_a_name() {
     user.types(0, "decode @sd-vae many.safetensors -o other.npy --leaf encoded");
     assert_ne!(user.load("other.npy"), user.load("usual.npy"));
 }
+
+#[test]
+fn latents_never_replace_the_models_weights() {
+    let user = User::with_copy("models/sd-vae/checkpoint", "vae");
+    user.draw("a.png", [8, 8], 0);
+    let line = "encode vae a.png -o vae/diffusion_pytorch_model.safetensors";
+    user.types(2, line).says("inside the source");
+    user.types(0, "encode vae a.png -o z.npy");
+}
