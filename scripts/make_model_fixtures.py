@@ -8,7 +8,6 @@ expected.safetensors holds inputs, and outputs that were computed in float64.
 
 import dataclasses
 import json
-import re
 import shutil
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ import safetensors.numpy
 import torch
 from flax import nnx, traverse_util
 from flax_unet import Settings, UNet
+from original_names import original_wan_name
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures" / "models"
 rng = np.random.default_rng(0)
@@ -116,32 +116,6 @@ def as_flax(state: dict[str, torch.Tensor]) -> Any:
     return traverse_util.unflatten_dict(flat, sep=".")
 
 
-def original_wan_name(name: str, layers_a_level: int) -> str:
-    """diffusers' name for a weight of the video VAE as Wan's own code has it."""
-
-    def flattened(found: re.Match[str]) -> str:
-        index = int(found[3]) if found[2] == "resnets" else layers_a_level - 1
-        return f"upsamples.{int(found[1]) * layers_a_level + index}"
-
-    inner = {"norm1": 0, "conv1": 2, "norm2": 3, "conv2": 6}
-    name = re.sub(r"(?<=\d\.)(norm|conv)[12]", lambda found: f"residual.{inner[found[0]]}", name)
-    name = re.sub(r"up_blocks\.(\d)\.(resnets|upsamplers)\.(\d)", flattened, name)
-    for theirs, original in {
-        "post_quant_conv": "conv2",
-        "quant_conv": "conv1",
-        "conv_in": "conv1",
-        "norm_out": "head.0",
-        "conv_out": "head.2",
-        "conv_shortcut": "shortcut",
-        "down_blocks": "downsamples",
-        "mid_block.resnets.0": "middle.0",
-        "mid_block.attentions.0": "middle.1",
-        "mid_block.resnets.1": "middle.2",
-    }.items():
-        name = name.replace(theirs, original)
-    return name
-
-
 def both_ways(name: str, vae: Any, pixels: tuple[int, ...]) -> None:
     source = torch.tensor(noise(*pixels) / 2).clamp(-1, 1)
     encoded = vae.encode(source).latent_dist.mean
@@ -180,9 +154,7 @@ def vaes() -> None:
     sd.half().save_pretrained(FIXTURES / "sd-vae" / "checkpoint")
 
     state = video.state_dict()
-    state = {
-        original_wan_name(name, 4).replace("resample.1", "conv"): state[name] for name in state
-    }
+    state = {original_wan_name(name).replace("resample.1", "conv"): state[name] for name in state}
     save_orbax("video-vae", as_flax(state))
     both_ways("video-vae", video, (1, 3, 13, 16, 24))
 

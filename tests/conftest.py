@@ -1,12 +1,16 @@
-"""What the tests share: the binary under test, and a real S3 server on loopback."""
+"""What the tests share: the binary under test, the fixtures, and servers on loopback."""
 
+import functools
+import http.server
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,28 +25,80 @@ def fixtures():
 
 
 @pytest.fixture(scope="session")
-def splashdown():
-    """Runs the binary, checks its exit status, and returns the finished process."""
-    binary = Path(os.environ.get("SPLASHDOWN", ROOT / "target/debug/splashdown")).absolute()
-    # The user's own cloud settings must never steer a test.
-    foreign = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR")
-    clean = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+def model(fixtures):
+    """A small model's checkpoint, by its name."""
+    return lambda name: fixtures / "models" / name / "checkpoint"
 
-    def run(*words, status=0, env=None):
-        command = [binary, *map(str, words)]
+
+@pytest.fixture(scope="session")
+def expected(fixtures):
+    """A small model's inputs, and what Flax or diffusers makes of them."""
+    from safetensors.numpy import load_file
+
+    return lambda name: load_file(fixtures / "models" / name / "expected.safetensors")
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+class Command:
+    """The binary under test. `env` is added to an environment without cloud settings."""
+
+    def __init__(self):
+        self.binary = Path(
+            os.environ.get("SPLASHDOWN", ROOT / "target/debug/splashdown")
+        ).absolute()
+        # The user's own cloud settings must never steer a test.
+        foreign = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR")
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.startswith(foreign)
+        }
+
+    def __call__(self, *words, status=0, env=None):
+        """Runs it, checks its exit status, and returns the finished process."""
+        command, env = [self.binary, *map(str, words)], self.env | (env or {})
         done = subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            env=clean | (env or {}),
-            timeout=300,
-            check=False,
+            command, capture_output=True, text=True, env=env, timeout=300, check=False
         )
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
-    run.binary = binary
-    return run
+    def start(self, *words, env=None):
+        command, env = [self.binary, *map(str, words)], self.env | (env or {})
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
+
+    def json(self, *words, **options):
+        return json.loads(self(*words, "--json", **options).stdout)
+
+    def leaves(self, *words, **options):
+        """What `ls` lists, by name."""
+        return {leaf["name"]: leaf for leaf in self.json("ls", *words, **options)["leaves"]}
+
+
+@pytest.fixture(scope="session")
+def splashdown():
+    return Command()
+
+
+@pytest.fixture
+def serve(fixtures):
+    """Starts a web server, by default of the fixtures, and returns its URL."""
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=fixtures)
+    with ExitStack() as servers:
+
+        def serve(handler=files, tls=None):
+            server = servers.enter_context(
+                http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+            )
+            if tls:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
+            threading.Thread(target=server.serve_forever).start()
+            servers.callback(server.shutdown)
+            return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+
+        yield serve
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +132,11 @@ class Bucket:
 
     def url(self, path):
         return f"s3://{self.bucket}/{path}"
+
+    def stored(self):
+        """The names of its objects, in order."""
+        listing = self.client.list_objects_v2(Bucket=self.bucket)
+        return sorted(entry["Key"] for entry in listing.get("Contents", []))
 
     def upload(self, source, path):
         """Copies a file or a folder into the bucket, and returns its URL."""

@@ -1,7 +1,5 @@
 """Reading from a real S3 server. It speaks Google's XML API well enough for `gs://` too."""
 
-import json
-
 import pytest
 
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -22,7 +20,7 @@ def test_a_bucket_gives_what_the_disk_does(splashdown, s3, fixtures, name):
 
 def test_a_managers_steps_are_listed(splashdown, s3, fixtures):
     url = s3.upload(fixtures / "orbax/manager", "run")
-    info = json.loads(splashdown("info", f"{url}/", "--json", "--step", 9, env=s3.env).stdout)
+    info = splashdown.json("info", f"{url}/", "--step", 9, env=s3.env)
     assert (info["steps"], info["step"], info["items"]) == ([9, 10], 9, ["ema", "state"])
 
 
@@ -50,9 +48,7 @@ def test_damage_in_a_bucket_is_named(splashdown, s3, fixtures):
     url = s3.upload(fixtures / "orbax/folders", "tree")
     s3.client.delete_object(Bucket=s3.bucket, Key="tree/kernel/1.0")
     for flags in ([], ["--quick"]):
-        report = json.loads(
-            splashdown("verify", url, "--json", *flags, env=s3.env, status=1).stdout
-        )
+        report = splashdown.json("verify", url, *flags, env=s3.env, status=1)
         assert [(bad["name"], bad["file"]) for bad in report["bad"]] == [
             ("kernel", f"{url}/kernel/1.0")
         ]

@@ -12,23 +12,7 @@ import pytest
 import safetensors.numpy
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def model(fixtures):
-    return lambda name: fixtures / "models" / name / "checkpoint"
-
-
-@pytest.fixture
-def expected(fixtures):
-    return lambda name: safetensors.numpy.load_file(
-        fixtures / "models" / name / "expected.safetensors"
-    )
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def ffmpeg(line):
@@ -189,8 +173,7 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
 
 def test_frames_are_written_as_they_come_and_ctrl_c_removes_them(splashdown, model, tmp_path):
     np.save("z.npy", np.zeros((1, 16, 2000, 4, 4), np.float32))
-    command = [splashdown.binary, "decode", model("video-vae"), "z.npy", "-o", "frames"]
-    with subprocess.Popen(command) as child:
+    with splashdown.start("decode", model("video-vae"), "z.npy", "-o", "frames") as child:
         while not any(tmp_path.glob(".*/00001.png")) and child.poll() is None:
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)

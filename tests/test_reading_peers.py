@@ -13,8 +13,8 @@ DTYPES = [np.uint8, np.int16, np.float32, np.float64, np.complex64, ml_dtypes.bf
 
 
 def digests(splashdown, location):
-    leaves = json.loads(splashdown("ls", location, "--json", "--digest").stdout)["leaves"]
-    return {leaf["name"]: (tuple(leaf["shape"]), leaf["sha256"]) for leaf in leaves}
+    leaves = splashdown.leaves(location, "--digest")
+    return {name: (tuple(leaf["shape"]), leaf["sha256"]) for name, leaf in leaves.items()}
 
 
 def digest(array):

@@ -1,7 +1,5 @@
 """Real Orbax, Flax and optax pick up what `train` saves."""
 
-import json
-
 import jax
 import numpy as np
 import optax
@@ -11,11 +9,7 @@ from flax import nnx
 from flax_unet import Settings, UNet, restore
 
 rng = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
 
 def train(splashdown, *flags, status=0):
@@ -64,14 +58,14 @@ def test_a_new_model_has_flaxs_leaves_and_initialisers(splashdown):
             assert np.abs(found).max() == pytest.approx(np.abs(expected).max(), rel=0.25)
 
 
-def test_fine_tuning_on_more_classes_keeps_the_other_weights(splashdown, fixtures):
+def test_fine_tuning_on_more_classes_keeps_the_other_weights(splashdown, model):
     np.savez("data.npz", images=pictures(6, 5, 5, 1), labels=np.arange(6)[:, None])
-    init = fixtures / "models/unet/checkpoint"
+    init = model("unet")
     train(splashdown, "--steps", 1, "--lr", 0, "--init", init)
     # Even at a rate of 0, a step turns -0 into 0.
     splashdown("diff", init, "run/1/params", "--exclude", "class_emb", "--atol", 1e-30)
-    listing = splashdown("ls", "run/1/params", "--json", "--include", "class_emb").stdout
-    assert json.loads(listing)["leaves"][0]["shape"] == [7, 12]
+    (embedding,) = splashdown.leaves("run/1/params", "--include", "class_emb").values()
+    assert embedding["shape"] == [7, 12]
 
 
 @pytest.mark.parametrize(

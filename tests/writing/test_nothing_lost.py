@@ -1,6 +1,5 @@
 """A kill, Ctrl-C or a full disk leaves the old destination or none, on a disk and in a bucket."""
 
-import json
 import os
 import signal
 import subprocess
@@ -25,11 +24,6 @@ def sources(tmp_path_factory):
     return folder / "old.safetensors", folder / "new.safetensors"
 
 
-def start(splashdown, *words, env=None):
-    command = [splashdown.binary, "convert", *map(str, words)]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
-
-
 def wait_until(holds, process):
     while not holds():
         assert process.poll() is None, process.stderr.read()
@@ -43,8 +37,7 @@ def has_staged_data(folder):
 
 def names_in(splashdown, location, env=None):
     splashdown("verify", location, env=env)
-    listing = json.loads(splashdown("ls", location, "--json", env=env).stdout)
-    return [leaf["name"] for leaf in listing["leaves"]]
+    return list(splashdown.leaves(location, env=env))
 
 
 @pytest.mark.parametrize("output", OUTPUTS, ids=str)
@@ -52,7 +45,7 @@ def test_a_kill_and_ctrl_c_leave_the_old_destination(splashdown, sources, tmp_pa
     (old, new), out = sources, tmp_path / output[0]
     splashdown("convert", old, out, *output[1:])
     for stop in (signal.SIGINT, signal.SIGKILL):
-        with start(splashdown, new, out, *output[1:], *SLOWLY, "--force") as process:
+        with splashdown.start("convert", new, out, *output[1:], *SLOWLY, "--force") as process:
             wait_until(lambda: has_staged_data(tmp_path), process)
             process.send_signal(stop)
         assert process.returncode == (2 if stop == signal.SIGINT else -stop)
@@ -74,7 +67,7 @@ def test_a_kill_at_any_moment_leaves_one_whole_checkpoint(splashdown, sources, t
     duration = time.monotonic() - started
     for delay in np.linspace(0, 2 * duration, 16):
         splashdown("convert", old, out, "--force")
-        with start(splashdown, new, out, "--force") as process:
+        with splashdown.start("convert", new, out, "--force") as process:
             time.sleep(delay)
             process.kill()
         assert names_in(splashdown, out) in (["old"], ["w0", "w1", "w2", "w3"])
@@ -100,11 +93,6 @@ def test_a_full_disk_leaves_the_old_destination_and_no_litter(
     assert done.stdout.splitlines() == ["exit 2", output[0], "same: 1 leaf identical"]
 
 
-def keys_in(s3):
-    listing = s3.client.list_objects_v2(Bucket=s3.bucket)
-    return sorted(entry["Key"] for entry in listing.get("Contents", []))
-
-
 def uploads_in(s3):
     return s3.client.list_multipart_uploads(Bucket=s3.bucket).get("Uploads", [])
 
@@ -113,31 +101,33 @@ def uploads_in(s3):
 def test_an_upload_replaces_the_old_checkpoint_only_when_whole(splashdown, sources, s3, output):
     (old, new), out, flags = sources, s3.url(output[0]), output[1:]
     splashdown("convert", old, out, *flags, env=s3.env)
-    before = keys_in(s3)
+    before = s3.stored()
     assert "exists" in splashdown("convert", new, out, *flags, env=s3.env, status=2).stderr
     for stop in (signal.SIGINT, signal.SIGKILL):
-        with start(splashdown, new, out, *flags, *SLOWLY, "--force", env=s3.env) as process:
+        with splashdown.start(
+            "convert", new, out, *flags, *SLOWLY, "--force", env=s3.env
+        ) as process:
             wait_until(lambda: uploads_in(s3), process)
             process.send_signal(stop)
         assert process.returncode, "the upload was not stopped"
         assert names_in(splashdown, out, s3.env) == ["old"]
         if stop == signal.SIGINT:
-            assert (keys_in(s3), uploads_in(s3)) == (before, [])
+            assert (s3.stored(), uploads_in(s3)) == (before, [])
 
     splashdown("convert", new, out, *flags, "--force", env=s3.env)
     splashdown("diff", new, out, env=s3.env)
-    assert not [key for key in before if "/d/" in key or "model" in key if key in keys_in(s3)]
+    assert not [key for key in before if "/d/" in key or "model" in key if key in s3.stored()]
 
 
 def test_a_step_that_was_killed_in_a_bucket_is_not_opened(splashdown, sources, s3):
     (old, new), run = sources, s3.url("run")
     splashdown("convert", old, run, "--as-step", 1, "--no-ocdbt", env=s3.env)
-    with start(splashdown, new, run, "--as-step", 2, *SLOWLY, env=s3.env) as process:
-        wait_until(lambda: any(key.startswith("run/2") for key in keys_in(s3)), process)
+    with splashdown.start("convert", new, run, "--as-step", 2, *SLOWLY, env=s3.env) as process:
+        wait_until(lambda: any(key.startswith("run/2") for key in s3.stored()), process)
         process.kill()
     assert names_in(splashdown, run, s3.env) == ["old"]
     splashdown("convert", old, run, "--as-step", 2, "--force", env=s3.env)
-    assert json.loads(splashdown("info", run, "--json", env=s3.env).stdout)["steps"] == [1, 2]
+    assert splashdown.json("info", run, env=s3.env)["steps"] == [1, 2]
 
 
 def test_force_spares_what_it_cannot_replace_safely_in_a_bucket(splashdown, sources, s3):
@@ -146,8 +136,8 @@ def test_force_spares_what_it_cannot_replace_safely_in_a_bucket(splashdown, sour
 
     s3.client.put_object(Bucket=s3.bucket, Key="notes/thesis.tex", Body=b"precious")
     splashdown("convert", sources[0], s3.url("old"), env=s3.env)
-    before = keys_in(s3)
+    before = s3.stored()
     assert "only a checkpoint" in refusal(sources[0], "notes").stderr
     assert "inside the source" in refusal(s3.url("old/"), "old/copy").stderr
     assert "new location" in refusal(sources[0], "old", "--no-ocdbt").stderr
-    assert keys_in(s3) == before
+    assert s3.stored() == before

@@ -1,6 +1,5 @@
 """The presets, against real diffusers, transformers, Flax and PyTorch."""
 
-import json
 import re
 
 import numpy as np
@@ -8,8 +7,8 @@ import orbax.checkpoint as ocp
 import pytest
 import torch
 from diffusers import AutoencoderKL, AutoencoderKLWan
-from diffusers.loaders import single_file_utils
 from flax import nnx
+from original_names import original_state
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, LlamaConfig
 
@@ -94,51 +93,6 @@ def test_a_flax_vae_loads_in_diffusers_and_comes_back(splashdown, fixtures, tmp_
     splashdown("diff", flax, tmp_path / "back", "--exclude", "*.rngs")
 
 
-TO_LDM = {
-    r"up_blocks\.(\d)": lambda found: f"up.{2 - int(found[1])}",
-    r"down_blocks": "down",
-    r"mid_block\.resnets\.(\d)": lambda found: f"mid.block_{int(found[1]) + 1}",
-    r"mid_block\.attentions\.0": "mid.attn_1",
-    r"resnets": "block",
-    r"samplers\.0": "sample",
-    r"group_norm": "norm",
-    r"to_out\.0": "proj_out",
-    r"to_|conv_(?=norm)": "",
-    r"conv_shortcut": "nin_shortcut",
-}
-TO_WAN = {
-    r"up_blocks\.(\d)\.resnets\.(\d)": lambda found: (
-        f"upsamples.{4 * int(found[1]) + int(found[2])}"
-    ),
-    r"up_blocks\.(\d)\.upsamplers\.0": lambda found: f"upsamples.{4 * int(found[1]) + 3}",
-    r"down_blocks": "downsamples",
-    r"mid_block\.resnets\.(\d)": lambda found: f"middle.{2 * int(found[1])}",
-    r"mid_block\.attentions\.0": "middle.1",
-    r"\.norm(\d)": lambda found: f".residual.{3 * int(found[1]) - 3}",
-    r"\.conv(\d)": lambda found: f".residual.{4 * int(found[1]) - 2}",
-    r"conv_shortcut": "shortcut",
-    r"conv_in|^quant_conv": "conv1",
-    r"post_quant_conv": "conv2",
-    r"norm_out": "head.0",
-    r"conv_out": "head.2",
-}
-
-
-def original_state(model):
-    """The model as its authors' file has it, which diffusers' own converter must confirm."""
-    is_wan, state = isinstance(model, AutoencoderKLWan), {}
-    for name, tensor in model.state_dict().items():
-        for pattern, replacement in (TO_WAN if is_wan else TO_LDM).items():
-            name = re.sub(pattern, replacement, name)
-        state[name] = tensor[..., None, None] if tensor.ndim == 2 else tensor
-    if is_wan:
-        back = single_file_utils.convert_wan_vae_to_diffusers(dict(state))
-    else:
-        back = single_file_utils.convert_ldm_vae_checkpoint(dict(state), model.config)
-    torch.testing.assert_close(back, dict(model.state_dict()), rtol=0, atol=0)
-    return state
-
-
 def test_an_original_file_runs_and_converts_also_under_a_prefix(splashdown, vae, tmp_path):
     model, folder = vae
     state = {f"first_stage_model.{name}": tensor for name, tensor in original_state(model).items()}
@@ -220,8 +174,7 @@ def round_trip(splashdown, fixtures, source, tmp_path):
     splashdown("convert", source, tmp_path / "flax", "--rules", there)
     splashdown("convert", tmp_path / "flax", tmp_path / "back.safetensors", "--rules", back)
     splashdown("diff", source, tmp_path / "back.safetensors")
-    listing = json.loads(splashdown("ls", tmp_path / "flax", "--json").stdout)
-    return {leaf["name"]: leaf["shape"] for leaf in listing["leaves"]}
+    return {name: leaf["shape"] for name, leaf in splashdown.leaves(tmp_path / "flax").items()}
 
 
 def test_the_example_rules_stack_a_llama_and_take_it_apart(splashdown, fixtures, tmp_path):
