@@ -11,7 +11,7 @@ from ._errors import DamagedError
 
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint, Leaf, open
-    from ._checks import Change, Damage, Diff, Report, diff, verify
+    from ._checks import Change, Damage, Diff, NotFinite, Report, diff, verify
     from ._convert import Converted, ConvertOptions, convert
     from ._load import load
     from ._model import Model, decode, encode, sample
@@ -29,6 +29,7 @@ __all__ = [
     "Diff",
     "Leaf",
     "Model",
+    "NotFinite",
     "Report",
     "convert",
     "decode",
@@ -44,7 +45,7 @@ __all__ = [
 # Names are imported on first use, so that the command never waits for NumPy.
 _HOMES = {
     "_checkpoint": ("Checkpoint", "Leaf", "open"),
-    "_checks": ("Change", "Damage", "Diff", "Report", "diff", "verify"),
+    "_checks": ("Change", "Damage", "Diff", "NotFinite", "Report", "diff", "verify"),
     "_convert": ("ConvertOptions", "Converted", "convert"),
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),

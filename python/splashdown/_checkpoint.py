@@ -1,14 +1,15 @@
 """A checkpoint as a lazy mapping from name to leaf."""
 
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _indexing, _native
-from ._options import Globs, Location, Selection, absolute, open_native, selection
+from ._errors import warn
+from ._options import Globs, Location, Selection, absolute, selection
 
 ROWS_SHOWN = 40
 
@@ -18,12 +19,29 @@ def open(
     *,
     step: int | None = None,
     item: str | None = None,
-    include: Globs = (),
-    exclude: Globs = (),
+    include: Globs = None,
+    exclude: Globs = None,
 ) -> "Checkpoint":
     """Opens a checkpoint of any format, reading only its metadata. The arguments are `load`'s."""
     chosen = selection(step, item, include, exclude)
     return Checkpoint(open_native(path, chosen), absolute(path), chosen)
+
+
+def open_native(path: Location, chosen: Selection, *, salvage: bool = False) -> _native.Checkpoint:
+    tree = _native.Checkpoint(absolute(path), chosen, salvage=salvage)
+    for warning in tree.info()["warnings"]:
+        warn(warning)
+    return tree
+
+
+def by_name(leaves: Iterable[_native.Leaf]) -> dict[str, _native.Leaf]:
+    """Fails if the paths `["a", "b"]` and `["a.b"]` are both there, since one would be hidden."""
+    named: dict[str, _native.Leaf] = {}
+    for leaf in leaves:
+        if named.setdefault(leaf.name, leaf) is not leaf:
+            leaf.check()
+            raise ValueError(f"two leaves are called `{leaf.name}`; `load` keeps them apart")
+    return named
 
 
 def reopen(location: str, chosen: Selection) -> "Checkpoint":
@@ -35,6 +53,10 @@ class Checkpoint(Mapping[str, "Leaf"]):
 
     It holds no open file. A pickle of it holds its location and its step, and no data.
     """
+
+    # A mapping's own would compare leaves that have not been read. That is `diff`'s job.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __init__(self, tree: _native.Checkpoint, location: str, chosen: Selection) -> None:
         info = tree.info()
@@ -49,7 +71,7 @@ class Checkpoint(Mapping[str, "Leaf"]):
         self.item_names: list[str] = info["items"]
         """The items of the step that hold trees."""
         self._tree = tree
-        self._leaves = {leaf.name: leaf for leaf in tree.leaves()}
+        self._leaves = by_name(tree.leaves())
         # A worker must see the same step, even if a later one has been saved since.
         self._source = location, chosen._replace(step=self.step)
 

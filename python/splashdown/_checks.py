@@ -1,41 +1,59 @@
-"""Checking one checkpoint, and comparing two."""
+"""Checking one checkpoint, and comparing two. The results' fields are those of `--json`."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from . import _native
-from ._checkpoint import Checkpoint
+from ._checkpoint import Checkpoint, open_native
 from ._errors import DamagedError
-from ._options import Globs, Location, open_native, selection
+from ._options import Globs, Location, Selection, selection
+
+Findings: TypeAlias = "_native._Findings"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Damage:
     """One thing that is wrong."""
 
     name: str | None
     """The leaf that is hit; None for damage to the checkpoint as a whole."""
     file: str | None
+    """The file or folder at fault."""
     cause: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class NotFinite:
+    """A sound leaf that holds NaN or Inf, and how many of each."""
+
+    name: str
+    nan: int
+    inf: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """What `verify` found. It is true if that was no damage."""
 
-    bad: list[Damage]
-    not_finite: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The counts of NaN and of Inf in each sound leaf that has any."""
+    bad: list[Damage] = field(default_factory=list)
+    """The damage to single leaves."""
+    problems: list[Damage] = field(default_factory=list)
+    """The damage to the checkpoint as a whole."""
+    not_finite: list[NotFinite] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list, repr=False)
-    """The leaves in which, for want of a checksum, a change could have gone unnoticed."""
+    """The leaves in which, for want of a checksum, a flipped bit may not show."""
+    omitted_chunks: list[str] = field(default_factory=list, repr=False)
+    """The leaves with chunks that are not stored, which look the same as lost ones."""
     digests: dict[str, str] = field(default_factory=dict, repr=False)
     """If they were asked for, the SHA-256 of each sound leaf's bytes."""
 
     @property
     def ok(self) -> bool:
-        return not self.bad
+        """Whether no damage was found."""
+        return not (self.bad or self.problems)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -48,8 +66,8 @@ def verify(
     digests: bool = False,
     step: int | None = None,
     item: str | None = None,
-    include: Globs = (),
-    exclude: Globs = (),
+    include: Globs = None,
+    exclude: Globs = None,
 ) -> Report:
     """Reads everything, and reports damage instead of raising it.
 
@@ -58,62 +76,80 @@ def verify(
     """
     if quick and digests:
         raise ValueError("a quick check reads no data, so it cannot give digests")
+    chosen = selection(step, item, include, exclude)
+    return verified(path, chosen, lambda tree: [_native.verify(tree, quick=quick, digests=digests)])
+
+
+def verified(
+    path: Location, chosen: Selection, check: Callable[[_native.Checkpoint], Sequence[Findings]]
+) -> Report:
+    """The report on a checkpoint that `check` goes through in parts. They may share a leaf."""
     try:
-        tree = open_native(path, selection(step, item, include, exclude), salvage=True)
+        tree = open_native(path, chosen, salvage=True)
     except DamagedError as error:
-        return Report([Damage(error.leaf, error.file, error.cause)])
-    return report([_native.verify(tree, quick, digests)])
+        return report_of([Damage(name=error.leaf, file=error.file, cause=error.cause)], [])
+    parts = check(tree)
+    return report_of([Damage(**found) for part in parts for found in part["damage"]], parts)
 
 
-Found: TypeAlias = "tuple[list[_native._Damage], list[_native._Sound]]"
+def report_of(damage: list[Damage], parts: Sequence[Findings]) -> Report:
+    damage = list(dict.fromkeys(damage))
+    hit = {found.name for found in damage}
 
+    def sound(names: Iterable[str]) -> list[str]:
+        return [name for name in dict.fromkeys(names) if name not in hit]
 
-def report(parts: Sequence[Found]) -> Report:
-    """The report on a checkpoint whose parts were checked one by one. They may share a leaf."""
-    bad = list(dict.fromkeys(Damage(*found) for damage, _ in parts for found in damage))
-    hit = {damage.name for damage in bad}
-    sound = [leaf for _, leaves in parts for leaf in leaves if leaf[0] not in hit]
-    not_finite: dict[str, tuple[int, int]] = {}
-    for name, _, nan, inf, _ in sound:
-        if nan or inf:
-            before = not_finite.get(name, (0, 0))
-            not_finite[name] = before[0] + nan, before[1] + inf
+    nans, infs = Counter[str](), Counter[str]()
+    for part in parts:
+        for name, nan, inf in part["not_finite"]:
+            nans[name] += nan
+            infs[name] += inf
     return Report(
-        bad=bad,
-        not_finite=not_finite,
-        unchecked=list(dict.fromkeys(name for name, in_doubt, *_ in sound if in_doubt)),
-        digests={name: digest for name, *_, digest in sound if digest},
+        bad=[found for found in damage if found.name is not None],
+        problems=[found for found in damage if found.name is None],
+        not_finite=[NotFinite(name=name, nan=nans[name], inf=infs[name]) for name in sound(nans)],
+        unchecked=sound(name for part in parts for name in part["unchecked"]),
+        omitted_chunks=sound(name for part in parts for name in part["omitted_chunks"]),
+        digests={name: digest for part in parts for name, digest in part["digests"]},
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
-    """Two leaves of one name that are not identical. The numbers are None if the shapes differ."""
+    """Two leaves of one name that are not identical.
+
+    The numbers are None if the leaves are not arrays of one shape.
+    """
 
     name: str
     tolerated: bool
+    """Whether they differ by no more than the tolerance."""
     different: int | None
     """How many elements differ at all."""
+    beyond_tolerance: int | None
+    """How many differ by more than the tolerance."""
     max_abs: float | None
     """The largest `|a - b|`."""
     max_rel: float | None
     """The largest `|a - b| / max(|a|, |b|)`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Diff:
-    """How two checkpoints differ."""
+    """How two checkpoints differ. It is neither true nor false: ask for `same`."""
 
+    same: bool
+    """Whether nothing differs by more than the tolerance."""
+    identical: int
+    """How many leaves have the same bits on both sides."""
     only_in_a: list[str]
     only_in_b: list[str]
     changed: list[Change]
     """The worst first."""
-    identical: int
 
-    @property
-    def same(self) -> bool:
-        """Whether nothing differs by more than the tolerance."""
-        return not (self.only_in_a or self.only_in_b) and all(c.tolerated for c in self.changed)
+    def __bool__(self) -> NoReturn:
+        # Or else `assert diff(a, b)` would always pass.
+        raise TypeError("a Diff is neither true nor false; ask for its `same`")
 
 
 def diff(
@@ -126,9 +162,9 @@ def diff(
     """
     if not all(math.isfinite(tolerance) and tolerance >= 0 for tolerance in (atol, rtol)):
         raise ValueError("a tolerance is a number of zero or more")
-    whole = selection(None, None, (), ())
     first, second = (
-        it._tree if isinstance(it, Checkpoint) else open_native(it, whole) for it in (a, b)
+        it._tree if isinstance(it, Checkpoint) else open_native(it, Selection()) for it in (a, b)
     )
-    only_in_a, only_in_b, changed, identical = _native.diff(first, second, atol, rtol)
-    return Diff(only_in_a, only_in_b, [Change(*change) for change in changed], identical)
+    found = _native.diff(first, second, atol, rtol)
+    changed = [Change(**change) for change in found.pop("changed")]
+    return Diff(changed=changed, **found)

@@ -1,45 +1,40 @@
 """Converting a checkpoint, as the `convert` command does."""
 
-import os
-import warnings
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict, Unpack
+from typing import Literal, NamedTuple, Unpack
 
-from . import _native
+from . import _native, _options
 from ._checks import Damage
-from ._options import Globs, Location, Selection, absolute, selection
+from ._errors import warn
+from ._options import LoadOptions, Location, Reshaping, Selection, Size, Writing, absolute
 
 
-class ConvertOptions(TypedDict, total=False):
-    """The keyword arguments of `convert`. Each is the command's flag of that name."""
+class ConvertOptions(LoadOptions, total=False):
+    """The keyword arguments of `convert`. Each is the command's flag of that name.
 
-    step: int | None
-    item: str | None
-    include: Globs
-    exclude: Globs
-    rules: Location | Iterable[Location]
-    """TOML files of rules."""
-    rule: str | Iterable[str]
-    """Rules as their TOML fields, such as `'match = "kernel$", transpose = [1, 0]'`."""
-    preset: Literal["torch", "diffusers", "flax-vae", "gemma"] | None
-    rename: Mapping[str, str]
-    """For each regular expression, the text that replaces its matches in the leaves' names."""
-    dtype: Any
-    """What to cast floating-point arrays to: a name, or a type of NumPy, JAX or PyTorch."""
+    `step`, `item`, `include` and `exclude` choose leaves as in `load`. Then `rules`, `rule`,
+    `preset`, `rename` and `dtype` apply in that order.
+    """
+
     like: Location | None
+    """A checkpoint whose names and shapes the result must have."""
     to: Literal["orbax", "safetensors", "npz"] | None
-    max_shard_size: int | str | None
+    """The format; by default the one that the name's ending or the preset says, or else Orbax."""
+    max_shard_size: Size | None
+    """The most data in one file of a safetensors folder."""
     zarr: Literal[2, 3] | None
     ocdbt: bool
-    chunk_size: int | str | None
-    chunk_axis: str | Iterable[str]
+    chunk_size: Size | None
+    chunk_axis: str | Iterable[str] | None
+    """Cuts such as `"0:8"` or `"*.kernel=-1:4"`, to suit the mesh that will restore the result."""
     as_step: int | None
+    """Takes the destination for a manager's root, and writes this step of it."""
     force: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Converted:
     """What became of each leaf of the source."""
 
@@ -68,7 +63,7 @@ def convert(
     The destination appears whole or not at all. `salvage` leaves out damaged leaves instead of
     failing, and `dry_run` only plans. See `ConvertOptions` for the other arguments.
     """
-    conversion = _native.Conversion(request(source, destination, options), salvage)
+    conversion = _native.Conversion(request(source, destination, options, salvage=salvage))
     if not dry_run:
         conversion.run()
     return account(conversion)
@@ -80,78 +75,62 @@ class Request(NamedTuple):
     source: str
     destination: str
     selection: Selection
-    rule_files: list[tuple[bytes, str]]
-    rule: list[str]
-    preset: str | None
-    rename: list[tuple[str, str]]
-    dtype: str | None
+    salvage: bool
+    reshaping: Reshaping
     like: str | None
-    to: str | None
-    max_shard_size: str | None
-    zarr: int | None
-    ocdbt: bool
-    chunk_size: str | None
-    chunk_axis: list[str]
     as_step: int | None
-    force: bool
+    writing: Writing
 
 
-def request(source: Location, destination: Location, options: ConvertOptions) -> Request:
-    if unknown := sorted(options.keys() - ConvertOptions.__annotations__.keys()):
-        raise TypeError(f"convert() got an unexpected keyword argument {unknown[0]!r}")
+def request(
+    source: Location, destination: Location, options: ConvertOptions, *, salvage: bool = False
+) -> Request:
+    _options.refuse_unknown(options, ConvertOptions, "convert")
     like = options.get("like")
     return Request(
         source=absolute(source),
         destination=absolute(destination),
-        selection=selection(
-            options.get("step"),
-            options.get("item"),
-            options.get("include", ()),
-            options.get("exclude", ()),
-        ),
-        rule_files=[(Path(file).read_bytes(), file) for file in texts(options.get("rules"))],
-        rule=texts(options.get("rule")),
-        preset=options.get("preset"),
-        rename=list(dict(options.get("rename") or {}).items()),
-        dtype=dtype_name(options.get("dtype")),
+        selection=_options.selection_in(options),
+        salvage=salvage,
+        reshaping=_options.reshaping_in(options),
         like=None if like is None else absolute(like),
-        to=options.get("to"),
-        max_shard_size=text(options.get("max_shard_size")),
-        zarr=options.get("zarr"),
-        ocdbt=options.get("ocdbt", True),
-        chunk_size=text(options.get("chunk_size")),
-        chunk_axis=texts(options.get("chunk_axis")),
         as_step=options.get("as_step"),
-        force=options.get("force", False),
+        writing=Writing(
+            force=options.get("force", False),
+            zarr=options.get("zarr"),
+            ocdbt=options.get("ocdbt", True),
+            chunk_size=_options.in_bytes(options.get("chunk_size")),
+            chunk_axis=_options.texts(options.get("chunk_axis")),
+            to=options.get("to"),
+            max_shard_size=_options.in_bytes(options.get("max_shard_size")),
+        ),
     )
 
 
-def text(value: object) -> str | None:
-    return None if value is None else str(value)
-
-
-def texts(given: Location | Iterable[Location] | None) -> list[str]:
-    several = [given] if isinstance(given, str | os.PathLike) else given or ()
-    return [os.fspath(one) for one in several]
-
-
-def dtype_name(dtype: object) -> str | None:
-    name = text(getattr(dtype, "__name__", dtype))
-    return name and name.removeprefix("torch.")
-
-
 def account(conversion: _native.Conversion) -> Converted:
-    """The outcome. What the command warns of, the caller's caller is warned of."""
-    overflows: dict[str, int] = {}
-    for name, count in conversion.overflows():
-        overflows[name] = overflows.get(name, 0) + count
-    damage = [Damage(*found) for found in conversion.damage()]
-    said = conversion.warnings()
-    said += [
-        f"leaf `{name}`: {count} of its values overflowed" for name, count in overflows.items()
-    ]
-    said += [f"leaf `{it.name}` was left out: {it.cause}" for it in damage if it.name is not None]
-    for warning in said:
-        warnings.warn(warning, stacklevel=3)
-    leaves, left_out = dict(conversion.leaves()), dict(conversion.left_out())
-    return Converted(leaves, left_out, conversion.notes(), overflows, damage)
+    """The outcome. What the command would warn of becomes a warning."""
+    for warning in conversion.warnings():
+        warn(warning)
+    damage = [Damage(**found) for found in conversion.damage()]
+    for found in damage:
+        lost = found.name is not None
+        where = f"leaf `{found.name}` was left out" if lost else found.file or "the source"
+        warn(f"{where}: {found.cause}")
+    result = conversion.result()
+    return Converted(
+        leaves=dict(result.sources()),
+        left_out=dict(result.left_out()),
+        notes=result.notes(),
+        overflows=warn_of_overflows(result),
+        damage=damage,
+    )
+
+
+def warn_of_overflows(result: _native.Reshaped) -> dict[str, int]:
+    """Returns their count for each leaf."""
+    overflows = Counter[str]()
+    for name, count in result.overflows():
+        overflows[name] += count
+    for name, count in overflows.items():
+        warn(f"leaf `{name}`: {count} of its values overflowed")
+    return dict(overflows)

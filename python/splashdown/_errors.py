@@ -1,4 +1,8 @@
-"""The one exception that Python has no word for."""
+"""The one exception that Python has no word for, and warnings."""
+
+import sys
+import warnings
+from types import FrameType
 
 
 class DamagedError(Exception):
@@ -17,3 +21,14 @@ class DamagedError(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def warn(message: str) -> None:
+    """Warns at the line that called into the package."""
+    modules = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        modules.append(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    outermost = max(at for at, name in enumerate(modules) if name.startswith("splashdown."))
+    warnings.warn(message, stacklevel=outermost + 2)

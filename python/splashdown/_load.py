@@ -1,11 +1,14 @@
 """Reading a whole checkpoint, as a tree or by name."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
-from . import _arrays, _native
-from ._options import Globs, Location, Selection, absolute, open_native, selection
+from . import _arrays, _native, _options
+from ._checkpoint import by_name, open_native
+from ._convert import warn_of_overflows
+from ._options import Globs, LoadOptions, Location, selection
 
 
 def load(
@@ -13,8 +16,8 @@ def load(
     *,
     step: int | None = None,
     item: str | None = None,
-    include: Globs = (),
-    exclude: Globs = (),
+    include: Globs = None,
+    exclude: Globs = None,
 ) -> Any:
     """Reads a checkpoint of any format as nested dicts and lists of NumPy arrays.
 
@@ -22,7 +25,8 @@ def load(
         path: A folder, a file, or a `gs://`, `s3://`, `https://` or `hf://` location.
         step: The step of a manager's root; by default the latest finished one.
         item: The item of a step that holds several trees; by default all, each under its name.
-        include: Globs for the names of leaves or branches to keep. `*` also matches dots.
+        include: Globs for the names of leaves or branches to keep; by default all. `*` also
+            matches dots.
         exclude: Globs for those to leave out. They are never read.
 
     Raises:
@@ -46,21 +50,12 @@ def nest(found: list[tuple[list[str | int], Any]], depth: int) -> Any:
     return list(branch.values()) if branch and list(branch) == [*range(len(branch))] else branch
 
 
-def tensors(
-    path: Location,
-    chosen: Selection,
-    rules: Location | None,
-    preset: str | None,
-    rename: Mapping[str, str] | None,
-) -> dict[str, _native.Leaf]:
-    """The leaves that hold numbers, by name."""
-    tree = open_native(path, chosen)
+@contextmanager
+def tensors(path: Location, options: LoadOptions) -> Iterator[dict[str, _native.Leaf]]:
+    """The leaves that hold numbers, by name. Read them inside, since only that shows overflows."""
+    _options.refuse_unknown(options, LoadOptions, "load_file")
+    tree = open_native(path, _options.selection_in(options))
     tree.check()
-    if rules or preset or rename:
-        file = None if rules is None else absolute(rules)
-        tree = tree.reshaped(file, preset, list((rename or {}).items()))
-    named: dict[str, _native.Leaf] = {}
-    for leaf in tree.leaves():
-        if leaf.dtype and named.setdefault(leaf.name, leaf) is not leaf:
-            raise ValueError(f"two leaves are called `{leaf.name}`; `load` keeps them apart")
-    return named
+    result = _native.Reshaped(tree, _options.reshaping_in(options))
+    yield by_name(leaf for leaf in result.checkpoint().leaves() if leaf.dtype)
+    warn_of_overflows(result)

@@ -2,33 +2,56 @@
 
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from contextlib import nullcontext
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _native
-from ._options import Globs, Location, absolute, selection
+from ._errors import warn
+from ._mesa import quiet_mesa
+from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown, selection
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Normalization: TypeAlias = Literal["flux", "sd3", "sd", "sdxl", "wan"]
-Sampler: TypeAlias = Literal["ddpm", "ddim", "dpm++", "euler"]
+
+
+class SampleOptions(TypedDict, total=False):
+    """The keyword arguments of `sample`."""
+
+    classes: int | str | Iterable[int | str] | None
+    guidance: float | None
+    sampler: Literal["ddpm", "ddim", "dpm++", "euler"] | None
+    steps: int | None
+    seed: int
+    noise: npt.ArrayLike | None
+
+
+class Running(NamedTuple):
+    """How a model runs, as plain values."""
+
+    device: str
+    precision: str
+    threads: int | None
+    max_memory: int | None
+    settings: list[tuple[str, str]]
 
 
 class Model:
     """A VAE or a UNet, loaded once for many calls.
 
     Arrays are channels-first with a batch axis: `N,C,H,W`, or `N,C,T,H,W` for video. Pixels lie in
-    [-1, 1]. It can be pickled, and it loads itself again in another process.
+    [-1, 1]. It can be pickled, and it loads the same step again in another process.
 
     Args:
         path: The checkpoint. One at `hf://` is downloaded once, into a cache.
         device: What does the arithmetic.
         precision: The numbers that it works in; "f16" needs a GPU.
         threads: By default one for each core.
-        max_memory: The bytes to stay within; by default those that are free.
+        max_memory: The bytes to stay within, as a number or as in `"2GiB"`; by default those that
+            are free.
         settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
         step, item, include, exclude: As for `load`.
     """
@@ -40,17 +63,22 @@ class Model:
         device: Literal["cpu", "gpu"] = "cpu",
         precision: Literal["f32", "f16"] = "f32",
         threads: int | None = None,
-        max_memory: int | None = None,
+        max_memory: Size | None = None,
         settings: Mapping[str, Any] | None = None,
         step: int | None = None,
         item: str | None = None,
-        include: Globs = (),
-        exclude: Globs = (),
+        include: Globs = None,
+        exclude: Globs = None,
     ) -> None:
         texts = [(name, json.dumps(value)) for name, value in (settings or {}).items()]
-        chosen = selection(step, item, include, exclude)
-        self._arguments = absolute(path), chosen, (device, precision), threads, max_memory, texts
-        self._loaded = {os.getpid(): _native.Model(*self._arguments)}
+        running = Running(device, precision, threads, in_bytes(max_memory), texts)
+        location, chosen = absolute(path), selection(step, item, include, exclude)
+        self._source = location, chosen, running
+        self._loaded: dict[int, _native.Model] = {}
+        # A worker must run the same weights, even if a later step has been saved since.
+        self._source = location, chosen._replace(step=self._model.step), running
+        for warning in self._model.warnings:
+            warn(warning)
         self.kind: str = self._model.kind
         """`image-vae`, `video-vae`, `unet` or `ddpm`."""
 
@@ -58,7 +86,9 @@ class Model:
     def _model(self) -> _native.Model:
         # A fork brings the model, but not its threads.
         if os.getpid() not in self._loaded:
-            self._loaded[os.getpid()] = _native.Model(*self._arguments)
+            *_, running = self._source
+            with quiet_mesa() if running.device == "gpu" else nullcontext():
+                self._loaded[os.getpid()] = _native.Model(*self._source)
         return self._loaded[os.getpid()]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -77,7 +107,7 @@ class Model:
         padding += [-length % side for length in array.shape[-2:]]
         if any(padding):
             padded = np.pad(array, [(0, more) for more in padding], mode="edge")
-            warnings.warn(f"padded the pixels from {array.shape} to {padded.shape}", stacklevel=2)
+            warn(f"padded the pixels from {array.shape} to {padded.shape}")
             array = padded
         return each_clip(array, lambda frames: self._model.encode(frames, normalize))
 
@@ -90,30 +120,44 @@ class Model:
     ) -> Floats:
         """One pass of a UNet. `t` and `labels` have a value for each picture, or one for all."""
         classes = [] if labels is None else np.ravel(labels).tolist()
-        return given(self._model.predict(lent(floats(x, 4)), np.ravel(t).tolist(), classes))
-
-    def sample(
-        self,
-        count: int = 16,
-        *,
-        classes: int | str | Iterable[int | str] = (),
-        guidance: float | None = None,
-        sampler: Sampler | None = None,
-        steps: int | None = None,
-        seed: int = 0,
-        noise: npt.ArrayLike | None = None,
-    ) -> Floats:
-        """Draws pictures with a UNet. The arguments and their defaults are the command's flags."""
-        several = (
-            classes if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
+        return from_native(
+            self._model.predict(to_native(floats(x, 4)), np.ravel(t).tolist(), classes)
         )
-        wish = {"count": count, "classes": [str(name) for name in several], "guidance": guidance}
-        wish |= {"sampler": sampler, "steps": steps, "seed": seed}
-        start = None if noise is None else lent(floats(noise, 4))
-        return given(self._model.sample({**wish, "noise": start}))
+
+    def sample(self, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
+        """Draws pictures with a UNet. The defaults are the command's.
+
+        Args:
+            classes: Classes by name or number, which the pictures take in turn; by default all.
+            guidance: The scale of classifier-free guidance; 1 is none.
+            sampler: How to step from noise to a picture.
+            steps: How many steps to take.
+            seed: The same seed gives the same pictures.
+            noise: The array to start from, which also sets the count and the size.
+        """
+        refuse_unknown(options, SampleOptions, "sample")
+        noise = options.get("noise")
+        wish = {
+            "count": count,
+            "classes": class_names(options.get("classes")),
+            "guidance": options.get("guidance"),
+            "sampler": options.get("sampler"),
+            "steps": options.get("steps"),
+            "seed": options.get("seed", 0),
+            "noise": None if noise is None else to_native(floats(noise, 4)),
+        }
+        return from_native(self._model.sample(wish))
 
     def _batch(self, values: npt.ArrayLike) -> Floats:
         return floats(values, 5 if self.kind == "video-vae" else 4)
+
+
+def class_names(classes: int | str | Iterable[int | str] | None) -> list[str]:
+    if classes is None:
+        return []
+    if isinstance(classes, str) or not isinstance(classes, Iterable):
+        return [str(classes)]
+    return [str(name) for name in classes]
 
 
 def floats(values: npt.ArrayLike, rank: int) -> Floats:
@@ -126,11 +170,11 @@ def floats(values: npt.ArrayLike, rank: int) -> Floats:
     return array.astype(np.float32, copy=False)
 
 
-def lent(array: Floats) -> tuple[tuple[int, ...], Any]:
+def to_native(array: Floats) -> tuple[tuple[int, ...], Any]:
     return array.shape, _arrays.as_bytes(np.ascontiguousarray(array))
 
 
-def given(result: tuple[list[int], bytearray]) -> Floats:
+def from_native(result: tuple[list[int], bytearray]) -> Floats:
     shape, data = result
     return np.frombuffer(data, np.float32).reshape(shape)
 
@@ -138,8 +182,8 @@ def given(result: tuple[list[int], bytearray]) -> Floats:
 def each_clip(array: Floats, run: Callable[[Any], tuple[list[int], bytearray]]) -> Floats:
     """Runs a batch of pictures at once, and each clip with its frames in the batch's place."""
     if array.ndim == 4:
-        return given(run(lent(array)))
-    clips = [given(run(lent(clip.swapaxes(0, 1)))).swapaxes(0, 1) for clip in array]
+        return from_native(run(to_native(array)))
+    clips = [from_native(run(to_native(clip.swapaxes(0, 1)))).swapaxes(0, 1) for clip in array]
     return np.ascontiguousarray(clips)
 
 
@@ -157,24 +201,6 @@ def decode(
     return Model(model).decode(latents, normalize=normalize)
 
 
-def sample(
-    model: Location,
-    count: int = 16,
-    *,
-    classes: int | str | Iterable[int | str] = (),
-    guidance: float | None = None,
-    sampler: Sampler | None = None,
-    steps: int | None = None,
-    seed: int = 0,
-    noise: npt.ArrayLike | None = None,
-) -> Floats:
+def sample(model: Location, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
     """Loads a UNet for one call of `Model.sample`."""
-    return Model(model).sample(
-        count,
-        classes=classes,
-        guidance=guidance,
-        sampler=sampler,
-        steps=steps,
-        seed=seed,
-        noise=noise,
-    )
+    return Model(model).sample(count, **options)

@@ -1,39 +1,123 @@
-"""The arguments that name a checkpoint and choose a part of it."""
+"""The keyword arguments that several functions share, and the plain values that they become.
 
+Those mean the same in another process. crates/python/src/options.rs reads them.
+"""
+
+import operator
 import os
-import warnings
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from . import _native
 
 Location: TypeAlias = str | os.PathLike[str]
-Globs: TypeAlias = str | Iterable[str]
+Globs: TypeAlias = str | Iterable[str] | None
+Size: TypeAlias = int | str
+"""Bytes, as a number or as in `"64MiB"`."""
+
+
+class LoadOptions(TypedDict, total=False):
+    """What chooses leaves and reshapes them. The rules apply in the order of these fields."""
+
+    step: int | None
+    item: str | None
+    include: Globs
+    exclude: Globs
+    rules: Location | Iterable[Location] | None
+    """TOML files of rules."""
+    rule: str | Iterable[str] | None
+    """Rules as their TOML fields, such as `'match = "kernel$", transpose = [1, 0]'`."""
+    preset: Literal["torch", "diffusers", "flax-vae", "gemma"] | None
+    rename: Mapping[str, str] | None
+    """For each regular expression, the text that replaces its matches in the leaves' names."""
+    dtype: Any
+    """What to cast floating-point arrays to: a name, or a type of NumPy, JAX or PyTorch."""
+
+
+def refuse_unknown(options: Mapping[str, object], known: type, function: str) -> None:
+    """Python does not hold `**options` to the fields of their `TypedDict`."""
+    if unknown := sorted(options.keys() - known.__annotations__.keys()):
+        raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
 
 
 class Selection(NamedTuple):
-    step: int | None
-    item: str | None
-    include: tuple[str, ...]
-    exclude: tuple[str, ...]
+    step: int | None = None
+    item: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
 
 
 def selection(step: int | None, item: str | None, include: Globs, exclude: Globs) -> Selection:
-    def several(globs: Globs) -> tuple[str, ...]:
-        return (globs,) if isinstance(globs, str) else tuple(globs or ())
+    if step is not None and operator.index(step) < 0:
+        raise ValueError(f"there is no step {step}; leave `step` out for the latest one")
+    included = texts(include)
+    # A list that was computed and came out empty must not stand for the whole checkpoint.
+    if include is not None and not included:
+        raise ValueError("`include` is empty, so it keeps no leaf; leave it out to keep all")
+    return Selection(step, item, included, texts(exclude))
 
-    return Selection(step, item, several(include), several(exclude))
+
+def selection_in(options: LoadOptions) -> Selection:
+    globs = options.get("include"), options.get("exclude")
+    return selection(options.get("step"), options.get("item"), *globs)
+
+
+class Reshaping(NamedTuple):
+    files: list[tuple[str, bytes | None]]
+    rule: tuple[str, ...]
+    preset: str | None
+    rename: list[tuple[str, str]]
+    dtype: str | None
+
+
+def reshaping_in(options: LoadOptions) -> Reshaping:
+    return Reshaping(
+        # A worker on another machine may not have a local file.
+        files=[
+            (file, None if is_url(file) else Path(file).read_bytes())
+            for file in texts(options.get("rules"))
+        ],
+        rule=texts(options.get("rule")),
+        preset=options.get("preset"),
+        rename=list(dict(options.get("rename") or {}).items()),
+        dtype=dtype_name(options.get("dtype")),
+    )
+
+
+class Writing(NamedTuple):
+    force: bool
+    zarr: int | None
+    ocdbt: bool
+    chunk_size: int | None
+    chunk_axis: tuple[str, ...] = ()
+    to: str | None = None
+    max_shard_size: int | None = None
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
 
 
 def absolute(path: Location) -> str:
-    """A location that means the same after a change of folder, and in another process."""
-    text = os.fspath(path)
-    return text if "://" in text or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+    """A location that means the same after a change of folder."""
+    text = os.fsdecode(path)
+    if not text:
+        raise ValueError("the path is empty")
+    return text if is_url(text) or os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 
-def open_native(path: Location, chosen: Selection, salvage: bool = False) -> _native.Checkpoint:
-    """Opens a checkpoint, and passes its warnings on to the caller's caller."""
-    tree = _native.Checkpoint(absolute(path), chosen, salvage)
-    for warning in tree.info()["warnings"]:
-        warnings.warn(warning, stacklevel=3)
-    return tree
+def in_bytes(size: Size | None) -> int | None:
+    return None if size is None else _native.parse_size(str(size))
+
+
+def texts(given: Location | Iterable[Location] | None) -> tuple[str, ...]:
+    """None, one or several."""
+    if given is None:
+        return ()
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(os.fspath(one) for one in several)
+
+
+def dtype_name(dtype: object) -> str | None:
+    return None if dtype is None else str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")

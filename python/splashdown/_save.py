@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import _arrays, _native
-from ._checkpoint import Leaf
-from ._options import Location, absolute
+from ._checkpoint import Checkpoint, Leaf
+from ._options import Location, Size, Writing, absolute, in_bytes
 
 Key: TypeAlias = str | int
 
@@ -21,7 +21,7 @@ def save(
     force: bool = False,
     zarr: Literal[2, 3] | None = None,
     ocdbt: bool = True,
-    chunk_size: int | str | None = None,
+    chunk_size: Size | None = None,
 ) -> None:
     """Writes a tree as an Orbax checkpoint, which appears whole or not at all.
 
@@ -29,15 +29,16 @@ def save(
         path: A new folder, or an `s3://` or `gs://` location. A name that ends in `.safetensors`
             or `.npz` gets that format.
         tree: Nested dicts, lists, tuples, dataclasses and JAX pytrees. Its leaves are arrays of
-            NumPy, PyTorch or JAX, PRNG keys, numbers, strings, None, or the leaves of `open`.
-            Contiguous arrays are not copied, so they must not change during the call.
+            NumPy, PyTorch or JAX, PRNG keys, numbers, strings, None, or what `open` gives,
+            whole or as leaves. Contiguous arrays are not copied, so they must not change during
+            the call.
         force: Whether to replace a checkpoint that is there.
         zarr: The version of Zarr; 2 by default.
         ocdbt: Whether to pack the chunks into a few files.
         chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
     """
-    size = None if chunk_size is None else str(chunk_size)
-    _native.save(list(leaves(tree, [])), absolute(path), force, zarr, ocdbt, size)
+    writing = Writing(force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size))
+    _native.save(list(leaves(tree, [])), absolute(path), writing)
 
 
 def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
@@ -47,8 +48,13 @@ def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
         yield _native.Leaf(path, "string", node)
     elif isinstance(node, Leaf):
         yield node._leaf.with_path(path)
+    elif isinstance(node, Checkpoint) and node:
+        yield from (leaf.with_path([*path, *leaf.path]) for leaf in node._tree.leaves())
     elif (below := children(node)) is None:
-        yield array_leaf(node, path)
+        try:
+            yield array_leaf(node, path)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(f"leaf `{'.'.join(map(str, path))}`: {error}") from error
     elif below := list(below):
         for key, child in below:
             yield from leaves(child, [*path, key])
@@ -95,15 +101,16 @@ def array_leaf(value: Any, path: list[Key]) -> _native.Leaf:
         and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
     ):
         generator, value = str(jax.random.key_impl(value)), jax.random.key_data(value)
+    if np.ma.is_masked(value):
+        raise TypeError("a masked array would lose its mask")
     array = _arrays.to_numpy(value)
-    if array.dtype.kind in "OSUTMm" or array.dtype.names or np.ma.is_masked(value):
-        name = ".".join(map(str, path))
-        raise TypeError(f"leaf `{name}`: cannot save a {type(value).__name__} of {array.dtype}")
+    # Objects, bytes, text, dates, durations and records.
+    if array.dtype.kind in "OSUTMm" or array.dtype.names:
+        raise TypeError(f"this `{type(value).__name__}` holds no numbers that can be saved")
     notes: dict[str, Any] = dict(array.dtype.metadata or {})
     generator = notes.get(_arrays.PRNG_IMPL, generator)
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    return _native.Leaf(
-        path, kind, generator, (array.dtype.name, array.shape, _arrays.as_bytes(array))
-    )
+    data = array.dtype.name, array.shape, _arrays.as_bytes(array)
+    return _native.Leaf(path, kind, generator, data)

@@ -6,8 +6,8 @@ credentials of their own. Ray schedules the tasks, and runs again those whose wo
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
@@ -16,27 +16,29 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("splashdown.ray needs: pip install 'splashdown[ray]'") from error
 
-from . import _checks, _convert, _native
-from ._checks import Damage, Report
+from . import _checks, _convert, _native, _pieces
+from ._arrays import Array
+from ._checks import Findings, Report
 from ._convert import Converted, ConvertOptions
-from ._errors import DamagedError
 from ._model import Model, Normalization
-from ._options import Globs, Location, Selection, absolute, open_native, selection
+from ._options import Globs, Location, Selection, Size, absolute, is_url, selection
 
 __all__ = ["Encoder", "convert", "verify"]
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 
 def convert(
     source: Location,
     destination: Location,
     *,
-    task_size: int | str = "4GiB",
+    task_size: Size = "4GiB",
     ray_remote_args: Mapping[str, Any] | None = None,
     **options: Unpack[ConvertOptions],
 ) -> Converted:
     """As `splashdown.convert`, with a task for each part of the output and one commit at the end.
+
+    It has no `salvage` and no `dry_run`.
 
     Args:
         task_size: For Orbax, the data in one task's `ocdbt.process_N`; a larger leaf is shared
@@ -44,7 +46,7 @@ def convert(
         ray_remote_args: The tasks' options, such as `num_cpus` or `max_retries`.
     """
     request = _convert.request(source, destination, options)
-    conversion = _native.Conversion(request, False)
+    conversion = _native.Conversion(request)
     ticket, parts = conversion.share(_native.parse_size(str(task_size)))
     try:
         tasks = [(request, ticket, part) for part in range(parts)]
@@ -58,31 +60,32 @@ def verify(
     path: Location,
     *,
     digests: bool = False,
-    task_size: int | str = "4GiB",
+    task_size: Size = "4GiB",
     ray_remote_args: Mapping[str, Any] | None = None,
     step: int | None = None,
     item: str | None = None,
-    include: Globs = (),
-    exclude: Globs = (),
+    include: Globs = None,
+    exclude: Globs = None,
 ) -> Report:
     """As `splashdown.verify`, with a task for each `task_size` of the data.
 
     A larger leaf is shared out along its chunks, unless `digests` needs it whole.
     """
     location, chosen = absolute(path), selection(step, item, include, exclude)
-    try:
-        tree = open_native(location, chosen, salvage=True)
-    except DamagedError as error:
-        return Report([Damage(error.leaf, error.file, error.cause)])
-    # A run that is still training may have a later step by the time a task starts.
-    chosen = chosen._replace(step=tree.info()["step"])
-    # A member of a zip file has one checksum, so each piece would read all of it.
-    whole = digests or tree.info()["format"] in ("npz", "torch")
-    parts = _deal(tree.leaves(), _native.parse_size(str(task_size)), whole)
-    tasks = [(location, chosen, pieces, digests) for pieces in parts]
-    found = [_native.verify(tree.without_leaves(), True, False)]
-    found += _run(_verify_part, tasks, ray_remote_args)
-    return _checks.report(found)
+    size = _native.parse_size(str(task_size))
+
+    def check(tree: _native.Checkpoint) -> list[Findings]:
+        info = tree.info()
+        # A run that is still training may have a later step by the time a task starts.
+        pinned = chosen._replace(step=info["step"])
+        # A member of a zip file has one checksum, so each piece would read all of it.
+        whole = digests or info["format"] in ("npz", "torch")
+        parts = _pieces.deal(tree.leaves(), size, whole=whole)
+        tasks = [(location, pinned, pieces, digests) for pieces in parts]
+        of_the_whole = _native.verify(tree.without_leaves(), quick=True)
+        return [of_the_whole, *_run(_verify_part, tasks, ray_remote_args)]
+
+    return _checks.verified(location, chosen, check)
 
 
 class Encoder:
@@ -127,20 +130,20 @@ class Encoder:
         same_size = len({latent.shape for latent in latents}) == 1
         return kept | {self._output: np.stack(latents) if same_size else latents}
 
-    def _encode(self, pixels: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def _encode(self, pixels: Array) -> Array:
         if pixels.dtype == np.uint8:
             pixels = np.moveaxis(pixels, -1, 0).astype(np.float32) / 127.5 - 1
         return self._model.encode(pixels[None], normalize=self._normalize).squeeze(0)
 
 
 def _run(
-    work: Callable[..., Result], tasks: list[Any], ray_remote_args: Mapping[str, Any] | None
-) -> list[Result]:
+    work: Callable[..., _Result], tasks: list[Any], ray_remote_args: Mapping[str, Any] | None
+) -> list[_Result]:
     """The result of `work` for each task's arguments. If one fails, the others are stopped."""
     remote: Any = ray.remote(work)
     pending = [remote.options(**(ray_remote_args or {})).remote(*task) for task in tasks]
     try:
-        results: list[Result] = ray.get(pending)
+        results: list[_Result] = ray.get(pending)
         return results
     except BaseException:
         for task in pending:
@@ -162,58 +165,13 @@ def _cpus() -> int | None:
 
 def _convert_part(request: _convert.Request, ticket: str, part: int) -> str:
     # Threads that wait for a network do not count against the task's cores.
-    is_local = "://" not in request.source + request.destination
+    is_local = not (is_url(request.source) or is_url(request.destination))
     return _native.convert_part(request, ticket, part, _cpus() if is_local else None)
 
 
-class _Piece(NamedTuple):
-    """A leaf by its position, and the start and shape of a box of it, or None for all."""
-
-    leaf: int
-    box: tuple[list[int], list[int]] | None
-
-
 def _verify_part(
-    location: str, chosen: Selection, pieces: list[_Piece], digests: bool
-) -> _checks.Found:
-    leaves = _native.Checkpoint(location, chosen, True).leaves()
+    location: str, chosen: Selection, pieces: list[_pieces.Piece], digests: bool
+) -> Findings:
+    leaves = _native.Checkpoint(location, chosen, salvage=True).leaves()
     part = [leaves[at] if box is None else leaves[at].slice(*box) for at, box in pieces]
-    return _native.verify(_native.Checkpoint.of(part), False, digests)
-
-
-def _deal(leaves: list[_native.Leaf], size: int, whole: bool) -> Iterator[list[_Piece]]:
-    """The leaves in parts of about `size` bytes. No part has two pieces of one leaf."""
-    part: list[_Piece] = []
-    filled = 0
-    for index, leaf in enumerate(leaves):
-        boxes = [] if whole else _boxes(leaf, size)
-        yield from ([_Piece(index, box)] for box in boxes)
-        if not boxes:
-            if filled and filled + leaf.nbytes > size:
-                yield part
-                part, filled = [], 0
-            part.append(_Piece(index, None))
-            filled += leaf.nbytes
-    if part:
-        yield part
-
-
-def _boxes(leaf: _native.Leaf, size: int) -> list[tuple[list[int], list[int]]]:
-    """A leaf over `size` as boxes of whole chunks, cut on one axis; else no box."""
-    shape = leaf.shape
-    if leaf.nbytes <= size or not shape:
-        return []
-    try:
-        leaf.check()
-    except (DamagedError, ValueError):
-        return []
-    chunk = leaf.chunk_shape or [1, *shape[1:]]
-    axis = max(range(len(shape)), key=lambda axis: shape[axis] / chunk[axis])
-    step = chunk[axis] * max(1, size * shape[axis] // (leaf.nbytes * chunk[axis]))
-
-    def box(first: int) -> tuple[list[int], list[int]]:
-        start, sides = [0] * len(shape), list(shape)
-        start[axis], sides[axis] = first, min(step, shape[axis] - first)
-        return start, sides
-
-    return [box(first) for first in range(0, shape[axis], step)]
+    return _native.verify(_native.Checkpoint.of(part), digests=digests)

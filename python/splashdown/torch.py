@@ -1,62 +1,53 @@
 """A state dict from any checkpoint, as `safetensors.torch` gives."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from typing import Unpack
 
 import torch
 
 from . import _arrays, _load, _native
-from ._options import Globs, Location, selection
+from ._options import LoadOptions, Location
 
 __all__ = ["load_file"]
 
 # On the way to another device, about this much lies in main memory at a time.
-BATCH_BYTES = 1 << 30
+_BATCH_BYTES = 1 << 30
 # PyTorch has these names too, but means packed values by them.
-PACKED = ("int2", "int4", "uint2", "uint4")
+_PACKED = ("int2", "int4", "uint2", "uint4")
 
 
 def load_file(
-    filename: Location,
-    device: str | int | torch.device = "cpu",
-    *,
-    preset: str | None = None,
-    rules: Location | None = None,
-    rename: Mapping[str, str] | None = None,
-    step: int | None = None,
-    item: str | None = None,
-    include: Globs = (),
-    exclude: Globs = (),
+    filename: Location, device: str | int | torch.device = "cpu", **options: Unpack[LoadOptions]
 ) -> dict[str, torch.Tensor]:
     """Reads each leaf that holds numbers, by name, straight into its tensor's memory.
 
-    `preset="torch"` gives Flax's layers PyTorch's names and axes. It comes after a file of `rules`
-    and before `rename`, as in `convert`. The other arguments are those of `splashdown.load`.
+    The options are those of `splashdown.numpy.load_file`. `preset="torch"` gives Flax's layers
+    PyTorch's names and axes.
     """
-    device = torch.device(device)
-    leaves = _load.tensors(filename, selection(step, item, include, exclude), rules, preset, rename)
-    dtypes = {name: dtype_of(leaf) for name, leaf in leaves.items()}
-    tensors = {}
-    for batch in [list(leaves.values())] if device.type == "cpu" else batches(leaves.values()):
-        for leaf, array in zip(batch, _arrays.read(batch), strict=True):
-            # PyTorch takes none of ml_dtypes' arrays, but it takes their bits.
-            bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
-            tensors[leaf.name] = torch.from_numpy(bits).view(dtypes[leaf.name]).to(device)
+    device, tensors = torch.device(device), {}
+    with _load.tensors(filename, options) as leaves:
+        dtypes = {name: _dtype_of(leaf) for name, leaf in leaves.items()}
+        for batch in [list(leaves.values())] if device.type == "cpu" else _batches(leaves.values()):
+            for leaf, array in zip(batch, _arrays.read(batch), strict=True):
+                # PyTorch takes none of ml_dtypes' arrays, but it takes their bits.
+                bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
+                tensors[leaf.name] = torch.from_numpy(bits).view(dtypes[leaf.name]).to(device)
     return tensors
 
 
-def dtype_of(leaf: _native.Leaf) -> torch.dtype:
+def _dtype_of(leaf: _native.Leaf) -> torch.dtype:
     dtype = getattr(torch, str(leaf.dtype), None)
-    if not isinstance(dtype, torch.dtype) or leaf.dtype in PACKED:
+    if not isinstance(dtype, torch.dtype) or leaf.dtype in _PACKED:
         raise TypeError(f"leaf `{leaf.name}`: PyTorch has no {leaf.dtype}; exclude or convert it")
     return dtype
 
 
-def batches(leaves: Iterable[_native.Leaf]) -> Iterator[list[_native.Leaf]]:
+def _batches(leaves: Iterable[_native.Leaf]) -> Iterator[list[_native.Leaf]]:
     batch, size = [], 0
     for leaf in leaves:
         batch.append(leaf)
         size += leaf.nbytes
-        if size >= BATCH_BYTES:
+        if size >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     yield batch

@@ -1,5 +1,9 @@
 """`splashdown.convert`."""
 
+import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+
 import numpy as np
 import pytest
 import splashdown as sd
@@ -37,6 +41,12 @@ def test_it_fails_with_ordinary_exceptions(source, tmp_path):
         sd.convert(source, out, force=True, rename={"absent": ""})
 
 
+def test_a_rules_file_may_be_remote(source, serve, tmp_path):
+    (tmp_path / "rules.toml").write_text("[[rule]]\nmatch = '^b$'\nkeep = true")
+    rules = f"{serve(partial(SimpleHTTPRequestHandler, directory=tmp_path))}/rules.toml"
+    assert list(sd.convert(source, tmp_path / "out", rules=rules).leaves) == ["b"]
+
+
 def test_it_salvages(source, tmp_path):
     source.write_bytes(source.read_bytes()[:-1])
     with pytest.raises(sd.DamagedError):
@@ -45,3 +55,11 @@ def test_it_salvages(source, tmp_path):
         done = sd.convert(source, tmp_path / "out", salvage=True)
     assert done.left_out == {"a.kernel": "damaged"}
     assert list(sd.open(tmp_path / "out")) == ["b", "c"]
+
+
+def test_salvage_warns_of_damage_to_the_whole(fixtures, tmp_path):
+    hurt = shutil.copytree(fixtures / "orbax/tiny", tmp_path / "hurt")
+    (hurt / "manifest.ocdbt").unlink()
+    with pytest.warns(UserWarning, match="manifest.ocdbt: the file is missing"):
+        done = sd.convert(hurt, tmp_path / "out", salvage=True)
+    assert (len(done.leaves), [damage.name for damage in done.damage]) == (11, [None])

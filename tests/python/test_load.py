@@ -1,5 +1,6 @@
 """`load`, `load_file`, `verify` and `diff`, against what was saved."""
 
+import dataclasses
 import hashlib
 import json
 import pickle
@@ -117,21 +118,61 @@ def test_errors_are_ordinary_exceptions(damaged):
     assert sd.load(damaged, exclude="kernel") == {"run": "folders", "step": 3}
 
 
+def test_arguments_that_would_choose_more_than_was_meant_are_refused(monkeypatch):
+    monkeypatch.chdir(ORBAX / "manager")
+    with pytest.raises(ValueError, match="the path is empty"):
+        sd.load("")
+    with pytest.raises(ValueError, match="`include` is empty"):
+        sd.load(".", include=[])
+    with pytest.raises(ValueError, match="no step -1"):
+        sd.load(".", step=-1)
+
+
+def test_a_warning_points_at_the_callers_line():
+    for call in (sd.load, sd.open, sd.verify, sd.numpy.load_file):
+        with pytest.warns(UserWarning, match="`absent` matches no leaf") as caught:
+            call(ORBAX / "tiny", exclude="absent")
+        assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_verify_reports_damage(damaged, tmp_path):
     report = sd.verify(damaged, digests=True)
     assert not report and [damage.name for damage in report.bad] == ["kernel"]
     assert report.digests == {"step": hashlib.sha256(np.int64(3).tobytes()).hexdigest()}
     np.savez(tmp_path / "x.npz", x=[np.nan, np.inf, -np.inf])
-    assert sd.verify(tmp_path / "x.npz") == sd.Report([], not_finite={"x": (1, 2)})
+    assert sd.verify(tmp_path / "x.npz").not_finite == [sd.NotFinite(name="x", nan=1, inf=2)]
     (tmp_path / "x.npz").write_bytes(b"")
-    assert "empty" in sd.verify(tmp_path / "x.npz", quick=True).bad[0].cause
+    report = sd.verify(tmp_path / "x.npz", quick=True)
+    assert not report and "empty" in report.problems[0].cause
+
+
+def test_results_have_the_fields_of_the_commands_json(splashdown, damaged):
+    def assert_part_of(ours, theirs):
+        if isinstance(ours, dict):
+            for name, value in ours.items():
+                assert_part_of(value, theirs[name])
+        elif isinstance(ours, list):
+            for pair in zip(ours, theirs, strict=True):
+                assert_part_of(*pair)
+        else:
+            assert ours == theirs
+
+    for path, status in {damaged: 1, ORBAX / "tiny": 0}.items():
+        report = dataclasses.asdict(sd.verify(path))
+        del report["digests"]
+        assert_part_of(report, splashdown.json("verify", path, status=status))
+    steps = ORBAX / "manager/9", ORBAX / "manager/10"
+    assert_part_of(dataclasses.asdict(sd.diff(*steps)), splashdown.json("diff", *steps, status=1))
 
 
 def test_diff_takes_paths_and_open_checkpoints():
     nine = sd.open(ORBAX / "manager", step=9, item="ema")
     assert sd.diff(nine, ORBAX / "manager/9/ema").same
     found = sd.diff(nine, ORBAX / "manager/10/ema")
-    assert not found.same and found.changed[0] == sd.Change("step", False, 1, 1.0, 0.1)
+    worst = found.changed[0]
+    assert (found.same, worst.name, worst.max_abs, worst.max_rel) == (False, "step", 1.0, 0.1)
+    with pytest.raises(TypeError, match="`same`"):
+        bool(found)
     assert sd.diff(nine, ORBAX / "manager/10/ema", atol=1).same
 
 
@@ -146,3 +187,12 @@ def test_load_file_gives_what_safetensors_does(tmp_path):
     safetensors.numpy.save_file(arrays, tmp_path / "x.safetensors")
     np.testing.assert_equal(sd.numpy.load_file(tmp_path / "x.safetensors"), arrays)
     assert sd.numpy.load_file(ORBAX / "folders").keys() == {"kernel", "step"}
+
+
+def test_load_file_takes_the_rules_of_convert_and_warns_of_overflow(tmp_path):
+    np.savez(tmp_path / "x.npz", x=[1e6, 1.0])
+    with pytest.warns(UserWarning, match="`x`: 1 of its values overflowed"):
+        arrays = sd.numpy.load_file(tmp_path / "x.npz", rule="flip = [0]", dtype="float16")
+    np.testing.assert_array_equal(arrays["x"], np.float16([1, np.inf]), strict=True)
+    with pytest.raises(TypeError, match="force"):
+        sd.numpy.load_file(tmp_path / "x.npz", force=True)

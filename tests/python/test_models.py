@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -10,13 +11,8 @@ import splashdown as sd
 
 
 @pytest.fixture
-def case(fixtures):
-    """A model's checkpoint, and the arrays that go with it."""
-    folder = fixtures / "models"
-    return lambda name: (
-        folder / name / "checkpoint",
-        sd.load(folder / name / "expected.safetensors"),
-    )
+def case(model, expected):
+    return lambda name: (model(name), expected(name))
 
 
 def assert_close(got, wanted, share=1e-4):
@@ -73,6 +69,8 @@ def test_bad_input_is_an_ordinary_exception(case, fixtures):
         (ValueError, "NaN", lambda: vae.encode(pixels * np.nan)),
         (ValueError, "not for the image VAE", lambda: vae.encode(pixels, normalize="wan")),
         (ValueError, "is a VAE", vae.sample),
+        (TypeError, "sead", lambda: vae.sample(sead=1)),
+        (ValueError, "not a size", lambda: sd.Model(path, max_memory="much")),
         (ValueError, "cpu or gpu", lambda: sd.Model(path, device="tpu")),
         (ValueError, "no known model", lambda: sd.Model(fixtures / "orbax/tiny")),
     ]
@@ -83,7 +81,7 @@ def test_bad_input_is_an_ordinary_exception(case, fixtures):
 
 def test_a_model_works_after_a_pickle_and_after_a_fork(case):
     path, arrays = case("image-vae")
-    vae = sd.Model(path, threads=2)
+    vae = sd.Model(path, threads=2, max_memory="1GiB")
 
     def check(model):
         assert_close(model.encode(arrays["pixels"]), arrays["encoded"])
@@ -94,3 +92,17 @@ def test_a_model_works_after_a_pickle_and_after_a_fork(case):
     process.start()
     process.join(120)
     assert process.exitcode == 0
+
+
+def test_a_pickled_model_keeps_its_step(case, tmp_path):
+    path, arrays = case("unet")
+    shutil.copytree(path, tmp_path / "1/default")
+    pickled = pickle.dumps(sd.Model(tmp_path))
+    sd.convert(path, tmp_path, as_step=2, rule="scale = 2.0")
+    output = pickle.loads(pickled).predict(arrays["x"], arrays["t"], arrays["labels"].astype(int))
+    assert_close(output, arrays["output"])
+
+
+def test_a_model_passes_on_its_checkpoints_warnings(model):
+    with pytest.warns(UserWarning, match="`absent` matches no leaf"):
+        sd.Model(model("unet"), exclude="absent")

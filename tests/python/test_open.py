@@ -22,6 +22,17 @@ def test_it_maps_names_to_leaves(fixtures):
         checkpoint["embed"]
     with pytest.raises(TypeError, match="holds no array"):
         checkpoint["run"][0]
+    assert checkpoint in {checkpoint} and checkpoint != sd.open(fixtures / "orbax/tiny")
+
+
+def test_two_leaves_of_one_name_are_refused_and_not_hidden(tmp_path):
+    from flax.serialization import msgpack_serialize
+
+    (tmp_path / "x").write_bytes(msgpack_serialize({"a": {"b": 1}, "a.b": 2}))
+    for by_name in (sd.open, sd.numpy.load_file):
+        with pytest.raises(ValueError, match="two leaves are called `a.b`"):
+            by_name(tmp_path / "x")
+    assert sd.load(tmp_path / "x") == {"a": {"b": 1}, "a.b": 2}
 
 
 def test_it_prints_names_as_text(tmp_path):

@@ -1,6 +1,5 @@
 """Threads, Ctrl-C and forks."""
 
-import functools
 import http.server
 import json
 import multiprocessing
@@ -9,38 +8,20 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
 
 import numpy as np
-import pytest
 import splashdown as sd
 
 
-@contextmanager
-def serving(handler):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
-@pytest.fixture
-def web(fixtures):
-    with serving(
-        functools.partial(http.server.SimpleHTTPRequestHandler, directory=fixtures)
-    ) as url:
-        yield url
-
-
-def test_other_threads_run_during_a_read(web, fixtures):
+def test_other_threads_run_during_a_read(serve, fixtures):
     # The server is a thread of this very process, so it can answer only if the GIL is free.
-    np.testing.assert_equal(sd.load(f"{web}/orbax/folders"), sd.load(fixtures / "orbax/folders"))
+    np.testing.assert_equal(
+        sd.load(f"{serve()}/orbax/folders"), sd.load(fixtures / "orbax/folders")
+    )
 
 
-def test_an_open_checkpoint_works_after_a_fork(web, fixtures):
-    leaves = [sd.open(f"{root}/orbax/tiny")["params.embed"] for root in (fixtures, web)]
+def test_an_open_checkpoint_works_after_a_fork(serve, fixtures):
+    leaves = [sd.open(f"{root}/orbax/tiny")["params.embed"] for root in (fixtures, serve())]
     wanted = [leaf[3].tolist() for leaf in leaves]
 
     def child():
@@ -88,12 +69,12 @@ def test_ctrl_c_stops_a_read_that_would_take_hours(fixtures, tmp_path):
     assert_ctrl_c_stops(f"splashdown.verify({str(tree)!r})")
 
 
-def test_ctrl_c_stops_a_model(fixtures):
-    unet = str(fixtures / "models/unet/checkpoint")
+def test_ctrl_c_stops_a_model(model):
+    unet = str(model("unet"))
     assert_ctrl_c_stops(f"splashdown.sample({unet!r}, 1000, steps=1000)")
 
 
-def test_ctrl_c_stops_a_wait_for_a_server():
+def test_ctrl_c_stops_a_wait_for_a_server(serve):
     asked, finished = threading.Event(), threading.Event()
 
     class Silent(http.server.BaseHTTPRequestHandler):
@@ -101,8 +82,7 @@ def test_ctrl_c_stops_a_wait_for_a_server():
             asked.set()
             finished.wait()
 
-    with serving(Silent) as url:
-        try:
-            assert_ctrl_c_stops(f"splashdown.load({url + '/x'!r})", asked)
-        finally:
-            finished.set()
+    try:
+        assert_ctrl_c_stops(f"splashdown.load({serve(Silent) + '/x'!r})", asked)
+    finally:
+        finished.set()

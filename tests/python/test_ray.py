@@ -67,12 +67,6 @@ def on_s3(s3, monkeypatch):
     return {"ray_remote_args": {"runtime_env": {"env_vars": s3.env}}}
 
 
-def keys_in(s3):
-    return [
-        entry["Key"] for entry in s3.client.list_objects_v2(Bucket=s3.bucket).get("Contents", [])
-    ]
-
-
 @pytest.mark.filterwarnings("ignore:.*overflowed")
 def test_convert_equals_a_local_one_and_orbax_restores_it(ray, source, tmp_path):
     import orbax.checkpoint as ocp
@@ -92,7 +86,7 @@ def test_shards_go_from_bucket_to_bucket(ray, source, s3, on_s3, tmp_path):
     sd.ray.convert(s3.upload(source, "in.safetensors"), s3.url("out"), **options, **on_s3)
     sd.convert(source, tmp_path / "alone", **options)
     files = {file.name: file.read_bytes() for file in (tmp_path / "alone").iterdir()}
-    assert len(files) == 4 and len(keys_in(s3)) == 5
+    assert len(files) == 4 and len(s3.stored()) == 5
     for name, content in files.items():
         assert s3.client.get_object(Bucket=s3.bucket, Key=f"out/{name}")["Body"].read() == content
 
@@ -114,11 +108,11 @@ def test_a_worker_is_killed_in_mid_run(ray, source, s3, on_s3):
     options = {"task_size": "256KiB", "chunk_size": "16KiB", **on_s3}
     with ThreadPoolExecutor() as pool:
         job = pool.submit(sd.ray.convert, source, s3.url("out"), **options)
-        while not (len(keys_in(s3)) > 3 and (workers := working())):
+        while not (len(s3.stored()) > 3 and (workers := working())):
             assert not job.done(), job.result()
             time.sleep(0.005)
         workers[0].send_signal(signal.SIGKILL)
-        assert "out/_METADATA" not in keys_in(s3)
+        assert "out/_METADATA" not in s3.stored()
         job.result()
     assert sd.diff(source, s3.url("out")).identical == 5
     assert sd.ray.verify(s3.url("out"), task_size="1MiB", **on_s3).ok
@@ -131,7 +125,7 @@ def test_a_failed_task_leaves_nothing(ray, source, s3, on_s3, tmp_path):
         sd.ray.convert(
             tmp_path / "hurt", s3.url("out"), task_size="1MiB", chunk_size="1MiB", **on_s3
         )
-    assert keys_in(s3) == []
+    assert s3.stored() == []
 
 
 def test_verify_reports_what_a_local_one_does(ray, tmp_path):
@@ -143,11 +137,12 @@ def test_verify_reports_what_a_local_one_does(ray, tmp_path):
     for digests in (False, True):
         report = sd.ray.verify(tmp_path / "out", task_size="64KiB", digests=digests)
         assert report == sd.verify(tmp_path / "out", digests=digests)
-        assert ([it.name for it in report.bad], report.not_finite) == (["hit"], {"huge": (1, 1)})
+        assert [it.name for it in report.bad] == ["hit"]
+        assert report.not_finite == [sd.NotFinite(name="huge", nan=1, inf=1)]
 
 
-def test_a_data_set_is_encoded_by_actors_that_load_the_vae_once(ray, fixtures, tmp_path):
-    vae, loads = fixtures / "models/image-vae/checkpoint", tmp_path / "loads"
+def test_a_data_set_is_encoded_by_actors_that_load_the_vae_once(ray, model, tmp_path):
+    vae, loads = model("image-vae"), tmp_path / "loads"
     pictures = np.random.default_rng(0).integers(256, size=(12, 16, 16, 3), dtype=np.uint8)
 
     class Counted(sd.ray.Encoder):
@@ -172,7 +167,7 @@ def test_a_data_set_is_encoded_by_actors_that_load_the_vae_once(ray, fixtures, t
 
 
 def test_the_package_works_without_ray():
-    script = "import sys; sys.modules['ray'] = None; import splashdown; splashdown.convert; splashdown.ray"
+    script = "import sys; sys.modules['ray'] = None; import splashdown as sd; sd.convert; sd.ray"
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )

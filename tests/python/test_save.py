@@ -25,8 +25,7 @@ def test_what_was_read_is_saved_without_loss(fixtures, tmp_path, name, read):
     source = fixtures / "orbax" / name
     sd.save(tmp_path / "copy", read(source))
     assert sd.diff(source, tmp_path / "copy").same
-    if read is sd.load:
-        assert listing(tmp_path / "copy") == listing(source)
+    assert listing(tmp_path / "copy") == listing(source)
 
 
 def test_jax_trees_are_saved_as_orbax_saves_them(tmp_path):
@@ -61,7 +60,18 @@ def test_named_tuples_and_dataclasses_become_dicts(tmp_path):
     assert sd.load(tmp_path / "x.safetensors") == {"inside": {"3": {"x": 1, "y": 2.5}}}
 
 
-@pytest.mark.parametrize("bad", [print, b"bytes", {1, 2}, 1 << 70, np.array(["text"])])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        print,
+        b"bytes",
+        {1, 2},
+        1 << 70,
+        np.array(["text"]),
+        np.ma.masked_equal([0], 0),
+        np.zeros(1, "V3"),
+    ],
+)
 def test_what_is_no_array_is_named_and_nothing_is_written(tmp_path, bad):
     with pytest.raises(TypeError, match="leaf `a.1`"):
         sd.save(tmp_path / "x", {"a": [1, bad]})

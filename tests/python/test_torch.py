@@ -66,6 +66,12 @@ def test_a_dtype_that_pytorch_lacks_is_named(fixtures):
             load_file(fixtures / "orbax/kinds-zarr3", include=f"dtypes.{dtype}")
 
 
+def test_a_tensor_that_cannot_be_saved_is_named(tmp_path):
+    for tensor in (torch.eye(2).to_sparse(), torch.empty(2, device="meta")):
+        with pytest.raises(TypeError, match="leaf `a.w`"):
+            sd.save(tmp_path / "x", {"a": {"w": tensor}})
+
+
 def test_a_tensor_is_the_very_memory_that_was_read_into(tmp_path):
     sd.save(tmp_path / "x", {"w": torch.ones(1 << 20, dtype=torch.bfloat16)})
     # NumPy's memory is traced and PyTorch's is not, so a copy would show as less, or as more.

@@ -1,4 +1,4 @@
-//! `verify` and `diff`, as tuples of plain values.
+//! `verify` and `diff`. Their results reach Python as dicts.
 
 use pyo3::prelude::*;
 use splashdown_checkpoint::{self as checkpoint, Depth, Error, Leaf, Tolerance, Verdict};
@@ -6,22 +6,51 @@ use splashdown_checkpoint::{self as checkpoint, Depth, Error, Leaf, Tolerance, V
 use crate::calls::blocking;
 use crate::tree::PyCheckpoint;
 
-/// The leaf, the file and the cause.
-pub type Damage = (Option<String>, Option<String>, String);
-/// A sound leaf's name, whether a change to it could go unnoticed, its NaN, its Inf and its digest.
-type Sound = (String, bool, u64, u64, Option<String>);
+#[derive(IntoPyObject)]
+pub struct Damage {
+    name: Option<String>,
+    file: Option<String>,
+    cause: String,
+}
 
-pub fn damage(error: &Error) -> Damage {
-    (error.leaf().map(Into::into), error.file().map(Into::into), error.cause().into())
+impl From<&Error> for Damage {
+    fn from(error: &Error) -> Damage {
+        Damage {
+            name: error.leaf().map(Into::into),
+            file: error.file().map(Into::into),
+            cause: error.cause().into(),
+        }
+    }
+}
+
+/// Apart from `damage`, each list is of sound leaves.
+#[derive(Default, IntoPyObject)]
+pub struct Findings {
+    damage: Vec<Damage>,
+    /// A leaf's name, its NaN and its Inf.
+    not_finite: Vec<(String, u64, u64)>,
+    unchecked: Vec<String>,
+    omitted_chunks: Vec<String>,
+    digests: Vec<(String, String)>,
+}
+
+impl Findings {
+    fn add(&mut self, leaf: &Leaf, verdict: Verdict) {
+        if !verdict.faults.is_empty() {
+            return self.damage.extend(verdict.faults.iter().map(Damage::from));
+        }
+        let name = || leaf.name().to_owned();
+        let (nan, inf) = (verdict.nan, verdict.infinite);
+        self.not_finite.extend((nan + inf > 0).then(|| (name(), nan, inf)));
+        self.unchecked.extend(verdict.unchecked.then(name));
+        self.omitted_chunks.extend((verdict.omitted_chunks > 0).then(name));
+        self.digests.extend(verdict.sha256.map(|digest| (name(), digest)));
+    }
 }
 
 #[pyfunction]
-pub fn verify(
-    py: Python,
-    tree: &PyCheckpoint,
-    quick: bool,
-    digests: bool,
-) -> PyResult<(Vec<Damage>, Vec<Sound>)> {
+#[pyo3(signature = (tree, *, quick = false, digests = false))]
+pub fn verify(py: Python, tree: &PyCheckpoint, quick: bool, digests: bool) -> PyResult<Findings> {
     let depth = match (digests, quick) {
         (true, _) => Depth::Digests,
         (_, true) => Depth::Quick,
@@ -30,38 +59,58 @@ pub fn verify(
     let tree = tree.0.clone();
     blocking(py, move |reader| {
         let report = checkpoint::verify(&tree, depth, reader)?;
-        let faults = report.verdicts.iter().flat_map(|verdict| &verdict.faults);
-        let damage = report.problems.iter().chain(faults).map(damage).collect();
-        let sound = |(leaf, verdict): (&Leaf, Verdict)| {
-            let Verdict { faults, unchecked, omitted_chunks, nan, infinite, sha256, .. } = verdict;
-            let in_doubt = unchecked || omitted_chunks > 0;
-            faults.is_empty().then(|| (leaf.name().into(), in_doubt, nan, infinite, sha256))
-        };
-        Ok((damage, tree.leaves().iter().zip(report.verdicts).filter_map(sound).collect()))
+        let damage = report.problems.iter().map(Damage::from).collect();
+        let mut findings = Findings { damage, ..Findings::default() };
+        for (leaf, verdict) in tree.leaves().iter().zip(report.verdicts) {
+            findings.add(leaf, verdict);
+        }
+        Ok(findings)
     })
 }
 
-/// The leaf's name, whether the change is tolerated, and the count and sizes of the errors.
-type Change = (String, bool, Option<u64>, Option<f64>, Option<f64>);
+#[derive(IntoPyObject)]
+struct Change {
+    name: String,
+    tolerated: bool,
+    different: Option<u64>,
+    beyond_tolerance: Option<u64>,
+    max_abs: Option<f64>,
+    max_rel: Option<f64>,
+}
 
-/// The names only in `a`, those only in `b`, the changes, and how many leaves are identical.
-type Differences = (Vec<String>, Vec<String>, Vec<Change>, usize);
+#[derive(IntoPyObject)]
+pub struct Differences {
+    same: bool,
+    identical: usize,
+    only_in_a: Vec<String>,
+    only_in_b: Vec<String>,
+    changed: Vec<Change>,
+}
 
 #[pyfunction]
 pub fn diff(
     py: Python,
     a: &PyCheckpoint,
     b: &PyCheckpoint,
-    absolute: f64,
-    relative: f64,
+    atol: f64,
+    rtol: f64,
 ) -> PyResult<Differences> {
-    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(absolute, relative));
+    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(atol, rtol));
     let found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
     let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();
-    let changed =
-        found.changed.iter().map(|checkpoint::Change { a, errors, tolerated, .. }| {
-            let (absolute, relative) = errors.map(|e| (e.max_absolute, e.max_relative)).unzip();
-            (a.name().into(), *tolerated, errors.map(|errors| errors.different), absolute, relative)
-        });
-    Ok((names(&found.only_in_a), names(&found.only_in_b), changed.collect(), found.identical))
+    let change = |checkpoint::Change { a, errors, tolerated, .. }: &checkpoint::Change| Change {
+        name: a.name().into(),
+        tolerated: *tolerated,
+        different: errors.map(|errors| errors.different),
+        beyond_tolerance: errors.map(|errors| errors.beyond_tolerance),
+        max_abs: errors.map(|errors| errors.max_absolute),
+        max_rel: errors.map(|errors| errors.max_relative),
+    };
+    Ok(Differences {
+        same: found.is_same(),
+        identical: found.identical,
+        only_in_a: names(&found.only_in_a),
+        only_in_b: names(&found.only_in_b),
+        changed: found.changed.iter().map(change).collect(),
+    })
 }

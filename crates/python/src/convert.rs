@@ -3,14 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use splashdown_checkpoint::internal::{self, parse_dtype};
-use splashdown_checkpoint::rules::Rules;
-use splashdown_checkpoint::write::{self, ConvertOptions, WriteOptions};
-use splashdown_checkpoint::{Error, ErrorKind, Format};
+use splashdown_checkpoint::Error;
+use splashdown_checkpoint::write::{self, ConvertOptions};
 
-use crate::calls::{blocking, exception};
-use crate::checks::{Damage, damage};
-use crate::tree::Selection;
+use crate::calls::blocking;
+use crate::checks::Damage;
+use crate::options::{Reshaping, Selection, Writing};
+use crate::reshaped::Reshaped;
 
 /// `splashdown._convert.Request`
 #[derive(FromPyObject)]
@@ -18,61 +17,20 @@ pub struct Request {
     source: String,
     destination: String,
     selection: Selection,
-    /// The content and the name of each file.
-    rule_files: Vec<(Vec<u8>, String)>,
-    rule: Vec<String>,
-    preset: Option<String>,
-    rename: Vec<(String, String)>,
-    dtype: Option<String>,
+    salvage: bool,
+    reshaping: Reshaping,
     like: Option<String>,
-    to: Option<String>,
-    max_shard_size: Option<String>,
-    zarr: Option<u8>,
-    ocdbt: bool,
-    chunk_size: Option<String>,
-    chunk_axis: Vec<String>,
     as_step: Option<u64>,
-    force: bool,
+    writing: Writing,
 }
 
 impl Request {
-    fn rules(&self) -> Result<Rules, Error> {
-        let rules = self
-            .rule_files
-            .iter()
-            .try_fold(Rules::new(), |rules, (toml, name)| rules.toml(toml, name))?;
-        let rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
-        let rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
-        let rules =
-            self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
-        self.dtype.iter().try_fold(rules, |rules, name| rules.cast(parse_dtype(name)?))
-    }
-
-    fn write_options(&self) -> Result<WriteOptions, Error> {
-        let format = |name: &String| {
-            let known = [Format::Orbax, Format::Safetensors, Format::Npz];
-            let cause = || format!("`to` is orbax, safetensors or npz, not {name}");
-            known
-                .into_iter()
-                .find(|format| format.to_string() == *name)
-                .ok_or_else(|| Error::new(ErrorKind::Invalid, cause()))
-        };
-        let size = |text: &Option<String>| text.as_deref().map(internal::parse_size).transpose();
-        let options = (WriteOptions::new().format(self.to.as_ref().map(format).transpose()?))
-            .replace(self.force)
-            .max_shard_bytes(size(&self.max_shard_size)?)
-            .zarr(self.zarr)
-            .ocdbt(self.ocdbt)
-            .chunk_bytes(size(&self.chunk_size)?);
-        self.chunk_axis.iter().try_fold(options, |options, cut| Ok(options.cut(cut.parse()?)))
-    }
-
-    fn options(&self, salvage: bool) -> Result<ConvertOptions, Error> {
+    fn options(&self) -> Result<ConvertOptions, Error> {
         let options = ConvertOptions::new()
-            .open(self.selection.options().salvage(salvage))
-            .rules(self.rules()?)
+            .open(self.selection.options().salvage(self.salvage))
+            .rules(self.reshaping.rules()?)
             .into_step(self.as_step)
-            .write(self.write_options()?);
+            .write(self.writing.options()?);
         Ok(self.like.iter().fold(options, ConvertOptions::like))
     }
 }
@@ -93,32 +51,16 @@ impl Conversion {
 #[pymethods]
 impl Conversion {
     #[new]
-    fn new(py: Python, request: Request, salvage: bool) -> PyResult<Self> {
+    fn new(py: Python, request: Request) -> PyResult<Self> {
         let plan = blocking(py, move |reader| {
-            write::Conversion::plan(
-                &request.source,
-                &request.destination,
-                &request.options(salvage)?,
-                reader,
-            )
+            let Request { source, destination, .. } = &request;
+            write::Conversion::plan(source, destination, &request.options()?, reader)
         })?;
         Ok(Conversion { plan: Arc::new(plan), job: Mutex::new(None) })
     }
 
-    /// Each leaf of the result, with the names of its sources.
-    fn leaves(&self) -> Vec<(&str, Vec<String>)> {
-        let result = self.plan.result();
-        let sources = |name| result.history(name).map(|history| history.sources.clone());
-        let names = result.checkpoint.leaves().iter().map(|leaf| leaf.name());
-        names.map(|name| (name, sources(name).unwrap_or_default())).collect()
-    }
-
-    fn left_out(&self) -> Vec<(&str, &str)> {
-        self.plan.result().left_out.iter().map(|leaf| (&*leaf.name, &*leaf.reason)).collect()
-    }
-
-    fn notes(&self) -> &[String] {
-        &self.plan.result().notes
+    fn result(&self) -> Reshaped {
+        Reshaped(self.plan.result().clone())
     }
 
     fn warnings(&self) -> &[String] {
@@ -126,11 +68,7 @@ impl Conversion {
     }
 
     fn damage(&self) -> Vec<Damage> {
-        self.plan.damage().iter().map(damage).collect()
-    }
-
-    fn overflows(&self) -> Vec<(&str, u64)> {
-        self.plan.result().overflows()
+        self.plan.damage().iter().map(Damage::from).collect()
     }
 
     fn run(&self, py: Python) -> PyResult<()> {
@@ -170,19 +108,14 @@ pub fn convert_part(
     blocking(py, move |reader| {
         let reader =
             threads.into_iter().fold(reader.clone(), |reader, count| reader.threads(count));
-        let (source, destination) = (&request.source, &request.destination);
+        let Request { source, destination, .. } = &request;
         write::Conversion::run_part(
             source,
             destination,
-            &request.options(false)?,
+            &request.options()?,
             &ticket,
             part,
             &reader,
         )
     })
-}
-
-#[pyfunction]
-pub fn parse_size(text: &str) -> PyResult<u64> {
-    internal::parse_size(text).map_err(exception)
 }

@@ -7,6 +7,8 @@ mod calls;
 mod checks;
 mod convert;
 mod model;
+mod options;
+mod reshaped;
 mod save;
 mod tree;
 
@@ -19,9 +21,13 @@ mod _native {
     #[pymodule_export]
     use crate::checks::{diff, verify};
     #[pymodule_export]
-    use crate::convert::{Conversion, convert_part, parse_size};
+    use crate::convert::{Conversion, convert_part};
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::options::parse_size;
+    #[pymodule_export]
+    use crate::reshaped::Reshaped;
     #[pymodule_export]
     use crate::save::save;
     #[pymodule_export]

@@ -17,7 +17,7 @@ use splashdown_models::{
 
 use crate::buffer::Bytes;
 use crate::calls::{model_exception, until_signal};
-use crate::tree::Selection;
+use crate::options::Selection;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each model, behind an `Arc`")]
 enum Net {
@@ -28,8 +28,12 @@ enum Net {
 #[pyclass(frozen)]
 pub struct Model {
     net: Arc<Net>,
-    kind: Kind,
     stop: Arc<AtomicBool>,
+    /// For a manager's root, the step that was loaded.
+    #[pyo3(get)]
+    step: Option<u64>,
+    #[pyo3(get)]
+    warnings: Vec<String>,
 }
 
 /// A shape, and its numbers as bytes.
@@ -40,23 +44,10 @@ fn array((shape, bytes): Input) -> Result<Array> {
     Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
 }
 
-fn load(checkpoint: &Checkpoint, options: &Options) -> Result<(Net, Kind)> {
-    let location = &checkpoint.info().location;
-    let unknown = || Error::Model(format!("{location}: its leaves are those of no known model"));
-    let kind = detect(checkpoint).ok_or_else(unknown)?;
-    let net = match kind {
-        Kind::ImageVae | Kind::VideoVae => Net::Vae(Vae::load(checkpoint, options)?),
-        _ => Net::Denoiser(Denoiser::load(checkpoint, options)?),
-    };
-    Ok((net, kind))
-}
-
-fn warn_of_software(py: Python) -> PyResult<()> {
-    if let Ok(Adapter { kind: AdapterKind::Software, name, .. }) = py.detach(Adapter::preferred) {
-        let warning = format!("{name} is a software adapter: the CPU is many times faster");
-        py.import("warnings")?.call_method1("warn", (warning,))?;
-    }
-    Ok(())
+fn software_warning() -> Option<String> {
+    let Adapter { kind, name, .. } = Adapter::preferred().ok()?;
+    let warning = || format!("{name} is a software adapter: the CPU is many times faster");
+    matches!(kind, AdapterKind::Software).then(warning)
 }
 
 fn normalization(vae: &Vae, name: Option<String>) -> Result<Option<Normalization>> {
@@ -66,6 +57,17 @@ fn normalization(vae: &Vae, name: Option<String>) -> Result<Option<Normalization
 }
 
 impl Net {
+    fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Net> {
+        let location = &checkpoint.info().location;
+        match detect(checkpoint) {
+            Some(Kind::ImageVae | Kind::VideoVae) => Vae::load(checkpoint, options).map(Net::Vae),
+            Some(_) => Denoiser::load(checkpoint, options).map(Net::Denoiser),
+            None => {
+                Err(Error::Model(format!("{location}: its leaves are those of no known model")))
+            }
+        }
+    }
+
     fn denoiser(&self) -> Result<&Denoiser> {
         let Net::Denoiser(denoiser) = self else {
             return Err(Error::Input("the model is a VAE, which encodes and decodes".into()));
@@ -94,6 +96,29 @@ impl Model {
     }
 }
 
+/// `splashdown._model.Running`
+#[derive(FromPyObject)]
+struct Running {
+    device: String,
+    precision: String,
+    threads: Option<NonZero<usize>>,
+    max_memory: Option<usize>,
+    /// Each name, with its value as JSON.
+    settings: Vec<(String, String)>,
+}
+
+impl Running {
+    fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        (options.device, options.precision) = (self.device.parse()?, self.precision.parse()?);
+        (options.threads, options.max_memory) = (self.threads, self.max_memory);
+        for (name, value) in &self.settings {
+            options.settings.set(name, value)?;
+        }
+        Ok(options)
+    }
+}
+
 /// The arguments of `sample`.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -114,35 +139,31 @@ impl Model {
         py: Python,
         location: String,
         selection: Selection,
-        arithmetic: (String, String),
-        threads: Option<NonZero<usize>>,
-        max_memory: Option<usize>,
-        settings: Vec<(String, String)>,
+        running: Running,
     ) -> PyResult<Model> {
-        let (mut options, stop) = (Options::default(), Arc::<AtomicBool>::default());
-        let (device, precision) = arithmetic;
-        options.device = device.parse().map_err(model_exception)?;
-        options.precision = precision.parse().map_err(model_exception)?;
-        if options.device == Device::Gpu {
-            warn_of_software(py)?;
-        }
-        (options.threads, options.max_memory) = (threads, max_memory);
-        options.interrupt = Some(stop.clone());
-        for (name, value) in &settings {
-            options.settings.set(name, value).map_err(model_exception)?;
-        }
-        let (stopped, selection) = (stop.clone(), selection.options());
-        let loaded = until_signal(py, &stop, move || {
-            let local = download(&location, &selection, &|_, _| !stopped.load(Relaxed))?;
-            load(&Checkpoint::open_with(&local, &selection)?, &options)
-        });
-        let (net, kind) = loaded?.map_err(model_exception)?;
-        Ok(Model { net: Arc::new(net), kind, stop })
+        let interrupt = Arc::<AtomicBool>::default();
+        let stop = interrupt.clone();
+        let load = move || {
+            let (mut options, selection) = (running.options()?, selection.options());
+            options.interrupt = Some(stop.clone());
+            let local = download(&location, &selection, &|_, _| !stop.load(Relaxed))?;
+            let checkpoint = Checkpoint::open_with(&local, &selection)?;
+            let net = Arc::new(Net::load(&checkpoint, &options)?);
+            let mut warnings = checkpoint.info().warnings.clone();
+            if options.device == Device::Gpu {
+                warnings.extend(software_warning());
+            }
+            Ok(Model { net, stop, step: checkpoint.info().step, warnings })
+        };
+        until_signal(py, &interrupt, load)?.map_err(model_exception)
     }
 
     #[getter]
     fn kind(&self) -> &str {
-        self.kind.name()
+        match &*self.net {
+            Net::Vae(vae) => vae.kind().name(),
+            Net::Denoiser(denoiser) => denoiser.kind().name(),
+        }
     }
 
     /// A VAE's frames for each latent frame after the first, and its pixels along a latent's side.
@@ -155,12 +176,12 @@ impl Model {
     fn encode<'py>(
         &self,
         py: Python<'py>,
-        x: Input,
-        norm: Option<String>,
+        pixels: Input,
+        normalize: Option<String>,
     ) -> PyResult<Output<'py>> {
         self.run(py, |net| {
-            let (vae, pixels) = (net.vae()?, array(x)?);
-            let normalization = normalization(vae, norm)?;
+            let (vae, pixels) = (net.vae()?, array(pixels)?);
+            let normalization = normalization(vae, normalize)?;
             let mut latents = vae.encode(&pixels)?;
             normalization.map(|normalization| normalization.apply(&mut latents)).transpose()?;
             Ok(latents)
@@ -170,12 +191,12 @@ impl Model {
     fn decode<'py>(
         &self,
         py: Python<'py>,
-        z: Input,
-        norm: Option<String>,
+        latents: Input,
+        normalize: Option<String>,
     ) -> PyResult<Output<'py>> {
         self.run(py, |net| {
-            let (vae, mut latents) = (net.vae()?, array(z)?);
-            let normalization = normalization(vae, norm)?;
+            let (vae, mut latents) = (net.vae()?, array(latents)?);
+            let normalization = normalization(vae, normalize)?;
             normalization.map(|normalization| normalization.undo(&mut latents)).transpose()?;
             vae.decode(&latents)
         })

@@ -6,29 +6,11 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict},
 };
-use splashdown_checkpoint::{
-    Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, OpenOptions, Region, rules::Rules,
-};
+use splashdown_checkpoint::{Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, Region};
 
 use crate::buffer::Bytes;
 use crate::calls::{blocking, exception};
-
-/// `splashdown._options.Selection`
-#[derive(FromPyObject)]
-pub struct Selection {
-    step: Option<u64>,
-    item: Option<String>,
-    include: Vec<String>,
-    exclude: Vec<String>,
-}
-
-impl Selection {
-    pub fn options(&self) -> OpenOptions {
-        let options = self.item.iter().fold(OpenOptions::new().step(self.step), OpenOptions::item);
-        let options = self.include.iter().fold(options, OpenOptions::include);
-        self.exclude.iter().fold(options, OpenOptions::exclude)
-    }
-}
+use crate::options::Selection;
 
 #[pyclass(frozen, name = "Checkpoint")]
 pub struct PyCheckpoint(pub Checkpoint);
@@ -36,34 +18,16 @@ pub struct PyCheckpoint(pub Checkpoint);
 #[pymethods]
 impl PyCheckpoint {
     #[new]
-    #[pyo3(signature = (location, selection, salvage = false))]
+    #[pyo3(signature = (location, selection, *, salvage = false))]
     fn new(py: Python, location: String, selection: Selection, salvage: bool) -> PyResult<Self> {
         let options = selection.options().salvage(salvage);
         blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
     }
 
-    /// The lazy result of a file of rules, a preset, and renamings.
-    fn reshaped(
-        &self,
-        py: Python,
-        file: Option<String>,
-        preset: Option<String>,
-        rename: Vec<(String, String)>,
-    ) -> PyResult<Self> {
-        let tree = self.0.clone();
-        blocking(py, move |_| {
-            let rules = file.iter().try_fold(Rules::new(), |rules, file| rules.file(file))?;
-            let rules = preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
-            let rules =
-                rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
-            Ok(PyCheckpoint(rules.apply(&tree)?.checkpoint))
-        })
-    }
-
     /// These leaves and nothing else.
     #[staticmethod]
     fn of(leaves: Vec<PyLeaf>) -> PyResult<Self> {
-        Checkpoint::from_leaves(unwrap(leaves)).map(PyCheckpoint).map_err(exception)
+        Checkpoint::from_leaves(inner(leaves)).map(PyCheckpoint).map_err(exception)
     }
 
     /// All but the leaves, such as the damage to the whole.
@@ -114,7 +78,7 @@ fn path_of(keys: Vec<PyKey>) -> Vec<Key> {
     keys.into_iter().map(key).collect()
 }
 
-pub fn unwrap(leaves: Vec<PyLeaf>) -> Vec<Leaf> {
+pub fn inner(leaves: Vec<PyLeaf>) -> Vec<Leaf> {
     leaves.into_iter().map(|leaf| leaf.0).collect()
 }
 
@@ -217,7 +181,7 @@ pub fn fill(py: Python, leaves: Vec<PyLeaf>, mut buffers: Vec<Bytes>) -> PyResul
     blocking(py, move |reader| {
         // SAFETY: the package passes only arrays that it has just made and has shown to nobody.
         let buffers = buffers.iter_mut().map(|buffer| unsafe { buffer.as_mut() }).collect();
-        reader.fill(&unwrap(leaves), buffers)
+        reader.fill(&inner(leaves), buffers)
     })
 }
 
@@ -225,7 +189,7 @@ pub fn fill(py: Python, leaves: Vec<PyLeaf>, mut buffers: Vec<Bytes>) -> PyResul
 #[pyfunction]
 pub fn blocks(py: Python, leaves: Vec<PyLeaf>, take: Py<PyAny>) -> PyResult<()> {
     blocking(py, move |reader| {
-        reader.blocks(&unwrap(leaves), |leaf, block| {
+        reader.blocks(&inner(leaves), |leaf, block| {
             let Region { start, shape } = block.region;
             let taken = Python::try_attach(|py| {
                 let taken = take.call1(py, (leaf, start, shape, PyBytes::new(py, block.bytes)));

@@ -1,0 +1,86 @@
+//! The named tuples of `splashdown._options`, and the library's options that they stand for.
+
+use pyo3::prelude::*;
+use splashdown_checkpoint::internal::{self, parse_dtype};
+use splashdown_checkpoint::write::WriteOptions;
+use splashdown_checkpoint::{Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
+
+use crate::calls::exception;
+
+#[derive(FromPyObject)]
+pub struct Selection {
+    step: Option<u64>,
+    item: Option<String>,
+    include: Vec<String>,
+    exclude: Vec<String>,
+}
+
+impl Selection {
+    pub fn options(&self) -> OpenOptions {
+        let options = self.item.iter().fold(OpenOptions::new().step(self.step), OpenOptions::item);
+        let options = self.include.iter().fold(options, OpenOptions::include);
+        self.exclude.iter().fold(options, OpenOptions::exclude)
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Reshaping {
+    /// The location of each file, and its content if it has been read.
+    files: Vec<(String, Option<Vec<u8>>)>,
+    rule: Vec<String>,
+    preset: Option<String>,
+    rename: Vec<(String, String)>,
+    dtype: Option<String>,
+}
+
+impl Reshaping {
+    pub fn rules(&self) -> Result<Rules> {
+        let mut rules = Rules::new();
+        for (location, content) in &self.files {
+            rules = match content {
+                Some(toml) => rules.toml(toml, location)?,
+                None => rules.file(location)?,
+            };
+        }
+        rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
+        rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
+        rules = self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
+        self.dtype.iter().try_fold(rules, |rules, name| rules.cast(parse_dtype(name)?))
+    }
+}
+
+#[derive(FromPyObject)]
+pub struct Writing {
+    force: bool,
+    zarr: Option<u8>,
+    ocdbt: bool,
+    chunk_size: Option<u64>,
+    chunk_axis: Vec<String>,
+    to: Option<String>,
+    max_shard_size: Option<u64>,
+}
+
+impl Writing {
+    pub fn options(&self) -> Result<WriteOptions> {
+        let options = WriteOptions::new()
+            .format(self.to.as_deref().map(format_called).transpose()?)
+            .replace(self.force)
+            .max_shard_bytes(self.max_shard_size)
+            .zarr(self.zarr)
+            .ocdbt(self.ocdbt)
+            .chunk_bytes(self.chunk_size);
+        self.chunk_axis.iter().try_fold(options, |options, cut| Ok(options.cut(cut.parse()?)))
+    }
+}
+
+fn format_called(name: &str) -> Result<Format> {
+    let written = [Format::Orbax, Format::Safetensors, Format::Npz];
+    written.into_iter().find(|format| format.to_string() == name).ok_or_else(|| {
+        Error::new(ErrorKind::Invalid, format!("`to` is orbax, safetensors or npz, not {name}"))
+    })
+}
+
+#[pyfunction]
+pub fn parse_size(text: &str) -> PyResult<u64> {
+    internal::parse_size(text).map_err(exception)
+}
