@@ -61,6 +61,6 @@ fn latents_never_replace_the_models_weights() {
     let user = User::with_copy("models/sd-vae/checkpoint", "vae");
     user.draw("a.png", [8, 8], 0);
     let line = "encode vae a.png -o vae/diffusion_pytorch_model.safetensors";
-    user.types(2, line).says("inside the source");
+    user.types(2, line).says("never written to");
     user.types(0, "encode vae a.png -o z.npy");
 }
