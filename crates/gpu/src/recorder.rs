@@ -59,11 +59,17 @@ enum Command {
     Copy { from: (wgpu::Buffer, u64), to: (wgpu::Buffer, u64), bytes: u64 },
 }
 
+/// What has been done, for a profile.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub dispatches: usize,
+    pub submissions: usize,
+}
+
 pub struct Recorder {
     pub device: Arc<Device>,
     pub pool: Pool,
-    /// Dispatches and submissions so far.
-    pub counts: [usize; 2],
+    pub counts: Counts,
     interrupt: Option<Arc<AtomicBool>>,
     commands: Vec<Command>,
     uniforms: Vec<u8>,
@@ -81,7 +87,7 @@ impl Recorder {
             unread: device.buffer(UNIFORM_BYTES, Usage::STORAGE)?,
             device,
             pool: Pool::default(),
-            counts: [0; 2],
+            counts: Counts::default(),
             interrupt,
             commands: Vec::new(),
             uniforms: Vec::new(),
@@ -140,7 +146,7 @@ impl Recorder {
         let bindings = self.device.raw.create_bind_group(&descriptor);
         let grid = self.device.limits.fold(groups);
         self.commands.push(Command::Dispatch { pipeline: pipeline.raw, bindings, grid });
-        self.counts[0] += 1;
+        self.counts.dispatches += 1;
         Ok(())
     }
 
@@ -182,7 +188,7 @@ impl Recorder {
         self.device.queue.write_buffer(&self.uniform_buffer, 0, &self.uniforms);
         self.device.queue.submit([commands]);
         self.queued_work += self.recorded_work;
-        self.counts[1] += 1;
+        self.counts.submissions += 1;
         self.abandon();
         self.device.check()
     }

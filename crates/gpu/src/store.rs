@@ -3,7 +3,7 @@
 use std::{collections::HashMap, num::NonZero, sync::Arc};
 
 use rayon::prelude::*;
-use splashdown_kernels::{Error, Result, Reuse, Weight, Weights};
+use splashdown_kernels::{Error, Result, Reuse, Weight, Weights, plan::check_weight};
 use wgpu::BufferUsages as Usage;
 
 use crate::{
@@ -79,10 +79,7 @@ fn upload(device: &Device, source: &dyn Weights, weight: &Weight) -> Result<wgpu
     let bytes = quads(weight.size()) * QUAD_BYTES;
     device.check_binding(&weight.name, bytes)?;
     let values = source.read(&weight.name)?;
-    if values.len() != weight.size() {
-        let Weight { name, shape, .. } = weight;
-        return Err(Error::Shape(format!("{name} has {} numbers, not {shape:?}", values.len())));
-    }
+    check_weight(weight, &values)?;
     let buffer = device.buffer(bytes, Usage::STORAGE | Usage::COPY_DST)?;
     device.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
     Ok(buffer)

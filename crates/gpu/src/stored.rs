@@ -18,7 +18,7 @@ pub fn quads(channels: usize) -> usize {
 }
 
 pub fn row_bytes(shape: Shape) -> usize {
-    shape.width * quads(shape.channels) * QUAD_BYTES
+    shape.width.saturating_mul(quads(shape.channels)).saturating_mul(QUAD_BYTES)
 }
 
 /// Clones share the memory.

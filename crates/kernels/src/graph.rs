@@ -52,6 +52,10 @@ impl Weight {
     pub fn size(&self) -> usize {
         self.shape.iter().product()
     }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.size() * size_of::<f32>()
+    }
 }
 
 /// A function of one number.
@@ -155,6 +159,7 @@ impl Conv {
     }
 }
 
+/// A norm, with its weights.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub enum Norm {
@@ -183,7 +188,7 @@ impl Graph {
 
     /// Declares the next output.
     pub fn output(&self, value: Value) {
-        self.outputs.borrow_mut().push(value.node);
+        self.outputs.borrow_mut().push(self.node_of(&value));
     }
 
     /// Declares a weight.
@@ -210,10 +215,14 @@ impl Graph {
         self.push(Op::Pictures(order), &values, shape)
     }
 
+    fn node_of(&self, value: &Value) -> usize {
+        assert!(std::ptr::eq(value.graph, self), "the value belongs to another graph");
+        value.node
+    }
+
     fn push(&self, op: Op, operands: &[Value], shape: Shape) -> Value<'_> {
         assert!(!shape.dims().contains(&0), "a value of shape {shape} is empty");
-        assert!(operands.iter().all(|value| std::ptr::eq(value.graph, self)));
-        let operands = operands.iter().map(|value| value.node).collect();
+        let operands = operands.iter().map(|value| self.node_of(value)).collect();
         let mut nodes = self.nodes.borrow_mut();
         nodes.push(Node { op, operands, shape });
         Value { graph: self, node: nodes.len() - 1 }

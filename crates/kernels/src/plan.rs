@@ -10,7 +10,7 @@ use std::ops::Range;
 
 pub use crate::graph::{Norm, Time};
 use crate::{
-    Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight,
+    Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window,
     graph::{Node, Op},
 };
 
@@ -59,7 +59,55 @@ pub struct View {
     pub activation: Option<Activation>,
 }
 
+/// The shape of tensors whose channels are side by side.
+pub fn joined(parts: impl IntoIterator<Item = Shape>) -> Shape {
+    let join = |a: Shape, b: Shape| Shape { channels: a.channels + b.channels, ..a };
+    parts.into_iter().reduce(join).expect("a view has a part")
+}
+
+/// Fails unless a source has given as many numbers as the weight holds.
+pub fn check_weight(weight: &Weight, values: &[f32]) -> Result<()> {
+    let (Weight { name, shape }, found) = (weight, values.len());
+    if found != weight.size() {
+        return Err(Error::Shape(format!("{name} has {found} numbers, not those of {shape:?}")));
+    }
+    Ok(())
+}
+
+impl Step {
+    /// The operations in this many rows of each picture, by the operator's definition.
+    pub fn flops(&self, rows: usize) -> f64 {
+        let Shape { pictures, channels, width, .. } = self.shape;
+        let multiplications = match (&self.work, self.work.conv()) {
+            // A transposed convolution applies its kernel once for each input, not output.
+            (_, Some(Conv { window: Window::Transposed(_), kernel, .. })) => {
+                kernel.size() as f64 / 4.0
+            }
+            (_, Some(Conv { kernel, .. })) => kernel.size() as f64,
+            (Work::Attention(_), _) => 2.0 * (self.shape.area() * channels) as f64,
+            _ => 0.0,
+        };
+        2.0 * (pictures * rows * width) as f64 * multiplications
+    }
+
+    /// A profile's name for steps of this kind and size. `conv` says how a convolution is computed,
+    /// and how many channels it reads.
+    pub fn label(&self, conv: Option<(String, usize)>) -> String {
+        let kind = match (conv, &self.work) {
+            (Some((method, inputs)), _) => format!("{method} {inputs}->"),
+            (None, Work::Attention(_)) => "attention ".into(),
+            (None, _) => "copy ".into(),
+        };
+        let [pictures, channels, height, width] = self.shape.dims();
+        format!("{kind}{channels}, {pictures}x{height}x{width}")
+    }
+}
+
 impl Work {
+    pub fn is_input(&self) -> bool {
+        matches!(self, Self::Input)
+    }
+
     pub fn operands(&self) -> Vec<Slot> {
         match self {
             Self::Input => Vec::new(),
@@ -89,6 +137,10 @@ impl Work {
         let of_conv = conv.iter().flat_map(|conv| [&conv.kernel].into_iter().chain(&conv.bias));
         of_norm.into_iter().chain(of_conv).collect()
     }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.weights().iter().map(|weight| weight.bytes()).sum()
+    }
 }
 
 impl Plan {
@@ -96,9 +148,11 @@ impl Plan {
         let (nodes, outputs) = (graph.nodes.borrow(), graph.outputs.borrow());
         let readers = count_readers(&nodes, &outputs);
         let mut waits = vec![false; nodes.len()];
-        for node in nodes.iter().filter(|node| matches!(node.op, Op::Add)) {
-            let first = node.operands[0];
-            waits[first] = matches!(nodes[first].op, Op::Conv(_)) && readers[first] == 1;
+        for (index, node) in nodes.iter().enumerate() {
+            if matches!(node.op, Op::Add) && readers[index] > 0 {
+                let first = node.operands[0];
+                waits[first] = matches!(nodes[first].op, Op::Conv(_)) && readers[first] == 1;
+            }
         }
         let mut fuser = Fuser { nodes: &nodes, waits, views: Vec::new(), steps: Vec::new() };
         for (index, node) in nodes.iter().enumerate() {
@@ -113,6 +167,16 @@ impl Plan {
     /// In the order that they are needed.
     pub fn weights(&self) -> Vec<&Weight> {
         self.steps.iter().flat_map(|step| step.work.weights()).collect()
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        self.steps.iter().map(|step| step.work.weight_bytes()).sum()
+    }
+
+    /// The step's convolution, if it has one, and the shape of what that reads.
+    pub fn conv_of<'a>(&self, step: &'a Step) -> Option<(&'a Conv, Shape)> {
+        let parts = step.work.viewed().iter().map(|&part| self.steps[part].shape);
+        step.work.conv().map(|conv| (conv, joined(parts)))
     }
 
     /// Whether every step has the same pictures, and none has an effect on another.
@@ -132,7 +196,7 @@ impl Plan {
     }
 
     pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
-        let declared = self.steps.iter().filter(|step| matches!(step.work, Work::Input));
+        let declared = self.steps.iter().filter(|step| step.work.is_input());
         let declared: Vec<_> = declared.map(|step| step.shape.dims()).collect();
         let given: Vec<_> = inputs.iter().map(|input| input.shape().dims()).collect();
         if declared != given {

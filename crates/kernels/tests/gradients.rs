@@ -7,9 +7,10 @@ use std::{
 };
 
 use splashdown_kernels::{
-    Activation, Array, Backend, Conv, Cpu, CpuOptions, Gradients, Graph, Isa, Padding, Result,
-    Reuse, Shape, Value, Weights, Window,
+    Activation, Array, Backend, Cpu, CpuOptions, Gradients, Graph, Isa, Padding, Result, Reuse,
+    Value, Weights, Window,
 };
+use splashdown_twins::{Case, conv, norm};
 
 /// Weights that a test can change under a back end's feet, as training does.
 #[derive(Default)]
@@ -28,39 +29,20 @@ struct Problem {
     target: Array,
 }
 
-fn conv<'g>(graph: &'g Graph, x: Value<'g>, window: Window, out: usize) -> Value<'g> {
-    let (name, side) = (graph.weights().len(), if window == Window::Point { 1 } else { 3 });
-    let kernel = graph.weight(format!("kernel {name}"), &[side, side, x.shape().channels, out]);
-    x.conv(Conv::new(window, kernel).bias(graph.weight(format!("bias {name}"), &[out])))
-}
-
-fn norm<'g>(graph: &'g Graph, x: Value<'g>, groups: usize) -> Value<'g> {
-    let name = graph.weights().len();
-    let weight = |part| graph.weight(format!("{part} {name}"), &[x.shape().channels]);
-    x.group_norm(groups, 1e-6, weight("scale"), weight("shift"))
-}
-
 impl Problem {
     /// `build` is given pictures of this shape, and a vector of 5 for each.
     fn new(
         shape: [usize; 4],
         build: impl for<'g> Fn(&'g Graph, Value<'g>, Value<'g>) -> Value<'g>,
     ) -> Self {
-        let mut rng = fastrand::Rng::with_seed(shape.iter().sum::<usize>() as u64);
-        let mut numbers = |count, scale: f32| {
-            (0..count).map(|_| (rng.f32() * 2.0 - 1.0) * scale).collect::<Vec<_>>()
-        };
-        let (graph, shapes) = (Graph::new(), [shape, [shape[0], 5, 1, 1]].map(Shape::from));
-        let output = build(&graph, graph.input(shapes[0]), graph.input(shapes[1]));
-        graph.output(output);
-        let [x, vectors, target] = [shapes[0], shapes[1], output.shape()]
-            .map(|shape| Array::new(shape, numbers(shape.dims().iter().product(), 1.0)).unwrap());
-        let weights = graph.weights().into_iter().map(|weight| {
-            let fan_in = weight.size() / weight.shape.last().unwrap();
-            (weight.name.clone(), Arc::new(numbers(weight.size(), (fan_in as f32).sqrt().recip())))
-        });
-        let weights = Arc::new(Shared(Mutex::new(weights.collect())));
-        Self { graph, weights, inputs: vec![x, vectors], target }
+        let graph = Graph::new();
+        let mut case = Case::new(&graph, shape.iter().sum::<usize>() as u64);
+        let [x, vectors] = [shape, [shape[0], 5, 1, 1]].map(|shape| case.input(shape).0);
+        let output = build(&graph, x, vectors);
+        case.finish(output);
+        let target = case.array(output.shape());
+        let Case { weights, inputs, .. } = case;
+        Self { graph, weights: Arc::new(Shared(Mutex::new(weights))), inputs, target }
     }
 
     fn cpu(&self, isa: Isa, threads: usize) -> Cpu {

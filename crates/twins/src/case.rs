@@ -6,7 +6,7 @@ use splashdown_kernels::{
     Array, Backend, Conv, Graph, Result, Shape, Value, Weight, Weights, Window,
 };
 
-use crate::twin::Twin;
+use crate::twin::{Twin, side};
 
 /// A graph under construction, with the numbers for its inputs and weights.
 pub struct Case<'g> {
@@ -22,6 +22,11 @@ pub type Pair<'g> = (Value<'g>, Twin);
 /// Makes each variant of a back end that is to be tested, with a name for it.
 pub type Backends = fn(Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)>;
 
+/// Declares a weight, named by its number.
+pub fn next_weight(graph: &Graph, shape: &[usize]) -> Weight {
+    graph.weight(format!("w{}", graph.weights().len()), shape)
+}
+
 impl<'g> Case<'g> {
     pub fn new(graph: &'g Graph, seed: u64) -> Self {
         Self {
@@ -36,27 +41,46 @@ impl<'g> Case<'g> {
         (0..count).map(|_| (self.rng.f32() * 2.0 - 1.0) * scale).collect()
     }
 
+    /// Numbers between -2 and 2.
+    pub fn array(&mut self, shape: Shape) -> Array {
+        Array::new(shape, self.numbers(shape.dims().iter().product(), 2.0)).unwrap()
+    }
+
     pub fn input(&mut self, shape: impl Into<Shape>) -> Pair<'g> {
         self.input_with(shape, |x| x)
     }
 
-    /// An input of `change` applied to numbers between -2 and 2.
+    /// An input of `change` applied to an [`array`](Self::array).
     pub fn input_with(&mut self, shape: impl Into<Shape>, change: impl Fn(f32) -> f32) -> Pair<'g> {
         let shape = shape.into();
-        let values = self.numbers(shape.dims().iter().product(), 2.0).into_iter().map(change);
-        let array = Array::new(shape, values.collect()).unwrap();
+        let mut array = self.array(shape);
+        array.values_mut().iter_mut().for_each(|value| *value = change(*value));
         let twin = Twin::of(&array);
         self.inputs.push(array);
         (self.graph.input(shape), twin)
     }
 
     pub fn weight(&mut self, shape: &[usize]) -> (Weight, Vec<f64>) {
-        let weight = self.graph.weight(format!("w{}", self.weights.len()), shape);
-        let fan_in = weight.size() / shape[shape.len() - 1];
-        let values = self.numbers(weight.size(), (3.0 / fan_in as f32).sqrt());
-        let doubles = values.iter().map(|&value| value.into()).collect();
-        self.weights.insert(weight.name.clone(), Arc::new(values));
+        let weight = next_weight(self.graph, shape);
+        let doubles = self.draw(&weight).iter().map(|&value| value.into()).collect();
         (weight, doubles)
+    }
+
+    fn draw(&mut self, weight: &Weight) -> Arc<Vec<f32>> {
+        let fan_in = weight.size() / weight.shape[weight.shape.len() - 1];
+        let values = Arc::new(self.numbers(weight.size(), (3.0 / fan_in as f32).sqrt()));
+        self.weights.insert(weight.name.clone(), values.clone());
+        values
+    }
+
+    /// Declares an output, and draws numbers for the weights that have none yet.
+    pub fn finish(&mut self, output: Value<'g>) {
+        self.graph.output(output);
+        for weight in self.graph.weights() {
+            if !self.weights.contains_key(&weight.name) {
+                self.draw(&weight);
+            }
+        }
     }
 
     /// `time` is the number of frames and their stride.
@@ -67,7 +91,7 @@ impl<'g> Case<'g> {
         time: Option<(usize, usize)>,
         out: usize,
     ) -> Pair<'g> {
-        let side = if window == Window::Point { 1 } else { 3 };
+        let side = side(window);
         let kernel = self.weight(&[time.map_or(1, |_| 3), side, side, x.1.shape.channels, out]);
         let bias = self.weight(&[out]);
         let mut conv = Conv::new(window, kernel.0).bias(bias.0);
@@ -83,32 +107,45 @@ impl<'g> Case<'g> {
         (x.0.group_norm(groups, epsilon, scale.0, bias.0), twin)
     }
 
+    pub fn rms_norm(&mut self, x: &Pair<'g>) -> Pair<'g> {
+        let gamma = self.weight(&[x.1.shape.channels]);
+        (x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1))
+    }
+
     pub fn source(&self) -> Arc<dyn Weights> {
         Arc::new(self.weights.clone())
     }
 
     pub fn run_on(&self, backend: &dyn Backend) -> Result<Array> {
-        let inputs = self.inputs.iter().map(|input| backend.upload(input));
+        self.run_with(&self.inputs, backend)
+    }
+
+    fn run_with(&self, inputs: &[Array], backend: &dyn Backend) -> Result<Array> {
+        let inputs = inputs.iter().map(|input| backend.upload(input));
         backend.download(&backend.run(self.graph, inputs.collect::<Result<_>>()?)?[0])
     }
 
     /// Makes `result` the output, and holds it to its twin within `tolerance` of the largest value.
+    ///
+    /// A run on NaN comes first. It must give nothing but NaN, and it leaves the back end's buffers
+    /// full of it, which shows up any number that the real run reads and has not written.
     pub fn check(&self, backends: Backends, result: &Pair, tolerance: f64, what: &str) {
         self.graph.output(result.0);
         let largest = result.1.values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        let mut poison = self.inputs.clone();
+        poison.iter_mut().for_each(|input| input.values_mut().fill(f32::NAN));
         for (name, backend) in backends(self.source()) {
-            // The second run gets used buffers, and so shows any reliance on fresh ones being zero.
-            for found in [(); 2].map(|()| self.run_on(&*backend).unwrap()) {
-                assert_eq!(found.shape(), result.1.shape, "{what}");
-                for (index, (&found, wanted)) in
-                    found.values().iter().zip(&result.1.values).enumerate()
-                {
-                    let error = (f64::from(found) - wanted).abs();
-                    assert!(
-                        error <= tolerance * largest,
-                        "{what} on {name}: {found} at {index}, not {wanted}"
-                    );
-                }
+            let poisoned = self.run_with(&poison, &*backend).unwrap();
+            assert!(poisoned.values().iter().all(|x| x.is_nan()), "{what} on {name}: NaN is lost");
+
+            let found = self.run_on(&*backend).unwrap();
+            assert_eq!(found.shape(), result.1.shape, "{what}");
+            let pairs = found.values().iter().zip(&result.1.values);
+            for (index, (&found, wanted)) in pairs.enumerate() {
+                assert!(
+                    (f64::from(found) - wanted).abs() <= tolerance * largest,
+                    "{what} on {name}: {found} at {index}, not {wanted}"
+                );
             }
         }
     }

@@ -3,12 +3,14 @@
 #![allow(missing_docs, reason = "only tests use this crate")]
 
 mod case;
-mod hourglass;
+mod layers;
 pub mod operators;
+mod tangle;
 mod twin;
 
 pub use case::{Backends, Case, Pair};
-pub use hourglass::{conv, hourglass, stage};
+pub use layers::{conv, hourglass, norm, stage};
+pub use tangle::tangle;
 pub use twin::Twin;
 
 /// Declares a test for each function in [`operators`], given a function that fits [`Backends`].
@@ -37,7 +39,8 @@ macro_rules! operator_tests {
             fused_blocks,
             a_norm_of_three_tensors_side_by_side,
             pictures_are_regrouped_in_the_order_asked,
-            nan_is_never_turned_into_a_number
+            a_sum_that_leads_nowhere_is_left_out,
+            random_graphs
         );
     };
     ($backends:expr, $attribute:tt; $($name:ident),+) => {

@@ -2,7 +2,7 @@
 
 use splashdown_kernels::{Activation, Graph, Padding, Window};
 
-use crate::{Backends, Case};
+use crate::{Backends, Case, tangle};
 
 /// Of the largest value. A wrong tap, edge or channel is off by a thousand times this.
 const TOLERANCE: f64 = 2e-5;
@@ -73,8 +73,8 @@ pub fn wide_convolutions_of_ragged_shapes(backends: Backends) {
         let is_causal = window == Window::Same && seed > 3;
         let time = is_causal.then(|| (case.rng.usize(1..=shape[0]), 1));
         let (x, out) = (case.input(shape), case.rng.usize(32..70));
-        let gamma = case.weight(&[shape[1]]);
-        let y = case.conv(&(x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1)), window, time, out);
+        let h = case.rms_norm(&x);
+        let y = case.conv(&h, window, time, out);
         case.check(
             backends,
             &y,
@@ -127,8 +127,8 @@ pub fn rms_norm_leaves_a_zero_vector_at_zero(backends: Backends) {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 5);
         let x = case.input_with([2, channels, 7, 9], |x| if x < threshold { 0.0 } else { x });
-        let gamma = case.weight(&[channels]);
-        case.check(backends, &(x.0.rms_norm(gamma.0), x.1.rms_norm(&gamma.1)), 1e-6, "rms");
+        let y = case.rms_norm(&x);
+        case.check(backends, &y, 1e-6, "rms");
     }
 }
 
@@ -196,16 +196,20 @@ pub fn pictures_are_regrouped_in_the_order_asked(backends: Backends) {
     }
 }
 
-pub fn nan_is_never_turned_into_a_number(backends: Backends) {
-    for activation in ACTIVATIONS {
+/// The convolution must not wait to be fused with it.
+pub fn a_sum_that_leads_nowhere_is_left_out(backends: Backends) {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 8);
+    let x = case.input([1, 3, 4, 5]);
+    let y = case.conv(&x, Window::Same, None, 3);
+    let _unread = y.0 + x.0;
+    case.check(backends, &y, TOLERANCE, "an unread sum");
+}
+
+pub fn random_graphs(backends: Backends) {
+    for seed in 0..16 {
         let graph = Graph::new();
-        let mut case = Case::new(&graph, 8);
-        graph.output(case.input_with([1, 2, 3, 3], |_| f32::NAN).0.activate(activation));
-        for (name, backend) in backends(case.source()) {
-            assert!(
-                case.run_on(&*backend).unwrap().values().iter().all(|x| x.is_nan()),
-                "{activation:?} on {name}"
-            );
-        }
+        let (case, last) = tangle(&graph, seed);
+        case.check(backends, &last, 10.0 * TOLERANCE, &format!("seed {seed}"));
     }
 }

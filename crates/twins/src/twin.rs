@@ -2,6 +2,11 @@
 
 use splashdown_kernels::{Activation, Array, Padding, Shape, Window};
 
+/// Taps along each axis of a picture.
+pub fn side(window: Window) -> usize {
+    if window == Window::Point { 1 } else { 3 }
+}
+
 #[derive(Clone)]
 pub struct Twin {
     pub shape: Shape,
@@ -61,7 +66,7 @@ impl Twin {
             _ => size * 2,
         };
         let Shape { pictures, channels, height, width } = self.shape;
-        let (side, taps) = (if window == Window::Point { 1 } else { 3 }, time.map_or(1, |_| 3));
+        let (side, taps) = (side(window), time.map_or(1, |_| 3));
         let (frames, stride) = time.unwrap_or((pictures, 1));
         let shape = [frames, bias.len(), resized(height), resized(width)].into();
         Self::from_fn(shape, |n, out, y, x| {
@@ -134,6 +139,11 @@ impl Twin {
     pub fn channels(&self, range: std::ops::Range<usize>) -> Self {
         let shape = Shape { channels: range.len(), ..self.shape };
         Self::from_fn(shape, |n, c, y, x| self.at(n, range.start + c, y, x))
+    }
+
+    pub fn pictures(picks: &[(&Self, usize)]) -> Self {
+        let shape = Shape { pictures: picks.len(), ..picks[0].0.shape };
+        Self::from_fn(shape, |n, c, y, x| picks[n].0.at(picks[n].1, c, y, x))
     }
 
     pub fn attend(&self, keys: &Self, values: &Self) -> Self {

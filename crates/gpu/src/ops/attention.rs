@@ -9,7 +9,7 @@ use splashdown_kernels::Result;
 use super::{
     Run,
     product::{Matrices, Operands, Product},
-    view::Source,
+    source::Source,
 };
 use crate::{
     block::{Block, most, runs},

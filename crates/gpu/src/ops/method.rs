@@ -3,7 +3,10 @@
 
 use std::fmt;
 
-use splashdown_kernels::{Conv, Error, Padding, Result, Shape, Window};
+use splashdown_kernels::{
+    Conv, Error, Padding, Result, Shape, Window,
+    plan::{Plan, Step},
+};
 
 use crate::{
     block::Block,
@@ -35,6 +38,12 @@ pub struct Method {
 }
 
 impl Method {
+    /// For a step that is a convolution.
+    pub fn of(plan: &Plan, step: &Step, device: &Device) -> Result<Option<Self>> {
+        let method = |(conv, input)| Self::new(conv, input, step.shape, device);
+        plan.conv_of(step).map(method).transpose()
+    }
+
     pub fn new(conv: &Conv, input: Shape, output: Shape, device: &Device) -> Result<Self> {
         let ([side, stride, padding, shift, phases], points) = match conv.window {
             Window::Point => ([1, 1, 0, 0, 1], None),

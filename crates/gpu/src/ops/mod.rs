@@ -4,8 +4,10 @@ mod attention;
 mod conv;
 mod copy;
 mod method;
+mod norm;
 mod product;
 mod sink;
+mod source;
 mod view;
 
 use std::time::Instant;
@@ -15,11 +17,11 @@ use splashdown_kernels::{
     plan::{Plan, Slot, Step, Work},
 };
 
+pub use self::method::Method;
 use self::sink::Sink;
-pub use self::{method::Method, view::joined};
 use crate::{
     profile::{Profile, Row},
-    recorder::Recorder,
+    recorder::{Counts, Recorder},
     store::Store,
     stored::Stored,
 };
@@ -59,7 +61,7 @@ impl<'a> Run<'a> {
             let result = match (&step.work, &mut profile) {
                 (Work::Input, _) => inputs.next().expect("the inputs have been checked"),
                 (_, None) => self.step(step)?,
-                (_, Some(profile)) => self.timed_step(step, profile)?,
+                (_, Some(profile)) => self.timed_step(plan, step, profile)?,
             };
             self.slots.push(Some(result));
             for slot in step.work.operands().into_iter().chain([index]) {
@@ -106,29 +108,17 @@ impl<'a> Run<'a> {
         Ok(output)
     }
 
-    fn timed_step(&mut self, step: &Step, profile: &mut Profile) -> Result<Stored> {
+    fn timed_step(&mut self, plan: &Plan, step: &Step, profile: &mut Profile) -> Result<Stored> {
         self.recorder.finish()?;
-        let (begun, before) = (Instant::now(), self.recorder.counts);
+        self.recorder.counts = Counts::default();
+        let begun = Instant::now();
         let output = self.step(step)?;
         self.recorder.finish()?;
-        let time = begun.elapsed();
+        let (time, Counts { dispatches, submissions }) = (begun.elapsed(), self.recorder.counts);
 
-        let [pictures, channels, height, width] = step.shape.dims();
-        let positions = (pictures * height * width) as f64;
-        let (name, flops) = match &step.work {
-            Work::Apply { view, conv: Some(conv), .. } => {
-                let input = joined(view.parts.iter().map(|&part| self.slot(part).shape));
-                let method = Method::new(conv, input, step.shape, &self.recorder.device)?;
-                let taps = conv.kernel.size() as f64 / method.phases.pow(2) as f64;
-                (format!("{method} {}->", input.channels), 2.0 * positions * taps)
-            }
-            Work::Attention(_) => {
-                ("attention ".into(), 4.0 * positions * (height * width * channels) as f64)
-            }
-            _ => ("copy ".into(), 0.0),
-        };
-        let label = format!("{name}{channels}, {pictures}x{height}x{width}");
-        let [dispatches, submissions] = [0, 1].map(|i| self.recorder.counts[i] - before[i]);
+        let method = Method::of(plan, step, &self.recorder.device)?;
+        let label = step.label(method.map(|method| (method.to_string(), method.input.channels)));
+        let flops = step.flops(step.shape.height);
         profile.add(Row { label, calls: 1, dispatches, submissions, time, flops });
         Ok(output)
     }

@@ -1,69 +1,22 @@
-//! The host's side of `source.wgsl` and `view.wgsl`, and the reductions that norms need.
+//! The host's side of `view.wgsl` and `map.wgsl`.
 
 use splashdown_kernels::{
-    Activation, Error, Result, Shape, Weight,
-    plan::{self, Norm},
+    Activation, Error, Result,
+    plan::{self, Norm, joined},
 };
 
-use super::{Run, Sink};
+use super::{
+    Run, Sink,
+    norm::rms_factors,
+    source::{Source, SourceBlock},
+};
 use crate::{
     block::Block,
     pool::Lease,
     recorder::{Arguments, Recorder},
     shader::{Shader, binding},
-    stored::{QUAD_BYTES, Stored, Window, quads, row_bytes},
+    stored::{QUAD_BYTES, Stored, row_bytes},
 };
-
-/// The threads that share a position in `rms.wgsl`, and the quads of a workgroup in `moments.wgsl`.
-const CACHE_LINE_QUADS: usize = 8;
-
-/// The shape of tensors whose channels are side by side.
-pub fn joined(parts: impl Iterator<Item = Shape>) -> Shape {
-    let join = |a: Shape, b: Shape| Shape { channels: a.channels + b.channels, ..a };
-    parts.reduce(join).expect("a view has a part")
-}
-
-/// One tensor, or two whose channels are side by side.
-pub struct Source {
-    pub shape: Shape,
-    parts: Vec<Stored>,
-}
-
-/// A block of a source, ready for a shader.
-pub struct SourceBlock {
-    shape: Shape,
-    block: Block,
-    parts: Vec<Window>,
-}
-
-impl Source {
-    pub fn new(parts: Vec<Stored>) -> Self {
-        Self { shape: joined(parts.iter().map(|part| part.shape)), parts }
-    }
-
-    pub fn open(&self, recorder: &mut Recorder, block: &Block) -> Result<SourceBlock> {
-        let parts = self.parts.iter().map(|part| part.window(recorder, block));
-        Ok(SourceBlock {
-            shape: self.shape,
-            block: block.clone(),
-            parts: parts.collect::<Result<_>>()?,
-        })
-    }
-}
-
-impl SourceBlock {
-    pub fn arguments(&self) -> Arguments<'_> {
-        let (Self { shape, block, parts }, second) = (self, self.parts.get(1));
-        let first_quads = parts[0].strides[3];
-        Arguments::at(binding::SOURCE)
-            .words(parts[0].strides)
-            .words(second.map_or([0; 4], |second| second.strides))
-            .words([block.pictures.len(), block.rows.len(), shape.width])
-            .words([quads(shape.channels), first_quads])
-            .buffer(parts[0].buffer())
-            .buffer(second.map(Window::buffer))
-    }
-}
 
 /// A source with the norm and activation that a shader applies as it reads.
 pub struct View {
@@ -111,18 +64,10 @@ impl Reading<'_> {
     }
 }
 
-fn rms_factors(recorder: &mut Recorder, source: &SourceBlock) -> Result<Lease> {
-    let positions = source.block.lines() * source.shape.width;
-    let factors = recorder.buffer(positions * size_of::<f32>())?;
-    let job = Arguments::at(binding::JOB).words([source.shape.channels]).buffer(&*factors);
-    let groups = Shader::Rms.groups_for(positions, CACHE_LINE_QUADS);
-    recorder.dispatch(Shader::Rms, groups, &[job, source.arguments()])?;
-    Ok(factors)
-}
-
 impl Run<'_> {
     pub(super) fn view(&mut self, view: &plan::View) -> Result<View> {
         let mut parts: Vec<_> = view.parts.iter().map(|&part| self.slot(part)).collect();
+        // A shader has bindings for two.
         if parts.len() > 2 {
             let rest = parts.split_off(1);
             let all = Stored::new(self.recorder, joined(rest.iter().map(|part| part.shape)))?;
@@ -147,46 +92,6 @@ impl Run<'_> {
             Some(other) => return Err(Error::Device(format!("no shader computes {other:?}"))),
         };
         Ok(View { source, norm, activation })
-    }
-
-    fn group_table(
-        &mut self,
-        source: &Source,
-        groups: usize,
-        epsilon: f32,
-        weights: [&Weight; 2],
-    ) -> Result<Lease> {
-        let Shape { pictures, channels, height, .. } = source.shape;
-        let (quads, moments) = (quads(channels), self.row_moments(source)?);
-        let table = self.recorder.buffer(pictures * quads * 3 * QUAD_BYTES)?;
-        let [scale, bias] = weights.map(|weight| self.store.weight(weight));
-        let job = Arguments::at(binding::JOB)
-            .words([pictures, height, quads, groups, channels / groups])
-            .float(epsilon)
-            .buffer(&*moments)
-            .buffer(&scale)
-            .buffer(&bias)
-            .buffer(&*table);
-        self.recorder.dispatch(Shader::GroupNorm, pictures * groups, &[job])?;
-        Ok(table)
-    }
-
-    /// A mean and a variance for each quad of each row of each picture.
-    fn row_moments(&mut self, source: &Source) -> Result<Lease> {
-        let Shape { pictures, channels, height, .. } = source.shape;
-        let quads = quads(channels);
-        let moments = self.recorder.buffer(pictures * height * quads * 2 * QUAD_BYTES)?;
-        // By the pieces of the widest part, which are the smallest: the fewest are then gathered.
-        let widest = source.parts.iter().max_by_key(|part| part.shape.channels);
-        for block in widest.into_iter().flat_map(|part| &part.pieces).map(|piece| &piece.block) {
-            let reading = source.open(self.recorder, block)?;
-            let origin = (block.pictures.start * height + block.rows.start) * quads;
-            let job = Arguments::at(binding::JOB).words([origin, height * quads, quads, 0]);
-            let groups = block.lines() * quads.div_ceil(CACHE_LINE_QUADS);
-            let arguments = [job.buffer(&*moments), reading.arguments()];
-            self.recorder.dispatch(Shader::Moments, groups, &arguments)?;
-        }
-        Ok(moments)
     }
 
     /// Stores a view.

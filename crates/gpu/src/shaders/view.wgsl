@@ -25,17 +25,20 @@ fn gated(x: vec4f, gate: vec4f) -> vec4f {
     return x / (1.0 + exp(min(-gate, vec4f(60.0))));
 }
 
-// `max` and `clamp` would turn NaN into a number.
-fn at_least(x: vec4f, floor: f32) -> vec4f {
-    return select(x, vec4f(floor), x < vec4f(floor));
+// `max` and `clamp` would turn NaN into a number. So might a comparison, where a compiler takes it
+// that there is no NaN, as Metal's does. Hence the bits are tested.
+fn unless_nan(x: vec4f, bounded: vec4f) -> vec4f {
+    let bits = bitcast<vec4u>(x);
+    let is_nan = (bits & vec4(0x7fffffffu)) > vec4(0x7f800000u);
+    return bitcast<vec4f>(select(bitcast<vec4u>(bounded), bits, is_nan));
 }
 
 fn activated(x: vec4f) -> vec4f {
     switch view.activation {
         case SILU: { return gated(x, x); }
         case GELU: { return gated(x, x * (1.5957691216 + 0.0713548163 * x * x)); }
-        case RELU: { return at_least(x, 0.0); }
-        case CLAMP: { return at_least(-at_least(-x, -1.0), -1.0); }
+        case RELU: { return unless_nan(x, max(x, vec4f())); }
+        case CLAMP: { return unless_nan(x, clamp(x, vec4f(-1.0), vec4f(1.0))); }
         default: { return x; }
     }
 }

@@ -9,7 +9,7 @@ use splashdown_gpu::{Adapter, Gpu, GpuOptions};
 use splashdown_kernels::{
     Activation, Array, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
 };
-use splashdown_twins::{Case, conv, hourglass};
+use splashdown_twins::{Case, conv, hourglass, norm};
 
 use crate::{open, whole};
 
@@ -30,13 +30,12 @@ fn tensors_beyond_the_binding_limit_give_the_same_bits() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 1);
     let x = case.input([3, 32, 22, 14]).0;
-    let x = conv(&mut case, x, Window::Up, 32);
-    let [scale, bias] = [(); 2].map(|()| case.weight(&[64]).0);
-    let h = x.concat(x).group_norm(4, 1e-6, scale, bias).activate(Activation::Silu);
-    let h = conv(&mut case, h, Window::Point, 32);
-    let x = conv(&mut case, h, Window::Same, 32) + x;
-    let x = conv(&mut case, x, Window::Down(Padding::Around), 9);
-    graph.output(conv(&mut case, x, Window::Transposed(Padding::After), 40).channels(1..38));
+    let x = conv(&graph, x, Window::Up, 32);
+    let h = norm(&graph, x.concat(x), 4).activate(Activation::Silu);
+    let h = conv(&graph, h, Window::Point, 32);
+    let x = conv(&graph, h, Window::Same, 32) + x;
+    let x = conv(&graph, x, Window::Down(Padding::Around), 9);
+    case.finish(conv(&graph, x, Window::Transposed(Padding::After), 40).channels(1..38));
 
     let gpu = open(case.source(), |options| {
         (options.limits.binding, options.limits.workgroups) = (150_000, 9);
@@ -97,7 +96,7 @@ fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
     let (graph, flag) = (Graph::new(), Arc::new(AtomicBool::new(false)));
     let mut case = Case::new(&graph, 3);
     let x = case.input([1, 5, 6, 7]).0;
-    graph.output(conv(&mut case, x, Window::Same, 3));
+    case.finish(conv(&graph, x, Window::Same, 3));
     let gpu = open(Arc::new(Interrupting(case.source(), flag.clone())), |options| {
         (options.reuse, options.interrupt) = (Reuse::Kernels, Some(flag.clone()));
     });
@@ -106,6 +105,20 @@ fn an_interrupted_run_leaves_no_unfilled_kernel_for_the_next() {
     // These would be interrupted too, if a weight went up a second time.
     flag.store(false, Ordering::Relaxed);
     assert!((0..2).all(|_| case.run_on(&gpu).unwrap() == run_whole(&case)));
+}
+
+/// The video VAE declares its history layer by layer, and all of it is there from the start.
+#[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
+fn inputs_take_memory_before_they_are_declared() {
+    const INPUT_BYTES: usize = 4 << 20;
+    let graph = Graph::new();
+    let input = || graph.input([1, 16, 256, 256]);
+    graph.output((1..20).fold(input(), |sum, _| sum + input()));
+    let gpu = open(Case::new(&graph, 4).source(), |options| {
+        options.memory_limit = Some(20 * INPUT_BYTES);
+    });
+    assert!(matches!(gpu.check(&graph), Err(Error::Memory { .. })));
 }
 
 #[test]

@@ -2,7 +2,11 @@
 
 use std::sync::{Mutex, mpsc};
 
-use super::store::{Store, lock};
+use super::{
+    lock,
+    schedule::{Task, last_tasks},
+    store::Store,
+};
 use crate::{
     Weight,
     plan::{Plan, Slot},
@@ -25,7 +29,7 @@ pub fn read_ahead<R>(
         before.push(total);
         for weight in step.work.weights().into_iter().filter(|weight| store.is_unread(weight)) {
             unread.push((total, weight));
-            total += weight.size() * size_of::<f32>();
+            total += weight.bytes();
         }
     }
     let (requests, queue) = mpsc::channel::<&Weight>();
@@ -49,4 +53,18 @@ pub fn read_ahead<R>(
             }
         })
     })
+}
+
+/// The most bytes of weights in memory at once, if each is dropped after its step's last task.
+pub fn most_held(plan: &Plan, tasks: &[Task], threads: usize) -> usize {
+    let bytes: Vec<_> = plan.steps.iter().map(|step| step.work.weight_bytes()).collect();
+    let (last_tasks, mut furthest, mut most_in_use) = (last_tasks(plan, tasks), 0, 0);
+    for (index, task) in tasks.iter().enumerate() {
+        furthest = task.step.max(furthest);
+        let in_use = (0..=furthest).filter(|&step| last_tasks[step] >= index);
+        most_in_use = in_use.map(|step| bytes[step]).sum::<usize>().max(most_in_use);
+    }
+    // The last weight that starts within the window may end beyond it.
+    let ahead = threads * WINDOW + bytes.iter().max().unwrap_or(&0);
+    (most_in_use + ahead).min(bytes.iter().sum())
 }

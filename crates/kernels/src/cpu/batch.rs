@@ -15,7 +15,10 @@ use super::{
     simd::{Generic, Vector},
     stored::Stored,
 };
-use crate::{Result, Reuse, plan::Plan};
+use crate::{
+    Result, Reuse,
+    plan::{Plan, Step},
+};
 
 /// Positions in the pictures of a group. With fewer, the time goes to reading the kernels; with
 /// more, the group's tensors no longer fit a last-level cache.
@@ -59,7 +62,7 @@ impl<'a> Batch<'a> {
     /// Equal runs of the pictures. They depend on the shapes alone, since gradients are summed
     /// group by group. An even number keeps two threads busy to the end.
     pub fn groups(&self) -> Vec<Range<usize>> {
-        let shape = self.plan.steps[0].shape;
+        let Some(&Step { shape, .. }) = self.plan.steps.first() else { return Vec::new() };
         let positions = shape.pictures * shape.area();
         let count = if positions < 2 * POSITIONS.start {
             1

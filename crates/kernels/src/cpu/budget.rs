@@ -1,7 +1,7 @@
 //! Shares the memory limit out among weights, threads and tensors.
 
 use super::{
-    Cpu,
+    Cpu, ahead,
     schedule::{self, Schedule},
     simd::{Generic, Line, Vector},
 };
@@ -30,17 +30,22 @@ impl Generic for Fit<'_> {
         let lines =
             if store.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
         let kernels = lines * size_of::<Line>();
-        let weights: usize =
-            plan.weights().iter().map(|weight| weight.size() * size_of::<f32>()).sum();
-        let unpooled = weights + machine.threads * THREAD_BYTES + OTHER_BYTES;
-        // A sixteenth is held back, because the pool may lend a larger buffer than was asked for.
-        let budget = limit.saturating_sub(unpooled + kernels) / 17 * 16;
-        let schedule = Schedule::within(plan, &methods, budget).map_err(|least| {
-            let needed = least.div_ceil(16).saturating_mul(17).saturating_add(unpooled + kernels);
-            Error::Memory { needed, limit }
-        })?;
+        let unpooled = |schedule: &Schedule| {
+            let weights = match store.reuse {
+                Reuse::Nothing => ahead::most_held(plan, &schedule.tasks, machine.threads),
+                _ => plan.weight_bytes(),
+            };
+            weights + machine.threads * THREAD_BYTES + OTHER_BYTES
+        };
+        let needs = |schedule: &Schedule| {
+            // A sixteenth is added, because the pool may lend a larger buffer than was asked for.
+            let tensors = schedule.peak.div_ceil(16).saturating_mul(17);
+            tensors.saturating_add(kernels + unpooled(schedule))
+        };
+        let schedule = Schedule::within(plan, &methods, limit, needs)
+            .map_err(|needed| Error::Memory { needed, limit })?;
         let spare = if store.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
-        pool.allow((schedule.peak + kernels).saturating_add(spare).min(limit - unpooled));
+        pool.allow((schedule.peak + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)
     }
 }

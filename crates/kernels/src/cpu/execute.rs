@@ -15,13 +15,13 @@ use super::{
     schedule::{self, Task},
     simd::{Vector, to_lines},
     sink::{Sink, Target},
-    source::{Scaling, Source, joined_shape},
+    source::{Scaling, Source},
     stored::Stored,
 };
 use crate::{
     Error, Result, Reuse,
     graph::Norm,
-    plan::{Plan, Slot, View, Work},
+    plan::{Plan, Slot, Step, View, Work, joined},
 };
 
 /// One run of a plan.
@@ -39,9 +39,8 @@ impl<'a> Run<'a> {
     /// `groups` is how many runs share the threads.
     pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<Stored>, groups: usize) -> Self {
         let mut inputs = inputs.into_iter();
-        let is_input = plan.steps.iter().map(|step| matches!(step.work, Work::Input));
-        let tensors =
-            is_input.map(|is_input| if is_input { inputs.next() } else { None }).collect();
+        let given = |step: &Step| if step.work.is_input() { inputs.next() } else { None };
+        let tensors = plan.steps.iter().map(given).collect();
         let machine = Machine { threads: cpu.machine.threads.div_ceil(groups), ..cpu.machine };
         let moments = vec![None; plan.steps.len()];
         Self { cpu, machine, plan, methods: schedule::methods(plan), tensors, moments }
@@ -50,13 +49,12 @@ impl<'a> Run<'a> {
     /// Performs the tasks, and returns the plan's outputs.
     pub fn finish<V: Vector>(mut self, tasks: &[Task]) -> Result<Vec<Stored>> {
         let (cpu, plan) = (self.cpu, self.plan);
-        let mut last_task = vec![0; plan.steps.len()];
-        tasks.iter().enumerate().for_each(|(index, task)| last_task[task.step] = index);
+        let last_tasks = schedule::last_tasks(plan, tasks);
         read_ahead(&cpu.store, plan, self.machine.threads, |reach| {
             for (index, task) in tasks.iter().enumerate() {
                 reach(task.step);
                 self.perform::<V>(task)?;
-                if cpu.store.reuse == Reuse::Nothing && last_task[task.step] == index {
+                if cpu.store.reuse == Reuse::Nothing && last_tasks[task.step] == index {
                     let used = plan.steps[task.step].work.weights();
                     used.into_iter().for_each(|weight| cpu.store.release(weight));
                 }
@@ -127,7 +125,7 @@ impl<'a> Run<'a> {
             addend,
             measured: task.measured,
         };
-        let bias = conv.iter().flat_map(|conv| &conv.bias).next().map(|bias| store.values(bias));
+        let bias = conv.as_ref().and_then(|conv| conv.bias.as_ref()).map(|bias| store.values(bias));
         let sink = Sink::new(pool, target, bias.transpose()?.map(|bias| to_lines(&bias)));
         let source = self.source(view)?;
         let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
@@ -164,7 +162,7 @@ impl<'a> Run<'a> {
             Some(Norm::Group { groups, epsilon, scale, bias }) => {
                 let moments = self.moments_of(view);
                 let (scale, bias) = (store.values(scale)?, store.values(bias)?);
-                let shape = joined_shape(&parts);
+                let shape = joined(parts.iter().map(|part| part.shape));
                 Scaling::group_norm(shape, &moments, (*groups, *epsilon), (&scale, &bias))
             }
         };

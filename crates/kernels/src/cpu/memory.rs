@@ -4,12 +4,12 @@ use std::{
     alloc::{Layout, handle_alloc_error},
     cell::RefCell,
     ops::{Deref, DerefMut},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use memmap2::MmapMut;
 
-use super::simd::Line;
+use super::{lock, simd::Line};
 
 #[derive(Default)]
 pub struct Pool(Mutex<Stock>);
@@ -33,12 +33,12 @@ pub struct Buffer {
 impl Pool {
     /// Lets the pool keep idle buffers for as long as all its buffers fit in this many bytes.
     pub fn allow(&self, bytes: usize) {
-        self.stock().allowance = bytes;
+        lock(&self.0).allowance = bytes;
     }
 
     pub fn take(self: &Arc<Self>, lines: usize) -> Buffer {
         let bytes = lines * size_of::<Line>();
-        let mut stock = self.stock();
+        let mut stock = lock(&self.0);
         // Of equals the most recent, which is likeliest to be in a cache.
         let fitting = stock.idle.iter().enumerate().rev();
         let fitting = fitting.filter(|(_, map)| (bytes..=bytes + bytes / 2).contains(&map.len()));
@@ -53,10 +53,6 @@ impl Pool {
             }
         };
         Buffer { map: Some(map), lines, pool: self.clone() }
-    }
-
-    fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -87,7 +83,7 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.stock().idle.extend(self.map.take());
+        lock(&self.pool.0).idle.extend(self.map.take());
     }
 }
 

@@ -10,6 +10,7 @@ mod execute;
 mod matmul;
 mod memory;
 mod moments;
+mod peak;
 mod profile;
 mod schedule;
 mod simd;
@@ -20,22 +21,21 @@ mod stored;
 
 use std::{
     num::NonZero,
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
 };
 
 pub use self::{backward::Gradients, simd::Isa};
 use self::{
-    batch::Batch,
-    budget::Fit,
-    memory::Pool,
-    profile::{Peak, Profile},
-    store::Store,
+    batch::Batch, budget::Fit, memory::Pool, peak::Peak, profile::Profile, store::Store,
     stored::Stored,
 };
 use crate::{
     Array, Backend, Error, Graph, Result, Reuse, Tensor, Weights,
     plan::{Plan, Sealed},
 };
+
+/// No allocation can be larger. Sizes saturate beyond it, and so never pass for ones that fit.
+const ADDRESSABLE_BYTES: usize = isize::MAX as usize;
 
 /// How a [`Cpu`] works. None of it changes a result, but for the instruction set's last bits.
 #[derive(Clone, Debug, Default)]
@@ -86,7 +86,7 @@ impl Cpu {
             isa,
             threads: threads.map_err(|why| Error::Device(format!("{count} threads: {why}")))?,
             machine: Machine { threads: count, cache: second_level_cache() },
-            memory_limit: options.memory_limit.unwrap_or(usize::MAX),
+            memory_limit: options.memory_limit.unwrap_or(usize::MAX).min(ADDRESSABLE_BYTES),
             interrupt: options.interrupt,
             pool: Arc::default(),
             store: Store::new(weights, options.reuse),
@@ -131,4 +131,8 @@ impl Backend for Cpu {
         let table = self.profile.as_ref()?.table(|| self.threads.install(|| self.isa.run(Peak)));
         Some(format!("{} threads of {}\n{table}", self.machine.threads, self.isa))
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,15 +2,14 @@
 
 use std::{
     fmt::Write,
-    hint::black_box,
     ops::Range,
-    sync::{Mutex, OnceLock, PoisonError},
+    sync::{Mutex, OnceLock},
     time::Instant,
 };
 
 use super::{
     conv::{Method, Timing},
-    simd::{Generic, Vector},
+    lock,
 };
 use crate::plan::{Step, Work};
 
@@ -64,38 +63,30 @@ impl Profile {
         record: Record,
         share: f64,
     ) {
-        let seconds = share * record.begun.elapsed().as_secs_f64();
-        let shape = step.shape;
-        let positions = (shape.pictures * rows.len() * shape.width) as f64;
-        let (name, plain_flops, done_flops) = match (&step.work, step.work.conv().zip(method)) {
-            (_, Some((conv, method))) => {
-                let time = match method.time {
-                    Timing::Apart => String::new(),
-                    Timing::Taps { .. } => " x 3 taps".into(),
-                    Timing::Tile(tiling) => format!(" x {tiling:?}"),
-                };
-                // Going back takes two products: one for the kernel, and one for the input.
-                let (verb, passes) = if record.backward { ("back", 2.0) } else { ("conv", 1.0) };
-                let name = format!("{verb} {:?}{time} {}->", method.tiling, method.input.channels);
-                // A transposed convolution applies its kernel once for each input, not output.
-                let spread = matches!(conv.window, crate::Window::Transposed(_));
-                let plain =
-                    2.0 * positions * conv.kernel.size() as f64 / if spread { 4.0 } else { 1.0 };
-                (name, passes * plain, passes * method.flops(rows))
-            }
-            (Work::Attention(_), _) => {
-                let flops = 4.0 * positions * (shape.area() * shape.channels) as f64;
-                ("attention ".into(), flops, flops)
-            }
-            (Work::Input | Work::Pictures(_), _) => return,
-            _ => ("copy ".into(), 0.0, 0.0),
+        if matches!(step.work, Work::Input | Work::Pictures(_)) {
+            return;
+        }
+        // Going back takes two products: one for the kernel, and one for the input.
+        let (verb, passes) = if record.backward { ("back", 2.0) } else { ("conv", 1.0) };
+        let describe = |method: &Method| {
+            let time = match method.time {
+                Timing::Apart => String::new(),
+                Timing::Taps { .. } => " x 3 taps".into(),
+                Timing::Tile(tiling) => format!(" x {tiling:?}"),
+            };
+            (format!("{verb} {:?}{time}", method.tiling), method.input.channels)
         };
-        let [pictures, channels, height, width] = shape.dims();
-        let label = format!("{name}{channels}, {pictures}x{height}x{width}");
-        let weight_seconds = share * (record.ready - record.begun).as_secs_f64();
-        let tasks = record.tasks;
-        let row = Row { label, calls: 1, tasks, seconds, weight_seconds, plain_flops, done_flops };
-        let mut rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner);
+        let plain_flops = step.flops(rows.len());
+        let row = Row {
+            seconds: share * record.begun.elapsed().as_secs_f64(),
+            weight_seconds: share * (record.ready - record.begun).as_secs_f64(),
+            label: step.label(method.map(describe)),
+            calls: 1,
+            tasks: record.tasks,
+            plain_flops: passes * plain_flops,
+            done_flops: passes * method.map_or(plain_flops, |method| method.flops(rows)),
+        };
+        let mut rows = lock(&self.rows);
         match rows.iter_mut().find(|known| known.label == row.label) {
             Some(known) => known.include(&row),
             None => rows.push(row),
@@ -105,7 +96,7 @@ impl Profile {
     /// Empties the profile. `measure` finds the peak, in operations a second.
     pub fn table(&self, measure: impl FnOnce() -> f64) -> String {
         let peak = *self.peak.get_or_init(measure);
-        let rows = std::mem::take(&mut *self.rows.lock().unwrap_or_else(PoisonError::into_inner));
+        let rows = std::mem::take(&mut *lock(&self.rows));
         let mut total = Row { label: "total".into(), ..Row::default() };
         rows.iter().for_each(|row| total.include(row));
         let mut table = format!(
@@ -143,42 +134,4 @@ impl Row {
         self.plain_flops += other.plain_flops;
         self.done_flops += other.done_flops;
     }
-}
-
-/// Measures the operations a second of all the pool's threads doing nothing but multiply-adds.
-pub struct Peak;
-
-impl Generic for Peak {
-    type Output = f64;
-
-    fn run<V: Vector>(self) -> f64 {
-        let rate = || {
-            let start = Instant::now();
-            let flops = rayon::broadcast(|_| match V::REGISTERS {
-                32 => multiply_adds::<V, 12>(),
-                8 => multiply_adds::<V, 6>(),
-                _ => multiply_adds::<V, 3>(),
-            });
-            flops.iter().sum::<f64>() / start.elapsed().as_secs_f64()
-        };
-        (0..10).map(|_| rate()).fold(0.0, f64::max)
-    }
-}
-
-/// Keeps `CHAINS` independent sums going, and returns how many operations that was.
-fn multiply_adds<V: Vector, const CHAINS: usize>() -> f64 {
-    const ROUNDS: usize = 1_000_000;
-    V::enter(
-        #[inline(always)]
-        || {
-            let (half, mut sums) = (V::splat(black_box(0.5)), black_box([V::splat(1.0); CHAINS]));
-            for _ in 0..ROUNDS {
-                for sum in &mut sums {
-                    *sum = sum.mul_add(half, half);
-                }
-            }
-            black_box(sums);
-        },
-    );
-    (ROUNDS * CHAINS * 2 * super::simd::LANES) as f64
 }

@@ -14,8 +14,11 @@ use super::{
 };
 use crate::{
     Shape,
-    plan::{Plan, Slot, Work},
+    plan::{Plan, Slot, Step, Work},
 };
+
+/// What a picture may be cut into. More bands take less memory, and repeat more rows at their edges.
+const BAND_COUNTS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 32, 64];
 
 pub struct Task {
     pub step: Slot,
@@ -41,13 +44,16 @@ pub fn bytes(shape: Shape, rows: usize) -> usize {
 
 /// The method of each step that is a convolution.
 pub fn methods(plan: &Plan) -> Vec<Option<Method>> {
-    let method = |step: &crate::plan::Step| {
-        let Work::Apply { view, conv: Some(conv), .. } = &step.work else { return None };
-        let channels = view.parts.iter().map(|&part| plan.steps[part].shape.channels).sum();
-        let input = Shape { channels, ..plan.steps[view.parts[0]].shape };
-        Some(Method::new(conv, input, step.shape))
-    };
+    let method =
+        |step: &Step| plan.conv_of(step).map(|(conv, input)| Method::new(conv, input, step.shape));
     plan.steps.iter().map(method).collect()
+}
+
+/// For each step, the index of the last task that performs it.
+pub fn last_tasks(plan: &Plan, tasks: &[Task]) -> Vec<usize> {
+    let mut last = vec![0; plan.steps.len()];
+    tasks.iter().enumerate().for_each(|(index, task)| last[task.step] = index);
+    last
 }
 
 impl Schedule {
@@ -56,23 +62,32 @@ impl Schedule {
         Planner { plan, methods }.schedule(&vec![false; plan.steps.len()], 1)
     }
 
-    /// The schedule that does the least work within `budget` bytes, or else the least that any takes.
-    pub fn within(plan: &Plan, methods: &[Option<Method>], budget: usize) -> Result<Self, usize> {
+    /// The schedule that does the least work among those whose `needs` are within `limit` bytes, or
+    /// else the least that any needs.
+    pub fn within(
+        plan: &Plan,
+        methods: &[Option<Method>],
+        limit: usize,
+        needs: impl Fn(&Self) -> usize,
+    ) -> Result<Self, usize> {
         let planner = Planner { plan, methods };
         let whole = Self::whole(plan, methods);
-        if whole.peak <= budget {
+        let mut least = needs(&whole);
+        if least <= limit {
             return Ok(whole);
         }
         let mut sizes: Vec<_> = (0..plan.steps.len()).map(|slot| planner.size(slot)).collect();
         sizes.sort_unstable();
         sizes.dedup();
-        let mut least = whole.peak;
         let candidates = sizes.into_iter().flat_map(|size| {
             let (recomputed, planner) = (planner.recomputable_from(size), &planner);
-            [2, 3, 4, 6, 8, 12, 16, 32, 64].map(|bands| planner.schedule(&recomputed, bands))
+            BAND_COUNTS.map(|bands| planner.schedule(&recomputed, bands))
         });
-        let fitting =
-            candidates.inspect(|s| least = least.min(s.peak)).filter(|s| s.peak <= budget);
+        let fitting = candidates.filter(|schedule| {
+            let needed = needs(schedule);
+            least = least.min(needed);
+            needed <= limit
+        });
         fitting.min_by_key(|schedule| planner.flops(schedule) as u64).ok_or(least)
     }
 }
@@ -172,15 +187,15 @@ impl Planner<'_> {
 
     fn peak(&self, tasks: &[Task]) -> usize {
         let steps = &self.plan.steps;
-        let is_input = |slot: Slot| matches!(steps[slot].work, Work::Input);
-        let mut live: Vec<_> =
-            (0..steps.len()).map(|slot| if is_input(slot) { self.size(slot) } else { 0 }).collect();
+        let given = |slot: Slot| if steps[slot].work.is_input() { self.size(slot) } else { 0 };
+        let mut live: Vec<_> = (0..steps.len()).map(given).collect();
         let mut peak = 0;
         for task in tasks {
             let step = &steps[task.step];
             live[task.step] = bytes(step.shape, task.held.len());
             let mut working = 0;
             match &step.work {
+                // The result is written over an addend that has no later reader.
                 Work::Apply { addend: Some(addend), view, .. }
                     if task.spent.contains(addend)
                         && !view.parts.contains(addend)
@@ -190,6 +205,7 @@ impl Planner<'_> {
                 }
                 // Regrouped pictures are the same memory under another name.
                 Work::Pictures(_) => task.spent.iter().for_each(|&slot| live[slot] = 0),
+                // The keys and the values are packed for the products.
                 Work::Attention(_) => working = live[task.step].saturating_mul(2),
                 _ => {}
             }

@@ -89,9 +89,11 @@ impl Sink {
             Some(begun) => begun.pictures.into_iter().map(own).collect(),
             None => addends.iter_mut().map(reuse_or_take).collect(),
         };
-        assert!(buffers.iter().all(|buffer| buffer.len() == lines));
-        let starts = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
         let bias = bias.unwrap_or_else(|| vec![Line::default(); lines_for(shape.channels)]);
+        // `write` relies on both to stay inside the buffers.
+        assert!(buffers.iter().all(|buffer| buffer.len() == lines));
+        assert_eq!(bias.len(), lines_for(shape.channels));
+        let starts = buffers.iter_mut().map(|buffer| buffer.as_mut_ptr()).collect();
         Self { shape, rows, held, buffers, starts, bias, addends, measured }
     }
 
@@ -139,7 +141,8 @@ impl Sink {
                         if let Some((addend, step)) = addend {
                             let addend = addend.wrapping_add(column * step + i);
                             prefetch(addend.wrapping_add(below));
-                            // SAFETY: the line lies in a slice taken above, or is the one below.
+                            // SAFETY: the line lies in a slice taken above, or else it is the very
+                            // one that is about to be written.
                             sum = sum + V::load(unsafe { &*addend });
                         }
                         values[i] = sum.line();

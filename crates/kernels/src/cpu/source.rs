@@ -5,7 +5,7 @@ use super::{
     simd::{Line, Vector, lines_for, math, prefetch, to_lines},
     stored::Stored,
 };
-use crate::{Activation, Shape};
+use crate::{Activation, Shape, plan::joined};
 
 pub struct Source<'a> {
     pub shape: Shape,
@@ -50,15 +50,10 @@ impl Scaling {
     }
 }
 
-/// The shape of tensors side by side.
-pub fn joined_shape(parts: &[&Stored]) -> Shape {
-    Shape { channels: parts.iter().map(|part| part.shape.channels).sum(), ..parts[0].shape }
-}
-
 impl<'a> Source<'a> {
     /// All parts but the last must fill whole lines, and an RMS norm takes only one.
     pub fn new(parts: Vec<&'a Stored>, scaling: Scaling, activation: Option<Activation>) -> Self {
-        Self { shape: joined_shape(&parts), parts, scaling, activation }
+        Self { shape: joined(parts.iter().map(|part| part.shape)), parts, scaling, activation }
     }
 
     pub fn plain(tensor: &'a Stored) -> Self {

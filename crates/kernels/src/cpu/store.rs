@@ -2,15 +2,16 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use super::{
     conv::{Method, Tiling, Timing, pack},
+    lock,
     memory::{Buffer, Pool},
     simd::Vector,
 };
-use crate::{Error, Result, Reuse, Weight, Weights};
+use crate::{Result, Reuse, Weight, Weights, plan::check_weight};
 
 /// A weight's values, if they are in memory. It is locked while they are being read.
 type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;
@@ -19,11 +20,7 @@ pub struct Store {
     source: Arc<dyn Weights>,
     pub reuse: Reuse,
     entries: Mutex<HashMap<String, Entry>>,
-    kernels: Mutex<HashMap<(String, Tiling, Timing), Arc<Buffer>>>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    kernels: Mutex<HashMap<(Weight, Tiling, Timing), Arc<Buffer>>>,
 }
 
 impl Store {
@@ -38,12 +35,7 @@ impl Store {
             Some(values) => values.clone(),
             None => entry.insert(self.source.read(&weight.name)?).clone(),
         };
-        if values.len() != weight.size() {
-            let (Weight { name, shape }, found) = (weight, values.len());
-            return Err(Error::Shape(format!(
-                "{name} has {found} numbers, not those of {shape:?}"
-            )));
-        }
+        check_weight(weight, &values)?;
         Ok(values)
     }
 
@@ -65,7 +57,7 @@ impl Store {
         method: &Method,
         pool: &Arc<Pool>,
     ) -> Result<Arc<Buffer>> {
-        let key = (weight.name.clone(), method.tiling, method.time);
+        let key = (weight.clone(), method.tiling, method.time);
         if let Some(kept) = lock(&self.kernels).get(&key) {
             return Ok(kept.clone());
         }

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use splashdown_kernels::{Backend, Error, Graph, Isa, Reuse, Window};
-use splashdown_twins::{Case, conv, hourglass, stage};
+use splashdown_kernels::{Backend, Conv, CpuOptions, Error, Graph, Isa, Reuse, Window};
+use splashdown_twins::{Case, conv, hourglass, stage, tangle};
 
 use crate::{OnCpu, options};
 
@@ -41,12 +41,75 @@ fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
 }
 
 #[test]
+fn random_graphs_give_the_same_bits_in_the_least_memory() {
+    for seed in 0..100 {
+        let graph = Graph::new();
+        let (mut case, last) = tangle(&graph, seed);
+        case.finish(last.0);
+        let mut lean = options(fastest(), 3);
+        lean.reuse = [Reuse::Nothing, Reuse::Weights, Reuse::Kernels][seed as usize % 3];
+        lean.memory_limit = Some(least_memory(&case, lean.clone()));
+        assert!(case.run(lean) == case.run(options(fastest(), 1)), "seed {seed}");
+    }
+}
+
+fn least_memory(case: &Case, mut options: CpuOptions) -> usize {
+    options.memory_limit = Some(0);
+    match case.backend(options).check(case.graph) {
+        Err(Error::Memory { needed, .. }) => needed,
+        other => panic!("no refusal: {other:?}"),
+    }
+}
+
+#[test]
+fn weights_that_are_dropped_after_use_need_not_fit_together() {
+    const KERNEL_BYTES: usize = 4 << 20;
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 4);
+    let x = case.input([1, 1024, 1, 1]).0;
+    graph.output((0..100).fold(x, |x, _| conv(&graph, x, Window::Point, 1024)));
+    let [dropped, kept] = [Reuse::Nothing, Reuse::Weights].map(|reuse| {
+        let mut options = options(fastest(), 2);
+        options.reuse = reuse;
+        least_memory(&case, options)
+    });
+    assert!(kept > 100 * KERNEL_BYTES && kept - dropped > 85 * KERNEL_BYTES, "{dropped}, {kept}");
+}
+
+#[test]
+fn a_kept_kernel_is_not_taken_for_one_of_another_shape() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 5);
+    let dense = |shape: [usize; 2]| Conv::new(Window::Point, graph.weight("shared", &shape));
+    let x = case.input([1, 16, 2, 2]).0;
+    case.finish(x.conv(dense([16, 32])).conv(dense([32, 16])));
+    let mut keeping = options(fastest(), 2);
+    keeping.reuse = Reuse::Kernels;
+    assert!(case.run(keeping) == case.run(options(fastest(), 2)));
+}
+
+#[test]
+#[should_panic(expected = "belongs to another graph")]
+fn an_output_from_another_graph_is_refused() {
+    let graphs = [Graph::new(), Graph::new()];
+    let inputs = graphs.each_ref().map(|graph| graph.input([1, 1, 1, 1]));
+    graphs[0].output(inputs[1]);
+}
+
+#[test]
+fn an_empty_graph_gives_nothing() {
+    let (graph, mut options) = (Graph::new(), options(fastest(), 2));
+    options.reuse = Reuse::Kernels;
+    assert!(Case::new(&graph, 6).backend(options).run(&graph, Vec::new()).unwrap().is_empty());
+}
+
+#[test]
 fn a_batch_run_in_groups_gives_the_same_bits() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 3);
     let x = case.input([7, 8, 40, 36]).0;
-    let h = stage(&mut case, x, 8);
-    graph.output(stage(&mut case, h, 8) + x);
+    let h = stage(&graph, x, 8);
+    case.finish(stage(&graph, h, 8) + x);
     let mut grouped = options(fastest(), 2);
     (grouped.reuse, grouped.profile) = (Reuse::Kernels, true);
     let cpu = case.backend(grouped);
@@ -65,9 +128,9 @@ fn one_picture_makes_a_task_for_each_of_64_cores() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 2);
     let x = case.input([1, 16, 64, 64]).0;
-    let x = conv(&mut case, x, Window::Same, 512);
-    let x = conv(&mut case, x, Window::Point, 16);
-    graph.output(x.attend(x, x));
+    let x = conv(&graph, x, Window::Same, 512);
+    let x = conv(&graph, x, Window::Point, 16);
+    case.finish(x.attend(x, x));
     let mut options = options(fastest(), 64);
     options.profile = true;
     let cpu = case.backend(options);

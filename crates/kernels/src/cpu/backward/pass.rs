@@ -178,9 +178,9 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Whether any weight lies behind a slot.
+    /// Whether a slot's gradient is of use. No weight lies behind an input.
     fn wants(&self, slot: Slot) -> bool {
-        !matches!(self.run.plan.steps[slot].work, Work::Input)
+        !self.run.plan.steps[slot].work.is_input()
     }
 
     fn include<V: Vector>(&mut self, slot: Slot, gradient: Stored) {

@@ -1,6 +1,6 @@
 use std::arch::aarch64::*;
 
-use super::vector;
+use super::define::vector;
 
 vector! {
     Neon([float32x4_t; 4]), registers: 32 of 1, features: "neon",

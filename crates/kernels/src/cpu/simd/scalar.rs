@@ -1,6 +1,6 @@
 use std::convert::identity;
 
-use super::vector;
+use super::define::vector;
 
 // The compiler can usually keep four floats in each of sixteen registers. The multiplication and
 // the addition are left apart, because a fused one is a slow library call without the hardware.

@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::vector;
+use super::define::vector;
 
 vector! {
     Avx512([__m512; 1]), registers: 32 of 1, features: "avx512f,avx2,fma",

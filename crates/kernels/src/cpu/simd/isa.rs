@@ -1,0 +1,100 @@
+//! Chooses an instruction set, and runs generic work on it.
+
+use std::{fmt, str::FromStr};
+
+#[cfg(target_arch = "aarch64")]
+use super::neon;
+#[cfg(target_arch = "x86_64")]
+use super::x86;
+use super::{Vector, scalar};
+use crate::{Error, Result};
+
+/// Work that is written once for all instruction sets.
+pub trait Generic {
+    type Output;
+    fn run<V: Vector>(self) -> Self::Output;
+}
+
+/// An instruction set that the kernels are compiled for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Plain Rust, for any processor.
+    Scalar,
+    /// x86-64 with AVX2 and FMA.
+    Avx2,
+    /// x86-64 with AVX-512F.
+    Avx512,
+    /// 64-bit Arm.
+    Neon,
+}
+
+impl Isa {
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Scalar, "scalar"),
+        (Self::Avx2, "avx2"),
+        (Self::Avx512, "avx512"),
+        (Self::Neon, "neon"),
+    ];
+
+    /// Those that this processor has, the fastest last.
+    pub fn available() -> Vec<Self> {
+        Self::NAMES.into_iter().map(|(isa, _)| isa).filter(|isa| isa.is_available()).collect()
+    }
+
+    /// `asked`, or else the one that `SPLASHDOWN_ISA` names, or else the fastest.
+    pub(crate) fn choose(asked: Option<Self>) -> Result<Self> {
+        let pinned = std::env::var("SPLASHDOWN_ISA").ok().filter(|name| !name.is_empty());
+        let isa = match (asked, pinned) {
+            (Some(isa), _) => isa,
+            (None, Some(name)) => name.parse()?,
+            (None, None) => Self::available().pop().unwrap_or(Self::Scalar),
+        };
+        let lacking = || Error::Device(format!("this processor does not have {isa}"));
+        isa.is_available().then_some(isa).ok_or_else(lacking)
+    }
+
+    fn is_available(self) -> bool {
+        match self {
+            Self::Scalar => true,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => is_x86_feature_detected!("avx512f") && Self::Avx2.is_available(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn run<G: Generic>(self, work: G) -> G::Output {
+        assert!(self.is_available());
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => work.run::<x86::Avx2>(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => work.run::<x86::Avx512>(),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => work.run::<neon::Neon>(),
+            _ => work.run::<scalar::Scalar>(),
+        }
+    }
+}
+
+impl FromStr for Isa {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let found = Self::NAMES.into_iter().find(|known| known.1.eq_ignore_ascii_case(name));
+        found.map(|(isa, _)| isa).ok_or_else(|| {
+            let known = "SPLASHDOWN_ISA takes scalar, avx2, avx512 or neon";
+            Error::Device(format!("{name:?} is not an instruction set: {known}"))
+        })
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].1)
+    }
+}
