@@ -84,6 +84,8 @@ impl Shader {
             Self::Pack { half } => (None, false, half),
             _ => (None, false, false),
         };
+        // Shaders write a zero as `Quad(0)`. For DirectX, empty brackets become a function, which
+        // would be defined once for the alias and again for `vec4f`.
         let precision =
             if half { "enable f16; alias Quad = vec4h;" } else { "alias Quad = vec4f;" };
         let threads = self.threads();
@@ -99,5 +101,37 @@ impl Shader {
         let workgroup =
             if subgroups && reduces { files!("subgroups") } else { files!("workgroup") };
         [precision, &constants, &tile, files!("common"), workgroup, body].join("\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wgpu::naga::{
+        TypeInner,
+        front::wgsl,
+        valid::{Capabilities, ValidationFlags, Validator},
+    };
+
+    use super::{Shader::*, *};
+
+    /// It needs no adapter, so it covers float16 and subgroups everywhere.
+    #[test]
+    fn every_shader_is_valid_and_avoids_what_is_translated_wrongly_for_directx() {
+        let tile = Tile { down: 16, across: 16, rows_each: 8, quads_each: 2 };
+        let mut shaders = vec![Map, Channels, Moments, GroupNorm, Rms, Transpose, Softmax];
+        for (half, doubled) in [(false, true), (true, false)] {
+            shaders.extend([Pack { half }, Matrices { tile, half }, Patches { tile, half }]);
+            shaders.extend([WinogradKernel { doubled, half }, WinogradInput { doubled, half }]);
+            shaders.push(WinogradOutput { doubled });
+        }
+        let sources = shaders.into_iter().flat_map(|one| [one.source(false), one.source(true)]);
+        for source in sources {
+            let module = wgsl::parse_str(&source).unwrap();
+            Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
+            assert!(!source.contains("Quad()"));
+            for argument in &module.entry_points[0].function.arguments {
+                assert!(!matches!(module.types[argument.ty].inner, TypeInner::Struct { .. }));
+            }
+        }
     }
 }

@@ -16,9 +16,8 @@ struct Job {
 @group(0) @binding(1) var<storage> input: array<f32>;
 @group(0) @binding(2) var<storage, read_write> output: array<f32>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let item = group_of(invocation) * THREADS + i32(invocation.thread);
+fn work(group: i32, thread: i32) {
+    let item = group * THREADS + thread;
     let at = place_of(item / job.written, job.rows, job.width);
     let channel = item % job.written;
     if at.picture >= job.pictures {

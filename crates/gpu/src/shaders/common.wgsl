@@ -18,9 +18,8 @@ struct Place {
 
 // Workgroups are numbered in a line, which is folded to stay within the limit on each axis. The
 // fold may add a few, so every kernel checks its bounds.
-fn group_of(invocation: Invocation) -> i32 {
-    let at = invocation.group;
-    return i32((at.z * invocation.groups.y + at.y) * invocation.groups.x + at.x);
+fn unfolded(at: vec3u, grid: vec3u) -> i32 {
+    return i32((at.z * grid.y + at.y) * grid.x + at.x);
 }
 
 fn index_of(strides: Strides, at: Place) -> i32 {

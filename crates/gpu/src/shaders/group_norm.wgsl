@@ -24,11 +24,9 @@ fn moments_of(picture: i32, first_channel: i32, item: i32) -> vec2f {
     return vec2(moments[index], moments[index + 4]);
 }
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let thread = i32(invocation.thread);
-    let picture = group_of(invocation) / job.groups;
-    let group = group_of(invocation) % job.groups;
+fn work(workgroup_number: i32, thread: i32) {
+    let picture = workgroup_number / job.groups;
+    let group = workgroup_number % job.groups;
     if picture >= job.pictures {
         return;
     }
@@ -40,13 +38,13 @@ fn main(invocation: Invocation) {
     for (var item = thread; item < count; item += THREADS) {
         sum += moments_of(picture, first, item).x - pivot;
     }
-    let mean = pivot + reduced(invocation, sum, SUM) / f32(count);
+    let mean = pivot + reduced(thread, sum, SUM) / f32(count);
     sum = 0.0;
     for (var item = thread; item < count; item += THREADS) {
         let row = moments_of(picture, first, item);
         sum += row.y + (row.x - mean) * (row.x - mean);
     }
-    let deviation = sqrt(reduced(invocation, sum, SUM) / f32(count) + job.epsilon);
+    let deviation = sqrt(reduced(thread, sum, SUM) / f32(count) + job.epsilon);
 
     // The last group also takes the channels that fill up the last quad, whose weights are zero.
     let end = select(first + job.group_width, 4 * job.quads, group == job.groups - 1);

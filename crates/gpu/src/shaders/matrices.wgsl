@@ -48,14 +48,14 @@ fn tap_of(batch: i32, tap: i32) -> Tap {
 
 fn left(row: Row, tap: Tap, quad: i32) -> Quad {
     if row + tap.rows_on < 0 || quad >= product.depth {
-        return Quad();
+        return Quad(0);
     }
     return lefts[tap.left + (row + tap.rows_on) * job.left.row + quad];
 }
 
 fn right(tap: Tap, row: i32, quad: i32) -> Quad {
     if row >= job.right_rows {
-        return Quad();
+        return Quad(0);
     }
     return rights[tap.right + row * job.right.row + quad];
 }

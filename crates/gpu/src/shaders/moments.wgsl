@@ -20,10 +20,8 @@ struct Moments {
 var<workgroup> sums: array<vec4f, THREADS>;
 var<workgroup> squares: array<vec4f, THREADS>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let thread = i32(invocation.thread);
-    let line = place_of(group_of(invocation), source.rows, parts_of(source.quads, LINE));
+fn work(group: i32, thread: i32) {
+    let line = place_of(group, source.rows, parts_of(source.quads, LINE));
     let quad = line.x * LINE + thread % LINE;
     let is_wanted = line.picture < source.pictures && quad < source.quads;
 

@@ -75,7 +75,7 @@ fn left(row: Row, tap: Tap, quad: i32) -> Quad {
 
 fn right(tap: Tap, row: i32, quad: i32) -> Quad {
     if row >= job.channels {
-        return Quad();
+        return Quad(0);
     }
     return kernel[tap.kernel + row * product.quads + quad];
 }

@@ -25,12 +25,9 @@ struct Product {
 var<workgroup> left_tile: array<array<Quad, DEPTH>, ROWS>;
 var<workgroup> right_tile: array<array<Quad, QUADS>, 4 * DEPTH>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let thread = i32(invocation.thread);
+fn work(group: i32, thread: i32) {
     // Neighbouring workgroups share their rows, which the later ones then find in the cache.
-    let tile = place_of(
-        group_of(invocation), parts_of(product.rows, ROWS), parts_of(product.quads, QUADS));
+    let tile = place_of(group, parts_of(product.rows, ROWS), parts_of(product.quads, QUADS));
     let batch = tile.picture;
     if batch >= product.batches {
         return;
@@ -78,7 +75,7 @@ fn main(invocation: Invocation) {
             var partial: array<array<Quad, QUADS_EACH>, ROWS_EACH>;
             for (var i = 0; i < ROWS_EACH; i++) {
                 for (var j = 0; j < QUADS_EACH; j++) {
-                    partial[i][j] = select(Quad(sums[i][j]), Quad(), HALF);
+                    partial[i][j] = select(Quad(sums[i][j]), Quad(0), HALF);
                 }
             }
             for (var k = 0; k < DEPTH; k++) {

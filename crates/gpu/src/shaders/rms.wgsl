@@ -12,10 +12,8 @@ struct Job {
 
 var<workgroup> squares: array<f32, THREADS>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let thread = i32(invocation.thread);
-    let position = group_of(invocation) * (THREADS / TEAM) + thread / TEAM;
+fn work(group: i32, thread: i32) {
+    let position = group * (THREADS / TEAM) + thread / TEAM;
     let at = place_of(position, source.rows, source.width);
     let is_wanted = at.picture < source.pictures;
     var square = 0.0;

@@ -15,10 +15,7 @@ struct Job {
 
 const LOWEST = -3e38;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let thread = i32(invocation.thread);
-    let query = group_of(invocation);
+fn work(query: i32, thread: i32) {
     if query >= job.queries {
         return;
     }
@@ -30,13 +27,13 @@ fn main(invocation: Invocation) {
     for (var key = thread; key < job.keys; key += THREADS) {
         largest = max(largest, scores[row + key]);
     }
-    largest = reduced(invocation, largest, MAXIMUM);
+    largest = reduced(thread, largest, MAXIMUM);
     var sum = 0.0;
     for (var key = thread; key < job.keys; key += THREADS) {
         sum += exp((scores[row + key] - largest) * job.scale);
     }
     let earlier = before.y * exp((before.x - largest) * job.scale);
-    sum = earlier + reduced(invocation, sum, SUM);
+    sum = earlier + reduced(thread, sum, SUM);
     for (var key = thread; key < padded; key += THREADS) {
         let share = exp((scores[row + key] - largest) * job.scale) / sum;
         scores[row + key] = select(0.0, share, key < job.keys);

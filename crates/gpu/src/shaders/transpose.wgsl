@@ -3,20 +3,20 @@
 
 @group(0) @binding(1) var<storage, read_write> transposed: array<vec4f>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
+fn work(group: i32, thread: i32) {
     let positions = source.rows * source.width;
     let columns = parts_of(positions, 4);
-    let item = place_of(group_of(invocation) * THREADS + i32(invocation.thread), source.quads, columns);
+    let item = place_of(group * THREADS + thread, source.quads, columns);
     if item.picture >= source.pictures {
         return;
     }
-    var square: mat4x4f;
+    // Not a matrix yet, since DirectX's older compiler cannot store to one by a variable index.
+    var keys: array<vec4f, 4>;
     for (var i = 0; i < 4; i++) {
         // The rows of a block follow one another, so a position may be given as a column.
-        square[i] = stored(Place(item.picture, 0, min(4 * item.x + i, positions - 1)), item.y);
+        keys[i] = stored(Place(item.picture, 0, min(4 * item.x + i, positions - 1)), item.y);
     }
-    square = transpose(square);
+    let square = transpose(mat4x4f(keys[0], keys[1], keys[2], keys[3]));
     for (var i = 0; i < 4; i++) {
         transposed[(4 * (item.picture * source.quads + item.y) + i) * columns + item.x] = square[i];
     }

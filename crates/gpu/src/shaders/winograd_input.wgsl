@@ -22,11 +22,10 @@ fn spread(d: Six) -> Six {
     return d;
 }
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let lane = i32(invocation.thread) % LANES;
-    let line = i32(invocation.thread) / LANES;
-    let item = group_of(invocation) * LANES + lane;
+fn work(group: i32, thread: i32) {
+    let lane = thread % LANES;
+    let line = thread / LANES;
+    let item = group * LANES + lane;
     let items = source.pictures * job.tiles_down * job.tiles_across * source.quads;
     let tile = place_of(item / source.quads, job.tiles_down, job.tiles_across);
     let corner = vec2(4 * tile.x, 4 * tile.y + job.first_output_row) / select(1, 2, DOUBLED) - 1;

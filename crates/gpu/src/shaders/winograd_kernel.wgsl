@@ -1,8 +1,7 @@
 // Transforms a kernel into one matrix for each point, with a row for each tap in time and channel.
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let item = group_of(invocation) * THREADS + i32(invocation.thread);
+fn work(group: i32, thread: i32) {
+    let item = group * THREADS + thread;
     let quads = parts_of(job.columns, 4);
     let items = job.rows / 9 * quads;
     if item >= items {

@@ -10,11 +10,10 @@ struct Job {
 
 var<workgroup> halfway: array<array<array<vec4f, LANES>, POINTS>, 4>;
 
-@compute @workgroup_size(THREADS)
-fn main(invocation: Invocation) {
-    let lane = i32(invocation.thread) % LANES;
-    let line = i32(invocation.thread) / LANES;
-    let item = group_of(invocation) * LANES + lane;
+fn work(group: i32, thread: i32) {
+    let lane = thread % LANES;
+    let line = thread / LANES;
+    let item = group * LANES + lane;
     let items = sink.pictures * job.tiles_down * job.tiles_across * sink.quads;
 
     var products: Six;
