@@ -57,7 +57,7 @@ impl Settings {
         self.put(name, serde_json::from_str(value).unwrap_or_else(|_| json!(value)))
     }
 
-    /// A setting's value as text, or `None` if it was not given and its default is assumed.
+    /// A setting's value in its usual spelling, or `None` if it was not given and its default is assumed.
     pub fn get(&self, name: &str) -> Option<String> {
         self.given
             .get(name)
@@ -96,11 +96,12 @@ impl Settings {
             Self::ALL.iter().any(|setting| setting.name == name),
             "there is no setting `{name}`"
         );
+        let refused = |cause: String| Error::Input(format!("`{name}` cannot be {value}: {cause}"));
         let alone = Values::deserialize(json!({ name: value }));
-        match alone.map_err(|cause| cause.to_string()).and_then(|values| values.check()) {
-            Ok(()) => drop(self.given.insert(name.to_owned(), value)),
-            Err(cause) => return Err(Error::Input(format!("`{name}` cannot be {value}: {cause}"))),
-        }
+        let alone = alone.map_err(|cause| refused(cause.to_string()))?;
+        alone.check().map_err(refused)?;
+        // Each value is kept in one spelling: `32` as `32x32`, and `epsilon` as `noise`.
+        self.given.extend(Self::of(&alone).given.remove_entry(name));
         Ok(())
     }
 
