@@ -35,8 +35,8 @@ pub(crate) struct Origin {
     pub orbax_trees: Vec<Place>,
     /// The files of the other formats that are open.
     pub files: Vec<Place>,
-    /// An error for each tree that the step was saved with, and that is not there.
-    pub lost_items: Vec<Error>,
+    /// The trees that the step was saved with and that are not there, each with its error.
+    pub lost_items: Vec<(String, Error)>,
     /// The small files that a single file carries inside, by name.
     pub carried: BTreeMap<String, String>,
 }

@@ -29,6 +29,9 @@ pub(crate) const V3_FILE: &str = "zarr.json";
 pub const SETTINGS_FILE: &str = "splashdown.json";
 /// The same for transformers and diffusers.
 pub(crate) const CONFIG_FILE: &str = "config.json";
+/// What each of the two calls a file of weights, up to its ending or a shard's number.
+pub(crate) const TRANSFORMERS_STEM: &str = "model";
+pub(crate) const DIFFUSERS_STEM: &str = "diffusion_pytorch_model";
 /// Follows the name of a file of weights to name the index of its shards.
 pub(crate) const INDEX_SUFFIX: &str = ".index.json";
 

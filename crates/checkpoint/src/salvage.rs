@@ -8,7 +8,7 @@ use crate::{Checkpoint, Depth, Error, Reader, Result, verify};
 pub struct Salvaged {
     /// The leaves that were read to their end without a fault. Any writer takes it.
     pub sound: Checkpoint,
-    /// One error for each leaf that was left, which names it.
+    /// One error for each leaf that was left, and each item of a step that is lost, which names it.
     pub left: Vec<Error>,
     /// The damage to the checkpoint as a whole.
     pub problems: Vec<Error>,
@@ -18,7 +18,8 @@ pub struct Salvaged {
 ///
 /// Open it with [`OpenOptions::salvage`](crate::OpenOptions::salvage) to get the most out of it.
 pub fn salvage(checkpoint: &Checkpoint, reader: &Reader) -> Result<Salvaged> {
-    let (mut sound, mut left) = (Vec::new(), Vec::new());
+    let lost_items = checkpoint.origin().lost_items.iter().map(|(name, lost)| lost.for_leaf(name));
+    let (mut sound, mut left) = (Vec::new(), Vec::from_iter(lost_items));
     let verdicts = verify(checkpoint, Depth::Full, reader)?.verdicts;
     for (leaf, verdict) in checkpoint.leaves().iter().zip(verdicts) {
         match verdict.faults.into_iter().next() {

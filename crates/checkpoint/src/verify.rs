@@ -58,7 +58,8 @@ impl Report {
 
 /// Checks all of `checkpoint`. Damage goes in the report; only a failure to look is an error.
 pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<Report> {
-    let mut problems = [&checkpoint.info().problems[..], &checkpoint.origin().lost_items].concat();
+    let mut problems = checkpoint.info().problems.clone();
+    problems.extend(checkpoint.origin().lost_items.iter().map(|(_, lost)| lost.clone()));
     for tree in &checkpoint.origin().orbax_trees {
         for fault in orbax::check_side_files(tree)? {
             if !problems.contains(&fault) {

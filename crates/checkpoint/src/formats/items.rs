@@ -29,7 +29,8 @@ pub(super) fn open(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> 
     }
     match &trees[..] {
         [] => Err(no_tree(folder, opening)),
-        [(_, only)] => {
+        // Leaves keep their names whether or not the other items are still there.
+        [(_, only)] if opening.origin.lost_items.is_empty() => {
             enter(only, opening)?;
             Ok(open_tree(only, opening)?.unwrap_or_default())
         }
@@ -80,7 +81,7 @@ fn note_lost_items(step: &Folder, saved: &[(String, bool)], opening: &mut Openin
             origin.info.other_items.retain(|other| other != name);
             origin.info.warnings.push(format!("the step's item `{name}` is missing"));
             let lost = Error::damaged("the step was saved with this item, which is missing");
-            origin.lost_items.push(lost.in_file(step.place.join(name)));
+            origin.lost_items.push((name.clone(), lost.in_file(step.place.join(name))));
         }
     }
 }
@@ -88,7 +89,7 @@ fn note_lost_items(step: &Folder, saved: &[(String, bool)], opening: &mut Openin
 fn no_tree(folder: &Folder, opening: &Opening) -> Error {
     let (origin, items) = (&opening.origin, some_of(&opening.origin.info.items));
     match (&opening.options.item, origin.lost_items.first()) {
-        (_, Some(lost)) => lost.clone(),
+        (_, Some((_, lost))) => lost.clone(),
         (Some(item), _) if !origin.info.items.is_empty() => {
             let cause = format!("it has no tree called `{item}`; its trees are {items}");
             Error::new(ErrorKind::NoSuchKey, cause).in_file(&folder.place)

@@ -44,6 +44,11 @@ impl Pattern {
         Ok(Pattern { regex, replacement })
     }
 
+    /// The regular expression, which is empty if there is none.
+    pub fn text(&self) -> &str {
+        self.regex.as_ref().map_or("", Regex::as_str)
+    }
+
     pub fn renames(&self) -> bool {
         self.replacement.is_some()
     }

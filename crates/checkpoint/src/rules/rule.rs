@@ -82,7 +82,9 @@ impl Rule {
             }
             (_, 0) => {
                 let hint = format!("at that point the names are {}", some_of(state.names()));
-                return Err(Error::invalid("it matches no leaf").hint(hint));
+                let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
+                let cause = format!("`{}` matches no leaf{rank}", self.pattern.text());
+                return Err(Error::invalid(cause).hint(hint));
             }
             (Action::Refuse(why), _) => {
                 return Err(Error::invalid(format!("{}: {why}", some_of(names))));

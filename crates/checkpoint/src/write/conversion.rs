@@ -6,8 +6,9 @@ use super::WriteOptions;
 use super::format::{choose_format, named_format};
 use super::writer::Writer;
 use crate::error::some_of;
-use crate::filenames::{CONFIG_FILE, SETTINGS_FILE};
+use crate::filenames::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
+use crate::storage::Place;
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 
 /// What to convert, and how. By default: all of the latest step, unchanged.
@@ -196,6 +197,11 @@ fn write_options(
     if result.stem.is_some() && write.format.is_none() && !is_single_file() {
         write.format = Some(Format::Safetensors);
     }
+    // diffusers looks for its weights under the name that they had.
+    let from_diffusers = |file: &Place| file.name().starts_with(DIFFUSERS_STEM);
+    if options.rules.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
+        write.stem = Some(DIFFUSERS_STEM);
+    }
     let mut files = result.files.clone();
     // A model's configuration holds only while its leaves keep their names and shapes.
     let config =
@@ -214,10 +220,9 @@ fn write_options(
 /// The result as the items of a step: those of the source if it still has them, or else one.
 fn items(result: &Checkpoint, options: &OpenOptions) -> Result<Vec<(String, Checkpoint)>> {
     let known = &result.info().items;
+    let is_prefixed = known.len() + result.origin().lost_items.len() > 1 && options.item.is_none();
     let item_of = |leaf: &Leaf| match leaf.path() {
-        [Key::Name(item), _, ..] if known.len() > 1 && options.item.is_none() => {
-            known.iter().find(|known| *known == item)
-        }
+        [Key::Name(item), _, ..] if is_prefixed => known.iter().find(|known| *known == item),
         _ => None,
     };
     if result.leaves().is_empty() || result.leaves().iter().any(|leaf| item_of(leaf).is_none()) {

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::WriteOptions;
 use super::output::{Files, Output};
 use super::writer::{Layout, check_distinct, extra_files};
+use crate::filenames::TRANSFORMERS_STEM;
 use crate::formats::notes::Notes;
 use crate::formats::safetensors::{METADATA_KEY, NOTES_KEY, Tensor, is_native};
 use crate::{Checkpoint, Error, Leaf, Reader, Result};
@@ -56,7 +57,7 @@ impl Safetensors {
         let shards = groups.iter().map(|leaves| Shard::new(leaves, &BTreeMap::new()));
         Ok(Safetensors {
             shards: shards.collect::<Result<_>>()?,
-            stem: Some(options.stem.unwrap_or("model")),
+            stem: Some(options.stem.unwrap_or(TRANSFORMERS_STEM)),
             files: extra_files(options, |name| name.contains(".safetensors"))?,
         })
     }

@@ -6,7 +6,7 @@ use splashdown_checkpoint::{
     Checkpoint, Depth, ErrorKind, OpenOptions, Reader, Report, salvage, verify,
 };
 
-use crate::support::{Copied, edit, expected, files_in, fixture, listing};
+use crate::support::{Copied, edit, expected, files_in, fixture, listing, names};
 
 const POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9999\n";
 
@@ -143,6 +143,8 @@ fn a_step_that_has_lost_an_item_opens_with_a_warning_and_is_not_sound() {
         let rest = Checkpoint::open(copy.location()).unwrap();
         rest.check().unwrap();
         assert_eq!(rest.info().warnings, ["the step's item `ema` is missing"]);
+        assert_eq!(names(&rest), ["state.step", "state.w"]);
+        assert_eq!(salvage(&rest, &Reader::new()).unwrap().left[0].leaf(), Some("ema"));
         let [lost] = &report(rest).problems[..] else { panic!("one problem is due") };
         assert!(lost.file().unwrap().ends_with("10/ema"), "{lost}");
         assert_eq!(item("ema").unwrap_err(), *lost);

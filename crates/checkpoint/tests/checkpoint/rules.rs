@@ -88,7 +88,7 @@ fn a_rule_that_does_not_suit_says_why() {
         int,
     ]);
     let cases = [
-        ("match = 'nothing', drop = true", "matches no leaf"),
+        ("match = 'nothing', drop = true", "`nothing` matches no leaf"),
         ("match = 'l.', rename = 'l'", "`l0` and `l2` the same name"),
         ("match = 'l0', transpose = [0, 0]", "no order of the axes"),
         ("match = 'l0', flip = [2]", "no axis 2"),

@@ -2,7 +2,8 @@
 
 use std::{fs, path::Path};
 
-use splashdown_checkpoint::write::{WriteOptions, save, save_step};
+use splashdown_checkpoint::rules::Rules;
+use splashdown_checkpoint::write::{Conversion, ConvertOptions, WriteOptions, save, save_step};
 use splashdown_checkpoint::{
     Checkpoint, DType, ErrorKind, Format, Key, Kind, Leaf, OpenOptions, Reader, Result,
 };
@@ -238,5 +239,18 @@ fn a_step_is_named_as_its_neighbours_are() {
         for inside in [seven, &format!("{seven}/a")] {
             assert!(add(&scratch.at(inside), 8).unwrap_err().cause().contains("one checkpoint"));
         }
+    }
+}
+
+#[test]
+fn a_cast_diffusers_folder_keeps_the_names_that_diffusers_loads() {
+    let (scratch, reader) = (Scratch::new(), Reader::new());
+    let options = ConvertOptions::new()
+        .rules(Rules::new().cast(DType::BF16).unwrap())
+        .write(WriteOptions::new().format(Format::Safetensors));
+    let source = fixture("models/ddpm/checkpoint");
+    Conversion::plan(&source, &scratch.at("out"), &options, &reader).unwrap().run(&reader).unwrap();
+    for name in ["config.json", "diffusion_pytorch_model.safetensors"] {
+        assert!(Path::new(&scratch.at("out")).join(name).is_file(), "{name}");
     }
 }

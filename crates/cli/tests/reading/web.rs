@@ -85,6 +85,12 @@ fn a_server_that_stays_down_is_not_called_damage() {
 }
 
 #[test]
+fn a_server_that_insists_on_compressing_is_not_called_damage() {
+    let server = Server::start(|request| honest(request).header("Content-Encoding", "gzip"));
+    User::new().run(2, &["verify", &format!("{}/orbax/tiny", server.url)]).says("encoding gzip");
+}
+
+#[test]
 fn a_refused_chunk_is_an_error() {
     let server = Server::start(|request| match request.path.ends_with("kernel/0.1") {
         true => Reply::status(403),

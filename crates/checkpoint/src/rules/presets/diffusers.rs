@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::vae::{self, Vae};
 use super::{indices, only_prefix, run, sides, torch};
-use crate::filenames::{CONFIG_FILE, SETTINGS_FILE};
+use crate::filenames::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
 use crate::rules::state::{Item, State};
 use crate::{DType, Error, Key, Kind, Leaf, Result};
 
@@ -70,7 +70,7 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     torch(state)?;
     state.result.notes.truncate(notes);
     state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
-    state.result.stem = Some("diffusion_pytorch_model");
+    state.result.stem = Some(DIFFUSERS_STEM);
     Ok(())
 }
 

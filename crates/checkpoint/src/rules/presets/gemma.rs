@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{before, indices, only_prefix, run, sides};
 use crate::error::some_of;
-use crate::filenames::CONFIG_FILE;
+use crate::filenames::{CONFIG_FILE, TRANSFORMERS_STEM};
 use crate::rules::Rules;
 use crate::rules::state::State;
 use crate::{Error, Result};
@@ -101,7 +101,7 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
         assumed.join(", ")
     ));
     state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
-    state.result.stem = Some("model");
+    state.result.stem = Some(TRANSFORMERS_STEM);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Repositories on the Hugging Face Hub: `hf://owner/repo[@revision]/path`.
 
-use reqwest::{Method, Url, header::LINK};
+use reqwest::{Url, header::LINK};
 use serde::Deserialize;
 
 use super::credentials::{hub_token, variable};
@@ -93,7 +93,7 @@ impl Service for Hub {
         let mut entries = Vec::new();
         let mut next = Some(self.url(&["api", self.kind], "tree", path));
         while let Some(url) = next {
-            let response = self.web.send(&Method::GET, url, None)?;
+            let response = self.web.send(url, None)?;
             next = header(&response, LINK).and_then(next_page);
             let json =
                 wait(|| response.bytes())?.map_err(|e| Failure::Transient(describe(e), None))?;

@@ -6,9 +6,11 @@
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG};
-use reqwest::header::{HeaderName, HeaderValue, LOCATION, RANGE, RETRY_AFTER};
-use reqwest::{Client, Method, StatusCode, Url, redirect::Policy};
+use reqwest::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+    ETAG, HeaderName, HeaderValue, LOCATION, RANGE, RETRY_AFTER,
+};
+use reqwest::{Client, StatusCode, Url, redirect::Policy};
 
 use super::runtime::{PerProcess, prepare_tls, wait};
 use super::{Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service};
@@ -66,13 +68,8 @@ impl Web {
         url
     }
 
-    /// Sends a request and follows redirects. Fails unless the status is a success or 416.
-    pub fn send(
-        &self,
-        method: &Method,
-        mut url: Url,
-        range: Option<&str>,
-    ) -> Attempt<reqwest::Response> {
+    /// Sends a `GET` and follows redirects. Fails unless the status is a success or 416.
+    pub fn send(&self, mut url: Url, range: Option<&str>) -> Attempt<reqwest::Response> {
         let client = self.client.get(|| {
             prepare_tls();
             let agent = concat!("splashdown/", env!("CARGO_PKG_VERSION"));
@@ -84,7 +81,7 @@ impl Web {
                 .map_err(describe)
         })?;
         for _ in 0..=REDIRECTS {
-            let mut request = client.request(method.clone(), url.clone());
+            let mut request = client.get(url.clone()).header(ACCEPT_ENCODING, "identity");
             if let Some(secret) =
                 self.authorization.as_ref().filter(|_| url.origin() == self.root.origin())
             {
@@ -110,7 +107,12 @@ impl Web {
     fn check(&self, response: reqwest::Response) -> Attempt<reqwest::Response> {
         let status = response.status();
         let answered = || network(format!("the server answered {status}"));
+        // Ranges of a body that the server compressed are not those of the file.
+        let encoding = header(&response, CONTENT_ENCODING).filter(|&name| name != "identity");
         match status.as_u16() {
+            200 | 206 if let Some(name) = encoding => {
+                Err(network(format!("the server sends it only with the encoding {name}")).into())
+            }
             200 | 206 | 416 => Ok(response),
             404 | 410 => Err(not_found().into()),
             401 | 403 => Err(denied(format!("{} ({status})", self.refused)).into()),
@@ -124,7 +126,7 @@ impl Web {
 
     pub fn get_url(&self, url: Url, start: u64, end: Option<u64>) -> Attempt<Response> {
         let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
-        let response = self.send(&Method::GET, url, Some(&format!("bytes={start}-{last}")))?;
+        let response = self.send(url, Some(&format!("bytes={start}-{last}")))?;
         let (start, size) = match response.status() {
             StatusCode::RANGE_NOT_SATISFIABLE => return Ok(Response::past_the_end(start)),
             StatusCode::PARTIAL_CONTENT => header(&response, CONTENT_RANGE)
@@ -149,7 +151,7 @@ impl Service for Web {
 
     /// Asks for one byte, as a signed URL is good for `GET` alone.
     fn size(&self, path: &str) -> Attempt<u64> {
-        let response = self.send(&Method::GET, self.url(path.split('/')), Some("bytes=0-0"))?;
+        let response = self.send(self.url(path.split('/')), Some("bytes=0-0"))?;
         let is_page =
             header(&response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
         let size = match response.status() {

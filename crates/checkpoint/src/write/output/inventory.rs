@@ -1,8 +1,9 @@
 //! The files in a destination, and what each is to a checkpoint.
 
 use crate::filenames::{
-    ARRAY_METADATAS, COMMIT_MARK, CONFIG_FILE, MANIFEST, METADATA, MSGPACK, ORBAX_MARK,
-    PROCESS_PREFIX, SAVE_METADATA, SETTINGS_FILE, SHARDING, STRINGS, V2_FILE, V3_FILE, is_shard,
+    ARRAY_METADATAS, COMMIT_MARK, CONFIG_FILE, DIFFUSERS_STEM, MANIFEST, METADATA, MSGPACK,
+    ORBAX_MARK, PROCESS_PREFIX, SAVE_METADATA, SETTINGS_FILE, SHARDING, STRINGS, TRANSFORMERS_STEM,
+    V2_FILE, V3_FILE, is_shard,
 };
 use crate::storage::{Folder, Place, optional};
 use crate::{Result, limits, parallel};
@@ -23,7 +24,7 @@ pub(super) fn role(path: &str) -> Option<Role> {
     let parent = folder.rsplit('/').next().unwrap_or_default();
     let made_of = |allowed: &str| name.chars().all(|c| allowed.contains(c));
     let is_model = |end| {
-        ["model", "diffusion_pytorch_model"].iter().any(|stem| name.strip_prefix(stem) == Some(end))
+        [TRANSFORMERS_STEM, DIFFUSERS_STEM].iter().any(|stem| name.strip_prefix(stem) == Some(end))
     };
     Some(match name {
         _ if folder.split('/').any(|part| part.starts_with(PROCESS_PREFIX)) => Role::Data,
