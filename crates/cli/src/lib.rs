@@ -22,6 +22,7 @@ mod terminal;
 mod train;
 mod units;
 mod verify;
+mod versioned;
 
 use std::ffi::OsString;
 

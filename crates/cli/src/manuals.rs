@@ -61,6 +61,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_flags_are_those_that_were_released() {
+        let mut program = Cli::command();
+        program.build();
+        let line = |command: &clap::Command| {
+            let spellings = command.get_arguments().flat_map(|flag| {
+                let long = flag.get_long_and_visible_aliases().into_iter().flatten();
+                long.map(|name| format!("--{name}"))
+                    .chain(flag.get_short().map(|c| format!("-{c}")))
+            });
+            let mut spellings: Vec<_> = spellings.collect();
+            spellings.sort();
+            format!("{} {}", command.get_name(), spellings.join(" "))
+        };
+        let commands = program.get_subcommands().filter(|command| command.get_name() != "help");
+        let now: Vec<_> = commands.map(line).collect();
+        let mut released: Vec<_> = include_str!("released_flags.txt").lines().collect();
+        released.retain(|line| cfg!(feature = "gpu") || !line.starts_with("devices"));
+        assert!(now == released, "flags may be added, never taken away:\n{}", now.join("\n"));
+    }
+
+    #[test]
     fn every_command_has_an_example_and_every_example_parses() {
         Cli::command().debug_assert();
         for command in Cli::command().get_subcommands() {

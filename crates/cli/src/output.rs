@@ -7,8 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use splashdown_checkpoint::Checkpoint;
 use splashdown_checkpoint::internal::{StagedFile, check_apart};
+use splashdown_checkpoint::{Checkpoint, Error};
 
 /// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
 pub fn write_file(
@@ -43,7 +43,7 @@ pub fn fill_folder(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Resul
     let mut builder = tempfile::Builder::new();
     builder.prefix(".splashdown-").suffix(".tmp");
     let staged = builder.tempdir_in(above.unwrap_or(Path::new(".")));
-    let staged = staged.map_err(|error| anyhow!("{}: {}", cannot_write(path), error.kind()))?;
+    let staged = staged.map_err(Error::from).with_context(|| cannot_write(path))?;
     fill(staged.path())?;
     std::fs::rename(staged.path(), path).with_context(|| cannot_write(path))
 }
@@ -62,7 +62,7 @@ pub fn check_free(path: &Path, source: &Checkpoint, force: bool) -> Result<()> {
 }
 
 /// Fails if something is at `path`, which might be an input or the only copy of anything.
-pub fn refuse_existing(path: &Path) -> Result<()> {
+fn refuse_existing(path: &Path) -> Result<()> {
     ensure!(path.symlink_metadata().is_err(), "{}: it exists already", path.display());
     Ok(())
 }

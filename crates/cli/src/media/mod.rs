@@ -9,7 +9,6 @@ pub mod pictures;
 pub mod pixels;
 mod provenance;
 mod stream;
-pub mod versioned;
 
 pub use files::Format;
 pub use provenance::Provenance;

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
 
-use super::versioned;
+use crate::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;

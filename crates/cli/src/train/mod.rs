@@ -55,23 +55,23 @@ pub fn run(args: &Args) -> Result<Outcome> {
         plan.recipe.steps.max(done),
     ));
     let log = Log::open(folder.file("metrics.csv"), done)?;
-    let mut session = Session { folder, plan, trainer, log };
+    let mut training = Training { folder, plan, trainer, log };
     match latest {
         // A kill may have come between the last save and its curve.
-        Some(_) => session.draw_curve()?,
-        None => session.folder.save(&session.trainer, &session.plan)?,
+        Some(_) => training.draw_curve()?,
+        None => training.folder.save(&training.trainer, &training.plan)?,
     }
-    let trained = session.train(&pictures);
-    let (name, saved) = (args.output.display(), session.folder.steps()?.pop().unwrap_or(0));
+    let trained = training.train(&pictures);
+    let (name, saved) = (args.output.display(), training.folder.steps()?.pop().unwrap_or(0));
     if let Err(error) = trained {
-        let _the_first_error_matters_more = session.draw_curve();
+        let _the_first_error_matters_more = training.draw_curve();
         bail!("{error:#}\n{name} holds step {saved}, the last good one that was saved");
     }
-    match saved < session.plan.recipe.steps {
+    match saved < training.plan.recipe.steps {
         true => terminal::note(format_args!("stopped at step {saved}; --resume carries on")),
         false => terminal::note(format_args!("{name} is at step {saved}; `sample` draws from it")),
     }
-    print_profile(session.trainer.profile());
+    print_profile(training.trainer.profile());
     Ok(Outcome::Done)
 }
 
@@ -109,14 +109,14 @@ fn begin(args: &Args, plan: &Plan, data: &Data) -> Result<Trainer> {
     Ok(Trainer::fine_tune(&init, data.classes, plan.recipe.clone(), &options)?)
 }
 
-struct Session {
+struct Training {
     folder: RunFolder,
     plan: Plan,
     trainer: Trainer,
     log: Log,
 }
 
-impl Session {
+impl Training {
     /// Until the last step, or until Ctrl-C. Either way, the step that it ends on is saved.
     fn train(&mut self, pictures: &Spool) -> Result<()> {
         let Plan { save_every, preview_every, .. } = self.plan;

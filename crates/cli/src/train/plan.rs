@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::Recipe;
 
-use crate::media::versioned;
+use crate::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;

@@ -2,19 +2,19 @@
 
 use std::{collections::BTreeMap, fs, io::Write, path::Path};
 
-use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::{Kind, Leaf, Verdict};
 
 use super::Damage;
-use crate::output;
+use crate::{output, versioned};
 
-const VERSION: u32 = 1;
+/// Every later release must go on reading this one.
+const FORMAT_VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Record<Leaves = Vec<Entry>> {
-    splashdown_digests: u32,
-    leaves: Leaves,
+struct Record {
+    leaves: Vec<Entry>,
 }
 
 #[derive(Serialize, Deserialize, PartialEq)]
@@ -44,21 +44,16 @@ impl Entry {
 }
 
 pub fn write<'a>(file: &Path, leaves: impl Iterator<Item = (&'a Leaf, &'a Verdict)>) -> Result<()> {
-    let record: Record =
-        Record { splashdown_digests: VERSION, leaves: leaves.map(Entry::of).collect() };
-    output::write_file(file, |out| {
-        serde_json::to_writer(&mut *out, &record)?;
-        Ok(writeln!(out)?)
-    })
+    let record = Record { leaves: leaves.map(Entry::of).collect() };
+    let json = versioned::to_json(&record, FORMAT_VERSION);
+    output::write_file(file, |out| Ok(writeln!(out, "{json}")?))
 }
 
 pub fn read(file: &Path) -> Result<Vec<Entry>> {
     let name = file.display();
     let json = fs::read(file).with_context(|| format!("cannot read {name}"))?;
-    let foreign = || format!("{name} is not a file that `verify --record` wrote");
-    let any: Record<Option<IgnoredAny>> = serde_json::from_slice(&json).with_context(foreign)?;
-    ensure!(any.splashdown_digests <= VERSION, "{name}: a newer splashdown wrote it");
-    Ok(serde_json::from_slice::<Record>(&json).with_context(foreign)?.leaves)
+    let record = versioned::from_json::<Record>(&json, FORMAT_VERSION);
+    Ok(record.with_context(|| format!("cannot take {name} for a file of digests"))?.leaves)
 }
 
 /// Where `leaves` differ from the record. Unless they are the `whole` checkpoint, it may hold more.

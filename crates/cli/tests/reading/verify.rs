@@ -19,11 +19,11 @@ fn recorded_digests_catch_what_no_checksum_can() {
     user.run(0, &["verify", "x.npy"]);
     user.run(1, &["verify", "x.npy", "--against", "sums.json"]).says("differ from the recorded");
     user.run(2, &["verify", "x.npy", "--against", "x.npy"])
-        .says("not a file that `verify --record`");
+        .says("cannot take x.npy for a file of digests");
 
     user.run(0, &["verify", "x.npy", "--record", "sums.json", "--force"]);
     user.run(0, &["verify", "x.npy", "--against", "sums.json"]);
-    fs::write(user.file("later.json"), r#"{"splashdown_digests": 2, "leaves": {}}"#).unwrap();
+    fs::write(user.file("later.json"), r#"{"format_version": 2, "leaves": {}}"#).unwrap();
     user.run(2, &["verify", "x.npy", "--against", "later.json"]).says("a newer splashdown");
 }
 
