@@ -178,7 +178,7 @@ class Race:
         words: list[object]
         if self.steps:
             words = ["sample", self.checkpoint, "--noise", self.input, "--steps", count]
-            words += ["--sampler", "ddim", "--clip", "true"]
+            words += ["--sampler", "ddim", "--clip-sample", "true"]
             words += ["--class", 0, "--guidance", 1] * (self.job.model == "unet")
         else:
             copies = self.args.work / "copies.npy"
