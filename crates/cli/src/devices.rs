@@ -37,13 +37,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
                 "binding_limit": adapter.binding_limit,
                 "f16": adapter.half_precision,
                 "subgroups": adapter.subgroups,
+                "cooperative_matrices": adapter.cooperative_matrices,
                 "chosen": *adapter == preferred,
             })
         };
         json::print(&json!({ "devices": adapters().iter().map(describe).collect::<Vec<_>>() }))?;
         return Ok(Outcome::Done);
     }
-    let headings = ["", "name", "kind", "api", "binds", "f16", "subgroups", "driver"];
+    let headings = ["", "name", "kind", "api", "binds", "f16", "subgroups", "matrices", "driver"];
     let mut table = Table::new(headings.map(|heading| (heading, Align::Left)));
     let has = |feature| if feature { "yes" } else { "no" }.to_owned();
     for (index, adapter) in adapters().iter().enumerate() {
@@ -55,6 +56,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             units::bytes(adapter.binding_limit),
             has(adapter.half_precision),
             has(adapter.subgroups),
+            has(adapter.cooperative_matrices),
             adapter.driver.clone(),
         ]);
     }

@@ -4,6 +4,8 @@ use std::{fmt, sync::LazyLock};
 
 use splashdown_kernels::{Error, Result};
 
+use crate::tile::Cooperative;
+
 /// Holds a number in the list of adapters, or part of a name.
 const CHOICE: &str = "SPLASHDOWN_GPU";
 
@@ -28,6 +30,8 @@ pub struct Adapter {
     pub half_precision: bool,
     /// Whether it has subgroup operations, which reductions then use.
     pub subgroups: bool,
+    /// Whether it has cooperative matrices, such as tensor cores, that float16 products can use.
+    pub cooperative_matrices: bool,
     pub(crate) raw: wgpu::Adapter,
 }
 
@@ -110,6 +114,7 @@ impl Adapter {
             binding_limit: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size),
             half_precision: features.contains(wgpu::Features::SHADER_F16),
             subgroups: features.contains(wgpu::Features::SUBGROUP),
+            cooperative_matrices: Cooperative::of(&raw).is_some(),
             raw,
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use splashdown_kernels::{Error, Result};
 
-use crate::{Adapter, Limits, lock, shader::Shader};
+use crate::{Adapter, Limits, limits::COOPERATIVE, lock, shader::Shader, tile::Cooperative};
 
 pub struct Device {
     pub raw: wgpu::Device,
@@ -15,6 +15,7 @@ pub struct Device {
     pub name: String,
     pub limits: Limits,
     pub half_precision: bool,
+    pub cooperative: Option<Cooperative>,
     adapter: wgpu::Adapter,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
     /// wgpu reports errors on the side and carries on, which would end in a black picture.
@@ -59,6 +60,16 @@ impl Device {
         let mut features = wgpu::Features::empty();
         features.set(wgpu::Features::SHADER_F16, half_precision);
         features.set(wgpu::Features::SUBGROUP, limits.subgroups);
+        let (mut cooperative, mut experimental_features) = Default::default();
+        if half_precision && limits.cooperative {
+            let lack = format!("{COOPERATIVE} is set, and {name} has no cooperative matrices");
+            cooperative = Some(Cooperative::of(&adapter.raw).ok_or(Error::Device(lack))?);
+            features |= Cooperative::FEATURES;
+            // SAFETY: wgpu asks for this because it checks neither a matrix's shape nor its extent
+            // in memory. The shape is one that the adapter offers, and `cooperative.wgsl` loads and
+            // stores only within workgroup arrays whose sizes come from the same constants.
+            experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
+        }
         // Beyond these, the shaders ask only for what WebGPU promises of every adapter.
         let required_limits = wgpu::Limits {
             max_buffer_size: limits.binding.max(1 << 20) as u64,
@@ -71,6 +82,7 @@ impl Device {
         let descriptor = wgpu::DeviceDescriptor {
             required_features: features,
             required_limits,
+            experimental_features,
             ..Default::default()
         };
         let (raw, queue) = pollster::block_on(adapter.raw.request_device(&descriptor))
@@ -86,7 +98,17 @@ impl Device {
         }));
         raw.set_device_lost_callback(move |_, why| *lock(&on_loss) = Some(Failure::Lost(why)));
         let (adapter, pipelines) = (adapter.raw.clone(), Mutex::default());
-        Ok(Self { raw, queue, name, limits, half_precision, adapter, pipelines, failure })
+        Ok(Self {
+            raw,
+            queue,
+            name,
+            limits,
+            half_precision,
+            cooperative,
+            adapter,
+            pipelines,
+            failure,
+        })
     }
 
     /// Fails if anything has gone wrong on the device so far. It never recovers.

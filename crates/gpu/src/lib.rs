@@ -30,6 +30,7 @@ mod recorder;
 mod shader;
 mod store;
 mod stored;
+mod tile;
 mod transfer;
 
 use std::{
@@ -139,7 +140,8 @@ impl Backend for Gpu {
 
     fn profile(&self) -> Option<String> {
         let table = lock(&self.state).profile.as_mut()?.table();
-        Some(format!("{}\n{table}", self.device.name))
+        let using = self.device.cooperative.map_or("", |_| ", with cooperative matrices");
+        Some(format!("{}{using}\n{table}", self.device.name))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use crate::{Adapter, AdapterKind};
 
+pub const COOPERATIVE: &str = "SPLASHDOWN_COOPERATIVE_MATRICES";
+
 /// Bounds on a device. Tests lower them; they are no part of the promised API.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +21,8 @@ pub struct Limits {
     /// How many workgroups it takes to keep the device busy.
     pub cores: usize,
     pub subgroups: bool,
+    /// Whether float16 products are to use cooperative matrices.
+    pub cooperative: bool,
 }
 
 impl Default for Limits {
@@ -34,6 +38,8 @@ impl Default for Limits {
             work: 32e9,
             cores: 128,
             subgroups: true,
+            // Only on request: `docs/gpu.md` says why.
+            cooperative: std::env::var_os(COOPERATIVE).is_some_and(|value| value == "1"),
         }
     }
 }
@@ -56,6 +62,7 @@ impl Limits {
             work,
             cores,
             subgroups: self.subgroups && adapter.subgroups,
+            cooperative: self.cooperative,
         }
     }
 

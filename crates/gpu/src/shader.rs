@@ -3,6 +3,8 @@
 //! Sizes, norms and activations are arguments and not constants, so that a whole model needs only
 //! a dozen or so shaders, whatever its shapes. Compiling them is most of a cold start.
 
+use crate::tile::Tile;
+
 /// The files that share bindings among shaders number them from here: the uniform, then buffers.
 pub mod binding {
     pub const JOB: u32 = 0;
@@ -30,15 +32,6 @@ pub enum Shader {
     WinogradOutput { doubled: bool },
 }
 
-/// A product's workgroup: its threads, and the rows and quads that each holds in registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Tile {
-    pub down: usize,
-    pub across: usize,
-    pub rows_each: usize,
-    pub quads_each: usize,
-}
-
 macro_rules! files {
     ($($name:literal),+) => { concat!($(include_str!(concat!("shaders/", $name, ".wgsl"))),+) };
 }
@@ -46,7 +39,7 @@ macro_rules! files {
 impl Shader {
     pub fn threads(self) -> usize {
         match self {
-            Self::Matrices { tile, .. } | Self::Patches { tile, .. } => tile.down * tile.across,
+            Self::Matrices { tile, .. } | Self::Patches { tile, .. } => tile.threads(),
             Self::WinogradInput { .. } | Self::WinogradOutput { .. } => 96,
             _ => 128,
         }
@@ -88,19 +81,19 @@ impl Shader {
         // would be defined once for the alias and again for `vec4f`.
         let precision =
             if half { "enable f16; alias Quad = vec4h;" } else { "alias Quad = vec4f;" };
+        let cooperates = tile.is_some_and(Tile::is_cooperative);
+        let extension = if cooperates { "enable wgpu_cooperative_matrix;" } else { "" };
         let threads = self.threads();
         let constants =
             format!("const THREADS = {threads}; const HALF = {half}; const DOUBLED = {doubled};");
-        let tile = tile.map_or(String::new(), |Tile { down, across, rows_each, quads_each }| {
-            format!(
-                "const DOWN = {down}; const ACROSS = {across}; \
-                 const ROWS_EACH = {rows_each}; const QUADS_EACH = {quads_each};"
-            )
-        });
+        let tile = tile.map(Tile::source).unwrap_or_default();
         let reduces = matches!(self, Self::GroupNorm | Self::Softmax);
-        let workgroup =
-            if subgroups && reduces { files!("subgroups") } else { files!("workgroup") };
-        [precision, &constants, &tile, files!("common"), workgroup, body].join("\n")
+        let workgroup = if cooperates || (subgroups && reduces) {
+            files!("subgroups")
+        } else {
+            files!("workgroup")
+        };
+        [extension, precision, &constants, &tile, files!("common"), workgroup, body].join("\n")
     }
 }
 
@@ -113,16 +106,21 @@ mod tests {
     };
 
     use super::{Shader::*, *};
+    use crate::tile::Cooperative;
 
-    /// It needs no adapter, so it covers float16 and subgroups everywhere.
+    /// It needs no adapter, so it covers float16, subgroups and cooperative matrices everywhere.
     #[test]
     fn every_shader_is_valid_and_avoids_what_is_translated_wrongly_for_directx() {
-        let tile = Tile { down: 16, across: 16, rows_each: 8, quads_each: 2 };
+        let tile = Tile::choices(None)[0].0;
         let mut shaders = vec![Map, Channels, Moments, GroupNorm, Rms, Transpose, Softmax];
         for (half, doubled) in [(false, true), (true, false)] {
             shaders.extend([Pack { half }, Matrices { tile, half }, Patches { tile, half }]);
             shaders.extend([WinogradKernel { doubled, half }, WinogradInput { doubled, half }]);
             shaders.push(WinogradOutput { doubled });
+        }
+        for (side, threads) in [(8, 256), (16, 128)] {
+            let tile = Tile::choices(Some(Cooperative { side, threads }))[0].0;
+            shaders.extend([Matrices { tile, half: true }, Patches { tile, half: true }]);
         }
         let sources = shaders.into_iter().flat_map(|one| [one.source(false), one.source(true)]);
         for source in sources {

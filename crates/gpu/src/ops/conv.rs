@@ -134,7 +134,7 @@ impl Band<'_> {
             .buffer(self.kernel);
         let [source, view] = self.reading.arguments();
         let arguments = [job, source, view, self.writing.arguments()];
-        self.product().dispatch(recorder, |tile| Shader::Patches { tile, half }, arguments)
+        self.product().dispatch(recorder, half, |tile| Shader::Patches { tile, half }, arguments)
     }
 
     fn winograd(&self, recorder: &mut Recorder) -> Result<()> {

@@ -4,24 +4,9 @@ use splashdown_kernels::Result;
 
 use crate::{
     recorder::{Arguments, Recorder},
-    shader::{Shader, Tile, binding},
+    shader::{Shader, binding},
+    tile::{Cooperative, Tile},
 };
-
-/// Each tile, with a guess at the share of the peak rate that it reaches: the more sums a thread
-/// holds, the fewer reads of workgroup memory each multiplication takes.
-const TILES: [(Tile, f64); 7] = [
-    // 128 rows by 128, 64 and 32 channels.
-    (Tile { down: 16, across: 16, rows_each: 8, quads_each: 2 }, 1.0),
-    (Tile { down: 16, across: 8, rows_each: 8, quads_each: 2 }, 0.9),
-    (Tile { down: 16, across: 8, rows_each: 8, quads_each: 1 }, 0.7),
-    // 32 and 8 rows by 128 channels, for small pictures and dense layers.
-    (Tile { down: 4, across: 16, rows_each: 8, quads_each: 2 }, 0.75),
-    (Tile { down: 1, across: 32, rows_each: 8, quads_each: 1 }, 0.3),
-    // 32 by 32, to spread a small product over the whole device.
-    (Tile { down: 8, across: 8, rows_each: 4, quads_each: 1 }, 0.4),
-    // 64 by 4, for the last layer's three colours.
-    (Tile { down: 64, across: 1, rows_each: 1, quads_each: 1 }, 0.15),
-];
 
 /// The size of a batch of products.
 #[derive(Clone, Copy)]
@@ -69,27 +54,28 @@ impl Product {
     }
 
     fn groups(self, tile: Tile) -> usize {
-        let down = self.rows.div_ceil(tile.down * tile.rows_each);
-        self.batches * down * self.quads.div_ceil(tile.across * tile.quads_each)
+        self.batches * self.rows.div_ceil(tile.rows()) * self.quads.div_ceil(tile.quads())
     }
 
     /// The tile that wastes least on padding and on idle cores.
-    fn tile(self, cores: usize) -> Tile {
+    fn tile(self, cores: usize, cooperative: Option<Cooperative>) -> Tile {
         let time = |&(tile, rate): &(Tile, f64)| {
-            let area = tile.down * tile.rows_each * tile.across * tile.quads_each;
-            (self.groups(tile).max(cores) * area) as f64 / rate
+            (self.groups(tile).max(cores) * tile.rows() * tile.quads()) as f64 / rate
         };
-        TILES.into_iter().min_by(|a, b| time(a).total_cmp(&time(b))).unwrap_or(TILES[0]).0
+        let choices = Tile::choices(cooperative).into_iter();
+        choices.min_by(|a, b| time(a).total_cmp(&time(b))).expect("there are tiles").0
     }
 
     /// `operands` are the arguments of the file that says what they are.
     pub fn dispatch<'a>(
         self,
         recorder: &mut Recorder,
+        half: bool,
         shader: impl Fn(Tile) -> Shader,
         operands: impl IntoIterator<Item = Arguments<'a>>,
     ) -> Result<()> {
-        let tile = self.tile(recorder.device.limits.cores);
+        let device = &recorder.device;
+        let tile = self.tile(device.limits.cores, device.cooperative.filter(|_| half));
         let size = [self.batches, self.rows, self.quads, self.depth];
         let arguments: Vec<_> =
             operands.into_iter().chain([Arguments::at(binding::PRODUCT).words(size)]).collect();
@@ -107,7 +93,7 @@ impl Product {
             .words([operands.first_frame])
             .words([factors.is_some()])
             .buffer(factors);
-        self.dispatch(recorder, |tile| Shader::Matrices { tile, half }, [job])
+        self.dispatch(recorder, half, |tile| Shader::Matrices { tile, half }, [job])
     }
 }
 
@@ -115,13 +101,17 @@ impl Product {
 mod tests {
     use super::*;
 
-    /// The suite's `products_fill_each_kind_of_tile` has these sizes.
+    /// The two tests whose names end in `each_kind_of_tile` have these sizes.
     #[test]
     fn the_suite_meets_every_tile() {
         let sizes = [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];
-        let chosen = sizes.map(|(rows, channels): (usize, usize)| {
-            Product { batches: 1, rows, quads: channels.div_ceil(4), depth: 1, taps: 1 }.tile(1)
-        });
-        assert_eq!(chosen, TILES.map(|(tile, _)| tile));
+        let kinds = [8, 16].map(|side| Some(Cooperative { side, threads: 128 }));
+        for kind in [None].into_iter().chain(kinds) {
+            let chosen = sizes.map(|(rows, channels): (usize, usize)| {
+                let quads = channels.div_ceil(4);
+                Product { batches: 1, rows, quads, depth: 1, taps: 1 }.tile(1, kind)
+            });
+            assert!(Tile::choices(kind).iter().all(|(tile, _)| chosen.contains(tile)), "{kind:?}");
+        }
     }
 }

@@ -1,12 +1,10 @@
-// A batch of matrix products, tiled in workgroup memory and again in registers.
+// A batch of matrix products, in tiles of ROWS x QUADS whose operands pass through workgroup memory.
 //
-// Another file says what the operands are: `row_of`, `taps_of`, `tap_of`, `left`, `right`, `finish`.
-// The depth is a number of taps, each of the same number of quads. A workgroup is DOWN x ACROSS
-// threads, each of which sums ROWS_EACH rows of QUADS_EACH quads. Sums run along the depth in one
+// One other file says what the operands are: `row_of`, `taps_of`, `tap_of`, `left`, `right`, `finish`.
+// Another multiplies them: `Sums`, `keep_left`, `keep_right`, `multiply`, `deliver_all`.
+// The depth is a number of taps, each of the same number of quads. Sums run along the depth in one
 // order whatever the tile, so the tile's shape never changes a result.
 
-const ROWS = DOWN * ROWS_EACH;
-const QUADS = ACROSS * QUADS_EACH;
 // Quads of depth in a tile.
 const DEPTH = 4;
 // The quads that each thread fetches of each operand's tile.
@@ -22,9 +20,6 @@ struct Product {
 
 @group(0) @binding(40) var<uniform> product: Product;
 
-var<workgroup> left_tile: array<array<Quad, DEPTH>, ROWS>;
-var<workgroup> right_tile: array<array<Quad, QUADS>, 4 * DEPTH>;
-
 fn work(group: i32, thread: i32) {
     // Neighbouring workgroups share their rows, which the later ones then find in the cache.
     let tile = place_of(group, parts_of(product.rows, ROWS), parts_of(product.quads, QUADS));
@@ -34,9 +29,6 @@ fn work(group: i32, thread: i32) {
     }
     let first_row = tile.y * ROWS;
     let first_quad = tile.x * QUADS;
-    // A thread's rows and quads are spread out, so that a warp reads adjacent ones.
-    let down = thread / ACROSS;
-    let across = thread % ACROSS;
 
     var rows: array<Row, LEFT_EACH>;
     for (var i = 0; i < LEFT_EACH; i++) {
@@ -44,7 +36,7 @@ fn work(group: i32, thread: i32) {
         rows[i] = row_of(batch, min(first_row + (thread + i * THREADS) / DEPTH, product.rows - 1));
     }
 
-    var sums: array<array<vec4f, QUADS_EACH>, ROWS_EACH>;
+    var sums: Sums;
     var next_left: array<Quad, LEFT_EACH>;
     var next_right: array<Quad, RIGHT_EACH>;
     var tap = 0;
@@ -71,58 +63,28 @@ fn work(group: i32, thread: i32) {
         }
 
         if step > 0 {
-            // Half precision sums one tile, and then hands over to float32.
-            var partial: array<array<Quad, QUADS_EACH>, ROWS_EACH>;
-            for (var i = 0; i < ROWS_EACH; i++) {
-                for (var j = 0; j < QUADS_EACH; j++) {
-                    partial[i][j] = select(Quad(sums[i][j]), Quad(0), HALF);
-                }
-            }
-            for (var k = 0; k < DEPTH; k++) {
-                var columns: array<array<Quad, 4>, QUADS_EACH>;
-                for (var j = 0; j < QUADS_EACH; j++) {
-                    for (var lane = 0; lane < 4; lane++) {
-                        columns[j][lane] = right_tile[4 * k + lane][across + j * ACROSS];
-                    }
-                }
-                for (var i = 0; i < ROWS_EACH; i++) {
-                    let x = left_tile[down + i * DOWN][k];
-                    for (var j = 0; j < QUADS_EACH; j++) {
-                        var sum = fma(x.xxxx, columns[j][0], partial[i][j]);
-                        sum = fma(x.yyyy, columns[j][1], sum);
-                        sum = fma(x.zzzz, columns[j][2], sum);
-                        partial[i][j] = fma(x.wwww, columns[j][3], sum);
-                    }
-                }
-            }
-            for (var i = 0; i < ROWS_EACH; i++) {
-                for (var j = 0; j < QUADS_EACH; j++) {
-                    let sum = vec4f(partial[i][j]);
-                    sums[i][j] = select(sum, sums[i][j] + sum, HALF);
-                }
-            }
+            multiply(thread, &sums);
         }
 
         workgroupBarrier();
         for (var i = 0; i < LEFT_EACH; i++) {
-            left_tile[(thread + i * THREADS) / DEPTH][thread % DEPTH] = next_left[i];
+            keep_left((thread + i * THREADS) / DEPTH, thread % DEPTH, next_left[i]);
         }
         for (var i = 0; i < RIGHT_EACH; i++) {
             let item = thread + i * THREADS;
             if item < 4 * DEPTH * QUADS {
-                right_tile[item / QUADS][item % QUADS] = next_right[i];
+                keep_right(item / QUADS, item % QUADS, next_right[i]);
             }
         }
         workgroupBarrier();
     }
+    deliver_all(thread, tile, &sums);
+}
 
-    for (var i = 0; i < ROWS_EACH; i++) {
-        let row = first_row + down + i * DOWN;
-        for (var j = 0; j < QUADS_EACH; j++) {
-            let quad = first_quad + across + j * ACROSS;
-            if row < product.rows && quad < product.quads {
-                finish(batch, row, quad, sums[i][j]);
-            }
-        }
+fn deliver(tile: Place, row_in_tile: i32, quad_in_tile: i32, sum: vec4f) {
+    let row = tile.y * ROWS + row_in_tile;
+    let quad = tile.x * QUADS + quad_in_tile;
+    if row < product.rows && quad < product.quads {
+        finish(tile.picture, row, quad, sum);
     }
 }

@@ -1,11 +1,13 @@
 //! Every shader against the slow twins. These tests need an adapter, and a software one will do.
 
+mod half;
 mod running;
 
 use std::sync::{Arc, OnceLock};
 
 use splashdown_gpu::{Gpu, GpuOptions, Limits};
-use splashdown_kernels::{Backend, Weights};
+use splashdown_kernels::{Array, Backend, Weights};
+use splashdown_twins::Case;
 
 splashdown_twins::operator_tests!(
     whole_and_in_pieces,
@@ -30,6 +32,10 @@ fn in_pieces(weights: Arc<dyn Weights>) -> Gpu {
         let (piece, scratch, workgroups, subgroups) = (1, 4096, 11, false);
         *limits = Limits { piece, scratch, workgroups, subgroups, ..*limits };
     })
+}
+
+fn run_whole(case: &Case) -> Array {
+    case.run_on(&whole(case.source())).unwrap()
 }
 
 /// Holding a device open spares every later test from compiling its shaders.

@@ -1,27 +1,16 @@
-//! Limits, precision and kept kernels change how a graph is run, and hardly what it gives.
+//! Limits and kept kernels change how a graph is run, and hardly what it gives.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
 
-use splashdown_gpu::{Adapter, Gpu, GpuOptions};
 use splashdown_kernels::{
-    Activation, Array, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
+    Activation, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
 };
 use splashdown_twins::{Case, conv, hourglass, norm};
 
-use crate::{open, whole};
-
-fn run_whole(case: &Case) -> Array {
-    case.run_on(&whole(case.source())).unwrap()
-}
-
-fn relative_error(found: &Array, wanted: &Array) -> f32 {
-    let pairs = || found.values().iter().zip(wanted.values());
-    let error: f32 = pairs().map(|(found, wanted)| (found - wanted).powi(2)).sum();
-    (error / pairs().map(|(_, wanted)| wanted.powi(2)).sum::<f32>()).sqrt()
-}
+use crate::{open, run_whole, whole};
 
 /// wgpu holds the device to the limits that it was opened with, so overstepping one is an error.
 #[test]
@@ -62,22 +51,6 @@ fn a_dispatch_too_long_for_one_axis_is_folded() {
     let x = case.input([1, 3, 2048, 2048]).0;
     graph.output(x.channels(1..3));
     assert!(run_whole(&case).values() == &case.inputs[0].values()[2048 * 2048..]);
-}
-
-#[test]
-#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
-fn half_precision_is_close_and_not_the_same() {
-    let graph = Graph::new();
-    let case = hourglass(&graph, [3, 5], 32);
-    if !Adapter::preferred().unwrap().half_precision {
-        let mut options = GpuOptions::default();
-        options.half_precision = true;
-        let refusal = Gpu::new(case.source(), options).err().unwrap();
-        return assert!(refusal.to_string().ends_with("has no float16 arithmetic"));
-    }
-    let gpu = open(case.source(), |options| options.half_precision = true);
-    let error = relative_error(&case.run_on(&gpu).unwrap(), &run_whole(&case));
-    assert!((1e-4..1e-2).contains(&error), "{error}");
 }
 
 /// Raises the flag as it is read, which is after a run has begun.
