@@ -30,6 +30,23 @@ fn sampling_gives_what_the_cpu_does() {
     }
 }
 
+/// It fails if the environment asks for cooperative matrices and the adapter has none.
+#[test]
+#[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
+fn half_precision_takes_cooperative_matrices_on_request() {
+    const REQUEST: &str = "SPLASHDOWN_COOPERATIVE_MATRICES";
+    let line =
+        "sample @unet -o out.png --size 8x8 --steps 1 --device gpu --precision f16 --profile";
+    let adapter = &User::new().types(0, "devices --json").json()["devices"][0];
+    let asking = User::new().with(REQUEST, "1");
+    if adapter["cooperative_matrices"] == true || std::env::var_os(REQUEST).is_some() {
+        asking.types(0, line).says("with cooperative matrices");
+        assert!(!User::new().with(REQUEST, "0").types(0, line).err.contains("cooperative"));
+    } else {
+        asking.types(2, line).says("has no");
+    }
+}
+
 #[test]
 #[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn devices_are_listed_and_a_software_one_is_warned_of_once() {
