@@ -65,9 +65,9 @@ impl Device {
             let lack = format!("{COOPERATIVE} is set, and {name} has no cooperative matrices");
             cooperative = Some(Cooperative::of(&adapter.raw).ok_or(Error::Device(lack))?);
             features |= Cooperative::FEATURES;
-            // SAFETY: wgpu asks for this because it checks neither a matrix's shape nor its extent
-            // in memory. The shape is one that the adapter offers, and `cooperative.wgsl` loads and
-            // stores only within workgroup arrays whose sizes come from the same constants.
+            // SAFETY: wgpu asks for this because it may let a misuse of the feature through. The
+            // shape is one that the adapter offers, and `cooperative.wgsl` loads and stores only
+            // within workgroup arrays whose sizes come from the same constants.
             experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
         }
         // Beyond these, the shaders ask only for what WebGPU promises of every adapter.

@@ -69,7 +69,8 @@ fn deliver_all(thread: i32, tile: Place, sums: ptr<function, Sums>) {
             workgroupBarrier();
             for (var first = 4 * thread; first < TEAMS * SIDE * SIDE; first += 4 * THREADS) {
                 let at = place_of(first, SIDE, SIDE);
-                let sum = vec4(handed[first], handed[first + 1], handed[first + 2], handed[first + 3]);
+                let sum =
+                    vec4(handed[first], handed[first + 1], handed[first + 2], handed[first + 3]);
                 let row = first_row_of(at.picture, i) + at.y;
                 deliver(tile, row, (first_column_of(at.picture, j) + at.x) / 4, sum);
             }

@@ -1,6 +1,6 @@
 // A batch of matrix products, in tiles of ROWS x QUADS whose operands pass through workgroup memory.
 //
-// One other file says what the operands are: `row_of`, `taps_of`, `tap_of`, `left`, `right`, `finish`.
+// One file gives the operands: `row_of`, `taps_of`, `tap_of`, `left`, `right`, `finish`.
 // Another multiplies them: `Sums`, `keep_left`, `keep_right`, `multiply`, `deliver_all`.
 // The depth is a number of taps, each of the same number of quads. Sums run along the depth in one
 // order whatever the tile, so the tile's shape never changes a result.
