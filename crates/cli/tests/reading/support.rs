@@ -34,6 +34,8 @@ impl User {
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_splashdown"));
         command.args(words).current_dir(&self.home).env_clear().env("HOME", self.home.path());
+        // This chooses the Vulkan driver that is under test.
+        command.envs(std::env::vars_os().filter(|(name, _)| name == "VK_ICD_FILENAMES"));
         command.envs(self.variables.iter().cloned());
         command
     }
