@@ -11,16 +11,19 @@ use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
 /// What to try where a folder can neither be listed nor names its items.
 const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
 
-pub(super) fn open(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
+/// `saved` is the items that the folder's metadata names.
+pub(super) fn open(
+    folder: &Folder,
+    saved: &[(String, bool)],
+    opening: &mut Opening,
+) -> Result<Vec<Leaf>> {
     let is_step = folder.has_file(SAVE_METADATA)? || opening.unfinished.is_some();
-    let saved = steps::saved_items(folder)?;
-    let mut trees = find_trees(folder, is_step, &saved, opening)?;
+    let mut trees = find_trees(folder, is_step, saved, opening)?;
     opening.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
-    note_lost_items(folder, &saved, opening);
+    note_lost_items(folder, saved, opening);
 
-    let is_pipeline = folder.files().any(|name| name == steps::PIPELINE_INDEX);
     let has_rivals = !shards::candidates(folder).is_empty() && opening.options.item.is_none();
-    if has_rivals && !is_pipeline && !is_step {
+    if has_rivals && !steps::is_pipeline(folder) && !is_step {
         return Err(nothing_in(folder));
     }
     if let Some(item) = &opening.options.item {

@@ -34,7 +34,7 @@ fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     if folder.place.name().starts_with(PROCESS_PREFIX) {
         return Err(not_a_checkpoint(&folder.place, "it is the store of one process"));
     }
-    enter(folder, opening)?;
+    let commit = enter(folder, opening)?;
     if let Some(leaves) = open_tree(folder, opening)? {
         return Ok(leaves);
     }
@@ -46,17 +46,18 @@ fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
             return leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(step));
         }
         let step = Folder::open(&step)?;
-        enter(&step, opening)?;
+        let commit = enter(&step, opening)?;
         if step.is_listed() && step.entries().is_empty() {
             return Err(Error::damaged("the step's folder is empty").in_file(&step.place));
         }
-        return open_tree(&step, opening)?.map_or_else(|| items::open(&step, opening), Ok);
+        let tree = open_tree(&step, opening)?;
+        return tree.map_or_else(|| items::open(&step, &commit.items, opening), Ok);
     }
-    items::open(folder, opening)
+    items::open(folder, &commit.items, opening)
 }
 
-/// Notes what a folder on the way to the leaves says about the save.
-pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<()> {
+/// Notes what a folder on the way to the leaves says about the save, and returns that.
+pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<steps::Commit> {
     opening.origin.folders.push(folder.place.clone());
     let commit = steps::commit(folder)?;
     let info = &mut opening.origin.info;
@@ -67,7 +68,7 @@ pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<()> {
         opening.unfinished = Some(error.clone());
         opening.problem(error)?;
     }
-    Ok(())
+    Ok(commit)
 }
 
 /// The leaves of a folder that holds one tree, in any format.

@@ -8,12 +8,11 @@ use crate::filenames::{COMMIT_MARK, SAVE_METADATA, UNFINISHED};
 use crate::storage::{Entry, Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
-/// Marks a diffusers pipeline, whose `text_encoder_2` is not a step.
-pub(super) const PIPELINE_INDEX: &str = "model_index.json";
-
 pub(super) struct Commit {
     pub finished: bool,
     pub time_ns: Option<u64>,
+    /// The items that a step was saved with, each with whether it is a tree.
+    pub items: Vec<(String, bool)>,
 }
 
 /// The save's metadata. It is not needed to read any value, so damage to it is passed over.
@@ -33,18 +32,16 @@ pub(super) fn commit(folder: &Folder) -> Result<Commit> {
     // Where renaming is not atomic, a save has its final name from the start.
     let pending = time.is_some_and(Value::is_null) && !folder.has_file(COMMIT_MARK)?;
     let finished = !pending && !folder.place.name().contains(UNFINISHED);
-    Ok(Commit { finished, time_ns: time.and_then(Value::as_u64) })
+    Ok(Commit { finished, time_ns: time.and_then(Value::as_u64), items: saved_items(&metadata) })
 }
 
-/// The items that a step's metadata names, each with whether it is a tree.
-pub(super) fn saved_items(folder: &Folder) -> Result<Vec<(String, bool)>> {
+fn saved_items(metadata: &Value) -> Vec<(String, bool)> {
     let is_tree = |handler: &Value| {
         let class = handler.as_str().and_then(|handler| handler.rsplit('.').next());
         class.is_some_and(|class| class.contains("PyTree") || class.starts_with("Standard"))
     };
-    let metadata = metadata(folder)?;
     let handlers = metadata["item_handlers"].as_object().into_iter().flatten();
-    Ok(handlers.map(|(name, handler)| (name.clone(), is_tree(handler))).collect())
+    handlers.map(|(name, handler)| (name.clone(), is_tree(handler))).collect()
 }
 
 /// The name that a folder has once its save has finished.
@@ -93,7 +90,12 @@ pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
 }
 
 pub(super) fn has_steps(folder: &Folder) -> bool {
-    !candidates(folder).is_empty() && !folder.files().any(|name| name == PIPELINE_INDEX)
+    !candidates(folder).is_empty() && !is_pipeline(folder)
+}
+
+/// Whether it is a diffusers pipeline, whose `text_encoder_2` is not a step.
+pub(super) fn is_pipeline(folder: &Folder) -> bool {
+    folder.files().any(|name| name == "model_index.json")
 }
 
 /// The step to open, if `root` is a manager's root.
