@@ -80,21 +80,20 @@ fn checkpoint_files(folder: &Folder) -> Result<Vec<String>> {
         let opened = Checkpoint::open(&folder.place.to_string());
         opened.is_ok_and(|opened| opened.info().format == Format::Orbax)
     };
-    let is_sign = |name: &str| match name {
-        MSGPACK => is_old_orbax(),
-        name => role(name) == Some(Role::Mark) || is_safetensors_shard(name),
+    let is_mark = |path: &str| {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        role(path) == Some(Role::Mark) || is_safetensors_shard(name)
     };
-    let marks_a_save = |name: &str| [SAVE_METADATA, COMMIT_MARK].contains(&name);
-    if !folder.entries().is_empty() && !folder.files().any(is_sign) {
+    let is_sign = |name: &&str| if *name == MSGPACK { is_old_orbax() } else { is_mark(name) };
+    let signs: Vec<_> = folder.files().filter(is_sign).collect();
+    if !folder.entries().is_empty() && signs.is_empty() {
         return refuse("this folder is not one".into());
     }
     let files = files_below(&folder.place)?;
     // Only a step has checkpoints inside it, one level down.
-    let depth = usize::from(folder.files().filter(|name| is_sign(name)).all(marks_a_save));
+    let depth = usize::from(signs.iter().all(|name| [SAVE_METADATA, COMMIT_MARK].contains(name)));
     let is_foreign = |path: &&String| {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        let is_mark = role(path) == Some(Role::Mark) || is_safetensors_shard(name);
-        role(path).is_none() || (is_mark && path.matches('/').count() > depth)
+        role(path).is_none() || (is_mark(path) && path.matches('/').count() > depth)
     };
     let others: Vec<_> = files.iter().filter(is_foreign).collect();
     if !others.is_empty() {
