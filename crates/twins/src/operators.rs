@@ -18,6 +18,9 @@ pub const WINDOWS: [Window; 7] = [
 ];
 pub const ACTIVATIONS: [Activation; 4] =
     [Activation::Silu, Activation::Gelu, Activation::Relu, Activation::Clamp];
+/// Ragged numbers of positions and channels that each suit one shape of a GPU's workgroups.
+pub const PRODUCT_SIZES: [(usize, usize); 7] =
+    [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];
 
 pub fn convolutions_of_ragged_shapes(backends: Backends) {
     for seed in 0..70 {
@@ -51,9 +54,8 @@ pub fn convolutions_of_wide_layers_and_large_pictures(backends: Backends) {
     }
 }
 
-/// Ragged sizes that each suit one shape of a GPU's workgroups.
 pub fn products_fill_each_kind_of_tile(backends: Backends) {
-    for (width, out) in [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)] {
+    for (width, out) in PRODUCT_SIZES {
         let graph = Graph::new();
         let mut case = Case::new(&graph, 10);
         let x = case.input([1, 37, 1, width]);

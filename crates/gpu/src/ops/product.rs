@@ -99,19 +99,22 @@ impl Product {
 
 #[cfg(test)]
 mod tests {
+    use splashdown_twins::operators::PRODUCT_SIZES;
+
     use super::*;
 
-    /// The two tests whose names end in `each_kind_of_tile` have these sizes.
     #[test]
     fn the_suite_meets_every_tile() {
-        let sizes = [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];
-        let kinds = [8, 16].map(|side| Some(Cooperative { side, threads: 128 }));
-        for kind in [None].into_iter().chain(kinds) {
-            let chosen = sizes.map(|(rows, channels): (usize, usize)| {
+        let chosen = |kind| {
+            PRODUCT_SIZES.map(|(rows, channels)| {
                 let quads = channels.div_ceil(4);
                 Product { batches: 1, rows, quads, depth: 1, taps: 1 }.tile(1, kind)
-            });
-            assert!(Tile::choices(kind).iter().all(|(tile, _)| chosen.contains(tile)), "{kind:?}");
+            })
+        };
+        let tiles = |kind| Vec::from_iter(Tile::choices(kind).into_iter().map(|(tile, _)| tile));
+        assert_eq!(chosen(None)[..], tiles(None));
+        for kind in [8, 16].map(|side| Some(Cooperative { side, threads: 128 })) {
+            assert!(tiles(kind).iter().all(|tile| chosen(kind).contains(tile)), "{kind:?}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use splashdown_gpu::{Adapter, Gpu, GpuOptions};
 use splashdown_kernels::{Array, Backend, Graph, Padding, Weights, Window};
-use splashdown_twins::{Case, hourglass};
+use splashdown_twins::{Case, hourglass, operators::PRODUCT_SIZES};
 
 use crate::{open, run_whole};
 
@@ -51,8 +51,7 @@ fn half_precision_is_close_and_not_the_same() {
 #[test]
 #[ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"]
 fn whole_numbers_are_exact_in_each_kind_of_tile() {
-    let sizes = [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];
-    let points = sizes.map(|(width, out)| (Window::Point, [1, 37, 1, width], out));
+    let points = PRODUCT_SIZES.map(|(width, out)| (Window::Point, [1, 37, 1, width], out));
     let windows = [
         Window::Same,
         Window::Up,
