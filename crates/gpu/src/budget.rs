@@ -6,11 +6,11 @@ use splashdown_kernels::{
 };
 
 use crate::{
-    GpuOptions,
     block::ROW_UNIT,
     device::Device,
     ops::{Method, last_readers},
-    stored::row_bytes,
+    options::GpuOptions,
+    tensor::row_bytes,
 };
 
 /// Idle buffers worth keeping beyond the peak, so that a later run allocates nothing.
@@ -63,7 +63,7 @@ fn scratch_bytes(plan: &Plan, step: &Step) -> [usize; 3] {
     let output = tensor_bytes(step.shape);
     match (&step.work, plan.conv_of(step)) {
         // Winograd's points on both sides, and a gathered copy of the input.
-        (_, Some((_, input))) => {
+        (Work::Apply { .. }, Some((_, input))) => {
             let input = tensor_bytes(input);
             [output.saturating_mul(3), input.saturating_mul(3).max(output), input]
         }
@@ -72,6 +72,8 @@ fn scratch_bytes(plan: &Plan, step: &Step) -> [usize; 3] {
             let scores = step.shape.area().saturating_pow(2).saturating_mul(size_of::<f32>());
             [scores.saturating_mul(step.shape.pictures), output, output]
         }
-        _ => [output, 0, 0],
+        (Work::Input | Work::Apply { .. } | Work::Channels(_) | Work::Pictures(_), _) => {
+            [output, 0, 0]
+        }
     }
 }

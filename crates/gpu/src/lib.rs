@@ -24,52 +24,29 @@ mod budget;
 mod device;
 mod limits;
 mod ops;
+mod options;
 mod pool;
 mod profile;
 mod recorder;
 mod shader;
-mod store;
-mod stored;
+mod tensor;
 mod tile;
 mod transfer;
+mod weights;
 
-use std::{
-    num::NonZero,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
-};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use splashdown_kernels::{
-    Array, Backend, Graph, Result, Reuse, Tensor, Weights,
+    Array, Backend, Graph, Result, Tensor, Weights,
     plan::{Plan, Sealed},
 };
 
 pub use self::{
     adapter::{Adapter, AdapterKind, adapters},
     limits::Limits,
+    options::GpuOptions,
 };
-use self::{device::Device, ops::Run, profile::Profile, recorder::Recorder, store::Store};
-
-/// How a [`Gpu`] works.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct GpuOptions {
-    /// By default, [`Adapter::preferred`].
-    pub adapter: Option<Adapter>,
-    /// The threads that read weights. By default, one for each core.
-    pub threads: Option<NonZero<usize>>,
-    /// Whether convolutions multiply in float16. Tensors, norms and attention stay in float32.
-    pub half_precision: bool,
-    /// Whether to keep transformed kernels between runs. The weights as read always stay.
-    pub reuse: Reuse,
-    /// Bytes of the device's memory that a run may take, weights included.
-    pub memory_limit: Option<usize>,
-    /// Whether to keep the table that [`Backend::profile`] gives. It waits for each step to end.
-    pub profile: bool,
-    /// Raising this flag stops a run at its next submission.
-    pub interrupt: Option<Arc<AtomicBool>>,
-    #[doc(hidden)]
-    pub limits: Limits,
-}
+use self::{device::Device, ops::Run, profile::Profile, recorder::Recorder, weights::WeightCache};
 
 /// Runs graphs on a GPU. Calls from several threads take turns.
 pub struct Gpu {
@@ -80,7 +57,7 @@ pub struct Gpu {
 
 struct State {
     recorder: Recorder,
-    store: Store,
+    cache: WeightCache,
     profile: Option<Profile>,
 }
 
@@ -92,7 +69,7 @@ impl Gpu {
         let device = Device::shared(&adapter, options.half_precision, options.limits)?;
         let state = State {
             recorder: Recorder::new(device.clone(), options.interrupt.clone())?,
-            store: Store::new(weights, &options),
+            cache: WeightCache::new(weights, &options),
             profile: options.profile.then(Profile::default),
         };
         Ok(Self { device, options, state: Mutex::new(state) })
@@ -107,8 +84,8 @@ impl Sealed for Gpu {}
 
 impl Backend for Gpu {
     fn upload(&self, array: &Array) -> Result<Tensor> {
-        let stored = transfer::upload(&mut lock(&self.state).recorder, array)?;
-        Ok(Tensor::new(array.shape(), stored))
+        let tensor = transfer::upload(&mut lock(&self.state).recorder, array)?;
+        Ok(Tensor::new(array.shape(), tensor))
     }
 
     fn download(&self, tensor: &Tensor) -> Result<Array> {
@@ -126,14 +103,14 @@ impl Backend for Gpu {
         let inputs = inputs.into_iter().map(|input| input.storage().cloned());
         let inputs = inputs.collect::<Result<_>>()?;
 
-        let State { recorder, store, profile } = &mut *lock(&self.state);
+        let State { recorder, cache, profile } = &mut *lock(&self.state);
         recorder.pool.allow(pool_bytes);
-        store.load(&self.device, plan.weights())?;
-        let outputs = Run::new(recorder, store).plan(&plan, inputs, profile.as_mut());
+        cache.load(&self.device, plan.weights())?;
+        let outputs = Run::new(recorder, cache).plan(&plan, inputs, profile.as_mut());
         // Work that was recorded and never submitted may have been meant to fill a kept kernel.
         let outputs = outputs.inspect_err(|_| {
             recorder.abandon();
-            store.forget_kernels();
+            cache.forget_kernels();
         })?;
         Ok(outputs.into_iter().map(|output| Tensor::new(output.shape, output)).collect())
     }

@@ -7,7 +7,7 @@ use crate::tile::Tile;
 
 /// The files that share bindings among shaders number them from here: the uniform, then buffers.
 pub mod binding {
-    pub const JOB: u32 = 0;
+    pub const PARAMS: u32 = 0;
     pub const SOURCE: u32 = 10;
     pub const VIEW: u32 = 20;
     pub const SINK: u32 = 30;
@@ -118,8 +118,8 @@ mod tests {
             shaders.extend([WinogradKernel { doubled, half }, WinogradInput { doubled, half }]);
             shaders.push(WinogradOutput { doubled });
         }
-        for (side, threads) in [(8, 256), (16, 128)] {
-            let tile = Tile::choices(Some(Cooperative { side, threads }))[0].0;
+        for (dim, threads) in [(8, 256), (16, 128)] {
+            let tile = Tile::choices(Some(Cooperative { dim, threads }))[0].0;
             shaders.extend([Matrices { tile, half: true }, Patches { tile, half: true }]);
         }
         let sources = shaders.into_iter().flat_map(|one| [one.source(false), one.source(true)]);

@@ -13,7 +13,7 @@ pub enum Tile {
 /// The cooperative matrices that an adapter has, and the workgroup that holds four subgroups.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cooperative {
-    pub side: usize,
+    pub dim: usize,
     pub threads: usize,
 }
 
@@ -63,14 +63,14 @@ impl Tile {
     pub fn rows(self) -> usize {
         match self {
             Self::Registers { down, rows_each, .. } => down * rows_each,
-            Self::Cooperative { kind, .. } => 2 * MATRICES_DOWN * kind.side,
+            Self::Cooperative { kind, .. } => 2 * MATRICES_DOWN * kind.dim,
         }
     }
 
     pub fn quads(self) -> usize {
         match self {
             Self::Registers { across, quads_each, .. } => across * quads_each,
-            Self::Cooperative { kind, across } => 2 * across * kind.side / 4,
+            Self::Cooperative { kind, across } => 2 * across * kind.dim / 4,
         }
     }
 
@@ -83,11 +83,11 @@ impl Tile {
                  const ROWS_EACH = {rows_each}; const QUADS_EACH = {quads_each};\n{}",
                 include_str!("shaders/registers.wgsl")
             ),
-            Self::Cooperative { kind: Cooperative { side, .. }, across } => format!(
-                "const DOWN = {MATRICES_DOWN}; const ACROSS = {across}; const SIDE = {side}; \
-                 alias Left = coop_mat{side}x{side}<f16, A>; \
-                 alias Right = coop_mat{side}x{side}<f16, B>; \
-                 alias Sum = coop_mat{side}x{side}<f32, C>;\n{}",
+            Self::Cooperative { kind: Cooperative { dim, .. }, across } => format!(
+                "const DOWN = {MATRICES_DOWN}; const ACROSS = {across}; const SIDE = {dim}; \
+                 alias Left = coop_mat{dim}x{dim}<f16, A>; \
+                 alias Right = coop_mat{dim}x{dim}<f16, B>; \
+                 alias Sum = coop_mat{dim}x{dim}<f32, C>;\n{}",
                 include_str!("shaders/cooperative.wgsl")
             ),
         };
@@ -103,16 +103,16 @@ impl Cooperative {
     /// The largest square matrices that multiply float16 and add in float32.
     pub fn of(adapter: &wgpu::Adapter) -> Option<Self> {
         let offered = adapter.cooperative_matrix_properties();
-        let has = |side| {
+        let has = |dim| {
             offered.iter().any(|one| {
-                [one.m_size, one.n_size, one.k_size] == [side; 3]
+                [one.m_size, one.n_size, one.k_size] == [dim; 3]
                     && (one.ab_type, one.cr_type) == (Scalar::F16, Scalar::F32)
                     && !one.saturating_accumulation
             })
         };
-        let side = [16, 8].into_iter().find(|&side| has(side))? as usize;
+        let dim = [16, 8].into_iter().find(|&dim| has(dim))? as usize;
         let least_threads = 4 * adapter.get_info().subgroup_max_size as usize;
         let threads = [128, 256].into_iter().find(|&threads| threads >= least_threads)?;
-        adapter.features().contains(Self::FEATURES).then_some(Self { side, threads })
+        adapter.features().contains(Self::FEATURES).then_some(Self { dim, threads })
     }
 }

@@ -8,7 +8,7 @@ use wgpu::BufferUsages as Usage;
 use crate::{
     block::Block,
     recorder::Recorder,
-    stored::{Stored, quads},
+    tensor::{GpuTensor, quads},
 };
 
 /// Calls `pair` with where each channel of each row of a block starts, in the array and in the
@@ -28,10 +28,10 @@ fn for_each_run(shape: Shape, block: &Block, mut pair: impl FnMut(usize, usize))
 }
 
 /// Nothing may be waiting in the recorder: the write goes ahead of it, into a buffer it may use.
-pub fn upload(recorder: &mut Recorder, array: &Array) -> Result<Stored> {
+pub fn upload(recorder: &mut Recorder, array: &Array) -> Result<GpuTensor> {
     let (shape, position) = (array.shape(), 4 * quads(array.shape().channels));
-    let stored = Stored::new(recorder, shape)?;
-    for piece in &stored.pieces {
+    let tensor = GpuTensor::new(recorder, shape)?;
+    for piece in &tensor.pieces {
         let mut values = vec![0.0; piece.bytes() / size_of::<f32>()];
         for_each_run(shape, &piece.block, |from, to| {
             let run = &array.values()[from..from + shape.width];
@@ -40,14 +40,14 @@ pub fn upload(recorder: &mut Recorder, array: &Array) -> Result<Stored> {
         recorder.device.queue.write_buffer(&piece.buffer, 0, bytemuck::cast_slice(&values));
     }
     recorder.device.check()?;
-    Ok(stored)
+    Ok(tensor)
 }
 
-pub fn download(recorder: &mut Recorder, stored: &Stored) -> Result<Array> {
-    stored.check_owner(recorder)?;
-    let (shape, position) = (stored.shape, 4 * quads(stored.shape.channels));
+pub fn download(recorder: &mut Recorder, tensor: &GpuTensor) -> Result<Array> {
+    tensor.check_owner(recorder)?;
+    let (shape, position) = (tensor.shape, 4 * quads(tensor.shape.channels));
     let mut values = vec![0.0; shape.dims().iter().product()];
-    for piece in &stored.pieces {
+    for piece in &tensor.pieces {
         let bytes =
             read(recorder, &piece.buffer, piece.bytes()).inspect_err(|_| recorder.abandon())?;
         let numbers: &[f32] = bytemuck::cast_slice(&bytes);

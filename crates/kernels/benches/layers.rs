@@ -43,10 +43,10 @@ fn build<'g>(graph: &'g Graph, name: &str, layer: &Layer, x: Value<'g>) -> Value
     let weight = |part: &str, shape: &[usize]| graph.weight(format!("{name}.{part}"), shape);
     match *layer {
         Layer::Image(window, out) => {
-            let side = if window == Window::Point { 1 } else { 3 };
+            let size = if window == Window::Point { 1 } else { 3 };
             let x =
                 x.group_norm(32, 1e-6, weight("scale", &[channels]), weight("bias", &[channels]));
-            let kernel = weight("kernel", &[side, side, channels, out]);
+            let kernel = weight("kernel", &[size, size, channels, out]);
             x.activate(Activation::Silu).conv(Conv::new(window, kernel))
         }
         Layer::Video => {

@@ -2,7 +2,10 @@
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
-use crate::{Array, Error, Graph, Result, Shape, plan::Sealed};
+use crate::{Array, Error, Graph, Result, Shape};
+
+/// Keeps [`Backend`] to splashdown's own crates, which reach this through the hidden `plan` module.
+pub trait Sealed {}
 
 /// A device that runs graphs, with the weights of one model.
 ///

@@ -99,8 +99,11 @@ pub enum Window {
 }
 
 impl Window {
-    pub(crate) fn side(self) -> usize {
-        if self == Self::Point { 1 } else { 3 }
+    pub(crate) fn kernel_size(self) -> usize {
+        match self {
+            Self::Point => 1,
+            Self::Same | Self::Down(_) | Self::Up | Self::Transposed(_) => 3,
+        }
     }
 
     fn resized(self, size: usize) -> usize {
@@ -239,7 +242,7 @@ impl Value<'_> {
     pub fn conv(self, conv: Conv) -> Self {
         let input = self.shape();
         let channels = *conv.kernel.shape.last().expect("a kernel has an output axis");
-        let taps = conv.time_taps() * conv.window.side().pow(2);
+        let taps = conv.time_taps() * conv.window.kernel_size().pow(2);
         assert_eq!(conv.kernel.size(), taps * input.channels * channels, "{:?}", conv.kernel);
         assert!(conv.bias.as_ref().is_none_or(|bias| bias.size() == channels));
         let pictures = conv.time.map_or(input.pictures, |Time { frames, stride }| {

@@ -8,26 +8,28 @@
 
 use std::ops::Range;
 
-pub use crate::graph::{Norm, Time};
 use crate::{
     Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window,
     graph::{Node, Op},
+};
+pub use crate::{
+    backend::Sealed,
+    graph::{Norm, Time},
 };
 
 /// A view may join channels only at a multiple of this, the widest vector that a back end uses.
 const CHANNEL_ALIGNMENT: usize = 16;
 
-/// Keeps [`Backend`](crate::Backend) to the crates that may use this module.
-pub trait Sealed {}
-
 /// A stored tensor, numbered by the step that makes it.
 pub type Slot = usize;
 
+/// A graph as the back ends run it: steps in order, each of which stores one tensor.
 pub struct Plan {
     pub steps: Vec<Step>,
     pub outputs: Vec<Slot>,
 }
 
+/// One pass over memory, and the shape of the tensor that it stores.
 #[derive(Clone)]
 pub struct Step {
     pub work: Work,
@@ -36,6 +38,8 @@ pub struct Step {
     pub measured: bool,
 }
 
+/// What a step computes. Matches over it name every variant, so that the compiler lists all the
+/// places that a new operator must be added to.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "nearly every step is of the large kind")]
 pub enum Work {
@@ -78,14 +82,17 @@ impl Step {
     /// The operations in this many rows of each picture, by the operator's definition.
     pub fn flops(&self, rows: usize) -> f64 {
         let Shape { pictures, channels, width, .. } = self.shape;
-        let multiplications = match (&self.work, self.work.conv()) {
-            // A transposed convolution applies its kernel once for each input, not output.
-            (_, Some(Conv { window: Window::Transposed(_), kernel, .. })) => {
-                kernel.size() as f64 / 4.0
-            }
-            (_, Some(Conv { kernel, .. })) => kernel.size() as f64,
-            (Work::Attention(_), _) => 2.0 * (self.shape.area() * channels) as f64,
-            _ => 0.0,
+        let multiplications = match &self.work {
+            Work::Apply { conv: Some(Conv { window, kernel, .. }), .. } => match window {
+                // A transposed convolution applies its kernel once for each input, not output.
+                Window::Transposed(_) => kernel.size() as f64 / 4.0,
+                Window::Point | Window::Same | Window::Down(_) | Window::Up => kernel.size() as f64,
+            },
+            Work::Attention(_) => 2.0 * (self.shape.area() * channels) as f64,
+            Work::Apply { conv: None, .. }
+            | Work::Input
+            | Work::Channels(_)
+            | Work::Pictures(_) => 0.0,
         };
         2.0 * (pictures * rows * width) as f64 * multiplications
     }
@@ -96,7 +103,9 @@ impl Step {
         let kind = match (conv, &self.work) {
             (Some((method, inputs)), _) => format!("{method} {inputs}->"),
             (None, Work::Attention(_)) => "attention ".into(),
-            (None, _) => "copy ".into(),
+            (None, Work::Input | Work::Apply { .. } | Work::Channels(_) | Work::Pictures(_)) => {
+                "copy ".into()
+            }
         };
         let [pictures, channels, height, width] = self.shape.dims();
         format!("{kind}{channels}, {pictures}x{height}x{width}")
@@ -120,15 +129,26 @@ impl Work {
 
     /// The operands that are read through a view.
     pub fn viewed(&self) -> &[Slot] {
-        if let Self::Apply { view, .. } = self { &view.parts } else { &[] }
+        match self {
+            Self::Apply { view, .. } => &view.parts,
+            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => &[],
+        }
     }
 
     pub fn conv(&self) -> Option<&Conv> {
-        if let Self::Apply { conv, .. } = self { conv.as_ref() } else { None }
+        match self {
+            Self::Apply { conv, .. } => conv.as_ref(),
+            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => None,
+        }
     }
 
     pub fn weights(&self) -> Vec<&Weight> {
-        let Self::Apply { view, conv, .. } = self else { return Vec::new() };
+        let (view, conv) = match self {
+            Self::Apply { view, conv, .. } => (view, conv),
+            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => {
+                return Vec::new();
+            }
+        };
         let of_norm = match &view.norm {
             Some(Norm::Group { scale, bias, .. }) => vec![scale, bias],
             Some(Norm::Rms { gamma }) => vec![gamma],
@@ -136,6 +156,15 @@ impl Work {
         };
         let of_conv = conv.iter().flat_map(|conv| [&conv.kernel].into_iter().chain(&conv.bias));
         of_norm.into_iter().chain(of_conv).collect()
+    }
+
+    /// Whether one picture of the result can depend on another picture of an operand.
+    fn mixes_pictures(&self) -> bool {
+        match self {
+            Self::Apply { conv, .. } => conv.as_ref().is_some_and(|conv| conv.time.is_some()),
+            Self::Pictures(_) => true,
+            Self::Input | Self::Channels(_) | Self::Attention(_) => false,
+        }
     }
 
     pub fn weight_bytes(&self) -> usize {
@@ -164,7 +193,7 @@ impl Plan {
         Self { steps: fuser.steps, outputs }
     }
 
-    /// In the order that they are needed.
+    /// The weights of all the steps, in the order that they are needed.
     pub fn weights(&self) -> Vec<&Weight> {
         self.steps.iter().flat_map(|step| step.work.weights()).collect()
     }
@@ -182,9 +211,7 @@ impl Plan {
     /// Whether every step has the same pictures, and none has an effect on another.
     pub fn keeps_pictures_apart(&self) -> bool {
         self.steps.iter().all(|step| {
-            step.shape.pictures == self.steps[0].shape.pictures
-                && !matches!(step.work, Work::Pictures(_))
-                && step.work.conv().is_none_or(|conv| conv.time.is_none())
+            step.shape.pictures == self.steps[0].shape.pictures && !step.work.mixes_pictures()
         })
     }
 

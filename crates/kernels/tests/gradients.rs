@@ -10,7 +10,7 @@ use splashdown_kernels::{
     Activation, Array, Backend, Cpu, CpuOptions, Gradients, Graph, Isa, Padding, Result, Reuse,
     Value, Weights, Window,
 };
-use splashdown_twins::{Case, conv, norm};
+use splashdown_reference::{Case, conv, norm};
 
 /// Weights that a test can change under a back end's feet, as training does.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use crate::{
     block::{Block, most, runs},
     recorder::Arguments,
     shader::{Shader, binding},
-    stored::{QUAD_BYTES, Stored, Window, quads},
+    tensor::{GpuTensor, QUAD_BYTES, Window, quads},
 };
 
 /// Keys in a block. As many queries again make 64 MiB of scores, and work for every core.
@@ -41,7 +41,11 @@ fn operands<'a>([left, right, result]: [Matrices<'a>; 3], right_rows: usize) -> 
 }
 
 impl Run<'_> {
-    pub(super) fn attention(&mut self, operands: &[Stored; 3], output: &Stored) -> Result<()> {
+    pub(super) fn attention(
+        &mut self,
+        operands: &[GpuTensor; 3],
+        output: &GpuTensor,
+    ) -> Result<()> {
         let (shape, limits) = (output.shape, self.recorder.device.limits);
         let depth = quads(shape.channels);
         let fits = |pictures: usize, query_rows: usize, key_rows: usize| {
@@ -59,7 +63,7 @@ impl Run<'_> {
 
     fn attend(
         &mut self,
-        [queries, keys, values]: &[Stored; 3],
+        [queries, keys, values]: &[GpuTensor; 3],
         (block, output): (Block, Window),
         key_rows: usize,
     ) -> Result<()> {
@@ -74,7 +78,7 @@ impl Run<'_> {
 
             let keys = keys.open(recorder, &block)?;
             let transposed = recorder.buffer(batches * 4 * depth * columns * QUAD_BYTES)?;
-            let arguments = [Arguments::at(binding::JOB).buffer(&*transposed), keys.arguments()];
+            let arguments = [Arguments::at(binding::PARAMS).buffer(&*transposed), keys.arguments()];
             let groups = Shader::Transpose.groups_for(batches * depth * columns, 1);
             recorder.dispatch(Shader::Transpose, groups, &arguments)?;
 
@@ -84,13 +88,13 @@ impl Run<'_> {
             Product { batches, rows, quads: columns, depth, taps: 1 }
                 .multiply(recorder, operands([matrices(&queries), keys, scores], shape.channels))?;
 
-            let job = Arguments::at(binding::JOB)
+            let params = Arguments::at(binding::PARAMS)
                 .words([batches * rows, count])
                 .float((shape.channels as f32).sqrt().recip())
                 .words([is_first])
                 .buffer(scores.buffer)
                 .buffer(&*running);
-            recorder.dispatch(Shader::Softmax, batches * rows, &[job])?;
+            recorder.dispatch(Shader::Softmax, batches * rows, &[params])?;
 
             let values = values.window(recorder, &block)?;
             let mut mix = operands([scores, matrices(&values), matrices(&output)], count);

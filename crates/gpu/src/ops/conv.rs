@@ -15,7 +15,7 @@ use crate::{
     pool::Lease,
     recorder::{Arguments, Recorder},
     shader::{Shader, binding},
-    stored::{QUAD_BYTES, quads, row_bytes},
+    tensor::{QUAD_BYTES, quads, row_bytes},
 };
 
 /// Outputs along the side of a Winograd tile.
@@ -71,11 +71,11 @@ impl Run<'_> {
             Some(_) => (Shader::WinogradKernel { doubled: method.shift == 1, half }, 9),
             None => (Shader::Pack { half }, 1),
         };
-        self.store.kernel(&conv.kernel, shader, |weight| {
+        self.cache.kernel(&conv.kernel, shader, |weight| {
             let kernel = self.recorder.buffer(method.kernel_bytes())?;
-            let job = Arguments::at(binding::JOB).words([rows, outputs, inputs]);
+            let params = Arguments::at(binding::PARAMS).words([rows, outputs, inputs]);
             let groups = shader.groups_for(rows / rows_each * quads(outputs), 1);
-            self.recorder.dispatch(shader, groups, &[job.buffer(weight).buffer(&*kernel)])?;
+            self.recorder.dispatch(shader, groups, &[params.buffer(weight).buffer(&*kernel)])?;
             Ok(kernel)
         })
     }
@@ -93,7 +93,11 @@ fn product(method: &Method, pictures: usize, rows: usize) -> Product {
         Some(points) => (points, tiles(method, rows).iter().product(), 1),
         None => {
             let phases = method.phases.pow(2);
-            (phases, rows * method.output.width / phases, method.side.pow(2).div_ceil(phases))
+            (
+                phases,
+                rows * method.output.width / phases,
+                method.kernel_size.pow(2).div_ceil(phases),
+            )
         }
     };
     Product { batches, rows: pictures * rows, quads, depth, taps: taps * method.live_taps() }
@@ -125,15 +129,15 @@ impl Band<'_> {
 
     fn implicit(&self, recorder: &mut Recorder) -> Result<()> {
         let Self { method, half, .. } = *self;
-        let job = Arguments::at(binding::JOB)
-            .words([method.side, method.stride, method.padding, method.shift, method.phases])
+        let params = Arguments::at(binding::PARAMS)
+            .words([method.kernel_size, method.stride, method.padding, method.shift, method.phases])
             .words([self.writing.block.rows.start, self.input.rows.start, method.input.channels])
             .words([method.live_taps(), method.frame_stride])
             .words([self.first_frame()])
             .words([method.skipped_taps])
             .buffer(self.kernel);
         let [source, view] = self.reading.arguments();
-        let arguments = [job, source, view, self.writing.arguments()];
+        let arguments = [params, source, view, self.writing.arguments()];
         self.product().dispatch(recorder, half, |tile| Shader::Patches { tile, half }, arguments)
     }
 
@@ -146,12 +150,12 @@ impl Band<'_> {
         let read_rows = self.input.pictures.len() * frame_rows;
         let [before, after] = points_bytes(method, product, self.input.pictures.len(), rows.len());
         let (before, after) = (recorder.buffer(before)?, recorder.buffer(after)?);
-        let job = || Arguments::at(binding::JOB).words(tiles);
+        let params = || Arguments::at(binding::PARAMS).words(tiles);
 
         let shader = Shader::WinogradInput { doubled, half };
         let [source, view] = self.reading.arguments();
         let arguments =
-            [job().words([rows.start, self.input.rows.start]).buffer(&*before), source, view];
+            [params().words([rows.start, self.input.rows.start]).buffer(&*before), source, view];
         let groups = shader.groups_for(read_rows * product.depth, TRANSFORM_TEAM);
         recorder.dispatch(shader, groups, &arguments)?;
 
@@ -172,6 +176,6 @@ impl Band<'_> {
 
         let shader = Shader::WinogradOutput { doubled };
         let groups = shader.groups_for(product.rows * product.quads, TRANSFORM_TEAM);
-        recorder.dispatch(shader, groups, &[job().buffer(&*after), self.writing.arguments()])
+        recorder.dispatch(shader, groups, &[params().buffer(&*after), self.writing.arguments()])
     }
 }

@@ -8,15 +8,15 @@ use super::Run;
 use crate::{
     recorder::Arguments,
     shader::{Shader, binding},
-    stored::{Stored, quads, row_bytes},
+    tensor::{GpuTensor, quads, row_bytes},
 };
 
 impl Run<'_> {
     /// Puts these channels of each part side by side.
     pub(super) fn channels(
         &mut self,
-        parts: &[(Stored, Range<usize>)],
-        output: &Stored,
+        parts: &[(GpuTensor, Range<usize>)],
+        output: &GpuTensor,
     ) -> Result<()> {
         let (shape, limit) = (output.shape, self.recorder.device.limits.binding);
         let mut start = 0;
@@ -26,7 +26,7 @@ impl Run<'_> {
             let fits = |pictures, rows| pictures * rows * row_bytes(input.shape) <= limit;
             for (block, to) in output.bands(fits) {
                 let from = input.window(self.recorder, &block)?;
-                let job = Arguments::at(binding::JOB)
+                let params = Arguments::at(binding::PARAMS)
                     .words(from.strides)
                     .words(to.strides)
                     .words([block.pictures.len(), block.rows.len(), shape.width])
@@ -34,7 +34,7 @@ impl Run<'_> {
                     .buffer(from.buffer())
                     .buffer(to.buffer());
                 let groups = Shader::Channels.groups_for(block.lines() * shape.width * written, 1);
-                self.recorder.dispatch(Shader::Channels, groups, &[job])?;
+                self.recorder.dispatch(Shader::Channels, groups, &[params])?;
             }
             start += range.len();
         }
@@ -42,7 +42,11 @@ impl Run<'_> {
     }
 
     /// Takes one picture of each tensor.
-    pub(super) fn pictures(&mut self, picks: &[(Stored, usize)], output: &Stored) -> Result<()> {
+    pub(super) fn pictures(
+        &mut self,
+        picks: &[(GpuTensor, usize)],
+        output: &GpuTensor,
+    ) -> Result<()> {
         for piece in &output.pieces {
             for picture in piece.block.pictures.clone() {
                 let (input, its_picture) = &picks[picture];

@@ -11,7 +11,7 @@ use splashdown_kernels::{
 use crate::{
     block::Block,
     device::Device,
-    stored::{QUAD_BYTES, quads},
+    tensor::{QUAD_BYTES, quads},
 };
 
 /// With fewer channels on either side, the transforms' traffic costs more than they save.
@@ -21,7 +21,7 @@ const WINOGRAD_CHANNELS: usize = 32;
 pub struct Method {
     pub input: Shape,
     pub output: Shape,
-    pub side: usize,
+    pub kernel_size: usize,
     pub stride: usize,
     pub padding: usize,
     pub shift: usize,
@@ -38,14 +38,14 @@ pub struct Method {
 }
 
 impl Method {
-    /// For a step that is a convolution.
+    /// The method of a step, if it is a convolution.
     pub fn of(plan: &Plan, step: &Step, device: &Device) -> Result<Option<Self>> {
         let method = |(conv, input)| Self::new(conv, input, step.shape, device);
         plan.conv_of(step).map(method).transpose()
     }
 
     pub fn new(conv: &Conv, input: Shape, output: Shape, device: &Device) -> Result<Self> {
-        let ([side, stride, padding, shift, phases], points) = match conv.window {
+        let ([kernel_size, stride, padding, shift, phases], points) = match conv.window {
             Window::Point => ([1, 1, 0, 0, 1], None),
             Window::Same => ([3, 1, 1, 0, 1], Some(36)),
             Window::Up => ([3, 1, 1, 1, 1], Some(25)),
@@ -60,7 +60,7 @@ impl Method {
         let mut method = Self {
             input,
             output,
-            side,
+            kernel_size,
             stride,
             padding,
             shift,
@@ -78,9 +78,9 @@ impl Method {
         Ok(method)
     }
 
-    /// Of the kernel as products take it.
+    /// The bytes of the kernel, in the layout that the matrix products take.
     pub fn kernel_bytes(&self) -> usize {
-        let matrices = self.points.unwrap_or(self.side.pow(2)) * self.frame_taps;
+        let matrices = self.points.unwrap_or(self.kernel_size.pow(2)) * self.frame_taps;
         matrices * self.input.channels * quads(self.output.channels) * self.operand_bytes
     }
 
@@ -100,14 +100,15 @@ impl Method {
         let first = self.first_frame(pictures.start).max(0).cast_unsigned();
         let end = self.live_taps().saturating_add_signed(self.first_frame(pictures.end - 1));
         let top = (rows.start * self.stride).saturating_sub(self.padding) >> self.shift;
-        let bottom = ((rows.end - 1) * self.stride + self.side - 1 - self.padding) >> self.shift;
+        let bottom =
+            ((rows.end - 1) * self.stride + self.kernel_size - 1 - self.padding) >> self.shift;
         Block { pictures: first..end, rows: top..self.input.height.min(bottom + 1) }
     }
 
     /// The most pictures and rows in the input of any block of this many.
     pub fn input_size(&self, pictures: usize, rows: usize) -> [usize; 2] {
         let pictures = (pictures - 1) * self.frame_stride + self.live_taps();
-        let rows = (((rows - 1) * self.stride + self.side) >> self.shift) + self.shift;
+        let rows = (((rows - 1) * self.stride + self.kernel_size) >> self.shift) + self.shift;
         [pictures.min(self.input.pictures), rows.min(self.input.height)]
     }
 }
@@ -122,6 +123,6 @@ impl fmt::Display for Method {
             (_, 1, _) => " up",
             _ => "",
         };
-        write!(f, "{name} {time}{0}x{0}{kind}", self.side)
+        write!(f, "{name} {time}{0}x{0}{kind}", self.kernel_size)
     }
 }

@@ -22,15 +22,15 @@ use self::sink::Sink;
 use crate::{
     profile::{Profile, Row},
     recorder::{Counts, Recorder},
-    store::Store,
-    stored::Stored,
+    tensor::GpuTensor,
+    weights::WeightCache,
 };
 
 /// One run of a plan.
 pub struct Run<'a> {
     recorder: &'a mut Recorder,
-    store: &'a mut Store,
-    slots: Vec<Option<Stored>>,
+    cache: &'a mut WeightCache,
+    slots: Vec<Option<GpuTensor>>,
 }
 
 /// The step after which each slot is no longer needed. For an output that is one past the last.
@@ -44,17 +44,17 @@ pub fn last_readers(plan: &Plan) -> Vec<usize> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(recorder: &'a mut Recorder, store: &'a mut Store) -> Self {
-        Self { recorder, store, slots: Vec::new() }
+    pub fn new(recorder: &'a mut Recorder, cache: &'a mut WeightCache) -> Self {
+        Self { recorder, cache, slots: Vec::new() }
     }
 
     /// Submits all the work, and does not wait for it. The plan's weights must have been loaded.
     pub fn plan(
         mut self,
         plan: &Plan,
-        inputs: Vec<Stored>,
+        inputs: Vec<GpuTensor>,
         mut profile: Option<&mut Profile>,
-    ) -> Result<Vec<Stored>> {
+    ) -> Result<Vec<GpuTensor>> {
         inputs.iter().try_for_each(|input| input.check_owner(self.recorder))?;
         let (mut inputs, last_readers) = (inputs.into_iter(), last_readers(plan));
         for (index, step) in plan.steps.iter().enumerate() {
@@ -72,12 +72,12 @@ impl<'a> Run<'a> {
         Ok(plan.outputs.iter().map(|&slot| self.slot(slot)).collect())
     }
 
-    fn slot(&self, slot: Slot) -> Stored {
+    fn slot(&self, slot: Slot) -> GpuTensor {
         self.slots[slot].clone().expect("a slot is kept until its last reader")
     }
 
-    fn step(&mut self, step: &Step) -> Result<Stored> {
-        let output = Stored::new(self.recorder, step.shape)?;
+    fn step(&mut self, step: &Step) -> Result<GpuTensor> {
+        let output = GpuTensor::new(self.recorder, step.shape)?;
         match &step.work {
             Work::Input => unreachable!("inputs are not computed"),
             Work::Apply { view, conv, addend } => {
@@ -85,7 +85,7 @@ impl<'a> Run<'a> {
                 let bias = conv.as_ref().and_then(|conv| conv.bias.as_ref());
                 let sink = Sink {
                     output: &output,
-                    bias: bias.map(|bias| self.store.weight(bias)),
+                    bias: bias.map(|bias| self.cache.weight(bias)),
                     addend: addend.map(|slot| self.slot(slot)),
                 };
                 match conv {
@@ -108,7 +108,7 @@ impl<'a> Run<'a> {
         Ok(output)
     }
 
-    fn timed_step(&mut self, plan: &Plan, step: &Step, profile: &mut Profile) -> Result<Stored> {
+    fn timed_step(&mut self, plan: &Plan, step: &Step, profile: &mut Profile) -> Result<GpuTensor> {
         self.recorder.finish()?;
         self.recorder.counts = Counts::default();
         let begun = Instant::now();

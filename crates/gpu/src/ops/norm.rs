@@ -10,7 +10,7 @@ use crate::{
     pool::Lease,
     recorder::{Arguments, Recorder},
     shader::{Shader, binding},
-    stored::{QUAD_BYTES, quads},
+    tensor::{QUAD_BYTES, quads},
 };
 
 /// The threads that share a position in `rms.wgsl`, and the quads of a workgroup in `moments.wgsl`.
@@ -20,9 +20,9 @@ const CACHE_LINE_QUADS: usize = 8;
 pub fn rms_factors(recorder: &mut Recorder, source: &SourceBlock) -> Result<Lease> {
     let positions = source.block.lines() * source.shape.width;
     let factors = recorder.buffer(positions * size_of::<f32>())?;
-    let job = Arguments::at(binding::JOB).words([source.shape.channels]).buffer(&*factors);
+    let params = Arguments::at(binding::PARAMS).words([source.shape.channels]).buffer(&*factors);
     let groups = Shader::Rms.groups_for(positions, CACHE_LINE_QUADS);
-    recorder.dispatch(Shader::Rms, groups, &[job, source.arguments()])?;
+    recorder.dispatch(Shader::Rms, groups, &[params, source.arguments()])?;
     Ok(factors)
 }
 
@@ -38,15 +38,15 @@ impl Run<'_> {
         let Shape { pictures, channels, height, .. } = source.shape;
         let (quads, moments) = (quads(channels), self.row_moments(source)?);
         let table = self.recorder.buffer(pictures * quads * 3 * QUAD_BYTES)?;
-        let [scale, bias] = weights.map(|weight| self.store.weight(weight));
-        let job = Arguments::at(binding::JOB)
+        let [scale, bias] = weights.map(|weight| self.cache.weight(weight));
+        let params = Arguments::at(binding::PARAMS)
             .words([pictures, height, quads, groups, channels / groups])
             .float(epsilon)
             .buffer(&*moments)
             .buffer(&scale)
             .buffer(&bias)
             .buffer(&*table);
-        self.recorder.dispatch(Shader::GroupNorm, pictures * groups, &[job])?;
+        self.recorder.dispatch(Shader::GroupNorm, pictures * groups, &[params])?;
         Ok(table)
     }
 
@@ -60,9 +60,9 @@ impl Run<'_> {
         for block in widest.into_iter().flat_map(|part| &part.pieces).map(|piece| &piece.block) {
             let reading = source.open(self.recorder, block)?;
             let origin = (block.pictures.start * height + block.rows.start) * quads;
-            let job = Arguments::at(binding::JOB).words([origin, height * quads, quads, 0]);
+            let params = Arguments::at(binding::PARAMS).words([origin, height * quads, quads, 0]);
             let groups = block.lines() * quads.div_ceil(CACHE_LINE_QUADS);
-            let arguments = [job.buffer(&*moments), reading.arguments()];
+            let arguments = [params.buffer(&*moments), reading.arguments()];
             self.recorder.dispatch(Shader::Moments, groups, &arguments)?;
         }
         Ok(moments)

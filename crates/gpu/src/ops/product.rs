@@ -84,22 +84,22 @@ impl Product {
 
     pub fn multiply(self, recorder: &mut Recorder, operands: Operands) -> Result<()> {
         let Operands { left, right, result, factors, half, .. } = operands;
-        let mut job = Arguments::at(binding::JOB);
+        let mut params = Arguments::at(binding::PARAMS);
         for Matrices { buffer, strides } in [left, right, result] {
-            job = job.words(strides).words([1]).buffer(buffer);
+            params = params.words(strides).words([1]).buffer(buffer);
         }
-        let job = job
+        let params = params
             .words([operands.right_rows, self.taps, operands.frame_rows])
             .words([operands.first_frame])
             .words([factors.is_some()])
             .buffer(factors);
-        self.dispatch(recorder, half, |tile| Shader::Matrices { tile, half }, [job])
+        self.dispatch(recorder, half, |tile| Shader::Matrices { tile, half }, [params])
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use splashdown_twins::operators::PRODUCT_SIZES;
+    use splashdown_reference::operators::PRODUCT_SIZES;
 
     use super::*;
 
@@ -113,7 +113,7 @@ mod tests {
         };
         let tiles = |kind| Vec::from_iter(Tile::choices(kind).into_iter().map(|(tile, _)| tile));
         assert_eq!(chosen(None)[..], tiles(None));
-        for kind in [8, 16].map(|side| Some(Cooperative { side, threads: 128 })) {
+        for kind in [8, 16].map(|dim| Some(Cooperative { dim, threads: 128 })) {
             assert!(tiles(kind).iter().all(|tile| chosen(kind).contains(tile)), "{kind:?}");
         }
     }

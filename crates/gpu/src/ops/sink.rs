@@ -6,15 +6,15 @@ use crate::{
     block::Block,
     recorder::{Arguments, Recorder},
     shader::binding,
-    stored::{Stored, Window, quads},
+    tensor::{GpuTensor, Window, quads},
 };
 
 /// Where a step's result goes, and what is added to it.
 pub struct Sink<'a> {
-    pub output: &'a Stored,
+    pub output: &'a GpuTensor,
     pub bias: Option<wgpu::Buffer>,
     /// Of the output's shape, or a vector for each picture.
-    pub addend: Option<Stored>,
+    pub addend: Option<GpuTensor>,
 }
 
 /// A block of a sink, ready for a shader.
@@ -26,7 +26,7 @@ pub struct Writing<'a> {
 }
 
 impl Sink<'_> {
-    /// Takes one of the output's [bands](Stored::bands).
+    /// Takes one of the output's [bands](GpuTensor::bands).
     pub fn open(
         &self,
         recorder: &mut Recorder,

@@ -6,13 +6,13 @@ use crate::{
     block::Block,
     recorder::{Arguments, Recorder},
     shader::binding,
-    stored::{Stored, Window, quads},
+    tensor::{GpuTensor, Window, quads},
 };
 
 /// One tensor, or two whose channels are side by side.
 pub struct Source {
     pub shape: Shape,
-    pub parts: Vec<Stored>,
+    pub parts: Vec<GpuTensor>,
 }
 
 /// A block of a source, ready for a shader.
@@ -23,7 +23,7 @@ pub struct SourceBlock {
 }
 
 impl Source {
-    pub fn new(parts: Vec<Stored>) -> Self {
+    pub fn new(parts: Vec<GpuTensor>) -> Self {
         Self { shape: joined(parts.iter().map(|part| part.shape)), parts }
     }
 

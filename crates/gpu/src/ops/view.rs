@@ -15,7 +15,7 @@ use crate::{
     pool::Lease,
     recorder::{Arguments, Recorder},
     shader::{Shader, binding},
-    stored::{QUAD_BYTES, Stored, row_bytes},
+    tensor::{GpuTensor, QUAD_BYTES, row_bytes},
 };
 
 /// A source with the norm and activation that a shader applies as it reads.
@@ -70,15 +70,15 @@ impl Run<'_> {
         // A shader has bindings for two.
         if parts.len() > 2 {
             let rest = parts.split_off(1);
-            let all = Stored::new(self.recorder, joined(rest.iter().map(|part| part.shape)))?;
-            let whole = |part: Stored| (part.clone(), 0..part.shape.channels);
+            let all = GpuTensor::new(self.recorder, joined(rest.iter().map(|part| part.shape)))?;
+            let whole = |part: GpuTensor| (part.clone(), 0..part.shape.channels);
             self.channels(&rest.into_iter().map(whole).collect::<Vec<_>>(), &all)?;
             parts.push(all);
         }
         let source = Source::new(parts);
         let norm = match &view.norm {
             None => None,
-            Some(Norm::Rms { gamma }) => Some(Table::Rms { gamma: self.store.weight(gamma) }),
+            Some(Norm::Rms { gamma }) => Some(Table::Rms { gamma: self.cache.weight(gamma) }),
             Some(Norm::Group { groups, epsilon, scale, bias }) => {
                 Some(Table::Group(self.group_table(&source, *groups, *epsilon, [scale, bias])?))
             }

@@ -1,7 +1,7 @@
 // Pools the moments of rows into those of a group, and fills in the table that a view applies.
 // A workgroup takes one group of one picture.
 
-struct Job {
+struct Params {
     pictures: i32,
     rows: i32,
     quads: i32,
@@ -10,7 +10,7 @@ struct Job {
     epsilon: f32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> moments: array<f32>;
 @group(0) @binding(2) var<storage> scale: array<f32>;
 @group(0) @binding(3) var<storage> bias: array<f32>;
@@ -18,20 +18,20 @@ struct Job {
 
 // The mean and the variance of the group's `item`th row of a channel.
 fn moments_of(picture: i32, first_channel: i32, item: i32) -> vec2f {
-    let row = picture * job.rows + item / job.group_width;
-    let channel = first_channel + item % job.group_width;
-    let index = 8 * (row * job.quads + channel / 4) + channel % 4;
+    let row = picture * params.rows + item / params.group_width;
+    let channel = first_channel + item % params.group_width;
+    let index = 8 * (row * params.quads + channel / 4) + channel % 4;
     return vec2(moments[index], moments[index + 4]);
 }
 
 fn work(workgroup_number: i32, thread: i32) {
-    let picture = workgroup_number / job.groups;
-    let group = workgroup_number % job.groups;
-    if picture >= job.pictures {
+    let picture = workgroup_number / params.groups;
+    let group = workgroup_number % params.groups;
+    if picture >= params.pictures {
         return;
     }
-    let first = group * job.group_width;
-    let count = job.rows * job.group_width;
+    let first = group * params.group_width;
+    let count = params.rows * params.group_width;
 
     let pivot = moments_of(picture, first, 0).x;
     var sum = 0.0;
@@ -44,12 +44,12 @@ fn work(workgroup_number: i32, thread: i32) {
         let row = moments_of(picture, first, item);
         sum += row.y + (row.x - mean) * (row.x - mean);
     }
-    let deviation = sqrt(reduced(thread, sum, SUM) / f32(count) + job.epsilon);
+    let deviation = sqrt(reduced(thread, sum, SUM) / f32(count) + params.epsilon);
 
     // The last group also takes the channels that fill up the last quad, whose weights are zero.
-    let end = select(first + job.group_width, 4 * job.quads, group == job.groups - 1);
+    let end = select(first + params.group_width, 4 * params.quads, group == params.groups - 1);
     for (var channel = first + thread; channel < end; channel += THREADS) {
-        let index = 12 * (picture * job.quads + channel / 4) + channel % 4;
+        let index = 12 * (picture * params.quads + channel / 4) + channel % 4;
         table[index] = mean;
         table[index + 4] = scale[channel] / deviation;
         table[index + 8] = bias[channel];

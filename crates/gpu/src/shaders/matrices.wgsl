@@ -3,7 +3,7 @@
 // With several taps, the left matrix's rows are frames, and tap `t` meets the frame `t` later and
 // the `t`th run of the right matrix's rows. Frames before the first are zeros.
 
-struct Job {
+struct Params {
     left: Strides,
     right: Strides,
     result: Strides,
@@ -17,7 +17,7 @@ struct Job {
     accumulates: i32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> lefts: array<Quad>;
 @group(0) @binding(2) var<storage> rights: array<Quad>;
 @group(0) @binding(3) var<storage, read_write> results: array<vec4f>;
@@ -36,34 +36,34 @@ fn row_of(batch: i32, row: i32) -> Row {
 }
 
 fn taps_of(batch: i32) -> i32 {
-    return job.taps;
+    return params.taps;
 }
 
 fn tap_of(batch: i32, tap: i32) -> Tap {
     return Tap(
-        index_of(job.left, Place(batch, 0, 0)),
-        (job.first_frame + tap) * job.frame_rows,
-        index_of(job.right, Place(batch, tap * job.right_rows, 0)));
+        index_of(params.left, Place(batch, 0, 0)),
+        (params.first_frame + tap) * params.frame_rows,
+        index_of(params.right, Place(batch, tap * params.right_rows, 0)));
 }
 
 fn left(row: Row, tap: Tap, quad: i32) -> Quad {
     if row + tap.rows_on < 0 || quad >= product.depth {
         return Quad(0);
     }
-    return lefts[tap.left + (row + tap.rows_on) * job.left.row + quad];
+    return lefts[tap.left + (row + tap.rows_on) * params.left.row + quad];
 }
 
 fn right(tap: Tap, row: i32, quad: i32) -> Quad {
-    if row >= job.right_rows {
+    if row >= params.right_rows {
         return Quad(0);
     }
-    return rights[tap.right + row * job.right.row + quad];
+    return rights[tap.right + row * params.right.row + quad];
 }
 
 fn finish(batch: i32, row: i32, quad: i32, sum: vec4f) {
-    let index = index_of(job.result, Place(batch, row, quad));
+    let index = index_of(params.result, Place(batch, row, quad));
     var result = sum;
-    if job.accumulates != 0 {
+    if params.accumulates != 0 {
         result += results[index] * factors[batch * product.rows + row].x;
     }
     results[index] = result;

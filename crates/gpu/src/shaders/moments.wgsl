@@ -5,7 +5,7 @@
 const LINE = 8;
 const TEAMS = THREADS / LINE;
 
-struct Job {
+struct Params {
     moments: Strides,
 }
 
@@ -14,7 +14,7 @@ struct Moments {
     variance: vec4f,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read_write> moments: array<Moments>;
 
 var<workgroup> sums: array<vec4f, THREADS>;
@@ -47,7 +47,7 @@ fn work(group: i32, thread: i32) {
         }
         let mean = sum / f32(source.width);
         let variance = square / f32(source.width) - mean * mean;
-        let entry = index_of(job.moments, Place(line.picture, line.y, 0)) + quad;
+        let entry = index_of(params.moments, Place(line.picture, line.y, 0)) + quad;
         moments[entry] = Moments(pivot + mean, variance);
     }
 }

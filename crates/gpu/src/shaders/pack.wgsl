@@ -2,8 +2,8 @@
 
 fn work(group: i32, thread: i32) {
     let item = group * THREADS + thread;
-    let quads = parts_of(job.columns, 4);
-    if item < job.rows * quads {
+    let quads = parts_of(params.columns, 4);
+    if item < params.rows * quads {
         packed[item] = Quad(kernel_quad(item / quads, item % quads));
     }
 }

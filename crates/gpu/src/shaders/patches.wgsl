@@ -4,8 +4,8 @@
 // Along each axis, output `o` meets input `(o * stride + tap - padding) >> shift`. A transposed
 // convolution has two phases along each axis, each a batch that has only every other tap.
 
-struct Job {
-    side: i32,
+struct Params {
+    kernel_size: i32,
     stride: i32,
     padding: i32,
     shift: i32,
@@ -21,7 +21,7 @@ struct Job {
     skipped_taps: i32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> kernel: array<Quad>;
 
 alias Row = Place;
@@ -32,49 +32,49 @@ struct Tap {
 }
 
 fn phase_of(batch: i32) -> vec2i {
-    return vec2(batch % job.phases, batch / job.phases);
+    return vec2(batch % params.phases, batch / params.phases);
 }
 
 fn output_of(batch: i32, row: i32) -> Place {
-    let at = place_of(row, sink.rows / job.phases, sink.width / job.phases);
-    let spread = vec2(at.x, at.y) * job.phases + phase_of(batch);
+    let at = place_of(row, sink.rows / params.phases, sink.width / params.phases);
+    let spread = vec2(at.x, at.y) * params.phases + phase_of(batch);
     return Place(at.picture, spread.y, spread.x);
 }
 
 fn row_of(batch: i32, row: i32) -> Row {
     let at = output_of(batch, row);
-    let corner = vec2(at.x, at.y + job.first_output_row) * job.stride - job.padding;
-    return Place(at.picture * job.frame_stride + job.first_frame, corner.y, corner.x);
+    let corner = vec2(at.x, at.y + params.first_output_row) * params.stride - params.padding;
+    return Place(at.picture * params.frame_stride + params.first_frame, corner.y, corner.x);
 }
 
 fn first_taps(batch: i32) -> vec2i {
-    return (phase_of(batch) + job.padding) % job.phases;
+    return (phase_of(batch) + params.padding) % params.phases;
 }
 
 fn tap_counts(batch: i32) -> vec2i {
-    return (job.side - first_taps(batch) + job.phases - 1) / job.phases;
+    return (params.kernel_size - first_taps(batch) + params.phases - 1) / params.phases;
 }
 
 fn taps_of(batch: i32) -> i32 {
     let counts = tap_counts(batch);
-    return job.frame_taps * counts.y * counts.x;
+    return params.frame_taps * counts.y * counts.x;
 }
 
 fn tap_of(batch: i32, tap: i32) -> Tap {
     let counts = tap_counts(batch);
     let nth = place_of(tap, counts.y, counts.x);
-    let at = first_taps(batch) + vec2(nth.x, nth.y) * job.phases;
-    let matrix = ((job.skipped_taps + nth.picture) * job.side + at.y) * job.side + at.x;
-    return Tap(Place(nth.picture, at.y, at.x), matrix * job.channels * product.quads);
+    let at = first_taps(batch) + vec2(nth.x, nth.y) * params.phases;
+    let matrix = ((params.skipped_taps + nth.picture) * params.kernel_size + at.y) * params.kernel_size + at.x;
+    return Tap(Place(nth.picture, at.y, at.x), matrix * params.channels * product.quads);
 }
 
 fn left(row: Row, tap: Tap, quad: i32) -> Quad {
-    let at = vec2(row.x + tap.offset.x, row.y + tap.offset.y) >> vec2(u32(job.shift));
-    return Quad(seen(Place(row.picture + tap.offset.picture, at.y - job.first_input_row, at.x), quad));
+    let at = vec2(row.x + tap.offset.x, row.y + tap.offset.y) >> vec2(u32(params.shift));
+    return Quad(seen(Place(row.picture + tap.offset.picture, at.y - params.first_input_row, at.x), quad));
 }
 
 fn right(tap: Tap, row: i32, quad: i32) -> Quad {
-    if row >= job.channels {
+    if row >= params.channels {
         return Quad(0);
     }
     return kernel[tap.kernel + row * product.quads + quad];

@@ -3,11 +3,11 @@
 // A team reads a cache line of one position's channels at a time.
 const TEAM = 8;
 
-struct Job {
+struct Params {
     channels: i32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read_write> factors: array<f32>;
 
 var<workgroup> squares: array<f32, THREADS>;
@@ -27,6 +27,6 @@ fn work(group: i32, thread: i32) {
         for (var other = 1; other < TEAM; other++) {
             square += squares[thread + other];
         }
-        factors[position] = sqrt(f32(job.channels)) / max(sqrt(square), 1e-12);
+        factors[position] = sqrt(f32(params.channels)) / max(sqrt(square), 1e-12);
     }
 }

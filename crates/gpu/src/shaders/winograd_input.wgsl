@@ -1,13 +1,13 @@
 // Transforms each tile of the view into one matrix for each point, with a row for each tile.
 
-struct Job {
+struct Params {
     tiles_down: i32,
     tiles_across: i32,
     first_output_row: i32,
     first_input_row: i32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage, read_write> points: array<Quad>;
 
 // A doubled tile has only four distinct rows and columns.
@@ -26,14 +26,14 @@ fn work(group: i32, thread: i32) {
     let lane = thread % LANES;
     let line = thread / LANES;
     let item = group * LANES + lane;
-    let items = source.pictures * job.tiles_down * job.tiles_across * source.quads;
-    let tile = place_of(item / source.quads, job.tiles_down, job.tiles_across);
-    let corner = vec2(4 * tile.x, 4 * tile.y + job.first_output_row) / select(1, 2, DOUBLED) - 1;
+    let items = source.pictures * params.tiles_down * params.tiles_across * source.quads;
+    let tile = place_of(item / source.quads, params.tiles_down, params.tiles_across);
+    let corner = vec2(4 * tile.x, 4 * tile.y + params.first_output_row) / select(1, 2, DOUBLED) - 1;
 
     var inputs: Six;
     if line < INPUTS {
         for (var y = 0; y < INPUTS; y++) {
-            let at = Place(tile.picture, corner.y + y - job.first_input_row, corner.x + line);
+            let at = Place(tile.picture, corner.y + y - params.first_input_row, corner.x + line);
             inputs[y] = seen(at, item % source.quads);
         }
         var column = input_points(spread(inputs));

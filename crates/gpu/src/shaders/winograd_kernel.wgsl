@@ -2,19 +2,19 @@
 
 fn work(group: i32, thread: i32) {
     let item = group * THREADS + thread;
-    let quads = parts_of(job.columns, 4);
-    let items = job.rows / 9 * quads;
+    let quads = parts_of(params.columns, 4);
+    let items = params.rows / 9 * quads;
     if item >= items {
         return;
     }
-    let at = place_of(item, job.channels, quads);
+    let at = place_of(item, params.channels, quads);
     var across: array<Six, 3>;
     for (var y = 0; y < 3; y++) {
-        let row = (at.picture * 3 + y) * 3 * job.channels + at.y;
+        let row = (at.picture * 3 + y) * 3 * params.channels + at.y;
         across[y] = kernel_points(
             kernel_quad(row, at.x),
-            kernel_quad(row + job.channels, at.x),
-            kernel_quad(row + 2 * job.channels, at.x));
+            kernel_quad(row + params.channels, at.x),
+            kernel_quad(row + 2 * params.channels, at.x));
     }
     for (var x = 0; x < POINTS; x++) {
         var down = kernel_points(across[0][x], across[1][x], across[2][x]);

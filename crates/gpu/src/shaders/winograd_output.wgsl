@@ -1,11 +1,11 @@
 // Turns the products at each point of a tile into its 4x4 outputs.
 
-struct Job {
+struct Params {
     tiles_down: i32,
     tiles_across: i32,
 }
 
-@group(0) @binding(0) var<uniform> job: Job;
+@group(0) @binding(0) var<uniform> params: Params;
 @group(0) @binding(1) var<storage> points: array<vec4f>;
 
 var<workgroup> halfway: array<array<array<vec4f, LANES>, POINTS>, 4>;
@@ -14,7 +14,7 @@ fn work(group: i32, thread: i32) {
     let lane = thread % LANES;
     let line = thread / LANES;
     let item = group * LANES + lane;
-    let items = sink.pictures * job.tiles_down * job.tiles_across * sink.quads;
+    let items = sink.pictures * params.tiles_down * params.tiles_across * sink.quads;
 
     var products: Six;
     if line < POINTS && item < items {
@@ -31,7 +31,7 @@ fn work(group: i32, thread: i32) {
         for (var x = 0; x < POINTS; x++) {
             products[x] = halfway[line][x][lane];
         }
-        let tile = place_of(item / sink.quads, job.tiles_down, job.tiles_across);
+        let tile = place_of(item / sink.quads, params.tiles_down, params.tiles_across);
         var row = outputs_of(products);
         for (var x = 0; x < 4; x++) {
             emit(Place(tile.picture, 4 * tile.y + line, 4 * tile.x + x), item % sink.quads, row[x]);

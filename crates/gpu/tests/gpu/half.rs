@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use splashdown_gpu::{Adapter, Gpu, GpuOptions};
 use splashdown_kernels::{Array, Backend, Graph, Padding, Weights, Window};
-use splashdown_twins::{Case, hourglass, operators::PRODUCT_SIZES};
+use splashdown_reference::{Case, hourglass, operators::PRODUCT_SIZES};
 
 use crate::{open, run_whole};
 

@@ -1,4 +1,4 @@
-//! Every shader against the slow twins. These tests need an adapter, and a software one will do.
+//! Every shader against the reference operators. These tests need an adapter, and a software one will do.
 
 mod half;
 mod running;
@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use splashdown_gpu::{Gpu, GpuOptions, Limits};
 use splashdown_kernels::{Array, Backend, Weights};
-use splashdown_twins::Case;
+use splashdown_reference::Case;
 
-splashdown_twins::operator_tests!(
+splashdown_reference::operator_tests!(
     whole_and_in_pieces,
     ignore = "needs a GPU adapter, such as mesa-vulkan-drivers"
 );

@@ -8,7 +8,7 @@ use std::sync::{
 use splashdown_kernels::{
     Activation, Backend, Error, Graph, Padding, Result, Reuse, Weights, Window,
 };
-use splashdown_twins::{Case, conv, hourglass, norm};
+use splashdown_reference::{Case, conv, hourglass, norm};
 
 use crate::{open, run_whole, whole};
 

@@ -5,7 +5,7 @@ use std::sync::{Mutex, mpsc};
 use super::{
     lock,
     schedule::{Task, last_tasks},
-    store::Store,
+    weights::WeightCache,
 };
 use crate::{
     Weight,
@@ -18,7 +18,7 @@ const WINDOW: usize = 16 << 20;
 
 /// Runs `work`, which says each step that it reaches, while `threads` others read what comes next.
 pub fn read_ahead<R>(
-    store: &Store,
+    cache: &WeightCache,
     plan: &Plan,
     threads: usize,
     work: impl FnOnce(&mut dyn FnMut(Slot)) -> R,
@@ -27,7 +27,7 @@ pub fn read_ahead<R>(
     let (mut unread, mut before, mut total) = (Vec::new(), Vec::new(), 0);
     for step in &plan.steps {
         before.push(total);
-        for weight in step.work.weights().into_iter().filter(|weight| store.is_unread(weight)) {
+        for weight in step.work.weights().into_iter().filter(|weight| cache.is_unread(weight)) {
             unread.push((total, weight));
             total += weight.bytes();
         }
@@ -38,8 +38,8 @@ pub fn read_ahead<R>(
         let next = || lock(&queue).recv().ok();
         // `work` meets a failure too when it gets there, and reports it.
         std::iter::from_fn(next)
-            .filter(|weight| store.is_unread(weight))
-            .for_each(|weight| drop(store.values(weight)));
+            .filter(|weight| cache.is_unread(weight))
+            .for_each(|weight| drop(cache.values(weight)));
     };
     std::thread::scope(|scope| {
         for _ in unread.iter().take(threads) {

@@ -8,7 +8,7 @@ use super::{
     matmul::{Left, Packing, multiply},
     memory::{Buffer, Pool, with_scratch},
     simd::{LANES, Line, Vector, floats, floats_mut, lines_for, math},
-    stored::Stored,
+    tensor::CpuTensor,
 };
 
 /// Keys in a block. With 96 queries their scores take 192 KiB, and stay in the second-level cache
@@ -24,18 +24,18 @@ pub fn queries_per_task(queries: usize, threads: usize) -> usize {
 /// Each task takes `span` queries.
 pub fn attend<V: Vector>(
     pool: &Arc<Pool>,
-    [queries, keys, values]: [&Stored; 3],
+    [queries, keys, values]: [&CpuTensor; 3],
     span: usize,
-) -> Stored {
+) -> CpuTensor {
     let (shape, lines) = (queries.shape, queries.lines());
     let (positions, block) = (shape.area(), KEYS.min(shape.area()));
     let blocks = Blocks { block, count: positions.div_ceil(block), positions };
     let (keys, values) = (blocks.pack_keys::<V>(pool, keys), blocks.pack_values::<V>(pool, values));
     let scale = LOG2_E / (shape.channels as f32).sqrt();
-    Stored::by_spans(pool, shape, span, |picture, index, out| {
+    CpuTensor::by_spans(pool, shape, span, |picture, index, out| {
         let (rows, score_lines) = (out.len() / lines, lines_for(block));
         let own = floats(&queries.pictures[picture][index * span * lines..]);
-        let own = Left { values: own, rows, row_step: lines * LANES, depth_step: 1 };
+        let own = Left { values: own, rows, row_stride: lines * LANES, depth_stride: 1 };
         let mut softmaxes = vec![Softmax { peak: f32::NEG_INFINITY, total: 0.0 }; rows];
         out.fill(Line::default());
         with_scratch([rows * score_lines], |[scores]| {
@@ -47,7 +47,8 @@ pub fn attend<V: Vector>(
                     floats_mut(scores)[blocks.length(number)..].fill(f32::NEG_INFINITY);
                     softmax.include::<V>(scores, scale, out);
                 }
-                let weights = Left { values: floats(scores), row_step: score_lines * LANES, ..own };
+                let weights =
+                    Left { values: floats(scores), row_stride: score_lines * LANES, ..own };
                 let right = values.0.right(&values.1, matrix, 0..values.0.panels);
                 multiply::<V>(weights, right, out, true);
             }
@@ -71,25 +72,25 @@ impl Blocks {
     }
 
     /// The channels of a key or value in one of the matrices, unless it is only filling.
-    fn position<'a>(&self, tensor: &'a Stored, matrix: usize, key: usize) -> Option<&'a [Line]> {
+    fn position<'a>(&self, tensor: &'a CpuTensor, matrix: usize, key: usize) -> Option<&'a [Line]> {
         let (picture, number) = (matrix / self.count, matrix % self.count);
         let start = (number * self.block + key) * tensor.lines();
         (key < self.length(number)).then(|| &tensor.pictures[picture][start..][..tensor.lines()])
     }
 
     /// Each block as a matrix of channels by keys.
-    fn pack_keys<V: Vector>(&self, pool: &Arc<Pool>, keys: &Stored) -> (Packing, Buffer) {
+    fn pack_keys<V: Vector>(&self, pool: &Arc<Pool>, keys: &CpuTensor) -> (Packing, Buffer) {
         let matrices = keys.shape.pictures * self.count;
         let packing = Packing::new::<V>(matrices, keys.shape.channels, lines_for(self.block));
         let mut packed = pool.take(packing.size());
         packing.cells(&mut packed).for_each(|cell| {
             cell.out.fill(Line::default());
-            for (matrix, out) in cell.out.chunks_mut(cell.step).enumerate() {
-                let step = cell.lines.len() * LANES;
-                for column in 0..step {
+            for (matrix, out) in cell.out.chunks_mut(cell.stride).enumerate() {
+                let stride = cell.lines.len() * LANES;
+                for column in 0..stride {
                     let key = self.position(keys, matrix, cell.lines.start * LANES + column);
                     let channels = key.map_or(&[][..], |key| &floats(key)[cell.depths.clone()]);
-                    let places = floats_mut(out).chunks_exact_mut(step);
+                    let places = floats_mut(out).chunks_exact_mut(stride);
                     places.zip(channels).for_each(|(row, value)| row[column] = *value);
                 }
             }
@@ -98,12 +99,12 @@ impl Blocks {
     }
 
     /// Each block as a matrix of keys by channels.
-    fn pack_values<V: Vector>(&self, pool: &Arc<Pool>, values: &Stored) -> (Packing, Buffer) {
+    fn pack_values<V: Vector>(&self, pool: &Arc<Pool>, values: &CpuTensor) -> (Packing, Buffer) {
         let matrices = values.shape.pictures * self.count;
         let packing = Packing::new::<V>(matrices, self.block, values.lines());
         let mut packed = pool.take(packing.size());
         packing.cells(&mut packed).for_each(|cell| {
-            for (matrix, out) in cell.out.chunks_mut(cell.step).enumerate() {
+            for (matrix, out) in cell.out.chunks_mut(cell.stride).enumerate() {
                 for (key, row) in cell.depths.clone().zip(out.chunks_mut(cell.lines.len())) {
                     match self.position(values, matrix, key) {
                         Some(value) => row.copy_from_slice(&value[cell.lines.clone()]),

@@ -12,8 +12,8 @@ use super::{
     budget::Fit,
     execute::Run,
     schedule::{self, Schedule},
-    simd::{Generic, Vector},
-    stored::Stored,
+    simd::{IsaTask, Vector},
+    tensor::CpuTensor,
 };
 use crate::{
     Result, Reuse,
@@ -28,16 +28,16 @@ const POSITIONS: Range<usize> = 1 << 12..1 << 14;
 pub struct Batch<'a> {
     pub cpu: &'a Cpu,
     pub plan: &'a Plan,
-    pub inputs: Vec<Stored>,
+    pub inputs: Vec<CpuTensor>,
 }
 
-impl Generic for Batch<'_> {
-    type Output = Result<Vec<Stored>>;
+impl IsaTask for Batch<'_> {
+    type Output = Result<Vec<CpuTensor>>;
 
     fn run<V: Vector>(self) -> Self::Output {
         let (cpu, plan) = (self.cpu, self.plan);
         let tasks = Fit { cpu, plan }.run::<V>()?.tasks;
-        let splits = cpu.store.reuse == Reuse::Kernels
+        let splits = cpu.cache.reuse == Reuse::Kernels
             && plan.keeps_pictures_apart()
             && tasks.len() == plan.steps.len();
         let groups = if splits { self.groups() } else { Vec::new() };
@@ -53,7 +53,7 @@ impl Generic for Batch<'_> {
         };
         let parts: Vec<_> =
             groups.par_iter().with_max_len(1).map(of_group).collect::<Result<_>>()?;
-        let joined = |output: usize| Stored::joined(parts.iter().map(|part| &part[output]));
+        let joined = |output: usize| CpuTensor::joined(parts.iter().map(|part| &part[output]));
         Ok((0..plan.outputs.len()).map(joined).collect())
     }
 }
@@ -74,17 +74,17 @@ impl<'a> Batch<'a> {
         (0..count).map(|index| edge(index)..edge(index + 1)).collect()
     }
 
-    /// Beforehand, or else each group would do it for itself.
+    /// Packs every kernel once, before the groups start, so that each group does not repeat it.
     pub fn pack_kernels<V: Vector>(&self) -> Result<()> {
-        let Cpu { store, pool, .. } = self.cpu;
+        let Cpu { cache, pool, .. } = self.cpu;
         let steps = self.plan.steps.par_iter().zip(schedule::methods(self.plan)).with_max_len(1);
         steps.try_for_each(|(step, method)| match step.work.conv().zip(method) {
-            Some((conv, method)) => store.kernel::<V>(&conv.kernel, &method, pool).map(drop),
+            Some((conv, method)) => cache.kernel::<V>(&conv.kernel, &method, pool).map(drop),
             None => Ok(()),
         })
     }
 
-    /// A run of the plan for one of so many groups.
+    /// Starts a run of the plan on these pictures, with the threads shared among `groups` runs.
     pub fn begin(&self, plan: &'a Plan, pictures: &Range<usize>, groups: usize) -> Run<'a> {
         let inputs = self.inputs.iter().map(|input| input.some_pictures(pictures.clone()));
         Run::new(self.cpu, plan, inputs.collect(), groups)

@@ -3,7 +3,7 @@
 use super::{
     Cpu, ahead,
     schedule::{self, Schedule},
-    simd::{Generic, Line, Vector},
+    simd::{IsaTask, Line, Vector},
 };
 use crate::{Error, Result, Reuse, plan::Plan};
 
@@ -20,18 +20,18 @@ pub struct Fit<'a> {
     pub plan: &'a Plan,
 }
 
-impl Generic for Fit<'_> {
+impl IsaTask for Fit<'_> {
     type Output = Result<Schedule>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let Self { cpu: Cpu { store, machine, memory_limit, pool, .. }, plan } = self;
+        let Self { cpu: Cpu { cache, machine, memory_limit, pool, .. }, plan } = self;
         let (limit, methods) = (*memory_limit, schedule::methods(plan));
         let sizes = methods.iter().flatten().map(|method| method.packing::<V>().size());
         let lines =
-            if store.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
+            if cache.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
         let kernels = lines * size_of::<Line>();
         let unpooled = |schedule: &Schedule| {
-            let weights = match store.reuse {
+            let weights = match cache.reuse {
                 Reuse::Nothing => ahead::most_held(plan, &schedule.tasks, machine.threads),
                 _ => plan.weight_bytes(),
             };
@@ -44,7 +44,7 @@ impl Generic for Fit<'_> {
         };
         let schedule = Schedule::within(plan, &methods, limit, needs)
             .map_err(|needed| Error::Memory { needed, limit })?;
-        let spare = if store.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
+        let spare = if cache.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
         pool.allow((schedule.peak + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)
     }

@@ -16,7 +16,7 @@ use super::{
     simd::{Vector, to_lines},
     sink::{Sink, Target},
     source::{Scaling, Source},
-    stored::Stored,
+    tensor::CpuTensor,
 };
 use crate::{
     Error, Result, Reuse,
@@ -27,17 +27,17 @@ use crate::{
 /// One run of a plan.
 pub struct Run<'a> {
     pub cpu: &'a Cpu,
-    /// This run's share of it.
+    /// The share of the processor that this run has, while other groups run beside it.
     pub machine: Machine,
     pub plan: &'a Plan,
     pub methods: Vec<Option<Method>>,
-    pub tensors: Vec<Option<Stored>>,
+    pub tensors: Vec<Option<CpuTensor>>,
     moments: Vec<Option<Moments>>,
 }
 
 impl<'a> Run<'a> {
     /// `groups` is how many runs share the threads.
-    pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<Stored>, groups: usize) -> Self {
+    pub fn new(cpu: &'a Cpu, plan: &'a Plan, inputs: Vec<CpuTensor>, groups: usize) -> Self {
         let mut inputs = inputs.into_iter();
         let given = |step: &Step| if step.work.is_input() { inputs.next() } else { None };
         let tensors = plan.steps.iter().map(given).collect();
@@ -47,16 +47,16 @@ impl<'a> Run<'a> {
     }
 
     /// Performs the tasks, and returns the plan's outputs.
-    pub fn finish<V: Vector>(mut self, tasks: &[Task]) -> Result<Vec<Stored>> {
+    pub fn finish<V: Vector>(mut self, tasks: &[Task]) -> Result<Vec<CpuTensor>> {
         let (cpu, plan) = (self.cpu, self.plan);
         let last_tasks = schedule::last_tasks(plan, tasks);
-        read_ahead(&cpu.store, plan, self.machine.threads, |reach| {
+        read_ahead(&cpu.cache, plan, self.machine.threads, |reach| {
             for (index, task) in tasks.iter().enumerate() {
                 reach(task.step);
                 self.perform::<V>(task)?;
-                if cpu.store.reuse == Reuse::Nothing && last_tasks[task.step] == index {
+                if cpu.cache.reuse == Reuse::Nothing && last_tasks[task.step] == index {
                     let used = plan.steps[task.step].work.weights();
-                    used.into_iter().for_each(|weight| cpu.store.release(weight));
+                    used.into_iter().for_each(|weight| cpu.cache.release(weight));
                 }
             }
             Ok(plan.outputs.iter().map(|&slot| self.tensor(slot).clone()).collect())
@@ -71,7 +71,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn tensor(&self, slot: Slot) -> &Stored {
+    pub fn tensor(&self, slot: Slot) -> &CpuTensor {
         self.tensors[slot].as_ref().expect("a tensor lives until its last reader")
     }
 
@@ -86,12 +86,12 @@ impl<'a> Run<'a> {
             Work::Apply { .. } => self.apply::<V>(task, &mut record)?,
             Work::Channels(parts) => {
                 let part = |(slot, range): &(_, Range<_>)| (self.tensor(*slot), range.clone());
-                Stored::gather(pool, step.shape, &parts.iter().map(part).collect::<Vec<_>>())
+                CpuTensor::gather(pool, step.shape, &parts.iter().map(part).collect::<Vec<_>>())
             }
             Work::Pictures(picks) => {
                 let pick = |&(slot, index): &(_, usize)| self.tensor(slot).pictures[index].clone();
                 let pictures = picks.iter().map(pick).collect();
-                Stored { shape: step.shape, rows: task.rows.clone(), pictures }
+                CpuTensor { shape: step.shape, rows: task.rows.clone(), pictures }
             }
             Work::Attention(slots) => {
                 let queries = step.shape.pictures * step.shape.area();
@@ -109,8 +109,8 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    fn apply<V: Vector>(&mut self, task: &Task, record: &mut Record) -> Result<Stored> {
-        let (Cpu { store, pool, .. }, step) = (self.cpu, &self.plan.steps[task.step]);
+    fn apply<V: Vector>(&mut self, task: &Task, record: &mut Record) -> Result<CpuTensor> {
+        let (Cpu { cache, pool, .. }, step) = (self.cpu, &self.plan.steps[task.step]);
         let Work::Apply { view, conv, addend } = &step.work else { unreachable!() };
         // An addend that is given up here can be overwritten, instead of a new buffer.
         let addend = addend.and_then(|slot| {
@@ -125,12 +125,12 @@ impl<'a> Run<'a> {
             addend,
             measured: task.measured,
         };
-        let bias = conv.as_ref().and_then(|conv| conv.bias.as_ref()).map(|bias| store.values(bias));
+        let bias = conv.as_ref().and_then(|conv| conv.bias.as_ref()).map(|bias| cache.values(bias));
         let sink = Sink::new(pool, target, bias.transpose()?.map(|bias| to_lines(&bias)));
         let source = self.source(view)?;
         let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
             Some((conv, method)) => {
-                let kernel = store.kernel::<V>(&conv.kernel, method, pool)?;
+                let kernel = cache.kernel::<V>(&conv.kernel, method, pool)?;
                 record.ready = Instant::now();
                 let (tallies, tasks) =
                     convolve::<V>(method, &kernel, (&source, &sink), self.machine);
@@ -147,21 +147,21 @@ impl<'a> Run<'a> {
         Ok(sink.finish())
     }
 
-    /// Of each part of a view that has a group norm.
+    /// The moments of each part of a view that has a group norm.
     pub fn moments_of(&self, view: &View) -> Vec<&Moments> {
         let of_part = |&part: &Slot| self.moments[part].as_ref().expect("a measured step");
         view.parts.iter().map(of_part).collect()
     }
 
     pub fn source(&self, view: &View) -> Result<Source<'_>> {
-        let store = &self.cpu.store;
+        let cache = &self.cpu.cache;
         let parts: Vec<_> = view.parts.iter().map(|&part| self.tensor(part)).collect();
         let scaling = match &view.norm {
             None => Scaling::None,
-            Some(Norm::Rms { gamma }) => Scaling::rms_norm(&store.values(gamma)?),
+            Some(Norm::Rms { gamma }) => Scaling::rms_norm(&cache.values(gamma)?),
             Some(Norm::Group { groups, epsilon, scale, bias }) => {
                 let moments = self.moments_of(view);
-                let (scale, bias) = (store.values(scale)?, store.values(bias)?);
+                let (scale, bias) = (cache.values(scale)?, cache.values(bias)?);
                 let shape = joined(parts.iter().map(|part| part.shape));
                 Scaling::group_norm(shape, &moments, (*groups, *epsilon), (&scale, &bias))
             }
@@ -170,7 +170,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// A step with no convolution between its reading and its writing side.
+/// Performs a step that has no convolution: what the source gives goes straight to the sink.
 pub fn copy<V: Vector>(source: &Source, sink: &Sink) -> Vec<Tally> {
     let (shape, lines) = (sink.shape, source.lines());
     let row = |index| {

@@ -10,13 +10,13 @@ use super::simd::{Line, Vector, prefetch};
 /// in six cycles, which leaves no room for counting and addresses at every step.
 const UNROLL: usize = 4;
 
-/// The left factor. Its numbers are read one at a time, and one of its steps must be 1.
+/// The left factor. Its numbers are read one at a time, and one of its strides must be 1.
 #[derive(Clone, Copy)]
 pub struct Left<'a> {
     pub values: &'a [f32],
     pub rows: usize,
-    pub row_step: usize,
-    pub depth_step: usize,
+    pub row_stride: usize,
+    pub depth_stride: usize,
 }
 
 /// The right factor, as panels a few lines wide, each cut along the depth into chunks.
@@ -27,9 +27,9 @@ pub struct Right<'a> {
     panels: usize,
     width: usize,
     chunk: usize,
-    depth_step: usize,
-    chunk_step: usize,
-    panel_step: usize,
+    depth_stride: usize,
+    chunk_stride: usize,
+    panel_stride: usize,
     /// How far on the first chunk of the next product lies.
     next: usize,
 }
@@ -46,11 +46,12 @@ pub struct Packing {
     pub width: usize,
 }
 
-/// What one thread packs: these depths and lines of every matrix, each matrix `step` lines on.
+/// What one thread packs: these depths and lines of every matrix, each matrix `stride` lines after
+/// the one before.
 pub struct Cell<'a> {
     pub depths: Range<usize>,
     pub lines: Range<usize>,
-    pub step: usize,
+    pub stride: usize,
     pub out: &'a mut [Line],
 }
 
@@ -70,8 +71,18 @@ impl<'a> Right<'a> {
     /// A matrix as it lies, row after row.
     pub fn plain<V: Vector>(lines: &'a [Line], depth: usize, row: usize) -> Self {
         let Packing { chunk, panels, width, .. } = Packing::new::<V>(1, depth, row);
-        let (depth_step, chunk_step, next) = (row, chunk * row, depth * row);
-        Self { lines, depth, panels, width, chunk, depth_step, chunk_step, panel_step: width, next }
+        let (depth_stride, chunk_stride, next) = (row, chunk * row, depth * row);
+        Self {
+            lines,
+            depth,
+            panels,
+            width,
+            chunk,
+            depth_stride,
+            chunk_stride,
+            panel_stride: width,
+            next,
+        }
     }
 }
 
@@ -99,22 +110,22 @@ impl Packing {
         packed.par_chunks_mut(self.cell_lines()).enumerate().map(move |(index, out)| {
             let (line, first) = (index / chunks * width, index % chunks * chunk);
             let depths = first..depth.min(first + chunk);
-            Cell { depths, lines: line..line + width, step: chunk * width, out }
+            Cell { depths, lines: line..line + width, stride: chunk * width, out }
         })
     }
 
     /// Some panels of one matrix. The same panels of the following matrix are expected next.
     pub fn right<'a>(&self, packed: &'a [Line], matrix: usize, panels: Range<usize>) -> Right<'a> {
-        let (next, panel_step) = (self.chunk * self.width, self.chunks() * self.cell_lines());
+        let (next, panel_stride) = (self.chunk * self.width, self.chunks() * self.cell_lines());
         Right {
-            lines: &packed[panels.start * panel_step + matrix * next..],
+            lines: &packed[panels.start * panel_stride + matrix * next..],
             depth: self.depth,
             panels: panels.len(),
             width: self.width,
             chunk: self.chunk,
-            depth_step: self.width,
-            chunk_step: self.cell_lines(),
-            panel_step,
+            depth_stride: self.width,
+            chunk_stride: self.cell_lines(),
+            panel_stride,
             next,
         }
     }
@@ -142,26 +153,26 @@ fn in_blocks<V: Vector, const ROWS: usize, const WIDTH: usize>(
     accumulate: bool,
 ) {
     assert!(right.width == WIDTH && left.rows > 0 && out.len() >= left.rows * right.panels * WIDTH);
-    let last = (left.rows - 1) * left.row_step + (right.depth - 1) * left.depth_step;
+    let last = (left.rows - 1) * left.row_stride + (right.depth - 1) * left.depth_stride;
     assert!(last < left.values.len());
-    // Each case names its steps as constants, which become part of the instructions.
-    if (left.depth_step, right.depth_step) == (1, WIDTH) {
+    // Each case names its strides as constants, which become part of the instructions.
+    if (left.depth_stride, right.depth_stride) == (1, WIDTH) {
         V::enter(
             #[inline(always)]
             || {
                 let (left, right) =
-                    (Left { depth_step: 1, ..left }, Right { depth_step: WIDTH, ..right });
+                    (Left { depth_stride: 1, ..left }, Right { depth_stride: WIDTH, ..right });
                 // SAFETY: by the assertions above.
                 unsafe { in_chunks::<V, ROWS, WIDTH>(left, right, out, accumulate) }
             },
         );
     } else {
-        assert_eq!(left.row_step, 1);
+        assert_eq!(left.row_stride, 1);
         V::enter(
             #[inline(always)]
             // SAFETY: by the assertions above.
             || unsafe {
-                in_chunks::<V, ROWS, WIDTH>(Left { row_step: 1, ..left }, right, out, accumulate)
+                in_chunks::<V, ROWS, WIDTH>(Left { row_stride: 1, ..left }, right, out, accumulate)
             },
         );
     }
@@ -178,29 +189,29 @@ unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize>(
 ) {
     let chunks = right.depth.div_ceil(right.chunk);
     // The fetching of the next chunk is spread evenly over the passes through this one.
-    let ahead_step = (UNROLL * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
+    let ahead_stride = (UNROLL * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
     for panel in 0..right.panels {
         for chunk in 0..chunks {
-            let start = panel * right.panel_step + chunk * right.chunk_step;
+            let start = panel * right.panel_stride + chunk * right.chunk_stride;
             let next = match (chunk + 1 < chunks, panel + 1 < right.panels) {
-                (true, _) => start + right.chunk_step,
-                (false, true) => (panel + 1) * right.panel_step,
+                (true, _) => start + right.chunk_stride,
+                (false, true) => (panel + 1) * right.panel_stride,
                 (false, false) => right.next,
             };
             let first = chunk * right.chunk;
             let depth = right.chunk.min(right.depth - first);
             let mut block = Block {
-                left: left.values[first * left.depth_step..].as_ptr(),
-                row_step: left.row_step,
-                left_step: left.depth_step,
-                right: right.lines[start..][..(depth - 1) * right.depth_step + WIDTH].as_ptr(),
-                right_step: right.depth_step,
+                left: left.values[first * left.depth_stride..].as_ptr(),
+                row_stride: left.row_stride,
+                left_stride: left.depth_stride,
+                right: right.lines[start..][..(depth - 1) * right.depth_stride + WIDTH].as_ptr(),
+                right_stride: right.depth_stride,
                 depth,
                 out: out[panel * WIDTH..].as_mut_ptr(),
-                out_step: right.panels * WIDTH,
+                out_stride: right.panels * WIDTH,
                 accumulate: accumulate || chunk > 0,
                 ahead: right.lines.as_ptr().wrapping_add(next).cast(),
-                ahead_step,
+                ahead_stride,
             };
             let mut rows = left.rows;
             while rows > 0 {
@@ -224,16 +235,16 @@ unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize>(
 /// One chunk of one panel, and the rows that have yet to pass over it.
 struct Block {
     left: *const f32,
-    row_step: usize,
-    left_step: usize,
+    row_stride: usize,
+    left_stride: usize,
     right: *const Line,
-    right_step: usize,
+    right_stride: usize,
     depth: usize,
     out: *mut Line,
-    out_step: usize,
+    out_stride: usize,
     accumulate: bool,
     ahead: *const u8,
-    ahead_step: usize,
+    ahead_stride: usize,
 }
 
 impl Block {
@@ -247,7 +258,7 @@ impl Block {
         for turn in 0..self.depth / UNROLL {
             for _ in 0..WIDTH {
                 prefetch(self.ahead);
-                self.ahead = self.ahead.wrapping_add(self.ahead_step);
+                self.ahead = self.ahead.wrapping_add(self.ahead_stride);
             }
             // SAFETY: within the bounds that the caller promises.
             unsafe {
@@ -267,9 +278,9 @@ impl Block {
             for i in 0..WIDTH {
                 out[i] = if self.accumulate { sums[i] + V::load(&out[i]) } else { sums[i] }.line();
             }
-            self.out = self.out.wrapping_add(self.out_step);
+            self.out = self.out.wrapping_add(self.out_stride);
         }
-        self.left = self.left.wrapping_add(ROWS * self.row_step);
+        self.left = self.left.wrapping_add(ROWS * self.row_stride);
         ROWS
     }
 
@@ -284,12 +295,13 @@ impl Block {
         let mut lines = [V::splat(0.0); WIDTH];
         for (i, line) in lines.iter_mut().enumerate() {
             // SAFETY: within the bounds that the caller promises.
-            *line = V::load(unsafe { &*self.right.add(at * self.right_step + i) });
+            *line = V::load(unsafe { &*self.right.add(at * self.right_stride + i) });
         }
         for (row, sums) in sums.iter_mut().enumerate() {
             // SAFETY: likewise.
-            let factor =
-                V::splat(unsafe { *self.left.add(row * self.row_step).add(at * self.left_step) });
+            let factor = V::splat(unsafe {
+                *self.left.add(row * self.row_stride).add(at * self.left_stride)
+            });
             for i in 0..WIDTH {
                 sums[i] = factor.mul_add(lines[i], sums[i]);
             }

@@ -1,4 +1,5 @@
-//! Buffers that are handed round, because a fresh page costs more than most of what we do to it.
+//! A pool of buffers. They are reused because the page fault for fresh memory costs more than most
+//! operators spend on that page.
 
 use std::{
     alloc::{Layout, handle_alloc_error},
@@ -16,7 +17,7 @@ pub struct Pool(Mutex<Stock>);
 
 #[derive(Default)]
 struct Stock {
-    /// The longest idle first.
+    /// Buffers that are not lent out, the one that has been idle longest first.
     idle: Vec<MmapMut>,
     /// Bytes idle or lent out.
     mapped: usize,
@@ -39,7 +40,7 @@ impl Pool {
     pub fn take(self: &Arc<Self>, lines: usize) -> Buffer {
         let bytes = lines * size_of::<Line>();
         let mut stock = lock(&self.0);
-        // Of equals the most recent, which is likeliest to be in a cache.
+        // Among buffers of one size, take the one returned last: it is likeliest to be in a cache.
         let fitting = stock.idle.iter().enumerate().rev();
         let fitting = fitting.filter(|(_, map)| (bytes..=bytes + bytes / 2).contains(&map.len()));
         let map = match fitting.min_by_key(|(_, map)| map.len()) {

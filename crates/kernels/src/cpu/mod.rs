@@ -16,8 +16,8 @@ mod schedule;
 mod simd;
 mod sink;
 mod source;
-mod store;
-mod stored;
+mod tensor;
+mod weights;
 
 use std::{
     num::NonZero,
@@ -26,8 +26,8 @@ use std::{
 
 pub use self::{backward::Gradients, simd::Isa};
 use self::{
-    batch::Batch, budget::Fit, memory::Pool, peak::Peak, profile::Profile, store::Store,
-    stored::Stored,
+    batch::Batch, budget::Fit, memory::Pool, peak::Peak, profile::Profile, tensor::CpuTensor,
+    weights::WeightCache,
 };
 use crate::{
     Array, Backend, Error, Graph, Result, Reuse, Tensor, Weights,
@@ -63,7 +63,7 @@ pub struct Cpu {
     memory_limit: usize,
     interrupt: Option<Arc<AtomicBool>>,
     pool: Arc<Pool>,
-    store: Store,
+    cache: WeightCache,
     profile: Option<Profile>,
 }
 
@@ -72,7 +72,7 @@ pub struct Cpu {
 struct Machine {
     threads: usize,
     /// Bytes in a core's second-level cache.
-    cache: usize,
+    l2_bytes: usize,
 }
 
 impl Cpu {
@@ -85,11 +85,11 @@ impl Cpu {
         Ok(Self {
             isa,
             threads: threads.map_err(|why| Error::Device(format!("{count} threads: {why}")))?,
-            machine: Machine { threads: count, cache: second_level_cache() },
+            machine: Machine { threads: count, l2_bytes: second_level_cache() },
             memory_limit: options.memory_limit.unwrap_or(usize::MAX).min(ADDRESSABLE_BYTES),
             interrupt: options.interrupt,
             pool: Arc::default(),
-            store: Store::new(weights, options.reuse),
+            cache: WeightCache::new(weights, options.reuse),
             profile: options.profile.then(Profile::default),
         })
     }
@@ -106,12 +106,12 @@ impl Sealed for Cpu {}
 
 impl Backend for Cpu {
     fn upload(&self, array: &Array) -> Result<Tensor> {
-        let stored = self.threads.install(|| Stored::from_array(&self.pool, array));
-        Ok(Tensor::new(array.shape(), stored))
+        let tensor = self.threads.install(|| CpuTensor::from_array(&self.pool, array));
+        Ok(Tensor::new(array.shape(), tensor))
     }
 
     fn download(&self, tensor: &Tensor) -> Result<Array> {
-        self.threads.install(|| tensor.storage::<Stored>()?.to_array())
+        self.threads.install(|| tensor.storage::<CpuTensor>()?.to_array())
     }
 
     fn check(&self, graph: &Graph) -> Result<()> {

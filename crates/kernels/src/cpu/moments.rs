@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::{
     simd::{LANES, Line, Vector},
-    stored::Stored,
+    tensor::CpuTensor,
 };
 use crate::Shape;
 
@@ -62,8 +62,8 @@ impl Moments {
         Self { channels: shape.channels, sums: vec![[0.0; 2]; shape.pictures * shape.channels] }
     }
 
-    /// Of a tensor that was not measured as it was written.
-    pub fn of<V: Vector>(tensor: &Stored) -> Self {
+    /// Measures a tensor whose sums were not gathered as it was written.
+    pub fn of<V: Vector>(tensor: &CpuTensor) -> Self {
         let Shape { pictures, height, .. } = tensor.shape;
         let tally = |index| {
             let mut tally = Tally::new(index / height, 0..tensor.lines());

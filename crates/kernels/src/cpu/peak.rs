@@ -2,12 +2,12 @@
 
 use std::{hint::black_box, time::Instant};
 
-use super::simd::{Generic, LANES, Vector};
+use super::simd::{IsaTask, LANES, Vector};
 
 /// Measures the operations a second of all the pool's threads doing nothing but multiply-adds.
 pub struct Peak;
 
-impl Generic for Peak {
+impl IsaTask for Peak {
     type Output = f64;
 
     fn run<V: Vector>(self) -> f64 {

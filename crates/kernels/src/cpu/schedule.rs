@@ -10,7 +10,7 @@ use std::{collections::BTreeMap, ops::Range};
 use super::{
     conv::{Method, Timing},
     simd::Line,
-    stored::picture_lines,
+    tensor::picture_lines,
 };
 use crate::{
     Shape,
@@ -207,7 +207,7 @@ impl Planner<'_> {
                 Work::Pictures(_) => task.spent.iter().for_each(|&slot| live[slot] = 0),
                 // The keys and the values are packed for the products.
                 Work::Attention(_) => working = live[task.step].saturating_mul(2),
-                _ => {}
+                Work::Input | Work::Apply { .. } | Work::Channels(_) => {}
             }
             peak =
                 peak.max(live.iter().fold(working, |sum: usize, &size| sum.saturating_add(size)));

@@ -6,7 +6,7 @@ use super::{
     memory::{Buffer, Pool},
     moments::Tally,
     simd::{Line, Vector, lines_for, prefetch},
-    stored::{Stored, picture_lines},
+    tensor::{CpuTensor, picture_lines},
 };
 use crate::Shape;
 
@@ -46,13 +46,13 @@ pub struct Target {
     pub rows: Range<usize>,
     pub held: Range<usize>,
     /// The tensor as earlier bands left it.
-    pub begun: Option<Stored>,
-    pub addend: Option<Stored>,
+    pub begun: Option<CpuTensor>,
+    pub addend: Option<CpuTensor>,
     pub measured: bool,
 }
 
 impl Target {
-    pub fn whole(shape: Shape, addend: Option<Stored>) -> Self {
+    pub fn whole(shape: Shape, addend: Option<CpuTensor>) -> Self {
         let rows = 0..shape.height;
         Self { shape, held: rows.clone(), rows, begun: None, addend, measured: false }
     }
@@ -66,7 +66,7 @@ impl Sink {
             Some(vectors) if vectors.shape != shape => {
                 vectors.pictures.into_iter().map(Addend::Vector).collect()
             }
-            Some(Stored { rows, pictures, .. }) => {
+            Some(CpuTensor { rows, pictures, .. }) => {
                 pictures.into_iter().map(|picture| Addend::Picture(picture, rows.start)).collect()
             }
         };
@@ -114,23 +114,25 @@ impl Sink {
         values: &mut [Line],
         tally: &mut Option<Tally>,
     ) {
-        let (step, width) = (self.bias.len(), lines.len());
+        let (stride, width) = (self.bias.len(), lines.len());
         let count = (values.len() / width).min(self.shape.width - x);
         if !self.rows.contains(&y) {
             return;
         }
         assert!(self.held.contains(&y) && x < self.shape.width);
         let (values, bias) = (&mut values[..count * width], &self.bias[lines.clone()]);
-        let place = |top: usize| ((y - top) * self.shape.width + x) * step + lines.start;
+        let place = |top: usize| ((y - top) * self.shape.width + x) * stride + lines.start;
         let out = self.starts[picture].wrapping_add(place(self.held.start));
-        let extent = (count - 1) * step + width;
+        let extent = (count - 1) * stride + width;
         let addend = match &self.addends[picture] {
             Addend::Nothing => None,
-            Addend::InPlace => Some((out.cast_const(), step)),
-            Addend::Picture(buffer, top) => Some((buffer[place(*top)..][..extent].as_ptr(), step)),
+            Addend::InPlace => Some((out.cast_const(), stride)),
+            Addend::Picture(buffer, top) => {
+                Some((buffer[place(*top)..][..extent].as_ptr(), stride))
+            }
             Addend::Vector(buffer) => Some((buffer[lines.clone()].as_ptr(), 0)),
         };
-        let below = self.shape.width * step;
+        let below = self.shape.width * stride;
         V::enter(
             #[inline(always)]
             move || {
@@ -138,15 +140,15 @@ impl Sink {
                     let values = &mut values[column * width..][..width];
                     for i in 0..width {
                         let mut sum = V::load(&values[i]) + V::load(&bias[i]);
-                        if let Some((addend, step)) = addend {
-                            let addend = addend.wrapping_add(column * step + i);
+                        if let Some((addend, stride)) = addend {
+                            let addend = addend.wrapping_add(column * stride + i);
                             prefetch(addend.wrapping_add(below));
                             // SAFETY: the line lies in a slice taken above, or else it is the very
                             // one that is about to be written.
                             sum = sum + V::load(unsafe { &*addend });
                         }
                         values[i] = sum.line();
-                        let out = out.wrapping_add(column * step + i);
+                        let out = out.wrapping_add(column * stride + i);
                         prefetch(out.wrapping_add(below));
                         // SAFETY: the row, the column and the line were checked to lie in the
                         // buffer, and the caller promises that they are this thread's alone.
@@ -160,8 +162,8 @@ impl Sink {
         );
     }
 
-    pub fn finish(self) -> Stored {
+    pub fn finish(self) -> CpuTensor {
         let pictures = self.buffers.into_iter().map(Arc::new).collect();
-        Stored { shape: self.shape, rows: self.held, pictures }
+        CpuTensor { shape: self.shape, rows: self.held, pictures }
     }
 }

@@ -3,13 +3,13 @@
 use super::{
     moments::{Moments, standardize},
     simd::{Line, Vector, lines_for, math, prefetch, to_lines},
-    stored::Stored,
+    tensor::CpuTensor,
 };
 use crate::{Activation, Shape, plan::joined};
 
 pub struct Source<'a> {
     pub shape: Shape,
-    parts: Vec<&'a Stored>,
+    parts: Vec<&'a CpuTensor>,
     scaling: Scaling,
     activation: Option<Activation>,
 }
@@ -52,11 +52,15 @@ impl Scaling {
 
 impl<'a> Source<'a> {
     /// All parts but the last must fill whole lines, and an RMS norm takes only one.
-    pub fn new(parts: Vec<&'a Stored>, scaling: Scaling, activation: Option<Activation>) -> Self {
+    pub fn new(
+        parts: Vec<&'a CpuTensor>,
+        scaling: Scaling,
+        activation: Option<Activation>,
+    ) -> Self {
         Self { shape: joined(parts.iter().map(|part| part.shape)), parts, scaling, activation }
     }
 
-    pub fn plain(tensor: &'a Stored) -> Self {
+    pub fn plain(tensor: &'a CpuTensor) -> Self {
         Self::new(vec![tensor], Scaling::None, None)
     }
 

@@ -1,13 +1,13 @@
-//! Each fast operator against its slow, obvious twin, on every instruction set that is here.
+//! Each fast operator against its slow, obvious reference, on every instruction set that is here.
 
 mod running;
 
 use std::{num::NonZero, sync::Arc};
 
 use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Isa, Weights};
-use splashdown_twins::Case;
+use splashdown_reference::Case;
 
-splashdown_twins::operator_tests!(every_instruction_set);
+splashdown_reference::operator_tests!(every_instruction_set);
 
 fn every_instruction_set(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
     let backend = |isa| Box::new(Cpu::new(weights.clone(), options(isa, 2)).unwrap()) as _;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use splashdown_kernels::{Backend, Conv, CpuOptions, Error, Graph, Isa, Reuse, Window};
-use splashdown_twins::{Case, conv, hourglass, stage, tangle};
+use splashdown_reference::{Case, conv, hourglass, random_graph, stage};
 
 use crate::{OnCpu, options};
 
@@ -44,7 +44,7 @@ fn a_memory_limit_gives_the_same_bits_or_says_what_it_takes() {
 fn random_graphs_give_the_same_bits_in_the_least_memory() {
     for seed in 0..100 {
         let graph = Graph::new();
-        let (mut case, last) = tangle(&graph, seed);
+        let (mut case, last) = random_graph(&graph, seed);
         case.finish(last.0);
         let mut lean = options(fastest(), 3);
         lean.reuse = [Reuse::Nothing, Reuse::Weights, Reuse::Kernels][seed as usize % 3];

@@ -11,9 +11,19 @@ use crate::{
         simd::Vector,
         sink::{Sink, Target},
         source::Source,
-        stored::Stored,
+        tensor::CpuTensor,
     },
 };
+
+/// The window of the convolution that gives this one's input gradient, if there is such a window.
+pub fn adjoint_window(window: Window) -> Option<Window> {
+    match window {
+        Window::Point | Window::Same => Some(window),
+        Window::Down(padding) => Some(Window::Transposed(padding)),
+        Window::Transposed(padding) => Some(Window::Down(padding)),
+        Window::Up => None,
+    }
+}
 
 /// A kernel turned half round, with its inputs and outputs swapped, and ready to run.
 pub struct Adjoint {
@@ -23,11 +33,7 @@ pub struct Adjoint {
 
 impl Adjoint {
     pub fn new<V: Vector>(conv: &Conv, forward: &Method, kernel: &[f32], pool: &Arc<Pool>) -> Self {
-        let window = match conv.window {
-            Window::Down(padding) => Window::Transposed(padding),
-            Window::Transposed(padding) => Window::Down(padding),
-            other => other,
-        };
+        let window = adjoint_window(conv.window).expect("the plan has been checked");
         let method = Method::new(&Conv { window, ..conv.clone() }, forward.output, forward.input);
         let (inputs, outputs) = (forward.input.channels, forward.output.channels);
         let mut turned = Vec::with_capacity(kernel.len());
@@ -43,9 +49,9 @@ impl Adjoint {
     pub fn apply<V: Vector>(
         &self,
         gradient: &Source,
-        addend: Option<Stored>,
+        addend: Option<CpuTensor>,
         (pool, machine): (&Arc<Pool>, Machine),
-    ) -> Stored {
+    ) -> CpuTensor {
         let output = Shape { pictures: gradient.shape.pictures, ..self.method.output };
         let method = Method { input: gradient.shape, output, ..self.method };
         let sink = Sink::new(pool, Target::whole(output, addend), None);

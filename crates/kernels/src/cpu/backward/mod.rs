@@ -14,8 +14,8 @@ use super::{
     batch::Batch,
     conv::add,
     schedule::{self, Schedule},
-    simd::{Generic, Vector},
-    stored::Stored,
+    simd::{IsaTask, Vector},
+    tensor::CpuTensor,
 };
 use crate::{
     Error, Graph, Result, Tensor,
@@ -64,19 +64,19 @@ impl Cpu {
         pass::check(&plan)?;
         let inputs = inputs.iter().map(|input| input.storage().cloned()).collect::<Result<_>>()?;
         let (batch, target) = (Batch { cpu: self, plan: &plan, inputs }, target.storage()?);
-        self.store.forget();
-        self.threads.install(|| self.isa.run(Lesson { groups: batch.groups(), batch, target }))
+        self.cache.forget();
+        self.threads.install(|| self.isa.run(GradientJob { groups: batch.groups(), batch, target }))
     }
 }
 
-/// A batch, and what should come of it.
-struct Lesson<'a> {
+/// A batch whose gradients are wanted, with the output that it should give.
+struct GradientJob<'a> {
     batch: Batch<'a>,
     groups: Vec<Range<usize>>,
-    target: &'a Stored,
+    target: &'a CpuTensor,
 }
 
-impl Generic for Lesson<'_> {
+impl IsaTask for GradientJob<'_> {
     type Output = Result<Gradients>;
 
     fn run<V: Vector>(self) -> Self::Output {
@@ -84,7 +84,7 @@ impl Generic for Lesson<'_> {
         self.check_memory()?;
         let adjoint = |(step, method): (&Step, Option<_>)| {
             let Some((conv, method)) = step.work.conv().zip(method) else { return Ok(None) };
-            Ok(Some(Adjoint::new::<V>(conv, &method, &cpu.store.values(&conv.kernel)?, &cpu.pool)))
+            Ok(Some(Adjoint::new::<V>(conv, &method, &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
         };
         let steps = plan.steps.par_iter().zip(schedule::methods(plan)).with_max_len(1);
         let adjoints: Vec<_> = steps.map(adjoint).collect::<Result<_>>()?;
@@ -93,7 +93,7 @@ impl Generic for Lesson<'_> {
     }
 }
 
-impl Lesson<'_> {
+impl GradientJob<'_> {
     fn check_memory(&self) -> Result<()> {
         let (Batch { cpu, plan, .. }, groups) = (&self.batch, self.groups.len());
         let group = plan.for_pictures(self.target.shape.pictures.div_ceil(groups));
@@ -106,7 +106,8 @@ impl Lesson<'_> {
         if needed > limit { Err(Error::Memory { needed, limit }) } else { Ok(()) }
     }
 
-    /// Halving the groups fixes the order of the additions.
+    /// Sums the groups' gradients as a binary tree, so that the order of the additions does not
+    /// depend on which thread finishes first.
     fn sum<V: Vector>(
         &self,
         groups: &[Range<usize>],

@@ -6,11 +6,11 @@ use rayon::prelude::*;
 
 use super::{
     Gradients,
-    adjoint::Adjoint,
+    adjoint::{Adjoint, adjoint_window},
     view::{Normed, through_view},
 };
 use crate::{
-    Error, Result, Shape, Window,
+    Error, Result, Shape,
     cpu::{
         conv::{add, kernel_gradient},
         execute::{Run, copy},
@@ -18,19 +18,23 @@ use crate::{
         simd::{Line, Vector, floats, floats_mut, to_lines},
         sink::{Sink, Target},
         source::Source,
-        stored::Stored,
+        tensor::CpuTensor,
     },
     plan::{Norm, Plan, Slot, View, Work},
 };
 
-/// Refuses a plan with a step that has no way back.
+/// Refuses a plan with a step that has no gradient.
 pub fn check(plan: &Plan) -> Result<()> {
     let has_gradient = |work: &Work| match work {
         Work::Apply { view, conv, .. } => {
-            !matches!(view.norm, Some(Norm::Rms { .. }))
-                && conv.as_ref().is_none_or(|conv| conv.window != Window::Up)
+            let of_norm = match view.norm {
+                None | Some(Norm::Group { .. }) => true,
+                Some(Norm::Rms { .. }) => false,
+            };
+            of_norm && conv.as_ref().is_none_or(|conv| adjoint_window(conv.window).is_some())
         }
-        other => !matches!(other, Work::Attention(_)),
+        Work::Input | Work::Channels(_) => true,
+        Work::Pictures(_) | Work::Attention(_) => false,
     };
     if plan.keeps_pictures_apart() && plan.steps.iter().all(|step| has_gradient(&step.work)) {
         return Ok(());
@@ -42,8 +46,8 @@ pub struct Pass<'a> {
     /// The forward run, with all that its steps read.
     run: Run<'a>,
     adjoints: &'a [Option<Adjoint>],
-    /// Of each slot, from the steps that have been taken back so far.
-    gradients: Vec<Option<Stored>>,
+    /// The gradient of each slot, summed over the steps that have been taken back so far.
+    gradients: Vec<Option<CpuTensor>>,
     result: Gradients,
 }
 
@@ -53,7 +57,7 @@ impl<'a> Pass<'a> {
     }
 
     /// `count` is how many numbers the whole batch's error is a mean of.
-    pub fn run<V: Vector>(mut self, target: &Stored, count: usize) -> Result<Gradients> {
+    pub fn run<V: Vector>(mut self, target: &CpuTensor, count: usize) -> Result<Gradients> {
         let plan = self.run.plan;
         self.begin::<V>(plan.outputs[0], target, count);
         for (slot, step) in plan.steps.iter().enumerate().rev() {
@@ -62,15 +66,16 @@ impl<'a> Pass<'a> {
             match &step.work {
                 Work::Apply { .. } => self.apply::<V>(slot, gradient)?,
                 Work::Channels(parts) => self.scatter::<V>(parts, &gradient),
-                _ => {}
+                Work::Input => {}
+                Work::Pictures(_) | Work::Attention(_) => unreachable!("`check` refuses these"),
             }
         }
         Ok(self.result)
     }
 
-    fn begin<V: Vector>(&mut self, output: Slot, target: &Stored, count: usize) {
+    fn begin<V: Vector>(&mut self, output: Slot, target: &CpuTensor, count: usize) {
         let (found, factor) = (self.run.tensor(output), 2.0 / count as f32);
-        let gradient = Stored::by_rows(&self.run.cpu.pool, target.shape, |picture, y, row| {
+        let gradient = CpuTensor::by_rows(&self.run.cpu.pool, target.shape, |picture, y, row| {
             let pairs = floats(found.row(picture, y)).iter().zip(floats(target.row(picture, y)));
             for (slope, (found, wanted)) in floats_mut(row).iter_mut().zip(pairs) {
                 *slope = (found - wanted) * factor;
@@ -87,7 +92,7 @@ impl<'a> Pass<'a> {
         self.gradients[output] = Some(gradient);
     }
 
-    fn apply<V: Vector>(&mut self, slot: Slot, gradient: Stored) -> Result<()> {
+    fn apply<V: Vector>(&mut self, slot: Slot, gradient: CpuTensor) -> Result<()> {
         let (cpu, steps) = (self.run.cpu, &self.run.plan.steps);
         let Work::Apply { view, conv, addend } = &steps[slot].work else { unreachable!() };
         let sums = channel_sums::<V>(
@@ -99,8 +104,8 @@ impl<'a> Pass<'a> {
         match (conv, self.run.methods[slot], &self.adjoints[slot]) {
             (Some(conv), Some(method), Some(adjoint)) => {
                 let record = Record::begin_backward();
-                let sides = [&self.run.source(view)?, &of_result];
-                let of_kernel = kernel_gradient::<V>(&method, sides, &cpu.pool);
+                let operands = [&self.run.source(view)?, &of_result];
+                let of_kernel = kernel_gradient::<V>(&method, operands, &cpu.pool);
                 self.result.include(&conv.kernel.name, of_kernel);
                 if let Some(bias) = &conv.bias {
                     self.result
@@ -127,7 +132,10 @@ impl<'a> Pass<'a> {
                 let fill = |picture: usize, _, row: &mut [Line]| {
                     row.copy_from_slice(&to_lines(&sums[picture]))
                 };
-                self.include::<V>(vectors, Stored::by_rows(&cpu.pool, steps[vectors].shape, fill));
+                self.include::<V>(
+                    vectors,
+                    CpuTensor::by_rows(&cpu.pool, steps[vectors].shape, fill),
+                );
             }
             None => {}
         }
@@ -135,7 +143,7 @@ impl<'a> Pass<'a> {
     }
 
     /// From the gradient of a view to those of its parts and its norm's weights.
-    fn view<V: Vector>(&mut self, view: &View, gradient: Stored) -> Result<()> {
+    fn view<V: Vector>(&mut self, view: &View, gradient: CpuTensor) -> Result<()> {
         let cpu = self.run.cpu;
         let mut sinks = Vec::new();
         for &part in &view.parts {
@@ -143,29 +151,34 @@ impl<'a> Pass<'a> {
             sinks.push(self.wants(part).then(|| Sink::new(&cpu.pool, target, None)));
         }
         let parts: Vec<_> = view.parts.iter().map(|&part| self.run.tensor(part)).collect();
-        if let Some(Norm::Group { groups, epsilon, scale, bias }) = &view.norm {
-            let weights = [cpu.store.values(scale)?, cpu.store.values(bias)?];
-            let (moments, groups, epsilon) = (self.run.moments_of(view), *groups, *epsilon);
-            let norm = Normed { moments, groups, epsilon, scale: &weights[0], bias: &weights[1] };
-            let [of_bias, of_scale] =
-                through_view::<V>(&parts, Some(&norm), view.activation, gradient, &sinks);
-            self.result.include(&bias.name, of_bias);
-            self.result.include(&scale.name, of_scale);
-        } else {
-            through_view::<V>(&parts, None, view.activation, gradient, &sinks);
+        match &view.norm {
+            Some(Norm::Group { groups, epsilon, scale, bias }) => {
+                let weights = [cpu.cache.values(scale)?, cpu.cache.values(bias)?];
+                let (moments, groups, epsilon) = (self.run.moments_of(view), *groups, *epsilon);
+                let norm =
+                    Normed { moments, groups, epsilon, scale: &weights[0], bias: &weights[1] };
+                let [of_bias, of_scale] =
+                    through_view::<V>(&parts, Some(&norm), view.activation, gradient, &sinks);
+                self.result.include(&bias.name, of_bias);
+                self.result.include(&scale.name, of_scale);
+            }
+            Some(Norm::Rms { .. }) => unreachable!("`check` refuses it"),
+            None => drop(through_view::<V>(&parts, None, view.activation, gradient, &sinks)),
         }
         for (&part, sink) in view.parts.iter().zip(sinks) {
-            sink.into_iter().for_each(|sink| self.include::<V>(part, sink.finish()));
+            if let Some(sink) = sink {
+                self.include::<V>(part, sink.finish());
+            }
         }
         Ok(())
     }
 
     /// Gives each part's channels their gradient, and its other channels none.
-    fn scatter<V: Vector>(&mut self, parts: &[(Slot, Range<usize>)], gradient: &Stored) {
+    fn scatter<V: Vector>(&mut self, parts: &[(Slot, Range<usize>)], gradient: &CpuTensor) {
         let mut first = 0;
         for (slot, channels) in parts {
             let shape = self.run.plan.steps[*slot].shape;
-            let spread = Stored::by_rows(&self.run.cpu.pool, shape, |picture, y, row| {
+            let spread = CpuTensor::by_rows(&self.run.cpu.pool, shape, |picture, y, row| {
                 row.fill(Line::default());
                 let positions = gradient.row(picture, y).chunks(gradient.lines());
                 for (out, position) in row.chunks_mut(row.len() / shape.width).zip(positions) {
@@ -183,14 +196,14 @@ impl<'a> Pass<'a> {
         !self.run.plan.steps[slot].work.is_input()
     }
 
-    fn include<V: Vector>(&mut self, slot: Slot, gradient: Stored) {
+    fn include<V: Vector>(&mut self, slot: Slot, gradient: CpuTensor) {
         self.gradients[slot] = Some(match self.gradients[slot].take() {
             None => gradient,
             known => self.copy_of::<V>(&gradient, known),
         });
     }
 
-    fn copy_of<V: Vector>(&self, tensor: &Stored, addend: Option<Stored>) -> Stored {
+    fn copy_of<V: Vector>(&self, tensor: &CpuTensor, addend: Option<CpuTensor>) -> CpuTensor {
         let sink = Sink::new(&self.run.cpu.pool, Target::whole(tensor.shape, addend), None);
         copy::<V>(&Source::plain(tensor), &sink);
         sink.finish()
@@ -198,7 +211,7 @@ impl<'a> Pass<'a> {
 }
 
 /// For each picture and channel, the sum over the positions of `term`.
-fn channel_sums<V: Vector>(tensor: &Stored, term: impl Fn(V) -> V + Sync) -> Vec<Vec<f32>> {
+fn channel_sums<V: Vector>(tensor: &CpuTensor, term: impl Fn(V) -> V + Sync) -> Vec<Vec<f32>> {
     let (Shape { pictures, channels, height, .. }, lines) = (tensor.shape, tensor.lines());
     let of_picture = |picture| {
         let mut totals = vec![Line::default(); lines];

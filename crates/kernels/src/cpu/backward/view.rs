@@ -17,7 +17,7 @@ use crate::{
         moments::{Moments, standardize},
         simd::{Line, Vector, floats, math, to_lines},
         sink::Sink,
-        stored::Stored,
+        tensor::CpuTensor,
     },
 };
 
@@ -34,10 +34,10 @@ pub struct Normed<'a> {
 /// Writes each part's gradient to its sink, if it has one. Returns the gradients of the norm's bias
 /// and scale.
 pub fn through_view<V: Vector>(
-    parts: &[&Stored],
+    parts: &[&CpuTensor],
     norm: Option<&Normed>,
     activation: Option<Activation>,
-    gradient: Stored,
+    gradient: CpuTensor,
     sinks: &[Option<Sink>],
 ) -> [Vec<f32>; 2] {
     let shape = gradient.shape;
@@ -52,7 +52,7 @@ pub fn through_view<V: Vector>(
 }
 
 struct Picture<'a> {
-    parts: &'a [&'a Stored],
+    parts: &'a [&'a CpuTensor],
     index: usize,
     channels: usize,
 }
@@ -101,7 +101,7 @@ impl Picture<'_> {
     }
 
     /// Each part with the first of its lines among all of them.
-    fn placed_parts(&self) -> impl Iterator<Item = (&Stored, usize)> {
+    fn placed_parts(&self) -> impl Iterator<Item = (&CpuTensor, usize)> {
         self.parts
             .iter()
             .scan(0, |next, &part| Some((part, std::mem::replace(next, *next + part.lines()))))

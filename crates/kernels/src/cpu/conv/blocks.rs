@@ -48,19 +48,19 @@ pub fn patches(method: &Method, rows: &Range<usize>) -> Vec<Patch> {
 
 /// How many tiles a block should have. Each block reads the whole transformed kernel, so more
 /// tiles spread that cost; but the tiles' own points should stay in the second-level cache.
-fn ideal_tiles(method: &Method, packing: &Packing, cache: usize) -> usize {
+fn ideal_tiles(method: &Method, packing: &Packing, l2_bytes: usize) -> usize {
     let lines = lines_for(method.input.channels.max(method.output.channels));
     let tile_bytes = (method.points() + 1) * method.frames()[0] * lines * size_of::<Line>();
     let kernel_bytes = packing.size() * size_of::<Line>();
-    let room = cache * 3 / 4;
+    let room = l2_bytes * 3 / 4;
     match (room.saturating_sub(kernel_bytes) / tile_bytes, room / tile_bytes) {
-        // The kernel stays too, so nothing is gained past a few register blocks.
+        // The kernel fits in the cache too, so nothing is gained past a few register blocks.
         (beside_kernel @ 16.., _) => beside_kernel.min(48),
         (_, alone @ 32..) => alone.min(96),
-        // Neither stays. At 48 tiles the kernel arrives faster than it is used, even from memory.
+        // Neither fits. At 48 tiles the kernel arrives faster than it is used, even from memory.
         // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
         _ if method.time == Timing::Apart => 48 * packing.width.min(2),
-        // Each tile is there once for each frame.
+        // A clip has each tile once for each frame, so fewer tiles make as many rows.
         _ => 32,
     }
 }
@@ -72,7 +72,7 @@ pub fn blocks<'a>(
     machine: Machine,
 ) -> Vec<Block<'a>> {
     let tiles: usize = patches.iter().map(Patch::tiles).sum();
-    let ideal = tiles.div_ceil(ideal_tiles(method, packing, machine.cache));
+    let ideal = tiles.div_ceil(ideal_tiles(method, packing, machine.l2_bytes));
     // Too few blocks for the threads are first cut by output channels. That repeats the input
     // transform, but no thread reads more of the kernel than it needs.
     let splits = (machine.threads / ideal).clamp(1, packing.panels);

@@ -11,7 +11,7 @@ use super::{
     blocks::{Patch, patches},
     method::Method,
     mix::{Role, Terms, mixer},
-    transform::{Way, scratch_lines, to_points},
+    transform::{Points, TileTransform, scratch_lines, to_points},
 };
 use crate::cpu::{
     matmul::{Left, Right, multiply},
@@ -28,14 +28,14 @@ const PATCHES: usize = 128;
 /// The gradient as `(*window, in, out)`, from what the convolution read and its result's gradient.
 pub fn kernel_gradient<V: Vector>(
     method: &Method,
-    sides: [&Source; 2],
+    operands: [&Source; 2],
     pool: &Arc<Pool>,
 ) -> Vec<f32> {
     let matrix = method.input.channels * lines_for(method.output.channels);
     let of_patches = |patches: &[Patch]| {
         let mut sums = pool.take(method.points() * matrix);
         for (index, block) in patches.chunks(TILES.div_ceil(patches[0].tiles())).enumerate() {
-            multiply_block::<V>(method, sides, block, &mut sums, index > 0);
+            multiply_block::<V>(method, operands, block, &mut sums, index > 0);
         }
         from_points::<V>(method, &sums)
     };
@@ -52,30 +52,38 @@ pub fn add(mut sums: Vec<f32>, terms: Vec<f32>) -> Vec<f32> {
 
 fn multiply_block<V: Vector>(
     method: &Method,
-    sides: [&Source; 2],
+    operands: [&Source; 2],
     block: &[Patch],
     sums: &mut [Line],
     accumulate: bool,
 ) {
     let tiles: usize = block.iter().map(Patch::tiles).sum();
-    let lines = sides.map(Source::lines);
+    let lines = operands.map(Source::lines);
     let (slots, points) = (lines.map(|lines| (tiles * lines) | 1), method.points());
     let lengths =
         [points * slots[0], points * slots[1], scratch_lines(method, lines[0].max(lines[1]))];
-    let ways = [Way::of_inputs::<V>(method), Way::of_gradients::<V>(method)];
+    let transforms =
+        [TileTransform::of_inputs::<V>(method), TileTransform::of_gradients::<V>(method)];
     with_scratch(lengths, |[inputs, gradients, scratch]| {
-        for (side, out) in [&mut *inputs, &mut *gradients].into_iter().enumerate() {
+        for (operand, out) in [&mut *inputs, &mut *gradients].into_iter().enumerate() {
             let mut start = 0;
             for patch in block {
-                let out = (&mut out[start..], slots[side]);
-                to_points::<V>(&ways[side], (sides[side], patch.picture), patch, scratch, out);
-                start += patch.tiles() * lines[side];
+                let out = Points { lines: &mut out[start..], stride: slots[operand] };
+                to_points::<V>(
+                    &transforms[operand],
+                    operands[operand],
+                    patch.picture,
+                    patch,
+                    scratch,
+                    out,
+                );
+                start += patch.tiles() * lines[operand];
             }
         }
         let rows = method.input.channels;
         for (point, sums) in sums.chunks_mut(rows * lines[1]).enumerate() {
             let values = floats(&inputs[point * slots[0]..]);
-            let left = Left { values, rows, row_step: 1, depth_step: lines[0] * LANES };
+            let left = Left { values, rows, row_stride: 1, depth_stride: lines[0] * LANES };
             let right = Right::plain::<V>(&gradients[point * slots[1]..], tiles, lines[1]);
             multiply::<V>(left, right, sums, accumulate);
         }
@@ -85,16 +93,16 @@ fn multiply_block<V: Vector>(
 /// From `[point][in][line]` to the taps, an input channel at a time.
 fn from_points<V: Vector>(method: &Method, sums: &[Line]) -> Vec<f32> {
     let (inputs, outputs) = (method.input.channels, method.output.channels);
-    let (side, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
+    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
     let (lines, mix) = (lines_for(outputs), mixer::<V>(method.tiling, Role::KernelBack));
     let from = Terms::new(points * inputs * lines, inputs * lines);
     let (to_wide, of_wide) = (Terms::new(points * lines, lines), Terms::new(lines, points * lines));
-    let to_taps = Terms::new(lines, side * lines);
-    let mut kernel = vec![0.0; side * side * inputs * outputs];
-    with_scratch([side * points * lines, side * side * lines], |[wide, taps]| {
+    let to_taps = Terms::new(lines, size * lines);
+    let mut kernel = vec![0.0; size * size * inputs * outputs];
+    with_scratch([size * points * lines, size * size * lines], |[wide, taps]| {
         for input in 0..inputs {
             mix(&sums[input * lines..], &from, wide, &to_wide, [points, lines]);
-            mix(wide, &of_wide, taps, &to_taps, [side, lines]);
+            mix(wide, &of_wide, taps, &to_taps, [size, lines]);
             for (tap, values) in taps.chunks(lines).enumerate() {
                 let place = &mut kernel[(tap * inputs + input) * outputs..][..outputs];
                 place.copy_from_slice(&floats(values)[..outputs]);

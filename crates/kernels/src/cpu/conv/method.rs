@@ -36,15 +36,15 @@ pub enum Timing {
 
 impl Method {
     pub fn new(conv: &Conv, input: Shape, output: Shape) -> Self {
-        let side = output.height.min(output.width);
+        let shorter = output.height.min(output.width);
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
         // and four times the rounding error. Transforming costs as much as 36 tiles, so on a picture
         // of 64x64 the two draw.
-        let large = side >= 96;
+        let large = shorter >= 96;
         let (tiling, padding) = match conv.window {
             Window::Point => (Tiling::Point, 0),
             // With so few tiles the time goes to reading the kernel, which small tiles keep small.
-            Window::Same if side <= 4 => (Tiling::Two, 1),
+            Window::Same if shorter <= 4 => (Tiling::Two, 1),
             Window::Same if large => (Tiling::Six, 1),
             Window::Same => (Tiling::Four, 1),
             Window::Up if large => (Tiling::UpSix, 1),
@@ -110,9 +110,9 @@ impl Method {
 
     /// The rows of the input that it takes to compute these rows of the output.
     pub fn input_rows(&self, rows: &Range<usize>) -> Range<usize> {
-        let (tiles, step) = (self.tile_rows(rows), self.tiling.scheme().step);
-        let end = (tiles.end - 1) * step + self.tiling.inputs() - self.padding;
-        (tiles.start * step).saturating_sub(self.padding)..end.min(self.input.height)
+        let (tiles, stride) = (self.tile_rows(rows), self.tiling.scheme().stride);
+        let end = (tiles.end - 1) * stride + self.tiling.inputs() - self.padding;
+        (tiles.start * stride).saturating_sub(self.padding)..end.min(self.input.height)
     }
 
     /// The floating-point operations in the matrix products for these rows of the output.

@@ -22,9 +22,9 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Terms `step` lines apart, in runs that are `run` lines apart.
-    pub fn new(step: usize, run: usize) -> Self {
-        Self { starts: std::array::from_fn(|term| term * step), run }
+    /// Terms `stride` lines apart, in runs that are `run` lines apart.
+    pub fn new(stride: usize, run: usize) -> Self {
+        Self { starts: std::array::from_fn(|term| term * stride), run }
     }
 
     /// One past the last line that `count` terms of this size touch.

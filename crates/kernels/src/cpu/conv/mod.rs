@@ -13,6 +13,7 @@ use rayon::prelude::*;
 use self::{
     blocks::Block,
     mix::{Role, Terms, mixer},
+    transform::{Points, TileTransform},
 };
 pub use self::{
     gradient::{add, kernel_gradient},
@@ -42,13 +43,15 @@ pub fn convolve<V: Vector>(
     let packing = method.packing::<V>();
     let patches = blocks::patches(method, &sink.rows);
     let blocks = blocks::blocks(method, &packing, &patches, machine);
-    let job = Job { method, packing, kernel, source, sink };
+    let convolution = Convolution { method, packing, kernel, source, sink };
     // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
-    let tallies = blocks.par_iter().with_max_len(1).map(|block| unsafe { job.run::<V>(block) });
+    let tallies =
+        blocks.par_iter().with_max_len(1).map(|block| unsafe { convolution.run::<V>(block) });
     (tallies.flatten_iter().collect(), blocks.len())
 }
 
-struct Job<'a> {
+/// One convolution in progress, which all its blocks share.
+struct Convolution<'a> {
     method: &'a Method,
     packing: Packing,
     kernel: &'a [Line],
@@ -56,7 +59,7 @@ struct Job<'a> {
     sink: &'a Sink,
 }
 
-impl Job<'_> {
+impl Convolution<'_> {
     /// Each point has a slot of `[frame][tile][line]`. A point's product goes to the slot before
     /// its own, which has been used by then, so inputs and products share one stretch of the cache.
     ///
@@ -68,7 +71,7 @@ impl Job<'_> {
         let tiles: usize = block.patches.iter().map(blocks::Patch::tiles).sum();
         let (frame_in, frame_out) = (tiles * self.source.lines(), tiles * lines.len());
         let [read, frames] = method.frames();
-        // An odd step spreads the points over the sets of the caches.
+        // An odd stride spreads the points over the sets of the caches.
         let slot = (read * frame_in).max(frames * frame_out) | 1;
         let transform = transform::scratch_lines(method, self.source.lines().max(lines.len()));
         let working = transform.max(method.time_points() * (frame_in + frame_out));
@@ -89,13 +92,21 @@ impl Job<'_> {
             let (mut tallies, mut start) = (Vec::new(), 0);
             for frame in 0..frames {
                 for patch in block.patches {
-                    let (from, place) = ((&mut slots[start..], slot), (patch, lines.clone()));
-                    let to = (self.sink, patch.picture + frame);
+                    let products = Points { lines: &mut slots[start..], stride: slot };
+                    let (lines, picture) = (lines.clone(), patch.picture + frame);
+                    start += patch.tiles() * lines.len();
                     // SAFETY: the caller promises that the block is this thread's alone.
                     tallies.extend(unsafe {
-                        transform::from_points::<V>(method.tiling, from, place, scratch, to)
+                        transform::from_points::<V>(
+                            method.tiling,
+                            products,
+                            patch,
+                            lines,
+                            scratch,
+                            self.sink,
+                            picture,
+                        )
                     });
-                    start += patch.tiles() * lines.len();
                 }
             }
             tallies
@@ -111,7 +122,7 @@ impl Job<'_> {
         mut out: &mut [Line],
         slot: usize,
     ) {
-        let (method, way) = (self.method, transform::Way::of_inputs::<V>(self.method));
+        let (method, tiles) = (self.method, TileTransform::of_inputs::<V>(self.method));
         for patch in block.patches {
             let picture = match method.time {
                 Timing::Apart => Some(patch.picture),
@@ -120,11 +131,12 @@ impl Job<'_> {
             let length = patch.tiles() * self.source.lines();
             if let Some(picture) = picture {
                 transform::to_points::<V>(
-                    &way,
-                    (self.source, picture),
+                    &tiles,
+                    self.source,
+                    picture,
                     patch,
                     scratch,
-                    (out, slot),
+                    Points { lines: out, stride: slot },
                 );
             } else {
                 out.chunks_mut(slot).for_each(|point| point[..length].fill(Line::default()));
@@ -147,7 +159,7 @@ impl Job<'_> {
             (tiles * lines, tiles * block.panels.len() * self.packing.width);
         let product = |time, input: &[Line], frames: usize, out: &mut [Line], accumulate| {
             let (values, rows) = (floats(input), frames * tiles);
-            let left = Left { values, rows, row_step: lines * LANES, depth_step: 1 };
+            let left = Left { values, rows, row_stride: lines * LANES, depth_stride: 1 };
             let matrix = point * method.time_points() + time;
             let right = self.packing.right(self.kernel, matrix, block.panels.clone());
             multiply::<V>(left, right, out, accumulate);

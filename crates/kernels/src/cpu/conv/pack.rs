@@ -23,8 +23,8 @@ pub fn pack<V: Vector>(method: &Method, kernel: &[f32], packed: &mut [Line]) {
 
 fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
     let (inputs, outputs) = (method.input.channels, method.output.channels);
-    let (side, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
-    let (times, area) = (method.time_points(), side * side);
+    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
+    let (times, area) = (method.time_points(), size * size);
     let taps = match method.time {
         Timing::Apart => 0..area,
         Timing::Taps { skipped, .. } => skipped * area..3 * area,
@@ -33,7 +33,7 @@ fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
     let channels = cell.lines.start * LANES..outputs.min(cell.lines.end * LANES);
     let (width, mix) = (cell.lines.len(), mixer::<V>(method.tiling, Role::Kernel));
     let most = DEPTHS * width;
-    let lengths = [taps.len() * most, times * area * most, points * side * most];
+    let lengths = [taps.len() * most, times * area * most, points * size * most];
     with_scratch(lengths, |[gathered, timed, tall]| {
         for first in cell.depths.clone().step_by(DEPTHS) {
             let depths = first..cell.depths.end.min(first + DEPTHS);
@@ -60,11 +60,11 @@ fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
                 &*gathered
             };
             for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
-                let rows = Terms::new(side * run, 0);
-                mix(plane, &rows, tall, &rows, [1, side * run]);
-                let out = &mut cell.out[time * cell.step + (first - cell.depths.start) * width..];
-                let to = Terms::new(times * cell.step, points * times * cell.step);
-                mix(tall, &Terms::new(run, side * run), out, &to, [points, run]);
+                let rows = Terms::new(size * run, 0);
+                mix(plane, &rows, tall, &rows, [1, size * run]);
+                let out = &mut cell.out[time * cell.stride + (first - cell.depths.start) * width..];
+                let to = Terms::new(times * cell.stride, points * times * cell.stride);
+                mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
             }
         }
     });

@@ -33,7 +33,7 @@ pub struct Scheme {
     /// Outputs by points.
     pub output: Matrix,
     /// Inputs from one tile to the next.
-    pub step: usize,
+    pub stride: usize,
 }
 
 /// The schemes by name. Beside each, its multiplications for a pixel, where the plain way takes 9.
@@ -60,7 +60,7 @@ pub enum Tiling {
 }
 
 pub const SCHEMES: [Scheme; 9] = [
-    Scheme { input: matrix([[1]]), kernel: matrix([[1]]), output: matrix([[1]]), step: 1 },
+    Scheme { input: matrix([[1]]), kernel: matrix([[1]]), output: matrix([[1]]), stride: 1 },
     interpolation(&[0.0, 1.0, -1.0]),
     // These points leave a quarter of the rounding error of the textbook's 0, ±1, ±2.
     interpolation(&[0.0, 0.625, -0.625, 1.5, -1.5]),
@@ -77,19 +77,19 @@ pub const SCHEMES: [Scheme; 9] = [
         ]),
         kernel: STRIDED_KERNEL,
         output: matrix([[1, 1, 0, 1, 0], [0, 1, 1, 0, 1]]),
-        step: 4,
+        stride: 4,
     },
     Scheme {
         input: matrix([[1, -1, 0], [0, 1, 0], [0, -1, 1], [0, 1, 0], [0, 0, 1]]),
         kernel: STRIDED_KERNEL,
         output: matrix([[1, 1, 0, 0, 0], [0, 0, 0, 1, 0], [0, 1, 1, 0, 0], [0, 0, 0, 0, 1]]),
-        step: 2,
+        stride: 2,
     },
     Scheme {
         input: matrix([[1, -1, 0], [0, 1, 0], [0, -1, 1], [1, 0, 0], [0, 1, 0]]),
         kernel: STRIDED_KERNEL,
         output: matrix([[0, 0, 0, 1, 0], [1, 1, 0, 0, 0], [0, 0, 0, 0, 1], [0, 1, 1, 0, 0]]),
-        step: 2,
+        stride: 2,
     },
 ];
 
@@ -197,7 +197,7 @@ const fn interpolation(points: &[f64]) -> Scheme {
     });
     kernel.entries[finite][2] = 1.0;
     output.entries[outputs - 1][finite] = 1.0;
-    Scheme { input, kernel, output, step: outputs }
+    Scheme { input, kernel, output, stride: outputs }
 }
 
 /// The scheme for inputs that each come twice, reading each once. Such a signal is zero at the
@@ -212,5 +212,5 @@ const fn doubled(full: Scheme) -> Scheme {
         kernel.entries[j] = full.kernel.entries[kept];
         each!(i in outputs => output.entries[i][j] = full.output.entries[i][kept]);
     });
-    Scheme { input, kernel, output, step: outputs / 2 }
+    Scheme { input, kernel, output, stride: outputs / 2 }
 }

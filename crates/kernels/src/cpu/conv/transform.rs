@@ -25,48 +25,61 @@ pub fn scratch_lines(method: &Method, lines: usize) -> usize {
 }
 
 /// How a picture is cut into tiles along an axis, and how those are taken to the points.
-pub struct Way {
+pub struct TileTransform {
     mix: Mix,
     inputs: usize,
     points: usize,
-    step: usize,
+    stride: usize,
     padding: usize,
 }
 
-impl Way {
+impl TileTransform {
     pub fn of_inputs<V: Vector>(&Method { tiling, padding, .. }: &Method) -> Self {
-        let (inputs, points, step) = (tiling.inputs(), tiling.points(), tiling.scheme().step);
-        Self { mix: mixer::<V>(tiling, Role::Input), inputs, points, step, padding }
+        let (inputs, points, stride) = (tiling.inputs(), tiling.points(), tiling.scheme().stride);
+        Self { mix: mixer::<V>(tiling, Role::Input), inputs, points, stride, padding }
     }
 
-    /// For the gradient of a convolution's result.
+    /// The transform that takes the gradient of a convolution's result to the points.
     pub fn of_gradients<V: Vector>(&Method { tiling, .. }: &Method) -> Self {
         let (inputs, points) = (tiling.outputs(), tiling.points());
-        Self { mix: mixer::<V>(tiling, Role::OutputBack), inputs, points, step: inputs, padding: 0 }
+        Self {
+            mix: mixer::<V>(tiling, Role::OutputBack),
+            inputs,
+            points,
+            stride: inputs,
+            padding: 0,
+        }
     }
 }
 
-/// Writes `[point][tile][line]` to `out`, with the points `point_step` lines apart.
+/// A patch's tiles at the points: `[point][tile][line]`, with the points `stride` lines apart.
+pub struct Points<'a> {
+    pub lines: &'a mut [Line],
+    pub stride: usize,
+}
+
+/// Transforms a patch of one of the source's pictures into `out`.
 ///
 /// Each row of the patch is read once and transformed across. It then waits in a ring until the
 /// tiles below and above it have been transformed downwards.
 pub fn to_points<V: Vector>(
-    way: &Way,
-    (source, picture): (&Source, usize),
+    transform: &TileTransform,
+    source: &Source,
+    picture: usize,
     patch: &Patch,
     scratch: &mut [Line],
-    (out, point_step): (&mut [Line], usize),
+    out: Points,
 ) {
-    let Way { mix, inputs, points, step, padding } = *way;
+    let TileTransform { mix, inputs, points, stride, padding } = *transform;
     let (lines, across) = (source.lines(), patch.columns.len());
     let run = across * lines;
-    let x = (patch.columns.start * step) as isize - padding as isize;
-    let (row, ring) = scratch.split_at_mut(((across - 1) * step + inputs) * lines);
-    let (along_row, ring_row) = (Terms::new(lines, step * lines), Terms::new(run, lines));
-    let to = Terms::new(points * point_step, point_step);
-    let mut unread = patch.rows.start * step;
-    for (index, top) in patch.rows.clone().map(|tile_row| tile_row * step).enumerate() {
-        let out = &mut out[index * run..];
+    let x = (patch.columns.start * stride) as isize - padding as isize;
+    let (row, ring) = scratch.split_at_mut(((across - 1) * stride + inputs) * lines);
+    let (along_row, ring_row) = (Terms::new(lines, stride * lines), Terms::new(run, lines));
+    let to = Terms::new(points * out.stride, out.stride);
+    let mut unread = patch.rows.start * stride;
+    for (index, top) in patch.rows.clone().map(|tile_row| tile_row * stride).enumerate() {
+        let out = &mut out.lines[index * run..];
         if points == 1 {
             source.read::<V>(picture, top as isize, x, &mut out[..run]);
             continue;
@@ -82,22 +95,26 @@ pub fn to_points<V: Vector>(
     }
 }
 
-/// The way back, for these `lines` of the output's channels.
+/// Transforms a patch's products back, and writes them to these `lines` of the channels of one of
+/// the sink's pictures.
 ///
 /// # Safety
 /// No other thread may write those lines of the same patch and picture.
 pub unsafe fn from_points<V: Vector>(
     tiling: Tiling,
-    (products, point_step): (&mut [Line], usize),
-    (patch, lines): (&Patch, Range<usize>),
+    products: Points,
+    patch: &Patch,
+    lines: Range<usize>,
     scratch: &mut [Line],
-    (sink, picture): (&Sink, usize),
+    sink: &Sink,
+    picture: usize,
 ) -> Option<Tally> {
     let (outputs, points) = (tiling.outputs(), tiling.points());
     let (width, across) = (lines.len(), patch.columns.len());
     let (run, mix) = (across * width, mixer::<V>(tiling, Role::Output));
     let (row, rows) = scratch.split_at_mut(outputs * run);
-    let (from, to) = (Terms::new(points * point_step, point_step), Terms::new(points * run, run));
+    let (from, to) =
+        (Terms::new(points * products.stride, products.stride), Terms::new(points * run, run));
     let (of_row, along_row) = (Terms::new(run, width), Terms::new(width, outputs * width));
     let mut tally = sink.tally(picture, lines.clone());
     let mut write = |y, values: &mut [Line]| {
@@ -106,7 +123,7 @@ pub unsafe fn from_points<V: Vector>(
         unsafe { sink.write::<V>(place, lines.clone(), values, &mut tally) }
     };
     for (index, tile_row) in patch.rows.clone().enumerate() {
-        let products = &mut products[index * run..];
+        let products = &mut products.lines[index * run..];
         if tiling == Tiling::Point {
             write(tile_row, &mut products[..run]);
             continue;

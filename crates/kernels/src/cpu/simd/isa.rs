@@ -10,7 +10,7 @@ use super::{Vector, scalar};
 use crate::{Error, Result};
 
 /// Work that is written once for all instruction sets.
-pub trait Generic {
+pub trait IsaTask {
     type Output;
     fn run<V: Vector>(self) -> Self::Output;
 }
@@ -67,7 +67,7 @@ impl Isa {
         }
     }
 
-    pub(crate) fn run<G: Generic>(self, work: G) -> G::Output {
+    pub(crate) fn run<G: IsaTask>(self, work: G) -> G::Output {
         assert!(self.is_available());
         match self {
             #[cfg(target_arch = "x86_64")]

@@ -15,7 +15,7 @@ mod x86;
 
 use std::ops::{Add, Div, Mul, Sub};
 
-pub use self::isa::{Generic, Isa};
+pub use self::isa::{Isa, IsaTask};
 
 pub const LANES: usize = 16;
 

@@ -3,17 +3,17 @@
 use splashdown_kernels::{Graph, Shape, Window};
 
 use crate::{
-    Case, Pair, Twin,
+    Case, Pair, RefTensor,
     operators::{ACTIVATIONS, WINDOWS},
 };
 
 const OPERATORS: usize = 12;
-/// Beyond these, the twins would take long.
+/// Beyond these, the reference operators would take long.
 const MOST_POSITIONS: usize = 600;
 const MOST_CHANNELS: usize = 64;
 
 /// A graph without an output yet, and its last value. Some of the others lead nowhere.
-pub fn tangle(graph: &Graph, seed: u64) -> (Case<'_>, Pair<'_>) {
+pub fn random_graph(graph: &Graph, seed: u64) -> (Case<'_>, Pair<'_>) {
     let mut case = Case::new(graph, seed);
     let (pictures, channels) = (case.rng.usize(1..4), some_channels(&mut case));
     let (height, width) = (case.rng.usize(2..48), case.rng.usize(2..7));
@@ -72,7 +72,7 @@ fn grow<'g>(case: &mut Case<'g>, values: &[Pair<'g>]) -> Option<Pair<'g>> {
             let other = any(&|other| Shape { pictures: shape.pictures, ..other } == shape);
             let [first, second] = [x, other].map(|from| case.rng.usize(..from.1.shape.pictures));
             let value = case.graph.pictures(&[(x.0, first), (other.0, second), (x.0, first)]);
-            (value, Twin::pictures(&[(&x.1, first), (&other.1, second), (&x.1, first)]))
+            (value, RefTensor::pictures(&[(&x.1, first), (&other.1, second), (&x.1, first)]))
         }
         // Without the norm, scores could be so large that rounding decides the result.
         13 if shape.area() <= MOST_POSITIONS / 4 => {

@@ -1,11 +1,12 @@
-//! Layers without twins, for tests of whole graphs. [`Case::finish`] draws their weights.
+//! Layers without reference values, for tests of whole graphs. [`Case::finish`] draws their weights.
 
 use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Window};
 
-use crate::{Case, case::next_weight, twin::side};
+use crate::{Case, case::next_weight, tensor::kernel_size};
 
 pub fn conv<'g>(graph: &'g Graph, x: Value<'g>, window: Window, out: usize) -> Value<'g> {
-    let kernel = next_weight(graph, &[side(window), side(window), x.shape().channels, out]);
+    let kernel =
+        next_weight(graph, &[kernel_size(window), kernel_size(window), x.shape().channels, out]);
     x.conv(Conv::new(window, kernel).bias(next_weight(graph, &[out])))
 }
 

@@ -16,14 +16,14 @@ use crate::{Result, Reuse, Weight, Weights, plan::check_weight};
 /// A weight's values, if they are in memory. It is locked while they are being read.
 type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;
 
-pub struct Store {
+pub struct WeightCache {
     source: Arc<dyn Weights>,
     pub reuse: Reuse,
     entries: Mutex<HashMap<String, Entry>>,
     kernels: Mutex<HashMap<(Weight, Tiling, Timing), Arc<Buffer>>>,
 }
 
-impl Store {
+impl WeightCache {
     pub fn new(source: Arc<dyn Weights>, reuse: Reuse) -> Self {
         Self { source, reuse, entries: Mutex::default(), kernels: Mutex::default() }
     }
@@ -41,7 +41,9 @@ impl Store {
 
     pub fn release(&self, weight: &Weight) {
         let entry = lock(&self.entries).get(&weight.name).cloned();
-        entry.inspect(|entry| *lock(entry) = None);
+        if let Some(entry) = entry {
+            *lock(&entry) = None;
+        }
     }
 
     /// Drops everything, for weights that have changed at their source.

@@ -13,7 +13,7 @@ use crate::{Array, Result, Shape};
 /// Channels last, each position filled up with zeros to whole lines. Each picture has a buffer of
 /// its own, so that frames can be regrouped without a copy.
 #[derive(Clone)]
-pub struct Stored {
+pub struct CpuTensor {
     pub shape: Shape,
     /// The rows that are held: all of them, unless a memory limit has the work done in bands.
     pub rows: Range<usize>,
@@ -25,7 +25,7 @@ pub fn picture_lines(shape: Shape, rows: usize) -> usize {
     rows.saturating_mul(shape.width).saturating_mul(lines_for(shape.channels))
 }
 
-impl Stored {
+impl CpuTensor {
     /// Lines at each position.
     pub fn lines(&self) -> usize {
         lines_for(self.shape.channels)
@@ -37,7 +37,7 @@ impl Stored {
         &self.pictures[picture][(y - self.rows.start) * length..][..length]
     }
 
-    /// Nothing is copied.
+    /// A tensor of these pictures, which shares their memory.
     pub fn some_pictures(&self, range: Range<usize>) -> Self {
         let shape = Shape { pictures: range.len(), ..self.shape };
         Self { shape, rows: self.rows.clone(), pictures: self.pictures[range].to_vec() }
@@ -81,12 +81,12 @@ impl Stored {
 
     pub fn from_array(pool: &Arc<Pool>, array: &Array) -> Self {
         let shape = array.shape();
-        let step = lines_for(shape.channels) * LANES;
+        let stride = lines_for(shape.channels) * LANES;
         Self::by_rows(pool, shape, |picture, y, row| {
             row.fill(Line::default());
             for channel in 0..shape.channels {
                 let start = ((picture * shape.channels + channel) * shape.height + y) * shape.width;
-                let places = floats_mut(row)[channel..].iter_mut().step_by(step);
+                let places = floats_mut(row)[channel..].iter_mut().step_by(stride);
                 places.zip(&array.values()[start..]).for_each(|(place, value)| *place = *value);
             }
         })

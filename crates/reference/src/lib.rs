@@ -1,17 +1,17 @@
-//! Slow, obvious twins of the operators, and the suite that holds each back end to them.
+//! Slow, obvious reference operators, and the suite that holds each back end to them.
 
 #![allow(missing_docs, reason = "only tests use this crate")]
 
 mod case;
 mod layers;
 pub mod operators;
-mod tangle;
-mod twin;
+mod random;
+mod tensor;
 
 pub use case::{Backends, Case, Pair};
 pub use layers::{conv, hourglass, norm, stage};
-pub use tangle::tangle;
-pub use twin::Twin;
+pub use random::random_graph;
+pub use tensor::RefTensor;
 
 /// Declares a test for each function in [`operators`], given a function that fits [`Backends`].
 /// The tests are ignored if a reason is given.

@@ -23,7 +23,7 @@ pub fn row_bytes(shape: Shape) -> usize {
 
 /// Clones share the memory.
 #[derive(Clone)]
-pub struct Stored {
+pub struct GpuTensor {
     pub shape: Shape,
     pub pieces: Vec<Piece>,
 }
@@ -77,7 +77,7 @@ impl Piece {
         &self,
         recorder: &mut Recorder,
         picture: usize,
-        (source, its_picture): (&Stored, usize),
+        (source, its_picture): (&GpuTensor, usize),
     ) -> Result<()> {
         for piece in
             source.pieces.iter().filter(|piece| piece.block.pictures.contains(&its_picture))
@@ -95,7 +95,7 @@ impl Piece {
     }
 }
 
-impl Stored {
+impl GpuTensor {
     /// A tensor with any contents.
     pub fn new(recorder: &mut Recorder, shape: Shape) -> Result<Self> {
         let lines = recorder.device.limits.piece / row_bytes(shape);

@@ -7,23 +7,23 @@ use splashdown_kernels::{Error, Result, Reuse, Weight, Weights, plan::check_weig
 use wgpu::BufferUsages as Usage;
 
 use crate::{
-    GpuOptions,
     device::Device,
+    options::GpuOptions,
     pool::Lease,
     shader::Shader,
-    stored::{QUAD_BYTES, quads},
+    tensor::{QUAD_BYTES, quads},
 };
 
-pub struct Store {
+pub struct WeightCache {
     source: Arc<dyn Weights>,
     threads: Option<NonZero<usize>>,
     weights: HashMap<Weight, wgpu::Buffer>,
     keeps_kernels: bool,
-    /// By the weight and the shader that transformed it.
+    /// The transformed kernels that are kept, by the weight and the shader that transformed it.
     kernels: HashMap<(Weight, Shader), Arc<Lease>>,
 }
 
-impl Store {
+impl WeightCache {
     pub fn new(source: Arc<dyn Weights>, options: &GpuOptions) -> Self {
         let (threads, keeps_kernels) = (options.threads, options.reuse == Reuse::Kernels);
         Self { source, threads, weights: HashMap::new(), keeps_kernels, kernels: HashMap::new() }

@@ -1,4 +1,4 @@
-//! Seeded inputs and weights, and the comparison with a twin.
+//! Seeded inputs and weights, and the comparison with the reference.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -6,7 +6,7 @@ use splashdown_kernels::{
     Array, Backend, Conv, Graph, Result, Shape, Value, Weight, Weights, Window,
 };
 
-use crate::twin::{Twin, side};
+use crate::tensor::{RefTensor, kernel_size};
 
 /// A graph under construction, with the numbers for its inputs and weights.
 pub struct Case<'g> {
@@ -17,7 +17,7 @@ pub struct Case<'g> {
 }
 
 /// A value of the graph, and what it should come to.
-pub type Pair<'g> = (Value<'g>, Twin);
+pub type Pair<'g> = (Value<'g>, RefTensor);
 
 /// Makes each variant of a back end that is to be tested, with a name for it.
 pub type Backends = fn(Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)>;
@@ -55,9 +55,9 @@ impl<'g> Case<'g> {
         let shape = shape.into();
         let mut array = self.array(shape);
         array.values_mut().iter_mut().for_each(|value| *value = change(*value));
-        let twin = Twin::of(&array);
+        let wanted = RefTensor::of(&array);
         self.inputs.push(array);
-        (self.graph.input(shape), twin)
+        (self.graph.input(shape), wanted)
     }
 
     pub fn weight(&mut self, shape: &[usize]) -> (Weight, Vec<f64>) {
@@ -91,8 +91,8 @@ impl<'g> Case<'g> {
         time: Option<(usize, usize)>,
         out: usize,
     ) -> Pair<'g> {
-        let side = side(window);
-        let kernel = self.weight(&[time.map_or(1, |_| 3), side, side, x.1.shape.channels, out]);
+        let size = kernel_size(window);
+        let kernel = self.weight(&[time.map_or(1, |_| 3), size, size, x.1.shape.channels, out]);
         let bias = self.weight(&[out]);
         let mut conv = Conv::new(window, kernel.0).bias(bias.0);
         if let Some((frames, stride)) = time {
@@ -103,8 +103,8 @@ impl<'g> Case<'g> {
 
     pub fn group_norm(&mut self, x: &Pair<'g>, groups: usize, epsilon: f32) -> Pair<'g> {
         let [scale, bias] = [(); 2].map(|()| self.weight(&[x.1.shape.channels]));
-        let twin = x.1.group_norm(groups, epsilon.into(), &scale.1, &bias.1);
-        (x.0.group_norm(groups, epsilon, scale.0, bias.0), twin)
+        let wanted = x.1.group_norm(groups, epsilon.into(), &scale.1, &bias.1);
+        (x.0.group_norm(groups, epsilon, scale.0, bias.0), wanted)
     }
 
     pub fn rms_norm(&mut self, x: &Pair<'g>) -> Pair<'g> {
@@ -125,7 +125,7 @@ impl<'g> Case<'g> {
         backend.download(&backend.run(self.graph, inputs.collect::<Result<_>>()?)?[0])
     }
 
-    /// Makes `result` the output, and holds it to its twin within `tolerance` of the largest value.
+    /// Makes `result` the output, and holds it to its reference within `tolerance` of the largest value.
     ///
     /// A run on NaN comes first. It must give nothing but NaN, and it leaves the back end's buffers
     /// full of it, which shows up any number that the real run reads and has not written.

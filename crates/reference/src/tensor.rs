@@ -3,17 +3,17 @@
 use splashdown_kernels::{Activation, Array, Padding, Shape, Window};
 
 /// Taps along each axis of a picture.
-pub fn side(window: Window) -> usize {
+pub fn kernel_size(window: Window) -> usize {
     if window == Window::Point { 1 } else { 3 }
 }
 
 #[derive(Clone)]
-pub struct Twin {
+pub struct RefTensor {
     pub shape: Shape,
     pub values: Vec<f64>,
 }
 
-impl Twin {
+impl RefTensor {
     pub fn of(array: &Array) -> Self {
         Self { shape: array.shape(), values: array.values().iter().map(|&v| v.into()).collect() }
     }
@@ -66,15 +66,16 @@ impl Twin {
             _ => size * 2,
         };
         let Shape { pictures, channels, height, width } = self.shape;
-        let (side, taps) = (side(window), time.map_or(1, |_| 3));
+        let (extent, taps) = (kernel_size(window), time.map_or(1, |_| 3));
         let (frames, stride) = time.unwrap_or((pictures, 1));
         let shape = [frames, bias.len(), resized(height), resized(width)].into();
         Self::from_fn(shape, |n, out, y, x| {
             let mut sum = bias[out];
-            for tap in 0..taps * side * side {
-                let frame =
-                    (pictures + tap / side / side).checked_sub((frames - 1 - n) * stride + taps);
-                let place = meets(y, tap / side % side, height).zip(meets(x, tap % side, width));
+            for tap in 0..taps * extent * extent {
+                let frame = (pictures + tap / extent / extent)
+                    .checked_sub((frames - 1 - n) * stride + taps);
+                let place =
+                    meets(y, tap / extent % extent, height).zip(meets(x, tap % extent, width));
                 if let Some((frame, (y, x))) = frame.zip(place) {
                     for c in 0..channels {
                         sum += self.at(frame, c, y, x)

@@ -2,9 +2,10 @@
 
 use splashdown_kernels::{Activation, Graph, Padding, Window};
 
-use crate::{Backends, Case, tangle};
+use crate::{Backends, Case, random_graph};
 
-/// Of the largest value. A wrong tap, edge or channel is off by a thousand times this.
+/// The error allowed, as a share of the largest value.
+/// A wrong tap, edge or channel is off by a thousand times this.
 const TOLERANCE: f64 = 2e-5;
 
 pub const WINDOWS: [Window; 7] = [
@@ -211,7 +212,7 @@ pub fn a_sum_that_leads_nowhere_is_left_out(backends: Backends) {
 pub fn random_graphs(backends: Backends) {
     for seed in 0..16 {
         let graph = Graph::new();
-        let (case, last) = tangle(&graph, seed);
+        let (case, last) = random_graph(&graph, seed);
         case.check(backends, &last, 10.0 * TOLERANCE, &format!("seed {seed}"));
     }
 }
