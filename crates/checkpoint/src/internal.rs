@@ -4,7 +4,10 @@
 pub use crate::diff::open_pair;
 pub use crate::filenames::SETTINGS_FILE;
 pub use crate::formats::npy::npy_header;
-pub use crate::rules::presets::{Vae, flax_vae, flax_weight};
+pub use crate::rules::presets::{
+    ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanVaeSizes, config_file, flax_parameter,
+    flax_vae, latents, object_beside,
+};
 pub use crate::spelling::{parse_dtype, parse_size, parse_slice};
 pub use crate::write::output::check_apart;
 pub use crate::write::staged::StagedFile;

@@ -68,6 +68,8 @@ mod spelling;
 mod stats;
 mod storage;
 mod verify;
+#[doc(hidden)]
+pub mod versioned;
 mod view;
 pub mod write;
 

@@ -36,6 +36,12 @@ impl OpenOptions {
         Self { item: Some(item.into()), ..self }
     }
 
+    /// Whether [`OpenOptions::item`] has been called.
+    #[doc(hidden)]
+    pub fn has_item(&self) -> bool {
+        self.item.is_some()
+    }
+
     /// Keeps only leaves whose names match this glob or another included one. Opening fails if it
     /// matches nothing.
     pub fn include(mut self, glob: impl Into<String>) -> Self {

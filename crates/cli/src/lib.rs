@@ -22,7 +22,6 @@ mod terminal;
 mod train;
 mod units;
 mod verify;
-mod versioned;
 
 use std::ffi::OsString;
 

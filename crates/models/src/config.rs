@@ -2,11 +2,20 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::{Checkpoint, ErrorKind, internal::object_beside};
 
 use crate::{Error, Result};
 
+/// A file that does not parse, or does not suit the weights, is a fault of the model as a whole.
+pub fn refusal(checkpoint: &Checkpoint, error: splashdown_checkpoint::Error) -> Error {
+    match error.kind() {
+        ErrorKind::Invalid => Error::Model(format!("{}: {error}", checkpoint.info().location)),
+        _ => error.into(),
+    }
+}
+
 /// A file's options. Each is taken out as it is read, so that what is left over is not understood.
+#[derive(Clone)]
 pub struct Config {
     file: String,
     options: Map<String, Value>,
@@ -15,13 +24,13 @@ pub struct Config {
 impl Config {
     /// The file of this name beside the checkpoint, if there is one.
     pub fn beside(checkpoint: &Checkpoint, name: &str) -> Result<Option<Self>> {
-        let Some(bytes) = checkpoint.read_beside(name)? else { return Ok(None) };
-        let file = format!("{}: {name}", checkpoint.info().location);
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        match serde_json::from_slice(text) {
-            Ok(options) => Ok(Some(Self { file, options })),
-            Err(cause) => Err(Error::Model(format!("{file}: {cause}"))),
-        }
+        let options =
+            object_beside(checkpoint, name).map_err(|error| refusal(checkpoint, error))?;
+        Ok(options.map(|options| Self::new(checkpoint, name, options)))
+    }
+
+    pub fn new(checkpoint: &Checkpoint, name: &str, options: Map<String, Value>) -> Self {
+        Self { file: format!("{}: {name}", checkpoint.info().location), options }
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {

@@ -1,7 +1,7 @@
 //! diffusers' `UNet2DModel`, as in `google/ddpm-cifar10-32`.
 
 use serde_json::{Value as Json, json};
-use splashdown_checkpoint::{Checkpoint, Leaf, internal::flax_weight};
+use splashdown_checkpoint::{Checkpoint, internal::flax_parameter};
 use splashdown_kernels::{Activation::Silu, Graph, Padding, Value, Window};
 
 use crate::{
@@ -86,7 +86,7 @@ impl Ddpm {
         if !size.is_null() && settings.put("size", as_setting).is_err() {
             return Err(config.unimplemented("sample_size", size));
         }
-        let (model, leaves) = (Self::from_config(config)?, leaves.map(as_flax)?);
+        let (model, leaves) = (Self::from_config(config)?, leaves.map(flax_parameter)?);
         let graph = Graph::new();
         let x = graph.input([1, model.channels, model.scale(), model.scale()]);
         model.forward(&Scope::root(&graph), x, graph.input([1, model.time_features.width, 1, 1]));
@@ -219,18 +219,4 @@ fn scheduler_settings(checkpoint: &Checkpoint) -> Result<Settings> {
     }
     config.finish(&["dynamic_thresholding_ratio", "sample_max_value", "tensor_format"])?;
     Ok(settings)
-}
-
-/// A torch parameter as Flax names it and lays it out. Old files have other names in attention.
-fn as_flax(name: String, leaf: Leaf) -> Result<(String, Leaf)> {
-    let old_names = [
-        (".query.", ".to_q."),
-        (".key.", ".to_k."),
-        (".value.", ".to_v."),
-        (".proj_attn.", ".to_out.0."),
-    ];
-    let name = old_names.iter().fold(name, |name, (old, new)| name.replace(old, new));
-    let Some(layer) = name.strip_suffix(".weight") else { return Ok((name, leaf)) };
-    let (leaf, parameter) = flax_weight(&leaf)?;
-    Ok((format!("{layer}.{parameter}"), leaf))
 }

@@ -40,7 +40,7 @@ mod weights;
 pub use denoiser::{Denoiser, Sampling};
 pub use detect::{Kind, detect};
 pub use error::{Error, Result};
-pub use normalization::Normalization;
+pub use normalization::{LatentScale, Normalization};
 pub use runtime::{Device, Options, Precision};
 pub use sampler::Sampler;
 pub use settings::{Setting, Settings};

@@ -1,17 +1,10 @@
 //! The shifts and scales between a VAE's raw latents and those that diffusion models work on.
 
+use serde::{Deserialize, Serialize};
+use splashdown_checkpoint::internal::{Vae as Family, latents};
 use splashdown_kernels::Array;
 
-use crate::{Result, error::require, named::named};
-
-const WAN_MEAN: [f32; 16] = [
-    -0.7571, -0.7089, -0.9113, 0.1075, -0.1745, 0.9653, -0.1517, 1.5508, 0.4134, -0.0715, 0.5517,
-    -0.3632, -0.1922, -0.9497, 0.2503, -0.2921,
-];
-const WAN_DEVIATION: [f32; 16] = [
-    2.8184, 1.4541, 2.3275, 2.6558, 1.2196, 1.7708, 2.6052, 2.0743, 3.2687, 2.1526, 2.8652, 1.5579,
-    1.6382, 1.1253, 2.8251, 1.9160,
-];
+use crate::{Result, config::Config, error::require, named::named};
 
 /// A pipeline's `(raw - shift) * scale`. Weights cannot tell which pipeline they belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,31 +32,118 @@ impl Normalization {
 
     /// Turns raw latents into normalised ones.
     pub fn apply(self, latents: &mut Array) -> Result<()> {
-        self.map(latents, |raw, shift, scale| (raw - shift) * scale)
+        self.check(latents)?.apply(latents)
     }
 
     /// Turns normalised latents into raw ones.
     pub fn undo(self, latents: &mut Array) -> Result<()> {
+        self.check(latents)?.undo(latents)
+    }
+
+    fn check(self, latents: &Array) -> Result<LatentScale> {
+        let (wanted, found) = (self.channels(), latents.shape().channels);
+        require!(found == wanted, "{self} latents have {wanted} channels, and these have {found}");
+        Ok(self.into())
+    }
+}
+
+/// The numbers in `(raw - shift) * scale`: either one of each, or one of each for every channel.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct LatentScale {
+    shift: Vec<f32>,
+    scale: Vec<f32>,
+}
+
+impl From<Normalization> for LatentScale {
+    fn from(normalization: Normalization) -> Self {
+        let uniform = |(shift, scale): (f64, f64)| Self {
+            shift: vec![shift as f32],
+            scale: vec![scale as f32],
+        };
+        match normalization {
+            Normalization::Flux => uniform(latents::FLUX),
+            Normalization::Sd3 => uniform(latents::SD3),
+            Normalization::Sd => uniform(latents::SD),
+            Normalization::Sdxl => uniform(latents::SDXL),
+            Normalization::Wan => Self {
+                shift: latents::WAN_MEAN.into(),
+                scale: latents::WAN_DEVIATION.map(f32::recip).into(),
+            },
+        }
+    }
+}
+
+impl LatentScale {
+    /// Reads the numbers as diffusers' pipelines use them. An option that is absent has diffusers'
+    /// default, but only for latents with the channels that the default was measured on.
+    pub(crate) fn from_config(mut config: Config, family: Family, channels: usize) -> Result<Self> {
+        let factor: Option<f32> = config.take("scaling_factor", None)?;
+        let shift: Option<f32> = config.take("shift_factor", None)?;
+        let mean: Option<Vec<f32>> = config.take("latents_mean", None)?;
+        let deviation: Option<Vec<f32>> = config.take("latents_std", None)?;
+        let factor = match family {
+            Family::Image => factor.or((channels == 4).then_some(latents::SD.1 as f32)),
+            Family::Video => Some(1.0),
+        };
+        let found = match (factor, mean, deviation) {
+            (Some(factor), Some(mean), Some(deviation)) if shift.unwrap_or(0.0) == 0.0 => {
+                Self { shift: mean, scale: deviation.iter().map(|it| factor / it).collect() }
+            }
+            (Some(factor), None, None) if family == Family::Image => {
+                Self { shift: vec![shift.unwrap_or(0.0)], scale: vec![factor] }
+            }
+            (Some(_), None, None) => Normalization::Wan.into(),
+            _ => return Err(config.error("it gives no one shift and scale for the latents")),
+        };
+        found.check(channels).map_err(|cause| config.error(cause))?;
+        Ok(found)
+    }
+
+    /// Turns raw latents into normalised ones.
+    pub fn apply(&self, latents: &mut Array) -> Result<()> {
+        self.map(latents, |raw, shift, scale| (raw - shift) * scale)
+    }
+
+    /// Turns normalised latents into raw ones.
+    pub fn undo(&self, latents: &mut Array) -> Result<()> {
         self.map(latents, |normalised, shift, scale| normalised / scale + shift)
     }
 
-    fn map(self, latents: &mut Array, change: fn(f32, f32, f32) -> f32) -> Result<()> {
-        let (shape, channels) = (latents.shape(), self.channels());
+    fn check(&self, channels: usize) -> Result<()> {
+        let Self { shift, scale } = self;
         require!(
-            shape.channels == channels,
-            "{self} latents have {channels} channels, and these have {}",
-            shape.channels
+            shift.len() == scale.len() && [1, channels].contains(&shift.len()),
+            "{} shifts and {} scales do not suit latents of {channels} channels",
+            shift.len(),
+            scale.len()
         );
-        for (plane, values) in latents.values_mut().chunks_mut(shape.area()).enumerate() {
-            let (shift, scale) = match self {
-                Self::Flux => (0.1159, 0.3611),
-                Self::Sd3 => (0.0609, 1.5305),
-                Self::Sd => (0.0, 0.18215),
-                Self::Sdxl => (0.0, 0.13025),
-                Self::Wan => (WAN_MEAN[plane % channels], WAN_DEVIATION[plane % channels].recip()),
-            };
-            values.iter_mut().for_each(|value| *value = change(*value, shift, scale));
+        require!(
+            shift.iter().all(|it| it.is_finite()) && scale.iter().all(|it| it.is_normal()),
+            "the latents' shift and scale must be finite, and the scale cannot be 0"
+        );
+        Ok(())
+    }
+
+    fn map(&self, latents: &mut Array, change: fn(f32, f32, f32) -> f32) -> Result<()> {
+        let shape = latents.shape();
+        self.check(shape.channels)?;
+        let numbers = self.shift.iter().zip(&self.scale).cycle();
+        for (plane, (&shift, &scale)) in latents.values_mut().chunks_mut(shape.area()).zip(numbers)
+        {
+            plane.iter_mut().for_each(|value| *value = change(*value, shift, scale));
         }
         Ok(())
+    }
+}
+
+impl std::fmt::Display for LatentScale {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match (&self.shift[..], &self.scale[..]) {
+            ([shift], [scale]) => write!(f, "a shift of {shift} and a scale of {scale}"),
+            ([shift, ..], [scale, ..]) => {
+                write!(f, "a shift and a scale for each channel, {shift} and {scale} for the first")
+            }
+            _ => f.write_str("no shift and scale"),
+        }
     }
 }

@@ -131,12 +131,13 @@ impl Unet {
     }
 
     pub fn infer(leaves: &Leaves, settings: Values) -> Result<Self> {
-        let outputs = |layer, usual| leaves.outputs(layer).unwrap_or(usual);
+        let shapes = leaves.shapes();
+        let outputs = |layer, usual| shapes.outputs(layer).unwrap_or(usual);
         let class_width = outputs("class_emb", 64);
-        let joined = leaves.inputs("cond_proj1").unwrap_or(128);
+        let joined = shapes.inputs("cond_proj1").unwrap_or(128);
         let sizes = Sizes {
             channels: outputs("out_conv", 3),
-            classes: leaves.inputs("class_emb").unwrap_or(1),
+            classes: shapes.inputs("class_emb").unwrap_or(1),
             widths: [
                 outputs("down1_block2", 32),
                 outputs("down2_block1", 64),

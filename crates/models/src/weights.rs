@@ -5,20 +5,20 @@ use std::{
     sync::Arc,
 };
 
-use splashdown_checkpoint::{Checkpoint, Leaf};
+use sha2::{Digest, Sha256};
+use splashdown_checkpoint::internal::{Shapes, config_file};
+use splashdown_checkpoint::{Checkpoint, Leaf, Reader, sha256};
 use splashdown_kernels::{Weight, Weights};
 
 use crate::{Error, Kind, Result, config::Config, detect};
 
-/// More levels or blocks than any real model has. It bounds what odd names can make us build.
-const MOST_INDICES: usize = 64;
-
 /// A model's floating-point leaves, by their names in the model.
+#[derive(Clone)]
 pub struct Leaves {
     kind: Kind,
     location: String,
     /// What comes before those names in the checkpoint.
-    prefix: String,
+    pub prefix: String,
     by_name: BTreeMap<String, Leaf>,
 }
 
@@ -46,17 +46,16 @@ impl Leaves {
 
     /// diffusers' `config.json`. In a pipeline, each part has its own.
     pub fn config(&self, checkpoint: &Checkpoint) -> Result<Option<Config>> {
-        let is_part = |item: &&String| self.prefix.strip_suffix('.') == Some(item);
-        match checkpoint.info().items.iter().find(is_part) {
-            Some(part) => Config::beside(checkpoint, &format!("{part}/config.json")),
-            None => Config::beside(checkpoint, "config.json"),
-        }
+        Config::beside(checkpoint, &config_file(checkpoint, &self.prefix))
     }
 
     /// The same leaves under other names, or as other views.
-    pub fn map(mut self, change: impl Fn(String, Leaf) -> Result<(String, Leaf)>) -> Result<Self> {
-        let changed = self.by_name.into_iter().map(|(name, leaf)| change(name, leaf));
-        self.by_name = changed.collect::<Result<_>>()?;
+    pub fn map(
+        mut self,
+        change: impl Fn(&str, &Leaf) -> splashdown_checkpoint::Result<(String, Leaf)>,
+    ) -> Result<Self> {
+        let changed = self.by_name.iter().map(|(name, leaf)| change(name, leaf));
+        self.by_name = changed.collect::<splashdown_checkpoint::Result<_>>()?;
         Ok(self)
     }
 
@@ -65,45 +64,19 @@ impl Leaves {
         Error::Model(format!("{}: {cause}", self.location))
     }
 
-    /// The leaves inside a layer, each with the rest of its name.
-    fn inside<'a>(&'a self, layer: &str) -> impl Iterator<Item = (&'a str, &'a Leaf)> {
-        let prefix = format!("{layer}.");
-        let from = self.by_name.range(prefix.clone()..);
-        from.map_while(move |(name, leaf)| Some((name.strip_prefix(&prefix)?, leaf)))
+    pub fn shapes(&self) -> Shapes {
+        Shapes::of(self.by_name.iter().map(|(name, leaf)| (name.as_str(), leaf)))
     }
 
-    pub fn has(&self, layer: &str) -> bool {
-        self.inside(layer).next().is_some()
-    }
-
-    /// The length of the list of layers called `list`.
-    pub fn count(&self, list: &str) -> usize {
-        let indices =
-            self.inside(list).filter_map(|(rest, _)| rest.split('.').next()?.parse().ok());
-        indices.filter(|&index: &usize| index < MOST_INDICES).max().map_or(0, |last| last + 1)
-    }
-
-    /// The channels that a layer or block yields: the length that most of its kernels and biases
-    /// agree on. So one misshapen leaf is reported as that, and does not put the blame on the rest.
-    pub fn outputs(&self, layer: &str) -> Option<usize> {
-        let mut votes = BTreeMap::new();
-        for (name, leaf) in self.inside(layer) {
-            let last = leaf.shape().and_then(|shape| shape.last()).filter(|&&length| length > 0);
-            // A kernel settles a tie with its bias.
-            match (name.rsplit('.').next(), last) {
-                (Some("kernel" | "embedding"), Some(&last)) => *votes.entry(last).or_insert(0) += 3,
-                (Some("bias"), Some(&last)) => *votes.entry(last).or_insert(0) += 2,
-                _ => {}
-            }
+    /// A digest of every weight and of `settings`. The names and layouts are Flax's by now, so it
+    /// is the same for every format and naming that the model may be stored in.
+    pub fn fingerprint(&self, settings: &str) -> Result<String> {
+        let leaves: Vec<_> = self.by_name.values().cloned().collect();
+        let mut hasher = Sha256::new_with_prefix(settings);
+        for (name, digest) in self.by_name.keys().zip(sha256(&leaves, &Reader::new())?) {
+            hasher.update(format!("\n{name} {}", digest.unwrap_or_default()));
         }
-        votes.into_iter().max_by_key(|&(_, votes)| votes).map(|(length, _)| length)
-    }
-
-    /// The channels that a layer takes.
-    pub fn inputs(&self, layer: &str) -> Option<usize> {
-        let (_, matrix) =
-            self.inside(layer).find(|(name, _)| matches!(*name, "kernel" | "embedding"))?;
-        matrix.shape()?.iter().rev().nth(1).copied().filter(|&length| length > 0)
+        Ok(format!("{:.16x}", hasher.finalize()))
     }
 
     /// Fails with a list of every leaf that is missing, extra or misshapen.

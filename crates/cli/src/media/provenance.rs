@@ -9,9 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use splashdown_checkpoint::versioned;
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
-
-use crate::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;

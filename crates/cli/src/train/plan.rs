@@ -5,9 +5,8 @@ use std::num::NonZero;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::versioned;
 use splashdown_models::Recipe;
-
-use crate::versioned;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;

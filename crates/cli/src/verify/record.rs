@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::{Kind, Leaf, Verdict};
 
 use super::Damage;
-use crate::{output, versioned};
+use splashdown_checkpoint::versioned;
+
+use crate::output;
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;

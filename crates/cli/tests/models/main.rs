@@ -7,6 +7,7 @@ mod files;
 mod gpu;
 mod latents;
 mod pictures;
+mod presets;
 mod sampling;
 mod stored;
 #[allow(dead_code)]

@@ -4,7 +4,7 @@ mod values;
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
-use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::{Checkpoint, versioned};
 
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
 use crate::{Error, Kind, Result, config::Config, error::require};
@@ -42,9 +42,7 @@ impl Settings {
             return Ok(Self::default());
         };
         let version = config.take("format_version", FORMAT_VERSION)?;
-        if version > FORMAT_VERSION {
-            return Err(config.error(format!("format version {version} needs a newer splashdown")));
-        }
+        versioned::check(version, FORMAT_VERSION).map_err(|cause| config.error(cause))?;
         let mut settings = Self::default();
         for (name, value) in config.take_the_rest() {
             settings.put(&name, value).map_err(|cause| config.error(cause))?;

@@ -47,7 +47,7 @@ impl<'a> Clip<'a> {
         require!(found == wanted, "the clip's next {what} must be {wanted}, not {found}");
         check_finite(what, frames.values())?;
         require!(self.frames.is_some(), "the clip cannot go on after a failure");
-        let Vae { net, runtime } = self.vae;
+        let Vae { net, runtime, .. } = self.vae;
         let graph = net.next_graph(self.half, self.chunk, &mut self.past);
         let mut inputs = self.frames.take().unwrap_or_default();
         inputs.insert(0, runtime.backend.upload(frames)?);

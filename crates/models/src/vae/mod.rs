@@ -7,13 +7,17 @@ mod video;
 
 use std::fmt;
 
-use splashdown_checkpoint::{Checkpoint, internal::flax_vae};
+use serde_json::{Value as Json, json};
+use splashdown_checkpoint::Checkpoint;
+use splashdown_checkpoint::internal::{Vae as Family, VaeConfig, flax_vae};
 use splashdown_kernels::{Array, Graph, Reuse, Shape};
 
 pub use self::clip::Clip;
 use self::history::History;
 use crate::{
-    Error, Kind, Normalization, Options, Result, Settings, detect,
+    Error, Kind, LatentScale, Normalization, Options, Result, Settings,
+    config::{Config, refusal},
+    detect,
     error::require,
     layers::Scope,
     runtime::{Runtime, check_finite, check_shape},
@@ -27,6 +31,10 @@ use crate::{
 pub struct Vae {
     net: Net,
     runtime: Runtime,
+    leaves: Leaves,
+    /// What `config.json` says about the latents, or why it says nothing usable. Raw latents need
+    /// no scale, so the reason is only reported when the scale is asked for.
+    latent_scale: std::result::Result<LatentScale, String>,
 }
 
 enum Net {
@@ -104,16 +112,54 @@ impl Vae {
         options.settings.check_for(kind)?;
         let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings).values();
         let leaves = Leaves::find(&flax_vae(checkpoint)?, kind)?;
-        let (net, once) = match kind {
-            Kind::ImageVae => {
-                let blocks = image::blocks(leaves.config(checkpoint)?, &settings)?;
-                (Net::Image(image::Net::infer(&leaves, blocks)?), options.once)
+        let found = VaeConfig::find(checkpoint, &leaves.prefix);
+        let found = found.map_err(|error| refusal(checkpoint, error))?;
+        let as_config =
+            |found: &VaeConfig| Config::new(checkpoint, &found.file, found.options.clone());
+        let config = found.as_ref().map(as_config);
+        let (net, family) = if kind == Kind::ImageVae {
+            let blocks = image::blocks(config, &settings)?;
+            (Net::Image(image::Net::infer(&leaves, blocks)?), Family::Image)
+        } else {
+            if let Some(mut config) = config {
+                config.allow("patch_size", &[Json::Null, json!(1)])?;
+                config.allow("is_residual", &[json!(false)])?;
             }
-            _ => (Net::Video(video::Net::infer(&leaves)?), false),
+            (Net::Video(video::Net::infer(&leaves)?), Family::Video)
         };
         net.check(&leaves)?;
+
+        let channels = net.sizes().latent_channels;
+        let latent_scale = match &found {
+            Some(found) => (found.check_describes(family, channels))
+                .map_err(|error| refusal(checkpoint, error))
+                .and_then(|()| LatentScale::from_config(as_config(found), family, channels)),
+            None => Err(leaves.error("no config.json beside it gives the scale of its latents")),
+        };
+        let latent_scale = latent_scale.map_err(|error| error.to_string());
+        let once = options.once && kind == Kind::ImageVae;
         let reuse = if once { Reuse::Nothing } else { Reuse::Weights };
-        Ok(Self { net, runtime: Runtime::new(leaves, reuse, options)? })
+        Ok(Self {
+            net,
+            runtime: Runtime::new(leaves.clone(), reuse, options)?,
+            leaves,
+            latent_scale,
+        })
+    }
+
+    /// The shift and scale that diffusers' `config.json` beside the checkpoint gives the latents.
+    /// Fails if there is no such file, or if it does not describe this model.
+    pub fn latent_scale(&self) -> Result<LatentScale> {
+        self.latent_scale.clone().map_err(Error::Model)
+    }
+
+    /// Sixteen hexadecimal digits that stand for the weights and the settings, whatever format and
+    /// naming they are stored in. It reads every weight.
+    pub fn fingerprint(&self) -> Result<String> {
+        self.leaves.fingerprint(&match &self.net {
+            Net::Image(net) => format!("{} {:e}", net.blocks.groups, net.blocks.epsilon),
+            Net::Video(_) => String::new(),
+        })
     }
 
     /// [`Kind::ImageVae`] or [`Kind::VideoVae`].

@@ -2,132 +2,86 @@
 
 use std::fmt;
 
+use splashdown_checkpoint::internal::{WanLayer as Layer, WanVaeSizes};
 use splashdown_kernels::{Activation, Padding, Value, Window};
 
 use super::{Sizes, history::History};
 use crate::{Result, blocks::MOST_LEVELS, layers::Scope, weights::Leaves};
 
-pub struct Net {
-    pixel_channels: usize,
-    latent_channels: usize,
-    /// Channels after the encoder's first convolution.
-    encoder_width: usize,
-    /// Channels after the decoder's first convolution.
-    decoder_width: usize,
-    down: Vec<Layer>,
-    up: Vec<Layer>,
-}
-
-#[derive(Clone, Copy)]
-enum Layer {
-    Residual {
-        width: usize,
-    },
-    /// Halves or doubles the sides, and the frames too if `in_time`.
-    Sampler {
-        width: usize,
-        in_time: bool,
-    },
-}
+pub struct Net(WanVaeSizes);
 
 impl Net {
     pub fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let at = root.at("encoder");
-        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.encoder_width);
-        for (index, layer) in self.down.iter().enumerate() {
+        let (at, Self(sizes)) = (root.at("encoder"), self);
+        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.encoder_width);
+        for (index, layer) in sizes.down.iter().enumerate() {
             let at = at.at("downsamples").at(index);
             x = match *layer {
                 Layer::Residual { width } => residual(&at, past, x, width),
-                Layer::Sampler { width, in_time } => {
+                Layer::Resample { width, in_time } => {
                     let x = at.at("conv").conv(x, Window::Down(Padding::After), width);
                     if in_time { halve_frames(&at.at("time_conv"), past, x) } else { x }
                 }
             };
         }
         let x = middle(&at.at("middle"), past, x);
-        let x = stage(&at.at("head"), [0, 2], past, x, 2 * self.latent_channels);
+        let x = stage(&at.at("head"), [0, 2], past, x, 2 * sizes.latent_channels);
         // The posterior's mean. The other half is its log variance.
-        point(&root.at("conv1"), x, 2 * self.latent_channels).channels(0..self.latent_channels)
+        point(&root.at("conv1"), x, 2 * sizes.latent_channels).channels(0..sizes.latent_channels)
     }
 
     pub fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let at = root.at("decoder");
-        let x = point(&root.at("conv2"), x, self.latent_channels);
-        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, self.decoder_width);
+        let (at, Self(sizes)) = (root.at("decoder"), self);
+        let x = point(&root.at("conv2"), x, sizes.latent_channels);
+        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.decoder_width);
         let mut x = middle(&at.at("middle"), past, x);
-        for (index, layer) in self.up.iter().enumerate() {
+        for (index, layer) in sizes.up.iter().enumerate() {
             let at = at.at("upsamples").at(index);
             x = match *layer {
                 Layer::Residual { width } => residual(&at, past, x, width),
-                Layer::Sampler { width, in_time } => {
+                Layer::Resample { width, in_time } => {
                     let x = if in_time { double_frames(&at.at("time_conv"), past, x) } else { x };
                     at.at("conv").conv(x, Window::Up, width)
                 }
             };
         }
-        stage(&at.at("head"), [0, 2], past, x, self.pixel_channels).activate(Activation::Clamp)
+        stage(&at.at("head"), [0, 2], past, x, sizes.pixel_channels).activate(Activation::Clamp)
     }
 
     pub fn infer(leaves: &Leaves) -> Result<Self> {
-        let layers = |list: &str| -> Vec<Layer> {
-            let layer = |index| {
-                let part = |name: &str| format!("{list}.{index}.{name}");
-                let in_time = leaves.has(&part("time_conv"));
-                match leaves.outputs(&part("conv")) {
-                    None if !in_time => {
-                        Layer::Residual { width: leaves.outputs(&part("residual")).unwrap_or(1) }
-                    }
-                    width => Layer::Sampler { width: width.unwrap_or(1), in_time },
-                }
-            };
-            (0..leaves.count(list)).map(layer).collect()
-        };
-        let net = Self {
-            pixel_channels: leaves
-                .inputs("encoder.conv1")
-                .or(leaves.outputs("decoder.head"))
-                .unwrap_or(3),
-            latent_channels: leaves
-                .outputs("conv2")
-                .or(leaves.inputs("decoder.conv1"))
-                .unwrap_or(16),
-            encoder_width: leaves.outputs("encoder.conv1").unwrap_or(1),
-            decoder_width: leaves.outputs("decoder.conv1").unwrap_or(1),
-            down: layers("encoder.downsamples"),
-            up: layers("decoder.upsamples"),
-        };
-        let (down, up) = (Samplers::among(&net.down), Samplers::among(&net.up));
+        let sizes = WanVaeSizes::infer(&leaves.shapes());
+        let (down, up) = (Resamplers::among(&sizes.down), Resamplers::among(&sizes.up));
         if down != up || down.all > MOST_LEVELS {
             return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
         }
-        Ok(net)
+        Ok(Self(sizes))
     }
 
     pub(super) fn sizes(&self) -> Sizes {
-        let Self { pixel_channels, latent_channels, .. } = *self;
-        let Samplers { all, in_time } = Samplers::among(&self.down);
+        let WanVaeSizes { pixel_channels, latent_channels, .. } = self.0;
+        let Resamplers { all, in_time } = Resamplers::among(&self.0.down);
         Sizes { pixel_channels, latent_channels, scale: 1 << all, time_scale: 1 << in_time }
     }
 }
 
 /// How many layers resample, and how many of those do so in time too.
 #[derive(PartialEq)]
-struct Samplers {
+struct Resamplers {
     all: usize,
     in_time: usize,
 }
 
-impl Samplers {
+impl Resamplers {
     fn among(layers: &[Layer]) -> Self {
         let count = |is: fn(&&Layer) -> bool| layers.iter().filter(is).count();
         Self {
-            all: count(|layer| matches!(layer, Layer::Sampler { .. })),
-            in_time: count(|layer| matches!(layer, Layer::Sampler { in_time: true, .. })),
+            all: count(|layer| matches!(layer, Layer::Resample { .. })),
+            in_time: count(|layer| matches!(layer, Layer::Resample { in_time: true, .. })),
         }
     }
 }
 
-impl fmt::Display for Samplers {
+impl fmt::Display for Resamplers {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} samplers ({} in time)", self.all, self.in_time)
     }

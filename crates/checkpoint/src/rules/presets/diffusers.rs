@@ -1,9 +1,11 @@
 //! Either VAE to a diffusers folder, and back to Flax NNX.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::vae::{self, Vae};
-use super::{indices, only_prefix, run, sides, torch};
+use super::{ImageVaeSizes, Shapes, VaeConfig, WanVaeSizes};
+use super::{latents, object_beside, only_prefix, run, torch};
+use crate::error::some_of;
 use crate::filenames::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
 use crate::rules::state::{Item, State};
 use crate::{DType, Error, Key, Kind, Leaf, Result};
@@ -19,20 +21,82 @@ optional = true
 /// Where the Flax video VAE keeps the state of its dropout.
 const DROPOUT_STATE: &str = "decoder.middle.0.residual.5.rngs.default";
 
-/// Leaves only the VAE, without a prefix and in Flax's form.
-fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Vae> {
+/// What only training needs, in the checkpoints of LDM: its losses and its running averages.
+const TRAINING_BRANCHES: [&str; 2] = ["loss.", "model_ema."];
+
+/// The groups and the epsilon of the image VAE's norms. diffusers has no option for the epsilon.
+const USUAL_GROUPS: u64 = 32;
+const EPSILON: f64 = 1e-6;
+
+enum Sizes {
+    Image(ImageVaeSizes),
+    Video(WanVaeSizes),
+}
+
+/// The VAE that a checkpoint holds.
+struct Found {
+    vae: Vae,
+    sizes: Sizes,
+    latent_channels: usize,
+    /// The source's own `config.json`, if it has one.
+    config: Option<Map<String, Value>>,
+    /// The weights that a whole model would have, and that are not there.
+    missing: Vec<String>,
+}
+
+/// Whether a leaf that is no weight of the VAE might still change what the model computes.
+fn may_matter(leaf: &Leaf) -> bool {
+    let name = leaf.name();
+    let is_training = TRAINING_BRANCHES.iter().any(|branch| name.starts_with(branch));
+    let is_counter = leaf.shape() == Some(&[]) && leaf.dtype().is_some_and(|it| !it.is_float());
+    *leaf.kind() == Kind::Array && !is_training && !is_counter && !name.contains("rngs.")
+}
+
+/// Leaves only the VAE, without a prefix and in Flax's form. A leaf or a class that is not this
+/// VAE's is refused, because a relative such as FLUX.2's VAE would otherwise lose what sets it apart.
+fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     let found = vae::find(state);
     let prefix =
         only_prefix(found.iter().map(|(_, prefix)| prefix.as_str()), "the image or the video VAE")?;
-    let (vae, _) = found.last().expect("it has a prefix");
+    let &(vae, _) = found.last().expect("it has a prefix");
     state.descend(&prefix, "not a part of the VAE")?;
-    state.leave_out("not a weight of the VAE", |leaf| !keeps(leaf.name()));
-    vae::into_flax(state, *vae, "")?;
-    Ok(*vae)
+    state.leave_out("not a weight of the VAE", |leaf| !keeps(leaf.name()) && !may_matter(leaf));
+    vae::into_flax(state, vae, "")?;
+
+    let leaves = state.items.iter().map(|item| &item.leaf);
+    let weights = leaves.filter(|leaf| leaf.kind().has_data() && !leaf.name().contains(".rngs."));
+    let shapes = Shapes::of(weights.clone().map(|leaf| (leaf.name(), leaf)));
+    let (latent_channels, mut wanted, sizes) = match vae {
+        Vae::Image => {
+            let sizes = ImageVaeSizes::infer(&shapes, 1);
+            (sizes.latent_channels, sizes.weights().0, Sizes::Image(sizes))
+        }
+        Vae::Video => {
+            let sizes = WanVaeSizes::infer(&shapes);
+            (sizes.latent_channels, sizes.weights().0, Sizes::Video(sizes))
+        }
+    };
+    let config = VaeConfig::find(state.source(), &prefix)?;
+    let strays: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
+    // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
+    if weights.clone().all(|leaf| leaf.shape().is_some()) {
+        if let Some(config) = &config {
+            config.check_describes(vae, latent_channels)?;
+        }
+        if !strays.is_empty() {
+            let cause = format!("{} has no {}", vae.classes()[0], some_of(strays));
+            return Err(
+                Error::invalid(cause).hint("if the model is one, --exclude leaves them out")
+            );
+        }
+    }
+    let (config, missing) = (config.map(|config| config.options), wanted.into_iter().collect());
+    Ok(Found { vae, sizes, latent_channels, config, missing })
 }
 
 pub(super) fn to_flax(state: &mut State) -> Result<()> {
-    let vae = isolate(state, |name| vae::is_weight(name) || name.contains(".rngs."))?;
+    let Found { vae, config, .. } =
+        isolate(state, |name| vae::is_weight(name) || name.contains(".rngs."))?;
     if vae == Vae::Video && !state.names().any(|name| name.starts_with(DROPOUT_STATE)) {
         let zeros = |name: &str, shape: &[usize]| {
             let path = Key::split(&format!("{DROPOUT_STATE}.{name}.value"));
@@ -45,22 +109,38 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
             .notes
             .push(format!("{DROPOUT_STATE}: added with seed 0, as Flax's dropout layer needs it"));
     }
-    // It has what the leaves cannot tell: the groups, and the constants of the latents.
-    if let Some(config) = given_config(state, vae)? {
-        state.result.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
+    // The file has what the leaves cannot tell: the activation, the groups and the latents' scale.
+    if let Some(config) = config {
+        state.result.files.insert(CONFIG_FILE.into(), format!("{:#}\n", Value::Object(config)));
     }
     Ok(())
 }
 
 pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
-    let vae = isolate(state, vae::is_weight)?;
-    let (shaped, resnets) =
-        if vae == Vae::Image { (image_config(state)?, 0) } else { video_config(state)? };
-    let mut config = match given_config(state, vae)? {
-        Some(given) => given,
-        None => assumed_config(state, vae, &shaped)?,
+    let Found { vae, sizes, latent_channels, config, missing } = isolate(state, vae::is_weight)?;
+    let mut arrays = state.items.iter().filter(|item| item.leaf.kind().has_data());
+    arrays.try_for_each(|item| item.leaf.array().map(drop))?;
+    if !missing.is_empty() {
+        // diffusers would load the folder all the same, with random numbers in their place.
+        return Err(Error::invalid(format!("the model lacks {}", some_of(missing))));
+    }
+    let (recorded, resnets) = match sizes {
+        Sizes::Image(sizes) => (sizes.options(), 0),
+        Sizes::Video(sizes) => (sizes.options()?, sizes.resnets() + 1),
     };
-    for (option, value) in shaped.as_object().into_iter().flatten() {
+    let mut config = Value::Object(config.unwrap_or_default());
+    if config["_class_name"].as_str().is_none_or(|class| class.starts_with("Flax")) {
+        config["_class_name"] = vae.classes()[0].into();
+        config["_diffusers_version"] = "0.33.0".into();
+    }
+    let assumed = match vae {
+        Vae::Image => complete_image_config(state, &mut config, latent_channels)?,
+        Vae::Video => complete_video_config(&mut config, latent_channels),
+    };
+    if !assumed.is_empty() {
+        state.result.notes.push(format!("{CONFIG_FILE}: assumed {}", assumed.join(", and ")));
+    }
+    for (option, value) in recorded.as_object().into_iter().flatten() {
         config[option] = value.clone();
     }
     vae::rename_for_diffusers(state, vae, resnets)?;
@@ -74,98 +154,56 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     Ok(())
 }
 
-fn class(vae: Vae) -> &'static str {
-    if vae == Vae::Image { "AutoencoderKL" } else { "AutoencoderKLWan" }
-}
-
-/// The JSON file `name` beside the source; null if there is none.
-fn json_beside(state: &State, name: &str) -> Result<Value> {
-    let Some(bytes) = state.source().read_beside(name)? else { return Ok(Value::Null) };
-    crate::json::parse_json(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes), name)
-}
-
-/// The source's own configuration, if it has one for this model.
-fn given_config(state: &State, vae: Vae) -> Result<Option<Value>> {
-    Ok(Some(json_beside(state, CONFIG_FILE)?).filter(|config| config["_class_name"] == class(vae)))
-}
-
-/// The options that the leaves do not record.
-fn assumed_config(state: &mut State, vae: Vae, shaped: &Value) -> Result<Value> {
-    let mut config = json!({"_class_name": class(vae), "_diffusers_version": "0.33.0"});
-    if vae == Vae::Video {
-        return Ok(config);
+/// Gives `config` the options that the image VAE's leaves do not record, and says which of them are
+/// guesses. As when the model runs, `splashdown.json` takes precedence over `config.json`.
+fn complete_image_config(
+    state: &State,
+    config: &mut Value,
+    channels: usize,
+) -> Result<Vec<String>> {
+    let settings = Value::Object(object_beside(state.source(), SETTINGS_FILE)?.unwrap_or_default());
+    if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != EPSILON as f32) {
+        let cause =
+            format!("`epsilon` is {}, and diffusers has only {EPSILON:e}", settings["epsilon"]);
+        return Err(Error::invalid(cause).in_file(SETTINGS_FILE));
     }
-    let groups = json_beside(state, SETTINGS_FILE)?["groups"].as_u64().unwrap_or(32);
-    let (pipeline, scale, shift, size) = match shaped["latent_channels"] == 4 {
-        true => ("SD 1.x (SDXL has 0.13025)", 0.18215, Value::Null, 512),
-        false => ("FLUX (SD3 has 1.5305 and 0.0609)", 0.3611, json!(0.1159), 1024),
-    };
-    config["act_fn"] = "silu".into();
-    config["norm_num_groups"] = groups.into();
-    config["sample_size"] = size.into();
-    config["scaling_factor"] = scale.into();
-    config["shift_factor"] = shift;
-    let note = format!(
-        "{CONFIG_FILE}: assumed {groups} groups, and the latent scale and shift of {pipeline}"
-    );
-    state.result.notes.push(note);
-    Ok(config)
-}
-
-fn width(state: &State, layer: &str) -> Result<usize> {
-    sides(state, &format!("{layer}.bias.value")).map(|[width]| width)
-}
-
-fn has(state: &State, layer: &str) -> bool {
-    state.shape(&format!("{layer}.bias.value")).is_ok()
-}
-
-/// The options that the image VAE's leaves record.
-fn image_config(state: &State) -> Result<Value> {
-    let levels = indices(state.names(), "encoder.down_blocks").len();
-    let level_width = |level| width(state, &format!("encoder.down_blocks.{level}.resnets.0.conv1"));
-    let [_, _, pixels, _] = sides(state, "encoder.conv_in.kernel.value")?;
-    let [_, _, latents, _] = sides(state, "decoder.conv_in.kernel.value")?;
-    Ok(json!({
-        "block_out_channels": (0..levels).map(level_width).collect::<Result<Vec<_>>>()?,
-        "down_block_types": vec!["DownEncoderBlock2D"; levels],
-        "up_block_types": vec!["UpDecoderBlock2D"; levels],
-        "layers_per_block": indices(state.names(), "encoder.down_blocks.0.resnets").len(),
-        "in_channels": pixels,
-        "out_channels": width(state, "decoder.conv_out")?,
-        "latent_channels": latents,
-        "mid_block_add_attention": has(state, "decoder.mid_block.attentions.0.to_q"),
-        "use_quant_conv": has(state, "quant_conv"),
-        "use_post_quant_conv": has(state, "post_quant_conv"),
-    }))
-}
-
-/// The options that the video VAE's leaves record, and the blocks in a level of its decoder.
-fn video_config(state: &State) -> Result<(Value, usize)> {
-    let layer = |index: usize, part: &str| format!("encoder.downsamples.{index}.{part}");
-    let layers = indices(state.names(), "encoder.downsamples");
-    let samplers: Vec<usize> =
-        layers.iter().copied().filter(|&at| has(state, &layer(at, "conv"))).collect();
-    let (base, blocks) =
-        (width(state, "encoder.conv1")?, *samplers.first().unwrap_or(&layers.len()));
-    let multiple = |first: usize| match width(state, &layer(first, "residual.2"))? {
-        width if width.is_multiple_of(base) => Ok(width / base),
-        width => {
-            Err(Error::invalid(format!("diffusers has no width of {width} above one of {base}")))
+    let mut assumed = Vec::new();
+    let groups = settings["groups"].as_u64().or(config["norm_num_groups"].as_u64());
+    config["norm_num_groups"] = groups.unwrap_or(USUAL_GROUPS).into();
+    if groups.is_none() {
+        assumed.push(format!("{USUAL_GROUPS} groups"));
+    }
+    if config["act_fn"].is_null() {
+        config["act_fn"] = "silu".into();
+        assumed.push("the activation SiLU".into());
+    }
+    if config["scaling_factor"].is_null() {
+        let (pipeline, (shift, scale), size) = match channels {
+            4 => ("SD 1.x (SDXL has 0.13025)", latents::SD, 512),
+            16 => ("FLUX (SD3 has 1.5305 and 0.0609)", latents::FLUX, 1024),
+            _ => ("raw latents, since no known pipeline has such channels", (0.0, 1.0), 1024),
+        };
+        let shift = json!((shift != 0.0).then_some(shift));
+        config["scaling_factor"] = scale.into();
+        for (option, value) in [("shift_factor", shift), ("sample_size", size.into())] {
+            if config[option].is_null() {
+                config[option] = value;
+            }
         }
-    };
-    let firsts = [0].into_iter().chain(samplers.iter().map(|sampler| sampler + 1));
-    let halves_time = samplers.iter().map(|&at| has(state, &layer(at, "time_conv")));
-    let [.., pixels, _] = sides::<5>(state, "encoder.conv1.kernel.value")?;
-    let config = json!({
-        "base_dim": base,
-        "dim_mult": firsts.map(multiple).collect::<Result<Vec<_>>>()?,
-        "num_res_blocks": blocks,
-        "attn_scales": [],
-        "temperal_downsample": halves_time.collect::<Vec<_>>(),
-        "in_channels": pixels,
-        "out_channels": width(state, "decoder.head.2")?,
-        "z_dim": width(state, "conv2")?,
-    });
-    Ok((config, blocks + 1))
+        assumed.push(format!("the latent scale and shift of {pipeline}"));
+    }
+    Ok(assumed)
+}
+
+/// Does the same for the video VAE, whose only such options are the statistics of its latents.
+fn complete_video_config(config: &mut Value, channels: usize) -> Vec<String> {
+    if !config["latents_mean"].is_null() {
+        return Vec::new();
+    }
+    if channels == latents::WAN_MEAN.len() {
+        return vec!["diffusers' default mean and deviation for the latents".into()];
+    }
+    config["latents_mean"] = json!(vec![0.0; channels]);
+    config["latents_std"] = json!(vec![1.0; channels]);
+    vec!["raw latents, since no known pipeline has such channels".into()]
 }

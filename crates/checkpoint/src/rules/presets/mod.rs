@@ -3,11 +3,20 @@
 
 mod diffusers;
 mod gemma;
+mod image_vae;
+pub mod latents;
+mod shapes;
 mod vae;
+mod vae_config;
+mod wan_vae;
 
 use std::collections::BTreeSet;
 
-pub use vae::{Vae, flax_vae, flax_weight};
+pub use image_vae::ImageVaeSizes;
+pub use shapes::Shapes;
+pub use vae::{Vae, flax_parameter, flax_vae};
+pub use vae_config::{VaeConfig, config_file, object_beside};
+pub use wan_vae::{WanLayer, WanVaeSizes};
 
 use super::Rules;
 use super::state::State;

@@ -10,7 +10,7 @@ use crate::{Checkpoint, Leaf, Result};
 /// Rows apply downwards on the way from Flax, and upwards on the way back.
 type Row = (&'static str, &'static str, &'static [&'static str]);
 
-/// The others are the naming of FLUX's `ae.safetensors` and of LDM, and that of old diffusers.
+/// The others are the naming of FLUX's `ae.safetensors` and of LDM.
 #[rustfmt::skip]
 const IMAGE: &[Row] = &[
     (".down_blocks.", ".down_blocks.", &[".down."]),
@@ -22,10 +22,10 @@ const IMAGE: &[Row] = &[
     (".mid_block.resnets.1.", ".mid_block.resnets.1.", &[".mid.block_2."]),
     (".mid_block.attentions.0.", ".mid_block.attentions.0.", &[".mid.attn_1."]),
     (".group_norm.", ".group_norm.", &[".norm."]),
-    (".to_q.", ".to_q.", &[".q.", ".query."]),
-    (".to_k.", ".to_k.", &[".k.", ".key."]),
-    (".to_v.", ".to_v.", &[".v.", ".value."]),
-    (".to_out.0.", ".to_out.0.", &[".proj_out.", ".proj_attn."]),
+    (".to_q.", ".to_q.", &[".q."]),
+    (".to_k.", ".to_k.", &[".k."]),
+    (".to_v.", ".to_v.", &[".v."]),
+    (".to_out.0.", ".to_out.0.", &[".proj_out."]),
     (".conv_shortcut.", ".conv_shortcut.", &[".nin_shortcut."]),
     (".conv_norm_out.", ".conv_norm_out.", &[".norm_out."]),
 ];
@@ -48,6 +48,14 @@ const VIDEO: &[Row] = &[
     (".residual.6.", ".conv2.", &[]),
     (".shortcut.", ".conv_shortcut.", &[]),
     (".conv.", ".resample.1.", &[".resample.1."]),
+];
+
+/// The layers of an attention block, as old releases of diffusers and as newer ones name them.
+const OLD_ATTENTION: [(&str, &str); 4] = [
+    (".query.", ".to_q."),
+    (".key.", ".to_k."),
+    (".value.", ".to_v."),
+    (".proj_attn.", ".to_out.0."),
 ];
 
 /// What the names of a VAE's leaves start with, in any naming.
@@ -85,8 +93,44 @@ impl Vae {
         })
     }
 
+    /// diffusers' classes that have this architecture, the usual one first.
+    pub(super) fn classes(self) -> &'static [&'static str] {
+        match self {
+            Vae::Image => &["AutoencoderKL", "FlaxAutoencoderKL"],
+            Vae::Video => &["AutoencoderKLWan", "AutoencoderKLQwenImage"],
+        }
+    }
+
     fn table(self) -> &'static [Row] {
         if self == Vae::Image { IMAGE } else { VIDEO }
+    }
+}
+
+/// The names that a VAE's weights must have in Flax, without NNX's `.value`.
+#[derive(Default)]
+pub(super) struct WeightNames(pub BTreeSet<String>);
+
+impl WeightNames {
+    pub fn conv(&mut self, layer: &str) {
+        self.0.extend([format!("{layer}.kernel"), format!("{layer}.bias")]);
+    }
+
+    pub fn convs(&mut self, at: &str, layers: &[&str]) {
+        self.add(at, layers, &["kernel", "bias"]);
+    }
+
+    pub fn group_norms(&mut self, at: &str, layers: &[&str]) {
+        self.add(at, layers, &["scale", "bias"]);
+    }
+
+    pub fn rms_norms(&mut self, at: &str, layers: &[&str]) {
+        self.add(at, layers, &["gamma"]);
+    }
+
+    fn add(&mut self, at: &str, layers: &[&str], parameters: &[&str]) {
+        for layer in layers {
+            self.0.extend(parameters.iter().map(|parameter| format!("{at}.{layer}.{parameter}")));
+        }
     }
 }
 
@@ -159,19 +203,29 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
         let Some(own) = name.strip_prefix(prefix).filter(|own| is_weight(own)) else {
             return Ok(item);
         };
-        let (layer, mut parameter) = take_apart(own);
-        let layer = flax_layer(layer);
-        if parameter == "weight" {
-            (item.leaf, parameter) = flax_weight(&item.leaf)?;
-            item.history.steps.extend((parameter == "kernel").then(|| "to Flax's layout".into()));
+        let (layer, parameter) = take_apart(own);
+        let renamed;
+        (renamed, item.leaf) =
+            flax_parameter(&format!("{}{parameter}", &flax_layer(layer)[1..]), &item.leaf)?;
+        if parameter == "weight" && renamed.ends_with(".kernel") {
+            item.history.steps.push("to Flax's layout".into());
         }
-        Ok(item.renamed(&format!("{prefix}{}{parameter}.value", &layer[1..])))
+        Ok(item.renamed(&format!("{prefix}{renamed}.value")))
     })
+}
+
+/// A parameter of a diffusers model, with the name and the layout that it has in Flax.
+pub fn flax_parameter(name: &str, leaf: &Leaf) -> Result<(String, Leaf)> {
+    let name =
+        OLD_ATTENTION.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new));
+    let Some(layer) = name.strip_suffix(".weight") else { return Ok((name, leaf.clone())) };
+    let (leaf, parameter) = flax_weight(leaf)?;
+    Ok((format!("{layer}.{parameter}"), leaf))
 }
 
 /// PyTorch's `weight` of a norm or a layer in Flax's layout, with its name there. A matrix becomes
 /// a 1x1 convolution, which is what the Flax VAE has in its attention.
-pub fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
+fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
     let array = match leaf.array() {
         Ok(array) if array.shape.len() >= 2 => array,
         // Without its shape, only the name can tell.
