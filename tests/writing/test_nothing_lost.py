@@ -141,3 +141,31 @@ def test_force_spares_what_it_cannot_replace_safely_in_a_bucket(splashdown, sour
     assert "inside the source" in refusal(s3.url("old/"), "old/copy").stderr
     assert "new location" in refusal(sources[0], "old", "--no-ocdbt").stderr
     assert s3.stored() == before
+
+
+@pytest.mark.parametrize("force", [[], ["--force"]], ids=str)
+@pytest.mark.parametrize("output", [OUTPUTS[0], *OUTPUTS[2:4]], ids=str)
+def test_of_two_writers_to_a_bucket_one_wins(splashdown, sources, s3, output, force):
+    (quick, slow), out, flags = sources, s3.url(output[0]), output[1:]
+    with splashdown.start("convert", slow, out, *flags, env=s3.env) as first:
+        wait_until(lambda: uploads_in(s3), first)
+        first.send_signal(signal.SIGSTOP)
+        with splashdown.start("convert", quick, out, *flags, *force, env=s3.env) as second:
+            second.wait()
+        first.send_signal(signal.SIGCONT)
+        first.wait()
+    # Nothing shows of a single object until it is whole, so the second finds its place free.
+    second_wins = bool(force) or output[0] != "out"
+    assert (first.returncode, second.returncode) == ((2, 0) if second_wins else (0, 2))
+    splashdown("diff", quick if second_wins else slow, out, env=s3.env)
+    assert not [key for key in s3.stored() if "splashdown-" in key]
+
+
+@pytest.mark.parametrize("name", ["tree", "one.safetensors"])
+def test_force_spares_the_source_under_its_web_address(splashdown, sources, s3, name):
+    splashdown("convert", sources[0], s3.url(name), env=s3.env)
+    s3.publish()
+    before, address = s3.stored(), f"{s3.env['AWS_ENDPOINT_URL']}/{s3.bucket}/{name}"
+    refused = splashdown("convert", address, s3.url(name), "--force", env=s3.env, status=2)
+    assert "the source under another name" in refused.stderr
+    assert s3.stored() == before

@@ -62,8 +62,15 @@ impl Checkpoint {
         location: &str,
         options: &OpenOptions,
     ) -> Result<(Checkpoint, Vec<Unmet>)> {
-        let place = Place::parse(location)?;
-        let (leaves, origin, unmet) = formats::open(&place, options)?;
+        Checkpoint::open_at(&Place::parse(location)?, options)
+    }
+
+    /// As [`Checkpoint::open_leniently`], for a place whose version may be fixed already.
+    pub(crate) fn open_at(
+        place: &Place,
+        options: &OpenOptions,
+    ) -> Result<(Checkpoint, Vec<Unmet>)> {
+        let (leaves, origin, unmet) = formats::open(place, options)?;
         let tree = Tree::new(leaves).map_err(|error| error.in_file(place))?;
         Ok((Checkpoint { tree, origin: Arc::new(origin) }, unmet))
     }

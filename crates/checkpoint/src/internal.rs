@@ -9,5 +9,5 @@ pub use crate::rules::presets::{
     flax_vae, latents, object_beside,
 };
 pub use crate::spelling::{parse_dtype, parse_size, parse_slice};
+pub use crate::storage::staging::{Staged, StagedFile};
 pub use crate::write::output::check_apart;
-pub use crate::write::staged::StagedFile;

@@ -8,7 +8,7 @@ use crate::filenames::{COMMIT_MARK, SAVE_METADATA, UNFINISHED};
 use crate::storage::{Entry, Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
-pub(super) struct Commit {
+pub(crate) struct Commit {
     pub finished: bool,
     pub time_ns: Option<u64>,
     /// The items that a step was saved with, each with whether it is a tree.
@@ -26,7 +26,7 @@ fn metadata(folder: &Folder) -> Result<Value> {
     }
 }
 
-pub(super) fn commit(folder: &Folder) -> Result<Commit> {
+pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
     let metadata = metadata(folder)?;
     let time = metadata.get("commit_timestamp_nsecs");
     // Where renaming is not atomic, a save has its final name from the start.

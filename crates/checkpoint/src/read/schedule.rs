@@ -26,6 +26,7 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut jobs: Vec<Job>) -> Resul
     let huge = (total / (4 * threads as u64)).max(WINDOW_BYTES);
     jobs.sort_by_key(|job| job.piece.bytes() <= huge);
 
+    let to_confirm = remote_chunks(&jobs);
     let tasks = coalesce(jobs);
     let stopped = AtomicBool::new(false);
     let failure = std::sync::OnceLock::new();
@@ -36,7 +37,23 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut jobs: Vec<Job>) -> Resul
             stopped.store(true, Ordering::Release);
         })
     });
-    failure.into_inner().map_or(Ok(()), Err)
+    failure.into_inner().map_or(Ok(()), Err)?;
+    to_confirm.iter().try_for_each(Place::confirm)
+}
+
+/// One chunk of each remote source whose chunks are files. Such a file is requested only once, so
+/// whether its tree was replaced meanwhile has to be asked after the pass.
+fn remote_chunks(jobs: &[Job]) -> Vec<Place> {
+    let mut chunks: Vec<Place> = Vec::new();
+    for job in jobs {
+        if let Some(Blob::File(file)) = &job.piece.blob
+            && file.is_remote()
+            && !chunks.iter().any(|chunk| chunk.shares_opening(file))
+        {
+            chunks.push(file.clone());
+        }
+    }
+    chunks
 }
 
 fn is_remote(blob: &Blob) -> bool {

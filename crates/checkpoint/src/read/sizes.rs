@@ -41,7 +41,7 @@ impl Reader<'_> {
 }
 
 fn size(file: &&Place) -> Result<Option<u64>> {
-    let size = optional(file.size())?;
+    let size = optional(file.data_size())?;
     if size.is_some_and(|size| size < POINTER_BYTES) {
         file.refuse_placeholder(&file.head(64)?)?;
     }

@@ -30,7 +30,7 @@ impl Blob {
         match self {
             Blob::Memory(_, range) => Ok(range.len() as u64),
             Blob::Part(_, range) => Ok(range.end - range.start),
-            Blob::File(file) => file.size(),
+            Blob::File(file) => file.data_size(),
         }
     }
 
@@ -59,9 +59,10 @@ impl Blob {
     pub fn open(&self) -> Result<Box<dyn BufRead + '_>> {
         Ok(match self {
             Blob::Memory(bytes, range) => Box::new(&(**bytes).as_ref()[range.clone()]),
-            Blob::File(file) => file.open(0..u64::MAX)?,
+            Blob::File(file) => file.open_data(0..u64::MAX)?,
             Blob::Part(file, range) => {
-                let bytes = optional(file.open(range.clone()))?.ok_or_else(|| file.missing())?;
+                let bytes =
+                    optional(file.open_data(range.clone()))?.ok_or_else(|| file.missing())?;
                 Box::new(Exact { bytes, file, unread: range.clone() })
             }
         })

@@ -8,14 +8,18 @@ mod local;
 mod place;
 #[cfg(feature = "remote")]
 mod remote;
+mod snapshot;
+pub(crate) mod staging;
 
-use std::{io::BufRead, ops::Range};
+use std::{io::BufRead, ops::Range, sync::Arc};
 
 pub(crate) use batch::{REQUEST_BYTES, Request, read_parts, share_requests};
 pub(crate) use blob::Blob;
 pub(crate) use cursor::Cursor;
 pub(crate) use folder::Folder;
 pub(crate) use place::Place;
+#[cfg(feature = "remote")]
+pub(crate) use remote::hub_cache;
 
 use crate::{ErrorKind, Result};
 
@@ -24,9 +28,26 @@ pub(crate) const REMOTE_REQUESTS: usize = 16;
 
 /// A kind of storage. Paths are its own, with `/` between their parts, and a missing file is an
 /// error of the kind [`ErrorKind::NotFound`].
+///
+/// A backend serves one opening of one location. It remembers the version of each file that it has
+/// met, and fails rather than read another.
 pub(crate) trait Backend: Send + Sync {
     /// The bytes of a file in `range`. They stop early, with no error, where the file does.
     fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>>;
+
+    /// As [`Backend::open`], for a file of data, which may first be met long after the opening.
+    fn open_data(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        self.open(path, range)
+    }
+
+    /// Fails if there is a sign that `path`, be it there or not, is not as it was at the opening.
+    fn confirm(&self, path: &str) -> Result<()>;
+
+    /// A text that names the version of a file that has been read, the same on every machine.
+    fn version(&self, path: &str) -> Option<String>;
+
+    /// The same storage, with nothing remembered.
+    fn reopened(&self) -> Arc<dyn Backend>;
 
     /// The size of a file. A folder is not found.
     fn size(&self, path: &str) -> Result<u64>;
@@ -56,6 +77,9 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) trait Writable {
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
 
+    /// Puts an object only if there is none, in one step. Returns whether it did.
+    fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool>;
+
     fn upload(&self, path: &str) -> Result<Box<dyn Upload>>;
 
     fn delete(&self, path: &str) -> Result<()>;
@@ -74,9 +98,12 @@ pub(crate) trait Upload: Send + Sync {
 pub(crate) struct Entry {
     pub name: String,
     pub is_folder: bool,
-    /// A file's size and digest, where listing gives them for nothing.
+    /// A file's size, where listing gives it for nothing.
+    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     pub size: Option<u64>,
-    pub sha256: Option<String>,
+    /// The Hub's name for the content: a large file's SHA-256, or else Git's object ID.
+    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
+    pub digest: Option<String>,
 }
 
 /// `None` in place of the error for something that is not there.

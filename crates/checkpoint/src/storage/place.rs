@@ -95,6 +95,67 @@ impl Place {
         self.backend.open(&self.path, range).map_err(|error| error.in_file(self))
     }
 
+    /// As [`Place::open`], for a file of data. It is not found only if it never was there.
+    pub(super) fn open_data(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        self.confirm_absence(self.backend.open_data(&self.path, range))
+    }
+
+    /// As [`Place::size`], for a file of data. It is not found only if it never was there.
+    pub fn data_size(&self) -> Result<u64> {
+        self.confirm_absence(self.size())
+    }
+
+    /// A chunk that is absent may stand for zeros, which one that was just deleted must not.
+    fn confirm_absence<T>(&self, found: Result<T>) -> Result<T> {
+        if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            self.confirm()?;
+        }
+        found.map_err(|error| error.in_file(self))
+    }
+
+    /// Fails if the folders that hold this file have been replaced or deleted since the opening.
+    pub fn confirm(&self) -> Result<()> {
+        self.backend.confirm(&self.path).map_err(|error| error.in_file(self))
+    }
+
+    /// A text that names the version of this file, if it has been read.
+    pub fn version(&self) -> Option<String> {
+        self.backend.version(&self.path)
+    }
+
+    /// This place as it is now, whatever was seen of it before.
+    pub fn reopened(&self) -> Place {
+        Place { backend: self.backend.reopened(), path: self.path.clone() }
+    }
+
+    /// Whether both come from one opening of one location.
+    pub fn shares_opening(&self, other: &Place) -> bool {
+        Arc::ptr_eq(&self.backend, &other.backend)
+    }
+
+    /// The path of each file below this folder, if that exists.
+    pub fn files_below(&self) -> Result<Vec<String>> {
+        let (mut files, mut level) = (Vec::new(), vec![String::new()]);
+        for depth in 0.. {
+            if level.is_empty() {
+                break;
+            }
+            // Links can make a folder hold itself.
+            limits::check_depth(depth).map_err(|error| error.in_file(self))?;
+            let list = |prefix: &String| match prefix.trim_end_matches('/') {
+                "" => optional(Folder::open(self)),
+                inner => optional(Folder::open(&self.join(inner))),
+            };
+            let listed = crate::parallel::map(&level, self.threads(), list);
+            for (prefix, folder) in std::mem::take(&mut level).iter().zip(listed) {
+                let Some(folder) = folder? else { continue };
+                files.extend(folder.files().map(|name| format!("{prefix}{name}")));
+                level.extend(folder.folders().map(|name| format!("{prefix}{name}/")));
+            }
+        }
+        Ok(files)
+    }
+
     /// Up to `count` bytes from the start of the file.
     pub fn head(&self, count: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
@@ -173,6 +234,11 @@ impl Place {
         self.write(|bucket| bucket.put(&self.path, bytes))
     }
 
+    /// Puts the object unless there is one, and returns whether it did.
+    pub fn create(&self, bytes: Vec<u8>) -> Result<bool> {
+        self.write(|bucket| bucket.create(&self.path, bytes))
+    }
+
     pub fn upload(&self) -> Result<Box<dyn Upload>> {
         self.write(|bucket| bucket.upload(&self.path))
     }
@@ -190,6 +256,6 @@ impl fmt::Display for Place {
 
 impl PartialEq for Place {
     fn eq(&self, other: &Place) -> bool {
-        Arc::ptr_eq(&self.backend, &other.backend) && self.path == other.path
+        self.shares_opening(other) && self.path == other.path
     }
 }

@@ -12,6 +12,7 @@ use sha2::{Digest, Sha256};
 use super::output::{Address, Output, Stage};
 use super::writer::Writer;
 use super::{Conversion, ConvertOptions};
+use crate::filenames::{MANIFEST, METADATA};
 use crate::rules::Reshaped;
 use crate::{Error, Reader, Result};
 
@@ -93,6 +94,13 @@ impl Conversion {
         let whole =
             (env!("CARGO_PKG_VERSION"), checkpoint.info().committed_ns, layout.parts(part_bytes));
         let mut digest = Sha256::new_with_prefix(format!("{whole:?}{}", self.writer.options));
+        // Each worker opens the source for itself, and all must find the same version of it.
+        let origin = checkpoint.origin();
+        let trees = origin.orbax_trees.iter();
+        let indexes = trees.flat_map(|tree| [tree.join(METADATA), tree.join(MANIFEST)]);
+        for file in indexes.chain(origin.files.iter().cloned()) {
+            digest.update(file.version().unwrap_or_default());
+        }
         for leaf in checkpoint.leaves() {
             digest.update(format!("{leaf:?}{:?}", self.result.history(leaf.name())));
         }

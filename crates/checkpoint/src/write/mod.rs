@@ -25,7 +25,6 @@ mod options;
 mod orbax;
 pub(crate) mod output;
 mod safetensors;
-pub(crate) mod staged;
 mod writer;
 
 pub use conversion::{Conversion, ConvertOptions};

@@ -61,7 +61,7 @@ impl Writer {
             _ if is_folder => Box::new(Safetensors::folder(checkpoint, options)?),
             _ => Box::new(Safetensors::file(checkpoint, options)?),
         };
-        let destination = Destination::new(location, is_folder, options.replace, options.durable)?;
+        let destination = Destination::new(location, is_folder, options)?;
         Ok(Writer { layout, options: format!("{options:?}"), destination })
     }
 
@@ -82,7 +82,7 @@ impl Writer {
             None => step.to_string(),
         };
         let location = format!("{}/{name}", root.trim_end_matches('/'));
-        let destination = Destination::new(&location, true, options.replace, options.durable)?;
+        let destination = Destination::new(&location, true, options)?;
         Ok(Writer {
             layout: Box::new(Orbax::step(items, options)?),
             options: format!("{options:?}"),

@@ -1,11 +1,13 @@
 //! The library as its users see it, on checkpoints that real Orbax and Flax wrote.
 
+mod changing;
 mod damage;
 mod files;
 mod fixtures;
 mod limits;
 mod mutations;
 mod numbers;
+mod replacing;
 mod rules;
 mod sharing;
 mod support;

@@ -8,21 +8,28 @@ use crate::server::{Reply, Request, Server};
 use crate::support::{User, fixture};
 
 const TOKEN: &str = "hf_dummy_token";
+const COMMIT: &str = "0123456789012345678901234567890123456789";
 
 /// The Hub and its CDN. The repository `owner/repo` holds the fixtures, at the revision `v1`.
+/// Its files can be had only by their commit, so that a reader which a push could reach fails.
 fn hub() -> (Server, Server) {
     let cdn = Server::start(|request| request.fixture(&request.path));
     let files = cdn.url.clone();
     let hub = Server::start(move |request| {
-        let below = |start| request.path.strip_prefix(start);
-        match (below("api/models/owner/repo/tree/v1"), below("owner/repo/resolve/v1")) {
+        let below = |start| request.path.strip_prefix(&format!("{start}/{COMMIT}"));
+        match (below("api/models/owner/repo/tree"), below("owner/repo/resolve")) {
             _ if request.authorization != Some(format!("Bearer {TOKEN}")) => Reply::status(401),
+            _ if request.path == "api/models/owner/repo/revision/v1" => revision(),
             (Some(folder), _) => page_of(folder, request),
             (_, Some(file)) => Reply::status(302).header("Location", &format!("{files}{file}")),
             _ => Reply::status(404),
         }
     });
     (hub, cdn)
+}
+
+fn revision() -> Reply {
+    Reply::whole(json!({"sha": COMMIT}).to_string())
 }
 
 fn page_of(folder: &str, request: &Request) -> Reply {
@@ -87,19 +94,70 @@ fn a_model_is_downloaded_once_and_then_needs_no_network() {
     }
 }
 
+/// A Hub whose one repository holds the DDPM fixture's files, with `digest` for its weights.
+fn hub_with_digest(digest: &'static str) -> Server {
+    Server::start(move |request| {
+        let folder = "models/ddpm/checkpoint";
+        let entry = |entry: std::io::Result<fs::DirEntry>| {
+            let entry = entry.unwrap();
+            let (name, size) = (entry.file_name(), entry.metadata().unwrap().len());
+            let lfs = (name == WEIGHTS).then(|| json!({"oid": digest}));
+            json!({"type": "file", "path": name.to_str(), "size": size, "lfs": lfs})
+        };
+        match request.path.split_once(COMMIT) {
+            None => revision(),
+            Some((_, "")) => {
+                let entries = fs::read_dir(fixture(folder)).unwrap().map(entry);
+                Reply::whole(serde_json::Value::from_iter(entries).to_string())
+            }
+            Some((_, file)) => request.fixture(&format!("{folder}{file}")),
+        }
+    })
+}
+
+const WEIGHTS: &str = "diffusion_pytorch_model.safetensors";
+const OTHER_DIGEST: &str = "abababababababababababababababababababababababababababababababab";
+const DRAW: [&str; 7] =
+    ["sample", "hf://owner/repo", "--steps=1", "--count=1", "--size=8x8", "-o", "x.npy"];
+
 #[test]
 fn a_download_that_fails_its_digest_is_not_kept() {
-    let weights = "diffusion_pytorch_model.safetensors";
-    let hub = Server::start(move |request| {
-        let file = format!("models/ddpm/checkpoint/{weights}");
-        let size = fs::metadata(fixture(&file)).unwrap().len();
-        let entry = json!({"type": "file", "path": weights, "size": size, "lfs": {"oid": "00"}});
-        match request.path.starts_with("api/") {
-            true => Reply::whole(json!([entry]).to_string()),
-            false => request.fixture(&file),
-        }
-    });
-    let user = member_of(&hub).with("SPLASHDOWN_CACHE", "cache");
-    user.run(2, &["sample", "hf://owner/repo"]).says("does not match the Hub's SHA-256");
-    assert_eq!(fs::read_dir(user.file("cache/hub-v1/owner/repo")).unwrap().count(), 0);
+    let user = member_of(&hub_with_digest(OTHER_DIGEST)).with("SPLASHDOWN_CACHE", "cache");
+    user.run(2, &DRAW).says("does not match the Hub's SHA-256");
+    let cached = user.file("cache/models--owner--repo");
+    assert!(!cached.join("snapshots").join(COMMIT).join(WEIGHTS).exists());
+    assert_eq!(fs::read_dir(cached.join("blobs")).into_iter().flatten().count(), 0);
+}
+
+#[cfg(unix)]
+#[test]
+fn weights_that_hugging_faces_tools_have_fetched_are_not_fetched_again() {
+    // A download would fail this digest, so success shows that the blob was used.
+    let user = member_of(&hub_with_digest(OTHER_DIGEST));
+    let cached = user.file(".cache/huggingface/hub/models--owner--repo");
+    fs::create_dir_all(cached.join("blobs")).unwrap();
+    let weights = fixture(&format!("models/ddpm/checkpoint/{WEIGHTS}"));
+    fs::copy(weights, cached.join("blobs").join(OTHER_DIGEST)).unwrap();
+    user.run(0, &DRAW);
+    assert_eq!(fs::read_to_string(cached.join("refs/main")).unwrap(), COMMIT);
+    let link = fs::read_link(cached.join("snapshots").join(COMMIT).join(WEIGHTS)).unwrap();
+    assert_eq!(link.to_str().unwrap(), format!("../../blobs/{OTHER_DIGEST}"));
+}
+
+#[test]
+fn a_copy_that_the_first_release_cached_needs_no_network() {
+    let hub = Server::start(|_| Reply::status(404));
+    let user = member_of(&hub);
+    let copies = user.file(".cache/splashdown/hub-v1");
+    for folder in ["owner/repo", ".complete"] {
+        fs::create_dir_all(copies.join(folder)).unwrap();
+    }
+    for file in fs::read_dir(fixture("models/ddpm/checkpoint")).unwrap().flatten() {
+        fs::copy(file.path(), copies.join("owner/repo").join(file.file_name())).unwrap();
+    }
+    let receipt =
+        copies.join(".complete/16fd2eeda88dec1fafdcd1d0968f4c3815f68177e83bdacc7d40040269df4b04");
+    fs::write(receipt, format!("hub-v1/owner/repo/{WEIGHTS}\n")).unwrap();
+    user.run(0, &DRAW);
+    assert!(hub.take_requests().is_empty());
 }

@@ -102,10 +102,30 @@ fn a_refused_chunk_is_an_error() {
 
 #[test]
 fn a_file_that_changes_while_it_is_read_is_an_error() {
-    let server =
-        Server::start(|request| honest(request).header("ETag", &request.number.to_string()));
-    let url = format!("{}/files/comfy.latent", server.url);
-    User::new().run(2, &["verify", &url]).says("the file changed");
+    for validator in ["ETag", "Last-Modified"] {
+        let server = Server::start(move |request| {
+            honest(request).header(validator, &request.number.to_string())
+        });
+        let url = format!("{}/files/comfy.latent", server.url);
+        User::new().run(2, &["verify", &url]).says("the file changed");
+    }
+}
+
+#[test]
+fn a_tree_that_is_replaced_or_deleted_between_its_chunks_is_an_error() {
+    for is_deleted in [false, true] {
+        let chunks = AtomicUsize::new(0);
+        let server = Server::start(move |request| {
+            let is_chunk = request.path.contains("kernel/") && !request.path.ends_with(".zarray");
+            match chunks.fetch_add(usize::from(is_chunk), SeqCst) {
+                0 => honest(request).header("ETag", "old"),
+                _ if is_deleted => Reply::status(404),
+                _ => honest(request).header("ETag", "new"),
+            }
+        });
+        let url = format!("{}/orbax/folders", server.url);
+        User::new().run(2, &["verify", &url]).says("changed or was deleted");
+    }
 }
 
 #[test]

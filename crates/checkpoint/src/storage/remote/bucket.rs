@@ -11,7 +11,7 @@ use std::{
 use futures_util::TryStreamExt;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::{BackoffConfig, ClientOptions, GetOptions, GetRange, RetryConfig};
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, path::Path};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload, path::Path};
 
 use super::credentials::{self, SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
@@ -144,8 +144,11 @@ impl Service for Bucket {
             }
         })?;
         let Some(got) = got else { return Ok(Response::past_the_end(start)) };
-        let (start, size, version) = (got.range.start, Some(got.meta.size), got.meta.e_tag.clone());
-        Ok(Response { start, size, version, body: Box::pin(got.into_stream().map_err(describe)) })
+        // The tag is a digest, so only the time shows that a new save wrote the same metadata again.
+        let version = Some(format!("{:?} {}", got.meta.e_tag, got.meta.last_modified));
+        let (start, size) = (got.range.start, Some(got.meta.size));
+        let body = Box::pin(got.into_stream().map_err(describe));
+        Ok(Response { start, size, version, is_past_the_end: false, body })
     }
 
     fn size(&self, path: &str) -> Attempt<u64> {
@@ -160,7 +163,7 @@ impl Service for Bucket {
         }
         let entry = |path: &Path, size: Option<u64>| {
             let name = path.filename().unwrap_or_default().to_owned();
-            Entry { name, is_folder: size.is_none(), size, sha256: None }
+            Entry { name, is_folder: size.is_none(), size, digest: None }
         };
         // Some tools mark a folder with an empty object of its own name.
         let objects = listing.objects.iter().filter(|object| object.location.as_ref() != path);
@@ -183,6 +186,21 @@ impl Writable for Bucket {
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         let payload = PutPayload::from(bytes);
         self.ask(path, async |store, path| store.put(&path, payload.clone()).await.map(drop))
+    }
+
+    fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool> {
+        let payload = PutPayload::from(bytes);
+        self.ask(path, async |store, path| {
+            match store.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
+                Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+                // `AWS_CONDITIONAL_PUT=disabled` says that this store has no such writes.
+                Err(object_store::Error::NotImplemented { .. }) => match store.head(&path).await {
+                    Ok(_) => Ok(false),
+                    Err(_) => store.put(&path, payload.clone()).await.map(|_| true),
+                },
+                put => put.map(|_| true),
+            }
+        })
     }
 
     fn delete(&self, path: &str) -> Result<()> {

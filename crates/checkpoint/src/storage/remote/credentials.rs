@@ -30,13 +30,19 @@ fn in_home(path: &str) -> Option<PathBuf> {
     Some(std::env::home_dir()?.join(path))
 }
 
+/// The user's folder for caches.
+pub(super) fn user_cache() -> Option<PathBuf> {
+    variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| in_home(".cache"))
+}
+
+/// Where Hugging Face's tools keep the token and their cache.
+pub(super) fn hub_home() -> Option<PathBuf> {
+    variable("HF_HOME").map(PathBuf::from).or_else(|| Some(user_cache()?.join("huggingface")))
+}
+
 pub(super) fn hub_token() -> Option<String> {
-    let home = || match variable("HF_HOME") {
-        Some(home) => Some(PathBuf::from(home)),
-        None => Some(crate::download::user_cache()?.join("huggingface")),
-    };
     let file =
-        || variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(home()?.join("token")));
+        || variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hub_home()?.join("token")));
     let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN"));
     let token = token.or_else(|| fs::read_to_string(file()?).ok())?;
     Some(token.trim().to_owned())

@@ -1,7 +1,9 @@
 //! Repositories on the Hugging Face Hub: `hf://owner/repo[@revision]/path`.
 
+use std::sync::OnceLock;
+
 use reqwest::{Url, header::LINK};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::credentials::{hub_token, variable};
 use super::runtime::wait;
@@ -16,10 +18,12 @@ const REFUSED: &str = "the repository is private, gated or does not exist; if yo
 pub(super) struct Hub {
     web: Web,
     /// `models`, `datasets` or `spaces`.
-    kind: &'static str,
+    pub kind: &'static str,
     /// `owner/repo`
-    repository: String,
-    revision: String,
+    pub repository: String,
+    pub revision: String,
+    /// What the revision stood for when it was first needed. A later push does not move it.
+    commit: OnceLock<String>,
     /// The location of the repository's root, as it was written.
     root: String,
 }
@@ -30,6 +34,7 @@ struct Listed {
     kind: String,
     path: String,
     size: Option<u64>,
+    oid: Option<String>,
     lfs: Option<Lfs>,
 }
 
@@ -37,6 +42,18 @@ struct Listed {
 struct Lfs {
     oid: String,
 }
+
+#[derive(Deserialize)]
+struct Revision {
+    sha: String,
+}
+
+/// Whether `text` is a digest of so many digits, and therefore safe as a file's name.
+pub(super) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+pub(super) const COMMIT_DIGITS: usize = 40;
 
 impl Hub {
     /// The repository and the path in it, from what follows `hf://`.
@@ -62,23 +79,51 @@ impl Hub {
             kind,
             repository: format!("{owner}/{name}"),
             revision: percent_decode(revision),
+            commit: OnceLock::new(),
             root: location[..location.len() - path.len()].trim_end_matches('/').to_owned(),
         };
         Ok((hub, path.to_owned()))
     }
 
-    fn url(&self, before: &[&str], verb: &str, path: &str) -> Url {
-        let repository = before.iter().copied().chain(self.repository.split('/'));
-        self.web.url(repository.chain([verb, &self.revision]).chain(path.split('/')))
+    /// The commit from which all files are read.
+    pub fn commit(&self) -> Attempt<&str> {
+        if is_hex(&self.revision, COMMIT_DIGITS) {
+            return Ok(&self.revision);
+        }
+        if let Some(commit) = self.commit.get() {
+            return Ok(commit);
+        }
+        let url = self.url(&["api", self.kind], "revision", &self.revision, "");
+        let Revision { sha } = parse_answer(self.web.send(url, None)?)?;
+        if !is_hex(&sha, COMMIT_DIGITS) {
+            return Err(network("the Hub names no commit for this revision").into());
+        }
+        Ok(self.commit.get_or_init(|| sha))
     }
+
+    fn url(&self, before: &[&str], verb: &str, revision: &str, path: &str) -> Url {
+        let repository = before.iter().copied().chain(self.repository.split('/'));
+        self.web.url(repository.chain([verb, revision]).chain(path.split('/')))
+    }
+}
+
+fn parse_answer<T: DeserializeOwned>(response: reqwest::Response) -> Attempt<T> {
+    let json = wait(|| response.bytes())?.map_err(|e| Failure::Transient(describe(e), None))?;
+    Ok(serde_json::from_slice(&json)
+        .map_err(|_| network("the Hub's answer cannot be understood"))?)
 }
 
 impl Service for Hub {
     fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response> {
         let kind = if self.kind == "models" { "" } else { self.kind };
-        let response = self.web.get_url(self.url(&[kind], "resolve", path), start, end)?;
+        let commit = self.commit()?;
+        let response = self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?;
         // The same file comes from several kinds of server, each with tags of its own.
-        Ok(Response { version: None, ..response })
+        Ok(Response { version: Some(commit.to_owned()), ..response })
+    }
+
+    fn is_immutable(&self) -> bool {
+        true
     }
 
     fn size(&self, _path: &str) -> Attempt<u64> {
@@ -91,14 +136,11 @@ impl Service for Hub {
 
     fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>> {
         let mut entries = Vec::new();
-        let mut next = Some(self.url(&["api", self.kind], "tree", path));
+        let mut next = Some(self.url(&["api", self.kind], "tree", self.commit()?, path));
         while let Some(url) = next {
             let response = self.web.send(url, None)?;
             next = header(&response, LINK).and_then(next_page);
-            let json =
-                wait(|| response.bytes())?.map_err(|e| Failure::Transient(describe(e), None))?;
-            let page: Vec<Listed> = serde_json::from_slice(&json)
-                .map_err(|_| network("the Hub's list of files cannot be understood"))?;
+            let page: Vec<Listed> = parse_answer(response)?;
             next = next.filter(|_| !page.is_empty());
             entries.extend(page.into_iter().map(|listed| {
                 let is_folder = listed.kind == "directory";
@@ -106,7 +148,7 @@ impl Service for Hub {
                     name: listed.path.rsplit('/').next().unwrap_or_default().to_owned(),
                     is_folder,
                     size: listed.size.filter(|_| !is_folder),
-                    sha256: listed.lfs.map(|lfs| lfs.oid),
+                    digest: listed.lfs.map(|lfs| lfs.oid).or(listed.oid),
                 }
             }));
             crate::limits::check_leaves(entries.len())?;

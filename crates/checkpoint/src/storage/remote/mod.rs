@@ -4,6 +4,7 @@
 mod bucket;
 mod credentials;
 mod hub;
+pub(crate) mod hub_cache;
 mod runtime;
 mod stream;
 mod web;
@@ -19,8 +20,9 @@ use std::{
 
 use futures_util::stream::BoxStream;
 
+use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry, Place, Writable};
-use crate::parallel::lock;
+use crate::parallel::{self, lock};
 use crate::{Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,8 +42,7 @@ pub(super) fn place(url: &str, scheme: &str, rest: &str) -> Result<Place> {
         "hf" => hub::Hub::parse(rest).map(|(s, path)| (Arc::new(s) as _, path))?,
         _ => return Err(Error::unsupported(format!("{scheme}:// is not gs, s3, https or hf"))),
     };
-    let backend = Arc::new(Remote { service, known: Arc::default() });
-    Ok(Place { backend, path: path.trim_matches('/').into() })
+    Ok(Place { backend: Remote::new(service), path: path.trim_matches('/').into() })
 }
 
 /// One kind of server. Paths have no slash at either end.
@@ -55,6 +56,11 @@ trait Service: Send + Sync {
 
     /// Whether a file's size is best learnt by listing its folder.
     fn prefers_listing(&self) -> bool {
+        false
+    }
+
+    /// Whether no file can change, as all are read from one commit.
+    fn is_immutable(&self) -> bool {
         false
     }
 
@@ -77,13 +83,15 @@ struct Response {
     size: Option<u64>,
     /// Something that changes when the file does.
     version: Option<String>,
+    is_past_the_end: bool,
     body: BoxStream<'static, Result<bytes::Bytes>>,
 }
 
 impl Response {
     /// The answer for a range that starts at or after the end of the file.
     fn past_the_end(start: u64) -> Response {
-        Response { start, size: None, version: None, body: Box::pin(futures_util::stream::empty()) }
+        let body = Box::pin(futures_util::stream::empty());
+        Response { start, size: None, version: None, is_past_the_end: true, body }
     }
 }
 
@@ -151,28 +159,44 @@ fn retry<T>(mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
 struct Remote {
     service: Arc<dyn Service>,
     known: Arc<Mutex<Known>>,
+    snapshot: Arc<Snapshot<String>>,
 }
 
 #[derive(Default)]
 struct Known {
     sizes: HashMap<String, u64>,
-    versions: HashMap<String, String>,
     listings: HashMap<String, Vec<Entry>>,
 }
 
 impl Remote {
-    /// Makes one request, and checks that the file is still the one that was read before.
+    fn new(service: Arc<dyn Service>) -> Arc<Remote> {
+        Arc::new(Remote { service, known: Arc::default(), snapshot: Arc::new(Snapshot::new()) })
+    }
+
+    /// Makes one request, and checks that the file is still the one that was met before.
     fn get(&self, path: &str, range: &Range<u64>) -> Attempt<Response> {
         let end = Some(range.end).filter(|&end| end < 1 << 62);
-        let response = self.service.get(path, range.start, end)?;
-        let Known { sizes, versions, .. } = &mut *lock(&self.known);
-        let same_size =
-            response.size.is_none_or(|size| *sizes.entry(path.into()).or_insert(size) == size);
+        let response = self.service.get(path, range.start, end);
+        let sizes = &mut lock(&self.known).sizes;
+        let response = match response {
+            Err(Failure::Final(error))
+                if error.kind() == ErrorKind::NotFound && sizes.contains_key(path) =>
+            {
+                return Err(changed().into());
+            }
+            response => response?,
+        };
+        let same_size = match response.size {
+            Some(size) => *sizes.entry(path.into()).or_insert(size) == size,
+            None if response.is_past_the_end => sizes.get(path).is_none_or(|&n| n <= range.start),
+            None => true,
+        };
         let same_version = (response.version.as_ref())
-            .is_none_or(|now| versions.entry(path.into()).or_insert_with(|| now.clone()) == now);
+            .is_none_or(|now| self.snapshot.version_or(path, now) == *now);
         if !same_size || !same_version {
-            return Err(network("the file changed while it was being read").into());
+            return Err(changed().into());
         }
+        self.snapshot.note_read(path);
         if response.start > range.start {
             return Err(network("the server sent another range than it was asked for").into());
         }
@@ -183,6 +207,25 @@ impl Remote {
 impl Backend for Remote {
     fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
         Ok(Box::new(stream::Stream::open(self.clone(), path, range)?))
+    }
+
+    fn confirm(&self, path: &str) -> Result<()> {
+        if self.service.is_immutable() {
+            return Ok(());
+        }
+        let witnesses = self.snapshot.witnesses(path);
+        parallel::for_each(witnesses.len(), witnesses.len(), |(), index| {
+            let again = retry(|| self.get(&witnesses[index], &(0..1)));
+            again.map(drop).map_err(|error| error.in_file(self.display(&witnesses[index])))
+        })
+    }
+
+    fn version(&self, path: &str) -> Option<String> {
+        self.snapshot.version(path)
+    }
+
+    fn reopened(&self) -> Arc<dyn Backend> {
+        Remote::new(self.service.clone())
     }
 
     fn size(&self, path: &str) -> Result<u64> {
@@ -241,8 +284,6 @@ impl Backend for Remote {
     }
 
     fn writable(&self) -> Option<&dyn Writable> {
-        // Whatever is written next, nothing that was known can be relied on.
-        *lock(&self.known) = Known::default();
         self.service.writable()
     }
 }

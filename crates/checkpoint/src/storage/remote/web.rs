@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use reqwest::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
-    ETAG, HeaderName, HeaderValue, LOCATION, RANGE, RETRY_AFTER,
+    ETAG, HeaderName, HeaderValue, LAST_MODIFIED, LOCATION, RANGE, RETRY_AFTER,
 };
 use reqwest::{Client, StatusCode, Url, redirect::Policy};
 
@@ -134,11 +134,13 @@ impl Web {
                 .ok_or_else(|| network("the server did not say which range it sent"))?,
             _ => (0, length(&response)),
         };
-        let version = header(&response, ETAG).map(|tag| tag.trim_start_matches("W/").to_owned());
+        let tag = header(&response, ETAG).map(|tag| tag.trim_start_matches("W/"));
+        let version = tag.or(header(&response, LAST_MODIFIED)).map(str::to_owned);
         Ok(Response {
             start,
             size,
             version,
+            is_past_the_end: false,
             body: Box::pin(response.bytes_stream().map_err(describe)),
         })
     }

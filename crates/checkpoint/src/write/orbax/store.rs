@@ -145,7 +145,7 @@ pub(super) fn merge(
     let (root, found) = (Mutex::new(Builder::new()), Mutex::new(0));
     parallel::for_each(processes, output.place("").threads(), |(), process| {
         let name = process_folder(process, output);
-        let folder = output.place(&format!("{prefix}{name}"));
+        let folder = output.place(&format!("{prefix}{name}")).reopened();
         let file = folder.join(MANIFEST);
         let damaged = |error| Error::damaged(error).in_file(&folder);
         let database = Database::open(&file.read()?.ok_or_else(|| file.missing())?, &folder)

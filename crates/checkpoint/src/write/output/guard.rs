@@ -1,50 +1,105 @@
 //! Refusing a destination at which writing would cost data.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Destination;
-use super::inventory::{Role, files_below, is_safetensors_shard, role};
-use super::local::resolve_parent;
+use super::{Destination, inventory};
 use crate::error::some_of;
-use crate::filenames::{COMMIT_MARK, MSGPACK, SAVE_METADATA};
+use crate::storage::staging::{Role, Roles, is_bookkeeping, is_seen_in, resolve_parent};
 use crate::storage::{Folder, Place, optional};
-use crate::{Checkpoint, Error, Format, Result};
+use crate::{Checkpoint, Error, Result};
+
+/// The folders and files that hold the leaves of `source`.
+pub(super) fn places_of(source: &Checkpoint) -> impl Iterator<Item = Place> {
+    let origin = source.origin();
+    origin.orbax_trees.iter().chain(&origin.files).cloned()
+}
 
 /// Fails if the path or URL `destination` is, holds or lies inside `source`, by whichever links.
 pub fn check_apart(destination: &str, source: &Checkpoint) -> Result<()> {
-    let origin = source.origin();
-    let places = origin.orbax_trees.iter().chain(&origin.files).map(Place::to_string);
-    let sources = places.chain([origin.info.location.clone()]).filter(|name| !name.is_empty());
+    let places = places_of(source).map(|place| place.to_string());
+    let mut sources: Vec<_> = places.chain([source.info().location.clone()]).collect();
+    sources.retain(|name| !name.is_empty());
+    // A tree may be made of links to the files of the destination, as `cp -rs` makes it.
+    if Path::new(destination).exists() {
+        for tree in source.origin().orbax_trees.iter().filter(|tree| !tree.is_remote()) {
+            sources.extend(tree.files_below()?.iter().map(|file| tree.join(file).to_string()));
+        }
+    }
     let ours = spellings(destination);
-    for theirs in sources.flat_map(|location| spellings(&location)) {
-        let cause = ours.iter().find_map(|ours| {
-            match (ours.starts_with(&theirs), theirs.starts_with(ours)) {
+    for theirs in sources.iter().flat_map(|location| spellings(location)) {
+        let cause =
+            ours.iter().find_map(|ours| match (holds(&theirs, ours), holds(ours, &theirs)) {
                 (true, true) => Some("it is the source"),
                 (true, false) => Some("it lies inside the source"),
                 (false, true) => Some("it holds the source"),
                 (false, false) => None,
-            }
-        });
+            });
         if let Some(cause) = cause {
-            let error = Error::invalid(format!("{cause}, which is never written to"));
-            return Err(error.in_file(destination));
+            return Err(never_written(cause).in_file(destination));
         }
     }
     Ok(())
 }
 
+fn never_written(cause: &str) -> Error {
+    Error::invalid(format!("{cause}, which is never written to"))
+}
+
 /// A location as itself and, if it is a link, as what that points at.
-fn spellings(location: &str) -> Vec<std::path::PathBuf> {
+fn spellings(location: &str) -> Vec<PathBuf> {
     let path = Path::new(location);
-    match location.contains("://") {
-        true => vec![path.to_owned()],
-        false => resolve_parent(path).into_iter().chain(path.canonicalize()).collect(),
+    if location.contains("://") {
+        return vec![path.to_owned()];
+    }
+    let mut found: Vec<_> = resolve_parent(path).into_iter().chain(path.canonicalize()).collect();
+    found.dedup();
+    found
+}
+
+/// Whether `inner` is `outer` or lies in it. A second mount, or other capitals where they do not
+/// count, give one folder two paths.
+fn holds(outer: &Path, inner: &Path) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        // Replacing one of a file's hard links leaves the others as they are.
+        let is_sole = outer.metadata().is_ok_and(|it| it.is_dir() || it.nlink() == 1);
+        if is_sole && inner.ancestors().any(|above| identity(above) == identity(outer)) {
+            return true;
+        }
+    }
+    inner.starts_with(outer)
+}
+
+/// Fails if what would be replaced in a bucket is one of `sources` under another address.
+pub(super) fn check_no_alias(destination: &Destination, sources: &[Place]) -> Result<()> {
+    let (place, target) = (&destination.place, destination.target);
+    if !place.is_remote() || !target.replace {
+        return Ok(());
+    }
+    // A source's file lies in its model's folder, and that or a tree may be an item of a step.
+    let above = sources
+        .iter()
+        .flat_map(|it| std::iter::successors(Some(it.clone()), Place::parent).take(3));
+    let mut namesakes: Vec<_> = above.filter(|it| it.name() == place.name()).collect();
+    namesakes.dedup();
+    let folder_of = |it: &Place| if target.is_folder { Some(it.clone()) } else { it.parent() };
+    let others: Vec<_> = namesakes.iter().filter_map(folder_of).collect();
+    let exists =
+        || Ok::<_, Error>(place.reopened().is_file()? || !old_files(destination)?.is_empty());
+    match folder_of(place) {
+        Some(folder) if !others.is_empty() && exists()? && is_seen_in(&folder, &others)? => {
+            Err(never_written("it is the source under another name").in_file(place))
+        }
+        _ => Ok(()),
     }
 }
 
-/// The files in the folder that will be replaced; none for a file, and `None` if nothing is there.
-pub(super) fn existing_files(destination: &Destination) -> Result<Option<Vec<String>>> {
-    let place = &destination.place;
+/// The files that will be replaced in the destination, if that is a folder. Fails if what is there
+/// must stay.
+pub(super) fn old_files(destination: &Destination) -> Result<Roles> {
+    let (place, target) = (&destination.place.reopened(), destination.target);
     let refuse = |cause: &str| Err(Error::invalid(cause).in_file(place));
     if place.is_remote() && !["s3://", "gs://"].iter().any(|s| destination.location.starts_with(s))
     {
@@ -56,48 +111,37 @@ pub(super) fn existing_files(destination: &Destination) -> Result<Option<Vec<Str
     let folder = folder.filter(|folder| !place.is_remote() || !folder.entries().is_empty());
     let is_dangling_link = !place.is_remote() && Path::new(&destination.location).is_symlink();
     match folder {
-        None if !is_file && !is_dangling_link => Ok(None),
-        Some(_) if !destination.is_folder => {
-            refuse("it is a folder, which a file does not replace")
-        }
-        None if is_file && destination.is_folder => {
+        None if !is_file && !is_dangling_link => Ok(Roles::new()),
+        Some(_) if !target.is_folder => refuse("it is a folder, which a file does not replace"),
+        None if is_file && target.is_folder => {
             refuse("it is a file, which a folder does not replace")
         }
-        _ if !destination.replace => Err(Error::exists().in_file(place)),
-        None => Ok(Some(Vec::new())),
-        Some(folder) => checkpoint_files(&folder).map(Some),
+        _ if !target.replace => Err(Error::exists().in_file(place)),
+        None => Ok(Roles::new()),
+        Some(folder) => checkpoint_files(&folder, destination),
     }
 }
 
 /// The files below `folder`, if it is one checkpoint and nothing else.
-fn checkpoint_files(folder: &Folder) -> Result<Vec<String>> {
+fn checkpoint_files(folder: &Folder, destination: &Destination) -> Result<Roles> {
     let refuse = |why: String| {
         Err(Error::invalid(format!("--force replaces only a checkpoint, and {why}"))
             .in_file(&folder.place))
     };
-    // Many programs have a file of this name.
-    let is_old_orbax = || {
-        let opened = Checkpoint::open(&folder.place.to_string());
-        opened.is_ok_and(|opened| opened.info().format == Format::Orbax)
-    };
-    let is_mark = |path: &str| {
-        let name = path.rsplit('/').next().unwrap_or_default();
-        role(path) == Some(Role::Mark) || is_safetensors_shard(name)
-    };
-    let is_sign = |name: &&str| if *name == MSGPACK { is_old_orbax() } else { is_mark(name) };
-    let signs: Vec<_> = folder.files().filter(is_sign).collect();
-    if !folder.entries().is_empty() && signs.is_empty() {
+    // This is asked first, so that a large folder that was named by mistake is not walked.
+    let top: Vec<_> = folder.files().map(str::to_owned).collect();
+    let at_top = inventory::roles(folder, &top, &destination.beside)?;
+    let is_checkpoint = at_top.values().any(|role| *role != Role::Detail)
+        || top.iter().any(|name| is_bookkeeping(name));
+    if !folder.entries().is_empty() && !is_checkpoint {
         return refuse("this folder is not one".into());
     }
-    let files = files_below(&folder.place)?;
-    // Only a step has checkpoints inside it, one level down.
-    let depth = usize::from(signs.iter().all(|name| [SAVE_METADATA, COMMIT_MARK].contains(name)));
-    let is_foreign = |path: &&String| {
-        role(path).is_none() || (is_mark(path) && path.matches('/').count() > depth)
-    };
-    let others: Vec<_> = files.iter().filter(is_foreign).collect();
-    if !others.is_empty() {
-        return refuse(format!("this folder also holds {}", some_of(others)));
+    let mut files = folder.place.files_below()?;
+    files.retain(|path| !is_bookkeeping(path));
+    let roles = inventory::roles(folder, &files, &destination.beside)?;
+    files.retain(|path| !roles.contains_key(path));
+    if !files.is_empty() {
+        return refuse(format!("this folder also holds {}", some_of(files)));
     }
-    Ok(files)
+    Ok(roles)
 }

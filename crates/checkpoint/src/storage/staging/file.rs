@@ -8,6 +8,7 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
+use super::claim::Gate;
 use crate::parallel::lock;
 use crate::storage::{Place, Upload};
 use crate::{Error, Result};
@@ -47,10 +48,11 @@ impl OutputFile {
         }
     }
 
-    pub(super) fn remote(place: Place, bytes: u64) -> OutputFile {
+    pub(super) fn remote(place: Place, bytes: u64, gate: Option<Gate>) -> OutputFile {
         let part_bytes = bytes.div_ceil(MAX_PARTS).max(MIN_PART_BYTES) as usize;
         OutputFile::Remote(Object {
             place,
+            gate: gate.map(Box::new),
             part_bytes,
             parts: Mutex::default(),
             upload: OnceLock::new(),
@@ -79,6 +81,8 @@ impl OutputFile {
 /// An object in a bucket. Each part is sent as soon as it is full.
 pub struct Object {
     place: Place,
+    /// Set if the object could take the place of another writer's.
+    gate: Option<Box<Gate>>,
     part_bytes: usize,
     parts: Mutex<HashMap<usize, Arc<Mutex<Part>>>>,
     /// Begun with the first full part, as a small object takes only one request.
@@ -123,19 +127,22 @@ impl Object {
         let last = open.next().map(|(index, part)| (index, std::mem::take(&mut *lock(&part))));
         let has_gap = last.as_ref().is_some_and(|(_, part)| part.filled != part.bytes.len());
         assert!(!has_gap && open.next().is_none(), "every byte of a file is written");
+        let pass = || self.gate.as_ref().map_or(Ok(()), |gate| gate.pass());
         let Some(upload) = self.upload.into_inner().transpose()? else {
+            pass()?;
             return self.place.put(last.map(|(_, part)| part.bytes).unwrap_or_default());
         };
         if let Some((index, part)) = last {
             upload.put_part(index, part.bytes)?;
         }
+        pass()?;
         upload.complete()
     }
 }
 
 /// A network file system may tell of a full disk only now, and dropping the file would not listen.
 #[cfg(unix)]
-fn close(file: File) -> io::Result<()> {
+pub(super) fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is taken out of `file`, so nothing else uses or closes it.
     match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
         0 => Ok(()),
@@ -144,7 +151,7 @@ fn close(file: File) -> io::Result<()> {
 }
 
 #[cfg(windows)]
-fn close(_: File) -> io::Result<()> {
+pub(super) fn close(_: File) -> io::Result<()> {
     Ok(())
 }
 
