@@ -62,6 +62,8 @@ def values(leaves: Sequence[_native.Leaf]) -> list[Any]:
         match leaf.kind:
             case "none":
                 return None
+            case "placeholder":
+                return ...
             case "string":
                 return leaf.detail
             case "empty":

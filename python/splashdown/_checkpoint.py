@@ -1,6 +1,7 @@
 """A checkpoint as a lazy mapping from name to leaf."""
 
 import html
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _indexing, _native
-from ._errors import warn
+from ._errors import printable, warn
 from ._options import Globs, Location, Selection, absolute, selection
 
 ROWS_SHOWN = 40
@@ -75,6 +76,11 @@ class Checkpoint(Mapping[str, "Leaf"]):
         # A worker must see the same step, even if a later one has been saved since.
         self._source = location, chosen._replace(step=self.step)
 
+    @property
+    def extras(self) -> dict[str, Any]:
+        """What it holds besides its leaves, such as `custom_metadata`, as `info --json` has it."""
+        return dict(json.loads(self._tree.extras()))
+
     def __getitem__(self, name: str) -> "Leaf":
         return Leaf(self._leaves.get(name) or self._tree.leaf(str(name)), self)
 
@@ -130,7 +136,9 @@ class Leaf:
         return tuple(self._leaf.path)
 
     @property
-    def kind(self) -> Literal["array", "prng_key", "scalar", "string", "none", "empty"]:
+    def kind(
+        self,
+    ) -> Literal["array", "prng_key", "scalar", "string", "none", "empty", "placeholder"]:
         """What the leaf is. The first three have a dtype and a shape."""
         return self._leaf.kind
 
@@ -183,8 +191,3 @@ def describe(leaf: _native.Leaf) -> str:
         return f"{leaf.dtype} {'scalar' if leaf.kind == 'scalar' else leaf.shape}{key}"
     words = {"string": repr(leaf.detail[:60]), "none": "None", "empty": f"empty {leaf.detail}"}
     return words.get(leaf.kind, f"{leaf.kind} without data")
-
-
-def printable(text: str) -> str:
-    """Text from a file, with its control characters escaped."""
-    return text if text.isprintable() else repr(text)[1:-1]

@@ -36,12 +36,14 @@ class NotFinite:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """What `verify` found. It is true if that was no damage."""
+    """What `verify` found. It is true if all is sound."""
 
     bad: list[Damage] = field(default_factory=list)
     """The damage to single leaves."""
     problems: list[Damage] = field(default_factory=list)
     """The damage to the checkpoint as a whole."""
+    unsupported: list[Damage] = field(default_factory=list)
+    """What may be sound, but uses something that splashdown cannot read."""
     not_finite: list[NotFinite] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list, repr=False)
     """The leaves in which, for want of a checksum, a flipped bit may not show."""
@@ -52,8 +54,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether no damage was found."""
-        return not (self.bad or self.problems)
+        """Whether everything was read, and no damage was found."""
+        return not (self.bad or self.problems or self.unsupported)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -94,7 +96,8 @@ def verified(
 
 def report_of(damage: list[Damage], parts: Sequence[Findings]) -> Report:
     damage = list(dict.fromkeys(damage))
-    hit = {found.name for found in damage}
+    unread = dict.fromkeys(Damage(**found) for part in parts for found in part["unsupported"])
+    hit = {found.name for found in [*damage, *unread]}
 
     def sound(names: Iterable[str]) -> list[str]:
         return [name for name in dict.fromkeys(names) if name not in hit]
@@ -107,6 +110,7 @@ def report_of(damage: list[Damage], parts: Sequence[Findings]) -> Report:
     return Report(
         bad=[found for found in damage if found.name is not None],
         problems=[found for found in damage if found.name is None],
+        unsupported=list(unread),
         not_finite=[NotFinite(name=name, nan=nans[name], inf=infs[name]) for name in sound(nans)],
         unchecked=sound(name for part in parts for name in part["unchecked"]),
         omitted_chunks=sound(name for part in parts for name in part["omitted_chunks"]),

@@ -31,4 +31,9 @@ def warn(message: str) -> None:
         modules.append(str(frame.f_globals.get("__name__")))
         frame = frame.f_back
     outermost = max(at for at, name in enumerate(modules) if name.startswith("splashdown."))
-    warnings.warn(message, stacklevel=outermost + 2)
+    warnings.warn(printable(message), stacklevel=outermost + 2)
+
+
+def printable(text: str) -> str:
+    """Text from a file, with its control characters escaped."""
+    return text if text.isprintable() else repr(text)[1:-1]

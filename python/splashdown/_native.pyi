@@ -16,6 +16,7 @@ class _Damage(TypedDict):
 
 class _Findings(TypedDict):
     damage: list[_Damage]
+    unsupported: list[_Damage]
     not_finite: list[tuple[str, int, int]]
     unchecked: list[str]
     omitted_chunks: list[str]
@@ -27,7 +28,7 @@ __version__: str
 class Leaf:
     path: list[str | int]
     name: str
-    kind: Literal["array", "prng_key", "scalar", "string", "none", "empty"]
+    kind: Literal["array", "prng_key", "scalar", "string", "none", "empty", "placeholder"]
     detail: str
     dtype: str | None
     shape: list[int] | None
@@ -55,6 +56,7 @@ class Checkpoint:
     def leaves(self) -> list[Leaf]: ...
     def leaf(self, name: str) -> Leaf: ...
     def check(self) -> None: ...
+    def extras(self) -> str: ...
     def info(self) -> dict[str, Any]: ...
 
 @final

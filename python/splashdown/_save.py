@@ -44,6 +44,8 @@ def save(
 def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
     if node is None:
         yield _native.Leaf(path, "none")
+    elif node is ...:
+        yield _native.Leaf(path, "placeholder")
     elif isinstance(node, str):
         yield _native.Leaf(path, "string", node)
     elif isinstance(node, Leaf):

@@ -39,6 +39,13 @@ pub(crate) struct Origin {
     pub lost_items: Vec<(String, Error)>,
     /// The small files that a single file carries inside, by name.
     pub carried: BTreeMap<String, String>,
+    /// Whether a file has our notes, which means that we wrote it.
+    pub has_notes: bool,
+    /// Whether only one item was asked for, so that the others are not missed.
+    pub item_was_chosen: bool,
+    pub extras: formats::extras::Extras,
+    /// Damage to a JSON item, with its name, or to the save's own metadata.
+    pub damage_beside: Vec<(Option<String>, Error)>,
 }
 
 impl Checkpoint {
@@ -157,6 +164,13 @@ impl Checkpoint {
         }
         let read = |folder: &Place| folder.join_untrusted(name)?.read_if_there();
         self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
+    }
+
+    /// What the checkpoint holds besides its leaves, as JSON with the numbers that are not finite
+    /// still to be spelled.
+    #[doc(hidden)]
+    pub fn extras(&self) -> Result<String> {
+        self.origin.extras.to_json()
     }
 
     /// Reads how the arrays of an Orbax checkpoint lay on devices, the commonest way first.

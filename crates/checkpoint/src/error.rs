@@ -46,7 +46,7 @@ pub enum ErrorKind {
 impl Error {
     /// An error that names no file or leaf yet.
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        let cause = cause.to_string();
+        let cause = one_line(cause);
         Error(Arc::new(Details { kind, cause, file: None, leaf: None, needed: None }))
     }
 
@@ -100,7 +100,14 @@ impl Error {
 
     /// Adds to the cause, such as what to do about it.
     pub(crate) fn hint(mut self, hint: impl fmt::Display) -> Error {
-        Arc::make_mut(&mut self.0).cause += &format!("; {hint}");
+        Arc::make_mut(&mut self.0).cause += &format!("; {}", one_line(hint));
+        self
+    }
+
+    /// Adds indented lines below the cause. Nothing else can start a line in a message.
+    pub(crate) fn listing(mut self, lines: impl IntoIterator<Item = impl fmt::Display>) -> Error {
+        let lines = lines.into_iter().map(|line| format!("\n  {}", one_line(line)));
+        Arc::make_mut(&mut self.0).cause.extend(lines);
         self
     }
 
@@ -138,10 +145,10 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(leaf) = self.leaf() {
-            write!(f, "leaf `{}`: ", leaf.replace('\n', "\\n"))?;
+            write!(f, "leaf `{}`: ", one_line(leaf))?;
         }
         if let Some(file) = self.file() {
-            write!(f, "{file}: ")?;
+            write!(f, "{}: ", one_line(file))?;
         }
         f.write_str(self.cause())
     }
@@ -165,6 +172,11 @@ impl From<Error> for io::Error {
     fn from(error: Error) -> io::Error {
         io::Error::other(error)
     }
+}
+
+/// Names come from files, and one with a line break could otherwise forge a line of output.
+fn one_line(text: impl fmt::Display) -> String {
+    text.to_string().replace('\n', "\\n").replace('\r', "\\r")
 }
 
 /// The first few of `names`, for a message.

@@ -16,6 +16,8 @@ pub(crate) const ORBAX_MARK: &str = "orbax.checkpoint";
 
 /// A save's items, and when it began and ended.
 pub(crate) const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
+/// The metadata of a manager, in its root.
+pub(crate) const ROOT_METADATA: &str = "metadata/_ROOT_METADATA";
 /// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
 pub(crate) const COMMIT_MARK: &str = "commit_success.txt";
 /// Follows the final name of a folder whose save has not finished.
@@ -38,4 +40,11 @@ pub(crate) const INDEX_SUFFIX: &str = ".index.json";
 /// Whether `name` is like `model-00001-of-00002.safetensors`.
 pub(crate) fn is_shard(name: &str) -> bool {
     name.contains("-of-0")
+}
+
+/// The file of weights that the index called `name` stands for. The index of a variant has the
+/// variant's name before its ending, as in `model.safetensors.index.fp16.json`.
+pub(crate) fn indexed_by(name: &str) -> Option<&str> {
+    let (weights, rest) = name.rsplit_once(".index.")?;
+    (rest == "json" || rest.ends_with(".json")).then_some(weights)
 }

@@ -4,6 +4,7 @@
 pub use crate::diff::open_pair;
 pub use crate::filenames::SETTINGS_FILE;
 pub use crate::formats::npy::npy_header;
+pub use crate::json::{to_python, to_strict};
 pub use crate::rules::presets::{
     ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanVaeSizes, config_file, flax_parameter,
     flax_vae, latents, object_beside,

@@ -16,10 +16,12 @@ pub enum Kind {
     None,
     /// A container with nothing in it.
     Empty(Container),
+    /// Orbax's `PLACEHOLDER`, which is Python's `...`: a leaf that was deliberately not saved.
+    Placeholder,
 }
 
 impl Kind {
-    /// `array`, `prng_key`, `scalar`, `string`, `none` or `empty`.
+    /// `array`, `prng_key`, `scalar`, `string`, `none`, `empty` or `placeholder`.
     pub fn name(&self) -> &'static str {
         match self {
             Kind::Array => "array",
@@ -28,6 +30,7 @@ impl Kind {
             Kind::String(_) => "string",
             Kind::None => "none",
             Kind::Empty(_) => "empty",
+            Kind::Placeholder => "placeholder",
         }
     }
 

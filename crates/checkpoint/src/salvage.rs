@@ -20,6 +20,8 @@ pub struct Salvaged {
 pub fn salvage(checkpoint: &Checkpoint, reader: &Reader) -> Result<Salvaged> {
     let lost_items = checkpoint.origin().lost_items.iter().map(|(name, lost)| lost.for_leaf(name));
     let (mut sound, mut left) = (Vec::new(), Vec::from_iter(lost_items));
+    let beside = checkpoint.origin().damage_beside.iter();
+    left.extend(beside.filter_map(|(item, error)| Some(error.for_leaf(item.as_ref()?))));
     let verdicts = verify(checkpoint, Depth::Full, reader)?.verdicts;
     for (leaf, verdict) in checkpoint.leaves().iter().zip(verdicts) {
         match verdict.faults.into_iter().next() {

@@ -50,7 +50,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether no damage was found.
+    /// Whether everything was read, and no damage was found. A fault of the kind
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) is no damage, but its leaf was not read.
     pub fn is_ok(&self) -> bool {
         self.problems.is_empty() && self.verdicts.iter().all(|verdict| verdict.faults.is_empty())
     }
@@ -60,6 +61,7 @@ impl Report {
 pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<Report> {
     let mut problems = checkpoint.info().problems.clone();
     problems.extend(checkpoint.origin().lost_items.iter().map(|(_, lost)| lost.clone()));
+    problems.extend(checkpoint.origin().damage_beside.iter().map(|(_, error)| error.clone()));
     for tree in &checkpoint.origin().orbax_trees {
         for fault in orbax::check_side_files(tree)? {
             if !problems.contains(&fault) {

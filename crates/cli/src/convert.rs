@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use anyhow::Result;
-use splashdown_checkpoint::Format;
+use anyhow::{Result, ensure};
 use splashdown_checkpoint::internal::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
+use splashdown_checkpoint::{ErrorKind, Format};
 
 use crate::rules::{self, RuleFlags};
 use crate::selection::Selection;
@@ -128,8 +128,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
         rules::print_overflows(result);
         terminal::note(format_args!("wrote {}: {totals}{left_out}", conversion.destination()));
     }
-    let lost_a_leaf = conversion.damage().iter().any(|fault| fault.leaf().is_some());
-    Ok(if lost_a_leaf { Outcome::Findings } else { Outcome::Done })
+    let lost: Vec<_> = conversion.damage().iter().filter(|fault| fault.leaf().is_some()).collect();
+    if lost.iter().any(|fault| fault.kind() == ErrorKind::Damaged) {
+        return Ok(Outcome::Findings);
+    }
+    ensure!(lost.is_empty(), "left out {} that splashdown cannot read", units::leaves(lost.len()));
+    Ok(Outcome::Done)
 }
 
 /// Names some of the leaves that are left out for one reason.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde_json::json;
-use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding};
+use serde_json::{Value, json};
+use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding, internal};
 
 use crate::run::{self, Model};
 use crate::selection::{Selection, warn_of_damage};
@@ -29,10 +29,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = args.selection.open(&args.path)?;
     let shardings = checkpoint.shardings().inspect_err(|error| terminal::warn(error));
     let (shardings, model) = (shardings.unwrap_or_default(), run::describe(&checkpoint));
+    let extras = extras(&checkpoint).inspect_err(|error| terminal::warn(error)).unwrap_or_default();
     if args.json {
-        json::print(&as_json(&checkpoint, &shardings, model))?;
+        let mut json = as_json(&checkpoint, &shardings, model);
+        json["extras"] = extras;
+        json::print(&json)?;
     } else {
-        let lines = lines(&checkpoint, &shardings, model);
+        let lines = lines(&checkpoint, &shardings, &extras, model);
         let width = lines.iter().map(|(label, _)| label.chars().count()).max().unwrap_or(0);
         terminal::print(|out| {
             lines.iter().try_for_each(|(label, text)| {
@@ -42,6 +45,23 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     warn_of_damage(&checkpoint);
     Ok(Outcome::Done)
+}
+
+fn extras(checkpoint: &Checkpoint) -> Result<Value> {
+    Ok(serde_json::from_str(&internal::to_strict(checkpoint.extras()?))?)
+}
+
+/// A line for each entry of the JSON object `entries`, cut to a length that a terminal shows.
+fn entry_lines(entries: &Value, text: impl Fn(&Value) -> String) -> Vec<String> {
+    const WIDTH: usize = 100;
+    let line = |(key, value): (&String, &Value)| {
+        let line = if key.is_empty() { text(value) } else { format!("{key}: {}", text(value)) };
+        match line.char_indices().nth(WIDTH) {
+            Some((end, _)) => format!("{}…", &line[..end]),
+            None => line,
+        }
+    };
+    entries.as_object().into_iter().flatten().map(line).collect()
 }
 
 /// The totals of each dtype, the largest first.
@@ -91,6 +111,7 @@ fn as_json(
 fn lines(
     checkpoint: &Checkpoint,
     shardings: &[Sharding],
+    extras: &Value,
     model: Option<Model>,
 ) -> Vec<(String, String)> {
     let info = checkpoint.info();
@@ -106,6 +127,21 @@ fn lines(
     add("open step", info.step.iter().map(u64::to_string).collect());
     add("items", vec![info.items.join(", ")]);
     add("other items", vec![info.other_items.join(", ")]);
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let class = |handler: &Value| text(handler).rsplit('.').next().unwrap_or_default().to_owned();
+    add("handlers", entry_lines(&extras["handlers"], class));
+    for (label, field) in [
+        ("JSON items", "json_items"),
+        ("metadata", "custom_metadata"),
+        ("metadata", "tree_metadata"),
+        ("metadata", "safetensors_metadata"),
+        ("run metadata", "root_metadata"),
+        ("metrics", "metrics"),
+    ] {
+        add(label, entry_lines(&extras[field], Value::to_string));
+    }
+    let files: Vec<_> = extras["files"].as_array().into_iter().flatten().map(text).collect();
+    add("files", vec![files.join(", ")]);
     let absent = if info.data_absent { "; the data is absent" } else { "" };
     add("contents", vec![format!("{}{absent}", Totals::of(checkpoint.leaves()))]);
     let dtype = |(dtype, Totals { leaves, bytes, .. })| {

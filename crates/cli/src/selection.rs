@@ -68,6 +68,6 @@ pub fn warn_of_damage(checkpoint: &Checkpoint) {
             "the data is absent: only metadata is here, and shapes are those of one shard",
         );
     } else if let Err(damage) = checkpoint.check() {
-        terminal::warn(format_args!("{damage}\n`splashdown verify` lists all the damage"));
+        terminal::warn(format_args!("{damage}; `splashdown verify` lists all that is wrong"));
     }
 }

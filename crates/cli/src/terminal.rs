@@ -59,22 +59,22 @@ pub fn print(print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result
     }
 }
 
-/// Tells the user something on standard error.
+/// Tells the user something on standard error, in one line.
 pub fn note(message: impl Display) {
-    say(Style::new(), "", message);
+    say(Style::new(), "", Safe(message));
 }
 
 pub fn warn(message: impl Display) {
-    say(CAUTION, "warning: ", message);
+    say(CAUTION, "warning: ", Safe(message));
 }
 
+/// An error may list its details on further lines, which are indented.
 pub fn error(message: impl Display) {
-    say(BAD, "error: ", message);
+    const BREAK: &str = "\n  ";
+    let lines: Vec<_> = message.to_string().split(BREAK).map(|l| Safe(l).to_string()).collect();
+    say(BAD, "error: ", lines.join(BREAK));
 }
 
-/// A message may have several lines of its own.
 fn say(style: Style, label: &str, message: impl Display) {
-    let lines: Vec<_> = message.to_string().lines().map(|line| Safe(line).to_string()).collect();
-    let _nowhere_to_say_so =
-        writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
+    let _nowhere_to_say_so = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
 }

@@ -38,8 +38,10 @@ impl Database {
     ///
     /// Fails only if the manifest itself is bad; see [`Database::faults`] for the nodes.
     pub fn open(manifest: &[u8], files: &dyn Files) -> Result<Database, Error> {
-        let root = manifest::root(manifest)
-            .map_err(|cause| Error::Corrupt { path: MANIFEST.into(), cause })?;
+        let root = manifest::root(manifest).map_err(|cause| match cause.as_str() {
+            manifest::NUMBERED => Error::Unsupported(manifest::NUMBERED),
+            _ => Error::Corrupt { path: MANIFEST.into(), cause },
+        })?;
         let mut spans = Vec::new();
         let mut walk = Walk { seen: HashSet::new(), room: MAX_TREE_BYTES };
         let mut level: Vec<Pending> = root.into_iter().map(|link| (link, None)).collect();

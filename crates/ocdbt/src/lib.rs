@@ -79,4 +79,7 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// The database may be sound, but it uses a feature that this crate lacks.
+    #[error("{MANIFEST}: {0}")]
+    Unsupported(&'static str),
 }

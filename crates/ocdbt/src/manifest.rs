@@ -3,13 +3,16 @@
 use crate::node::Link;
 use crate::wire::{Input, MANIFEST_MAGIC, Parsed, byte_range, unwrap_envelope};
 
+/// Why a sound manifest of the other kind cannot be read.
+pub(crate) const NUMBERED: &str = "it keeps its versions in numbered files, which Orbax never does";
+
 /// The root of the newest version, or `None` for an empty database.
 pub(crate) fn root(manifest: &[u8]) -> Parsed<Option<Link>> {
     let body = unwrap_envelope(manifest, MANIFEST_MAGIC)?;
     let mut input = Input(&body);
     let _uuid: [u8; 16] = input.array()?;
     if input.varint()? != 0 {
-        return Err("it keeps its versions in numbered files, which Orbax never does".into());
+        return Err(NUMBERED.into());
     }
     let _size_limits = input.column(2)?;
     let _arity = input.byte()?;

@@ -1,7 +1,9 @@
 //! `verify` and `diff`. Their results reach Python as dicts.
 
 use pyo3::prelude::*;
-use splashdown_checkpoint::{self as checkpoint, Depth, Error, Leaf, Tolerance, Verdict};
+use splashdown_checkpoint::{
+    self as checkpoint, Depth, Error, ErrorKind, Leaf, Tolerance, Verdict,
+};
 
 use crate::calls::blocking;
 use crate::tree::PyCheckpoint;
@@ -23,10 +25,11 @@ impl From<&Error> for Damage {
     }
 }
 
-/// Apart from `damage`, each list is of sound leaves.
+/// Apart from `damage` and `unsupported`, each list is of sound leaves.
 #[derive(Default, IntoPyObject)]
 pub struct Findings {
     damage: Vec<Damage>,
+    unsupported: Vec<Damage>,
     /// A leaf's name, its NaN and its Inf.
     not_finite: Vec<(String, u64, u64)>,
     unchecked: Vec<String>,
@@ -35,9 +38,16 @@ pub struct Findings {
 }
 
 impl Findings {
+    fn add_fault(&mut self, fault: &Error) {
+        match fault.kind() {
+            ErrorKind::Unsupported => self.unsupported.push(fault.into()),
+            _ => self.damage.push(fault.into()),
+        }
+    }
+
     fn add(&mut self, leaf: &Leaf, verdict: Verdict) {
         if !verdict.faults.is_empty() {
-            return self.damage.extend(verdict.faults.iter().map(Damage::from));
+            return verdict.faults.iter().for_each(|fault| self.add_fault(fault));
         }
         let name = || leaf.name().to_owned();
         let (nan, inf) = (verdict.nan, verdict.infinite);
@@ -59,8 +69,8 @@ pub fn verify(py: Python, tree: &PyCheckpoint, quick: bool, digests: bool) -> Py
     let tree = tree.0.clone();
     blocking(py, move |reader| {
         let report = checkpoint::verify(&tree, depth, reader)?;
-        let damage = report.problems.iter().map(Damage::from).collect();
-        let mut findings = Findings { damage, ..Findings::default() };
+        let mut findings = Findings::default();
+        report.problems.iter().for_each(|problem| findings.add_fault(problem));
         for (leaf, verdict) in tree.leaves().iter().zip(report.verdicts) {
             findings.add(leaf, verdict);
         }

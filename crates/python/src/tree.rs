@@ -48,6 +48,12 @@ impl PyCheckpoint {
         self.0.check().map_err(exception)
     }
 
+    /// What it holds besides its leaves, as Python's JSON.
+    fn extras(&self, py: Python) -> PyResult<String> {
+        let tree = self.0.clone();
+        blocking(py, move |_| tree.extras().map(splashdown_checkpoint::internal::to_python))
+    }
+
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (info, fields) = (self.0.info(), PyDict::new(py));
         fields.set_item("location", &info.location)?;
@@ -99,6 +105,7 @@ impl PyLeaf {
             ("prng_key", _) => Kind::PrngKey(detail),
             ("string", _) => Kind::String(detail),
             ("none", _) => Kind::None,
+            ("placeholder", _) => Kind::Placeholder,
             ("empty", "dict") => Kind::Empty(Container::Dict),
             ("empty", "list") => Kind::Empty(Container::List),
             ("empty", "tuple") => Kind::Empty(Container::Tuple),

@@ -31,7 +31,7 @@ impl Pair {
             if !is_exact_as_f64(self.a) || !is_exact_as_f64(self.b) {
                 for (a, b) in elements {
                     let (x, y) = (self.a.number(a), self.b.number(b));
-                    self.add(distance(x, y), magnitude(x), magnitude(y), || a == b);
+                    self.add(Gap::of_numbers(x, y), || a == b);
                 }
                 continue;
             }
@@ -39,13 +39,13 @@ impl Pair {
             self.a.decode_f64(a, &mut xs[..count]);
             self.b.decode_f64(b, &mut ys[..count]);
             for ((a, b), (x, y)) in elements.zip(xs.into_iter().zip(ys)) {
-                self.add(gap(x, y), x.abs(), y.abs(), || a == b);
+                self.add(Gap::of_reals(x, y), || a == b);
             }
         }
     }
 
     #[inline(always)]
-    fn add(&mut self, error: f64, a: f64, b: f64, same_bits: impl FnOnce() -> bool) {
+    fn add(&mut self, Gap { error, a, b, unit }: Gap, same_bits: impl FnOnce() -> bool) {
         let (errors, Tolerance { absolute, relative }) = (&mut self.errors, self.tolerance);
         if error == 0.0 {
             // The two zeros, and NaNs with other payloads.
@@ -57,10 +57,41 @@ impl Pair {
         }
         errors.different += 1;
         errors.beyond_tolerance +=
-            u64::from(error.is_infinite() || error > absolute + relative * b);
-        errors.max_absolute = errors.max_absolute.max(error);
+            u64::from(error.is_infinite() || error > absolute / unit + relative * b);
+        errors.max_absolute = errors.max_absolute.max(error * unit);
         let relative = if error.is_infinite() { error } else { error / a.max(b) };
         errors.max_relative = errors.max_relative.max(relative);
+    }
+}
+
+/// How far two numbers lie apart, and their magnitudes, all in multiples of `unit`.
+struct Gap {
+    error: f64,
+    a: f64,
+    b: f64,
+    /// One, unless the numbers are finite and so large that one of the three would overflow.
+    unit: f64,
+}
+
+impl Gap {
+    #[inline(always)]
+    fn of_reals(x: f64, y: f64) -> Gap {
+        let error = gap(x, y);
+        if error.is_infinite() {
+            return Gap::of_numbers(Number::Float(x), Number::Float(y));
+        }
+        Gap { error, a: x.abs(), b: y.abs(), unit: 1.0 }
+    }
+
+    fn of_numbers(x: Number, y: Number) -> Gap {
+        let measure =
+            |x, y, unit| Gap { error: distance(x, y), a: magnitude(x), b: magnitude(y), unit };
+        let plain = measure(x, y, 1.0);
+        if plain.error == 0.0 || plain.error.max(plain.a).max(plain.b).is_finite() {
+            return plain;
+        }
+        let quarter = |number| Number::Complex(parts(number).0 / 4.0, parts(number).1 / 4.0);
+        measure(quarter(x), quarter(y), 4.0)
     }
 }
 

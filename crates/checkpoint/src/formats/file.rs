@@ -2,7 +2,7 @@
 
 use super::archive::{self, Archive};
 use super::{Opening, msgpack, npy, npz, orbax, safetensors, shards, torch};
-use crate::filenames::INDEX_SUFFIX;
+use crate::filenames::indexed_by;
 use crate::storage::Place;
 use crate::{Error, Format, Leaf, Result};
 
@@ -14,7 +14,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Lea
     let (format, leaves) = if safetensors::starts(&head) {
         (Format::Safetensors, safetensors::open(file, opening))
     } else if head.starts_with(npy::MAGIC) {
-        (Format::Npy, npy::open(file))
+        (Format::Npy, npy::open(file, opening))
     } else if head.starts_with(archive::MAGIC) {
         let archive = Archive::open(file).map_err(|error| error.in_file(file))?;
         match torch::pickle_in(&archive) {
@@ -42,7 +42,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Lea
 
 fn open_json(file: &Place, head: &[u8], opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
     let head = String::from_utf8_lossy(head);
-    if head.contains("\"weight_map\"") || file.name().ends_with(INDEX_SUFFIX) {
+    if head.contains("\"weight_map\"") || indexed_by(&file.name()).is_some() {
         return shards::open_index(file, opening).map(Some);
     }
     orbax::open_metadata_file(file, &head, opening)

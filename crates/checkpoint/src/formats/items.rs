@@ -1,26 +1,33 @@
 //! A folder of several trees: a step with its items, or a pipeline with its models.
 
+use std::collections::BTreeMap;
+
 use super::advice::nothing_in;
 use super::layout::{LOOK_INTO, enter, holds_tree, open_tree};
-use super::{Opening, shards, steps};
+use super::{Opening, extras, shards, steps};
 use crate::error::some_of;
 use crate::filenames::{SAVE_METADATA, UNFINISHED};
 use crate::storage::{Folder, optional};
 use crate::{Error, ErrorKind, Key, Leaf, Result, parallel};
 
+/// The class that saved each item of a step.
+type Handlers = BTreeMap<String, String>;
+
 /// What to try where a folder can neither be listed nor names its items.
 const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
 
-/// `saved` is the items that the folder's metadata names.
-pub(super) fn open(
-    folder: &Folder,
-    saved: &[(String, bool)],
-    opening: &mut Opening,
-) -> Result<Vec<Leaf>> {
+pub(super) fn open(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     let is_step = folder.has_file(SAVE_METADATA)? || opening.unfinished.is_some();
-    let mut trees = find_trees(folder, is_step, saved, opening)?;
+    let mut saved = opening.origin.extras.handlers.clone();
+    saved.remove("");
+    let mut trees = find_trees(folder, is_step, &saved, opening)?;
     opening.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
-    note_lost_items(folder, saved, opening);
+    note_lost_items(folder, &saved, opening);
+    if opening.options.item.is_none() {
+        let is_step = is_step || opening.origin.info.step.is_some();
+        opening.origin.extras.step = is_step.then(|| folder.clone());
+        read_json_items(folder, &saved, opening)?;
+    }
 
     let has_rivals = !shards::candidates(folder).is_empty() && opening.options.item.is_none();
     if has_rivals && !steps::is_pipeline(folder) && !is_step {
@@ -33,7 +40,8 @@ pub(super) fn open(
     match &trees[..] {
         [] => Err(no_tree(folder, opening)),
         // Leaves keep their names whether or not the other items are still there.
-        [(_, only)] if opening.origin.lost_items.is_empty() => {
+        [(name, only)] if opening.origin.lost_items.is_empty() => {
+            opening.item.clone_from(name);
             enter(only, opening)?;
             Ok(open_tree(only, opening)?.unwrap_or_default())
         }
@@ -45,14 +53,14 @@ pub(super) fn open(
 fn find_trees(
     folder: &Folder,
     is_step: bool,
-    saved: &[(String, bool)],
+    saved: &Handlers,
     opening: &mut Opening,
 ) -> Result<Vec<(String, Folder)>> {
     let wanted = opening.options.item.as_deref();
-    let mut names: Vec<&str> = match (folder.is_listed(), saved) {
+    let mut names: Vec<&str> = match (folder.is_listed(), saved.is_empty()) {
         (true, _) => folder.folders().collect(),
-        (false, []) => USUAL_ITEMS.into(),
-        (false, saved) => saved.iter().map(|(name, _)| name.as_str()).collect(),
+        (false, true) => USUAL_ITEMS.into(),
+        (false, false) => saved.keys().map(String::as_str).collect(),
     };
     names.extend(wanted.filter(|item| !folder.is_listed() && !names.contains(item)));
     // Outside a step, a save that never finished is only litter beside the others.
@@ -76,17 +84,30 @@ fn find_trees(
 }
 
 /// People copy one item of a step on purpose, so a tree that is gone does not stop the others.
-fn note_lost_items(step: &Folder, saved: &[(String, bool)], opening: &mut Opening) {
+fn note_lost_items(step: &Folder, saved: &Handlers, opening: &mut Opening) {
     let origin = &mut opening.origin;
-    for (name, is_tree) in saved {
+    for (name, handler) in saved {
         let is_wanted = opening.options.item.as_ref().is_none_or(|wanted| wanted == name);
-        if *is_tree && is_wanted && !origin.info.items.contains(name) {
+        if steps::saves_trees(handler) && is_wanted && !origin.info.items.contains(name) {
             origin.info.other_items.retain(|other| other != name);
             origin.info.warnings.push(format!("the step's item `{name}` is missing"));
             let lost = Error::damaged("the step was saved with this item, which is missing");
             origin.lost_items.push((name.clone(), lost.in_file(step.place.join(name))));
         }
     }
+}
+
+fn read_json_items(step: &Folder, saved: &Handlers, opening: &mut Opening) -> Result<()> {
+    if opening.unfinished.is_some() {
+        return Ok(());
+    }
+    for (name, _) in saved.iter().filter(|(_, handler)| steps::saves_json(handler)) {
+        match step.place.join_untrusted(name).and_then(|item| extras::read_json_item(&item)) {
+            Ok(json) => drop(opening.origin.extras.json_items.insert(name.clone(), json)),
+            Err(error) => opening.damage_beside(Some(name), error)?,
+        }
+    }
+    Ok(())
 }
 
 fn no_tree(folder: &Folder, opening: &Opening) -> Error {
@@ -108,7 +129,7 @@ fn no_tree(folder: &Folder, opening: &Opening) -> Error {
 fn open_each(trees: &[(String, Folder)], opening: &mut Opening) -> Result<Vec<Leaf>> {
     let mut leaves = Vec::new();
     for (name, item) in trees {
-        opening.prefix = format!("{name}.");
+        (opening.prefix, opening.item) = (format!("{name}."), name.clone());
         enter(item, opening)?;
         // What lies beside one item says nothing about all of them.
         opening.origin.folders.pop();

@@ -1,8 +1,11 @@
 //! Finding the leaves from whichever level of a directory was named.
 
 use super::advice::not_a_checkpoint;
+use super::extras::if_given;
 use super::{Opening, file, items, orbax, shards, steps};
-use crate::filenames::{ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA};
+use crate::filenames::{
+    ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA, indexed_by,
+};
 use crate::storage::{Folder, Place};
 use crate::{Error, Leaf, Result};
 
@@ -22,6 +25,9 @@ pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     if let Some(tree) = tree {
         return open_folder(&Folder::open(&tree)?, opening);
     }
+    if let Some(parent) = parent.as_ref().filter(|_| indexed_by(&name).is_some()) {
+        opening.note_model_folder(&Folder::open(parent)?)?;
+    }
     opening.origin.folders.extend(parent);
     let why = match [".zip", ".tar", ".tgz", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
         true => "it is an archive, so unpack it",
@@ -34,7 +40,7 @@ fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
     if folder.place.name().starts_with(PROCESS_PREFIX) {
         return Err(not_a_checkpoint(&folder.place, "it is the store of one process"));
     }
-    let commit = enter(folder, opening)?;
+    enter(folder, opening)?;
     if let Some(leaves) = open_tree(folder, opening)? {
         return Ok(leaves);
     }
@@ -46,29 +52,32 @@ fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
             return leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(step));
         }
         let step = Folder::open(&step)?;
-        let commit = enter(&step, opening)?;
+        enter(&step, opening)?;
         if step.is_listed() && step.entries().is_empty() {
             return Err(Error::damaged("the step's folder is empty").in_file(&step.place));
         }
         let tree = open_tree(&step, opening)?;
-        return tree.map_or_else(|| items::open(&step, &commit.items, opening), Ok);
+        return tree.map_or_else(|| items::open(&step, opening), Ok);
     }
-    items::open(folder, &commit.items, opening)
+    items::open(folder, opening)
 }
 
-/// Notes what a folder on the way to the leaves says about the save, and returns that.
-pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<steps::Commit> {
+/// Notes what a folder on the way to the leaves says about the save.
+pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<()> {
     opening.origin.folders.push(folder.place.clone());
-    let commit = steps::commit(folder)?;
-    let info = &mut opening.origin.info;
-    info.committed_ns = commit.time_ns.or(info.committed_ns);
-    if !commit.finished && opening.unfinished.is_none() {
-        let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
-        let error = Error::damaged(cause).in_file(&folder.place);
-        opening.unfinished = Some(error.clone());
-        opening.problem(error)?;
+    let steps::Commit { finished, metadata, damage } = steps::commit(folder)?;
+    if let Some(damage) = damage {
+        opening.damage_beside(None, damage)?;
     }
-    Ok(commit)
+    let (info, extras) = (&mut opening.origin.info, &mut opening.origin.extras);
+    info.committed_ns = metadata.committed_ns().or(info.committed_ns);
+    for (item, handler) in metadata.handlers() {
+        let item = if item.is_empty() { opening.item.clone() } else { item };
+        extras.handlers.entry(item).or_insert(handler);
+    }
+    extras.custom_metadata = extras.custom_metadata.take().or(if_given(metadata.custom_metadata));
+    extras.metrics = extras.metrics.take().or(if_given(metadata.metrics));
+    if finished { Ok(()) } else { opening.enter_unfinished(&folder.place) }
 }
 
 /// The leaves of a folder that holds one tree, in any format.

@@ -53,7 +53,19 @@ pub(super) fn parse(file: &Place) -> Result<Vec<Leaf>> {
     if parser.input.position != parser.input.size {
         return Err(parser.damaged("more follows the end of the tree").in_file(file));
     }
-    Ok(parser.tree.finish())
+    let leaves = parser.tree.finish();
+    leaves.iter().try_for_each(refuse_other_store).map_err(|error| error.in_file(file))?;
+    Ok(leaves)
+}
+
+/// Fails if `leaf` only points at an array that lies in a store of another library's.
+fn refuse_other_store(leaf: &Leaf) -> Result<()> {
+    let saver = match (leaf.kind(), leaf.path().last()) {
+        (Kind::String(text), _) if text.starts_with("//GDAPlaceholder:") => "Flax's `_gda`",
+        (Kind::String(text), Some(key)) if text == "zarr" && key.text() == "driver" => "T5X's",
+        _ => return Ok(()),
+    };
+    Err(Error::unsupported(format!("its arrays lie in {saver} folders, which are not supported")))
 }
 
 /// A value's head. What it announces follows it.

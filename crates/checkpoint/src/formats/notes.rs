@@ -36,6 +36,9 @@ struct Note {
     value: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     container: Option<String>,
+    /// Refines the kind `none`, which is what a reader that knows no placeholders takes it for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    placeholder: bool,
 }
 
 impl Notes {
@@ -63,11 +66,13 @@ impl Notes {
                 generator: None,
                 value: None,
                 container: None,
+                placeholder: false,
             };
             match leaf.kind() {
                 Kind::PrngKey(generator) => note.generator = Some(generator.clone()),
                 Kind::String(value) => note.value = Some(value.clone()),
                 Kind::Empty(container) => note.container = Some(container.name().into()),
+                Kind::Placeholder => (note.kind, note.placeholder) = ("none".into(), true),
                 Kind::Array | Kind::Scalar | Kind::None => {}
             }
             Some(note)
@@ -127,6 +132,7 @@ impl Note {
             "prng_key" => Kind::PrngKey(self.generator.clone()?),
             "string" => Kind::String(self.value.clone()?),
             "empty" => Kind::Empty(Container::named(self.container.as_ref()?)?),
+            "none" if self.placeholder => Kind::Placeholder,
             "none" => Kind::None,
             _ => return None,
         };
@@ -143,7 +149,10 @@ pub(super) struct Unflatten {
 
 impl Unflatten {
     pub fn new(mut notes: Option<Notes>, origin: &mut Origin) -> Result<Unflatten> {
-        notes.iter_mut().for_each(|notes| origin.carried.append(&mut notes.files));
+        if let Some(notes) = &mut notes {
+            origin.carried.append(&mut notes.files);
+            origin.has_notes = true;
+        }
         let mut this = Unflatten { noted: HashMap::new(), leaves: Vec::new() };
         for note in notes.map(|notes| notes.leaves).unwrap_or_default() {
             let damaged = || Error::damaged("its notes on the tree are damaged");

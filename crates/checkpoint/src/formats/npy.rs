@@ -2,11 +2,14 @@
 
 use std::io::Read;
 
+use super::Opening;
 use crate::array::Array;
 use crate::storage::{Blob, Place};
 use crate::{DType, Error, Kind, Leaf, Result, limits};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// Starts the note that `encode` puts after a latent.
+const LATENT_NOTE: &[u8] = b"\nsplashdown ";
 const MAX_HEADER_BYTES: usize = 1 << 16;
 
 /// What a `.npy` file holds before the C-order bytes of an array.
@@ -25,14 +28,29 @@ pub fn npy_header(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
 }
 
 /// The one array, with an empty path.
-pub(super) fn open(file: &Place) -> Result<Vec<Leaf>> {
+pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     let header = Header::read(&mut &file.head(MAX_HEADER_BYTES as u64 + 12)?[..])?;
     let end = header.length + header.data_bytes;
     let array = header.array(|dtype, shape| {
         Array::plain(dtype, shape, Blob::Part(file.clone(), header.length..end))
     })?;
     let leaf = Leaf::new(Vec::new(), Kind::Array, Some(array));
-    Ok(vec![if file.size()? < end { leaf.with_fault(file.cut_off(end)) } else { leaf }])
+    let size = file.size()?;
+    if size < end {
+        return Ok(vec![leaf.with_fault(file.cut_off(end))]);
+    }
+    let rest = Blob::Part(file.clone(), end..size.min(end + 64));
+    let rest = if size > end { rest.read()? } else { Vec::new() };
+    if rest.starts_with(MAGIC) {
+        let cause = "it holds several arrays one after the other, as Equinox saves a model, \
+                     which is not supported";
+        return Err(Error::unsupported(cause));
+    }
+    if !rest.is_empty() && !rest.starts_with(LATENT_NOTE) {
+        let warning = format!("{file}: {} bytes follow the array", size - end);
+        opening.origin.info.warnings.push(warning);
+    }
+    Ok(vec![leaf])
 }
 
 pub(super) struct Header {

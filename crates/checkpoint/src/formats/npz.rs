@@ -21,6 +21,11 @@ pub(super) fn open(archive: &Archive, opening: &mut Opening) -> Result<Vec<Leaf>
         Notes::parse(json, &archive.file)
     });
     let mut leaves = Unflatten::new(notes.transpose()?, &mut opening.origin)?;
+    let others: Vec<_> = archive.members.keys().filter(|name| !name.ends_with(".npy")).collect();
+    if !others.is_empty() {
+        let (file, others) = (&archive.file, crate::error::some_of(others));
+        opening.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));
+    }
     let members = archive.members.iter().filter(|(name, _)| *name != NOTES_MEMBER);
     let arrays = members.filter_map(|(name, member)| Some((name.strip_suffix(".npy")?, member)));
     let arrays: Vec<(&str, &Member)> = arrays.collect();

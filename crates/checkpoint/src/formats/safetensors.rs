@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::Opening;
 use super::notes::{Notes, Unflatten, undo_stand_in};
 use crate::array::Array;
-use crate::json::{Pairs, parse_json};
+use crate::json::{Pairs, parse_json, parse_strict_json};
 use crate::storage::{Blob, Place};
 use crate::{DType, Error, Leaf, Result, limits};
 
@@ -78,13 +78,21 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     let header = Blob::Part(file.clone(), 8..start).read()?;
 
     let (mut tensors, mut notes) = (Vec::new(), None);
-    for (name, json) in parse_json::<Pairs<String, &RawValue>>(&header, file)?.0 {
+    for (name, json) in parse_strict_json::<Pairs<String, &RawValue>>(&header, file)?.0 {
         if name == METADATA_KEY {
             let metadata: serde_json::Value = parse_json(json.get().as_bytes(), file)?;
             let text = metadata[NOTES_KEY].as_str();
             notes = text.map(|text| Notes::parse(text.as_bytes(), file)).transpose()?;
+            for (key, value) in metadata.as_object().into_iter().flatten() {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                opening
+                    .origin
+                    .extras
+                    .safetensors
+                    .extend((key != NOTES_KEY).then(|| (key.clone(), text)));
+            }
         } else {
-            let tensor = parse_json::<Tensor>(json.get().as_bytes(), file);
+            let tensor = parse_strict_json::<Tensor>(json.get().as_bytes(), file);
             tensors.push((tensor.map_err(|error| error.in_leaf(&name))?, name));
         }
     }

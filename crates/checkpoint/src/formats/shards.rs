@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::{Opening, file};
+use crate::checkpoint::Origin;
 use crate::error::some_of;
-use crate::filenames::{INDEX_SUFFIX, is_shard};
+use crate::filenames::{INDEX_SUFFIX, indexed_by, is_shard};
 use crate::json::parse_json;
 use crate::storage::{Folder, Place, optional};
 use crate::{Error, Key, Kind, Leaf, Result};
@@ -27,7 +28,7 @@ fn usual_names() -> impl Iterator<Item = String> {
 /// The files in `folder` that could each be the model.
 pub(super) fn candidates(folder: &Folder) -> Vec<&str> {
     let is_weights = |name: &&str| {
-        let whole = name.strip_suffix(INDEX_SUFFIX).unwrap_or(name);
+        let whole = indexed_by(name).unwrap_or(name);
         !is_shard(name)
             && !name.starts_with('.')
             && EXTENSIONS.iter().any(|end| whole.ends_with(end))
@@ -73,7 +74,9 @@ fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
 }
 
 pub(super) fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
-    main_file(folder, opening)?.map(|file| open_weights(&file, opening)).transpose()
+    let Some(file) = main_file(folder, opening)? else { return Ok(None) };
+    opening.note_model_folder(folder)?;
+    open_weights(&file, opening).map(Some)
 }
 
 fn open_weights(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
@@ -84,7 +87,13 @@ fn open_weights(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
 #[derive(serde::Deserialize)]
 struct Index {
     weight_map: BTreeMap<String, String>,
+    #[serde(default)]
+    metadata: serde_json::Value,
 }
+
+/// The entry of an index's metadata that gives the shard of each leaf without data. Such a leaf is
+/// only in its shard's notes, so nothing else could name it once that shard is lost.
+pub(crate) const WITHOUT_DATA_KEY: &str = "splashdown_without_data";
 
 pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     if opening.in_index {
@@ -92,7 +101,14 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
     }
     let json = index.read()?.ok_or_else(|| index.missing())?;
     let mut shards: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (name, shard) in parse_json::<Index>(&json, index)?.weight_map {
+    let Index { weight_map, metadata } = parse_json(&json, index)?;
+    let without_data = metadata[WITHOUT_DATA_KEY].as_object();
+    let noted = without_data.into_iter().flatten();
+    let noted = noted.filter_map(|(name, shard)| Some((name.clone(), shard.as_str()?.to_owned())));
+    // Another tool may have cut the shards anew and kept the index's metadata.
+    let files: HashSet<String> = weight_map.values().cloned().collect();
+    for (name, shard) in weight_map.into_iter().chain(noted.filter(|(_, in_)| files.contains(in_)))
+    {
         shards.entry(shard).or_default().push(name);
     }
     let folder = index.parent().ok_or_else(|| Error::invalid("the index lies in no folder"))?;
@@ -101,14 +117,16 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
         let shard = folder.join_untrusted(shard)?;
         let mut alone =
             Opening { in_index: true, ..Opening::new(opening.options, opening.selector) };
-        open_weights(&shard, &mut alone).map(|leaves| (leaves, alone.origin.info))
+        open_weights(&shard, &mut alone).map(|leaves| (leaves, alone.origin))
     });
     opening.origin.info.feature(&format!("{} shards", shards.len()));
 
     let mut all = Vec::new();
     for ((shard, names), opened) in shards.iter().zip(opened) {
         let (leaves, fault) = match opened {
-            Ok((leaves, info)) => {
+            Ok((leaves, Origin { info, extras, has_notes, .. })) => {
+                opening.origin.extras.safetensors.extend(extras.safetensors);
+                opening.origin.has_notes |= has_notes;
                 opening.origin.files.push(folder.join(shard));
                 opening.origin.info.format = info.format;
                 opening.origin.info.problems.extend(info.problems);
@@ -125,6 +143,13 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
             lost.map(|name| Leaf::stored(Key::split(name), Kind::Array, Err(fault.clone()))),
         );
         all.extend(leaves);
+    }
+    let lost_a_shard =
+        shards.iter().any(|(shard, _)| !opening.origin.files.contains(&folder.join(shard)));
+    if lost_a_shard && opening.origin.has_notes && without_data.is_none() {
+        let unnamed = "a lost shard may also have held strings, None and empty containers, which \
+                       this index does not name";
+        opening.origin.info.warnings.push(format!("{index}: {unnamed}"));
     }
     Ok(all)
 }

@@ -1,47 +1,126 @@
 //! A manager's steps, and whether a save finished.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Opening;
+use super::extras::{Json, if_given};
 use crate::error::some_of;
-use crate::filenames::{COMMIT_MARK, SAVE_METADATA, UNFINISHED};
+use crate::filenames::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
+use crate::json::parse_json;
 use crate::storage::{Entry, Folder, Place};
 use crate::{Error, ErrorKind, Result, parallel};
 
+/// What a folder says about the save that made it.
 pub(crate) struct Commit {
     pub finished: bool,
-    pub time_ns: Option<u64>,
-    /// The items that a step was saved with, each with whether it is a tree.
-    pub items: Vec<(String, bool)>,
+    pub metadata: SaveMetadata,
+    /// Why the metadata cannot be read. No leaf's value depends on it.
+    pub damage: Option<Error>,
 }
 
-/// The save's metadata. It is not needed to read any value, so damage to it is passed over.
-fn metadata(folder: &Folder) -> Result<Value> {
-    match folder.read(SAVE_METADATA) {
-        Err(error) if !error.is_in_data() => Err(error),
-        read => {
-            let json = read.ok().flatten().and_then(|json| serde_json::from_slice(&json).ok());
-            Ok(json.unwrap_or_default())
-        }
+/// `_CHECKPOINT_METADATA`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct SaveMetadata {
+    /// The class that saved the one tree, or that of each item.
+    item_handlers: Value,
+    /// Null while the save is under way, and absent in the oldest releases.
+    #[serde(deserialize_with = "present")]
+    commit_timestamp_nsecs: Option<Value>,
+    pub custom_metadata: Option<Json>,
+    pub metrics: Option<Json>,
+}
+
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+impl SaveMetadata {
+    pub fn committed_ns(&self) -> Option<u64> {
+        self.commit_timestamp_nsecs.as_ref()?.as_u64()
+    }
+
+    /// The class that saved each item. A lone tree has the name `""`.
+    pub fn handlers(&self) -> BTreeMap<String, String> {
+        let items = self.item_handlers.as_object().into_iter().flatten();
+        let items = items.map(|(name, class)| (name.as_str(), class));
+        let named = items.chain([("", &self.item_handlers)]);
+        named.filter_map(|(name, class)| Some((name.into(), class.as_str()?.into()))).collect()
     }
 }
 
-pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
-    let metadata = metadata(folder)?;
-    let time = metadata.get("commit_timestamp_nsecs");
-    // Where renaming is not atomic, a save has its final name from the start.
-    let pending = time.is_some_and(Value::is_null) && !folder.has_file(COMMIT_MARK)?;
-    let finished = !pending && !folder.place.name().contains(UNFINISHED);
-    Ok(Commit { finished, time_ns: time.and_then(Value::as_u64), items: saved_items(&metadata) })
+fn class_name(handler: &str) -> &str {
+    handler.rsplit('.').next().unwrap_or_default()
 }
 
-fn saved_items(metadata: &Value) -> Vec<(String, bool)> {
-    let is_tree = |handler: &Value| {
-        let class = handler.as_str().and_then(|handler| handler.rsplit('.').next());
-        class.is_some_and(|class| class.contains("PyTree") || class.starts_with("Standard"))
+/// Whether the class `handler` saves any tree.
+pub(crate) fn saves_trees(handler: &str) -> bool {
+    class_name(handler).contains("PyTree") || class_name(handler).starts_with("Standard")
+}
+
+/// Whether the class `handler` is one of Orbax's that save a single file of JSON.
+pub(super) fn saves_json(handler: &str) -> bool {
+    let classes = ["JsonCheckpointHandler", "JsonHandler", "MetricsHandler"];
+    handler.starts_with("orbax.") && classes.contains(&class_name(handler))
+}
+
+pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
+    let parse = |json: Vec<u8>| parse_json(&json, folder.place.join(SAVE_METADATA));
+    let read = folder.read(SAVE_METADATA).and_then(|json| json.map(parse).transpose());
+    let (metadata, damage): (Option<SaveMetadata>, _) = match read {
+        Err(error) if error.is_in_data() => (None, Some(error)),
+        read => (read?, None),
     };
-    let handlers = metadata["item_handlers"].as_object().into_iter().flatten();
-    handlers.map(|(name, handler)| (name.clone(), is_tree(handler))).collect()
+    // Where renaming is not atomic, a save has its final name from the start. Orbax's older
+    // interface then writes its metadata first, without a time, and the newer one writes it last.
+    let under_way = match &metadata {
+        Some(metadata) => metadata.commit_timestamp_nsecs.as_ref().is_some_and(Value::is_null),
+        None => damage.is_none() && folder.has_file(ORBAX_MARK)?,
+    };
+    let pending = under_way && !folder.has_file(COMMIT_MARK)?;
+    let finished = !pending && !folder.place.name().contains(UNFINISHED);
+    Ok(Commit { finished, metadata: metadata.unwrap_or_default(), damage })
+}
+
+/// Whether each of the `steps` in `root` is finished.
+fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
+    let looked = parallel::map(steps, root.place.threads(), |(_, entry)| {
+        let folder = entry.is_folder.then(|| Folder::open(&root.place.join(&entry.name)));
+        folder.map(|folder| folder.and_then(|folder| Ok((commit(&folder)?, folder)))).transpose()
+    });
+    let (mut finished, mut follows_newer_interface) = (Vec::new(), false);
+    for step in looked {
+        let Some((commit, folder)) = step? else {
+            finished.push(true);
+            continue;
+        };
+        // A save that was killed early has none of its marks yet. Only the saves before it show
+        // that it would have had them.
+        let has_marks = folder.has_file(SAVE_METADATA)? || folder.has_file(COMMIT_MARK)?;
+        finished.push(commit.finished && (has_marks || !follows_newer_interface));
+        follows_newer_interface |= folder.has_file(ORBAX_MARK)?;
+    }
+    Ok(finished)
+}
+
+/// Records what the user gave the manager of `root` to keep.
+fn note_root_metadata(root: &Folder, opening: &mut Opening) -> Result<()> {
+    if !root.has_folder("metadata") {
+        return Ok(());
+    }
+    let file = root.place.join(ROOT_METADATA);
+    let parse = |json: Vec<u8>| parse_json::<SaveMetadata>(&json, &file);
+    match file.read().and_then(|json| json.map(parse).transpose()) {
+        Ok(read) => {
+            opening.origin.extras.root_metadata =
+                if_given(read.and_then(|read| read.custom_metadata))
+        }
+        Err(error) => opening.damage_beside(None, error)?,
+    }
+    Ok(())
 }
 
 /// The name that a folder has once its save has finished.
@@ -109,12 +188,8 @@ pub(super) fn choose(root: &Folder, opening: &mut Opening) -> Result<Option<Plac
         return Ok(None);
     }
     let steps = candidates(root);
-    let finished =
-        parallel::map(&steps, root.place.threads(), |(_, entry)| match entry.is_folder {
-            true => Ok(commit(&Folder::open(&root.place.join(&entry.name))?)?.finished),
-            false => Ok(true),
-        });
-    let finished = finished.into_iter().collect::<Result<Vec<bool>>>()?;
+    let finished = are_finished(root, &steps)?;
+    note_root_metadata(root, opening)?;
     let with_state = |state: bool| {
         let steps = steps.iter().zip(&finished).filter(move |(_, finished)| **finished == state);
         steps.map(|((step, entry), _)| (*step, entry.name.as_str())).collect::<Vec<_>>()
@@ -138,7 +213,8 @@ pub(super) fn choose(root: &Folder, opening: &mut Opening) -> Result<Option<Plac
         info.warnings.push(format!("opened step {step}, as the save of {name} never finished"));
     }
     match (&named(&finished)[..], &named(&unfinished)[..]) {
-        ([only], _) | ([], [.., only]) => Ok(Some(only.clone())),
+        ([only], _) => Ok(Some(only.clone())),
+        ([], [.., only]) => opening.enter_unfinished(only).map(|()| Some(only.clone())),
         ([], []) => {
             let steps = some_of(info.steps.iter().rev());
             let cause = format!("it has no step {step}; its steps, latest first, are {steps}");

@@ -102,6 +102,9 @@ fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
         ocdbt::Error::Corrupt { path, cause, .. } => {
             Error::damaged(cause).in_file(folder.join(path))
         }
+        ocdbt::Error::Unsupported(cause) => {
+            Error::unsupported(cause).in_file(folder.join(MANIFEST))
+        }
         other => Error::damaged(other).in_file(folder),
     }
 }

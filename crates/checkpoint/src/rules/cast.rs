@@ -9,58 +9,58 @@ use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
 
 use crate::array::Array;
-use crate::{DType, Error, Result, nonfinite};
+use crate::{DType, nonfinite};
 
 /// How many elements are widened at a time, to stay in the first cache.
 const BATCH: usize = 2048;
 
-/// `array` as `dtype`. `overflows` counts the finite values that the type cannot hold.
-pub(super) fn to(array: &Array, dtype: DType, overflows: Arc<AtomicU64>) -> Array {
-    through(array, dtype, overflows, |x| x, |x| x)
+/// A step of arithmetic on each element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Arithmetic {
+    Scale(f64),
+    Add(f64),
 }
 
-pub(super) fn scaled(array: &Array, factor: f64, overflows: Arc<AtomicU64>) -> Result<Array> {
-    Ok(through(
-        array,
-        float_type(array)?,
-        overflows,
-        move |x| x * factor as f32,
-        move |x| x * factor,
-    ))
+impl Arithmetic {
+    fn single(self, x: f32) -> f32 {
+        match self {
+            Arithmetic::Scale(factor) => x * factor as f32,
+            Arithmetic::Add(term) => x + term as f32,
+        }
+    }
+
+    fn double(self, x: f64) -> f64 {
+        match self {
+            Arithmetic::Scale(factor) => x * factor,
+            Arithmetic::Add(term) => x + term,
+        }
+    }
 }
 
-pub(super) fn shifted(array: &Array, term: f64, overflows: Arc<AtomicU64>) -> Result<Array> {
-    Ok(through(array, float_type(array)?, overflows, move |x| x + term as f32, move |x| x + term))
-}
-
-fn float_type(array: &Array) -> Result<DType> {
-    let cause = || {
-        Error::invalid(format!(
-            "it is {}, and only floating-point leaves take arithmetic",
-            array.dtype
-        ))
-    };
-    array.dtype.is_float().then_some(array.dtype).ok_or_else(cause)
-}
-
-/// The array of `to` in which each value went through `single`, or `double` if it is `float64`.
-fn through(
+/// `array` after each step of `chain`, rounded once to `to`. `overflows` counts the finite values
+/// that the type cannot hold.
+///
+/// A lone step that keeps the type computes in `float32`, as NumPy, PyTorch and JAX do, so that it
+/// gives their bits. Anything longer computes in `float64`.
+pub(super) fn computed(
     array: &Array,
+    chain: Vec<Arithmetic>,
     to: DType,
     overflows: Arc<AtomicU64>,
-    single: impl Fn(f32) -> f32 + Send + Sync + 'static,
-    double: impl Fn(f64) -> f64 + Send + Sync + 'static,
 ) -> Array {
     let from = array.dtype;
+    let in_doubles = from == DType::F64 || chain.len() + usize::from(from != to) > 1;
     array.map(to, move |bytes, out| {
         let (mut singles, mut doubles, mut clamped) = ([0f32; BATCH], [0f64; BATCH], 0);
         for (bytes, out) in bytes.chunks(BATCH * from.size()).zip(out.chunks_mut(BATCH * to.size()))
         {
             let count = bytes.len() / from.size();
             let (singles, doubles) = (&mut singles[..count], &mut doubles[..count]);
-            if from == DType::F64 {
+            if in_doubles {
                 from.decode_f64(bytes, doubles);
-                doubles.iter_mut().for_each(|x| *x = double(*x));
+                for step in &chain {
+                    doubles.iter_mut().for_each(|x| *x = step.double(*x));
+                }
                 if to == DType::F64 {
                     out.copy_from_slice(bytemuck::cast_slice(doubles));
                     continue;
@@ -68,7 +68,9 @@ fn through(
                 singles.iter_mut().zip(&*doubles).for_each(|(single, &x)| *single = narrow(x, to));
             } else {
                 from.decode_f32(bytes, singles);
-                singles.iter_mut().for_each(|x| *x = single(*x));
+                for step in &chain {
+                    singles.iter_mut().for_each(|x| *x = step.single(*x));
+                }
             }
             encode(singles, to, out);
             if to == DType::F4E2M1Fn {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::pattern::Pattern;
-use super::state::Item;
+use super::state::{Item, State};
 use crate::array::Array;
 use crate::{Error, Leaf, Result, limits, view};
 
@@ -41,12 +41,21 @@ impl Cutting {
     }
 
     /// One whole of each set of `items` to which `pattern` gives one name.
-    pub fn join(&self, items: Vec<Item>, pattern: &Pattern) -> Result<Vec<Item>> {
+    pub fn join(
+        &self,
+        items: Vec<Item>,
+        pattern: &Pattern,
+        state: &mut State,
+    ) -> Result<Vec<Item>> {
         let mut wholes: BTreeMap<String, Vec<Item>> = BTreeMap::new();
         for item in items {
             wholes.entry(pattern.rename(item.leaf.name(), "")).or_default().push(item);
         }
-        let whole = |(name, items): (String, Vec<Item>)| {
+        let whole = |(name, mut items): (String, Vec<Item>)| {
+            // The whole can put off only the arithmetic that all of its parts have in common.
+            if items.iter().any(|item| item.pending != items[0].pending) {
+                items = items.into_iter().map(|item| item.settled(state)).collect::<Result<_>>()?;
+            }
             let joined = self.in_order(items, pattern).and_then(|parts| self.end_to_end(&parts));
             joined.map(|item| item.renamed(&name)).map_err(|error| error.in_leaf(&name))
         };

@@ -32,22 +32,15 @@ pub(crate) fn check_like(result: &Checkpoint, target: &Checkpoint) -> Result<()>
         ("extra", only_in(result, target)),
         ("misshapen", misshapen.collect()),
     ];
-    let mut lines = String::new();
+    let mut lines = Vec::new();
     for (sort, faults) in faults {
         let more = (faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN));
-        lines.extend(
-            faults
-                .into_iter()
-                .take(SHOWN)
-                .chain(more)
-                .map(|fault| format!("\n  {sort:<11}{fault}")),
-        );
+        let shown = faults.into_iter().take(SHOWN).chain(more);
+        lines.extend(shown.map(|fault| format!("{sort:<11}{fault}")));
     }
-    match lines.is_empty() {
-        true => Ok(()),
-        false => Err(Error::invalid(format!(
-            "the result is not like {}:{lines}",
-            target.info().location
-        ))),
+    if lines.is_empty() {
+        return Ok(());
     }
+    let cause = format!("the result is not like {}:", target.info().location);
+    Err(Error::invalid(cause).listing(lines))
 }

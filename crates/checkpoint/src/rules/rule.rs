@@ -1,6 +1,6 @@
 //! What one rule does.
 
-use super::cast;
+use super::cast::Arithmetic;
 use super::cutting::Cutting;
 use super::pattern::Pattern;
 use super::presets::Preset;
@@ -108,7 +108,8 @@ impl Rule {
         let selected: Vec<Item> =
             state.items.extract_if(.., |item| self.selects(&item.leaf)).collect();
         if let Action::Join(cutting) = &self.action {
-            state.items.extend(cutting.join(selected, &self.pattern)?);
+            let wholes = cutting.join(selected, &self.pattern, state)?;
+            state.items.extend(wholes);
             return Ok(());
         }
         for item in selected {
@@ -131,16 +132,14 @@ impl Rule {
         let array = item.leaf.array()?;
         let axes =
             |axes: &[isize]| axes.iter().map(|&axis| array.axis(axis)).collect::<Result<Vec<_>>>();
-        let mut counter = || state.overflow_counter(&item.leaf);
         let (array, step) = match self.action {
-            Action::Cast(dtype) if dtype == array.dtype => return Ok(item),
-            Action::Cast(dtype) => {
-                (cast::to(array, dtype, counter()), format!("cast from {}", array.dtype))
-            }
+            Action::Cast(dtype) => return item.rounded(dtype, state),
             Action::Scale(factor) => {
-                (cast::scaled(array, factor, counter())?, format!("scale by {factor}"))
+                return item.followed_by(Arithmetic::Scale(factor), format!("scale by {factor}"));
             }
-            Action::Add(term) => (cast::shifted(array, term, counter())?, format!("add {term}")),
+            Action::Add(term) => {
+                return item.followed_by(Arithmetic::Add(term), format!("add {term}"));
+            }
             Action::Transpose(ref order) => {
                 (array.transpose(&axes(order)?)?, format!("transpose {order:?}"))
             }

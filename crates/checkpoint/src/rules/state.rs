@@ -8,9 +8,10 @@ use std::{
     },
 };
 
+use super::cast::{self, Arithmetic};
 use super::pattern::renamed_path;
 use crate::array::Array;
-use crate::{Checkpoint, Error, Leaf, Result};
+use crate::{Checkpoint, DType, Error, Leaf, Result};
 
 /// What rules made of a checkpoint.
 #[derive(Clone, Debug)]
@@ -71,12 +72,15 @@ pub(super) struct Item {
     pub history: History,
     /// Whether it is one of several pieces of a source's leaf.
     pub is_part: bool,
+    /// Arithmetic that is put off until a cast or the end, so that a chain of it rounds once.
+    /// Views only move elements, so they may come first.
+    pub pending: Vec<Arithmetic>,
 }
 
 impl Item {
     /// A leaf that no leaf of the source went into.
     pub fn added(leaf: Leaf) -> Item {
-        Item { leaf, history: History::default(), is_part: false }
+        Item { leaf, history: History::default(), is_part: false, pending: Vec::new() }
     }
 
     pub fn renamed(self, name: &str) -> Item {
@@ -85,6 +89,39 @@ impl Item {
         }
         let path = renamed_path(self.leaf.path(), name);
         Item { leaf: self.leaf.with_path(path), ..self }
+    }
+
+    /// This item with one more step of arithmetic, which `step` describes.
+    pub fn followed_by(mut self, arithmetic: Arithmetic, step: String) -> Result<Item> {
+        let dtype = self.leaf.array()?.dtype;
+        if !dtype.is_float() {
+            let cause = format!("it is {dtype}, and only floating-point leaves take arithmetic");
+            return Err(Error::invalid(cause));
+        }
+        self.pending.push(arithmetic);
+        self.history.steps.push(step);
+        Ok(self)
+    }
+
+    /// This item with its pending arithmetic done, and the result rounded to `dtype`.
+    pub fn rounded(mut self, dtype: DType, state: &mut State) -> Result<Item> {
+        let (array, chain) = (self.leaf.array()?.clone(), std::mem::take(&mut self.pending));
+        if dtype != array.dtype {
+            self.history.steps.push(format!("cast from {}", array.dtype));
+        } else if chain.is_empty() {
+            return Ok(self);
+        }
+        let overflows = state.overflow_counter(&self.leaf);
+        self.leaf = self.leaf.with_array(cast::computed(&array, chain, dtype, overflows));
+        Ok(self)
+    }
+
+    /// This item with its pending arithmetic done, in its own type.
+    pub fn settled(self, state: &mut State) -> Result<Item> {
+        match self.leaf.dtype() {
+            Some(dtype) if !self.pending.is_empty() => self.rounded(dtype, state),
+            _ => Ok(self),
+        }
     }
 
     /// This item with the data `array`, which `step` made of what it had.
@@ -172,8 +209,10 @@ impl State {
         counter
     }
 
-    pub fn finish(self) -> Result<Reshaped> {
-        let State { items, mut result } = self;
+    pub fn finish(mut self) -> Result<Reshaped> {
+        let items = std::mem::take(&mut self.items).into_iter().map(|item| item.settled(&mut self));
+        let items = items.collect::<Result<Vec<_>>>()?;
+        let mut result = self.result;
         let mut leaves = Vec::with_capacity(items.len());
         let mut made = HashSet::new();
         for Item { leaf, history, .. } in items {

@@ -22,9 +22,7 @@ impl Histogram {
         // Bin numbers stay below 2^40, so that they and the edges are exact.
         let by_size = min.abs().max(max.abs()) / (1u64 << 40) as f64;
         let by_range = max / BINS as f64 - min / BINS as f64;
-        let least = by_range.max(by_size).max(finest).max(f64::MIN_POSITIVE);
-        const EXPONENT: u64 = 0x7ff << 52;
-        let mut width = f64::from_bits(least.to_bits() & EXPONENT);
+        let mut width = super::power_of_two_below(by_range.max(by_size).max(finest));
         while bin(max, 1.0 / width) - bin(min, 1.0 / width) >= BINS as i64 {
             width *= 2.0;
         }

@@ -49,12 +49,11 @@ pub fn stats(leaves: &[Leaf], reader: &Reader) -> Result<Vec<Option<Stats>>> {
     Ok(leaves.iter().zip(&sums).map(finish).collect())
 }
 
+/// The statistics of the values so far. It keeps the deviation itself, because a sum of squares
+/// would overflow or vanish for values near the ends of `f64`.
 #[derive(Clone, Default)]
 struct Sums {
-    /// Its `std` is unused until the end.
     stats: Stats,
-    /// The sum of squared deviations from the mean.
-    squares: f64,
 }
 
 impl Sums {
@@ -92,12 +91,14 @@ impl Sums {
         stats.max = lanes(values, first, |a, x| if x > a { x } else { a })
             .into_iter()
             .fold(first, f64::max);
-        // Scaled as it is summed, so that the sum cannot overflow.
-        let share = 1.0 / STRIDE as f64;
-        let sum: f64 = lanes(values, 0.0, |sum, x| sum + x * share).iter().sum();
-        let mean = (sum / count * STRIDE as f64).clamp(stats.min, stats.max);
-        stats.mean = mean;
-        self.squares = lanes(values, 0.0, |sum, x| sum + (x - mean) * (x - mean)).iter().sum();
+        // In this unit the values are near one, so neither their sum nor their squares overflow.
+        let unit = power_of_two_below(stats.min.abs().max(stats.max.abs()));
+        let scale = 1.0 / unit;
+        let mean = lanes(values, 0.0, |sum, x| sum + x * scale).iter().sum::<f64>() / count;
+        let mean = mean.clamp(stats.min * scale, stats.max * scale);
+        let squares = lanes(values, 0.0, |sum, x| sum + (x * scale - mean) * (x * scale - mean));
+        stats.mean = mean * unit;
+        stats.std = (squares.iter().sum::<f64>() / count).sqrt() * unit;
         stats.histogram = Histogram::covering(stats.min, stats.max, finest);
         stats.histogram.count(values);
     }
@@ -113,12 +114,14 @@ impl Sums {
         if ours.finite == 0 {
             (ours.min, ours.max, ours.mean) = (theirs.min, theirs.max, theirs.mean);
         }
-        let (before, step) = (ours.finite as f64, theirs.mean - ours.mean);
+        let (before, half_step) = (ours.finite as f64, theirs.mean / 2.0 - ours.mean / 2.0);
         ours.finite += theirs.finite;
         let share = theirs.finite as f64 / ours.finite as f64;
         (ours.min, ours.max) = (ours.min.min(theirs.min), ours.max.max(theirs.max));
         ours.mean = (ours.mean * (1.0 - share) + theirs.mean * share).clamp(ours.min, ours.max);
-        self.squares += other.squares + step * step * before * share;
+        let (our_weight, their_weight) = ((before / ours.finite as f64).sqrt(), share.sqrt());
+        let within = (ours.std * our_weight).hypot(theirs.std * their_weight);
+        ours.std = within.hypot(half_step * (2.0 * our_weight * their_weight));
 
         let finest = ours.histogram.width.max(theirs.histogram.width);
         let mut both = Histogram::covering(ours.min, ours.max, finest);
@@ -131,9 +134,15 @@ impl Sums {
         let stats = std::mem::take(&mut self.stats);
         match stats.finite {
             0 => Stats { min: f64::NAN, max: f64::NAN, mean: f64::NAN, std: f64::NAN, ..stats },
-            finite => Stats { std: (self.squares / finite as f64).sqrt(), ..stats },
+            _ => stats,
         }
     }
+}
+
+/// The largest power of two up to `value` whose reciprocal is finite too.
+fn power_of_two_below(value: f64) -> f64 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    f64::from_bits(value.max(f64::MIN_POSITIVE).to_bits() & EXPONENT)
 }
 
 /// Folds `values` into several independent accumulators, which the compiler can vectorise.

@@ -3,10 +3,10 @@
 use std::{fmt, sync::Arc};
 
 use super::WriteOptions;
-use super::format::{choose_format, named_format};
+use super::carry::{self, Target};
+use super::format::named_format;
 use super::writer::Writer;
-use crate::error::some_of;
-use crate::filenames::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
+use crate::filenames::DIFFUSERS_STEM;
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
 use crate::storage::Place;
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
@@ -121,21 +121,28 @@ impl Conversion {
             return Err(Error::invalid("every leaf is left out, so there is nothing to write"));
         }
 
-        let write = write_options(&result, destination, options)?;
-        let writer = match options.into_step {
+        let items =
+            options.into_step.map(|_| items(&result.checkpoint, &options.open)).transpose()?;
+        let beside = source.origin().damage_beside.iter().find(|(item, _)| item.is_some());
+        if let Some((_, error)) = beside.filter(|_| items.is_some() && !options.open.salvage) {
+            return Err(error.clone().hint("--salvage writes the step without this item"));
+        }
+        let mut write = write_options(&result, destination, options);
+        let target = Target {
+            location: destination,
+            items: items.as_ref().map(|items| items.iter().map(Item::names).collect()),
+            same_model: options.rules.only_cast(),
+        };
+        let not_carried = carry::add(&source, &result, &target, &mut write)?;
+        let writer = match options.into_step.zip(items.as_ref()) {
             None => Writer::new(&result.checkpoint, destination, &write)?,
-            Some(step) => {
-                let items = items(&result.checkpoint, &options.open)?;
-                let items: Vec<_> =
-                    items.iter().map(|(name, tree)| (name.as_str(), tree)).collect();
+            Some((step, items)) => {
+                let items: Vec<_> = items.iter().map(|item| (&*item.name, &item.tree)).collect();
                 Writer::of_step(destination, step, &items, &write)?
             }
         };
-        let mut warnings = [source.info().warnings.clone(), writer.layout.warnings()].concat();
-        if !source.info().other_items.is_empty() && options.open.item.is_none() {
-            let items = some_of(&source.info().other_items);
-            warnings.push(format!("these items hold no tree, and are not converted: {items}"));
-        }
+        let warnings =
+            [source.info().warnings.clone(), writer.layout.warnings(), not_carried].concat();
         Ok((Conversion { result, damage, warnings, writer: Arc::new(writer) }, source))
     }
 
@@ -186,12 +193,8 @@ fn unselected(
         .collect())
 }
 
-/// The user's options, with what a preset adds and the files that go along with a model.
-fn write_options(
-    result: &Reshaped,
-    destination: &str,
-    options: &ConvertOptions,
-) -> Result<WriteOptions> {
+/// The user's options, with the format and the name of the weights that a preset or the source sets.
+fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions) -> WriteOptions {
     let mut write = WriteOptions { stem: result.stem, ..options.write.clone() };
     let is_single_file = || named_format(destination).is_some();
     if result.stem.is_some() && write.format.is_none() && !is_single_file() {
@@ -202,36 +205,41 @@ fn write_options(
     if options.rules.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
         write.stem = Some(DIFFUSERS_STEM);
     }
-    let mut files = result.files.clone();
-    // A model's configuration holds only while its leaves keep their names and shapes.
-    let config =
-        (choose_format(destination, &write)?.1 && options.rules.only_cast()).then_some(CONFIG_FILE);
-    for name in config.into_iter().chain([SETTINGS_FILE]) {
-        if let Some(bytes) = result.checkpoint.read_beside(name)? {
-            let text = String::from_utf8(bytes)
-                .map_err(|_| Error::invalid("it is not UTF-8").in_file(name))?;
-            files.entry(name.into()).or_insert(text);
-        }
+    write
+}
+
+/// One tree of the step that is written.
+struct Item {
+    name: String,
+    /// The source's item that it comes from, unless several went into it.
+    from: Option<String>,
+    tree: Checkpoint,
+}
+
+impl Item {
+    fn names(&self) -> (&str, Option<&str>) {
+        (&self.name, self.from.as_deref())
     }
-    files.append(&mut write.files);
-    Ok(WriteOptions { files, ..write })
 }
 
 /// The result as the items of a step: those of the source if it still has them, or else one.
-fn items(result: &Checkpoint, options: &OpenOptions) -> Result<Vec<(String, Checkpoint)>> {
+fn items(result: &Checkpoint, options: &OpenOptions) -> Result<Vec<Item>> {
     let known = &result.info().items;
     let is_prefixed = known.len() + result.origin().lost_items.len() > 1 && options.item.is_none();
-    let item_of = |leaf: &Leaf| match leaf.path() {
-        [Key::Name(item), _, ..] if is_prefixed => known.iter().find(|known| *known == item),
-        _ => None,
+    let is_in_item = |leaf: &Leaf| match leaf.path() {
+        [Key::Name(item), ..] => is_prefixed && known.contains(item),
+        _ => false,
     };
-    if result.leaves().is_empty() || result.leaves().iter().any(|leaf| item_of(leaf).is_none()) {
-        let only = options.item.as_ref().or(known.first().filter(|_| known.len() == 1));
-        return Ok(vec![(only.map_or("default", String::as_str).to_owned(), result.clone())]);
+    if result.leaves().is_empty() || !result.leaves().iter().all(is_in_item) {
+        let only = options.item.as_ref().or(known.first().filter(|_| known.len() == 1)).cloned();
+        let name = only.clone().unwrap_or_else(|| "default".into());
+        let from = only.or(known.is_empty().then(String::new));
+        return Ok(vec![Item { name, from, tree: result.clone() }]);
     }
     let item = |leaves: &[Leaf]| {
         let inner = leaves.iter().map(|leaf| leaf.clone().with_path(leaf.path()[1..].to_vec()));
-        Ok((leaves[0].path()[0].to_string(), result.with_leaves(inner.collect())?))
+        let name = leaves[0].path()[0].to_string();
+        Ok(Item { from: Some(name.clone()), name, tree: result.with_leaves(inner.collect())? })
     };
     result.leaves().chunk_by(|a, b| a.path()[0] == b.path()[0]).map(item).collect()
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
+use crate::formats::extras::Json;
+use crate::storage::Blob;
 use crate::{Error, Format, Result};
 
 /// How to write a checkpoint. By default the destination's name picks the format, nothing is
@@ -12,10 +14,30 @@ pub struct WriteOptions {
     pub(super) replace: bool,
     pub(super) durable: bool,
     pub(super) files: BTreeMap<String, String>,
+    pub(super) carried: Carried,
     pub(super) max_shard_bytes: Option<u64>,
     pub(super) orbax: OrbaxOptions,
     /// What safetensors files in a folder are called, if not `model`.
     pub(super) stem: Option<&'static str>,
+}
+
+/// What a conversion takes over from its source besides the leaves. An item is given by its folder
+/// with a slash, and a tree that stands alone by `""`.
+#[derive(Clone, Default)]
+pub(super) struct Carried {
+    pub custom_metadata: Option<Json>,
+    pub metrics: Option<Json>,
+    pub tree_metadata: BTreeMap<String, Json>,
+    pub handlers: BTreeMap<String, String>,
+    pub safetensors: BTreeMap<String, String>,
+    /// Files to copy, by their paths in the output.
+    pub files: BTreeMap<String, Blob>,
+}
+
+impl std::fmt::Debug for Carried {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Carried").field("files", &self.files.keys()).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

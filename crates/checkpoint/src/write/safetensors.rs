@@ -11,6 +11,7 @@ use super::writer::{Layout, check_distinct, extra_files};
 use crate::filenames::TRANSFORMERS_STEM;
 use crate::formats::notes::Notes;
 use crate::formats::safetensors::{METADATA_KEY, NOTES_KEY, Tensor, is_native};
+use crate::formats::shards::WITHOUT_DATA_KEY;
 use crate::{Checkpoint, Error, Leaf, Reader, Result};
 
 /// The safetensors library refuses a longer header.
@@ -33,12 +34,14 @@ struct Shard {
     /// The leaves with data, each with its offset in the data.
     tensors: Vec<(Leaf, u64)>,
     data_bytes: u64,
+    /// The names of the leaves that are only in the notes.
+    without_data: Vec<String>,
 }
 
 impl Safetensors {
     pub fn file(checkpoint: &Checkpoint, options: &WriteOptions) -> Result<Safetensors> {
         check_distinct(checkpoint.leaves(), Some(METADATA_KEY))?;
-        let shards = vec![Shard::new(checkpoint.leaves(), &options.files)?];
+        let shards = vec![Shard::new(checkpoint.leaves(), &options.files, options)?];
         Ok(Safetensors { shards, stem: None, files: Files::new() })
     }
 
@@ -54,7 +57,7 @@ impl Safetensors {
         });
         let mut groups: Vec<&[Leaf]> = groups.collect();
         groups.resize(groups.len().max(1), &[]);
-        let shards = groups.iter().map(|leaves| Shard::new(leaves, &BTreeMap::new()));
+        let shards = groups.iter().map(|leaves| Shard::new(leaves, &BTreeMap::new(), options));
         Ok(Safetensors {
             shards: shards.collect::<Result<_>>()?,
             stem: Some(options.stem.unwrap_or(TRANSFORMERS_STEM)),
@@ -78,7 +81,7 @@ impl Safetensors {
     fn write_together(&self, numbers: &[usize], output: &Output, reader: &Reader) -> Result<()> {
         let (mut files, mut leaves, mut places) = (Vec::new(), Vec::new(), Vec::new());
         for &number in numbers {
-            let Shard { header, tensors, data_bytes } = &self.shards[number];
+            let Shard { header, tensors, data_bytes, .. } = &self.shards[number];
             let start = header.len() as u64;
             leaves.extend(tensors.iter().map(|(leaf, _)| leaf.clone()));
             places.extend(tensors.iter().map(|(_, offset)| (files.len(), start + offset)));
@@ -115,13 +118,15 @@ impl Layout for Safetensors {
 
     fn finish(&self, _: u64, output: &Output) -> Result<Files> {
         let Some(stem) = self.indexed(output) else { return Ok(Files::new()) };
-        let mut weight_map = BTreeMap::new();
+        let (mut weight_map, mut without_data) = (BTreeMap::new(), BTreeMap::new());
         for (number, shard) in self.shards.iter().enumerate() {
             let file = self.name(number, output);
             weight_map.extend(shard.tensors.iter().map(|(leaf, _)| (leaf.name(), file.clone())));
+            without_data.extend(shard.without_data.iter().map(|name| (name, file.clone())));
         }
         let total: u64 = self.shards.iter().map(|shard| shard.data_bytes).sum();
-        let index = json!({"metadata": {"total_size": total}, "weight_map": weight_map});
+        let metadata = json!({"total_size": total, WITHOUT_DATA_KEY: without_data});
+        let index = json!({"metadata": metadata, "weight_map": weight_map});
         let index = (format!("{stem}.safetensors.index.json"), format!("{index:#}\n").into_bytes());
         Ok(self.files.iter().cloned().chain([index]).collect())
     }
@@ -133,7 +138,11 @@ impl Layout for Safetensors {
 }
 
 impl Shard {
-    fn new(leaves: &[Leaf], files: &BTreeMap<String, String>) -> Result<Shard> {
+    fn new(
+        leaves: &[Leaf],
+        files: &BTreeMap<String, String>,
+        options: &WriteOptions,
+    ) -> Result<Shard> {
         let mut order: Vec<&Leaf> = leaves.iter().filter(|leaf| leaf.kind().has_data()).collect();
         // With the widest types first, every tensor is aligned.
         order.sort_by_key(|leaf| Reverse(leaf.dtype().map(|dtype| dtype.size())));
@@ -142,8 +151,9 @@ impl Shard {
         let mut json = serde_json::Serializer::new(&mut header);
         let mut entries = json.serialize_map(None).map_err(Error::invalid)?;
         // transformers refuses a file whose metadata does not name a framework.
-        let metadata =
-            json!({"format": "pt", NOTES_KEY: Notes::on(leaves, is_native, files).json()});
+        let mut metadata = options.carried.safetensors.clone();
+        metadata.entry("format".into()).or_insert("pt".into());
+        metadata.insert(NOTES_KEY.into(), Notes::on(leaves, is_native, files).json());
         entries.serialize_entry(METADATA_KEY, &metadata).map_err(Error::invalid)?;
 
         let (mut tensors, mut end) = (Vec::new(), 0u64);
@@ -166,6 +176,8 @@ impl Shard {
             return Err(Error::unsupported(cause).hint("--max-shard-size splits it"));
         }
         header[..8].copy_from_slice(&(length as u64).to_le_bytes());
-        Ok(Shard { header, tensors, data_bytes: end })
+        let without_data = leaves.iter().filter(|leaf| !leaf.kind().has_data());
+        let without_data = without_data.map(|leaf| leaf.name().to_owned()).collect();
+        Ok(Shard { header, tensors, data_bytes: end, without_data })
     }
 }

@@ -1,6 +1,9 @@
 //! What all formats share: writing in parts, with one commit.
 
-use std::{collections::HashSet, ops::Range};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
 
 use super::WriteOptions;
 use super::format::choose_format;
@@ -9,7 +12,7 @@ use super::orbax::Orbax;
 use super::output::{Destination, Files, Output, Stage};
 use super::safetensors::Safetensors;
 use crate::formats::steps;
-use crate::storage::{Folder, Place, optional};
+use crate::storage::{Blob, Folder, Place, optional};
 use crate::{Checkpoint, Error, Format, Leaf, Reader, Result};
 
 /// How a format lays leaves out in files. Making one checks all that can be checked.
@@ -49,6 +52,8 @@ pub(super) struct Writer {
     /// The options as text, to tell whether two processes agree on them.
     pub options: String,
     pub destination: Destination,
+    /// The files to copy from the source, by their paths in the output.
+    copies: BTreeMap<String, Blob>,
 }
 
 impl Writer {
@@ -62,7 +67,7 @@ impl Writer {
             _ => Box::new(Safetensors::file(checkpoint, options)?),
         };
         let destination = Destination::new(location, is_folder, options)?;
-        Ok(Writer { layout, options: format!("{options:?}"), destination })
+        Ok(Writer::of(layout, destination, options))
     }
 
     pub fn of_step(
@@ -83,11 +88,12 @@ impl Writer {
         };
         let location = format!("{}/{name}", root.trim_end_matches('/'));
         let destination = Destination::new(&location, true, options)?;
-        Ok(Writer {
-            layout: Box::new(Orbax::step(items, options)?),
-            options: format!("{options:?}"),
-            destination,
-        })
+        Ok(Writer::of(Box::new(Orbax::step(items, options)?), destination, options))
+    }
+
+    fn of(layout: Box<dyn Layout>, destination: Destination, options: &WriteOptions) -> Writer {
+        let copies = options.carried.files.clone();
+        Writer { layout, options: format!("{options:?}"), destination, copies }
     }
 
     /// Fails if the destination is taken, or overlaps one of `sources`.
@@ -113,12 +119,33 @@ impl Writer {
         output: &Output,
         reader: &Reader,
     ) -> Result<()> {
+        // Where old files of the same names are still in use, the copies wait for the commit.
+        if parts.start == 0 && output.tag().is_none() {
+            self.copies.iter().try_for_each(|(name, blob)| copy(blob, name, output))?;
+        }
         self.layout.write(parts, part_bytes, output, &reader.clone().for_output(output.scratch()))
     }
 
     pub fn commit(&self, stage: Stage, part_bytes: u64) -> Result<()> {
-        let files = self.layout.finish(part_bytes, stage.output())?;
+        let waiting = self.copies.iter().filter(|_| stage.output().tag().is_some());
+        let waiting = waiting.map(|(name, blob)| Ok((name.clone(), blob.read()?)));
+        let mut files = waiting.collect::<Result<Files>>()?;
+        files.extend(self.layout.finish(part_bytes, stage.output())?);
         self.destination.commit(stage, files)
+    }
+}
+
+fn copy(blob: &Blob, name: &str, output: &Output) -> Result<()> {
+    let (file, mut stream, mut offset) = (output.create(name, blob.len()?)?, blob.open()?, 0);
+    loop {
+        let bytes = stream.fill_buf()?;
+        let count = bytes.len();
+        file.write_at(offset, bytes)?;
+        if count == 0 {
+            return file.finish();
+        }
+        stream.consume(count);
+        offset += count as u64;
     }
 }
 

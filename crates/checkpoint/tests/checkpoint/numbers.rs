@@ -2,6 +2,8 @@
 
 use splashdown_checkpoint::{Checkpoint, DType, Diff, Key, Leaf, Reader, Tolerance, diff, stats};
 
+use crate::support::tree;
+
 fn doubles(name: &str, values: &[f64]) -> Leaf {
     let bytes = bytemuck::cast_slice(values).to_vec();
     Leaf::from_bytes(Key::split(name), DType::F64, &[values.len()], bytes).unwrap()
@@ -113,4 +115,27 @@ fn diff_streams_leaves_that_are_too_large_to_load() {
     let errors = compare(vec![floats("x", &a)], vec![floats("x", &b)], 1.0, 0.0).changed[0].errors;
     let errors = errors.unwrap();
     assert_eq!((errors.different, errors.beyond_tolerance, errors.max_absolute), (2, 1, 2.0));
+}
+
+#[test]
+fn stats_hold_at_both_ends_of_float64() {
+    for size in [1.5e308, 1e160, 1.0, 1e-170, 1e-310] {
+        // The halves are long enough to be summed apart and then merged.
+        for count in [1, 5000] {
+            let values = [vec![size; count], vec![-size / 3.0; count]].concat();
+            let found = stats(&[doubles("w", &values)], &Reader::new()).unwrap().remove(0).unwrap();
+            assert!((found.mean / (size / 3.0) - 1.0).abs() < 1e-9, "{size} {found:?}");
+            assert!((found.std / (size / 1.5) - 1.0).abs() < 1e-9, "{size} {found:?}");
+        }
+    }
+}
+
+#[test]
+fn a_difference_beyond_float64_keeps_its_relative_size() {
+    let [a, b] = [1.5e308, -1.5e308].map(|value| tree([doubles("w", &[value])]));
+    for (relative, same) in [(1.5, false), (2.5, true)] {
+        let found = diff(&a, &b, Tolerance::new(0.0, relative), &Reader::new()).unwrap();
+        assert_eq!(found.changed[0].errors.unwrap().max_relative, 2.0);
+        assert_eq!(found.is_same(), same);
+    }
 }

@@ -155,3 +155,17 @@ fn the_torch_preset_refuses_an_ambiguous_kernel_until_a_rule_settles_it() {
     assert!(result.checkpoint.get("norm.weight").is_some());
     assert!(result.notes[0].contains("dense"), "{:?}", result.notes);
 }
+
+#[test]
+fn a_chain_of_arithmetic_rounds_once() {
+    let values = vec![1e-3, 3e-5, -7e-4, 1e-9];
+    let source = tree([Leaf::from_f32(vec!["w".into()], &[1, 4], values.clone()).unwrap()]);
+    let after =
+        |rules: &[&str]| apply(&source, rules).unwrap().checkpoint.leaves()[0].read_f32().unwrap();
+    let close =
+        |found: Vec<f32>| found.iter().zip(&values).all(|(a, b)| (a / b - 1.0).abs() < 1e-6);
+    assert!(close(after(&["add = 1.0", "transpose = [1, 0]", "add = -1.0"])));
+    assert!(close(after(&["scale = 1e60", "scale = 1e-60"])));
+    // A cast is asked for, so it does round.
+    assert_eq!(after(&["add = 1.0", "cast = 'bf16'", "add = -1.0"]), [0.0; 4]);
+}

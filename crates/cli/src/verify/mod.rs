@@ -8,12 +8,12 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::json;
 use splashdown_checkpoint::{Checkpoint, Depth, Error, ErrorKind, Leaf, Report, Verdict, verify};
 
 use crate::selection::{self, Selection};
-use crate::terminal::{self, BAD, GOOD, Safe, Styled};
+use crate::terminal::{self, BAD, CAUTION, GOOD, Safe, Styled};
 use crate::units::{self, Totals};
 use crate::{Outcome, json, output, progress};
 
@@ -62,6 +62,8 @@ struct Findings<'a> {
     checkpoint: Checkpoint,
     verdicts: Vec<Verdict>,
     damage: Vec<Damage>,
+    /// What may be sound, and could not be read.
+    unsupported: Vec<Error>,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
@@ -72,14 +74,22 @@ pub fn run(args: &Args) -> Result<Outcome> {
         let mismatches = record::compare(recorded, findings.leaves(), whole);
         findings.damage.extend(mismatches);
     }
-    if let Some(file) = args.record.as_ref().filter(|_| findings.damage.is_empty()) {
+    if let Some(file) = args.record.as_ref().filter(|_| findings.is_ok()) {
         record::write(file, findings.leaves())?;
     }
     match args.json {
         true => json::print(&findings.as_json())?,
         false => terminal::print(|out| findings.print(out))?,
     }
-    Ok(if findings.damage.is_empty() { Outcome::Done } else { Outcome::Findings })
+    if !findings.damage.is_empty() {
+        return Ok(Outcome::Findings);
+    }
+    match findings.unsupported.into_iter().next() {
+        Some(first) => {
+            Err(anyhow!(first).context("no damage was found, but not all could be read"))
+        }
+        None => Ok(Outcome::Done),
+    }
 }
 
 fn look(args: &Args) -> Result<Findings<'_>> {
@@ -87,7 +97,13 @@ fn look(args: &Args) -> Result<Findings<'_>> {
     let checkpoint = match selection::open(&args.path, &args.selection.options().salvage(true)) {
         Err(error) if error.kind() == ErrorKind::Damaged => {
             let (checkpoint, damage) = (Checkpoint::from_leaves(vec![])?, vec![(&error).into()]);
-            return Ok(Findings { args, checkpoint, verdicts: Vec::new(), damage });
+            return Ok(Findings {
+                args,
+                checkpoint,
+                verdicts: Vec::new(),
+                damage,
+                unsupported: Vec::new(),
+            });
         }
         opened => opened?,
     };
@@ -102,11 +118,17 @@ fn look(args: &Args) -> Result<Findings<'_>> {
             verify(&checkpoint, depth, reader)
         })?;
     let faults = verdicts.iter().flat_map(|verdict| &verdict.faults);
-    let damage = problems.iter().chain(faults).map(Damage::from).collect();
-    Ok(Findings { args, checkpoint, verdicts, damage })
+    let (unsupported, damage): (Vec<_>, Vec<_>) =
+        problems.iter().chain(faults).cloned().partition(|e| e.kind() == ErrorKind::Unsupported);
+    let damage = damage.iter().map(Damage::from).collect();
+    Ok(Findings { args, checkpoint, verdicts, damage, unsupported })
 }
 
 impl Findings<'_> {
+    fn is_ok(&self) -> bool {
+        self.damage.is_empty() && self.unsupported.is_empty()
+    }
+
     fn leaves(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
         self.checkpoint.leaves().iter().zip(&self.verdicts)
     }
@@ -133,8 +155,11 @@ impl Findings<'_> {
         let not_finite = self.not_finite().into_iter().map(|(leaf, verdict)| {
             json!({"name": leaf.name(), "nan": verdict.nan, "inf": verdict.infinite})
         });
+        let unsupported =
+            |e: &Error| json!({"name": e.leaf(), "cause": e.cause(), "file": e.file()});
         json!({
-            "ok": self.damage.is_empty(),
+            "ok": self.is_ok(),
+            "unsupported": self.unsupported.iter().map(unsupported).collect::<Vec<_>>(),
             "bad": bad.collect::<Vec<_>>(),
             "problems": problems.collect::<Vec<_>>(),
             "not_finite": not_finite.collect::<Vec<_>>(),
@@ -156,6 +181,9 @@ impl Findings<'_> {
             writeln!(out, "{}{}", Styled(BAD, Safe(file)), Safe(cause))?;
             leaves.iter().try_for_each(|leaf| writeln!(out, "    {}", Safe(leaf)))?;
         }
+        for error in &self.unsupported {
+            writeln!(out, "{} {}", Styled(CAUTION, "not supported:"), Safe(error))?;
+        }
         out.flush()?;
         for (leaf, Verdict { nan, infinite, .. }) in self.not_finite() {
             terminal::warn(format_args!(
@@ -170,6 +198,9 @@ impl Findings<'_> {
     fn print_verdict(&self, out: &mut dyn Write) -> io::Result<()> {
         let step = self.checkpoint.info().step.map(|step| format!("step {step}: "));
         let (step, all) = (step.unwrap_or_default(), self.checkpoint.leaves());
+        if self.damage.is_empty() && !self.is_ok() {
+            return Ok(());
+        }
         if self.damage.is_empty() {
             let how = match (self.args.quick, &self.args.against) {
                 (true, _) => "; nothing was decoded",
@@ -214,10 +245,10 @@ impl Findings<'_> {
             )?;
         }
         match &self.args.record {
-            Some(file) if self.damage.is_empty() => {
+            Some(file) if self.is_ok() => {
                 writeln!(out, "recorded the digests in {}", Safe(file.display()))
             }
-            None if unchecked + omitted > 0 && self.damage.is_empty() => {
+            None if unchecked + omitted > 0 && self.is_ok() => {
                 writeln!(
                     out,
                     "to catch later changes, use --record FILE now and --against FILE then"

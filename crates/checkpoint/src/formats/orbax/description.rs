@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
 
 use super::array_metadatas::Record;
 use crate::formats::msgpack;
@@ -19,6 +20,7 @@ pub(super) struct Description {
     pub complete: Vec<Leaf>,
     pub use_ocdbt: Option<bool>,
     pub all_chunks_stored: bool,
+    pub custom_metadata: Option<Box<RawValue>>,
 }
 
 pub(super) struct Stored {
@@ -28,6 +30,8 @@ pub(super) struct Stored {
     pub sort: Sort,
     pub zarr3: bool,
     pub shard_shape: Option<Vec<usize>>,
+    /// The name of its type, if that is not one of Orbax's. It may still be stored as an array.
+    pub custom_type: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +49,7 @@ impl Stored {
     /// A leaf of which only the name in the store is known.
     pub fn named(name: &str, sort: Sort, zarr3: bool) -> Stored {
         let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
-        Stored { path, name: name.to_owned(), sort, zarr3, shard_shape: None }
+        Stored { path, name: name.to_owned(), sort, zarr3, shard_shape: None, custom_type: None }
     }
 }
 
@@ -55,6 +59,7 @@ struct Metadata {
     use_ocdbt: Option<bool>,
     use_zarr3: Option<bool>,
     store_array_data_equal_to_fill_value: Option<bool>,
+    custom_metadata: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -89,6 +94,7 @@ impl ValueMetadata {
     fn empty_kind(&self) -> Option<Kind> {
         match self.value_type.as_str() {
             "None" | "NamedTuple" => Some(Kind::None),
+            "placeholder" => Some(Kind::Placeholder),
             "Dict" => Some(Kind::Empty(Container::Dict)),
             "List" => Some(Kind::Empty(Container::List)),
             "Tuple" => Some(Kind::Empty(Container::Tuple)),
@@ -96,12 +102,13 @@ impl ValueMetadata {
         }
     }
 
-    fn sort(&self) -> Sort {
+    fn sort(&self) -> Option<Sort> {
         match self.value_type.as_str() {
-            "np.ndarray" => Sort::NumpyArray,
-            "scalar" => Sort::Scalar,
-            "string" => Sort::String,
-            _ => Sort::JaxArray,
+            "jax.Array" => Some(Sort::JaxArray),
+            "np.ndarray" => Some(Sort::NumpyArray),
+            "scalar" => Some(Sort::Scalar),
+            "string" => Some(Sort::String),
+            _ => None,
         }
     }
 }
@@ -112,6 +119,7 @@ impl Description {
         let metadata: Metadata = parse_json(json, file)?;
         let mut description = Description {
             use_ocdbt: metadata.use_ocdbt,
+            custom_metadata: metadata.custom_metadata,
             all_chunks_stored: metadata.store_array_data_equal_to_fill_value.unwrap_or(false),
             ..Description::default()
         };
@@ -123,8 +131,17 @@ impl Description {
             } else if value.skip_deserialize {
                 aggregated.push(path);
             } else {
-                let (name, sort, shard_shape) = (join(&path), value.sort(), value.write_shape);
-                description.stored.push(Stored { path, name, sort, zarr3, shard_shape });
+                let (name, known) = (join(&path), value.sort());
+                let custom_type = known.is_none().then_some(value.value_type);
+                let (sort, shard_shape) = (known.unwrap_or(Sort::JaxArray), value.write_shape);
+                description.stored.push(Stored {
+                    path,
+                    name,
+                    sort,
+                    zarr3,
+                    shard_shape,
+                    custom_type,
+                });
             }
         }
         if !aggregated.is_empty() {

@@ -41,7 +41,9 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
         Ok(None) => from_store_alone(tree, tree.place.join(METADATA).missing(), opening)?,
         Err(error) => from_store_alone(tree, error, opening)?,
     };
-    let Description { stored, complete: mut leaves, use_ocdbt, all_chunks_stored } = description;
+    let Description { stored, complete: mut leaves, use_ocdbt, all_chunks_stored, custom_metadata } =
+        description;
+    opening.note_tree(tree, custom_metadata);
     let is_array = |leaf: &Stored| !matches!(leaf.sort, Sort::String);
     if stored.iter().any(is_array) && !has_data(tree, &stored, use_ocdbt)? {
         let records = array_metadatas::read(tree, opening, |records| !records.is_empty())?;
@@ -69,6 +71,7 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
         opening.origin.info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
     }
     resolver.codecs().into_iter().for_each(|codec| opening.origin.info.feature(codec));
+    opening.origin.info.warnings.extend(resolver.omitted_chunks());
     mark_prng_keys(tree, &selected, &mut resolved, opening)?;
     mark_collisions(&stored, &selected, &mut resolved, &tree.place);
     leaves.extend(resolved);
@@ -129,11 +132,17 @@ fn mark_prng_keys(
 
 /// Orbax saves the paths `[a, b]` and `[a.b]` under one name, and keeps one of them unasked.
 fn mark_collisions(all: &[Stored], selected: &[&Stored], leaves: &mut [Leaf], tree: &Place) {
-    let slot = |leaf: &'_ Stored| leaf.sort == Sort::String;
+    /// Strings lie apart from arrays, and an array's key is the same with a closing slash or not.
+    fn slot(leaf: &Stored) -> (&str, bool) {
+        match leaf.sort {
+            Sort::String => (&leaf.name, true),
+            _ => (leaf.name.strip_suffix('/').unwrap_or(&leaf.name), false),
+        }
+    }
     let mut uses: HashMap<(&str, bool), usize> = HashMap::with_capacity(all.len());
-    all.iter().for_each(|leaf| *uses.entry((&leaf.name, slot(leaf))).or_default() += 1);
+    all.iter().for_each(|leaf| *uses.entry(slot(leaf)).or_default() += 1);
     for (stored, leaf) in selected.iter().zip(leaves) {
-        if uses[&(stored.name.as_str(), slot(stored))] > 1 {
+        if uses[&slot(stored)] > 1 {
             let cause = "several paths share this name, so Orbax saved one value over the others";
             *leaf = leaf.clone().with_fault(Error::damaged(cause).in_file(tree));
         }

@@ -1,13 +1,14 @@
 //! Turning described leaves into real ones, by finding their metadata in the store.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, OnceLock},
 };
 
 use super::description::{Sort, Stored};
 use super::strings::Strings;
 use crate::array::Array;
+use crate::error::some_of;
 use crate::filenames::{V2_FILE, V3_FILE};
 use crate::formats::store::Store;
 use crate::formats::zarr::{self, Metadata};
@@ -28,13 +29,24 @@ pub(super) struct Resolver<'a> {
     parsed: Mutex<HashMap<Vec<u8>, Arc<Metadata>>>,
     /// Metadata that was read ahead, by its key.
     fetched: HashMap<String, Result<Vec<u8>>>,
+    /// The names of the arrays so far that have chunks which are not stored.
+    with_omitted_chunks: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(tree: &'a Folder, store: Store, described: &'a [Stored], all_stored: bool) -> Self {
         let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
-        let fetched = HashMap::new();
-        Resolver { tree, store, described, all_chunks_stored: all_stored, strings, parsed, fetched }
+        let (fetched, with_omitted_chunks) = Default::default();
+        Resolver {
+            tree,
+            store,
+            described,
+            all_chunks_stored: all_stored,
+            strings,
+            parsed,
+            fetched,
+            with_omitted_chunks,
+        }
     }
 
     /// Older releases keep each array's metadata in a data file, not in the index. This fetches
@@ -60,7 +72,13 @@ impl<'a> Resolver<'a> {
                 Err(fault) => Leaf::new(path, Kind::String(String::new()), None).with_fault(fault),
             };
         }
-        let array = self.array(stored);
+        let array = self.array(stored).map_err(|error| match &stored.custom_type {
+            Some(name) if error.is_in_data() => {
+                let cause = format!("a program's own handler saved it, as the type `{name}`");
+                Error::unsupported(cause).in_file(&self.tree.place)
+            }
+            _ => error,
+        });
         if stored.sort == Sort::Unknown
             && array.is_err()
             && let Ok(text) = self.text(stored)
@@ -74,8 +92,17 @@ impl<'a> Resolver<'a> {
     }
 
     /// The compressors of the arrays resolved so far.
-    pub fn codecs(&self) -> std::collections::BTreeSet<&'static str> {
+    pub fn codecs(&self) -> BTreeSet<&'static str> {
         lock(&self.parsed).values().map(|metadata| metadata.codec.name()).collect()
+    }
+
+    /// A warning, if any of the arrays resolved so far has chunks that are not stored.
+    pub fn omitted_chunks(&self) -> Option<String> {
+        let names = lock(&self.with_omitted_chunks);
+        let doubt = "are not stored and read as the fill value; this format cannot tell them from \
+                     lost ones";
+        let (tree, shown) = (&self.tree.place, some_of(&*names));
+        (!names.is_empty()).then(|| format!("{tree}: chunks of {shown} {doubt}"))
     }
 
     fn text(&self, stored: &Stored) -> Result<String> {
@@ -103,7 +130,9 @@ impl<'a> Resolver<'a> {
                 lock(&self.parsed).entry(json).or_insert(Arc::new(parsed?)).clone()
             }
         };
-        zarr::array(&self.store, name, metadata, self.all_chunks_stored)
+        let (array, omits) = zarr::array(&self.store, name, metadata, self.all_chunks_stored)?;
+        lock(&self.with_omitted_chunks).extend(omits.then(|| name.clone()));
+        Ok(array)
     }
 
     /// Why the metadata at `key` is not in a store of plain files.

@@ -1,5 +1,6 @@
 //! The element that stands for chunks that are not stored.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use half::{bf16, f16};
 use serde_json::Value;
 
@@ -30,7 +31,12 @@ fn real(json: &Value, dtype: DType) -> Option<Vec<u8>> {
         Value::Number(number) => number.as_f64()?,
         Value::String(text) => match text.strip_prefix("0x") {
             Some(hex) => return u64::from_str_radix(hex, 16).ok().map(low_bytes),
-            None => text.parse().ok()?,
+            // Zarr v2 has the bytes in base64 for a type that it takes for raw data, as float4 is.
+            None if text.ends_with('=') => {
+                return BASE64_STANDARD.decode(text).ok().filter(|raw| raw.len() == dtype.size());
+            }
+            // Python's bare `NaN` reaches here with a NUL before it.
+            None => text.trim_start_matches('\0').parse().ok()?,
         },
         _ => return None,
     };

@@ -11,26 +11,29 @@ use super::store::Store;
 use crate::array::{Array, Source, Tap};
 use crate::read::{Codec, Decode, Outlet, Piece, Plan, check_length};
 use crate::region::Grid;
-use crate::storage::Blob;
+use crate::storage::{Blob, optional};
 use crate::{Error, Region, Result};
 use metadata::Shards;
 
 /// The key of `file` in the array called `name`.
 pub(crate) fn key(name: &str, file: &str) -> String {
-    if name.is_empty() { file.to_owned() } else { format!("{name}/{file}") }
+    let slash = if name.is_empty() || name.ends_with('/') { "" } else { "/" };
+    format!("{name}{slash}{file}")
 }
 
-/// The array called `name`. With `all_stored`, a chunk that is missing was lost, not left out.
+/// The array called `name`, and whether some of its chunks are not stored and read as the fill
+/// value. With `all_stored`, a chunk that is missing was lost, not left out.
 pub(super) fn array(
     store: &Arc<Store>,
     name: &str,
     metadata: Arc<Metadata>,
     all_stored: bool,
-) -> Result<Array> {
+) -> Result<(Array, bool)> {
     let (store, name) = (store.clone(), name.to_owned());
     let source = Zarr { store, name, metadata: metadata.clone(), all_stored };
+    let omits_chunks = source.omits_chunks()?;
     let array = Array::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
-    Ok(if metadata.big_endian { array.swap_bytes() } else { array })
+    Ok((if metadata.big_endian { array.swap_bytes() } else { array }, omits_chunks))
 }
 
 struct Zarr {
@@ -52,6 +55,37 @@ impl Zarr {
             Some(fill) => fill.as_deref().map_err(Error::clone),
             None => Err(missing()),
         }
+    }
+
+    /// Whether a chunk will read as the fill value. It is found out on opening, so that every
+    /// reader can say so. Damage that shows here is left for the read to report.
+    fn omits_chunks(&self) -> Result<bool> {
+        if self.all_stored || self.metadata.fill.is_none() {
+            return Ok(false);
+        }
+        for chunk in 0..self.metadata.chunks.len() {
+            match self.is_omitted(chunk) {
+                Err(error) if error.is_in_data() => {}
+                Ok(false) => {}
+                found => return found,
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_omitted(&self, chunk: usize) -> Result<bool> {
+        let Metadata { chunks, shards, .. } = &*self.metadata;
+        let Some(blob) = self.store.get(&self.key_of(chunk))? else { return Ok(true) };
+        if optional(blob.len())?.is_none() {
+            return Ok(true);
+        }
+        // A shard of a single chunk is left out whole, so its index need not be read.
+        let Some(shards) = shards.as_ref().filter(|shards| shards.inner != chunks.cell) else {
+            return Ok(false);
+        };
+        let inner = Grid { bounds: chunks.full_cell(chunk), cell: shards.inner.clone() };
+        let mut places = read_index(&blob, shards, inner.len())?.into_iter().enumerate();
+        Ok(places.any(|(cell, at)| at.is_none() && inner.full_cell(cell).overlaps(&chunks.bounds)))
     }
 
     fn decode_stored(&self, region: &Region, blob: &Blob, outlet: &mut Outlet) -> Result<()> {

@@ -8,6 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::zarr::ZarrArray;
 use crate::filenames::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};
+use crate::formats::extras::Json;
+use crate::json::to_python;
 use crate::write::output::Files;
 use crate::{Checkpoint, Container, Error, Key, Kind, Leaf, Result};
 
@@ -50,6 +52,7 @@ pub(super) fn files(
     arrays: &[ZarrArray],
     use_ocdbt: bool,
     use_zarr3: bool,
+    custom_metadata: Option<&Json>,
 ) -> Result<Files> {
     let mut files = Files::new();
     let mut add =
@@ -78,9 +81,11 @@ pub(super) fn files(
         use_ocdbt,
         use_zarr3,
         store_array_data_equal_to_fill_value: true,
-        custom_metadata: (),
+        custom_metadata,
     };
-    files.push((METADATA.into(), serde_json::to_vec(&metadata).map_err(Error::invalid)?));
+    let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
+    let json = if custom_metadata.is_some() { to_python(json) } else { json };
+    files.push((METADATA.into(), json.into_bytes()));
     Ok(files)
 }
 
@@ -114,7 +119,7 @@ struct Metadata<'a> {
     use_zarr3: bool,
     /// Makes a lost chunk an error, where it would otherwise read as zeros.
     store_array_data_equal_to_fill_value: bool,
-    custom_metadata: (),
+    custom_metadata: Option<&'a Json>,
 }
 
 /// The leaves in their order, on which Orbax relies to rebuild lists.
@@ -164,6 +169,7 @@ impl<'a> Entry<'a> {
             Kind::Scalar => "scalar",
             Kind::String(_) => "string",
             Kind::None => "None",
+            Kind::Placeholder => "placeholder",
             Kind::Empty(Container::Dict) => "Dict",
             Kind::Empty(Container::List) => "List",
             Kind::Empty(Container::Tuple) => "Tuple",

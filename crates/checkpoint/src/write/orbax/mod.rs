@@ -9,12 +9,14 @@ mod zarr;
 
 use std::{collections::BTreeMap, ops::Range, time::SystemTime};
 
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::WriteOptions;
+use super::options::Carried;
 use super::output::{Files, Output};
 use super::writer::{Layout, extra_files};
 use crate::filenames::{COMMIT_MARK, SAVE_METADATA};
+use crate::json::to_python;
 use crate::{Checkpoint, Error, Reader, Region, Result};
 use chunking::Chunking;
 use store::Store;
@@ -29,6 +31,7 @@ pub(super) struct Orbax {
     /// The handler of the tree, or of each item by its name.
     handlers: Value,
     files: Files,
+    carried: Carried,
     started_ns: u64,
 }
 
@@ -44,7 +47,8 @@ type Share<'a> = (&'a ZarrArray, Region);
 
 impl Orbax {
     pub fn tree(checkpoint: &Checkpoint, options: &WriteOptions) -> Result<Orbax> {
-        Orbax::new(&[(String::new(), checkpoint)], HANDLER.into(), options)
+        let handler = options.carried.handlers.get("").map_or(HANDLER, String::as_str);
+        Orbax::new(&[(String::new(), checkpoint)], handler.into(), options)
     }
 
     pub fn step(items: &[(&str, &Checkpoint)], options: &WriteOptions) -> Result<Orbax> {
@@ -52,10 +56,17 @@ impl Orbax {
         for (name, _) in items {
             if !names::suits_item(name)
                 || options.files.contains_key(*name)
-                || handlers.insert(name, HANDLER).is_some()
+                || handlers.insert(*name, HANDLER).is_some()
             {
                 return Err(Error::invalid(format!("the item's name {name:?} is unsafe or taken")));
             }
+        }
+        let is_carried = |path: &String| items.iter().any(|(name, _)| path == name);
+        if let Some(path) = options.carried.files.keys().find(|path| is_carried(path)) {
+            return Err(Error::invalid(format!("the item's name {path:?} is taken by a file")));
+        }
+        for (folder, handler) in &options.carried.handlers {
+            handlers.insert(folder.trim_end_matches('/'), handler);
         }
         if items.is_empty() {
             return Err(Error::invalid("a step needs an item"));
@@ -80,25 +91,45 @@ impl Orbax {
             let arrays = checkpoint.leaves().iter().filter(|leaf| leaf.kind().has_data());
             let arrays = arrays.map(|leaf| ZarrArray::new(leaf, chunking.grid(leaf)?, zarr3));
             let arrays = arrays.collect::<Result<Vec<_>>>()?;
-            let description = description::files(checkpoint.leaves(), &arrays, use_ocdbt, zarr3)?;
+            let custom = options.carried.tree_metadata.get(prefix);
+            let description =
+                description::files(checkpoint.leaves(), &arrays, use_ocdbt, zarr3, custom)?;
             Ok(Tree { prefix: prefix.clone(), arrays, description })
         };
         let trees = trees.iter().map(tree).collect::<Result<_>>()?;
         chunking.check_all_used()?;
         let files = extra_files(options, names::is_reserved)?;
-        Ok(Orbax { trees, use_ocdbt, handlers, files, started_ns: now_ns() })
+        Ok(Orbax {
+            trees,
+            use_ocdbt,
+            handlers,
+            files,
+            carried: options.carried.clone(),
+            started_ns: now_ns(),
+        })
     }
 
     fn save_metadata(&self, committed_ns: Option<u64>) -> (String, Vec<u8>) {
-        let metadata = json!({
-            "item_handlers": self.handlers,
-            "metrics": {},
-            "performance_metrics": {},
-            "init_timestamp_nsecs": self.started_ns,
-            "commit_timestamp_nsecs": committed_ns,
-            "custom_metadata": {},
-        });
-        (SAVE_METADATA.into(), metadata.to_string().into_bytes())
+        #[derive(serde::Serialize)]
+        struct SaveMetadata<'a> {
+            item_handlers: &'a Value,
+            metrics: &'a RawValue,
+            performance_metrics: &'a RawValue,
+            init_timestamp_nsecs: u64,
+            commit_timestamp_nsecs: Option<u64>,
+            custom_metadata: &'a RawValue,
+        }
+        let nothing = RawValue::from_string("{}".into()).expect("it is JSON");
+        let metadata = SaveMetadata {
+            item_handlers: &self.handlers,
+            metrics: self.carried.metrics.as_ref().unwrap_or(&nothing),
+            performance_metrics: &nothing,
+            init_timestamp_nsecs: self.started_ns,
+            commit_timestamp_nsecs: committed_ns,
+            custom_metadata: self.carried.custom_metadata.as_ref().unwrap_or(&nothing),
+        };
+        let json = serde_json::to_string(&metadata).expect("it is plain data");
+        (SAVE_METADATA.into(), to_python(json).into_bytes())
     }
 }
 

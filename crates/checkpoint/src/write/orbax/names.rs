@@ -70,6 +70,7 @@ pub(super) fn check(leaves: &[Leaf], options: &WriteOptions) -> Result<()> {
         };
         if is_reserved(top)
             || options.files.contains_key(top)
+            || options.carried.files.keys().any(|path| path.split('/').next() == Some(top))
             || !name.split('/').all(suits_folder)
             || name.match_indices('/').any(hits_a_file)
         {

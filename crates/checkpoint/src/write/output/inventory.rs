@@ -19,7 +19,9 @@ use crate::{Checkpoint, Format, Result};
 /// that the new output writes beside its arrays, in the folder or in each item.
 pub(super) fn roles(folder: &Folder, files: &[String], beside: &BTreeSet<String>) -> Result<Roles> {
     let all: HashSet<&str> = files.iter().map(String::as_str).collect();
-    let items = steps::commit(folder)?.items;
+    let handlers = steps::commit(folder)?.metadata.handlers().into_iter();
+    let items = handlers.filter(|(item, _)| !item.is_empty());
+    let items: Vec<_> = items.map(|(item, class)| (item, steps::saves_trees(&class))).collect();
     let top = Tree::at(folder, "", &all);
     let mut trees: Vec<_> = items.iter().map(|(item, _)| Tree::at(folder, item, &all)).collect();
     // Some releases of Orbax do not name a step's items.

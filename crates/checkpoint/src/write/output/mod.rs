@@ -46,7 +46,7 @@ impl Destination {
         // By this ending, Orbax and we take the hidden folder for a save that never finished.
         let (replace, durable) = (options.replace, options.durable);
         let target = Target { is_folder, replace, durable, ending: UNFINISHED };
-        let beside = options.files.keys().cloned().collect();
+        let beside = options.files.keys().chain(options.carried.files.keys()).cloned().collect();
         Ok(Destination { location, beside, place, target, sources: Mutex::default() })
     }
 

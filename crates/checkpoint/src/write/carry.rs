@@ -1,0 +1,211 @@
+//! Deciding what goes along with the leaves in a conversion, and warning of what cannot.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use regex::Regex;
+
+use super::WriteOptions;
+use super::format::choose_format;
+use super::options::Carried;
+use crate::error::some_of;
+use crate::filenames::{CONFIG_FILE, ORBAX_MARK, SETTINGS_FILE};
+use crate::formats::extras::{ASSETS, files_below, files_beside};
+use crate::formats::steps::saves_trees;
+use crate::rules::Reshaped;
+use crate::storage::Blob;
+use crate::{Checkpoint, DType, Error, Format, Result};
+
+/// What a conversion writes.
+pub(super) struct Target<'a> {
+    pub location: &'a str,
+    /// If it is a step, its items, each with the source's item that it comes from, if one.
+    pub items: Option<Vec<(&'a str, Option<&'a str>)>>,
+    /// Whether the leaves keep their names and shapes, so that a model's configuration holds.
+    pub same_model: bool,
+}
+
+/// Adds to `write` all that goes with the `result` of `source`, and returns warnings of the rest.
+pub(super) fn add(
+    source: &Checkpoint,
+    result: &Reshaped,
+    target: &Target,
+    write: &mut WriteOptions,
+) -> Result<Vec<String>> {
+    let (format, is_folder) = choose_format(target.location, write)?;
+    let mut carrier = Carrier { source, target, format, is_folder, write, left: Vec::new() };
+    let outdated = carrier.add_settings(result)?;
+    carrier.add_metadata();
+    carrier.add_files()?;
+    carrier.add_other_items()?;
+    let no_place = (!carrier.left.is_empty()).then(|| {
+        let is_step = source.origin().extras.step.is_some() && target.items.is_none();
+        let hint = if is_step { "; --as-step keeps a whole step" } else { "" };
+        format!(
+            "not converted, as the output has no place for it: {}{hint}",
+            some_of(&carrier.left)
+        )
+    });
+    Ok(outdated.into_iter().chain(no_place).collect())
+}
+
+struct Carrier<'a> {
+    source: &'a Checkpoint,
+    target: &'a Target<'a>,
+    format: Format,
+    is_folder: bool,
+    write: &'a mut WriteOptions,
+    /// What the output has no place for.
+    left: Vec<String>,
+}
+
+impl Carrier<'_> {
+    /// Adds the files that say what model this is, which even a single file carries. Returns a
+    /// warning if the rules have made the source's configuration wrong.
+    fn add_settings(&mut self, result: &Reshaped) -> Result<Option<String>> {
+        let (mut files, mut outdated) = (result.files.clone(), None);
+        for name in [CONFIG_FILE, SETTINGS_FILE] {
+            let Some(bytes) = self.source.read_beside(name)? else { continue };
+            if files.contains_key(name) {
+                continue;
+            }
+            if name == CONFIG_FILE && !self.target.same_model {
+                outdated = Some(format!("{name} is not converted, as the rules change the model"));
+                continue;
+            }
+            let text = String::from_utf8(bytes);
+            files.insert(
+                name.into(),
+                text.map_err(|_| Error::invalid("it is not UTF-8").in_file(name))?,
+            );
+        }
+        let [before, after] = [self.source, &result.checkpoint].map(commonest_float);
+        if let Some((config, dtype)) =
+            files.get_mut(CONFIG_FILE).zip(after.filter(|_| after != before))
+        {
+            *config = with_dtype(config, dtype);
+        }
+        files.append(&mut self.write.files);
+        self.write.files = files;
+        Ok(outdated)
+    }
+
+    /// The folder of the output, with its slash, in which the tree of the source's `item` ends up.
+    /// `None` if it is merged with others.
+    fn folder_of(&self, item: &str) -> Option<String> {
+        match &self.target.items {
+            Some(items) => {
+                let (name, _) = items.iter().find(|(_, from)| *from == Some(item))?;
+                Some(format!("{name}/"))
+            }
+            None => (self.source.origin().extras.trees.len() == 1).then(String::new),
+        }
+    }
+
+    fn add_metadata(&mut self) {
+        let (extras, mut carried) = (&self.source.origin().extras, Carried::default());
+        let is_orbax = self.format == Format::Orbax;
+        if is_orbax {
+            (carried.custom_metadata, carried.metrics) =
+                (extras.custom_metadata.clone(), extras.metrics.clone());
+        } else {
+            self.left.extend(extras.custom_metadata.as_ref().map(|_| "custom_metadata".into()));
+            self.left.extend(extras.metrics.as_ref().map(|_| "the save's metrics".into()));
+        }
+        self.left.extend(extras.root_metadata.as_ref().map(|_| "the manager's metadata".into()));
+        for (item, json) in &extras.tree_metadata {
+            match self.folder_of(item).filter(|_| is_orbax) {
+                Some(folder) => drop(carried.tree_metadata.insert(folder, json.clone())),
+                None if item.is_empty() => self.left.push("the tree's custom_metadata".into()),
+                None => self.left.push(format!("the custom_metadata of {item}")),
+            }
+        }
+        for (item, handler) in &extras.handlers {
+            // The handlers of a step's items may not be able to restore a tree that stands alone,
+            // and one that saves a single array expects to find that array.
+            let suits = (item.is_empty() || self.target.items.is_some())
+                && (saves_trees(handler) || self.target.same_model);
+            let folder = self.folder_of(item).filter(|_| suits);
+            carried.handlers.extend(folder.map(|folder| (folder, handler.clone())));
+        }
+        // The framework that `format` names says how the tensors are laid out.
+        let holds = |key: &String| key != "format" || self.target.same_model;
+        if self.format == Format::Safetensors {
+            carried.safetensors = extras.safetensors.clone();
+            carried.safetensors.retain(|key, _| holds(key));
+        } else {
+            let keys = extras.safetensors.keys().filter(|key| *key != "format");
+            self.left.extend(keys.map(|key| format!("the safetensors metadata `{key}`")));
+        }
+        self.write.carried = carried;
+    }
+
+    /// Adds the tokenizer, the assets and the like, from the step's folder and from each tree's.
+    fn add_files(&mut self) -> Result<()> {
+        let extras = &self.source.origin().extras;
+        let step = extras.step.iter().map(|step| (step, Some(String::new())));
+        let trees = extras.trees.iter().map(|(item, folder)| (folder, self.folder_of(item)));
+        for (from, to) in step.chain(trees).collect::<Vec<_>>() {
+            for (name, file) in files_beside(from)? {
+                let is_outdated = name == CONFIG_FILE && !self.target.same_model;
+                match &to {
+                    _ if self.write.files.contains_key(&name) => {}
+                    Some(_) if is_outdated => {}
+                    Some(folder) if self.is_folder => {
+                        self.write
+                            .carried
+                            .files
+                            .insert(format!("{folder}{name}"), Blob::File(file));
+                    }
+                    _ => self.left.push(name),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the items of a step that hold no tree, file by file.
+    fn add_other_items(&mut self) -> Result<()> {
+        let origin = self.source.origin();
+        let is_damaged = |item: &String| {
+            origin.damage_beside.iter().any(|(name, _)| name.as_ref() == Some(item))
+        };
+        let others = origin.info.other_items.iter().filter(|item| !is_damaged(item));
+        let step = origin.extras.step.as_ref();
+        let Some(step) = step.filter(|step| step.is_listed() && self.target.items.is_some()) else {
+            let is_carried = |item: &String| item == ASSETS && step.is_some();
+            let others = others.filter(|item| !origin.item_was_chosen && !is_carried(item));
+            self.left.extend(others.map(|item| format!("the item {item}")));
+            return Ok(());
+        };
+        let carried = &mut self.write.carried;
+        for item in others.filter(|item| step.has_folder(item)) {
+            let files = files_below(&step.place, item)?.into_iter();
+            carried.files.extend(files.map(|(name, file)| (name, Blob::File(file))));
+            let handler = origin.extras.handlers.get(item);
+            carried.handlers.extend(handler.map(|handler| (format!("{item}/"), handler.clone())));
+        }
+        if step.has_file(ORBAX_MARK)? {
+            carried.files.insert(ORBAX_MARK.into(), Blob::memory([]));
+        }
+        Ok(())
+    }
+}
+
+/// The floating-point type that most elements have.
+fn commonest_float(checkpoint: &Checkpoint) -> Option<DType> {
+    let mut counts: BTreeMap<DType, u64> = BTreeMap::new();
+    for leaf in checkpoint.leaves() {
+        if let Some(dtype) = leaf.dtype().filter(|dtype| dtype.is_float()) {
+            *counts.entry(dtype).or_default() += leaf.elements();
+        }
+    }
+    counts.into_iter().min_by_key(|&(_, count)| Reverse(count)).map(|(dtype, _)| dtype)
+}
+
+/// `config` with `dtype` wherever it names the weights' type. transformers casts them to that type
+/// as it loads them. The rest of the text stays as it was written.
+fn with_dtype(config: &str, dtype: DType) -> String {
+    let field =
+        Regex::new(r#"("(?:torch_)?dtype"\s*:\s*)"b?float\w+""#).expect("the pattern is ours");
+    field.replace_all(config, format!(r#"$1"{dtype}""#)).into_owned()
+}
