@@ -34,6 +34,10 @@ pub(super) struct Carried {
     pub files: BTreeMap<String, Blob>,
 }
 
+// The files are only ever read, and the released options could cross `catch_unwind`.
+impl std::panic::UnwindSafe for Carried {}
+impl std::panic::RefUnwindSafe for Carried {}
+
 impl std::fmt::Debug for Carried {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Carried").field("files", &self.files.keys()).finish_non_exhaustive()
