@@ -15,7 +15,8 @@ from ._mesa import quiet_mesa
 from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown, selection
 
 Floats: TypeAlias = npt.NDArray[np.float32]
-Normalization: TypeAlias = Literal["flux", "sd3", "sd", "sdxl", "wan"]
+Output: TypeAlias = tuple[list[int], bytearray, list[str]]
+Normalization: TypeAlias = Literal["auto", "flux", "sd3", "sd", "sdxl", "wan"]
 
 
 class SampleOptions(TypedDict, total=False):
@@ -100,20 +101,14 @@ class Model:
     def encode(self, pixels: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
         """The posterior's mean: raw, or shifted and scaled as the pipeline `normalize` does.
 
-        Sides and frames are padded, with a warning, to what the model needs.
+        "auto" takes the numbers in the model's `config.json`. Sides and frames are padded, with a
+        warning, to what the model needs.
         """
-        array, (time, side) = self._batch(pixels), self._model.scales()
-        padding = [0, 0, *[(1 - array.shape[2]) % time] * (array.ndim - 4)]
-        padding += [-length % side for length in array.shape[-2:]]
-        if any(padding):
-            padded = np.pad(array, [(0, more) for more in padding], mode="edge")
-            warn(f"padded the pixels from {array.shape} to {padded.shape}")
-            array = padded
-        return each_clip(array, lambda frames: self._model.encode(frames, normalize))
+        return self._through(self._model.encode, pixels, normalize)
 
     def decode(self, latents: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
         """The pixels for raw latents, or for those of the pipeline `normalize`. Not clamped."""
-        return each_clip(self._batch(latents), lambda frames: self._model.decode(frames, normalize))
+        return self._through(self._model.decode, latents, normalize)
 
     def predict(
         self, x: npt.ArrayLike, t: npt.ArrayLike, labels: npt.ArrayLike | None = None
@@ -137,7 +132,7 @@ class Model:
         """
         refuse_unknown(options, SampleOptions, "sample")
         noise = options.get("noise")
-        wish = {
+        args = {
             "count": count,
             "classes": class_names(options.get("classes")),
             "guidance": options.get("guidance"),
@@ -146,10 +141,20 @@ class Model:
             "seed": options.get("seed", 0),
             "noise": None if noise is None else to_native(floats(noise, 4)),
         }
-        return from_native(self._model.sample(wish))
+        return from_native(self._model.sample(args))
 
-    def _batch(self, values: npt.ArrayLike) -> Floats:
-        return floats(values, 5 if self.kind == "video-vae" else 4)
+    def _through(
+        self, half: Callable[..., Output], values: npt.ArrayLike, normalize: Normalization | None
+    ) -> Floats:
+        """Runs a half of a VAE, which takes the frames of all the clips along one axis."""
+        if self.kind != "video-vae":
+            pictures = floats(values, 4)
+            return from_native(half(to_native(pictures), len(pictures), normalize))
+        clips = floats(values, 5).swapaxes(1, 2)
+        frames = clips.reshape(-1, *clips.shape[2:])
+        frames = from_native(half(to_native(frames), len(clips), normalize))
+        clips = frames.reshape(len(clips), -1, *frames.shape[1:])
+        return np.ascontiguousarray(clips.swapaxes(1, 2))
 
 
 def class_names(classes: int | str | Iterable[int | str] | None) -> list[str]:
@@ -174,17 +179,11 @@ def to_native(array: Floats) -> tuple[tuple[int, ...], Any]:
     return array.shape, _arrays.as_bytes(np.ascontiguousarray(array))
 
 
-def from_native(result: tuple[list[int], bytearray]) -> Floats:
-    shape, data = result
+def from_native(result: Output) -> Floats:
+    shape, data, warnings = result
+    for warning in warnings:
+        warn(warning)
     return np.frombuffer(data, np.float32).reshape(shape)
-
-
-def each_clip(array: Floats, run: Callable[[Any], tuple[list[int], bytearray]]) -> Floats:
-    """Runs a batch of pictures at once, and each clip with its frames in the batch's place."""
-    if array.ndim == 4:
-        return from_native(run(to_native(array)))
-    clips = [from_native(run(to_native(clip.swapaxes(0, 1)))).swapaxes(0, 1) for clip in array]
-    return np.ascontiguousarray(clips)
 
 
 def encode(

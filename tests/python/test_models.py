@@ -1,5 +1,6 @@
 """The models on arrays, against Flax's and diffusers' outputs."""
 
+import json
 import multiprocessing
 import pickle
 import shutil
@@ -106,3 +107,32 @@ def test_a_pickled_model_keeps_its_step(case, tmp_path):
 def test_a_model_passes_on_its_checkpoints_warnings(model):
     with pytest.warns(UserWarning, match="`absent` matches no leaf"):
         sd.Model(model("unet"), exclude="absent")
+
+
+def test_guessed_settings_are_warned_of(case, tmp_path):
+    path, arrays = case("unet")
+    sd.save(tmp_path / "bare", sd.load(path))
+    settings = json.loads((path / "splashdown.json").read_text())
+    given = {name: settings[name] for name in settings.keys() - {"format_version", "objective"}}
+    unet = sd.Model(tmp_path / "bare", settings=given)
+    with pytest.warns(UserWarning, match="settings are guesses"):
+        unet.sample(1, steps=1)
+    with pytest.warns(UserWarning, match="settings are guesses"):
+        unet.predict(arrays["x"], arrays["t"])
+
+
+def test_a_vae_takes_its_configs_scale_and_warns_as_the_command_does(case):
+    path, arrays = case("sd-vae")
+    vae, pixels = sd.Model(path), arrays["pixels"]
+    assert_close(vae.encode(pixels, normalize="auto"), arrays["encoded"] * 0.18215)
+    assert_close(vae.decode(arrays["latent"] * 0.18215, normalize="auto"), arrays["decoded"])
+    with pytest.warns(UserWarning, match="config.json gives"):
+        vae.encode(pixels, normalize="sdxl")
+    with pytest.warns(UserWarning, match=r"pixels lie in \[-1, 1\]"):
+        vae.encode(pixels * 255)
+
+
+def test_each_clip_of_a_batch_is_decoded_by_itself(case):
+    path, arrays = case("video-vae")
+    both = sd.decode(path, np.concatenate([-arrays["latent"], arrays["latent"]]))
+    assert_close(both[1:], arrays["decoded"])

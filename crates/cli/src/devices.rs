@@ -1,10 +1,8 @@
 //! `devices`: the GPUs that `--device gpu` can use.
 
-use std::sync::Once;
-
 use anyhow::Result;
 use serde_json::json;
-use splashdown_models::{Adapter, AdapterKind, adapters};
+use splashdown_models::{Adapter, adapters};
 
 use crate::{
     Outcome, json,
@@ -62,16 +60,4 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     terminal::print(|out| table.print(out))?;
     Ok(Outcome::Done)
-}
-
-/// Says so, once, if `--device gpu` is about to use no GPU at all.
-pub fn warn_of_software() {
-    static WARNED: Once = Once::new();
-    if let Ok(Adapter { kind: AdapterKind::Software, name, .. }) = Adapter::preferred() {
-        WARNED.call_once(|| {
-            terminal::warn(format_args!(
-                "{name} is a software adapter, and slow: `--device cpu` is many times faster"
-            ));
-        });
-    }
 }

@@ -9,7 +9,7 @@ mod interrupt;
 mod json;
 mod ls;
 mod manuals;
-mod media;
+mod observer;
 mod output;
 mod progress;
 mod rules;

@@ -1,7 +1,17 @@
 //! Progress bars. They go to standard error, only on a terminal, and vanish when dropped.
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use splashdown_checkpoint::{Leaf, Reader};
+
+/// Every bar that is on show.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Hides the bars while `print` writes a message, so that they do not draw over it.
+pub fn suspend(print: impl FnOnce()) {
+    BARS.suspend(print);
+}
 
 /// A bar that counts bytes.
 pub fn bytes(label: &str, total: u64) -> ProgressBar {
@@ -15,7 +25,7 @@ pub fn steps(label: &str, total: u64) -> ProgressBar {
 
 fn bar(label: &str, total: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is ours");
-    let bar = ProgressBar::new(total).with_style(style).with_prefix(label.to_owned());
+    let bar = BARS.add(ProgressBar::new(total)).with_style(style).with_prefix(label.to_owned());
     bar.with_finish(ProgressFinish::AndClear)
 }
 
@@ -32,6 +42,7 @@ pub fn reading_unsized<T>(label: &str, work: impl FnOnce(&Reader) -> T) -> T {
 fn read_with<T>(bar: ProgressBar, work: impl FnOnce(&Reader) -> T) -> T {
     work(&Reader::new().progress(&|bytes| {
         bar.inc(bytes);
+        crate::interrupt::watch();
         !crate::interrupt::requested()
     }))
 }

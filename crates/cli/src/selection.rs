@@ -1,8 +1,8 @@
 //! The flags that choose a part of a checkpoint, wherever one is named.
 
-use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, download, internal};
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, internal};
 
-use crate::{progress, terminal};
+use crate::terminal;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Selection")]
@@ -32,17 +32,6 @@ impl Selection {
     /// Opens the selected part of the checkpoint at `location`, and prints its warnings.
     pub fn open(&self, location: &str) -> Result<Checkpoint> {
         open(location, &self.options())
-    }
-
-    /// As [`Selection::open`], but a model on the Hub is first downloaded, once, into the cache.
-    pub fn open_cached(&self, location: &str) -> Result<Checkpoint> {
-        let bar = std::sync::OnceLock::new();
-        let local = download(location, &self.options(), &|done, total| {
-            bar.get_or_init(|| progress::bytes("downloading", total)).set_position(done);
-            true
-        })?;
-        drop(bar);
-        self.open(&local)
     }
 
     /// Opens the two sides of a comparison, and prints their warnings.

@@ -76,5 +76,7 @@ pub fn error(message: impl Display) {
 }
 
 fn say(style: Style, label: &str, message: impl Display) {
-    let _nowhere_to_say_so = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
+    crate::progress::suspend(|| {
+        let _nowhere_to_say_so = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
+    });
 }

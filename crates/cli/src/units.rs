@@ -3,6 +3,7 @@
 use std::fmt;
 
 use splashdown_checkpoint::{Kind, Leaf};
+pub use splashdown_pipelines::text::{plural, real};
 
 use crate::terminal::Safe;
 
@@ -22,20 +23,6 @@ fn scaled(amount: u64, base: f64, units: &[&str]) -> String {
         (value, unit) = (value / base, unit + 1);
     }
     format!("{value:.decimals$}{}", units[unit], decimals = unit.min(1))
-}
-
-/// A real number to four significant digits.
-pub fn real(value: f64) -> String {
-    match value.abs() {
-        size if value.fract() == 0.0 && size < 1e7 => format!("{value}"),
-        size @ 1e-3..1e4 => format!("{value:.*}", (3.0 - size.log10().floor()) as usize),
-        _ => format!("{value:.3e}"),
-    }
-}
-
-/// `1 leaf` or `2 leaves`.
-pub fn plural(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 pub fn leaves(count: usize) -> String {

@@ -29,6 +29,11 @@ impl Kind {
         }
     }
 
+    /// Whether [`Vae`](crate::Vae) runs it. Any other model is a [`Denoiser`](crate::Denoiser).
+    pub fn is_vae(self) -> bool {
+        matches!(self, Self::ImageVae | Self::VideoVae)
+    }
+
     /// What comes before the model's own names in `name`, if that is of a layer which no other
     /// model has.
     pub(crate) fn prefix_in(self, name: &str) -> Option<&str> {

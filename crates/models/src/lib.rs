@@ -46,6 +46,8 @@ pub use sampler::Sampler;
 pub use settings::{Setting, Settings};
 #[cfg(feature = "gpu")]
 pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
+#[doc(hidden)]
+pub use splashdown_kernels::Error as KernelError;
 pub use splashdown_kernels::{Array, Shape};
 pub use train::{Metrics, Recipe, Trainer};
 pub use vae::{Clip, Vae};

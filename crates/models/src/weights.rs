@@ -104,7 +104,7 @@ impl Leaves {
         let wanted: BTreeSet<_> = wanted.iter().map(|weight| &weight.name).collect();
         let extra = self.by_name.iter().filter(|(name, _)| !wanted.contains(name));
         faults.extend(extra.map(|(name, leaf)| {
-            format!("extra      {name} {:?}", leaf.shape().unwrap_or_default())
+            format!("extra      {} {:?}", name.escape_debug(), leaf.shape().unwrap_or_default())
         }));
         if faults.is_empty() {
             return Ok(());

@@ -82,12 +82,16 @@ pub fn exception(error: Error) -> PyErr {
     }
 }
 
-pub fn model_exception(error: splashdown_models::Error) -> PyErr {
-    use splashdown_models::Error as Model;
-    match error {
-        Model::Checkpoint(error) => exception(error),
-        Model::Model(cause) | Model::Input(cause) => PyValueError::new_err(cause),
-        Model::NotFinite(cause) => PyFloatingPointError::new_err(cause),
-        other => PyRuntimeError::new_err(other.to_string()),
+pub fn model_exception(error: splashdown_pipelines::Error) -> PyErr {
+    use {splashdown_models::Error as Model, splashdown_pipelines::Error as Job};
+    let message = error.to_string();
+    match error.root() {
+        Job::Checkpoint(cause) | Job::Model(Model::Checkpoint(cause)) => exception(cause.clone()),
+        Job::Input(_) | Job::Model(Model::Model(_) | Model::Input(_)) => {
+            PyValueError::new_err(message)
+        }
+        Job::Model(Model::NotFinite(_)) => PyFloatingPointError::new_err(message),
+        Job::Io(_) => PyOSError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
     }
 }

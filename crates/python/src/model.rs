@@ -3,17 +3,15 @@
 use std::{
     num::NonZero,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
 use pyo3::{prelude::*, types::PyByteArray};
-use splashdown_checkpoint::{Checkpoint, download};
-use splashdown_models::{
-    Adapter, AdapterKind, Array, Denoiser, Device, Error, Kind, Normalization, Options, Result,
-    Sampling, Vae, detect,
-};
+use splashdown_checkpoint::Checkpoint;
+use splashdown_models::{Array, Error as ModelError, Options, Sampling, detect};
+use splashdown_pipelines::{DenoiserPipeline, Error, Observer, Result, VaePipeline, open_vae};
 
 use crate::buffer::Bytes;
 use crate::calls::{model_exception, until_signal};
@@ -21,8 +19,8 @@ use crate::options::Selection;
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each model, behind an `Arc`")]
 enum Net {
-    Vae(Vae),
-    Denoiser(Denoiser),
+    Vae(VaePipeline),
+    Denoiser(DenoiserPipeline),
 }
 
 #[pyclass(frozen)]
@@ -38,44 +36,62 @@ pub struct Model {
 
 /// A shape, and its numbers as bytes.
 type Input = ([usize; 4], Bytes);
-type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>);
+/// A shape, its numbers as bytes, and the warnings that came up while they were computed.
+type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>, Vec<String>);
 
 fn array((shape, bytes): Input) -> Result<Array> {
     Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
 }
 
-fn software_warning() -> Option<String> {
-    let Adapter { kind, name, .. } = Adapter::preferred().ok()?;
-    let warning = || format!("{name} is a software adapter: the CPU is many times faster");
-    matches!(kind, AdapterKind::Software).then(warning)
+/// Keeps a job's warnings until it returns to the thread that called it, where Python can show them
+/// at the user's own line.
+struct Warnings {
+    heard: Mutex<Vec<String>>,
+    stop: Arc<AtomicBool>,
 }
 
-fn normalization(vae: &Vae, name: Option<String>) -> Result<Option<Normalization>> {
-    let named = name.map(|name| name.parse()).transpose()?;
-    named.map_or(Ok(()), |named| vae.check_normalization(named))?;
-    Ok(named)
+impl Warnings {
+    fn new(stop: &Arc<AtomicBool>) -> Self {
+        Self { heard: Mutex::default(), stop: stop.clone() }
+    }
+
+    fn into_heard(self) -> Vec<String> {
+        self.heard.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Warnings {
+    fn warn(&self, message: &str) {
+        self.heard.lock().unwrap_or_else(PoisonError::into_inner).push(message.into());
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.load(Relaxed)
+    }
 }
 
 impl Net {
-    fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Net> {
-        let location = &checkpoint.info().location;
-        match detect(checkpoint) {
-            Some(Kind::ImageVae | Kind::VideoVae) => Vae::load(checkpoint, options).map(Net::Vae),
-            Some(_) => Denoiser::load(checkpoint, options).map(Net::Denoiser),
-            None => {
-                Err(Error::Model(format!("{location}: its leaves are those of no known model")))
-            }
+    fn load(checkpoint: &Checkpoint, options: &Options, observer: &Warnings) -> Result<Net> {
+        let Some(kind) = detect(checkpoint) else {
+            let location = &checkpoint.info().location;
+            let cause = format!("{location}: its leaves are those of no known model");
+            return Err(ModelError::Model(cause).into());
+        };
+        if kind.is_vae() {
+            VaePipeline::load(checkpoint, options, observer).map(Net::Vae)
+        } else {
+            DenoiserPipeline::load(checkpoint, options, observer).map(Net::Denoiser)
         }
     }
 
-    fn denoiser(&self) -> Result<&Denoiser> {
+    fn denoiser(&self) -> Result<&DenoiserPipeline> {
         let Net::Denoiser(denoiser) = self else {
             return Err(Error::Input("the model is a VAE, which encodes and decodes".into()));
         };
         Ok(denoiser)
     }
 
-    fn vae(&self) -> Result<&Vae> {
+    fn vae(&self) -> Result<&VaePipeline> {
         let Net::Vae(vae) = self else {
             return Err(Error::Input("the model is a UNet, which predicts and samples".into()));
         };
@@ -87,12 +103,15 @@ impl Model {
     fn run<'py>(
         &self,
         py: Python<'py>,
-        work: impl FnOnce(&Net) -> Result<Array> + Send + 'static,
+        work: impl FnOnce(&Net, &Warnings) -> Result<Array> + Send + 'static,
     ) -> PyResult<Output<'py>> {
-        let net = self.net.clone();
+        let (net, warnings) = (self.net.clone(), Warnings::new(&self.stop));
         self.stop.store(false, Relaxed);
-        let array = until_signal(py, &self.stop, move || work(&net))?.map_err(model_exception)?;
-        Ok((array.shape().dims(), PyByteArray::new(py, bytemuck::cast_slice(array.values()))))
+        let work = move || (work(&net, &warnings), warnings.into_heard());
+        let (array, heard) = until_signal(py, &self.stop, work)?;
+        let array = array.map_err(model_exception)?;
+        let bytes = PyByteArray::new(py, bytemuck::cast_slice(array.values()));
+        Ok((array.shape().dims(), bytes, heard))
     }
 }
 
@@ -122,7 +141,7 @@ impl Running {
 /// The arguments of `sample`.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct Wish {
+struct SampleArgs {
     count: usize,
     classes: Vec<String>,
     guidance: Option<f32>,
@@ -144,16 +163,11 @@ impl Model {
         let interrupt = Arc::<AtomicBool>::default();
         let stop = interrupt.clone();
         let load = move || {
-            let (mut options, selection) = (running.options()?, selection.options());
+            let (mut options, warnings) = (running.options()?, Warnings::new(&stop));
             options.interrupt = Some(stop.clone());
-            let local = download(&location, &selection, &|_, _| !stop.load(Relaxed))?;
-            let checkpoint = Checkpoint::open_with(&local, &selection)?;
-            let net = Arc::new(Net::load(&checkpoint, &options)?);
-            let mut warnings = checkpoint.info().warnings.clone();
-            if options.device == Device::Gpu {
-                warnings.extend(software_warning());
-            }
-            Ok(Model { net, stop, step: checkpoint.info().step, warnings })
+            let checkpoint = open_vae(&location, &selection.options(), &warnings)?;
+            let net = Arc::new(Net::load(&checkpoint, &options, &warnings)?);
+            Ok(Model { net, stop, step: checkpoint.info().step, warnings: warnings.into_heard() })
         };
         until_signal(py, &interrupt, load)?.map_err(model_exception)
     }
@@ -161,30 +175,22 @@ impl Model {
     #[getter]
     fn kind(&self) -> &str {
         match &*self.net {
-            Net::Vae(vae) => vae.kind().name(),
-            Net::Denoiser(denoiser) => denoiser.kind().name(),
+            Net::Vae(vae) => vae.model().kind().name(),
+            Net::Denoiser(denoiser) => denoiser.model().kind().name(),
         }
     }
 
-    /// A VAE's frames for each latent frame after the first, and its pixels along a latent's side.
-    fn scales(&self) -> PyResult<(usize, usize)> {
-        let vae = self.net.vae().map_err(model_exception)?;
-        Ok((vae.time_scale(), vae.scale()))
-    }
-
-    /// Encodes a batch of pictures, or the frames of one clip.
+    /// Encodes `batch` pictures, or `batch` clips whose frames follow one another.
     fn encode<'py>(
         &self,
         py: Python<'py>,
         pixels: Input,
+        batch: usize,
         normalize: Option<String>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, |net| {
-            let (vae, pixels) = (net.vae()?, array(pixels)?);
-            let normalization = normalization(vae, normalize)?;
-            let mut latents = vae.encode(&pixels)?;
-            normalization.map(|normalization| normalization.apply(&mut latents)).transpose()?;
-            Ok(latents)
+        self.run(py, move |net, warnings| {
+            let normalize = normalize.map(|name| name.parse()).transpose()?;
+            net.vae()?.encode(&array(pixels)?, batch, normalize, warnings)
         })
     }
 
@@ -192,13 +198,12 @@ impl Model {
         &self,
         py: Python<'py>,
         latents: Input,
+        batch: usize,
         normalize: Option<String>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, |net| {
-            let (vae, mut latents) = (net.vae()?, array(latents)?);
-            let normalization = normalization(vae, normalize)?;
-            normalization.map(|normalization| normalization.undo(&mut latents)).transpose()?;
-            vae.decode(&latents)
+        self.run(py, move |net, warnings| {
+            let normalize = normalize.map(|name| name.parse()).transpose()?;
+            net.vae()?.decode(array(latents)?, batch, normalize, warnings)
         })
     }
 
@@ -209,19 +214,21 @@ impl Model {
         times: Vec<f32>,
         labels: Vec<usize>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, move |net| net.denoiser()?.predict(&array(noisy)?, &times, &labels))
+        self.run(py, move |net, warnings| {
+            net.denoiser()?.predict(&array(noisy)?, &times, &labels, warnings)
+        })
     }
 
-    fn sample<'py>(&self, py: Python<'py>, wish: Wish) -> PyResult<Output<'py>> {
-        self.run(py, move |net| {
-            let (model, mut sampling) = (net.denoiser()?, Sampling::default());
-            (sampling.count, sampling.guidance) = (wish.count, wish.guidance);
-            (sampling.steps, sampling.seed) = (wish.steps, wish.seed);
+    fn sample<'py>(&self, py: Python<'py>, args: SampleArgs) -> PyResult<Output<'py>> {
+        self.run(py, move |net, warnings| {
+            let (unet, mut sampling) = (net.denoiser()?, Sampling::default());
+            (sampling.count, sampling.guidance) = (args.count, args.guidance);
+            (sampling.steps, sampling.seed) = (args.steps, args.seed);
             sampling.classes =
-                wish.classes.iter().map(|c| model.class(c)).collect::<Result<_>>()?;
-            sampling.sampler = wish.sampler.map(|name| name.parse()).transpose()?;
-            sampling.noise = wish.noise.map(array).transpose()?;
-            model.sample(&sampling, |_, _| ())
+                args.classes.iter().map(|c| unet.model().class(c)).collect::<Result<_, _>>()?;
+            sampling.sampler = args.sampler.map(|name| name.parse()).transpose()?;
+            sampling.noise = args.noise.map(array).transpose()?;
+            unet.sample(&sampling, warnings)
         })
     }
 }

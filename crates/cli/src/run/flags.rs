@@ -4,12 +4,15 @@ use std::{num::NonZero, str::FromStr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
-use splashdown_models::{Denoiser, Device, Kind, Options, Precision, Setting, Settings};
+use splashdown_models::{Device, Kind, Options, Precision, Setting, Settings};
+use splashdown_pipelines::{
+    DenoiserPipeline, Normalize, Result as Loaded, VaePipeline, open, open_vae,
+};
 
 use crate::selection::Selection;
-use crate::{interrupt, terminal};
+use crate::{interrupt, observer::Terminal};
 
-// Those of `predict`, `sample` and `train`.
+// The flags of `predict`, `sample` and `train`. A doc comment here would become their help text.
 #[derive(clap::Args)]
 pub struct UnetFlags {
     #[command(flatten)]
@@ -21,8 +24,30 @@ pub struct UnetFlags {
 }
 
 impl UnetFlags {
-    pub fn load(&self, model: &str) -> splashdown_models::Result<Denoiser> {
-        Denoiser::load(&self.selection.open_cached(model)?, &self.running.options(&self.settings.0))
+    pub fn load(&self, model: &str) -> Loaded<DenoiserPipeline> {
+        let checkpoint = open(model, &self.selection.options(), &Terminal)?;
+        DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
+    }
+}
+
+// The flags of `encode`, `decode` and `roundtrip`.
+#[derive(clap::Args)]
+#[command(mut_arg("groups", |groups| groups.help(
+    "Groups in the image VAE's group norms [default: 32, or what config.json says]"
+)))]
+pub struct VaeFlags {
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    settings: SettingFlags<true>,
+}
+
+impl VaeFlags {
+    pub fn load(&self, model: &str) -> Loaded<VaePipeline> {
+        let checkpoint = open_vae(model, &self.selection.options(), &Terminal)?;
+        VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
     }
 }
 
@@ -47,11 +72,8 @@ pub struct Running {
 }
 
 impl Running {
-    pub fn threads(&self) -> Option<NonZero<usize>> {
-        self.threads
-    }
-
-    /// With these, Ctrl-C makes a model fail, so that half-written output is removed.
+    /// Options with which Ctrl-C makes the model fail instead of killing the process, so that
+    /// half-written output is removed.
     pub fn options(&self, settings: &Settings) -> Options {
         let mut options = self.uninterrupted(settings);
         options.interrupt = Some(interrupt::flag());
@@ -59,10 +81,6 @@ impl Running {
     }
 
     pub fn uninterrupted(&self, settings: &Settings) -> Options {
-        #[cfg(feature = "gpu")]
-        if self.device == Device::Gpu {
-            crate::devices::warn_of_software();
-        }
         let mut options = Options::default();
         options.device = self.device;
         options.precision = self.precision;
@@ -72,11 +90,6 @@ impl Running {
         options.settings = settings.clone();
         options
     }
-}
-
-/// Prints what a model's `profile` method gave.
-pub fn print_profile(profile: Option<String>) {
-    profile.into_iter().for_each(terminal::note);
 }
 
 /// A flag for each setting, or with `VAE` for those that the image VAE has.
@@ -138,6 +151,10 @@ where
     T: Copy + FromStr<Err = splashdown_models::Error> + Send + Sync + 'static,
 {
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse::<T>())
+}
+
+pub fn normalize() -> impl TypedValueParser<Value = Normalize> {
+    PossibleValuesParser::new(Normalize::names()).try_map(|name| name.parse::<Normalize>())
 }
 
 /// The height and the width in `WIDTHxHEIGHT`.

@@ -1,18 +1,24 @@
 //! The commands that run a model.
 
-mod batch;
 mod decode;
 mod describe;
 mod encode;
 pub mod flags;
 mod predict;
 mod roundtrip;
-pub mod sample;
-mod vae;
+mod sample;
 
 pub use describe::{Model, describe};
 
+use splashdown_pipelines::Tally;
+
 use crate::Outcome;
+
+impl From<Tally> for Outcome {
+    fn from(tally: Tally) -> Self {
+        if tally.failed > 0 { Outcome::Findings } else { Outcome::Done }
+    }
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {

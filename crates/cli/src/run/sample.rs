@@ -1,17 +1,12 @@
 //! `sample`: pictures drawn by a UNet.
 
-use std::{
-    num::NonZero,
-    path::{Path, PathBuf},
-};
+use std::{num::NonZero, path::PathBuf};
 
 use anyhow::Result;
-use splashdown_models::{Denoiser, Kind, Sampler, Sampling, Settings};
+use splashdown_models::{Sampler, Sampling};
 
 use super::flags::{self, UnetFlags, among_the_first};
-use super::predict::read_pictures;
-use crate::media::{Extent, Stream, files, pixels};
-use crate::{Outcome, progress, terminal};
+use crate::{Outcome, observer::Terminal};
 
 /// Draw pictures with a UNet
 #[derive(clap::Args)]
@@ -52,15 +47,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    files::refuse_inputs(
-        &args.output,
-        args.noise.as_deref().into_iter().chain([Path::new(&args.model)]),
-    )?;
-    let model = args.unet.load(&args.model)?;
-    let mut sampling = Sampling::default();
+    let unet = args.unet.load(&args.model)?;
+    let (model, mut sampling) = (unet.model(), Sampling::default());
     sampling.count = args.count.get();
     for list in &args.class {
-        // A class's own name may hold commas.
+        // The list is first tried as one name, since a class's own name may hold commas.
         let names = if model.class(list).is_ok() {
             vec![&**list]
         } else {
@@ -74,41 +65,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         args.unet.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
     sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
-    sampling.noise = args.noise.as_deref().map(|path| read_pictures(path, &model)).transpose()?;
-    let extent = draw(&model, &sampling, &args.output, args.columns.map(NonZero::get))?;
-    terminal::note(format_args!("wrote {}: {extent}", args.output.display()));
-    note_guesses(&model);
-    flags::print_profile(model.profile());
+    let (noise, columns) = (args.noise.as_deref(), args.columns.map(NonZero::get));
+    unet.sample_to_file(sampling, noise, &args.output, columns, &Terminal)?;
     Ok(Outcome::Done)
-}
-
-/// A wrong guess gives wrong pictures and no error.
-fn note_guesses(model: &Denoiser) {
-    let (setting, file) = match model.kind() {
-        Kind::Unet => ("objective", Settings::FILE),
-        _ => ("beta_schedule", "scheduler_config.json"),
-    };
-    if model.settings().get(setting).is_none() {
-        terminal::note(format_args!(
-            "no {file} gives the model's `{setting}`, so its settings are guesses: see `info`"
-        ));
-    }
-}
-
-/// Samples into a file. The work starts only once the file is known to be writable.
-pub fn draw(
-    model: &Denoiser,
-    sampling: &Sampling,
-    output: &Path,
-    columns: Option<usize>,
-) -> Result<Extent> {
-    let extent = Extent::pictures(model.shape(sampling));
-    let pictures = Stream::in_chunks(extent, || {
-        let bar = progress::steps("sampling", 1);
-        Ok(model.sample(sampling, |done, total| {
-            bar.set_length(total as u64);
-            bar.set_position(done as u64);
-        })?)
-    });
-    pixels::write(pictures, output, columns).map(|()| extent)
 }

@@ -77,9 +77,96 @@ fn folders_of_frames_may_have_any_name_and_be_done_again() {
     }
     user.types(0, "decode @video-vae z -o out");
     user.types(0, "decode @video-vae z -o out --force --frames 1");
-    assert_eq!(user.files("out"), ["a.v2/00000.png", "b.mp4/00000.png"]);
+    assert_eq!(user.files("out"), [".decoded-with.json", "a.v2/00000.png", "b.mp4/00000.png"]);
 
     user.write("out/a.v2/notes.txt", "");
     user.types(1, "decode @video-vae z -o out --force --frames 1").says("notes.txt: it is not a");
     assert_eq!(user.files("out/a.v2"), ["00000.png", "notes.txt"]);
+}
+
+#[test]
+fn frames_are_replaced_only_by_a_whole_clip_and_hidden_files_are_safe() {
+    let user = User::new();
+    user.save("z/a.npy", &Numbers::waves(&[1, 16, 2, 1, 1]));
+    user.types(0, "decode @video-vae z -o out");
+    let before = user.files("out");
+    // These are finite, so the job begins, and they overflow inside the model.
+    let huge = Numbers { shape: vec![1, 16, 2, 1, 1], values: vec![f32::MAX; 32] };
+    user.save("z/a.npy", &huge);
+    user.types(1, "decode @video-vae z -o out --force").says("NaN or infinite");
+    assert_eq!(user.files("out"), before);
+
+    user.save("z/a.npy", &Numbers::waves(&[1, 16, 1, 1, 1]));
+    user.write("out/a/.notes", "mine");
+    user.types(1, "decode @video-vae z -o out --force").says(".notes: it is not a frame");
+    assert_eq!(user.files("out/a").len(), 6);
+}
+
+#[test]
+fn every_input_gets_an_output_of_its_own() {
+    let user = User::new();
+    user.draw("in/a.png", [8, 8], 0);
+    for name in ["in/a.npy", "in/a.png.npy"] {
+        user.save(name, &Numbers::waves(&[1, 3, 8, 8]));
+    }
+    user.types(0, "encode @image-vae in -o z").says("wrote 3 outputs");
+    assert_eq!(user.files("z"), ["a.npy.npy", "a.png.npy", "a.png.npy.npy"]);
+}
+
+#[test]
+fn an_array_of_pixels_is_never_taken_for_an_output() {
+    let (user, pixels) = (User::new(), Numbers::waves(&[1, 3, 8, 8]));
+    user.draw("in/a.png", [8, 8], 0);
+    user.save("in/a.npy", &pixels);
+    user.types(2, "encode @image-vae in -o in").says("a.npy: it holds pixels");
+    user.types(1, "encode @image-vae in -o in --force").says("a.npy: it holds pixels");
+    assert_eq!(user.load("in/a.npy"), pixels);
+    user.types(2, "roundtrip @image-vae in -o in/a.png").says("would replace an input");
+}
+
+/// Someone with two latents, the fixture's VAE under other names, and a VAE that differs from it.
+fn with_two_vaes() -> User {
+    let user = User::new();
+    user.types(0, "convert @sd-vae same --preset flax-vae");
+    user.run(0, &["convert", "same", "other", "--rule", "match = 'conv_in.bias', scale = 2.0"]);
+    user.write("other/splashdown.json", r#"{"groups": 2}"#);
+    (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [8, 8], at)));
+    user.types(0, "encode @sd-vae in -o z");
+    user
+}
+
+#[test]
+fn encoding_carries_on_only_with_the_same_weights() {
+    let user = with_two_vaes();
+    std::fs::remove_file(user.file("z/1.npy")).unwrap();
+    user.types(2, "encode other in -o z").says("0.npy was encoded with other weights");
+    user.types(2, "encode same in -o z --groups 4").says("other weights");
+    assert!(!user.types(0, "encode same in -o z").says("1 already done").err.contains("warning"));
+    user.types(0, "encode other in -o z --force");
+    user.types(2, "encode same in -o z").says("other weights");
+    user.types(0, "encode same in/0.png -o z/0.npy");
+    user.types(0, "encode other in -o z").says("warning: kept 1 output with no record");
+}
+
+#[test]
+fn decoding_carries_on_only_with_the_same_weights_and_options() {
+    let user = with_two_vaes();
+    user.types(0, "decode @sd-vae z -o out");
+    std::fs::remove_file(user.file("out/1.png")).unwrap();
+    user.types(2, "decode other z -o out").says("other weights");
+    user.types(2, "decode same z -o out --normalize sd").says("other options");
+    user.types(0, "decode same z -o out").says("1 already done");
+
+    // A `--force` that replaces only some leaves a mixture, which neither model may carry on.
+    let sound = std::fs::read(user.file("z/1.npy")).unwrap();
+    user.write("z/1.npy", "damaged");
+    user.types(1, "decode other z -o out --force");
+    user.write("z/1.npy", sound);
+    for model in ["same", "other"] {
+        user.types(2, &format!("decode {model} z -o out")).says("other weights");
+    }
+    user.types(0, "decode other z -o out --force");
+    user.types(0, "decode other z -o out").says("2 already done");
+    std::fs::remove_file(user.file("out/.decoded-with.json")).unwrap();
+    user.types(0, "decode same z -o out").says("warning: out does not record");
 }

@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use crate::{files::Numbers, support::User};
 
 #[test]
@@ -63,4 +65,73 @@ fn latents_never_replace_the_models_weights() {
     let line = "encode vae a.png -o vae/diffusion_pytorch_model.safetensors";
     user.types(2, line).says("never written to");
     user.types(0, "encode vae a.png -o z.npy");
+}
+
+#[test]
+fn auto_takes_the_numbers_of_the_models_config() {
+    let (mean, deviation) = ([0.1, 0.2, 0.3, 0.4], [1.0, 2.0, 4.0, 8.0]);
+    for (options, shift, scale) in [
+        (json!({"scaling_factor": 0.13025}), [0.0; 4], [0.13025; 4]),
+        (json!({"scaling_factor": 2.0, "shift_factor": 0.5}), [0.5; 4], [2.0; 4]),
+        (
+            json!({"scaling_factor": 0.5, "latents_mean": mean, "latents_std": deviation}),
+            mean,
+            deviation.map(|deviation: f32| 0.5 / deviation),
+        ),
+    ] {
+        let user = User::with_copy("models/sd-vae/checkpoint", "vae");
+        user.configure("vae/config.json", options);
+        user.save("a.npy", &Numbers::expected("sd-vae", "pixels"));
+        let mut expected = Numbers::expected("sd-vae", "encoded");
+        user.save("raw.npy", &expected);
+        let area = expected.shape[2] * expected.shape[3];
+        for (at, value) in expected.values.iter_mut().enumerate() {
+            *value = (*value - shift[at / area % 4]) * scale[at / area % 4];
+        }
+        user.types(0, "encode vae a.npy -o z.npy --normalize auto");
+        user.load("z.npy").assert_close(&expected);
+
+        // The note has the numbers, so a copy of the model with another config undoes them too.
+        user.types(0, "decode vae raw.npy -o plain.npy");
+        for line in ["@sd-vae z.npy", "vae z.npy --normalize auto"] {
+            user.types(0, &format!("decode {line} -o out.npy"));
+            user.load("out.npy").assert_close(&user.load("plain.npy"));
+        }
+        user.types(2, "decode @sd-vae z.npy -o out.npy --normalize auto").says("not for sd");
+        for line in ["encode vae a.npy", "decode vae raw.npy"] {
+            let said = user.types(0, &format!("{line} -o out.npy --normalize sd"));
+            said.says("warning: the sd normalisation").says("config.json gives");
+        }
+    }
+}
+
+#[test]
+fn auto_is_refused_without_a_config_that_gives_the_numbers() {
+    let user = User::with_copy("models/sd-vae/checkpoint", "vae");
+    user.draw("a.png", [8, 8], 0);
+    assert!(!user.types(0, "encode vae a.png -o z.npy --normalize sd").err.contains("warning"));
+    user.types(2, "encode @image-vae a.png -o z.npy --normalize auto").says("no config.json");
+    for (options, cause) in [
+        (json!({"scaling_factor": 0}), "cannot be 0"),
+        (json!({"latents_mean": [0, 0], "latents_std": [1, 1]}), "2 shifts"),
+        (json!({"_class_name": "AutoencoderKLFlux2"}), "AutoencoderKLFlux2"),
+    ] {
+        user.configure("vae/config.json", options);
+        user.types(2, "encode vae a.png -o z.npy --normalize auto").says(cause);
+        user.types(0, "encode vae a.png -o z.npy");
+    }
+}
+
+/// Every later release must read this line, as it was first written.
+#[test]
+fn a_note_with_its_own_numbers_is_undone() {
+    let user = User::new();
+    let mut latent = Numbers::expected("sd-vae", "latent");
+    latent.values.iter_mut().for_each(|raw| *raw = (*raw - 0.5) * 2.0);
+    user.save("z.npy", &latent);
+    let note = r#"{"format_version":1,"latent_scale":{"scale":[2.0],"shift":[0.5]},"model":"00112233aabbccdd","normalization":"auto"}"#;
+    let line = format!("\nsplashdown {note}\n");
+    user.write("z.npy", [std::fs::read(user.file("z.npy")).unwrap(), line.into()].concat());
+    user.types(0, "decode @sd-vae z.npy -o out.npy");
+    user.load("out.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
 }

@@ -1,12 +1,12 @@
-//! The flags of `train`. Those that are not given keep the values of the run that is resumed.
+//! `train`. Flags that are not given keep the values of the run that is resumed.
 
 use std::{num::NonZero, path::PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use splashdown_pipelines::{RunConfig, Training, TrainingRequest};
 
-use super::plan::Plan;
 use crate::run::flags::{UnetFlags, among_the_first};
-use crate::terminal;
+use crate::{Outcome, interrupt, observer::Terminal};
 
 /// Train the class-conditional UNet, in checkpoints that Flax can pick up
 #[derive(clap::Args)]
@@ -17,21 +17,22 @@ use crate::terminal;
 #[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT").help(
     "The size to fit the pictures to [default: their own size if they share a small one, or 64x64]"
 )))]
-// These select from the checkpoint of `--init`. Alone, `--step` is a slip for `--steps`.
+// These flags select from the checkpoint of `--init`, so they require it. Without it, `--step` is
+// most likely a typo for `--steps`.
 #[command(group(clap::ArgGroup::new("of_init")
     .args(["step", "item", "include", "exclude"]).multiple(true).requires("init")))]
 pub struct Args {
     /// A folder with a subfolder of pictures for each class, or a .npz with `images` and `labels`
-    pub data: PathBuf,
+    data: PathBuf,
     /// The run's folder
     #[arg(short, long, value_name = "DIR")]
-    pub output: PathBuf,
+    output: PathBuf,
     /// Carry on from the run's latest step, with the flags that it had
     #[arg(long)]
-    pub resume: bool,
+    resume: bool,
     /// Start from this checkpoint's weights and settings
     #[arg(long, value_name = "CHECKPOINT")]
-    pub init: Option<String>,
+    init: Option<String>,
     /// The step to stop at [default: 10000]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
@@ -53,7 +54,7 @@ pub struct Args {
     #[command(flatten)]
     optimiser: Optimiser,
     #[command(flatten)]
-    pub unet: UnetFlags,
+    unet: UnetFlags,
 }
 
 #[derive(clap::Args)]
@@ -82,16 +83,34 @@ struct Optimiser {
     flip: Option<bool>,
 }
 
+pub fn run(args: &Args) -> Result<Outcome> {
+    let UnetFlags { running, selection, settings } = &args.unet;
+    let request = TrainingRequest {
+        data: &args.data,
+        folder: &args.output,
+        resume: args.resume,
+        init: args.init.as_deref().map(|location| (location, selection.options())),
+        options: running.uninterrupted(&settings.0),
+    };
+    let training = Training::prepare(&request, |config| args.adjust(config), &Terminal)?;
+    // Until here Ctrl-C may simply kill. From here on there are steps to save first.
+    interrupt::watch();
+    training.run()?;
+    Ok(Outcome::Done)
+}
+
 impl Args {
-    pub fn plan(&self, earlier: Option<&Plan>) -> Result<Plan> {
+    fn adjust(&self, config: &mut RunConfig) {
         fn set<T>(field: &mut T, flag: Option<T>) {
-            flag.into_iter().for_each(|value| *field = value);
+            if let Some(value) = flag {
+                *field = value;
+            }
         }
-        let (mut plan, optimiser) = (earlier.cloned().unwrap_or_default(), &self.optimiser);
-        set(&mut plan.save_every, self.save_every);
-        set(&mut plan.preview_every, self.preview_every.map(Some));
-        set(&mut plan.keep, self.keep);
-        let recipe = &mut plan.recipe;
+        let optimiser = &self.optimiser;
+        set(&mut config.save_every, self.save_every);
+        set(&mut config.preview_every, self.preview_every.map(Some));
+        set(&mut config.keep, self.keep);
+        let recipe = &mut config.recipe;
         set(&mut recipe.steps, self.steps);
         set(&mut recipe.batch, self.batch);
         set(&mut recipe.seed, self.seed);
@@ -102,11 +121,5 @@ impl Args {
         set(&mut recipe.ema_decay, optimiser.ema_decay);
         set(&mut recipe.label_dropout, optimiser.label_dropout);
         set(&mut recipe.flip, optimiser.flip);
-        if let Some(earlier) = earlier.filter(|earlier| earlier.recipe != plan.recipe) {
-            let seed = earlier.recipe.seed;
-            ensure!(plan.recipe.seed == seed, "the run's seed is {seed}, and cannot be changed");
-            terminal::note("the flags change the run's recipe from this step on");
-        }
-        Ok(plan)
     }
 }

@@ -9,47 +9,52 @@ use std::{
     sync::Mutex,
 };
 
-use anyhow::{Context, Result, ensure};
 use crc32c::{crc32c, crc32c_append};
 use image::{DynamicImage, imageops::FilterType};
 use rayon::prelude::*;
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::{Array, Shape};
 
-use super::data::{Data, Source};
+use super::survey::{Source, Survey};
+use crate::error::{At, Result, ensure};
 use crate::media::pictures;
-use crate::{progress, terminal};
+use crate::observer::{Observer, Progress, Unit, check_stop};
 
 /// Files that are decoded side by side, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
 
-pub struct Spool {
+pub struct Dataset {
     /// A byte for each channel of each pixel.
     file: File,
-    /// Of one picture.
+    /// The shape of one picture.
     shape: Shape,
     labels: Vec<usize>,
     checksum: u32,
 }
 
-impl Spool {
-    /// The file takes its room in `folder`, since a temporary folder may be in memory.
+impl Dataset {
+    /// Decodes every picture into a file in `folder`, since the system's temporary one may be in memory.
     pub fn fill(
-        data: Data,
+        data: Survey,
         [height, width]: [usize; 2],
         folder: &Path,
         threads: Option<NonZero<usize>>,
+        observer: &dyn Observer,
     ) -> Result<Self> {
-        let file = tempfile::tempfile_in(folder).with_context(|| folder.display().to_string())?;
+        let file = tempfile::tempfile_in(folder).at(folder.display())?;
         let shape = Shape { pictures: 1, channels: data.channels, height, width };
-        let mut spool = Self { file, shape, labels: Vec::new(), checksum: 0 };
-        let bar = progress::steps("reading pictures", data.labels.len() as u64);
+        let mut dataset = Self { file, shape, labels: Vec::new(), checksum: 0 };
+        let progress = observer.start("reading pictures", Unit::Steps);
         match &data.source {
-            Source::Files(paths) => spool.add_files(paths, &data.labels, threads, &bar)?,
-            Source::Array(images, size) => spool.add_array(images, *size, &data.labels, &bar)?,
+            Source::Files(paths) => {
+                dataset.add_files(paths, &data.labels, threads, &*progress, observer)?
+            }
+            Source::Array(images, size) => {
+                dataset.add_array(images, *size, &data.labels, &*progress)?
+            }
         }
-        ensure!(!spool.labels.is_empty(), "none of the pictures could be read");
-        Ok(spool)
+        ensure!(!dataset.labels.is_empty(), "none of the pictures could be read");
+        Ok(dataset)
     }
 
     pub fn len(&self) -> usize {
@@ -66,7 +71,7 @@ impl Spool {
         for &index in indices {
             let mut bytes = vec![0; self.shape.channels * self.shape.area()];
             file.seek(SeekFrom::Start((index * bytes.len()) as u64))?;
-            file.read_exact(&mut bytes).context("cannot read the fitted pictures")?;
+            file.read_exact(&mut bytes).at("cannot read the fitted pictures")?;
             let picture = pictures::from_bytes(self.shape, bytes)?;
             values.extend(pictures::to_frame(picture, channels)?.values());
         }
@@ -77,9 +82,7 @@ impl Spool {
 
     /// `source` is the checksum of the file, or the part of the array, that `bytes` came from.
     fn add(&mut self, bytes: &[u8], source: u32, label: usize) -> Result<()> {
-        self.file
-            .write_all(bytes)
-            .context("cannot store the fitted pictures in the run's folder")?;
+        self.file.write_all(bytes).at("cannot store the fitted pictures in the run's folder")?;
         let words = [source, label as u32].map(u32::to_le_bytes);
         self.checksum = crc32c_append(self.checksum, words.as_flattened());
         self.labels.push(label);
@@ -91,57 +94,60 @@ impl Spool {
         paths: &[PathBuf],
         labels: &[usize],
         threads: Option<NonZero<usize>>,
-        bar: &indicatif::ProgressBar,
+        progress: &dyn Progress,
+        observer: &dyn Observer,
     ) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
-        let (pool, shape) = (pool.build()?, self.shape);
-        let read = |path: &PathBuf| {
+        let (pool, shape) = (pool.build().map_err(std::io::Error::other)?, self.shape);
+        let read = |path: &PathBuf| -> Result<_> {
             let mut picture = pictures::read(path)?;
             if picture.has_alpha() {
                 picture = pictures::from_frame(&pictures::to_frame(picture, 3)?)?;
             }
-            let stored = fs::read(path).with_context(|| path.display().to_string())?;
-            anyhow::Ok((fitted(picture, shape), crc32c(&stored)))
+            let stored = fs::read(path).at(path.display())?;
+            Ok((fitted(picture, shape), crc32c(&stored)))
         };
-        for (paths, labels) in paths.chunks(FILES_AT_ONCE).zip(labels.chunks(FILES_AT_ONCE)) {
-            let read: Vec<_> = pool.install(|| paths.par_iter().map(read).collect());
-            for (picture, &label) in read.into_iter().zip(labels) {
+        for start in (0..paths.len()).step_by(FILES_AT_ONCE) {
+            check_stop(observer)?;
+            progress.set(start as u64, paths.len() as u64);
+            let some = &paths[start..paths.len().min(start + FILES_AT_ONCE)];
+            let read: Vec<_> = pool.install(|| some.par_iter().map(read).collect());
+            for (picture, &label) in read.into_iter().zip(&labels[start..]) {
                 match picture {
                     Ok((bytes, source)) => self.add(&bytes, source, label)?,
-                    Err(error) => bar.suspend(|| terminal::note(format_args!("skipped {error:#}"))),
+                    Err(error) => observer.note(&format!("skipped {error}")),
                 }
-                bar.inc(1);
             }
         }
         Ok(())
     }
 
-    /// In one pass, as a compressed array cannot be sought in.
+    /// Reads the array in one pass, because a compressed array has no random access.
     fn add_array(
         &mut self,
         images: &Leaf,
         [height, width]: [usize; 2],
         labels: &[usize],
-        bar: &indicatif::ProgressBar,
+        progress: &dyn Progress,
     ) -> Result<()> {
         let stored = Shape { height, width, ..self.shape };
         let (length, state) = (stored.channels * stored.area(), Mutex::new((self, Vec::new())));
         Ok(Reader::new().in_order(std::slice::from_ref(images), |_, _, bytes| {
-            let (spool, unused) = &mut *state.lock().expect("calls for one leaf never overlap");
+            let (dataset, unused) = &mut *state.lock().expect("calls for one leaf never overlap");
             unused.extend_from_slice(bytes);
             let whole = unused.len() - unused.len() % length;
             let added = unused[..whole].chunks(length).try_for_each(|bytes| {
                 let picture = pictures::from_bytes(stored, bytes.to_vec())?;
-                bar.inc(1);
-                spool.add(&fitted(picture, spool.shape), crc32c(bytes), labels[spool.len()])
+                progress.set(dataset.len() as u64, labels.len() as u64);
+                dataset.add(&fitted(picture, dataset.shape), crc32c(bytes), labels[dataset.len()])
             });
             unused.drain(..whole);
-            Ok(added.map_err(|error| std::io::Error::other(format!("{error:#}")))?)
+            Ok(added.map_err(|error| std::io::Error::other(error.to_string()))?)
         })?)
     }
 }
 
-/// The middle of the picture, as much of it as has the proportions of `shape`, scaled to that.
+/// Crops the picture about its middle to the proportions of `shape`, and scales it to that size.
 fn fitted(mut picture: DynamicImage, shape: Shape) -> Vec<u8> {
     let (across, down) = (picture.width() as usize, picture.height() as usize);
     if (across, down) != (shape.width, shape.height) {

@@ -2,23 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
+use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{Format, arrays, files, pictures};
+use crate::observer::Observer;
 
-/// More than any data set has. A larger label is some other number, such as a picture's own.
+/// More classes than any data set has. A larger label is probably something else, such as an ID.
 const MOST_CLASSES: usize = 100_000;
 /// Pictures with a longer side would take a laptop too long, unless the user asks for that.
 const LONGEST_USUAL_SIDE: usize = 128;
-/// The UNet halves the sides twice.
+/// Sizes are multiples of this, because the UNet halves the height and the width twice.
 const SIDE_UNIT: usize = 4;
 
-pub struct Data {
+pub struct Survey {
     pub source: Source,
     pub labels: Vec<usize>,
     pub classes: usize,
-    /// None for an array of labels.
+    /// The names of the classes' folders. It is empty if the labels came from an array.
     pub class_names: Vec<String>,
     pub channels: usize,
     /// The height and the width, if all the pictures share them.
@@ -27,15 +28,15 @@ pub struct Data {
 
 pub enum Source {
     Files(Vec<PathBuf>),
-    /// Bytes, as `N, H, W, C`.
+    /// An array of bytes in `N, H, W, C` order, with the height and the width.
     Array(Leaf, [usize; 2]),
 }
 
-impl Data {
-    /// `run` is passed over if it lies among the pictures.
-    pub fn survey(path: &Path, run: &Path) -> Result<Self> {
+impl Survey {
+    /// Looks at a folder or an array file. The `run`'s folder is skipped if it lies among the pictures.
+    pub fn of(path: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
         if path.is_dir() {
-            return Self::of_folder(path, run);
+            return Self::of_folder(path, run, observer);
         }
         ensure!(
             !path.exists() || Format::of(path).is_array(),
@@ -43,7 +44,7 @@ impl Data {
             path.display()
         );
         let file = arrays::open(path)?;
-        Self::of_arrays(&file).with_context(|| path.display().to_string())
+        Self::of_arrays(&file).at(path.display())
     }
 
     /// The size to fit the pictures to, if nothing else says.
@@ -53,7 +54,7 @@ impl Data {
     }
 
     /// A folder whose pictures lie in no subfolder is one class.
-    fn of_folder(folder: &Path, run: &Path) -> Result<Self> {
+    fn of_folder(folder: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
         let mut paths = files::walk(folder, &|path| files::is_same(path, run))?;
         paths.retain(|path| !path.is_dir());
         let (mut found, mut stray) = (Vec::new(), Vec::new());
@@ -63,7 +64,7 @@ impl Data {
                 _ => stray.push(path),
             }
         }
-        files::note_skipped(&stray, &format!("not {}", pictures::FORMATS));
+        files::note_skipped(&stray, &format!("not {}", pictures::FORMATS), observer);
         ensure!(!found.is_empty(), "{}: it holds no pictures", folder.display());
         let is_loose = |(path, _): &(PathBuf, _)| path.parent() == Some(folder);
         let has_classes = !found.iter().all(is_loose);
@@ -71,6 +72,7 @@ impl Data {
         files::note_skipped(
             &loose.map(|(path, _)| path).collect::<Vec<_>>(),
             "in no class's folder",
+            observer,
         );
 
         let (mut class_names, mut labels) = (Vec::new(), Vec::new());
@@ -95,10 +97,11 @@ impl Data {
     }
 
     fn of_arrays(file: &Checkpoint) -> Result<Self> {
-        let [images, labels] = ["images", "labels"].map(|name| {
-            let leaf = file.get(name).with_context(|| format!("it holds no array `{name}`"))?;
-            let (dtype, shape) = leaf.dtype().zip(leaf.shape()).context("it is not an array")?;
-            anyhow::Ok((leaf, dtype, shape))
+        let [images, labels] = ["images", "labels"].map(|name| -> Result<_> {
+            let leaf = file.get(name).ok_or_else(|| invalid!("it holds no array `{name}`"))?;
+            let (dtype, shape) =
+                leaf.dtype().zip(leaf.shape()).ok_or_else(|| invalid!("it is not an array"))?;
+            Ok((leaf, dtype, shape))
         });
         let ((images, dtype, shape), (labels, _, label_shape)) = (images?, labels?);
         ensure!(dtype == DType::U8, "`images` must be uint8, not {dtype}");

@@ -7,10 +7,12 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::versioned;
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
+use splashdown_models::LatentScale;
+
+use crate::error::{At, Result, ensure};
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
@@ -32,6 +34,12 @@ pub struct Provenance {
     pub fps: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub normalization: Option<String>,
+    /// The numbers of the normalisation `auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latent_scale: Option<LatentScale>,
+    /// The fingerprint of the VAE, which only a folder job notes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 impl Provenance {
@@ -40,8 +48,11 @@ impl Provenance {
         (*self != Self::default()).then(|| versioned::to_json(self, FORMAT_VERSION).to_string())
     }
 
-    pub fn as_trailer(&self) -> String {
-        self.to_json().map(|json| format!("\n{NAME} {json}\n")).unwrap_or_default()
+    pub fn as_trailer(&self) -> Result<String> {
+        let line = self.to_json().map(|json| format!("\n{NAME} {json}\n")).unwrap_or_default();
+        let fits = line.len() as u64 <= TRAILER_BYTES;
+        ensure!(fits, "a .npy file has no room to note so many channels' scales: use .safetensors");
+        Ok(line)
     }
 
     pub fn as_leaf(&self) -> Result<Option<Leaf>> {
@@ -49,7 +60,7 @@ impl Provenance {
         Ok(self.to_json().map(leaf).transpose()?)
     }
 
-    /// That of the file at `path`, which is open as `file`.
+    /// Reads the note of the file at `path`, which is open as `file`.
     pub fn read(path: &Path, file: &Checkpoint) -> Result<Self> {
         let json = match file.get(NAME).map(Leaf::kind) {
             Some(Kind::String(json)) => Some(json.clone()),
@@ -57,7 +68,7 @@ impl Provenance {
             _ => None,
         };
         let Some(json) = json else { return Ok(Self::default()) };
-        versioned::from_json(json.as_bytes(), FORMAT_VERSION).context("the note that `encode` left")
+        versioned::from_json(json.as_bytes(), FORMAT_VERSION).at("the note that `encode` left")
     }
 }
 

@@ -5,15 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::{Checkpoint, OpenOptions, Reader, write};
 use splashdown_models::{Settings, Trainer};
 
-use super::plan::Plan;
+use super::config::RunConfig;
+use crate::error::{At, Result, bail, ensure};
 use crate::media::files;
-use crate::terminal;
+use crate::observer::Observer;
 
-/// It also marks a run that has no step yet, so its name is one that no other program uses.
+/// The lock file. It also marks the folder of a run that has no step yet, so it needs a name that
+/// no other program uses.
 const LOCK: &str = ".splashdown.lock";
 /// An old step is moved here to be removed, so that a kill never leaves a part of one in sight.
 const DISCARDED: &str = ".discarded";
@@ -21,17 +22,17 @@ const DISCARDED: &str = ".discarded";
 pub struct RunFolder {
     path: PathBuf,
     is_new: bool,
-    /// The system lets go of it however the process ends.
+    /// The open lock file. The system releases the lock however the process ends, even after a kill.
     _lock: File,
 }
 
 impl RunFolder {
     /// Makes the folder if there is none. Unless it is to be resumed, it may hold no work.
-    pub fn lock(path: &Path, resume: bool) -> Result<Self> {
-        Self::try_lock(path, resume).with_context(|| path.display().to_string())
+    pub fn lock(path: &Path, resume: bool, observer: &dyn Observer) -> Result<Self> {
+        Self::try_lock(path, resume, observer).at(path.display())
     }
 
-    fn try_lock(path: &Path, resume: bool) -> Result<Self> {
+    fn try_lock(path: &Path, resume: bool, observer: &dyn Observer) -> Result<Self> {
         let is_remote = path.to_str().is_none_or(|text| text.contains("://"));
         ensure!(!is_remote, "a run needs a local folder, whose name is UTF-8");
         let is_new = !path.exists();
@@ -47,9 +48,7 @@ impl RunFolder {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => bail!("another `train` is writing to it"),
             Err(TryLockError::Error(error)) => {
-                terminal::warn(format_args!(
-                    "cannot lock the run against a second writer: {error}"
-                ));
+                observer.warn(&format!("cannot lock the run against a second writer: {error}"));
             }
         }
         let folder = Self { path: path.to_owned(), is_new, _lock: lock };
@@ -64,11 +63,11 @@ impl RunFolder {
         self.path.join(name)
     }
 
-    fn location(&self) -> &str {
+    pub fn location(&self) -> &str {
         self.path.to_str().expect("it was checked before it was locked")
     }
 
-    /// In ascending order. A step has its name only once it is whole.
+    /// The saved steps in ascending order. Each is whole, since only then does its folder get its name.
     pub fn steps(&self) -> Result<Vec<u64>> {
         let folders = files::list(&self.path)?.into_iter().filter(|entry| entry.is_dir());
         let step = |name: String| name.parse().ok().filter(|step: &u64| step.to_string() == name);
@@ -81,14 +80,14 @@ impl RunFolder {
     }
 
     /// Saves the trainer's step if its weights are sound, and only then removes older ones.
-    /// Step 0 is there to be resumed from, and goes as soon as there is another.
-    pub fn save(&self, trainer: &Trainer, plan: &Plan) -> Result<()> {
+    /// Step 0 is saved only so that an early kill can be resumed, and goes once there is another.
+    pub fn save(&self, trainer: &Trainer, config: &RunConfig) -> Result<()> {
         trainer.check()?;
         let (step, items) = (trainer.steps_done(), trainer.items()?);
         let items: Vec<_> = items.iter().map(|(name, tree)| (*name, tree)).collect();
         let options = write::WriteOptions::new()
             .file(Settings::FILE, trainer.settings().to_json())
-            .file(Plan::FILE, plan.to_json())
+            .file(RunConfig::FILE, config.to_json())
             .durable(step > 0);
         if step == 0 {
             self.discard(0)?;
@@ -96,7 +95,7 @@ impl RunFolder {
         write::save_step(self.location(), step, &items, &options, &Reader::new())?;
         let older = self.steps()?.into_iter().rev().enumerate().skip(1);
         older
-            .filter(|&(newer, step)| newer >= plan.keep.get() || step == 0)
+            .filter(|&(newer, step)| newer >= config.keep.get() || step == 0)
             .try_for_each(|(_, step)| self.discard(step))
     }
 
@@ -107,7 +106,7 @@ impl RunFolder {
             return Ok(());
         }
         let removed = fs::rename(&step, &discarded).and_then(|()| fs::remove_dir_all(discarded));
-        removed.with_context(|| format!("cannot remove {}", step.display()))
+        removed.at(format_args!("cannot remove {}", step.display()))
     }
 
     /// Removes what a killed run had half written or half removed.
@@ -123,7 +122,7 @@ impl RunFolder {
 }
 
 fn is_ours(step: &Path) -> bool {
-    step.join(Plan::FILE).exists()
+    step.join(RunConfig::FILE).exists()
 }
 
 /// A run that never began leaves nothing behind.

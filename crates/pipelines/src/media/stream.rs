@@ -2,16 +2,16 @@
 
 use std::{fmt, iter};
 
-use anyhow::{Context, Result};
 use splashdown_models::{Array, Shape};
 
-use crate::units::plural;
+use crate::error::{Result, invalid};
+use crate::text::plural;
 
 /// The size of a batch of pictures or of clips.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Extent {
     pub batch: usize,
-    /// In each clip. Pictures have no axis for time.
+    /// The frames in each clip. Pictures have no axis for time.
     pub frames: Option<usize>,
     pub channels: usize,
     pub height: usize,
@@ -71,6 +71,12 @@ impl<'a> Stream<'a> {
         Self { extent, rate: None, frames: Box::new(frames) }
     }
 
+    /// The pictures of an array, which has as many as `extent` has frames.
+    pub fn of(extent: Extent, array: &'a Array) -> Self {
+        let frame = move |values: &[f32]| Ok(Array::new(extent.shape(1), values.to_vec())?);
+        Self::new(extent, array.pictures().map(frame))
+    }
+
     /// Frames that `make` makes some at a time, whenever more are wanted.
     pub fn in_chunks(extent: Extent, mut make: impl FnMut() -> Result<Array> + 'a) -> Self {
         let mut ready = Vec::new().into_iter();
@@ -89,7 +95,9 @@ impl<'a> Stream<'a> {
 
     /// The next frame. There are [`Extent::total`] of them.
     pub fn frame(&mut self) -> Result<Array> {
-        self.frames.next().context("the input ended early: did it change while it was read?")?
+        self.frames
+            .next()
+            .ok_or_else(|| invalid!("the input ended early: did it change while it was read?"))?
     }
 
     /// The next frames as one array.
@@ -116,7 +124,7 @@ impl<'a> Stream<'a> {
         Self { extent: Extent { frames: Some(self.extent.length()), ..self.extent }, ..self }
     }
 
-    /// Cut, or lengthened by repeating the last frame, row and column, to `extent`'s.
+    /// Crops each clip to `extent`, or pads it to that by repeating the last frame, row and column.
     pub fn refit(mut self, extent: Extent) -> Self {
         if extent == self.extent {
             return self;

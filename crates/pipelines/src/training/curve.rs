@@ -2,9 +2,9 @@
 
 use std::{ops::Range, path::Path};
 
-use anyhow::Result;
 use image::{Rgb, RgbImage};
 
+use crate::error::Result;
 use crate::media::{Format, pictures};
 use crate::output;
 

@@ -1,52 +1,58 @@
 //! Pixels in any of their forms: a picture, a video, a folder of frames or an array.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
     io::{BufWriter, Write},
     path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::internal::StagedFile;
+use walkdir::WalkDir;
 
-use super::arrays::{self, Wanted};
+use super::arrays::{self, InputSpec};
 use super::{Extent, Format, Stream, ffmpeg, files, grid::Grid, pictures};
-use crate::{output, terminal};
+use crate::error::{At, Result, bail, ensure};
+use crate::{observer::Observer, output};
 
-/// Frames a second where nothing says: Wan's.
+/// The frames a second of a clip whose source gives none. It is the rate that Wan generates at.
 const USUAL_RATE: f64 = 16.0;
 /// Pixels may stray outside [-1, 1], but this far they are on another scale.
 const FAR_OUTSIDE: f64 = 8.0;
 
-/// The number of frames is known, and the first one is sound, by the time this returns.
-pub fn read(path: &Path, wanted: Wanted) -> Result<Stream<'static>> {
+/// Opens pixels of any form. When this returns, the number of frames is known and the first is sound.
+pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Stream<'static>> {
     let (format, name) = (Format::of(path), path.display());
     if format.is_array() {
         let file = arrays::open(path)?;
-        let read = || {
+        let read = || -> Result<_> {
             let leaf = arrays::choose(&file, &["pixels", "images"])?;
-            let stream = arrays::frames(leaf, wanted)?;
-            let largest = arrays::survey(leaf, wanted.what)?;
-            if largest > FAR_OUTSIDE {
-                terminal::warn(format_args!("{name}: pixels lie in [-1, 1], not up to {largest}"));
-            }
-            anyhow::Ok(stream)
+            let stream = arrays::frames(leaf, spec)?;
+            warn_if_far_outside(&name, arrays::survey(leaf, spec.what)?, observer);
+            Ok(stream)
         };
-        return read().with_context(|| name.to_string());
+        return read().at(&name);
     }
-    fs::metadata(path).with_context(|| name.to_string())?;
-    pictures::check_channels(wanted.channels)?;
+    fs::metadata(path).at(&name)?;
+    pictures::check_channels(spec.channels)?;
     match format {
-        Format::Folder => read_frames(path, wanted.channels),
-        Format::Video(_) => ffmpeg::read(path, wanted.channels),
-        _ => read_picture(path, wanted.channels),
+        Format::Folder => read_frames(path, spec.channels, observer),
+        Format::Video(_) => ffmpeg::read(path, spec.channels),
+        _ => read_picture(path, spec.channels),
+    }
+}
+
+/// Warns of pixels whose `largest` magnitude shows that they were never scaled to [-1, 1].
+pub fn warn_if_far_outside(source: impl Display, largest: f64, observer: &dyn Observer) {
+    if largest > FAR_OUTSIDE {
+        observer.warn(&format!("{source}: pixels lie in [-1, 1], not up to {largest}"));
     }
 }
 
 fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
     let (mut count, mut seconds, mut size) = (0, 0.0, (0, 0));
     for frame in pictures::animation(path)?.into_iter().flatten() {
-        let frame = frame.map_err(|error| pictures::in_file(error.into(), path))?;
+        let frame = frame.at(path.display())?;
         seconds += std::time::Duration::from(frame.delay()).as_secs_f64();
         (count, size) = (count + 1, frame.buffer().dimensions());
     }
@@ -62,11 +68,11 @@ fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
 }
 
 /// Every frame is decoded once beforehand, so that a bad one wastes none of a model's work.
-fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
+fn read_frames(folder: &Path, channels: usize, observer: &dyn Observer) -> Result<Stream<'static>> {
     let (frames, others): (Vec<_>, Vec<_>) =
         files::list(folder)?.into_iter().partition(|path| Format::of(path).is_picture());
     ensure!(!frames.is_empty(), "{}: it holds no pictures", folder.display());
-    files::note_skipped(&others, "not a still picture");
+    files::note_skipped(&others, "not a still picture", observer);
     let size = |path: &Path| pictures::read(path).map(|found| (found.width(), found.height()));
     let (width, height) = size(&frames[0])?;
     for path in &frames[1..] {
@@ -99,51 +105,60 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
             Ok(file.commit()?)
         }
         Format::Png | Format::Jpeg => {
-            let grid = Grid::plan(extent, columns, format).with_context(|| name.to_string())?;
+            let grid = Grid::plan(extent, columns, format).at(&name)?;
             output::fill_file(path, |out| {
                 let written = pictures::encode(&grid.draw(stream)?, format, out);
-                written.map_err(|error| pictures::in_file(error, path))
+                written.at(&name)
             })
         }
         Format::Gif => pictures::write_gif(stream, path, rate),
         Format::Video(container) if container != "avi" => {
             ffmpeg::write(stream, path, container, rate)
         }
-        Format::Folder => write_frames(stream, path),
+        Format::Folder => write_frames(stream, path, false),
         _ => bail!("{name}: pixels are written to .png, .jpg, .gif, .mp4, .webm, .npy or a folder"),
     }
 }
 
-/// As `00000.png` and so on, in a subfolder for each clip if there are several.
-pub fn write_frames(mut stream: Stream, folder: &Path) -> Result<()> {
+/// Writes `00000.png` and so on, in a subfolder for each clip if there are several. With `replace`,
+/// the folder may hold older frames, which go only once all the new ones are written.
+pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<()> {
     let extent = stream.extent;
     pictures::check_channels(extent.channels)?;
-    output::fill_folder(folder, |staged| {
+    output::fill_folder(folder, replace.then_some(check_only_frames), |staged| {
         for index in 0..extent.total() {
             let path = staged.join(match (extent.batch, extent.length()) {
                 (2.., length @ 2..) => format!("{:05}/{:05}.png", index / length, index % length),
                 _ => format!("{index:05}.png"),
             });
             let picture = pictures::from_frame(&stream.frame()?)?;
-            let write = || {
+            let write = || -> Result<()> {
                 fs::create_dir_all(path.parent().expect("it lies in the folder"))?;
                 let mut out = BufWriter::new(File::create(&path)?);
                 pictures::encode(&picture, Format::Png, &mut out)?;
                 Ok(out.flush()?)
             };
-            write().map_err(|error| pictures::in_file(error, folder))?;
+            write().at(folder.display())?;
         }
         Ok(())
     })
 }
 
-/// Removes what [`write_frames`] wrote, unless the folder holds anything else.
-pub fn remove_frames(folder: &Path) -> Result<()> {
+/// Fails if the folder holds anything that [`write_frames`] did not write, hidden or not.
+fn check_only_frames(folder: &Path) -> Result<()> {
     let is_number = |name: &str| name.len() >= 5 && name.bytes().all(|byte| byte.is_ascii_digit());
-    let is_frame = |path: &Path| files::name(path).strip_suffix(".png").is_some_and(is_number);
-    let is_other_folder = |path: &Path| !is_number(&files::name(path));
-    if let Some(other) = files::walk(folder, &is_other_folder)?.iter().find(|at| !is_frame(at)) {
-        bail!("{}: it is not a frame, so its folder is not replaced", other.display());
+    for entry in WalkDir::new(folder).min_depth(1) {
+        let entry = entry.map_err(std::io::Error::from)?;
+        let (name, kind) = (files::name(entry.path()), entry.file_type());
+        let is_clip = kind.is_dir() && is_number(&name);
+        let is_frame = kind.is_file() && name.strip_suffix(".png").is_some_and(is_number);
+        // macOS leaves this file in any folder that was looked at.
+        let is_ours = is_clip || is_frame || name == ".DS_Store";
+        ensure!(
+            is_ours,
+            "{}: it is not a frame, so its folder is not replaced",
+            entry.path().display()
+        );
     }
-    fs::remove_dir_all(folder).with_context(|| format!("cannot remove {}", folder.display()))
+    Ok(())
 }

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::internal::StagedFile;
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
 use splashdown_models::{Array, Normalization};
 
-use super::arrays::{self, Wanted};
+use super::arrays::{self, InputSpec};
 use super::{Extent, Format, Provenance, Stream};
+use crate::error::{At, Result, bail, ensure, invalid};
 
 const COMFY_TENSOR: &str = "latent_tensor";
 /// ComfyUI's files hold raw latents if this empty tensor is there. Older ones hold SD's scaled ones.
@@ -16,7 +16,8 @@ const COMFY_MARK: &str = "latent_format_version_0";
 const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples"];
 /// FLUX packs each square of positions with this side into a token.
 const PATCH: usize = 2;
-/// `C,H,W` and packed latents can have the same shape. From so many tokens on, either is likely.
+/// One latent of `C,H,W` and a batch of packed ones can have the same shape. With fewer tokens than
+/// this it is taken for one latent, and with more the user has to say.
 const MANY_TOKENS: usize = 256;
 
 pub struct Latents {
@@ -28,7 +29,7 @@ pub struct Latents {
 /// `leaf` names the array, and `grid` gives the height and width that packed latents do not record.
 pub fn read(
     path: &Path,
-    wanted: Wanted,
+    spec: InputSpec,
     leaf: Option<&str>,
     grid: Option<[usize; 2]>,
 ) -> Result<Latents> {
@@ -36,31 +37,31 @@ pub fn read(
     let is_pixels = format.is_picture() || format.is_moving();
     ensure!(!is_pixels, "{}: it holds pixels, not latents; `encode` takes it", path.display());
     let file = arrays::open(path)?;
-    let read = || {
+    let read = || -> Result<_> {
         let mut provenance = Provenance::read(path, &file)?;
         let leaf = match leaf {
             Some(name) => file.leaf(name)?,
             None => arrays::choose(&file, USUAL_NAMES)
-                .map_err(|error| anyhow::anyhow!("{error}: name one with --leaf"))?,
+                .map_err(|error| error.advise(": name one with --leaf"))?,
         };
-        if leaf.name() == COMFY_TENSOR && file.get(COMFY_MARK).is_none() && wanted.channels == 4 {
+        if leaf.name() == COMFY_TENSOR && file.get(COMFY_MARK).is_none() && spec.channels == 4 {
             provenance.normalization = Some(Normalization::Sd.to_string());
         }
-        let packing = packing(arrays::float_shape(leaf, wanted.what)?, wanted, grid)?;
+        let packing = packing(arrays::float_shape(leaf, spec.what)?, spec, grid)?;
         let stream = match packing {
             Some(extent) => unpacked(leaf.clone(), extent),
-            None => arrays::frames(leaf, wanted)?,
+            None => arrays::frames(leaf, spec)?,
         };
-        arrays::survey(leaf, wanted.what)?;
+        arrays::survey(leaf, spec.what)?;
         let stream = stream.at_rate(provenance.fps.filter(|&rate| rate > 0.0));
-        anyhow::Ok(Latents { stream, provenance, was_packed: packing.is_some() })
+        Ok(Latents { stream, provenance, was_packed: packing.is_some() })
     };
-    read().with_context(|| path.display().to_string())
+    read().at(path.display())
 }
 
 /// What latents of this shape unpack to, if it is FLUX's `N, tokens, 4 C`.
-fn packing(shape: &[usize], wanted: Wanted, grid: Option<[usize; 2]>) -> Result<Option<Extent>> {
-    let channels = wanted.channels;
+fn packing(shape: &[usize], spec: InputSpec, grid: Option<[usize; 2]>) -> Result<Option<Extent>> {
+    let channels = spec.channels;
     let (batch, tokens) = match *shape {
         [tokens, last] | [1, tokens, last] if last == channels * PATCH * PATCH => (1, tokens),
         [batch, tokens, last] if last == channels * PATCH * PATCH => (batch, tokens),
@@ -107,10 +108,10 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
     ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
     let npy = StagedFile::create(path, true)?;
     if format == Format::Npy {
-        arrays::write_npy(stream, &npy, &provenance.as_trailer())?;
+        arrays::write_npy(stream, &npy, &provenance.as_trailer()?)?;
         return Ok(npy.commit()?);
     }
-    // By way of a file, a long clip takes no more memory than a short one.
+    // The frames go through a temporary file, so that memory does not grow with the clip's length.
     arrays::write_npy(stream, &npy, "")?;
     let name = if format == Format::Comfy { COMFY_TENSOR } else { USUAL_NAMES[0] };
     let mut leaves =
@@ -120,7 +121,7 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
         leaves.push(Leaf::from_f32(vec![COMFY_MARK.into()], &[0], Vec::new())?);
     }
     let name =
-        path.to_str().with_context(|| format!("{}: the name is not Unicode", path.display()))?;
+        path.to_str().ok_or_else(|| invalid!("{}: the name is not Unicode", path.display()))?;
     let options = write::WriteOptions::new().replace(true);
     Ok(write::save(&Checkpoint::from_leaves(leaves)?, name, &options, &Reader::new())?)
 }

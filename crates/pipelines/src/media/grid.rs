@@ -1,10 +1,10 @@
 //! Many pictures laid out as one.
 
-use anyhow::{Context, Result};
 use image::DynamicImage;
 use splashdown_models::Shape;
 
 use super::{Extent, Format, Stream, pictures};
+use crate::error::{Result, invalid};
 
 /// White pixels between neighbours.
 const GAP: usize = 2;
@@ -13,12 +13,12 @@ const MOST_BYTES: usize = 1 << 30;
 
 pub struct Grid {
     columns: usize,
-    /// Of the whole.
+    /// The shape of the whole grid.
     shape: Shape,
 }
 
 impl Grid {
-    /// In rows of `columns` pictures, or else about as wide as high. Fails if the format or the
+    /// Plans rows of `columns` pictures, or else about a square. Fails if the format or the
     /// memory would not hold it.
     pub fn plan(extent: Extent, columns: Option<usize>, format: Format) -> Result<Self> {
         let count = extent.total();
@@ -31,8 +31,8 @@ impl Grid {
         let shape = sides.map(|(height, width)| Shape { height, width, ..extent.shape(1) });
         let bytes = |shape: &Shape| shape.dims().into_iter().fold(1, usize::saturating_mul);
         let shape = shape.filter(|shape| count == 1 || bytes(shape) <= MOST_BYTES);
-        let too_large = || format!("it cannot hold {extent}: write to a folder or to .npy");
-        Ok(Self { columns, shape: shape.with_context(too_large)? })
+        let too_large = || invalid!("it cannot hold {extent}: write to a folder or to .npy");
+        Ok(Self { columns, shape: shape.ok_or_else(too_large)? })
     }
 
     pub fn draw(self, mut stream: Stream) -> Result<DynamicImage> {

@@ -1,12 +1,15 @@
 //! What a file's name says that it holds, and the files in a folder.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
 use splashdown_checkpoint::Key;
+use walkdir::WalkDir;
+
+use crate::error::{At, Result, ensure};
+use crate::observer::Observer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -21,7 +24,7 @@ pub enum Format {
     /// Pictures that we read and do not write.
     OtherPicture,
     Gif,
-    /// With ffmpeg's name for the container.
+    /// A video file, with ffmpeg's name for its container.
     Video(&'static str),
     Folder,
     Unknown,
@@ -68,9 +71,9 @@ impl Format {
 /// What a folder holds, but for hidden files, in natural order: `2.png` comes before `10.png`.
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = || fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect();
-    let entries: std::io::Result<Vec<_>> = entries();
-    let mut paths = entries.with_context(|| folder.display().to_string())?;
-    paths.retain(|path| !name(path).starts_with('.') && name(path) != "__MACOSX");
+    let entries: io::Result<Vec<_>> = entries();
+    let mut paths = entries.at(folder.display())?;
+    paths.retain(|path| !is_hidden(path));
     paths.sort_by_cached_key(|path| Key::Name(name(path)));
     Ok(paths)
 }
@@ -78,19 +81,32 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 /// All that lies in and below a folder, where a subfolder that `is_whole` is not entered.
 /// A link that leads back to a folder above it is passed over.
 pub fn walk(folder: &Path, is_whole: &dyn Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let (mut found, mut pending) = (Vec::new(), vec![folder.to_owned()]);
-    while let Some(path) = pending.pop() {
-        if path != folder && (!path.is_dir() || is_whole(&path)) {
+    let mut found = Vec::new();
+    let walk = WalkDir::new(folder).follow_links(true).min_depth(1);
+    let mut entries = walk.sort_by_key(|entry| Key::Name(name(entry.path()))).into_iter();
+    while let Some(entry) = entries.next() {
+        let (path, is_folder) = match entry {
+            Ok(entry) => (entry.path().to_owned(), entry.file_type().is_dir()),
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            // A broken link is listed like a file, so that the job reports it and goes on.
+            Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
+                Some(link) => (link.to_owned(), false),
+                None => return Err(io::Error::from(error).into()),
+            },
+        };
+        let is_listed = !is_hidden(&path) && (!is_folder || is_whole(&path));
+        if is_folder && (is_listed || is_hidden(&path) || is_same(&path, folder)) {
+            entries.skip_current_dir();
+        }
+        if is_listed {
             found.push(path);
-        } else if !path.ancestors().skip(1).any(|above| is_loop(above, &path, folder)) {
-            pending.extend(list(&path)?.into_iter().rev());
         }
     }
     Ok(found)
 }
 
-fn is_loop(above: &Path, path: &Path, root: &Path) -> bool {
-    above.starts_with(root) && is_same(above, path)
+fn is_hidden(path: &Path) -> bool {
+    name(path).starts_with('.') || name(path) == "__MACOSX"
 }
 
 pub fn name(path: &Path) -> String {
@@ -102,17 +118,24 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
     a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
-/// An output replaces whatever file has its name, but never one of these.
+/// Fails if writing `output` would replace one of the `inputs`. Any other file may be replaced.
 pub fn refuse_inputs<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let is_input = inputs.into_iter().any(|input| is_same(input, output));
     ensure!(!is_input, "{}: the output would replace an input", output.display());
     Ok(())
 }
 
+/// As [`refuse_inputs`], for pixels, which may be the frames in a folder.
+pub fn refuse_pixels(output: &Path, pixels: &Path) -> Result<()> {
+    let frames = if pixels.is_dir() { list(pixels)? } else { Vec::new() };
+    let frames = frames.iter().filter(|path| Format::of(path).is_picture());
+    refuse_inputs(output, frames.map(PathBuf::as_path).chain([pixels]))
+}
+
 /// Tells the user of files that were passed over, and `why`.
-pub fn note_skipped(paths: &[PathBuf], why: &str) {
+pub fn note_skipped(paths: &[PathBuf], why: &str, observer: &dyn Observer) {
     let Some(first) = paths.first() else { return };
     let more =
         if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-    crate::terminal::note(format_args!("skipped {}{more}: {why}", first.display()));
+    observer.note(&format!("skipped {}{more}: {why}", first.display()));
 }

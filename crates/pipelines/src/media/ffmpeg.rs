@@ -8,11 +8,11 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::RgbaImage;
 use splashdown_checkpoint::internal::StagedFile;
 
 use super::{Extent, Stream, pictures};
+use crate::error::{At, Error, Result, bail, ensure, invalid};
 
 /// A running `ffmpeg`, which is stopped if this is dropped.
 struct Process {
@@ -25,10 +25,10 @@ struct Process {
 impl Process {
     /// The words `before` and `after` surround `file`. Errors name the file as `video`.
     fn start(before: &str, file: &Path, after: &str, video: &Path) -> Result<Self> {
-        // With a protocol in front, no name is taken for an option or an address.
+        // The prefix keeps ffmpeg from taking an odd file name for an option or a URL.
         let mut url = OsString::from("file:");
         url.push(file);
-        let log = tempfile::tempfile().context("cannot make a temporary file")?;
+        let log = tempfile::tempfile().at("cannot make a temporary file")?;
         let mut command = Command::new("ffmpeg");
         command.args(["-nostdin", "-v", "error", "-xerror"]).args(before.split_whitespace());
         command.arg(url).args(after.split_whitespace());
@@ -40,7 +40,7 @@ impl Process {
                  a .npy file or a folder of frames",
                 video.display()
             ),
-            Err(error) => Err(error).context("cannot start ffmpeg"),
+            Err(error) => Err(error).at("cannot start ffmpeg"),
         }
     }
 
@@ -62,9 +62,9 @@ impl Process {
         Ok(())
     }
 
-    /// Why the pipe broke.
-    fn explain(&mut self, error: io::Error) -> anyhow::Error {
-        self.finish().err().unwrap_or_else(|| anyhow!("{}: ffmpeg: {error}", self.video.display()))
+    /// The reason for a broken pipe, which is in ffmpeg's log if it has failed.
+    fn explain(&mut self, error: io::Error) -> Error {
+        self.finish().err().unwrap_or_else(|| invalid!("{}: ffmpeg: {error}", self.video.display()))
     }
 }
 
@@ -116,23 +116,23 @@ impl Survey {
 pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
     let survey = Survey::of(path)?;
     let size = survey.size.filter(|_| survey.frames > 0);
-    let (across, down) = size.with_context(|| format!("{}: it has no frames", path.display()))?;
+    let (across, down) = size.ok_or_else(|| invalid!("{}: it has no frames", path.display()))?;
     let (width, height) = (across as usize, down as usize);
     let extent = Extent { batch: 1, frames: Some(survey.frames), channels, height, width };
     let mut process = Process::decoding(path, "rawvideo")?;
     let next = move || {
         let mut picture = RgbaImage::new(across, down);
-        let pipe = process.child.stdout.as_mut().context("ffmpeg has ended")?;
+        let pipe = process.child.stdout.as_mut().ok_or_else(|| invalid!("ffmpeg has ended"))?;
         pipe.read_exact(&mut picture).map_err(|error| process.explain(error))?;
         pictures::to_frame(picture.into(), channels)
     };
     Ok(Stream::in_chunks(extent, next).at_rate(survey.rate()))
 }
 
-/// With the codec that ffmpeg prefers for the container, at a quality that hides nothing much.
+/// Writes a video with the codec that ffmpeg prefers for the container, at a visually lossless quality.
 pub fn write(mut stream: Stream, path: &Path, container: &str, rate: f64) -> Result<()> {
     let Extent { height, width, .. } = stream.extent;
-    // Every player takes colour at half the resolution, but H.264 has that for even sides only.
+    // Every player can show 4:2:0 colour, but H.264 allows it only with an even width and height.
     let is_even = width % 2 == 0 && height % 2 == 0;
     let colour = if is_even || container == "webm" { "yuv420p" } else { "yuv444p" };
     let words = format!(

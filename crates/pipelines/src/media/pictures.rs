@@ -2,14 +2,13 @@
 
 use std::{
     fs::{self, File},
-    io::{BufReader, ErrorKind, Seek, Write},
+    io::{BufReader, Seek, Write},
     path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use image::{
-    AnimationDecoder, Delay, DynamicImage, Frame, Frames, ImageDecoder, ImageError, ImageFormat,
-    ImageReader, Limits,
+    AnimationDecoder, Delay, DynamicImage, Frame, Frames, ImageDecoder, ImageFormat, ImageReader,
+    Limits,
     codecs::{
         gif::{GifDecoder, GifEncoder, Repeat},
         jpeg::JpegEncoder,
@@ -21,10 +20,10 @@ use image::{
 use splashdown_models::{Array, Shape};
 
 use super::{Format, Stream};
+use crate::error::{At, CUT_OFF, Result, bail, ensure};
 use crate::output;
 
 pub const FORMATS: &str = "PNG, JPEG, GIF, WebP or BMP";
-const CUT_OFF: &str = "the file is cut off";
 const JPEG_QUALITY: u8 = 95;
 /// How much the GIF's palette search skips, from 1 to 30. Its author recommends 10.
 const GIF_SPEED: i32 = 10;
@@ -57,7 +56,7 @@ pub fn read(path: &Path) -> Result<DynamicImage> {
     let read = || {
         let reader = reader(path)?;
         let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
-        ensure!(!is_jpeg || is_whole_jpeg(&fs::read(path)?), CUT_OFF);
+        ensure!(!is_jpeg || is_whole_jpeg(&fs::read(path)?), "{CUT_OFF}");
         let mut decoder = reader.into_decoder()?;
         Limits::default().reserve(decoder.total_bytes())?;
         let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
@@ -66,7 +65,7 @@ pub fn read(path: &Path) -> Result<DynamicImage> {
         ensure!(picture.width() > 0 && picture.height() > 0, "the picture is empty");
         Ok(picture)
     };
-    read().map_err(|error| in_file(error, path))
+    read().at(path.display())
 }
 
 /// Whether the marker that ends the picture is there. The decoder paints what is missing grey, and
@@ -89,7 +88,7 @@ fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
 
 /// The frames of a GIF, or of an animated PNG or WebP; `None` for any other picture.
 pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
-    let open = || {
+    let open = || -> Result<_> {
         let reader = reader(path)?;
         Ok(match reader.format() {
             Some(ImageFormat::Gif) => {
@@ -109,17 +108,7 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
             _ => None,
         })
     };
-    open().map_err(|error| in_file(error, path))
-}
-
-/// The image library's errors repeat their causes, so only the first is kept.
-pub fn in_file(error: anyhow::Error, path: &Path) -> anyhow::Error {
-    match error.downcast_ref() {
-        Some(ImageError::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => {
-            anyhow!("{}: {CUT_OFF}", path.display())
-        }
-        _ => anyhow!("{}: {error}", path.display()),
-    }
+    open().at(path.display())
 }
 
 /// The picture as a model of so many channels takes it. What is transparent lies on white, unless
@@ -133,7 +122,7 @@ pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
         let on_white = |colour: usize| rgba[colour] * rgba[3] + (1.0 - rgba[3]);
         for channel in 0..channels {
             let level = match channels {
-                // Rec. 601's weights, as in Pillow.
+                // These are the weights of Rec. 601, which Pillow uses too.
                 1 => 0.299 * on_white(0) + 0.587 * on_white(1) + 0.114 * on_white(2),
                 3 => on_white(channel),
                 _ => rgba[channel],
@@ -151,7 +140,7 @@ pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
     let mut bytes = vec![0; values.len()];
     for (channel, plane) in values.chunks(shape.area()).enumerate() {
         for (at, value) in plane.iter().enumerate() {
-            // The cast holds it to [0, 255].
+            // The cast saturates, which clamps the value to [0, 255].
             bytes[at * shape.channels + channel] = (value * 127.5 + 128.0) as u8;
         }
     }
@@ -160,7 +149,9 @@ pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
 
 /// The picture of this shape whose bytes are in `H, W, C` order.
 pub fn from_bytes(shape: Shape, bytes: Vec<u8>) -> Result<DynamicImage> {
-    let (width, height) = (shape.width.try_into()?, shape.height.try_into()?);
+    let (Ok(width), Ok(height)) = (shape.width.try_into(), shape.height.try_into()) else {
+        bail!("no picture can have the shape {shape}");
+    };
     let picture = match shape.channels {
         1 => image::GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
         3 => image::RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
@@ -175,7 +166,7 @@ pub fn check_channels(channels: usize) -> Result<()> {
     Ok(())
 }
 
-/// As JPEG if the name says so, and otherwise as PNG.
+/// Writes the picture as a JPEG if `format` says so, and otherwise as a PNG.
 pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Seek)) -> Result<()> {
     match format {
         Format::Jpeg => {
@@ -194,19 +185,19 @@ pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Se
 pub fn write_gif(mut stream: Stream, path: &Path, rate: f64) -> Result<()> {
     let extent = stream.extent;
     let fits = u16::try_from(extent.width.max(extent.height));
-    fits.ok().with_context(|| format!("{}: a GIF cannot hold {extent}", path.display()))?;
+    ensure!(fits.is_ok(), "{}: a GIF cannot hold {extent}", path.display());
     // A GIF counts hundredths of a second. Rounding each frame's end keeps the clip's length.
     let end = |frames: usize| (100.0 * frames as f64 / rate).round() as u32;
     output::fill_file(path, |out| {
         let mut encoder = GifEncoder::new_with_speed(out, GIF_SPEED);
         encoder.set_repeat(Repeat::Infinite)?;
         for index in 0..extent.total() {
-            // Viewers slow down any delay under two.
+            // Viewers replace a delay of under two hundredths with a much longer one.
             let hundredths = (end(index + 1) - end(index)).clamp(2, u16::MAX.into());
             let delay = Delay::from_numer_denom_ms(10 * hundredths, 1);
             let picture = from_frame(&stream.frame()?)?.into_rgba8();
             let written = encoder.encode_frame(Frame::from_parts(picture, 0, 0, delay));
-            written.map_err(|error| in_file(error.into(), path))?;
+            written.at(path.display())?;
         }
         Ok(())
     })

@@ -6,13 +6,14 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
 use splashdown_models::Metrics;
 
+use crate::error::{At, Result};
 use crate::output;
 
 const HEADER: &str = "step,loss,learning_rate,gradient_norm,pictures_per_second";
-/// One step's loss depends mostly on the noise levels that it drew.
+/// The loss that is shown is a mean over so many steps, because that of a single step depends mostly
+/// on the noise levels that it happened to draw.
 const RECENT_STEPS: f64 = 50.0;
 
 pub struct Log {
@@ -37,16 +38,16 @@ impl Log {
     pub fn open(path: PathBuf, done: u64) -> Result<Self> {
         let old = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            read => read.with_context(|| path.display().to_string())?,
+            read => read.at(path.display())?,
         };
         let old = String::from_utf8_lossy(&old);
         let is_kept = |row: &&str| row.ends_with('\n') && step(row).is_none_or(|step| step <= done);
         let rows: Vec<_> = old.split_inclusive('\n').filter(is_kept).collect();
         let text = if rows.is_empty() { format!("{HEADER}\n") } else { rows.concat() };
-        output::write_file(&path, |out| Ok(out.write_all(text.as_bytes())?))?;
+        output::write_bytes(&path, text)?;
         let losses = rows.into_iter().filter_map(|row| step(row).zip(loss(row))).collect();
         let file = File::options().append(true).open(&path);
-        let file = file.with_context(|| path.display().to_string())?;
+        let file = file.at(path.display())?;
         Ok(Self { path, file, losses, recent: Recent::default() })
     }
 
@@ -55,7 +56,7 @@ impl Log {
             [metrics.loss, metrics.learning_rate, metrics.gradient_norm].map(|x| x as f32);
         let row = format!("{step},{loss},{rate},{norm},{speed:.1}\n");
         let written = self.file.write_all(row.as_bytes());
-        written.with_context(|| format!("cannot write {}", self.path.display()))?;
+        written.at(format_args!("cannot write {}", self.path.display()))?;
         self.losses.push((step, metrics.loss));
         let recent = &mut self.recent;
         recent.steps = (recent.steps + 1.0).min(RECENT_STEPS);

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
 use splashdown_checkpoint::internal::{StagedFile, npy_header};
 use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region};
 use splashdown_models::Array;
 
 use super::{Extent, Stream};
+use crate::error::{Result, bail, ensure, invalid};
 
 pub fn open(path: &Path) -> Result<Checkpoint> {
-    let location = path.to_str().with_context(|| format!("{path:?}: the name is not UTF-8"))?;
+    let location = path.to_str().ok_or_else(|| invalid!("{path:?}: the name is not UTF-8"))?;
     let checkpoint = Checkpoint::open(location)?;
     checkpoint.check()?;
     Ok(checkpoint)
@@ -32,9 +32,9 @@ pub fn choose<'a>(file: &'a Checkpoint, usual: &[&str]) -> Result<&'a Leaf> {
     }
 }
 
-/// What a model takes.
+/// The frames that a model takes as its input.
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct InputSpec {
     /// `pixels` or `latents`.
     pub what: &'static str,
     pub channels: usize,
@@ -42,8 +42,8 @@ pub struct Wanted {
 }
 
 /// The frames of a leaf whose axes are `N, C, T, H, W`, where `N` and `T` may be missing.
-pub fn frames(leaf: &Leaf, wanted: Wanted) -> Result<Stream<'static>> {
-    let Wanted { what, channels, is_video } = wanted;
+pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
+    let InputSpec { what, channels, is_video } = spec;
     let shape = float_shape(leaf, what)?;
     let (batch, frames) = match *shape {
         [c, _, _] if c == channels => (None, None),
@@ -84,21 +84,22 @@ pub fn frames(leaf: &Leaf, wanted: Wanted) -> Result<Stream<'static>> {
 
 /// The shape of a leaf that holds some floating-point numbers.
 pub fn float_shape<'a>(leaf: &'a Leaf, what: &str) -> Result<&'a [usize]> {
-    let (dtype, shape) = leaf.dtype().zip(leaf.shape()).context("it holds no array")?;
+    let (dtype, shape) =
+        leaf.dtype().zip(leaf.shape()).ok_or_else(|| invalid!("it holds no array"))?;
     ensure!(dtype.is_float(), "{what} must be floating-point numbers, and these are {dtype}");
     ensure!(leaf.elements() > 0, "the array of shape {shape:?} is empty");
     Ok(shape)
 }
 
-/// The largest magnitude. It fails on NaN or infinity, which so cost none of a model's work.
+/// The largest magnitude in a leaf. It fails on NaN or infinity, so that no model's work is wasted.
 pub fn survey(leaf: &Leaf, what: &str) -> Result<f64> {
     let largest = std::sync::Mutex::new(0u32);
-    let dtype = leaf.dtype().context("it holds no array")?;
+    let dtype = leaf.dtype().ok_or_else(|| invalid!("it holds no array"))?;
     let reader = splashdown_checkpoint::Reader::new().threads(1);
     reader.in_order(std::slice::from_ref(leaf), |_, _, bytes| {
         let mut values = vec![0.0; bytes.len() / dtype.size()];
         dtype.decode_f32(bytes, &mut values);
-        // As bits, magnitudes sort by size, with NaN above infinity.
+        // Compared as bits, magnitudes keep their order, and NaN is larger than infinity.
         let here = values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0);
         let mut largest = largest.lock().expect("there is one thread");
         *largest = here.max(*largest);

@@ -2,28 +2,33 @@
 
 use std::num::NonZero;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_checkpoint::versioned;
 use splashdown_models::Recipe;
 
+use crate::error::{At, Result, invalid};
+
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
-#[derive(Clone, Deserialize, Serialize)]
-pub struct Plan {
+/// What a run was asked to do.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct RunConfig {
+    /// How to train.
     pub recipe: Recipe,
+    /// The steps between saves.
     pub save_every: NonZero<u64>,
-    /// By default, at each save.
+    /// The steps between grids of samples, where 0 draws none. By default, there is one at each save.
     pub preview_every: Option<u64>,
+    /// How many saved steps to keep.
     pub keep: NonZero<usize>,
-    /// Of the pictures as they are stored, and their labels. It does not depend on how they are
-    /// decoded and scaled, which may change with the release or the processor.
-    pub data_crc32c: u32,
+    /// A checksum of the pictures as they are stored, and of their labels. It is not taken of the
+    /// decoded and scaled pixels, because those may change with the release or the processor.
+    pub(super) data_crc32c: u32,
 }
 
-impl Default for Plan {
+impl Default for RunConfig {
     fn default() -> Self {
         Self {
             recipe: Recipe::default(),
@@ -35,21 +40,21 @@ impl Default for Plan {
     }
 }
 
-impl Plan {
-    pub const FILE: &str = "training.json";
+impl RunConfig {
+    pub(super) const FILE: &str = "training.json";
 
-    pub fn beside(step: &Checkpoint) -> Result<Self> {
+    pub(super) fn beside(step: &Checkpoint) -> Result<Self> {
         let location = &step.info().location;
-        let text = step.read_beside(Self::FILE)?.with_context(|| {
-            format!(
+        let text = step.read_beside(Self::FILE)?.ok_or_else(|| {
+            invalid!(
                 "{location}: `train` did not write it; --init starts a new run from its weights"
             )
         })?;
-        let plan = versioned::from_json(&text, FORMAT_VERSION);
-        plan.with_context(|| format!("{location}: {}", Self::FILE))
+        let config = versioned::from_json(&text, FORMAT_VERSION);
+        config.at(format!("{location}: {}", Self::FILE))
     }
 
-    pub fn to_json(&self) -> String {
+    pub(super) fn to_json(&self) -> String {
         format!("{:#}\n", versioned::to_json(self, FORMAT_VERSION))
     }
 }

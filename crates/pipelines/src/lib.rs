@@ -1,0 +1,45 @@
+//! Files in, files out: the jobs behind `encode`, `decode`, `roundtrip`, `predict`, `sample` and
+//! `train`.
+//!
+//! `splashdown-models` works on arrays. This crate opens a model ([`open`]), streams pictures, videos
+//! and latents through it ([`VaePipeline`], [`DenoiserPipeline`]), and keeps a training run's folder
+//! ([`Training`]). It prints nothing and handles no signal: each job reports to an [`Observer`], so
+//! the command and Python give the same warnings.
+//!
+//! ```
+//! use splashdown_checkpoint::OpenOptions;
+//! use splashdown_models::{Options, Sampling};
+//! use splashdown_pipelines::{DenoiserPipeline, Silent, open};
+//!
+//! # let location = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/models/unet/checkpoint");
+//! # let folder = tempfile::tempdir()?;
+//! let checkpoint = open(location, &OpenOptions::new(), &Silent)?;
+//! let unet = DenoiserPipeline::load(&checkpoint, &Options::default(), &Silent)?;
+//! let mut sampling = Sampling::default();
+//! (sampling.count, sampling.steps) = (1, Some(1));
+//! let picture = folder.path().join("sample.png");
+//! unet.sample_to_file(sampling, None, &picture, None, &Silent)?;
+//! assert!(picture.is_file());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod denoiser;
+mod error;
+mod media;
+mod observer;
+mod opening;
+#[doc(hidden)]
+pub mod output;
+#[doc(hidden)]
+pub mod text;
+mod training;
+mod vae;
+
+pub use batch::Tally;
+pub use denoiser::{DenoiserPipeline, Predicting};
+pub use error::{Error, Result};
+pub use observer::{Observer, Progress, Silent, Unit};
+pub use opening::{open, open_vae};
+pub use training::{RunConfig, Training, TrainingRequest};
+pub use vae::{Decoding, FolderOptions, Normalize, VaePipeline};

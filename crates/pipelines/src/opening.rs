@@ -1,0 +1,80 @@
+//! Opening a model's checkpoint, which is first downloaded if it is on the Hub.
+
+use std::sync::OnceLock;
+
+use splashdown_checkpoint::{Checkpoint, ErrorKind, OpenOptions, download};
+use splashdown_models::Options;
+
+use crate::error::Result;
+use crate::observer::{Observer, Unit};
+
+/// Opens a checkpoint and passes on its warnings. A model is read whole and often, so one at `hf://`
+/// is first downloaded, once, into the cache.
+pub fn open(location: &str, options: &OpenOptions, observer: &dyn Observer) -> Result<Checkpoint> {
+    Ok(warned(open_cached(location, options, observer)?, observer))
+}
+
+/// As [`open`], but of a diffusers pipeline that has a `vae`, only that part is downloaded and opened.
+pub fn open_vae(
+    location: &str,
+    options: &OpenOptions,
+    observer: &dyn Observer,
+) -> Result<Checkpoint> {
+    if options.has_item() {
+        return open(location, options, observer);
+    }
+    let only_vae = options.clone().item("vae");
+    let is_cached = || download(location, options, &|_, _| false).is_ok();
+    let mut whole = None;
+    if !location.starts_with("hf://") {
+        let opened = Checkpoint::open_with(location, options)?;
+        if !opened.info().items.iter().any(|item| item == "vae") {
+            return Ok(warned(opened, observer));
+        }
+        whole = Some(opened);
+    }
+    match (open_cached(location, &only_vae, observer), whole) {
+        (Ok(vae), _) => Ok(warned(vae, observer)),
+        // The globs may be meant for the names in the whole pipeline.
+        (Err(error), Some(whole)) if error.kind() == ErrorKind::NoSuchKey => {
+            Ok(warned(whole, observer))
+        }
+        // Without a network, only the cache can tell that the repository is a single model.
+        (Err(error), None) if error.kind() == ErrorKind::NoSuchKey || is_cached() => {
+            open(location, options, observer)
+        }
+        (Err(error), _) => Err(error.into()),
+    }
+}
+
+fn open_cached(
+    location: &str,
+    options: &OpenOptions,
+    observer: &dyn Observer,
+) -> splashdown_checkpoint::Result<Checkpoint> {
+    let progress = OnceLock::new();
+    let local = download(location, options, &|done, total| {
+        progress.get_or_init(|| observer.start("downloading", Unit::Bytes)).set(done, total);
+        !observer.should_stop()
+    })?;
+    Checkpoint::open_with(&local, options)
+}
+
+fn warned(checkpoint: Checkpoint, observer: &dyn Observer) -> Checkpoint {
+    checkpoint.info().warnings.iter().for_each(|warning| observer.warn(warning));
+    checkpoint
+}
+
+/// Warns if a GPU was asked for, and the adapter only imitates one.
+#[cfg(feature = "gpu")]
+pub(crate) fn warn_of_software(options: &Options, observer: &dyn Observer) {
+    use splashdown_models::{Adapter, AdapterKind, Device};
+    if options.device == Device::Gpu
+        && let Ok(Adapter { kind: AdapterKind::Software, name, .. }) = Adapter::preferred()
+    {
+        observer.warn(&format!("{name} is a software adapter: the CPU is many times faster"));
+    }
+}
+
+#[cfg(not(feature = "gpu"))]
+pub(crate) fn warn_of_software(_: &Options, _: &dyn Observer) {}

@@ -1,0 +1,212 @@
+//! Latents to pixels.
+
+use std::{collections::BTreeSet, num::NonZero, path::Path};
+
+use splashdown_models::Array;
+
+use super::decode_record::DecodeRecord;
+use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
+use crate::batch::{Batch, Tally};
+use crate::error::{At, Result, bail, ensure};
+use crate::media::latents::{self, Latents};
+use crate::media::{Extent, Format, Stream, files, pixels};
+use crate::observer::{Observer, note_profile};
+
+/// How to decode a file. Whatever is not given comes from the note that `encode` left in it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Decoding {
+    /// The shift and scale to undo first.
+    pub normalize: Option<Normalize>,
+    /// The height and the width to trim to, which also shape FLUX's packed latents.
+    pub size: Option<[usize; 2]>,
+    /// The frames to trim to.
+    pub frames: Option<NonZero<usize>>,
+    /// The frames a second of a video.
+    pub fps: Option<f64>,
+    /// The array to decode, in a file of several.
+    pub leaf: Option<String>,
+}
+
+impl VaePipeline {
+    /// Decodes `batch` latents, or `batch` clips whose latent frames follow one another in the array.
+    pub fn decode(
+        &self,
+        mut latents: Array,
+        batch: usize,
+        normalize: Option<Normalize>,
+        observer: &dyn Observer,
+    ) -> Result<Array> {
+        let extent = self.extent_of(&latents, batch, self.latents())?;
+        if let Some(scaling) = self.scaling(normalize, observer)? {
+            scaling.numbers.undo(&mut latents)?;
+        }
+        if !self.is_video() || batch == 1 {
+            return Ok(self.model.decode(&latents)?);
+        }
+        let (mut clips, mut values) = (Stream::of(extent, &latents), Vec::new());
+        for _ in 0..batch {
+            values.extend(self.model.decode(&clips.take(extent.length())?)?.values());
+        }
+        let pixels = self.pixels_for(extent);
+        Ok(Array::new(pixels.shape(pixels.total()), values)?)
+    }
+
+    /// Decodes `input`. If that is a folder, each file in and below it becomes a file in the folder
+    /// `output`, and a job that was stopped carries on where it was.
+    pub fn decode_files(
+        self,
+        input: &Path,
+        output: &Path,
+        decoding: &Decoding,
+        folder: FolderOptions,
+        observer: &dyn Observer,
+    ) -> Result<Tally> {
+        let scaling = self.scaling(decoding.normalize, observer)?;
+        ensure!(decoding.frames.is_none() || self.is_video(), "--frames is for the video VAE");
+        if input.is_dir() {
+            return self.decode_folder(input, output, decoding, scaling.as_ref(), folder, observer);
+        }
+        ensure!(
+            folder.format.is_none(),
+            "--format is for a folder of latents; here -o gives the format"
+        );
+        files::refuse_inputs(output, [input])?;
+        self.refuse_model(output)?;
+        let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
+        let (vae, trimmed) = (self.only_for(file.latents.extent)?, file.trimmed);
+        file.remarks.iter().for_each(|remark| observer.note(remark));
+        pixels::write(with_progress("decoding", file.decode(&vae)?, observer), output, None)?;
+        observer.note(&format!("wrote {}: {trimmed}", output.display()));
+        note_profile(observer, vae.model.profile());
+        Ok(Tally { written: 1, ..Tally::default() })
+    }
+
+    fn decode_folder(
+        &self,
+        from: &Path,
+        to: &Path,
+        decoding: &Decoding,
+        scaling: Option<&Scaling>,
+        FolderOptions { format, force }: FolderOptions,
+        observer: &dyn Observer,
+    ) -> Result<Tally> {
+        let is_folder = Format::of(to) == Format::Folder;
+        ensure!(is_folder, "{}: a folder of latents is decoded into a folder", to.display());
+        let format = format.unwrap_or(if self.is_video() { "frames" } else { "png" });
+        let extension = (format != "frames").then_some(format);
+        let is_input = |path: &Path| Format::of(path).is_array();
+        let batch = Batch::plan(from, to, &is_input, extension, force, observer)?;
+        let record = DecodeRecord {
+            model: Some(self.model.fingerprint()?),
+            latent_scale: scaling.map(|scaling| scaling.numbers.clone()),
+            size: decoding.size,
+            frames: decoding.frames.map(NonZero::get),
+            fps: decoding.fps,
+            leaf: decoding.leaf.clone(),
+        };
+        let replaces = batch.pending.iter().any(|(_, output)| output.exists());
+        record.begin(to, [!batch.done_before.is_empty(), replaces], observer)?;
+
+        let (mut remarks, mut is_mixed) = (BTreeSet::new(), false);
+        let mut decode = |input: &Path, output: &Path| {
+            let file = LatentFile::read(self, input, decoding, scaling)?;
+            remarks.extend(file.remarks.iter().cloned());
+            match extension {
+                Some(_) => pixels::write(file.decode(self)?, output, None),
+                // `write` would take a folder with a dot in its name for a file.
+                None => pixels::write_frames(file.decode(self)?, output, force),
+            }
+        };
+        let tally = batch.run("decoding", observer, |input, output| {
+            decode(input, output).inspect_err(|_| is_mixed |= output.exists())
+        })?;
+        if replaces && !is_mixed {
+            record.write(to)?;
+        }
+        remarks.iter().for_each(|remark| observer.note(remark));
+        note_profile(observer, self.model.profile());
+        Ok(tally)
+    }
+}
+
+/// One file, checked and ready to decode.
+struct LatentFile {
+    latents: Stream<'static>,
+    scaling: Option<Scaling>,
+    trimmed: Extent,
+    /// What the user should know about how the file was taken.
+    remarks: Vec<String>,
+}
+
+impl LatentFile {
+    fn read(
+        vae: &VaePipeline,
+        path: &Path,
+        decoding: &Decoding,
+        given: Option<&Scaling>,
+    ) -> Result<Self> {
+        let grid = decoding.size.map(|[height, width]| {
+            let latents = vae.latents_for(Extent::pictures([1, 1, height, width].into()));
+            [latents.height, latents.width]
+        });
+        let latents = latents::read(path, vae.latents(), decoding.leaf.as_deref(), grid)?;
+        Self::new(vae, latents, decoding, given).at(path.display())
+    }
+
+    fn new(
+        vae: &VaePipeline,
+        latents: Latents,
+        decoding: &Decoding,
+        given: Option<&Scaling>,
+    ) -> Result<Self> {
+        let Latents { stream, provenance, was_packed } = latents;
+        let noted = Scaling::noted_in(&provenance)?;
+        if let Some((given, noted)) = given.zip(noted.as_ref()).filter(|(a, b)| a != b) {
+            bail!("these latents were normalised for {noted}, not for {given}");
+        }
+        if let Some(pipeline) =
+            noted.as_ref().and_then(Scaling::pipeline).filter(|_| given.is_none())
+        {
+            vae.model.check_normalization(pipeline)?;
+        }
+        let scaling = given.cloned().or(noted);
+
+        let rate = decoding.fps.or(stream.rate);
+        let latents = vae.suit(stream).at_rate(rate);
+        let whole = vae.pixels_for(latents.extent);
+        let or_whole = |noted: Option<NonZero<usize>>, whole| noted.map_or(whole, NonZero::get);
+        let [height, width] = decoding.size.unwrap_or([
+            or_whole(provenance.height, whole.height),
+            or_whole(provenance.width, whole.width),
+        ]);
+        let frames = whole.frames.map(|all| or_whole(decoding.frames.or(provenance.frames), all));
+        let trimmed = Extent { frames, height, width, ..whole };
+        let fits = frames <= whole.frames && height <= whole.height && width <= whole.width;
+        ensure!(fits, "these latents make {whole}, which cannot be trimmed to {trimmed}");
+
+        let mut remarks = vec![match (&scaling, given) {
+            (Some(name), Some(_)) => format!("undid the {name} normalisation"),
+            (Some(name), None) => format!("undid the {name} normalisation, which the file records"),
+            (None, _) => "took the latents as raw; --normalize undoes a normalisation".into(),
+        }];
+        if was_packed {
+            let square =
+                if decoding.size.is_none() { " as a square; --size shapes them" } else { "" };
+            remarks.push(format!("unpacked FLUX's tokens{square}"));
+        }
+        Ok(Self { latents, scaling, trimmed, remarks })
+    }
+
+    fn decode(self, vae: &VaePipeline) -> Result<Stream<'_>> {
+        let Self { latents, scaling, trimmed, .. } = self;
+        let extent = latents.extent;
+        let raw = latents.map(extent, move |mut frame| {
+            if let Some(scaling) = &scaling {
+                scaling.numbers.undo(&mut frame)?;
+            }
+            Ok(frame)
+        });
+        vae.decode_stream(raw, trimmed)
+    }
+}

@@ -1,0 +1,225 @@
+//! Pixels to latents.
+
+use std::{num::NonZero, path::Path};
+
+use splashdown_checkpoint::internal::check_apart;
+use splashdown_models::Array;
+
+use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
+use crate::batch::{Batch, Tally};
+use crate::error::{At, Result, bail, ensure};
+use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
+use crate::observer::{Observer, check_stop, note_profile};
+use crate::text::plural;
+
+impl VaePipeline {
+    /// Encodes `batch` pictures, or `batch` clips whose frames follow one another in the array. The
+    /// pixels are padded, with a warning, to what the model needs.
+    pub fn encode(
+        &self,
+        pixels: &Array,
+        batch: usize,
+        normalize: Option<Normalize>,
+        observer: &dyn Observer,
+    ) -> Result<Array> {
+        let scaling = self.scaling(normalize, observer)?;
+        let extent = self.extent_of(pixels, batch, self.pixels())?;
+        let largest = pixels.values().iter().fold(0.0, |largest, x| x.abs().max(largest));
+        pixels::warn_if_far_outside("the array", largest.into(), observer);
+        let padded = self.pixels_for(self.latents_for(extent));
+        if padded != extent {
+            let [from, to] = [extent, padded].map(|it| format!("{:?}", it.dims()));
+            let message = format!("padded the pixels from {from} to {to}");
+            observer.warn(&message.replace('[', "(").replace(']', ")"));
+        }
+        let mut latents = self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref())?;
+        latents.take(latents.extent.total())
+    }
+
+    /// Encodes `input`. If `output` is a folder, each file in and below `input` becomes a file
+    /// there, and a job that was stopped carries on where it was.
+    pub fn encode_files(
+        self,
+        input: &Path,
+        output: &Path,
+        normalize: Option<Normalize>,
+        folder: FolderOptions,
+        observer: &dyn Observer,
+    ) -> Result<Tally> {
+        let scaling = self.scaling(normalize, observer)?;
+        if Format::of(output) == Format::Folder {
+            return self.encode_folder(input, output, scaling.as_ref(), folder, observer);
+        }
+        ensure!(
+            folder.format.is_none(),
+            "--format is for an output folder; here -o gives the format"
+        );
+        files::refuse_pixels(output, input)?;
+        self.refuse_weights(output)?;
+        let pixels = self.suit(pixels::read(input, self.pixels(), observer)?);
+        let vae = self.only_for(pixels.extent)?;
+        if let Some(padding) = vae.padding(pixels.extent) {
+            observer.note(&format!("{padding}; `decode` will trim that off"));
+        }
+        let provenance = vae.provenance(&pixels, scaling.as_ref());
+        let latents = vae.encode_scaled(pixels, scaling.as_ref())?;
+        let (dims, form) = (latents.extent.dims(), form(scaling.as_ref()));
+        latents::write(with_progress("encoding", latents, observer), output, &provenance)?;
+        observer.note(&format!("wrote {}: latents of shape {dims:?}, {form}", output.display()));
+        note_profile(observer, vae.model.profile());
+        Ok(Tally { written: 1, ..Tally::default() })
+    }
+
+    fn encode_folder(
+        &self,
+        from: &Path,
+        to: &Path,
+        scaling: Option<&Scaling>,
+        FolderOptions { format, force }: FolderOptions,
+        observer: &dyn Observer,
+    ) -> Result<Tally> {
+        let is_input = |path: &Path| match Format::of(path) {
+            Format::Folder => self.is_video() && is_clip(path),
+            format => format.is_picture() || format.is_moving() || format == Format::Npy,
+        };
+        let batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force, observer)?;
+        let model = self.model.fingerprint()?;
+        self.check_done(&batch, scaling, &model, observer)?;
+        let mut padded = 0;
+        let tally = batch.run("encoding", observer, |input, output| {
+            self.refuse_weights(output)?;
+            self.refuse_pixel_array(output)?;
+            let pixels = self.suit(pixels::read(input, self.pixels(), observer)?);
+            let is_padded = self.padding(pixels.extent).is_some();
+            let provenance =
+                Provenance { model: Some(model.clone()), ..self.provenance(&pixels, scaling) };
+            latents::write(self.encode_scaled(pixels, scaling)?, output, &provenance)?;
+            padded += usize::from(is_padded);
+            Ok(())
+        })?;
+        if padded > 0 {
+            observer.note(&format!("padded {padded} of them, which `decode` will trim"));
+        }
+        observer.note(&format!("the latents are {}", form(scaling)));
+        note_profile(observer, self.model.profile());
+        Ok(tally)
+    }
+
+    /// Fails unless the outputs that a job keeps match those that it adds, since latents of two
+    /// models or two scales in one folder would spoil whatever is trained on them. Every file is
+    /// looked at, because a `--force` that was stopped leaves some of each kind.
+    fn check_done(
+        &self,
+        batch: &Batch,
+        scaling: Option<&Scaling>,
+        model: &str,
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        const REDO: &str = "--force does them all again";
+        let mut unknown = 0;
+        for done in &batch.done_before {
+            check_stop(observer)?;
+            let (name, file) = (done.display(), arrays::open(done)?);
+            let noted = Provenance::read(done, &file).at(&name)?;
+            let found = Scaling::noted_in(&noted).at(&name)?;
+            if found.as_ref() != scaling {
+                bail!("{name} is {}, not {}; {REDO}", form(found.as_ref()), form(scaling));
+            }
+            match noted.model {
+                Some(other) if other != model => {
+                    bail!("{name} was encoded with other weights; {REDO}")
+                }
+                Some(_) => {}
+                None => {
+                    self.refuse_pixel_array(done)?;
+                    unknown += 1;
+                }
+            }
+        }
+        if unknown > 0 {
+            let kept = plural(unknown, "output", "outputs");
+            observer.warn(&format!("kept {kept} with no record of which VAE made them; {REDO}"));
+        }
+        Ok(())
+    }
+
+    /// Latents are the only output of a model that can have the name of one of its own files.
+    fn refuse_weights(&self, output: &Path) -> Result<()> {
+        self.refuse_model(output)?;
+        if Format::of(output) == Format::Safetensors && output.exists() {
+            check_apart(&output.to_string_lossy(), &self.checkpoint)?;
+        }
+        Ok(())
+    }
+
+    /// When the outputs lie among the inputs, `a.npy` may hold the user's pixels, and not the
+    /// latents of `a.png`. It must then neither count as done nor be replaced.
+    fn refuse_pixel_array(&self, output: &Path) -> Result<()> {
+        let Ok(file) = arrays::open(output) else { return Ok(()) };
+        let suits = |spec| matches!(file.leaves(), [leaf] if arrays::frames(leaf, spec).is_ok());
+        let is_pixels = suits(self.pixels()) && !suits(self.latents());
+        ensure!(
+            !is_pixels,
+            "{}: it holds pixels, so no latents can take its name",
+            output.display()
+        );
+        Ok(())
+    }
+
+    /// How pixels of this size are padded, in words, if they are.
+    pub(super) fn padding(&self, pixels: Extent) -> Option<String> {
+        let padded = self.pixels_for(self.latents_for(pixels));
+        if padded == pixels {
+            None
+        } else if padded.frames == pixels.frames {
+            Some(format!("padded {pixels} to {}x{}", padded.width, padded.height))
+        } else {
+            Some(format!("padded {pixels} to {padded}"))
+        }
+    }
+
+    /// What `decode` has to know to give these pixels back.
+    fn provenance(&self, pixels: &Stream, scaling: Option<&Scaling>) -> Provenance {
+        let (original, padded) = (pixels.extent, self.pixels_for(self.latents_for(pixels.extent)));
+        let if_padded = |dim: fn(Extent) -> usize| {
+            NonZero::new(dim(original)).filter(|_| dim(original) != dim(padded))
+        };
+        let mut provenance = Provenance {
+            frames: if_padded(Extent::length),
+            height: if_padded(|extent| extent.height),
+            width: if_padded(|extent| extent.width),
+            fps: pixels.rate,
+            ..Provenance::default()
+        };
+        if let Some(scaling) = scaling {
+            scaling.note_in(&mut provenance);
+        }
+        provenance
+    }
+
+    fn encode_scaled<'a>(
+        &'a self,
+        pixels: Stream<'a>,
+        scaling: Option<&'a Scaling>,
+    ) -> Result<Stream<'a>> {
+        let raw = self.encode_stream(pixels)?;
+        let extent = raw.extent;
+        Ok(raw.map(extent, move |mut frame| {
+            if let Some(scaling) = scaling {
+                scaling.numbers.apply(&mut frame)?;
+            }
+            Ok(frame)
+        }))
+    }
+}
+
+fn form(scaling: Option<&Scaling>) -> String {
+    scaling.map_or("raw".into(), |scaling| format!("normalised for {scaling}"))
+}
+
+/// Whether a folder holds frames, and no other input.
+fn is_clip(folder: &Path) -> bool {
+    let formats: Vec<_> = files::list(folder).iter().flatten().map(|at| Format::of(at)).collect();
+    formats.iter().any(|format| format.is_picture())
+        && formats.iter().all(|format| format.is_picture() || *format == Format::Unknown)
+}

@@ -1,0 +1,99 @@
+//! Which shift and scale a job applies to latents.
+
+use std::{fmt, str::FromStr};
+
+use splashdown_models::{LatentScale, Normalization, Vae};
+
+use crate::error::{Error, Result, invalid};
+use crate::media::Provenance;
+use crate::observer::Observer;
+
+const AUTO: &str = "auto";
+
+/// Where the shift and the scale of normalised latents come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Normalize {
+    /// From the model's own `config.json`.
+    Auto,
+    /// From the published constants of a pipeline.
+    Named(Normalization),
+}
+
+impl Normalize {
+    /// The names that it is parsed from.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        [AUTO].into_iter().chain(Normalization::ALL.iter().map(|named| named.name()))
+    }
+}
+
+impl FromStr for Normalize {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        if name == AUTO {
+            return Ok(Self::Auto);
+        }
+        let known = || Self::names().collect::<Vec<_>>().join(", ");
+        name.parse().map(Self::Named).map_err(|_| invalid!("`{name}` is not one of {}", known()))
+    }
+}
+
+/// The numbers that a [`Normalize`] comes to for one model.
+#[derive(Clone, PartialEq)]
+pub struct Scaling {
+    pub numbers: LatentScale,
+}
+
+impl Scaling {
+    /// A name takes precedence over the model's `config.json`, which is often a library's default or
+    /// a converter's guess. But the user is warned if the two differ.
+    pub fn resolve(asked: Normalize, vae: &Vae, observer: &dyn Observer) -> Result<Self> {
+        let Normalize::Named(name) = asked else {
+            let advice = "; name the pipeline instead of `auto`";
+            let numbers = vae.latent_scale().map_err(|error| Error::from(error).advise(advice))?;
+            return Ok(Self { numbers });
+        };
+        vae.check_normalization(name)?;
+        let numbers = LatentScale::from(name);
+        if let Some(own) = vae.latent_scale().ok().filter(|own| *own != numbers) {
+            observer.warn(&format!(
+                "the {name} normalisation has {numbers}, but the model's config.json gives {own}; \
+                 `auto` takes those"
+            ));
+        }
+        Ok(Self { numbers })
+    }
+
+    /// The pipeline that has exactly these numbers, if one has.
+    pub fn pipeline(&self) -> Option<Normalization> {
+        Normalization::ALL.iter().copied().find(|&name| LatentScale::from(name) == self.numbers)
+    }
+
+    /// What a latent's file records, or `None` if its latents are raw.
+    pub fn noted_in(provenance: &Provenance) -> Result<Option<Self>> {
+        let Some(name) = &provenance.normalization else { return Ok(None) };
+        let numbers = match name.parse()? {
+            Normalize::Named(name) => Some(name.into()),
+            Normalize::Auto => provenance.latent_scale.clone(),
+        };
+        let numbers = numbers.ok_or_else(|| invalid!("its note lacks the `latent_scale`"))?;
+        Ok(Some(Self { numbers }))
+    }
+
+    /// Records the pipeline's name, which every release can read, or else the numbers themselves.
+    pub fn note_in(&self, provenance: &mut Provenance) {
+        let pipeline = self.pipeline();
+        provenance.normalization = Some(pipeline.map_or(AUTO, Normalization::name).into());
+        provenance.latent_scale = pipeline.is_none().then(|| self.numbers.clone());
+    }
+}
+
+impl fmt::Display for Scaling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.pipeline() {
+            Some(name) => name.fmt(f),
+            None => write!(f, "{AUTO} ({})", self.numbers),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Pixels through both halves of a VAE, and how much they changed.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    path::{Path, PathBuf},
+};
+
+use splashdown_models::{Array, Shape};
+
+use super::{VaePipeline, with_progress};
+use crate::error::Result;
+use crate::media::{Extent, Format, files, pixels};
+use crate::observer::{Observer, note_profile};
+
+impl VaePipeline {
+    /// Encodes and decodes `input`, and returns the PSNR in decibels. The `output`, by default a file
+    /// beside the input, shows the original with the result on its right. A `.npy` file gets the
+    /// result alone.
+    pub fn roundtrip(
+        self,
+        input: &Path,
+        output: Option<&Path>,
+        observer: &dyn Observer,
+    ) -> Result<f64> {
+        let original = self.suit(pixels::read(input, self.pixels(), observer)?);
+        let extent = original.extent;
+        let vae = self.only_for(extent)?;
+        let output = output.map_or_else(|| beside(input, extent), |given| Ok(given.into()))?;
+        files::refuse_pixels(&output, input)?;
+        vae.refuse_model(&output)?;
+        if let Some(padding) = vae.padding(extent) {
+            observer.note(&padding);
+        }
+
+        // The frames that have gone in and not yet come out are kept, to compare with the results.
+        let inside = RefCell::new(VecDeque::new());
+        let original = original.map(extent, |frame| {
+            inside.borrow_mut().push_back(frame.clone());
+            Ok(frame)
+        });
+        let (is_alone, mut squared_error) = (Format::of(&output) == Format::Npy, 0.0);
+        let shown = if is_alone { extent } else { Extent { width: 2 * extent.width, ..extent } };
+        let compared =
+            vae.decode_stream(vae.encode_stream(original)?, extent)?.map(shown, |after| {
+                let before = inside.borrow_mut().pop_front().expect("what comes out has gone in");
+                let error = |(before, after): (&f32, &f32)| {
+                    f64::from(before - after.clamp(-1.0, 1.0)).powi(2)
+                };
+                squared_error += before.values().iter().zip(after.values()).map(error).sum::<f64>();
+                if is_alone { Ok(after) } else { side_by_side(&before, &after) }
+            });
+        pixels::write(with_progress("reconstructing", compared, observer), &output, Some(1))?;
+
+        let mean = squared_error / extent.dims().iter().product::<usize>() as f64;
+        observer.note(&format!("wrote {}: {extent}", output.display()));
+        note_profile(observer, vae.model.profile());
+        // The peak signal is 2, which is the width of [-1, 1].
+        Ok(10.0 * (2.0 * 2.0 / mean).log10())
+    }
+}
+
+/// `photo.roundtrip.png` for `photo.jpg`, and `clip.roundtrip.mp4` for `clip.mp4`.
+fn beside(input: &Path, extent: Extent) -> Result<PathBuf> {
+    let extension = match Format::of(input) {
+        format if format.is_array() => "npy",
+        _ if extent.total() == 1 => "png",
+        Format::Video("webm") => "webm",
+        Format::Video(_) => "mp4",
+        _ => "gif",
+    };
+    // A folder may be given as `.`, which has no name to add to.
+    let named = if input.is_dir() { input.canonicalize()? } else { input.with_extension("") };
+    Ok(named.with_added_extension(format!("roundtrip.{extension}")))
+}
+
+fn side_by_side(left: &Array, right: &Array) -> Result<Array> {
+    let width = left.shape().width;
+    let rows = left.values().chunks(width).zip(right.values().chunks(width));
+    let values = rows.flat_map(|(left, right)| left.iter().chain(right)).copied().collect();
+    Ok(Array::new(Shape { width: 2 * width, ..left.shape() }, values)?)
+}
