@@ -23,6 +23,16 @@ pub fn download(
     Ok(location.to_owned())
 }
 
+/// Whether [`download`] would find all of an `hf://` location in the cache. It makes no request.
+pub fn is_downloaded(location: &str, options: &OpenOptions) -> bool {
+    #[cfg(feature = "remote")]
+    if let Some(location) = location.strip_prefix("hf://") {
+        return hub::cache(location, options).is_ok_and(|cache| cache.complete_copy().is_some());
+    }
+    let _unused = (location, options);
+    false
+}
+
 #[cfg(feature = "remote")]
 mod hub {
     use crate::filenames::INDEX_SUFFIX;
@@ -33,13 +43,16 @@ mod hub {
     /// Settings are smaller than this, and tokenizers are larger.
     const SETTINGS_BYTES: u64 = 1 << 20;
 
+    pub fn cache(location: &str, options: &OpenOptions) -> Result<CachedRepository> {
+        CachedRepository::open(location, &format!("{:?}\n{:?}", options.step, options.item))
+    }
+
     pub fn download(
         location: &str,
         options: &OpenOptions,
         progress: &(dyn Fn(u64, u64) -> bool + Sync),
     ) -> Result<String> {
-        let selection = format!("{:?}\n{:?}", options.step, options.item);
-        let cache = CachedRepository::open(location, &selection)?;
+        let cache = cache(location, options)?;
         let path = match cache.complete_copy() {
             Some(path) => path,
             None => {

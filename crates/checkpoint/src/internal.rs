@@ -2,6 +2,7 @@
 //! any release.
 
 pub use crate::diff::open_pair;
+pub use crate::download::is_downloaded;
 pub use crate::filenames::SETTINGS_FILE;
 pub use crate::formats::npy::npy_header;
 pub use crate::json::{to_python, to_strict};

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use splashdown_checkpoint::internal::is_downloaded;
 use splashdown_checkpoint::{Checkpoint, ErrorKind, OpenOptions, download};
 use splashdown_models::Options;
 
@@ -23,27 +24,17 @@ pub fn open_vae(
     if options.has_item() {
         return open(location, options, observer);
     }
-    let only_vae = options.clone().item("vae");
-    let is_cached = || download(location, options, &|_, _| false).is_ok();
-    let mut whole = None;
-    if !location.starts_with("hf://") {
-        let opened = Checkpoint::open_with(location, options)?;
-        if !opened.info().items.iter().any(|item| item == "vae") {
-            return Ok(warned(opened, observer));
+    // Anything but a download is cheap to open whole, which shows whether it is a pipeline.
+    if !location.starts_with("hf://") || is_downloaded(location, options) {
+        let whole = open_cached(location, options, observer)?;
+        if !whole.info().items.iter().any(|item| item == "vae") {
+            return Ok(warned(whole, observer));
         }
-        whole = Some(opened);
     }
-    match (open_cached(location, &only_vae, observer), whole) {
-        (Ok(vae), _) => Ok(warned(vae, observer)),
-        // The globs may be meant for the names in the whole pipeline.
-        (Err(error), Some(whole)) if error.kind() == ErrorKind::NoSuchKey => {
-            Ok(warned(whole, observer))
-        }
-        // Without a network, only the cache can tell that the repository is a single model.
-        (Err(error), None) if error.kind() == ErrorKind::NoSuchKey || is_cached() => {
-            open(location, options, observer)
-        }
-        (Err(error), _) => Err(error.into()),
+    match open_cached(location, &options.clone().item("vae"), observer) {
+        // Either there is no such part, or the globs are meant for the names in the whole pipeline.
+        Err(error) if error.kind() == ErrorKind::NoSuchKey => open(location, options, observer),
+        vae => Ok(warned(vae?, observer)),
     }
 }
 

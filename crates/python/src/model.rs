@@ -17,7 +17,6 @@ use crate::buffer::Bytes;
 use crate::calls::{model_exception, until_signal};
 use crate::options::Selection;
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each model, behind an `Arc`")]
 enum Net {
     Vae(VaePipeline),
     Denoiser(DenoiserPipeline),

@@ -170,3 +170,22 @@ fn decoding_carries_on_only_with_the_same_weights_and_options() {
     std::fs::remove_file(user.file("out/.decoded-with.json")).unwrap();
     user.types(0, "decode same z -o out").says("warning: out does not record");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_rerun_removes_what_a_killed_job_left() {
+    let user = User::new();
+    // ffmpeg is the one writer that a test can hold still: this one kills the job that started it.
+    user.write("bin/ffmpeg", "#!/bin/sh\nkill -9 $PPID\n");
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(user.file("bin/ffmpeg"), executable).unwrap();
+    user.save("z/a.npy", &Numbers::waves(&[1, 16, 1, 1, 1]));
+    let model = crate::support::fixture("models/video-vae/checkpoint");
+    let mut job = user.command(&["decode", &model, "z", "-o", "out", "--format", "mp4"]);
+    assert_eq!(job.env("PATH", user.file("bin")).output().unwrap().status.code(), None);
+    assert!(user.files("out").iter().any(|name| name.contains(".tmp")));
+
+    user.write("bin/ffmpeg", "#!/bin/sh\n/bin/cat > /dev/null\n");
+    assert!(job.output().unwrap().status.success());
+    assert_eq!(user.files("out"), [".decoded-with.json", "a.mp4"]);
+}

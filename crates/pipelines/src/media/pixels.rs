@@ -125,7 +125,8 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
 pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<()> {
     let extent = stream.extent;
     pictures::check_channels(extent.channels)?;
-    output::fill_folder(folder, replace.then_some(check_only_frames), |staged| {
+    let check_old = if replace { check_only_frames } else { check_empty };
+    output::fill_folder(folder, check_old, |staged| {
         for index in 0..extent.total() {
             let path = staged.join(match (extent.batch, extent.length()) {
                 (2.., length @ 2..) => format!("{:05}/{:05}.png", index / length, index % length),
@@ -142,6 +143,11 @@ pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<
         }
         Ok(())
     })
+}
+
+fn check_empty(folder: &Path) -> Result<()> {
+    ensure!(folder.read_dir()?.next().is_none(), "{}: it exists already", folder.display());
+    Ok(())
 }
 
 /// Fails if the folder holds anything that [`write_frames`] did not write, hidden or not.
