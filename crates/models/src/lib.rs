@@ -18,31 +18,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod blocks;
 mod config;
-mod ddpm;
-mod denoiser;
-mod detect;
+mod diffusion;
 mod error;
-mod layers;
+mod kind;
 mod named;
+mod nets;
 mod normalization;
 mod random;
 mod runtime;
-mod sampler;
-mod schedule;
 mod settings;
 mod train;
-mod unet;
 mod vae;
 mod weights;
 
-pub use denoiser::{Denoiser, Sampling};
-pub use detect::{Kind, detect};
+pub use diffusion::{Denoiser, Sampler, Sampling};
 pub use error::{Error, Result};
+pub use kind::{Kind, detect};
 pub use normalization::{LatentScale, Normalization};
 pub use runtime::{Device, Options, Precision};
-pub use sampler::Sampler;
 pub use settings::{Setting, Settings};
 #[cfg(feature = "gpu")]
 pub use splashdown_gpu::{Adapter, AdapterKind, adapters};

@@ -1,24 +1,16 @@
 //! Choices that flags and arguments make by name.
 
-/// Gives an enum `ALL`, `name`, `Display` and `FromStr`.
+/// Gives an enum that derives strum's `VariantArray` and `IntoStaticStr` its own `ALL` and `name`, so
+/// that callers need none of strum's traits, and a `FromStr` whose error lists the names.
 macro_rules! named {
-    ($type:ty { $($variant:ident: $name:literal),+ $(,)? }) => {
+    ($type:ty) => {
         impl $type {
             /// Every one, in the order that help texts list them.
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
+            pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
-            /// The name that it is parsed from:
-            $(#[doc = concat!("- `", $name, "`")])+
+            /// The name that it is displayed as and parsed from.
             pub fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name),+
-                }
-            }
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.write_str(self.name())
+                self.into()
             }
         }
 
@@ -26,16 +18,17 @@ macro_rules! named {
             type Err = $crate::Error;
 
             fn from_str(name: &str) -> $crate::Result<Self> {
-                match name {
-                    $($name => Ok(Self::$variant),)+
-                    _ => {
-                        let [others @ .., last] = [$($name),+];
-                        let others = others.join(", ");
-                        Err($crate::Error::Input(format!("`{name}` is not {others} or {last}")))
-                    }
-                }
+                $crate::named::parse(name, Self::ALL)
             }
         }
     };
 }
 pub(crate) use named;
+
+pub fn parse<T: Copy + Into<&'static str>>(name: &str, all: &[T]) -> crate::Result<T> {
+    all.iter().copied().find(|&one| one.into() == name).ok_or_else(|| {
+        let names: Vec<&str> = all.iter().map(|&one| one.into()).collect();
+        let (last, others) = names.split_last().expect("an enum has a variant");
+        crate::Error::Input(format!("`{name}` is not {} or {last}", others.join(", ")))
+    })
+}

@@ -3,11 +3,13 @@
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::internal::{Vae as Family, latents};
 use splashdown_kernels::Array;
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{Result, config::Config, error::require, named::named};
 
 /// A pipeline's `(raw - shift) * scale`. Weights cannot tell which pipeline they belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Normalization {
     /// FLUX.1.
@@ -22,7 +24,7 @@ pub enum Normalization {
     Wan,
 }
 
-named!(Normalization { Flux: "flux", Sd3: "sd3", Sd: "sd", Sdxl: "sdxl", Wan: "wan" });
+named!(Normalization);
 
 impl Normalization {
     /// The channels of the latents that it is for.

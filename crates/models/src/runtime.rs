@@ -6,14 +6,17 @@ use std::{
 };
 
 use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Graph, Reuse, Shape, Tensor, Weights};
+use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{Error, Result, Settings, error::require, named::named};
 
-/// A side beyond any memory. Refusing it early keeps the arithmetic on sizes from overflowing.
+/// No memory holds a picture this high or wide. Refusing one early
+/// keeps the arithmetic on sizes from overflowing.
 const LONGEST_SIDE: usize = 1 << 20;
 
 /// What does a model's arithmetic.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Device {
     /// The processor's SIMD units, in float32.
@@ -24,10 +27,11 @@ pub enum Device {
     Gpu,
 }
 
-named!(Device { Cpu: "cpu", Gpu: "gpu" });
+named!(Device);
 
 /// What convolutions multiply in. Everything else is always float32.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Precision {
     /// Float32.
@@ -37,7 +41,7 @@ pub enum Precision {
     F16,
 }
 
-named!(Precision { F32: "f32", F16: "f16" });
+named!(Precision);
 
 /// How to load and run a model.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +51,7 @@ pub struct Options {
     pub device: Device,
     /// What convolutions multiply in.
     pub precision: Precision,
-    /// By default, one for each core.
+    /// The threads to use; by default, one for each core.
     pub threads: Option<NonZero<usize>>,
     /// Bytes that the model may take; by default, those that are free. To stay within them, large
     /// pictures are worked in bands, which takes longer and gives the same numbers. On a GPU it
@@ -97,7 +101,8 @@ impl Options {
 fn free_memory() -> usize {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
-    // A container's own idea of what is free leaves out the page cache, which would be given up.
+    // A cgroup counts its page cache as used, although the system would give that up on demand. So
+    // what is free in a container is its limit less its resident memory.
     let container =
         system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     let known = [Some(system.available_memory()), container].into_iter().flatten();
@@ -147,7 +152,7 @@ impl Runtime {
         if needed > limit {
             return Err(splashdown_kernels::Error::memory(needed, limit).into());
         }
-        // The limit may be the caller's word, and more than the system has.
+        // A limit that the caller gave may be more than the system has, so the allocation can still fail.
         if values.try_reserve_exact(needed / size_of::<f32>()).is_err() {
             return Err(splashdown_kernels::Error::memory(needed, free_memory()).into());
         }
@@ -186,8 +191,8 @@ pub fn check_finite(what: &str, values: &[f32]) -> Result<()> {
 
 /// Fails, with the likely `cause`, unless all that a model gave is finite.
 pub fn check_result(values: &[f32], cause: &str) -> Result<()> {
-    match is_finite(values) {
-        true => Ok(()),
-        false => Err(Error::NotFinite(format!("the result has NaN or infinite values: {cause}"))),
+    if !is_finite(values) {
+        return Err(Error::NotFinite(format!("the result has NaN or infinite values: {cause}")));
     }
+    Ok(())
 }

@@ -15,7 +15,7 @@ use crate::{Error, Kind, Result, config::Config, detect};
 /// A model's floating-point leaves, by their names in the model.
 #[derive(Clone)]
 pub struct Leaves {
-    kind: Kind,
+    pub kind: Kind,
     location: String,
     /// What comes before those names in the checkpoint.
     pub prefix: String,
@@ -34,7 +34,9 @@ impl Leaves {
         let mut by_name = BTreeMap::new();
         for leaf in checkpoint.leaves() {
             let Some(name) = leaf.name().strip_prefix(prefix) else { continue };
-            leaf.fault().map_or(Ok(()), Err)?;
+            if let Some(fault) = leaf.fault() {
+                return Err(fault.into());
+            }
             // Step counters and a dropout layer's random state play no part in a forward pass.
             if leaf.shape().is_some_and(|shape| !shape.is_empty()) && !name.contains(".rngs.") {
                 by_name
@@ -81,7 +83,8 @@ impl Leaves {
 
     /// Fails with a list of every leaf that is missing, extra or misshapen.
     pub fn check(&self, wanted: &[Weight]) -> Result<()> {
-        // A dense layer and a 1x1 convolution are the same thing.
+        // Leading axes of length one are ignored, since a dense layer and a 1x1 convolution are the
+        // same thing and files have either.
         let squeezed =
             |shape: &[usize]| shape.iter().copied().skip_while(|&n| n == 1).collect::<Vec<_>>();
         let mut faults = Vec::new();
@@ -126,8 +129,8 @@ impl Weights for Leaves {
     }
 }
 
-/// Where in the checkpoint the model is. A training run holds several trees of its shape: then the
-/// average of the weights is taken, or else the weights, and never an optimiser's moments.
+/// The prefix that the model lies under. A training run holds several trees with the model's names.
+/// Of those, the average of the weights is preferred to the weights, and both to Adam's moments.
 fn choose_prefix(checkpoint: &Checkpoint, kind: Kind) -> std::result::Result<&str, String> {
     let names = checkpoint.leaves().iter().map(Leaf::name);
     let mut prefixes: BTreeSet<_> = names.filter_map(|name| kind.prefix_in(name)).collect();

@@ -8,16 +8,17 @@ use crate::units::plural;
 
 pub struct Model {
     kind: Kind,
-    /// In words, or why the model cannot run. `None` if the checkpoint holds only metadata.
+    /// The architecture in words, or why the model cannot run.
+    /// `None` if the checkpoint holds only metadata.
     architecture: Option<Result<String>>,
-    /// Those that a UNet's files give.
+    /// The settings that a UNet's files give.
     settings: Option<Settings>,
 }
 
-/// The model that the leaves give away, if any. No weight is read.
+/// The model that the leaves' names show, if any. No weight is read.
 pub fn describe(checkpoint: &Checkpoint) -> Option<Model> {
     let kind = detect(checkpoint)?;
-    // If it cannot be read, loading the model says why.
+    // An unreadable settings file is ignored here, because loading the model below reports it.
     let settings = Settings::beside(checkpoint).ok().filter(|_| kind == Kind::Unet);
     let mut model = Model { kind, architecture: None, settings };
     if !checkpoint.info().data_absent {
@@ -57,7 +58,7 @@ impl Model {
         })
     }
 
-    /// With its value, if that was given.
+    /// Each setting that the model has, with its value if a file gave one.
     fn each_setting(&self) -> impl Iterator<Item = (&'static Setting, Option<String>)> {
         let own = Settings::ALL.iter().filter(|setting| setting.models.contains(&self.kind));
         own.filter_map(|setting| Some((setting, self.settings.as_ref()?.get(setting.name))))
@@ -66,7 +67,7 @@ impl Model {
     fn load(&mut self, checkpoint: &Checkpoint) -> Result<String> {
         let (kind, mut options) = (self.kind, Options::default());
         options.threads = std::num::NonZero::new(1);
-        if matches!(kind, Kind::ImageVae | Kind::VideoVae) {
+        if kind.is_vae() {
             let vae = Vae::load(checkpoint, &options)?;
             let (channels, scale) = (vae.latent_channels(), vae.scale());
             let text = format!("{kind}; latents of {channels} channels, 1/{scale} the size");

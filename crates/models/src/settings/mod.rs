@@ -9,7 +9,7 @@ use splashdown_checkpoint::{Checkpoint, versioned};
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
 use crate::{Error, Kind, Result, config::Config, error::require};
 
-/// Of the settings file. Every later release must go on reading this one.
+/// The version of the settings file. Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
 /// Values for any of the settings in [`Settings::ALL`]. The others keep their defaults.
@@ -36,7 +36,7 @@ impl Settings {
     /// The file that holds settings, in a checkpoint's folder or beside its file.
     pub const FILE: &str = splashdown_checkpoint::internal::SETTINGS_FILE;
 
-    /// Those of the settings file beside a checkpoint, or none if it has no such file.
+    /// Reads the settings file beside a checkpoint. Without such a file, no setting is given.
     pub fn beside(checkpoint: &Checkpoint) -> Result<Self> {
         let Some(mut config) = Config::beside(checkpoint, Self::FILE)? else {
             return Ok(Self::default());
@@ -103,9 +103,9 @@ impl Settings {
         Ok(())
     }
 
-    /// Every setting, given.
+    /// Settings in which every one of `values` counts as given.
     pub(crate) fn of(values: &Values) -> Self {
-        // By way of text, a float32 keeps its short spelling.
+        // The values go through text, because widening a float32 would turn 1e-6 into 9.99999997e-7.
         let text = serde_json::to_string(values).expect("values are plain data");
         Self { given: serde_json::from_str(&text).expect("values are an object") }
     }

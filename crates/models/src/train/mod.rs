@@ -17,13 +17,12 @@ use splashdown_kernels::{Array, Backend, Cpu, Gradients, Shape, Weights};
 pub use self::recipe::Recipe;
 use self::state::State;
 use crate::{
-    Denoiser, Error, Options, Result, Settings,
-    denoiser::{Net, one_each},
+    Denoiser, Error, Kind, Options, Result, Settings,
+    diffusion::Schedule,
+    nets::{DenoiserNet, one_each, unet::Unet},
     random::{Purpose, normals, stream},
     runtime::check_finite,
-    schedule::Schedule,
     settings::Objective,
-    unet::Unet,
 };
 
 /// The UNet in training: its weights, their average, and the optimiser.
@@ -35,7 +34,7 @@ pub struct Trainer {
     settings: Settings,
     recipe: Recipe,
     state: State,
-    /// What `cpu` reads its weights from.
+    /// The weights as `cpu` sees them. They are set anew for each step.
     current: Arc<Current>,
     cpu: Cpu,
     options: Options,
@@ -99,7 +98,7 @@ impl Trainer {
     pub fn step(&mut self, pictures: &Array, labels: &[usize]) -> Result<Metrics> {
         let (shape, settings) = (pictures.shape(), self.settings.values());
         let null = self.classes();
-        // Or else dropout might hide a bad one.
+        // The labels are checked before dropout, which could replace an invalid one.
         self.net().check_labels(labels)?;
         let mut labels = one_each("labels", labels, shape.pictures)?;
         let mut rng = stream(self.recipe.seed, Purpose::Step, self.state.done);
@@ -142,8 +141,8 @@ impl Trainer {
         Ok(Metrics { loss: gradients.loss, gradient_norm, learning_rate })
     }
 
-    /// Fails if the last step has ruined the weights, which only the next one would show.
-    /// It tries them on one small picture.
+    /// Tries the weights on one small picture, and fails if the last step has ruined them. Otherwise
+    /// only the next step would show that, after they had been saved.
     pub fn check(&self) -> Result<()> {
         let shape = Shape { pictures: 1, channels: self.channels(), height: 8, width: 8 };
         let mut rng = stream(0, Purpose::Sample, 0);
@@ -151,11 +150,11 @@ impl Trainer {
         self.gradients(&noise, &[1.0], &[0], &noise).map(drop)
     }
 
-    fn net(&self) -> Net {
-        Net::Unet(self.unet.clone())
+    fn net(&self) -> &(dyn DenoiserNet + 'static) {
+        &self.unet
     }
 
-    /// With their length over all the weights.
+    /// The gradients of the loss, and their norm over all the weights.
     fn gradients(
         &self,
         noisy: &Array,
@@ -176,7 +175,8 @@ impl Trainer {
         let inputs = inputs.collect::<splashdown_kernels::Result<_>>()?;
         self.current.set(self.state.values());
         let gradients = self.cpu.gradients(&net.graph(shape), inputs, self.cpu.upload(target)?)?;
-        // Unless they are let go of, the update has to copy the weights.
+        // The back end's references to the weights are dropped, so that the update can change them in
+        // place instead of copying them.
         self.current.set(HashMap::new());
         let squares = gradients.weights.values().flatten().map(|&slope| f64::from(slope).powi(2));
         let (loss, gradient_norm) = (gradients.loss, squares.sum::<f64>().sqrt());
@@ -197,7 +197,13 @@ impl Trainer {
 
     /// The model with the average of the weights, as it is now.
     pub fn denoiser(&self) -> Result<Denoiser> {
-        Denoiser::new(self.net(), self.settings.clone(), self.state.averages(), &self.options)
+        Denoiser::new(
+            Kind::Unet,
+            Box::new(self.unet.clone()),
+            self.settings.clone(),
+            self.state.averages(),
+            &self.options,
+        )
     }
 
     /// The time spent in each operator since the last call, if [`Options::profile`] was set.

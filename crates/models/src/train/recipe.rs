@@ -22,11 +22,11 @@ pub struct Recipe {
     pub batch: usize,
     /// Decides the first weights, the order of the pictures, and all the noise.
     pub seed: u64,
-    /// At its highest, after the warm-up.
+    /// The highest learning rate, which is reached at the end of the warm-up.
     pub learning_rate: f64,
     /// Steps in which the rate rises from zero. By default a tenth of them, and at most 200.
     pub warmup: Option<u64>,
-    /// AdamW's, on every weight.
+    /// AdamW's weight decay, which applies to every weight.
     pub weight_decay: f64,
     /// A gradient that is longer than this, over all the weights, is shortened to it.
     pub clip_norm: f64,
@@ -74,7 +74,7 @@ impl Recipe {
         Ok(())
     }
 
-    /// After `done` steps, as optax's `warmup_cosine_decay_schedule` gives it.
+    /// The learning rate after `done` steps, as optax's `warmup_cosine_decay_schedule` gives it.
     pub(super) fn rate(&self, done: u64) -> f64 {
         let warmup = self.warmup.unwrap_or((self.steps / 10).min(200));
         if done < warmup {

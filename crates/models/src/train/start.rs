@@ -10,11 +10,13 @@ use splashdown_kernels::{Backend, Cpu, Reuse, Shape, Weight, Weights};
 use super::{Current, Recipe, Trainer, state::State};
 use crate::{
     Device, Kind, Options, Precision, Result, Setting, Settings,
-    denoiser::Net,
     error::require,
+    nets::{
+        DenoiserNet,
+        unet::{Sizes, Unet},
+    },
     random::{Purpose, stream},
     settings::{NullClass, NullWord, Values},
-    unet::{Sizes, Unet},
     weights::Leaves,
 };
 
@@ -81,7 +83,8 @@ impl Trainer {
         let settings = Settings::beside(checkpoint)?;
         let [saved, asked] = [settings.clone(), settings.clone().overridden_by(&options.settings)]
             .map(|settings| Settings::of(&settings.values()));
-        // The options that began the run must resume it, even where training overruled them.
+        // Training overrules these two settings, so the saved values may differ from those that began
+        // the run. They are not compared, so that the same options can resume it.
         let was_overruled =
             |name| name == "null_class" || (name == "guidance" && recipe.label_dropout == 0.0);
         for Setting { name, .. } in Settings::ALL.iter().filter(|it| !was_overruled(it.name)) {
@@ -103,7 +106,7 @@ impl Trainer {
         require!(options.precision == Precision::F32, "training runs only in float32");
         let current = Arc::new(Current::default());
         let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
-        let (settings, net) = (unet.settings(), Net::Unet(unet.clone()));
+        let (settings, net) = (unet.settings(), &unet as &dyn DenoiserNet);
         let [height, width] = settings.values().size.0;
         let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
         net.check(shape)?;
@@ -112,7 +115,8 @@ impl Trainer {
     }
 }
 
-/// The settings to train with, and the number of classes, which their names may raise.
+/// The settings to train with, and the number of classes. There may be more classes with names than
+/// the data has pictures of.
 fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Values, usize)> {
     let mut settings = given.values();
     let names = settings.class_names.len();
@@ -121,7 +125,7 @@ fn for_training(given: &Settings, classes: usize, recipe: &Recipe) -> Result<(Va
         "the data has {classes} classes, but `class_names` names {names}"
     );
     settings.null_class = NullClass::Word(NullWord::Last);
-    // The null class learns nothing, so it must not steer sampling.
+    // Without label dropout the null class is never trained, so guidance must not use it.
     if recipe.label_dropout == 0.0 {
         settings.guidance = 1.0;
     }

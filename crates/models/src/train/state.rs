@@ -46,7 +46,7 @@ impl State {
         })
     }
 
-    /// From a checkpoint that holds all of [`State::items`]. Also returns the seed.
+    /// Reads a checkpoint that holds all of [`State::items`]. Also returns the seed.
     pub fn read(checkpoint: &Checkpoint, weights: Vec<Weight>) -> Result<(Self, u64)> {
         let misfit = |name: &str| {
             let location = &checkpoint.info().location;
@@ -73,7 +73,8 @@ impl State {
         Ok((Self { done: done?, parameters }, seed?))
     }
 
-    /// The random state is the seed and the step, since each step has a stream of its own.
+    /// The state as the items of a step. The seed and the step's number are the whole random state,
+    /// since each step draws from a stream of its own.
     pub fn items(&self, seed: u64) -> Result<Vec<(&'static str, Checkpoint)>> {
         let number = |name, dtype, shape: &[usize], bytes: &[u8]| {
             Leaf::from_bytes(Key::split(name), dtype, shape, bytes.to_vec())
@@ -147,7 +148,8 @@ impl State {
     }
 }
 
-/// The moments of a weight that gets no gradient dwindle to subnormals, which are slow.
+/// Rounds a tiny moment to zero. Those of a weight that gets no gradient would otherwise dwindle to
+/// subnormal numbers, on which arithmetic is slow.
 fn flushed(moment: f32) -> f32 {
     if moment.abs() < 1e-30 { 0.0 } else { moment }
 }

@@ -4,10 +4,11 @@ use std::fmt;
 
 use splashdown_kernels::{Array, Shape, Tensor};
 
-use super::{Half, Vae, history::History};
+use super::Vae;
+use crate::nets::{Half, History};
 use crate::{Result, error::require, runtime::check_finite};
 
-/// The history is full by this chunk, and no later one takes more memory.
+/// The history has reached its full size after so many chunks, so only these need a check of memory.
 const CHUNKS_TO_FILL: usize = 4;
 
 /// One clip on its way through the encoder or the decoder. To the image VAE, it is a batch.
@@ -16,7 +17,7 @@ const CHUNKS_TO_FILL: usize = 4;
 pub struct Clip<'a> {
     vae: &'a Vae,
     pub(super) half: Half,
-    /// Of each chunk but the first, which is one frame.
+    /// The shape of each chunk but the first, which is always one frame.
     chunk: Shape,
     past: History,
     /// The history's frames. They are gone if a chunk has failed.

@@ -1,25 +1,20 @@
 //! Runs either VAE. The image VAE is the case that carries nothing from one frame to the next.
 
 mod clip;
-mod history;
-mod image;
-mod video;
 
 use std::fmt;
 
-use serde_json::{Value as Json, json};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_checkpoint::internal::{Vae as Family, VaeConfig, flax_vae};
-use splashdown_kernels::{Array, Graph, Reuse, Shape};
+use splashdown_checkpoint::internal::{VaeConfig, flax_vae};
+use splashdown_kernels::{Array, Reuse, Shape};
 
 pub use self::clip::Clip;
-use self::history::History;
 use crate::{
     Error, Kind, LatentScale, Normalization, Options, Result, Settings,
     config::{Config, refusal},
     detect,
     error::require,
-    layers::Scope,
+    nets::{self, Half, VaeNet, VaeSizes},
     runtime::{Runtime, check_finite, check_shape},
     weights::Leaves,
 };
@@ -29,7 +24,7 @@ use crate::{
 /// To the image VAE, the pictures of an [`Array`] are a batch. To the video VAE they are the frames
 /// of one clip, so in `T, C, H, W` order.
 pub struct Vae {
-    net: Net,
+    net: Box<dyn VaeNet>,
     runtime: Runtime,
     leaves: Leaves,
     /// What `config.json` says about the latents, or why it says nothing usable. Raw latents need
@@ -37,97 +32,25 @@ pub struct Vae {
     latent_scale: std::result::Result<LatentScale, String>,
 }
 
-enum Net {
-    Image(image::Net),
-    Video(video::Net),
-}
-
-/// How a VAE's latents compare with its pixels.
-#[derive(Clone, Copy, Debug)]
-struct Sizes {
-    pixel_channels: usize,
-    latent_channels: usize,
-    scale: usize,
-    time_scale: usize,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Half {
-    Encoder,
-    Decoder,
-}
-
-impl Half {
-    /// What it takes, in messages.
-    fn input(self) -> &'static str {
-        match self {
-            Self::Encoder => "pixels",
-            Self::Decoder => "latents",
-        }
-    }
-}
-
-impl Net {
-    fn sizes(&self) -> Sizes {
-        match self {
-            Self::Image(net) => net.sizes(),
-            Self::Video(net) => net.sizes(),
-        }
-    }
-
-    /// The graph of a clip's next frames, with those of the history among its inputs and outputs.
-    fn next_graph(&self, half: Half, chunk: Shape, past: &mut History) -> Graph {
-        let graph = Graph::new();
-        let (root, x) = (Scope::root(&graph), graph.input(past.next_frames(chunk)));
-        graph.output(match (self, half) {
-            (Self::Image(net), Half::Encoder) => net.encode(&root, x),
-            (Self::Image(net), Half::Decoder) => net.decode(&root, x),
-            (Self::Video(net), Half::Encoder) => net.encode(&root, past, x),
-            (Self::Video(net), Half::Decoder) => net.decode(&root, past, x),
-        });
-        past.advance();
-        graph
-    }
-
-    fn check(&self, leaves: &Leaves) -> Result<()> {
-        let Sizes { pixel_channels, latent_channels, scale, .. } = self.sizes();
-        let weights = |half, shape: [usize; 4]| {
-            self.next_graph(half, shape.into(), &mut History::default()).weights()
-        };
-        let encoder = weights(Half::Encoder, [1, pixel_channels, scale, scale]);
-        leaves.check(&[encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat())
-    }
-}
-
 impl Vae {
     /// Checks every leaf's name and shape. Weights are read when they are first needed, so decoding
     /// never reads the encoder's.
     pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let refuse = |cause| Err(Error::Model(format!("{}: {cause}", checkpoint.info().location)));
-        let kind = match detect(checkpoint) {
-            Some(kind @ (Kind::ImageVae | Kind::VideoVae)) => kind,
-            Some(other) => return refuse(format!("this is the {other}, not a VAE")),
-            None => return refuse("its leaves are not those of either VAE".into()),
+        let Some(kind) = detect(checkpoint) else {
+            return refuse("its leaves are not those of either VAE".into());
+        };
+        let Some(family) = kind.vae_family() else {
+            return refuse(format!("this is the {kind}, not a VAE"));
         };
         options.settings.check_for(kind)?;
-        let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings).values();
+        let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings);
         let leaves = Leaves::find(&flax_vae(checkpoint)?, kind)?;
         let found = VaeConfig::find(checkpoint, &leaves.prefix);
         let found = found.map_err(|error| refusal(checkpoint, error))?;
         let as_config =
             |found: &VaeConfig| Config::new(checkpoint, &found.file, found.options.clone());
-        let config = found.as_ref().map(as_config);
-        let (net, family) = if kind == Kind::ImageVae {
-            let blocks = image::blocks(config, &settings)?;
-            (Net::Image(image::Net::infer(&leaves, blocks)?), Family::Image)
-        } else {
-            if let Some(mut config) = config {
-                config.allow("patch_size", &[Json::Null, json!(1)])?;
-                config.allow("is_residual", &[json!(false)])?;
-            }
-            (Net::Video(video::Net::infer(&leaves)?), Family::Video)
-        };
-        net.check(&leaves)?;
+        let net = nets::load_vae(&leaves, found.as_ref().map(as_config), &settings)?;
 
         let channels = net.sizes().latent_channels;
         let latent_scale = match &found {
@@ -156,18 +79,12 @@ impl Vae {
     /// Sixteen hexadecimal digits that stand for the weights and the settings, whatever format and
     /// naming they are stored in. It reads every weight.
     pub fn fingerprint(&self) -> Result<String> {
-        self.leaves.fingerprint(&match &self.net {
-            Net::Image(net) => format!("{} {:e}", net.blocks.groups, net.blocks.epsilon),
-            Net::Video(_) => String::new(),
-        })
+        self.leaves.fingerprint(&self.net.settings())
     }
 
     /// [`Kind::ImageVae`] or [`Kind::VideoVae`].
     pub fn kind(&self) -> Kind {
-        match self.net {
-            Net::Image(_) => Kind::ImageVae,
-            Net::Video(_) => Kind::VideoVae,
-        }
+        self.leaves.kind
     }
 
     /// Pixels along a side for each position of a latent: 8 in the published models.
@@ -207,7 +124,7 @@ impl Vae {
     /// The raw posterior mean of pixels in [-1, 1]. Their sides must be multiples of the scale, and
     /// their number one more than a multiple of the time scale.
     pub fn encode(&self, pixels: &Array) -> Result<Array> {
-        let (shape, Sizes { scale, time_scale, .. }) = (pixels.shape(), self.net.sizes());
+        let (shape, VaeSizes { scale, time_scale, .. }) = (pixels.shape(), self.net.sizes());
         let (clip, frames) = (self.encoder(shape)?, shape.pictures);
         require!(
             (frames - 1).is_multiple_of(time_scale),
@@ -225,7 +142,7 @@ impl Vae {
     /// The pixels for raw latents. The image VAE does not clamp them, so they may stray a little
     /// outside [-1, 1].
     pub fn decode(&self, latents: &Array) -> Result<Array> {
-        let (shape, Sizes { scale, time_scale, .. }) = (latents.shape(), self.net.sizes());
+        let (shape, VaeSizes { scale, time_scale, .. }) = (latents.shape(), self.net.sizes());
         let clip = self.decoder(shape)?;
         let pixels = Shape {
             pictures: 1 + (shape.pictures - 1) * time_scale,

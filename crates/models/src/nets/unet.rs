@@ -2,18 +2,11 @@
 
 use std::num::NonZero;
 
-use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Weight, Window};
+use splashdown_kernels::{Activation, Conv, Padding, Value, Weight, Window};
 
-use crate::{
-    Error, Result, Settings,
-    blocks::ungroupable,
-    layers::{Scope, TimeFeatures},
-    settings::Values,
-    weights::Leaves,
-};
-
-/// The sides of a picture are halved twice.
-pub const SCALE: usize = 4;
+use super::layers::{Scope, TimeFeatures};
+use super::{DenoiserNet, blocks::ungroupable};
+use crate::{Error, Result, Settings, settings::Values, weights::Leaves};
 
 /// What the shapes of the weights record.
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +21,7 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Those of the published model, for any pictures and classes.
+    /// The sizes of the published model, with any number of channels and classes.
     pub fn usual(channels: usize, classes: usize) -> Self {
         Self {
             channels,
@@ -47,9 +40,34 @@ pub struct Unet {
     settings: Values,
 }
 
-impl Unet {
-    /// `time` is the time's features, and `class` is one-hot.
-    pub fn forward<'g>(&self, at: &Scope<'g>, [x, time, class]: [Value<'g>; 3]) -> Value<'g> {
+impl DenoiserNet for Unet {
+    fn channels(&self) -> usize {
+        self.sizes.channels
+    }
+
+    fn classes(&self) -> usize {
+        self.sizes.classes
+    }
+
+    /// The height and the width are halved twice.
+    fn scale(&self) -> usize {
+        4
+    }
+
+    fn time_features(&self) -> TimeFeatures {
+        let Values { time_scale: scale, max_period, frequency_shift, sin_first, .. } =
+            self.settings;
+        TimeFeatures { width: self.sizes.time_width, scale, max_period, frequency_shift, sin_first }
+    }
+
+    fn forward<'g>(
+        &self,
+        at: &Scope<'g>,
+        x: Value<'g>,
+        time: Value<'g>,
+        class: Option<Value<'g>>,
+    ) -> Value<'g> {
+        let class = class.expect("the embedding has at least one row");
         let Self { sizes, settings } = self;
         let ([fine, coarse, deep], activation) =
             (sizes.widths, Activation::from(settings.activation));
@@ -79,7 +97,9 @@ impl Unet {
         let h = block("up2_block1", up("up2_transpose", h, a, fine), groups, fine);
         at.at("out_conv").conv(self.norm(&at.at("out_gn"), h, groups), Window::Same, sizes.channels)
     }
+}
 
+impl Unet {
     fn block<'g>(
         &self,
         at: &Scope<'g>,
@@ -109,16 +129,10 @@ impl Unet {
             .map_or(self.groups().max(3).min(self.sizes.channels), NonZero::get)
     }
 
-    /// Its settings, with nothing left to a default.
+    /// A value for every setting, so that a saved model does not depend on a later release's defaults.
     pub fn settings(&self) -> Settings {
         let [groups, input_groups] = [self.groups(), self.input_groups()].map(NonZero::new);
         Settings::of(&Values { groups, input_groups, ..self.settings.clone() })
-    }
-
-    pub fn time_features(&self) -> TimeFeatures {
-        let Values { time_scale: scale, max_period, frequency_shift, sin_first, .. } =
-            self.settings;
-        TimeFeatures { width: self.sizes.time_width, scale, max_period, frequency_shift, sin_first }
     }
 
     pub fn new(sizes: Sizes, settings: Values) -> Result<Self> {
@@ -153,9 +167,6 @@ impl Unet {
     }
 
     pub fn weights(&self) -> Vec<Weight> {
-        let (graph, Sizes { channels, time_width, classes, .. }) = (Graph::new(), self.sizes);
-        let shapes = [[1, channels, SCALE, SCALE], [1, time_width, 1, 1], [1, classes, 1, 1]];
-        self.forward(&Scope::root(&graph), shapes.map(|shape| graph.input(shape)));
-        graph.weights()
+        <dyn DenoiserNet>::weights(self)
     }
 }

@@ -1,34 +1,34 @@
 //! Runs either UNet: one pass, or all the way from noise to pictures.
 
-mod net;
+mod sampler;
 mod sampling;
+mod schedule;
 
 use std::{fmt, ops::Range};
 
 use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Array, Reuse, Shape, Weights};
 
-pub(crate) use self::net::{Net, one_each};
+pub use self::sampler::Sampler;
 pub use self::sampling::Sampling;
+pub(crate) use self::schedule::Schedule;
 use crate::{
-    Error, Kind, Options, Result, Settings,
-    ddpm::Ddpm,
-    detect,
+    Error, Kind, Options, Result, Settings, detect,
     error::require,
+    nets::{self, DenoiserNet, one_each},
     runtime::{Runtime, check_finite},
     settings::Values,
-    unet::Unet,
-    weights::Leaves,
 };
 
-/// Positions in the pictures of one pass: enough to spread the cost of reading the weights, and few
-/// enough that memory does not grow with the number of pictures.
+/// How many pixels go through the model in one pass. It is enough to spread the cost of reading the
+/// weights, and bounds the memory whatever the number of pictures.
 const POSITIONS_A_PASS: usize = 1 << 16;
 const MOST_PICTURES_A_PASS: usize = 64;
 
 /// A model that takes noise out of pictures: the class-conditional UNet, or a `UNet2DModel`.
 pub struct Denoiser {
-    net: Net,
+    kind: Kind,
+    net: Box<dyn DenoiserNet>,
     settings: Settings,
     /// Those settings, and the defaults of the others.
     values: Values,
@@ -40,32 +40,26 @@ impl Denoiser {
     /// training run, it takes the average of the weights.
     pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let given = Settings::beside(checkpoint)?.overridden_by(&options.settings);
-        if detect(checkpoint) == Some(Kind::Ddpm) {
-            given.check_for(Kind::Ddpm)?;
-            let leaves = Leaves::find(checkpoint, Kind::Ddpm)?;
-            let (ddpm, leaves, implied) = Ddpm::load(checkpoint, leaves)?;
-            return Self::new(Net::Ddpm(ddpm), implied.overridden_by(&given), leaves, options);
-        }
-        let leaves = Leaves::find(checkpoint, Kind::Unet)?;
-        Self::new(Net::Unet(Unet::infer(&leaves, given.values())?), given, leaves, options)
+        // Any other checkpoint is tried as the UNet, which gives an error that says what it is.
+        let kind = detect(checkpoint).filter(|kind| !kind.is_vae()).unwrap_or(Kind::Unet);
+        let (net, leaves, settings) = nets::load_denoiser(checkpoint, kind, given)?;
+        Self::new(kind, net, settings, leaves, options)
     }
 
     pub(crate) fn new(
-        net: Net,
+        kind: Kind,
+        net: Box<dyn DenoiserNet>,
         settings: Settings,
         weights: impl Weights + 'static,
         options: &Options,
     ) -> Result<Self> {
         let runtime = Runtime::new(weights, Reuse::Kernels, options)?;
-        Ok(Self { net, values: settings.values(), settings, runtime })
+        Ok(Self { kind, net, values: settings.values(), settings, runtime })
     }
 
     /// [`Kind::Unet`] or [`Kind::Ddpm`].
     pub fn kind(&self) -> Kind {
-        match self.net {
-            Net::Unet(_) => Kind::Unet,
-            Net::Ddpm(_) => Kind::Ddpm,
-        }
+        self.kind
     }
 
     /// What the files beside the checkpoint and the options gave. Any other setting is assumed.
@@ -137,8 +131,8 @@ impl Denoiser {
         self.values.null_class.among(self.classes())
     }
 
-    /// The pictures that go through the model together, `copies` times each, once it is known that
-    /// they fit in memory.
+    /// Splits the pictures into groups that go through the model together, `copies` times each. Fails
+    /// if a group would not fit in memory.
     fn groups(&self, shape: Shape, copies: usize) -> Result<Vec<Range<usize>>> {
         let size = (POSITIONS_A_PASS / shape.area() / copies)
             .clamp(1, MOST_PICTURES_A_PASS)

@@ -1,15 +1,18 @@
 //! The ways from noise to a picture. Each matches the diffusers scheduler that it names.
 
+use strum::{Display, IntoStaticStr, VariantArray};
+
+use super::schedule::{Level, Schedule};
 use crate::{
     Result,
     error::require,
     named::named,
-    schedule::{Level, Schedule},
     settings::{Objective, Values, Variance},
 };
 
 /// How to step from noise to a picture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Sampler {
     /// `DDPMScheduler`, which adds fresh noise at each step.
@@ -17,14 +20,15 @@ pub enum Sampler {
     /// `DDIMScheduler` with an eta of 0.
     Ddim,
     /// `DPMSolverMultistepScheduler`: DPM-Solver++ (2M).
+    #[strum(serialize = "dpm++")]
     DpmSolver,
     /// `FlowMatchEulerDiscreteScheduler`, for flow matching.
     Euler,
 }
 
-named!(Sampler { Ddpm: "ddpm", Ddim: "ddim", DpmSolver: "dpm++", Euler: "euler" });
+named!(Sampler);
 
-/// One step. The next noisy picture is a weighted sum of five things.
+/// One step. The next noisy picture is a sum of five terms, whose weights are the `of_` fields.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Step {
     pub time: f32,
@@ -39,7 +43,8 @@ pub(crate) struct Step {
 }
 
 impl Step {
-    /// Moves `noisy` on, but for any fresh noise. `pictures` carries the estimates between steps.
+    /// Moves `noisy` on by this step, except for any fresh noise, which the caller adds. `pictures` holds
+    /// the last step's estimate of the clean picture, and is given this step's.
     pub fn take(&self, noisy: &mut [f32], predictions: &[f32], pictures: &mut [f32]) {
         for ((noisy, &prediction), last) in noisy.iter_mut().zip(predictions).zip(pictures) {
             let x = f64::from(*noisy);

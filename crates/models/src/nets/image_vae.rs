@@ -4,23 +4,17 @@ use serde_json::json;
 use splashdown_checkpoint::internal::ImageVaeSizes;
 use splashdown_kernels::{Padding, Value, Window};
 
-use super::Sizes;
-use crate::{
-    Result,
-    blocks::{Blocks, MOST_LEVELS, ungroupable},
-    config::Config,
-    layers::Scope,
-    settings::Values,
-    weights::Leaves,
-};
+use super::blocks::{Blocks, MOST_LEVELS, ungroupable};
+use super::{History, VaeNet, VaeSizes, layers::Scope};
+use crate::{Result, config::Config, settings::Values, weights::Leaves};
 
-pub struct Net {
-    pub blocks: Blocks,
+pub struct ImageVae {
+    blocks: Blocks,
     sizes: ImageVaeSizes,
 }
 
-impl Net {
-    pub fn encode<'g>(&self, root: &Scope<'g>, pixels: Value<'g>) -> Value<'g> {
+impl VaeNet for ImageVae {
+    fn encode<'g>(&self, root: &Scope<'g>, _: &mut History, pixels: Value<'g>) -> Value<'g> {
         let (at, blocks, sizes) = (root.at("encoder"), self.blocks, &self.sizes);
         let mut x = at.at("conv_in").conv(pixels, Window::Same, sizes.widths[0]);
         for (level, &width) in sizes.widths.iter().enumerate() {
@@ -37,11 +31,11 @@ impl Net {
         if sizes.has_quant_conv {
             x = root.at("quant_conv").conv(x, Window::Point, 2 * sizes.latent_channels);
         }
-        // The posterior's mean. The other half is its log variance.
+        // The first half of the channels is the posterior's mean, and the second its log variance.
         x.channels(0..sizes.latent_channels)
     }
 
-    pub fn decode<'g>(&self, root: &Scope<'g>, mut x: Value<'g>) -> Value<'g> {
+    fn decode<'g>(&self, root: &Scope<'g>, _: &mut History, mut x: Value<'g>) -> Value<'g> {
         let (at, blocks, sizes) = (root.at("decoder"), self.blocks, &self.sizes);
         if sizes.has_post_quant_conv {
             x = root.at("post_quant_conv").conv(x, Window::Point, sizes.latent_channels);
@@ -60,36 +54,33 @@ impl Net {
         blocks.stage(&at, ["conv_norm_out", "conv_out"], x, sizes.pixel_channels)
     }
 
-    pub fn infer(leaves: &Leaves, blocks: Blocks) -> Result<Self> {
-        let sizes = ImageVaeSizes::infer(&leaves.shapes(), blocks.groups);
+    fn sizes(&self) -> VaeSizes {
+        let ImageVaeSizes { pixel_channels, latent_channels, ref widths, .. } = self.sizes;
+        VaeSizes { pixel_channels, latent_channels, scale: 1 << (widths.len() - 1), time_scale: 1 }
+    }
+
+    fn settings(&self) -> String {
+        format!("{} {:e}", self.blocks.groups, self.blocks.epsilon)
+    }
+}
+
+impl ImageVae {
+    /// The norms' groups come from the settings, or else from diffusers' `config.json`.
+    pub fn infer(leaves: &Leaves, config: Option<Config>, settings: &Values) -> Result<Self> {
+        let mut groups = 32;
+        if let Some(mut config) = config {
+            config.allow("act_fn", &[json!("silu"), json!("swish")])?;
+            groups = config.take("norm_num_groups", groups)?;
+        }
+        let groups = settings.groups.map_or(groups.max(1), |groups| groups.get());
+        let sizes = ImageVaeSizes::infer(&leaves.shapes(), groups);
         let levels = sizes.widths.len();
         if !(1..=MOST_LEVELS).contains(&levels) {
             return Err(leaves.error(format!("the image VAE cannot have {levels} levels")));
         }
-        if let Some(cause) = ungroupable(blocks.groups, &sizes.widths) {
+        if let Some(cause) = ungroupable(groups, &sizes.widths) {
             return Err(leaves.error(cause));
         }
-        Ok(Self { blocks, sizes })
+        Ok(Self { blocks: Blocks { groups, epsilon: settings.epsilon }, sizes })
     }
-
-    pub(super) fn sizes(&self) -> Sizes {
-        let ImageVaeSizes { pixel_channels, latent_channels, .. } = self.sizes;
-        Sizes {
-            pixel_channels,
-            latent_channels,
-            scale: 1 << (self.sizes.widths.len() - 1),
-            time_scale: 1,
-        }
-    }
-}
-
-/// From the settings, or else from diffusers' `config.json`.
-pub fn blocks(config: Option<Config>, settings: &Values) -> Result<Blocks> {
-    let mut groups = 32;
-    if let Some(mut config) = config {
-        config.allow("act_fn", &[json!("silu"), json!("swish")])?;
-        groups = config.take("norm_num_groups", groups)?;
-    }
-    let groups = settings.groups.map_or(groups.max(1), |groups| groups.get());
-    Ok(Blocks { groups, epsilon: settings.epsilon })
 }

@@ -2,9 +2,10 @@
 
 use splashdown_kernels::{Activation::Silu, Value, Window};
 
-use crate::layers::Scope;
+use super::layers::Scope;
 
-/// More than any real model has. Each level halves the sides, so this bounds the arithmetic on them.
+/// More levels than any real model has. Each one doubles the scale between pixels and the deepest
+/// level, so this limit keeps that number from overflowing.
 pub const MOST_LEVELS: usize = 12;
 
 /// What the blocks' weights do not record.
@@ -15,7 +16,7 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    /// Norm, SiLU and a 3x3 convolution.
+    /// A group norm, SiLU and a 3x3 convolution, with the `names` of the norm and the convolution.
     pub fn stage<'g>(
         self,
         at: &Scope<'g>,

@@ -21,7 +21,8 @@ impl History {
         if self.is_first_chunk() { Shape { pictures: 1, ..chunk } } else { chunk }
     }
 
-    /// `x` with this convolution's earlier frames in front. The last `keep` go to the next chunk.
+    /// Returns `x` with this convolution's earlier frames in front, and saves the last `keep` of all
+    /// those frames for the next chunk.
     pub fn before<'g>(&mut self, graph: &'g Graph, x: Value<'g>, keep: usize) -> Value<'g> {
         let earlier = self.earlier.get(self.kept.len()).copied().flatten();
         let values = earlier.map(|shape| graph.input(shape)).into_iter().chain([x]);

@@ -5,19 +5,19 @@ use std::ops::Range;
 use splashdown_kernels::{Array, Shape};
 
 use super::Denoiser;
+use super::sampler::{self, Sampler, Step};
 use crate::{
-    Error, Result, Sampler,
+    Error, Result,
     error::require,
     random::{Purpose, normals, stream},
     runtime::{check_finite, check_result},
-    sampler::{self, Step},
 };
 
 /// What pictures to draw, and how. Their size is the setting `size`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sampling {
-    /// How many, unless `noise` says.
+    /// How many pictures to draw. It is ignored if there is `noise`.
     pub count: usize,
     /// The pictures take these classes in turn. If there are none, they take all the model's.
     pub classes: Vec<usize>,
@@ -96,7 +96,7 @@ impl Denoiser {
         Ok(Array::new(shape, values)?)
     }
 
-    /// At least one, which an unconditional model ignores.
+    /// The classes that the pictures take in turn. An unconditional model gets one, which it ignores.
     fn classes_to_draw(&self, sampling: &Sampling) -> Result<Vec<usize>> {
         self.net.check_labels(&sampling.classes)?;
         let (mut classes, null) = (sampling.classes.clone(), self.null_class()?);

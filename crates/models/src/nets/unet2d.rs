@@ -2,19 +2,16 @@
 
 use serde_json::{Value as Json, json};
 use splashdown_checkpoint::{Checkpoint, internal::flax_parameter};
-use splashdown_kernels::{Activation::Silu, Graph, Padding, Value, Window};
+use splashdown_kernels::{Activation::Silu, Padding, Value, Window};
 
-use crate::{
-    Result, Settings,
-    blocks::{Blocks, MOST_LEVELS, ungroupable},
-    config::Config,
-    layers::{Scope, TimeFeatures},
-    weights::Leaves,
-};
+use super::DenoiserNet;
+use super::blocks::{Blocks, MOST_LEVELS, ungroupable};
+use super::layers::{Scope, TimeFeatures};
+use crate::{Result, Settings, config::Config, weights::Leaves};
 
-pub struct Ddpm {
-    pub channels: usize,
-    pub time_features: TimeFeatures,
+pub struct Unet2d {
+    channels: usize,
+    time_features: TimeFeatures,
     blocks: Blocks,
     widths: Vec<usize>,
     attention: Attention,
@@ -29,8 +26,26 @@ struct Attention {
     up: Vec<bool>,
 }
 
-impl Ddpm {
-    pub fn forward<'g>(&self, at: &Scope<'g>, x: Value<'g>, time: Value<'g>) -> Value<'g> {
+impl DenoiserNet for Unet2d {
+    fn channels(&self) -> usize {
+        self.channels
+    }
+
+    fn scale(&self) -> usize {
+        1 << (self.widths.len() - 1)
+    }
+
+    fn time_features(&self) -> TimeFeatures {
+        self.time_features
+    }
+
+    fn forward<'g>(
+        &self,
+        at: &Scope<'g>,
+        x: Value<'g>,
+        time: Value<'g>,
+        _: Option<Value<'g>>,
+    ) -> Value<'g> {
         let (blocks, last) = (self.blocks, self.widths.len() - 1);
         let time = at.at("time_embedding.linear_1").dense(time, self.time_width).activate(Silu);
         let time =
@@ -66,12 +81,9 @@ impl Ddpm {
         }
         blocks.stage(at, ["conv_norm_out", "conv_out"], x, self.channels)
     }
+}
 
-    /// What the sides of a picture must be multiples of.
-    pub fn scale(&self) -> usize {
-        1 << (self.widths.len() - 1)
-    }
-
+impl Unet2d {
     /// The model, its leaves in Flax's layout, and the settings that its files imply.
     pub fn load(checkpoint: &Checkpoint, leaves: Leaves) -> Result<(Self, Leaves, Settings)> {
         let Some(mut config) = leaves.config(checkpoint)? else {
@@ -87,17 +99,14 @@ impl Ddpm {
             return Err(config.unimplemented("sample_size", size));
         }
         let (model, leaves) = (Self::from_config(config)?, leaves.map(flax_parameter)?);
-        let graph = Graph::new();
-        let x = graph.input([1, model.channels, model.scale(), model.scale()]);
-        model.forward(&Scope::root(&graph), x, graph.input([1, model.time_features.width, 1, 1]));
-        leaves.check(&graph.weights())?;
+        leaves.check(&<dyn DenoiserNet>::weights(&model))?;
         Ok((model, leaves, settings))
     }
 
-    /// The defaults are diffusers' own.
+    /// An option that the file lacks has the default that diffusers gives it.
     fn from_config(mut config: Config) -> Result<Self> {
         config.allow("_class_name", &[json!("UNet2DModel")])?;
-        // As `u16` and `u8`, sizes are refused long before they could overflow.
+        // Sizes are parsed as `u16` and `u8`, so that an absurd one is refused before it can overflow.
         let widths: Vec<u16> = config.take("block_out_channels", vec![224, 448, 672, 896])?;
         let widths: Vec<usize> = widths.into_iter().map(usize::from).collect();
         if !(1..=MOST_LEVELS).contains(&widths.len())

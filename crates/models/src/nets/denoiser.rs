@@ -1,36 +1,43 @@
-//! Either UNet as a graph, with the inputs that it takes.
+//! What a denoiser's network provides, and the graph and the inputs that are built from that.
 
-use splashdown_kernels::{Array, Graph, Shape};
+use splashdown_kernels::{Array, Graph, Shape, Value, Weight};
 
-use crate::{
-    Error, Result,
-    ddpm::Ddpm,
-    error::require,
-    layers::Scope,
-    runtime::check_shape,
-    unet::{self, Unet},
-};
+use super::layers::{Scope, TimeFeatures};
+use crate::{Error, Result, error::require, runtime::check_shape};
 
-pub enum Net {
-    Unet(Unet),
-    Ddpm(Ddpm),
+/// A network that predicts something about noisy pictures from their time and perhaps their class.
+pub trait DenoiserNet: Send + Sync {
+    /// The channels of a picture.
+    fn channels(&self) -> usize;
+
+    /// The rows of the class embedding, the null class among them. It is 0 if there is none.
+    fn classes(&self) -> usize {
+        0
+    }
+
+    /// What a picture's height and width must be multiples of.
+    fn scale(&self) -> usize;
+
+    fn time_features(&self) -> TimeFeatures;
+
+    /// `time` holds the time's features. `class` is one-hot, and is there if the model has classes.
+    fn forward<'g>(
+        &self,
+        at: &Scope<'g>,
+        x: Value<'g>,
+        time: Value<'g>,
+        class: Option<Value<'g>>,
+    ) -> Value<'g>;
 }
 
-impl Net {
-    pub fn channels(&self) -> usize {
-        match self {
-            Self::Unet(unet) => unet.sizes.channels,
-            Self::Ddpm(ddpm) => ddpm.channels,
-        }
-    }
-
-    pub fn classes(&self) -> usize {
-        if let Self::Unet(unet) = self { unet.sizes.classes } else { 0 }
-    }
-
+impl dyn DenoiserNet {
     pub fn check(&self, shape: Shape) -> Result<()> {
-        let unit = if let Self::Ddpm(ddpm) = self { ddpm.scale() } else { unet::SCALE };
-        check_shape("pictures", shape, self.channels(), unit)
+        check_shape("pictures", shape, self.channels(), self.scale())
+    }
+
+    /// The weights that the model uses, found by building its graph for the smallest picture.
+    pub fn weights(&self) -> Vec<Weight> {
+        self.graph([1, self.channels(), self.scale(), self.scale()].into()).weights()
     }
 
     pub fn check_labels(&self, labels: &[usize]) -> Result<()> {
@@ -53,21 +60,15 @@ impl Net {
         let graph = Graph::new();
         let (at, x) = (Scope::root(&graph), graph.input(shape));
         let vectors = |width| graph.input([shape.pictures, width, 1, 1]);
-        graph.output(match self {
-            Self::Unet(unet) => {
-                unet.forward(&at, [x, vectors(unet.sizes.time_width), vectors(unet.sizes.classes)])
-            }
-            Self::Ddpm(ddpm) => ddpm.forward(&at, x, vectors(ddpm.time_features.width)),
-        });
+        let time = vectors(self.time_features().width);
+        let class = (self.classes() > 0).then(|| vectors(self.classes()));
+        graph.output(self.forward(&at, x, time, class));
         graph
     }
 
     /// The features of the times and, if the model has classes, the labels as one-hot vectors.
     pub fn conditions(&self, times: &[f32], labels: &[usize]) -> Result<Vec<Array>> {
-        let features = match self {
-            Self::Unet(unet) => unet.time_features(),
-            Self::Ddpm(ddpm) => ddpm.time_features,
-        };
+        let features = self.time_features();
         let vectors = |width, values| Array::new([times.len(), width, 1, 1], values);
         let mut conditions = vec![vectors(
             features.width,
@@ -81,7 +82,7 @@ impl Net {
     }
 }
 
-/// A value for each of `count` pictures, from that many or from one.
+/// A value for each of `count` pictures. `values` has either that many, or one for all of them.
 pub fn one_each<T: Copy>(what: &str, values: &[T], count: usize) -> Result<Vec<T>> {
     require!(
         [1, count].contains(&values.len()),

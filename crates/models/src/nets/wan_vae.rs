@@ -2,16 +2,17 @@
 
 use std::fmt;
 
+use serde_json::json;
 use splashdown_checkpoint::internal::{WanLayer as Layer, WanVaeSizes};
 use splashdown_kernels::{Activation, Padding, Value, Window};
 
-use super::{Sizes, history::History};
-use crate::{Result, blocks::MOST_LEVELS, layers::Scope, weights::Leaves};
+use super::{History, VaeNet, VaeSizes, blocks::MOST_LEVELS, layers::Scope};
+use crate::{Result, config::Config, weights::Leaves};
 
-pub struct Net(WanVaeSizes);
+pub struct WanVae(WanVaeSizes);
 
-impl Net {
-    pub fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+impl VaeNet for WanVae {
+    fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
         let (at, Self(sizes)) = (root.at("encoder"), self);
         let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.encoder_width);
         for (index, layer) in sizes.down.iter().enumerate() {
@@ -26,11 +27,11 @@ impl Net {
         }
         let x = middle(&at.at("middle"), past, x);
         let x = stage(&at.at("head"), [0, 2], past, x, 2 * sizes.latent_channels);
-        // The posterior's mean. The other half is its log variance.
+        // The first half of the channels is the posterior's mean, and the second its log variance.
         point(&root.at("conv1"), x, 2 * sizes.latent_channels).channels(0..sizes.latent_channels)
     }
 
-    pub fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
+    fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
         let (at, Self(sizes)) = (root.at("decoder"), self);
         let x = point(&root.at("conv2"), x, sizes.latent_channels);
         let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.decoder_width);
@@ -48,19 +49,25 @@ impl Net {
         stage(&at.at("head"), [0, 2], past, x, sizes.pixel_channels).activate(Activation::Clamp)
     }
 
-    pub fn infer(leaves: &Leaves) -> Result<Self> {
+    fn sizes(&self) -> VaeSizes {
+        let WanVaeSizes { pixel_channels, latent_channels, ref down, .. } = self.0;
+        let Resamplers { all, in_time } = Resamplers::among(down);
+        VaeSizes { pixel_channels, latent_channels, scale: 1 << all, time_scale: 1 << in_time }
+    }
+}
+
+impl WanVae {
+    pub fn infer(leaves: &Leaves, config: Option<Config>) -> Result<Self> {
+        if let Some(mut config) = config {
+            config.allow("patch_size", &[json!(null), json!(1)])?;
+            config.allow("is_residual", &[json!(false)])?;
+        }
         let sizes = WanVaeSizes::infer(&leaves.shapes());
         let (down, up) = (Resamplers::among(&sizes.down), Resamplers::among(&sizes.up));
         if down != up || down.all > MOST_LEVELS {
             return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
         }
         Ok(Self(sizes))
-    }
-
-    pub(super) fn sizes(&self) -> Sizes {
-        let WanVaeSizes { pixel_channels, latent_channels, .. } = self.0;
-        let Resamplers { all, in_time } = Resamplers::among(&self.0.down);
-        Sizes { pixel_channels, latent_channels, scale: 1 << all, time_scale: 1 << in_time }
     }
 }
 
@@ -91,14 +98,15 @@ fn point<'g>(at: &Scope<'g>, x: Value<'g>, width: usize) -> Value<'g> {
     x.conv(at.kernel(Window::Point, &[1, 1, 1], x.shape().channels, width))
 }
 
-/// A 3x3x3 convolution of `seen`, which yields as many frames as `chunk` has.
+/// A 3x3x3 convolution of `seen`, which is `chunk` with its earlier frames in front. It yields as many
+/// frames as `chunk` has.
 fn causal<'g>(at: &Scope<'g>, seen: Value<'g>, chunk: Value<'g>, width: usize) -> Value<'g> {
     let conv = at.kernel(Window::Same, &[3, 3, 3], seen.shape().channels, width);
     seen.conv(conv.causal(chunk.shape().pictures, 1))
 }
 
-/// Norm, SiLU and a causal convolution. The norm works on each position by itself, so earlier
-/// frames can be kept as they came, and nothing normalised is ever stored.
+/// A norm, SiLU and a causal convolution. The norm works on each position by itself, so the history
+/// can hold frames from before it. That lets the back end fuse all three, with no tensor between them.
 fn stage<'g>(
     at: &Scope<'g>,
     [norm, conv]: [usize; 2],

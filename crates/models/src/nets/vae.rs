@@ -1,0 +1,71 @@
+//! What a VAE's network provides, and the graphs that are built from that.
+
+use splashdown_kernels::{Graph, Shape, Value, Weight};
+
+use super::{History, layers::Scope};
+
+/// Both halves of a VAE. A network that works on single pictures leaves the history alone.
+pub trait VaeNet: Send + Sync {
+    fn sizes(&self) -> VaeSizes;
+
+    /// From pixels to the posterior's mean.
+    fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
+
+    /// From latents to pixels.
+    fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
+
+    /// All that decides the results besides the weights, as text for the model's fingerprint. Stored
+    /// latents record that, so the text must stay the same in every release.
+    fn settings(&self) -> String {
+        String::new()
+    }
+}
+
+/// How a VAE's latents compare with its pixels.
+#[derive(Clone, Copy, Debug)]
+pub struct VaeSizes {
+    pub pixel_channels: usize,
+    pub latent_channels: usize,
+    pub scale: usize,
+    pub time_scale: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Half {
+    Encoder,
+    Decoder,
+}
+
+impl Half {
+    /// What messages call its input.
+    pub fn input(self) -> &'static str {
+        match self {
+            Self::Encoder => "pixels",
+            Self::Decoder => "latents",
+        }
+    }
+}
+
+impl dyn VaeNet {
+    /// The graph of a clip's next frames, with those of the history among its inputs and outputs.
+    pub fn next_graph(&self, half: Half, chunk: Shape, past: &mut History) -> Graph {
+        let graph = Graph::new();
+        let (root, x) = (Scope::root(&graph), graph.input(past.next_frames(chunk)));
+        graph.output(match half {
+            Half::Encoder => self.encode(&root, past, x),
+            Half::Decoder => self.decode(&root, past, x),
+        });
+        past.advance();
+        graph
+    }
+
+    /// The weights that the two halves use, found by building their graphs for the smallest input.
+    pub fn weights(&self) -> Vec<Weight> {
+        let VaeSizes { pixel_channels, latent_channels, scale, .. } = self.sizes();
+        let weights = |half, shape: [usize; 4]| {
+            self.next_graph(half, shape.into(), &mut History::default()).weights()
+        };
+        let encoder = weights(Half::Encoder, [1, pixel_channels, scale, scale]);
+        [encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat()
+    }
+}
