@@ -1,6 +1,5 @@
 """The models on arrays, against Flax's and diffusers' outputs."""
 
-import json
 import multiprocessing
 import pickle
 import shutil
@@ -109,12 +108,11 @@ def test_a_model_passes_on_its_checkpoints_warnings(model):
         sd.Model(model("unet"), exclude="absent")
 
 
-def test_guessed_settings_are_warned_of(case, tmp_path):
+def test_guessed_settings_are_warned_of(case, recwarn):
     path, arrays = case("unet")
-    sd.save(tmp_path / "bare", sd.load(path))
-    settings = json.loads((path / "splashdown.json").read_text())
-    given = {name: settings[name] for name in settings.keys() - {"format_version", "objective"}}
-    unet = sd.Model(tmp_path / "bare", settings=given)
+    sd.Model(path, settings={"objective": "v", "size": "8x8"}).sample(1, steps=1)
+    assert not recwarn
+    unet = sd.Model(path, settings={"size": "8x8"})
     with pytest.warns(UserWarning, match="settings are guesses"):
         unet.sample(1, steps=1)
     with pytest.warns(UserWarning, match="settings are guesses"):

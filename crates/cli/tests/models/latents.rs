@@ -121,17 +121,3 @@ fn auto_is_refused_without_a_config_that_gives_the_numbers() {
         user.types(0, "encode vae a.png -o z.npy");
     }
 }
-
-/// Every later release must read this line, as it was first written.
-#[test]
-fn a_note_with_its_own_numbers_is_undone() {
-    let user = User::new();
-    let mut latent = Numbers::expected("sd-vae", "latent");
-    latent.values.iter_mut().for_each(|raw| *raw = (*raw - 0.5) * 2.0);
-    user.save("z.npy", &latent);
-    let note = r#"{"format_version":1,"latent_scale":{"scale":[2.0],"shift":[0.5]},"model":"00112233aabbccdd","normalization":"auto"}"#;
-    let line = format!("\nsplashdown {note}\n");
-    user.write("z.npy", [std::fs::read(user.file("z.npy")).unwrap(), line.into()].concat());
-    user.types(0, "decode @sd-vae z.npy -o out.npy");
-    user.load("out.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
-}

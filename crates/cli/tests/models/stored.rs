@@ -90,6 +90,25 @@ fn the_note_in_a_latents_file_gives_back_what_went_in() {
     assert_eq!(frames.next().unwrap().unwrap().delay().numer_denom_ms(), (200, 1));
 }
 
+/// The latent was normalised with a shift of 0.5 and a scale of 2, which only its note records. Both
+/// it and the folder of pictures record the fingerprint of the fixtures' `sd-vae`.
+#[test]
+fn folder_jobs_carry_on_from_what_they_recorded() {
+    let user = User::with_copy("stored/decoded-1", ".");
+    user.types(0, "convert @sd-vae vae --to safetensors");
+    user.configure("vae/config.json", json!({"scaling_factor": 2.0, "shift_factor": 0.5}));
+    for line in
+        ["encode vae pictures -o latents --normalize auto", "decode @sd-vae latents -o decoded"]
+    {
+        assert!(!user.types(0, line).says("1 already done").err.contains("warning"));
+        user.types(2, &format!("{line} --groups 4")).says("other weights");
+    }
+    user.types(0, "encode vae pictures/a.png -o raw.npy");
+    user.types(0, "decode vae raw.npy -o expected.npy");
+    user.types(0, "decode @sd-vae latents/a.npy -o out.npy");
+    user.load("out.npy").assert_close(&user.load("expected.npy"));
+}
+
 #[test]
 fn a_note_of_a_later_format_is_refused_whatever_it_holds() {
     let user = User::new();

@@ -23,7 +23,8 @@ struct Process {
 }
 
 impl Process {
-    /// The words `before` and `after` surround `file`. Errors name the file as `video`.
+    /// Starts ffmpeg with the arguments `before`, `file` and `after`. The file may be a temporary
+    /// one, so errors call it `video` instead.
     fn start(before: &str, file: &Path, after: &str, video: &Path) -> Result<Self> {
         // The prefix keeps ffmpeg from taking an odd file name for an option or a URL.
         let mut url = OsString::from("file:");
@@ -50,7 +51,8 @@ impl Process {
         Self::start("-protocol_whitelist file -i", path, &output, path)
     }
 
-    /// Waits for the end. ffmpeg hides damaged frames and goes on, so any complaint is a failure.
+    /// Waits for ffmpeg to end. It conceals damaged frames and still exits with status 0, so anything
+    /// in its log counts as a failure.
     fn finish(&mut self) -> Result<()> {
         drop((self.child.stdin.take(), self.child.stdout.take()));
         let (status, mut log) = (self.child.wait()?, Vec::new());

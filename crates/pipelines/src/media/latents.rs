@@ -11,7 +11,8 @@ use super::{Extent, Format, Provenance, Stream};
 use crate::error::{At, Result, bail, ensure, invalid};
 
 const COMFY_TENSOR: &str = "latent_tensor";
-/// ComfyUI's files hold raw latents if this empty tensor is there. Older ones hold SD's scaled ones.
+/// An empty tensor by which ComfyUI marks raw latents. Its older files lack it, and hold latents that
+/// are normalised for SD.
 const COMFY_MARK: &str = "latent_format_version_0";
 const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples"];
 /// FLUX packs each square of positions with this side into a token.

@@ -28,7 +28,7 @@ const JPEG_QUALITY: u8 = 95;
 /// How much the GIF's palette search skips, from 1 to 30. Its author recommends 10.
 const GIF_SPEED: i32 = 10;
 
-/// The format is told by the content, as many a `.jpg` is a PNG.
+/// Tells the format from the content, because many files called `.jpg` are really PNGs.
 fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>> {
     let reader = ImageReader::new(BufReader::new(File::open(path)?)).with_guessed_format()?;
     match reader.format() {
@@ -68,13 +68,14 @@ pub fn read(path: &Path) -> Result<DynamicImage> {
     read().at(path.display())
 }
 
-/// Whether the marker that ends the picture is there. The decoder paints what is missing grey, and
-/// says nothing. Segments are skipped whole, as one may hold a thumbnail with an end of its own.
+/// Whether the marker that ends the picture is there. This is checked here because the decoder fills
+/// a missing part with grey, and reports no error.
+/// Segments are skipped whole, as one may hold a thumbnail with an end of its own.
 fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
     loop {
         bytes = match bytes {
             [0xFF, 0xD9, ..] => return true,
-            // An escaped byte, padding, or a marker with no segment.
+            // These are an escaped byte, padding, and the markers that have no segment to skip.
             [0xFF, 0x00 | 0x01 | 0xD0..=0xD8 | 0xFF, ..] => &bytes[1..],
             [0xFF, _, high, low, ..] => {
                 let length = usize::from(u16::from_be_bytes([*high, *low]));

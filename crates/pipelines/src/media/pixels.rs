@@ -51,7 +51,8 @@ pub fn warn_if_far_outside(source: impl Display, largest: f64, observer: &dyn Ob
 
 fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
     let (mut count, mut seconds, mut size) = (0, 0.0, (0, 0));
-    for frame in pictures::animation(path)?.into_iter().flatten() {
+    let animation = || pictures::animation(path).map(|frames| frames.into_iter().flatten());
+    for frame in animation()? {
         let frame = frame.at(path.display())?;
         seconds += std::time::Duration::from(frame.delay()).as_secs_f64();
         (count, size) = (count + 1, frame.buffer().dimensions());
@@ -61,8 +62,8 @@ fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
         return Ok(Stream::new(Extent::pictures(frame.shape()), [Ok(frame)].into_iter()));
     }
     let (width, height) = (size.0 as usize, size.1 as usize);
-    let frames = pictures::animation(path)?.into_iter().flatten();
-    let frames = frames.map(move |frame| pictures::to_frame(frame?.into_buffer().into(), channels));
+    let frames =
+        animation()?.map(move |frame| pictures::to_frame(frame?.into_buffer().into(), channels));
     let extent = Extent { batch: 1, frames: Some(count), channels, height, width };
     Ok(Stream::new(extent, frames).at_rate((seconds > 0.0).then(|| count as f64 / seconds)))
 }

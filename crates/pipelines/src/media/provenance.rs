@@ -18,10 +18,11 @@ use crate::error::{At, Result, ensure};
 const FORMAT_VERSION: u64 = 1;
 /// The name of the leaf that holds it. In a `.npy` file, it starts a line after the numbers.
 const NAME: &str = "splashdown";
-/// No later format's line may be longer, or this release would miss it and not refuse it.
+/// How much of a `.npy` file's end is searched for the note. No later format may write a longer line,
+/// because this release would then overlook the note instead of refusing its version.
 const TRAILER_BYTES: u64 = 4096;
 
-/// A size is there only if `encode` padded it.
+/// The note. It holds a size only if `encode` padded the pixels along that axis.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,7 +44,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    /// `None` if there is nothing to note, so that such a file is as plain as anyone else's.
+    /// Returns `None` if there is nothing to note, so that such a file holds nothing but its array.
     fn to_json(&self) -> Option<String> {
         (*self != Self::default()).then(|| versioned::to_json(self, FORMAT_VERSION).to_string())
     }

@@ -8,15 +8,15 @@ use plotters::style::register_font;
 
 use crate::error::Result;
 use crate::media::{Format, pictures};
-use crate::{output, text};
+use crate::output;
 
 const SIZE: (u32, u32) = (720, 400);
 /// The font is built in, so that the plot needs none on the machine that trains.
 const FONT: &str = "splashdown";
 /// The smooth line has about this many points, each a mean over its neighbouring steps.
 const MEANS: usize = 100;
-/// The factor of free space above the highest loss and below the lowest.
-const HEADROOM: f64 = 1.6;
+/// The free space above the highest loss and below the lowest, in powers of ten.
+const HEADROOM: f64 = 0.2;
 
 const GRID: RGBColor = RGBColor(228, 228, 228);
 const EACH_STEP: RGBColor = RGBColor(178, 208, 238);
@@ -39,23 +39,25 @@ fn draw(points: &[(f64, f64)], pixels: &mut [u8]) -> Result<(), Box<dyn Error>> 
     register_font(FONT, FontStyle::Normal, dejavu::sans_mono::regular())
         .map_err(|_| "the built-in font cannot be read")?;
     let last = points.iter().map(|&(step, _)| step).fold(1.0, f64::max);
-    let losses = || points.iter().map(|&(_, loss)| loss);
-    let (low, high) = (losses().fold(f64::MAX, f64::min), losses().fold(0.0, f64::max));
+    let losses = || points.iter().map(|&(_, loss)| loss.log10());
+    let (low, high) = (losses().fold(f64::MAX, f64::min), losses().fold(f64::MIN, f64::max));
 
+    // The logarithms go on a linear axis, because the library's own logarithmic one is labelled only
+    // at powers of ten, and a run's losses often lie between two of those.
     let canvas = BitMapBackend::with_buffer(pixels, SIZE).into_drawing_area();
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
         .margin(24)
         .x_label_area_size(40)
         .y_label_area_size(80)
-        .build_cartesian_2d(0.0..last, (low / HEADROOM..high * HEADROOM).log_scale())?;
+        .build_cartesian_2d(0.0..last, low - HEADROOM..high + HEADROOM)?;
     chart
         .configure_mesh()
         .x_desc("step")
         .y_desc("loss")
         .x_labels(7.min(last as usize).max(2))
         .x_label_formatter(&|step| format!("{step:.0}"))
-        .y_label_formatter(&|&loss| text::real(loss))
+        .y_label_formatter(&|&power| label(10f64.powf(power)))
         .label_style((FONT, 14))
         .axis_desc_style((FONT, 14))
         .bold_line_style(GRID)
@@ -65,10 +67,20 @@ fn draw(points: &[(f64, f64)], pixels: &mut [u8]) -> Result<(), Box<dyn Error>> 
         let (steps, losses) = near.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         (steps / near.len() as f64, losses / near.len() as f64)
     };
+    let on_axis = |(step, loss): (f64, f64)| (step, loss.log10());
     let means = points.chunks(points.len().div_ceil(MEANS)).map(mean);
-    chart.draw_series(LineSeries::new(points.iter().copied(), EACH_STEP))?;
-    chart.draw_series(LineSeries::new(means, MEAN.filled().stroke_width(2)).point_size(1))?;
+    chart.draw_series(LineSeries::new(points.iter().copied().map(on_axis), EACH_STEP))?;
+    chart.draw_series(
+        LineSeries::new(means.map(on_axis), MEAN.filled().stroke_width(2)).point_size(1),
+    )?;
     Ok(canvas.present()?)
+}
+
+/// A loss to two significant digits.
+fn label(loss: f64) -> String {
+    let short = format!("{loss:.1e}");
+    let plain = short.parse().ok().filter(|loss| (1e-4..1e5).contains(loss));
+    plain.map_or(short, |loss: f64| loss.to_string())
 }
 
 #[cfg(test)]

@@ -16,7 +16,8 @@ use crate::observer::Observer;
 /// The lock file. It also marks the folder of a run that has no step yet, so it needs a name that
 /// no other program uses.
 const LOCK: &str = ".splashdown.lock";
-/// An old step is moved here to be removed, so that a kill never leaves a part of one in sight.
+/// An old step is renamed to this before it is removed, so that a kill never leaves a half-removed
+/// folder that looks like a step.
 const DISCARDED: &str = ".discarded";
 
 pub struct RunFolder {
@@ -125,7 +126,7 @@ fn is_ours(step: &Path) -> bool {
     step.join(RunConfig::FILE).exists()
 }
 
-/// A run that never began leaves nothing behind.
+/// If the run failed before it saved anything, its lock file and any folder that it made are removed.
 impl Drop for RunFolder {
     fn drop(&mut self) {
         if files::list(&self.path).is_ok_and(|entries| entries.is_empty())

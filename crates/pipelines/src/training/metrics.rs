@@ -33,8 +33,8 @@ pub struct Recent {
 }
 
 impl Log {
-    /// Drops the rows after step `done`, which are of steps that were lost in a kill. Any other
-    /// line stays, whatever a spreadsheet has made of it.
+    /// Opens the file and drops the rows after step `done`, whose steps were lost in a kill. Every
+    /// other line is kept as it is, since the user may have saved the file from a spreadsheet.
     pub fn open(path: PathBuf, done: u64) -> Result<Self> {
         let old = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),

@@ -10,7 +10,7 @@ use crate::observer::Observer;
 
 /// More classes than any data set has. A larger label is probably something else, such as an ID.
 const MOST_CLASSES: usize = 100_000;
-/// Pictures with a longer side would take a laptop too long, unless the user asks for that.
+/// Larger pictures are scaled down unless the user gives a size, since a laptop would take too long.
 const LONGEST_USUAL_SIDE: usize = 128;
 /// Sizes are multiples of this, because the UNet halves the height and the width twice.
 const SIDE_UNIT: usize = 4;
