@@ -28,15 +28,15 @@ def save_step(root, step):
 
 def test_a_converted_step_serves_the_script_that_wrote_it(splashdown, tmp_path):
     save_step(tmp_path / "theirs", 1)
-    (tmp_path / "theirs/1/assets/robot").mkdir(parents=True)
-    (tmp_path / "theirs/1/assets/robot/stats.bin").write_bytes(b"\xff\0")
+    (tmp_path / "theirs/1/state/assets/robot").mkdir(parents=True)
+    (tmp_path / "theirs/1/state/assets/robot/stats.bin").write_bytes(b"\xff\0")
     done = splashdown("convert", "theirs", "ours", "--as-step", 1)
     assert "warning" not in done.stderr
-    assert (tmp_path / "ours/1/assets/robot/stats.bin").read_bytes() == b"\xff\0"
+    assert (tmp_path / "ours/1/state/assets/robot/stats.bin").read_bytes() == b"\xff\0"
     theirs, ours = (splashdown.json("info", run)["extras"] for run in ("theirs", "ours"))
     assert ours == theirs
     assert ours["custom_metadata"] == {"loss": "nan"}
-    assert "assets/robot/stats.bin" in ours["files"]
+    assert "state/assets/robot/stats.bin" in ours["files"]
     assert "state: StandardCheckpointHandler" in splashdown("info", "ours").stdout
 
     splashdown("convert", "theirs", "ours", "--as-step", 1, "--force")

@@ -8,8 +8,8 @@ use std::{
 
 use crate::error::some_of;
 use crate::key::join;
-use crate::options::Unmet;
-use crate::storage::Place;
+use crate::options::UnmatchedOption;
+use crate::storage::Location;
 use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
@@ -30,11 +30,11 @@ struct Tree {
 pub(crate) struct Origin {
     pub info: Info,
     /// The folders from the location down to the leaves.
-    pub folders: Vec<Place>,
+    pub folders: Vec<Location>,
     /// The folders of the Orbax trees that are open.
-    pub orbax_trees: Vec<Place>,
+    pub orbax_trees: Vec<Location>,
     /// The files of the other formats that are open.
-    pub files: Vec<Place>,
+    pub files: Vec<Location>,
     /// The trees that the step was saved with and that are not there, each with its error.
     pub lost_items: Vec<(String, Error)>,
     /// The small files that a single file carries inside, by name.
@@ -59,8 +59,8 @@ impl Checkpoint {
 
     /// As [`Checkpoint::open`], for one step, one item or some of the leaves.
     pub fn open_with(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
-        let (checkpoint, unmet) = Checkpoint::open_leniently(location, options)?;
-        checkpoint.despite(&unmet)
+        let (checkpoint, unmatched) = Checkpoint::open_leniently(location, options)?;
+        checkpoint.require_matched(&unmatched)
     }
 
     /// Opens a checkpoint as if the options for which it has nothing were not set, apart from an
@@ -68,27 +68,29 @@ impl Checkpoint {
     pub(crate) fn open_leniently(
         location: &str,
         options: &OpenOptions,
-    ) -> Result<(Checkpoint, Vec<Unmet>)> {
-        Checkpoint::open_at(&Place::parse(location)?, options)
+    ) -> Result<(Checkpoint, Vec<UnmatchedOption>)> {
+        Checkpoint::open_at(&Location::parse(location)?, options)
     }
 
     /// As [`Checkpoint::open_leniently`], for a place whose version may be fixed already.
     pub(crate) fn open_at(
-        place: &Place,
+        location: &Location,
         options: &OpenOptions,
-    ) -> Result<(Checkpoint, Vec<Unmet>)> {
-        let (leaves, origin, unmet) = formats::open(place, options)?;
-        let tree = Tree::new(leaves).map_err(|error| error.in_file(place))?;
-        Ok((Checkpoint { tree, origin: Arc::new(origin) }, unmet))
+    ) -> Result<(Checkpoint, Vec<UnmatchedOption>)> {
+        let (leaves, origin, unmatched) = formats::open(location, options)?;
+        let tree = Tree::new(leaves).map_err(|error| error.in_file(location))?;
+        Ok((Checkpoint { tree, origin: Arc::new(origin) }, unmatched))
     }
 
-    /// Fails for the first of `unmet` that matters, and warns of the others.
-    pub(crate) fn despite(mut self, unmet: &[Unmet]) -> Result<Checkpoint> {
-        for unmet in unmet {
-            if !matches!(unmet, Unmet::Exclude(_)) {
-                return Err(Error::new(ErrorKind::NoSuchKey, unmet).in_file(&self.info().location));
+    /// Fails for the first of `unmatched` that matters, and warns of the others.
+    pub(crate) fn require_matched(mut self, unmatched: &[UnmatchedOption]) -> Result<Checkpoint> {
+        for unmatched in unmatched {
+            if !matches!(unmatched, UnmatchedOption::Exclude(_)) {
+                return Err(
+                    Error::new(ErrorKind::NoSuchKey, unmatched).in_file(&self.info().location)
+                );
             }
-            Arc::make_mut(&mut self.origin).info.warnings.push(unmet.to_string());
+            Arc::make_mut(&mut self.origin).info.warnings.push(unmatched.to_string());
         }
         Ok(self)
     }
@@ -162,7 +164,7 @@ impl Checkpoint {
         if let Some(text) = self.origin.carried.get(name) {
             return Ok(Some(text.clone().into_bytes()));
         }
-        let read = |folder: &Place| folder.join_untrusted(name)?.read_if_there();
+        let read = |folder: &Location| folder.join_untrusted(name)?.read_if_there();
         self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
     }
 

@@ -37,7 +37,7 @@ pub fn is_downloaded(location: &str, options: &OpenOptions) -> bool {
 mod hub {
     use crate::filenames::INDEX_SUFFIX;
     use crate::storage::hub_cache::CachedRepository;
-    use crate::storage::{Entry, Folder, Place};
+    use crate::storage::{Entry, Folder, Location};
     use crate::{Checkpoint, Error, OpenOptions, Result};
 
     /// Settings are smaller than this, and tokenizers are larger.
@@ -56,8 +56,8 @@ mod hub {
         let path = match cache.complete_copy() {
             Some(path) => path,
             None => {
-                let (checkpoint, unmet) = Checkpoint::open_at(&cache.place, options)?;
-                cache.fetch(&needed_files(&checkpoint.despite(&unmet)?)?, progress)?
+                let (checkpoint, unmatched) = Checkpoint::open_at(&cache.location, options)?;
+                cache.fetch(&needed_files(&checkpoint.require_matched(&unmatched)?)?, progress)?
             }
         };
         let path = path.into_os_string().into_string();
@@ -65,22 +65,22 @@ mod hub {
     }
 
     /// The files that hold the leaves, and the small ones that describe them.
-    fn needed_files(checkpoint: &Checkpoint) -> Result<Vec<(Place, Entry)>> {
+    fn needed_files(checkpoint: &Checkpoint) -> Result<Vec<(Location, Entry)>> {
         let origin = checkpoint.origin();
         // Each folder, and whether all that lies in and below it is needed.
         let mut folders: Vec<_> =
             origin.orbax_trees.iter().map(|tree| (tree.clone(), true)).collect();
         let others =
-            origin.folders.iter().cloned().chain(origin.files.iter().filter_map(Place::parent));
+            origin.folders.iter().cloned().chain(origin.files.iter().filter_map(Location::parent));
         for folder in others {
             if !folders.iter().any(|(known, _)| *known == folder) {
                 folders.push((folder, false));
             }
         }
         let mut files = Vec::new();
-        while let Some((place, whole)) = folders.pop() {
-            for entry in Folder::open(&place)?.entries() {
-                let (inner, name) = (place.join(&entry.name), &entry.name);
+        while let Some((location, whole)) = folders.pop() {
+            for entry in Folder::open(&location)?.entries() {
+                let (inner, name) = (location.join(&entry.name), &entry.name);
                 let is_settings = entry.size < Some(SETTINGS_BYTES)
                     && (name.starts_with('_')
                         || [".json", ".toml", ".txt"].iter().any(|end| name.ends_with(end)))

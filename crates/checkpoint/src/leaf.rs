@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::key::join;
 use crate::{DType, Error, Key, Kind, Reader, Region, Result};
 
@@ -12,7 +12,7 @@ pub struct Leaf {
     path: Arc<[Key]>,
     name: Arc<str>,
     kind: Kind,
-    array: Option<Array>,
+    array: Option<LazyArray>,
     fault: Option<Error>,
     shard_shape: Option<Arc<[usize]>>,
 }
@@ -27,7 +27,7 @@ impl Leaf {
         shape: &[usize],
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Leaf> {
-        let array = Array::from_bytes(dtype, shape, bytes);
+        let array = LazyArray::from_bytes(dtype, shape, bytes);
         let array = array.map_err(|error| Error::invalid(error.cause()).in_leaf(&join(&path)))?;
         Ok(Leaf::new(path, Kind::Array, Some(array)))
     }
@@ -67,13 +67,13 @@ impl Leaf {
         Leaf { name: join(&path).into(), path: path.into(), ..self }
     }
 
-    pub(crate) fn new(path: Vec<Key>, kind: Kind, array: Option<Array>) -> Leaf {
+    pub(crate) fn new(path: Vec<Key>, kind: Kind, array: Option<LazyArray>) -> Leaf {
         let name = join(&path).into();
         Leaf { path: path.into(), name, kind, array, fault: None, shard_shape: None }
     }
 
     /// A leaf with the data `array`, or with the reason why that cannot be had.
-    pub(crate) fn stored(path: Vec<Key>, kind: Kind, array: Result<Array>) -> Leaf {
+    pub(crate) fn stored(path: Vec<Key>, kind: Kind, array: Result<LazyArray>) -> Leaf {
         match array {
             Ok(array) => Leaf::new(path, kind, Some(array)),
             Err(fault) => Leaf::new(path, kind, None).with_fault(fault),
@@ -81,7 +81,7 @@ impl Leaf {
     }
 
     /// This leaf with other data, such as a view of what it had.
-    pub(crate) fn with_array(self, array: Array) -> Leaf {
+    pub(crate) fn with_array(self, array: LazyArray) -> Leaf {
         Leaf { array: Some(array), shard_shape: None, ..self }
     }
 
@@ -136,7 +136,7 @@ impl Leaf {
 
     /// The size of the decoded data.
     pub fn bytes(&self) -> u64 {
-        self.array.as_ref().map_or(0, Array::bytes)
+        self.array.as_ref().map_or(0, LazyArray::bytes)
     }
 
     /// Why the leaf cannot be read, if that shows without reading it.
@@ -145,7 +145,7 @@ impl Leaf {
     }
 
     /// The data, or why there is none to read.
-    pub(crate) fn array(&self) -> Result<&Array> {
+    pub(crate) fn array(&self) -> Result<&LazyArray> {
         match (self.fault(), &self.array) {
             (Some(fault), _) => Err(fault),
             (None, Some(array)) => Ok(array),

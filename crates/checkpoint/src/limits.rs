@@ -24,7 +24,7 @@ pub(crate) fn array_bytes(dtype: DType, shape: &[usize]) -> Result<u64> {
     }
     // Empty axes count as one, so that no product of any of the sides can overflow.
     let bound = (shape.iter())
-        .try_fold(dtype.size(), |bytes, &side| bytes.checked_mul(side.max(1)))
+        .try_fold(dtype.size(), |bytes, &dim| bytes.checked_mul(dim.max(1)))
         .filter(|&bytes| bytes as u64 <= ARRAY_BYTES);
     match bound {
         Some(_) if shape.contains(&0) => Ok(0),

@@ -76,23 +76,25 @@ impl OpenOptions {
 
 /// An option for which a checkpoint has nothing.
 #[derive(Clone, PartialEq)]
-pub(crate) enum Unmet {
+pub(crate) enum UnmatchedOption {
     Step(u64),
     Item(String),
     Include(String),
     Exclude(String),
 }
 
-impl fmt::Display for Unmet {
+impl fmt::Display for UnmatchedOption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Unmet::Step(step) => write!(f, "it has no step {step}, as it is not a manager's root"),
-            Unmet::Item(item) => write!(
+            UnmatchedOption::Step(step) => {
+                write!(f, "it has no step {step}, as it is not a manager's root")
+            }
+            UnmatchedOption::Item(item) => write!(
                 f,
                 "it has no item `{item}`, as it is a single tree; --include picks a branch"
             ),
-            Unmet::Include(glob) => write!(f, "no leaf's name matches `{glob}`"),
-            Unmet::Exclude(glob) => write!(f, "the exclusion `{glob}` matches no leaf"),
+            UnmatchedOption::Include(glob) => write!(f, "no leaf's name matches `{glob}`"),
+            UnmatchedOption::Exclude(glob) => write!(f, "the exclusion `{glob}` matches no leaf"),
         }
     }
 }
@@ -111,10 +113,10 @@ impl Selector {
     }
 
     /// The globs that have matched no name so far.
-    pub fn unmet(&self) -> impl Iterator<Item = Unmet> {
+    pub fn unmatched(&self) -> impl Iterator<Item = UnmatchedOption> {
         let unused = |glob: &Glob| (!glob.matched.load(Relaxed)).then(|| glob.text.clone());
-        let included = self.include.iter().filter_map(unused).map(Unmet::Include);
-        included.chain(self.exclude.iter().filter_map(unused).map(Unmet::Exclude))
+        let included = self.include.iter().filter_map(unused).map(UnmatchedOption::Include);
+        included.chain(self.exclude.iter().filter_map(unused).map(UnmatchedOption::Exclude))
     }
 }
 

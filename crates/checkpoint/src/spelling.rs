@@ -40,29 +40,29 @@ pub fn parse_slice(text: &str, shape: &[usize]) -> Result<(Region, Vec<usize>)> 
     parts.splice(gap..gap, vec![":"; shape.len() - parts.len()]);
 
     let (mut ranges, mut kept) = (Vec::new(), Vec::new());
-    for (axis, (part, &side)) in parts.into_iter().zip(shape).enumerate() {
+    for (axis, (part, &dim)) in parts.into_iter().zip(shape).enumerate() {
         let index = |text: &str| {
             let index: i64 = text
                 .trim()
                 .parse()
                 .map_err(|_| Error::invalid(format!("`{text}` is not an index")))?;
-            Result::<_>::Ok(if index < 0 { index + side as i64 } else { index })
+            Result::<_>::Ok(if index < 0 { index + dim as i64 } else { index })
         };
         let bound = |text: &str, default| match text.trim() {
             "" => Ok(default),
-            text => index(text).map(|index| index.clamp(0, side as i64) as usize),
+            text => index(text).map(|index| index.clamp(0, dim as i64) as usize),
         };
         match part.split(':').collect::<Vec<_>>()[..] {
             [single] => {
-                let at = usize::try_from(index(single)?).ok().filter(|&at| at < side);
+                let at = usize::try_from(index(single)?).ok().filter(|&at| at < dim);
                 let at = at.ok_or_else(|| {
-                    Error::invalid(format!("{single} is out of range: axis {axis} has {side}"))
+                    Error::invalid(format!("{single} is out of range: axis {axis} has {dim}"))
                 })?;
                 ranges.push(at..at + 1);
             }
             [start, end] | [start, end, "" | "1"] => {
                 let start = bound(start, 0)?;
-                ranges.push(start..bound(end, side)?.max(start));
+                ranges.push(start..bound(end, dim)?.max(start));
                 kept.push(ranges[axis].len());
             }
             _ => return Err(Error::invalid(format!("`{part}`: a slice cannot have a step"))),

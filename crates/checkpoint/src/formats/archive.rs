@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, io::Read};
 
 use zip::{CompressionMethod, ZipArchive, result::ZipError};
 
-use crate::array::{Array, Source, Tap};
-use crate::read::{Codec, Decode, Outlet, Piece, Plan, explain, unzip};
-use crate::storage::{Blob, Cursor, Place};
+use crate::array::{ArraySource, LazyArray, SharedSink};
+use crate::read::{BlockEmitter, Chunk, Codec, Decode, ReadPlan, explain, unzip};
+use crate::storage::{Blob, Cursor, Location};
 use crate::{DType, Error, Region, Result, limits};
 
 pub(super) const MAGIC: &[u8] = b"PK";
 
 pub(super) struct Archive {
-    pub file: Place,
+    pub file: Location,
     pub members: BTreeMap<String, Member>,
 }
 
@@ -26,7 +26,7 @@ pub(super) struct Member {
 }
 
 impl Archive {
-    pub fn open(file: &Place) -> Result<Archive> {
+    pub fn open(file: &Location) -> Result<Archive> {
         let damaged = |error| match error {
             ZipError::Io(error) if let Some(ours) = Error::inside(&error) => ours,
             other => Error::damaged(format!("the zip file is cut off or corrupt ({other})")),
@@ -72,32 +72,37 @@ impl Member {
     }
 
     /// The array whose C-order bytes fill the member after its first `skip` bytes.
-    pub fn array(&self, skip: u64, dtype: DType, shape: &[usize]) -> Result<Array> {
+    pub fn array(&self, skip: u64, dtype: DType, shape: &[usize]) -> Result<LazyArray> {
         let (needed, found) = (skip + limits::array_bytes(dtype, shape)?, self.size);
         if needed != found {
             let cause =
                 format!("{dtype} {shape:?} takes {needed} bytes, but its member has {found}");
             return Err(Error::damaged(cause));
         }
-        let piece = Piece {
+        let chunk = Chunk {
             region: Region::whole(shape),
-            item: dtype.size(),
+            item_size: dtype.size(),
             blob: Some(self.stored.clone()),
         };
         let codec = Codec::Zip { deflated: self.deflated, skip, crc: self.crc };
-        Array::new(dtype, shape, Zipped { piece, codec })
+        LazyArray::new(dtype, shape, Zipped { chunk, codec })
     }
 }
 
 /// A member is one piece, as its checksum covers all of it.
 struct Zipped {
-    piece: Piece,
+    chunk: Chunk,
     codec: Codec,
 }
 
-impl Source for Zipped {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
-        plan.add(self, 0, region, &sink, || Ok(self.piece.clone()))
+impl ArraySource for Zipped {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        plan.add(self, 0, region, &sink, || Ok(self.chunk.clone()))
     }
 
     fn is_sequential(&self) -> bool {
@@ -106,7 +111,11 @@ impl Source for Zipped {
 }
 
 impl Decode for Zipped {
-    fn decode(&self, piece: &Piece, outlet: &mut Outlet) -> Result<()> {
-        outlet.pour(&piece.region, piece.blob.as_ref().expect("a member is stored"), self.codec)
+    fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
+        emitter.emit_stored(
+            &chunk.region,
+            chunk.blob.as_ref().expect("a member is stored"),
+            self.codec,
+        )
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use crate::filenames::{COMMIT_MARK, CONFIG_FILE, STRINGS, V2_FILE, V3_FILE, indexed_by};
 use crate::json::parse_json;
-use crate::storage::{Folder, Place, optional};
+use crate::storage::{Folder, Location, optional};
 use crate::{Error, Result, limits};
 
 /// The folder in which openpi and others keep what a model needs, such as its inputs' statistics.
@@ -64,34 +64,34 @@ pub(crate) fn if_given(json: Option<Json>) -> Option<Json> {
     json.filter(|json| json.get() != "{}")
 }
 
-/// The content of the item at `place`, which one of Orbax's handlers of JSON saved.
-pub(super) fn read_json_item(place: &Place) -> Result<Json> {
+/// The content of the item at `location`, which one of Orbax's handlers of JSON saved.
+pub(super) fn read_json_item(location: &Location) -> Result<Json> {
     let lost =
-        || Error::damaged("the step was saved with this item, which is missing").in_file(place);
-    let folder = optional(Folder::open(place))?.ok_or_else(lost)?;
+        || Error::damaged("the step was saved with this item, which is missing").in_file(location);
+    let folder = optional(Folder::open(location))?.ok_or_else(lost)?;
     // A handler may be given another name for its file.
     let listed = folder.files().filter(|name| *name != COMMIT_MARK && !name.starts_with('.'));
     for name in JSON_ITEM_FILES.into_iter().chain(listed) {
         if let Some(json) = folder.read(name)? {
-            return parse_json(&json, place.join(name));
+            return parse_json(&json, location.join(name));
         }
     }
     Err(lost())
 }
 
 /// The files in `folder` that go with its weights, and those in its assets, by their paths in it.
-pub(crate) fn files_beside(folder: &Folder) -> Result<Vec<(String, Place)>> {
+pub(crate) fn files_beside(folder: &Folder) -> Result<Vec<(String, Location)>> {
     let mut names: Vec<&str> = folder.files().filter(|name| goes_with_weights(name)).collect();
     for name in USUAL_FILES.iter().filter(|_| !folder.is_listed()) {
         names.extend(folder.has_file(name)?.then_some(name));
     }
     let mut files: Vec<_> =
-        names.iter().map(|&name| (name.into(), folder.place.join(name))).collect();
+        names.iter().map(|&name| (name.into(), folder.location.join(name))).collect();
     if folder.has_folder(ASSETS) {
-        let assets = files_below(&folder.place, ASSETS)?;
+        let assets = files_below(&folder.location, ASSETS)?;
         // Without OCDBT, a leaf of that name has this folder.
         let is_array =
-            |(name, _): &(String, Place)| name.ends_with(V2_FILE) || name.ends_with(V3_FILE);
+            |(name, _): &(String, Location)| name.ends_with(V2_FILE) || name.ends_with(V3_FILE);
         if !assets.iter().any(is_array) {
             files.extend(assets);
         }
@@ -107,7 +107,7 @@ fn goes_with_weights(name: &str) -> bool {
 }
 
 /// All files in the folder `path` of `root`, by their paths in `root`.
-pub(crate) fn files_below(root: &Place, path: &str) -> Result<Vec<(String, Place)>> {
+pub(crate) fn files_below(root: &Location, path: &str) -> Result<Vec<(String, Location)>> {
     // Links can make a folder hold itself.
     limits::check_depth(path.matches('/').count())?;
     let mut files = Vec::new();

@@ -1,25 +1,25 @@
 //! Telling a file's format by its content, whatever its name.
 
 use super::archive::{self, Archive};
-use super::{Opening, msgpack, npy, npz, orbax, safetensors, shards, torch};
+use super::{OpenContext, msgpack, npy, npz, orbax, safetensors, shards, torch};
 use crate::filenames::indexed_by;
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Error, Format, Leaf, Result};
 
 /// The file's leaves, or `None` if it is in no known format.
-pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
+pub(super) fn open(file: &Location, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
     let head = file.head(4096)?;
     file.refuse_placeholder(&head)?;
-    opening.origin.files.push(file.clone());
+    context.origin.files.push(file.clone());
     let (format, leaves) = if safetensors::starts(&head) {
-        (Format::Safetensors, safetensors::open(file, opening))
+        (Format::Safetensors, safetensors::open(file, context))
     } else if head.starts_with(npy::MAGIC) {
-        (Format::Npy, npy::open(file, opening))
+        (Format::Npy, npy::open(file, context))
     } else if head.starts_with(archive::MAGIC) {
         let archive = Archive::open(file).map_err(|error| error.in_file(file))?;
         match torch::pickle_in(&archive) {
-            Some(pickle) => (Format::Torch, torch::open(&archive, pickle, opening)),
-            None if npz::is_npz(&archive) => (Format::Npz, npz::open(&archive, opening)),
+            Some(pickle) => (Format::Torch, torch::open(&archive, pickle, context)),
+            None if npz::is_npz(&archive) => (Format::Npz, npz::open(&archive, context)),
             None => return Ok(None),
         }
     } else if torch::is_legacy(&head) {
@@ -32,18 +32,18 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Option<Vec<Lea
     } else if msgpack::starts(&head) {
         (Format::Msgpack, msgpack::open(file))
     } else if head.trim_ascii_start().starts_with(b"{") {
-        return open_json(file, &head, opening).map_err(|error| error.in_file(file));
+        return open_json(file, &head, context).map_err(|error| error.in_file(file));
     } else {
         return Ok(None);
     };
-    opening.origin.info.format = format;
+    context.origin.info.format = format;
     leaves.map(Some).map_err(|error| error.in_file(file))
 }
 
-fn open_json(file: &Place, head: &[u8], opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
+fn open_json(file: &Location, head: &[u8], context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
     let head = String::from_utf8_lossy(head);
     if head.contains("\"weight_map\"") || indexed_by(&file.name()).is_some() {
-        return shards::open_index(file, opening).map(Some);
+        return shards::open_index(file, context).map(Some);
     }
-    orbax::open_metadata_file(file, &head, opening)
+    orbax::open_metadata_file(file, &head, context)
 }

@@ -2,90 +2,90 @@
 
 use super::advice::not_a_checkpoint;
 use super::extras::if_given;
-use super::{Opening, file, items, orbax, shards, steps};
+use super::{OpenContext, file, items, orbax, shards, steps};
 use crate::filenames::{
     ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA, indexed_by,
 };
-use crate::storage::{Folder, Place};
+use crate::storage::{Folder, Location};
 use crate::{Error, Leaf, Result};
 
 /// How many subfolders are looked into to tell what a folder is.
 pub(super) const LOOK_INTO: usize = 64;
 
-pub(super) fn open(place: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    if !place.is_file()? {
-        return open_folder(&Folder::open(place)?, opening);
+pub(super) fn open(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    if !location.is_file()? {
+        return open_folder(&Folder::open(location)?, context);
     }
-    let (name, parent) = (place.name(), place.parent());
+    let (name, parent) = (location.name(), location.parent());
     let tree = match &parent {
         Some(parent) if name == METADATA || name == MSGPACK => Some(parent.clone()),
         Some(parent) if parent.name() == ARRAY_METADATAS => parent.parent(),
         _ => None,
     };
     if let Some(tree) = tree {
-        return open_folder(&Folder::open(&tree)?, opening);
+        return open_folder(&Folder::open(&tree)?, context);
     }
     if let Some(parent) = parent.as_ref().filter(|_| indexed_by(&name).is_some()) {
-        opening.note_model_folder(&Folder::open(parent)?)?;
+        context.note_model_folder(&Folder::open(parent)?)?;
     }
-    opening.origin.folders.extend(parent);
+    context.origin.folders.extend(parent);
     let why = match [".zip", ".tar", ".tgz", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
         true => "it is an archive, so unpack it",
         false => "it is in no known format",
     };
-    file::open(place, opening)?.ok_or_else(|| not_a_checkpoint(place, why))
+    file::open(location, context)?.ok_or_else(|| not_a_checkpoint(location, why))
 }
 
-fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    if folder.place.name().starts_with(PROCESS_PREFIX) {
-        return Err(not_a_checkpoint(&folder.place, "it is the store of one process"));
+fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    if folder.location.name().starts_with(PROCESS_PREFIX) {
+        return Err(not_a_checkpoint(&folder.location, "it is the store of one process"));
     }
-    enter(folder, opening)?;
-    if let Some(leaves) = open_tree(folder, opening)? {
+    enter(folder, context)?;
+    if let Some(leaves) = open_tree(folder, context)? {
         return Ok(leaves);
     }
     if !folder.has_file(SAVE_METADATA)?
-        && let Some(step) = steps::choose(folder, opening)?
+        && let Some(step) = steps::choose(folder, context)?
     {
         if folder.files().any(|name| name == step.name()) {
-            let leaves = file::open(&step, opening)?;
+            let leaves = file::open(&step, context)?;
             return leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(step));
         }
         let step = Folder::open(&step)?;
-        enter(&step, opening)?;
+        enter(&step, context)?;
         if step.is_listed() && step.entries().is_empty() {
-            return Err(Error::damaged("the step's folder is empty").in_file(&step.place));
+            return Err(Error::damaged("the step's folder is empty").in_file(&step.location));
         }
-        let tree = open_tree(&step, opening)?;
-        return tree.map_or_else(|| items::open(&step, opening), Ok);
+        let tree = open_tree(&step, context)?;
+        return tree.map_or_else(|| items::open(&step, context), Ok);
     }
-    items::open(folder, opening)
+    items::open(folder, context)
 }
 
 /// Notes what a folder on the way to the leaves says about the save.
-pub(super) fn enter(folder: &Folder, opening: &mut Opening) -> Result<()> {
-    opening.origin.folders.push(folder.place.clone());
+pub(super) fn enter(folder: &Folder, context: &mut OpenContext) -> Result<()> {
+    context.origin.folders.push(folder.location.clone());
     let steps::Commit { finished, metadata, damage } = steps::commit(folder)?;
     if let Some(damage) = damage {
-        opening.damage_beside(None, damage)?;
+        context.damage_beside(None, damage)?;
     }
-    let (info, extras) = (&mut opening.origin.info, &mut opening.origin.extras);
+    let (info, extras) = (&mut context.origin.info, &mut context.origin.extras);
     info.committed_ns = metadata.committed_ns().or(info.committed_ns);
     for (item, handler) in metadata.handlers() {
-        let item = if item.is_empty() { opening.item.clone() } else { item };
+        let item = if item.is_empty() { context.item.clone() } else { item };
         extras.handlers.entry(item).or_insert(handler);
     }
     extras.custom_metadata = extras.custom_metadata.take().or(if_given(metadata.custom_metadata));
     extras.metrics = extras.metrics.take().or(if_given(metadata.metrics));
-    if finished { Ok(()) } else { opening.enter_unfinished(&folder.place) }
+    if finished { Ok(()) } else { context.enter_unfinished(&folder.location) }
 }
 
 /// The leaves of a folder that holds one tree, in any format.
-pub(super) fn open_tree(folder: &Folder, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
+pub(super) fn open_tree(folder: &Folder, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
     if orbax::is_tree(folder)? {
-        return orbax::open(folder, opening).map(Some);
+        return orbax::open(folder, context).map(Some);
     }
-    shards::open_folder(folder, opening)
+    shards::open_folder(folder, context)
 }
 
 pub(super) fn holds_tree(folder: &Folder) -> Result<bool> {

@@ -20,12 +20,12 @@ mod torch;
 pub(crate) mod zarr;
 
 use crate::checkpoint::Origin;
-use crate::options::{Selector, Unmet};
-use crate::storage::{Folder, Place};
+use crate::options::{Selector, UnmatchedOption};
+use crate::storage::{Folder, Location};
 use crate::{Error, Leaf, OpenOptions, Result};
 
 /// What formats share while a checkpoint is opened.
-pub(crate) struct Opening<'a> {
+pub(crate) struct OpenContext<'a> {
     options: &'a OpenOptions,
     selector: &'a Selector,
     origin: Origin,
@@ -40,25 +40,27 @@ pub(crate) struct Opening<'a> {
     in_index: bool,
 }
 
-/// The selected leaves at `place`, where they came from, and the options that found nothing.
+/// The selected leaves at `location`, where they came from, and the options that found nothing.
 pub(crate) fn open(
-    place: &Place,
+    location: &Location,
     options: &OpenOptions,
-) -> Result<(Vec<Leaf>, Origin, Vec<Unmet>)> {
+) -> Result<(Vec<Leaf>, Origin, Vec<UnmatchedOption>)> {
     let selector = options.selector();
-    let mut opening = Opening::new(options, &selector);
-    opening.origin.info.location = place.to_string();
-    let mut leaves = layout::open(place, &mut opening).map_err(|error| error.in_file(place))?;
-    opening.origin.item_was_chosen = opening.found_item;
+    let mut context = OpenContext::new(options, &selector);
+    context.origin.info.location = location.to_string();
+    let mut leaves =
+        layout::open(location, &mut context).map_err(|error| error.in_file(location))?;
+    context.origin.item_was_chosen = context.found_item;
     leaves.retain(|leaf| selector.keeps(leaf.name()));
-    let step = options.step.filter(|_| opening.origin.info.step.is_none()).map(Unmet::Step);
-    let item = options.item.clone().filter(|_| !opening.found_item).map(Unmet::Item);
-    Ok((leaves, opening.origin, step.into_iter().chain(item).chain(selector.unmet()).collect()))
+    let step =
+        options.step.filter(|_| context.origin.info.step.is_none()).map(UnmatchedOption::Step);
+    let item = options.item.clone().filter(|_| !context.found_item).map(UnmatchedOption::Item);
+    Ok((leaves, context.origin, step.into_iter().chain(item).chain(selector.unmatched()).collect()))
 }
 
-impl<'a> Opening<'a> {
+impl<'a> OpenContext<'a> {
     fn new(options: &'a OpenOptions, selector: &'a Selector) -> Self {
-        Opening {
+        OpenContext {
             options,
             selector,
             origin: Origin::default(),
@@ -76,7 +78,7 @@ impl<'a> Opening<'a> {
     }
 
     /// Records that all from `folder` on belongs to a save that never finished.
-    fn enter_unfinished(&mut self, folder: &Place) -> Result<()> {
+    fn enter_unfinished(&mut self, folder: &Location) -> Result<()> {
         let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
         let error = self.unfinished.get_or_insert(Error::damaged(cause).in_file(folder)).clone();
         self.problem(error)

@@ -5,8 +5,8 @@
 use rmp::Marker;
 
 use super::nested::Collector;
-use crate::array::Array;
-use crate::storage::{Blob, Cursor, Place};
+use crate::array::LazyArray;
+use crate::storage::{Blob, Cursor, Location};
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result};
 
 const ARRAY: u8 = 1;
@@ -28,7 +28,7 @@ pub(super) fn starts(head: &[u8]) -> bool {
 }
 
 /// The leaves of a Flax file.
-pub(super) fn open(file: &Place) -> Result<Vec<Leaf>> {
+pub(super) fn open(file: &Location) -> Result<Vec<Leaf>> {
     let elsewhere =
         || Error::damaged("its value is stored elsewhere; pass the checkpoint's folder");
     let fault = |leaf: Leaf| match stored_name(&leaf) {
@@ -45,7 +45,7 @@ pub(super) fn stored_name(leaf: &Leaf) -> Option<&str> {
 }
 
 /// All leaves, placeholders included.
-pub(super) fn parse(file: &Place) -> Result<Vec<Leaf>> {
+pub(super) fn parse(file: &Location) -> Result<Vec<Leaf>> {
     file.refuse_placeholder(&file.head(64)?)?;
     let input = Cursor::new(file)?;
     let mut parser = Parser { tree: Collector::new(file, input.size), input };
@@ -152,9 +152,9 @@ impl Parser {
         }
     }
 
-    fn side(&mut self) -> Result<usize> {
+    fn dim(&mut self) -> Result<usize> {
         match self.token()? {
-            Token::Int(side) if side >= 0 => Ok(side as usize),
+            Token::Int(dim) if dim >= 0 => Ok(dim as usize),
             _ => Err(self.damaged("a shape holds something other than sizes")),
         }
     }
@@ -185,7 +185,8 @@ impl Parser {
             }
             Token::Bytes(length) => {
                 let bytes = self.input.skip(length)?;
-                self.tree.stored(Kind::Array, Array::plain(DType::U8, &[length as usize], bytes))
+                self.tree
+                    .stored(Kind::Array, LazyArray::plain(DType::U8, &[length as usize], bytes))
             }
             Token::List(length) => self.sequence(length, Container::List),
             Token::Map(0) => self.tree.bare(Kind::Empty(Container::Dict)),
@@ -214,7 +215,7 @@ impl Parser {
             ARRAY | NUMPY_SCALAR => {
                 let (shape, dtype, bytes) = self.array()?;
                 let is_scalar = code == NUMPY_SCALAR && shape.is_empty();
-                let array = dtype.parse().and_then(|dtype| Array::plain(dtype, &shape, bytes));
+                let array = dtype.parse().and_then(|dtype| LazyArray::plain(dtype, &shape, bytes));
                 self.tree.stored(if is_scalar { Kind::Scalar } else { Kind::Array }, array)
             }
             COMPLEX => match (self.token()?, self.token()?, self.token()?) {
@@ -240,7 +241,7 @@ impl Parser {
         let (Token::List(3), Token::List(rank)) = (self.token()?, self.token()?) else {
             return Err(self.damaged("an array lacks its shape"));
         };
-        let shape = (0..rank).map(|_| self.side()).collect::<Result<_>>()?;
+        let shape = (0..rank).map(|_| self.dim()).collect::<Result<_>>()?;
         let dtype = self.key()?;
         let (Token::Bytes(length) | Token::Text(length)) = self.token()? else {
             return Err(self.damaged("an array lacks its bytes"));
@@ -268,7 +269,7 @@ impl Parser {
         self.token()?;
         for _ in 1..entries {
             match self.key()?.as_str() {
-                "shape" => shape = Some(self.numbered(Self::side)?),
+                "shape" => shape = Some(self.numbered(Self::dim)?),
                 "chunks" => {
                     parts = self.numbered(|this| match this.token()? {
                         Token::Extension(ARRAY, _) => this.array(),
@@ -285,10 +286,10 @@ impl Parser {
         };
         let whole = dtype.parse().and_then(|dtype| {
             let flat = |(shape, _, bytes): &(Vec<usize>, _, Blob)| {
-                let part = Array::plain(dtype, shape, bytes.clone())?;
+                let part = LazyArray::plain(dtype, shape, bytes.clone())?;
                 part.reshape(&[part.region().len()])
             };
-            let flat = Array::concat(parts.iter().map(flat).collect::<Result<_>>()?, 0)?;
+            let flat = LazyArray::concat(parts.iter().map(flat).collect::<Result<_>>()?, 0)?;
             flat.reshape(&shape).map_err(|error| Error::damaged(error.cause()))
         });
         self.tree.stored(Kind::Array, whole)

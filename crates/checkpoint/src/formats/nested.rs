@@ -1,7 +1,7 @@
 //! Collecting the leaves of a format that nests, such as msgpack or a pickle.
 
-use crate::array::Array;
-use crate::storage::Place;
+use crate::array::LazyArray;
+use crate::storage::Location;
 use crate::{DType, Error, Key, Kind, Leaf, Result, limits};
 
 /// Roughly what a leaf and one key of its path take in memory, besides their text.
@@ -10,7 +10,7 @@ const KEY_BYTES: usize = 8;
 
 /// The leaves found so far, and the path to the next one.
 pub(super) struct Collector {
-    file: Place,
+    file: Location,
     path: Vec<Key>,
     leaves: Vec<Leaf>,
     /// How much more may be copied out. Every leaf repeats the keys above it, and a pickle can
@@ -20,7 +20,7 @@ pub(super) struct Collector {
 
 impl Collector {
     /// A collector for a tree that takes `size` bytes of `file`.
-    pub fn new(file: &Place, size: u64) -> Collector {
+    pub fn new(file: &Location, size: u64) -> Collector {
         let allowance = (1 << 26) + size.saturating_mul(64).min(limits::METADATA_BYTES) as usize;
         Collector { file: file.clone(), path: Vec::new(), leaves: Vec::new(), allowance }
     }
@@ -56,14 +56,14 @@ impl Collector {
     }
 
     /// Adds a leaf with data, or with the reason why that cannot be had.
-    pub fn stored(&mut self, kind: Kind, array: Result<Array>) -> Result<()> {
+    pub fn stored(&mut self, kind: Kind, array: Result<LazyArray>) -> Result<()> {
         self.spend(0)?;
         let array = array.map_err(|error| error.in_file(&self.file));
         self.push(Leaf::stored(self.path.clone(), kind, array))
     }
 
     pub fn scalar(&mut self, dtype: DType, bytes: &[u8]) -> Result<()> {
-        self.stored(Kind::Scalar, Array::from_bytes(dtype, &[], bytes.to_vec()))
+        self.stored(Kind::Scalar, LazyArray::from_bytes(dtype, &[], bytes.to_vec()))
     }
 
     /// Adds an integer that fits in 64 bits, with or without a sign.

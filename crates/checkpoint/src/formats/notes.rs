@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::checkpoint::Origin;
 use crate::json::parse_json;
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result};
 
 const NOTES_VERSION: u32 = 1;
@@ -106,7 +106,7 @@ impl Notes {
             .then(|| format!("{format} has no type for the leaves of {types}: {seen}"))
     }
 
-    pub(super) fn parse(json: &[u8], file: &Place) -> Result<Notes> {
+    pub(super) fn parse(json: &[u8], file: &Location) -> Result<Notes> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -171,7 +171,7 @@ impl Unflatten {
     pub fn push(
         &mut self,
         name: &str,
-        array: impl FnOnce(Option<DType>) -> Result<Array>,
+        array: impl FnOnce(Option<DType>) -> Result<LazyArray>,
         fault: Option<Error>,
     ) {
         let plain = || (Key::split(name), Kind::Array, None);

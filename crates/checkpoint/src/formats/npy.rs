@@ -2,9 +2,9 @@
 
 use std::io::Read;
 
-use super::Opening;
-use crate::array::Array;
-use crate::storage::{Blob, Place};
+use super::OpenContext;
+use crate::array::LazyArray;
+use crate::storage::{Blob, Location};
 use crate::{DType, Error, Kind, Leaf, Result, limits};
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
@@ -19,8 +19,8 @@ pub fn npy_header(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
     limits::array_bytes(dtype, shape)?;
     let code = dtype.numpy_code();
     let code = code.ok_or_else(|| Error::invalid(format!("a .npy file cannot hold {dtype}")))?;
-    let sides: String = shape.iter().map(|side| format!("{side},")).collect();
-    let dict = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({sides})}}");
+    let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
+    let dict = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({dims})}}");
     // The data starts at a multiple of 64 bytes.
     let length = (MAGIC.len() + 4 + dict.len() + 1).next_multiple_of(64) - MAGIC.len() - 4;
     let padded = format!("{dict:<width$}\n", width = length - 1);
@@ -28,11 +28,11 @@ pub fn npy_header(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
 }
 
 /// The one array, with an empty path.
-pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
+pub(super) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let header = Header::read(&mut &file.head(MAX_HEADER_BYTES as u64 + 12)?[..])?;
     let end = header.length + header.data_bytes;
     let array = header.array(|dtype, shape| {
-        Array::plain(dtype, shape, Blob::Part(file.clone(), header.length..end))
+        LazyArray::plain(dtype, shape, Blob::Part(file.clone(), header.length..end))
     })?;
     let leaf = Leaf::new(Vec::new(), Kind::Array, Some(array));
     let size = file.size()?;
@@ -48,7 +48,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
     }
     if !rest.is_empty() && !rest.starts_with(LATENT_NOTE) {
         let warning = format!("{file}: {} bytes follow the array", size - end);
-        opening.origin.info.warnings.push(warning);
+        context.origin.info.warnings.push(warning);
     }
     Ok(vec![leaf])
 }
@@ -99,7 +99,10 @@ impl Header {
     }
 
     /// The array, given how to make one of the bytes as they are stored.
-    pub fn array(&self, stored: impl FnOnce(DType, &[usize]) -> Result<Array>) -> Result<Array> {
+    pub fn array(
+        &self,
+        stored: impl FnOnce(DType, &[usize]) -> Result<LazyArray>,
+    ) -> Result<LazyArray> {
         let mut axes: Vec<usize> = (0..self.shape.len()).collect();
         if self.fortran_order {
             axes.reverse();
@@ -119,8 +122,8 @@ fn fields(dict: &str) -> Option<(&str, bool, Vec<usize>)> {
         rest if rest.starts_with("False") => false,
         _ => return None,
     };
-    let sides = after("'shape':(")?.split_once(')')?.0.split_terminator(',');
+    let dims = after("'shape':(")?.split_once(')')?.0.split_terminator(',');
     // Python 2 wrote long integers with an L.
-    let shape = sides.map(|side| side.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
+    let shape = dims.map(|dim| dim.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
     Some((code, fortran_order, shape))
 }

@@ -1,6 +1,6 @@
 //! NumPy's `.npz`: a zip file with a `.npy` for each array.
 
-use super::Opening;
+use super::OpenContext;
 use super::archive::{Archive, Member};
 use super::notes::{Notes, Unflatten, undo_stand_in};
 use super::npy::Header;
@@ -13,18 +13,18 @@ pub(super) fn is_npz(archive: &Archive) -> bool {
     archive.members.is_empty() || archive.members.keys().any(|name| name.ends_with(".npy"))
 }
 
-pub(super) fn open(archive: &Archive, opening: &mut Opening) -> Result<Vec<Leaf>> {
+pub(super) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let notes = archive.members.get(NOTES_MEMBER).map(|member| {
         let bytes = member.read()?;
         let mut json = &bytes[..];
         Header::read(&mut json)?;
         Notes::parse(json, &archive.file)
     });
-    let mut leaves = Unflatten::new(notes.transpose()?, &mut opening.origin)?;
+    let mut leaves = Unflatten::new(notes.transpose()?, &mut context.origin)?;
     let others: Vec<_> = archive.members.keys().filter(|name| !name.ends_with(".npy")).collect();
     if !others.is_empty() {
         let (file, others) = (&archive.file, crate::error::some_of(others));
-        opening.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));
+        context.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));
     }
     let members = archive.members.iter().filter(|(name, _)| *name != NOTES_MEMBER);
     let arrays = members.filter_map(|(name, member)| Some((name.strip_suffix(".npy")?, member)));

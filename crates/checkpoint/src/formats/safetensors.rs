@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Opening;
+use super::OpenContext;
 use super::notes::{Notes, Unflatten, undo_stand_in};
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::json::{Pairs, parse_json, parse_strict_json};
-use crate::storage::{Blob, Place};
+use crate::storage::{Blob, Location};
 use crate::{DType, Error, Leaf, Result, limits};
 
 /// The header's one entry that is not a tensor.
@@ -47,7 +47,7 @@ pub(crate) struct Tensor {
 impl Tensor {
     /// The entry for an array at `offset`. A dtype that safetensors lacks goes as `U8`, or, if it
     /// is complex, as pairs of its parts along one more axis.
-    pub fn of(array: &Array, offset: u64) -> Tensor {
+    pub fn of(array: &LazyArray, offset: u64) -> Tensor {
         let mut shape = array.shape.to_vec();
         let dtype = code(array.dtype).unwrap_or_else(|| {
             shape.extend(array.dtype.is_complex().then_some(2));
@@ -70,7 +70,7 @@ pub(super) fn starts(head: &[u8]) -> bool {
     matches!(head, [_, _, _, _, _, 0, 0, 0, b'{', ..])
 }
 
-pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
+pub(super) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let length = Blob::Part(file.clone(), 0..8).read()?;
     let length = u64::from_le_bytes(length.try_into().expect("eight bytes were read"));
     limits::check_metadata(length)?;
@@ -85,7 +85,7 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
             notes = text.map(|text| Notes::parse(text.as_bytes(), file)).transpose()?;
             for (key, value) in metadata.as_object().into_iter().flatten() {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                opening
+                context
                     .origin
                     .extras
                     .safetensors
@@ -104,17 +104,17 @@ pub(super) fn open(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
         .ok_or_else(|| Error::damaged("its tensors overlap or leave gaps"))?;
     if size > end {
         let extra = size - end;
-        opening.origin.info.warnings.push(format!("{file}: {extra} bytes follow the last tensor"));
+        context.origin.info.warnings.push(format!("{file}: {extra} bytes follow the last tensor"));
     }
     let cut_off = (size < end).then(|| file.cut_off(end));
 
-    let mut leaves = Unflatten::new(notes, &mut opening.origin)?;
+    let mut leaves = Unflatten::new(notes, &mut context.origin)?;
     for (Tensor { dtype, shape, data_offsets: [from, to] }, name) in &tensors {
         let array = |noted| {
             let unknown = || Error::unsupported(format!("the dtype `{dtype}` is not supported"));
             let stored = DTYPES.iter().find(|(_, code)| code == dtype).ok_or_else(unknown)?.0;
             let (dtype, shape) = undo_stand_in(stored, shape, noted);
-            Array::plain(dtype, shape, Blob::Part(file.clone(), start + from..start + to))
+            LazyArray::plain(dtype, shape, Blob::Part(file.clone(), start + from..start + to))
         };
         let array = |noted| array(noted).map_err(|error| error.in_file(file));
         leaves.push(name, array, cut_off.clone().filter(|_| start + to > size));

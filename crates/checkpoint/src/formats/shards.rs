@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Opening, file};
+use super::{OpenContext, file};
 use crate::checkpoint::Origin;
 use crate::error::some_of;
 use crate::filenames::{INDEX_SUFFIX, indexed_by, is_shard};
 use crate::json::parse_json;
-use crate::storage::{Folder, Place, optional};
+use crate::storage::{Folder, Location, optional};
 use crate::{Error, Key, Kind, Leaf, Result};
 
 /// The names that transformers and diffusers load by default, the best first.
@@ -43,14 +43,14 @@ pub(super) fn holds_weights(folder: &Folder) -> bool {
 }
 
 /// The file or index that stands for the model in `folder`, if there is one.
-fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
-    let names_item = opening.options.item.as_deref().is_some_and(|item| folder.has_folder(item));
-    if !opening.found_item && names_item {
+fn main_file(folder: &Folder, context: &OpenContext) -> Result<Option<Location>> {
+    let names_item = context.options.item.as_deref().is_some_and(|item| folder.has_folder(item));
+    if !context.found_item && names_item {
         return Ok(None);
     }
     for name in usual_names() {
         if folder.has_file(&name)? {
-            return Ok(Some(folder.place.join(&name)));
+            return Ok(Some(folder.location.join(&name)));
         }
     }
     // Beside folders, as in a pipeline or a training run, a file need not be what was meant.
@@ -61,26 +61,26 @@ fn main_file(folder: &Folder, opening: &Opening) -> Result<Option<Place>> {
         [] => match folder.files().find(|name| is_shard(name)) {
             Some(shard) => {
                 let cause = format!("it holds shards such as {shard}, but not their index file");
-                Err(Error::damaged(cause).in_file(&folder.place))
+                Err(Error::damaged(cause).in_file(&folder.location))
             }
             None => Ok(None),
         },
-        [only] => Ok(Some(folder.place.join(only))),
+        [only] => Ok(Some(folder.location.join(only))),
         ref several => {
             let cause = format!("it holds several checkpoints; pass one of: {}", some_of(several));
-            Err(Error::invalid(cause).in_file(&folder.place))
+            Err(Error::invalid(cause).in_file(&folder.location))
         }
     }
 }
 
-pub(super) fn open_folder(folder: &Folder, opening: &mut Opening) -> Result<Option<Vec<Leaf>>> {
-    let Some(file) = main_file(folder, opening)? else { return Ok(None) };
-    opening.note_model_folder(folder)?;
-    open_weights(&file, opening).map(Some)
+pub(super) fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
+    let Some(file) = main_file(folder, context)? else { return Ok(None) };
+    context.note_model_folder(folder)?;
+    open_weights(&file, context).map(Some)
 }
 
-fn open_weights(file: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    let leaves = optional(file::open(file, opening))?.ok_or_else(|| file.missing())?;
+fn open_weights(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let leaves = optional(file::open(file, context))?.ok_or_else(|| file.missing())?;
     leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(file))
 }
 
@@ -95,8 +95,8 @@ struct Index {
 /// only in its shard's notes, so nothing else could name it once that shard is lost.
 pub(crate) const WITHOUT_DATA_KEY: &str = "splashdown_without_data";
 
-pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    if opening.in_index {
+pub(super) fn open_index(index: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    if context.in_index {
         return Err(Error::damaged("it is an index where a shard belongs"));
     }
     let json = index.read()?.ok_or_else(|| index.missing())?;
@@ -116,21 +116,21 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
     let opened = crate::parallel::map(&shards, folder.threads(), |(shard, _)| {
         let shard = folder.join_untrusted(shard)?;
         let mut alone =
-            Opening { in_index: true, ..Opening::new(opening.options, opening.selector) };
+            OpenContext { in_index: true, ..OpenContext::new(context.options, context.selector) };
         open_weights(&shard, &mut alone).map(|leaves| (leaves, alone.origin))
     });
-    opening.origin.info.feature(&format!("{} shards", shards.len()));
+    context.origin.info.feature(&format!("{} shards", shards.len()));
 
     let mut all = Vec::new();
     for ((shard, names), opened) in shards.iter().zip(opened) {
         let (leaves, fault) = match opened {
             Ok((leaves, Origin { info, extras, has_notes, .. })) => {
-                opening.origin.extras.safetensors.extend(extras.safetensors);
-                opening.origin.has_notes |= has_notes;
-                opening.origin.files.push(folder.join(shard));
-                opening.origin.info.format = info.format;
-                opening.origin.info.problems.extend(info.problems);
-                opening.origin.info.warnings.extend(info.warnings);
+                context.origin.extras.safetensors.extend(extras.safetensors);
+                context.origin.has_notes |= has_notes;
+                context.origin.files.push(folder.join(shard));
+                context.origin.info.format = info.format;
+                context.origin.info.problems.extend(info.problems);
+                context.origin.info.warnings.extend(info.warnings);
                 let cause = "the index places the tensor in this file, which lacks it";
                 (leaves, Error::damaged(cause).in_file(folder.join(shard)))
             }
@@ -145,11 +145,11 @@ pub(super) fn open_index(index: &Place, opening: &mut Opening) -> Result<Vec<Lea
         all.extend(leaves);
     }
     let lost_a_shard =
-        shards.iter().any(|(shard, _)| !opening.origin.files.contains(&folder.join(shard)));
-    if lost_a_shard && opening.origin.has_notes && without_data.is_none() {
+        shards.iter().any(|(shard, _)| !context.origin.files.contains(&folder.join(shard)));
+    if lost_a_shard && context.origin.has_notes && without_data.is_none() {
         let unnamed = "a lost shard may also have held strings, None and empty containers, which \
                        this index does not name";
-        opening.origin.info.warnings.push(format!("{index}: {unnamed}"));
+        context.origin.info.warnings.push(format!("{index}: {unnamed}"));
     }
     Ok(all)
 }

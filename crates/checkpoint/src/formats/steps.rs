@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::Opening;
+use super::OpenContext;
 use super::extras::{Json, if_given};
 use crate::error::some_of;
 use crate::filenames::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
 use crate::json::parse_json;
-use crate::storage::{Entry, Folder, Place};
+use crate::storage::{Entry, Folder, Location};
 use crate::{Error, ErrorKind, Result, parallel};
 
 /// What a folder says about the save that made it.
@@ -68,7 +68,7 @@ pub(super) fn saves_json(handler: &str) -> bool {
 }
 
 pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
-    let parse = |json: Vec<u8>| parse_json(&json, folder.place.join(SAVE_METADATA));
+    let parse = |json: Vec<u8>| parse_json(&json, folder.location.join(SAVE_METADATA));
     let read = folder.read(SAVE_METADATA).and_then(|json| json.map(parse).transpose());
     let (metadata, damage): (Option<SaveMetadata>, _) = match read {
         Err(error) if error.is_in_data() => (None, Some(error)),
@@ -81,14 +81,14 @@ pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
         None => damage.is_none() && folder.has_file(ORBAX_MARK)?,
     };
     let pending = under_way && !folder.has_file(COMMIT_MARK)?;
-    let finished = !pending && !folder.place.name().contains(UNFINISHED);
+    let finished = !pending && !folder.location.name().contains(UNFINISHED);
     Ok(Commit { finished, metadata: metadata.unwrap_or_default(), damage })
 }
 
 /// Whether each of the `steps` in `root` is finished.
 fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
-    let looked = parallel::map(steps, root.place.threads(), |(_, entry)| {
-        let folder = entry.is_folder.then(|| Folder::open(&root.place.join(&entry.name)));
+    let looked = parallel::map(steps, root.location.threads(), |(_, entry)| {
+        let folder = entry.is_folder.then(|| Folder::open(&root.location.join(&entry.name)));
         folder.map(|folder| folder.and_then(|folder| Ok((commit(&folder)?, folder)))).transpose()
     });
     let (mut finished, mut follows_newer_interface) = (Vec::new(), false);
@@ -107,18 +107,18 @@ fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
 }
 
 /// Records what the user gave the manager of `root` to keep.
-fn note_root_metadata(root: &Folder, opening: &mut Opening) -> Result<()> {
+fn note_root_metadata(root: &Folder, context: &mut OpenContext) -> Result<()> {
     if !root.has_folder("metadata") {
         return Ok(());
     }
-    let file = root.place.join(ROOT_METADATA);
+    let file = root.location.join(ROOT_METADATA);
     let parse = |json: Vec<u8>| parse_json::<SaveMetadata>(&json, &file);
     match file.read().and_then(|json| json.map(parse).transpose()) {
         Ok(read) => {
-            opening.origin.extras.root_metadata =
+            context.origin.extras.root_metadata =
                 if_given(read.and_then(|read| read.custom_metadata))
         }
-        Err(error) => opening.damage_beside(None, error)?,
+        Err(error) => context.damage_beside(None, error)?,
     }
     Ok(())
 }
@@ -154,11 +154,11 @@ fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
 pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
     if root.has_file(SAVE_METADATA)? || super::orbax::is_tree(root)? {
         let cause = "it is one checkpoint, and a step goes in a folder of several";
-        return Err(Error::invalid(cause).in_file(&root.place));
+        return Err(Error::invalid(cause).in_file(&root.location));
     }
     let steps = candidates(root);
     let is_save = |entry: &&Entry| {
-        let folder = Folder::open(&root.place.join(&entry.name));
+        let folder = Folder::open(&root.location.join(&entry.name));
         folder.and_then(|folder| folder.has_file(SAVE_METADATA)) == Ok(true)
     };
     let entries = || steps.iter().rev().map(|(_, entry)| *entry).filter(|entry| entry.is_folder);
@@ -178,33 +178,33 @@ pub(super) fn is_pipeline(folder: &Folder) -> bool {
 }
 
 /// The step to open, if `root` is a manager's root.
-pub(super) fn choose(root: &Folder, opening: &mut Opening) -> Result<Option<Place>> {
-    let wanted = opening.options.step;
+pub(super) fn choose(root: &Folder, context: &mut OpenContext) -> Result<Option<Location>> {
+    let wanted = context.options.step;
     if !root.is_listed() {
-        opening.origin.info.step = wanted;
-        return Ok(wanted.map(|step| root.place.join(&step.to_string())));
+        context.origin.info.step = wanted;
+        return Ok(wanted.map(|step| root.location.join(&step.to_string())));
     }
     if !has_steps(root) {
         return Ok(None);
     }
     let steps = candidates(root);
     let finished = are_finished(root, &steps)?;
-    note_root_metadata(root, opening)?;
+    note_root_metadata(root, context)?;
     let with_state = |state: bool| {
         let steps = steps.iter().zip(&finished).filter(move |(_, finished)| **finished == state);
         steps.map(|((step, entry), _)| (*step, entry.name.as_str())).collect::<Vec<_>>()
     };
     let (finished, unfinished) = (with_state(true), with_state(false));
-    let info = &mut opening.origin.info;
+    let info = &mut context.origin.info;
     info.steps = finished.iter().map(|(step, _)| *step).collect();
     info.steps.dedup();
     info.unfinished = unfinished.iter().map(|(_, name)| name.to_string()).collect();
 
     let latest = finished.last().or(unfinished.last()).map(|(step, _)| *step);
     let step = wanted.or(latest).expect("there is a step");
-    let named = |steps: &[(u64, &str)]| -> Vec<Place> {
+    let named = |steps: &[(u64, &str)]| -> Vec<Location> {
         let same = steps.iter().filter(|(number, _)| *number == step);
-        same.map(|(_, name)| root.place.join(name)).collect()
+        same.map(|(_, name)| root.location.join(name)).collect()
     };
     info.step = Some(step);
     if let Some((_, name)) =
@@ -214,7 +214,7 @@ pub(super) fn choose(root: &Folder, opening: &mut Opening) -> Result<Option<Plac
     }
     match (&named(&finished)[..], &named(&unfinished)[..]) {
         ([only], _) => Ok(Some(only.clone())),
-        ([], [.., only]) => opening.enter_unfinished(only).map(|()| Some(only.clone())),
+        ([], [.., only]) => context.enter_unfinished(only).map(|()| Some(only.clone())),
         ([], []) => {
             let steps = some_of(info.steps.iter().rev());
             let cause = format!("it has no step {step}; its steps, latest first, are {steps}");

@@ -4,12 +4,12 @@ use std::{io, ops::Range};
 
 use splashdown_ocdbt::{self as ocdbt, Database, MANIFEST, Value};
 
-use crate::storage::{Blob, Folder, Place, read_parts};
+use crate::storage::{Blob, Folder, Location, read_parts};
 use crate::{Error, Result};
 
-pub(super) enum Store {
+pub(super) enum KvStore {
     /// Each key is a file's path.
-    Files(Place),
+    Files(Location),
     Ocdbt {
         /// The merged index.
         root: Result<Index>,
@@ -18,12 +18,12 @@ pub(super) enum Store {
     },
 }
 
-impl Store {
+impl KvStore {
     /// Where the value of `key` lies. This does no I/O, so a file may yet prove to be missing.
     pub fn get(&self, key: &str) -> Result<Option<Blob>> {
         match self {
-            Store::Files(folder) => Ok(Some(Blob::File(folder.join_untrusted(key)?))),
-            Store::Ocdbt { root, spares } => {
+            KvStore::Files(folder) => Ok(Some(Blob::File(folder.join_untrusted(key)?))),
+            KvStore::Ocdbt { root, spares } => {
                 let from_root = root.as_ref().map_err(Error::clone).and_then(|root| root.get(key));
                 from_root.or_else(|error| {
                     let spare = spares.iter().find_map(|spare| spare.get(key).ok().flatten());
@@ -37,8 +37,8 @@ impl Store {
     pub fn keys_ending_in(&self, names: &[&str]) -> Result<Vec<String>> {
         let mut keys = Vec::new();
         match self {
-            Store::Files(folder) => find_files(folder, "", names, &mut keys)?,
-            Store::Ocdbt { root, spares } => {
+            KvStore::Files(folder) => find_files(folder, "", names, &mut keys)?,
+            KvStore::Ocdbt { root, spares } => {
                 let entries = root.iter().chain(spares).flat_map(|index| index.database.entries());
                 let all = entries.filter_map(|(key, _)| str::from_utf8(key).ok());
                 let wanted =
@@ -52,28 +52,33 @@ impl Store {
     }
 }
 
-fn find_files(place: &Place, prefix: &str, names: &[&str], found: &mut Vec<String>) -> Result<()> {
+fn find_files(
+    location: &Location,
+    prefix: &str,
+    names: &[&str],
+    found: &mut Vec<String>,
+) -> Result<()> {
     // Links can make a folder hold itself.
     crate::limits::check_depth(prefix.matches('/').count())?;
-    let folder = Folder::open(place)?;
+    let folder = Folder::open(location)?;
     let before = found.len();
     let here = folder.files().filter(|file| names.contains(file));
     found.extend(here.map(|file| format!("{prefix}{file}")));
     let holds_array = found.len() > before;
     for inner in folder.folders().filter(|&inner| !(holds_array && inner == "c")) {
-        find_files(&place.join(inner), &format!("{prefix}{inner}/"), names, found)?;
+        find_files(&location.join(inner), &format!("{prefix}{inner}/"), names, found)?;
     }
     Ok(())
 }
 
 /// An OCDBT database and the folder that it lies in.
 pub(super) struct Index {
-    folder: Place,
+    folder: Location,
     database: Database,
 }
 
 impl Index {
-    pub fn open(folder: &Place) -> Result<Index> {
+    pub fn open(folder: &Location) -> Result<Index> {
         let file = folder.join(MANIFEST);
         let manifest = file.read()?.ok_or_else(|| file.missing())?;
         let database = Database::open(&manifest, folder).map_err(|e| explain(&e, folder))?;
@@ -96,7 +101,7 @@ impl Index {
     }
 }
 
-fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
+fn explain(error: &ocdbt::Error, folder: &Location) -> Error {
     match error {
         ocdbt::Error::Read { cause, .. } if let Some(ours) = Error::inside(cause) => ours,
         ocdbt::Error::Corrupt { path, cause, .. } => {
@@ -109,7 +114,7 @@ fn explain(error: &ocdbt::Error, folder: &Place) -> Error {
     }
 }
 
-impl ocdbt::Files for Place {
+impl ocdbt::Files for Location {
     fn read(&self, path: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
         self.read_many(&[(path, range)]).remove(0)
     }
@@ -117,7 +122,7 @@ impl ocdbt::Files for Place {
     fn read_many(&self, ranges: &[(&str, Range<u64>)]) -> Vec<io::Result<Vec<u8>>> {
         let parts: Vec<_> =
             ranges.iter().map(|(path, range)| (self.join(path), range.clone())).collect();
-        let checked = |((file, range), bytes): (&(Place, Range<u64>), Result<Vec<u8>>)| {
+        let checked = |((file, range), bytes): (&(Location, Range<u64>), Result<Vec<u8>>)| {
             let bytes = bytes?;
             if range.start == 0 {
                 file.refuse_placeholder(&bytes)?;

@@ -21,7 +21,7 @@ pub(super) struct Blosc<'a> {
     /// Where in the blob `input` stands.
     position: u64,
     flags: u8,
-    item: usize,
+    item_size: usize,
     block_bytes: usize,
     /// Where each block that is still to come starts.
     starts: std::vec::IntoIter<u32>,
@@ -44,9 +44,9 @@ impl<'a> Blosc<'a> {
     pub fn open(blob: &'a Blob, length: u64) -> Result<Blosc<'a>> {
         let mut input = blob.open()?;
         let mut word = || read_u32(&mut input).map_err(|error| explain(error, length));
-        let [version, _, flags, item] = word()?.to_le_bytes();
+        let [version, _, flags, item_size] = word()?.to_le_bytes();
         let (left, block_bytes, _stored_bytes) = (word()? as usize, word()? as usize, word()?);
-        if version != 2 || item == 0 {
+        if version != 2 || item_size == 0 {
             return Err(corrupt("its header is not Blosc 1's"));
         }
         check_length(left as u64, length)?;
@@ -58,8 +58,9 @@ impl<'a> Blosc<'a> {
             starts = (0..left.div_ceil(block_bytes)).map(|_| word()).collect::<Result<_>>()?;
         }
         let position = HEADER_BYTES + 4 * starts.len() as u64;
-        let (item, starts, block) = (item.into(), starts.into_iter(), io::Cursor::default());
-        Ok(Blosc { blob, input, position, flags, item, block_bytes, starts, left, block })
+        let (item_size, starts, block) =
+            (item_size.into(), starts.into_iter(), io::Cursor::default());
+        Ok(Blosc { blob, input, position, flags, item_size, block_bytes, starts, left, block })
     }
 
     fn decode_block(&mut self, start: u64) -> io::Result<Vec<u8>> {
@@ -74,10 +75,10 @@ impl<'a> Blosc<'a> {
         self.left -= length;
         let split = self.flags & UNSPLIT == 0
             && length == self.block_bytes
-            && self.item <= 16
-            && length / self.item >= 128;
+            && self.item_size <= 16
+            && length / self.item_size >= 128;
         let mut block = vec![0; length];
-        for part in block.chunks_mut(if split { length / self.item } else { length }) {
+        for part in block.chunks_mut(if split { length / self.item_size } else { length }) {
             let stored = read_u32(&mut self.input)? as usize;
             if stored > 2 * part.len() + 64 {
                 return Err(corrupt("a block is larger than its content").into());
@@ -88,8 +89,8 @@ impl<'a> Blosc<'a> {
             self.unpack(&packed, part)?;
         }
         Ok(match self.flags {
-            flags if flags & BYTE_SHUFFLE != 0 => unshuffle_bytes(&block, self.item),
-            flags if flags & BIT_SHUFFLE != 0 => unshuffle_bits(&block, self.item),
+            flags if flags & BYTE_SHUFFLE != 0 => unshuffle_bytes(&block, self.item_size),
+            flags if flags & BIT_SHUFFLE != 0 => unshuffle_bits(&block, self.item_size),
             _ => block,
         })
     }
@@ -169,10 +170,10 @@ fn blosclz(mut packed: &[u8], out: &mut [u8]) -> Option<usize> {
 }
 
 /// Undoes storing all first bytes, then all second bytes, and so on. A rest stays as it is.
-fn unshuffle_bytes(block: &[u8], item: usize) -> Vec<u8> {
-    let (count, mut out) = (block.len() / item, block.to_vec());
-    for (index, plane) in block.chunks_exact(count.max(1)).take(item).enumerate() {
-        for (element, &byte) in out.chunks_exact_mut(item).zip(plane) {
+fn unshuffle_bytes(block: &[u8], item_size: usize) -> Vec<u8> {
+    let (count, mut out) = (block.len() / item_size, block.to_vec());
+    for (index, plane) in block.chunks_exact(count.max(1)).take(item_size).enumerate() {
+        for (element, &byte) in out.chunks_exact_mut(item_size).zip(plane) {
             element[index] = byte;
         }
     }
@@ -180,14 +181,14 @@ fn unshuffle_bytes(block: &[u8], item: usize) -> Vec<u8> {
 }
 
 /// The same for bits. Blosc shuffles them only if the elements come in whole eights.
-fn unshuffle_bits(block: &[u8], item: usize) -> Vec<u8> {
-    let (count, mut out) = (block.len() / item, block.to_vec());
+fn unshuffle_bits(block: &[u8], item_size: usize) -> Vec<u8> {
+    let (count, mut out) = (block.len() / item_size, block.to_vec());
     if count == 0 || count % 8 != 0 {
         return out;
     }
-    out[..count * item].fill(0);
-    for (bit, plane) in block.chunks_exact(count / 8).take(item * 8).enumerate() {
-        for (index, element) in out.chunks_exact_mut(item).enumerate() {
+    out[..count * item_size].fill(0);
+    for (bit, plane) in block.chunks_exact(count / 8).take(item_size * 8).enumerate() {
+        for (index, element) in out.chunks_exact_mut(item_size).enumerate() {
             element[bit / 8] |= (plane[index / 8] >> (index % 8) & 1) << (bit % 8);
         }
     }

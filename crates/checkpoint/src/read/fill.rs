@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::BLOCK_BYTES;
-use crate::array::{Array, Fill, Sink};
+use crate::array::{BlockSink, Fill, LazyArray};
 use crate::parallel::lock;
 use crate::region::Grid;
 use crate::{Block, Region, Result};
@@ -12,24 +12,24 @@ use crate::{Block, Region, Result};
 /// They are cut as blocks are, so most blocks can be decoded in place.
 pub(super) struct Buffer<'a> {
     grid: Grid,
-    item: usize,
+    item_size: usize,
     slabs: Vec<Mutex<&'a mut [u8]>>,
 }
 
 impl<'a> Buffer<'a> {
-    pub fn new(array: &Array, mut bytes: &'a mut [u8]) -> Self {
-        let item = array.dtype.size();
-        let grid = Grid::slabs(array.region(), item, BLOCK_BYTES);
+    pub fn new(array: &LazyArray, mut bytes: &'a mut [u8]) -> Self {
+        let item_size = array.dtype.size();
+        let grid = Grid::slabs(array.region(), item_size, BLOCK_BYTES);
         let slab = |cell| {
-            let length = grid.clipped_cell(cell).len() * item;
+            let length = grid.clipped_cell(cell).len() * item_size;
             Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the array's size"))
         };
         let slabs = (0..grid.len()).map(slab).collect();
-        Buffer { grid, item, slabs }
+        Buffer { grid, item_size, slabs }
     }
 }
 
-impl Sink for Buffer<'_> {
+impl BlockSink for Buffer<'_> {
     fn put(&self, block: Block) -> Result<()> {
         for cell in self.grid.cells_in(block.region) {
             block.copy_into(&self.grid.clipped_cell(cell), &mut lock(&self.slabs[cell]));
@@ -37,7 +37,7 @@ impl Sink for Buffer<'_> {
         Ok(())
     }
 
-    fn lend(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
+    fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
         if region.span_in(&self.grid.bounds).len() != region.len() {
             return None;
         }
@@ -45,7 +45,10 @@ impl Sink for Buffer<'_> {
         Some(self.grid.cells_in(region).into_iter().try_for_each(|cell| {
             let slab = self.grid.clipped_cell(cell);
             let span = slab.intersect(region).expect("the cell is in the region").span_in(&slab);
-            fill(&mut lock(&self.slabs[cell])[span.start * self.item..span.end * self.item])
+            fill(
+                &mut lock(&self.slabs[cell])
+                    [span.start * self.item_size..span.end * self.item_size],
+            )
         }))
     }
 }

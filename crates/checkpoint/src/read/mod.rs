@@ -15,13 +15,13 @@ mod tests;
 use std::{path::PathBuf, sync::Arc};
 
 pub(crate) use codec::{Codec, check_length, explain, unzip};
-pub(crate) use outlet::Outlet;
-pub(crate) use plan::{Decode, Piece, Plan};
+pub(crate) use outlet::BlockEmitter;
+pub(crate) use plan::{Chunk, Decode, ReadPlan};
 
-use crate::array::{Array, Tap, tap};
+use crate::array::{LazyArray, SharedSink, sink_fn};
 use crate::region::Grid;
 use crate::{Block, Error, Leaf, Result, parallel, storage};
-use reorder::{Order, Shelf, Tiler};
+use reorder::{Order, TilePool, Tiler};
 
 /// The size of a block: large enough to cost nothing, small enough to stay in the cache.
 const BLOCK_BYTES: usize = 1 << 20;
@@ -142,7 +142,7 @@ impl<'a> Reader<'a> {
         take: impl Fn(usize, Block) -> Result<()> + Sync,
     ) -> Result<()> {
         let take = &take;
-        self.run(leaves, |index, _| tap(move |block| take(index, block)))
+        self.run(leaves, |index, _| sink_fn(move |block| take(index, block)))
     }
 
     /// Decodes each leaf into its buffer, in C order. A leaf without data takes an empty one.
@@ -186,10 +186,10 @@ impl<'a> Reader<'a> {
         tile_shape: impl Fn(usize) -> Vec<usize>,
         take: impl Fn(usize, Block) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (shelf, take) = (self.shelf(), &take);
+        let (pool, take) = (self.pool(), &take);
         self.run(leaves, |index, array| {
             let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
-            Arc::new(Tiler::new(grid, Order::Any, &shelf, tap(move |tile| take(index, tile))))
+            Arc::new(Tiler::new(grid, Order::Any, &pool, sink_fn(move |tile| take(index, tile))))
         })
     }
 
@@ -199,25 +199,25 @@ impl<'a> Reader<'a> {
         order: Order,
         take: &(impl Fn(usize, u64, &[u8]) -> Result<()> + Sync),
     ) -> Result<()> {
-        let shelf = self.shelf();
+        let pool = self.pool();
         self.run(leaves, |index, array| {
-            let (whole, item) = (array.region(), array.dtype.size());
+            let (whole, item_size) = (array.region(), array.dtype.size());
             let sequential = array.source.is_sequential();
             let size = if sequential { BLOCK_BYTES } else { RUN_BYTES };
-            let grid = Grid::slabs(whole.clone(), item, size);
-            let runs = tap(move |run| {
-                take(index, (run.region.span_in(&whole).start * item) as u64, run.bytes)
+            let grid = Grid::slabs(whole.clone(), item_size, size);
+            let runs = sink_fn(move |run| {
+                take(index, (run.region.span_in(&whole).start * item_size) as u64, run.bytes)
             });
             if sequential && order == Order::Any {
                 return runs;
             }
-            Arc::new(Tiler::new(grid, order, &shelf, runs))
+            Arc::new(Tiler::new(grid, order, &pool, runs))
         })
     }
 
     /// Half of the memory is for data that waits to be reordered, and half for the threads.
-    fn shelf(&self) -> Shelf {
-        Shelf::new(self.memory / 2, self.spill_folder.clone().unwrap_or_else(std::env::temp_dir))
+    fn pool(&self) -> TilePool {
+        TilePool::new(self.memory / 2, self.spill_folder.clone().unwrap_or_else(std::env::temp_dir))
     }
 
     fn thread_count(&self, remote: bool) -> usize {
@@ -228,9 +228,9 @@ impl<'a> Reader<'a> {
     fn run<'s>(
         &'s self,
         leaves: &'s [Leaf],
-        sink: impl FnMut(usize, &'s Array) -> Tap<'s>,
+        sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
     ) -> Result<()> {
-        Plan::in_rounds(self, leaves, sink, |jobs| schedule::run(self, leaves, jobs))
+        ReadPlan::in_rounds(self, leaves, sink, |tasks| schedule::run(self, leaves, tasks))
     }
 
     /// Tells the observer of the failure, or returns it if reading must stop.

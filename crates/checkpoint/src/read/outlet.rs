@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::codec::{self, Codec, Context};
-use super::plan::Job;
+use super::plan::DecodeTask;
 use super::{BLOCK_BYTES, Event, Reader};
 use crate::region::Grid;
 use crate::storage::Blob;
@@ -20,34 +20,34 @@ pub(super) struct Scratch {
 }
 
 /// Where a format pours the elements of a piece.
-pub(crate) struct Outlet<'o> {
+pub(crate) struct BlockEmitter<'o> {
     route: Route<'o>,
     scratch: &'o mut Scratch,
 }
 
 #[derive(Clone, Copy)]
 struct Route<'o> {
-    job: &'o Job<'o>,
+    task: &'o DecodeTask<'o>,
     reader: &'o Reader<'o>,
     stopped: &'o AtomicBool,
 }
 
-impl<'o> Outlet<'o> {
+impl<'o> BlockEmitter<'o> {
     pub(super) fn new(
-        job: &'o Job<'o>,
+        task: &'o DecodeTask<'o>,
         reader: &'o Reader<'o>,
         scratch: &'o mut Scratch,
         stopped: &'o AtomicBool,
     ) -> Self {
-        Outlet { route: Route { job, reader, stopped }, scratch }
+        BlockEmitter { route: Route { task, reader, stopped }, scratch }
     }
 
     /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
-    pub fn pour(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
-        let (route, item) = (self.route, self.route.job.piece.item);
+    pub fn emit_stored(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
+        let (route, item_size) = (self.route, self.route.task.chunk.item_size);
         let Some(wanted) = route.wanted_span(region) else { return Ok(()) };
-        let bytes = (region.len() * item) as u64;
-        let blocks = Grid::slabs(region.clone(), item, BLOCK_BYTES);
+        let bytes = (region.len() * item_size) as u64;
+        let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
         let span = |block: usize| blocks.clipped_cell(block).span_in(region);
         let mut needed = 0..blocks.len();
         let mut blob = std::borrow::Cow::Borrowed(blob);
@@ -57,7 +57,8 @@ impl<'o> Outlet<'o> {
             needed.start =
                 needed.clone().take_while(|&block| span(block).end <= wanted.start).count();
             needed.end -= needed.clone().rev().take_while(|&b| span(b).start >= wanted.end).count();
-            let (first, last) = (span(needed.start).start * item, span(needed.end - 1).end * item);
+            let (first, last) =
+                (span(needed.start).start * item_size, span(needed.end - 1).end * item_size);
             blob = std::borrow::Cow::Owned(blob.slice(first as u64..last as u64));
         }
 
@@ -82,7 +83,7 @@ impl<'o> Outlet<'o> {
     }
 
     /// Hands on `element` for all of `region`, which was not stored.
-    pub fn repeat(&mut self, region: &Region, element: &[u8]) -> Result<()> {
+    pub fn emit_fill(&mut self, region: &Region, element: &[u8]) -> Result<()> {
         let route = self.route;
         if route.wanted_span(region).is_none() {
             return Ok(());
@@ -90,7 +91,9 @@ impl<'o> Outlet<'o> {
         route.report(&Event::Omitted);
         let blocks = Grid::slabs(region.clone(), element.len(), BLOCK_BYTES);
         let mut cells = std::collections::BTreeSet::new();
-        for part in route.job.wants.iter().filter_map(|want| want.region.intersect(region)) {
+        for part in
+            route.task.requests.iter().filter_map(|request| request.region.intersect(region))
+        {
             cells.extend(blocks.cells_in(&part));
         }
         cells.into_iter().try_for_each(|block| {
@@ -105,18 +108,19 @@ impl<'o> Outlet<'o> {
 impl Route<'_> {
     /// The elements of `region`, in its C order, from the first that is wanted to the last.
     fn wanted_span(&self, region: &Region) -> Option<std::ops::Range<usize>> {
-        let parts = self.job.wants.iter().filter_map(|want| want.region.intersect(region));
+        let parts =
+            self.task.requests.iter().filter_map(|request| request.region.intersect(region));
         parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
     /// Whether the piece came out of an index, whose checksum covers it.
     fn is_inline(&self) -> bool {
-        matches!(self.job.piece.blob, Some(Blob::Memory(..)))
+        matches!(self.task.chunk.blob, Some(Blob::Memory(..)))
     }
 
     fn report(&self, event: &Event) {
         if let Some(observer) = self.reader.observer {
-            self.job.wants.iter().for_each(|want| observer(want.leaf, event.clone()));
+            self.task.requests.iter().for_each(|request| observer(request.leaf, event.clone()));
         }
     }
 
@@ -130,23 +134,23 @@ impl Route<'_> {
         if self.stopped.load(Ordering::Acquire) {
             return Err(Error::interrupted());
         }
-        if let [only] = &self.job.wants[..]
+        if let [only] = &self.task.requests[..]
             && only.region.contains(region)
-            && let Some(done) = only.sink.lend(region, fill)
+            && let Some(done) = only.sink.write_in_place(region, fill)
         {
             return done;
         }
-        let length = region.len() * self.job.piece.item;
+        let length = region.len() * self.task.chunk.item_size;
         if buffer.len() < length {
             buffer.resize(length, 0);
         }
         fill(&mut buffer[..length])?;
         let block = Block { region, bytes: &buffer[..length] };
-        for want in &self.job.wants {
-            if want.region.contains(region) {
-                want.sink.put(block)?;
-            } else if let Some(part) = want.region.intersect(region) {
-                block.with_part(&part, |part| want.sink.put(part))?;
+        for request in &self.task.requests {
+            if request.region.contains(region) {
+                request.sink.put(block)?;
+            } else if let Some(part) = request.region.intersect(region) {
+                block.with_part(&part, |part| request.sink.put(part))?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::spill::{Log, Spill};
-use crate::array::{Sink, Tap};
+use crate::array::{BlockSink, SharedSink};
 use crate::parallel::lock;
 use crate::region::Grid;
 use crate::view::with_buffer;
@@ -22,7 +22,7 @@ pub(super) enum Order {
 }
 
 /// Where the unfinished tiles of all leaves wait: in memory while there is room, else on disk.
-pub(super) struct Shelf {
+pub(super) struct TilePool {
     memory: Mutex<Memory>,
     spill: Spill,
 }
@@ -34,10 +34,10 @@ struct Memory {
     spare: Vec<Vec<u8>>,
 }
 
-impl Shelf {
-    pub fn new(bytes: usize, folder: PathBuf) -> Shelf {
+impl TilePool {
+    pub fn new(bytes: usize, folder: PathBuf) -> TilePool {
         let memory = Memory { room: bytes - bytes / 4, spare: Vec::new() };
-        Shelf { memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
+        TilePool { memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
     }
 
     /// A buffer of `length` bytes with any content, if there is room for one.
@@ -65,42 +65,40 @@ enum Content {
 
 struct Tile {
     region: Region,
-    item: usize,
+    item_size: usize,
     /// How many elements have yet to come.
     missing: usize,
     content: Content,
 }
 
 impl Tile {
-    fn new(region: Region, item: usize, shelf: &Shelf) -> Tile {
-        let buffer = shelf.take(region.len() * item);
-        let content = buffer.map_or_else(|| Content::Spilled(shelf.spill.log()), Content::InMemory);
-        Tile { missing: region.len(), region, item, content }
+    fn new(region: Region, item_size: usize, pool: &TilePool) -> Tile {
+        let buffer = pool.take(region.len() * item_size);
+        let content = buffer.map_or_else(|| Content::Spilled(pool.spill.log()), Content::InMemory);
+        Tile { missing: region.len(), region, item_size, content }
     }
 
-    fn add(&mut self, block: Block, shelf: &Shelf) -> Result<()> {
+    fn add(&mut self, block: Block, pool: &TilePool) -> Result<()> {
         let part = block.region.intersect(&self.region).expect("the block touches the tile");
         self.missing -= part.len();
         match &mut self.content {
             Content::InMemory(bytes) => block.copy_into(&self.region, bytes),
-            Content::Spilled(log) => {
-                block.with_part(&part, |part| shelf.spill.append(log, part))?
-            }
+            Content::Spilled(log) => block.with_part(&part, |part| pool.spill.append(log, part))?,
         }
         Ok(())
     }
 
     /// Sends the whole tile to `sink`, and frees its place on the shelf.
-    fn leave(&mut self, shelf: &Shelf, sink: &Tap) -> Result<()> {
+    fn leave(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
         let region = &self.region;
         match std::mem::replace(&mut self.content, Content::InMemory(Vec::new())) {
             Content::InMemory(bytes) => {
                 sink.put(Block { region, bytes: &bytes })?;
-                shelf.give_back(bytes);
+                pool.give_back(bytes);
                 Ok(())
             }
-            Content::Spilled(log) => with_buffer(region.len() * self.item, |bytes| {
-                shelf.spill.replay(log, region, self.item, bytes)?;
+            Content::Spilled(log) => with_buffer(region.len() * self.item_size, |bytes| {
+                pool.spill.replay(log, region, self.item_size, bytes)?;
                 sink.put(Block { region, bytes })
             }),
         }
@@ -111,8 +109,8 @@ impl Tile {
 pub(super) struct Tiler<'a> {
     grid: Grid,
     order: Order,
-    shelf: &'a Shelf,
-    sink: Tap<'a>,
+    pool: &'a TilePool,
+    sink: SharedSink<'a>,
     waiting: Mutex<HashMap<usize, Arc<Mutex<Tile>>>>,
     /// In ascending order, the tile whose turn it is. Held while tiles leave, which makes fast
     /// producers wait for a slow sink.
@@ -120,21 +118,16 @@ pub(super) struct Tiler<'a> {
 }
 
 impl<'a> Tiler<'a> {
-    pub fn new(grid: Grid, order: Order, shelf: &'a Shelf, sink: Tap<'a>) -> Self {
-        Tiler { grid, order, shelf, sink, waiting: Mutex::default(), next: Mutex::new(0) }
+    pub fn new(grid: Grid, order: Order, pool: &'a TilePool, sink: SharedSink<'a>) -> Self {
+        Tiler { grid, order, pool, sink, waiting: Mutex::default(), next: Mutex::new(0) }
     }
 
     /// Adds the block's part to a waiting tile. Returns the tile if that made it whole.
-    fn shelve(
-        &self,
-        cell: usize,
-        region: Region,
-        block: Block,
-    ) -> Result<Option<Arc<Mutex<Tile>>>> {
-        let new = || Arc::new(Mutex::new(Tile::new(region, block.item(), self.shelf)));
+    fn hold(&self, cell: usize, region: Region, block: Block) -> Result<Option<Arc<Mutex<Tile>>>> {
+        let new = || Arc::new(Mutex::new(Tile::new(region, block.item_size(), self.pool)));
         let tile = lock(&self.waiting).entry(cell).or_insert_with(new).clone();
         let mut filling = lock(&tile);
-        filling.add(block, self.shelf)?;
+        filling.add(block, self.pool)?;
         let is_whole = filling.missing == 0;
         drop(filling);
         Ok(is_whole.then_some(tile))
@@ -144,9 +137,9 @@ impl<'a> Tiler<'a> {
         if block.region.contains(&region) {
             return block.with_part(&region, |tile| self.sink.put(tile));
         }
-        let Some(tile) = self.shelve(cell, region, block)? else { return Ok(()) };
+        let Some(tile) = self.hold(cell, region, block)? else { return Ok(()) };
         lock(&self.waiting).remove(&cell);
-        lock(&tile).leave(self.shelf, &self.sink)
+        lock(&tile).leave(self.pool, &self.sink)
     }
 
     fn put_ascending(&self, cell: usize, region: Region, block: Block) -> Result<()> {
@@ -158,7 +151,7 @@ impl<'a> Tiler<'a> {
                 return self.release(&mut next);
             }
         }
-        match self.shelve(cell, region, block)? {
+        match self.hold(cell, region, block)? {
             Some(_) => self.release(&mut lock(&self.next)),
             None => Ok(()),
         }
@@ -170,13 +163,13 @@ impl<'a> Tiler<'a> {
             let tile = lock(&self.waiting).get(next).cloned();
             let Some(tile) = tile.filter(|tile| lock(tile).missing == 0) else { return Ok(()) };
             lock(&self.waiting).remove(next);
-            lock(&tile).leave(self.shelf, &self.sink)?;
+            lock(&tile).leave(self.pool, &self.sink)?;
             *next += 1;
         }
     }
 }
 
-impl Sink for Tiler<'_> {
+impl BlockSink for Tiler<'_> {
     fn put(&self, block: Block) -> Result<()> {
         self.grid.cells_in(block.region).into_iter().try_for_each(|cell| {
             let region = self.grid.clipped_cell(cell);

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::plan::Job;
-use super::{Event, Plan, Reader};
-use crate::array::tap;
-use crate::storage::{Blob, Place, optional};
+use super::plan::DecodeTask;
+use super::{Event, ReadPlan, Reader};
+use crate::array::sink_fn;
+use crate::storage::{Blob, Location, optional};
 use crate::{Leaf, Result, parallel};
 
 /// A Git LFS pointer is shorter than this.
@@ -17,21 +17,27 @@ type Sizes = HashMap<String, Result<Option<u64>>>;
 impl Reader<'_> {
     /// Looks at the size of each file that `leaves` need, and tells the observer what is amiss.
     pub(crate) fn check_sizes(&self, leaves: &[Leaf]) -> Result<()> {
-        Plan::in_rounds(self, leaves, |_, _| tap(|_| Ok(())), |jobs| self.check_jobs(leaves, &jobs))
+        ReadPlan::in_rounds(
+            self,
+            leaves,
+            |_, _| sink_fn(|_| Ok(())),
+            |tasks| self.check_tasks(leaves, &tasks),
+        )
     }
 
-    fn check_jobs(&self, leaves: &[Leaf], jobs: &[Job]) -> Result<()> {
-        let files = jobs.iter().filter_map(|job| job.piece.blob.as_ref()?.file());
-        let files: HashMap<String, &Place> = files.map(|file| (file.to_string(), file)).collect();
+    fn check_tasks(&self, leaves: &[Leaf], tasks: &[DecodeTask]) -> Result<()> {
+        let files = tasks.iter().filter_map(|task| task.chunk.blob.as_ref()?.file());
+        let files: HashMap<String, &Location> =
+            files.map(|file| (file.to_string(), file)).collect();
         let (names, files): (Vec<_>, Vec<_>) = files.into_iter().unzip();
         let threads = files.first().map_or(1, |file| file.threads());
         let sizes: Sizes = names.into_iter().zip(parallel::map(&files, threads, size)).collect();
-        let check = |job: &Job| is_stored(job, &sizes).map_err(|error| job.blame(error));
-        for (job, stored) in jobs.iter().zip(parallel::map(jobs, threads, check)) {
-            for want in &job.wants {
+        let check = |task: &DecodeTask| is_stored(task, &sizes).map_err(|error| task.blame(error));
+        for (task, stored) in tasks.iter().zip(parallel::map(tasks, threads, check)) {
+            for request in &task.requests {
                 match (&stored, self.observer) {
-                    (Err(error), _) => self.fail(leaves, want.leaf, error.clone())?,
-                    (Ok(false), Some(observer)) => observer(want.leaf, Event::Omitted),
+                    (Err(error), _) => self.fail(leaves, request.leaf, error.clone())?,
+                    (Ok(false), Some(observer)) => observer(request.leaf, Event::Omitted),
                     (Ok(_), _) => {}
                 }
             }
@@ -40,7 +46,7 @@ impl Reader<'_> {
     }
 }
 
-fn size(file: &&Place) -> Result<Option<u64>> {
+fn size(file: &&Location) -> Result<Option<u64>> {
     let size = optional(file.data_size())?;
     if size.is_some_and(|size| size < POINTER_BYTES) {
         file.refuse_placeholder(&file.head(64)?)?;
@@ -49,11 +55,13 @@ fn size(file: &&Place) -> Result<Option<u64>> {
 }
 
 /// Whether the job's piece is stored. Fails if it should be and is not all there.
-fn is_stored(job: &Job, sizes: &Sizes) -> Result<bool> {
-    let Some(blob) = &job.piece.blob else { return Ok(false) };
+fn is_stored(task: &DecodeTask, sizes: &Sizes) -> Result<bool> {
+    let Some(blob) = &task.chunk.blob else { return Ok(false) };
     let Some(file) = blob.file() else { return Ok(true) };
     match (sizes[&file.to_string()].clone()?, blob) {
-        (size, Blob::File(_)) => job.decoder.check_file(&job.piece, size).map(|()| size.is_some()),
+        (size, Blob::File(_)) => {
+            task.decoder.check_file(&task.chunk, size).map(|()| size.is_some())
+        }
         (None, _) => Err(file.missing()),
         (Some(size), Blob::Part(_, range)) if size < range.end => Err(file.cut_off(range.end)),
         (Some(_), _) => Ok(true),

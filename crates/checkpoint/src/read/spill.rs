@@ -80,7 +80,13 @@ impl Spill {
     }
 
     /// Copies all parts in `log` to `out`, which holds `tile`.
-    pub fn replay(&self, mut log: Log, tile: &Region, item: usize, out: &mut [u8]) -> Result<()> {
+    pub fn replay(
+        &self,
+        mut log: Log,
+        tile: &Region,
+        item_size: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
         let mut segment = self.take_unwritten(&mut log);
         let mut before = log.written;
         loop {
@@ -90,7 +96,7 @@ impl Spill {
                 let region =
                     Region { start: words(&mut parts, rank), shape: words(&mut parts, rank) };
                 let bytes =
-                    parts.split_off(..region.len() * item).expect("parts are written whole");
+                    parts.split_off(..region.len() * item_size).expect("parts are written whole");
                 Block { region: &region, bytes }.copy_into(tile, out);
             }
             if before.is_empty() {

@@ -6,8 +6,8 @@ use std::sync::{
 };
 
 use super::*;
-use crate::array::Source;
-use crate::region::strides;
+use crate::array::ArraySource;
+use crate::region::contiguous_strides;
 use crate::storage::Blob;
 use crate::{DType, ErrorKind, Kind, Region};
 
@@ -18,49 +18,54 @@ struct Counting {
     decoded: Arc<AtomicUsize>,
 }
 
-/// The offsets of `region`'s elements under `steps`, in C order.
-fn offsets(region: &Region, steps: &[usize]) -> Vec<u32> {
-    region.ranges().zip(steps).fold(vec![0], |outer, (range, step)| {
+/// The offsets of `region`'s elements under `strides`, in C order.
+fn offsets(region: &Region, strides: &[usize]) -> Vec<u32> {
+    region.ranges().zip(strides).fold(vec![0], |outer, (range, step)| {
         let along = |base: u32| range.clone().map(move |index| base + (index * step) as u32);
         outer.into_iter().flat_map(along).collect()
     })
 }
 
-impl Source for Counting {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Counting {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         self.chunks.cells_in(region).into_iter().try_for_each(|chunk| {
             let region_of_chunk = self.chunks.full_cell(chunk);
-            let piece = || Ok(Piece { region: region_of_chunk, item: 4, blob: None });
-            plan.add(self, chunk, region, &sink, piece)
+            let locate = || Ok(Chunk { region: region_of_chunk, item_size: 4, blob: None });
+            plan.add(self, chunk, region, &sink, locate)
         })
     }
 }
 
 impl Decode for Counting {
-    fn decode(&self, piece: &Piece, outlet: &mut Outlet) -> Result<()> {
+    fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
         self.decoded.fetch_add(1, Relaxed);
-        let values = offsets(&piece.region, &strides(&self.chunks.bounds.shape, 1));
+        let values = offsets(&chunk.region, &contiguous_strides(&self.chunks.bounds.shape, 1));
         let mut bytes = bytemuck::cast_slice(&values).to_vec();
         if self.codec == Codec::Zstd {
             bytes = zstd::bulk::compress(&bytes, -5).unwrap();
         }
-        outlet.pour(&piece.region, &Blob::memory(bytes), self.codec)
+        emitter.emit_stored(&chunk.region, &Blob::memory(bytes), self.codec)
     }
 }
 
-fn counting(shape: &[usize], cell: Vec<usize>, codec: Codec) -> (Array, Arc<AtomicUsize>) {
+fn counting(shape: &[usize], cell: Vec<usize>, codec: Codec) -> (LazyArray, Arc<AtomicUsize>) {
     let (chunks, decoded) = (Grid { bounds: Region::whole(shape), cell }, Arc::default());
     let source = Counting { chunks, codec, decoded: Arc::clone(&decoded) };
-    (Array::new(DType::U32, shape, source).unwrap(), decoded)
+    (LazyArray::new(DType::U32, shape, source).unwrap(), decoded)
 }
 
-fn leaf(array: Array) -> Leaf {
+fn leaf(array: LazyArray) -> Leaf {
     Leaf::new(Vec::new(), Kind::Array, Some(array))
 }
 
 /// A random slice of a random transposition of a randomly chunked array, and its elements.
 fn random_view(rng: &mut fastrand::Rng, shape: &[usize]) -> (Leaf, Vec<u32>) {
-    let cell = shape.iter().map(|side| rng.usize(side.div_ceil(4)..side + 2)).collect();
+    let cell = shape.iter().map(|dim| rng.usize(dim.div_ceil(4)..dim + 2)).collect();
     let (array, _) = counting(shape, cell, if rng.bool() { Codec::Raw } else { Codec::Zstd });
     let mut axes: Vec<usize> = (0..shape.len()).collect();
     rng.shuffle(&mut axes);
@@ -68,8 +73,8 @@ fn random_view(rng: &mut fastrand::Rng, shape: &[usize]) -> (Leaf, Vec<u32>) {
         true => 0..shape[axis],
         false => rng.usize(0..=shape[axis] / 2)..rng.usize(shape[axis] / 2..=shape[axis]),
     }));
-    let steps: Vec<usize> = axes.iter().map(|&axis| strides(shape, 1)[axis]).collect();
-    (leaf(array.transpose(&axes).unwrap().slice(&region).unwrap()), offsets(&region, &steps))
+    let strides: Vec<usize> = axes.iter().map(|&axis| contiguous_strides(shape, 1)[axis]).collect();
+    (leaf(array.transpose(&axes).unwrap().slice(&region).unwrap()), offsets(&region, &strides))
 }
 
 fn check_every_way(reader: &Reader, leaf: Leaf, values: &[u32], tile: Vec<usize>) {
@@ -89,11 +94,11 @@ fn check_every_way(reader: &Reader, leaf: Leaf, values: &[u32], tile: Vec<usize>
     assert!(*got.lock().unwrap() == wanted, "in_order");
 
     got.lock().unwrap().fill(0xff);
-    let place = |_, offset, bytes: &[u8]| {
+    let location = |_, offset, bytes: &[u8]| {
         got.lock().unwrap()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
         Ok(())
     };
-    reader.runs(&leaves, place).unwrap();
+    reader.runs(&leaves, location).unwrap();
     assert!(*got.lock().unwrap() == wanted, "runs");
 
     got.lock().unwrap().fill(0xff);
@@ -125,7 +130,7 @@ fn views_of_many_blocks_match_plain_indexing_in_memory_and_on_disk() {
     for shape in [&[1_500_000][..], &[1100, 1300], &[3, 500_000], &[70, 90, 230]] {
         for memory in [0, 1 << 20, 48 << 20] {
             let (leaf, values) = random_view(&mut rng, shape);
-            let tile = leaf.shape().unwrap().iter().map(|side| side / 3 + 1).collect();
+            let tile = leaf.shape().unwrap().iter().map(|dim| dim / 3 + 1).collect();
             check_every_way(&Reader::new().threads(3).memory(memory), leaf, &values, tile);
         }
     }

@@ -12,12 +12,12 @@ pub(crate) struct Grid {
 
 impl Grid {
     /// Cells that are each one contiguous run of `bounds`, of at most `bytes`.
-    pub fn slabs(bounds: Region, item: usize, bytes: usize) -> Grid {
-        let mut room = (bytes / item).max(1);
+    pub fn slabs(bounds: Region, item_size: usize, bytes: usize) -> Grid {
+        let mut room = (bytes / item_size).max(1);
         let mut cell = bounds.shape.clone();
-        for side in cell.iter_mut().rev() {
-            let whole = (*side).max(1);
-            *side = whole.min(room);
+        for dim in cell.iter_mut().rev() {
+            let whole = (*dim).max(1);
+            *dim = whole.min(room);
             room = (room / whole).max(1);
         }
         Grid { bounds, cell }
@@ -25,7 +25,7 @@ impl Grid {
 
     /// The number of cells along each axis.
     pub fn counts(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
-        self.bounds.shape.iter().zip(&self.cell).map(|(side, cell)| side.div_ceil(*cell))
+        self.bounds.shape.iter().zip(&self.cell).map(|(dim, cell)| dim.div_ceil(*cell))
     }
 
     pub fn len(&self) -> usize {
@@ -63,8 +63,8 @@ impl Grid {
     pub fn cells_in(&self, region: &Region) -> Vec<usize> {
         let mut cells = if region.is_empty() { vec![] } else { vec![0] };
         for (axis, (range, count)) in region.ranges().zip(self.counts()).enumerate() {
-            let (origin, side) = (self.bounds.start[axis], self.cell[axis]);
-            let along = (range.start - origin) / side..(range.end - origin).div_ceil(side);
+            let (origin, dim) = (self.bounds.start[axis], self.cell[axis]);
+            let along = (range.start - origin) / dim..(range.end - origin).div_ceil(dim);
             let within = |&outer: &usize| along.clone().map(move |at| outer * count + at);
             cells = cells.iter().flat_map(within).collect();
         }

@@ -84,9 +84,9 @@ impl Region {
     }
 }
 
-/// The step of each axis in a C-order array whose elements take `item`.
-pub(crate) fn strides(shape: &[usize], item: usize) -> Vec<usize> {
-    let mut strides = vec![item; shape.len()];
+/// The step of each axis in a C-order array whose elements take `item_size`.
+pub(crate) fn contiguous_strides(shape: &[usize], item_size: usize) -> Vec<usize> {
+    let mut strides = vec![item_size; shape.len()];
     for axis in (1..shape.len()).rev() {
         strides[axis - 1] = strides[axis] * shape[axis];
     }

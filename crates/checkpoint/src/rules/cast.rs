@@ -8,7 +8,7 @@ use std::sync::{
 use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
 
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::{DType, nonfinite};
 
 /// How many elements are widened at a time, to stay in the first cache.
@@ -43,11 +43,11 @@ impl Arithmetic {
 /// A lone step that keeps the type computes in `float32`, as NumPy, PyTorch and JAX do, so that it
 /// gives their bits. Anything longer computes in `float64`.
 pub(super) fn computed(
-    array: &Array,
+    array: &LazyArray,
     chain: Vec<Arithmetic>,
     to: DType,
     overflows: Arc<AtomicU64>,
-) -> Array {
+) -> LazyArray {
     let from = array.dtype;
     let in_doubles = from == DType::F64 || chain.len() + usize::from(from != to) > 1;
     array.map(to, move |bytes, out| {

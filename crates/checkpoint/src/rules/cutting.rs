@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::pattern::Pattern;
-use super::state::{Item, State};
-use crate::array::Array;
+use super::state::{State, TrackedLeaf};
+use crate::array::LazyArray;
 use crate::{Error, Leaf, Result, limits, view};
 
 /// How a whole falls into parts along an axis.
 #[derive(Clone, Debug)]
-pub(super) struct Cutting {
+pub(super) struct SplitSpec {
     pub axis: isize,
     /// Whether the axis is the whole's alone, as with stacked layers.
     pub own_axis: bool,
@@ -18,9 +18,9 @@ pub(super) struct Cutting {
     pub sizes: Option<Vec<usize>>,
 }
 
-impl Cutting {
+impl SplitSpec {
     /// The parts of `whole`, under the names that `pattern` gives them.
-    pub fn split(&self, whole: Item, pattern: &Pattern) -> Result<Vec<Item>> {
+    pub fn split(&self, whole: TrackedLeaf, pattern: &Pattern) -> Result<Vec<TrackedLeaf>> {
         let array = whole.leaf.array()?;
         let axis = array.axis(self.axis)?;
         let mut region = array.region();
@@ -35,29 +35,32 @@ impl Cutting {
                 step = format!("index {index} of axis {axis}");
             }
             let name = pattern.rename(whole.leaf.name(), &self.name(index));
-            Ok(Item { is_part: true, ..whole.clone().viewed(part, step)?.renamed(&name) })
+            Ok(TrackedLeaf { is_part: true, ..whole.clone().viewed(part, step)?.renamed(&name) })
         };
         self.sizes_along(axis, &array.shape)?.into_iter().enumerate().map(part).collect()
     }
 
-    /// One whole of each set of `items` to which `pattern` gives one name.
+    /// One whole of each set of `leaves` to which `pattern` gives one name.
     pub fn join(
         &self,
-        items: Vec<Item>,
+        leaves: Vec<TrackedLeaf>,
         pattern: &Pattern,
         state: &mut State,
-    ) -> Result<Vec<Item>> {
-        let mut wholes: BTreeMap<String, Vec<Item>> = BTreeMap::new();
-        for item in items {
-            wholes.entry(pattern.rename(item.leaf.name(), "")).or_default().push(item);
+    ) -> Result<Vec<TrackedLeaf>> {
+        let mut wholes: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
+        for tracked in leaves {
+            wholes.entry(pattern.rename(tracked.leaf.name(), "")).or_default().push(tracked);
         }
-        let whole = |(name, mut items): (String, Vec<Item>)| {
+        let whole = |(name, mut leaves): (String, Vec<TrackedLeaf>)| {
             // The whole can put off only the arithmetic that all of its parts have in common.
-            if items.iter().any(|item| item.pending != items[0].pending) {
-                items = items.into_iter().map(|item| item.settled(state)).collect::<Result<_>>()?;
+            if leaves.iter().any(|tracked| tracked.pending != leaves[0].pending) {
+                leaves = leaves
+                    .into_iter()
+                    .map(|tracked| tracked.settled(state))
+                    .collect::<Result<_>>()?;
             }
-            let joined = self.in_order(items, pattern).and_then(|parts| self.end_to_end(&parts));
-            joined.map(|item| item.renamed(&name)).map_err(|error| error.in_leaf(&name))
+            let joined = self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(&parts));
+            joined.map(|tracked| tracked.renamed(&name)).map_err(|error| error.in_leaf(&name))
         };
         wholes.into_iter().map(whole).collect()
     }
@@ -68,13 +71,13 @@ impl Cutting {
 
     /// The length of each part, if together they make up `axis` of `shape`.
     fn sizes_along(&self, axis: usize, shape: &[usize]) -> Result<Vec<usize>> {
-        let (side, named) = (shape[axis], self.parts.as_ref().map(Vec::len));
-        let count = if self.own_axis { side } else { named.unwrap_or(1) };
+        let (dim, named) = (shape[axis], self.parts.as_ref().map(Vec::len));
+        let count = if self.own_axis { dim } else { named.unwrap_or(1) };
         limits::check_leaves(count)?;
-        let sizes = self.sizes.clone().unwrap_or_else(|| vec![side / count.max(1); count]);
+        let sizes = self.sizes.clone().unwrap_or_else(|| vec![dim / count.max(1); count]);
         let total = sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size));
         let count = named.unwrap_or(sizes.len());
-        if total == Some(side) && count == sizes.len() && count > 0 {
+        if total == Some(dim) && count == sizes.len() && count > 0 {
             return Ok(sizes);
         }
         let parts = match &self.sizes {
@@ -85,15 +88,19 @@ impl Cutting {
     }
 
     /// The parts of one whole in their order, if each is there once.
-    fn in_order(&self, mut items: Vec<Item>, pattern: &Pattern) -> Result<Vec<Item>> {
-        let position = |item: &Item| {
-            let part = pattern.part_in(item.leaf.name());
+    fn in_order(
+        &self,
+        mut leaves: Vec<TrackedLeaf>,
+        pattern: &Pattern,
+    ) -> Result<Vec<TrackedLeaf>> {
+        let position = |tracked: &TrackedLeaf| {
+            let part = pattern.part_in(tracked.leaf.name());
             match &self.parts {
                 Some(parts) => parts.iter().position(|known| known == part),
                 None => part.parse().ok(),
             }
         };
-        if let Some(stray) = items.iter().find(|item| position(item).is_none()) {
+        if let Some(stray) = leaves.iter().find(|tracked| position(tracked).is_none()) {
             let wanted = match self.parts {
                 Some(_) => "one of `parts`",
                 None => "a number, and there is no `parts`",
@@ -101,28 +108,29 @@ impl Cutting {
             let name = stray.leaf.name();
             return Err(Error::invalid(format!("the part in `{name}` is not {wanted}")));
         }
-        items.sort_by_cached_key(position);
-        if let Some(pair) = items.windows(2).find(|pair| position(&pair[0]) == position(&pair[1])) {
+        leaves.sort_by_cached_key(position);
+        if let Some(pair) = leaves.windows(2).find(|pair| position(&pair[0]) == position(&pair[1]))
+        {
             let [a, b] = [0, 1].map(|index| pair[index].leaf.name());
             return Err(Error::invalid(format!("`{a}` and `{b}` are the same part of it")));
         }
-        let count = self.parts.as_ref().map_or(items.len(), Vec::len);
-        match (0..count).find(|&index| items.get(index).and_then(position) != Some(index)) {
+        let count = self.parts.as_ref().map_or(leaves.len(), Vec::len);
+        match (0..count).find(|&index| leaves.get(index).and_then(position) != Some(index)) {
             Some(lost) => Err(Error::invalid(format!("its part {} is missing", self.name(lost)))),
-            None => Ok(items),
+            None => Ok(leaves),
         }
     }
 
-    fn end_to_end(&self, parts: &[Item]) -> Result<Item> {
+    fn end_to_end(&self, parts: &[TrackedLeaf]) -> Result<TrackedLeaf> {
         let first = parts[0].leaf.array()?;
         let axis = view::axis(self.axis, first.shape.len() + usize::from(self.own_axis))?;
-        let piece = |part: &Item| {
+        let piece = |part: &TrackedLeaf| {
             let array = part.leaf.array()?;
             let fits = |(at, (a, b))| a == b || (at == axis && !self.own_axis);
-            let same_sides = array.shape.iter().zip(&*first.shape).enumerate().all(fits);
+            let same_dims = array.shape.iter().zip(&*first.shape).enumerate().all(fits);
             let same_type = (array.dtype, part.leaf.kind()) == (first.dtype, parts[0].leaf.kind());
-            if !same_type || !same_sides || array.shape.len() != first.shape.len() {
-                let describe = |leaf: &Leaf, array: &Array| {
+            if !same_type || !same_dims || array.shape.len() != first.shape.len() {
+                let describe = |leaf: &Leaf, array: &LazyArray| {
                     format!("`{}` ({} {:?})", leaf.name(), array.dtype, array.shape)
                 };
                 let (a, b) = (describe(&parts[0].leaf, first), describe(&part.leaf, array));
@@ -133,7 +141,7 @@ impl Cutting {
                 false => Ok(array.clone()),
             }
         };
-        let array = Array::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;
+        let array = LazyArray::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;
         let verb = if self.own_axis { "stack" } else { "concatenate" };
         let step = format!("{verb} {} on axis {axis}", parts.len());
         let mut whole = parts[0].clone().viewed(array, step)?;

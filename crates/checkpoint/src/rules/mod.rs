@@ -26,7 +26,7 @@ mod state;
 pub(crate) use like::check_like;
 pub use state::{History, LeftOut, Reshaped};
 
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Checkpoint, DType, Error, ErrorKind, Result};
 use pattern::Pattern;
 use rule::{Action, Rule};
@@ -47,9 +47,9 @@ impl Rules {
 
     /// Adds the rules of the TOML file at a path or URL.
     pub fn file(self, location: &str) -> Result<Rules> {
-        let place = Place::parse(location)?;
-        let absent = || Error::new(ErrorKind::NotFound, "no such file").in_file(&place);
-        self.toml(place.read()?.ok_or_else(absent)?, &place.to_string())
+        let location = Location::parse(location)?;
+        let absent = || Error::new(ErrorKind::NotFound, "no such file").in_file(&location);
+        self.toml(location.read()?.ok_or_else(absent)?, &location.to_string())
     }
 
     /// Adds the rules in the content of a TOML file. Errors give `name` and the line.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::cutting::Cutting;
+use super::cutting::SplitSpec;
 use super::pattern::Pattern;
 use super::rule::{Action, Rule};
 use crate::spelling::parse_dtype;
@@ -137,7 +137,7 @@ impl Fields {
         if [self.scale, self.add].iter().flatten().any(|number| !number.is_finite()) {
             return Err(Error::invalid("the number must be finite"));
         }
-        let cutting = |axis, own_axis| Cutting {
+        let spec = |axis, own_axis| SplitSpec {
             axis,
             own_axis,
             parts: self.parts.clone(),
@@ -155,10 +155,10 @@ impl Fields {
             self.reshape.take().map(Action::Reshape),
             self.flip.take().map(Action::Flip),
             self.slice.take().map(Action::Slice),
-            self.split.map(|axis| Action::Split(cutting(axis, false))),
-            self.unstack.map(|axis| Action::Split(cutting(axis, true))),
-            self.concat.map(|axis| Action::Join(cutting(axis, false))),
-            self.stack.map(|axis| Action::Join(cutting(axis, true))),
+            self.split.map(|axis| Action::Split(spec(axis, false))),
+            self.unstack.map(|axis| Action::Split(spec(axis, true))),
+            self.concat.map(|axis| Action::Join(spec(axis, false))),
+            self.stack.map(|axis| Action::Join(spec(axis, true))),
         ];
         let mut actions = actions.into_iter().flatten();
         let action = actions.next().unwrap_or(Action::Rename);

@@ -1,10 +1,10 @@
 //! What one rule does.
 
 use super::cast::Arithmetic;
-use super::cutting::Cutting;
+use super::cutting::SplitSpec;
 use super::pattern::Pattern;
 use super::presets::Preset;
-use super::state::{Item, State};
+use super::state::{State, TrackedLeaf};
 use crate::error::some_of;
 use crate::spelling::parse_slice;
 use crate::{DType, Error, Kind, Leaf, Result};
@@ -35,8 +35,8 @@ pub(super) enum Action {
     Reshape(Vec<isize>),
     Flip(Vec<isize>),
     Slice(String),
-    Split(Cutting),
-    Join(Cutting),
+    Split(SplitSpec),
+    Join(SplitSpec),
 }
 
 impl Action {
@@ -73,8 +73,8 @@ impl Rule {
         if let Action::Preset(preset) = self.action {
             return preset(state);
         }
-        let selected = || state.items.iter().filter(|item| self.selects(&item.leaf));
-        let (count, names) = (selected().count(), selected().map(|item| item.leaf.name()));
+        let selected = || state.leaves.iter().filter(|tracked| self.selects(&tracked.leaf));
+        let (count, names) = (selected().count(), selected().map(|tracked| tracked.leaf.name()));
         match (&self.action, count) {
             (_, 0) if self.optional => return Ok(()),
             (Action::Cast(_), 0) => {
@@ -92,7 +92,7 @@ impl Rule {
             _ => {}
         }
         if let Some(note) = &self.note {
-            let first = selected().next().map_or("", |item| item.leaf.name());
+            let first = selected().next().map_or("", |tracked| tracked.leaf.name());
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             state.result.notes.push(format!("{first}{others}: {note}"));
         }
@@ -105,40 +105,41 @@ impl Rule {
             }
             _ => {}
         }
-        let selected: Vec<Item> =
-            state.items.extract_if(.., |item| self.selects(&item.leaf)).collect();
-        if let Action::Join(cutting) = &self.action {
-            let wholes = cutting.join(selected, &self.pattern, state)?;
-            state.items.extend(wholes);
+        let selected: Vec<TrackedLeaf> =
+            state.leaves.extract_if(.., |tracked| self.selects(&tracked.leaf)).collect();
+        if let Action::Join(spec) = &self.action {
+            let wholes = spec.join(selected, &self.pattern, state)?;
+            state.leaves.extend(wholes);
             return Ok(());
         }
-        for item in selected {
-            let name = item.leaf.name().to_owned();
+        for tracked in selected {
+            let name = tracked.leaf.name().to_owned();
             let made = match &self.action {
-                Action::Split(cutting) => cutting.split(item, &self.pattern),
+                Action::Split(spec) => spec.split(tracked, &self.pattern),
                 _ => self
-                    .change(item, state)
-                    .map(|item| vec![item.renamed(&self.pattern.rename(&name, ""))]),
+                    .change(tracked, state)
+                    .map(|tracked| vec![tracked.renamed(&self.pattern.rename(&name, ""))]),
             };
-            state.items.extend(made.map_err(|error| error.in_leaf(&name))?);
+            state.leaves.extend(made.map_err(|error| error.in_leaf(&name))?);
         }
         Ok(())
     }
 
-    fn change(&self, item: Item, state: &mut State) -> Result<Item> {
+    fn change(&self, tracked: TrackedLeaf, state: &mut State) -> Result<TrackedLeaf> {
         if matches!(self.action, Action::Rename | Action::Keep) {
-            return Ok(item);
+            return Ok(tracked);
         }
-        let array = item.leaf.array()?;
+        let array = tracked.leaf.array()?;
         let axes =
             |axes: &[isize]| axes.iter().map(|&axis| array.axis(axis)).collect::<Result<Vec<_>>>();
         let (array, step) = match self.action {
-            Action::Cast(dtype) => return item.rounded(dtype, state),
+            Action::Cast(dtype) => return tracked.rounded(dtype, state),
             Action::Scale(factor) => {
-                return item.followed_by(Arithmetic::Scale(factor), format!("scale by {factor}"));
+                return tracked
+                    .followed_by(Arithmetic::Scale(factor), format!("scale by {factor}"));
             }
             Action::Add(term) => {
-                return item.followed_by(Arithmetic::Add(term), format!("add {term}"));
+                return tracked.followed_by(Arithmetic::Add(term), format!("add {term}"));
             }
             Action::Transpose(ref order) => {
                 (array.transpose(&axes(order)?)?, format!("transpose {order:?}"))
@@ -157,21 +158,21 @@ impl Rule {
             }
             _ => unreachable!("the other actions do not turn one leaf into one"),
         };
-        item.viewed(array, step)
+        tracked.viewed(array, step)
     }
 }
 
 /// `wanted` with the side that a -1 stands for, in an array that now has `shape`.
 fn resolve(wanted: &[isize], shape: &[usize]) -> Result<Vec<usize>> {
-    let known = wanted.iter().filter(|&&side| side != -1);
+    let known = wanted.iter().filter(|&&dim| dim != -1);
     let known = known
-        .map(|&side| usize::try_from(side).ok())
-        .try_fold(1usize, |all, side| all.checked_mul(side?));
+        .map(|&dim| usize::try_from(dim).ok())
+        .try_fold(1usize, |all, dim| all.checked_mul(dim?));
     let count = shape.iter().product::<usize>();
     let rest = known.filter(|&known| count.is_multiple_of(known));
     let rest = rest.and_then(|known| count.checked_div(known));
-    let side = |&side: &isize| if side == -1 { rest } else { usize::try_from(side).ok() };
-    let sides = wanted.iter().map(side).collect::<Option<Vec<_>>>();
-    let sides = sides.filter(|_| wanted.iter().filter(|&&side| side == -1).count() <= 1);
-    sides.ok_or_else(|| Error::invalid(format!("{shape:?} cannot be reshaped to {wanted:?}")))
+    let dim = |&dim: &isize| if dim == -1 { rest } else { usize::try_from(dim).ok() };
+    let dims = wanted.iter().map(dim).collect::<Option<Vec<_>>>();
+    let dims = dims.filter(|_| wanted.iter().filter(|&&dim| dim == -1).count() <= 1);
+    dims.ok_or_else(|| Error::invalid(format!("{shape:?} cannot be reshaped to {wanted:?}")))
 }

@@ -10,7 +10,7 @@ use std::{
 
 use super::cast::{self, Arithmetic};
 use super::pattern::renamed_path;
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::{Checkpoint, DType, Error, Leaf, Result};
 
 /// What rules made of a checkpoint.
@@ -67,7 +67,7 @@ impl Reshaped {
 }
 
 #[derive(Clone)]
-pub(super) struct Item {
+pub(super) struct TrackedLeaf {
     pub leaf: Leaf,
     pub history: History,
     /// Whether it is one of several pieces of a source's leaf.
@@ -77,22 +77,22 @@ pub(super) struct Item {
     pub pending: Vec<Arithmetic>,
 }
 
-impl Item {
+impl TrackedLeaf {
     /// A leaf that no leaf of the source went into.
-    pub fn added(leaf: Leaf) -> Item {
-        Item { leaf, history: History::default(), is_part: false, pending: Vec::new() }
+    pub fn added(leaf: Leaf) -> TrackedLeaf {
+        TrackedLeaf { leaf, history: History::default(), is_part: false, pending: Vec::new() }
     }
 
-    pub fn renamed(self, name: &str) -> Item {
+    pub fn renamed(self, name: &str) -> TrackedLeaf {
         if name == self.leaf.name() {
             return self;
         }
         let path = renamed_path(self.leaf.path(), name);
-        Item { leaf: self.leaf.with_path(path), ..self }
+        TrackedLeaf { leaf: self.leaf.with_path(path), ..self }
     }
 
     /// This item with one more step of arithmetic, which `step` describes.
-    pub fn followed_by(mut self, arithmetic: Arithmetic, step: String) -> Result<Item> {
+    pub fn followed_by(mut self, arithmetic: Arithmetic, step: String) -> Result<TrackedLeaf> {
         let dtype = self.leaf.array()?.dtype;
         if !dtype.is_float() {
             let cause = format!("it is {dtype}, and only floating-point leaves take arithmetic");
@@ -104,7 +104,7 @@ impl Item {
     }
 
     /// This item with its pending arithmetic done, and the result rounded to `dtype`.
-    pub fn rounded(mut self, dtype: DType, state: &mut State) -> Result<Item> {
+    pub fn rounded(mut self, dtype: DType, state: &mut State) -> Result<TrackedLeaf> {
         let (array, chain) = (self.leaf.array()?.clone(), std::mem::take(&mut self.pending));
         if dtype != array.dtype {
             self.history.steps.push(format!("cast from {}", array.dtype));
@@ -117,7 +117,7 @@ impl Item {
     }
 
     /// This item with its pending arithmetic done, in its own type.
-    pub fn settled(self, state: &mut State) -> Result<Item> {
+    pub fn settled(self, state: &mut State) -> Result<TrackedLeaf> {
         match self.leaf.dtype() {
             Some(dtype) if !self.pending.is_empty() => self.rounded(dtype, state),
             _ => Ok(self),
@@ -125,7 +125,7 @@ impl Item {
     }
 
     /// This item with the data `array`, which `step` made of what it had.
-    pub fn viewed(mut self, array: Array, step: String) -> Result<Item> {
+    pub fn viewed(mut self, array: LazyArray, step: String) -> Result<TrackedLeaf> {
         let kind = self.leaf.kind().clone();
         let leaf = self.leaf.with_array(array);
         // A scalar that gains an axis is an array; a key that loses its type is an error.
@@ -139,16 +139,16 @@ impl Item {
 }
 
 pub(super) struct State {
-    pub items: Vec<Item>,
+    pub leaves: Vec<TrackedLeaf>,
     /// Its checkpoint is the source until the end.
     pub result: Reshaped,
 }
 
 impl State {
     pub fn new(source: &Checkpoint) -> State {
-        let item = |leaf: &Leaf| {
+        let tracked = |leaf: &Leaf| {
             let history = History { sources: vec![leaf.name().to_owned()], steps: Vec::new() };
-            Item { history, ..Item::added(leaf.clone()) }
+            TrackedLeaf { history, ..TrackedLeaf::added(leaf.clone()) }
         };
         let result = Reshaped {
             checkpoint: source.clone(),
@@ -159,7 +159,7 @@ impl State {
             files: BTreeMap::new(),
             stem: None,
         };
-        State { items: source.leaves().iter().map(item).collect(), result }
+        State { leaves: source.leaves().iter().map(tracked).collect(), result }
     }
 
     pub fn source(&self) -> &Checkpoint {
@@ -167,26 +167,29 @@ impl State {
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
-        self.items.iter().map(|item| item.leaf.name())
+        self.leaves.iter().map(|tracked| tracked.leaf.name())
     }
 
     /// The shape of the leaf that is now called `name`.
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
-        let item = self.items.iter().find(|item| item.leaf.name() == name);
-        let item = item.ok_or_else(|| Error::invalid(format!("the model lacks `{name}`")))?;
-        Ok(&item.leaf.array()?.shape)
+        let tracked = self.leaves.iter().find(|tracked| tracked.leaf.name() == name);
+        let tracked = tracked.ok_or_else(|| Error::invalid(format!("the model lacks `{name}`")))?;
+        Ok(&tracked.leaf.array()?.shape)
     }
 
-    pub fn map(&mut self, change: impl FnMut(Item) -> Result<Item>) -> Result<()> {
-        self.items =
-            std::mem::take(&mut self.items).into_iter().map(change).collect::<Result<_>>()?;
+    pub fn map(&mut self, change: impl FnMut(TrackedLeaf) -> Result<TrackedLeaf>) -> Result<()> {
+        self.leaves =
+            std::mem::take(&mut self.leaves).into_iter().map(change).collect::<Result<_>>()?;
         Ok(())
     }
 
     pub fn leave_out(&mut self, reason: &str, goes: impl Fn(&Leaf) -> bool) {
-        for item in self.items.extract_if(.., |item| goes(&item.leaf)) {
-            let names =
-                if item.is_part { vec![item.leaf.name().into()] } else { item.history.sources };
+        for tracked in self.leaves.extract_if(.., |tracked| goes(&tracked.leaf)) {
+            let names = if tracked.is_part {
+                vec![tracked.leaf.name().into()]
+            } else {
+                tracked.history.sources
+            };
             let reason = || reason.to_owned();
             self.result
                 .left_out
@@ -197,9 +200,9 @@ impl State {
     /// Leaves out all that is not under `prefix`, and takes that off the names of the rest.
     pub fn descend(&mut self, prefix: &str, reason: &str) -> Result<()> {
         self.leave_out(reason, |leaf| !leaf.name().starts_with(prefix));
-        self.map(|item| {
-            let name = item.leaf.name()[prefix.len()..].to_owned();
-            Ok(item.renamed(&name))
+        self.map(|tracked| {
+            let name = tracked.leaf.name()[prefix.len()..].to_owned();
+            Ok(tracked.renamed(&name))
         })
     }
 
@@ -210,12 +213,13 @@ impl State {
     }
 
     pub fn finish(mut self) -> Result<Reshaped> {
-        let items = std::mem::take(&mut self.items).into_iter().map(|item| item.settled(&mut self));
-        let items = items.collect::<Result<Vec<_>>>()?;
+        let leaves =
+            std::mem::take(&mut self.leaves).into_iter().map(|tracked| tracked.settled(&mut self));
+        let settled = leaves.collect::<Result<Vec<_>>>()?;
         let mut result = self.result;
-        let mut leaves = Vec::with_capacity(items.len());
+        let mut leaves = Vec::with_capacity(settled.len());
         let mut made = HashSet::new();
-        for Item { leaf, history, .. } in items {
+        for TrackedLeaf { leaf, history, .. } in settled {
             let name = leaf.name().to_owned();
             if history.sources != [leaf.name()] {
                 made.insert(name.clone());

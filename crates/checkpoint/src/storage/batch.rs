@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Blob, Place};
+use super::{Blob, Location};
 use crate::{Result, parallel};
 
 /// The most that one shared request fetches.
@@ -12,13 +12,13 @@ const GAP_BYTES: u64 = 256 << 10;
 
 /// One stretch of a file that holds the parts of all its `users`.
 pub(crate) struct Request<T> {
-    file: Place,
+    file: Location,
     range: Range<u64>,
     pub users: Vec<T>,
 }
 
 /// Gathers parts of files, each with its user, that lie near one another.
-pub(crate) fn share_requests<T>(mut parts: Vec<(Place, Range<u64>, T)>) -> Vec<Request<T>> {
+pub(crate) fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Request<T>> {
     parts.sort_by(|a, b| (&a.0.path, a.1.start).cmp(&(&b.0.path, b.1.start)));
     let mut requests: Vec<Request<T>> = Vec::new();
     for (file, range, user) in parts {
@@ -54,7 +54,7 @@ impl<T> Request<T> {
 }
 
 /// The bytes of each part of a file. The caller has checked that they are few enough.
-pub(crate) fn read_parts(parts: &[(Place, Range<u64>)]) -> Vec<Result<Vec<u8>>> {
+pub(crate) fn read_parts(parts: &[(Location, Range<u64>)]) -> Vec<Result<Vec<u8>>> {
     let blob = |index: usize| Blob::Part(parts[index].0.clone(), parts[index].1.clone());
     let Some((file, _)) = parts.first().filter(|(file, _)| file.is_remote()) else {
         return (0..parts.len()).map(|index| blob(index).read()).collect();

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Place, REQUEST_BYTES, optional};
+use super::{Location, REQUEST_BYTES, optional};
 use crate::{Error, ErrorKind, Result};
 
 type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -15,9 +15,9 @@ type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub(crate) enum Blob {
     Memory(Shared, Range<usize>),
     /// A part of a file, which must have all of it.
-    Part(Place, Range<u64>),
+    Part(Location, Range<u64>),
     /// All of a file, if it exists: reading a missing one fails with `NotFound`.
-    File(Place),
+    File(Location),
 }
 
 impl Blob {
@@ -34,7 +34,7 @@ impl Blob {
         }
     }
 
-    pub fn file(&self) -> Option<&Place> {
+    pub fn file(&self) -> Option<&Location> {
         match self {
             Blob::Memory(..) => None,
             Blob::Part(file, _) | Blob::File(file) => Some(file),
@@ -98,11 +98,11 @@ impl Blob {
 /// Turns an early end of the file into an error.
 struct Exact<'a> {
     bytes: Box<dyn BufRead>,
-    file: &'a Place,
+    file: &'a Location,
     unread: Range<u64>,
 }
 
-fn checked(got: io::Result<usize>, file: &Place, unread: &Range<u64>) -> io::Result<usize> {
+fn checked(got: io::Result<usize>, file: &Location, unread: &Range<u64>) -> io::Result<usize> {
     match got {
         Ok(0) if !unread.is_empty() => Err(file.cut_off(unread.end).into()),
         Err(error) if error.kind() != io::ErrorKind::Interrupted => {

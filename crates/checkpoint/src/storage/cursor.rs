@@ -2,12 +2,12 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use super::{Blob, Place};
+use super::{Blob, Location};
 use crate::Result;
 
 /// Reads a window at a time, so that skipping an array costs nothing.
 pub(crate) struct Cursor {
-    pub file: Place,
+    pub file: Location,
     pub size: u64,
     pub position: u64,
     window: Vec<u8>,
@@ -15,7 +15,7 @@ pub(crate) struct Cursor {
 }
 
 impl Cursor {
-    pub fn new(file: &Place) -> Result<Cursor> {
+    pub fn new(file: &Location) -> Result<Cursor> {
         let size = file.size()?;
         Ok(Cursor { file: file.clone(), size, position: 0, window: Vec::new(), window_start: 0 })
     }

@@ -1,22 +1,23 @@
 //! A folder that has been listed once, so that asking what it holds costs no more requests.
 
-use super::{Entry, Place};
+use super::{Entry, Location};
 use crate::Result;
 
 #[derive(Clone)]
 pub(crate) struct Folder {
-    pub place: Place,
+    pub location: Location,
     /// Sorted by name. `None` on a web server, where each name has to be tried.
     listing: Option<Vec<Entry>>,
 }
 
 impl Folder {
-    pub fn open(place: &Place) -> Result<Folder> {
-        let mut listing = place.backend.list(&place.path).map_err(|error| error.in_file(place))?;
+    pub fn open(location: &Location) -> Result<Folder> {
+        let mut listing =
+            location.backend.list(&location.path).map_err(|error| error.in_file(location))?;
         if let Some(entries) = &mut listing {
             entries.sort_by(|a, b| a.name.cmp(&b.name));
         }
-        Ok(Folder { place: place.clone(), listing })
+        Ok(Folder { location: location.clone(), listing })
     }
 
     pub fn is_listed(&self) -> bool {
@@ -44,7 +45,7 @@ impl Folder {
         if self.is_listed() {
             return Ok(self.entry(name).is_some_and(|entry| !entry.is_folder));
         }
-        self.place.join(name).is_file()
+        self.location.join(name).is_file()
     }
 
     pub fn has_folder(&self, name: &str) -> bool {
@@ -56,6 +57,6 @@ impl Folder {
         if self.is_listed() && !self.has_file(name)? {
             return Ok(None);
         }
-        self.place.join(name).read_if_there()
+        self.location.join(name).read_if_there()
     }
 }

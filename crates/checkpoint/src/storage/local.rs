@@ -11,7 +11,7 @@ use std::{
 };
 
 use super::snapshot::{Snapshot, changed};
-use super::{Backend, Entry, Place};
+use super::{Backend, Entry, Location};
 use crate::parallel::lock;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,8 +25,8 @@ struct Local {
     confirmed: Mutex<HashSet<String>>,
 }
 
-pub(super) fn place(path: &str) -> Place {
-    Place { backend: Local::new(), path: path.into() }
+pub(super) fn location(path: &str) -> Location {
+    Location { backend: Local::new(), path: path.into() }
 }
 
 /// What tells one version of a file from another without reading it.

@@ -5,7 +5,7 @@ mod blob;
 mod cursor;
 mod folder;
 mod local;
-mod place;
+mod location;
 #[cfg(feature = "remote")]
 mod remote;
 mod snapshot;
@@ -17,7 +17,7 @@ pub(crate) use batch::{REQUEST_BYTES, Request, read_parts, share_requests};
 pub(crate) use blob::Blob;
 pub(crate) use cursor::Cursor;
 pub(crate) use folder::Folder;
-pub(crate) use place::Place;
+pub(crate) use location::Location;
 #[cfg(feature = "remote")]
 pub(crate) use remote::hub_cache;
 

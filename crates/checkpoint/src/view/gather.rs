@@ -2,7 +2,7 @@
 
 use std::{array::from_fn, cell::RefCell};
 
-use crate::region::{for_each_offset, strides};
+use crate::region::{contiguous_strides, for_each_offset};
 
 /// The side of the squares that are transposed in registers.
 const SIDE: usize = 8;
@@ -23,35 +23,35 @@ pub(crate) fn with_buffer<T>(length: usize, work: impl FnOnce(&mut [u8]) -> T) -
 }
 
 /// Lends `take` the C-order bytes of the array of `shape` whose axes step through `source` by
-/// `steps` elements of `item` bytes.
+/// `strides` elements of `item_size` bytes.
 pub(crate) fn gather<T>(
     source: &[u8],
-    item: usize,
+    item_size: usize,
     shape: &[usize],
-    steps: &[usize],
+    strides: &[usize],
     take: impl FnOnce(&[u8]) -> T,
 ) -> T {
-    let (shape, steps) = &simplified(shape, steps);
-    with_buffer(shape.iter().product::<usize>() * item, |out| {
-        match item {
-            1 => gather_elements::<1>(source, shape, steps, out),
-            2 => gather_elements::<2>(source, shape, steps, out),
-            4 => gather_elements::<4>(source, shape, steps, out),
-            8 => gather_elements::<8>(source, shape, steps, out),
-            16 => gather_elements::<16>(source, shape, steps, out),
-            _ => unreachable!("no dtype takes {item} bytes"),
+    let (shape, strides) = &simplified(shape, strides);
+    with_buffer(shape.iter().product::<usize>() * item_size, |out| {
+        match item_size {
+            1 => gather_elements::<1>(source, shape, strides, out),
+            2 => gather_elements::<2>(source, shape, strides, out),
+            4 => gather_elements::<4>(source, shape, strides, out),
+            8 => gather_elements::<8>(source, shape, strides, out),
+            16 => gather_elements::<16>(source, shape, strides, out),
+            _ => unreachable!("no dtype takes {item_size} bytes"),
         }
         take(out)
     })
 }
 
 /// The same walk with no axis of length one, and with neighbours that step as one made one.
-fn simplified(shape: &[usize], steps: &[usize]) -> (Vec<usize>, Vec<usize>) {
+fn simplified(shape: &[usize], strides: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let mut axes: Vec<(usize, usize)> = Vec::new();
-    for (&side, &step) in shape.iter().zip(steps).filter(|(side, _)| **side != 1) {
+    for (&dim, &stride) in shape.iter().zip(strides).filter(|(dim, _)| **dim != 1) {
         match axes.last_mut() {
-            Some(outer) if outer.1 == side * step => *outer = (outer.0 * side, step),
-            _ => axes.push((side, step)),
+            Some(outer) if outer.1 == dim * stride => *outer = (outer.0 * dim, stride),
+            _ => axes.push((dim, stride)),
         }
     }
     axes.into_iter().unzip()
@@ -60,7 +60,7 @@ fn simplified(shape: &[usize], steps: &[usize]) -> (Vec<usize>, Vec<usize>) {
 fn gather_elements<const N: usize>(
     source: &[u8],
     shape: &[usize],
-    steps: &[usize],
+    strides: &[usize],
     out: &mut [u8],
 ) {
     let (source, out) = (source.as_chunks::<N>().0, out.as_chunks_mut::<N>().0);
@@ -68,36 +68,36 @@ fn gather_elements<const N: usize>(
         out[0] = source[0];
         return;
     };
-    let (width, step, out_steps) = (shape[last], steps[last], strides(shape, 1));
-    if step == 1 {
-        return for_each_offset(&shape[..last], steps, &out_steps, &mut |from, to| {
+    let (width, stride, out_strides) = (shape[last], strides[last], contiguous_strides(shape, 1));
+    if stride == 1 {
+        return for_each_offset(&shape[..last], strides, &out_strides, &mut |from, to| {
             out[to..to + width].copy_from_slice(&source[from..from + width]);
         });
     }
     // The rows of the result are made in the order in which they start in the source.
     let mut axes: Vec<usize> = (0..last).collect();
-    axes.sort_by_key(|&axis| std::cmp::Reverse(steps[axis]));
-    let [shape, steps, out_steps] =
-        [shape, steps, &out_steps].map(|values| super::permute(values, &axes));
+    axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
+    let [shape, strides, out_strides] =
+        [shape, strides, &out_strides].map(|values| super::permute(values, &axes));
     let (mut rows, mut first) = (Vec::with_capacity(BATCH), 0);
-    for_each_offset(&shape, &steps, &out_steps, &mut |from, to| {
+    for_each_offset(&shape, &strides, &out_strides, &mut |from, to| {
         if rows.len() == BATCH || from != first + rows.len() {
-            fill_rows(&source[first..], step, &rows, width, out);
+            fill_rows(&source[first..], stride, &rows, width, out);
             rows.clear();
             first = from;
         }
         rows.push(to);
     });
-    fill_rows(&source[first..], step, &rows, width, out);
+    fill_rows(&source[first..], stride, &rows, width, out);
 }
 
-/// Fills the `width` elements at each offset `rows[i]` with `source[i]` and every `step`th after it.
-fn fill_rows<T: Copy>(source: &[T], step: usize, rows: &[usize], width: usize, out: &mut [T]) {
+/// Fills the `width` elements at each offset `rows[i]` with `source[i]` and every `stride`th after it.
+fn fill_rows<T: Copy>(source: &[T], stride: usize, rows: &[usize], width: usize, out: &mut [T]) {
     let (squares, tiled) = (rows.as_chunks::<SIDE>().0, width - width % SIDE);
     for column in (0..tiled).step_by(SIDE) {
         for (index, rows) in squares.iter().enumerate() {
-            let corner = &source[column * step + index * SIDE..];
-            let line = |line: usize| *corner[line * step..].first_chunk().expect("it is inside");
+            let corner = &source[column * stride + index * SIDE..];
+            let line = |line: usize| *corner[line * stride..].first_chunk().expect("it is inside");
             for (&row, line) in rows.iter().zip(transposed(from_fn(line))) {
                 out[row + column..][..SIDE].copy_from_slice(&line);
             }
@@ -106,7 +106,7 @@ fn fill_rows<T: Copy>(source: &[T], step: usize, rows: &[usize], width: usize, o
     for (index, &row) in rows.iter().enumerate() {
         let done = if index < squares.len() * SIDE { tiled } else { 0 };
         for (column, element) in (done..).zip(&mut out[row + done..row + width]) {
-            *element = source[column * step + index];
+            *element = source[column * stride + index];
         }
     }
 }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 pub(crate) use gather::{gather, with_buffer};
 
-use crate::array::{Array, Source, Tap, tap};
-use crate::read::Plan;
-use crate::region::strides;
+use crate::array::{ArraySource, LazyArray, SharedSink, sink_fn};
+use crate::read::ReadPlan;
+use crate::region::contiguous_strides;
 use crate::{Block, DType, Error, Region, Result};
 
 /// The axis that `index` names among `rank` of them. A negative one counts from the last.
@@ -22,13 +22,13 @@ pub(crate) fn axis(index: isize, rank: usize) -> Result<usize> {
     axis.filter(|&axis| axis < rank).ok_or_else(absent)
 }
 
-impl Array {
+impl LazyArray {
     pub fn axis(&self, index: isize) -> Result<usize> {
         axis(index, self.shape.len())
     }
 
     /// The elements of `region`.
-    pub fn slice(&self, region: &Region) -> Result<Array> {
+    pub fn slice(&self, region: &Region) -> Result<LazyArray> {
         let same_rank = [&region.start, &region.shape].map(Vec::len) == [self.shape.len(); 2];
         if !same_rank || !self.region().contains(region) {
             let (ranges, shape) = (region.ranges().collect::<Vec<_>>(), &self.shape);
@@ -37,11 +37,15 @@ impl Array {
         if *region == self.region() {
             return Ok(self.clone());
         }
-        Array::new(self.dtype, &region.shape, Slice { whole: self.clone(), region: region.clone() })
+        LazyArray::new(
+            self.dtype,
+            &region.shape,
+            Slice { whole: self.clone(), region: region.clone() },
+        )
     }
 
     /// The array whose axis `i` is this one's axis `axes[i]`, as with `numpy.transpose`.
-    pub fn transpose(&self, axes: &[usize]) -> Result<Array> {
+    pub fn transpose(&self, axes: &[usize]) -> Result<LazyArray> {
         let rank = self.shape.len();
         if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
             let cause = format!("{axes:?} is no order of the axes of {:?}", self.shape);
@@ -51,7 +55,7 @@ impl Array {
             return Ok(self.clone());
         }
         let view = Transpose { original: self.clone(), axes: axes.to_vec() };
-        Array::new(self.dtype, &permute(&self.shape, axes), view)
+        LazyArray::new(self.dtype, &permute(&self.shape, axes), view)
     }
 
     /// The array of `dtype` that `convert(bytes, out)` makes of this one, element by element.
@@ -59,13 +63,13 @@ impl Array {
         &self,
         dtype: DType,
         convert: impl Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync + 'static,
-    ) -> Array {
-        let source = Arc::new(Map { original: self.clone(), item: dtype.size(), convert });
-        Array { dtype, shape: self.shape.clone(), source }
+    ) -> LazyArray {
+        let source = Arc::new(Map { original: self.clone(), item_size: dtype.size(), convert });
+        LazyArray { dtype, shape: self.shape.clone(), source }
     }
 
     /// This array, which is real, as `float32`.
-    pub fn to_f32(&self) -> Array {
+    pub fn to_f32(&self) -> LazyArray {
         let dtype = self.dtype;
         if dtype == DType::F32 {
             return self.clone();
@@ -77,7 +81,7 @@ impl Array {
     }
 
     /// The little-endian array that this one's big-endian bytes stand for.
-    pub fn swap_bytes(&self) -> Array {
+    pub fn swap_bytes(&self) -> LazyArray {
         let width = self.dtype.part().size();
         self.map(self.dtype, move |bytes, out| {
             out.copy_from_slice(bytes);
@@ -88,14 +92,19 @@ impl Array {
 }
 
 struct Slice {
-    whole: Array,
+    whole: LazyArray,
     region: Region,
 }
 
-impl Source for Slice {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Slice {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let origin = &self.region.start;
-        let moved = tap(move |block| {
+        let moved = sink_fn(move |block| {
             sink.put(Block { region: &block.region.relative_to(origin), bytes: block.bytes })
         });
         self.whole.source.plan(&region.offset_by(origin), moved, plan)
@@ -107,15 +116,20 @@ impl Source for Slice {
 }
 
 struct Map<F> {
-    original: Array,
-    item: usize,
+    original: LazyArray,
+    item_size: usize,
     convert: F,
 }
 
-impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> Source for Map<F> {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
-        let converted = tap(move |block| {
-            with_buffer(block.region.len() * self.item, |bytes| {
+impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F> {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let converted = sink_fn(move |block| {
+            with_buffer(block.region.len() * self.item_size, |bytes| {
                 (self.convert)(block.bytes, bytes)?;
                 sink.put(Block { region: block.region, bytes })
             })
@@ -133,23 +147,28 @@ impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> Source for Map<F> {
 }
 
 struct Transpose {
-    original: Array,
+    original: LazyArray,
     axes: Vec<usize>,
 }
 
-impl Source for Transpose {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Transpose {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let mut below = region.clone();
         for (axis, &original) in self.axes.iter().enumerate() {
             below.start[original] = region.start[axis];
             below.shape[original] = region.shape[axis];
         }
-        let turned = tap(move |block| {
+        let turned = sink_fn(move |block| {
             let Region { start, shape } = block.region;
-            let steps = permute(&strides(shape, 1), &self.axes);
+            let strides = permute(&contiguous_strides(shape, 1), &self.axes);
             let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
             let region = &Region { start, shape };
-            gather(block.bytes, block.item(), &region.shape, &steps, |bytes| {
+            gather(block.bytes, block.item_size(), &region.shape, &strides, |bytes| {
                 sink.put(Block { region, bytes })
             })
         });

@@ -1,41 +1,50 @@
 //! Arrays end to end, and mirrored.
 
-use crate::array::{Array, Source, Tap, tap};
-use crate::read::Plan;
-use crate::region::strides;
+use crate::array::{ArraySource, LazyArray, SharedSink, sink_fn};
+use crate::read::ReadPlan;
+use crate::region::contiguous_strides;
 use crate::{Block, Error, Region, Result};
 
-impl Array {
+impl LazyArray {
     /// `parts` one after the other along `axis`. They agree in type and in all other sides.
-    pub fn concat(parts: Vec<Array>, axis: usize) -> Result<Array> {
+    pub fn concat(parts: Vec<LazyArray>, axis: usize) -> Result<LazyArray> {
         let (dtype, mut shape) = (parts[0].dtype, parts[0].shape.to_vec());
         shape[axis] = parts.iter().fold(0, |sum, part| part.shape[axis].saturating_add(sum));
-        Array::new(dtype, &shape, Concat { parts, axis })
+        LazyArray::new(dtype, &shape, Concat { parts, axis })
     }
 
     /// The array with each of `axes` reversed, as with `numpy.flip`.
-    pub fn flip(&self, axes: &[usize]) -> Result<Array> {
+    pub fn flip(&self, axes: &[usize]) -> Result<LazyArray> {
         if (1..axes.len()).any(|index| axes[..index].contains(&axes[index])) {
             return Err(Error::invalid(format!("{axes:?} has an axis twice")));
         }
-        Array::new(self.dtype, &self.shape, Flip { original: self.clone(), axes: axes.to_vec() })
+        LazyArray::new(
+            self.dtype,
+            &self.shape,
+            Flip { original: self.clone(), axes: axes.to_vec() },
+        )
     }
 }
 
 struct Concat {
-    parts: Vec<Array>,
+    parts: Vec<LazyArray>,
     axis: usize,
 }
 
-impl Source for Concat {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Concat {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let mut next = vec![0; region.shape.len()];
         for part in &self.parts {
             let (origin, sink) = (next.clone(), sink.clone());
             next[self.axis] += part.shape[self.axis];
             let Some(common) = part.region().offset_by(&origin).intersect(region) else { continue };
             let below = common.relative_to(&origin);
-            let moved = tap(move |block| {
+            let moved = sink_fn(move |block| {
                 sink.put(Block { region: &block.region.offset_by(&origin), ..block })
             });
             part.source.plan(&below, moved, plan)?;
@@ -44,13 +53,13 @@ impl Source for Concat {
     }
 
     fn is_sequential(&self) -> bool {
-        self.parts[0].shape[..self.axis].iter().all(|&side| side == 1)
+        self.parts[0].shape[..self.axis].iter().all(|&dim| dim == 1)
             && self.parts.iter().all(|part| part.source.is_sequential())
     }
 }
 
 struct Flip {
-    original: Array,
+    original: LazyArray,
     axes: Vec<usize>,
 }
 
@@ -65,17 +74,22 @@ impl Flip {
     }
 }
 
-impl Source for Flip {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
-        let flipped = tap(move |block| {
-            let (mut bytes, steps) =
-                (block.bytes.to_vec(), strides(&block.region.shape, block.item()));
+impl ArraySource for Flip {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let flipped = sink_fn(move |block| {
+            let (mut bytes, strides) =
+                (block.bytes.to_vec(), contiguous_strides(&block.region.shape, block.item_size()));
             for &axis in self.axes.iter().filter(|&&axis| block.region.shape[axis] > 1) {
                 // Reversing a line and then each of its cells leaves the cells' bytes in order.
                 bytes
-                    .chunks_exact_mut(steps[axis] * block.region.shape[axis])
+                    .chunks_exact_mut(strides[axis] * block.region.shape[axis])
                     .for_each(<[u8]>::reverse);
-                bytes.chunks_exact_mut(steps[axis]).for_each(<[u8]>::reverse);
+                bytes.chunks_exact_mut(strides[axis]).for_each(<[u8]>::reverse);
             }
             sink.put(Block { region: &self.mirror(block.region), bytes: &bytes })
         });

@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use crate::array::{Array, Source, Tap, tap};
-use crate::read::Plan;
-use crate::region::{Grid, strides};
+use crate::array::{ArraySource, LazyArray, SharedSink, sink_fn};
+use crate::read::ReadPlan;
+use crate::region::{Grid, contiguous_strides};
 use crate::{Block, Error, Region, Result};
 
-impl Array {
-    pub fn reshape(&self, shape: &[usize]) -> Result<Array> {
+impl LazyArray {
+    pub fn reshape(&self, shape: &[usize]) -> Result<LazyArray> {
         if *self.shape == *shape {
             return Ok(self.clone());
         }
@@ -22,7 +22,7 @@ impl Array {
             )));
         }
         let groups = if self.bytes() == 0 { Vec::new() } else { groups(&self.shape, shape) };
-        Array::new(
+        LazyArray::new(
             self.dtype,
             shape,
             Reshape { original: self.clone(), shape: shape.to_vec(), groups },
@@ -31,7 +31,7 @@ impl Array {
 }
 
 struct Reshape {
-    original: Array,
+    original: LazyArray,
     shape: Vec<usize>,
     groups: Vec<Group>,
 }
@@ -52,7 +52,7 @@ fn groups(old: &[usize], new: &[usize]) -> Vec<Group> {
             _ => Group { old: from..from + 1, new: to..to + 1 },
         };
         loop {
-            let product = |sides: &[usize]| sides.iter().product::<usize>();
+            let product = |dims: &[usize]| dims.iter().product::<usize>();
             match product(&old[group.old.clone()]).cmp(&product(&new[group.new.clone()])) {
                 std::cmp::Ordering::Less => group.old.end += 1,
                 std::cmp::Ordering::Greater => group.new.end += 1,
@@ -74,8 +74,7 @@ fn on_axes(region: &Region, axes: &Range<usize>) -> Region {
 
 /// The runs that make up the box `region` of `shape`.
 fn runs_of(region: Region, shape: &[usize]) -> Vec<Run> {
-    let outer =
-        region.shape.iter().zip(shape).rposition(|(side, whole)| side != whole).unwrap_or(0);
+    let outer = region.shape.iter().zip(shape).rposition(|(dim, whole)| dim != whole).unwrap_or(0);
     let cell = [&vec![1; outer], &region.shape[outer..]].concat();
     let (rows, whole) = (Grid { bounds: region, cell }, Region::whole(shape));
     let run = |row: Region| (row.clone(), row.span_in(&whole));
@@ -84,13 +83,14 @@ fn runs_of(region: Region, shape: &[usize]) -> Vec<Run> {
 
 /// The fewest boxes of `shape` that make up `run`.
 fn boxes_of(mut run: Range<usize>, shape: &[usize]) -> Vec<Run> {
-    let (steps, mut boxes) = (strides(shape, 1), Vec::new());
+    let (strides, mut boxes) = (contiguous_strides(shape, 1), Vec::new());
     while !run.is_empty() {
-        let start = steps.iter().zip(shape).map(|(step, side)| run.start / step % side).collect();
+        let start =
+            strides.iter().zip(shape).map(|(stride, dim)| run.start / stride % dim).collect();
         let mut region = Region { start, shape: vec![1; shape.len()] };
-        let fits = |step: &usize| run.start.is_multiple_of(*step) && *step <= run.len();
-        if let Some(axis) = steps.iter().position(fits) {
-            region.shape[axis] = (run.len() / steps[axis]).min(shape[axis] - region.start[axis]);
+        let fits = |stride: &usize| run.start.is_multiple_of(*stride) && *stride <= run.len();
+        if let Some(axis) = strides.iter().position(fits) {
+            region.shape[axis] = (run.len() / strides[axis]).min(shape[axis] - region.start[axis]);
             region.shape[axis + 1..].copy_from_slice(&shape[axis + 1..]);
         }
         let end = run.start + region.len();
@@ -121,16 +121,16 @@ impl Reshape {
     fn cover(&self, region: &Region) -> Region {
         Region::from_ranges(self.groups.iter().flat_map(|Group { old, new }| {
             let span = on_axes(region, new).span_in(&Region::whole(&self.shape[new.clone()]));
-            let sides = &self.original.shape[old.clone()];
-            sides.iter().zip(strides(sides, 1)).map(move |(&side, step)| {
-                let (first, last) = (span.start / step, (span.end - 1) / step);
-                if first / side == last / side { first % side..last % side + 1 } else { 0..side }
+            let dims = &self.original.shape[old.clone()];
+            dims.iter().zip(contiguous_strides(dims, 1)).map(move |(&dim, stride)| {
+                let (first, last) = (span.start / stride, (span.end - 1) / stride);
+                if first / dim == last / dim { first % dim..last % dim + 1 } else { 0..dim }
             })
         }))
     }
 
     /// Gives `sink` what a block of the original holds of `wanted`.
-    fn pass_on(&self, block: Block, wanted: &Region, sink: &Tap) -> Result<()> {
+    fn pass_on(&self, block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
         let old_runs = |Group { old, .. }: &Group| {
             runs_of(on_axes(block.region, old), &self.original.shape[old.clone()])
         };
@@ -153,10 +153,15 @@ impl Reshape {
     }
 }
 
-impl Source for Reshape {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Reshape {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let wanted = region.clone();
-        let reshaped = tap(move |block| self.pass_on(block, &wanted, &sink));
+        let reshaped = sink_fn(move |block| self.pass_on(block, &wanted, &sink));
         self.original.source.plan(&self.cover(region), reshaped, plan)
     }
 

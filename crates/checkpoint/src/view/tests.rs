@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 
-use crate::array::{Array, Source, Tap, tap};
-use crate::read::Plan;
+use crate::array::{ArraySource, LazyArray, SharedSink, sink_fn};
+use crate::read::ReadPlan;
 use crate::region::Grid;
 use crate::{DType, Kind, Leaf, Reader, Region};
 
@@ -23,21 +23,21 @@ impl Naive {
     }
 
     fn at(&self, index: &[usize]) -> u16 {
-        self.values[index.iter().zip(&self.shape).fold(0, |flat, (at, side)| flat * side + at)]
+        self.values[index.iter().zip(&self.shape).fold(0, |flat, (at, dim)| flat * dim + at)]
     }
 }
 
 /// Hands an array on in the cells of a grid, as a store of chunks does.
-struct Chunked(Array, Grid);
+struct Chunked(LazyArray, Grid);
 
-impl Source for Chunked {
+impl ArraySource for Chunked {
     fn plan<'a>(
         &'a self,
         region: &Region,
-        sink: Tap<'a>,
-        plan: &mut Plan<'a>,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
     ) -> crate::Result<()> {
-        let cut = tap(move |block| {
+        let cut = sink_fn(move |block| {
             self.1.cells_in(block.region).into_iter().rev().try_for_each(|cell| {
                 let part = self.1.clipped_cell(cell).intersect(block.region).unwrap();
                 block.with_part(&part, |part| sink.put(part))
@@ -50,14 +50,14 @@ impl Source for Chunked {
 fn random_shape_of(mut count: usize, rng: &mut Rng) -> Vec<usize> {
     let mut shape = Vec::new();
     while count > 1 || (shape.len() < 3 && rng.u8(..4) == 0) {
-        let divisors: Vec<usize> = (1..=count).filter(|&side| count.is_multiple_of(side)).collect();
+        let divisors: Vec<usize> = (1..=count).filter(|&dim| count.is_multiple_of(dim)).collect();
         shape.push(if shape.len() == 4 { count } else { rng.choice(divisors).unwrap() });
         count /= shape[shape.len() - 1];
     }
     shape
 }
 
-fn random_view(array: Array, naive: Naive, rng: &mut Rng) -> (Array, Naive) {
+fn random_view(array: LazyArray, naive: Naive, rng: &mut Rng) -> (LazyArray, Naive) {
     let (shape, rank) = (naive.shape.clone(), naive.shape.len());
     match rng.u8(..5) {
         0 => {
@@ -72,7 +72,7 @@ fn random_view(array: Array, naive: Naive, rng: &mut Rng) -> (Array, Naive) {
         }
         1 => {
             let region = Region::from_ranges(
-                shape.iter().map(|&side| rng.usize(..=side / 3)..side - rng.usize(..=side / 3)),
+                shape.iter().map(|&dim| rng.usize(..=dim / 3)..dim - rng.usize(..=dim / 3)),
             );
             let at = |at: Vec<usize>| {
                 naive.at(&at.iter().zip(&region.start).map(|(a, b)| a + b).collect::<Vec<_>>())
@@ -95,7 +95,7 @@ fn random_view(array: Array, naive: Naive, rng: &mut Rng) -> (Array, Naive) {
                 naive.at(&at)
             });
             (
-                Array::concat(vec![array.clone(), array.flip(&[axis]).unwrap()], axis).unwrap(),
+                LazyArray::concat(vec![array.clone(), array.flip(&[axis]).unwrap()], axis).unwrap(),
                 mirrored,
             )
         }
@@ -114,11 +114,11 @@ fn chains_of_views_give_each_element_once_and_in_its_place() {
         let mut naive =
             Naive { shape: random_shape_of(count, rng), values: (0..count as u16).collect() };
         let bytes = bytemuck::cast_slice(&naive.values).to_vec();
-        let mut array = Array::from_bytes(DType::U16, &naive.shape, bytes).unwrap();
+        let mut array = LazyArray::from_bytes(DType::U16, &naive.shape, bytes).unwrap();
         if rng.bool() {
-            let cell = naive.shape.iter().map(|&side| rng.usize(1..=side)).collect();
+            let cell = naive.shape.iter().map(|&dim| rng.usize(1..=dim)).collect();
             let grid = Grid { bounds: array.region(), cell };
-            array = Array::new(DType::U16, &naive.shape, Chunked(array, grid)).unwrap();
+            array = LazyArray::new(DType::U16, &naive.shape, Chunked(array, grid)).unwrap();
         }
         for _ in 0..rng.usize(1..5) {
             (array, naive) = random_view(array, naive, rng);

@@ -179,7 +179,7 @@ impl Carrier<'_> {
         };
         let carried = &mut self.write.carried;
         for item in others.filter(|item| step.has_folder(item)) {
-            let files = files_below(&step.place, item)?.into_iter();
+            let files = files_below(&step.location, item)?.into_iter();
             carried.files.extend(files.map(|(name, file)| (name, Blob::File(file))));
             let handler = origin.extras.handlers.get(item);
             carried.handlers.extend(handler.map(|handler| (format!("{item}/"), handler.clone())));

@@ -8,7 +8,7 @@ use super::format::named_format;
 use super::writer::Writer;
 use crate::filenames::DIFFUSERS_STEM;
 use crate::rules::{LeftOut, Reshaped, Rules, check_like};
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 
 /// What to convert, and how. By default: all of the latest step, unchanged.
@@ -154,7 +154,7 @@ impl Conversion {
 
     /// The file or folder that will be written: the destination, or a step's folder in it.
     pub fn destination(&self) -> &str {
-        &self.writer.destination.location
+        &self.writer.destination.name
     }
 
     /// What salvaging found: the damage to the whole, then an error that names each lost leaf.
@@ -201,7 +201,7 @@ fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions)
         write.format = Some(Format::Safetensors);
     }
     // diffusers looks for its weights under the name that they had.
-    let from_diffusers = |file: &Place| file.name().starts_with(DIFFUSERS_STEM);
+    let from_diffusers = |file: &Location| file.name().starts_with(DIFFUSERS_STEM);
     if options.rules.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
         write.stem = Some(DIFFUSERS_STEM);
     }

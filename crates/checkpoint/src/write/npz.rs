@@ -7,7 +7,7 @@ use crc32fast::Hasher;
 
 use super::WriteOptions;
 use super::output::Output;
-use super::writer::{Layout, check_distinct};
+use super::writer::{FormatWriter, check_distinct};
 use crate::formats::notes::Notes;
 use crate::formats::npy::npy_header;
 use crate::formats::npz::NOTES_MEMBER;
@@ -96,7 +96,7 @@ impl Npz {
     }
 }
 
-impl Layout for Npz {
+impl FormatWriter for Npz {
     fn parts(&self, _: u64) -> usize {
         1
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::WriteOptions;
 use super::output::{Files, Output};
-use super::writer::{Layout, check_distinct, extra_files};
+use super::writer::{FormatWriter, check_distinct, extra_files};
 use crate::filenames::TRANSFORMERS_STEM;
 use crate::formats::notes::Notes;
 use crate::formats::safetensors::{METADATA_KEY, NOTES_KEY, Tensor, is_native};
@@ -99,7 +99,7 @@ impl Safetensors {
     }
 }
 
-impl Layout for Safetensors {
+impl FormatWriter for Safetensors {
     fn parts(&self, _: u64) -> usize {
         self.shards.len()
     }

@@ -12,14 +12,14 @@ use super::orbax::Orbax;
 use super::output::{Destination, Files, Output, Stage};
 use super::safetensors::Safetensors;
 use crate::formats::steps;
-use crate::storage::{Blob, Folder, Place, optional};
+use crate::storage::{Blob, Folder, Location, optional};
 use crate::{Checkpoint, Error, Format, Leaf, Reader, Result};
 
 /// How a format lays leaves out in files. Making one checks all that can be checked.
 ///
 /// The data falls into parts of about `part_bytes`, which separate processes may write, in any
 /// order and more than once.
-pub(super) trait Layout: Send + Sync {
+pub(super) trait FormatWriter: Send + Sync {
     fn parts(&self, part_bytes: u64) -> usize;
 
     fn write(
@@ -35,7 +35,7 @@ pub(super) trait Layout: Send + Sync {
         Ok(Files::new())
     }
 
-    /// Files that show the folder to be unfinished, until [`Layout::finish`] replaces them.
+    /// Files that show the folder to be unfinished, until [`FormatWriter::finish`] replaces them.
     fn marker(&self) -> Files {
         Files::new()
     }
@@ -48,7 +48,7 @@ pub(super) trait Layout: Send + Sync {
 
 /// A checkpoint that is ready to be written.
 pub(super) struct Writer {
-    pub layout: Box<dyn Layout>,
+    pub layout: Box<dyn FormatWriter>,
     /// The options as text, to tell whether two processes agree on them.
     pub options: String,
     pub destination: Destination,
@@ -60,7 +60,7 @@ impl Writer {
     pub fn new(checkpoint: &Checkpoint, location: &str, options: &WriteOptions) -> Result<Writer> {
         checkpoint.check()?;
         let (format, is_folder) = choose_format(location, options)?;
-        let layout: Box<dyn Layout> = match format {
+        let layout: Box<dyn FormatWriter> = match format {
             Format::Orbax => Box::new(Orbax::tree(checkpoint, options)?),
             Format::Npz => Box::new(Npz::new(checkpoint, options)?),
             _ if is_folder => Box::new(Safetensors::folder(checkpoint, options)?),
@@ -82,7 +82,7 @@ impl Writer {
             );
         }
         items.iter().try_for_each(|(_, tree)| tree.check())?;
-        let name = match optional(Folder::open(&Place::parse(root)?))? {
+        let name = match optional(Folder::open(&Location::parse(root)?))? {
             Some(root) => steps::name_for(&root, step)?,
             None => step.to_string(),
         };
@@ -91,7 +91,11 @@ impl Writer {
         Ok(Writer::of(Box::new(Orbax::step(items, options)?), destination, options))
     }
 
-    fn of(layout: Box<dyn Layout>, destination: Destination, options: &WriteOptions) -> Writer {
+    fn of(
+        layout: Box<dyn FormatWriter>,
+        destination: Destination,
+        options: &WriteOptions,
+    ) -> Writer {
         let copies = options.carried.files.clone();
         Writer { layout, options: format!("{options:?}"), destination, copies }
     }

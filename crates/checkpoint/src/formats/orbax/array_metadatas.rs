@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use crate::filenames::ARRAY_METADATAS;
-use crate::formats::Opening;
+use crate::formats::OpenContext;
 use crate::json::parse_json;
-use crate::storage::{Folder, Place};
+use crate::storage::{Folder, Location};
 use crate::{Result, parallel};
 
 #[derive(Deserialize)]
@@ -39,41 +39,41 @@ impl Record {
     }
 }
 
-pub(super) fn parse(file: &Place) -> Result<Vec<Record>> {
+pub(super) fn parse(file: &Location) -> Result<Vec<Record>> {
     let Some(json) = file.read_if_there()? else { return Ok(Vec::new()) };
     let wrapped = parse_json::<File>(&json, file)?.array_metadatas;
     Ok(wrapped.into_iter().map(|wrapper| wrapper.array_metadata).collect())
 }
 
 /// The file of each process. Where folders cannot be listed, only the first one's name is known.
-pub(super) fn files(tree: &Folder) -> Result<Vec<Place>> {
-    let place = tree.place.join(ARRAY_METADATAS);
+pub(super) fn files(tree: &Folder) -> Result<Vec<Location>> {
+    let location = tree.location.join(ARRAY_METADATAS);
     if !tree.is_listed() {
-        return Ok(vec![place.join("process_0")]);
+        return Ok(vec![location.join("process_0")]);
     }
-    let folder = tree.has_folder(ARRAY_METADATAS).then(|| Folder::open(&place)).transpose()?;
+    let folder = tree.has_folder(ARRAY_METADATAS).then(|| Folder::open(&location)).transpose()?;
     let names = folder.iter().flat_map(Folder::files).filter(|name| name.starts_with("process_"));
-    Ok(names.map(|name| place.join(name)).collect())
+    Ok(names.map(|name| location.join(name)).collect())
 }
 
 /// The records by name, from as few processes' files as it takes to have `enough`.
 pub(super) fn read(
     tree: &Folder,
-    opening: &mut Opening,
+    context: &mut OpenContext,
     enough: impl Fn(&HashMap<String, Record>) -> bool,
 ) -> Result<HashMap<String, Record>> {
     let mut records = HashMap::new();
     if enough(&records) {
         return Ok(records);
     }
-    let (files, place) = (files(tree)?, &tree.place);
+    let (files, location) = (files(tree)?, &tree.location);
     // One file nearly always lists every array.
     let (first, rest) = files.split_at(files.len().min(1));
-    for batch in std::iter::once(first).chain(rest.chunks(place.threads())) {
-        for parsed in parallel::map(batch, place.threads(), parse) {
+    for batch in std::iter::once(first).chain(rest.chunks(location.threads())) {
+        for parsed in parallel::map(batch, location.threads(), parse) {
             match parsed {
                 Ok(more) => records.extend(more.into_iter().map(|r| (r.param_name.clone(), r))),
-                Err(error) => opening.problem(error)?,
+                Err(error) => context.problem(error)?,
             }
         }
         if enough(&records) {

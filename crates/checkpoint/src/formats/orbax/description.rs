@@ -9,7 +9,7 @@ use super::array_metadatas::Record;
 use crate::formats::msgpack;
 use crate::json::{Pairs, parse_json};
 use crate::key::join;
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Container, Error, Key, Kind, Leaf, Result};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Stored {
     pub path: Vec<Key>,
     /// The name in the store.
     pub name: String,
-    pub sort: Sort,
+    pub value_type: ValueType,
     pub zarr3: bool,
     pub shard_shape: Option<Vec<usize>>,
     /// The name of its type, if that is not one of Orbax's. It may still be stored as an array.
@@ -35,7 +35,7 @@ pub(super) struct Stored {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Sort {
+pub(super) enum ValueType {
     /// Only these can be PRNG keys.
     JaxArray,
     NumpyArray,
@@ -47,9 +47,16 @@ pub(super) enum Sort {
 
 impl Stored {
     /// A leaf of which only the name in the store is known.
-    pub fn named(name: &str, sort: Sort, zarr3: bool) -> Stored {
+    pub fn named(name: &str, value_type: ValueType, zarr3: bool) -> Stored {
         let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
-        Stored { path, name: name.to_owned(), sort, zarr3, shard_shape: None, custom_type: None }
+        Stored {
+            path,
+            name: name.to_owned(),
+            value_type,
+            zarr3,
+            shard_shape: None,
+            custom_type: None,
+        }
     }
 }
 
@@ -102,12 +109,12 @@ impl ValueMetadata {
         }
     }
 
-    fn sort(&self) -> Option<Sort> {
+    fn value_type(&self) -> Option<ValueType> {
         match self.value_type.as_str() {
-            "jax.Array" => Some(Sort::JaxArray),
-            "np.ndarray" => Some(Sort::NumpyArray),
-            "scalar" => Some(Sort::Scalar),
-            "string" => Some(Sort::String),
+            "jax.Array" => Some(ValueType::JaxArray),
+            "np.ndarray" => Some(ValueType::NumpyArray),
+            "scalar" => Some(ValueType::Scalar),
+            "string" => Some(ValueType::String),
             _ => None,
         }
     }
@@ -115,7 +122,11 @@ impl ValueMetadata {
 
 impl Description {
     /// Parses `_METADATA`. Older releases keep some values in the msgpack file `aggregate`.
-    pub fn from_metadata(json: &[u8], file: &Place, aggregate: &Place) -> Result<Description> {
+    pub fn from_metadata(
+        json: &[u8],
+        file: &Location,
+        aggregate: &Location,
+    ) -> Result<Description> {
         let metadata: Metadata = parse_json(json, file)?;
         let mut description = Description {
             use_ocdbt: metadata.use_ocdbt,
@@ -131,13 +142,14 @@ impl Description {
             } else if value.skip_deserialize {
                 aggregated.push(path);
             } else {
-                let (name, known) = (join(&path), value.sort());
+                let (name, known) = (join(&path), value.value_type());
                 let custom_type = known.is_none().then_some(value.value_type);
-                let (sort, shard_shape) = (known.unwrap_or(Sort::JaxArray), value.write_shape);
+                let (value_type, shard_shape) =
+                    (known.unwrap_or(ValueType::JaxArray), value.write_shape);
                 description.stored.push(Stored {
                     path,
                     name,
-                    sort,
+                    value_type,
                     zarr3,
                     shard_shape,
                     custom_type,
@@ -151,7 +163,7 @@ impl Description {
     }
 
     /// Parses the msgpack file of a release before `_METADATA`.
-    pub fn from_msgpack(file: &Place) -> Result<Description> {
+    pub fn from_msgpack(file: &Location) -> Result<Description> {
         let mut description = Description::default();
         for leaf in msgpack::parse(file)? {
             match msgpack::stored_name(&leaf) {
@@ -159,7 +171,7 @@ impl Description {
                     let path = leaf.path().to_vec();
                     description
                         .stored
-                        .push(Stored { path, ..Stored::named(name, Sort::Unknown, false) });
+                        .push(Stored { path, ..Stored::named(name, ValueType::Unknown, false) });
                 }
                 None => description.complete.push(leaf),
             }
@@ -171,14 +183,14 @@ impl Description {
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Description {
         let stored = records.into_iter().map(|record| Stored {
             shard_shape: record.write_shape,
-            ..Stored::named(&record.param_name, Sort::JaxArray, false)
+            ..Stored::named(&record.param_name, ValueType::JaxArray, false)
         });
         Description { stored: stored.collect(), ..Description::default() }
     }
 }
 
 /// The leaves at `paths` in the msgpack file, which may spell an index as a name.
-fn look_up(paths: Vec<Vec<Key>>, file: &Place) -> Result<Vec<Leaf>> {
+fn look_up(paths: Vec<Vec<Key>>, file: &Location) -> Result<Vec<Leaf>> {
     let texts = |path: &[Key]| path.iter().map(Key::to_string).collect::<Vec<_>>();
     let parsed = crate::storage::optional(msgpack::open(file)).transpose();
     let (mut values, fault): (HashMap<_, _>, _) = match parsed.unwrap_or(Err(file.missing())) {

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use super::array_metadatas;
-use super::description::{Description, Sort, Stored};
+use super::description::{Description, Stored, ValueType};
 use crate::filenames::MSGPACK;
-use crate::formats::Opening;
-use crate::storage::Place;
+use crate::formats::OpenContext;
+use crate::storage::Location;
 use crate::{Error, Format, Kind, Leaf, Result};
 
 /// The leaves in a lone copy of `_METADATA` or `array_metadatas/process_N`, under any name.
 pub(crate) fn open_metadata_file(
-    file: &Place,
+    file: &Location,
     head: &str,
-    opening: &mut Opening,
+    context: &mut OpenContext,
 ) -> Result<Option<Vec<Leaf>>> {
     let description = if head.contains("\"tree_metadata\"") {
         let json = file.read()?.ok_or_else(|| file.missing())?;
@@ -27,9 +27,9 @@ pub(crate) fn open_metadata_file(
     } else {
         return Ok(None);
     };
-    opening.origin.info.format = Format::Orbax;
+    context.origin.info.format = Format::Orbax;
     let mut leaves = description.complete;
-    leaves.extend(without_data(description.stored, &HashMap::new(), file, opening));
+    leaves.extend(without_data(description.stored, &HashMap::new(), file, context));
     Ok(Some(leaves))
 }
 
@@ -37,16 +37,17 @@ pub(crate) fn open_metadata_file(
 pub(super) fn without_data(
     stored: Vec<Stored>,
     records: &HashMap<String, array_metadatas::Record>,
-    place: &Place,
-    opening: &mut Opening,
+    location: &Location,
+    context: &mut OpenContext,
 ) -> Vec<Leaf> {
-    opening.origin.info.data_absent = true;
-    let absent = Error::damaged("the data is absent: only the metadata was copied").in_file(place);
-    let leaf = |Stored { path, name, sort, shard_shape, .. }| {
+    context.origin.info.data_absent = true;
+    let absent =
+        Error::damaged("the data is absent: only the metadata was copied").in_file(location);
+    let leaf = |Stored { path, name, value_type, shard_shape, .. }| {
         let record = records.get(&name);
-        let kind = match sort {
-            Sort::Scalar => Kind::Scalar,
-            Sort::String => Kind::String(String::new()),
+        let kind = match value_type {
+            ValueType::Scalar => Kind::Scalar,
+            ValueType::String => Kind::String(String::new()),
             _ => record.and_then(|record| record.generator()).map_or(Kind::Array, Kind::PrngKey),
         };
         let shard_shape = shard_shape.or_else(|| record?.write_shape.clone());

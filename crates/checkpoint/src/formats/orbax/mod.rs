@@ -15,52 +15,52 @@ pub(super) use metadata_alone::open_metadata_file;
 pub(crate) use sharding::shardings;
 pub(super) use signs::is_tree;
 
-use super::Opening;
-use super::store::{Index, Store};
+use super::OpenContext;
+use super::store::{Index, KvStore};
 use crate::filenames::{MANIFEST, METADATA, MSGPACK};
-use crate::storage::{Folder, Place};
+use crate::storage::{Folder, Location};
 use crate::{DType, Error, Format, Kind, Leaf, Result, parallel};
-use description::{Description, Sort, Stored};
+use description::{Description, Stored, ValueType};
 use metadata_alone::without_data;
 use recover::{from_store_alone, open_store};
 use resolve::Resolver;
 use signs::has_data;
 
-pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
-    opening.origin.info.format = Format::Orbax;
-    opening.origin.orbax_trees.push(tree.place.clone());
+pub(super) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    context.origin.info.format = Format::Orbax;
+    context.origin.orbax_trees.push(tree.location.clone());
     // The index nearly always proves to be needed, and takes as long to read as the description.
-    let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.place));
+    let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.location));
     let (described, root) = parallel::join(|| describe(tree), index);
     let (description, store) = match described {
         Ok(Some(description)) => (description, None),
         Ok(None) if !has_data(tree, &[], None)? => {
-            let records = array_metadatas::read(tree, opening, |_| false)?;
+            let records = array_metadatas::read(tree, context, |_| false)?;
             (Description::from_records(records.into_values()), None)
         }
-        Ok(None) => from_store_alone(tree, tree.place.join(METADATA).missing(), opening)?,
-        Err(error) => from_store_alone(tree, error, opening)?,
+        Ok(None) => from_store_alone(tree, tree.location.join(METADATA).missing(), context)?,
+        Err(error) => from_store_alone(tree, error, context)?,
     };
     let Description { stored, complete: mut leaves, use_ocdbt, all_chunks_stored, custom_metadata } =
         description;
-    opening.note_tree(tree, custom_metadata);
-    let is_array = |leaf: &Stored| !matches!(leaf.sort, Sort::String);
+    context.note_tree(tree, custom_metadata);
+    let is_array = |leaf: &Stored| !matches!(leaf.value_type, ValueType::String);
     if stored.iter().any(is_array) && !has_data(tree, &stored, use_ocdbt)? {
-        let records = array_metadatas::read(tree, opening, |records| !records.is_empty())?;
-        leaves.extend(without_data(stored, &records, &tree.place, opening));
+        let records = array_metadatas::read(tree, context, |records| !records.is_empty())?;
+        leaves.extend(without_data(stored, &records, &tree.location, context));
         return Ok(leaves);
     }
     let store = match store {
         Some(store) => store,
-        None if stored.iter().any(is_array) => open_store(tree, root, use_ocdbt, opening)?,
-        None => Store::Files(tree.place.clone()),
+        None if stored.iter().any(is_array) => open_store(tree, root, use_ocdbt, context)?,
+        None => KvStore::Files(tree.location.clone()),
     };
-    let threads = if matches!(store, Store::Files(_)) { tree.place.threads() } else { 1 };
+    let threads = if matches!(store, KvStore::Files(_)) { tree.location.threads() } else { 1 };
     // In a save that never finished, nothing says that a missing chunk was meant to be missing.
-    let all_stored = all_chunks_stored || opening.unfinished.is_some();
+    let all_stored = all_chunks_stored || context.unfinished.is_some();
     let mut resolver = Resolver::new(tree, store, &stored, all_stored);
-    let selected: Vec<&Stored> = stored.iter().filter(|leaf| opening.keeps(&leaf.name)).collect();
-    if tree.place.is_remote() {
+    let selected: Vec<&Stored> = stored.iter().filter(|leaf| context.keeps(&leaf.name)).collect();
+    if tree.location.is_remote() {
         resolver.read_ahead(&selected);
     }
     let mut resolved = parallel::map(&selected, threads, |stored| resolver.leaf(stored));
@@ -68,21 +68,21 @@ pub(super) fn open(tree: &Folder, opening: &mut Opening) -> Result<Vec<Leaf>> {
         return Err(failure);
     }
     if let Some(array) = stored.iter().find(|leaf| is_array(leaf)) {
-        opening.origin.info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
+        context.origin.info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
     }
-    resolver.codecs().into_iter().for_each(|codec| opening.origin.info.feature(codec));
-    opening.origin.info.warnings.extend(resolver.omitted_chunks());
-    mark_prng_keys(tree, &selected, &mut resolved, opening)?;
-    mark_collisions(&stored, &selected, &mut resolved, &tree.place);
+    resolver.codecs().into_iter().for_each(|codec| context.origin.info.feature(codec));
+    context.origin.info.warnings.extend(resolver.omitted_chunks());
+    mark_prng_keys(tree, &selected, &mut resolved, context)?;
+    mark_collisions(&stored, &selected, &mut resolved, &tree.location);
     leaves.extend(resolved);
-    if let Some(unfinished) = opening.unfinished.as_ref().filter(|_| !opening.options.salvage) {
+    if let Some(unfinished) = context.unfinished.as_ref().filter(|_| !context.options.salvage) {
         leaves = leaves.into_iter().map(|leaf| leaf.with_fault(unfinished.clone())).collect();
     }
     Ok(leaves)
 }
 
 /// The damage in files that we can do without, and Orbax cannot.
-pub(crate) fn check_side_files(tree: &Place) -> Result<Vec<Error>> {
+pub(crate) fn check_side_files(tree: &Location) -> Result<Vec<Error>> {
     let mut results = vec![shardings(std::slice::from_ref(tree)).map(drop)];
     let files = array_metadatas::files(&Folder::open(tree)?)?;
     results.extend(parallel::map(&files, tree.threads(), |file| {
@@ -93,9 +93,10 @@ pub(crate) fn check_side_files(tree: &Place) -> Result<Vec<Error>> {
 }
 
 fn describe(tree: &Folder) -> Result<Option<Description>> {
-    let aggregate = tree.place.join(MSGPACK);
+    let aggregate = tree.location.join(MSGPACK);
     if let Some(json) = tree.read(METADATA)? {
-        return Description::from_metadata(&json, &tree.place.join(METADATA), &aggregate).map(Some);
+        return Description::from_metadata(&json, &tree.location.join(METADATA), &aggregate)
+            .map(Some);
     }
     if !tree.has_file(MSGPACK)? {
         return Ok(None);
@@ -112,12 +113,13 @@ fn mark_prng_keys(
     tree: &Folder,
     stored: &[&Stored],
     leaves: &mut [Leaf],
-    opening: &mut Opening,
+    context: &mut OpenContext,
 ) -> Result<()> {
     let mut candidates: Vec<_> = stored.iter().zip(leaves).collect();
-    candidates
-        .retain(|(stored, leaf)| stored.sort == Sort::JaxArray && leaf.dtype() == Some(DType::U32));
-    let records = array_metadatas::read(tree, opening, |records| {
+    candidates.retain(|(stored, leaf)| {
+        stored.value_type == ValueType::JaxArray && leaf.dtype() == Some(DType::U32)
+    });
+    let records = array_metadatas::read(tree, context, |records| {
         candidates.iter().all(|(stored, _)| records.contains_key(&stored.name))
     })?;
     for (stored, leaf) in candidates {
@@ -131,11 +133,11 @@ fn mark_prng_keys(
 }
 
 /// Orbax saves the paths `[a, b]` and `[a.b]` under one name, and keeps one of them unasked.
-fn mark_collisions(all: &[Stored], selected: &[&Stored], leaves: &mut [Leaf], tree: &Place) {
+fn mark_collisions(all: &[Stored], selected: &[&Stored], leaves: &mut [Leaf], tree: &Location) {
     /// Strings lie apart from arrays, and an array's key is the same with a closing slash or not.
     fn slot(leaf: &Stored) -> (&str, bool) {
-        match leaf.sort {
-            Sort::String => (&leaf.name, true),
+        match leaf.value_type {
+            ValueType::String => (&leaf.name, true),
             _ => (leaf.name.strip_suffix('/').unwrap_or(&leaf.name), false),
         }
     }

@@ -5,12 +5,12 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use super::description::{Sort, Stored};
+use super::description::{Stored, ValueType};
 use super::strings::Strings;
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::error::some_of;
 use crate::filenames::{V2_FILE, V3_FILE};
-use crate::formats::store::Store;
+use crate::formats::store::KvStore;
 use crate::formats::zarr::{self, Metadata};
 use crate::parallel::lock;
 use crate::storage::{Blob, Folder, optional, read_parts};
@@ -21,7 +21,7 @@ const USUAL_METADATA_BYTES: u64 = 4 << 10;
 
 pub(super) struct Resolver<'a> {
     tree: &'a Folder,
-    store: Arc<Store>,
+    store: Arc<KvStore>,
     described: &'a [Stored],
     all_chunks_stored: bool,
     strings: OnceLock<Result<Strings>>,
@@ -34,7 +34,12 @@ pub(super) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(tree: &'a Folder, store: Store, described: &'a [Stored], all_stored: bool) -> Self {
+    pub fn new(
+        tree: &'a Folder,
+        store: KvStore,
+        described: &'a [Stored],
+        all_stored: bool,
+    ) -> Self {
         let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
         let (fetched, with_omitted_chunks) = Default::default();
         Resolver {
@@ -66,7 +71,7 @@ impl<'a> Resolver<'a> {
     /// The leaf, with its fault if it has one.
     pub fn leaf(&self, stored: &Stored) -> Leaf {
         let path = stored.path.clone();
-        if stored.sort == Sort::String {
+        if stored.value_type == ValueType::String {
             return match self.text(stored) {
                 Ok(text) => Leaf::new(path, Kind::String(text), None),
                 Err(fault) => Leaf::new(path, Kind::String(String::new()), None).with_fault(fault),
@@ -75,19 +80,22 @@ impl<'a> Resolver<'a> {
         let array = self.array(stored).map_err(|error| match &stored.custom_type {
             Some(name) if error.is_in_data() => {
                 let cause = format!("a program's own handler saved it, as the type `{name}`");
-                Error::unsupported(cause).in_file(&self.tree.place)
+                Error::unsupported(cause).in_file(&self.tree.location)
             }
             _ => error,
         });
-        if stored.sort == Sort::Unknown
+        if stored.value_type == ValueType::Unknown
             && array.is_err()
             && let Ok(text) = self.text(stored)
         {
             return Leaf::new(path, Kind::String(text), None);
         }
         let has_axes = array.as_ref().is_ok_and(|array| !array.shape.is_empty());
-        let kind =
-            if stored.sort == Sort::Scalar && !has_axes { Kind::Scalar } else { Kind::Array };
+        let kind = if stored.value_type == ValueType::Scalar && !has_axes {
+            Kind::Scalar
+        } else {
+            Kind::Array
+        };
         Leaf::stored(path, kind, array).with_shard_shape(stored.shard_shape.clone())
     }
 
@@ -101,7 +109,7 @@ impl<'a> Resolver<'a> {
         let names = lock(&self.with_omitted_chunks);
         let doubt = "are not stored and read as the fill value; this format cannot tell them from \
                      lost ones";
-        let (tree, shown) = (&self.tree.place, some_of(&*names));
+        let (tree, shown) = (&self.tree.location, some_of(&*names));
         (!names.is_empty()).then(|| format!("{tree}: chunks of {shown} {doubt}"))
     }
 
@@ -110,7 +118,7 @@ impl<'a> Resolver<'a> {
         strings.as_ref().map_err(Error::clone)?.get(&stored.name)
     }
 
-    fn array(&self, stored @ Stored { name, zarr3, .. }: &Stored) -> Result<Array> {
+    fn array(&self, stored @ Stored { name, zarr3, .. }: &Stored) -> Result<LazyArray> {
         let key = metadata_key(stored);
         let json = match self.store.get(&key)? {
             _ if let Some(json) = self.fetched.get(&key) => json.clone()?,
@@ -118,7 +126,7 @@ impl<'a> Resolver<'a> {
             Some(blob) => crate::limits::check_metadata(blob.len()?).and_then(|()| blob.read())?,
             None => {
                 let cause = format!("its index has no entry for {key}");
-                return Err(Error::damaged(cause).in_file(&self.tree.place));
+                return Err(Error::damaged(cause).in_file(&self.tree.location));
             }
         };
         let known = lock(&self.parsed).get(&json).cloned();
@@ -126,7 +134,7 @@ impl<'a> Resolver<'a> {
             Some(metadata) => metadata,
             None => {
                 let parsed =
-                    Metadata::parse(&json, *zarr3, &self.tree.place.join(&key).to_string());
+                    Metadata::parse(&json, *zarr3, &self.tree.location.join(&key).to_string());
                 lock(&self.parsed).entry(json).or_insert(Arc::new(parsed?)).clone()
             }
         };
@@ -137,7 +145,7 @@ impl<'a> Resolver<'a> {
 
     /// Why the metadata at `key` is not in a store of plain files.
     fn lost_file(&self, name: &str, key: &str) -> Error {
-        let (folder, file) = (self.tree.place.join(name), self.tree.place.join(key));
+        let (folder, file) = (self.tree.location.join(name), self.tree.location.join(key));
         match optional(Folder::open(&folder)) {
             Ok(None) => Error::damaged("the array's folder is missing").in_file(folder),
             Ok(Some(folder)) if folder.is_listed() && key.ends_with(V2_FILE) => {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::filenames::SHARDING;
 use crate::json::parse_json;
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Result, Sharding};
 
 #[derive(Default, Deserialize)]
@@ -21,7 +21,7 @@ struct Entry {
 }
 
 /// The distinct shardings in the folders `trees`, the commonest first.
-pub(crate) fn shardings(trees: &[Place]) -> Result<Vec<Sharding>> {
+pub(crate) fn shardings(trees: &[Location]) -> Result<Vec<Sharding>> {
     let mut counts = HashMap::new();
     for file in trees.iter().map(|tree| tree.join(SHARDING)) {
         let Some(json) = file.read_if_there()? else { continue };

@@ -27,7 +27,7 @@ pub(crate) fn is_tree(folder: &Folder) -> Result<bool> {
 /// Whether one of the first `count` folders in `folder` is a Zarr array.
 fn holds_arrays(folder: &Folder, count: usize) -> bool {
     let mut inner = folder.folders().filter(|name| !name.starts_with('.')).take(count);
-    let has = |name, file| folder.place.join(name).join(file).size().is_ok();
+    let has = |name, file| folder.location.join(name).join(file).size().is_ok();
     inner.any(|name| has(name, V2_FILE) || has(name, V3_FILE))
 }
 

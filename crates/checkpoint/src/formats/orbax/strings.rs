@@ -2,30 +2,31 @@
 
 use serde_json::Value;
 
-use super::description::{Sort, Stored};
+use super::description::{Stored, ValueType};
 use crate::filenames::STRINGS;
 use crate::json::parse_json;
-use crate::storage::{Folder, Place};
+use crate::storage::{Folder, Location};
 use crate::{Error, Result};
 
 pub(super) struct Strings {
-    file: Place,
+    file: Location,
     json: Value,
 }
 
 impl Strings {
     /// Finds the file: in the tree's folder or, for Orbax 0.3, in that of the first string leaf.
     pub fn read(tree: &Folder, leaves: &[Stored]) -> Result<Strings> {
-        let may_be_text = |leaf: &&Stored| matches!(leaf.sort, Sort::String | Sort::Unknown);
+        let may_be_text =
+            |leaf: &&Stored| matches!(leaf.value_type, ValueType::String | ValueType::Unknown);
         let in_leaves =
             leaves.iter().filter(may_be_text).map(|leaf| format!("{}/{STRINGS}", leaf.name));
         for name in std::iter::once(STRINGS.to_owned()).chain(in_leaves) {
-            let file = tree.place.join_untrusted(&name)?;
+            let file = tree.location.join_untrusted(&name)?;
             if let Some(json) = file.read_if_there()? {
                 return Ok(Strings { json: parse_json(&json, &file)?, file });
             }
         }
-        Err(tree.place.join(STRINGS).missing())
+        Err(tree.location.join(STRINGS).missing())
     }
 
     /// A slash in a name descends a level, except in Orbax 0.3.

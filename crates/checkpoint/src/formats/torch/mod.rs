@@ -5,10 +5,10 @@ mod strided;
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Opening;
+use super::OpenContext;
 use super::archive::Archive;
 use super::nested::Collector;
-use crate::array::Array;
+use crate::array::LazyArray;
 use crate::error::some_of;
 use crate::key::join;
 use crate::{Container, DType, Error, Key, Kind, Leaf, Result, limits};
@@ -42,7 +42,7 @@ pub(super) fn pickle_in(archive: &Archive) -> Option<&str> {
     archive.members.keys().find(is_pickle).map(String::as_str)
 }
 
-pub(super) fn open(archive: &Archive, name: &str, opening: &mut Opening) -> Result<Vec<Leaf>> {
+pub(super) fn open(archive: &Archive, name: &str, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let folder = &name[..name.len() - PICKLE.len()];
     if let Some(order) = archive.members.get(&format!("{folder}byteorder"))
         && order.read()? != b"little"
@@ -68,7 +68,7 @@ pub(super) fn open(archive: &Archive, name: &str, opening: &mut Opening) -> Resu
             return Err(Error::unsupported(cause).hint("save its `state_dict()` instead"));
         }
         let file = &archive.file;
-        opening.origin.info.warnings.push(format!("{file}: left out Python objects: {skipped}"));
+        context.origin.info.warnings.push(format!("{file}: left out Python objects: {skipped}"));
     }
     Ok(leaves)
 }
@@ -78,7 +78,7 @@ struct Walk<'a> {
     folder: &'a str,
     values: &'a [Value],
     /// Tensors that share a storage share its array, so it is read once for them all.
-    storages: HashMap<(&'a str, DType), Array>,
+    storages: HashMap<(&'a str, DType), LazyArray>,
     tree: Collector,
     skipped: BTreeSet<String>,
 }
@@ -103,8 +103,8 @@ impl<'a> Walk<'a> {
                     ("collections.OrderedDict", []) | ("collections.defaultdict", _) => {
                         self.dict(items)
                     }
-                    ("torch.Size", &[sides]) => {
-                        self.sequence(self.tuple(sides).unwrap_or_default(), Container::Tuple)
+                    ("torch.Size", &[dims]) => {
+                        self.sequence(self.tuple(dims).unwrap_or_default(), Container::Tuple)
                     }
                     (name, _) => match self.tensor(name, arguments, 0) {
                         Some(array) => self.tree.stored(Kind::Array, array),
@@ -168,7 +168,12 @@ impl<'a> Walk<'a> {
     }
 
     /// The tensor that calling `function` would rebuild; `None` if it would make something else.
-    fn tensor(&mut self, function: &str, arguments: &[Id], depth: usize) -> Option<Result<Array>> {
+    fn tensor(
+        &mut self,
+        function: &str,
+        arguments: &[Id],
+        depth: usize,
+    ) -> Option<Result<LazyArray>> {
         let unusual = || {
             Err(Error::unsupported(format!(
                 "it is a sparse, quantised, conjugated or otherwise unusual tensor ({function})"
@@ -204,7 +209,7 @@ impl<'a> Walk<'a> {
         arguments: &[Id],
         dtype: Option<Id>,
         flags: Option<&Id>,
-    ) -> Option<Result<Array>> {
+    ) -> Option<Result<LazyArray>> {
         if flags.is_some_and(|&id| matches!(&self.values[id], Value::Dict(set) if !set.is_empty()))
         {
             return None;
@@ -219,11 +224,14 @@ impl<'a> Walk<'a> {
             None => STORAGES.iter().find(|(name, _)| Some(*name) == self.global(class))?.1,
         };
         let offset = self.size(arguments[1])?;
-        let (shape, steps) = (self.sizes(arguments[2])?, self.sizes(arguments[3])?);
-        Some(self.storage(key, dtype).and_then(|flat| strided::view(&flat, offset, &shape, &steps)))
+        let (shape, strides) = (self.sizes(arguments[2])?, self.sizes(arguments[3])?);
+        Some(
+            self.storage(key, dtype)
+                .and_then(|flat| strided::view(&flat, offset, &shape, &strides)),
+        )
     }
 
-    fn storage(&mut self, key: &'a str, dtype: DType) -> Result<Array> {
+    fn storage(&mut self, key: &'a str, dtype: DType) -> Result<LazyArray> {
         if let Some(array) = self.storages.get(&(key, dtype)) {
             return Ok(array.clone());
         }

@@ -1,7 +1,7 @@
 //! A tensor as a view of its flat storage, with any offset and strides.
 
-use crate::array::{Array, Source, Tap, tap};
-use crate::read::Plan;
+use crate::array::{ArraySource, LazyArray, SharedSink, sink_fn};
+use crate::read::ReadPlan;
 use crate::region::Grid;
 use crate::view::gather;
 use crate::{Block, Error, Region, Result};
@@ -9,96 +9,103 @@ use crate::{Block, Error, Region, Result};
 /// The most bytes in a block, however often a view repeats its elements.
 const BLOCK_BYTES: usize = 1 << 20;
 
-/// The tensor whose element at `index` is `storage[offset + index · steps]`.
+/// The tensor whose element at `index` is `storage[offset + index · strides]`.
 pub(super) fn view(
-    storage: &Array,
+    storage: &LazyArray,
     offset: usize,
     shape: &[usize],
-    steps: &[usize],
-) -> Result<Array> {
+    strides: &[usize],
+) -> Result<LazyArray> {
     crate::limits::array_bytes(storage.dtype, shape)?;
     let outside = || Error::damaged("the tensor reaches outside its storage");
-    if steps.len() != shape.len() {
+    if strides.len() != shape.len() {
         return Err(outside());
     }
     // The axes from the widest step to the narrowest, as the storage holds them.
     let mut order: Vec<usize> = (0..shape.len()).collect();
-    let is_contiguous = (crate::region::strides(shape, 1).iter().zip(steps).zip(shape))
-        .all(|((plain, step), &side)| plain == step || side <= 1);
+    let is_contiguous =
+        (crate::region::contiguous_strides(shape, 1).iter().zip(strides).zip(shape))
+            .all(|((plain, stride), &dim)| plain == stride || dim <= 1);
     if !is_contiguous {
-        order.sort_by_key(|&axis| std::cmp::Reverse(steps[axis]));
+        order.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
     }
     let sorted = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
-    let steps = steps.iter().zip(shape).map(|(&step, &side)| if side > 1 { step } else { 0 });
-    let (sides, steps) = (sorted(shape), sorted(&steps.collect::<Vec<_>>()));
-    let last = (sides.iter().zip(&steps)).try_fold(offset, |last, (side, step)| {
-        last.checked_add(side.saturating_sub(1).checked_mul(*step)?)
+    let strides = strides.iter().zip(shape).map(|(&stride, &dim)| if dim > 1 { stride } else { 0 });
+    let (dims, strides) = (sorted(shape), sorted(&strides.collect::<Vec<_>>()));
+    let last = (dims.iter().zip(&strides)).try_fold(offset, |last, (dim, stride)| {
+        last.checked_add(dim.saturating_sub(1).checked_mul(*stride)?)
     });
     if !shape.contains(&0) && last.is_none_or(|last| last >= storage.shape[0]) {
         return Err(outside());
     }
-    let source = Strided { storage: storage.clone(), offset, steps, is_contiguous };
+    let source = Strided { storage: storage.clone(), offset, strides, is_contiguous };
     let mut back = vec![0; order.len()];
     order.iter().enumerate().for_each(|(position, &axis)| back[axis] = position);
-    Array::new(storage.dtype, &sides, source)?.transpose(&back)
+    LazyArray::new(storage.dtype, &dims, source)?.transpose(&back)
 }
 
 struct Strided {
-    storage: Array,
+    storage: LazyArray,
     offset: usize,
-    steps: Vec<usize>,
+    strides: Vec<usize>,
     is_contiguous: bool,
 }
 
 impl Strided {
     /// The first and the last element of the storage that `region` uses.
     fn reach(&self, region: &Region) -> (usize, usize) {
-        region.ranges().zip(&self.steps).fold(
+        region.ranges().zip(&self.strides).fold(
             (self.offset, self.offset),
-            |(first, last), (range, step)| {
-                (first + range.start * step, last + (range.end - 1) * step)
+            |(first, last), (range, stride)| {
+                (first + range.start * stride, last + (range.end - 1) * stride)
             },
         )
     }
 
     /// Hands on the elements of `region` that lie in `run`, a block of the storage. A region that
     /// lies only partly in it is halved along its widest step until each half lies in or out.
-    fn pour(&self, region: &Region, run: Block, sink: &Tap) -> Result<()> {
-        let ((first, last), item) = (self.reach(region), run.item());
+    fn emit(&self, region: &Region, run: Block, sink: &SharedSink) -> Result<()> {
+        let ((first, last), item_size) = (self.reach(region), run.item_size());
         let held = run.region.start[0]..run.region.start[0] + run.region.shape[0];
         if last < held.start || first >= held.end {
             return Ok(());
         }
         if held.contains(&first) && held.contains(&last) {
-            let bytes = &run.bytes[(first - held.start) * item..(last + 1 - held.start) * item];
-            if self.is_contiguous && bytes.len() == region.len() * item {
+            let bytes =
+                &run.bytes[(first - held.start) * item_size..(last + 1 - held.start) * item_size];
+            if self.is_contiguous && bytes.len() == region.len() * item_size {
                 return sink.put(Block { region, bytes });
             }
-            let blocks = Grid::slabs(region.clone(), item, BLOCK_BYTES);
+            let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
             return (0..blocks.len()).try_for_each(|block| {
                 let region = &blocks.clipped_cell(block);
-                let from = &bytes[(self.reach(region).0 - first) * item..];
-                gather(from, item, &region.shape, &self.steps, |bytes| {
+                let from = &bytes[(self.reach(region).0 - first) * item_size..];
+                gather(from, item_size, &region.shape, &self.strides, |bytes| {
                     sink.put(Block { region, bytes })
                 })
             });
         }
         let axis =
-            (0..self.steps.len()).find(|&axis| region.shape[axis] > 1 && self.steps[axis] > 0);
+            (0..self.strides.len()).find(|&axis| region.shape[axis] > 1 && self.strides[axis] > 0);
         let axis = axis.expect("a region of one stored element lies in or out");
         let (mut low, mut high) = (region.clone(), region.clone());
         low.shape[axis] /= 2;
         high.start[axis] += low.shape[axis];
         high.shape[axis] -= low.shape[axis];
-        self.pour(&low, run, sink).and_then(|()| self.pour(&high, run, sink))
+        self.emit(&low, run, sink).and_then(|()| self.emit(&high, run, sink))
     }
 }
 
-impl Source for Strided {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Strided {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let ((first, last), region) = (self.reach(region), region.clone());
         let used = Region { start: vec![first], shape: vec![last + 1 - first] };
-        self.storage.source.plan(&used, tap(move |run| self.pour(&region, run, &sink)), plan)
+        self.storage.source.plan(&used, sink_fn(move |run| self.emit(&region, run, &sink)), plan)
     }
 
     fn is_sequential(&self) -> bool {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 pub(super) use metadata::Metadata;
 
-use super::store::Store;
-use crate::array::{Array, Source, Tap};
-use crate::read::{Codec, Decode, Outlet, Piece, Plan, check_length};
+use super::store::KvStore;
+use crate::array::{ArraySource, LazyArray, SharedSink};
+use crate::read::{BlockEmitter, Chunk, Codec, Decode, ReadPlan, check_length};
 use crate::region::Grid;
 use crate::storage::{Blob, optional};
 use crate::{Error, Region, Result};
@@ -24,20 +24,20 @@ pub(crate) fn key(name: &str, file: &str) -> String {
 /// The array called `name`, and whether some of its chunks are not stored and read as the fill
 /// value. With `all_stored`, a chunk that is missing was lost, not left out.
 pub(super) fn array(
-    store: &Arc<Store>,
+    store: &Arc<KvStore>,
     name: &str,
     metadata: Arc<Metadata>,
     all_stored: bool,
-) -> Result<(Array, bool)> {
+) -> Result<(LazyArray, bool)> {
     let (store, name) = (store.clone(), name.to_owned());
     let source = Zarr { store, name, metadata: metadata.clone(), all_stored };
     let omits_chunks = source.omits_chunks()?;
-    let array = Array::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
+    let array = LazyArray::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
     Ok((if metadata.big_endian { array.swap_bytes() } else { array }, omits_chunks))
 }
 
 struct Zarr {
-    store: Arc<Store>,
+    store: Arc<KvStore>,
     name: String,
     metadata: Arc<Metadata>,
     all_stored: bool,
@@ -88,19 +88,26 @@ impl Zarr {
         Ok(places.any(|(cell, at)| at.is_none() && inner.full_cell(cell).overlaps(&chunks.bounds)))
     }
 
-    fn decode_stored(&self, region: &Region, blob: &Blob, outlet: &mut Outlet) -> Result<()> {
+    fn decode_stored(
+        &self,
+        region: &Region,
+        blob: &Blob,
+        emitter: &mut BlockEmitter,
+    ) -> Result<()> {
         let Some(shards) = &self.metadata.shards else {
-            return outlet.pour(region, blob, self.metadata.codec);
+            return emitter.emit_stored(region, blob, self.metadata.codec);
         };
         let inner = Grid { bounds: region.clone(), cell: shards.inner.clone() };
         for (cell, place) in read_index(blob, shards, inner.len())?.into_iter().enumerate() {
             let region = inner.full_cell(cell);
             match place {
-                Some(range) => outlet.pour(&region, &blob.slice(range), self.metadata.codec)?,
+                Some(range) => {
+                    emitter.emit_stored(&region, &blob.slice(range), self.metadata.codec)?
+                }
                 None if !region.overlaps(&self.metadata.chunks.bounds) => {}
                 None => {
                     let missing = || Error::damaged("a shard lacks one of its chunks");
-                    outlet.repeat(&region, self.fill(missing)?)?;
+                    emitter.emit_fill(&region, self.fill(missing)?)?;
                 }
             }
         }
@@ -108,8 +115,13 @@ impl Zarr {
     }
 }
 
-impl Source for Zarr {
-    fn plan<'a>(&'a self, region: &Region, sink: Tap<'a>, plan: &mut Plan<'a>) -> Result<()> {
+impl ArraySource for Zarr {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
         let Metadata { chunks, dtype, .. } = &*self.metadata;
         chunks.cells_in(region).into_iter().try_for_each(|chunk| {
             plan.add(self, chunk, region, &sink, || {
@@ -118,7 +130,7 @@ impl Source for Zarr {
                 if blob.is_none() {
                     self.fill(|| Error::damaged(format!("the chunk {key} is not in the index")))?;
                 }
-                Ok(Piece { region: chunks.full_cell(chunk), item: dtype.size(), blob })
+                Ok(Chunk { region: chunks.full_cell(chunk), item_size: dtype.size(), blob })
             })
         })
     }
@@ -126,8 +138,8 @@ impl Source for Zarr {
     fn is_sequential(&self) -> bool {
         let Metadata { chunks, shards, .. } = &*self.metadata;
         let cell = shards.as_ref().map_or(&chunks.cell, |shards| &shards.inner);
-        let sides = cell.iter().zip(&chunks.bounds.shape).map(|(cell, side)| *cell.min(side));
-        let first = Region::whole(&sides.collect::<Vec<_>>());
+        let dims = cell.iter().zip(&chunks.bounds.shape).map(|(cell, dim)| *cell.min(dim));
+        let first = Region::whole(&dims.collect::<Vec<_>>());
         first.is_empty() || first.span_in(&chunks.bounds).len() == first.len()
     }
 
@@ -137,25 +149,25 @@ impl Source for Zarr {
 }
 
 impl Decode for Zarr {
-    fn decode(&self, Piece { region, blob, .. }: &Piece, outlet: &mut Outlet) -> Result<()> {
+    fn decode(&self, Chunk { region, blob, .. }: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
         if let Some(blob) = blob {
-            match self.decode_stored(region, blob, outlet) {
+            match self.decode_stored(region, blob, emitter) {
                 Err(error) if blob.is_absent(&error) => {}
                 decoded => return decoded,
             }
         }
-        outlet.repeat(region, self.fill(missing_file)?)
+        emitter.emit_fill(region, self.fill(missing_file)?)
     }
 
-    fn check_file(&self, piece: &Piece, size: Option<u64>) -> Result<()> {
-        match (size.zip(piece.blob.as_ref()), &self.metadata.shards) {
+    fn check_file(&self, chunk: &Chunk, size: Option<u64>) -> Result<()> {
+        match (size.zip(chunk.blob.as_ref()), &self.metadata.shards) {
             (None, _) => self.fill(missing_file).map(drop),
             (Some((_, shard)), Some(shards)) => {
-                let inner = Grid { bounds: piece.region.clone(), cell: shards.inner.clone() };
+                let inner = Grid { bounds: chunk.region.clone(), cell: shards.inner.clone() };
                 read_index(shard, shards, inner.len()).map(drop)
             }
             (Some((size, _)), None) if self.metadata.codec == Codec::Raw => {
-                check_length(size, piece.bytes())
+                check_length(size, chunk.bytes())
             }
             (Some(_), None) => Ok(()),
         }

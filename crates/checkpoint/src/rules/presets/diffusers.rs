@@ -7,7 +7,7 @@ use super::{ImageVaeSizes, Shapes, VaeConfig, WanVaeSizes};
 use super::{latents, object_beside, only_prefix, run, torch};
 use crate::error::some_of;
 use crate::filenames::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
-use crate::rules::state::{Item, State};
+use crate::rules::state::{State, TrackedLeaf};
 use crate::{DType, Error, Key, Kind, Leaf, Result};
 
 const ATTENTION_AS_MATRICES: &str = r"
@@ -63,7 +63,7 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     state.leave_out("not a weight of the VAE", |leaf| !keeps(leaf.name()) && !may_matter(leaf));
     vae::into_flax(state, vae, "")?;
 
-    let leaves = state.items.iter().map(|item| &item.leaf);
+    let leaves = state.leaves.iter().map(|tracked| &tracked.leaf);
     let weights = leaves.filter(|leaf| leaf.kind().has_data() && !leaf.name().contains(".rngs."));
     let shapes = Shapes::of(weights.clone().map(|leaf| (leaf.name(), leaf)));
     let (latent_channels, mut wanted, sizes) = match vae {
@@ -103,7 +103,7 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
             Leaf::from_bytes(path, DType::U32, shape, vec![0; 4 * shape.iter().product::<usize>()])
         };
         let key = zeros("key", &[2])?.with_kind(Kind::PrngKey("threefry2x32".into()))?;
-        state.items.extend([zeros("count", &[])?, key].map(Item::added));
+        state.leaves.extend([zeros("count", &[])?, key].map(TrackedLeaf::added));
         state
             .result
             .notes
@@ -118,8 +118,8 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
 
 pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     let Found { vae, sizes, latent_channels, config, missing } = isolate(state, vae::is_weight)?;
-    let mut arrays = state.items.iter().filter(|item| item.leaf.kind().has_data());
-    arrays.try_for_each(|item| item.leaf.array().map(drop))?;
+    let mut arrays = state.leaves.iter().filter(|tracked| tracked.leaf.kind().has_data());
+    arrays.try_for_each(|tracked| tracked.leaf.array().map(drop))?;
     if !missing.is_empty() {
         // diffusers would load the folder all the same, with random numbers in their place.
         return Err(Error::invalid(format!("the model lacks {}", some_of(missing))));

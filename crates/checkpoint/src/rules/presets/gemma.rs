@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{before, indices, only_prefix, run, sides};
+use super::{before, dims, indices, only_prefix, run};
 use crate::error::some_of;
 use crate::filenames::{CONFIG_FILE, TRANSFORMERS_STEM};
 use crate::rules::Rules;
@@ -42,10 +42,10 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
                 return Err(Error::invalid("its norms are not those of Gemma 1, 2 or 3"));
             }
         };
-    let [vocabulary, width] = sides(state, EMBEDDING)?;
-    let [hidden, _] = sides(state, "layer_0.mlp.linear")?;
-    let [heads, head_size, _] = sides(state, "layer_0.attn.attn_vec_einsum.w")?;
-    let [_, _, last] = sides(state, "layer_0.mlp.gating_einsum")?;
+    let [vocabulary, width] = dims(state, EMBEDDING)?;
+    let [hidden, _] = dims(state, "layer_0.mlp.linear")?;
+    let [heads, head_size, _] = dims(state, "layer_0.attn.attn_vec_einsum.w")?;
+    let [_, _, last] = dims(state, "layer_0.mlp.gating_einsum")?;
     if hidden == width && generation == 2 {
         return Err(Error::invalid(
             "its gating weights are square, and Gemma 2 has them either way round",
@@ -69,7 +69,7 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
         )));
     }
     let layers = count_layers(state)?;
-    let [kv_rows, _] = sides(state, "model.layers.0.self_attn.k_proj.weight")?;
+    let [kv_rows, _] = dims(state, "model.layers.0.self_attn.k_proj.weight")?;
     let mut config = json!({
         "vocab_size": vocabulary,
         "hidden_size": width,

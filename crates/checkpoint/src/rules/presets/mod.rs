@@ -83,8 +83,8 @@ fn indices<'a>(names: impl Iterator<Item = &'a str>, list: &str) -> BTreeSet<usi
 }
 
 /// The sides of the leaf that is now called `name`, which must have `RANK` of them.
-fn sides<const RANK: usize>(state: &State, name: &str) -> Result<[usize; RANK]> {
+fn dims<const RANK: usize>(state: &State, name: &str) -> Result<[usize; RANK]> {
     let shape = state.shape(name)?;
-    let sides = shape.try_into().ok().filter(|sides: &[usize; RANK]| !sides.contains(&0));
-    sides.ok_or_else(|| Error::invalid(format!("`{name}` cannot have the shape {shape:?}")))
+    let dims = shape.try_into().ok().filter(|dims: &[usize; RANK]| !dims.contains(&0));
+    dims.ok_or_else(|| Error::invalid(format!("`{name}` cannot have the shape {shape:?}")))
 }

@@ -198,19 +198,19 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
         }
         layer
     };
-    state.map(|mut item| {
-        let name = item.leaf.name().to_owned();
+    state.map(|mut tracked| {
+        let name = tracked.leaf.name().to_owned();
         let Some(own) = name.strip_prefix(prefix).filter(|own| is_weight(own)) else {
-            return Ok(item);
+            return Ok(tracked);
         };
         let (layer, parameter) = take_apart(own);
         let renamed;
-        (renamed, item.leaf) =
-            flax_parameter(&format!("{}{parameter}", &flax_layer(layer)[1..]), &item.leaf)?;
+        (renamed, tracked.leaf) =
+            flax_parameter(&format!("{}{parameter}", &flax_layer(layer)[1..]), &tracked.leaf)?;
         if parameter == "weight" && renamed.ends_with(".kernel") {
-            item.history.steps.push("to Flax's layout".into());
+            tracked.history.steps.push("to Flax's layout".into());
         }
-        Ok(item.renamed(&format!("{prefix}{renamed}.value")))
+        Ok(tracked.renamed(&format!("{prefix}{renamed}.value")))
     })
 }
 
@@ -243,8 +243,8 @@ fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
 /// Gives the layers of a Flax VAE without a prefix their names in diffusers. Each level of the
 /// video VAE's decoder has `resnets` blocks.
 pub(super) fn rename_for_diffusers(state: &mut State, vae: Vae, resnets: usize) -> Result<()> {
-    state.map(|item| {
-        let (layer, parameter) = take_apart(item.leaf.name());
+    state.map(|tracked| {
+        let (layer, parameter) = take_apart(tracked.leaf.name());
         let mut layer = vae
             .table()
             .iter()
@@ -256,6 +256,6 @@ pub(super) fn rename_for_diffusers(state: &mut State, vae: Vae, resnets: usize) 
             layer = format!("^decoder.up_blocks.{level}.{block}.{rest}");
         }
         let name = format!("{}{parameter}", &layer[1..]);
-        Ok(item.renamed(&name))
+        Ok(tracked.renamed(&name))
     })
 }

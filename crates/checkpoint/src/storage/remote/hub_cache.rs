@@ -18,7 +18,7 @@ use super::credentials::{hub_home, user_cache, variable};
 use super::hub::{COMMIT_DIGITS, Hub, is_hex};
 use super::{Remote, retry};
 use crate::storage::staging::StagedFile;
-use crate::storage::{Blob, Entry, Place};
+use crate::storage::{Blob, Entry, Location};
 use crate::{Error, ErrorKind, Result, parallel};
 
 const SHA256_DIGITS: usize = 64;
@@ -26,7 +26,7 @@ const SHA256_DIGITS: usize = 64;
 /// A location on the Hub, and its repository's folder in the cache.
 pub(crate) struct CachedRepository {
     /// All that is read through it is of one commit.
-    pub place: Place,
+    pub location: Location,
     hub: Arc<Hub>,
     folder: PathBuf,
     selection: String,
@@ -46,9 +46,9 @@ impl CachedRepository {
         let cache = cache.ok_or_else(|| Error::invalid("there is no home; set HF_HOME"))?;
         let folder = cache.join(format!("{}--{}", hub.kind, hub.repository.replace('/', "--")));
         let hub = Arc::new(hub);
-        let place =
-            Place { backend: Remote::new(hub.clone()), path: path.trim_matches('/').into() };
-        Ok(CachedRepository { place, hub, folder, selection: selection.into() })
+        let location =
+            Location { backend: Remote::new(hub.clone()), path: path.trim_matches('/').into() };
+        Ok(CachedRepository { location, hub, folder, selection: selection.into() })
     }
 
     /// The copy that an earlier download made, if all of it is still there. It makes no request.
@@ -58,7 +58,7 @@ impl CachedRepository {
             let commit = named.as_deref().map_or(&*self.hub.revision, str::trim);
             (is_hex(commit, COMMIT_DIGITS)
                 && has_all(&self.receipt(commit), &self.snapshot(commit)))
-            .then(|| self.copy_of(&self.place, commit))
+            .then(|| self.copy_of(&self.location, commit))
         };
         in_snapshot().or_else(|| self.copy_by_first_release())
     }
@@ -67,7 +67,7 @@ impl CachedRepository {
     fn copy_by_first_release(&self) -> Option<PathBuf> {
         let cache = variable("SPLASHDOWN_CACHE").map(PathBuf::from);
         let cache = cache.or_else(|| Some(user_cache()?.join("splashdown")))?;
-        let (location, copies) = (self.place.to_string(), cache.join("hub-v1"));
+        let (location, copies) = (self.location.to_string(), cache.join("hub-v1"));
         let request = Sha256::digest(format!("{location}\n{}", self.selection));
         has_all(&copies.join(format!(".complete/{request:x}")), &cache)
             .then(|| copies.join(&location["hf://".len()..]))
@@ -76,11 +76,11 @@ impl CachedRepository {
     /// Downloads those of `files` that the cache lacks, and returns the copy of the location.
     pub fn fetch(
         &self,
-        files: &[(Place, Entry)],
+        files: &[(Location, Entry)],
         progress: &(dyn Fn(u64, u64) -> bool + Sync),
     ) -> Result<PathBuf> {
         let commit = retry(|| self.hub.commit())?;
-        let content = |(file, entry): &(Place, Entry)| match blob_name(entry) {
+        let content = |(file, entry): &(Location, Entry)| match blob_name(entry) {
             Some(name) => self.folder.join("blobs").join(name),
             None => self.copy_of(file, commit),
         };
@@ -94,7 +94,7 @@ impl CachedRepository {
         let total = lacking.iter().filter_map(|(_, entry)| entry.size).sum();
         let done = AtomicU64::new(0);
         let advance = |bytes| progress(done.fetch_add(bytes, Relaxed) + bytes, total);
-        parallel::for_each(lacking.len(), self.place.threads(), |(), index| {
+        parallel::for_each(lacking.len(), self.location.threads(), |(), index| {
             let (file, entry) = lacking[index];
             download(file, entry, &content(lacking[index]), &advance)
         })?;
@@ -109,7 +109,7 @@ impl CachedRepository {
         if commit != self.hub.revision {
             write_text(&self.reference(), commit)?;
         }
-        Ok(self.copy_of(&self.place, commit))
+        Ok(self.copy_of(&self.location, commit))
     }
 
     fn reference(&self) -> PathBuf {
@@ -120,14 +120,15 @@ impl CachedRepository {
         self.folder.join("snapshots").join(commit)
     }
 
-    fn copy_of(&self, place: &Place, commit: &str) -> PathBuf {
+    fn copy_of(&self, location: &Location, commit: &str) -> PathBuf {
         let mut path = self.snapshot(commit);
-        path.extend(place.path.split('/').filter(|part| !part.is_empty()));
+        path.extend(location.path.split('/').filter(|part| !part.is_empty()));
         path
     }
 
     fn receipt(&self, commit: &str) -> PathBuf {
-        let request = Sha256::digest(format!("{commit}\n{}\n{}", self.place.path, self.selection));
+        let request =
+            Sha256::digest(format!("{commit}\n{}\n{}", self.location.path, self.selection));
         self.folder.join(format!(".splashdown/{request:x}"))
     }
 }
@@ -180,7 +181,12 @@ fn write_text(path: &Path, text: &str) -> Result<()> {
     unless_overtaken(staged.commit())
 }
 
-fn download(file: &Place, entry: &Entry, path: &Path, advance: &dyn Fn(u64) -> bool) -> Result<()> {
+fn download(
+    file: &Location,
+    entry: &Entry,
+    path: &Path,
+    advance: &dyn Fn(u64) -> bool,
+) -> Result<()> {
     // A whole copy that has appeared meanwhile stays, as another process may be reading it.
     let is_broken = path.symlink_metadata().is_ok() && !is_whole(path, entry);
     let staged = match stage(path, is_broken) {

@@ -21,7 +21,7 @@ use std::{
 use futures_util::stream::BoxStream;
 
 use super::snapshot::{Snapshot, changed};
-use super::{Backend, Entry, Place, Writable};
+use super::{Backend, Entry, Location, Writable};
 use crate::parallel::{self, lock};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,7 +33,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The place at `url`, whose scheme is `scheme` and which goes on with `rest`.
-pub(super) fn place(url: &str, scheme: &str, rest: &str) -> Result<Place> {
+pub(super) fn location(url: &str, scheme: &str, rest: &str) -> Result<Location> {
     let (service, path): (Arc<dyn Service>, String) = match scheme {
         "s3" | "gs" => {
             bucket::Bucket::parse(scheme, rest).map(|(s, path)| (Arc::new(s) as _, path))?
@@ -42,7 +42,7 @@ pub(super) fn place(url: &str, scheme: &str, rest: &str) -> Result<Place> {
         "hf" => hub::Hub::parse(rest).map(|(s, path)| (Arc::new(s) as _, path))?,
         _ => return Err(Error::unsupported(format!("{scheme}:// is not gs, s3, https or hf"))),
     };
-    Ok(Place { backend: Remote::new(service), path: path.trim_matches('/').into() })
+    Ok(Location { backend: Remote::new(service), path: path.trim_matches('/').into() })
 }
 
 /// One kind of server. Paths have no slash at either end.

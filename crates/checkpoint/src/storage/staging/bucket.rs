@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::claim::{self, Claim};
 use super::{Address, Files, Output, Protocol, Role, Roles, Target, unique};
 use crate::parallel::{self, lock};
-use crate::storage::{Place, optional};
+use crate::storage::{Location, optional};
 use crate::{ErrorKind, Result};
 
 pub struct Stage {
@@ -23,7 +23,7 @@ pub struct Stage {
 impl Stage {
     pub(super) fn begin(
         location: &str,
-        root: &Place,
+        root: &Location,
         target: Target,
         Protocol { marker, survey, data_among }: Protocol,
     ) -> Result<Stage> {
@@ -97,12 +97,12 @@ impl Stage {
         files.iter().try_for_each(|(name, bytes)| {
             self.claim.check_lock(&self.output.root)?;
             lock(&self.output.uploaded).insert(name.clone());
-            self.output.place(name).put(bytes.clone())
+            self.output.location(name).put(bytes.clone())
         })
     }
 
     fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let places: Vec<_> = names.into_iter().map(|name| self.output.place(&name)).collect();
+        let places: Vec<_> = names.into_iter().map(|name| self.output.location(&name)).collect();
         let delete = |(): &mut (), index: usize| optional(places[index].delete()).map(drop);
         parallel::for_each(places.len(), self.output.root.threads(), delete)
     }
@@ -130,7 +130,7 @@ impl Stage {
 }
 
 /// The marker comes before the claim, so that the folder never exists without it.
-fn claim_new_folder(root: &Place, marker: &Files) -> Result<Claim> {
+fn claim_new_folder(root: &Location, marker: &Files) -> Result<Claim> {
     for (name, bytes) in marker {
         if !claim::create(&root.join(name), bytes)? {
             return Err(claim::taken(root));
@@ -140,7 +140,7 @@ fn claim_new_folder(root: &Place, marker: &Files) -> Result<Claim> {
 }
 
 /// Deletes the marker's files if they are still this job's.
-fn remove_marker(root: &Place, marker: &Files) -> Result<()> {
+fn remove_marker(root: &Location, marker: &Files) -> Result<()> {
     for (name, bytes) in marker {
         if claim::holds(&root.join(name), bytes)? {
             optional(root.join(name).delete())?;

@@ -13,7 +13,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{overtaken, unique};
-use crate::storage::{Place, optional};
+use crate::storage::{Location, optional};
 use crate::{Error, ErrorKind, Result};
 
 const CLAIM: &str = ".splashdown-claim";
@@ -45,7 +45,7 @@ pub(super) enum Claim {
 }
 
 impl Claim {
-    pub fn on_object(object: &Place, replace: bool) -> Result<Claim> {
+    pub fn on_object(object: &Location, replace: bool) -> Result<Claim> {
         let replaces = current_version(object)?;
         if replaces.is_some() && !replace {
             return Err(Error::exists().in_file(object));
@@ -54,7 +54,7 @@ impl Claim {
     }
 
     /// Claims `folder`. Only with `take_over` may another job have claimed it before.
-    pub fn on_folder(folder: &Place, take_over: bool) -> Result<Claim> {
+    pub fn on_folder(folder: &Location, take_over: bool) -> Result<Claim> {
         let (token, file) = (token()?, folder.join(CLAIM));
         if take_over {
             file.put(token.clone().into())?;
@@ -69,7 +69,7 @@ impl Claim {
     }
 
     /// Takes the lock for publishing. Fails if `root` has been lost to another job.
-    pub fn lock(&self, root: &Place) -> Result<()> {
+    pub fn lock(&self, root: &Location) -> Result<()> {
         let lock = self.lock_file(root);
         match self {
             Claim::Folder { token } => {
@@ -84,7 +84,7 @@ impl Claim {
     }
 
     /// Fails if another job has broken the lock.
-    pub fn check_lock(&self, root: &Place) -> Result<()> {
+    pub fn check_lock(&self, root: &Location) -> Result<()> {
         let is_held = holds(&self.lock_file(root), self.token().as_bytes())?;
         if is_held { Ok(()) } else { Err(overtaken().in_file(root)) }
     }
@@ -95,7 +95,7 @@ impl Claim {
     }
 
     /// Fails if another job has taken the folder over, or has written the object.
-    pub fn check(&self, root: &Place) -> Result<()> {
+    pub fn check(&self, root: &Location) -> Result<()> {
         let is_kept = match self {
             Claim::Folder { token } => holds(&root.join(CLAIM), token.as_bytes())?,
             Claim::Object { replaces, .. } => {
@@ -105,7 +105,7 @@ impl Claim {
         if is_kept { Ok(()) } else { Err(overtaken().in_file(root)) }
     }
 
-    pub fn release(&self, root: &Place) -> Result<()> {
+    pub fn release(&self, root: &Location) -> Result<()> {
         remove_own(&self.lock_file(root), self.token())?;
         match self {
             Claim::Folder { token } => remove_own(&root.join(CLAIM), token),
@@ -113,7 +113,7 @@ impl Claim {
         }
     }
 
-    fn lock_file(&self, root: &Place) -> Place {
+    fn lock_file(&self, root: &Location) -> Location {
         match (self, root.parent()) {
             (Claim::Object { .. }, Some(folder)) => folder.join(&format!(".{}{LOCK}", root.name())),
             _ => root.join(LOCK),
@@ -122,10 +122,10 @@ impl Claim {
 }
 
 /// What an object has to pass just before it appears.
-pub(super) struct Gate(Claim, Place);
+pub(super) struct Gate(Claim, Location);
 
 impl Gate {
-    pub fn new(claim: &Claim, root: &Place) -> Gate {
+    pub fn new(claim: &Claim, root: &Location) -> Gate {
         Gate(claim.clone(), root.clone())
     }
 
@@ -137,18 +137,18 @@ impl Gate {
     }
 }
 
-pub(super) fn is_claimed(folder: &Place) -> Result<bool> {
+pub(super) fn is_claimed(folder: &Location) -> Result<bool> {
     folder.reopened().join(CLAIM).is_file()
 }
 
-pub(super) fn taken(folder: &Place) -> Error {
+pub(super) fn taken(folder: &Location) -> Error {
     let cause = "another job is writing to it, or was killed as it did; --force takes its place";
     Error::new(ErrorKind::Exists, cause).in_file(folder)
 }
 
 /// Whether `folder`, in a bucket, is one of `others` under another name, such as its web address or
 /// a mount. Nothing but writing to the one and reading from the other can tell.
-pub(crate) fn is_seen_in(folder: &Place, others: &[Place]) -> Result<bool> {
+pub(crate) fn is_seen_in(folder: &Location, others: &[Location]) -> Result<bool> {
     let (token, probe) = (token()?, folder.join(PROBE));
     probe.put(token.clone().into())?;
     let is_seen = others.iter().any(|it| holds(&it.join(PROBE), token.as_bytes()) == Ok(true));
@@ -160,22 +160,22 @@ fn token() -> Result<String> {
     Ok(format!("{:032x}", unique()?))
 }
 
-fn current_version(object: &Place) -> Result<Option<String>> {
+fn current_version(object: &Location) -> Result<Option<String>> {
     let object = object.reopened();
     Ok(optional(object.head(1))?.map(|_| object.version().unwrap_or_default()))
 }
 
-pub(super) fn holds(file: &Place, bytes: &[u8]) -> Result<bool> {
+pub(super) fn holds(file: &Location, bytes: &[u8]) -> Result<bool> {
     let found = optional(file.reopened().head(bytes.len() as u64 + 1))?;
     Ok(found.is_some_and(|found| found == bytes))
 }
 
 /// Creates `file` unless it exists. A request that was sent twice finds its own first attempt.
-pub(super) fn create(file: &Place, bytes: &[u8]) -> Result<bool> {
+pub(super) fn create(file: &Location, bytes: &[u8]) -> Result<bool> {
     Ok(file.create(bytes.to_vec())? || holds(file, bytes)?)
 }
 
-fn take_lock(lock: &Place, token: &str, patience: Duration) -> Result<()> {
+fn take_lock(lock: &Location, token: &str, patience: Duration) -> Result<()> {
     let started = Instant::now();
     while !create(lock, token.as_bytes())? {
         if started.elapsed() > patience {
@@ -186,7 +186,7 @@ fn take_lock(lock: &Place, token: &str, patience: Duration) -> Result<()> {
     Ok(())
 }
 
-fn remove_own(file: &Place, token: &str) -> Result<()> {
+fn remove_own(file: &Location, token: &str) -> Result<()> {
     if holds(file, token.as_bytes())? {
         optional(file.delete())?;
     }

@@ -10,7 +10,7 @@ use std::{
 
 use super::claim::Gate;
 use crate::parallel::lock;
-use crate::storage::{Place, Upload};
+use crate::storage::{Location, Upload};
 use crate::{Error, Result};
 
 /// S3 takes 10,000 parts of 5 MiB or more.
@@ -48,10 +48,10 @@ impl OutputFile {
         }
     }
 
-    pub(super) fn remote(place: Place, bytes: u64, gate: Option<Gate>) -> OutputFile {
+    pub(super) fn remote(location: Location, bytes: u64, gate: Option<Gate>) -> OutputFile {
         let part_bytes = bytes.div_ceil(MAX_PARTS).max(MIN_PART_BYTES) as usize;
         OutputFile::Remote(Object {
-            place,
+            location,
             gate: gate.map(Box::new),
             part_bytes,
             parts: Mutex::default(),
@@ -80,7 +80,7 @@ impl OutputFile {
 
 /// An object in a bucket. Each part is sent as soon as it is full.
 pub struct Object {
-    place: Place,
+    location: Location,
     /// Set if the object could take the place of another writer's.
     gate: Option<Box<Gate>>,
     part_bytes: usize,
@@ -112,7 +112,7 @@ impl Object {
             part.filled += piece.len();
             if part.filled == self.part_bytes {
                 lock(&self.parts).remove(&index);
-                let upload = self.upload.get_or_init(|| self.place.upload());
+                let upload = self.upload.get_or_init(|| self.location.upload());
                 upload
                     .as_ref()
                     .map_err(Error::clone)?
@@ -130,7 +130,7 @@ impl Object {
         let pass = || self.gate.as_ref().map_or(Ok(()), |gate| gate.pass());
         let Some(upload) = self.upload.into_inner().transpose()? else {
             pass()?;
-            return self.place.put(last.map(|(_, part)| part.bytes).unwrap_or_default());
+            return self.location.put(last.map(|(_, part)| part.bytes).unwrap_or_default());
         };
         if let Some((index, part)) = last {
             upload.put_part(index, part.bytes)?;

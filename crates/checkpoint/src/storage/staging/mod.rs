@@ -21,7 +21,7 @@ pub(crate) use local::resolve_parent;
 pub(crate) use output::{Address, Output};
 pub use staged_file::StagedFile;
 
-use super::Place;
+use super::Location;
 use crate::{Error, ErrorKind, Result};
 
 /// Small files by name.
@@ -75,16 +75,16 @@ pub(crate) enum Stage {
 }
 
 impl Stage {
-    pub fn begin(location: &str, target: Target, protocol: Protocol) -> Result<Stage> {
-        let place = Place::parse(location)?;
-        if place.is_remote() {
-            return bucket::Stage::begin(location, &place, target, protocol).map(Stage::Bucket);
+    pub fn begin(name: &str, target: Target, protocol: Protocol) -> Result<Stage> {
+        let location = Location::parse(name)?;
+        if location.is_remote() {
+            return bucket::Stage::begin(name, &location, target, protocol).map(Stage::Bucket);
         }
         (protocol.survey)()?;
-        let staged = Staged::begin(Path::new(location), target)?;
+        let staged = Staged::begin(Path::new(name), target)?;
         let root = staged.path().to_str();
         let root = root.ok_or_else(|| Error::invalid("its folder's name is not Unicode"))?.into();
-        let address = Address { root, shown: location.into(), tag: None, claim: None };
+        let address = Address { root, shown: name.into(), tag: None, claim: None };
         Ok(Stage::Local(staged, Output::at(address)?))
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::{Claim, Gate};
 use super::{OutputFile, unique};
 use crate::parallel::lock;
-use crate::storage::Place;
+use crate::storage::Location;
 use crate::{Error, Result};
 
 /// What another process needs to add files to a [`Stage`](super::Stage).
@@ -27,14 +27,14 @@ pub(crate) struct Address {
 /// destination that is itself the file.
 pub(crate) struct Output {
     pub address: Address,
-    pub(super) root: Place,
+    pub(super) root: Location,
     /// The objects that this process has begun to upload.
     pub(super) uploaded: Mutex<BTreeSet<String>>,
 }
 
 impl Output {
     pub fn at(address: Address) -> Result<Output> {
-        let root = Place::parse(&address.root)?;
+        let root = Location::parse(&address.root)?;
         if !root.is_remote() && !Path::new(&address.root).exists() {
             let cause = "the unfinished output is not there: the job has ended, or this machine \
                          does not share the file system";
@@ -56,7 +56,7 @@ impl Output {
         Path::new(&self.address.root).parent().filter(|_| !self.is_remote())
     }
 
-    pub fn place(&self, name: &str) -> Place {
+    pub fn location(&self, name: &str) -> Location {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
@@ -66,7 +66,7 @@ impl Output {
             lock(&self.uploaded).insert(name.into());
             // Only a file at the top can be all of an output, or hide another writer's.
             let gate = (!name.contains('/')).then(|| Gate::new(claim, &self.root));
-            return Ok(OutputFile::remote(self.place(name), bytes, gate));
+            return Ok(OutputFile::remote(self.location(name), bytes, gate));
         }
         let shown = match name {
             "" => self.address.shown.clone(),

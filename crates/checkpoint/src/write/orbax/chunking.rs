@@ -33,7 +33,7 @@ impl<'a> Chunking<'a> {
             }
         }
         let largest = Grid::slabs(Region::whole(&part), array.dtype.size(), self.bytes).cell;
-        let cell = part.iter().zip(largest).map(|(&side, most)| even_share(side, most)).collect();
+        let cell = part.iter().zip(largest).map(|(&dim, most)| even_share(dim, most)).collect();
         let grid = Grid { bounds: array.region(), cell };
         if grid.len() as u64 > limits::CHUNKS {
             let cause =
@@ -55,15 +55,15 @@ impl<'a> Chunking<'a> {
     }
 }
 
-/// A chunk's side of at most `most`. It divides `side` unless that would make it tiny; then the
+/// A chunk's side of at most `most`. It divides `dim` unless that would make it tiny; then the
 /// last chunk overhangs as little as it can.
-fn even_share(side: usize, most: usize) -> usize {
-    if side <= most {
-        return side.max(1);
+fn even_share(dim: usize, most: usize) -> usize {
+    if dim <= most {
+        return dim.max(1);
     }
-    let fewest = side.div_ceil(most);
-    let exact = (fewest..=8 * fewest).find(|&count| side.is_multiple_of(count));
-    side.div_ceil(exact.unwrap_or(fewest))
+    let fewest = dim.div_ceil(most);
+    let exact = (fewest..=8 * fewest).find(|&count| dim.is_multiple_of(count));
+    dim.div_ceil(exact.unwrap_or(fewest))
 }
 
 #[cfg(test)]
@@ -80,8 +80,8 @@ mod tests {
             (50257, 1365, 1359),
             (7, 1, 1),
         ];
-        for (side, most, share) in cases {
-            assert_eq!(even_share(side, most), share, "{side} in {most}");
+        for (dim, most, share) in cases {
+            assert_eq!(even_share(dim, most), share, "{dim} in {most}");
         }
     }
 }

@@ -6,10 +6,10 @@ use zstd::bulk::Compressor;
 use zstd::stream::raw::{CParameter, Encoder, InBuffer, Operation, OutBuffer};
 
 use super::Share;
-use super::store::{DataFile, Store};
+use super::store::{DataFile, KvStoreWriter};
 use super::zarr::{ZSTD_LEVEL, ZarrArray};
 use crate::parallel::lock;
-use crate::region::{Grid, strides};
+use crate::region::{Grid, contiguous_strides};
 use crate::{Block, Reader, Region, Result};
 
 /// A chunk up to this size is gathered and compressed at once. A larger one streams.
@@ -21,7 +21,7 @@ const OPEN_UPLOADS: usize = 12;
 /// With it a flipped bit is an error, in Orbax too. Without it, it is often a wrong number.
 const CHECKSUM: CParameter = CParameter::ChecksumFlag(true);
 
-pub(super) fn write(shares: &[Share], store: &Store, reader: &Reader) -> Result<()> {
+pub(super) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let (held, streamed): (Vec<_>, Vec<_>) =
         shares.iter().partition(|(array, _)| array.chunk_bytes() <= HELD_CHUNK_BYTES);
     write_held(&held, store, reader)?;
@@ -35,7 +35,7 @@ pub(super) fn write(shares: &[Share], store: &Store, reader: &Reader) -> Result<
         .try_for_each(|chunks| write_streamed(chunks, store, reader))
 }
 
-fn write_held(shares: &[&Share], store: &Store, reader: &Reader) -> Result<()> {
+fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let leaves = shares.iter().map(|(array, region)| array.leaf.slice(region));
     let idle: Mutex<Vec<(Compressor, Vec<u8>)>> = Mutex::default();
     let cell = |index: usize| shares[index].0.grid.cell.clone();
@@ -70,7 +70,7 @@ fn padded(tile: Block, array: &ZarrArray) -> Vec<u8> {
 }
 
 /// Writes `chunks`, each a share of exactly one.
-fn write_streamed(chunks: &[Share], store: &Store, reader: &Reader) -> Result<()> {
+fn write_streamed(chunks: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let leaves = chunks.iter().map(|(array, region)| array.leaf.slice(region));
     let leaves = leaves.collect::<Result<Vec<_>>>()?;
     let streams: Vec<Mutex<Option<Stream>>> = chunks.iter().map(|_| Mutex::default()).collect();
@@ -114,16 +114,22 @@ impl Stream {
         shape: &[usize],
         array: &ZarrArray,
     ) -> Result<()> {
-        let (cell, item) = (&array.grid.cell, array.dtype.size());
+        let (cell, item_size) = (&array.grid.cell, array.dtype.size());
         // The axes from the last one that overhangs make a row, which no padding interrupts.
-        let axis = shape.iter().zip(cell).rposition(|(side, cell)| side != cell).unwrap_or(0);
+        let axis = shape.iter().zip(cell).rposition(|(dim, cell)| dim != cell).unwrap_or(0);
         let rows = Grid { bounds: Region::whole(&shape[..axis]), cell: vec![1; axis] };
-        let (row, steps) = (shape[axis..].iter().product::<usize>() * item, strides(cell, item));
+        let (row, strides) = (
+            shape[axis..].iter().product::<usize>() * item_size,
+            contiguous_strides(cell, item_size),
+        );
         while !run.is_empty() {
             let piece;
             (piece, run) = run.split_at(run.len().min(row - offset % row));
-            let start =
-                rows.position(offset / row).into_iter().zip(&steps).map(|(at, step)| at * step);
+            let start = rows
+                .position(offset / row)
+                .into_iter()
+                .zip(&strides)
+                .map(|(at, stride)| at * stride);
             self.write_at(start.sum::<usize>() + offset % row, piece)?;
             offset += piece.len();
         }

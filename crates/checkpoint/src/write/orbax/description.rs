@@ -163,7 +163,7 @@ impl<'a> Entry<'a> {
             key_type: if matches!(key, Key::Index(_)) { 1 } else { 2 },
         };
         let value_type = match leaf.kind() {
-            // Unlike a `jax.Array`, it needs no record of devices that may not exist.
+            // Unlike a `jax.LazyArray`, it needs no record of devices that may not exist.
             Kind::Array => "np.ndarray",
             Kind::PrngKey(_) => "jax.Array",
             Kind::Scalar => "scalar",

@@ -14,12 +14,12 @@ use serde_json::{Value, json, value::RawValue};
 use super::WriteOptions;
 use super::options::Carried;
 use super::output::{Files, Output};
-use super::writer::{Layout, extra_files};
+use super::writer::{FormatWriter, extra_files};
 use crate::filenames::{COMMIT_MARK, SAVE_METADATA};
 use crate::json::to_python;
 use crate::{Checkpoint, Error, Reader, Region, Result};
 use chunking::Chunking;
-use store::Store;
+use store::KvStoreWriter;
 use zarr::ZarrArray;
 
 const HANDLER: &str =
@@ -152,7 +152,7 @@ impl Tree {
     }
 }
 
-impl Layout for Orbax {
+impl FormatWriter for Orbax {
     fn parts(&self, part_bytes: u64) -> usize {
         self.trees.iter().map(|tree| tree.parts(part_bytes).len()).sum()
     }
@@ -168,7 +168,8 @@ impl Layout for Orbax {
             tree.parts(part_bytes).into_iter().enumerate().map(move |part| (tree, part))
         });
         for (tree, (process, shares)) in all.skip(parts.start).take(parts.len()) {
-            let store = Store::new(output, &tree.prefix, self.use_ocdbt.then_some(process))?;
+            let store =
+                KvStoreWriter::new(output, &tree.prefix, self.use_ocdbt.then_some(process))?;
             // As in Orbax, the first process writes the metadata of all arrays.
             if process == 0 {
                 store.put_each(&tree.arrays, ZarrArray::metadata)?;

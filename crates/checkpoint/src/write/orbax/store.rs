@@ -15,7 +15,7 @@ const INLINE_BYTES: usize = 512;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
 
-pub(super) struct Store<'a> {
+pub(super) struct KvStoreWriter<'a> {
     pub output: &'a Output,
     /// The folder that keys or data files are relative to, with a slash unless it is the root.
     prefix: String,
@@ -47,18 +47,18 @@ fn new_data_path() -> Result<String> {
     Ok(format!("d/{:032x}", unique()?))
 }
 
-impl<'a> Store<'a> {
+impl<'a> KvStoreWriter<'a> {
     /// The store of the tree at `prefix`: the database of `process`, or else plain files.
     pub fn new(output: &'a Output, prefix: &str, process: Option<usize>) -> Result<Self> {
         if process.is_none() && output.tag().is_some() {
             let cause = "without OCDBT, new chunks would overwrite old ones before all are safe";
             return Err(Error::invalid(cause)
                 .hint("write to a new location")
-                .in_file(output.place("")));
+                .in_file(output.location("")));
         }
         let folder = process.map(|process| process_folder(process, output) + "/");
         let prefix = format!("{prefix}{}", folder.unwrap_or_default());
-        Ok(Store {
+        Ok(KvStoreWriter {
             output,
             prefix,
             index: process.map(|_| Mutex::default()),
@@ -92,7 +92,7 @@ impl<'a> Store<'a> {
         items: &[T],
         entry: impl Fn(&T) -> (String, Vec<u8>) + Sync,
     ) -> Result<()> {
-        parallel::for_each(items.len(), self.output.place("").threads(), |(), index| {
+        parallel::for_each(items.len(), self.output.location("").threads(), |(), index| {
             let (key, value) = entry(&items[index]);
             self.put(key, &value)
         })
@@ -143,9 +143,9 @@ pub(super) fn merge(
     keys: usize,
 ) -> Result<(String, Vec<u8>)> {
     let (root, found) = (Mutex::new(Builder::new()), Mutex::new(0));
-    parallel::for_each(processes, output.place("").threads(), |(), process| {
+    parallel::for_each(processes, output.location("").threads(), |(), process| {
         let name = process_folder(process, output);
-        let folder = output.place(&format!("{prefix}{name}")).reopened();
+        let folder = output.location(&format!("{prefix}{name}")).reopened();
         let file = folder.join(MANIFEST);
         let damaged = |error| Error::damaged(error).in_file(&folder);
         let database = Database::open(&file.read()?.ok_or_else(|| file.missing())?, &folder)

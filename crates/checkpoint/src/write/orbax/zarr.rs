@@ -57,7 +57,7 @@ impl ZarrArray {
 
     /// The key of the chunk whose first element is at `start`.
     pub fn chunk_key(&self, start: &[usize]) -> String {
-        let position = start.iter().zip(&self.grid.cell).map(|(at, side)| (at / side).to_string());
+        let position = start.iter().zip(&self.grid.cell).map(|(at, dim)| (at / dim).to_string());
         let name = match (self.zarr3, start.len()) {
             (true, _) => position.fold("c".to_owned(), |name, index| name + "/" + &index),
             (false, 0) => "0".to_owned(),
@@ -70,7 +70,7 @@ impl ZarrArray {
     pub fn split(&self, bytes: u64) -> impl Iterator<Item = Region> {
         let counts = Region::whole(&self.grid.counts().collect::<Vec<_>>());
         let chunks = Grid::slabs(counts, self.chunk_bytes(), bytes as usize).cell;
-        let cell = chunks.iter().zip(&self.grid.cell).map(|(count, side)| count * side).collect();
+        let cell = chunks.iter().zip(&self.grid.cell).map(|(count, dim)| count * dim).collect();
         let boxes = Grid { bounds: self.grid.bounds.clone(), cell };
         (0..boxes.len()).map(move |index| boxes.clipped_cell(index))
     }

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 use super::{Destination, inventory};
 use crate::error::some_of;
 use crate::storage::staging::{Role, Roles, is_bookkeeping, is_seen_in, resolve_parent};
-use crate::storage::{Folder, Place, optional};
+use crate::storage::{Folder, Location, optional};
 use crate::{Checkpoint, Error, Result};
 
 /// The folders and files that hold the leaves of `source`.
-pub(super) fn places_of(source: &Checkpoint) -> impl Iterator<Item = Place> {
+pub(super) fn locations_of(source: &Checkpoint) -> impl Iterator<Item = Location> {
     let origin = source.origin();
     origin.orbax_trees.iter().chain(&origin.files).cloned()
 }
 
 /// Fails if the path or URL `destination` is, holds or lies inside `source`, by whichever links.
 pub fn check_apart(destination: &str, source: &Checkpoint) -> Result<()> {
-    let places = places_of(source).map(|place| place.to_string());
+    let places = locations_of(source).map(|location| location.to_string());
     let mut sources: Vec<_> = places.chain([source.info().location.clone()]).collect();
     sources.retain(|name| !name.is_empty());
     // A tree may be made of links to the files of the destination, as `cp -rs` makes it.
@@ -73,24 +73,24 @@ fn holds(outer: &Path, inner: &Path) -> bool {
 }
 
 /// Fails if what would be replaced in a bucket is one of `sources` under another address.
-pub(super) fn check_no_alias(destination: &Destination, sources: &[Place]) -> Result<()> {
-    let (place, target) = (&destination.place, destination.target);
-    if !place.is_remote() || !target.replace {
+pub(super) fn check_no_alias(destination: &Destination, sources: &[Location]) -> Result<()> {
+    let (location, target) = (&destination.location, destination.target);
+    if !location.is_remote() || !target.replace {
         return Ok(());
     }
     // A source's file lies in its model's folder, and that or a tree may be an item of a step.
     let above = sources
         .iter()
-        .flat_map(|it| std::iter::successors(Some(it.clone()), Place::parent).take(3));
-    let mut namesakes: Vec<_> = above.filter(|it| it.name() == place.name()).collect();
+        .flat_map(|it| std::iter::successors(Some(it.clone()), Location::parent).take(3));
+    let mut namesakes: Vec<_> = above.filter(|it| it.name() == location.name()).collect();
     namesakes.dedup();
-    let folder_of = |it: &Place| if target.is_folder { Some(it.clone()) } else { it.parent() };
+    let folder_of = |it: &Location| if target.is_folder { Some(it.clone()) } else { it.parent() };
     let others: Vec<_> = namesakes.iter().filter_map(folder_of).collect();
     let exists =
-        || Ok::<_, Error>(place.reopened().is_file()? || !old_files(destination)?.is_empty());
-    match folder_of(place) {
+        || Ok::<_, Error>(location.reopened().is_file()? || !old_files(destination)?.is_empty());
+    match folder_of(location) {
         Some(folder) if !others.is_empty() && exists()? && is_seen_in(&folder, &others)? => {
-            Err(never_written("it is the source under another name").in_file(place))
+            Err(never_written("it is the source under another name").in_file(location))
         }
         _ => Ok(()),
     }
@@ -99,24 +99,23 @@ pub(super) fn check_no_alias(destination: &Destination, sources: &[Place]) -> Re
 /// The files that will be replaced in the destination, if that is a folder. Fails if what is there
 /// must stay.
 pub(super) fn old_files(destination: &Destination) -> Result<Roles> {
-    let (place, target) = (&destination.place.reopened(), destination.target);
-    let refuse = |cause: &str| Err(Error::invalid(cause).in_file(place));
-    if place.is_remote() && !["s3://", "gs://"].iter().any(|s| destination.location.starts_with(s))
-    {
+    let (location, target) = (&destination.location.reopened(), destination.target);
+    let refuse = |cause: &str| Err(Error::invalid(cause).in_file(location));
+    if location.is_remote() && !["s3://", "gs://"].iter().any(|s| destination.name.starts_with(s)) {
         return refuse("only s3:// and gs:// can be uploaded to");
     }
-    let is_file = optional(place.size())?.is_some();
-    let folder = if is_file { None } else { optional(Folder::open(place))? };
+    let is_file = optional(location.size())?.is_some();
+    let folder = if is_file { None } else { optional(Folder::open(location))? };
     // An empty bucket lists, but is no folder that anybody made.
-    let folder = folder.filter(|folder| !place.is_remote() || !folder.entries().is_empty());
-    let is_dangling_link = !place.is_remote() && Path::new(&destination.location).is_symlink();
+    let folder = folder.filter(|folder| !location.is_remote() || !folder.entries().is_empty());
+    let is_dangling_link = !location.is_remote() && Path::new(&destination.name).is_symlink();
     match folder {
         None if !is_file && !is_dangling_link => Ok(Roles::new()),
         Some(_) if !target.is_folder => refuse("it is a folder, which a file does not replace"),
         None if is_file && target.is_folder => {
             refuse("it is a file, which a folder does not replace")
         }
-        _ if !target.replace => Err(Error::exists().in_file(place)),
+        _ if !target.replace => Err(Error::exists().in_file(location)),
         None => Ok(Roles::new()),
         Some(folder) => checkpoint_files(&folder, destination),
     }
@@ -126,7 +125,7 @@ pub(super) fn old_files(destination: &Destination) -> Result<Roles> {
 fn checkpoint_files(folder: &Folder, destination: &Destination) -> Result<Roles> {
     let refuse = |why: String| {
         Err(Error::invalid(format!("--force replaces only a checkpoint, and {why}"))
-            .in_file(&folder.place))
+            .in_file(&folder.location))
     };
     // This is asked first, so that a large folder that was named by mistake is not walked.
     let top: Vec<_> = folder.files().map(str::to_owned).collect();
@@ -136,7 +135,7 @@ fn checkpoint_files(folder: &Folder, destination: &Destination) -> Result<Roles>
     if !folder.entries().is_empty() && !is_checkpoint {
         return refuse("this folder is not one".into());
     }
-    let mut files = folder.place.files_below()?;
+    let mut files = folder.location.files_below()?;
     files.retain(|path| !is_bookkeeping(path));
     let roles = inventory::roles(folder, &files, &destination.beside)?;
     files.retain(|path| !roles.contains_key(path));

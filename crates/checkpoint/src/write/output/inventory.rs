@@ -73,9 +73,10 @@ impl Tree {
         let prefix = if item.is_empty() { String::new() } else { format!("{item}/") };
         let inner = || all.iter().filter_map(|path| path.strip_prefix(&prefix));
         let has = |name: &str| all.contains(&*format!("{prefix}{name}"));
-        let place = if item.is_empty() { folder.place.clone() } else { folder.place.join(item) };
+        let location =
+            if item.is_empty() { folder.location.clone() } else { folder.location.join(item) };
         let open = || {
-            let opened = Checkpoint::open_at(&place, &Default::default()).ok()?.0;
+            let opened = Checkpoint::open_at(&location, &Default::default()).ok()?.0;
             (opened.info().format == Format::Orbax).then_some(opened)
         };
         // Many programs have a file called `checkpoint`.

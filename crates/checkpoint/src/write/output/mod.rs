@@ -12,7 +12,7 @@ use std::{
 use super::WriteOptions;
 use crate::filenames::UNFINISHED;
 use crate::parallel::lock;
-use crate::storage::Place;
+use crate::storage::Location;
 pub(super) use crate::storage::staging::{Address, Files, Output, OutputFile, Stage, unique};
 use crate::storage::staging::{Protocol, Target, resolve_parent};
 use crate::{Checkpoint, Error, Result};
@@ -20,40 +20,41 @@ pub use guard::check_apart;
 
 /// A file or folder that is to be written.
 pub(super) struct Destination {
-    pub location: String,
+    /// The path or URL as the user gave it.
+    pub name: String,
     /// The paths of the files that the output has beside its arrays. Old files at these paths are
     /// replaced, whatever else is known of them.
     pub beside: BTreeSet<String>,
-    place: Place,
+    location: Location,
     target: Target,
     /// The files and folders of the sources that have been checked.
-    sources: Mutex<Vec<Place>>,
+    sources: Mutex<Vec<Location>>,
 }
 
 impl Destination {
     pub fn new(location: &str, is_folder: bool, options: &WriteOptions) -> Result<Self> {
-        let location = location.strip_prefix("file://").unwrap_or(location).to_owned();
-        if location.is_empty() {
+        let name = location.strip_prefix("file://").unwrap_or(location).to_owned();
+        if name.is_empty() {
             return Err(Error::invalid("the destination has no name"));
         }
-        let mut place = Place::parse(&location)?;
+        let mut location = Location::parse(&name)?;
         // What is checked must be what is written, also if the way there has `missing/..` in it.
-        if !place.is_remote()
-            && Path::new(&location).components().any(|part| part == Component::ParentDir)
+        if !location.is_remote()
+            && Path::new(&name).components().any(|part| part == Component::ParentDir)
         {
-            place = Place::parse(&resolve_parent(Path::new(&location))?.to_string_lossy())?;
+            location = Location::parse(&resolve_parent(Path::new(&name))?.to_string_lossy())?;
         }
         // By this ending, Orbax and we take the hidden folder for a save that never finished.
         let (replace, durable) = (options.replace, options.durable);
         let target = Target { is_folder, replace, durable, ending: UNFINISHED };
         let beside = options.files.keys().chain(options.carried.files.keys()).cloned().collect();
-        Ok(Destination { location, beside, place, target, sources: Mutex::default() })
+        Ok(Destination { name, beside, location, target, sources: Mutex::default() })
     }
 
     /// Fails if writing here could cost any data: that of `sources`, or what is here already.
     pub fn check(&self, sources: &[&Checkpoint]) -> Result<()> {
-        sources.iter().try_for_each(|source| check_apart(&self.place.to_string(), source))?;
-        lock(&self.sources).extend(sources.iter().flat_map(|source| guard::places_of(source)));
+        sources.iter().try_for_each(|source| check_apart(&self.location.to_string(), source))?;
+        lock(&self.sources).extend(sources.iter().flat_map(|source| guard::locations_of(source)));
         guard::old_files(self).map(drop)
     }
 
@@ -62,13 +63,13 @@ impl Destination {
         guard::check_no_alias(self, &lock(&self.sources))?;
         let survey = &|| guard::old_files(self);
         let protocol = Protocol { marker, survey, data_among: inventory::data_among };
-        Stage::begin(&self.location, self.target, protocol)
+        Stage::begin(&self.name, self.target, protocol)
     }
 
     /// Adds `files` in their order, the last of which says that all is there, and publishes.
     pub fn commit(&self, stage: Stage, files: Files) -> Result<()> {
         // A local folder goes as a whole, and someone may have put files in it in the meantime.
-        if !self.place.is_remote() && self.target.replace {
+        if !self.location.is_remote() && self.target.replace {
             guard::old_files(self)?;
         }
         stage.commit(files)

@@ -15,19 +15,19 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// A file or folder, which need not exist.
 #[derive(Clone)]
-pub(crate) struct Place {
+pub(crate) struct Location {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) path: Arc<str>,
 }
 
-impl Place {
+impl Location {
     /// The place that a path or URL names.
-    pub fn parse(location: &str) -> Result<Place> {
+    pub fn parse(location: &str) -> Result<Location> {
         match location.split_once("://") {
-            None => Ok(local::place(location)),
-            Some(("file", path)) => Ok(local::place(path)),
+            None => Ok(local::location(location)),
+            Some(("file", path)) => Ok(local::location(path)),
             #[cfg(feature = "remote")]
-            Some((scheme, rest)) => super::remote::place(location, scheme, rest),
+            Some((scheme, rest)) => super::remote::location(location, scheme, rest),
             #[cfg(not(feature = "remote"))]
             Some((scheme, _)) => {
                 Err(Error::unsupported(format!("this build cannot open {scheme}:// locations")))
@@ -36,13 +36,13 @@ impl Place {
     }
 
     /// What lies at `name` in this folder. The name is ours or a listing's.
-    pub fn join(&self, name: &str) -> Place {
+    pub fn join(&self, name: &str) -> Location {
         let slash = if self.path.is_empty() || self.path.ends_with('/') { "" } else { "/" };
         self.at(format!("{}{slash}{name}", self.path))
     }
 
-    /// As [`Place::join`], for a name read from a checkpoint, which must stay in this folder.
-    pub fn join_untrusted(&self, name: &str) -> Result<Place> {
+    /// As [`Location::join`], for a name read from a checkpoint, which must stay in this folder.
+    pub fn join_untrusted(&self, name: &str) -> Result<Location> {
         let escapes = name.starts_with('/')
             || name.contains('\0')
             || name.split(['/', '\\']).any(|part| part == "..")
@@ -54,11 +54,11 @@ impl Place {
         Ok(self.join(name))
     }
 
-    fn at(&self, path: String) -> Place {
-        Place { backend: self.backend.clone(), path: path.into() }
+    fn at(&self, path: String) -> Location {
+        Location { backend: self.backend.clone(), path: path.into() }
     }
 
-    pub fn parent(&self) -> Option<Place> {
+    pub fn parent(&self) -> Option<Location> {
         self.backend.split(&self.path).map(|(parent, _)| self.at(parent))
     }
 
@@ -95,12 +95,12 @@ impl Place {
         self.backend.open(&self.path, range).map_err(|error| error.in_file(self))
     }
 
-    /// As [`Place::open`], for a file of data. It is not found only if it never was there.
+    /// As [`Location::open`], for a file of data. It is not found only if it never was there.
     pub(super) fn open_data(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
         self.confirm_absence(self.backend.open_data(&self.path, range))
     }
 
-    /// As [`Place::size`], for a file of data. It is not found only if it never was there.
+    /// As [`Location::size`], for a file of data. It is not found only if it never was there.
     pub fn data_size(&self) -> Result<u64> {
         self.confirm_absence(self.size())
     }
@@ -124,12 +124,12 @@ impl Place {
     }
 
     /// This place as it is now, whatever was seen of it before.
-    pub fn reopened(&self) -> Place {
-        Place { backend: self.backend.reopened(), path: self.path.clone() }
+    pub fn reopened(&self) -> Location {
+        Location { backend: self.backend.reopened(), path: self.path.clone() }
     }
 
     /// Whether both come from one opening of one location.
-    pub fn shares_opening(&self, other: &Place) -> bool {
+    pub fn shares_opening(&self, other: &Location) -> bool {
         Arc::ptr_eq(&self.backend, &other.backend)
     }
 
@@ -178,7 +178,7 @@ impl Place {
         Ok(Some(bytes))
     }
 
-    /// As [`Place::read`], for a file that a sound checkpoint may lack.
+    /// As [`Location::read`], for a file that a sound checkpoint may lack.
     pub fn read_if_there(&self) -> Result<Option<Vec<u8>>> {
         match self.read() {
             Err(error) if error.kind() == ErrorKind::Denied && !self.is_file()? => Ok(None),
@@ -209,7 +209,7 @@ impl Place {
 
     /// The error for a file that the checkpoint needs and lacks.
     pub fn missing(&self) -> Error {
-        let mut folders = std::iter::successors(self.parent(), Place::parent).take(2);
+        let mut folders = std::iter::successors(self.parent(), Location::parent).take(2);
         let process = folders.find(|folder| folder.name().starts_with(PROCESS_PREFIX));
         match process {
             Some(folder) if matches!(optional(Folder::open(&folder)), Ok(None)) => {
@@ -222,7 +222,7 @@ impl Place {
 }
 
 /// Writing to `s3://` and `gs://`.
-impl Place {
+impl Location {
     fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
         let bucket = self.backend.writable();
         let bucket =
@@ -248,14 +248,14 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.backend.display(&self.path))
     }
 }
 
-impl PartialEq for Place {
-    fn eq(&self, other: &Place) -> bool {
+impl PartialEq for Location {
+    fn eq(&self, other: &Location) -> bool {
         self.shares_opening(other) && self.path == other.path
     }
 }
