@@ -1,51 +1,18 @@
 //! A tree of leaves, whatever its format.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{fmt, sync::Arc};
 
-use crate::error::some_of;
-use crate::key::join;
-use crate::options::UnmatchedOption;
-use crate::storage::Location;
-use crate::{Error, ErrorKind, Info, Key, Leaf, OpenOptions, Result, Sharding, formats};
+use splashdown_array::Tree;
+use splashdown_formats::{Origin, UnmatchedOption};
+use splashdown_storage::Location;
+
+use crate::{Error, ErrorKind, Info, Leaf, OpenOptions, Result, Sharding};
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Checkpoint {
-    tree: Arc<Tree>,
+    tree: Tree,
     origin: Arc<Origin>,
-}
-
-struct Tree {
-    leaves: Vec<Leaf>,
-    /// The first and the last leaf of each name.
-    by_name: OnceLock<HashMap<String, (usize, usize)>>,
-}
-
-/// Where the leaves came from.
-#[derive(Clone, Default)]
-pub(crate) struct Origin {
-    pub info: Info,
-    /// The folders from the location down to the leaves.
-    pub folders: Vec<Location>,
-    /// The folders of the Orbax trees that are open.
-    pub orbax_trees: Vec<Location>,
-    /// The files of the other formats that are open.
-    pub files: Vec<Location>,
-    /// The trees that the step was saved with and that are not there, each with its error.
-    pub lost_items: Vec<(String, Error)>,
-    /// The small files that a single file carries inside, by name.
-    pub carried: BTreeMap<String, String>,
-    /// Whether a file has our notes, which means that we wrote it.
-    pub has_notes: bool,
-    /// Whether only one item was asked for, so that the others are not missed.
-    pub item_was_chosen: bool,
-    pub extras: formats::extras::Extras,
-    /// Damage to a JSON item, with its name, or to the save's own metadata.
-    pub damage_beside: Vec<(Option<String>, Error)>,
 }
 
 impl Checkpoint {
@@ -77,8 +44,7 @@ impl Checkpoint {
         location: &Location,
         options: &OpenOptions,
     ) -> Result<(Checkpoint, Vec<UnmatchedOption>)> {
-        let (leaves, origin, unmatched) = formats::open(location, options)?;
-        let tree = Tree::new(leaves).map_err(|error| error.in_file(location))?;
+        let (tree, origin, unmatched) = splashdown_formats::open(location, options)?;
         Ok((Checkpoint { tree, origin: Arc::new(origin) }, unmatched))
     }
 
@@ -107,38 +73,33 @@ impl Checkpoint {
 
     /// The leaves, in the natural order of their paths.
     pub fn leaves(&self) -> &[Leaf] {
-        &self.tree.leaves
+        self.tree.leaves()
     }
 
     /// The first leaf called `name`, if there is one.
     pub fn get(&self, name: &str) -> Option<&Leaf> {
-        self.tree.find(name).map(|(first, _)| &self.leaves()[first])
+        self.tree.get(name)
     }
 
     /// The leaf called `name`. Fails, suggesting similar names, if there is none; and if there are
     /// several, as with the paths `[a, b]` and `[a.b]`.
     pub fn leaf(&self, name: &str) -> Result<&Leaf> {
-        match self.tree.find(name) {
-            Some((first, last)) if first == last => Ok(&self.leaves()[first]),
-            Some(_) => Err(Error::invalid("several paths share this name").in_leaf(name)),
-            None => Err(self.no_such_leaf(name)),
-        }
-    }
-
-    fn no_such_leaf(&self, name: &str) -> Error {
-        let shared = |leaf: &Leaf| match leaf.name().contains(name) {
-            true => usize::MAX,
-            false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
-        };
-        let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
-        let Some(best) = self.leaves().iter().map(shared).max() else { return error };
-        let near = self.leaves().iter().filter(|leaf| shared(leaf) == best);
-        error.hint(format!("the nearest: {}", some_of(near.map(Leaf::name))))
+        self.tree.leaf(name)
     }
 
     /// The format, the steps, the items and so on.
     pub fn info(&self) -> &Info {
         &self.origin.info
+    }
+
+    pub(crate) fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Fails if the path or URL `destination` is, holds or lies inside this checkpoint.
+    #[doc(hidden)]
+    pub fn check_apart(&self, destination: &str) -> Result<()> {
+        splashdown_formats::check_apart(destination, &self.origin)
     }
 
     pub(crate) fn origin(&self) -> &Origin {
@@ -177,7 +138,7 @@ impl Checkpoint {
 
     /// Reads how the arrays of an Orbax checkpoint lay on devices, the commonest way first.
     pub fn shardings(&self) -> Result<Vec<Sharding>> {
-        formats::orbax::shardings(&self.origin.orbax_trees)
+        splashdown_formats::shardings(&self.origin.orbax_trees)
     }
 }
 
@@ -188,48 +149,16 @@ impl fmt::Debug for Checkpoint {
     }
 }
 
-impl Tree {
-    fn new(mut leaves: Vec<Leaf>) -> Result<Arc<Tree>> {
-        crate::limits::check_leaves(leaves.len())?;
-        leaves.iter().try_for_each(|leaf| crate::limits::check_depth(leaf.path().len()))?;
-        leaves.sort_by(|a, b| a.path().cmp(b.path()));
-        if move_out_from_under_leaves(&mut leaves) {
-            leaves.sort_by(|a, b| a.path().cmp(b.path()));
-        }
-        if let Some(pair) =
-            leaves.windows(2).find(|pair| pair[1].path().starts_with(pair[0].path()))
-        {
-            return Err(Error::invalid("another leaf has the same path").in_leaf(pair[0].name()));
-        }
-        Ok(Arc::new(Tree { leaves, by_name: OnceLock::new() }))
+impl splashdown_mapping::Source for Checkpoint {
+    fn leaves(&self) -> &[Leaf] {
+        self.leaves()
     }
 
-    fn find(&self, name: &str) -> Option<(usize, usize)> {
-        let index = || {
-            let mut by_name = HashMap::with_capacity(self.leaves.len());
-            for (at, leaf) in self.leaves.iter().enumerate() {
-                by_name.entry(leaf.name().to_owned()).or_insert((at, at)).1 = at;
-            }
-            by_name
-        };
-        self.by_name.get_or_init(index).get(name).copied()
+    fn items(&self) -> &[String] {
+        &self.info().items
     }
-}
 
-/// A flat format may hold both `a` and `a.b`, but in a tree nothing lies below a leaf. So the
-/// second gets the one key `a.b`, which keeps its name. Returns whether any path changed.
-fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
-    let (mut above, mut changed) = (0, false);
-    for index in 1..sorted.len() {
-        let (parent, path) = (sorted[above].path(), sorted[index].path());
-        if parent.is_empty() || path.len() == parent.len() || !path.starts_with(parent) {
-            above = index;
-            continue;
-        }
-        let (kept, joined) = path.split_at(parent.len() - 1);
-        let path = [kept, &[Key::Name(join(joined))]].concat();
-        sorted[index] = sorted[index].clone().with_path(path);
-        changed = true;
+    fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.read_beside(name)
     }
-    changed
 }

@@ -35,10 +35,12 @@ pub fn is_downloaded(location: &str, options: &OpenOptions) -> bool {
 
 #[cfg(feature = "remote")]
 mod hub {
-    use crate::filenames::INDEX_SUFFIX;
-    use crate::storage::hub_cache::CachedRepository;
-    use crate::storage::{Entry, Folder, Location};
-    use crate::{Checkpoint, Error, OpenOptions, Result};
+    use crate::Checkpoint;
+    use splashdown_formats::OpenOptions;
+    use splashdown_formats::names::INDEX_SUFFIX;
+    use splashdown_storage::hub_cache::CachedRepository;
+    use splashdown_storage::{Entry, Folder, Location};
+    use splashdown_storage::{Error, Result};
 
     /// Settings are smaller than this, and tokenizers are larger.
     const SETTINGS_BYTES: u64 = 1 << 20;

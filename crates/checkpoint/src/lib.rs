@@ -37,55 +37,23 @@
 //! The default feature `remote` adds `gs://`, `s3://`, `https://` and `hf://` locations. Every call
 //! blocks, and none needs an asynchronous runtime of yours.
 
-#[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
-compile_error!("splashdown needs a little-endian, 64-bit target");
-
-mod array;
 mod checkpoint;
-mod diff;
-mod digest;
 mod download;
-mod dtype;
-mod error;
-mod filenames;
-mod formats;
-mod info;
+mod inspect;
 #[doc(hidden)]
 pub mod internal;
-mod json;
-mod key;
-mod kind;
-mod leaf;
-mod limits;
-mod nonfinite;
-mod options;
-mod parallel;
-mod read;
-mod region;
 pub mod rules;
-mod salvage;
-mod spelling;
-mod stats;
-mod storage;
-mod verify;
-#[doc(hidden)]
-pub mod versioned;
-mod view;
 pub mod write;
 
 pub use checkpoint::Checkpoint;
-pub use diff::{Change, Diff, Errors, Tolerance, diff};
-pub use digest::sha256;
 pub use download::download;
-pub use dtype::{DType, Number};
-pub use error::{Error, ErrorKind, Result};
-pub use info::{Format, Info, Sharding};
-pub use key::Key;
-pub use kind::{Container, Kind};
-pub use leaf::Leaf;
-pub use options::OpenOptions;
-pub use read::Reader;
-pub use region::{Block, Region};
-pub use salvage::{Salvaged, salvage};
-pub use stats::{Histogram, Stats, stats};
-pub use verify::{Depth, Report, Verdict, verify};
+pub use inspect::diff::{Change, Diff, Errors, Tolerance, diff};
+pub use inspect::digest::sha256;
+pub use inspect::salvage::{Salvaged, salvage};
+pub use inspect::stats::{Histogram, Stats, stats};
+pub use inspect::verify::{Depth, Report, Verdict, verify};
+pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
+pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};
+#[doc(hidden)]
+pub use splashdown_storage::versioned;
+pub use splashdown_storage::{Error, ErrorKind, Result};

@@ -3,16 +3,13 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use regex::Regex;
+use splashdown_formats::extras::{ASSETS, files_below, files_beside};
+use splashdown_formats::names::ORBAX_MARK;
+use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
+use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
+use splashdown_storage::{Blob, some_of};
 
-use super::WriteOptions;
-use super::format::choose_format;
-use super::options::Carried;
-use crate::error::some_of;
-use crate::filenames::{CONFIG_FILE, ORBAX_MARK, SETTINGS_FILE};
-use crate::formats::extras::{ASSETS, files_below, files_beside};
-use crate::formats::steps::saves_trees;
 use crate::rules::Reshaped;
-use crate::storage::Blob;
 use crate::{Checkpoint, DType, Error, Format, Result};
 
 /// What a conversion writes.
@@ -62,7 +59,7 @@ impl Carrier<'_> {
     /// Adds the files that say what model this is, which even a single file carries. Returns a
     /// warning if the rules have made the source's configuration wrong.
     fn add_settings(&mut self, result: &Reshaped) -> Result<Option<String>> {
-        let (mut files, mut outdated) = (result.files.clone(), None);
+        let (mut files, mut outdated) = (result.account.files.clone(), None);
         for name in [CONFIG_FILE, SETTINGS_FILE] {
             let Some(bytes) = self.source.read_beside(name)? else { continue };
             if files.contains_key(name) {

@@ -2,13 +2,14 @@
 
 use std::{fmt, sync::Arc};
 
-use super::WriteOptions;
-use super::carry::{self, Target};
-use super::format::named_format;
-use super::writer::Writer;
-use crate::filenames::DIFFUSERS_STEM;
-use crate::rules::{LeftOut, Reshaped, Rules, check_like};
-use crate::storage::Location;
+use splashdown_formats::{WriteOptions, Writer, named_format};
+use splashdown_storage::Location;
+use splashdown_storage::model_files::DIFFUSERS_STEM;
+
+use super::carry;
+use super::carry::Target;
+use super::like::check_like;
+use crate::rules::{LeftOut, Reshaped, Rules};
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 
 /// What to convert, and how. By default: all of the latest step, unchanged.
@@ -88,7 +89,7 @@ impl Conversion {
         if let Some(target) = &options.like {
             check_like(&conversion.result.checkpoint, &Checkpoint::open(target)?)?;
         }
-        conversion.writer.check(&[&source])?;
+        conversion.writer.check(&[source.origin()])?;
         Ok(conversion)
     }
 
@@ -110,8 +111,7 @@ impl Conversion {
                 return Err(first.clone().hint("no leaf is sound, so nothing can be salvaged"));
             }
             let lost = salvaged.left.iter().filter_map(Error::leaf);
-            left_out
-                .extend(lost.map(|name| LeftOut { name: name.into(), reason: "damaged".into() }));
+            left_out.extend(lost.map(|name| LeftOut::new(name, "damaged")));
             (sound, damage) = (salvaged.sound, [salvaged.problems, salvaged.left].concat());
         }
         sound.check()?;
@@ -131,13 +131,14 @@ impl Conversion {
         let target = Target {
             location: destination,
             items: items.as_ref().map(|items| items.iter().map(Item::names).collect()),
-            same_model: options.rules.only_cast(),
+            same_model: options.rules.0.only_cast(),
         };
         let not_carried = carry::add(&source, &result, &target, &mut write)?;
         let writer = match options.into_step.zip(items.as_ref()) {
-            None => Writer::new(&result.checkpoint, destination, &write)?,
+            None => Writer::new(result.checkpoint.tree(), destination, &write)?,
             Some((step, items)) => {
-                let items: Vec<_> = items.iter().map(|item| (&*item.name, &item.tree)).collect();
+                let items: Vec<_> =
+                    items.iter().map(|item| (&*item.name, item.tree.tree())).collect();
                 Writer::of_step(destination, step, &items, &write)?
             }
         };
@@ -154,7 +155,7 @@ impl Conversion {
 
     /// The file or folder that will be written: the destination, or a step's folder in it.
     pub fn destination(&self) -> &str {
-        &self.writer.destination.name
+        self.writer.destination()
     }
 
     /// What salvaging found: the damage to the whole, then an error that names each lost leaf.
@@ -188,21 +189,20 @@ fn unselected(
     let Some(options) = options.without_globs() else { return Ok(Vec::new()) };
     let all = Checkpoint::open_with(location, &options.step(selected.info().step))?;
     let others = all.leaves().iter().filter(|leaf| selected.get(leaf.name()).is_none());
-    Ok(others
-        .map(|leaf| LeftOut { name: leaf.name().into(), reason: "not selected".into() })
-        .collect())
+    Ok(others.map(|leaf| LeftOut::new(leaf.name(), "not selected")).collect())
 }
 
 /// The user's options, with the format and the name of the weights that a preset or the source sets.
 fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions) -> WriteOptions {
-    let mut write = WriteOptions { stem: result.stem, ..options.write.clone() };
+    let mut write = options.write.clone();
+    write.stem = result.account.stem;
     let is_single_file = || named_format(destination).is_some();
-    if result.stem.is_some() && write.format.is_none() && !is_single_file() {
+    if write.stem.is_some() && write.format.is_none() && !is_single_file() {
         write.format = Some(Format::Safetensors);
     }
     // diffusers looks for its weights under the name that they had.
     let from_diffusers = |file: &Location| file.name().starts_with(DIFFUSERS_STEM);
-    if options.rules.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
+    if options.rules.0.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
         write.stem = Some(DIFFUSERS_STEM);
     }
     write

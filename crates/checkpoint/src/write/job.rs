@@ -8,11 +8,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use splashdown_formats::Writer;
+use splashdown_formats::names::{MANIFEST, METADATA};
+use splashdown_storage::staging::{Address, Output, Stage};
 
-use super::output::{Address, Output, Stage};
-use super::writer::Writer;
-use super::{Conversion, ConvertOptions};
-use crate::filenames::{MANIFEST, METADATA};
+use super::conversion::{Conversion, ConvertOptions};
 use crate::rules::Reshaped;
 use crate::{Error, Reader, Result};
 
@@ -84,7 +84,8 @@ impl Conversion {
         }
         let output = Output::at(ticket.output.clone())?;
         this.writer.write_parts(part..part + 1, ticket.part_bytes, &output, reader)?;
-        let counts = this.result.counters.iter().map(|(_, count)| count.load(Relaxed)).enumerate();
+        let counts =
+            this.result.account.counters.iter().map(|(_, count)| count.load(Relaxed)).enumerate();
         let overflows = counts.filter(|(_, count)| *count > 0).collect();
         serde_json::to_string(&Receipt { ticket, part, overflows }).map_err(Error::invalid)
     }
@@ -130,7 +131,7 @@ impl Job {
             let receipt = receipt.ok_or_else(|| Error::invalid("a receipt is not for this job"))?;
             if done.insert(receipt.part) {
                 for (index, count) in receipt.overflows {
-                    if let Some((_, counter)) = self.result.counters.get(index) {
+                    if let Some((_, counter)) = self.result.account.counters.get(index) {
                         counter.fetch_add(count, Relaxed);
                     }
                 }

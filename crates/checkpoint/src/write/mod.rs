@@ -19,21 +19,15 @@
 
 mod carry;
 mod conversion;
-mod format;
 mod job;
-mod npz;
-mod options;
-mod orbax;
-pub(crate) mod output;
-mod safetensors;
-mod writer;
+mod like;
 
-pub use conversion::{Conversion, ConvertOptions};
-pub use job::Job;
-pub use options::{Cut, WriteOptions};
+use splashdown_formats::Writer;
+pub use splashdown_formats::{Cut, WriteOptions};
 
 use crate::{Checkpoint, Reader, Result};
-use writer::Writer;
+pub use conversion::{Conversion, ConvertOptions};
+pub use job::Job;
 
 /// Writes `checkpoint` to a path, or to an `s3://` or `gs://` location.
 ///
@@ -46,8 +40,9 @@ pub fn save(
     options: &WriteOptions,
     reader: &Reader,
 ) -> Result<()> {
-    let writer = Writer::new(checkpoint, destination, options)?;
-    writer.check(&[checkpoint])?;
+    checkpoint.check()?;
+    let writer = Writer::new(checkpoint.tree(), destination, options)?;
+    writer.check(&[checkpoint.origin()])?;
     writer.write(reader)
 }
 
@@ -61,7 +56,9 @@ pub fn save_step(
     options: &WriteOptions,
     reader: &Reader,
 ) -> Result<()> {
-    let writer = Writer::of_step(root, step, items, options)?;
-    writer.check(&items.iter().map(|(_, tree)| *tree).collect::<Vec<_>>())?;
+    items.iter().try_for_each(|(_, item)| item.check())?;
+    let trees: Vec<_> = items.iter().map(|(name, item)| (*name, item.tree())).collect();
+    let writer = Writer::of_step(root, step, &trees, options)?;
+    writer.check(&items.iter().map(|(_, item)| item.origin()).collect::<Vec<_>>())?;
     writer.write(reader)
 }

@@ -1,0 +1,125 @@
+//! The compressors that stored chunks use, each as a stream.
+
+mod blosc;
+
+use std::io::{self, Read};
+
+use flate2::CrcReader;
+use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use splashdown_storage::{Blob, Error, Result};
+use zstd::zstd_safe::{DCtx, ResetDirective};
+
+use blosc::Blosc;
+
+/// How a stored chunk is compressed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Codec {
+    /// Not compressed.
+    Raw,
+    /// One zstd frame.
+    Zstd,
+    /// One or more gzip members.
+    Gzip,
+    /// One zlib stream.
+    Zlib,
+    /// One Blosc 1 buffer.
+    Blosc,
+    /// A member of a zip file, which holds `skip` other bytes before the elements.
+    Zip {
+        /// Whether it is compressed.
+        deflated: bool,
+        /// How many of its decoded bytes come before the elements.
+        skip: u64,
+        /// The CRC-32 of all its decoded bytes, or zero for none.
+        crc: u32,
+    },
+}
+
+/// A decoder's memory, made on first use and kept for the next chunk.
+#[derive(Default)]
+pub(crate) struct Context(Option<DCtx<'static>>);
+
+impl Codec {
+    /// The name that `info` shows.
+    pub fn name(self) -> &'static str {
+        match self {
+            Codec::Raw => "uncompressed",
+            Codec::Zstd => "zstd",
+            Codec::Gzip => "gzip",
+            Codec::Zlib => "zlib",
+            Codec::Blosc => "Blosc",
+            Codec::Zip { .. } => "zip",
+        }
+    }
+
+    /// The decoded bytes of `blob`, which should number `length`, and whether a checksum guards
+    /// them. It is checked when the stream is read to its end.
+    pub(crate) fn open<'a>(
+        self,
+        blob: &'a Blob,
+        length: u64,
+        context: &'a mut Context,
+    ) -> Result<(Box<dyn Read + 'a>, bool)> {
+        Ok(match self {
+            Codec::Raw => (blob.open()?, false),
+            Codec::Gzip => (Box::new(MultiGzDecoder::new(blob.open()?)), true),
+            Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
+            Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
+            Codec::Zip { deflated, skip, crc } => {
+                let mut member = unzip(blob, deflated, crc)?;
+                let skipped = io::copy(&mut (&mut member).take(skip), &mut io::sink());
+                skipped.map_err(|error| explain(error, length))?;
+                (Box::new(member), crc != 0)
+            }
+            Codec::Zstd => {
+                let mut frame = blob.open()?;
+                let has_checksum = frame.fill_buf()?.get(4).is_some_and(|flags| flags & 4 != 0);
+                let context = context.0.get_or_insert_with(DCtx::create);
+                context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
+                (Box::new(zstd::Decoder::with_context(frame, context)), has_checksum)
+            }
+        })
+    }
+}
+
+/// The bytes of a zip file's member, which are checked against `crc` at their end.
+pub fn unzip(blob: &Blob, deflated: bool, crc: u32) -> Result<impl Read + '_> {
+    struct Checked<'a>(CrcReader<Box<dyn Read + 'a>>, u32);
+
+    impl Read for Checked<'_> {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            match self.0.read(out)? {
+                // PyTorch can be told to write zero in place of a checksum.
+                0 if !out.is_empty() && ![0, self.0.crc().sum()].contains(&self.1) => {
+                    Err(Error::damaged("a member of the zip file fails its checksum").into())
+                }
+                count => Ok(count),
+            }
+        }
+    }
+
+    let stored = blob.open()?;
+    let bytes: Box<dyn Read> =
+        if deflated { Box::new(DeflateDecoder::new(stored)) } else { stored };
+    Ok(Checked(CrcReader::new(bytes), crc))
+}
+
+/// Fails unless a chunk has as many bytes as its metadata says.
+pub fn check_length(found: u64, declared: u64) -> Result<()> {
+    if found != declared {
+        return Err(Error::damaged(format!("a chunk has {found} bytes, not {declared}")));
+    }
+    Ok(())
+}
+
+/// The error of a stream that should have given `length` bytes. Storage speaks for itself; any
+/// other error is the decoder's.
+pub fn explain(error: io::Error, length: u64) -> Error {
+    Error::inside(&error).unwrap_or_else(|| match error.kind() {
+        _ if error.raw_os_error().is_some() => error.into(),
+        io::ErrorKind::UnexpectedEof => {
+            Error::damaged(format!("a chunk is cut off before the end of its {length} bytes"))
+        }
+        _ => Error::damaged(format!("a chunk is corrupt and does not decompress ({error})")),
+    })
+}

@@ -1,0 +1,54 @@
+//! A caller's buffer as a sink.
+
+use std::sync::Mutex;
+
+use splashdown_storage::Result;
+use splashdown_storage::parallel::lock;
+
+use crate::region::{Block, Grid, Region};
+use crate::source::{BLOCK_BYTES, BlockSink, Fill, LazyArray};
+
+/// The buffer is cut into slabs with a lock each, so that threads seldom wait for one another.
+/// They are cut as blocks are, so most blocks can be decoded in place.
+pub(super) struct Buffer<'a> {
+    grid: Grid,
+    item_size: usize,
+    slabs: Vec<Mutex<&'a mut [u8]>>,
+}
+
+impl<'a> Buffer<'a> {
+    pub fn new(array: &LazyArray, mut bytes: &'a mut [u8]) -> Self {
+        let item_size = array.dtype.size();
+        let grid = Grid::slabs(array.region(), item_size, BLOCK_BYTES);
+        let slab = |cell| {
+            let length = grid.clipped_cell(cell).len() * item_size;
+            Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the array's size"))
+        };
+        let slabs = (0..grid.len()).map(slab).collect();
+        Buffer { grid, item_size, slabs }
+    }
+}
+
+impl BlockSink for Buffer<'_> {
+    fn put(&self, block: Block) -> Result<()> {
+        for cell in self.grid.cells_in(block.region) {
+            block.copy_into(&self.grid.clipped_cell(cell), &mut lock(&self.slabs[cell]));
+        }
+        Ok(())
+    }
+
+    fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
+        if region.span_in(&self.grid.bounds).len() != region.len() {
+            return None;
+        }
+        // Fills continue where the last one stopped, so a run may cross from slab to slab.
+        Some(self.grid.cells_in(region).into_iter().try_for_each(|cell| {
+            let slab = self.grid.clipped_cell(cell);
+            let span = slab.intersect(region).expect("the cell is in the region").span_in(&slab);
+            fill(
+                &mut lock(&self.slabs[cell])
+                    [span.start * self.item_size..span.end * self.item_size],
+            )
+        }))
+    }
+}

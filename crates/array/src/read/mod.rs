@@ -1,0 +1,236 @@
+//! Reading the data of many leaves in one pass, in parallel, in bounded memory.
+
+mod fill;
+mod reorder;
+mod rounds;
+mod schedule;
+mod sizes;
+mod spill;
+#[cfg(test)]
+mod tests;
+mod whole;
+
+use std::{path::PathBuf, sync::Arc};
+
+use splashdown_storage::{Error, REMOTE_REQUESTS, Result, parallel};
+
+use crate::region::{Block, Grid};
+use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
+use crate::tree::Leaf;
+use reorder::{Order, TilePool, Tiler};
+
+/// The size of the runs into which scattered blocks are gathered.
+const RUN_BYTES: usize = 4 << 20;
+/// What a thread holds: a block, its copies in views, a decoder's window and a run.
+const THREAD_BYTES: usize = 8 << 20;
+
+/// Reads leaves.
+///
+/// Every method takes all its leaves at once, so that each stored chunk is decoded once and near
+/// ranges share a request, and passes over leaves without data. To read a part of a leaf, pass
+/// its [`Leaf::slice`]. Callbacks get the leaf's position in the list, and run on several threads.
+/// A chunk's damage may show only at its end: trust what they got once the method has succeeded.
+///
+/// ```
+/// use splashdown_checkpoint::{Key, Leaf, Reader};
+///
+/// let leaf = Leaf::from_f32(Key::split("layer.bias"), &[2], vec![1.0, 2.0])?;
+/// let mut bytes = [0; 8];
+/// Reader::new().threads(2).fill(&[leaf], vec![&mut bytes])?;
+/// assert_eq!(bytes[4..], 2f32.to_le_bytes());
+/// # Ok::<(), splashdown_checkpoint::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Reader<'a> {
+    threads: Option<usize>,
+    memory: usize,
+    spill_folder: Option<PathBuf>,
+    progress: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
+    observer: Option<Observer<'a>>,
+}
+
+impl std::fmt::Debug for Reader<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Reader { threads, memory, .. } = self;
+        f.debug_struct("Reader")
+            .field("threads", threads)
+            .field("memory", memory)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Default for Reader<'_> {
+    fn default() -> Self {
+        Reader::new()
+    }
+}
+
+impl<'a> Reader<'a> {
+    /// A reader that uses all cores and 192 MiB.
+    pub fn new() -> Self {
+        Reader {
+            threads: None,
+            memory: 192 << 20,
+            spill_folder: None,
+            progress: None,
+            observer: None,
+        }
+    }
+
+    /// Uses at most `threads` threads, the calling one among them.
+    pub fn threads(self, threads: usize) -> Self {
+        Reader { threads: Some(threads.max(1)), ..self }
+    }
+
+    /// Keeps about `bytes` of array data in memory at most. It also limits the threads.
+    pub fn memory(self, bytes: usize) -> Self {
+        Reader { memory: bytes, ..self }
+    }
+
+    /// Where data that must be reordered waits if memory is short. By default the system's
+    /// temporary folder. The file has no name, so nothing is ever left behind.
+    pub fn spill_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Reader { spill_folder: Some(folder.into()), ..self }
+    }
+
+    /// Calls `progress` with the size of each block that is read; the sizes add up to the leaves'
+    /// [`Leaf::bytes`]. If it returns `false`, reading stops with
+    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+    pub fn progress(self, progress: &'a (dyn Fn(u64) -> bool + Sync)) -> Self {
+        Reader { progress: Some(progress), ..self }
+    }
+
+    /// Reports a damaged leaf to `observer` and carries on with the others, instead of failing.
+    #[doc(hidden)]
+    pub fn observed(self, observer: &'a (dyn Fn(usize, Event) + Sync)) -> Self {
+        Reader { observer: Some(observer), ..self }
+    }
+
+    /// This reader with half of its memory, so that two can work side by side.
+    #[doc(hidden)]
+    pub fn halved(self) -> Self {
+        Reader { memory: self.memory / 2, ..self }
+    }
+
+    /// This reader for a writer, unless the user chose otherwise. With a `local` folder on the
+    /// output's disk it spills there, as the temporary folder is often memory. Without one its
+    /// threads wait for uploads, so it has more of them.
+    #[doc(hidden)]
+    pub fn for_output(self, local: Option<&std::path::Path>) -> Self {
+        const UPLOADS: usize = 8;
+        let threads = self.threads.or(local.is_none().then_some(UPLOADS));
+        Reader { threads, spill_folder: self.spill_folder.or(local.map(PathBuf::from)), ..self }
+    }
+
+    /// Gives `take` each element once, in blocks, in whatever order they are stored.
+    pub fn blocks(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, Block) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let take = &take;
+        self.run(leaves, |index, _| sink_fn(move |block| take(index, block)))
+    }
+
+    /// Decodes each leaf into its buffer, in C order. A leaf without data takes an empty one.
+    pub fn fill(&self, leaves: &[Leaf], mut buffers: Vec<&mut [u8]>) -> Result<()> {
+        let sizes = buffers.iter().map(|buffer| buffer.len() as u64);
+        let faulty = || leaves.iter().find_map(Leaf::fault);
+        if !sizes.eq(leaves.iter().map(Leaf::bytes)) {
+            return Err(
+                faulty().unwrap_or(Error::invalid("the buffers differ from the leaves in size"))
+            );
+        }
+        self.run(leaves, |index, array| {
+            Arc::new(fill::Buffer::new(array, std::mem::take(&mut buffers[index])))
+        })
+    }
+
+    /// Gives `take` each leaf's C-order bytes from first to last, in runs of whole elements, each
+    /// with its offset. Calls for one leaf never overlap; those for different leaves do.
+    pub fn in_order(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.read_runs(leaves, Order::Ascending, &take)
+    }
+
+    /// As [`Reader::in_order`], but in any order, which is cheaper: for sinks that can seek.
+    #[doc(hidden)]
+    pub fn runs(
+        &self,
+        leaves: &[Leaf],
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.read_runs(leaves, Order::Any, &take)
+    }
+
+    /// Gives `take` each leaf cut into tiles of `tile_shape(leaf)`, whole, in any order. Tiles at
+    /// the edges are clipped. Each thread may hold one, so keep them to a few MiB.
+    #[doc(hidden)]
+    pub fn tiles(
+        &self,
+        leaves: &[Leaf],
+        tile_shape: impl Fn(usize) -> Vec<usize>,
+        take: impl Fn(usize, Block) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (pool, take) = (self.pool(), &take);
+        self.run(leaves, |index, array| {
+            let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
+            Arc::new(Tiler::new(grid, Order::Any, &pool, sink_fn(move |tile| take(index, tile))))
+        })
+    }
+
+    fn read_runs(
+        &self,
+        leaves: &[Leaf],
+        order: Order,
+        take: &(impl Fn(usize, u64, &[u8]) -> Result<()> + Sync),
+    ) -> Result<()> {
+        let pool = self.pool();
+        self.run(leaves, |index, array| {
+            let (whole, item_size) = (array.region(), array.dtype.size());
+            let sequential = array.source.is_sequential();
+            let size = if sequential { BLOCK_BYTES } else { RUN_BYTES };
+            let grid = Grid::slabs(whole.clone(), item_size, size);
+            let runs = sink_fn(move |run| {
+                take(index, (run.region.span_in(&whole).start * item_size) as u64, run.bytes)
+            });
+            if sequential && order == Order::Any {
+                return runs;
+            }
+            Arc::new(Tiler::new(grid, order, &pool, runs))
+        })
+    }
+
+    /// Half of the memory is for data that waits to be reordered, and half for the threads.
+    fn pool(&self) -> TilePool {
+        TilePool::new(self.memory / 2, self.spill_folder.clone().unwrap_or_else(std::env::temp_dir))
+    }
+
+    fn thread_count(&self, remote: bool) -> usize {
+        let useful = || if remote { REMOTE_REQUESTS } else { parallel::cores() };
+        self.threads.unwrap_or_else(useful).min(self.memory / 2 / THREAD_BYTES).max(1)
+    }
+
+    fn run<'s>(
+        &'s self,
+        leaves: &'s [Leaf],
+        sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
+    ) -> Result<()> {
+        rounds::plan(self, leaves, sink, |tasks| schedule::run(self, leaves, tasks))
+    }
+
+    /// Tells the observer of the failure, or returns it if reading must stop.
+    fn fail(&self, leaves: &[Leaf], index: usize, error: Error) -> Result<()> {
+        match self.observer {
+            Some(observer) if error.is_in_data() => {
+                observer(index, Event::Failed(error.in_leaf(leaves[index].name())));
+                Ok(())
+            }
+            _ if error.kind() == splashdown_storage::ErrorKind::Interrupted => Err(error),
+            _ => Err(error.in_leaf(leaves[index].name())),
+        }
+    }
+}

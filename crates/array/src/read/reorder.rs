@@ -1,0 +1,182 @@
+//! The one reordering stage: blocks in any order go in, and whole tiles come out.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use splashdown_storage::Result;
+use splashdown_storage::parallel::lock;
+
+use super::spill::{Log, Spill};
+use crate::region::{Block, Grid, Region, with_buffer};
+use crate::source::{BlockSink, SharedSink};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    /// A tile leaves as soon as it is whole.
+    Any,
+    /// Tiles leave one at a time, in the grid's order.
+    Ascending,
+}
+
+/// Where the unfinished tiles of all leaves wait: in memory while there is room, else on disk.
+pub(super) struct TilePool {
+    memory: Mutex<Memory>,
+    spill: Spill,
+}
+
+struct Memory {
+    /// The bytes that may still be allocated.
+    room: usize,
+    /// Buffers of tiles that have left. Reusing one saves its page faults.
+    spare: Vec<Vec<u8>>,
+}
+
+impl TilePool {
+    pub fn new(bytes: usize, folder: PathBuf) -> TilePool {
+        let memory = Memory { room: bytes - bytes / 4, spare: Vec::new() };
+        TilePool { memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
+    }
+
+    /// A buffer of `length` bytes with any content, if there is room for one.
+    fn take(&self, length: usize) -> Option<Vec<u8>> {
+        let mut memory = lock(&self.memory);
+        while let Some(spare) = memory.spare.pop() {
+            if spare.len() == length {
+                return Some(spare);
+            }
+            memory.room += spare.len();
+        }
+        memory.room = memory.room.checked_sub(length)?;
+        Some(vec![0; length])
+    }
+
+    fn give_back(&self, buffer: Vec<u8>) {
+        lock(&self.memory).spare.push(buffer);
+    }
+}
+
+enum Content {
+    InMemory(Vec<u8>),
+    Spilled(Log),
+}
+
+struct Tile {
+    region: Region,
+    item_size: usize,
+    /// How many elements have yet to come.
+    missing: usize,
+    content: Content,
+}
+
+impl Tile {
+    fn new(region: Region, item_size: usize, pool: &TilePool) -> Tile {
+        let buffer = pool.take(region.len() * item_size);
+        let content = buffer.map_or_else(|| Content::Spilled(pool.spill.log()), Content::InMemory);
+        Tile { missing: region.len(), region, item_size, content }
+    }
+
+    fn add(&mut self, block: Block, pool: &TilePool) -> Result<()> {
+        let part = block.region.intersect(&self.region).expect("the block touches the tile");
+        self.missing -= part.len();
+        match &mut self.content {
+            Content::InMemory(bytes) => block.copy_into(&self.region, bytes),
+            Content::Spilled(log) => block.with_part(&part, |part| pool.spill.append(log, part))?,
+        }
+        Ok(())
+    }
+
+    /// Sends the whole tile to `sink`, and frees its place on the shelf.
+    fn leave(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
+        let region = &self.region;
+        match std::mem::replace(&mut self.content, Content::InMemory(Vec::new())) {
+            Content::InMemory(bytes) => {
+                sink.put(Block { region, bytes: &bytes })?;
+                pool.give_back(bytes);
+                Ok(())
+            }
+            Content::Spilled(log) => with_buffer(region.len() * self.item_size, |bytes| {
+                pool.spill.replay(log, region, self.item_size, bytes)?;
+                sink.put(Block { region, bytes })
+            }),
+        }
+    }
+}
+
+/// Gathers the blocks of one array into the cells of a grid.
+pub(super) struct Tiler<'a> {
+    grid: Grid,
+    order: Order,
+    pool: &'a TilePool,
+    sink: SharedSink<'a>,
+    waiting: Mutex<HashMap<usize, Arc<Mutex<Tile>>>>,
+    /// In ascending order, the tile whose turn it is. Held while tiles leave, which makes fast
+    /// producers wait for a slow sink.
+    next: Mutex<usize>,
+}
+
+impl<'a> Tiler<'a> {
+    pub fn new(grid: Grid, order: Order, pool: &'a TilePool, sink: SharedSink<'a>) -> Self {
+        Tiler { grid, order, pool, sink, waiting: Mutex::default(), next: Mutex::new(0) }
+    }
+
+    /// Adds the block's part to a waiting tile. Returns the tile if that made it whole.
+    fn hold(&self, cell: usize, region: Region, block: Block) -> Result<Option<Arc<Mutex<Tile>>>> {
+        let new = || Arc::new(Mutex::new(Tile::new(region, block.item_size(), self.pool)));
+        let tile = lock(&self.waiting).entry(cell).or_insert_with(new).clone();
+        let mut filling = lock(&tile);
+        filling.add(block, self.pool)?;
+        let is_whole = filling.missing == 0;
+        drop(filling);
+        Ok(is_whole.then_some(tile))
+    }
+
+    fn put_any(&self, cell: usize, region: Region, block: Block) -> Result<()> {
+        if block.region.contains(&region) {
+            return block.with_part(&region, |tile| self.sink.put(tile));
+        }
+        let Some(tile) = self.hold(cell, region, block)? else { return Ok(()) };
+        lock(&self.waiting).remove(&cell);
+        lock(&tile).leave(self.pool, &self.sink)
+    }
+
+    fn put_ascending(&self, cell: usize, region: Region, block: Block) -> Result<()> {
+        if block.region.contains(&region) {
+            let mut next = lock(&self.next);
+            if *next == cell {
+                block.with_part(&region, |tile| self.sink.put(tile))?;
+                *next += 1;
+                return self.release(&mut next);
+            }
+        }
+        match self.hold(cell, region, block)? {
+            Some(_) => self.release(&mut lock(&self.next)),
+            None => Ok(()),
+        }
+    }
+
+    /// Lets the whole tiles from `next` on leave.
+    fn release(&self, next: &mut usize) -> Result<()> {
+        loop {
+            let tile = lock(&self.waiting).get(next).cloned();
+            let Some(tile) = tile.filter(|tile| lock(tile).missing == 0) else { return Ok(()) };
+            lock(&self.waiting).remove(next);
+            lock(&tile).leave(self.pool, &self.sink)?;
+            *next += 1;
+        }
+    }
+}
+
+impl BlockSink for Tiler<'_> {
+    fn put(&self, block: Block) -> Result<()> {
+        self.grid.cells_in(block.region).into_iter().try_for_each(|cell| {
+            let region = self.grid.clipped_cell(cell);
+            match self.order {
+                Order::Any => self.put_any(cell, region, block),
+                Order::Ascending => self.put_ascending(cell, region, block),
+            }
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! The temporary file in which parts of tiles wait when memory is full.
+//!
+//! Each tile has a log of its parts, each with its region. A log is written in segments, and each
+//! segment ends with the place of the one before, so a tile costs the same memory however many
+//! parts it has.
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    path::PathBuf,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use splashdown_storage::parallel::lock;
+use splashdown_storage::{Error, ErrorKind, Result};
+
+use crate::region::{Block, Region};
+
+/// A segment of this size is worth a write of its own.
+const SEGMENT_BYTES: usize = 64 << 10;
+const WORD: usize = size_of::<usize>();
+
+pub(super) struct Spill {
+    folder: PathBuf,
+    disk: Mutex<Disk>,
+    /// The memory that all logs hold, and how much they may.
+    buffered: AtomicUsize,
+    buffer_limit: usize,
+}
+
+#[derive(Default)]
+struct Disk {
+    file: Option<File>,
+    end: usize,
+    logs: usize,
+}
+
+pub(super) struct Log {
+    unwritten: Vec<u8>,
+    /// The newest segment; empty if there is none.
+    written: Range<usize>,
+}
+
+impl Spill {
+    pub fn new(folder: PathBuf, buffer_limit: usize) -> Spill {
+        Spill { folder, disk: Mutex::default(), buffered: AtomicUsize::new(0), buffer_limit }
+    }
+
+    pub fn log(&self) -> Log {
+        lock(&self.disk).logs += 1;
+        Log { unwritten: Vec::new(), written: 0..0 }
+    }
+
+    pub fn append(&self, log: &mut Log, part: Block) -> Result<()> {
+        let before = log.unwritten.capacity();
+        let more = 2 * WORD * (part.region.shape.len() + 1) + part.bytes.len();
+        match log.unwritten.len() + more < SEGMENT_BYTES {
+            true => log.unwritten.reserve(more),
+            false => log.unwritten.reserve_exact(more),
+        }
+        log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.start));
+        log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.shape));
+        log.unwritten.extend_from_slice(part.bytes);
+        let grown = log.unwritten.capacity() - before;
+        let buffered = self.buffered.fetch_add(grown, Relaxed) + grown;
+        if log.unwritten.len() < SEGMENT_BYTES && buffered <= self.buffer_limit {
+            return Ok(());
+        }
+        log.unwritten
+            .extend_from_slice(bytemuck::cast_slice(&[log.written.start, log.written.end]));
+        log.written = self.write(&log.unwritten).map_err(|error| self.failed(error))?;
+        // While there is room the buffer stays, as a fresh one would cost its page faults.
+        match buffered <= self.buffer_limit {
+            true => log.unwritten.clear(),
+            false => drop(self.take_unwritten(log)),
+        }
+        Ok(())
+    }
+
+    /// Copies all parts in `log` to `out`, which holds `tile`.
+    pub fn replay(
+        &self,
+        mut log: Log,
+        tile: &Region,
+        item_size: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let mut segment = self.take_unwritten(&mut log);
+        let mut before = log.written;
+        loop {
+            let mut parts = &segment[..];
+            while !parts.is_empty() {
+                let rank = tile.shape.len();
+                let region =
+                    Region { start: words(&mut parts, rank), shape: words(&mut parts, rank) };
+                let bytes =
+                    parts.split_off(..region.len() * item_size).expect("parts are written whole");
+                Block { region: &region, bytes }.copy_into(tile, out);
+            }
+            if before.is_empty() {
+                break;
+            }
+            self.read(&before, &mut segment).map_err(|error| self.failed(error))?;
+            let link = words(&mut &segment.split_off(segment.len() - 2 * WORD)[..], 2);
+            before = link[0]..link[1];
+        }
+        let mut disk = lock(&self.disk);
+        disk.logs -= 1;
+        if disk.logs == 0 {
+            disk.end = 0;
+        }
+        Ok(())
+    }
+
+    fn take_unwritten(&self, log: &mut Log) -> Vec<u8> {
+        self.buffered.fetch_sub(log.unwritten.capacity(), Relaxed);
+        std::mem::take(&mut log.unwritten)
+    }
+
+    fn write(&self, segment: &[u8]) -> io::Result<Range<usize>> {
+        let Disk { file, end, .. } = &mut *lock(&self.disk);
+        let file = match file {
+            Some(file) => file,
+            None => file.insert(tempfile::tempfile_in(&self.folder)?),
+        };
+        file.seek(SeekFrom::Start(*end as u64))?;
+        file.write_all(segment)?;
+        *end += segment.len();
+        Ok(*end - segment.len()..*end)
+    }
+
+    fn read(&self, place: &Range<usize>, segment: &mut Vec<u8>) -> io::Result<()> {
+        segment.resize(place.len(), 0);
+        let mut disk = lock(&self.disk);
+        let file = disk.file.as_mut().expect("a segment was written");
+        file.seek(SeekFrom::Start(place.start as u64))?;
+        file.read_exact(segment)
+    }
+
+    fn failed(&self, error: io::Error) -> Error {
+        let cause = format!("cannot use a temporary file to reorder data: {error}");
+        Error::new(ErrorKind::Io, cause).in_file(self.folder.display())
+    }
+}
+
+fn words(bytes: &mut &[u8], count: usize) -> Vec<usize> {
+    let words = bytes.split_off(..count * WORD).expect("headers are written whole");
+    words.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect()
+}

@@ -1,0 +1,34 @@
+//! Reading one leaf into memory.
+
+use splashdown_storage::{Error, Result};
+
+use super::Reader;
+use crate::tree::Leaf;
+
+impl Leaf {
+    /// Reads the C-order, little-endian bytes, on the calling thread.
+    pub fn read_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = self.allocate(self.array()?.bytes())?;
+        Reader::new().threads(1).fill(std::slice::from_ref(self), vec![&mut bytes])?;
+        Ok(bytes)
+    }
+
+    /// Reads the values of any real dtype as `f32`, in C order, on the calling thread.
+    pub fn read_f32(&self) -> Result<Vec<f32>> {
+        let array = self.array()?;
+        if array.dtype.is_complex() {
+            return Err(Error::invalid("it is complex, not real").in_leaf(self.name()));
+        }
+        let floats = self.clone().with_array(array.to_f32());
+        let mut values = self.allocate(self.elements())?;
+        Reader::new().threads(1).fill(&[floats], vec![bytemuck::cast_slice_mut(&mut values)])?;
+        Ok(values)
+    }
+
+    fn allocate<T: bytemuck::Zeroable>(&self, count: u64) -> Result<Vec<T>> {
+        bytemuck::try_zeroed_vec(count as usize).map_err(|()| {
+            let cause = format!("its {} elements do not fit in memory", self.elements());
+            Error::unsupported(cause).in_leaf(self.name())
+        })
+    }
+}

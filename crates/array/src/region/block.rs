@@ -1,0 +1,66 @@
+//! A region with its bytes, and copying between regions.
+
+use super::{Region, contiguous_strides, for_each_offset, gather};
+
+/// Some elements of an array, with their bytes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Block<'a> {
+    /// Which elements. Never empty.
+    pub region: &'a Region,
+    /// Their bytes, in the region's C order.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Block<'a> {
+    #[doc(hidden)]
+    pub fn new(region: &'a Region, bytes: &'a [u8]) -> Self {
+        Block { region, bytes }
+    }
+
+    /// The bytes that an element takes.
+    #[doc(hidden)]
+    pub fn item_size(&self) -> usize {
+        self.bytes.len() / self.region.len()
+    }
+
+    /// Copies the elements that lie in `target` to their places in `out`, which holds `target`.
+    #[doc(hidden)]
+    pub fn copy_into(&self, target: &Region, out: &mut [u8]) {
+        let Some(common) = self.region.intersect(target) else { return };
+        let item_size = self.item_size();
+        // Trailing axes that both sides have whole, and the one before them, make one run.
+        let whole = |&axis: &usize| {
+            common.shape[axis] == self.region.shape[axis]
+                && common.shape[axis] == target.shape[axis]
+        };
+        let outer = (0..common.shape.len()).rev().find(|axis| !whole(axis)).unwrap_or(0);
+        let run = common.shape[outer..].iter().product::<usize>() * item_size;
+        let (from, to) = (
+            contiguous_strides(&self.region.shape, item_size),
+            contiguous_strides(&target.shape, item_size),
+        );
+        let source = &self.bytes[common.span_in(self.region).start * item_size..];
+        let out = &mut out[common.span_in(target).start * item_size..];
+        for_each_offset(&common.shape[..outer], &from, &to, &mut |from, to| {
+            out[to..to + run].copy_from_slice(&source[from..from + run]);
+        });
+    }
+
+    /// Calls `take` with the part of this block in `part`, which it contains, copying only if
+    /// that is not one run.
+    pub(crate) fn with_part<T>(&self, part: &Region, take: impl FnOnce(Block) -> T) -> T {
+        let (span, item_size) = (part.span_in(self.region), self.item_size());
+        if span.len() == part.len() {
+            return take(Block {
+                region: part,
+                bytes: &self.bytes[span.start * item_size..span.end * item_size],
+            });
+        }
+        let (source, strides) =
+            (&self.bytes[span.start * item_size..], contiguous_strides(&self.region.shape, 1));
+        gather(source, item_size, &part.shape, &strides, |bytes| {
+            take(Block { region: part, bytes })
+        })
+    }
+}

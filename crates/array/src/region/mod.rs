@@ -1,0 +1,131 @@
+//! Boxes of elements, and where they lie in C order.
+
+mod block;
+mod gather;
+mod grid;
+
+use std::ops::Range;
+
+pub use block::Block;
+pub use gather::gather;
+pub(crate) use gather::with_buffer;
+pub use grid::Grid;
+
+/// A box of an array's elements. Bytes that go with a region are always in its own C order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// The first index on each axis.
+    pub start: Vec<usize>,
+    /// The length on each axis.
+    pub shape: Vec<usize>,
+}
+
+impl Region {
+    /// All of an array of `shape`.
+    pub fn whole(shape: &[usize]) -> Region {
+        Region { start: vec![0; shape.len()], shape: shape.to_vec() }
+    }
+
+    /// The region with one range of indices on each axis.
+    pub fn from_ranges(ranges: impl IntoIterator<Item = Range<usize>>) -> Region {
+        let (start, shape) = ranges.into_iter().map(|range| (range.start, range.len())).unzip();
+        Region { start, shape }
+    }
+
+    /// The indices on each axis.
+    pub fn ranges(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + ExactSizeIterator {
+        let range = |(&start, &length): (&usize, &usize)| start..start.saturating_add(length);
+        self.start.iter().zip(&self.shape).map(range)
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether there is no element.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    #[doc(hidden)]
+    pub fn overlaps(&self, other: &Region) -> bool {
+        self.ranges().zip(other.ranges()).all(|(a, b)| a.start.max(b.start) < a.end.min(b.end))
+    }
+
+    #[doc(hidden)]
+    pub fn contains(&self, other: &Region) -> bool {
+        self.ranges().zip(other.ranges()).all(|(a, b)| a.start <= b.start && b.end <= a.end)
+    }
+
+    /// The elements in both, if there are any.
+    pub(crate) fn intersect(&self, other: &Region) -> Option<Region> {
+        let both = self.ranges().zip(other.ranges());
+        let common = both.map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
+        self.overlaps(other).then(|| Region::from_ranges(common))
+    }
+
+    /// This region, moved up by `origin`.
+    #[doc(hidden)]
+    pub fn offset_by(&self, origin: &[usize]) -> Region {
+        let start = self.start.iter().zip(origin).map(|(start, origin)| start + origin).collect();
+        Region { start, shape: self.shape.clone() }
+    }
+
+    /// This region, counted from `origin`.
+    pub(crate) fn relative_to(&self, origin: &[usize]) -> Region {
+        let start = self.start.iter().zip(origin).map(|(start, origin)| start - origin).collect();
+        Region { start, shape: self.shape.clone() }
+    }
+
+    /// The elements of `outer`, in its C order, from this region's first to its last. The region
+    /// is one contiguous run if that is as many as it has.
+    #[doc(hidden)]
+    pub fn span_in(&self, outer: &Region) -> Range<usize> {
+        let (mut first, mut last) = (0, 0);
+        for (inner, outer) in self.ranges().zip(outer.ranges()) {
+            first = first * outer.len() + inner.start - outer.start;
+            last = last * outer.len() + inner.end - 1 - outer.start;
+        }
+        first..last + 1
+    }
+}
+
+/// The step of each axis in a C-order array whose elements take `item_size`.
+pub fn contiguous_strides(shape: &[usize], item_size: usize) -> Vec<usize> {
+    let mut strides = vec![item_size; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}
+
+/// Visits every index of `shape` in C order, as its offsets under two sets of strides.
+pub(crate) fn for_each_offset(
+    shape: &[usize],
+    a: &[usize],
+    b: &[usize],
+    visit: &mut impl FnMut(usize, usize),
+) {
+    fn walk(
+        shape: &[usize],
+        strides: (&[usize], &[usize]),
+        at: (usize, usize),
+        visit: &mut impl FnMut(usize, usize),
+    ) {
+        let step = |index: usize| (at.0 + index * strides.0[0], at.1 + index * strides.1[0]);
+        match *shape {
+            [] => visit(at.0, at.1),
+            [length] => (0..length).map(step).for_each(|(a, b)| visit(a, b)),
+            [length, ..] => (0..length).for_each(|index| {
+                walk(&shape[1..], (&strides.0[1..], &strides.1[1..]), step(index), visit);
+            }),
+        }
+    }
+    walk(shape, (a, b), (0, 0), visit);
+}
+
+/// `values` in the order of `axes`.
+pub(crate) fn permute(values: &[usize], axes: &[usize]) -> Vec<usize> {
+    axes.iter().map(|&axis| values[axis]).collect()
+}

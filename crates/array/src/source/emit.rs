@@ -1,0 +1,168 @@
+//! Cutting a piece's stream of bytes into blocks for those who want them.
+
+use std::{
+    io::Read,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+use splashdown_storage::{Blob, Error, Result};
+
+use super::BLOCK_BYTES;
+use super::plan::DecodeTask;
+use crate::codec;
+use crate::codec::{Codec, Context};
+use crate::region::{Block, Grid, Region};
+
+/// What befell a leaf's stored pieces.
+#[derive(Clone)]
+pub enum Event {
+    /// A chunk is damaged or unsupported.
+    Failed(Error),
+    /// A piece decoded, but has no checksum to show that it is what was written.
+    Unchecked,
+    /// A chunk was not stored and read as the fill value.
+    Omitted,
+}
+
+/// Hears of each event, with the position of its leaf.
+pub(crate) type Observer<'a> = &'a (dyn Fn(usize, Event) + Sync);
+
+/// What a thread keeps from piece to piece. Touching fresh memory costs more than decoding.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    block: Vec<u8>,
+    context: Context,
+}
+
+/// Where a format pours the elements of a piece.
+pub struct BlockEmitter<'o> {
+    route: Route<'o>,
+    scratch: &'o mut Scratch,
+}
+
+#[derive(Clone, Copy)]
+struct Route<'o> {
+    task: &'o DecodeTask<'o>,
+    observer: Option<Observer<'o>>,
+    stopped: &'o AtomicBool,
+}
+
+impl<'o> BlockEmitter<'o> {
+    pub(crate) fn new(
+        task: &'o DecodeTask<'o>,
+        observer: Option<Observer<'o>>,
+        scratch: &'o mut Scratch,
+        stopped: &'o AtomicBool,
+    ) -> Self {
+        BlockEmitter { route: Route { task, observer, stopped }, scratch }
+    }
+
+    /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
+    pub fn emit_stored(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
+        let (route, item_size) = (self.route, self.route.task.chunk.item_size);
+        let Some(wanted) = route.wanted_span(region) else { return Ok(()) };
+        let bytes = (region.len() * item_size) as u64;
+        let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
+        let span = |block: usize| blocks.clipped_cell(block).span_in(region);
+        let mut needed = 0..blocks.len();
+        let mut blob = std::borrow::Cow::Borrowed(blob);
+        let partial = wanted.len() < region.len();
+        if partial && codec == Codec::Raw {
+            codec::check_length(blob.len()?, bytes)?;
+            needed.start =
+                needed.clone().take_while(|&block| span(block).end <= wanted.start).count();
+            needed.end -= needed.clone().rev().take_while(|&b| span(b).start >= wanted.end).count();
+            let (first, last) =
+                (span(needed.start).start * item_size, span(needed.end - 1).end * item_size);
+            blob = std::borrow::Cow::Owned(blob.slice(first as u64..last as u64));
+        }
+
+        let Scratch { block: buffer, context } = &mut *self.scratch;
+        let (mut stream, has_checksum) = codec.open(&blob, bytes, context)?;
+        if !has_checksum && !route.is_inline() {
+            route.report(&Event::Unchecked);
+        }
+        for block in needed {
+            // Only a checksum makes it worth decoding to the end what nobody wants.
+            if partial && !has_checksum && span(block).start >= wanted.end {
+                return Ok(());
+            }
+            route.deliver(&blocks.clipped_cell(block), buffer, &mut |out| {
+                stream.read_exact(out).map_err(|error| codec::explain(error, bytes))
+            })?;
+        }
+        match stream.read(&mut [0]).map_err(|error| codec::explain(error, bytes))? {
+            0 => Ok(()),
+            _ => Err(Error::damaged(format!("a chunk holds more than its declared {bytes} bytes"))),
+        }
+    }
+
+    /// Hands on `element` for all of `region`, which was not stored.
+    pub fn emit_fill(&mut self, region: &Region, element: &[u8]) -> Result<()> {
+        let route = self.route;
+        if route.wanted_span(region).is_none() {
+            return Ok(());
+        }
+        route.report(&Event::Omitted);
+        let blocks = Grid::slabs(region.clone(), element.len(), BLOCK_BYTES);
+        let mut cells = std::collections::BTreeSet::new();
+        for part in
+            route.task.requests.iter().filter_map(|request| request.region.intersect(region))
+        {
+            cells.extend(blocks.cells_in(&part));
+        }
+        cells.into_iter().try_for_each(|block| {
+            route.deliver(&blocks.clipped_cell(block), &mut self.scratch.block, &mut |out| {
+                out.chunks_exact_mut(element.len()).for_each(|out| out.copy_from_slice(element));
+                Ok(())
+            })
+        })
+    }
+}
+
+impl Route<'_> {
+    /// The elements of `region`, in its C order, from the first that is wanted to the last.
+    fn wanted_span(&self, region: &Region) -> Option<std::ops::Range<usize>> {
+        let parts =
+            self.task.requests.iter().filter_map(|request| request.region.intersect(region));
+        parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    /// Whether the piece came out of an index, whose checksum covers it.
+    fn is_inline(&self) -> bool {
+        matches!(self.task.chunk.blob, Some(Blob::Memory(..)))
+    }
+
+    fn report(&self, event: &Event) {
+        if let Some(observer) = self.observer {
+            self.task.requests.iter().for_each(|request| observer(request.leaf, event.clone()));
+        }
+    }
+
+    /// Has `fill` make the bytes of `region`, and gives each sink its part of them.
+    fn deliver(&self, region: &Region, buffer: &mut Vec<u8>, fill: super::Fill) -> Result<()> {
+        if self.stopped.load(Ordering::Acquire) {
+            return Err(Error::interrupted());
+        }
+        if let [only] = &self.task.requests[..]
+            && only.region.contains(region)
+            && let Some(done) = only.sink.write_in_place(region, fill)
+        {
+            return done;
+        }
+        let length = region.len() * self.task.chunk.item_size;
+        if buffer.len() < length {
+            buffer.resize(length, 0);
+        }
+        fill(&mut buffer[..length])?;
+        let block = Block { region, bytes: &buffer[..length] };
+        for request in &self.task.requests {
+            if request.region.contains(region) {
+                request.sink.put(block)?;
+            } else if let Some(part) = request.region.intersect(region) {
+                block.with_part(&part, |part| request.sink.put(part))?;
+            }
+        }
+        Ok(())
+    }
+}

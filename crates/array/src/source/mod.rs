@@ -1,0 +1,166 @@
+//! Lazy arrays: the seam between formats, views and whatever reads them.
+
+mod emit;
+mod plan;
+
+use std::sync::Arc;
+
+use splashdown_storage::{Blob, Error, Result};
+
+use crate::codec::Codec;
+use crate::dtype::DType;
+use crate::limits;
+use crate::region::{Block, Grid, Region};
+pub use emit::{BlockEmitter, Event};
+pub(crate) use emit::{Observer, Scratch};
+pub(crate) use plan::DecodeTask;
+pub use plan::{Chunk, Decode, ReadPlan};
+
+/// The size of a block: large enough to cost nothing, small enough to stay in the cache.
+pub const BLOCK_BYTES: usize = 1 << 20;
+
+/// An array that has not been read yet.
+#[derive(Clone)]
+pub struct LazyArray {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Arc<[usize]>,
+    /// Where the elements come from.
+    pub source: Arc<dyn ArraySource>,
+}
+
+/// Where an array's elements come from.
+///
+/// A format adds its stored pieces to the plan. A view asks the array below it, with the region
+/// mapped down and a sink that maps each block back up. The plan decodes each piece once, however
+/// many views and leaves want parts of it.
+pub trait ArraySource: Send + Sync {
+    /// Arranges for `sink` to get each element of `region`, which is not empty, exactly once.
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()>;
+
+    /// Whether, when all of the array is read, each block is one run of its C order. Saying no
+    /// is always safe, and costs a copy.
+    fn is_sequential(&self) -> bool {
+        false
+    }
+
+    /// The shape of the chunks in which the array is stored, if it is a stored one.
+    fn chunk_shape(&self) -> Option<&[usize]> {
+        None
+    }
+}
+
+/// Takes blocks in any order, from any thread. Any suitable closure is one.
+pub trait BlockSink: Send + Sync {
+    /// Takes one block.
+    fn put(&self, block: Block) -> Result<()>;
+
+    /// Lets `fill` write the bytes of `region` at their final place, if the sink has such a place.
+    /// It may be called for several stretches in turn, each of whole elements.
+    fn write_in_place(&self, _region: &Region, _fill: Fill) -> Option<Result<()>> {
+        None
+    }
+}
+
+pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<()>;
+/// A sink that the tasks of several chunks share.
+pub type SharedSink<'a> = Arc<dyn BlockSink + 'a>;
+
+impl<F: Fn(Block) -> Result<()> + Send + Sync> BlockSink for F {
+    fn put(&self, block: Block) -> Result<()> {
+        self(block)
+    }
+}
+
+/// A closure as a sink.
+pub fn sink_fn<'a>(put: impl Fn(Block) -> Result<()> + Send + Sync + 'a) -> SharedSink<'a> {
+    Arc::new(put)
+}
+
+impl LazyArray {
+    /// Fails if the shape is beyond the limits.
+    pub fn new(
+        dtype: DType,
+        shape: &[usize],
+        source: impl ArraySource + 'static,
+    ) -> Result<LazyArray> {
+        limits::array_bytes(dtype, shape)?;
+        Ok(LazyArray { dtype, shape: shape.into(), source: Arc::new(source) })
+    }
+
+    /// The array whose C-order bytes are `blob`.
+    pub fn plain(dtype: DType, shape: &[usize], blob: Blob) -> Result<LazyArray> {
+        let (needed, found) = (limits::array_bytes(dtype, shape)?, blob.len()?);
+        if needed != found {
+            let cause = format!("{dtype} {shape:?} takes {needed} bytes, but there are {found}");
+            return Err(Error::damaged(cause));
+        }
+        let slabs = Grid::slabs(Region::whole(shape), dtype.size(), PLAIN_CHUNK_BYTES);
+        LazyArray::new(dtype, shape, Plain { blob, slabs, item_size: dtype.size() })
+    }
+
+    /// The array whose C-order `bytes` are in memory.
+    pub fn from_bytes(
+        dtype: DType,
+        shape: &[usize],
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<LazyArray> {
+        LazyArray::plain(dtype, shape, Blob::memory(bytes))
+    }
+
+    /// The region of all elements.
+    pub fn region(&self) -> Region {
+        Region::whole(&self.shape)
+    }
+
+    /// The size of the decoded data.
+    pub fn bytes(&self) -> u64 {
+        (self.shape.iter().product::<usize>() * self.dtype.size()) as u64
+    }
+}
+
+/// Plain bytes are cut into pieces of this size, so that threads can share one large array.
+const PLAIN_CHUNK_BYTES: usize = 16 << 20;
+
+struct Plain {
+    blob: Blob,
+    slabs: Grid,
+    item_size: usize,
+}
+
+impl ArraySource for Plain {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        for slab in self.slabs.cells_in(region) {
+            plan.add(self, slab, region, &sink, || {
+                let region = self.slabs.clipped_cell(slab);
+                let span = region.span_in(&self.slabs.bounds);
+                let bytes =
+                    (span.start * self.item_size) as u64..(span.end * self.item_size) as u64;
+                Ok(Chunk { region, item_size: self.item_size, blob: Some(self.blob.slice(bytes)) })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn is_sequential(&self) -> bool {
+        true
+    }
+}
+
+impl Decode for Plain {
+    fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
+        let blob = chunk.blob.as_ref().expect("every slab is stored");
+        emitter.emit_stored(&chunk.region, blob, Codec::Raw)
+    }
+}

@@ -1,0 +1,112 @@
+//! Which stored pieces a read needs, and who wants what of each.
+
+use std::collections::{HashMap, hash_map::Entry};
+
+use splashdown_storage::{Blob, Error, Result};
+
+use super::SharedSink;
+use super::emit::BlockEmitter;
+use crate::region::Region;
+
+/// A part of a stored array that one thread decodes in one pass.
+#[derive(Clone)]
+pub struct Chunk {
+    /// The elements that it holds, any overhang included.
+    pub region: Region,
+    /// The bytes that an element takes.
+    pub item_size: usize,
+    /// Where it lies; `None` if it is not stored.
+    pub blob: Option<Blob>,
+}
+
+impl Chunk {
+    /// The size of its decoded data, any overhang included.
+    pub fn bytes(&self) -> u64 {
+        (self.region.len() * self.item_size) as u64
+    }
+}
+
+/// A format's way to decode the pieces of one array.
+pub trait Decode: Sync {
+    /// Pours the piece's elements into `emitter`.
+    fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()>;
+
+    /// Checks what can be checked, without decoding, of a piece that has a file to itself. `size`
+    /// is `None` if that file does not exist.
+    fn check_file(&self, _piece: &Chunk, size: Option<u64>) -> Result<()> {
+        size.map(drop).ok_or_else(|| Error::damaged("the file is missing"))
+    }
+}
+
+/// One leaf's claim on a part of a piece.
+pub(crate) struct ChunkRequest<'a> {
+    pub leaf: usize,
+    pub region: Region,
+    pub sink: SharedSink<'a>,
+}
+
+pub(crate) struct DecodeTask<'a> {
+    pub decoder: &'a dyn Decode,
+    pub chunk: Chunk,
+    pub requests: Vec<ChunkRequest<'a>>,
+}
+
+impl DecodeTask<'_> {
+    /// `error` with the file of the piece.
+    pub fn blame(&self, error: Error) -> Error {
+        self.chunk.blob.iter().fold(error, |error, blob| blob.blame(error))
+    }
+}
+
+/// The chunks that a read needs, each once, with the sinks that want a part of each.
+#[derive(Default)]
+pub struct ReadPlan<'a> {
+    tasks: Vec<DecodeTask<'a>>,
+    /// The job for each piece, by its decoder's address and its number.
+    known: HashMap<(usize, usize), usize>,
+    /// The leaf that is being planned.
+    leaf: usize,
+}
+
+impl<'a> ReadPlan<'a> {
+    /// Says that the regions which are added from now on are for the leaf at position `leaf`.
+    pub(crate) fn begin_leaf(&mut self, leaf: usize) {
+        self.leaf = leaf;
+    }
+
+    pub(crate) fn task_count(&self) -> usize {
+        self.tasks.len()
+    }
+
+    pub(crate) fn into_tasks(self) -> Vec<DecodeTask<'a>> {
+        self.tasks
+    }
+
+    /// Sends `sink` what `region` has in common with the piece numbered `number` of `decoder`.
+    /// `locate` is called the first time that the piece is wanted, and should do no I/O.
+    pub fn add(
+        &mut self,
+        decoder: &'a dyn Decode,
+        number: usize,
+        region: &Region,
+        sink: &SharedSink<'a>,
+        locate: impl FnOnce() -> Result<Chunk>,
+    ) -> Result<()> {
+        let task = match self.known.entry((std::ptr::from_ref(decoder).addr(), number)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => {
+                self.tasks.push(DecodeTask {
+                    decoder,
+                    chunk: locate()?,
+                    requests: Vec::with_capacity(1),
+                });
+                *unknown.insert(self.tasks.len() - 1)
+            }
+        };
+        let task = &mut self.tasks[task];
+        if let Some(region) = task.chunk.region.intersect(region) {
+            task.requests.push(ChunkRequest { leaf: self.leaf, region, sink: sink.clone() });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! The keys that make up a path, and their natural order.
+
+use std::{borrow::Cow, cmp::Ordering, fmt};
+
+/// One step of the path to a leaf.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Key {
+    /// A dict's key, a named tuple's field or an attribute.
+    Name(String),
+    /// A position in a list or tuple.
+    Index(usize),
+}
+
+impl Key {
+    /// The key as it appears in a leaf's name.
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Key::Name(name) => name.into(),
+            Key::Index(index) => index.to_string().into(),
+        }
+    }
+
+    /// The path whose keys are the parts of `name` between its dots.
+    pub fn split(name: &str) -> Vec<Key> {
+        name.split('.').map(Key::from).collect()
+    }
+}
+
+impl From<&str> for Key {
+    fn from(name: &str) -> Key {
+        Key::Name(name.to_owned())
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text())
+    }
+}
+
+/// Natural order: `layer_2` comes before `layer_10`.
+impl Ord for Key {
+    fn cmp(&self, other: &Key) -> Ordering {
+        match (self, other) {
+            (Key::Index(a), Key::Index(b)) => a.cmp(b),
+            (Key::Index(_), Key::Name(_)) => Ordering::Less,
+            (Key::Name(_), Key::Index(_)) => Ordering::Greater,
+            (Key::Name(a), Key::Name(b)) if a == b => Ordering::Equal,
+            (Key::Name(a), Key::Name(b)) => words(a).cmp(words(b)).then_with(|| a.cmp(b)),
+        }
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// The runs of digits and of other bytes in `text`, in a form that sorts numbers by value.
+fn words(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
+        if !run[0].is_ascii_digit() {
+            return (true, 0, run);
+        }
+        let digits = &run[run.iter().take_while(|&&digit| digit == b'0').count()..];
+        (false, digits.len(), digits)
+    })
+}
+
+/// The name of the leaf at `path`.
+pub fn join(path: &[Key]) -> String {
+    path.iter().map(Key::text).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,189 @@
+//! One leaf of a tree: its path, its kind and, lazily, its data.
+
+use std::{fmt, sync::Arc};
+
+use splashdown_storage::{Error, Result};
+
+use super::key::{Key, join};
+use super::kind::Kind;
+use crate::dtype::DType;
+use crate::region::Region;
+use crate::source::LazyArray;
+
+/// A leaf of a checkpoint. It is cheap to clone, and its bytes are read only on request.
+#[derive(Clone)]
+pub struct Leaf {
+    path: Arc<[Key]>,
+    name: Arc<str>,
+    kind: Kind,
+    array: Option<LazyArray>,
+    fault: Option<Error>,
+    shard_shape: Option<Arc<[usize]>>,
+}
+
+impl Leaf {
+    /// An array whose C-order, little-endian `bytes` are in memory. They are not copied.
+    ///
+    /// Fails if there are more or fewer bytes than `dtype` and `shape` call for.
+    pub fn from_bytes(
+        path: Vec<Key>,
+        dtype: DType,
+        shape: &[usize],
+        bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    ) -> Result<Leaf> {
+        let array = LazyArray::from_bytes(dtype, shape, bytes);
+        let array = array.map_err(|error| Error::invalid(error.cause()).in_leaf(&join(&path)))?;
+        Ok(Leaf::new(path, Kind::Array, Some(array)))
+    }
+
+    /// A `float32` array that takes over `values`.
+    pub fn from_f32(path: Vec<Key>, shape: &[usize], values: Vec<f32>) -> Result<Leaf> {
+        struct Floats(Vec<f32>);
+        impl AsRef<[u8]> for Floats {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Leaf::from_bytes(path, DType::F32, shape, Floats(values))
+    }
+
+    /// A string, `None` or an empty container. Fails for a kind that has data.
+    pub fn without_data(path: Vec<Key>, kind: Kind) -> Result<Leaf> {
+        Leaf::new(path, Kind::None, None).with_kind(kind)
+    }
+
+    /// This leaf as another kind, such as a scalar or a PRNG key. Fails if its data does not suit.
+    pub fn with_kind(self, kind: Kind) -> Result<Leaf> {
+        let suits = match (&kind, &self.array) {
+            (Kind::Scalar, Some(array)) => array.shape.is_empty(),
+            (Kind::PrngKey(_), Some(array)) => array.dtype == DType::U32 && !array.shape.is_empty(),
+            (kind, array) => kind.has_data() == array.is_some(),
+        };
+        if !suits {
+            let cause = format!("its data does not suit the kind `{}`", kind.name());
+            return Err(Error::invalid(cause).in_leaf(&self.name));
+        }
+        Ok(Leaf { kind, ..self })
+    }
+
+    /// This leaf at another place in the tree.
+    pub fn with_path(self, path: Vec<Key>) -> Leaf {
+        Leaf { name: join(&path).into(), path: path.into(), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn new(path: Vec<Key>, kind: Kind, array: Option<LazyArray>) -> Leaf {
+        let name = join(&path).into();
+        Leaf { path: path.into(), name, kind, array, fault: None, shard_shape: None }
+    }
+
+    /// A leaf with the data `array`, or with the reason why that cannot be had.
+    #[doc(hidden)]
+    pub fn stored(path: Vec<Key>, kind: Kind, array: Result<LazyArray>) -> Leaf {
+        match array {
+            Ok(array) => Leaf::new(path, kind, Some(array)),
+            Err(fault) => Leaf::new(path, kind, None).with_fault(fault),
+        }
+    }
+
+    /// This leaf with other data, such as a view of what it had.
+    #[doc(hidden)]
+    pub fn with_array(self, array: LazyArray) -> Leaf {
+        Leaf { array: Some(array), shard_shape: None, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_fault(self, fault: Error) -> Leaf {
+        Leaf { fault: Some(fault), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn with_shard_shape(self, shape: Option<Vec<usize>>) -> Leaf {
+        Leaf { shard_shape: shape.map(Arc::from), ..self }
+    }
+
+    /// The keys from the root of the tree. A tree that is one bare array has none.
+    pub fn path(&self) -> &[Key] {
+        &self.path
+    }
+
+    /// The keys joined by dots. Keys may hold dots too, so a name cannot be split again.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the leaf is.
+    pub fn kind(&self) -> &Kind {
+        &self.kind
+    }
+
+    /// The type of the elements; `None` if the leaf has no data or its metadata is lost.
+    pub fn dtype(&self) -> Option<DType> {
+        self.array.as_ref().map(|array| array.dtype)
+    }
+
+    /// The whole array's shape; `None` if the leaf has no data or its metadata is lost.
+    pub fn shape(&self) -> Option<&[usize]> {
+        self.array.as_ref().map(|array| &*array.shape)
+    }
+
+    /// The shape of what one device held, where the checkpoint records it. It is known even if
+    /// only the metadata was copied.
+    pub fn shard_shape(&self) -> Option<&[usize]> {
+        self.shard_shape.as_deref()
+    }
+
+    /// The shape of the chunks in which the array is stored, if it is.
+    pub fn chunk_shape(&self) -> Option<&[usize]> {
+        self.array.as_ref()?.source.chunk_shape()
+    }
+
+    /// The number of elements; zero without data.
+    pub fn elements(&self) -> u64 {
+        self.shape().map_or(0, |shape| shape.iter().product::<usize>() as u64)
+    }
+
+    /// The size of the decoded data.
+    pub fn bytes(&self) -> u64 {
+        self.array.as_ref().map_or(0, LazyArray::bytes)
+    }
+
+    /// Why the leaf cannot be read, if that shows without reading it.
+    pub fn fault(&self) -> Option<Error> {
+        self.fault.clone().map(|fault| fault.in_leaf(&self.name))
+    }
+
+    /// The data, or why there is none to read.
+    #[doc(hidden)]
+    pub fn array(&self) -> Result<&LazyArray> {
+        match (self.fault(), &self.array) {
+            (Some(fault), _) => Err(fault),
+            (None, Some(array)) => Ok(array),
+            (None, None) => {
+                let cause = format!("it is of the kind `{}` and holds no array", self.kind.name());
+                Err(Error::invalid(cause).in_leaf(&self.name))
+            }
+        }
+    }
+
+    /// A lazy view of `region`. Reading it reads only the chunks that it touches.
+    pub fn slice(&self, region: &Region) -> Result<Leaf> {
+        let array = self.array()?.slice(region).map_err(|error| error.in_leaf(&self.name))?;
+        Ok(self.clone().with_array(array))
+    }
+
+    /// A lazy view whose axis `i` is this leaf's axis `axes[i]`, as with `numpy.transpose`.
+    pub fn transpose(&self, axes: &[usize]) -> Result<Leaf> {
+        let array = self.array()?.transpose(axes).map_err(|error| error.in_leaf(&self.name))?;
+        Ok(self.clone().with_array(array))
+    }
+}
+
+impl fmt::Debug for Leaf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Leaf").field("name", &self.name).field("kind", &self.kind))
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .finish_non_exhaustive()
+    }
+}

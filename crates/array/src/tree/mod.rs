@@ -1,0 +1,102 @@
+//! Leaves, and the tree that their paths make.
+
+mod key;
+mod kind;
+mod leaf;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
+
+use splashdown_storage::{Error, ErrorKind, Result, some_of};
+
+use crate::limits;
+pub use key::{Key, join};
+pub use kind::{Container, Kind};
+pub use leaf::Leaf;
+
+/// A list of leaves in the natural order of their paths. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Tree {
+    leaves: Arc<Vec<Leaf>>,
+    /// The positions of the first and the last leaf of each name.
+    by_name: Arc<OnceLock<HashMap<String, (usize, usize)>>>,
+}
+
+impl Tree {
+    /// Sorts `leaves`. Fails if two share a path, or if the tree is beyond the limits.
+    pub fn new(mut leaves: Vec<Leaf>) -> Result<Tree> {
+        limits::check_leaves(leaves.len())?;
+        leaves.iter().try_for_each(|leaf| limits::check_depth(leaf.path().len()))?;
+        leaves.sort_by(|a, b| a.path().cmp(b.path()));
+        if move_out_from_under_leaves(&mut leaves) {
+            leaves.sort_by(|a, b| a.path().cmp(b.path()));
+        }
+        if let Some(pair) =
+            leaves.windows(2).find(|pair| pair[1].path().starts_with(pair[0].path()))
+        {
+            return Err(Error::invalid("another leaf has the same path").in_leaf(pair[0].name()));
+        }
+        Ok(Tree { leaves: Arc::new(leaves), by_name: Arc::default() })
+    }
+
+    /// The leaves, in the natural order of their paths.
+    pub fn leaves(&self) -> &[Leaf] {
+        &self.leaves
+    }
+
+    /// The first leaf called `name`, if there is one.
+    pub fn get(&self, name: &str) -> Option<&Leaf> {
+        self.find(name).map(|(first, _)| &self.leaves[first])
+    }
+
+    /// The one leaf called `name`. Fails, suggesting similar names, if there is none.
+    pub fn leaf(&self, name: &str) -> Result<&Leaf> {
+        match self.find(name) {
+            Some((first, last)) if first == last => Ok(&self.leaves[first]),
+            Some(_) => Err(Error::invalid("several paths share this name").in_leaf(name)),
+            None => Err(self.no_such_leaf(name)),
+        }
+    }
+
+    fn no_such_leaf(&self, name: &str) -> Error {
+        let shared = |leaf: &Leaf| match leaf.name().contains(name) {
+            true => usize::MAX,
+            false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
+        };
+        let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
+        let Some(best) = self.leaves().iter().map(shared).max() else { return error };
+        let near = self.leaves().iter().filter(|leaf| shared(leaf) == best);
+        error.hint(format!("the nearest: {}", some_of(near.map(Leaf::name))))
+    }
+
+    fn find(&self, name: &str) -> Option<(usize, usize)> {
+        let index = || {
+            let mut by_name = HashMap::with_capacity(self.leaves.len());
+            for (at, leaf) in self.leaves.iter().enumerate() {
+                by_name.entry(leaf.name().to_owned()).or_insert((at, at)).1 = at;
+            }
+            by_name
+        };
+        self.by_name.get_or_init(index).get(name).copied()
+    }
+}
+
+/// A flat format may hold both `a` and `a.b`, but in a tree nothing lies below a leaf. So the
+/// second gets the one key `a.b`, which keeps its name. Returns whether any path changed.
+fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
+    let (mut above, mut changed) = (0, false);
+    for index in 1..sorted.len() {
+        let (parent, path) = (sorted[above].path(), sorted[index].path());
+        if parent.is_empty() || path.len() == parent.len() || !path.starts_with(parent) {
+            above = index;
+            continue;
+        }
+        let (kept, joined) = path.split_at(parent.len() - 1);
+        let path = [kept, &[Key::Name(join(joined))]].concat();
+        sorted[index] = sorted[index].clone().with_path(path);
+        changed = true;
+    }
+    changed
+}

@@ -1,0 +1,167 @@
+//! Casts and arithmetic. Each rounds to nearest with ties to even, as ml_dtypes does.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use half::{f16, slice::HalfFloatSliceExt};
+use microfloat as micro;
+
+use crate::dtype::{DType, nonfinite};
+use crate::source::LazyArray;
+
+/// How many elements are widened at a time, to stay in the first cache.
+const BATCH: usize = 2048;
+
+/// A step of arithmetic on each element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Arithmetic {
+    /// Multiplies by the number.
+    Scale(f64),
+    /// Adds the number.
+    Add(f64),
+}
+
+impl Arithmetic {
+    fn single(self, x: f32) -> f32 {
+        match self {
+            Arithmetic::Scale(factor) => x * factor as f32,
+            Arithmetic::Add(term) => x + term as f32,
+        }
+    }
+
+    fn double(self, x: f64) -> f64 {
+        match self {
+            Arithmetic::Scale(factor) => x * factor,
+            Arithmetic::Add(term) => x + term,
+        }
+    }
+}
+
+/// `array` after each step of `chain`, rounded once to `to`. `overflows` counts the finite values
+/// that the type cannot hold.
+///
+/// A lone step that keeps the type computes in `float32`, as NumPy, PyTorch and JAX do, so that it
+/// gives their bits. Anything longer computes in `float64`.
+pub fn computed(
+    array: &LazyArray,
+    chain: Vec<Arithmetic>,
+    to: DType,
+    overflows: Arc<AtomicU64>,
+) -> LazyArray {
+    let from = array.dtype;
+    let in_doubles = from == DType::F64 || chain.len() + usize::from(from != to) > 1;
+    array.map(to, move |bytes, out| {
+        let (mut singles, mut doubles, mut clamped) = ([0f32; BATCH], [0f64; BATCH], 0);
+        for (bytes, out) in bytes.chunks(BATCH * from.size()).zip(out.chunks_mut(BATCH * to.size()))
+        {
+            let count = bytes.len() / from.size();
+            let (singles, doubles) = (&mut singles[..count], &mut doubles[..count]);
+            if in_doubles {
+                from.decode_f64(bytes, doubles);
+                for step in &chain {
+                    doubles.iter_mut().for_each(|x| *x = step.double(*x));
+                }
+                if to == DType::F64 {
+                    out.copy_from_slice(bytemuck::cast_slice(doubles));
+                    continue;
+                }
+                singles.iter_mut().zip(&*doubles).for_each(|(single, &x)| *single = narrow(x, to));
+            } else {
+                from.decode_f32(bytes, singles);
+                for step in &chain {
+                    singles.iter_mut().for_each(|x| *x = step.single(*x));
+                }
+            }
+            encode(singles, to, out);
+            if to == DType::F4E2M1Fn {
+                clamped += singles.iter().filter(|x| x.abs() >= 7.0 || x.is_nan()).count() as u64;
+            }
+        }
+        let lost = |dtype, bytes| {
+            let (nan, infinite) = nonfinite::count(dtype, bytes);
+            nan + infinite
+        };
+        let after = lost(to, out);
+        let overflowed = if after > 0 { after.saturating_sub(lost(from, bytes)) } else { 0 };
+        overflows.fetch_add(overflowed + clamped, Relaxed);
+        Ok(())
+    })
+}
+
+/// The `f32` from which `x` reaches `dtype`. An inexact value that is made odd can never land on a
+/// tie, so rounding it again gives what rounding `x` once would.
+fn narrow(x: f64, dtype: DType) -> f32 {
+    let nearest = x as f32;
+    if dtype == DType::F32 || f64::from(nearest) == x || !nearest.is_finite() {
+        return nearest;
+    }
+    f32::from_bits((nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs())) | 1)
+}
+
+fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
+    match dtype {
+        DType::F64 => {
+            out.as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(values)
+                .for_each(|(out, &x)| *out = f64::from(x).to_le_bytes());
+        }
+        DType::F32 => out.copy_from_slice(bytemuck::cast_slice(values)),
+        DType::BF16 => {
+            out.as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(values)
+                .for_each(|(out, &x)| *out = bfloat16(x).to_le_bytes());
+        }
+        DType::F16 => {
+            let halves = &mut [f16::ZERO; BATCH][..values.len()];
+            halves.convert_from_f32_slice(values);
+            out.copy_from_slice(bytemuck::cast_slice(halves.reinterpret_cast()));
+        }
+        _ => {
+            let codes = byte_codes(dtype);
+            let top = |bits: u32| (bits >> 16) as u16 | u16::from(bits as u16 != 0);
+            out.iter_mut()
+                .zip(values)
+                .for_each(|(out, x)| *out = codes[usize::from(top(x.to_bits()))]);
+        }
+    }
+}
+
+/// Without a branch, so that it vectorises. Every NaN becomes the quiet one of its sign.
+fn bfloat16(x: f32) -> u16 {
+    let bits = x.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    (if x.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16
+}
+
+/// For a type of one byte, the code of an `f32` by its upper half, made odd if the lower is not zero.
+fn byte_codes(dtype: DType) -> &'static [u8] {
+    static TABLES: [OnceLock<Vec<u8>>; DType::ALL.len()] =
+        [const { OnceLock::new() }; DType::ALL.len()];
+    let code = |x: f32| match dtype {
+        // In three corners microfloat differs from ml_dtypes.
+        DType::F4E2M1Fn if x.is_nan() => u8::from(x.is_sign_positive()) << 3,
+        DType::F8E4M3Fn if x.abs() == 464.0 => {
+            micro::f8e4m3fn::from_f32(448f32.copysign(x)).to_bits()
+        }
+        DType::F8E8M0Fnu if x >= 1.5 * 2f32.powi(127) => u8::MAX,
+
+        DType::F4E2M1Fn => micro::f4e2m1fn::from_f32(x).to_bits(),
+        DType::F8E3M4 => micro::f8e3m4::from_f32(x).to_bits(),
+        DType::F8E4M3 => micro::f8e4m3::from_f32(x).to_bits(),
+        DType::F8E4M3Fn => micro::f8e4m3fn::from_f32(x).to_bits(),
+        DType::F8E4M3Fnuz => micro::f8e4m3fnuz::from_f32(x).to_bits(),
+        DType::F8E4M3B11Fnuz => micro::f8e4m3b11fnuz::from_f32(x).to_bits(),
+        DType::F8E5M2 => micro::f8e5m2::from_f32(x).to_bits(),
+        DType::F8E5M2Fnuz => micro::f8e5m2fnuz::from_f32(x).to_bits(),
+        DType::F8E8M0Fnu => micro::f8e8m0fnu::from_f32(x).to_bits(),
+        other => unreachable!("{other} is no float of one byte"),
+    };
+    TABLES[dtype as usize]
+        .get_or_init(|| (0..1 << 16).map(|top| code(f32::from_bits(top << 16))).collect())
+}

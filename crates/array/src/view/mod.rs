@@ -1,0 +1,177 @@
+//! Lazy views of arrays. Each maps a wanted region down, and the blocks that come back up.
+
+pub mod cast;
+mod rearrange;
+mod reshape;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use splashdown_storage::{Error, Result};
+
+use crate::dtype::DType;
+use crate::region::{Block, Region, contiguous_strides, gather, permute, with_buffer};
+use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+
+/// The axis that `index` names among `rank` of them. A negative one counts from the last.
+pub fn axis(index: isize, rank: usize) -> Result<usize> {
+    let axis = if index < 0 { rank.checked_add_signed(index) } else { Some(index as usize) };
+    let absent = || Error::invalid(format!("there is no axis {index} among {rank}"));
+    axis.filter(|&axis| axis < rank).ok_or_else(absent)
+}
+
+impl LazyArray {
+    /// The axis that `index` names. A negative one counts from the last.
+    pub fn axis(&self, index: isize) -> Result<usize> {
+        axis(index, self.shape.len())
+    }
+
+    /// The elements of `region`.
+    pub fn slice(&self, region: &Region) -> Result<LazyArray> {
+        let same_rank = [&region.start, &region.shape].map(Vec::len) == [self.shape.len(); 2];
+        if !same_rank || !self.region().contains(region) {
+            let (ranges, shape) = (region.ranges().collect::<Vec<_>>(), &self.shape);
+            return Err(Error::invalid(format!("{ranges:?} lies outside its shape {shape:?}")));
+        }
+        if *region == self.region() {
+            return Ok(self.clone());
+        }
+        LazyArray::new(
+            self.dtype,
+            &region.shape,
+            Slice { whole: self.clone(), region: region.clone() },
+        )
+    }
+
+    /// The array whose axis `i` is this one's axis `axes[i]`, as with `numpy.transpose`.
+    pub fn transpose(&self, axes: &[usize]) -> Result<LazyArray> {
+        let rank = self.shape.len();
+        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
+            let cause = format!("{axes:?} is no order of the axes of {:?}", self.shape);
+            return Err(Error::invalid(cause));
+        }
+        if axes.is_sorted() {
+            return Ok(self.clone());
+        }
+        let view = Transpose { original: self.clone(), axes: axes.to_vec() };
+        LazyArray::new(self.dtype, &permute(&self.shape, axes), view)
+    }
+
+    /// The array of `dtype` that `convert(bytes, out)` makes of this one, element by element.
+    pub fn map(
+        &self,
+        dtype: DType,
+        convert: impl Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> LazyArray {
+        let source = Arc::new(Map { original: self.clone(), item_size: dtype.size(), convert });
+        LazyArray { dtype, shape: self.shape.clone(), source }
+    }
+
+    /// This array, which is real, as `float32`.
+    pub fn to_f32(&self) -> LazyArray {
+        let dtype = self.dtype;
+        if dtype == DType::F32 {
+            return self.clone();
+        }
+        self.map(DType::F32, move |bytes, out| {
+            dtype.decode_f32(bytes, bytemuck::cast_slice_mut(out));
+            Ok(())
+        })
+    }
+
+    /// The little-endian array that this one's big-endian bytes stand for.
+    pub fn swap_bytes(&self) -> LazyArray {
+        let width = self.dtype.part().size();
+        self.map(self.dtype, move |bytes, out| {
+            out.copy_from_slice(bytes);
+            out.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+            Ok(())
+        })
+    }
+}
+
+struct Slice {
+    whole: LazyArray,
+    region: Region,
+}
+
+impl ArraySource for Slice {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let origin = &self.region.start;
+        let moved = sink_fn(move |block| {
+            sink.put(Block { region: &block.region.relative_to(origin), bytes: block.bytes })
+        });
+        self.whole.source.plan(&region.offset_by(origin), moved, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.whole.source.is_sequential()
+    }
+}
+
+struct Map<F> {
+    original: LazyArray,
+    item_size: usize,
+    convert: F,
+}
+
+impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F> {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let converted = sink_fn(move |block| {
+            with_buffer(block.region.len() * self.item_size, |bytes| {
+                (self.convert)(block.bytes, bytes)?;
+                sink.put(Block { region: block.region, bytes })
+            })
+        });
+        self.original.source.plan(region, converted, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.original.source.is_sequential()
+    }
+
+    fn chunk_shape(&self) -> Option<&[usize]> {
+        self.original.source.chunk_shape()
+    }
+}
+
+struct Transpose {
+    original: LazyArray,
+    axes: Vec<usize>,
+}
+
+impl ArraySource for Transpose {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let mut below = region.clone();
+        for (axis, &original) in self.axes.iter().enumerate() {
+            below.start[original] = region.start[axis];
+            below.shape[original] = region.shape[axis];
+        }
+        let turned = sink_fn(move |block| {
+            let Region { start, shape } = block.region;
+            let strides = permute(&contiguous_strides(shape, 1), &self.axes);
+            let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
+            let region = &Region { start, shape };
+            gather(block.bytes, block.item_size(), &region.shape, &strides, |bytes| {
+                sink.put(Block { region, bytes })
+            })
+        });
+        self.original.source.plan(&below, turned, plan)
+    }
+}

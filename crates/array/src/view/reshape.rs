@@ -1,0 +1,172 @@
+//! The same elements in C order, under another shape.
+//!
+//! The axes of the two shapes fall into groups with equal products. A block is cut into pieces that
+//! are one run in each group, and those again until they are boxes of the new shape.
+
+use std::ops::Range;
+
+use splashdown_storage::{Error, Result};
+
+use crate::region::{Block, Grid, Region, contiguous_strides};
+use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+
+impl LazyArray {
+    /// The same elements in C order, under `shape`, as with `numpy.reshape`.
+    pub fn reshape(&self, shape: &[usize]) -> Result<LazyArray> {
+        if *self.shape == *shape {
+            return Ok(self.clone());
+        }
+        if crate::limits::array_bytes(self.dtype, shape)? != self.bytes() {
+            return Err(Error::invalid(format!(
+                "{:?} cannot be reshaped to {shape:?}",
+                self.shape
+            )));
+        }
+        let groups = if self.bytes() == 0 { Vec::new() } else { groups(&self.shape, shape) };
+        LazyArray::new(
+            self.dtype,
+            shape,
+            Reshape { original: self.clone(), shape: shape.to_vec(), groups },
+        )
+    }
+}
+
+struct Reshape {
+    original: LazyArray,
+    shape: Vec<usize>,
+    groups: Vec<Group>,
+}
+
+/// Axes of the old shape and of the new one that hold the same elements.
+struct Group {
+    old: Range<usize>,
+    new: Range<usize>,
+}
+
+/// The smallest groups. An axis of length one is a group of its own, unless it lies within one.
+fn groups(old: &[usize], new: &[usize]) -> Vec<Group> {
+    let (mut groups, mut from, mut to) = (Vec::new(), 0, 0);
+    while from < old.len() || to < new.len() {
+        let mut group = match (old.get(from), new.get(to)) {
+            (Some(1), _) => Group { old: from..from + 1, new: to..to },
+            (_, Some(1)) => Group { old: from..from, new: to..to + 1 },
+            _ => Group { old: from..from + 1, new: to..to + 1 },
+        };
+        loop {
+            let product = |dims: &[usize]| dims.iter().product::<usize>();
+            match product(&old[group.old.clone()]).cmp(&product(&new[group.new.clone()])) {
+                std::cmp::Ordering::Less => group.old.end += 1,
+                std::cmp::Ordering::Greater => group.new.end += 1,
+                std::cmp::Ordering::Equal => break,
+            }
+        }
+        (from, to) = (group.old.end, group.new.end);
+        groups.push(group);
+    }
+    groups
+}
+
+/// A box of a group's axes that is one run of its C order, and that run.
+type Run = (Region, Range<usize>);
+
+fn on_axes(region: &Region, axes: &Range<usize>) -> Region {
+    Region::from_ranges(region.ranges().take(axes.end).skip(axes.start))
+}
+
+/// The runs that make up the box `region` of `shape`.
+fn runs_of(region: Region, shape: &[usize]) -> Vec<Run> {
+    let outer = region.shape.iter().zip(shape).rposition(|(dim, whole)| dim != whole).unwrap_or(0);
+    let cell = [&vec![1; outer], &region.shape[outer..]].concat();
+    let (rows, whole) = (Grid { bounds: region, cell }, Region::whole(shape));
+    let run = |row: Region| (row.clone(), row.span_in(&whole));
+    (0..rows.len()).map(|row| run(rows.full_cell(row))).collect()
+}
+
+/// The fewest boxes of `shape` that make up `run`.
+fn boxes_of(mut run: Range<usize>, shape: &[usize]) -> Vec<Run> {
+    let (strides, mut boxes) = (contiguous_strides(shape, 1), Vec::new());
+    while !run.is_empty() {
+        let start =
+            strides.iter().zip(shape).map(|(stride, dim)| run.start / stride % dim).collect();
+        let mut region = Region { start, shape: vec![1; shape.len()] };
+        let fits = |stride: &usize| run.start.is_multiple_of(*stride) && *stride <= run.len();
+        if let Some(axis) = strides.iter().position(fits) {
+            region.shape[axis] = (run.len() / strides[axis]).min(shape[axis] - region.start[axis]);
+            region.shape[axis + 1..].copy_from_slice(&shape[axis + 1..]);
+        }
+        let end = run.start + region.len();
+        boxes.push((region, run.start..end));
+        run.start = end;
+    }
+    boxes
+}
+
+/// Visits each way to pick one run of every group: as a box of all axes, and as a box with one
+/// axis for each group. Both have the same C order.
+fn for_each_pick(
+    groups: &[Vec<Run>],
+    mut visit: impl FnMut(&Region, &Region) -> Result<()>,
+) -> Result<()> {
+    let counts: Vec<usize> = groups.iter().map(Vec::len).collect();
+    let picks = Grid { bounds: Region::whole(&counts), cell: vec![1; counts.len()] };
+    (0..picks.len()).try_for_each(|pick| {
+        let position = picks.position(pick);
+        let picked = || groups.iter().zip(&position).map(|(runs, &index)| &runs[index]);
+        let whole = Region::from_ranges(picked().flat_map(|(region, _)| region.ranges()));
+        visit(&whole, &Region::from_ranges(picked().map(|(_, run)| run.clone())))
+    })
+}
+
+impl Reshape {
+    /// The smallest box of the original that holds `region`.
+    fn cover(&self, region: &Region) -> Region {
+        Region::from_ranges(self.groups.iter().flat_map(|Group { old, new }| {
+            let span = on_axes(region, new).span_in(&Region::whole(&self.shape[new.clone()]));
+            let dims = &self.original.shape[old.clone()];
+            dims.iter().zip(contiguous_strides(dims, 1)).map(move |(&dim, stride)| {
+                let (first, last) = (span.start / stride, (span.end - 1) / stride);
+                if first / dim == last / dim { first % dim..last % dim + 1 } else { 0..dim }
+            })
+        }))
+    }
+
+    /// Gives `sink` what a block of the original holds of `wanted`.
+    fn pass_on(&self, block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
+        let old_runs = |Group { old, .. }: &Group| {
+            runs_of(on_axes(block.region, old), &self.original.shape[old.clone()])
+        };
+        let deliver = |new: Block| match new.region.intersect(wanted) {
+            Some(part) => new.with_part(&part, |part| sink.put(part)),
+            None => Ok(()),
+        };
+        for_each_pick(&self.groups.iter().map(old_runs).collect::<Vec<_>>(), |old, flat| {
+            let new_boxes = flat
+                .ranges()
+                .zip(&self.groups)
+                .map(|(run, group)| boxes_of(run, &self.shape[group.new.clone()]));
+            block.with_part(old, |Block { bytes, .. }| {
+                for_each_pick(&new_boxes.collect::<Vec<_>>(), |region, part| {
+                    Block { region: flat, bytes }
+                        .with_part(part, |Block { bytes, .. }| deliver(Block { region, bytes }))
+                })
+            })
+        })
+    }
+}
+
+impl ArraySource for Reshape {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let wanted = region.clone();
+        let reshaped = sink_fn(move |block| self.pass_on(block, &wanted, &sink));
+        self.original.source.plan(&self.cover(region), reshaped, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.original.source.is_sequential()
+    }
+}

@@ -1,0 +1,145 @@
+//! Random chains of views, against the same operations on plain indices.
+
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+
+use crate::dtype::DType;
+use crate::read::Reader;
+use crate::region::{Grid, Region};
+use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+use crate::tree::{Kind, Leaf};
+
+/// An array held as C-order values.
+#[derive(Clone)]
+struct Naive {
+    shape: Vec<usize>,
+    values: Vec<u16>,
+}
+
+impl Naive {
+    fn build(shape: Vec<usize>, value: impl Fn(Vec<usize>) -> u16) -> Naive {
+        let cells = Grid { bounds: Region::whole(&shape), cell: vec![1; shape.len()] };
+        Naive { values: (0..cells.len()).map(|cell| value(cells.position(cell))).collect(), shape }
+    }
+
+    fn at(&self, index: &[usize]) -> u16 {
+        self.values[index.iter().zip(&self.shape).fold(0, |flat, (at, dim)| flat * dim + at)]
+    }
+}
+
+/// Hands an array on in the cells of a grid, as a store of chunks does.
+struct Chunked(LazyArray, Grid);
+
+impl ArraySource for Chunked {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> splashdown_storage::Result<()> {
+        let cut = sink_fn(move |block| {
+            self.1.cells_in(block.region).into_iter().rev().try_for_each(|cell| {
+                let part = self.1.clipped_cell(cell).intersect(block.region).unwrap();
+                block.with_part(&part, |part| sink.put(part))
+            })
+        });
+        self.0.source.plan(region, cut, plan)
+    }
+}
+
+fn random_shape_of(mut count: usize, rng: &mut Rng) -> Vec<usize> {
+    let mut shape = Vec::new();
+    while count > 1 || (shape.len() < 3 && rng.u8(..4) == 0) {
+        let divisors: Vec<usize> = (1..=count).filter(|&dim| count.is_multiple_of(dim)).collect();
+        shape.push(if shape.len() == 4 { count } else { rng.choice(divisors).unwrap() });
+        count /= shape[shape.len() - 1];
+    }
+    shape
+}
+
+fn random_view(array: LazyArray, naive: Naive, rng: &mut Rng) -> (LazyArray, Naive) {
+    let (shape, rank) = (naive.shape.clone(), naive.shape.len());
+    match rng.u8(..5) {
+        0 => {
+            let mut axes: Vec<usize> = (0..rank).collect();
+            rng.shuffle(&mut axes);
+            let back: Vec<_> =
+                (0..rank).map(|axis| axes.iter().position(|&a| a == axis).unwrap()).collect();
+            let turned = Naive::build(crate::region::permute(&shape, &axes), |at| {
+                naive.at(&crate::region::permute(&at, &back))
+            });
+            (array.transpose(&axes).unwrap(), turned)
+        }
+        1 => {
+            let region = Region::from_ranges(
+                shape.iter().map(|&dim| rng.usize(..=dim / 3)..dim - rng.usize(..=dim / 3)),
+            );
+            let at = |at: Vec<usize>| {
+                naive.at(&at.iter().zip(&region.start).map(|(a, b)| a + b).collect::<Vec<_>>())
+            };
+            (array.slice(&region).unwrap(), Naive::build(region.shape.clone(), at))
+        }
+        2 => {
+            let axes: Vec<usize> = (0..rank).filter(|_| rng.bool()).collect();
+            let flipped = Naive::build(shape.clone(), |mut at| {
+                axes.iter().for_each(|&axis| at[axis] = shape[axis] - 1 - at[axis]);
+                naive.at(&at)
+            });
+            (array.flip(&axes).unwrap(), flipped)
+        }
+        3 if rank > 0 && naive.values.len() < 2000 => {
+            let (axis, mut doubled) = (rng.usize(..rank), shape.clone());
+            doubled[axis] *= 2;
+            let mirrored = Naive::build(doubled, |mut at| {
+                at[axis] = at[axis].min(2 * shape[axis] - 1 - at[axis]);
+                naive.at(&at)
+            });
+            (
+                LazyArray::concat(vec![array.clone(), array.flip(&[axis]).unwrap()], axis).unwrap(),
+                mirrored,
+            )
+        }
+        _ => {
+            let shape = random_shape_of(naive.values.len(), rng);
+            (array.reshape(&shape).unwrap(), Naive { shape, ..naive })
+        }
+    }
+}
+
+#[test]
+fn chains_of_views_give_each_element_once_and_in_its_place() {
+    for seed in 0..1500 {
+        let rng = &mut Rng::with_seed(seed);
+        let count = rng.choice([1, 7, 12, 60, 144, 360, 1188]).unwrap();
+        let mut naive =
+            Naive { shape: random_shape_of(count, rng), values: (0..count as u16).collect() };
+        let bytes = bytemuck::cast_slice(&naive.values).to_vec();
+        let mut array = LazyArray::from_bytes(DType::U16, &naive.shape, bytes).unwrap();
+        if rng.bool() {
+            let cell = naive.shape.iter().map(|&dim| rng.usize(1..=dim)).collect();
+            let grid = Grid { bounds: array.region(), cell };
+            array = LazyArray::new(DType::U16, &naive.shape, Chunked(array, grid)).unwrap();
+        }
+        for _ in 0..rng.usize(1..5) {
+            (array, naive) = random_view(array, naive, rng);
+        }
+        let leaves = [Leaf::new(Vec::new(), Kind::Array, Some(array))];
+        assert_eq!(leaves[0].shape().unwrap(), naive.shape, "seed {seed}");
+        // Runs trust a view that says its blocks are runs, so this checks that claim too.
+        let seen = Arc::new(Mutex::new(vec![None; naive.values.len()]));
+        let take = |_, offset: u64, bytes: &[u8]| {
+            for (slot, element) in
+                seen.lock().unwrap()[offset as usize / 2..].iter_mut().zip(bytes.as_chunks().0)
+            {
+                assert!(slot.replace(u16::from_le_bytes(*element)).is_none(), "seed {seed}");
+            }
+            Ok(())
+        };
+        Reader::new().threads(1).runs(&leaves, take).unwrap();
+        assert!(
+            seen.lock().unwrap().iter().copied().eq(naive.values.into_iter().map(Some)),
+            "seed {seed}"
+        );
+    }
+}

@@ -1,0 +1,7 @@
+//! Looking at a checkpoint's data, each time in one pass.
+
+pub(crate) mod diff;
+pub(crate) mod digest;
+pub(crate) mod salvage;
+pub(crate) mod stats;
+pub(crate) mod verify;

@@ -1,0 +1,108 @@
+//! Selecting, renaming, casting and reshaping leaves, as lazy views.
+//!
+//! Applying [`Rules`] reads no data. The result is a [`Checkpoint`] like any other, with an account
+//! of where each leaf came from and which were left out.
+//!
+//! ```
+//! use splashdown_checkpoint::rules::Rules;
+//! use splashdown_checkpoint::{Checkpoint, Key, Leaf};
+//!
+//! let stacked = Leaf::from_f32(Key::split("layers.bias"), &[2, 1], vec![1.0, 2.0])?;
+//! let rules = Rules::new().rule("match = '^layers', unstack = 0, rename = 'layer_${part}'")?;
+//! let result = rules.apply(&Checkpoint::from_leaves(vec![stacked])?)?.checkpoint;
+//! assert_eq!(result.leaf("layer_1.bias")?.read_f32()?, [2.0]);
+//! # Ok::<(), splashdown_checkpoint::Error>(())
+//! ```
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use splashdown_mapping::{Account, Mapping, Source};
+pub use splashdown_mapping::{History, LeftOut};
+
+use crate::{Checkpoint, DType, Result};
+
+/// A list of rules. Each works on the result of those before it.
+#[derive(Clone, Debug, Default)]
+pub struct Rules(pub(crate) Mapping);
+
+impl Rules {
+    /// The names that [`Rules::preset`] takes.
+    pub const PRESETS: &[&str] = &splashdown_mapping::PRESETS;
+
+    /// No rules.
+    pub fn new() -> Rules {
+        Rules::default()
+    }
+
+    /// Adds the rules of the TOML file at a path or URL.
+    pub fn file(self, location: &str) -> Result<Rules> {
+        self.0.file(location).map(Rules)
+    }
+
+    /// Adds the rules in the content of a TOML file. Errors give `name` and the line.
+    pub fn toml(self, content: impl AsRef<[u8]>, name: &str) -> Result<Rules> {
+        self.0.toml(content, name).map(Rules)
+    }
+
+    /// Adds one rule, given as its TOML fields with commas between them.
+    pub fn rule(self, fields: &str) -> Result<Rules> {
+        self.0.rule(fields).map(Rules)
+    }
+
+    /// Replaces each match of `regex` in the leaves' names by `text`, in which `$1` or `${name}`
+    /// stands for a group.
+    pub fn rename(self, regex: &str, text: &str) -> Result<Rules> {
+        self.0.rename(regex, text).map(Rules)
+    }
+
+    /// Casts the floating-point arrays to `dtype`, which must be such a type too.
+    pub fn cast(self, dtype: DType) -> Result<Rules> {
+        self.0.cast(dtype).map(Rules)
+    }
+
+    /// Adds one of the [`Rules::PRESETS`].
+    pub fn preset(self, name: &str) -> Result<Rules> {
+        self.0.preset(name).map(Rules)
+    }
+
+    /// The lazy result. Fails if a rule matches nothing or does not suit a leaf, or if two leaves
+    /// end up with one name.
+    pub fn apply(&self, checkpoint: &Checkpoint) -> Result<Reshaped> {
+        let source: Arc<dyn Source> = Arc::new(checkpoint.clone());
+        let (leaves, mut account) = self.0.apply(source)?;
+        Ok(Reshaped {
+            checkpoint: checkpoint.with_leaves(leaves)?,
+            left_out: std::mem::take(&mut account.left_out),
+            notes: std::mem::take(&mut account.notes),
+            account,
+        })
+    }
+}
+
+/// What rules made of a checkpoint.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reshaped {
+    /// The result, whose leaves are lazy views of the source's.
+    pub checkpoint: Checkpoint,
+    /// The leaves, and the parts of leaves, that went into nothing.
+    pub left_out: Vec<LeftOut>,
+    /// What the rules assumed, for the user to check.
+    pub notes: Vec<String>,
+    pub(crate) account: Account,
+}
+
+impl Reshaped {
+    /// The history of the result's leaf called `name`.
+    pub fn history(&self, name: &str) -> Option<&History> {
+        self.account.histories.get(name)
+    }
+
+    /// The leaves in which finite values have become infinite or NaN, or have hit the limit of a
+    /// type that has neither, each with their number. It counts what has been read so far.
+    pub fn overflows(&self) -> Vec<(&str, u64)> {
+        let counts =
+            self.account.counters.iter().map(|(name, count)| (name.as_str(), count.load(Relaxed)));
+        counts.filter(|(_, count)| *count > 0).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! What the formats share while a checkpoint is opened, and what they find out about it.
+
+pub mod extras;
+mod origin;
+
+use splashdown_storage::{Error, Folder, Location, Result};
+
+use crate::options::{OpenOptions, Selector};
+pub use origin::Origin;
+
+/// What formats share while a checkpoint is opened.
+pub(crate) struct OpenContext<'a> {
+    pub options: &'a OpenOptions,
+    pub selector: &'a Selector,
+    pub origin: Origin,
+    /// What will be put before the names of the leaves now being opened: an item's name and a dot.
+    pub prefix: String,
+    /// The item whose tree is being opened; empty outside a step.
+    pub item: String,
+    /// Set on entering a save that never finished.
+    pub unfinished: Option<Error>,
+    pub found_item: bool,
+    /// Whether a shard is being opened, which must not be an index itself.
+    pub in_index: bool,
+}
+
+impl<'a> OpenContext<'a> {
+    pub fn new(options: &'a OpenOptions, selector: &'a Selector) -> Self {
+        OpenContext {
+            options,
+            selector,
+            origin: Origin::default(),
+            prefix: String::new(),
+            item: String::new(),
+            unfinished: None,
+            found_item: false,
+            in_index: false,
+        }
+    }
+
+    /// Whether a leaf is selected. Formats may use it to save work; the others are dropped anyway.
+    pub fn keeps(&self, name: &str) -> bool {
+        self.selector.keeps(&format!("{}{name}", self.prefix))
+    }
+
+    /// Records that all from `folder` on belongs to a save that never finished.
+    pub fn enter_unfinished(&mut self, folder: &Location) -> Result<()> {
+        let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
+        let error = self.unfinished.get_or_insert(Error::damaged(cause).in_file(folder)).clone();
+        self.problem(error)
+    }
+
+    /// Records the folder and the metadata of the Orbax tree that is being opened.
+    pub fn note_tree(&mut self, folder: &Folder, custom_metadata: Option<extras::Json>) {
+        let (extras, item) = (&mut self.origin.extras, &self.item);
+        extras.trees.insert(item.clone(), folder.clone());
+        extras
+            .tree_metadata
+            .extend(extras::if_given(custom_metadata).map(|json| (item.clone(), json)));
+    }
+
+    /// Records the folder of the weights that are being opened, if it is a model's. The other files
+    /// in a folder such as `Downloads` have nothing to do with them.
+    pub fn note_model_folder(&mut self, folder: &Folder) -> Result<()> {
+        if folder.has_file(splashdown_storage::model_files::CONFIG_FILE)? {
+            self.origin.extras.trees.insert(self.item.clone(), folder.clone());
+        }
+        Ok(())
+    }
+
+    /// Records damage to what lies beside the leaves, with its item if it has one. The leaves can
+    /// still be read, so only `verify` fails for it, and every other reader warns.
+    pub fn damage_beside(&mut self, item: Option<&str>, error: Error) -> Result<()> {
+        if !error.is_in_data() {
+            return Err(error);
+        }
+        self.origin.info.warnings.push(error.to_string());
+        self.origin.damage_beside.push((item.map(str::to_owned), error));
+        Ok(())
+    }
+
+    /// Records damage that need not stop the opening. Any other failure does.
+    pub fn problem(&mut self, error: Error) -> Result<()> {
+        if !error.is_in_data() {
+            return Err(error);
+        }
+        if !self.origin.info.problems.contains(&error) {
+            self.origin.info.problems.push(error);
+        }
+        Ok(())
+    }
+}

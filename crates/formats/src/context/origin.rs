@@ -1,0 +1,33 @@
+//! Where the leaves of an open checkpoint came from.
+
+use std::collections::BTreeMap;
+
+use splashdown_storage::{Error, Location};
+
+use super::extras::Extras;
+use crate::info::Info;
+
+/// Where the leaves came from.
+#[derive(Clone, Default)]
+pub struct Origin {
+    /// What a user may want to know.
+    pub info: Info,
+    /// The folders from the location down to the leaves.
+    pub folders: Vec<Location>,
+    /// The folders of the Orbax trees that are open.
+    pub orbax_trees: Vec<Location>,
+    /// The files of the other formats that are open.
+    pub files: Vec<Location>,
+    /// The trees that the step was saved with and that are not there, each with its error.
+    pub lost_items: Vec<(String, Error)>,
+    /// The small files that a single file carries inside, by name.
+    pub carried: BTreeMap<String, String>,
+    /// Whether a file has our notes, which means that we wrote it.
+    pub has_notes: bool,
+    /// Whether only one item was asked for, so that the others are not missed.
+    pub item_was_chosen: bool,
+    /// What the checkpoint holds besides its leaves.
+    pub extras: Extras,
+    /// Damage to a JSON item, with its name, or to the save's own metadata.
+    pub damage_beside: Vec<(Option<String>, Error)>,
+}

@@ -1,0 +1,163 @@
+//! The key-value store of a tree that is being written: plain files, or one process's database.
+
+use std::sync::{Arc, Mutex};
+
+use splashdown_ocdbt::write::Builder;
+use splashdown_ocdbt::{Database, MANIFEST};
+use splashdown_storage::parallel::lock;
+use splashdown_storage::staging::{Output, OutputFile, unique};
+use splashdown_storage::{Error, Result, parallel};
+
+use super::DatabaseFiles;
+use crate::names::PROCESS_PREFIX;
+
+/// Enough for an array's metadata. Orbax inlines twice as much, which every listing must then read.
+const INLINE_BYTES: usize = 512;
+/// A data file takes no more values once it has this size.
+const DATA_FILE_BYTES: u64 = 1 << 30;
+
+pub(crate) struct KvStoreWriter<'a> {
+    pub output: &'a Output,
+    /// The folder that keys or data files are relative to, with a slash unless it is the root.
+    prefix: String,
+    index: Option<Mutex<Builder>>,
+    /// The data files that no thread is using. Threads that shared one would wait for its lock.
+    idle: Mutex<Vec<DataFile>>,
+}
+
+/// A file that grows at its end.
+pub(crate) struct DataFile {
+    file: OutputFile,
+    path: Arc<str>,
+    length: u64,
+}
+
+impl DataFile {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_at(self.length, bytes)?;
+        self.length += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+fn process_folder(process: usize, output: &Output) -> String {
+    format!("{PROCESS_PREFIX}{}{process}", output.tag().unwrap_or_default())
+}
+
+fn new_data_path() -> Result<String> {
+    Ok(format!("d/{:032x}", unique()?))
+}
+
+impl<'a> KvStoreWriter<'a> {
+    /// The store of the tree at `prefix`: the database of `process`, or else plain files.
+    pub fn new(output: &'a Output, prefix: &str, process: Option<usize>) -> Result<Self> {
+        if process.is_none() && output.tag().is_some() {
+            let cause = "without OCDBT, new chunks would overwrite old ones before all are safe";
+            return Err(Error::invalid(cause)
+                .hint("write to a new location")
+                .in_file(output.location("")));
+        }
+        let folder = process.map(|process| process_folder(process, output) + "/");
+        let prefix = format!("{prefix}{}", folder.unwrap_or_default());
+        Ok(KvStoreWriter {
+            output,
+            prefix,
+            index: process.map(|_| Mutex::default()),
+            idle: Mutex::default(),
+        })
+    }
+
+    pub fn put(&self, key: String, value: &[u8]) -> Result<()> {
+        let Some(index) = &self.index else {
+            return self.output.put(&format!("{}{key}", self.prefix), value);
+        };
+        if value.len() <= INLINE_BYTES {
+            lock(index).inline(key, value.to_vec());
+            return Ok(());
+        }
+        let idle = lock(&self.idle).pop();
+        let mut data = idle.map_or_else(|| self.create(new_data_path()?, DATA_FILE_BYTES), Ok)?;
+        let start = data.length;
+        data.append(value)?;
+        lock(index).indirect(key, data.path.clone(), start..data.length);
+        if data.length >= DATA_FILE_BYTES {
+            return data.file.finish();
+        }
+        lock(&self.idle).push(data);
+        Ok(())
+    }
+
+    /// Puts the key and value that `entry` makes of each item.
+    pub fn put_each<T: Sync>(
+        &self,
+        items: &[T],
+        entry: impl Fn(&T) -> (String, Vec<u8>) + Sync,
+    ) -> Result<()> {
+        parallel::for_each(items.len(), self.output.location("").threads(), |(), index| {
+            let (key, value) = entry(&items[index]);
+            self.put(key, &value)
+        })
+    }
+
+    /// Starts a value of about `bytes` that is too large to hold. It gets a file of its own.
+    pub fn begin_value(&self, key: &str, bytes: u64) -> Result<DataFile> {
+        self.create(if self.index.is_some() { new_data_path()? } else { key.into() }, bytes)
+    }
+
+    pub fn end_value(&self, key: String, value: DataFile) -> Result<()> {
+        if let Some(index) = &self.index {
+            lock(index).indirect(key, value.path, 0..value.length);
+        }
+        value.file.finish()
+    }
+
+    fn create(&self, path: String, bytes: u64) -> Result<DataFile> {
+        let file = self.output.create(&format!("{}{path}", self.prefix), bytes)?;
+        Ok(DataFile { file, path: path.into(), length: 0 })
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let idle = std::mem::take(&mut *lock(&self.idle));
+        idle.into_iter().try_for_each(|data| data.file.finish())?;
+        let Some(index) = &self.index else { return Ok(()) };
+        let manifest = write_index(std::mem::take(&mut *lock(index)), self.output, &self.prefix)?;
+        self.output.replace(&format!("{}{MANIFEST}", self.prefix), &manifest)
+    }
+}
+
+/// Writes the nodes of the database at `prefix`, and returns its manifest.
+fn write_index(index: Builder, output: &Output, prefix: &str) -> Result<Vec<u8>> {
+    let path = new_data_path()?;
+    let encoded = index.finish(&path, unique()?.to_le_bytes()).map_err(Error::invalid)?;
+    if !encoded.nodes.is_empty() {
+        output.put(&format!("{prefix}{path}"), &encoded.nodes)?;
+    }
+    Ok(encoded.manifest)
+}
+
+/// Writes the index of the tree at `prefix` over the databases of its `processes`, which must hold
+/// `keys` keys between them. Returns its manifest by name.
+pub(crate) fn merge(
+    output: &Output,
+    prefix: &str,
+    processes: usize,
+    keys: usize,
+) -> Result<(String, Vec<u8>)> {
+    let (root, found) = (Mutex::new(Builder::new()), Mutex::new(0));
+    parallel::for_each(processes, output.location("").threads(), |(), process| {
+        let name = process_folder(process, output);
+        let folder = output.location(&format!("{prefix}{name}")).reopened();
+        let file = folder.join(MANIFEST);
+        let damaged = |error| Error::damaged(error).in_file(&folder);
+        let database =
+            Database::open(&file.read()?.ok_or_else(|| file.missing())?, &DatabaseFiles(&folder))
+                .map_err(damaged)?;
+        *lock(&found) += database.entries().count();
+        lock(&root).merge(&name, &database).map_err(damaged)
+    })?;
+    let found = *lock(&found);
+    if found != keys {
+        return Err(Error::damaged(format!("the processes wrote {found} keys, not {keys}")));
+    }
+    Ok((MANIFEST.into(), write_index(std::mem::take(&mut *lock(&root)), output, prefix)?))
+}

@@ -1,0 +1,37 @@
+//! The formats of checkpoints, read and written.
+//!
+//! [`open`] finds out what lies at a location, and gives its leaves as a tree with their
+//! [`Origin`]. A [`Writer`] writes any tree. Each format is one module for both directions, and one
+//! row of `registry.rs`.
+//!
+//! This crate is a part of splashdown and may change in any release. Programs should depend on
+//! `splashdown-checkpoint`, which re-exports what is stable.
+
+mod context;
+mod info;
+mod kvstore;
+mod locate;
+mod msgpack;
+pub mod names;
+mod nested;
+mod notes;
+mod numpy;
+mod options;
+mod orbax;
+mod output;
+mod registry;
+mod safetensors;
+mod torch;
+mod writer;
+mod zarr;
+mod zip;
+
+pub use context::{Origin, extras};
+pub use info::{Format, Info, Sharding};
+pub use locate::open;
+pub use numpy::npy::npy_header;
+pub use options::{OpenOptions, UnmatchedOption};
+pub use orbax::{check_side_files, saves_trees, shardings};
+pub use output::{Writer, check_apart, choose_format};
+pub use registry::{named_format, writable_formats};
+pub use writer::{Carried, Cut, WriteOptions};

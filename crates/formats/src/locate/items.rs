@@ -1,0 +1,143 @@
+//! A folder of several trees: a step with its items, or a pipeline with its models.
+
+use std::collections::BTreeMap;
+
+use splashdown_array::{Key, Leaf};
+use splashdown_storage::{Error, ErrorKind, Folder, Result, optional, parallel, some_of};
+
+use super::advice::nothing_in;
+use super::{LOOK_INTO, enter, holds_tree, hub_layout, open_tree, steps};
+use crate::context::{OpenContext, extras};
+use crate::names::{SAVE_METADATA, UNFINISHED};
+use crate::orbax;
+
+/// The class that saved each item of a step.
+type Handlers = BTreeMap<String, String>;
+
+/// What to try where a folder can neither be listed nor names its items.
+const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
+
+pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let is_step = folder.has_file(SAVE_METADATA)? || context.unfinished.is_some();
+    let mut saved = context.origin.extras.handlers.clone();
+    saved.remove("");
+    let mut trees = find_trees(folder, is_step, &saved, context)?;
+    context.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
+    note_lost_items(folder, &saved, context);
+    if context.options.item.is_none() {
+        let is_step = is_step || context.origin.info.step.is_some();
+        context.origin.extras.step = is_step.then(|| folder.clone());
+        read_json_items(folder, &saved, context)?;
+    }
+
+    let has_rivals = !hub_layout::candidates(folder).is_empty() && context.options.item.is_none();
+    if has_rivals && !steps::is_pipeline(folder) && !is_step {
+        return Err(nothing_in(folder));
+    }
+    if let Some(item) = &context.options.item {
+        trees.retain(|(name, _)| name == item);
+        context.found_item = true;
+    }
+    match &trees[..] {
+        [] => Err(no_tree(folder, context)),
+        // Leaves keep their names whether or not the other items are still there.
+        [(name, only)] if context.origin.lost_items.is_empty() => {
+            context.item.clone_from(name);
+            enter(only, context)?;
+            Ok(open_tree(only, context)?.unwrap_or_default())
+        }
+        several => open_each(several, context),
+    }
+}
+
+/// The items that hold trees, by name. The names of the others go in the info.
+fn find_trees(
+    folder: &Folder,
+    is_step: bool,
+    saved: &Handlers,
+    context: &mut OpenContext,
+) -> Result<Vec<(String, Folder)>> {
+    let wanted = context.options.item.as_deref();
+    let mut names: Vec<&str> = match (folder.is_listed(), saved.is_empty()) {
+        (true, _) => folder.folders().collect(),
+        (false, true) => USUAL_ITEMS.into(),
+        (false, false) => saved.keys().map(String::as_str).collect(),
+    };
+    names.extend(wanted.filter(|item| !folder.is_listed() && !names.contains(item)));
+    // Outside a step, a save that never finished is only litter beside the others.
+    names.retain(|name| !name.starts_with('.') && (is_step || !name.contains(UNFINISHED)));
+    if names.len() > LOOK_INTO && !is_step {
+        names.retain(|name| wanted == Some(name));
+    }
+    let looked = parallel::map(&names, folder.location.threads(), |name| {
+        let item = optional(Folder::open(&folder.location.join_untrusted(name)?))?;
+        item.map_or(Ok(None), |item| holds_tree(&item).map(|holds| holds.then_some(item)))
+    });
+    let mut trees = Vec::new();
+    for (name, item) in names.into_iter().zip(looked) {
+        let name = steps::final_name(name).to_owned();
+        match item? {
+            Some(item) => trees.push((name, item)),
+            None => context.origin.info.other_items.push(name),
+        }
+    }
+    Ok(trees)
+}
+
+/// People copy one item of a step on purpose, so a tree that is gone does not stop the others.
+fn note_lost_items(step: &Folder, saved: &Handlers, context: &mut OpenContext) {
+    let origin = &mut context.origin;
+    for (name, handler) in saved {
+        let is_wanted = context.options.item.as_ref().is_none_or(|wanted| wanted == name);
+        if orbax::saves_trees(handler) && is_wanted && !origin.info.items.contains(name) {
+            origin.info.other_items.retain(|other| other != name);
+            origin.info.warnings.push(format!("the step's item `{name}` is missing"));
+            let lost = Error::damaged("the step was saved with this item, which is missing");
+            origin.lost_items.push((name.clone(), lost.in_file(step.location.join(name))));
+        }
+    }
+}
+
+fn read_json_items(step: &Folder, saved: &Handlers, context: &mut OpenContext) -> Result<()> {
+    if context.unfinished.is_some() {
+        return Ok(());
+    }
+    for (name, _) in saved.iter().filter(|(_, handler)| orbax::saves_json(handler)) {
+        match step.location.join_untrusted(name).and_then(|item| extras::read_json_item(&item)) {
+            Ok(json) => drop(context.origin.extras.json_items.insert(name.clone(), json)),
+            Err(error) => context.damage_beside(Some(name), error)?,
+        }
+    }
+    Ok(())
+}
+
+fn no_tree(folder: &Folder, context: &OpenContext) -> Error {
+    let (origin, items) = (&context.origin, some_of(&context.origin.info.items));
+    match (&context.options.item, origin.lost_items.first()) {
+        (_, Some((_, lost))) => lost.clone(),
+        (Some(item), _) if !origin.info.items.is_empty() => {
+            let cause = format!("it has no tree called `{item}`; its trees are {items}");
+            Error::new(ErrorKind::NoSuchKey, cause).in_file(&folder.location)
+        }
+        _ if context.unfinished.is_some() => {
+            Error::damaged("the save never finished, and holds no tree").in_file(&folder.location)
+        }
+        _ => nothing_in(folder),
+    }
+}
+
+/// The leaves of all `trees`, each under its item's name.
+fn open_each(trees: &[(String, Folder)], context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let mut leaves = Vec::new();
+    for (name, item) in trees {
+        (context.prefix, context.item) = (format!("{name}."), name.clone());
+        enter(item, context)?;
+        // What lies beside one item says nothing about all of them.
+        context.origin.folders.pop();
+        for leaf in open_tree(item, context)?.unwrap_or_default() {
+            let path = [&[Key::from(name.as_str())], leaf.path()].concat();
+            leaves.push(leaf.with_path(path));
+        }
+    }
+    Ok(leaves)
+}

@@ -1,0 +1,151 @@
+//! A manager's steps, and choosing one.
+
+use splashdown_storage::json::parse_json;
+use splashdown_storage::{Entry, Error, ErrorKind, Folder, Location, Result, parallel, some_of};
+
+use crate::context::OpenContext;
+use crate::context::extras::if_given;
+use crate::names::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
+use crate::orbax::{SaveMetadata, commit};
+
+/// Whether each of the `steps` in `root` is finished.
+fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
+    let looked = parallel::map(steps, root.location.threads(), |(_, entry)| {
+        let folder = entry.is_folder.then(|| Folder::open(&root.location.join(&entry.name)));
+        folder.map(|folder| folder.and_then(|folder| Ok((commit(&folder)?, folder)))).transpose()
+    });
+    let (mut finished, mut follows_newer_interface) = (Vec::new(), false);
+    for step in looked {
+        let Some((commit, folder)) = step? else {
+            finished.push(true);
+            continue;
+        };
+        // A save that was killed early has none of its marks yet. Only the saves before it show
+        // that it would have had them.
+        let has_marks = folder.has_file(SAVE_METADATA)? || folder.has_file(COMMIT_MARK)?;
+        finished.push(commit.finished && (has_marks || !follows_newer_interface));
+        follows_newer_interface |= folder.has_file(ORBAX_MARK)?;
+    }
+    Ok(finished)
+}
+
+/// Records what the user gave the manager of `root` to keep.
+fn note_root_metadata(root: &Folder, context: &mut OpenContext) -> Result<()> {
+    if !root.has_folder("metadata") {
+        return Ok(());
+    }
+    let file = root.location.join(ROOT_METADATA);
+    let parse = |json: Vec<u8>| parse_json::<SaveMetadata>(&json, &file);
+    match file.read().and_then(|json| json.map(parse).transpose()) {
+        Ok(read) => {
+            context.origin.extras.root_metadata =
+                if_given(read.and_then(|read| read.custom_metadata))
+        }
+        Err(error) => context.damage_beside(None, error)?,
+    }
+    Ok(())
+}
+
+/// The name that a folder has once its save has finished.
+pub(crate) fn final_name(name: &str) -> &str {
+    name.split_once(UNFINISHED).map_or(name, |(name, _)| name)
+}
+
+/// A step's name up to and with its last underscore, and the rest.
+fn prefix_and_digits(name: &str) -> (&str, &str) {
+    let name = final_name(name);
+    name.split_at(name.rfind('_').map_or(0, |underscore| underscore + 1))
+}
+
+/// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.
+fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
+    let steps = folder.entries().iter().filter_map(|entry| {
+        let (prefix, digits) = prefix_and_digits(&entry.name);
+        let is_step = digits.bytes().all(|digit| digit.is_ascii_digit())
+            && (entry.is_folder || !["", "process_"].contains(&prefix))
+            && !prefix.starts_with("ocdbt.")
+            && !prefix.starts_with('.');
+        Some((digits.parse().ok().filter(|_| is_step)?, entry))
+    });
+    let mut steps: Vec<_> = steps.collect();
+    steps.sort_by_key(|(step, _)| *step);
+    steps
+}
+
+/// What the manager of `root` would call the folder of a new `step`: as its latest save, with the
+/// same prefix and any leading zeros.
+pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
+    if root.has_file(SAVE_METADATA)? || crate::orbax::is_tree(root)? {
+        let cause = "it is one checkpoint, and a step goes in a folder of several";
+        return Err(Error::invalid(cause).in_file(&root.location));
+    }
+    let steps = candidates(root);
+    let is_save = |entry: &&Entry| {
+        let folder = Folder::open(&root.location.join(&entry.name));
+        folder.and_then(|folder| folder.has_file(SAVE_METADATA)) == Ok(true)
+    };
+    let entries = || steps.iter().rev().map(|(_, entry)| *entry).filter(|entry| entry.is_folder);
+    let prefix = entries().find(is_save).map_or("", |latest| prefix_and_digits(&latest.name).0);
+    let mut names = entries().map(|entry| prefix_and_digits(&entry.name));
+    let padded = names.find(|(theirs, digits)| *theirs == prefix && digits.starts_with('0'));
+    Ok(format!("{prefix}{step:0width$}", width = padded.map_or(0, |(_, digits)| digits.len())))
+}
+
+pub(crate) fn has_steps(folder: &Folder) -> bool {
+    !candidates(folder).is_empty() && !is_pipeline(folder)
+}
+
+/// Whether it is a diffusers pipeline, whose `text_encoder_2` is not a step.
+pub(crate) fn is_pipeline(folder: &Folder) -> bool {
+    folder.files().any(|name| name == "model_index.json")
+}
+
+/// The step to open, if `root` is a manager's root.
+pub(crate) fn choose(root: &Folder, context: &mut OpenContext) -> Result<Option<Location>> {
+    let wanted = context.options.step;
+    if !root.is_listed() {
+        context.origin.info.step = wanted;
+        return Ok(wanted.map(|step| root.location.join(&step.to_string())));
+    }
+    if !has_steps(root) {
+        return Ok(None);
+    }
+    let steps = candidates(root);
+    let finished = are_finished(root, &steps)?;
+    note_root_metadata(root, context)?;
+    let with_state = |state: bool| {
+        let steps = steps.iter().zip(&finished).filter(move |(_, finished)| **finished == state);
+        steps.map(|((step, entry), _)| (*step, entry.name.as_str())).collect::<Vec<_>>()
+    };
+    let (finished, unfinished) = (with_state(true), with_state(false));
+    let info = &mut context.origin.info;
+    info.steps = finished.iter().map(|(step, _)| *step).collect();
+    info.steps.dedup();
+    info.unfinished = unfinished.iter().map(|(_, name)| name.to_string()).collect();
+
+    let latest = finished.last().or(unfinished.last()).map(|(step, _)| *step);
+    let step = wanted.or(latest).expect("there is a step");
+    let named = |steps: &[(u64, &str)]| -> Vec<Location> {
+        let same = steps.iter().filter(|(number, _)| *number == step);
+        same.map(|(_, name)| root.location.join(name)).collect()
+    };
+    info.step = Some(step);
+    if let Some((_, name)) =
+        unfinished.last().filter(|(later, _)| wanted.is_none() && *later > step)
+    {
+        info.warnings.push(format!("opened step {step}, as the save of {name} never finished"));
+    }
+    match (&named(&finished)[..], &named(&unfinished)[..]) {
+        ([only], _) => Ok(Some(only.clone())),
+        ([], [.., only]) => context.enter_unfinished(only).map(|()| Some(only.clone())),
+        ([], []) => {
+            let steps = some_of(info.steps.iter().rev());
+            let cause = format!("it has no step {step}; its steps, latest first, are {steps}");
+            Err(Error::new(ErrorKind::NoSuchKey, cause))
+        }
+        (several, _) => Err(Error::invalid(format!(
+            "step {step} is ambiguous; pass one of: {}",
+            some_of(several)
+        ))),
+    }
+}

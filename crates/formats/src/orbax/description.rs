@@ -1,0 +1,208 @@
+//! The list of a tree's leaves, from whichever file of whichever release describes it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+use splashdown_array::{Container, Key, Kind, Leaf, join};
+use splashdown_storage::json::{Pairs, parse_json};
+use splashdown_storage::{Error, Location, Result};
+
+use super::array_metadatas::Record;
+use crate::msgpack;
+
+#[derive(Default)]
+pub(super) struct Description {
+    /// The leaves whose values lie in the store or with the strings.
+    pub stored: Vec<Stored>,
+    /// The leaves that the description holds itself.
+    pub complete: Vec<Leaf>,
+    pub use_ocdbt: Option<bool>,
+    pub all_chunks_stored: bool,
+    pub custom_metadata: Option<Box<RawValue>>,
+}
+
+pub(super) struct Stored {
+    pub path: Vec<Key>,
+    /// The name in the store.
+    pub name: String,
+    pub value_type: ValueType,
+    pub zarr3: bool,
+    pub shard_shape: Option<Vec<usize>>,
+    /// The name of its type, if that is not one of Orbax's. It may still be stored as an array.
+    pub custom_type: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum ValueType {
+    /// Only these can be PRNG keys.
+    JaxArray,
+    NumpyArray,
+    Scalar,
+    String,
+    /// An array or a string: a msgpack placeholder does not say.
+    Unknown,
+}
+
+impl Stored {
+    /// A leaf of which only the name in the store is known.
+    pub fn named(name: &str, value_type: ValueType, zarr3: bool) -> Stored {
+        let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
+        Stored {
+            path,
+            name: name.to_owned(),
+            value_type,
+            zarr3,
+            shard_shape: None,
+            custom_type: None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    tree_metadata: Pairs<IgnoredAny, Entry>,
+    use_ocdbt: Option<bool>,
+    use_zarr3: Option<bool>,
+    store_array_data_equal_to_fill_value: Option<bool>,
+    custom_metadata: Option<Box<RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    key_metadata: Vec<KeyMetadata>,
+    value_metadata: ValueMetadata,
+}
+
+#[derive(Deserialize)]
+struct KeyMetadata {
+    key: String,
+    key_type: u8,
+}
+
+#[derive(Deserialize)]
+struct ValueMetadata {
+    value_type: String,
+    #[serde(default)]
+    skip_deserialize: bool,
+    write_shape: Option<Vec<usize>>,
+}
+
+impl KeyMetadata {
+    fn into_key(self) -> Key {
+        let index = self.key.parse().ok().filter(|_| self.key_type == 1).map(Key::Index);
+        index.filter(|index| index.text() == self.key).unwrap_or(Key::Name(self.key))
+    }
+}
+
+impl ValueMetadata {
+    /// The kind, if the leaf has no value to store.
+    fn empty_kind(&self) -> Option<Kind> {
+        match self.value_type.as_str() {
+            "None" | "NamedTuple" => Some(Kind::None),
+            "placeholder" => Some(Kind::Placeholder),
+            "Dict" => Some(Kind::Empty(Container::Dict)),
+            "List" => Some(Kind::Empty(Container::List)),
+            "Tuple" => Some(Kind::Empty(Container::Tuple)),
+            _ => None,
+        }
+    }
+
+    fn value_type(&self) -> Option<ValueType> {
+        match self.value_type.as_str() {
+            "jax.Array" => Some(ValueType::JaxArray),
+            "np.ndarray" => Some(ValueType::NumpyArray),
+            "scalar" => Some(ValueType::Scalar),
+            "string" => Some(ValueType::String),
+            _ => None,
+        }
+    }
+}
+
+impl Description {
+    /// Parses `_METADATA`. Older releases keep some values in the msgpack file `aggregate`.
+    pub fn from_metadata(
+        json: &[u8],
+        file: &Location,
+        aggregate: &Location,
+    ) -> Result<Description> {
+        let metadata: Metadata = parse_json(json, file)?;
+        let mut description = Description {
+            use_ocdbt: metadata.use_ocdbt,
+            custom_metadata: metadata.custom_metadata,
+            all_chunks_stored: metadata.store_array_data_equal_to_fill_value.unwrap_or(false),
+            ..Description::default()
+        };
+        let (zarr3, mut aggregated) = (metadata.use_zarr3.unwrap_or(false), Vec::new());
+        for (_, Entry { key_metadata, value_metadata: value }) in metadata.tree_metadata.0 {
+            let path: Vec<Key> = key_metadata.into_iter().map(KeyMetadata::into_key).collect();
+            if let Some(kind) = value.empty_kind() {
+                description.complete.push(Leaf::new(path, kind, None));
+            } else if value.skip_deserialize {
+                aggregated.push(path);
+            } else {
+                let (name, known) = (join(&path), value.value_type());
+                let custom_type = known.is_none().then_some(value.value_type);
+                let (value_type, shard_shape) =
+                    (known.unwrap_or(ValueType::JaxArray), value.write_shape);
+                description.stored.push(Stored {
+                    path,
+                    name,
+                    value_type,
+                    zarr3,
+                    shard_shape,
+                    custom_type,
+                });
+            }
+        }
+        if !aggregated.is_empty() {
+            description.complete.extend(look_up(aggregated, aggregate)?);
+        }
+        Ok(description)
+    }
+
+    /// Parses the msgpack file of a release before `_METADATA`.
+    pub fn from_msgpack(file: &Location) -> Result<Description> {
+        let mut description = Description::default();
+        for leaf in msgpack::parse(file)? {
+            match msgpack::stored_name(&leaf) {
+                Some(name) => {
+                    let path = leaf.path().to_vec();
+                    description
+                        .stored
+                        .push(Stored { path, ..Stored::named(name, ValueType::Unknown, false) });
+                }
+                None => description.complete.push(leaf),
+            }
+        }
+        Ok(description)
+    }
+
+    /// The arrays that `array_metadatas` lists. Their paths are guessed from their names.
+    pub fn from_records(records: impl IntoIterator<Item = Record>) -> Description {
+        let stored = records.into_iter().map(|record| Stored {
+            shard_shape: record.write_shape,
+            ..Stored::named(&record.param_name, ValueType::JaxArray, false)
+        });
+        Description { stored: stored.collect(), ..Description::default() }
+    }
+}
+
+/// The leaves at `paths` in the msgpack file, which may spell an index as a name.
+fn look_up(paths: Vec<Vec<Key>>, file: &Location) -> Result<Vec<Leaf>> {
+    let texts = |path: &[Key]| path.iter().map(Key::to_string).collect::<Vec<_>>();
+    let parsed = splashdown_storage::optional(msgpack::open(file)).transpose();
+    let (mut values, fault): (HashMap<_, _>, _) = match parsed.unwrap_or(Err(file.missing())) {
+        Ok(leaves) => (
+            leaves.into_iter().map(|leaf| (texts(leaf.path()), leaf)).collect(),
+            Error::damaged("it lacks the leaf's value").in_file(file),
+        ),
+        Err(error) if error.is_in_data() => (HashMap::new(), error),
+        Err(error) => return Err(error),
+    };
+    let leaf = |path: Vec<Key>| match values.remove(&texts(&path)) {
+        Some(leaf) => leaf.with_path(path),
+        None => Leaf::stored(path, Kind::Array, Err(fault.clone())),
+    };
+    Ok(paths.into_iter().map(leaf).collect())
+}

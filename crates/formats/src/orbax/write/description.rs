@@ -1,0 +1,183 @@
+//! The JSON files that describe a tree to Orbax.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use splashdown_array::{Container, Key, Kind, Leaf, Tree};
+use splashdown_storage::json::to_python;
+use splashdown_storage::staging::Files;
+use splashdown_storage::{Error, Result};
+
+use crate::context::extras::Json;
+use crate::names::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};
+use crate::zarr::write::ZarrArray;
+
+/// Replicated over however many devices there are, so that it restores on any machine.
+const ANY_MESH: &str = r#"{"sharding_type": "NamedSharding", "shape": [-1], "axis_names": ["x"], "partition_spec": []}"#;
+
+/// The same tree, in which a list that has lost an element, or gained a name, is a dict.
+pub(crate) fn with_sound_lists(tree: &Tree) -> Result<Tree> {
+    fn mend(leaves: &mut [Leaf], depth: usize) -> bool {
+        if leaves.first().is_none_or(|leaf| leaf.path().len() == depth) {
+            return false;
+        }
+        let same_child = |a: &Leaf, b: &Leaf| a.path()[depth] == b.path()[depth];
+        let mut children =
+            leaves.chunk_by(same_child).map(|child| &child[0].path()[depth]).enumerate();
+        // Indices sort before names.
+        let has_index = matches!(leaves[0].path()[depth], Key::Index(_));
+        if !has_index || children.all(|(index, key)| *key == Key::Index(index)) {
+            return leaves
+                .chunk_by_mut(same_child)
+                .fold(false, |any, child| mend(child, depth + 1) | any);
+        }
+        for leaf in leaves {
+            let mut path = leaf.path().to_vec();
+            path[depth] = Key::Name(path[depth].to_string());
+            *leaf = leaf.clone().with_path(path);
+        }
+        true
+    }
+    let mut leaves = tree.leaves().to_vec();
+    match mend(&mut leaves, 0) {
+        true => with_sound_lists(&Tree::new(leaves)?),
+        false => Ok(tree.clone()),
+    }
+}
+
+/// The files by name, `_METADATA` last.
+pub(crate) fn files(
+    leaves: &[Leaf],
+    arrays: &[ZarrArray],
+    use_ocdbt: bool,
+    use_zarr3: bool,
+    custom_metadata: Option<&Json>,
+) -> Result<Files> {
+    let mut files = Files::new();
+    let mut add =
+        |name: &str, json: Value| files.push((name.into(), json.to_string().into_bytes()));
+    let strings = strings(leaves)?;
+    if !strings.is_null() {
+        add(STRINGS, strings);
+    }
+    let (mut shardings, mut records) = (BTreeMap::new(), Vec::new());
+    for ZarrArray { leaf, grid, .. } in arrays {
+        let Kind::PrngKey(generator) = leaf.kind() else { continue };
+        shardings.insert(BASE64_URL_SAFE.encode(leaf.name()), ANY_MESH);
+        records.push(json!({"array_metadata": {
+            "param_name": leaf.name(),
+            "write_shape": leaf.shape(),
+            "chunk_shape": grid.cell,
+            "ext_metadata": {"random_key_impl": generator},
+        }}));
+    }
+    if !records.is_empty() {
+        add(SHARDING, json!(shardings));
+        add(&format!("{ARRAY_METADATAS}/process_0"), json!({"array_metadatas": records}));
+    }
+    let metadata = Metadata {
+        tree_metadata: Entries(leaves),
+        use_ocdbt,
+        use_zarr3,
+        store_array_data_equal_to_fill_value: true,
+        custom_metadata,
+    };
+    let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
+    let json = if custom_metadata.is_some() { to_python(json) } else { json };
+    files.push((METADATA.into(), json.into_bytes()));
+    Ok(files)
+}
+
+/// The strings, each where its name leads as a JSON Pointer; null if there is none.
+fn strings(leaves: &[Leaf]) -> Result<Value> {
+    let mut root = Value::Null;
+    for leaf in leaves {
+        let Kind::String(text) = leaf.kind() else { continue };
+        let refuse = |why| Error::invalid(format!("{why}; rename it")).in_leaf(leaf.name());
+        if !leaf.name().split('~').skip(1).all(|rest| rest.starts_with(['0', '1'])) {
+            return Err(refuse("Orbax cannot hold a string whose name has a `~`"));
+        }
+        let place = leaf.name().split('/').try_fold(&mut root, |above, part| {
+            if above.is_null() {
+                *above = Map::new().into();
+            }
+            let key = part.replace("~1", "/").replace("~0", "~");
+            Some(above.as_object_mut()?.entry(key).or_insert(Value::Null))
+        });
+        let place = place.filter(|place| place.is_null());
+        *place.ok_or_else(|| refuse("its name collides with another string's"))? =
+            text.as_str().into();
+    }
+    Ok(root)
+}
+
+#[derive(Serialize)]
+struct Metadata<'a> {
+    tree_metadata: Entries<'a>,
+    use_ocdbt: bool,
+    use_zarr3: bool,
+    /// Makes a lost chunk an error, where it would otherwise read as zeros.
+    store_array_data_equal_to_fill_value: bool,
+    custom_metadata: Option<&'a Json>,
+}
+
+/// The leaves in their order, on which Orbax relies to rebuild lists.
+struct Entries<'a>(&'a [Leaf]);
+
+impl Serialize for Entries<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|leaf| (as_tuple(leaf.path()), Entry::of(leaf))))
+    }
+}
+
+/// The path as a Python tuple of strings.
+fn as_tuple(path: &[Key]) -> String {
+    let quote = |key: &Key| format!("'{}'", key.text().replace('\\', r"\\").replace('\'', r"\'"));
+    let keys: Vec<String> = path.iter().map(quote).collect();
+    format!("({}{})", keys.join(", "), if keys.len() == 1 { "," } else { "" })
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    key_metadata: Vec<KeyMetadata<'a>>,
+    value_metadata: ValueMetadata,
+}
+
+#[derive(Serialize)]
+struct KeyMetadata<'a> {
+    key: Cow<'a, str>,
+    key_type: u8,
+}
+
+#[derive(Serialize)]
+struct ValueMetadata {
+    value_type: &'static str,
+    skip_deserialize: bool,
+}
+
+impl<'a> Entry<'a> {
+    fn of(leaf: &'a Leaf) -> Self {
+        let key = |key: &'a Key| KeyMetadata {
+            key: key.text(),
+            key_type: if matches!(key, Key::Index(_)) { 1 } else { 2 },
+        };
+        let value_type = match leaf.kind() {
+            // Unlike a `jax.LazyArray`, it needs no record of devices that may not exist.
+            Kind::Array => "np.ndarray",
+            Kind::PrngKey(_) => "jax.Array",
+            Kind::Scalar => "scalar",
+            Kind::String(_) => "string",
+            Kind::None => "None",
+            Kind::Placeholder => "placeholder",
+            Kind::Empty(Container::Dict) => "Dict",
+            Kind::Empty(Container::List) => "List",
+            Kind::Empty(Container::Tuple) => "Tuple",
+            other => unreachable!("a new kind of leaf, {other:?}, needs its name in Orbax here"),
+        };
+        let skip_deserialize = matches!(leaf.kind(), Kind::None | Kind::Empty(_));
+        let value_metadata = ValueMetadata { value_type, skip_deserialize };
+        Entry { key_metadata: leaf.path().iter().map(key).collect(), value_metadata }
+    }
+}

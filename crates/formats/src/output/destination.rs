@@ -1,0 +1,75 @@
+//! Where a checkpoint is written: what may be replaced there, and what must be left alone.
+
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path},
+    sync::Mutex,
+};
+
+use splashdown_storage::parallel::lock;
+use splashdown_storage::staging::{Files, Protocol, Stage, Target, resolve_parent};
+use splashdown_storage::{Error, Location, Result};
+
+use super::guard::{self, check_apart};
+use super::inventory;
+use crate::context::Origin;
+use crate::names::UNFINISHED;
+use crate::writer::WriteOptions;
+
+/// A file or folder that is to be written.
+pub(crate) struct Destination {
+    /// The path or URL as the user gave it.
+    pub name: String,
+    /// The paths of the files that the output has beside its arrays. Old files at these paths are
+    /// replaced, whatever else is known of them.
+    pub beside: BTreeSet<String>,
+    pub location: Location,
+    pub target: Target,
+    /// The files and folders of the sources that have been checked.
+    sources: Mutex<Vec<Location>>,
+}
+
+impl Destination {
+    pub fn new(location: &str, is_folder: bool, options: &WriteOptions) -> Result<Self> {
+        let name = location.strip_prefix("file://").unwrap_or(location).to_owned();
+        if name.is_empty() {
+            return Err(Error::invalid("the destination has no name"));
+        }
+        let mut location = Location::parse(&name)?;
+        // What is checked must be what is written, also if the way there has `missing/..` in it.
+        if !location.is_remote()
+            && Path::new(&name).components().any(|part| part == Component::ParentDir)
+        {
+            location = Location::parse(&resolve_parent(Path::new(&name))?.to_string_lossy())?;
+        }
+        // By this ending, Orbax and we take the hidden folder for a save that never finished.
+        let (replace, durable) = (options.replace, options.durable);
+        let target = Target { is_folder, replace, durable, ending: UNFINISHED };
+        let beside = options.files.keys().chain(options.carried.files.keys()).cloned().collect();
+        Ok(Destination { name, beside, location, target, sources: Mutex::default() })
+    }
+
+    /// Fails if writing here could cost any data: that of `sources`, or what is here already.
+    pub fn check(&self, sources: &[&Origin]) -> Result<()> {
+        sources.iter().try_for_each(|source| check_apart(&self.location.to_string(), source))?;
+        lock(&self.sources).extend(sources.iter().flat_map(|source| guard::locations_of(source)));
+        guard::old_files(self).map(drop)
+    }
+
+    /// Starts the output. `marker` are files that show a folder in a bucket to be unfinished.
+    pub fn stage(&self, marker: Files) -> Result<Stage> {
+        guard::check_no_alias(self, &lock(&self.sources))?;
+        let survey = &|| guard::old_files(self);
+        let protocol = Protocol { marker, survey, data_among: inventory::data_among };
+        Stage::begin(&self.name, self.target, protocol)
+    }
+
+    /// Adds `files` in their order, the last of which says that all is there, and publishes.
+    pub fn commit(&self, stage: Stage, files: Files) -> Result<()> {
+        // A local folder goes as a whole, and someone may have put files in it in the meantime.
+        if !self.location.is_remote() && self.target.replace {
+            guard::old_files(self)?;
+        }
+        stage.commit(files)
+    }
+}

@@ -1,0 +1,133 @@
+//! What all formats share: writing in parts, with one commit.
+
+mod destination;
+mod format;
+mod guard;
+mod inventory;
+
+use std::{collections::BTreeMap, ops::Range};
+
+use splashdown_array::{Reader, Tree};
+use splashdown_storage::staging::{Files, Output, Stage};
+use splashdown_storage::{Blob, Error, Folder, Location, Result, optional};
+
+use crate::context::Origin;
+use crate::info::Format;
+use crate::locate::steps;
+use crate::orbax::write::Orbax;
+use crate::registry;
+use crate::writer::{FormatWriter, WriteOptions};
+use destination::Destination;
+pub use format::choose_format;
+pub use guard::check_apart;
+
+/// A checkpoint that is ready to be written.
+pub struct Writer {
+    /// How the format lays the tree out in files.
+    pub layout: Box<dyn FormatWriter>,
+    /// The options as text, to tell whether two processes agree on them.
+    pub options: String,
+    destination: Destination,
+    /// The files to copy from the source, by their paths in the output.
+    copies: BTreeMap<String, Blob>,
+}
+
+impl Writer {
+    /// Prepares to write `tree`. The options and the name `location` choose the format.
+    pub fn new(tree: &Tree, location: &str, options: &WriteOptions) -> Result<Writer> {
+        let (format, is_folder) = choose_format(location, options)?;
+        let layout = registry::writer(format, is_folder).expect("it was chosen so")(tree, options)?;
+        let destination = Destination::new(location, is_folder, options)?;
+        Ok(Writer::of(layout, destination, options))
+    }
+
+    /// Prepares to write `items` as one step of the manager whose root is `root`.
+    pub fn of_step(
+        root: &str,
+        step: u64,
+        items: &[(&str, &Tree)],
+        options: &WriteOptions,
+    ) -> Result<Writer> {
+        if choose_format(root, options)?.0 != Format::Orbax || root.is_empty() {
+            return Err(
+                Error::invalid("a step goes in a folder of Orbax checkpoints").in_file(root)
+            );
+        }
+        let name = match optional(Folder::open(&Location::parse(root)?))? {
+            Some(root) => steps::name_for(&root, step)?,
+            None => step.to_string(),
+        };
+        let location = format!("{}/{name}", root.trim_end_matches('/'));
+        let destination = Destination::new(&location, true, options)?;
+        Ok(Writer::of(Box::new(Orbax::step(items, options)?), destination, options))
+    }
+
+    fn of(
+        layout: Box<dyn FormatWriter>,
+        destination: Destination,
+        options: &WriteOptions,
+    ) -> Writer {
+        let copies = options.carried.files.clone();
+        Writer { layout, options: format!("{options:?}"), destination, copies }
+    }
+
+    /// The file or folder that will be written.
+    pub fn destination(&self) -> &str {
+        &self.destination.name
+    }
+
+    /// Fails if the destination is taken, or overlaps one of `sources`.
+    pub fn check(&self, sources: &[&Origin]) -> Result<()> {
+        self.destination.check(sources)
+    }
+
+    /// Does all of the job in this process.
+    pub fn write(&self, reader: &Reader) -> Result<()> {
+        let stage = self.begin()?;
+        self.write_parts(0..self.layout.parts(u64::MAX), u64::MAX, stage.output(), reader)?;
+        self.commit(stage, u64::MAX)
+    }
+
+    /// Starts the output, which stays hidden until [`Writer::commit`].
+    pub fn begin(&self) -> Result<Stage> {
+        self.destination.stage(self.layout.marker())
+    }
+
+    /// Writes the data of `parts`, which any process that sees `output` may do.
+    pub fn write_parts(
+        &self,
+        parts: Range<usize>,
+        part_bytes: u64,
+        output: &Output,
+        reader: &Reader,
+    ) -> Result<()> {
+        // Where old files of the same names are still in use, the copies wait for the commit.
+        if parts.start == 0 && output.tag().is_none() {
+            self.copies.iter().try_for_each(|(name, blob)| copy(blob, name, output))?;
+        }
+        self.layout.write(parts, part_bytes, output, &reader.clone().for_output(output.scratch()))
+    }
+
+    /// Adds the metadata, once all parts are written, and publishes the output.
+    pub fn commit(&self, stage: Stage, part_bytes: u64) -> Result<()> {
+        let waiting = self.copies.iter().filter(|_| stage.output().tag().is_some());
+        let waiting = waiting.map(|(name, blob)| Ok((name.clone(), blob.read()?)));
+        let mut files = waiting.collect::<Result<Files>>()?;
+        files.extend(self.layout.finish(part_bytes, stage.output())?);
+        self.destination.commit(stage, files)
+    }
+}
+
+fn copy(blob: &Blob, name: &str, output: &Output) -> Result<()> {
+    let (file, mut stream, mut offset) = (output.create(name, blob.len()?)?, blob.open()?, 0);
+    loop {
+        let bytes = stream.fill_buf()?;
+        let count = bytes.len();
+        file.write_at(offset, bytes)?;
+        if count == 0 {
+            return file.finish();
+        }
+        stream.consume(count);
+        offset += count as u64;
+    }
+}

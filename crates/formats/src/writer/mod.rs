@@ -1,0 +1,72 @@
+//! What the writer of each format provides, and what they share.
+
+mod options;
+
+use std::{collections::HashSet, ops::Range};
+
+use splashdown_array::{Leaf, Reader};
+use splashdown_storage::staging::{Files, Output};
+use splashdown_storage::{Error, Result};
+
+pub(crate) use options::OrbaxOptions;
+pub use options::{Carried, Cut, WriteOptions};
+
+/// How a format lays leaves out in files. Making one checks all that can be checked.
+///
+/// The data falls into parts of about `part_bytes`, which separate processes may write, in any
+/// order and more than once.
+pub trait FormatWriter: Send + Sync {
+    /// How many parts there are.
+    fn parts(&self, part_bytes: u64) -> usize;
+
+    /// Writes the data of `parts`.
+    fn write(
+        &self,
+        parts: Range<usize>,
+        part_bytes: u64,
+        output: &Output,
+        reader: &Reader,
+    ) -> Result<()>;
+
+    /// Once all parts are written, the files that complete the checkpoint, in their order.
+    fn finish(&self, _part_bytes: u64, _output: &Output) -> Result<Files> {
+        Ok(Files::new())
+    }
+
+    /// Files that show the folder to be unfinished, until [`FormatWriter::finish`] replaces them.
+    fn marker(&self) -> Files {
+        Files::new()
+    }
+
+    /// What the user should know about the output.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+/// Fails if a leaf with data has the name of another, or the `reserved` one.
+pub(crate) fn check_distinct<'a>(
+    leaves: impl IntoIterator<Item = &'a Leaf>,
+    reserved: Option<&'a str>,
+) -> Result<()> {
+    let mut names: HashSet<&str> = reserved.into_iter().collect();
+    match leaves.into_iter().find(|leaf| leaf.kind().has_data() && !names.insert(leaf.name())) {
+        Some(leaf) => Err(Error::invalid("its name is taken already in the output; rename it")
+            .in_leaf(leaf.name())),
+        None => Ok(()),
+    }
+}
+
+/// The user's extra files. Fails if one has a name that the format uses.
+pub(crate) fn extra_files(
+    options: &WriteOptions,
+    is_taken: impl Fn(&str) -> bool,
+) -> Result<Files> {
+    let file = |(name, text): (&String, &String)| match is_taken(name) {
+        true => Err(Error::invalid(format!(
+            "the file `{name}` would overwrite a part of the checkpoint"
+        ))),
+        false => Ok((name.clone(), text.clone().into_bytes())),
+    };
+    options.files.iter().map(file).collect()
+}

@@ -1,0 +1,148 @@
+//! How to write a checkpoint.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use splashdown_storage::{Blob, Error, Result};
+
+use crate::context::extras::Json;
+use crate::info::Format;
+
+/// How to write a checkpoint. By default the destination's name picks the format, nothing is
+/// replaced, and Orbax gets OCDBT, Zarr v2 and chunks of up to 4 MiB.
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    #[doc(hidden)]
+    pub format: Option<Format>,
+    pub(crate) replace: bool,
+    pub(crate) durable: bool,
+    #[doc(hidden)]
+    pub files: BTreeMap<String, String>,
+    #[doc(hidden)]
+    pub carried: Carried,
+    pub(crate) max_shard_bytes: Option<u64>,
+    pub(crate) orbax: OrbaxOptions,
+    /// What safetensors files in a folder are called, if not `model`.
+    #[doc(hidden)]
+    pub stem: Option<&'static str>,
+}
+
+/// What a conversion takes over from its source besides the leaves. An item is given by its folder
+/// with a slash, and a tree that stands alone by `""`.
+#[derive(Clone, Default)]
+pub struct Carried {
+    /// That of an Orbax save as a whole.
+    pub custom_metadata: Option<Json>,
+    /// The metrics in an Orbax save's own metadata.
+    pub metrics: Option<Json>,
+    /// The `custom_metadata` of each tree.
+    pub tree_metadata: BTreeMap<String, Json>,
+    /// The class that saved each item.
+    pub handlers: BTreeMap<String, String>,
+    /// The `__metadata__` of safetensors.
+    pub safetensors: BTreeMap<String, String>,
+    /// Files to copy, by their paths in the output.
+    pub files: BTreeMap<String, Blob>,
+}
+
+// The files are only ever read, and the released options could cross `catch_unwind`.
+impl std::panic::UnwindSafe for Carried {}
+impl std::panic::RefUnwindSafe for Carried {}
+
+impl std::fmt::Debug for Carried {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Carried").field("files", &self.files.keys()).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct OrbaxOptions {
+    pub zarr: Option<u8>,
+    pub folders: bool,
+    pub chunk_bytes: Option<u64>,
+    pub cuts: Vec<Cut>,
+}
+
+impl WriteOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Writes [`Format::Orbax`], [`Format::Safetensors`] or [`Format::Npz`]. Safetensors go in a
+    /// folder, laid out as on the Hugging Face Hub, unless the name ends in `.safetensors`.
+    pub fn format(self, format: impl Into<Option<Format>>) -> Self {
+        Self { format: format.into(), ..self }
+    }
+
+    /// Replaces a file or a checkpoint at the destination, once the new data is on the disk.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// Waits until the data is on the disk even if nothing is replaced. Set it before you remove
+    /// an older copy.
+    pub fn durable(self, durable: bool) -> Self {
+        Self { durable, ..self }
+    }
+
+    /// Adds a small text file that `Checkpoint::read_beside`
+    /// will find. A single file carries it inside, and a step in each item's folder too.
+    pub fn file(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.files.insert(name.into(), text.into());
+        self
+    }
+
+    /// For a folder of safetensors, the most data in one file; 5 GB by default. A larger leaf gets
+    /// a file of its own.
+    pub fn max_shard_bytes(self, bytes: impl Into<Option<u64>>) -> Self {
+        Self { max_shard_bytes: bytes.into(), ..self }
+    }
+
+    /// For Orbax, the version of Zarr: 2 or 3.
+    pub fn zarr(mut self, version: impl Into<Option<u8>>) -> Self {
+        self.orbax.zarr = version.into();
+        self
+    }
+
+    /// For Orbax, whether to pack the chunks into OCDBT, or to give each array a folder.
+    pub fn ocdbt(mut self, ocdbt: bool) -> Self {
+        self.orbax.folders = !ocdbt;
+        self
+    }
+
+    /// For Orbax, the most bytes in a chunk before it is compressed.
+    pub fn chunk_bytes(mut self, bytes: impl Into<Option<u64>>) -> Self {
+        self.orbax.chunk_bytes = bytes.into();
+        self
+    }
+
+    /// For Orbax, cuts arrays as a mesh will. Of several cuts of one axis, the last counts.
+    pub fn cut(mut self, cut: Cut) -> Self {
+        self.orbax.cuts.push(cut);
+        self
+    }
+}
+
+/// An axis to cut into equal parts, so that a device that restores one part reads only that.
+///
+/// It is written `[GLOB=]AXIS:PARTS`, such as `*.kernel=-1:8`. Arrays that lack the axis, or in
+/// which it does not divide, are passed over; it is an error if all are.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cut {
+    pub(crate) glob: String,
+    pub(crate) axis: isize,
+    pub(crate) parts: usize,
+}
+
+impl FromStr for Cut {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Cut> {
+        let (glob, rest) = text.rsplit_once('=').unwrap_or(("*", text));
+        let cut = rest.split_once(':').and_then(|(axis, parts)| {
+            let parts = parts.parse().ok().filter(|&parts| parts > 0)?;
+            Some(Cut { glob: glob.into(), axis: axis.parse().ok()?, parts })
+        });
+        cut.ok_or_else(|| Error::invalid(format!("`{text}` is not [GLOB=]AXIS:PARTS, such as 0:8")))
+    }
+}

@@ -1,0 +1,204 @@
+//! Zarr arrays as Orbax writes them: a regular grid of chunks in a key-value store.
+
+mod fill_value;
+mod schema;
+pub(crate) mod write;
+
+use std::sync::Arc;
+
+use splashdown_array::{
+    ArraySource, BlockEmitter, Chunk, Codec, Decode, Grid, LazyArray, ReadPlan, Region, SharedSink,
+    check_length,
+};
+use splashdown_storage::{Blob, Error, Result, optional};
+
+use crate::kvstore::KvStore;
+pub(crate) use schema::Metadata;
+use schema::Shards;
+
+/// The key of `file` in the array called `name`.
+pub(crate) fn key(name: &str, file: &str) -> String {
+    let slash = if name.is_empty() || name.ends_with('/') { "" } else { "/" };
+    format!("{name}{slash}{file}")
+}
+
+/// The array called `name`, and whether some of its chunks are not stored and read as the fill
+/// value. With `all_stored`, a chunk that is missing was lost, not left out.
+pub(crate) fn array(
+    store: &Arc<KvStore>,
+    name: &str,
+    metadata: Arc<Metadata>,
+    all_stored: bool,
+) -> Result<(LazyArray, bool)> {
+    let (store, name) = (store.clone(), name.to_owned());
+    let source = Zarr { store, name, metadata: metadata.clone(), all_stored };
+    let omits_chunks = source.omits_chunks()?;
+    let array = LazyArray::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
+    Ok((if metadata.big_endian { array.swap_bytes() } else { array }, omits_chunks))
+}
+
+struct Zarr {
+    store: Arc<KvStore>,
+    name: String,
+    metadata: Arc<Metadata>,
+    all_stored: bool,
+}
+
+impl Zarr {
+    fn key_of(&self, chunk: usize) -> String {
+        key(&self.name, &self.metadata.chunk_name(chunk))
+    }
+
+    /// The element that stands for a chunk that is not stored. Without a fill value, no release
+    /// of TensorStore leaves a chunk out.
+    fn fill(&self, missing: impl FnOnce() -> Error) -> Result<&[u8]> {
+        match self.metadata.fill.as_ref().filter(|_| !self.all_stored) {
+            Some(fill) => fill.as_deref().map_err(Error::clone),
+            None => Err(missing()),
+        }
+    }
+
+    /// Whether a chunk will read as the fill value. It is found out on opening, so that every
+    /// reader can say so. Damage that shows here is left for the read to report.
+    fn omits_chunks(&self) -> Result<bool> {
+        if self.all_stored || self.metadata.fill.is_none() {
+            return Ok(false);
+        }
+        for chunk in 0..self.metadata.chunks.len() {
+            match self.is_omitted(chunk) {
+                Err(error) if error.is_in_data() => {}
+                Ok(false) => {}
+                found => return found,
+            }
+        }
+        Ok(false)
+    }
+
+    fn is_omitted(&self, chunk: usize) -> Result<bool> {
+        let Metadata { chunks, shards, .. } = &*self.metadata;
+        let Some(blob) = self.store.get(&self.key_of(chunk))? else { return Ok(true) };
+        if optional(blob.len())?.is_none() {
+            return Ok(true);
+        }
+        // A shard of a single chunk is left out whole, so its index need not be read.
+        let Some(shards) = shards.as_ref().filter(|shards| shards.inner != chunks.cell) else {
+            return Ok(false);
+        };
+        let inner = Grid { bounds: chunks.full_cell(chunk), cell: shards.inner.clone() };
+        let mut places = read_index(&blob, shards, inner.len())?.into_iter().enumerate();
+        Ok(places.any(|(cell, at)| at.is_none() && inner.full_cell(cell).overlaps(&chunks.bounds)))
+    }
+
+    fn decode_stored(
+        &self,
+        region: &Region,
+        blob: &Blob,
+        emitter: &mut BlockEmitter,
+    ) -> Result<()> {
+        let Some(shards) = &self.metadata.shards else {
+            return emitter.emit_stored(region, blob, self.metadata.codec);
+        };
+        let inner = Grid { bounds: region.clone(), cell: shards.inner.clone() };
+        for (cell, place) in read_index(blob, shards, inner.len())?.into_iter().enumerate() {
+            let region = inner.full_cell(cell);
+            match place {
+                Some(range) => {
+                    emitter.emit_stored(&region, &blob.slice(range), self.metadata.codec)?
+                }
+                None if !region.overlaps(&self.metadata.chunks.bounds) => {}
+                None => {
+                    let missing = || Error::damaged("a shard lacks one of its chunks");
+                    emitter.emit_fill(&region, self.fill(missing)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ArraySource for Zarr {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let Metadata { chunks, dtype, .. } = &*self.metadata;
+        chunks.cells_in(region).into_iter().try_for_each(|chunk| {
+            plan.add(self, chunk, region, &sink, || {
+                let key = self.key_of(chunk);
+                let blob = self.store.get(&key)?;
+                if blob.is_none() {
+                    self.fill(|| Error::damaged(format!("the chunk {key} is not in the index")))?;
+                }
+                Ok(Chunk { region: chunks.full_cell(chunk), item_size: dtype.size(), blob })
+            })
+        })
+    }
+
+    fn is_sequential(&self) -> bool {
+        let Metadata { chunks, shards, .. } = &*self.metadata;
+        let cell = shards.as_ref().map_or(&chunks.cell, |shards| &shards.inner);
+        let dims = cell.iter().zip(&chunks.bounds.shape).map(|(cell, dim)| *cell.min(dim));
+        let first = Region::whole(&dims.collect::<Vec<_>>());
+        first.is_empty() || first.span_in(&chunks.bounds).len() == first.len()
+    }
+
+    fn chunk_shape(&self) -> Option<&[usize]> {
+        Some(&self.metadata.chunks.cell)
+    }
+}
+
+impl Decode for Zarr {
+    fn decode(&self, Chunk { region, blob, .. }: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
+        if let Some(blob) = blob {
+            match self.decode_stored(region, blob, emitter) {
+                Err(error) if blob.is_absent(&error) => {}
+                decoded => return decoded,
+            }
+        }
+        emitter.emit_fill(region, self.fill(missing_file)?)
+    }
+
+    fn check_file(&self, chunk: &Chunk, size: Option<u64>) -> Result<()> {
+        match (size.zip(chunk.blob.as_ref()), &self.metadata.shards) {
+            (None, _) => self.fill(missing_file).map(drop),
+            (Some((_, shard)), Some(shards)) => {
+                let inner = Grid { bounds: chunk.region.clone(), cell: shards.inner.clone() };
+                read_index(shard, shards, inner.len()).map(drop)
+            }
+            (Some((size, _)), None) if self.metadata.codec == Codec::Raw => {
+                check_length(size, chunk.bytes())
+            }
+            (Some(_), None) => Ok(()),
+        }
+    }
+}
+
+fn missing_file() -> Error {
+    Error::damaged("the chunk's file is missing")
+}
+
+/// Where each of the `count` chunks in a shard lies, if it is stored.
+fn read_index(
+    shard: &Blob,
+    layout: &Shards,
+    count: usize,
+) -> Result<Vec<Option<std::ops::Range<u64>>>> {
+    let (size, table_bytes) = (shard.len()?, 16 * count);
+    let index_bytes = (table_bytes + if layout.index_has_checksum { 4 } else { 0 }) as u64;
+    let cut_off = || Error::damaged(format!("a shard is cut off at {size} bytes"));
+    let rest = size.checked_sub(index_bytes).ok_or_else(cut_off)?;
+    let index = shard.slice(if layout.index_first { 0..index_bytes } else { rest..size }).read()?;
+    let (table, checksum) = index.split_at(table_bytes);
+    if layout.index_has_checksum && crc32c::crc32c(table).to_le_bytes() != checksum {
+        return Err(Error::damaged("a shard is cut off or corrupt: its index fails its checksum"));
+    }
+    let words: Vec<u64> = table.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    let place = |&[offset, length]: &[u64; 2]| match offset.checked_add(length) {
+        None if (offset, length) == (u64::MAX, u64::MAX) => Ok(None),
+        Some(end) if end <= size => Ok(Some(offset..end)),
+        _ => Err(Error::damaged("a shard's index points outside the shard")),
+    };
+    words.as_chunks().0.iter().map(place).collect()
+}

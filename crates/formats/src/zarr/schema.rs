@@ -1,0 +1,197 @@
+//! `.zarray` and `zarr.json`.
+
+use serde::Deserialize;
+use serde_json::Value;
+use splashdown_array::{Codec, DType, Grid, Region, limits};
+use splashdown_storage::json::parse_json;
+use splashdown_storage::{Error, Result};
+
+use super::fill_value;
+
+pub(crate) struct Metadata {
+    pub dtype: DType,
+    pub big_endian: bool,
+    pub chunks: Grid,
+    pub codec: Codec,
+    pub shards: Option<Shards>,
+    /// One element; an error in it matters only once a chunk is missing.
+    pub fill: Option<Result<Vec<u8>>>,
+    separator: String,
+    /// Whether a chunk's name starts with `c`.
+    prefixed: bool,
+}
+
+/// How a stored value is cut into smaller chunks that are compressed one by one.
+pub(crate) struct Shards {
+    pub inner: Vec<usize>,
+    pub index_first: bool,
+    pub index_has_checksum: bool,
+}
+
+#[derive(Deserialize)]
+struct V2 {
+    shape: Vec<usize>,
+    chunks: Vec<usize>,
+    dtype: Value,
+    compressor: Value,
+    #[serde(default)]
+    fill_value: Value,
+    filters: Option<Vec<Value>>,
+    order: String,
+    dimension_separator: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct V3 {
+    shape: Vec<usize>,
+    data_type: String,
+    chunk_grid: Named,
+    chunk_key_encoding: Named,
+    fill_value: Value,
+    codecs: Vec<Named>,
+    #[serde(default)]
+    storage_transformers: Vec<Value>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+    #[serde(default)]
+    configuration: Configuration,
+}
+
+/// The settings of all the kinds of [`Named`] together.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Configuration {
+    chunk_shape: Vec<usize>,
+    separator: Option<String>,
+    endian: Option<String>,
+    codecs: Vec<Named>,
+    index_codecs: Vec<Named>,
+    index_location: Option<String>,
+}
+
+fn unsupported(what: impl std::fmt::Display) -> Error {
+    Error::unsupported(format!("it uses {what}, which Orbax never writes"))
+}
+
+impl Metadata {
+    /// Parses the JSON of `file`, which is `zarr.json` if `v3` and else `.zarray`.
+    pub fn parse(json: &[u8], v3: bool, file: &str) -> Result<Metadata> {
+        let parsed = match v3 {
+            true => Metadata::from_v3(parse_json(json, file)?),
+            false => Metadata::from_v2(parse_json(json, file)?),
+        };
+        let metadata = parsed.map_err(|error| error.in_file(file))?;
+        match metadata.separator.as_str() {
+            "." | "/" => Ok(metadata),
+            other => Err(unsupported(format!("the separator {other:?}")).in_file(file)),
+        }
+    }
+
+    fn from_v2(zarray: V2) -> Result<Metadata> {
+        if zarray.order != "C" || zarray.filters.is_some_and(|filters| !filters.is_empty()) {
+            return Err(unsupported("filters or Fortran order"));
+        }
+        let code = zarray.dtype.as_str().ok_or_else(|| unsupported("a structured dtype"))?;
+        let (dtype, big_endian) = DType::from_numpy_code(code)?;
+        let codec = match &zarray.compressor {
+            Value::Null => Codec::Raw,
+            compressor => codec(compressor["id"].as_str().unwrap_or_default())?,
+        };
+        let fill = Some(&zarray.fill_value).filter(|fill| !fill.is_null());
+        Ok(Metadata {
+            dtype,
+            big_endian,
+            chunks: grid(dtype, &zarray.shape, zarray.chunks)?,
+            codec,
+            shards: None,
+            fill: fill.map(|fill| fill_value::parse(fill, dtype, big_endian)),
+            separator: zarray.dimension_separator.unwrap_or(".".into()),
+            prefixed: false,
+        })
+    }
+
+    fn from_v3(array: V3) -> Result<Metadata> {
+        if array.chunk_grid.name != "regular" || !array.storage_transformers.is_empty() {
+            return Err(unsupported("an irregular grid or a storage transformer"));
+        }
+        let dtype = array.data_type.parse()?;
+        let chunks = grid(dtype, &array.shape, array.chunk_grid.configuration.chunk_shape)?;
+        let (codecs, shards) = match &array.codecs[..] {
+            [Named { name, configuration }] if name == "sharding_indexed" => {
+                (&configuration.codecs[..], Some(shards(configuration, dtype, &chunks.cell)?))
+            }
+            codecs => (codecs, None),
+        };
+        let (bytes, codec) = match codecs {
+            [bytes] if bytes.name == "bytes" => (bytes, Codec::Raw),
+            [bytes, compressor] if bytes.name == "bytes" => (bytes, codec(&compressor.name)?),
+            _ => return Err(unsupported(format!("the codecs {:?}", names(codecs)))),
+        };
+        let big_endian = bytes.configuration.endian.as_deref() == Some("big");
+        let Named { name: encoding, configuration } = array.chunk_key_encoding;
+        let (prefixed, separator) = match encoding.as_str() {
+            "default" => (true, "/"),
+            "v2" => (false, "."),
+            other => return Err(unsupported(format!("the key encoding `{other}`"))),
+        };
+        let separator = configuration.separator.unwrap_or(separator.into());
+        let fill = Some(fill_value::parse(&array.fill_value, dtype, big_endian));
+        Ok(Metadata { dtype, big_endian, chunks, codec, shards, fill, separator, prefixed })
+    }
+
+    /// The name of chunk number `chunk` within the array's folder.
+    pub fn chunk_name(&self, chunk: usize) -> String {
+        let position = self.chunks.position(chunk).into_iter().map(|index| index.to_string());
+        let parts: Vec<_> = self.prefixed.then(|| "c".into()).into_iter().chain(position).collect();
+        if parts.is_empty() { "0".into() } else { parts.join(&self.separator) }
+    }
+}
+
+fn names(codecs: &[Named]) -> Vec<&str> {
+    codecs.iter().map(|codec| codec.name.as_str()).collect()
+}
+
+fn codec(name: &str) -> Result<Codec> {
+    match name {
+        "zstd" => Ok(Codec::Zstd),
+        "gzip" => Ok(Codec::Gzip),
+        "zlib" => Ok(Codec::Zlib),
+        "blosc" => Ok(Codec::Blosc),
+        other => Err(unsupported(format!("the codec `{other}`"))),
+    }
+}
+
+fn grid(dtype: DType, shape: &[usize], cell: Vec<usize>) -> Result<Grid> {
+    if cell.len() != shape.len() || cell.contains(&0) {
+        return Err(Error::damaged(format!("chunks of {cell:?} do not suit the shape {shape:?}")));
+    }
+    limits::array_bytes(dtype, shape)?;
+    limits::array_bytes(dtype, &cell)?;
+    let grid = Grid { bounds: Region::whole(shape), cell };
+    if grid.len() as u64 > limits::CHUNKS {
+        let (count, limit) = (grid.len(), limits::CHUNKS);
+        return Err(Error::unsupported(format!("it has {count} chunks; the limit is {limit}")));
+    }
+    Ok(grid)
+}
+
+fn shards(sharding: &Configuration, dtype: DType, outer: &[usize]) -> Result<Shards> {
+    let inner = grid(dtype, outer, sharding.chunk_shape.clone())?.cell;
+    if outer.iter().zip(&inner).any(|(outer, inner)| outer % inner != 0) {
+        return Err(Error::damaged(format!(
+            "chunks of {inner:?} do not divide a shard of {outer:?}"
+        )));
+    }
+    let big_endian = |codec: &Named| codec.configuration.endian.as_deref() == Some("big");
+    let index_has_checksum = match names(&sharding.index_codecs)[..] {
+        _ if sharding.index_codecs.iter().any(big_endian) => Err(unsupported("a big-endian index")),
+        ["bytes"] => Ok(false),
+        ["bytes", "crc32c"] => Ok(true),
+        ref other => Err(unsupported(format!("the index codecs {other:?}"))),
+    }?;
+    let index_first = sharding.index_location.as_deref() == Some("start");
+    Ok(Shards { inner, index_first, index_has_checksum })
+}

@@ -1,0 +1,165 @@
+//! Cutting leaves into chunks and compressing them.
+
+use std::{io, sync::Mutex};
+
+use splashdown_array::{Block, Grid, Reader, Region, contiguous_strides};
+use splashdown_storage::Result;
+use splashdown_storage::parallel::lock;
+use zstd::bulk::Compressor;
+use zstd::stream::raw::{CParameter, Encoder, InBuffer, Operation, OutBuffer};
+
+use super::{Share, ZSTD_LEVEL, ZarrArray};
+use crate::kvstore::write::{DataFile, KvStoreWriter};
+
+/// A chunk up to this size is gathered and compressed at once. A larger one streams.
+const HELD_CHUNK_BYTES: usize = 4 << 20;
+/// How many streamed chunks share one pass over the source. In the worst case all are under way at
+/// once, each with an encoder and a file, or a part to upload.
+const OPEN_STREAMS: usize = 48;
+const OPEN_UPLOADS: usize = 12;
+/// With it a flipped bit is an error, in Orbax too. Without it, it is often a wrong number.
+const CHECKSUM: CParameter = CParameter::ChecksumFlag(true);
+
+pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
+    let (held, streamed): (Vec<_>, Vec<_>) =
+        shares.iter().partition(|(array, _)| array.chunk_bytes() <= HELD_CHUNK_BYTES);
+    write_held(&held, store, reader)?;
+    let chunks = streamed.into_iter().flat_map(|(array, region)| {
+        array.grid.cells_in(region).into_iter().map(|cell| (*array, array.grid.clipped_cell(cell)))
+    });
+    let together = if store.output.is_remote() { OPEN_UPLOADS } else { OPEN_STREAMS };
+    chunks
+        .collect::<Vec<_>>()
+        .chunks(together)
+        .try_for_each(|chunks| write_streamed(chunks, store, reader))
+}
+
+fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
+    let leaves = shares.iter().map(|(array, region)| array.leaf.slice(region));
+    let idle: Mutex<Vec<(Compressor, Vec<u8>)>> = Mutex::default();
+    let cell = |index: usize| shares[index].0.grid.cell.clone();
+    reader.tiles(&leaves.collect::<Result<Vec<_>>>()?, cell, |index, tile| {
+        let (array, share) = shares[index];
+        let reused = lock(&idle).pop();
+        let (mut compressor, mut frame) = reused.map_or_else(new_compressor, Ok)?;
+        frame.clear();
+        frame.reserve(zstd::compress_bound(array.chunk_bytes()));
+        match tile.region.shape == array.grid.cell {
+            true => compressor.compress_to_buffer(tile.bytes, &mut frame)?,
+            false => compressor.compress_to_buffer(&padded(tile, array), &mut frame)?,
+        };
+        store.put(array.chunk_key(&tile.region.offset_by(&share.start).start), &frame)?;
+        lock(&idle).push((compressor, frame));
+        Ok(())
+    })
+}
+
+fn new_compressor() -> io::Result<(Compressor<'static>, Vec<u8>)> {
+    let mut compressor = Compressor::new(ZSTD_LEVEL)?;
+    compressor.set_parameter(CHECKSUM)?;
+    Ok((compressor, Vec::new()))
+}
+
+/// A chunk that overhangs the array's edge is stored at full size.
+fn padded(tile: Block, array: &ZarrArray) -> Vec<u8> {
+    let mut bytes = vec![0; array.chunk_bytes()];
+    let chunk = Region { start: tile.region.start.clone(), shape: array.grid.cell.clone() };
+    tile.copy_into(&chunk, &mut bytes);
+    bytes
+}
+
+/// Writes `chunks`, each a share of exactly one.
+fn write_streamed(chunks: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
+    let leaves = chunks.iter().map(|(array, region)| array.leaf.slice(region));
+    let leaves = leaves.collect::<Result<Vec<_>>>()?;
+    let streams: Vec<Mutex<Option<Stream>>> = chunks.iter().map(|_| Mutex::default()).collect();
+    reader.in_order(&leaves, |index, offset, bytes| {
+        let ((array, region), mut slot) = (&chunks[index], lock(&streams[index]));
+        let (key, size) = (array.chunk_key(&region.start), array.chunk_bytes());
+        let mut stream = slot
+            .take()
+            .map_or_else(|| Stream::new(store.begin_value(&key, size as u64)?, size), Ok)?;
+        stream.write_run(offset as usize, bytes, &region.shape, array)?;
+        if offset + (bytes.len() as u64) < leaves[index].bytes() {
+            *slot = Some(stream);
+            return Ok(());
+        }
+        store.end_value(key, stream.finish(size)?)
+    })
+}
+
+/// One zstd frame on its way into a file.
+struct Stream {
+    encoder: Encoder<'static>,
+    buffer: Vec<u8>,
+    file: DataFile,
+    /// How many bytes have gone in.
+    length: usize,
+}
+
+impl Stream {
+    fn new(file: DataFile, size: usize) -> Result<Stream> {
+        let mut encoder = Encoder::new(ZSTD_LEVEL)?;
+        encoder.set_parameter(CHECKSUM)?;
+        encoder.set_pledged_src_size(Some(size as u64))?;
+        Ok(Stream { encoder, buffer: vec![0; 256 << 10], file, length: 0 })
+    }
+
+    /// Adds the run at `offset` of a chunk's elements, whose `shape` lacks any overhang.
+    fn write_run(
+        &mut self,
+        mut offset: usize,
+        mut run: &[u8],
+        shape: &[usize],
+        array: &ZarrArray,
+    ) -> Result<()> {
+        let (cell, item_size) = (&array.grid.cell, array.dtype.size());
+        // The axes from the last one that overhangs make a row, which no padding interrupts.
+        let axis = shape.iter().zip(cell).rposition(|(dim, cell)| dim != cell).unwrap_or(0);
+        let rows = Grid { bounds: Region::whole(&shape[..axis]), cell: vec![1; axis] };
+        let (row, strides) = (
+            shape[axis..].iter().product::<usize>() * item_size,
+            contiguous_strides(cell, item_size),
+        );
+        while !run.is_empty() {
+            let piece;
+            (piece, run) = run.split_at(run.len().min(row - offset % row));
+            let start = rows
+                .position(offset / row)
+                .into_iter()
+                .zip(&strides)
+                .map(|(at, stride)| at * stride);
+            self.write_at(start.sum::<usize>() + offset % row, piece)?;
+            offset += piece.len();
+        }
+        Ok(())
+    }
+
+    /// Adds zeros up to `offset`, and then `bytes`.
+    fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        static ZEROS: [u8; 4096] = [0; 4096];
+        while self.length < offset {
+            self.write_at(self.length, &ZEROS[..ZEROS.len().min(offset - self.length)])?;
+        }
+        let mut input = InBuffer::around(bytes);
+        while input.pos() < bytes.len() {
+            let mut output = OutBuffer::around(&mut self.buffer[..]);
+            self.encoder.run(&mut input, &mut output)?;
+            self.file.append(output.as_slice())?;
+        }
+        self.length += bytes.len();
+        Ok(())
+    }
+
+    fn finish(mut self, size: usize) -> Result<DataFile> {
+        self.write_at(size, &[])?;
+        loop {
+            let mut output = OutBuffer::around(&mut self.buffer[..]);
+            let left = self.encoder.finish(&mut output, true)?;
+            self.file.append(output.as_slice())?;
+            if left == 0 {
+                return Ok(self.file);
+            }
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Either VAE to a diffusers folder, and back to Flax NNX.
+
+use serde_json::{Map, Value, json};
+use splashdown_array::{DType, Key, Kind, Leaf};
+use splashdown_storage::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
+use splashdown_storage::{Error, Result, some_of};
+
+use super::image_vae::ImageVaeSizes;
+use super::shapes::Shapes;
+use super::vae::Vae;
+use super::vae_config::{VaeConfig, object_beside};
+use super::wan_vae::WanVaeSizes;
+use super::{latents, only_prefix, run, torch, vae};
+use crate::rules::state::{State, TrackedLeaf};
+
+const ATTENTION_AS_MATRICES: &str = r"
+[[rule]]
+match = '\.to_(q|k|v|out\.0)\.kernel$'
+rank = 4
+slice = '0,0'
+optional = true
+";
+
+/// Where the Flax video VAE keeps the state of its dropout.
+const DROPOUT_STATE: &str = "decoder.middle.0.residual.5.rngs.default";
+
+/// What only training needs, in the checkpoints of LDM: its losses and its running averages.
+const TRAINING_BRANCHES: [&str; 2] = ["loss.", "model_ema."];
+
+/// The groups and the epsilon of the image VAE's norms. diffusers has no option for the epsilon.
+const USUAL_GROUPS: u64 = 32;
+const EPSILON: f64 = 1e-6;
+
+enum Sizes {
+    Image(ImageVaeSizes),
+    Video(WanVaeSizes),
+}
+
+/// The VAE that a checkpoint holds.
+struct Found {
+    vae: Vae,
+    sizes: Sizes,
+    latent_channels: usize,
+    /// The source's own `config.json`, if it has one.
+    config: Option<Map<String, Value>>,
+    /// The weights that a whole model would have, and that are not there.
+    missing: Vec<String>,
+}
+
+/// Whether a leaf that is no weight of the VAE might still change what the model computes.
+fn may_matter(leaf: &Leaf) -> bool {
+    let name = leaf.name();
+    let is_training = TRAINING_BRANCHES.iter().any(|branch| name.starts_with(branch));
+    let is_counter = leaf.shape() == Some(&[]) && leaf.dtype().is_some_and(|it| !it.is_float());
+    *leaf.kind() == Kind::Array && !is_training && !is_counter && !name.contains("rngs.")
+}
+
+/// Leaves only the VAE, without a prefix and in Flax's form. A leaf or a class that is not this
+/// VAE's is refused, because a relative such as FLUX.2's VAE would otherwise lose what sets it apart.
+fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
+    let found = vae::find(state);
+    let prefix =
+        only_prefix(found.iter().map(|(_, prefix)| prefix.as_str()), "the image or the video VAE")?;
+    let &(vae, _) = found.last().expect("it has a prefix");
+    state.descend(&prefix, "not a part of the VAE")?;
+    state.leave_out("not a weight of the VAE", |leaf| !keeps(leaf.name()) && !may_matter(leaf));
+    vae::into_flax(state, vae, "")?;
+
+    let leaves = state.leaves.iter().map(|tracked| &tracked.leaf);
+    let weights = leaves.filter(|leaf| leaf.kind().has_data() && !leaf.name().contains(".rngs."));
+    let shapes = Shapes::of(weights.clone().map(|leaf| (leaf.name(), leaf)));
+    let (latent_channels, mut wanted, sizes) = match vae {
+        Vae::Image => {
+            let sizes = ImageVaeSizes::infer(&shapes, 1);
+            (sizes.latent_channels, sizes.weights().0, Sizes::Image(sizes))
+        }
+        Vae::Video => {
+            let sizes = WanVaeSizes::infer(&shapes);
+            (sizes.latent_channels, sizes.weights().0, Sizes::Video(sizes))
+        }
+    };
+    let config = VaeConfig::find(state.source(), &prefix)?;
+    let strays: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
+    // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
+    if weights.clone().all(|leaf| leaf.shape().is_some()) {
+        if let Some(config) = &config {
+            config.check_describes(vae, latent_channels)?;
+        }
+        if !strays.is_empty() {
+            let cause = format!("{} has no {}", vae.classes()[0], some_of(strays));
+            return Err(
+                Error::invalid(cause).hint("if the model is one, --exclude leaves them out")
+            );
+        }
+    }
+    let (config, missing) = (config.map(|config| config.options), wanted.into_iter().collect());
+    Ok(Found { vae, sizes, latent_channels, config, missing })
+}
+
+pub(super) fn to_flax(state: &mut State) -> Result<()> {
+    let Found { vae, config, .. } =
+        isolate(state, |name| vae::is_weight(name) || name.contains(".rngs."))?;
+    if vae == Vae::Video && !state.names().any(|name| name.starts_with(DROPOUT_STATE)) {
+        let zeros = |name: &str, shape: &[usize]| {
+            let path = Key::split(&format!("{DROPOUT_STATE}.{name}.value"));
+            Leaf::from_bytes(path, DType::U32, shape, vec![0; 4 * shape.iter().product::<usize>()])
+        };
+        let key = zeros("key", &[2])?.with_kind(Kind::PrngKey("threefry2x32".into()))?;
+        state.leaves.extend([zeros("count", &[])?, key].map(TrackedLeaf::added));
+        state
+            .account
+            .notes
+            .push(format!("{DROPOUT_STATE}: added with seed 0, as Flax's dropout layer needs it"));
+    }
+    // The file has what the leaves cannot tell: the activation, the groups and the latents' scale.
+    if let Some(config) = config {
+        state.account.files.insert(CONFIG_FILE.into(), format!("{:#}\n", Value::Object(config)));
+    }
+    Ok(())
+}
+
+pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
+    let Found { vae, sizes, latent_channels, config, missing } = isolate(state, vae::is_weight)?;
+    let mut arrays = state.leaves.iter().filter(|tracked| tracked.leaf.kind().has_data());
+    arrays.try_for_each(|tracked| tracked.leaf.array().map(drop))?;
+    if !missing.is_empty() {
+        // diffusers would load the folder all the same, with random numbers in their place.
+        return Err(Error::invalid(format!("the model lacks {}", some_of(missing))));
+    }
+    let (recorded, resnets) = match sizes {
+        Sizes::Image(sizes) => (sizes.options(), 0),
+        Sizes::Video(sizes) => (sizes.options()?, sizes.resnets() + 1),
+    };
+    let mut config = Value::Object(config.unwrap_or_default());
+    if config["_class_name"].as_str().is_none_or(|class| class.starts_with("Flax")) {
+        config["_class_name"] = vae.classes()[0].into();
+        config["_diffusers_version"] = "0.33.0".into();
+    }
+    let assumed = match vae {
+        Vae::Image => complete_image_config(state, &mut config, latent_channels)?,
+        Vae::Video => complete_video_config(&mut config, latent_channels),
+    };
+    if !assumed.is_empty() {
+        state.account.notes.push(format!("{CONFIG_FILE}: assumed {}", assumed.join(", and ")));
+    }
+    for (option, value) in recorded.as_object().into_iter().flatten() {
+        config[option] = value.clone();
+    }
+    vae::rename_for_diffusers(state, vae, resnets)?;
+    run(state, "diffusers", ATTENTION_AS_MATRICES)?;
+    // The layouts of these models are known, so nothing here is an assumption to tell of.
+    let notes = state.account.notes.len();
+    torch(state)?;
+    state.account.notes.truncate(notes);
+    state.account.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
+    state.account.stem = Some(DIFFUSERS_STEM);
+    Ok(())
+}
+
+/// Gives `config` the options that the image VAE's leaves do not record, and says which of them are
+/// guesses. As when the model runs, `splashdown.json` takes precedence over `config.json`.
+fn complete_image_config(
+    state: &State,
+    config: &mut Value,
+    channels: usize,
+) -> Result<Vec<String>> {
+    let settings = Value::Object(object_beside(state.source(), SETTINGS_FILE)?.unwrap_or_default());
+    if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != EPSILON as f32) {
+        let cause =
+            format!("`epsilon` is {}, and diffusers has only {EPSILON:e}", settings["epsilon"]);
+        return Err(Error::invalid(cause).in_file(SETTINGS_FILE));
+    }
+    let mut assumed = Vec::new();
+    let groups = settings["groups"].as_u64().or(config["norm_num_groups"].as_u64());
+    config["norm_num_groups"] = groups.unwrap_or(USUAL_GROUPS).into();
+    if groups.is_none() {
+        assumed.push(format!("{USUAL_GROUPS} groups"));
+    }
+    if config["act_fn"].is_null() {
+        config["act_fn"] = "silu".into();
+        assumed.push("the activation SiLU".into());
+    }
+    if config["scaling_factor"].is_null() {
+        let (pipeline, (shift, scale), size) = match channels {
+            4 => ("SD 1.x (SDXL has 0.13025)", latents::SD, 512),
+            16 => ("FLUX (SD3 has 1.5305 and 0.0609)", latents::FLUX, 1024),
+            _ => ("raw latents, since no known pipeline has such channels", (0.0, 1.0), 1024),
+        };
+        let shift = json!((shift != 0.0).then_some(shift));
+        config["scaling_factor"] = scale.into();
+        for (option, value) in [("shift_factor", shift), ("sample_size", size.into())] {
+            if config[option].is_null() {
+                config[option] = value;
+            }
+        }
+        assumed.push(format!("the latent scale and shift of {pipeline}"));
+    }
+    Ok(assumed)
+}
+
+/// Does the same for the video VAE, whose only such options are the statistics of its latents.
+fn complete_video_config(config: &mut Value, channels: usize) -> Vec<String> {
+    if !config["latents_mean"].is_null() {
+        return Vec::new();
+    }
+    if channels == latents::WAN_MEAN.len() {
+        return vec!["diffusers' default mean and deviation for the latents".into()];
+    }
+    config["latents_mean"] = json!(vec![0.0; channels]);
+    config["latents_std"] = json!(vec![1.0; channels]);
+    vec!["raw latents, since no known pipeline has such channels".into()]
+}

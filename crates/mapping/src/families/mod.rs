@@ -1,0 +1,101 @@
+//! Ready-made conversions. What rules can say is in the TOML files here; code finds the model and
+//! works out its `config.json`.
+
+mod diffusers;
+mod gemma;
+mod image_vae;
+pub mod latents;
+mod shapes;
+mod vae;
+mod vae_config;
+mod wan_vae;
+
+use std::collections::BTreeSet;
+
+use splashdown_storage::{Error, Result, some_of};
+
+use crate::rules::parse;
+use crate::rules::rule::{self, Preset};
+use crate::rules::state::State;
+pub use image_vae::ImageVaeSizes;
+pub use shapes::Shapes;
+pub use vae::{Vae, flax_parameter, flax_vae};
+pub use vae_config::{VaeConfig, config_file, object_beside};
+pub use wan_vae::{WanLayer, WanVaeSizes};
+
+/// The one list of presets.
+const TABLE: [(&str, Preset); 4] = [
+    ("torch", torch),
+    ("diffusers", diffusers::to_diffusers),
+    ("flax-vae", diffusers::to_flax),
+    ("gemma", gemma::apply),
+];
+
+/// The names of the presets.
+pub const PRESETS: [&str; TABLE.len()] = {
+    // Iterators cannot be used in a constant.
+    let (mut names, mut at) = ([""; TABLE.len()], 0);
+    while at < names.len() {
+        names[at] = TABLE[at].0;
+        at += 1;
+    }
+    names
+};
+
+/// The preset called `name`.
+pub(crate) fn named(name: &str) -> Result<Preset> {
+    let found = TABLE.iter().find(|(known, _)| *known == name).map(|(_, preset)| *preset);
+    found.ok_or_else(|| {
+        Error::invalid(format!("there is no preset `{name}`; there are {}", some_of(PRESETS)))
+    })
+}
+
+fn torch(state: &mut State) -> Result<()> {
+    let before: BTreeSet<String> = state.names().map(str::to_owned).collect();
+    run(state, "torch", include_str!("torch.toml"))?;
+    if state.names().all(|name| before.contains(name)) {
+        return Err(Error::invalid("no leaf has one of Flax's names, such as `kernel`"));
+    }
+    Ok(())
+}
+
+/// Runs the rules in `toml`, under the preset's name.
+fn run(state: &mut State, preset: &str, toml: &str) -> Result<()> {
+    let mut rules = parse::file(toml.as_bytes(), preset, named)?;
+    rules.iter_mut().for_each(|rule| rule.label = format!("preset {preset}"));
+    rule::apply_all(&rules, state)
+}
+
+/// The one place in the checkpoint where `model` is.
+fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Result<String> {
+    match &Vec::from_iter(BTreeSet::from_iter(prefixes))[..] {
+        [only] => Ok((*only).to_owned()),
+        [] => Err(Error::invalid(format!("the leaves are not those of {model}"))),
+        several => {
+            let prefixes = some_of(several.iter().map(|prefix| format!("`{prefix}`")));
+            let cause = format!("{model} is there {} times, under {prefixes}", several.len());
+            Err(Error::invalid(cause).hint("choose one with --item or --include"))
+        }
+    }
+}
+
+/// What comes before `landmark` in `name`, if that starts at a key.
+fn before<'a>(name: &'a str, landmark: &str) -> Option<&'a str> {
+    let prefixes = name.match_indices(landmark).map(|(at, _)| &name[..at]);
+    prefixes.into_iter().find(|prefix| prefix.is_empty() || prefix.ends_with(['.', '/']))
+}
+
+/// The numbers that follow `list` and a dot at the start of `names`.
+fn indices<'a>(names: impl Iterator<Item = &'a str>, list: &str) -> BTreeSet<usize> {
+    let index = |name: &str| {
+        name.strip_prefix(list)?.strip_prefix('.')?.split('.').next()?.parse::<u16>().ok()
+    };
+    names.filter_map(index).map(usize::from).collect()
+}
+
+/// The sides of the leaf that is now called `name`, which must have `RANK` of them.
+fn dims<const RANK: usize>(state: &State, name: &str) -> Result<[usize; RANK]> {
+    let shape = state.shape(name)?;
+    let dims = shape.try_into().ok().filter(|dims: &[usize; RANK]| !dims.contains(&0));
+    dims.ok_or_else(|| Error::invalid(format!("`{name}` cannot have the shape {shape:?}")))
+}

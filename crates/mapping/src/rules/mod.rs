@@ -1,0 +1,7 @@
+//! The rules language: what a rule is for, what it does, and how it is written.
+
+pub(crate) mod parse;
+pub(crate) mod pattern;
+pub(crate) mod rule;
+mod split_join;
+pub(crate) mod state;

@@ -1,0 +1,186 @@
+//! What one rule does.
+
+use splashdown_array::cast::Arithmetic;
+use splashdown_array::parse::parse_slice;
+use splashdown_array::{DType, Kind, Leaf};
+use splashdown_storage::{Error, Result, some_of};
+
+use super::pattern::Pattern;
+use super::split_join::SplitSpec;
+use super::state::{State, TrackedLeaf};
+
+/// A ready-made conversion, which may be code.
+pub(crate) type Preset = fn(&mut State) -> Result<()>;
+
+/// Applies `rules` in order. An error names the rule.
+pub(crate) fn apply_all(rules: &[Rule], state: &mut State) -> Result<()> {
+    rules.iter().try_for_each(|rule| rule.apply(state).map_err(|error| error.in_file(&rule.label)))
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    /// Where it was written, for messages.
+    pub label: String,
+    pub pattern: Pattern,
+    pub action: Action,
+    pub rank: Option<usize>,
+    /// Whether it may match nothing.
+    pub optional: bool,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    Rename,
+    Keep,
+    Drop,
+    Refuse(String),
+    Preset(Preset),
+    Cast(DType),
+    Scale(f64),
+    Add(f64),
+    Transpose(Vec<isize>),
+    Reshape(Vec<isize>),
+    Flip(Vec<isize>),
+    Slice(String),
+    Split(SplitSpec),
+    Join(SplitSpec),
+}
+
+impl Action {
+    pub fn cast(dtype: DType) -> Result<Action> {
+        match dtype.is_float() {
+            true => Ok(Action::Cast(dtype)),
+            false => Err(Error::invalid(format!(
+                "only floating-point types can be cast to, not {dtype}"
+            ))),
+        }
+    }
+}
+
+impl Rule {
+    pub fn new(label: String, pattern: Pattern, action: Action) -> Rule {
+        Rule { label, pattern, action, rank: None, optional: false, note: None }
+    }
+
+    pub fn only_casts(&self) -> bool {
+        matches!(self.action, Action::Cast(_)) && !self.pattern.renames()
+    }
+
+    fn selects(&self, leaf: &Leaf) -> bool {
+        // A leaf whose type is lost may be one to cast, and must not pass in silence.
+        let may_be_float = *leaf.kind() == Kind::Array && leaf.dtype().is_none_or(DType::is_float);
+        self.pattern.matches(leaf.name())
+            && self.rank.is_none_or(|rank| {
+                leaf.shape().or(leaf.shard_shape()).map(<[_]>::len) == Some(rank)
+            })
+            && (may_be_float || !matches!(self.action, Action::Cast(_)))
+    }
+
+    pub fn apply(&self, state: &mut State) -> Result<()> {
+        if let Action::Preset(preset) = self.action {
+            return preset(state);
+        }
+        let selected = || state.leaves.iter().filter(|tracked| self.selects(&tracked.leaf));
+        let (count, names) = (selected().count(), selected().map(|tracked| tracked.leaf.name()));
+        match (&self.action, count) {
+            (_, 0) if self.optional => return Ok(()),
+            (Action::Cast(_), 0) => {
+                return Err(Error::invalid("it matches no floating-point array"));
+            }
+            (_, 0) => {
+                let hint = format!("at that point the names are {}", some_of(state.names()));
+                let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
+                let cause = format!("`{}` matches no leaf{rank}", self.pattern.text());
+                return Err(Error::invalid(cause).hint(hint));
+            }
+            (Action::Refuse(why), _) => {
+                return Err(Error::invalid(format!("{}: {why}", some_of(names))));
+            }
+            _ => {}
+        }
+        if let Some(note) = &self.note {
+            let first = selected().next().map_or("", |tracked| tracked.leaf.name());
+            let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            state.account.notes.push(format!("{first}{others}: {note}"));
+        }
+        match self.action {
+            Action::Drop => {
+                state.leave_out(&format!("dropped by {}", self.label), |leaf| self.selects(leaf))
+            }
+            Action::Keep => {
+                state.leave_out(&format!("not kept by {}", self.label), |leaf| !self.selects(leaf))
+            }
+            _ => {}
+        }
+        let selected: Vec<TrackedLeaf> =
+            state.leaves.extract_if(.., |tracked| self.selects(&tracked.leaf)).collect();
+        if let Action::Join(spec) = &self.action {
+            let wholes = spec.join(selected, &self.pattern, state)?;
+            state.leaves.extend(wholes);
+            return Ok(());
+        }
+        for tracked in selected {
+            let name = tracked.leaf.name().to_owned();
+            let made = match &self.action {
+                Action::Split(spec) => spec.split(tracked, &self.pattern),
+                _ => self
+                    .change(tracked, state)
+                    .map(|tracked| vec![tracked.renamed(&self.pattern.rename(&name, ""))]),
+            };
+            state.leaves.extend(made.map_err(|error| error.in_leaf(&name))?);
+        }
+        Ok(())
+    }
+
+    fn change(&self, tracked: TrackedLeaf, state: &mut State) -> Result<TrackedLeaf> {
+        if matches!(self.action, Action::Rename | Action::Keep) {
+            return Ok(tracked);
+        }
+        let array = tracked.leaf.array()?;
+        let axes =
+            |axes: &[isize]| axes.iter().map(|&axis| array.axis(axis)).collect::<Result<Vec<_>>>();
+        let (array, step) = match self.action {
+            Action::Cast(dtype) => return tracked.rounded(dtype, state),
+            Action::Scale(factor) => {
+                return tracked
+                    .followed_by(Arithmetic::Scale(factor), format!("scale by {factor}"));
+            }
+            Action::Add(term) => {
+                return tracked.followed_by(Arithmetic::Add(term), format!("add {term}"));
+            }
+            Action::Transpose(ref order) => {
+                (array.transpose(&axes(order)?)?, format!("transpose {order:?}"))
+            }
+            Action::Reshape(ref shape) => (
+                array.reshape(&resolve(shape, &array.shape)?)?,
+                format!("reshape from {:?}", array.shape),
+            ),
+            Action::Flip(ref which) => (array.flip(&axes(which)?)?, format!("flip {which:?}")),
+            Action::Slice(ref text) => {
+                let (region, shape) = parse_slice(text, &array.shape)?;
+                (
+                    array.slice(&region)?.reshape(&shape)?,
+                    format!("slice [{text}] of {:?}", array.shape),
+                )
+            }
+            _ => unreachable!("the other actions do not turn one leaf into one"),
+        };
+        tracked.viewed(array, step)
+    }
+}
+
+/// `wanted` with the side that a -1 stands for, in an array that now has `shape`.
+fn resolve(wanted: &[isize], shape: &[usize]) -> Result<Vec<usize>> {
+    let known = wanted.iter().filter(|&&dim| dim != -1);
+    let known = known
+        .map(|&dim| usize::try_from(dim).ok())
+        .try_fold(1usize, |all, dim| all.checked_mul(dim?));
+    let count = shape.iter().product::<usize>();
+    let rest = known.filter(|&known| count.is_multiple_of(known));
+    let rest = rest.and_then(|known| count.checked_div(known));
+    let dim = |&dim: &isize| if dim == -1 { rest } else { usize::try_from(dim).ok() };
+    let dims = wanted.iter().map(dim).collect::<Option<Vec<_>>>();
+    let dims = dims.filter(|_| wanted.iter().filter(|&&dim| dim == -1).count() <= 1);
+    dims.ok_or_else(|| Error::invalid(format!("{shape:?} cannot be reshaped to {wanted:?}")))
+}

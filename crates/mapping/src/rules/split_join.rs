@@ -1,0 +1,155 @@
+//! One leaf to several and back: split, unstack, concat and stack.
+
+use std::collections::BTreeMap;
+
+use splashdown_array::{LazyArray, Leaf, axis, limits};
+use splashdown_storage::{Error, Result};
+
+use super::pattern::Pattern;
+use super::state::{State, TrackedLeaf};
+
+/// How a whole falls into parts along an axis.
+#[derive(Clone, Debug)]
+pub(crate) struct SplitSpec {
+    pub axis: isize,
+    /// Whether the axis is the whole's alone, as with stacked layers.
+    pub own_axis: bool,
+    /// The parts' names in order; by default 0, 1, 2 and so on.
+    pub parts: Option<Vec<String>>,
+    pub sizes: Option<Vec<usize>>,
+}
+
+impl SplitSpec {
+    /// The parts of `whole`, under the names that `pattern` gives them.
+    pub fn split(&self, whole: TrackedLeaf, pattern: &Pattern) -> Result<Vec<TrackedLeaf>> {
+        let array = whole.leaf.array()?;
+        let axis = array.axis(self.axis)?;
+        let mut region = array.region();
+        let part = |(index, size): (usize, usize)| {
+            region.shape[axis] = size;
+            let mut part = array.slice(&region)?;
+            let start = region.start[axis];
+            region.start[axis] += size;
+            let mut step = format!("{start}:{} of axis {axis}", start + size);
+            if self.own_axis {
+                part = part.reshape(&[&part.shape[..axis], &part.shape[axis + 1..]].concat())?;
+                step = format!("index {index} of axis {axis}");
+            }
+            let name = pattern.rename(whole.leaf.name(), &self.name(index));
+            Ok(TrackedLeaf { is_part: true, ..whole.clone().viewed(part, step)?.renamed(&name) })
+        };
+        self.sizes_along(axis, &array.shape)?.into_iter().enumerate().map(part).collect()
+    }
+
+    /// One whole of each set of `leaves` to which `pattern` gives one name.
+    pub fn join(
+        &self,
+        leaves: Vec<TrackedLeaf>,
+        pattern: &Pattern,
+        state: &mut State,
+    ) -> Result<Vec<TrackedLeaf>> {
+        let mut wholes: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
+        for tracked in leaves {
+            wholes.entry(pattern.rename(tracked.leaf.name(), "")).or_default().push(tracked);
+        }
+        let whole = |(name, mut leaves): (String, Vec<TrackedLeaf>)| {
+            // The whole can put off only the arithmetic that all of its parts have in common.
+            if leaves.iter().any(|tracked| tracked.pending != leaves[0].pending) {
+                leaves = leaves
+                    .into_iter()
+                    .map(|tracked| tracked.settled(state))
+                    .collect::<Result<_>>()?;
+            }
+            let joined = self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(&parts));
+            joined.map(|tracked| tracked.renamed(&name)).map_err(|error| error.in_leaf(&name))
+        };
+        wholes.into_iter().map(whole).collect()
+    }
+
+    fn name(&self, index: usize) -> String {
+        self.parts.as_ref().map_or_else(|| index.to_string(), |parts| parts[index].clone())
+    }
+
+    /// The length of each part, if together they make up `axis` of `shape`.
+    fn sizes_along(&self, axis: usize, shape: &[usize]) -> Result<Vec<usize>> {
+        let (dim, named) = (shape[axis], self.parts.as_ref().map(Vec::len));
+        let count = if self.own_axis { dim } else { named.unwrap_or(1) };
+        limits::check_leaves(count)?;
+        let sizes = self.sizes.clone().unwrap_or_else(|| vec![dim / count.max(1); count]);
+        let total = sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size));
+        let count = named.unwrap_or(sizes.len());
+        if total == Some(dim) && count == sizes.len() && count > 0 {
+            return Ok(sizes);
+        }
+        let parts = match &self.sizes {
+            Some(sizes) => format!("parts of {sizes:?}"),
+            None => "equal parts".into(),
+        };
+        Err(Error::invalid(format!("axis {axis} of {shape:?} does not fall into {count} {parts}")))
+    }
+
+    /// The parts of one whole in their order, if each is there once.
+    fn in_order(
+        &self,
+        mut leaves: Vec<TrackedLeaf>,
+        pattern: &Pattern,
+    ) -> Result<Vec<TrackedLeaf>> {
+        let position = |tracked: &TrackedLeaf| {
+            let part = pattern.part_in(tracked.leaf.name());
+            match &self.parts {
+                Some(parts) => parts.iter().position(|known| known == part),
+                None => part.parse().ok(),
+            }
+        };
+        if let Some(stray) = leaves.iter().find(|tracked| position(tracked).is_none()) {
+            let wanted = match self.parts {
+                Some(_) => "one of `parts`",
+                None => "a number, and there is no `parts`",
+            };
+            let name = stray.leaf.name();
+            return Err(Error::invalid(format!("the part in `{name}` is not {wanted}")));
+        }
+        leaves.sort_by_cached_key(position);
+        if let Some(pair) = leaves.windows(2).find(|pair| position(&pair[0]) == position(&pair[1]))
+        {
+            let [a, b] = [0, 1].map(|index| pair[index].leaf.name());
+            return Err(Error::invalid(format!("`{a}` and `{b}` are the same part of it")));
+        }
+        let count = self.parts.as_ref().map_or(leaves.len(), Vec::len);
+        match (0..count).find(|&index| leaves.get(index).and_then(position) != Some(index)) {
+            Some(lost) => Err(Error::invalid(format!("its part {} is missing", self.name(lost)))),
+            None => Ok(leaves),
+        }
+    }
+
+    fn end_to_end(&self, parts: &[TrackedLeaf]) -> Result<TrackedLeaf> {
+        let first = parts[0].leaf.array()?;
+        let axis = axis(self.axis, first.shape.len() + usize::from(self.own_axis))?;
+        let piece = |part: &TrackedLeaf| {
+            let array = part.leaf.array()?;
+            let fits = |(at, (a, b))| a == b || (at == axis && !self.own_axis);
+            let same_dims = array.shape.iter().zip(&*first.shape).enumerate().all(fits);
+            let same_type = (array.dtype, part.leaf.kind()) == (first.dtype, parts[0].leaf.kind());
+            if !same_type || !same_dims || array.shape.len() != first.shape.len() {
+                let describe = |leaf: &Leaf, array: &LazyArray| {
+                    format!("`{}` ({} {:?})", leaf.name(), array.dtype, array.shape)
+                };
+                let (a, b) = (describe(&parts[0].leaf, first), describe(&part.leaf, array));
+                return Err(Error::invalid(format!("its parts {a} and {b} do not fit together")));
+            }
+            match self.own_axis {
+                true => array.reshape(&[&array.shape[..axis], &[1], &array.shape[axis..]].concat()),
+                false => Ok(array.clone()),
+            }
+        };
+        let array = LazyArray::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;
+        let verb = if self.own_axis { "stack" } else { "concatenate" };
+        let step = format!("{verb} {} on axis {axis}", parts.len());
+        let mut whole = parts[0].clone().viewed(array, step)?;
+        whole.history.sources =
+            parts.iter().flat_map(|part| part.history.sources.clone()).collect();
+        whole.history.sources.dedup();
+        whole.is_part = parts.iter().any(|part| part.is_part);
+        Ok(whole)
+    }
+}

@@ -1,0 +1,178 @@
+//! The local file system.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File, Metadata},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    ops::Range,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
+
+use super::snapshot::{Snapshot, changed};
+use super::{Backend, Entry};
+use crate::error::{Error, ErrorKind, Result};
+use crate::parallel::lock;
+
+/// Small enough to stay in the cache while it is decoded.
+const BUFFER_BYTES: u64 = 256 << 10;
+
+pub(crate) struct Local {
+    opened: SystemTime,
+    snapshot: Snapshot<Stamp>,
+    /// The files of data that have passed [`Backend::confirm`]. From then on their stamps suffice.
+    confirmed: Mutex<HashSet<String>>,
+}
+
+/// What tells one version of a file from another without reading it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    size: u64,
+    modified: Option<SystemTime>,
+    inode: u64,
+    inode_changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Stamp {
+        #[cfg(unix)]
+        let (inode, inode_changed) = {
+            use std::os::unix::fs::MetadataExt;
+            (file.ino(), (file.ctime(), file.ctime_nsec()))
+        };
+        #[cfg(not(unix))]
+        let (inode, inode_changed) = (0, (0, 0));
+        Stamp { size: file.len(), modified: file.modified().ok(), inode, inode_changed }
+    }
+
+    /// A new inode number alone proves nothing, as FUSE mounts of buckets renumber their files. Nor
+    /// does a new change time alone, which `chmod` and `ln` cause. Another file has both.
+    pub fn matches(&self, other: &Stamp) -> bool {
+        (self.size, self.modified) == (other.size, other.modified)
+            && (self.inode == other.inode || self.inode_changed == other.inode_changed)
+    }
+}
+
+/// An open file that fails once it is not the version that was first seen.
+struct Watched {
+    file: File,
+    stamp: Stamp,
+    path: String,
+}
+
+impl Read for Watched {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read(out)?;
+        // A write moves the file's time before its bytes show, so the check follows the read.
+        if !Stamp::of(&self.file.metadata()?).matches(&self.stamp) {
+            return Err(changed().in_file(&self.path).into());
+        }
+        Ok(count)
+    }
+}
+
+impl Local {
+    pub fn new() -> Arc<Local> {
+        let (snapshot, confirmed) = (Snapshot::new(), Mutex::default());
+        Arc::new(Local { opened: SystemTime::now(), snapshot, confirmed })
+    }
+
+    /// The file's stamp, which must be what it was before.
+    fn stamp(&self, path: &str) -> Result<Stamp> {
+        let now = match fs::metadata(path) {
+            Ok(file) if file.is_file() => Stamp::of(&file),
+            Ok(folder) if folder.is_dir() => {
+                return Err(self.unreachable(path, io::ErrorKind::NotFound.into()));
+            }
+            Ok(_) => return Err(Error::invalid("it is a pipe or a device, not a file")),
+            Err(error) => return Err(self.unreachable(path, error)),
+        };
+        let first = self.snapshot.version_or(path, &now);
+        if first.matches(&now) { Ok(first) } else { Err(changed()) }
+    }
+
+    /// A file that was there before must not pass for one that never was.
+    fn unreachable(&self, path: &str, error: io::Error) -> Error {
+        let error = Error::from(error);
+        let vanished = error.kind() == ErrorKind::NotFound && self.snapshot.version(path).is_some();
+        if vanished { changed() } else { error }
+    }
+}
+
+impl Backend for Local {
+    fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        // The stamp is taken first, because opening a named pipe would wait for ever.
+        let stamp = self.stamp(path)?;
+        let mut file = File::open(path).map_err(|error| self.unreachable(path, error))?;
+        self.snapshot.note_read(path);
+        file.seek(SeekFrom::Start(range.start.min(stamp.size)))?;
+        let length = range.end.min(stamp.size).saturating_sub(range.start);
+        let file = Watched { file, stamp, path: path.into() }.take(length);
+        Ok(Box::new(BufReader::with_capacity(length.min(BUFFER_BYTES) as usize, file)))
+    }
+
+    fn open_data(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        let opened = self.open(path, range);
+        if opened.is_ok() && !lock(&self.confirmed).contains(path) {
+            self.confirm(path)?;
+            lock(&self.confirmed).insert(path.into());
+        }
+        opened
+    }
+
+    fn size(&self, path: &str) -> Result<u64> {
+        Ok(self.stamp(path)?.size)
+    }
+
+    fn confirm(&self, path: &str) -> Result<()> {
+        for witness in self.snapshot.witnesses(path) {
+            self.stamp(&witness).map_err(|error| error.in_file(witness))?;
+        }
+        // Deleting a file moves its folder's time. A time in the future is only a wrong clock.
+        let nearest = Path::new(path).ancestors().find_map(|path| fs::metadata(path).ok());
+        let modified = nearest.and_then(|nearest| nearest.modified().ok());
+        let is_new = modified.is_some_and(|time| self.opened < time && time <= SystemTime::now());
+        if is_new { Err(changed()) } else { Ok(()) }
+    }
+
+    fn version(&self, path: &str) -> Option<String> {
+        // Inode numbers are left out, as they can differ between machines that share the file.
+        self.snapshot.version(path).map(|stamp| format!("{} {:?}", stamp.size, stamp.modified))
+    }
+
+    fn reopened(&self) -> Arc<dyn Backend> {
+        Local::new()
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+            let name = entry.file_name().to_string_lossy().into();
+            entries.push(Entry { name, is_folder, size: None, digest: None });
+        }
+        Ok(Some(entries))
+    }
+
+    fn split(&self, path: &str) -> Option<(String, String)> {
+        let resolved;
+        let mut path = Path::new(path);
+        if path.file_name().is_none() {
+            resolved = path.canonicalize().ok()?;
+            path = &resolved;
+        }
+        let parent = Some(path.parent()?.to_str()?).filter(|parent| !parent.is_empty());
+        Some((parent.unwrap_or(".").to_owned(), path.file_name()?.to_str()?.to_owned()))
+    }
+
+    fn display(&self, path: &str) -> String {
+        path.to_owned()
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+}

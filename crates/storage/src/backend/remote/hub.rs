@@ -1,0 +1,168 @@
+//! Repositories on the Hugging Face Hub: `hf://owner/repo[@revision]/path`.
+
+use std::sync::OnceLock;
+
+use reqwest::{Url, header::LINK};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::credentials::{hub_token, variable};
+use super::runtime::wait;
+use super::web::{Web, describe, header, percent_decode};
+use super::{Attempt, Failure, Response, Service, network, not_found};
+use crate::backend::Entry;
+use crate::error::{Error, Result};
+
+const REFUSED: &str = "the repository is private, gated or does not exist; if you have access, \
+                       set HF_TOKEN or run `hf auth login`";
+
+pub(crate) struct Hub {
+    web: Web,
+    /// `models`, `datasets` or `spaces`.
+    pub kind: &'static str,
+    /// `owner/repo`
+    pub repository: String,
+    pub revision: String,
+    /// What the revision stood for when it was first needed. A later push does not move it.
+    commit: OnceLock<String>,
+    /// The location of the repository's root, as it was written.
+    root: String,
+}
+
+#[derive(Deserialize)]
+struct Listed {
+    #[serde(rename = "type")]
+    kind: String,
+    path: String,
+    size: Option<u64>,
+    oid: Option<String>,
+    lfs: Option<Lfs>,
+}
+
+#[derive(Deserialize)]
+struct Lfs {
+    oid: String,
+}
+
+#[derive(Deserialize)]
+struct Revision {
+    sha: String,
+}
+
+/// Whether `text` is a digest of so many digits, and therefore safe as a file's name.
+pub(crate) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+pub(crate) const COMMIT_DIGITS: usize = 40;
+
+impl Hub {
+    /// The repository and the path in it, from what follows `hf://`.
+    pub fn parse(location: &str) -> Result<(Hub, String)> {
+        let (kind, rest) = match location.split_once('/') {
+            Some(("datasets", rest)) => ("datasets", rest),
+            Some(("spaces", rest)) => ("spaces", rest),
+            _ => ("models", location),
+        };
+        let mut parts = rest.splitn(3, '/');
+        let (owner, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let (name, revision) = name.split_once('@').unwrap_or((name, "main"));
+        let path = parts.next().unwrap_or_default();
+        let climbs = location.split(['/', '\\', '@']).any(|part| part == ".." || part == ".");
+        if climbs || [owner, name, revision].contains(&"") {
+            return Err(Error::invalid("write a Hub location as hf://owner/repo[@revision]/path"));
+        }
+        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
+        let endpoint =
+            Url::parse(&endpoint).map_err(|_| Error::invalid("HF_ENDPOINT is no URL"))?;
+        let hub = Hub {
+            web: Web::new(endpoint, hub_token().map(|token| format!("Bearer {token}")), REFUSED)?,
+            kind,
+            repository: format!("{owner}/{name}"),
+            revision: percent_decode(revision),
+            commit: OnceLock::new(),
+            root: location[..location.len() - path.len()].trim_end_matches('/').to_owned(),
+        };
+        Ok((hub, path.to_owned()))
+    }
+
+    /// The commit from which all files are read.
+    pub fn commit(&self) -> Attempt<&str> {
+        if is_hex(&self.revision, COMMIT_DIGITS) {
+            return Ok(&self.revision);
+        }
+        if let Some(commit) = self.commit.get() {
+            return Ok(commit);
+        }
+        let url = self.url(&["api", self.kind], "revision", &self.revision, "");
+        let Revision { sha } = parse_answer(self.web.send(url, None)?)?;
+        if !is_hex(&sha, COMMIT_DIGITS) {
+            return Err(network("the Hub names no commit for this revision").into());
+        }
+        Ok(self.commit.get_or_init(|| sha))
+    }
+
+    fn url(&self, before: &[&str], verb: &str, revision: &str, path: &str) -> Url {
+        let repository = before.iter().copied().chain(self.repository.split('/'));
+        self.web.url(repository.chain([verb, revision]).chain(path.split('/')))
+    }
+}
+
+fn parse_answer<T: DeserializeOwned>(response: reqwest::Response) -> Attempt<T> {
+    let json = wait(|| response.bytes())?.map_err(|e| Failure::Transient(describe(e), None))?;
+    Ok(serde_json::from_slice(&json)
+        .map_err(|_| network("the Hub's answer cannot be understood"))?)
+}
+
+impl Service for Hub {
+    fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response> {
+        let kind = if self.kind == "models" { "" } else { self.kind };
+        let commit = self.commit()?;
+        let response = self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?;
+        // The same file comes from several kinds of server, each with tags of its own.
+        Ok(Response { version: Some(commit.to_owned()), ..response })
+    }
+
+    fn is_immutable(&self) -> bool {
+        true
+    }
+
+    fn size(&self, _path: &str) -> Attempt<u64> {
+        Err(not_found().into())
+    }
+
+    fn prefers_listing(&self) -> bool {
+        true
+    }
+
+    fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>> {
+        let mut entries = Vec::new();
+        let mut next = Some(self.url(&["api", self.kind], "tree", self.commit()?, path));
+        while let Some(url) = next {
+            let response = self.web.send(url, None)?;
+            next = header(&response, LINK).and_then(next_page);
+            let page: Vec<Listed> = parse_answer(response)?;
+            next = next.filter(|_| !page.is_empty());
+            entries.extend(page.into_iter().map(|listed| {
+                let is_folder = listed.kind == "directory";
+                Entry {
+                    name: listed.path.rsplit('/').next().unwrap_or_default().to_owned(),
+                    is_folder,
+                    size: listed.size.filter(|_| !is_folder),
+                    digest: listed.lfs.map(|lfs| lfs.oid).or(listed.oid),
+                }
+            }));
+            crate::limits::check_leaves(entries.len())?;
+        }
+        Ok(Some(entries))
+    }
+
+    fn display(&self, path: &str) -> String {
+        format!("hf://{}/{path}", self.root)
+    }
+}
+
+/// The URL in `<URL>; rel="next"`.
+fn next_page(links: &str) -> Option<Url> {
+    let link = links.split('<').find(|link| link.contains("rel=\"next\""))?;
+    Url::parse(link.split_once('>')?.0).ok()
+}

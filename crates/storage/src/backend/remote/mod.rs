@@ -1,0 +1,289 @@
+//! Storage over the network. A [`Service`] makes single requests; [`Remote`] makes a backend of
+//! it that retries them, resumes broken streams and remembers what it has learnt.
+
+mod bucket;
+pub(crate) mod credentials;
+pub(crate) mod hub;
+mod runtime;
+mod stream;
+mod web;
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    io::BufRead,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::stream::BoxStream;
+
+use super::snapshot::{Snapshot, changed};
+use super::{Backend, Entry, Writable};
+use crate::error::{Error, ErrorKind, Result};
+use crate::parallel;
+use crate::parallel::lock;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may stay silent.
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRIES: u32 = 7;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// The backend and the path for `url`, whose scheme is `scheme` and which goes on with `rest`.
+pub(crate) fn connect(url: &str, scheme: &str, rest: &str) -> Result<(Arc<dyn Backend>, String)> {
+    let (service, path): (Arc<dyn Service>, String) = match scheme {
+        "s3" | "gs" => {
+            bucket::Bucket::parse(scheme, rest).map(|(s, path)| (Arc::new(s) as _, path))?
+        }
+        "http" | "https" => web::Web::parse(url).map(|(s, path)| (Arc::new(s) as _, path))?,
+        "hf" => hub::Hub::parse(rest).map(|(s, path)| (Arc::new(s) as _, path))?,
+        _ => return Err(Error::unsupported(format!("{scheme}:// is not gs, s3, https or hf"))),
+    };
+    Ok((Remote::new(service), path.trim_matches('/').into()))
+}
+
+/// One kind of server. Paths have no slash at either end.
+pub(crate) trait Service: Send + Sync {
+    /// Asks for the bytes from `start` up to `end`, or else to the end of the file.
+    fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response>;
+
+    fn size(&self, path: &str) -> Attempt<u64>;
+
+    fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>>;
+
+    /// Whether a file's size is best learnt by listing its folder.
+    fn prefers_listing(&self) -> bool {
+        false
+    }
+
+    /// Whether no file can change, as all are read from one commit.
+    fn is_immutable(&self) -> bool {
+        false
+    }
+
+    /// See [`Backend::hides_absence`].
+    fn hides_absence(&self) -> bool {
+        false
+    }
+
+    fn display(&self, path: &str) -> String;
+
+    fn writable(&self) -> Option<&dyn Writable> {
+        None
+    }
+}
+
+pub(crate) struct Response {
+    /// Where in the file the body starts. A server that ignores ranges starts at zero.
+    start: u64,
+    /// The size of the whole file, if the server says.
+    size: Option<u64>,
+    /// Something that changes when the file does.
+    version: Option<String>,
+    is_past_the_end: bool,
+    body: BoxStream<'static, Result<bytes::Bytes>>,
+}
+
+impl Response {
+    /// The answer for a range that starts at or after the end of the file.
+    fn past_the_end(start: u64) -> Response {
+        let body = Box::pin(futures_util::stream::empty());
+        Response { start, size: None, version: None, is_past_the_end: true, body }
+    }
+}
+
+pub(crate) type Attempt<T> = Result<T, Failure>;
+
+pub(crate) enum Failure {
+    Final(Error),
+    /// Worth another try, perhaps after a pause that the server asked for.
+    Transient(Error, Option<Duration>),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Final(error)
+    }
+}
+
+fn not_found() -> Error {
+    std::io::Error::from(std::io::ErrorKind::NotFound).into()
+}
+
+fn network(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Io, cause)
+}
+
+fn denied(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Denied, cause)
+}
+
+/// Counts failures in a row, and pauses twice as long after each.
+#[derive(Default)]
+struct Backoff(u32);
+
+impl Backoff {
+    /// Pauses before the next try, or gives up.
+    fn after(&mut self, failure: Failure) -> Result<()> {
+        match failure {
+            Failure::Final(error) => Err(error),
+            Failure::Transient(error, _) if self.0 == RETRIES => {
+                Err(error.hint(format!("gave up after {} tries", RETRIES + 1)))
+            }
+            Failure::Transient(_, asked) => {
+                // Threads that failed together should not all come back together.
+                let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
+                let pause = asked.unwrap_or((FIRST_PAUSE * (1 << self.0)).mul_f64(jitter));
+                std::thread::sleep(pause.min(LONGEST_PAUSE));
+                self.0 += 1;
+                Ok(())
+            }
+        }
+    }
+}
+
+pub(crate) fn retry<T>(mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
+    let mut backoff = Backoff::default();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(failure) => backoff.after(failure)?,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Remote {
+    service: Arc<dyn Service>,
+    known: Arc<Mutex<Known>>,
+    snapshot: Arc<Snapshot<String>>,
+}
+
+#[derive(Default)]
+struct Known {
+    sizes: HashMap<String, u64>,
+    listings: HashMap<String, Vec<Entry>>,
+}
+
+impl Remote {
+    pub fn new(service: Arc<dyn Service>) -> Arc<Remote> {
+        Arc::new(Remote { service, known: Arc::default(), snapshot: Arc::new(Snapshot::new()) })
+    }
+
+    /// Makes one request, and checks that the file is still the one that was met before.
+    fn get(&self, path: &str, range: &Range<u64>) -> Attempt<Response> {
+        let end = Some(range.end).filter(|&end| end < 1 << 62);
+        let response = self.service.get(path, range.start, end);
+        let sizes = &mut lock(&self.known).sizes;
+        let response = match response {
+            Err(Failure::Final(error))
+                if error.kind() == ErrorKind::NotFound && sizes.contains_key(path) =>
+            {
+                return Err(changed().into());
+            }
+            response => response?,
+        };
+        let same_size = match response.size {
+            Some(size) => *sizes.entry(path.into()).or_insert(size) == size,
+            None if response.is_past_the_end => sizes.get(path).is_none_or(|&n| n <= range.start),
+            None => true,
+        };
+        let same_version = (response.version.as_ref())
+            .is_none_or(|now| self.snapshot.version_or(path, now) == *now);
+        if !same_size || !same_version {
+            return Err(changed().into());
+        }
+        self.snapshot.note_read(path);
+        if response.start > range.start {
+            return Err(network("the server sent another range than it was asked for").into());
+        }
+        Ok(response)
+    }
+}
+
+impl Backend for Remote {
+    fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        Ok(Box::new(stream::Stream::open(self.clone(), path, range)?))
+    }
+
+    fn confirm(&self, path: &str) -> Result<()> {
+        if self.service.is_immutable() {
+            return Ok(());
+        }
+        let witnesses = self.snapshot.witnesses(path);
+        parallel::for_each(witnesses.len(), witnesses.len(), |(), index| {
+            let again = retry(|| self.get(&witnesses[index], &(0..1)));
+            again.map(drop).map_err(|error| error.in_file(self.display(&witnesses[index])))
+        })
+    }
+
+    fn version(&self, path: &str) -> Option<String> {
+        self.snapshot.version(path)
+    }
+
+    fn reopened(&self) -> Arc<dyn Backend> {
+        Remote::new(self.service.clone())
+    }
+
+    fn size(&self, path: &str) -> Result<u64> {
+        let (folder, _) = self.split(path).ok_or_else(not_found)?;
+        if self.service.prefers_listing() {
+            self.list(&folder)?;
+        }
+        {
+            let known = lock(&self.known);
+            match known.sizes.get(path) {
+                Some(&size) => return Ok(size),
+                None if known.listings.contains_key(&folder) => return Err(not_found()),
+                None => {}
+            }
+        }
+        let size = retry(|| self.service.size(path))?;
+        Ok(*lock(&self.known).sizes.entry(path.into()).or_insert(size))
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
+        if let Some(entries) = lock(&self.known).listings.get(path) {
+            return Ok(Some(entries.clone()));
+        }
+        let Some(mut entries) = retry(|| self.service.list(path))? else { return Ok(None) };
+        // These names may become local paths.
+        entries.retain(|entry| {
+            !["", ".", ".."].contains(&&*entry.name) && !entry.name.contains(['/', '\\'])
+        });
+        let mut known = lock(&self.known);
+        for entry in &entries {
+            let file =
+                if path.is_empty() { entry.name.clone() } else { format!("{path}/{}", entry.name) };
+            if let Some(size) = entry.size {
+                known.sizes.entry(file).or_insert(size);
+            }
+        }
+        known.listings.insert(path.into(), entries.clone());
+        Ok(Some(entries))
+    }
+
+    fn split(&self, path: &str) -> Option<(String, String)> {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        (!path.is_empty()).then(|| (folder.to_owned(), name.to_owned()))
+    }
+
+    fn display(&self, path: &str) -> String {
+        self.service.display(path).trim_end_matches('/').to_owned()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn hides_absence(&self) -> bool {
+        self.service.hides_absence()
+    }
+
+    fn writable(&self) -> Option<&dyn Writable> {
+        self.service.writable()
+    }
+}

@@ -1,0 +1,55 @@
+//! Waiting for asynchronous clients from ordinary threads, also after a fork.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::runtime::{Builder, Runtime};
+
+use crate::error::Result;
+use crate::parallel::{cores, lock};
+
+/// A value that each process makes for itself. A forked child has its parent's sockets but not
+/// its threads, so it must neither use nor drop what the parent made.
+pub(crate) struct PerProcess<T>(Mutex<Option<(u32, Arc<T>)>>);
+
+impl<T> PerProcess<T> {
+    pub const fn new() -> Self {
+        PerProcess(Mutex::new(None))
+    }
+
+    pub fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        let mut slot = lock(&self.0);
+        std::mem::forget(slot.take_if(|(owner, _)| *owner != std::process::id()));
+        if slot.is_none() {
+            *slot = Some((std::process::id(), Arc::new(make()?)));
+        }
+        Ok(slot.as_ref().expect("it was just filled").1.clone())
+    }
+}
+
+impl<T> Drop for PerProcess<T> {
+    fn drop(&mut self) {
+        std::mem::forget(lock(&self.0).take_if(|(owner, _)| *owner != std::process::id()));
+    }
+}
+
+/// Runs the future that `start` makes on the calling thread, which may be any thread at all.
+pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output> {
+    static RUNTIME: PerProcess<Runtime> = PerProcess::new();
+    let runtime = RUNTIME.get(|| {
+        let mut builder = Builder::new_multi_thread();
+        Ok(builder
+            .worker_threads(cores().min(4))
+            .thread_name("splashdown-net")
+            .enable_all()
+            .build()?)
+    })?;
+    let _context = runtime.enter();
+    Ok(futures_executor::block_on(start().into_future()))
+}
+
+/// Must precede the making of a client. A program that has chosen its own cryptography keeps it.
+pub(crate) fn prepare_tls() {
+    // ring has no post-quantum key exchange, but builds in a fraction of aws-lc's time.
+    #[allow(deprecated)]
+    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+}

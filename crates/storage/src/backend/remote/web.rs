@@ -1,0 +1,215 @@
+//! Plain HTTP and HTTPS.
+//!
+//! object_store's own client is not used here: it refuses servers that ignore ranges, and puts
+//! whole URLs, signatures and all, in its errors.
+
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use reqwest::header::{
+    ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
+    ETAG, HeaderName, HeaderValue, LAST_MODIFIED, LOCATION, RANGE, RETRY_AFTER,
+};
+use reqwest::{Client, StatusCode, Url, redirect::Policy};
+
+use super::runtime::{PerProcess, prepare_tls, wait};
+use super::{
+    Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service, denied, network, not_found,
+};
+use crate::backend::Entry;
+use crate::error::{Error, Result};
+
+const REDIRECTS: usize = 10;
+
+/// A server, and the secret that it alone may see.
+pub(crate) struct Web {
+    /// The server's root, with any query that every request carries.
+    root: Url,
+    authorization: Option<HeaderValue>,
+    /// What to say when access is refused.
+    refused: &'static str,
+    client: PerProcess<Client>,
+}
+
+impl Web {
+    pub fn new(root: Url, authorization: Option<String>, refused: &'static str) -> Result<Web> {
+        let authorization = authorization.map(|text| {
+            let invalid = |_| Error::invalid("the token holds a character that no token has");
+            let mut value = HeaderValue::try_from(text).map_err(invalid)?;
+            value.set_sensitive(true);
+            Ok::<_, Error>(value)
+        });
+        Ok(Web {
+            root,
+            authorization: authorization.transpose()?,
+            refused,
+            client: PerProcess::new(),
+        })
+    }
+
+    /// The server of `url` and the path on it. A user and a password become a header.
+    pub fn parse(url: &str) -> Result<(Web, String)> {
+        use base64::Engine;
+        let mut root =
+            Url::parse(url).map_err(|error| Error::invalid(format!("bad URL: {error}")))?;
+        let (path, user) = (percent_decode(root.path()), percent_decode(root.username()));
+        let login = format!("{user}:{}", percent_decode(root.password().unwrap_or_default()));
+        let basic = || format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(&login));
+        let _always_possible_for_http = (root.set_username(""), root.set_password(None));
+        root.set_path("");
+        Ok((Web::new(root, (login != ":").then(basic), "access is refused")?, path))
+    }
+
+    /// The URL below the root whose path has `parts`, which are escaped.
+    pub fn url<'a>(&self, parts: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.root.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(parts.into_iter().filter(|part| !part.is_empty()));
+        }
+        url
+    }
+
+    /// Sends a `GET` and follows redirects. Fails unless the status is a success or 416.
+    pub fn send(&self, mut url: Url, range: Option<&str>) -> Attempt<reqwest::Response> {
+        let client = self.client.get(|| {
+            prepare_tls();
+            let agent = concat!("splashdown/", env!("CARGO_PKG_VERSION"));
+            let builder = Client::builder().user_agent(agent).redirect(Policy::none()).http1_only();
+            builder
+                .connect_timeout(CONNECT_TIMEOUT)
+                .read_timeout(READ_TIMEOUT)
+                .build()
+                .map_err(describe)
+        })?;
+        for _ in 0..=REDIRECTS {
+            let mut request = client.get(url.clone()).header(ACCEPT_ENCODING, "identity");
+            if let Some(secret) =
+                self.authorization.as_ref().filter(|_| url.origin() == self.root.origin())
+            {
+                request = request.header(AUTHORIZATION, secret);
+            }
+            if let Some(range) = range {
+                request = request.header(RANGE, range);
+            }
+            let response = wait(|| request.send())?.map_err(|error| match error.is_builder() {
+                true => Failure::Final(describe(error)),
+                false => transport_failure(describe(error)),
+            })?;
+            let next = header(&response, LOCATION).filter(|_| response.status().is_redirection());
+            let Some(next) = next else { return self.check(response) };
+            let next =
+                url.join(next).ok().filter(|next| ["https", url.scheme()].contains(&next.scheme()));
+            url =
+                next.ok_or_else(|| network("the server redirects to a URL that is not secure"))?;
+        }
+        Err(network("the server redirects in a circle").into())
+    }
+
+    fn check(&self, response: reqwest::Response) -> Attempt<reqwest::Response> {
+        let status = response.status();
+        let answered = || network(format!("the server answered {status}"));
+        // Ranges of a body that the server compressed are not those of the file.
+        let encoding = header(&response, CONTENT_ENCODING).filter(|&name| name != "identity");
+        match status.as_u16() {
+            200 | 206 if let Some(name) = encoding => {
+                Err(network(format!("the server sends it only with the encoding {name}")).into())
+            }
+            200 | 206 | 416 => Ok(response),
+            404 | 410 => Err(not_found().into()),
+            401 | 403 => Err(denied(format!("{} ({status})", self.refused)).into()),
+            408 | 429 | 500 | 502..=504 => {
+                let seconds = header(&response, RETRY_AFTER).and_then(|text| text.parse().ok());
+                Err(Failure::Transient(answered(), seconds.map(Duration::from_secs)))
+            }
+            _ => Err(answered().into()),
+        }
+    }
+
+    pub fn get_url(&self, url: Url, start: u64, end: Option<u64>) -> Attempt<Response> {
+        let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
+        let response = self.send(url, Some(&format!("bytes={start}-{last}")))?;
+        let (start, size) = match response.status() {
+            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(Response::past_the_end(start)),
+            StatusCode::PARTIAL_CONTENT => header(&response, CONTENT_RANGE)
+                .and_then(parse_content_range)
+                .ok_or_else(|| network("the server did not say which range it sent"))?,
+            _ => (0, length(&response)),
+        };
+        let tag = header(&response, ETAG).map(|tag| tag.trim_start_matches("W/"));
+        let version = tag.or(header(&response, LAST_MODIFIED)).map(str::to_owned);
+        Ok(Response {
+            start,
+            size,
+            version,
+            is_past_the_end: false,
+            body: Box::pin(response.bytes_stream().map_err(describe)),
+        })
+    }
+}
+
+impl Service for Web {
+    fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response> {
+        self.get_url(self.url(path.split('/')), start, end)
+    }
+
+    /// Asks for one byte, as a signed URL is good for `GET` alone.
+    fn size(&self, path: &str) -> Attempt<u64> {
+        let response = self.send(self.url(path.split('/')), Some("bytes=0-0"))?;
+        let is_page =
+            header(&response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
+        let size = match response.status() {
+            _ if is_page && response.status().is_success() => return Err(not_found().into()),
+            _ if response.url().path().ends_with('/') => return Err(not_found().into()),
+            StatusCode::RANGE_NOT_SATISFIABLE => Some(0),
+            StatusCode::PARTIAL_CONTENT => {
+                header(&response, CONTENT_RANGE).and_then(|text| parse_content_range(text)?.1)
+            }
+            _ => length(&response),
+        };
+        Ok(size.ok_or_else(|| network("the server does not say how large the file is"))?)
+    }
+
+    fn list(&self, _path: &str) -> Attempt<Option<Vec<Entry>>> {
+        Ok(None)
+    }
+
+    fn hides_absence(&self) -> bool {
+        true
+    }
+
+    fn display(&self, path: &str) -> String {
+        format!("{}/{path}", self.root.origin().ascii_serialization())
+    }
+}
+
+pub(crate) fn header(response: &reqwest::Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+fn length(response: &reqwest::Response) -> Option<u64> {
+    header(response, CONTENT_LENGTH)?.parse().ok()
+}
+
+/// The first byte and the file's size in `bytes 0-15/1024`.
+fn parse_content_range(text: &str) -> Option<(u64, Option<u64>)> {
+    let (range, size) = text.strip_prefix("bytes ")?.split_once('/')?;
+    Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()))
+}
+
+/// The deepest cause of a failed request, without its URL, which may hold a signature.
+pub(crate) fn describe(error: reqwest::Error) -> Error {
+    let error = error.without_url();
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    network(format!("the request failed: {}", causes.last().expect("there is the error itself")))
+}
+
+/// Waiting does not help with a certificate or a host that does not exist.
+fn transport_failure(error: Error) -> Failure {
+    let is_lasting =
+        ["certificate", "lookup address"].iter().any(|word| error.cause().contains(word));
+    if is_lasting { Failure::Final(error) } else { Failure::Transient(error, None) }
+}
+
+pub(crate) fn percent_decode(text: &str) -> String {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
+}

@@ -1,0 +1,52 @@
+//! What one opening of a location has seen, so that all of its reads are of one version.
+//!
+//! No file is kept open, as a checkpoint can have more files than a process may hold. Instead, each
+//! file's version is noted when it is first met, and compared whenever it is met again.
+
+use std::{collections::HashMap, path::Path, sync::Mutex};
+
+use crate::error::{Error, ErrorKind};
+use crate::parallel::lock;
+
+/// The error for a source that is no longer what was opened. It says nothing of damage.
+pub fn changed() -> Error {
+    Error::new(ErrorKind::Io, "the file changed or was deleted while it was being read")
+}
+
+pub(crate) struct Snapshot<V> {
+    versions: Mutex<HashMap<String, V>>,
+    /// The first file that was read in each folder. A file that is met for the first time has no
+    /// version to compare, so these tell whether its folders are still the ones that were opened.
+    witnesses: Mutex<HashMap<String, String>>,
+}
+
+impl<V: Clone> Snapshot<V> {
+    pub fn new() -> Self {
+        Snapshot { versions: Mutex::default(), witnesses: Mutex::default() }
+    }
+
+    /// The version that the file had when it was first met.
+    pub fn version(&self, path: &str) -> Option<V> {
+        lock(&self.versions).get(path).cloned()
+    }
+
+    /// As [`Snapshot::version`]; if this is the first time, the version is `now`.
+    pub fn version_or(&self, path: &str, now: &V) -> V {
+        lock(&self.versions).entry(path.into()).or_insert_with(|| now.clone()).clone()
+    }
+
+    pub fn note_read(&self, path: &str) {
+        let folder = folders_above(path).next().unwrap_or_default();
+        lock(&self.witnesses).entry(folder.into()).or_insert_with(|| path.into());
+    }
+
+    /// The witness of each folder that holds `path`.
+    pub fn witnesses(&self, path: &str) -> Vec<String> {
+        let witnesses = lock(&self.witnesses);
+        folders_above(path).filter_map(|folder| witnesses.get(folder).cloned()).collect()
+    }
+}
+
+fn folders_above(path: &str) -> impl Iterator<Item = &str> {
+    Path::new(path).ancestors().skip(1).filter_map(Path::to_str)
+}

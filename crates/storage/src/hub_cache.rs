@@ -1,0 +1,222 @@
+//! Local copies of files on the Hub, in the cache that Hugging Face's own tools keep.
+//!
+//! A repository's folder there holds `blobs/DIGEST`, links to those at `snapshots/COMMIT/PATH`, and
+//! `refs/REVISION`, which names a commit. We add `.splashdown/`, with a receipt for each finished
+//! download, because a snapshot does not say whether it has all files of a model.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use sha2::{Digest, Sha256};
+
+use crate::backend::Entry;
+use crate::backend::remote::credentials::{hub_home, user_cache, variable};
+use crate::backend::remote::hub::{COMMIT_DIGITS, Hub, is_hex};
+use crate::backend::remote::{Remote, retry};
+use crate::error::{Error, ErrorKind, Result};
+use crate::location::{Blob, Location};
+use crate::parallel;
+use crate::staging::StagedFile;
+
+const SHA256_DIGITS: usize = 64;
+
+/// A location on the Hub, and its repository's folder in the cache.
+pub struct CachedRepository {
+    /// All that is read through it is of one commit.
+    pub location: Location,
+    hub: Arc<Hub>,
+    folder: PathBuf,
+    selection: String,
+}
+
+impl CachedRepository {
+    /// `location` is what follows `hf://`. `selection` tells apart downloads of different parts.
+    pub fn open(location: &str, selection: &str) -> Result<CachedRepository> {
+        let (hub, path) = Hub::parse(location)?;
+        let is_plain = |part| matches!(part, Component::Normal(_));
+        if !Path::new(&hub.revision).components().all(is_plain) {
+            return Err(Error::invalid(format!("{:?} is no revision", hub.revision)));
+        }
+        let named = ["SPLASHDOWN_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"];
+        let cache = named.into_iter().find_map(variable).map(PathBuf::from);
+        let cache = cache.or_else(|| Some(hub_home()?.join("hub")));
+        let cache = cache.ok_or_else(|| Error::invalid("there is no home; set HF_HOME"))?;
+        let folder = cache.join(format!("{}--{}", hub.kind, hub.repository.replace('/', "--")));
+        let hub = Arc::new(hub);
+        let location =
+            Location { backend: Remote::new(hub.clone()), path: path.trim_matches('/').into() };
+        Ok(CachedRepository { location, hub, folder, selection: selection.into() })
+    }
+
+    /// The copy that an earlier download made, if all of it is still there. It makes no request.
+    pub fn complete_copy(&self) -> Option<PathBuf> {
+        let in_snapshot = || {
+            let named = fs::read_to_string(self.reference());
+            let commit = named.as_deref().map_or(&*self.hub.revision, str::trim);
+            (is_hex(commit, COMMIT_DIGITS)
+                && has_all(&self.receipt(commit), &self.snapshot(commit)))
+            .then(|| self.copy_of(&self.location, commit))
+        };
+        in_snapshot().or_else(|| self.copy_by_first_release())
+    }
+
+    /// The first release kept a cache of its own, which still serves those who are offline.
+    fn copy_by_first_release(&self) -> Option<PathBuf> {
+        let cache = variable("SPLASHDOWN_CACHE").map(PathBuf::from);
+        let cache = cache.or_else(|| Some(user_cache()?.join("splashdown")))?;
+        let (location, copies) = (self.location.to_string(), cache.join("hub-v1"));
+        let request = Sha256::digest(format!("{location}\n{}", self.selection));
+        has_all(&copies.join(format!(".complete/{request:x}")), &cache)
+            .then(|| copies.join(&location["hf://".len()..]))
+    }
+
+    /// Downloads those of `files` that the cache lacks, and returns the copy of the location.
+    pub fn fetch(
+        &self,
+        files: &[(Location, Entry)],
+        progress: &(dyn Fn(u64, u64) -> bool + Sync),
+    ) -> Result<PathBuf> {
+        let commit = retry(|| self.hub.commit())?;
+        let content = |(file, entry): &(Location, Entry)| match blob_name(entry) {
+            Some(name) => self.folder.join("blobs").join(name),
+            None => self.copy_of(file, commit),
+        };
+        let mut unlinked: Vec<_> = files.iter().collect();
+        unlinked.retain(|(file, entry)| !is_whole(&self.copy_of(file, commit), entry));
+        let mut lacking = unlinked.clone();
+        lacking.retain(|file| !is_whole(&content(file), &file.1));
+        lacking.sort_by_key(|file| content(file));
+        lacking.dedup_by_key(|file| content(file));
+
+        let total = lacking.iter().filter_map(|(_, entry)| entry.size).sum();
+        let done = AtomicU64::new(0);
+        let advance = |bytes| progress(done.fetch_add(bytes, Relaxed) + bytes, total);
+        parallel::for_each(lacking.len(), self.location.threads(), |(), index| {
+            let (file, entry) = lacking[index];
+            download(file, entry, &content(lacking[index]), &advance)
+        })?;
+        for (file, entry) in unlinked {
+            let Some(name) = blob_name(entry) else { continue };
+            let up = "../".repeat(2 + file.path.matches('/').count());
+            let copy = self.copy_of(file, commit);
+            link(&format!("{up}blobs/{name}"), &copy).map_err(|error| failed(error, &copy))?;
+        }
+        let names: String = files.iter().map(|(file, _)| format!("{}\n", file.path)).collect();
+        write_text(&self.receipt(commit), &names)?;
+        if commit != self.hub.revision {
+            write_text(&self.reference(), commit)?;
+        }
+        Ok(self.copy_of(&self.location, commit))
+    }
+
+    fn reference(&self) -> PathBuf {
+        self.folder.join("refs").join(&self.hub.revision)
+    }
+
+    fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    fn copy_of(&self, location: &Location, commit: &str) -> PathBuf {
+        let mut path = self.snapshot(commit);
+        path.extend(location.path.split('/').filter(|part| !part.is_empty()));
+        path
+    }
+
+    fn receipt(&self, commit: &str) -> PathBuf {
+        let request =
+            Sha256::digest(format!("{commit}\n{}\n{}", self.location.path, self.selection));
+        self.folder.join(format!(".splashdown/{request:x}"))
+    }
+}
+
+fn has_all(receipt: &Path, folder: &Path) -> bool {
+    let listed = fs::read_to_string(receipt);
+    listed.is_ok_and(|files| files.lines().all(|file| folder.join(file).is_file()))
+}
+
+fn is_whole(path: &Path, entry: &Entry) -> bool {
+    fs::metadata(path).is_ok_and(|file| Some(file.len()) == entry.size)
+}
+
+/// A file without a blob lies in the snapshot itself. That is so where links need privileges, and
+/// where the Hub hides the digest behind asterisks, as it does in a gated repository.
+fn blob_name(entry: &Entry) -> Option<&str> {
+    let is_digest = |name: &&str| is_hex(name, SHA256_DIGITS) || is_hex(name, COMMIT_DIGITS);
+    entry.digest.as_deref().filter(|name| cfg!(unix) && is_digest(name))
+}
+
+fn link(target: &str, path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path.parent().expect("it lies in the cache"))?;
+    if fs::read_link(path).is_ok_and(|found| found == Path::new(target)) {
+        return Ok(());
+    }
+    let _usually_absent = fs::remove_file(path);
+    #[cfg(unix)]
+    match std::os::unix::fs::symlink(target, path) {
+        // Another process that fetches the same model has just made it.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        made => made?,
+    }
+    Ok(())
+}
+
+fn stage(path: &Path, replace: bool) -> Result<StagedFile> {
+    let folder = path.parent().expect("it lies in the cache");
+    fs::create_dir_all(folder).map_err(|error| failed(error, folder))?;
+    StagedFile::create(path, replace)
+}
+
+/// Losing a race is no failure here, as the winner has written the same.
+fn unless_overtaken(written: Result<()>) -> Result<()> {
+    written.or_else(|error| if error.kind() == ErrorKind::Exists { Ok(()) } else { Err(error) })
+}
+
+fn write_text(path: &Path, text: &str) -> Result<()> {
+    let staged = stage(path, true)?;
+    staged.write_at(0, text.as_bytes())?;
+    unless_overtaken(staged.commit())
+}
+
+fn download(
+    file: &Location,
+    entry: &Entry,
+    path: &Path,
+    advance: &dyn Fn(u64) -> bool,
+) -> Result<()> {
+    // A whole copy that has appeared meanwhile stays, as another process may be reading it.
+    let is_broken = path.symlink_metadata().is_ok() && !is_whole(path, entry);
+    let staged = match stage(path, is_broken) {
+        Ok(staged) => staged,
+        Err(error) => return unless_overtaken(Err(error)),
+    };
+    let (blob, mut hasher) = (Blob::Part(file.clone(), 0..file.size()?), Sha256::new());
+    let mut stream = blob.open()?;
+    loop {
+        let bytes = stream.fill_buf()?;
+        let count = bytes.len();
+        if count == 0 {
+            break;
+        }
+        hasher.update(bytes);
+        staged.file().write_all(bytes).map_err(|error| failed(error, path))?;
+        stream.consume(count);
+        if !advance(count as u64) {
+            return Err(Error::interrupted());
+        }
+    }
+    let sha256 = entry.digest.as_deref().filter(|digest| is_hex(digest, SHA256_DIGITS));
+    if sha256.is_some_and(|digest| digest != format!("{:x}", hasher.finalize())) {
+        return Err(Error::damaged("the download does not match the Hub's SHA-256").in_file(file));
+    }
+    unless_overtaken(staged.commit())
+}
+
+fn failed(error: io::Error, path: &Path) -> Error {
+    Error::from(error).in_file(path.display())
+}

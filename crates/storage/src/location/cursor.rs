@@ -1,0 +1,78 @@
+//! Reading and seeking in a file whose metadata lies between its arrays.
+
+use std::io::{self, Read, Seek, SeekFrom};
+
+use super::Location;
+use super::blob::Blob;
+use crate::error::Result;
+
+/// Reads a window at a time, so that skipping an array costs nothing.
+pub struct Cursor {
+    /// The file that is read.
+    pub file: Location,
+    /// Its size.
+    pub size: u64,
+    /// The offset of the next byte.
+    pub position: u64,
+    window: Vec<u8>,
+    window_start: u64,
+}
+
+impl Cursor {
+    /// A cursor at the start of `file`.
+    pub fn new(file: &Location) -> Result<Cursor> {
+        let size = file.size()?;
+        Ok(Cursor { file: file.clone(), size, position: 0, window: Vec::new(), window_start: 0 })
+    }
+
+    /// Steps over the next `length` bytes, which can then be read later.
+    pub fn skip(&mut self, length: u64) -> Result<Blob> {
+        let range = self.position..self.position.saturating_add(length);
+        self.position = range.end;
+        if range.end > self.size {
+            return Err(self.file.cut_off(range.end));
+        }
+        Ok(Blob::Part(self.file.clone(), range))
+    }
+
+    /// The next `length` bytes.
+    pub fn bytes(&mut self, length: u64) -> Result<Vec<u8>> {
+        if length > self.size.saturating_sub(self.position) {
+            return Err(self.file.cut_off(self.position.saturating_add(length)));
+        }
+        super::check_metadata(length)?;
+        let mut bytes = vec![0; length as usize];
+        self.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+impl Read for Cursor {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.position >= self.size {
+            return Ok(0);
+        }
+        let window = self.window_start..self.window_start + self.window.len() as u64;
+        if !window.contains(&self.position) {
+            let ahead = out.len().max(if self.file.is_remote() { 256 << 10 } else { 8 << 10 });
+            let range = self.position..self.size.min(self.position + ahead as u64);
+            self.window = Blob::Part(self.file.clone(), range).read()?;
+            self.window_start = self.position;
+        }
+        let count = (&self.window[(self.position - self.window_start) as usize..]).read(out)?;
+        self.position += count as u64;
+        Ok(count)
+    }
+}
+
+impl Seek for Cursor {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => self.size.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}

@@ -1,0 +1,72 @@
+//! Work spread over threads that live only as long as the call, so that a fork finds none.
+
+use std::sync::{
+    Mutex, MutexGuard,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use crate::error::Result;
+
+/// How many threads this process can run at once.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Locks `mutex`. A panic while it was held is already on its way to the caller.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs `work` on each of `0..count`, starting them in order, until one fails. The calling thread
+/// is one of the `threads`, and each keeps a `State` from one index to the next.
+pub fn for_each<State: Default>(
+    count: usize,
+    threads: usize,
+    work: impl Fn(&mut State, usize) -> Result<()> + Sync,
+) -> Result<()> {
+    let (next, failure) = (AtomicUsize::new(0), Mutex::new(None));
+    let worker = || {
+        let mut state = State::default();
+        loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            if index >= count {
+                break;
+            }
+            if let Err(error) = work(&mut state, index) {
+                next.store(count, Ordering::Relaxed);
+                lock(&failure).get_or_insert(error);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(count) {
+            // If the system refuses a thread, the others do its share.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+        }
+        worker();
+    });
+    lock(&failure).take().map_or(Ok(()), Err)
+}
+
+/// `work` of each item, in the items' order.
+pub fn map<T: Sync, U: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    if threads <= 1 {
+        return items.iter().map(work).collect();
+    }
+    let results: Vec<_> = items.iter().map(|_| Mutex::new(None)).collect();
+    let _never_fails = for_each(items.len(), threads, |(), index| {
+        *lock(&results[index]) = Some(work(&items[index]));
+        Ok(())
+    });
+    results.iter().map(|result| lock(result).take().expect("every index was run")).collect()
+}
+
+/// Runs `first` on the calling thread while `second` runs on another.
+pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    std::thread::scope(|scope| {
+        let other = std::thread::Builder::new().spawn_scoped(scope, &second);
+        let first = first();
+        let joined = other.map_or_else(|_refused| Ok(second()), |other| other.join());
+        (first, joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}

@@ -1,0 +1,206 @@
+//! Output to a local disk: it grows in a hidden folder, and one rename publishes it.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempDir;
+
+use super::sweep::{LOCK, NEW, OLD, hidden_prefix, sweep};
+use super::{Target, overtaken};
+use crate::backend::local::Stamp;
+use crate::error::{Error, Result};
+
+/// A local file or folder that is written under a hidden name, and takes its real one on
+/// [`Staged::commit`]. If it is dropped before that, it is removed. If its process is killed, the
+/// next one for the same destination removes it.
+#[derive(Debug)]
+pub struct Staged {
+    new: PathBuf,
+    destination: PathBuf,
+    /// The destination as the user named it.
+    shown: PathBuf,
+    /// What is to be replaced, as it was at the start.
+    old: Option<Occupant>,
+    durable: bool,
+    _lock: File,
+    hidden: TempDir,
+}
+
+/// The stamp of the file at a destination, or of each file at the top of the folder there.
+type Occupant = Vec<(OsString, Stamp)>;
+
+fn occupant(path: &Path) -> Option<Occupant> {
+    let found = path.symlink_metadata().ok()?;
+    if !found.is_dir() {
+        return Some(vec![(OsString::new(), Stamp::of(&found))]);
+    }
+    let files = fs::read_dir(path).into_iter().flatten().flatten().filter_map(|entry| {
+        let file = entry.metadata().ok().filter(|file| !file.is_dir())?;
+        // A file manager rewrites its hidden files whenever somebody looks at the folder.
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        (!is_hidden).then(|| (entry.file_name(), Stamp::of(&file)))
+    });
+    let mut files: Occupant = files.collect();
+    files.sort_by(|a, b| a.0.cmp(&b.0));
+    Some(files)
+}
+
+impl Staged {
+    /// Starts an empty folder for `destination`, whose parent must exist. With `replace`, all that
+    /// is there goes once the new folder is whole, so the caller must have checked what that is.
+    pub fn folder(destination: &Path, replace: bool) -> Result<Staged> {
+        Staged::in_existing_folder(destination, Target { is_folder: true, ..Target::file(replace) })
+    }
+
+    pub(super) fn file(destination: &Path, replace: bool) -> Result<Staged> {
+        Staged::in_existing_folder(destination, Target::file(replace))
+    }
+
+    fn in_existing_folder(destination: &Path, target: Target) -> Result<Staged> {
+        if let Some(parent) = destination.parent().filter(|parent| !parent.as_os_str().is_empty()) {
+            fs::metadata(parent).map_err(|error| Error::from(error).in_file(parent.display()))?;
+        }
+        Staged::begin(destination, target)
+    }
+
+    pub(super) fn begin(shown: &Path, target: Target) -> Result<Staged> {
+        let failed = |error: io::Error| Error::from(error).in_file(shown.display());
+        let destination = resolve_parent(shown).map_err(failed)?;
+        let old = occupant(&destination);
+        if old.is_some() && !target.replace {
+            return Err(Error::exists().in_file(shown.display()));
+        }
+        // Missing folders are made last, as an empty `run/100` would look like a step.
+        let near = destination.ancestors().skip(1).find(|above| above.exists());
+        let (Some(near), Some(name)) = (near, destination.file_name()) else {
+            return Err(Error::invalid("it cannot be replaced").in_file(shown.display()));
+        };
+        let prefix = hidden_prefix(name);
+        sweep(near, &prefix);
+
+        let make = || {
+            let hidden =
+                tempfile::Builder::new().prefix(&prefix).suffix(target.ending).tempdir_in(near)?;
+            // The output comes before the lock, so a lock alone means that it has been published.
+            let new = hidden.path().join(NEW);
+            if target.is_folder { fs::create_dir(&new) } else { File::create(&new).map(drop) }?;
+            let lock = File::create(hidden.path().join(LOCK))?;
+            // Without locks, a killed job's folder is merely never swept.
+            let _unsupported = lock.lock();
+            Ok((hidden, lock, new))
+        };
+        let (hidden, _lock, new) = make().map_err(failed)?;
+        let (shown, durable) = (shown.to_owned(), target.durable);
+        Ok(Staged { new, destination, shown, old, durable, _lock, hidden })
+    }
+
+    /// Where the output lies until it is committed.
+    pub fn path(&self) -> &Path {
+        &self.new
+    }
+
+    pub(super) fn failed(&self, error: io::Error) -> Error {
+        Error::from(error).in_file(self.shown.display())
+    }
+
+    /// Gives the output its real name. Fails if another writer has got there first.
+    pub fn commit(mut self) -> Result<()> {
+        let Err(error) = self.publish() else { return Ok(()) };
+        let (error, old) = (self.failed(error), self.hidden.path().join(OLD));
+        if !old.exists() {
+            return Err(error);
+        }
+        self.hidden.disable_cleanup(true);
+        Err(error.hint(format!("what was there before is in {}", old.display())))
+    }
+
+    fn publish(&self) -> io::Result<()> {
+        let (new, destination) = (&self.new, &self.destination);
+        let parent = destination.parent().expect("it was staged in a folder above it");
+        let must_sync = self.old.is_some() || self.durable;
+        if must_sync {
+            sync_tree(new)?;
+        }
+        fs::create_dir_all(parent)?;
+        match (&self.old, occupant(destination)) {
+            (None, _) | (_, None) => rename_to_vacant(new, destination)?,
+            (Some(old), Some(now)) if !is_same(old, &now) => return Err(overtaken().into()),
+            _ if new.is_dir() => swap(new, destination, &self.hidden.path().join(OLD))?,
+            _ => fs::rename(new, destination)?,
+        }
+        if must_sync {
+            sync(parent)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_same(a: &Occupant, b: &Occupant) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.matches(&b.1))
+}
+
+/// `path` from the root, through no link but perhaps its last part. It need not exist.
+pub fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let Some(parent) = path.parent() else { return Ok(path) };
+    let mut resolved = parent.canonicalize().or_else(|_| {
+        // Below a missing folder, `..` may lead back to a link that exists.
+        let parent = resolve_parent(parent)?;
+        io::Result::Ok(parent.canonicalize().unwrap_or(parent))
+    })?;
+    match path.file_name() {
+        Some(name) => resolved.push(name),
+        None => _ = resolved.pop(),
+    }
+    Ok(resolved)
+}
+
+fn sync_tree(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+    }
+    sync(path)
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        return File::options().write(true).open(path)?.sync_all();
+    }
+    // Windows and some network file systems cannot sync a folder.
+    let _unsupported = File::open(path).and_then(|folder| folder.sync_all());
+    Ok(())
+}
+
+fn rename_to_vacant(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    if rename_with(from, to, rustix::fs::RenameFlags::NOREPLACE) {
+        return Ok(());
+    }
+    // Where a rename cannot refuse to replace a file, as on NFS, a link can.
+    if from.is_file() && fs::hard_link(from, to).is_ok() {
+        return Ok(());
+    }
+    if to.symlink_metadata().is_ok() {
+        return Err(overtaken().into());
+    }
+    fs::rename(from, to)
+}
+
+/// Puts the folder `new` in the place of `destination`: at once where the system can.
+fn swap(new: &Path, destination: &Path, aside: &Path) -> io::Result<()> {
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    if rename_with(new, destination, rustix::fs::RenameFlags::EXCHANGE) {
+        return Ok(());
+    }
+    fs::rename(destination, aside)?;
+    fs::rename(new, destination).or_else(|error| fs::rename(aside, destination).and(Err(error)))
+}
+
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+fn rename_with(from: &Path, to: &Path, flags: rustix::fs::RenameFlags) -> bool {
+    rustix::fs::renameat_with(rustix::fs::CWD, from, rustix::fs::CWD, to, flags).is_ok()
+}

@@ -1,0 +1,125 @@
+//! The one way to publish output: its files appear together or not at all, and of two writers to
+//! one place, one wins and the other fails.
+//!
+//! Nothing here knows a format. The caller decides whether what lies at a destination may be
+//! replaced, and says which [`Role`] each of its files has.
+
+mod bucket;
+mod claim;
+mod file;
+mod local;
+mod output;
+mod staged_file;
+mod sweep;
+
+use std::{collections::BTreeMap, io, path::Path};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::location::Location;
+pub use claim::{is_bookkeeping, is_seen_in};
+pub use file::OutputFile;
+pub use local::Staged;
+pub use local::resolve_parent;
+pub use output::{Address, Output};
+pub use staged_file::StagedFile;
+
+/// Small files by name.
+pub type Files = Vec<(String, Vec<u8>)>;
+
+/// What a file is to the output that it belongs to. In a bucket, this decides when it is deleted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// It makes its folder look whole, so it goes first.
+    Mark,
+    /// Other metadata, which goes before the new metadata comes.
+    Detail,
+    /// It goes last, once the new output is whole.
+    Data,
+}
+
+/// Files by their paths in a folder.
+pub type Roles = BTreeMap<String, Role>;
+
+/// How an output is to be published.
+#[derive(Clone, Copy)]
+pub struct Target {
+    /// Whether the output is a folder, or else a single file.
+    pub is_folder: bool,
+    /// Whether it may replace what is there.
+    pub replace: bool,
+    /// Whether a local output is synced to the disk even if it replaces nothing.
+    pub durable: bool,
+    /// Ends the name of the hidden local folder, so that other programs know it to be unfinished.
+    pub ending: &'static str,
+}
+
+impl Target {
+    fn file(replace: bool) -> Target {
+        Target { is_folder: false, replace, durable: false, ending: ".tmp" }
+    }
+}
+
+/// What a bucket, which cannot rename a folder, has to be told about the output's format.
+pub struct Protocol<'a> {
+    /// Files that show the folder to be unfinished, until the commit writes them again.
+    pub marker: Files,
+    /// The files that are to be replaced. Fails if what is at the destination must stay.
+    pub survey: &'a dyn Fn() -> Result<Roles>,
+    /// Picks the data that workers have uploaded from all files in the folder.
+    pub data_among: fn(&[String]) -> Vec<String>,
+}
+
+/// Output under way. If it is dropped before it is committed, it is removed.
+pub enum Stage {
+    /// A hidden file or folder beside the destination.
+    Local(Staged, Output),
+    /// Objects at the destination, which lack their metadata until the commit.
+    Bucket(bucket::Stage),
+}
+
+impl Stage {
+    /// Starts the output for the path or URL `name`.
+    pub fn begin(name: &str, target: Target, protocol: Protocol) -> Result<Stage> {
+        let location = Location::parse(name)?;
+        if location.is_remote() {
+            return bucket::Stage::begin(name, &location, target, protocol).map(Stage::Bucket);
+        }
+        (protocol.survey)()?;
+        let staged = Staged::begin(Path::new(name), target)?;
+        let root = staged.path().to_str();
+        let root = root.ok_or_else(|| Error::invalid("its folder's name is not Unicode"))?.into();
+        let address = Address { root, shown: name.into(), tag: None, claim: None };
+        Ok(Stage::Local(staged, Output::at(address)?))
+    }
+
+    /// Where the files go.
+    pub fn output(&self) -> &Output {
+        match self {
+            Stage::Local(_, output) => output,
+            Stage::Bucket(stage) => &stage.output,
+        }
+    }
+
+    /// Adds `files` in their order, the last of which says that all is there, and publishes.
+    pub fn commit(self, files: Files) -> Result<()> {
+        match self {
+            Stage::Local(staged, output) => {
+                files.iter().try_for_each(|(name, bytes)| output.put(name, bytes))?;
+                staged.commit()
+            }
+            Stage::Bucket(stage) => stage.commit(files),
+        }
+    }
+}
+
+/// The error of the writer that loses a race.
+fn overtaken() -> Error {
+    Error::new(ErrorKind::Exists, "something else wrote to it meanwhile, and that is kept")
+}
+
+/// 128 bits that no other call gives, also in a forked process.
+pub fn unique() -> Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(u128::from_le_bytes(bytes))
+}
