@@ -30,6 +30,7 @@ impl Grid {
     }
 
     /// The number of cells.
+    #[expect(clippy::len_without_is_empty, reason = "an empty grid is no special case")]
     pub fn len(&self) -> usize {
         self.counts().product()
     }

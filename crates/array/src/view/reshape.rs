@@ -132,26 +132,29 @@ impl Reshape {
 
     /// Gives `sink` what a block of the original holds of `wanted`.
     fn pass_on(&self, block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
-        let old_runs = |Group { old, .. }: &Group| {
+        let runs = |Group { old, .. }: &Group| {
             runs_of(on_axes(block.region, old), &self.original.shape[old.clone()])
         };
-        let deliver = |new: Block| match new.region.intersect(wanted) {
-            Some(part) => new.with_part(&part, |part| sink.put(part)),
-            None => Ok(()),
-        };
-        for_each_pick(&self.groups.iter().map(old_runs).collect::<Vec<_>>(), |old, flat| {
-            let new_boxes = flat
-                .ranges()
-                .zip(&self.groups)
-                .map(|(run, group)| boxes_of(run, &self.shape[group.new.clone()]));
-            block.with_part(old, |Block { bytes, .. }| {
-                for_each_pick(&new_boxes.collect::<Vec<_>>(), |region, part| {
-                    Block { region: flat, bytes }
-                        .with_part(part, |Block { bytes, .. }| deliver(Block { region, bytes }))
-                })
+        for_each_pick(&self.groups.iter().map(runs).collect::<Vec<_>>(), |old, flat| {
+            block.with_part(old, |part| {
+                self.pass_on_runs(Block::new(flat, part.bytes), wanted, sink)
             })
         })
     }
+
+    /// The same for a block that has one axis for each group, on which it is one run.
+    fn pass_on_runs(&self, flat: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
+        let runs = flat.region.ranges().zip(&self.groups);
+        let boxes = runs.map(|(run, group)| boxes_of(run, &self.shape[group.new.clone()]));
+        for_each_pick(&boxes.collect::<Vec<_>>(), |new, part| {
+            flat.with_part(part, |part| put_within(Block::new(new, part.bytes), wanted, sink))
+        })
+    }
+}
+
+fn put_within(block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
+    let part = block.region.intersect(wanted);
+    part.map_or(Ok(()), |part| block.with_part(&part, |part| sink.put(part)))
 }
 
 impl ArraySource for Reshape {

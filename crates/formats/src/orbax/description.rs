@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use splashdown_array::{Container, Key, Kind, Leaf, join};
+use splashdown_array::{Key, Kind, Leaf, join};
 use splashdown_storage::json::{Pairs, parse_json};
 use splashdown_storage::{Error, Location, Result};
 
 use super::array_metadatas::Record;
+use super::schema::{Entry, KeyMetadata, Metadata, ValueMetadata};
 use crate::msgpack;
 
 #[derive(Default)]
@@ -45,6 +46,11 @@ pub(super) enum ValueType {
 }
 
 impl Stored {
+    /// Whether it may be an array, and so may lie in the store.
+    pub fn is_array(&self) -> bool {
+        self.value_type != ValueType::String
+    }
+
     /// A leaf of which only the name in the store is known.
     pub fn named(name: &str, value_type: ValueType, zarr3: bool) -> Stored {
         let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
@@ -59,57 +65,9 @@ impl Stored {
     }
 }
 
-#[derive(Deserialize)]
-struct Metadata {
-    tree_metadata: Pairs<IgnoredAny, Entry>,
-    use_ocdbt: Option<bool>,
-    use_zarr3: Option<bool>,
-    store_array_data_equal_to_fill_value: Option<bool>,
-    custom_metadata: Option<Box<RawValue>>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    key_metadata: Vec<KeyMetadata>,
-    value_metadata: ValueMetadata,
-}
-
-#[derive(Deserialize)]
-struct KeyMetadata {
-    key: String,
-    key_type: u8,
-}
-
-#[derive(Deserialize)]
-struct ValueMetadata {
-    value_type: String,
-    #[serde(default)]
-    skip_deserialize: bool,
-    write_shape: Option<Vec<usize>>,
-}
-
-impl KeyMetadata {
-    fn into_key(self) -> Key {
-        let index = self.key.parse().ok().filter(|_| self.key_type == 1).map(Key::Index);
-        index.filter(|index| index.text() == self.key).unwrap_or(Key::Name(self.key))
-    }
-}
-
 impl ValueMetadata {
-    /// The kind, if the leaf has no value to store.
-    fn empty_kind(&self) -> Option<Kind> {
-        match self.value_type.as_str() {
-            "None" | "NamedTuple" => Some(Kind::None),
-            "placeholder" => Some(Kind::Placeholder),
-            "Dict" => Some(Kind::Empty(Container::Dict)),
-            "List" => Some(Kind::Empty(Container::List)),
-            "Tuple" => Some(Kind::Empty(Container::Tuple)),
-            _ => None,
-        }
-    }
-
     fn value_type(&self) -> Option<ValueType> {
-        match self.value_type.as_str() {
+        match &*self.value_type {
             "jax.Array" => Some(ValueType::JaxArray),
             "np.ndarray" => Some(ValueType::NumpyArray),
             "scalar" => Some(ValueType::Scalar),
@@ -126,7 +84,7 @@ impl Description {
         file: &Location,
         aggregate: &Location,
     ) -> Result<Description> {
-        let metadata: Metadata = parse_json(json, file)?;
+        let metadata: Metadata<Pairs<IgnoredAny, Entry>> = parse_json(json, file)?;
         let mut description = Description {
             use_ocdbt: metadata.use_ocdbt,
             custom_metadata: metadata.custom_metadata,
@@ -142,7 +100,7 @@ impl Description {
                 aggregated.push(path);
             } else {
                 let (name, known) = (join(&path), value.value_type());
-                let custom_type = known.is_none().then_some(value.value_type);
+                let custom_type = known.is_none().then(|| value.value_type.into());
                 let (value_type, shard_shape) =
                     (known.unwrap_or(ValueType::JaxArray), value.write_shape);
                 description.stored.push(Stored {

@@ -8,6 +8,7 @@ mod read;
 mod recover;
 mod resolve;
 mod save;
+mod schema;
 mod sharding;
 mod strings;
 pub(crate) mod write;

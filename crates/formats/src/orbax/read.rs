@@ -19,55 +19,78 @@ use crate::names::{MANIFEST, METADATA, MSGPACK};
 pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     context.origin.info.format = Format::Orbax;
     context.origin.orbax_trees.push(tree.location.clone());
-    // The index nearly always proves to be needed, and takes as long to read as the description.
+    // The index is nearly always needed and takes as long to read as the description, so the two
+    // are read at once.
     let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.location));
     let (described, root) = parallel::join(|| describe(tree), index);
-    let (description, store) = match described {
+    let (mut description, store) = match described {
         Ok(Some(description)) => (description, None),
-        Ok(None) if !has_data(tree, &[], None)? => {
-            let records = array_metadatas::read(tree, context, |_| false)?;
-            (Description::from_records(records.into_values()), None)
-        }
-        Ok(None) => from_store_alone(tree, tree.location.join(METADATA).missing(), context)?,
-        Err(error) => from_store_alone(tree, error, context)?,
+        lost => without_description(tree, lost.err(), context)?,
     };
-    let Description { stored, complete: mut leaves, use_ocdbt, all_chunks_stored, custom_metadata } =
-        description;
-    context.note_tree(tree, custom_metadata);
-    let is_array = |leaf: &Stored| !matches!(leaf.value_type, ValueType::String);
-    if stored.iter().any(is_array) && !has_data(tree, &stored, use_ocdbt)? {
+    context.note_tree(tree, description.custom_metadata.take());
+
+    let mut leaves = std::mem::take(&mut description.complete);
+    let has_arrays = description.stored.iter().any(Stored::is_array);
+    if has_arrays && !has_data(tree, &description.stored, description.use_ocdbt)? {
         let records = array_metadatas::read(tree, context, |records| !records.is_empty())?;
-        leaves.extend(without_data(stored, &records, &tree.location, context));
+        leaves.extend(without_data(description.stored, &records, &tree.location, context));
         return Ok(leaves);
     }
     let store = match store {
         Some(store) => store,
-        None if stored.iter().any(is_array) => open_store(tree, root, use_ocdbt, context)?,
+        None if has_arrays => open_store(tree, root, description.use_ocdbt, context)?,
         None => KvStore::Files(tree.location.clone()),
     };
+    leaves.extend(stored_leaves(tree, &description, store, context)?);
+    if let Some(unfinished) = context.unfinished.as_ref().filter(|_| !context.options.salvage) {
+        leaves = leaves.into_iter().map(|leaf| leaf.with_fault(unfinished.clone())).collect();
+    }
+    Ok(leaves)
+}
+
+/// What can stand in for a description that has `damage`, or is missing. If that is the store's
+/// keys, the store is returned too.
+fn without_description(
+    tree: &Folder,
+    damage: Option<Error>,
+    context: &mut OpenContext,
+) -> Result<(Description, Option<KvStore>)> {
+    if damage.is_none() && !has_data(tree, &[], None)? {
+        let records = array_metadatas::read(tree, context, |_| false)?;
+        return Ok((Description::from_records(records.into_values()), None));
+    }
+    let lost = damage.unwrap_or_else(|| tree.location.join(METADATA).missing());
+    from_store_alone(tree, lost, context)
+}
+
+/// The selected leaves whose values lie in `store`, or with the strings.
+fn stored_leaves(
+    tree: &Folder,
+    Description { stored, all_chunks_stored, .. }: &Description,
+    store: KvStore,
+    context: &mut OpenContext,
+) -> Result<Vec<Leaf>> {
     let threads = if matches!(store, KvStore::Files(_)) { tree.location.threads() } else { 1 };
     // In a save that never finished, nothing says that a missing chunk was meant to be missing.
-    let all_stored = all_chunks_stored || context.unfinished.is_some();
-    let mut resolver = Resolver::new(tree, store, &stored, all_stored);
+    let all_stored = *all_chunks_stored || context.unfinished.is_some();
+    let mut resolver = Resolver::new(tree, store, stored, all_stored);
     let selected: Vec<&Stored> = stored.iter().filter(|leaf| context.keeps(&leaf.name)).collect();
     if tree.location.is_remote() {
         resolver.read_ahead(&selected);
     }
-    let mut resolved = parallel::map(&selected, threads, |stored| resolver.leaf(stored));
-    if let Some(failure) = resolved.iter().filter_map(Leaf::fault).find(|f| !f.is_in_data()) {
+    let mut leaves = parallel::map(&selected, threads, |stored| resolver.leaf(stored));
+    if let Some(failure) = leaves.iter().filter_map(Leaf::fault).find(|f| !f.is_in_data()) {
         return Err(failure);
     }
-    if let Some(array) = stored.iter().find(|leaf| is_array(leaf)) {
-        context.origin.info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
+
+    let info = &mut context.origin.info;
+    if let Some(array) = stored.iter().find(|leaf| leaf.is_array()) {
+        info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
     }
-    resolver.codecs().into_iter().for_each(|codec| context.origin.info.feature(codec));
-    context.origin.info.warnings.extend(resolver.omitted_chunks());
-    mark_prng_keys(tree, &selected, &mut resolved, context)?;
-    mark_collisions(&stored, &selected, &mut resolved, &tree.location);
-    leaves.extend(resolved);
-    if let Some(unfinished) = context.unfinished.as_ref().filter(|_| !context.options.salvage) {
-        leaves = leaves.into_iter().map(|leaf| leaf.with_fault(unfinished.clone())).collect();
-    }
+    resolver.codecs().into_iter().for_each(|codec| info.feature(codec));
+    info.warnings.extend(resolver.omitted_chunks());
+    mark_prng_keys(tree, &selected, &mut leaves, context)?;
+    mark_collisions(stored, &selected, &mut leaves, &tree.location);
     Ok(leaves)
 }
 

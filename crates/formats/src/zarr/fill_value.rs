@@ -58,3 +58,14 @@ fn real(json: &Value, dtype: DType) -> Option<Vec<u8>> {
     };
     Some(low_bytes(bits))
 }
+
+/// Zero as Zarr v3 spells it for `dtype`.
+pub(crate) fn zero(dtype: DType) -> Value {
+    match dtype {
+        DType::Bool => false.into(),
+        // This type has no zero, so it gets its smallest value.
+        DType::F8E8M0Fnu => 2f64.powi(-127).into(),
+        _ if dtype.is_complex() => [0.0, 0.0].into(),
+        _ => 0.into(),
+    }
+}

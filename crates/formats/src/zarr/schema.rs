@@ -1,7 +1,7 @@
 //! `.zarray` and `zarr.json`.
 
-use serde::Deserialize;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use splashdown_array::{Codec, DType, Grid, Region, limits};
 use splashdown_storage::json::parse_json;
 use splashdown_storage::{Error, Result};
@@ -28,48 +28,112 @@ pub(crate) struct Shards {
     pub index_has_checksum: bool,
 }
 
-#[derive(Deserialize)]
+/// `.zarray`. TensorStore needs every field to be written, even those that are null.
+#[derive(Deserialize, Serialize)]
 struct V2 {
-    shape: Vec<usize>,
     chunks: Vec<usize>,
-    dtype: Value,
     compressor: Value,
+    dimension_separator: Option<String>,
+    dtype: Value,
     #[serde(default)]
     fill_value: Value,
     filters: Option<Vec<Value>>,
     order: String,
-    dimension_separator: Option<String>,
+    shape: Vec<usize>,
+    #[serde(default)]
+    zarr_format: u8,
 }
 
-#[derive(Deserialize)]
+/// `zarr.json`.
+#[derive(Deserialize, Serialize)]
 struct V3 {
-    shape: Vec<usize>,
-    data_type: String,
     chunk_grid: Named,
     chunk_key_encoding: Named,
-    fill_value: Value,
     codecs: Vec<Named>,
+    data_type: String,
+    fill_value: Value,
     #[serde(default)]
+    node_type: String,
+    shape: Vec<usize>,
+    #[serde(default, skip_serializing)]
     storage_transformers: Vec<Value>,
+    #[serde(default)]
+    zarr_format: u8,
 }
 
-#[derive(Deserialize)]
+/// A grid, a key encoding or a codec.
+#[derive(Deserialize, Serialize, PartialEq)]
 struct Named {
     name: String,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     configuration: Configuration,
 }
 
 /// The settings of all the kinds of [`Named`] together.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize, PartialEq)]
 #[serde(default)]
 struct Configuration {
-    chunk_shape: Vec<usize>,
-    separator: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    chunk_shape: Option<Vec<usize>>,
+    #[serde(skip_serializing_if = "is_default")]
     endian: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    checksum: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    level: Option<i32>,
+    #[serde(skip_serializing)]
+    separator: Option<String>,
+    #[serde(skip_serializing)]
     codecs: Vec<Named>,
+    #[serde(skip_serializing)]
     index_codecs: Vec<Named>,
+    #[serde(skip_serializing)]
     index_location: Option<String>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The `.zarray` of an array whose chunks are zstd frames of `level`.
+pub(super) fn write_v2(dtype: DType, chunks: &Grid, level: i32) -> Vec<u8> {
+    let zarray = V2 {
+        chunks: chunks.cell.clone(),
+        // TensorStore refuses a `checksum` field here, but it checks the one in each frame.
+        compressor: json!({"id": "zstd", "level": level}),
+        dimension_separator: Some(".".into()),
+        dtype: dtype.numpy_code().unwrap_or_else(|| dtype.to_string()).into(),
+        fill_value: Value::Null,
+        filters: None,
+        order: "C".into(),
+        shape: chunks.bounds.shape.clone(),
+        zarr_format: 2,
+    };
+    serde_json::to_vec(&zarray).expect("it is plain data")
+}
+
+/// The `zarr.json` of an array whose chunks are zstd frames of `level`.
+pub(super) fn write_v3(dtype: DType, chunks: &Grid, level: i32) -> Vec<u8> {
+    let named = |name: &str, configuration| Named { name: name.into(), configuration };
+    let (none, endian) = (Configuration::default, (dtype.size() > 1).then(|| "little".into()));
+    let array = V3 {
+        chunk_grid: named(
+            "regular",
+            Configuration { chunk_shape: Some(chunks.cell.clone()), ..none() },
+        ),
+        chunk_key_encoding: named("default", none()),
+        codecs: vec![
+            named("bytes", Configuration { endian, ..none() }),
+            named("zstd", Configuration { checksum: Some(true), level: Some(level), ..none() }),
+        ],
+        data_type: dtype.to_string(),
+        fill_value: fill_value::zero(dtype),
+        node_type: "array".into(),
+        shape: chunks.bounds.shape.clone(),
+        storage_transformers: Vec::new(),
+        zarr_format: 3,
+    };
+    serde_json::to_vec(&array).expect("it is plain data")
 }
 
 fn unsupported(what: impl std::fmt::Display) -> Error {
@@ -118,7 +182,11 @@ impl Metadata {
             return Err(unsupported("an irregular grid or a storage transformer"));
         }
         let dtype = array.data_type.parse()?;
-        let chunks = grid(dtype, &array.shape, array.chunk_grid.configuration.chunk_shape)?;
+        let chunks = grid(
+            dtype,
+            &array.shape,
+            array.chunk_grid.configuration.chunk_shape.unwrap_or_default(),
+        )?;
         let (codecs, shards) = match &array.codecs[..] {
             [Named { name, configuration }] if name == "sharding_indexed" => {
                 (&configuration.codecs[..], Some(shards(configuration, dtype, &chunks.cell)?))
@@ -179,7 +247,7 @@ fn grid(dtype: DType, shape: &[usize], cell: Vec<usize>) -> Result<Grid> {
 }
 
 fn shards(sharding: &Configuration, dtype: DType, outer: &[usize]) -> Result<Shards> {
-    let inner = grid(dtype, outer, sharding.chunk_shape.clone())?.cell;
+    let inner = grid(dtype, outer, sharding.chunk_shape.clone().unwrap_or_default())?.cell;
     if outer.iter().zip(&inner).any(|(outer, inner)| outer % inner != 0) {
         return Err(Error::damaged(format!(
             "chunks of {inner:?} do not divide a shard of {outer:?}"

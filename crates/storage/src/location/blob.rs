@@ -31,6 +31,7 @@ impl Blob {
     }
 
     /// The number of bytes. For a whole file this asks the storage.
+    #[expect(clippy::len_without_is_empty, reason = "an empty blob is no special case")]
     pub fn len(&self) -> Result<u64> {
         match self {
             Blob::Memory(_, range) => Ok(range.len() as u64),

@@ -1,17 +1,18 @@
 //! The JSON files that describe a tree to Orbax.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use splashdown_array::{Container, Key, Kind, Leaf, Tree};
+use splashdown_array::{Key, Kind, Leaf, Tree};
 use splashdown_storage::json::to_python;
 use splashdown_storage::staging::Files;
 use splashdown_storage::{Error, Result};
 
 use crate::context::extras::Json;
 use crate::names::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};
+use crate::orbax::schema::{Entry, Metadata};
 use crate::zarr::write::ZarrArray;
 
 /// Replicated over however many devices there are, so that it restores on any machine.
@@ -79,10 +80,10 @@ pub(crate) fn files(
     }
     let metadata = Metadata {
         tree_metadata: Entries(leaves),
-        use_ocdbt,
-        use_zarr3,
-        store_array_data_equal_to_fill_value: true,
-        custom_metadata,
+        use_ocdbt: Some(use_ocdbt),
+        use_zarr3: Some(use_zarr3),
+        store_array_data_equal_to_fill_value: Some(true),
+        custom_metadata: custom_metadata.cloned(),
     };
     let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
     let json = if custom_metadata.is_some() { to_python(json) } else { json };
@@ -113,16 +114,6 @@ fn strings(leaves: &[Leaf]) -> Result<Value> {
     Ok(root)
 }
 
-#[derive(Serialize)]
-struct Metadata<'a> {
-    tree_metadata: Entries<'a>,
-    use_ocdbt: bool,
-    use_zarr3: bool,
-    /// Makes a lost chunk an error, where it would otherwise read as zeros.
-    store_array_data_equal_to_fill_value: bool,
-    custom_metadata: Option<&'a Json>,
-}
-
 /// The leaves in their order, on which Orbax relies to rebuild lists.
 struct Entries<'a>(&'a [Leaf]);
 
@@ -137,47 +128,4 @@ fn as_tuple(path: &[Key]) -> String {
     let quote = |key: &Key| format!("'{}'", key.text().replace('\\', r"\\").replace('\'', r"\'"));
     let keys: Vec<String> = path.iter().map(quote).collect();
     format!("({}{})", keys.join(", "), if keys.len() == 1 { "," } else { "" })
-}
-
-#[derive(Serialize)]
-struct Entry<'a> {
-    key_metadata: Vec<KeyMetadata<'a>>,
-    value_metadata: ValueMetadata,
-}
-
-#[derive(Serialize)]
-struct KeyMetadata<'a> {
-    key: Cow<'a, str>,
-    key_type: u8,
-}
-
-#[derive(Serialize)]
-struct ValueMetadata {
-    value_type: &'static str,
-    skip_deserialize: bool,
-}
-
-impl<'a> Entry<'a> {
-    fn of(leaf: &'a Leaf) -> Self {
-        let key = |key: &'a Key| KeyMetadata {
-            key: key.text(),
-            key_type: if matches!(key, Key::Index(_)) { 1 } else { 2 },
-        };
-        let value_type = match leaf.kind() {
-            // Unlike a `jax.LazyArray`, it needs no record of devices that may not exist.
-            Kind::Array => "np.ndarray",
-            Kind::PrngKey(_) => "jax.Array",
-            Kind::Scalar => "scalar",
-            Kind::String(_) => "string",
-            Kind::None => "None",
-            Kind::Placeholder => "placeholder",
-            Kind::Empty(Container::Dict) => "Dict",
-            Kind::Empty(Container::List) => "List",
-            Kind::Empty(Container::Tuple) => "Tuple",
-            other => unreachable!("a new kind of leaf, {other:?}, needs its name in Orbax here"),
-        };
-        let skip_deserialize = matches!(leaf.kind(), Kind::None | Kind::Empty(_));
-        let value_metadata = ValueMetadata { value_type, skip_deserialize };
-        Entry { key_metadata: leaf.path().iter().map(key).collect(), value_metadata }
-    }
 }

@@ -6,7 +6,7 @@ pub(crate) mod chunks;
 use splashdown_array::{DType, Grid, Leaf, Region};
 use splashdown_storage::{Error, Result};
 
-use super::key;
+use super::{key, schema};
 use crate::names::{V2_FILE, V3_FILE};
 
 /// As in Orbax. Weights have no repeats for a higher level to find.
@@ -36,27 +36,12 @@ impl ZarrArray {
 
     /// The key and the JSON of the metadata.
     pub fn metadata(&self) -> (String, Vec<u8>) {
-        let (dtype, shape, cell) = (self.dtype, &self.grid.bounds.shape, &self.grid.cell);
-        if !self.zarr3 {
-            let code = dtype.numpy_code().unwrap_or_else(|| dtype.to_string());
-            // TensorStore refuses a `checksum` field here, but checks the one in each frame.
-            let json = format!(
-                r#"{{"chunks":{cell:?},"compressor":{{"id":"zstd","level":{ZSTD_LEVEL}}},"dimension_separator":".","dtype":"{code}","fill_value":null,"filters":null,"order":"C","shape":{shape:?},"zarr_format":2}}"#
-            );
-            return (key(self.leaf.name(), V2_FILE), json.into_bytes());
+        let name = self.leaf.name();
+        if self.zarr3 {
+            (key(name, V3_FILE), schema::write_v3(self.dtype, &self.grid, ZSTD_LEVEL))
+        } else {
+            (key(name, V2_FILE), schema::write_v2(self.dtype, &self.grid, ZSTD_LEVEL))
         }
-        let fill = match dtype {
-            DType::Bool => "false",
-            // The type has no zero.
-            DType::F8E8M0Fnu => "5.877471754111438e-39",
-            _ if dtype.is_complex() => "[0.0,0.0]",
-            _ => "0",
-        };
-        let endian = if dtype.size() > 1 { r#","configuration":{"endian":"little"}"# } else { "" };
-        let json = format!(
-            r#"{{"chunk_grid":{{"configuration":{{"chunk_shape":{cell:?}}},"name":"regular"}},"chunk_key_encoding":{{"name":"default"}},"codecs":[{{"name":"bytes"{endian}}},{{"name":"zstd","configuration":{{"checksum":true,"level":{ZSTD_LEVEL}}}}}],"data_type":"{dtype}","fill_value":{fill},"node_type":"array","shape":{shape:?},"zarr_format":3}}"#
-        );
-        (key(self.leaf.name(), V3_FILE), json.into_bytes())
     }
 
     /// The key of the chunk whose first element is at `start`.
