@@ -27,6 +27,7 @@ pub trait Observer: Sync {
 
 /// What a [`Progress`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Unit {
     /// Bytes of a download.
     Bytes,

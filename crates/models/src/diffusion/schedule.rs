@@ -39,7 +39,7 @@ impl Level {
 pub struct Schedule {
     /// The signal's share of the variance at each timestep.
     shares: Vec<f64>,
-    /// From a timestep to the time that the model takes.
+    /// What a timestep is multiplied by to give the time that the model takes.
     time_unit: f64,
 }
 

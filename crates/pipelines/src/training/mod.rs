@@ -27,6 +27,7 @@ const PREVIEW_STEPS: usize = 20;
 
 /// What to train on, and where.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct TrainingRequest<'a> {
     /// A folder with a subfolder of pictures for each class, or a `.npz` of `images` and `labels`.
     pub data: &'a Path,
@@ -38,6 +39,13 @@ pub struct TrainingRequest<'a> {
     pub init: Option<(&'a str, OpenOptions)>,
     /// The model's settings, and how it runs.
     pub options: Options,
+}
+
+impl<'a> TrainingRequest<'a> {
+    /// A new run on `data` in `folder`, with the default settings.
+    pub fn new(data: &'a Path, folder: &'a Path) -> Self {
+        Self { data, folder, resume: false, init: None, options: Options::default() }
+    }
 }
 
 /// A run that holds its folder's lock, has read its pictures, and is ready for its next step.

@@ -28,12 +28,20 @@ pub struct VaePipeline {
 
 /// How a job turns each file of a folder into a file in another.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct FolderOptions<'a> {
     /// The outputs' extension, or `frames` for folders of pictures. By default it is `npy` for
     /// latents, `png` for pictures and `frames` for clips.
     pub format: Option<&'a str>,
     /// Whether outputs that are there already are done again, instead of being kept.
     pub force: bool,
+}
+
+impl<'a> FolderOptions<'a> {
+    /// Options with this `format` and `force`.
+    pub fn new(format: Option<&'a str>, force: bool) -> Self {
+        Self { format, force }
+    }
 }
 
 impl VaePipeline {

@@ -1,0 +1,171 @@
+//! `convert`: a checkpoint in another format, with other names, types or shapes.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use splashdown_checkpoint::internal::parse_size;
+use splashdown_checkpoint::rules::{LeftOut, Reshaped};
+use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
+use splashdown_checkpoint::{ErrorKind, Format};
+
+use super::Outcome;
+use super::flags::rules::{self, RuleFlags};
+use super::flags::selection::Selection;
+use crate::ui::table::{Align, Table};
+use crate::ui::terminal::{BOLD, Safe, Styled};
+use crate::ui::units::{self, Totals};
+use crate::ui::{interrupt, progress, terminal};
+
+/// How many of the leaves that are left out for one reason are named outside a dry run.
+const NAMED: usize = 5;
+
+/// Write a checkpoint as Orbax, safetensors or .npz, and reshape it on the way
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown convert run/checkpoints model.safetensors --item params --dtype bfloat16
+  splashdown convert model.safetensors gs://bucket/model --chunk-axis 0:8
+  splashdown convert vae vae-for-diffusers --preset diffusers")]
+pub struct Args {
+    /// The checkpoint to read: a folder, a file or a URL
+    source: String,
+    /// A .safetensors or .npz file, or a folder; also on s3:// or gs://
+    destination: String,
+    /// The format [default: by the name's ending or the preset, or else orbax]
+    #[arg(long, value_name = "FORMAT")]
+    to: Option<Target>,
+    /// Check the result's names and shapes against this checkpoint first
+    #[arg(long, value_name = "TARGET")]
+    like: Option<String>,
+    /// Print what would become of each leaf, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write the sound leaves of a damaged checkpoint, and list the others
+    #[arg(long)]
+    salvage: bool,
+    /// Replace the destination if it is a file or a checkpoint
+    #[arg(long)]
+    force: bool,
+    /// The most data in one file of a safetensors folder [default: 5GB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_shard_size: Option<u64>,
+    #[command(flatten)]
+    orbax: OrbaxFlags,
+    #[command(flatten)]
+    rules: RuleFlags,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Orbax output")]
+struct OrbaxFlags {
+    /// The version of Zarr [default: 2]
+    #[arg(long, value_name = "2|3", value_parser = clap::value_parser!(u8).range(2..=3))]
+    zarr: Option<u8>,
+    /// Give each array a folder instead of packing them into OCDBT
+    #[arg(long)]
+    no_ocdbt: bool,
+    /// The most bytes in a chunk [default: 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    chunk_size: Option<u64>,
+    /// Cut an axis into equal parts, as the mesh that restores it will: 0:8, '*.kernel=-1:4'
+    #[arg(long, value_name = "[GLOB=]AXIS:PARTS", allow_hyphen_values = true)]
+    chunk_axis: Vec<Cut>,
+    /// Write this step of a CheckpointManager's folder
+    #[arg(long, value_name = "N")]
+    as_step: Option<u64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    Orbax,
+    Safetensors,
+    Npz,
+}
+
+impl Args {
+    fn options(&self) -> Result<ConvertOptions> {
+        let format = self.to.map(|target| match target {
+            Target::Orbax => Format::Orbax,
+            Target::Safetensors => Format::Safetensors,
+            Target::Npz => Format::Npz,
+        });
+        let write = WriteOptions::new().format(format).replace(self.force);
+        let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
+        let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
+        let options = ConvertOptions::new()
+            .open(self.selection.options().salvage(self.salvage))
+            .rules(self.rules.rules()?)
+            .into_step(self.orbax.as_step)
+            .write(self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut));
+        Ok(match &self.like {
+            Some(like) => options.like(like),
+            None => options,
+        })
+    }
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let options = args.options()?;
+    let conversion = progress::reading_unsized("looking for damage", |reader| {
+        Conversion::plan(&args.source, &args.destination, &options, reader)
+    })?;
+    let (result, totals) =
+        (conversion.result(), Totals::of(conversion.result().checkpoint.leaves()));
+    conversion.warnings().iter().for_each(terminal::warn);
+    conversion.damage().iter().for_each(terminal::warn);
+    rules::print_notes(result);
+    let left_out = match result.left_out.len() {
+        0 => String::new(),
+        count => format!("; left out {}", units::leaves(count)),
+    };
+    if args.dry_run {
+        terminal::print(|out| {
+            print_plan(out, result)?;
+            writeln!(out, "would write {}: {totals}{left_out}", Safe(conversion.destination()))
+        })?;
+    } else {
+        result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
+        interrupt::watch();
+        let leaves = result.checkpoint.leaves();
+        progress::reading("converting", leaves, |reader| conversion.run(reader))?;
+        rules::print_overflows(result);
+        terminal::note(format_args!("wrote {}: {totals}{left_out}", conversion.destination()));
+    }
+    let lost: Vec<_> = conversion.damage().iter().filter(|fault| fault.leaf().is_some()).collect();
+    if lost.iter().any(|fault| fault.kind() == ErrorKind::Damaged) {
+        return Ok(Outcome::Findings);
+    }
+    ensure!(lost.is_empty(), "left out {} that splashdown cannot read", units::leaves(lost.len()));
+    Ok(Outcome::Done)
+}
+
+/// Names some of the leaves that are left out for one reason.
+fn print_left_out(leaves: &[LeftOut]) {
+    let mut names: Vec<_> = leaves.iter().take(NAMED).map(|leaf| leaf.name.clone()).collect();
+    if leaves.len() > NAMED {
+        names.push(format!("and {} more, which --dry-run lists", leaves.len() - NAMED));
+    }
+    terminal::note(format_args!("left out, {}: {}", leaves[0].reason, names.join(", ")));
+}
+
+fn print_plan(out: &mut dyn Write, result: &Reshaped) -> io::Result<()> {
+    let mut table =
+        Table::new(["leaf", "type and shape", "from"].map(|title| (title, Align::Left)));
+    for leaf in result.checkpoint.leaves() {
+        let history = result.history(leaf.name()).cloned().unwrap_or_default();
+        let sources = match &history.sources[..] {
+            [] => "nothing: it is added".into(),
+            [same] if same == leaf.name() => "itself".into(),
+            sources => sources.join(" + "),
+        };
+        let from = [vec![sources], history.steps].concat().join(", ");
+        table.push([leaf.name().to_owned(), units::describe(leaf), from]);
+    }
+    table.print(out)?;
+    for leaves in result.left_out.chunk_by(|a, b| a.reason == b.reason) {
+        writeln!(out, "{}", Styled(BOLD, format_args!("left out, {}", Safe(&leaves[0].reason))))?;
+        leaves.iter().try_for_each(|leaf| writeln!(out, "    {}", Safe(&leaf.name)))?;
+    }
+    Ok(())
+}

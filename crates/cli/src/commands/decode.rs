@@ -1,0 +1,59 @@
+//! `decode`: latents to pixels.
+
+use std::{num::NonZero, path::PathBuf};
+
+use anyhow::Result;
+use splashdown_pipelines::{Decoding, FolderOptions, Normalize};
+
+use super::Outcome;
+use super::flags::running::{self, VaeFlags};
+use crate::ui::observer::Terminal;
+
+/// Turn latents into pictures or videos with a VAE
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown decode vae/ latent.pt -o photo.png --normalize flux
+  splashdown decode wan/ latent.npy -o clip.mp4")]
+pub struct Args {
+    /// The VAE's checkpoint: a folder, a file or a URL
+    model: String,
+    /// A .npy, .safetensors, .pt or .latent file, or a folder of them
+    input: PathBuf,
+    /// A .png, .jpg, .gif, .mp4, .webm or .npy file, or a folder
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Undo a pipeline's shift and scale first [default: what `encode` noted in the file]
+    #[arg(long, value_name = "NAME", value_parser = running::normalize())]
+    normalize: Option<Normalize>,
+    /// Trim to this size, which also shapes FLUX's packed latents [default: what `encode` was given]
+    #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = running::size)]
+    size: Option<[usize; 2]>,
+    /// Trim to this many frames [default: what `encode` was given]
+    #[arg(long, value_name = "N")]
+    frames: Option<NonZero<usize>>,
+    /// Frames a second [default: what `encode` was given, or 16]
+    #[arg(long, value_parser = running::above_zero)]
+    fps: Option<f64>,
+    /// The array to decode, in a file of several
+    #[arg(long, value_name = "NAME")]
+    leaf: Option<String>,
+    /// What each file of an input folder becomes [default: png, or frames with the video VAE]
+    #[arg(long, value_parser = ["png", "jpg", "gif", "mp4", "webm", "npy", "frames"])]
+    format: Option<String>,
+    /// Do again what is in the output folder already
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    vae: VaeFlags,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let (vae, mut decoding) = (args.vae.load(&args.model)?, Decoding::default());
+    decoding.normalize = args.normalize;
+    decoding.size = args.size;
+    decoding.frames = args.frames;
+    decoding.fps = args.fps;
+    decoding.leaf = args.leaf.clone();
+    let folder = FolderOptions::new(args.format.as_deref(), args.force);
+    Ok(vae.decode_files(&args.input, &args.output, &decoding, folder, &Terminal)?.into())
+}

@@ -1,0 +1,140 @@
+//! `diff`: how two checkpoints differ, in any two formats.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use splashdown_checkpoint::{Change, Diff, Kind, Leaf, Tolerance, diff};
+
+use super::Outcome;
+use super::flags::rules::{self, RuleFlags};
+use super::flags::selection::Selection;
+use crate::ui::table::{Align, Table};
+use crate::ui::terminal::{self, BAD, BOLD, GOOD, Safe, Styled};
+use crate::ui::{json, progress, units};
+
+/// Compare two checkpoints of any formats, leaf by leaf
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  splashdown diff run/checkpoints model.safetensors --rtol 0.01\n  \
+                        splashdown diff run/checkpoints/1000 run/checkpoints/2000 --include params"
+)]
+pub struct Args {
+    /// The first checkpoint, to which any rules apply
+    a: String,
+    /// The second checkpoint
+    b: String,
+    /// Accept an absolute error of up to this
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance)]
+    atol: f64,
+    /// Accept a further error of up to this share of the second value
+    #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance)]
+    rtol: f64,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    rules: RuleFlags,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+fn tolerance(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or("a tolerance is a number of zero or more")
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let [a, b] = args.selection.open_pair([&args.a, &args.b])?;
+    let reshaped = args.rules.rules()?.apply(&a)?;
+    rules::print_notes(&reshaped);
+    let a = reshaped.checkpoint.clone();
+    let tolerance = Tolerance::new(args.atol, args.rtol);
+    let both = [a.leaves(), b.leaves()].concat();
+    let diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
+    rules::print_overflows(&reshaped);
+    if args.json {
+        json::print(&as_json(&diff))?;
+    } else {
+        terminal::print(|out| print(out, &diff, args))?;
+    }
+    Ok(if diff.is_same() { Outcome::Done } else { Outcome::Findings })
+}
+
+fn as_json(diff: &Diff) -> Value {
+    let names =
+        |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect::<Vec<Value>>();
+    let side = |leaf: &Leaf| {
+        let dtype = leaf.dtype().map(|dtype| dtype.name());
+        let mut side = json!({"kind": leaf.kind().name(), "dtype": dtype, "shape": leaf.shape()});
+        match leaf.kind() {
+            Kind::PrngKey(generator) => side["impl"] = generator.as_str().into(),
+            Kind::String(text) => side["value"] = text.as_str().into(),
+            Kind::Empty(container) => side["container"] = container.name().into(),
+            _ => {}
+        }
+        side
+    };
+    let change = |Change { a, b, errors, tolerated, .. }: &Change| {
+        json!({
+            "name": a.name(),
+            "a": side(a),
+            "b": side(b),
+            "tolerated": tolerated,
+            "different": errors.map(|errors| errors.different),
+            "beyond_tolerance": errors.map(|errors| errors.beyond_tolerance),
+            "max_abs": errors.map(|errors| json::float(errors.max_absolute)),
+            "max_rel": errors.map(|errors| json::float(errors.max_relative)),
+        })
+    };
+    json!({
+        "same": diff.is_same(),
+        "identical": diff.identical,
+        "only_in_a": names(&diff.only_in_a),
+        "only_in_b": names(&diff.only_in_b),
+        "changed": diff.changed.iter().map(change).collect::<Vec<_>>(),
+    })
+}
+
+fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
+    for (location, leaves) in [(&args.a, &diff.only_in_a), (&args.b, &diff.only_in_b)] {
+        if !leaves.is_empty() {
+            writeln!(out, "{}", Styled(BOLD, format_args!("only in {}", Safe(location))))?;
+        }
+        for leaf in leaves {
+            writeln!(out, "    {}  {}", Safe(leaf.name()), units::describe(leaf))?;
+        }
+    }
+    let (left, right) = (Align::Left, Align::Right);
+    let mut table = Table::new([
+        ("leaf", left),
+        ("max abs", right),
+        ("max rel", right),
+        ("different", right),
+        ("", left),
+    ]);
+    for Change { a, b, errors, tolerated, .. } in &diff.changed {
+        let (from, to) = (units::describe(a), units::describe(b));
+        let mut notes = Vec::from_iter((from != to).then(|| format!("{from} → {to}")));
+        notes.extend(tolerated.then(|| "within tolerance".to_owned()));
+        let [absolute, relative, count] = errors.map_or(["-"; 3].map(String::from), |errors| {
+            let count = format!("{} of {}", errors.different, a.elements());
+            [units::real(errors.max_absolute), units::real(errors.max_relative), count]
+        });
+        table.push([a.name().to_owned(), absolute, relative, count, notes.join(", ")]);
+    }
+    table.print(out)?;
+
+    let tolerated = diff.changed.iter().filter(|change| change.tolerated).count();
+    let counts = [
+        (diff.changed.len() - tolerated, "changed"),
+        (diff.only_in_a.len() + diff.only_in_b.len(), "on one side only"),
+        (tolerated, "within tolerance"),
+    ];
+    let counts =
+        counts.into_iter().filter(|(count, _)| *count > 0).chain([(diff.identical, "identical")]);
+    let counts: Vec<_> =
+        counts.map(|(count, what)| format!("{} {what}", units::leaves(count))).collect();
+    let verdict = if diff.is_same() { Styled(GOOD, "same:") } else { Styled(BAD, "different:") };
+    writeln!(out, "{verdict} {}", counts.join(", "))
+}

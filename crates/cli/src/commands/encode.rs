@@ -1,0 +1,42 @@
+//! `encode`: pixels to latents.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use splashdown_pipelines::{FolderOptions, Normalize};
+
+use super::Outcome;
+use super::flags::running::{self, VaeFlags};
+use crate::ui::observer::Terminal;
+
+/// Turn pictures or videos into latents with a VAE
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown encode vae/ photo.jpg -o photo.npy --normalize flux
+  splashdown encode vae/ photos/ -o latents/")]
+pub struct Args {
+    /// The VAE's checkpoint: a folder, a file or a URL
+    model: String,
+    /// A picture, a video, a .npy file, a folder of frames, or a folder of any of these
+    input: PathBuf,
+    /// A .npy, .safetensors or .latent file; or a folder, for a file from each of the input's
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+    /// Apply a pipeline's shift and scale; auto takes those in the model's config.json
+    #[arg(long, value_name = "NAME", value_parser = running::normalize())]
+    normalize: Option<Normalize>,
+    /// The kind of the files in an output folder [default: npy]
+    #[arg(long, value_parser = ["npy", "safetensors", "latent"])]
+    format: Option<String>,
+    /// Do again what is in the output folder already
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    vae: VaeFlags,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let vae = args.vae.load(&args.model)?;
+    let folder = FolderOptions::new(args.format.as_deref(), args.force);
+    Ok(vae.encode_files(&args.input, &args.output, args.normalize, folder, &Terminal)?.into())
+}

@@ -1,0 +1,5 @@
+//! The flags that several commands share.
+
+pub mod rules;
+pub mod running;
+pub mod selection;

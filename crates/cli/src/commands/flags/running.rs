@@ -1,0 +1,169 @@
+//! The flags of every command that runs a model.
+
+use std::{num::NonZero, str::FromStr};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
+use splashdown_models::{Device, Kind, Options, Precision, Setting, Settings};
+use splashdown_pipelines::{
+    DenoiserPipeline, Normalize, Result as Loaded, VaePipeline, open, open_vae,
+};
+
+use super::selection::Selection;
+use crate::ui::{interrupt, observer::Terminal};
+
+// The flags of `predict`, `sample` and `train`. A doc comment here would become their help text.
+#[derive(clap::Args)]
+pub struct UnetFlags {
+    #[command(flatten)]
+    pub running: Running,
+    #[command(flatten)]
+    pub selection: Selection,
+    #[command(flatten)]
+    pub settings: SettingFlags<false>,
+}
+
+impl UnetFlags {
+    pub fn load(&self, model: &str) -> Loaded<DenoiserPipeline> {
+        let checkpoint = open(model, &self.selection.options(), &Terminal)?;
+        DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
+    }
+}
+
+// The flags of `encode`, `decode` and `roundtrip`.
+#[derive(clap::Args)]
+#[command(mut_arg("groups", |groups| groups.help(
+    "Groups in the image VAE's group norms [default: 32, or what config.json says]"
+)))]
+pub struct VaeFlags {
+    #[command(flatten)]
+    running: Running,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    settings: SettingFlags<true>,
+}
+
+impl VaeFlags {
+    pub fn load(&self, model: &str) -> Loaded<VaePipeline> {
+        let checkpoint = open_vae(model, &self.selection.options(), &Terminal)?;
+        VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+pub struct Running {
+    /// Threads to use [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// What does the arithmetic
+    #[arg(long, default_value = "cpu", value_parser = one_of(Device::ALL, Device::name))]
+    device: Device,
+    /// What convolutions multiply in; f16 needs a GPU that has it
+    #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
+    precision: Precision,
+    /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::internal::parse_size)]
+    max_memory: Option<u64>,
+    /// Print the time spent in each operator
+    #[arg(long)]
+    profile: bool,
+}
+
+impl Running {
+    /// Options with which Ctrl-C makes the model fail instead of killing the process, so that
+    /// half-written output is removed.
+    pub fn options(&self, settings: &Settings) -> Options {
+        let mut options = self.uninterrupted(settings);
+        options.interrupt = Some(interrupt::flag());
+        options
+    }
+
+    pub fn uninterrupted(&self, settings: &Settings) -> Options {
+        let mut options = Options::default();
+        options.device = self.device;
+        options.precision = self.precision;
+        options.threads = self.threads;
+        options.max_memory = self.max_memory.map(|bytes| bytes as usize);
+        options.profile = self.profile;
+        options.settings = settings.clone();
+        options
+    }
+}
+
+/// A flag for each setting, or with `VAE` for those that the image VAE has.
+pub struct SettingFlags<const VAE: bool>(pub Settings);
+
+impl<const VAE: bool> SettingFlags<VAE> {
+    fn settings() -> impl Iterator<Item = &'static Setting> {
+        Settings::ALL.iter().filter(|setting| !VAE || setting.models.contains(&Kind::ImageVae))
+    }
+}
+
+impl<const VAE: bool> clap::Args for SettingFlags<VAE> {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::settings().map(|&Setting { name, default, help, .. }| {
+            let check =
+                move |text: &str| Settings::default().set(name, text).map(|()| text.to_owned());
+            Arg::new(name)
+                .long(&*name.replace('_', "-").leak())
+                .value_name("VALUE")
+                .value_parser(check)
+                .allow_negative_numbers(true)
+                .help(format!("{help} [default: {default}]"))
+                .help_heading("Settings, in place of those in splashdown.json")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl<const VAE: bool> FromArgMatches for SettingFlags<VAE> {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self(Settings::default());
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for Setting { name, .. } in Self::settings() {
+            if let Some(text) = matches.get_one::<String>(name) {
+                self.0.set(name, text).expect("the flag's parser checked it");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Moves a setting's flag up among those of the command itself.
+pub fn among_the_first(flag: Arg) -> Arg {
+    flag.help_heading(None)
+}
+
+/// Parses one of a few things by its name, and lists the names in the help.
+pub fn one_of<T>(
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: Copy + FromStr<Err = splashdown_models::Error> + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(name)).try_map(|name| name.parse::<T>())
+}
+
+pub fn normalize() -> impl TypedValueParser<Value = Normalize> {
+    PossibleValuesParser::new(Normalize::names()).try_map(|name| name.parse::<Normalize>())
+}
+
+/// The height and the width in `WIDTHxHEIGHT`.
+pub fn size(text: &str) -> splashdown_models::Result<[usize; 2]> {
+    let mut settings = Settings::default();
+    settings.set("size", text).map(|()| settings.size().expect("it was just set"))
+}
+
+pub fn above_zero(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|&number: &f64| number > 0.0 && number.is_finite());
+    number.ok_or("expected a number above 0")
+}

@@ -1,0 +1,64 @@
+//! The flags that choose a part of a checkpoint, wherever one is named.
+
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, internal};
+
+use crate::ui::terminal;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Selection {
+    /// The step of a manager's root [default: the latest finished one]
+    #[arg(long, value_name = "N")]
+    pub step: Option<u64>,
+    /// The item of a step that holds several trees
+    #[arg(long, value_name = "NAME")]
+    pub item: Option<String>,
+    /// Keep only leaves or branches with matching names; `*` also matches dots
+    #[arg(long, value_name = "GLOB")]
+    pub include: Vec<String>,
+    /// Leave out leaves or branches with matching names
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+}
+
+impl Selection {
+    pub fn options(&self) -> OpenOptions {
+        let mut options = OpenOptions::new().step(self.step);
+        if let Some(item) = &self.item {
+            options = options.item(item);
+        }
+        let options = self.include.iter().fold(options, OpenOptions::include);
+        self.exclude.iter().fold(options, OpenOptions::exclude)
+    }
+
+    /// Opens the selected part of the checkpoint at `location`, and prints its warnings.
+    pub fn open(&self, location: &str) -> Result<Checkpoint> {
+        open(location, &self.options())
+    }
+
+    /// Opens the two sides of a comparison, and prints their warnings.
+    pub fn open_pair(&self, locations: [&str; 2]) -> Result<[Checkpoint; 2]> {
+        Ok(internal::open_pair(locations, &self.options())?.map(with_warnings))
+    }
+}
+
+/// Opens a checkpoint and prints its warnings.
+pub fn open(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
+    Checkpoint::open_with(location, options).map(with_warnings)
+}
+
+fn with_warnings(checkpoint: Checkpoint) -> Checkpoint {
+    checkpoint.info().warnings.iter().for_each(terminal::warn);
+    checkpoint
+}
+
+/// Says what opening found wrong, for a command that carries on regardless.
+pub fn warn_of_damage(checkpoint: &Checkpoint) {
+    if checkpoint.info().data_absent {
+        terminal::warn(
+            "the data is absent: only metadata is here, and shapes are those of one shard",
+        );
+    } else if let Err(damage) = checkpoint.check() {
+        terminal::warn(format_args!("{damage}; `splashdown verify` lists all that is wrong"));
+    }
+}

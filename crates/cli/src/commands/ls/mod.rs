@@ -1,0 +1,111 @@
+//! `ls`: the tree, with dtypes, shapes and sizes.
+
+mod tree;
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::Value;
+use splashdown_checkpoint::{Key, Kind, Leaf, sha256};
+
+use super::Outcome;
+use super::flags::selection::{Selection, warn_of_damage};
+use crate::ui::{json, progress, terminal};
+
+/// List the leaves as a tree, with dtypes, shapes and sizes
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  splashdown ls run/checkpoints --include 'params.*' --depth 2")]
+pub struct Args {
+    /// The checkpoint: a folder, a file or a URL
+    path: String,
+    /// Print JSON, with every leaf
+    #[arg(long)]
+    json: bool,
+    /// Read the data, and add each leaf's SHA-256
+    #[arg(long)]
+    digest: bool,
+    /// Show only this many levels of the tree
+    #[arg(long, value_name = "N", conflicts_with = "json")]
+    depth: Option<usize>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let checkpoint = args.selection.open(&args.path)?;
+    let leaves = checkpoint.leaves();
+    let mut digests = vec![None; leaves.len()];
+    if args.digest {
+        checkpoint.check()?;
+        digests = progress::reading("reading", leaves, |reader| sha256(leaves, reader))?;
+    }
+    if args.json {
+        let entry = |(leaf, digest)| Entry::of(leaf, digest, args.digest);
+        let leaves = leaves.iter().zip(digests).map(entry).collect::<Result<_>>()?;
+        json::print(&Listing { leaves, data_absent: checkpoint.info().data_absent })?;
+    } else {
+        terminal::print(|out| tree::print(out, &checkpoint, &digests, args.depth))?;
+    }
+    warn_of_damage(&checkpoint);
+    Ok(Outcome::Done)
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    leaves: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    data_absent: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Entry<'a> {
+    path: Vec<Cow<'a, str>>,
+    name: &'a str,
+    kind: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dtype: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shape: Option<&'a [usize]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shard_shape: Option<&'a [usize]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chunk_shape: Option<&'a [usize]>,
+    #[serde(skip_serializing_if = "Option::is_none", rename = "impl")]
+    generator: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sha256: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fault: Option<String>,
+}
+
+impl<'a> Entry<'a> {
+    fn of(leaf: &'a Leaf, sha256: Option<String>, with_value: bool) -> Result<Self> {
+        let mut entry = Entry {
+            path: leaf.path().iter().map(Key::text).collect(),
+            name: leaf.name(),
+            kind: leaf.kind().name(),
+            dtype: leaf.dtype().map(|dtype| dtype.name()),
+            shape: leaf.shape(),
+            shard_shape: leaf.shard_shape(),
+            chunk_shape: leaf.chunk_shape(),
+            sha256,
+            fault: leaf.fault().map(|fault| fault.cause().to_owned()),
+            ..Entry::default()
+        };
+        match (leaf.kind(), leaf.dtype()) {
+            (Kind::PrngKey(generator), _) => entry.generator = Some(generator),
+            (Kind::Empty(container), _) => entry.container = Some(container.name()),
+            (Kind::String(text), _) if with_value => entry.value = Some(text.as_str().into()),
+            (Kind::Scalar, Some(dtype)) if with_value => {
+                entry.value = Some(json::number(dtype.number(&leaf.read_bytes()?)));
+            }
+            _ => {}
+        }
+        Ok(entry)
+    }
+}

@@ -1,0 +1,90 @@
+//! A module for each command. It declares the flags, calls a library, and prints the result.
+
+mod convert;
+mod decode;
+#[cfg(feature = "gpu")]
+mod devices;
+mod diff;
+mod encode;
+mod flags;
+mod info;
+mod ls;
+mod manuals;
+mod predict;
+mod roundtrip;
+mod sample;
+mod show;
+mod stats;
+mod train;
+mod verify;
+
+use clap::{Parser, Subcommand};
+use splashdown_pipelines::Tally;
+
+/// Inspect, check, convert and run JAX checkpoints without JAX.
+#[derive(Parser)]
+#[command(name = "splashdown", version)]
+#[command(after_help = "Exit status: 0 done; 1 damage or a difference was found; 2 failed.")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Ls(ls::Args),
+    Info(info::Args),
+    Show(show::Args),
+    Stats(stats::Args),
+    Verify(verify::Args),
+    Diff(diff::Args),
+    Convert(convert::Args),
+    Encode(encode::Args),
+    Decode(decode::Args),
+    Roundtrip(roundtrip::Args),
+    Predict(predict::Args),
+    Sample(sample::Args),
+    Train(Box<train::Args>),
+    #[cfg(feature = "gpu")]
+    Devices(devices::Args),
+    Completions(manuals::Completions),
+    Man(manuals::Man),
+}
+
+/// How a command that did its job ended.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Done,
+    /// It found damage or a difference, or left something behind.
+    Findings,
+}
+
+impl From<Tally> for Outcome {
+    fn from(tally: Tally) -> Self {
+        if tally.failed > 0 { Outcome::Findings } else { Outcome::Done }
+    }
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self.command {
+            Command::Ls(args) => ls::run(&args),
+            Command::Info(args) => info::run(&args),
+            Command::Show(args) => show::run(&args),
+            Command::Stats(args) => stats::run(&args),
+            Command::Verify(args) => verify::run(&args),
+            Command::Diff(args) => diff::run(&args),
+            Command::Convert(args) => convert::run(&args),
+            Command::Encode(args) => encode::run(&args),
+            Command::Decode(args) => decode::run(&args),
+            Command::Roundtrip(args) => roundtrip::run(&args),
+            Command::Predict(args) => predict::run(&args),
+            Command::Sample(args) => sample::run(&args),
+            Command::Train(args) => train::run(&args),
+            #[cfg(feature = "gpu")]
+            Command::Devices(args) => devices::run(&args),
+            Command::Completions(args) => manuals::completions(&args),
+            Command::Man(args) => manuals::man(&args),
+        }
+    }
+}

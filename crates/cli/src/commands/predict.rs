@@ -1,0 +1,40 @@
+//! `predict`: one forward pass of a UNet.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use splashdown_pipelines::Predicting;
+
+use super::Outcome;
+use super::flags::running::UnetFlags;
+use crate::ui::observer::Terminal;
+
+/// Run one forward pass of a UNet
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  splashdown predict unet/ --x x.npy --t t.npy --labels 7 -o out.npy"
+)]
+pub struct Args {
+    /// The UNet's checkpoint: a folder, a file or a URL
+    model: String,
+    /// The noisy pictures: a .npy file of N,C,H,W, or a picture
+    #[arg(long, value_name = "FILE")]
+    x: PathBuf,
+    /// The time of each picture as a .npy file, or one number for all
+    #[arg(long, value_name = "FILE", allow_negative_numbers = true)]
+    t: PathBuf,
+    /// The class of each picture as a .npy file, or one number for all [default: the null class]
+    #[arg(long, value_name = "FILE")]
+    labels: Option<PathBuf>,
+    /// The .npy file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    unet: UnetFlags,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let inputs = Predicting { noisy: &args.x, times: &args.t, labels: args.labels.as_deref() };
+    args.unet.load(&args.model)?.predict_to_file(inputs, &args.output, &Terminal)?;
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,72 @@
+//! `sample`: pictures drawn by a UNet.
+
+use std::{num::NonZero, path::PathBuf};
+
+use anyhow::Result;
+use splashdown_models::{Sampler, Sampling};
+
+use super::Outcome;
+use super::flags::running::{self, UnetFlags, among_the_first};
+use crate::ui::observer::Terminal;
+
+/// Draw pictures with a UNet
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  splashdown sample run/ --class sneaker -o sneakers.png
+  splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
+#[command(mut_arg("guidance", among_the_first))]
+#[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT")))]
+pub struct Args {
+    /// The UNet's checkpoint, or a training run: a folder, a file or a URL
+    model: String,
+    /// A .png or .jpg file for a grid, a folder for separate files, or a .npy file
+    #[arg(short, long, value_name = "PATH", default_value = "samples.png")]
+    output: PathBuf,
+    /// How many pictures
+    #[arg(long, value_name = "N", default_value = "16", conflicts_with = "noise")]
+    count: NonZero<usize>,
+    /// Classes by name or number, which the pictures take in turn [default: all]
+    #[arg(long, value_name = "CLASS,...", allow_negative_numbers = true)]
+    class: Vec<String>,
+    /// How to step from noise to a picture [default: ddpm if guided, ddim if not, euler for flow]
+    #[arg(long, value_parser = running::one_of(Sampler::ALL, Sampler::name))]
+    sampler: Option<Sampler>,
+    /// Steps to take [default: 50; 25 for dpm++ and euler; every timestep with --sampler ddpm]
+    #[arg(long, value_name = "N")]
+    steps: Option<usize>,
+    /// The same seed gives the same pictures
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Start from the noise in this .npy file, which also sets the count and the size
+    #[arg(long, value_name = "FILE", conflicts_with = "size")]
+    noise: Option<PathBuf>,
+    /// Pictures in each row of a grid [default: about a square]
+    #[arg(long, value_name = "N")]
+    columns: Option<NonZero<usize>>,
+    #[command(flatten)]
+    unet: UnetFlags,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let unet = args.unet.load(&args.model)?;
+    let (model, mut sampling) = (unet.model(), Sampling::default());
+    sampling.count = args.count.get();
+    for list in &args.class {
+        // The list is first tried as one name, since a class's own name may hold commas.
+        let names = if model.class(list).is_ok() {
+            vec![&**list]
+        } else {
+            list.split(',').map(str::trim).collect()
+        };
+        for name in names {
+            sampling.classes.push(model.class(name)?);
+        }
+    }
+    sampling.guidance =
+        args.unet.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
+    sampling.seed = args.seed;
+    (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
+    let (noise, columns) = (args.noise.as_deref(), args.columns.map(NonZero::get));
+    unet.sample_to_file(sampling, noise, &args.output, columns, &Terminal)?;
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,53 @@
+//! JSON on standard output.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::{Value, ser::Formatter};
+use splashdown_checkpoint::Number;
+
+use super::terminal;
+
+pub fn print(value: &impl Serialize) -> io::Result<()> {
+    terminal::print(|out| {
+        value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Escaping))?;
+        writeln!(out)
+    })
+}
+
+/// Also escapes the control characters that JSON would let through.
+struct Escaping;
+
+impl Formatter for Escaping {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if !text.contains(terminal::is_unsafe) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| {
+            if terminal::is_unsafe(c) {
+                write!(out, "\\u{:04x}", u32::from(c))
+            } else {
+                write!(out, "{c}")
+            }
+        })
+    }
+}
+
+/// A real number, or its name where JSON has none.
+pub fn float(value: f64) -> Value {
+    if value.is_finite() { value.into() } else { value.to_string().to_lowercase().into() }
+}
+
+pub fn number(number: Number) -> Value {
+    match number {
+        Number::Bool(value) => value.into(),
+        Number::Int(value) if value < 0 => (value as i64).into(),
+        Number::Int(value) => (value as u64).into(),
+        Number::Float(value) => float(value),
+        Number::Complex(real, imaginary) => [float(real), float(imaginary)].into(),
+    }
+}

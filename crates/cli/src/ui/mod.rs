@@ -1,0 +1,10 @@
+//! What the user sees and does: messages, tables, JSON, progress bars, saved reports and Ctrl-C.
+
+pub mod interrupt;
+pub mod json;
+pub mod observer;
+pub mod output;
+pub mod progress;
+pub mod table;
+pub mod terminal;
+pub mod units;
