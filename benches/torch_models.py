@@ -1,4 +1,4 @@
-"""The four models in plain torch, as the rival in bench_gpu.py. They read splashdown's own files.
+"""The four models in plain torch, as peers in the benchmarks. They read splashdown's own files.
 
 Each is a function of a `Net`, which finds weights by their Flax names. A `Net` that is given none
 makes up random ones as they are asked for, which is how the benchmark gets its checkpoints.

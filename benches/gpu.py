@@ -16,7 +16,6 @@ import ast
 import json
 import math
 import struct
-import subprocess
 import sys
 import tempfile
 import time
@@ -27,6 +26,7 @@ from pathlib import Path
 
 import torch
 import torch_models as models
+from harness import output_of
 from torch import Tensor
 from torch_models import Net
 
@@ -106,13 +106,6 @@ def best(repeats: int, work: Callable[[], object]) -> float:
     return min(seconds() for _ in range(repeats))
 
 
-def call(*words: object) -> str:
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
-
-
 class Race:
     def __init__(self, name: str, args: argparse.Namespace) -> None:
         self.name, self.job, self.args = name, JOBS[name], args
@@ -166,7 +159,7 @@ class Race:
         args = self.args
         words = [self.name, "--work", args.work, "--torch-device", args.torch_device]
         words += ["--as-torch", precision, *["--tiny"] * args.tiny]
-        cold = best(args.repeats, lambda: call(sys.executable, __file__, *words))
+        cold = best(args.repeats, lambda: output_of(sys.executable, __file__, *words))
         torch.backends.cudnn.benchmark = True
         net, x = self.torch_net(precision), load_npy(self.input)
         self.torch_run(net, x, self.steps)
@@ -185,7 +178,7 @@ class Race:
             save_npy(copies, torch.cat([load_npy(self.input)] * count))
             words = [self.name.split("-")[1], self.checkpoint, copies]
         words += ["-o", self.output, "--device", "gpu", "--precision", precision]
-        return best(self.args.repeats, lambda: call(self.args.bin, *words))
+        return best(self.args.repeats, lambda: output_of(self.args.bin, *words))
 
     def our_times(self, precision: str) -> tuple[float, float]:
         cold = self.our_seconds(precision, self.steps or 1)
@@ -236,7 +229,7 @@ def main() -> None:
     on_cuda = args.torch_device.startswith("cuda")
     if on_cuda and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device: see --torch-device")
-    adapters = json.loads(call(args.bin, "devices", "--json"))["devices"]
+    adapters = json.loads(output_of(args.bin, "devices", "--json"))["devices"]
     (adapter,) = (adapter for adapter in adapters if adapter["chosen"])
     card = torch.cuda.get_device_name(args.torch_device) if on_cuda else args.torch_device
     print(f"splashdown on {adapter['name']} ({adapter['api']}, {adapter['driver']})")
