@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import peers
 from checkpoints import convert
@@ -33,7 +34,7 @@ def rivals(bench: Bench, name: str, x: Path, our_result: Path, repeats: int) -> 
     """Times each peer on `x`, and stops if its result is not splashdown's."""
     weights, precision = weights_of(bench, name.split("-")[0]), bench.peer_precision
     graph = bench.made(f"{name}.onnx", peers.write_onnx, name, weights, x, bench.tiny)
-    setups = {
+    setups: dict[str, tuple[Any, ...]] = {
         "torch": (peers.torch_runs, name, weights, x, bench.tiny, precision),
         "OpenVINO": (peers.openvino_runs, graph, x, precision),
     }

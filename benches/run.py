@@ -45,7 +45,8 @@ def run(name: str, bench: Bench) -> dict[str, Any]:
     start = time.perf_counter()
     ours, *others = timings = JOBS[name].run(bench)
     remove(bench.folder / "scratch")
-    result = {"title": JOBS[name].title, "timings": list(map(dataclasses.asdict, timings))}
+    result: dict[str, Any] = {"title": JOBS[name].title}
+    result["timings"] = list(map(dataclasses.asdict, timings))
     verdict = ""
     if others:
         fastest = min(others, key=lambda timing: timing.seconds)
