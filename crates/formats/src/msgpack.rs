@@ -201,9 +201,10 @@ impl Parser {
             Token::Extension(code, length) => {
                 let end = self.input.position + length;
                 self.extension(code, length)?;
-                match self.input.position == end {
-                    true => Ok(()),
-                    false => Err(self.damaged("an extension's content differs from its length")),
+                if self.input.position == end {
+                    Ok(())
+                } else {
+                    Err(self.damaged("an extension's content differs from its length"))
                 }
             }
         }

@@ -65,9 +65,10 @@ impl Member {
         limits::check_metadata(self.size)?;
         let mut bytes = Vec::new();
         let read = self.open()?.take(self.size + 1).read_to_end(&mut bytes);
-        match read.map_err(|error| explain(error, self.size))? as u64 == self.size {
-            true => Ok(bytes),
-            false => Err(Error::damaged("a member of the zip file differs from its declared size")),
+        if read.map_err(|error| explain(error, self.size))? as u64 == self.size {
+            Ok(bytes)
+        } else {
+            Err(Error::damaged("a member of the zip file differs from its declared size"))
         }
     }
 

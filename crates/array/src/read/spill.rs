@@ -58,9 +58,10 @@ impl Spill {
     pub fn append(&self, log: &mut Log, part: Block) -> Result<()> {
         let before = log.unwritten.capacity();
         let more = 2 * WORD * (part.region.shape.len() + 1) + part.bytes.len();
-        match log.unwritten.len() + more < SEGMENT_BYTES {
-            true => log.unwritten.reserve(more),
-            false => log.unwritten.reserve_exact(more),
+        if log.unwritten.len() + more < SEGMENT_BYTES {
+            log.unwritten.reserve(more)
+        } else {
+            log.unwritten.reserve_exact(more)
         }
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.start));
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.shape));
@@ -74,9 +75,10 @@ impl Spill {
             .extend_from_slice(bytemuck::cast_slice(&[log.written.start, log.written.end]));
         log.written = self.write(&log.unwritten).map_err(|error| self.failed(error))?;
         // While there is room the buffer stays, as a fresh one would cost its page faults.
-        match buffered <= self.buffer_limit {
-            true => log.unwritten.clear(),
-            false => drop(self.take_unwritten(log)),
+        if buffered <= self.buffer_limit {
+            log.unwritten.clear()
+        } else {
+            drop(self.take_unwritten(log))
         }
         Ok(())
     }

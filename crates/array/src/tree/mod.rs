@@ -61,9 +61,12 @@ impl Tree {
     }
 
     fn no_such_leaf(&self, name: &str) -> Error {
-        let shared = |leaf: &Leaf| match leaf.name().contains(name) {
-            true => usize::MAX,
-            false => leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count(),
+        let shared = |leaf: &Leaf| {
+            if leaf.name().contains(name) {
+                usize::MAX
+            } else {
+                leaf.name().bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count()
+            }
         };
         let error = Error::new(ErrorKind::NoSuchKey, format!("there is no leaf `{name}`"));
         let Some(best) = self.leaves().iter().map(shared).max() else { return error };

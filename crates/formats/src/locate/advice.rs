@@ -27,9 +27,10 @@ pub(crate) fn nothing_in(folder: &Folder) -> Error {
             looked += 1;
             let Ok(inner) = Folder::open(&outer.location.join(name)) else { continue };
             let is_save = inner.has_file(SAVE_METADATA) == Ok(true) || steps::has_steps(&inner);
-            match is_save || holds_tree(&inner) == Ok(true) {
-                true => below.push(inner.location),
-                false => queue.push_back(inner),
+            if is_save || holds_tree(&inner) == Ok(true) {
+                below.push(inner.location)
+            } else {
+                queue.push_back(inner)
             }
         }
     }

@@ -54,9 +54,10 @@ fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>>
         context.note_model_folder(&Folder::open(parent)?)?;
     }
     context.origin.folders.extend(parent);
-    let why = match [".zip", ".tar", ".tgz", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
-        true => "it is an archive, so unpack it",
-        false => "it is in no known format",
+    let why = if [".zip", ".tar", ".tgz", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
+        "it is an archive, so unpack it"
+    } else {
+        "it is in no known format"
     };
     file::open(location, context)?.ok_or_else(|| not_a_checkpoint(location, why))
 }

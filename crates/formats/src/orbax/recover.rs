@@ -42,9 +42,10 @@ pub(super) fn open_store(
         }
     }
     for fault in faults {
-        context.problem(match spares.is_empty() {
-            true => fault,
-            false => fault.hint("`convert --salvage` reads the per-process stores instead"),
+        context.problem(if spares.is_empty() {
+            fault
+        } else {
+            fault.hint("`convert --salvage` reads the per-process stores instead")
         })?;
     }
     if !context.options.salvage {

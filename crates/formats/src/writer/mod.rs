@@ -62,11 +62,14 @@ pub(crate) fn extra_files(
     options: &WriteOptions,
     is_taken: impl Fn(&str) -> bool,
 ) -> Result<Files> {
-    let file = |(name, text): (&String, &String)| match is_taken(name) {
-        true => Err(Error::invalid(format!(
-            "the file `{name}` would overwrite a part of the checkpoint"
-        ))),
-        false => Ok((name.clone(), text.clone().into_bytes())),
+    let file = |(name, text): (&String, &String)| {
+        if is_taken(name) {
+            Err(Error::invalid(format!(
+                "the file `{name}` would overwrite a part of the checkpoint"
+            )))
+        } else {
+            Ok((name.clone(), text.clone().into_bytes()))
+        }
     };
     options.files.iter().map(file).collect()
 }

@@ -143,9 +143,10 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 impl Metadata {
     /// Parses the JSON of `file`, which is `zarr.json` if `v3` and else `.zarray`.
     pub fn parse(json: &[u8], v3: bool, file: &str) -> Result<Metadata> {
-        let parsed = match v3 {
-            true => Metadata::from_v3(parse_json(json, file)?),
-            false => Metadata::from_v2(parse_json(json, file)?),
+        let parsed = if v3 {
+            Metadata::from_v3(parse_json(json, file)?)
+        } else {
+            Metadata::from_v2(parse_json(json, file)?)
         };
         let metadata = parsed.map_err(|error| error.in_file(file))?;
         match metadata.separator.as_str() {

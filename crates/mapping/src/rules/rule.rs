@@ -49,11 +49,10 @@ pub(crate) enum Action {
 
 impl Action {
     pub fn cast(dtype: DType) -> Result<Action> {
-        match dtype.is_float() {
-            true => Ok(Action::Cast(dtype)),
-            false => Err(Error::invalid(format!(
-                "only floating-point types can be cast to, not {dtype}"
-            ))),
+        if dtype.is_float() {
+            Ok(Action::Cast(dtype))
+        } else {
+            Err(Error::invalid(format!("only floating-point types can be cast to, not {dtype}")))
         }
     }
 }

@@ -137,9 +137,10 @@ impl SplitSpec {
                 let (a, b) = (describe(&parts[0].leaf, first), describe(&part.leaf, array));
                 return Err(Error::invalid(format!("its parts {a} and {b} do not fit together")));
             }
-            match self.own_axis {
-                true => array.reshape(&[&array.shape[..axis], &[1], &array.shape[axis..]].concat()),
-                false => Ok(array.clone()),
+            if self.own_axis {
+                array.reshape(&[&array.shape[..axis], &[1], &array.shape[axis..]].concat())
+            } else {
+                Ok(array.clone())
             }
         };
         let array = LazyArray::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;

@@ -42,10 +42,7 @@ pub(crate) fn with_sound_lists(tree: &Tree) -> Result<Tree> {
         true
     }
     let mut leaves = tree.leaves().to_vec();
-    match mend(&mut leaves, 0) {
-        true => with_sound_lists(&Tree::new(leaves)?),
-        false => Ok(tree.clone()),
-    }
+    if mend(&mut leaves, 0) { with_sound_lists(&Tree::new(leaves)?) } else { Ok(tree.clone()) }
 }
 
 /// The files by name, `_METADATA` last.

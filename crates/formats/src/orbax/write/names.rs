@@ -51,9 +51,8 @@ pub(crate) fn check(leaves: &[Leaf], options: &WriteOptions) -> Result<()> {
     if !options.orbax.folders {
         return Ok(());
     }
-    let fold = |name: &str| match cfg!(any(windows, target_os = "macos")) {
-        true => name.to_lowercase(),
-        false => name.to_owned(),
+    let fold = |name: &str| {
+        if cfg!(any(windows, target_os = "macos")) { name.to_lowercase() } else { name.to_owned() }
     };
     let mut folders = HashSet::new();
     if let Some(leaf) = arrays().find(|leaf| !folders.insert(fold(leaf.name()))) {

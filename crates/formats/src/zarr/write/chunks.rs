@@ -44,9 +44,10 @@ fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Resu
         let (mut compressor, mut frame) = reused.map_or_else(new_compressor, Ok)?;
         frame.clear();
         frame.reserve(zstd::compress_bound(array.chunk_bytes()));
-        match tile.region.shape == array.grid.cell {
-            true => compressor.compress_to_buffer(tile.bytes, &mut frame)?,
-            false => compressor.compress_to_buffer(&padded(tile, array), &mut frame)?,
+        if tile.region.shape == array.grid.cell {
+            compressor.compress_to_buffer(tile.bytes, &mut frame)?
+        } else {
+            compressor.compress_to_buffer(&padded(tile, array), &mut frame)?
         };
         store.put(array.chunk_key(&tile.region.offset_by(&share.start).start), &frame)?;
         lock(&idle).push((compressor, frame));
