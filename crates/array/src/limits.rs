@@ -19,7 +19,7 @@ pub fn array_bytes(dtype: DType, shape: &[usize]) -> Result<u64> {
         let rank = shape.len();
         return Err(Error::unsupported(format!("the array has {rank} axes; the limit is {RANK}")));
     }
-    // Empty axes count as one, so that no product of any of the sides can overflow.
+    // An empty axis counts as one here, so that no product of any of the axes can overflow later.
     let bound = (shape.iter())
         .try_fold(dtype.size(), |bytes, &dim| bytes.checked_mul(dim.max(1)))
         .filter(|&bytes| bytes as u64 <= ARRAY_BYTES);

@@ -40,20 +40,21 @@
 mod checkpoint;
 mod download;
 mod inspect;
-#[doc(hidden)]
-pub mod internal;
 pub mod rules;
 pub mod write;
 
 pub use checkpoint::Checkpoint;
 pub use download::download;
+#[doc(hidden)]
+pub use download::is_downloaded;
+#[doc(hidden)]
+pub use inspect::diff::open_pair;
 pub use inspect::diff::{Change, Diff, Errors, Tolerance, diff};
 pub use inspect::digest::sha256;
+pub use inspect::record::DigestRecord;
 pub use inspect::salvage::{Salvaged, salvage};
 pub use inspect::stats::{Histogram, Stats, stats};
 pub use inspect::verify::{Depth, Report, Verdict, verify};
 pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
 pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};
-#[doc(hidden)]
-pub use splashdown_storage::versioned;
 pub use splashdown_storage::{Error, ErrorKind, Result};

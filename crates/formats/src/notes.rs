@@ -175,10 +175,14 @@ impl Unflatten {
     ) {
         let plain = || (Key::split(name), Kind::Array, None);
         let (path, kind, dtype) = self.noted.remove(name).unwrap_or_else(plain);
-        // Another tool may have changed a tensor and kept the metadata; then the tensor is right.
+        // Another tool may have changed a tensor and kept our notes. If the two disagree, the
+        // tensor is believed.
         let leaf = Leaf::stored(path, Kind::Array, array(dtype));
         let leaf = leaf.clone().with_kind(kind).unwrap_or(leaf);
-        self.leaves.push(fault.into_iter().fold(leaf, Leaf::with_fault));
+        self.leaves.push(match fault {
+            Some(fault) => leaf.with_fault(fault),
+            None => leaf,
+        });
     }
 
     pub fn finish(self) -> Vec<Leaf> {
@@ -186,7 +190,9 @@ impl Unflatten {
     }
 }
 
-/// The dtype and shape that a stand-in of `stored` and `shape` has if it is truly of `noted`.
+/// A type that the format lacks is stored as a stand-in: its raw bits, or pairs of its parts. This
+/// gives the true dtype and shape of one that is stored as `stored` and `shape`, if the notes say
+/// `noted`.
 pub(crate) fn undo_stand_in(
     stored: DType,
     shape: &[usize],

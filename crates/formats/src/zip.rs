@@ -90,7 +90,7 @@ impl Member {
     }
 }
 
-/// A member is one piece, as its checksum covers all of it.
+/// A member is one chunk, as its checksum covers all of it.
 struct Zipped {
     chunk: Chunk,
     codec: Codec,

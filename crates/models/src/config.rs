@@ -2,7 +2,8 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use splashdown_checkpoint::{Checkpoint, ErrorKind, internal::object_beside};
+use splashdown_checkpoint::{Checkpoint, ErrorKind};
+use splashdown_mapping::object_beside;
 
 use crate::{Error, Result};
 

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use splashdown_checkpoint::{Checkpoint, internal::Vae as Family};
+use splashdown_checkpoint::Checkpoint;
+use splashdown_mapping::Vae as Family;
 
 /// One of the models that this crate runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

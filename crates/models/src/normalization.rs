@@ -1,8 +1,9 @@
 //! The shifts and scales between a VAE's raw latents and those that diffusion models work on.
 
 use serde::{Deserialize, Serialize};
-use splashdown_checkpoint::internal::{Vae as Family, latents};
 use splashdown_kernels::Array;
+use splashdown_mapping::Vae as Family;
+use splashdown_mapping::latents;
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{Result, config::Config, error::require, named::named};

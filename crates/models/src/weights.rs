@@ -6,9 +6,10 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use splashdown_checkpoint::internal::{Shapes, config_file};
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, sha256};
 use splashdown_kernels::{Weight, Weights};
+use splashdown_mapping::Shapes;
+use splashdown_mapping::config_file;
 
 use crate::{Error, Kind, Result, config::Config, detect};
 

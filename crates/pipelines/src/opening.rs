@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use splashdown_checkpoint::internal::is_downloaded;
+use splashdown_checkpoint::is_downloaded;
 use splashdown_checkpoint::{Checkpoint, ErrorKind, OpenOptions, download};
 use splashdown_models::Options;
 

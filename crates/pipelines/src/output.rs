@@ -6,7 +6,8 @@ use std::{
     path::Path,
 };
 
-use splashdown_checkpoint::internal::{Staged, StagedFile};
+use splashdown_storage::staging::Staged;
+use splashdown_storage::staging::StagedFile;
 
 use crate::error::{At, Result};
 

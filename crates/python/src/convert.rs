@@ -31,7 +31,10 @@ impl Request {
             .rules(self.reshaping.rules()?)
             .into_step(self.as_step)
             .write(self.writing.options()?);
-        Ok(self.like.iter().fold(options, ConvertOptions::like))
+        Ok(match &self.like {
+            Some(target) => options.like(target),
+            None => options,
+        })
     }
 }
 
@@ -106,8 +109,7 @@ pub fn convert_part(
     threads: Option<usize>,
 ) -> PyResult<String> {
     blocking(py, move |reader| {
-        let reader =
-            threads.into_iter().fold(reader.clone(), |reader, count| reader.threads(count));
+        let reader = threads.map_or_else(|| reader.clone(), |count| reader.clone().threads(count));
         let Request { source, destination, .. } = &request;
         write::Conversion::run_part(
             source,

@@ -1,7 +1,7 @@
 //! The named tuples of `splashdown._options`, and the library's options that they stand for.
 
 use pyo3::prelude::*;
-use splashdown_checkpoint::internal::{self, parse_dtype};
+use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::write::WriteOptions;
 use splashdown_checkpoint::{Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
 
@@ -17,7 +17,10 @@ pub struct Selection {
 
 impl Selection {
     pub fn options(&self) -> OpenOptions {
-        let options = self.item.iter().fold(OpenOptions::new().step(self.step), OpenOptions::item);
+        let mut options = OpenOptions::new().step(self.step);
+        if let Some(item) = &self.item {
+            options = options.item(item);
+        }
         let options = self.include.iter().fold(options, OpenOptions::include);
         self.exclude.iter().fold(options, OpenOptions::exclude)
     }
@@ -82,5 +85,5 @@ fn format_called(name: &str) -> Result<Format> {
 
 #[pyfunction]
 pub fn parse_size(text: &str) -> PyResult<u64> {
-    internal::parse_size(text).map_err(exception)
+    splashdown_array::parse::parse_size(text).map_err(exception)
 }

@@ -51,7 +51,7 @@ impl PyCheckpoint {
     /// What it holds besides its leaves, as Python's JSON.
     fn extras(&self, py: Python) -> PyResult<String> {
         let tree = self.0.clone();
-        blocking(py, move |_| tree.extras().map(splashdown_checkpoint::internal::to_python))
+        blocking(py, move |_| tree.extras().map(splashdown_storage::json::to_python))
     }
 
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {

@@ -64,7 +64,8 @@ impl<'a> Blosc<'a> {
     }
 
     fn decode_block(&mut self, start: u64) -> io::Result<Vec<u8>> {
-        // Several threads of the compressor store their blocks in the order that they finish.
+        // A compressor with several threads stores its blocks in the order in which they finish, so
+        // the next block may lie behind us.
         if start < self.position {
             (self.input, self.position) = (self.blob.open()?, 0);
         }

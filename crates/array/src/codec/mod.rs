@@ -112,8 +112,9 @@ pub fn check_length(found: u64, declared: u64) -> Result<()> {
     Ok(())
 }
 
-/// The error of a stream that should have given `length` bytes. Storage speaks for itself; any
-/// other error is the decoder's.
+/// Explains the failure of a stream that should have given `length` bytes. An error from the
+/// storage is passed on as it is. Any other comes from the decoder, and means that the chunk is
+/// damaged.
 pub fn explain(error: io::Error, length: u64) -> Error {
     Error::inside(&error).unwrap_or_else(|| match error.kind() {
         _ if error.raw_os_error().is_some() => error.into(),

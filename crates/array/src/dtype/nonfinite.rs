@@ -10,8 +10,9 @@ macro_rules! counter {
                 let elements = bytes.as_chunks().0.iter();
                 elements.map(|&element| <$bits>::from_le_bytes(element) & <$bits>::MAX)
             };
-            // Only a magnitude of infinity or more carries into the sign. Nearly always none does,
-            // and this loop is the one that vectorises well.
+            // Adding `carry` sets the sign bit only for infinity and NaN. So one pass that
+            // vectorises well shows that there are none, which is nearly always so, and only
+            // otherwise are they counted.
             let carry = <$bits>::MAX - infinity + 1;
             if magnitudes().fold(0, |any, magnitude| any | magnitude.wrapping_add(carry)) >= 0 {
                 return (0, 0);

@@ -8,8 +8,8 @@ use splashdown_storage::parallel::lock;
 use crate::region::{Block, Grid, Region};
 use crate::source::{BLOCK_BYTES, BlockSink, Fill, LazyArray};
 
-/// The buffer is cut into slabs with a lock each, so that threads seldom wait for one another.
-/// They are cut as blocks are, so most blocks can be decoded in place.
+/// A buffer that is cut into slabs with a lock each, so that threads seldom wait for one another.
+/// The slabs have the same edges as blocks do, so most blocks can be decoded in place.
 pub(super) struct Buffer<'a> {
     grid: Grid,
     item_size: usize,
@@ -41,7 +41,8 @@ impl BlockSink for Buffer<'_> {
         if region.span_in(&self.grid.bounds).len() != region.len() {
             return None;
         }
-        // Fills continue where the last one stopped, so a run may cross from slab to slab.
+        // Each call of `fill` carries on where the last one stopped, so the region may span several
+        // slabs.
         Some(self.grid.cells_in(region).into_iter().try_for_each(|cell| {
             let slab = self.grid.clipped_cell(cell);
             let span = slab.intersect(region).expect("the cell is in the region").span_in(&slab);

@@ -19,9 +19,11 @@ use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn
 use crate::tree::Leaf;
 use reorder::{Order, TilePool, Tiler};
 
-/// The size of the runs into which scattered blocks are gathered.
+/// Blocks that arrive scattered are gathered into contiguous runs of this size, so that a writer
+/// makes few, large writes.
 const RUN_BYTES: usize = 4 << 20;
-/// What a thread holds: a block, its copies in views, a decoder's window and a run.
+/// About how much memory a thread needs: for a block, its copies in views, a decoder's window and a
+/// run.
 const THREAD_BYTES: usize = 8 << 20;
 
 /// Reads leaves.
@@ -112,9 +114,9 @@ impl<'a> Reader<'a> {
         Reader { memory: self.memory / 2, ..self }
     }
 
-    /// This reader for a writer, unless the user chose otherwise. With a `local` folder on the
-    /// output's disk it spills there, as the temporary folder is often memory. Without one its
-    /// threads wait for uploads, so it has more of them.
+    /// This reader with the defaults that suit a writer. For a `local` output it spills onto the
+    /// output's disk, because the temporary folder is often memory. For a bucket it takes more
+    /// threads, because they spend their time waiting for uploads.
     #[doc(hidden)]
     pub fn for_output(self, local: Option<&std::path::Path>) -> Self {
         const UPLOADS: usize = 8;

@@ -88,7 +88,7 @@ impl Tile {
         Ok(())
     }
 
-    /// Sends the whole tile to `sink`, and frees its place on the shelf.
+    /// Sends the complete tile to `sink`, and gives its memory back to the pool.
     fn leave(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
         let region = &self.region;
         match std::mem::replace(&mut self.content, Content::InMemory(Vec::new())) {
@@ -112,8 +112,8 @@ pub(super) struct Tiler<'a> {
     pool: &'a TilePool,
     sink: SharedSink<'a>,
     waiting: Mutex<HashMap<usize, Arc<Mutex<Tile>>>>,
-    /// In ascending order, the tile whose turn it is. Held while tiles leave, which makes fast
-    /// producers wait for a slow sink.
+    /// In ascending order, the number of the next tile to send. Its lock is held while tiles are
+    /// sent, so fast decoders wait for a slow sink and do not fill the memory.
     next: Mutex<usize>,
 }
 
@@ -157,7 +157,7 @@ impl<'a> Tiler<'a> {
         }
     }
 
-    /// Lets the whole tiles from `next` on leave.
+    /// Sends tiles in order from `next` on, until one is not complete yet.
     fn release(&self, next: &mut usize) -> Result<()> {
         loop {
             let tile = lock(&self.waiting).get(next).cloned();

@@ -7,7 +7,7 @@ use crate::region::{Block, Region};
 use crate::source::{BlockSink, DecodeTask, Fill, LazyArray, ReadPlan, SharedSink};
 use crate::tree::Leaf;
 
-/// A plan is run once it has this many pieces, so that its own size does not grow with the read.
+/// A plan is run once it has this many chunks, so that its own size does not grow with the read.
 const ROUND_CHUNKS: usize = 1 << 15;
 
 /// Plans the reading of `leaves`, and gives `run` the plan: in several rounds, if it is large.

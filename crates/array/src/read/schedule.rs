@@ -10,20 +10,22 @@ use super::Reader;
 use crate::source::{BlockEmitter, Chunk, DecodeTask, Scratch};
 use crate::tree::Leaf;
 
-/// Only pieces this near in the plan share a request, so that few leaves are under way at once.
+/// Chunks share a request only if they are within this many bytes of one another in the plan.
+/// Otherwise many leaves would be under way at once, each with tiles in memory.
 const WINDOW_BYTES: u64 = 32 << 20;
 
 /// What a thread takes on at a time.
 enum Batch<'a> {
     Alone(DecodeTask<'a>),
-    /// Jobs whose pieces one request to remote storage fetches.
+    /// Tasks whose chunks one request to remote storage fetches.
     Shared(Request<DecodeTask<'a>>),
 }
 
 pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) -> Result<()> {
     let remote = tasks.iter().any(|task| task.chunk.blob.as_ref().is_some_and(is_remote));
     let threads = reader.thread_count(remote);
-    // A huge chunk cannot be shared out, so it must not be the last to start.
+    // Only one thread can decode a chunk, so a huge one starts first. If it started last, the other
+    // threads would sit idle while it finished.
     let total = tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.chunk.bytes()));
     let huge = (total / (4 * threads as u64)).max(WINDOW_BYTES);
     tasks.sort_by_key(|task| task.chunk.bytes() <= huge);
@@ -34,7 +36,8 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
     let failure = std::sync::OnceLock::new();
     let _ = parallel::for_each(batches.len(), threads, |scratch, index| {
         batches[index].run(reader, leaves, scratch, &stopped).inspect_err(|error| {
-            // Set before the others are stopped, whose errors say only that they were.
+            // The real error is recorded before the other threads are stopped, because their errors
+            // will only say that they were interrupted.
             failure.get_or_init(|| error.clone());
             stopped.store(true, Ordering::Release);
         })

@@ -1,4 +1,4 @@
-//! Checking that the pieces of a plan are there, without reading them.
+//! Checking that the chunks of a plan are there, without reading them.
 
 use std::collections::HashMap;
 
@@ -55,7 +55,7 @@ fn size(file: &&Location) -> Result<Option<u64>> {
     Ok(size)
 }
 
-/// Whether the job's piece is stored. Fails if it should be and is not all there.
+/// Whether the task's chunk is stored. Fails if it should be and is not all there.
 fn is_stored(task: &DecodeTask, sizes: &Sizes) -> Result<bool> {
     let Some(blob) = &task.chunk.blob else { return Ok(false) };
     let Some(file) = blob.file() else { return Ok(true) };

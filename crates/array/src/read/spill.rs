@@ -20,7 +20,8 @@ use splashdown_storage::{Error, ErrorKind, Result};
 
 use crate::region::{Block, Region};
 
-/// A segment of this size is worth a write of its own.
+/// A log is written to the disk once it has this many bytes, which is enough to make a system call
+/// cheap.
 const SEGMENT_BYTES: usize = 64 << 10;
 const WORD: usize = size_of::<usize>();
 
@@ -74,7 +75,8 @@ impl Spill {
         log.unwritten
             .extend_from_slice(bytemuck::cast_slice(&[log.written.start, log.written.end]));
         log.written = self.write(&log.unwritten).map_err(|error| self.failed(error))?;
-        // While there is room the buffer stays, as a fresh one would cost its page faults.
+        // The buffer is kept while there is room, because a fresh one would cost its page faults
+        // again.
         if buffered <= self.buffer_limit {
             log.unwritten.clear()
         } else {

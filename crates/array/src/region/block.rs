@@ -29,7 +29,8 @@ impl<'a> Block<'a> {
     pub fn copy_into(&self, target: &Region, out: &mut [u8]) {
         let Some(common) = self.region.intersect(target) else { return };
         let item_size = self.item_size();
-        // Trailing axes that both sides have whole, and the one before them, make one run.
+        // The last axes, which the block and the target both cover whole, are contiguous in both,
+        // together with the axis before them. Each such run is one copy.
         let whole = |&axis: &usize| {
             common.shape[axis] == self.region.shape[axis]
                 && common.shape[axis] == target.shape[axis]

@@ -45,7 +45,8 @@ pub fn gather<T>(
     })
 }
 
-/// The same walk with no axis of length one, and with neighbours that step as one made one.
+/// The same shape and strides with fewer axes: axes of length one are dropped, and neighbours that
+/// are contiguous in the source are merged.
 fn simplified(shape: &[usize], strides: &[usize]) -> (Vec<usize>, Vec<usize>) {
     let mut axes: Vec<(usize, usize)> = Vec::new();
     for (&dim, &stride) in shape.iter().zip(strides).filter(|(dim, _)| **dim != 1) {
@@ -74,7 +75,8 @@ fn gather_elements<const N: usize>(
             out[to..to + width].copy_from_slice(&source[from..from + width]);
         });
     }
-    // The rows of the result are made in the order in which they start in the source.
+    // The result's rows are made in the order in which they start in the source. Rows that start
+    // side by side are then filled together, from the same cache lines.
     let mut axes: Vec<usize> = (0..last).collect();
     axes.sort_by_key(|&axis| std::cmp::Reverse(strides[axis]));
     let [shape, strides, out_strides] =

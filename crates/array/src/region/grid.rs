@@ -7,7 +7,7 @@ use super::Region;
 pub struct Grid {
     /// The region that is cut.
     pub bounds: Region,
-    /// The shape of a cell; no side is zero.
+    /// The shape of a cell. No axis has the length zero.
     pub cell: Vec<usize>,
 }
 

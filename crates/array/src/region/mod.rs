@@ -91,7 +91,7 @@ impl Region {
     }
 }
 
-/// The step of each axis in a C-order array whose elements take `item_size`.
+/// The stride of each axis of a C-order array whose elements take `item_size`.
 pub fn contiguous_strides(shape: &[usize], item_size: usize) -> Vec<usize> {
     let mut strides = vec![item_size; shape.len()];
     for axis in (1..shape.len()).rev() {

@@ -1,4 +1,4 @@
-//! Cutting a piece's stream of bytes into blocks for those who want them.
+//! Cutting a chunk's stream of bytes into blocks for those who want them.
 
 use std::{
     io::Read,
@@ -13,12 +13,12 @@ use crate::codec;
 use crate::codec::{Codec, Context};
 use crate::region::{Block, Grid, Region};
 
-/// What befell a leaf's stored pieces.
+/// What befell a leaf's stored chunks.
 #[derive(Clone)]
 pub enum Event {
     /// A chunk is damaged or unsupported.
     Failed(Error),
-    /// A piece decoded, but has no checksum to show that it is what was written.
+    /// A chunk decoded, but has no checksum to show that it is what was written.
     Unchecked,
     /// A chunk was not stored and read as the fill value.
     Omitted,
@@ -27,14 +27,15 @@ pub enum Event {
 /// Hears of each event, with the position of its leaf.
 pub(crate) type Observer<'a> = &'a (dyn Fn(usize, Event) + Sync);
 
-/// What a thread keeps from piece to piece. Touching fresh memory costs more than decoding.
+/// The buffers that a thread keeps from one chunk to the next, because the page faults of fresh
+/// memory cost more than the decoding does.
 #[derive(Default)]
 pub(crate) struct Scratch {
     block: Vec<u8>,
     context: Context,
 }
 
-/// Where a format pours the elements of a piece.
+/// Takes the decoded elements of one chunk from its format, and hands them to the sinks as blocks.
 pub struct BlockEmitter<'o> {
     route: Route<'o>,
     scratch: &'o mut Scratch,
@@ -83,7 +84,8 @@ impl<'o> BlockEmitter<'o> {
             route.report(&Event::Unchecked);
         }
         for block in needed {
-            // Only a checksum makes it worth decoding to the end what nobody wants.
+            // The rest of the chunk is not wanted. It would be decoded only to reach a checksum at
+            // its end, and this one has none.
             if partial && !has_checksum && span(block).start >= wanted.end {
                 return Ok(());
             }
@@ -128,7 +130,7 @@ impl Route<'_> {
         parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
     }
 
-    /// Whether the piece came out of an index, whose checksum covers it.
+    /// Whether the chunk came out of an index, whose checksum covers it.
     fn is_inline(&self) -> bool {
         matches!(self.task.chunk.blob, Some(Blob::Memory(..)))
     }

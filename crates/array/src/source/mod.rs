@@ -1,4 +1,5 @@
-//! Lazy arrays: the seam between formats, views and whatever reads them.
+//! Lazy arrays, through which formats, views and readers meet. The crate's introduction explains
+//! how a read goes through them.
 
 mod emit;
 mod plan;
@@ -32,8 +33,8 @@ pub struct LazyArray {
 
 /// Where an array's elements come from.
 ///
-/// A format adds its stored pieces to the plan. A view asks the array below it, with the region
-/// mapped down and a sink that maps each block back up. The plan decodes each piece once, however
+/// A format adds its stored chunks to the plan. A view asks the array below it, with the region
+/// mapped down and a sink that maps each block back up. The plan decodes each chunk once, however
 /// many views and leaves want parts of it.
 pub trait ArraySource: Send + Sync {
     /// Arranges for `sink` to get each element of `region`, which is not empty, exactly once.
@@ -44,8 +45,8 @@ pub trait ArraySource: Send + Sync {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()>;
 
-    /// Whether, when all of the array is read, each block is one run of its C order. Saying no
-    /// is always safe, and costs a copy.
+    /// Whether each block of a whole read is one contiguous run of the array's C order. If it is, a
+    /// writer can put blocks straight into a file. Saying no is always safe, and costs a copy.
     fn is_sequential(&self) -> bool {
         false
     }
@@ -61,8 +62,9 @@ pub trait BlockSink: Send + Sync {
     /// Takes one block.
     fn put(&self, block: Block) -> Result<()>;
 
-    /// Lets `fill` write the bytes of `region` at their final place, if the sink has such a place.
-    /// It may be called for several stretches in turn, each of whole elements.
+    /// Lets `fill` decode the bytes of `region` straight into their final place, which saves a
+    /// copy. Returns `None` if the sink has no such place. `fill` may be called for several
+    /// stretches in turn, each of whole elements.
     fn write_in_place(&self, _region: &Region, _fill: Fill) -> Option<Result<()>> {
         None
     }
@@ -125,7 +127,7 @@ impl LazyArray {
     }
 }
 
-/// Plain bytes are cut into pieces of this size, so that threads can share one large array.
+/// Plain bytes are cut into chunks of this size, so that threads can share one large array.
 const PLAIN_CHUNK_BYTES: usize = 16 << 20;
 
 struct Plain {

@@ -1,4 +1,4 @@
-//! Which stored pieces a read needs, and who wants what of each.
+//! Which stored chunks a read needs, and who wants what of each.
 
 use std::collections::{HashMap, hash_map::Entry};
 
@@ -26,19 +26,19 @@ impl Chunk {
     }
 }
 
-/// A format's way to decode the pieces of one array.
+/// A format's way to decode the chunks of one array.
 pub trait Decode: Sync {
-    /// Pours the piece's elements into `emitter`.
+    /// Decodes the chunk, and gives its elements to `emitter`.
     fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()>;
 
-    /// Checks what can be checked, without decoding, of a piece that has a file to itself. `size`
+    /// Checks what can be checked, without decoding, of a chunk that has a file to itself. `size`
     /// is `None` if that file does not exist.
     fn check_file(&self, _piece: &Chunk, size: Option<u64>) -> Result<()> {
         size.map(drop).ok_or_else(|| Error::damaged("the file is missing"))
     }
 }
 
-/// One leaf's claim on a part of a piece.
+/// The part of a chunk that one leaf needs, and the sink to send it to.
 pub(crate) struct ChunkRequest<'a> {
     pub leaf: usize,
     pub region: Region,
@@ -52,9 +52,12 @@ pub(crate) struct DecodeTask<'a> {
 }
 
 impl DecodeTask<'_> {
-    /// `error` with the file of the piece.
+    /// `error` with the file of the chunk.
     pub fn blame(&self, error: Error) -> Error {
-        self.chunk.blob.iter().fold(error, |error, blob| blob.blame(error))
+        match &self.chunk.blob {
+            Some(blob) => blob.blame(error),
+            None => error,
+        }
     }
 }
 
@@ -62,7 +65,7 @@ impl DecodeTask<'_> {
 #[derive(Default)]
 pub struct ReadPlan<'a> {
     tasks: Vec<DecodeTask<'a>>,
-    /// The job for each piece, by its decoder's address and its number.
+    /// The task for each chunk, by its decoder's address and its number.
     known: HashMap<(usize, usize), usize>,
     /// The leaf that is being planned.
     leaf: usize,
@@ -82,8 +85,8 @@ impl<'a> ReadPlan<'a> {
         self.tasks
     }
 
-    /// Sends `sink` what `region` has in common with the piece numbered `number` of `decoder`.
-    /// `locate` is called the first time that the piece is wanted, and should do no I/O.
+    /// Sends `sink` what `region` has in common with the chunk numbered `number` of `decoder`.
+    /// `locate` is called the first time that the chunk is wanted, and should do no I/O.
     pub fn add(
         &mut self,
         decoder: &'a dyn Decode,

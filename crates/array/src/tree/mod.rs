@@ -87,7 +87,8 @@ impl Tree {
 }
 
 /// A flat format may hold both `a` and `a.b`, but in a tree nothing lies below a leaf. So the
-/// second gets the one key `a.b`, which keeps its name. Returns whether any path changed.
+/// second gets the single key `a.b`, which leaves its name as it was. Returns whether any path
+/// changed.
 fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
     let (mut above, mut changed) = (0, false);
     for index in 1..sorted.len() {

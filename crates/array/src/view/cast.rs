@@ -90,8 +90,9 @@ pub fn computed(
     })
 }
 
-/// The `f32` from which `x` reaches `dtype`. An inexact value that is made odd can never land on a
-/// tie, so rounding it again gives what rounding `x` once would.
+/// The `f32` that rounds to `dtype` as `x` itself would. Rounding twice goes wrong only if the
+/// first result lands on a tie of the second, and an inexact result whose last bit is set cannot do
+/// that.
 fn narrow(x: f64, dtype: DType) -> f32 {
     let nearest = x as f32;
     if dtype == DType::F32 || f64::from(nearest) == x || !nearest.is_finite() {
@@ -132,14 +133,16 @@ fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
     }
 }
 
-/// Without a branch, so that it vectorises. Every NaN becomes the quiet one of its sign.
+/// Rounds to `bfloat16` without a branch, so that the loop vectorises. Every NaN becomes the quiet
+/// one of its sign.
 fn bfloat16(x: f32) -> u16 {
     let bits = x.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if x.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16
 }
 
-/// For a type of one byte, the code of an `f32` by its upper half, made odd if the lower is not zero.
+/// A table that rounds to a type of one byte. Its index is the upper half of an `f32`, with the
+/// last bit set if the lower half is not zero.
 fn byte_codes(dtype: DType) -> &'static [u8] {
     static TABLES: [OnceLock<Vec<u8>>; DType::ALL.len()] =
         [const { OnceLock::new() }; DType::ALL.len()];

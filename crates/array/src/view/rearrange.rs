@@ -6,7 +6,7 @@ use crate::region::{Block, Region, contiguous_strides};
 use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
 
 impl LazyArray {
-    /// `parts` one after the other along `axis`. They agree in type and in all other sides.
+    /// `parts` one after the other along `axis`. They must agree in type and on all other axes.
     pub fn concat(parts: Vec<LazyArray>, axis: usize) -> Result<LazyArray> {
         let (dtype, mut shape) = (parts[0].dtype, parts[0].shape.to_vec());
         shape[axis] = parts.iter().fold(0, |sum, part| part.shape[axis].saturating_add(sum));
@@ -85,7 +85,8 @@ impl ArraySource for Flip {
             let (mut bytes, strides) =
                 (block.bytes.to_vec(), contiguous_strides(&block.region.shape, block.item_size()));
             for &axis in self.axes.iter().filter(|&&axis| block.region.shape[axis] > 1) {
-                // Reversing a line and then each of its cells leaves the cells' bytes in order.
+                // Reversing all bytes of a line also reverses the bytes inside each of its cells,
+                // so each cell is then reversed again.
                 bytes
                     .chunks_exact_mut(strides[axis] * block.region.shape[axis])
                     .for_each(<[u8]>::reverse);

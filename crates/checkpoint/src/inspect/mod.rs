@@ -2,6 +2,7 @@
 
 pub(crate) mod diff;
 pub(crate) mod digest;
+pub(crate) mod record;
 pub(crate) mod salvage;
 pub(crate) mod stats;
 pub(crate) mod verify;

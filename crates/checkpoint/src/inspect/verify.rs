@@ -75,7 +75,8 @@ pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<
     Ok(Report { problems, verdicts })
 }
 
-/// A chunk knows only where it ends itself. The one that lies last knows how long its file was.
+/// Gives all leaves in one cut-off file the same error. Each chunk knows only where it ends itself,
+/// so the one that lies last gives the best figure for the file's length.
 fn unify_cut_offs(leaves: &[Leaf], verdicts: &mut [Verdict]) {
     let mut last: HashMap<Option<String>, Error> = HashMap::new();
     let file = |fault: &Error| fault.file().map(str::to_owned);
@@ -125,7 +126,8 @@ fn verify_leaves(leaves: &[Leaf], depth: Depth, reader: &Reader) -> Result<Vec<V
 
 impl Verdict {
     fn note(&mut self, event: Event) {
-        /// A leaf of a million chunks may have lost them all.
+        /// Only this many faults are kept, because a leaf of a million chunks may have lost them
+        /// all.
         const KEPT: usize = 16;
         match event {
             Event::Failed(fault) if self.faults.len() < KEPT && !self.faults.contains(&fault) => {

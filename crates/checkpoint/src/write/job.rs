@@ -71,7 +71,8 @@ impl Conversion {
     ) -> Result<String> {
         let ticket: Ticket = serde_json::from_str(ticket)
             .map_err(|_| Error::invalid("the ticket is not a job's"))?;
-        // A run that is still training may have a later step by now.
+        // The worker opens the job's step, because a run that is still training may have a later
+        // one by now.
         let options = options.clone().open(options.open.clone().step(ticket.step));
         let (this, _) = Conversion::unchecked(source, destination, &options, reader)?;
         if this.fingerprint(ticket.part_bytes) != ticket.plan {

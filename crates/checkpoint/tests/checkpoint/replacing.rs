@@ -2,9 +2,10 @@
 
 use std::{fs, path::Path, sync::Once};
 
-use splashdown_checkpoint::internal::{Staged, StagedFile};
 use splashdown_checkpoint::write::{WriteOptions, save, save_step};
 use splashdown_checkpoint::{Checkpoint, ErrorKind, Format, Reader, Result};
+use splashdown_storage::staging::Staged;
+use splashdown_storage::staging::StagedFile;
 
 use crate::support::{Copied, Scratch, counting, files_in, names, tree};
 

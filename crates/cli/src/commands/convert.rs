@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use splashdown_checkpoint::internal::parse_size;
+use splashdown_array::parse::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
 use splashdown_checkpoint::{ErrorKind, Format};

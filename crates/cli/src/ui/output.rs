@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_checkpoint::internal::check_apart;
 
 /// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
 pub fn write_file(
@@ -21,7 +20,7 @@ pub fn write_file(
 
 /// Fails if writing `path` would touch `source`, or replace anything without `force`.
 pub fn check_free(path: &Path, source: &Checkpoint, force: bool) -> Result<()> {
-    check_apart(&path.to_string_lossy(), source)?;
+    source.check_apart(&path.to_string_lossy())?;
     let is_free = force || path.symlink_metadata().is_err();
     ensure!(is_free, "{}: it exists already; --force replaces it", path.display());
     Ok(())

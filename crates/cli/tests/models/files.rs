@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use image::{Rgb, RgbImage};
-use splashdown_checkpoint::{Checkpoint, DType, internal::npy_header};
+use splashdown_checkpoint::{Checkpoint, DType};
+use splashdown_formats::npy_header;
 
 use crate::support::{Said, User, fixture};
 

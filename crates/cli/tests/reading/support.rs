@@ -1,6 +1,7 @@
 use std::{path::PathBuf, process::Command};
 
-use splashdown_checkpoint::{DType, internal::npy_header};
+use splashdown_checkpoint::DType;
+use splashdown_formats::npy_header;
 
 pub fn fixture(path: &str) -> String {
     format!("{}/../../fixtures/{path}", env!("CARGO_MANIFEST_DIR"))

@@ -84,7 +84,7 @@ impl Index {
         let database =
             Database::open(&manifest, &DatabaseFiles(folder)).map_err(|e| explain(&e, folder))?;
         let index = Index { folder: folder.clone(), database };
-        // A network that failed says nothing about the checkpoint.
+        // A failed request says nothing about the checkpoint, so it must not be reported as damage.
         let failure = index.faults().find(|fault| !fault.is_in_data());
         failure.map_or(Ok(index), Err)
     }

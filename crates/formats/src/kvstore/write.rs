@@ -11,7 +11,8 @@ use splashdown_storage::{Error, Result, parallel};
 use super::DatabaseFiles;
 use crate::names::PROCESS_PREFIX;
 
-/// Enough for an array's metadata. Orbax inlines twice as much, which every listing must then read.
+/// Values up to this size lie in the index itself, which is enough for an array's metadata. Orbax
+/// allows twice as much, and every listing then has to read it.
 const INLINE_BYTES: usize = 512;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
@@ -21,7 +22,8 @@ pub(crate) struct KvStoreWriter<'a> {
     /// The folder that keys or data files are relative to, with a slash unless it is the root.
     prefix: String,
     index: Option<Mutex<Builder>>,
-    /// The data files that no thread is using. Threads that shared one would wait for its lock.
+    /// The data files that no thread is using. Each thread takes one for itself, because threads
+    /// that shared a file would wait for its lock.
     idle: Mutex<Vec<DataFile>>,
 }
 

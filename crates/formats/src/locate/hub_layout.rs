@@ -54,7 +54,8 @@ fn main_file(folder: &Folder, context: &OpenContext) -> Result<Option<Location>>
             return Ok(Some(folder.location.join(&name)));
         }
     }
-    // Beside folders, as in a pipeline or a training run, a file need not be what was meant.
+    // In a pipeline or a training run, a lone file of weights lies beside the folders that the user
+    // more likely means.
     if folder.folders().any(|name| !name.starts_with('.')) {
         return Ok(None);
     }

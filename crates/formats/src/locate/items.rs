@@ -40,7 +40,8 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
     }
     match &trees[..] {
         [] => Err(no_tree(folder, context)),
-        // Leaves keep their names whether or not the other items are still there.
+        // A lone tree's leaves get no prefix. If other items were lost they keep theirs, so that a
+        // name does not depend on the damage.
         [(name, only)] if context.origin.lost_items.is_empty() => {
             context.item.clone_from(name);
             enter(only, context)?;
@@ -64,7 +65,7 @@ fn find_trees(
         (false, false) => saved.keys().map(String::as_str).collect(),
     };
     names.extend(wanted.filter(|item| !folder.is_listed() && !names.contains(item)));
-    // Outside a step, a save that never finished is only litter beside the others.
+    // In a folder that is no step, an unfinished save is a leftover, and is ignored.
     names.retain(|name| !name.starts_with('.') && (is_step || !name.contains(UNFINISHED)));
     if names.len() > LOOK_INTO && !is_step {
         names.retain(|name| wanted == Some(name));
@@ -84,7 +85,8 @@ fn find_trees(
     Ok(trees)
 }
 
-/// People copy one item of a step on purpose, so a tree that is gone does not stop the others.
+/// Records the trees that the step was saved with and now lacks. People copy a single item on
+/// purpose, so this does not stop the others from opening.
 fn note_lost_items(step: &Folder, saved: &Handlers, context: &mut OpenContext) {
     let origin = &mut context.origin;
     for (name, handler) in saved {
@@ -132,7 +134,8 @@ fn open_each(trees: &[(String, Folder)], context: &mut OpenContext) -> Result<Ve
     for (name, item) in trees {
         (context.prefix, context.item) = (format!("{name}."), name.clone());
         enter(item, context)?;
-        // What lies beside one item says nothing about all of them.
+        // Files such as `config.json` in one item's folder do not describe the other items, so they
+        // are not looked for there.
         context.origin.folders.pop();
         for leaf in open_tree(item, context)?.unwrap_or_default() {
             let path = [&[Key::from(name.as_str())], leaf.path()].concat();

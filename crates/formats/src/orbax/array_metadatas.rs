@@ -66,7 +66,7 @@ pub(super) fn read(
         return Ok(records);
     }
     let (files, location) = (files(tree)?, &tree.location);
-    // One file nearly always lists every array.
+    // The first file nearly always lists every array, so it is read alone before the others are.
     let (first, rest) = files.split_at(files.len().min(1));
     for batch in std::iter::once(first).chain(rest.chunks(location.threads())) {
         for parsed in parallel::map(batch, location.threads(), parse) {

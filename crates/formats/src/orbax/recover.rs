@@ -82,6 +82,7 @@ pub(super) fn from_store_alone(
     let strings = Strings::read(tree, &[]).map(|strings| strings.names());
     stored
         .extend(strings.iter().flatten().map(|name| Stored::named(name, ValueType::String, false)));
-    // Nothing says any more that chunks were left out, so none may be taken for zeros.
+    // Only the lost description could say that chunks were left out on purpose, so a missing chunk
+    // counts as damage and not as zeros.
     Ok((Description { stored, all_chunks_stored: true, ..Description::default() }, Some(store)))
 }

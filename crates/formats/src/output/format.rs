@@ -6,7 +6,8 @@ use crate::info::Format;
 use crate::registry::{self, ending, named_format, writable_formats};
 use crate::writer::{OrbaxOptions, WriteOptions};
 
-/// Who writes one of these wants a file, and not an Orbax folder of that name.
+/// A destination with one of these endings is meant to be a file of a format that we cannot write,
+/// and not an Orbax folder of that name.
 const FOREIGN_ENDINGS: &[&str] =
     &["bin", "gguf", "h5", "msgpack", "npy", "onnx", "pkl", "pt", "pth", "safetensor", "zip"];
 

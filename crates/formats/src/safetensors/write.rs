@@ -64,7 +64,8 @@ impl Safetensors {
         })
     }
 
-    /// The stem, if the folder needs an index. With a tag it does, to keep clear of the old files.
+    /// The stem of the files' names, if the folder needs an index. An output with a tag always
+    /// does, because its files must not take the names of the old ones.
     fn indexed(&self, output: &Output) -> Option<&str> {
         self.stem.filter(|_| self.shards.len() > 1 || output.tag().is_some())
     }
@@ -90,7 +91,7 @@ impl Safetensors {
             let (file, start) = places[leaf];
             files[file].write_at(start + offset, bytes)
         })?;
-        // Last, so that a file with holes never opens.
+        // The headers are written last, so that a file whose data is incomplete never opens.
         numbers.iter().zip(files).try_for_each(|(&number, file)| {
             file.write_at(0, &self.shards[number].header)?;
             file.finish()
@@ -104,7 +105,8 @@ impl FormatWriter for Safetensors {
     }
 
     fn write(&self, parts: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
-        // In a bucket a lone model file is the commit, so what goes with it must be there before.
+        // In a bucket, a lone file of weights makes the folder look complete, so the files that go
+        // with it are written first.
         if self.indexed(output).is_none() {
             self.files.iter().try_for_each(|(name, bytes)| output.put(name, bytes))?;
         }
@@ -143,7 +145,7 @@ impl Shard {
         options: &WriteOptions,
     ) -> Result<Shard> {
         let mut order: Vec<&Leaf> = leaves.iter().filter(|leaf| leaf.kind().has_data()).collect();
-        // With the widest types first, every tensor is aligned.
+        // The widest types go first, so that every tensor is aligned without padding.
         order.sort_by_key(|leaf| Reverse(leaf.dtype().map(|dtype| dtype.size())));
 
         let mut header = vec![0; 8];

@@ -129,7 +129,8 @@ impl TrackedLeaf {
     pub fn viewed(mut self, array: LazyArray, step: String) -> Result<TrackedLeaf> {
         let kind = self.leaf.kind().clone();
         let leaf = self.leaf.with_array(array);
-        // A scalar that gains an axis is an array; a key that loses its type is an error.
+        // A scalar that gains an axis becomes an array. A PRNG key whose data no longer suits it is
+        // an error.
         self.leaf = match leaf.clone().with_kind(kind.clone()) {
             Err(_) if kind == splashdown_array::Kind::Scalar => {
                 leaf.with_kind(splashdown_array::Kind::Array)?
@@ -222,7 +223,8 @@ impl State {
             if history.sources != [leaf.name()] {
                 made.insert(name.clone());
             }
-            // Names that the source itself repeats are for the writer to judge.
+            // Only a clash that the rules caused is their error. If the source itself repeats a
+            // name, the writer decides whether it can hold both.
             if let Some(other) = account.histories.get(&name).filter(|_| made.contains(&name)) {
                 let [a, b] = [other, &history].map(|history| history.sources.join("`, `"));
                 return Err(Error::invalid(format!(

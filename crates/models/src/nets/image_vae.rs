@@ -1,8 +1,8 @@
 //! The VAE of FLUX, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
 
 use serde_json::json;
-use splashdown_checkpoint::internal::ImageVaeSizes;
 use splashdown_kernels::{Padding, Value, Window};
+use splashdown_mapping::ImageVaeSizes;
 
 use super::blocks::{Blocks, MOST_LEVELS, ungroupable};
 use super::{History, VaeNet, VaeSizes, layers::Scope};

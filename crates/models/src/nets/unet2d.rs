@@ -1,8 +1,9 @@
 //! diffusers' `UNet2DModel`, as in `google/ddpm-cifar10-32`.
 
 use serde_json::{Value as Json, json};
-use splashdown_checkpoint::{Checkpoint, internal::flax_parameter};
+use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Activation::Silu, Padding, Value, Window};
+use splashdown_mapping::flax_parameter;
 
 use super::DenoiserNet;
 use super::blocks::{Blocks, MOST_LEVELS, ungroupable};

@@ -3,8 +3,9 @@
 use std::fmt;
 
 use serde_json::json;
-use splashdown_checkpoint::internal::{WanLayer as Layer, WanVaeSizes};
 use splashdown_kernels::{Activation, Padding, Value, Window};
+use splashdown_mapping::WanLayer as Layer;
+use splashdown_mapping::WanVaeSizes;
 
 use super::{History, VaeNet, VaeSizes, blocks::MOST_LEVELS, layers::Scope};
 use crate::{Result, config::Config, weights::Leaves};

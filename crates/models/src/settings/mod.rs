@@ -4,7 +4,8 @@ mod values;
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
-use splashdown_checkpoint::{Checkpoint, versioned};
+use splashdown_checkpoint::Checkpoint;
+use splashdown_storage::versioned;
 
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
 use crate::{Error, Kind, Result, config::Config, error::require};
@@ -34,7 +35,7 @@ pub struct Setting {
 
 impl Settings {
     /// The file that holds settings, in a checkpoint's folder or beside its file.
-    pub const FILE: &str = splashdown_checkpoint::internal::SETTINGS_FILE;
+    pub const FILE: &str = splashdown_storage::model_files::SETTINGS_FILE;
 
     /// Reads the settings file beside a checkpoint. Without such a file, no setting is given.
     pub fn beside(checkpoint: &Checkpoint) -> Result<Self> {

@@ -5,8 +5,9 @@ mod clip;
 use std::fmt;
 
 use splashdown_checkpoint::Checkpoint;
-use splashdown_checkpoint::internal::{VaeConfig, flax_vae};
 use splashdown_kernels::{Array, Reuse, Shape};
+use splashdown_mapping::VaeConfig;
+use splashdown_mapping::flax_vae;
 
 pub use self::clip::Clip;
 use crate::{
@@ -45,7 +46,10 @@ impl Vae {
         };
         options.settings.check_for(kind)?;
         let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings);
-        let leaves = Leaves::find(&flax_vae(checkpoint)?, kind)?;
+        let leaves = Leaves::find(
+            &checkpoint.with_leaves(flax_vae(std::sync::Arc::new(checkpoint.clone()))?)?,
+            kind,
+        )?;
         let found = VaeConfig::find(checkpoint, &leaves.prefix);
         let found = found.map_err(|error| refusal(checkpoint, error))?;
         let as_config =

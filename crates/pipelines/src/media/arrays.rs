@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use splashdown_checkpoint::internal::{StagedFile, npy_header};
 use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region};
+use splashdown_formats::npy_header;
 use splashdown_models::Array;
+use splashdown_storage::staging::StagedFile;
 
 use super::{Extent, Stream};
 use crate::error::{Result, bail, ensure, invalid};

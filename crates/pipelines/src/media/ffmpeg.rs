@@ -9,7 +9,7 @@ use std::{
 };
 
 use image::RgbaImage;
-use splashdown_checkpoint::internal::StagedFile;
+use splashdown_storage::staging::StagedFile;
 
 use super::{Extent, Stream, pictures};
 use crate::error::{At, Error, Result, bail, ensure, invalid};

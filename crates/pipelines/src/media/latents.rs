@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use splashdown_checkpoint::internal::StagedFile;
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
 use splashdown_models::{Array, Normalization};
+use splashdown_storage::staging::StagedFile;
 
 use super::arrays::{self, InputSpec};
 use super::{Extent, Format, Provenance, Stream};

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use splashdown_checkpoint::internal::StagedFile;
+use splashdown_storage::staging::StagedFile;
 use walkdir::WalkDir;
 
 use super::arrays::{self, InputSpec};

@@ -8,9 +8,9 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use splashdown_checkpoint::versioned;
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
 use splashdown_models::LatentScale;
+use splashdown_storage::versioned;
 
 use crate::error::{At, Result, ensure};
 

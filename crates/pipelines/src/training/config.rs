@@ -4,8 +4,8 @@ use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_checkpoint::versioned;
 use splashdown_models::Recipe;
+use splashdown_storage::versioned;
 
 use crate::error::{At, Result, invalid};
 

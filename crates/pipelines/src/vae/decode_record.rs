@@ -10,7 +10,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use splashdown_checkpoint::versioned;
+use splashdown_storage::versioned;
 
 use crate::error::{At, Result, ensure};
 use crate::observer::Observer;

@@ -2,7 +2,6 @@
 
 use std::{num::NonZero, path::Path};
 
-use splashdown_checkpoint::internal::check_apart;
 use splashdown_models::Array;
 
 use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
@@ -147,7 +146,7 @@ impl VaePipeline {
     fn refuse_weights(&self, output: &Path) -> Result<()> {
         self.refuse_model(output)?;
         if Format::of(output) == Format::Safetensors && output.exists() {
-            check_apart(&output.to_string_lossy(), &self.checkpoint)?;
+            self.checkpoint.check_apart(&output.to_string_lossy())?;
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The flags that rename, cast and reshape leaves.
 
 use clap::builder::PossibleValuesParser;
-use splashdown_checkpoint::internal::parse_dtype;
+use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::rules::{Reshaped, Rules};
 use splashdown_checkpoint::{DType, Result};
 

@@ -64,7 +64,7 @@ pub struct Running {
     #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
-    #[arg(long, value_name = "SIZE", value_parser = splashdown_checkpoint::internal::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = splashdown_array::parse::parse_size)]
     max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]

@@ -1,6 +1,6 @@
 //! The flags that choose a part of a checkpoint, wherever one is named.
 
-use splashdown_checkpoint::{Checkpoint, OpenOptions, Result, internal};
+use splashdown_checkpoint::{Checkpoint, OpenOptions, Result};
 
 use crate::ui::terminal;
 
@@ -38,7 +38,7 @@ impl Selection {
 
     /// Opens the two sides of a comparison, and prints their warnings.
     pub fn open_pair(&self, locations: [&str; 2]) -> Result<[Checkpoint; 2]> {
-        Ok(internal::open_pair(locations, &self.options())?.map(with_warnings))
+        Ok(splashdown_checkpoint::open_pair(locations, &self.options())?.map(with_warnings))
     }
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding, internal};
+use splashdown_checkpoint::{Checkpoint, DType, Leaf, Sharding};
 use unicode_width::UnicodeWidthStr;
 
 use self::model::{Model, describe};
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 fn extras(checkpoint: &Checkpoint) -> Result<Value> {
-    Ok(serde_json::from_str(&internal::to_strict(checkpoint.extras()?))?)
+    Ok(serde_json::from_str(&splashdown_storage::json::to_strict(checkpoint.extras()?))?)
 }
 
 /// A line for each entry of the JSON object `entries`, cut to a length that a terminal shows.

@@ -9,8 +9,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use splashdown_checkpoint::internal::{npy_header, parse_slice};
+use splashdown_array::parse::parse_slice;
 use splashdown_checkpoint::{DType, Kind, Leaf};
+use splashdown_formats::npy_header;
 
 use super::Outcome;
 use super::flags::selection::Selection;

@@ -55,8 +55,8 @@ impl<'a> Chunking<'a> {
     }
 }
 
-/// A chunk's side of at most `most`. It divides `dim` unless that would make it tiny; then the
-/// last chunk overhangs as little as it can.
+/// The length of a chunk on an axis of length `dim`, at most `most`. It divides `dim` unless that
+/// would make it tiny. Then the last chunk overhangs as little as it can.
 fn even_share(dim: usize, most: usize) -> usize {
     if dim <= most {
         return dim.max(1);

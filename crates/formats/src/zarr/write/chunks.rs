@@ -17,7 +17,8 @@ const HELD_CHUNK_BYTES: usize = 4 << 20;
 /// once, each with an encoder and a file, or a part to upload.
 const OPEN_STREAMS: usize = 48;
 const OPEN_UPLOADS: usize = 12;
-/// With it a flipped bit is an error, in Orbax too. Without it, it is often a wrong number.
+/// Each frame gets a checksum, which makes a flipped bit an error, in Orbax too. Without one it
+/// often decodes to a wrong number.
 const CHECKSUM: CParameter = CParameter::ChecksumFlag(true);
 
 pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
@@ -115,7 +116,8 @@ impl Stream {
         array: &ZarrArray,
     ) -> Result<()> {
         let (cell, item_size) = (&array.grid.cell, array.dtype.size());
-        // The axes from the last one that overhangs make a row, which no padding interrupts.
+        // From the last axis that overhangs on, the elements are contiguous in the padded chunk
+        // too. Call that a row: padding lies only between rows.
         let axis = shape.iter().zip(cell).rposition(|(dim, cell)| dim != cell).unwrap_or(0);
         let rows = Grid { bounds: Region::whole(&shape[..axis]), cell: vec![1; axis] };
         let (row, strides) = (

@@ -9,7 +9,8 @@ use splashdown_storage::{Error, Result};
 use super::{key, schema};
 use crate::names::{V2_FILE, V3_FILE};
 
-/// As in Orbax. Weights have no repeats for a higher level to find.
+/// The level that Orbax uses too. A higher one gains nothing, because weights have no repeats to
+/// find.
 pub(crate) const ZSTD_LEVEL: i32 = 1;
 
 pub(crate) struct ZarrArray {

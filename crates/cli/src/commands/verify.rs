@@ -1,7 +1,5 @@
 //! `verify`: read everything, and say what is wrong and what cannot be known.
 
-mod record;
-
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -10,7 +8,9 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use splashdown_checkpoint::{Checkpoint, Depth, Error, ErrorKind, Leaf, Report, Verdict, verify};
+use splashdown_checkpoint::{
+    Checkpoint, Depth, DigestRecord, Error, ErrorKind, Leaf, Report, Verdict, verify,
+};
 
 use super::Outcome;
 use super::flags::selection::{self, Selection};
@@ -61,22 +61,22 @@ impl From<&Error> for Damage {
 struct Findings<'a> {
     args: &'a Args,
     checkpoint: Checkpoint,
-    verdicts: Vec<Verdict>,
+    report: Report,
     damage: Vec<Damage>,
     /// What may be sound, and could not be read.
     unsupported: Vec<Error>,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let recorded = args.against.as_deref().map(record::read).transpose()?;
+    let recorded = args.against.as_deref().map(DigestRecord::read).transpose()?;
     let mut findings = look(args)?;
     if let Some(recorded) = recorded {
         let whole = args.selection.include.is_empty() && args.selection.exclude.is_empty();
-        let mismatches = record::compare(recorded, findings.leaves(), whole);
-        findings.damage.extend(mismatches);
+        let mismatches = recorded.mismatches(&findings.checkpoint, &findings.report, whole);
+        findings.damage.extend(mismatches.iter().map(Damage::from));
     }
     if let Some(file) = args.record.as_ref().filter(|_| findings.is_ok()) {
-        record::write(file, findings.leaves())?;
+        DigestRecord::new(&findings.checkpoint, &findings.report).write(file)?;
     }
     if args.json {
         json::print(&findings.as_json())?;
@@ -103,7 +103,7 @@ fn look(args: &Args) -> Result<Findings<'_>> {
             return Ok(Findings {
                 args,
                 checkpoint,
-                verdicts: Vec::new(),
+                report: Report::default(),
                 damage,
                 unsupported: Vec::new(),
             });
@@ -118,15 +118,18 @@ fn look(args: &Args) -> Result<Findings<'_>> {
         (_, true) => Depth::Digests,
         _ => Depth::Full,
     };
-    let Report { problems, verdicts, .. } =
-        progress::reading("verifying", checkpoint.leaves(), |reader| {
-            verify(&checkpoint, depth, reader)
-        })?;
-    let faults = verdicts.iter().flat_map(|verdict| &verdict.faults);
-    let (unsupported, damage): (Vec<_>, Vec<_>) =
-        problems.iter().chain(faults).cloned().partition(|e| e.kind() == ErrorKind::Unsupported);
+    let report = progress::reading("verifying", checkpoint.leaves(), |reader| {
+        verify(&checkpoint, depth, reader)
+    })?;
+    let faults = report.verdicts.iter().flat_map(|verdict| &verdict.faults);
+    let (unsupported, damage): (Vec<_>, Vec<_>) = report
+        .problems
+        .iter()
+        .chain(faults)
+        .cloned()
+        .partition(|e| e.kind() == ErrorKind::Unsupported);
     let damage = damage.iter().map(Damage::from).collect();
-    Ok(Findings { args, checkpoint, verdicts, damage, unsupported })
+    Ok(Findings { args, checkpoint, report, damage, unsupported })
 }
 
 impl Findings<'_> {
@@ -135,7 +138,7 @@ impl Findings<'_> {
     }
 
     fn leaves(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
-        self.checkpoint.leaves().iter().zip(&self.verdicts)
+        self.checkpoint.leaves().iter().zip(&self.report.verdicts)
     }
 
     /// The sound leaves for which `holds` is true.
@@ -171,7 +174,7 @@ impl Findings<'_> {
             "unchecked": self.in_doubt(|verdict| verdict.unchecked),
             "omitted_chunks": self.in_doubt(|verdict| verdict.omitted_chunks > 0),
             "decoded": !self.args.quick,
-            "leaves": self.verdicts.len(),
+            "leaves": self.report.verdicts.len(),
             "step": self.checkpoint.info().step,
         })
     }
