@@ -1,5 +1,9 @@
 """Reading from a real S3 server. It speaks Google's XML API well enough for `gs://` too."""
 
+import http.server
+import json
+import sys
+
 import pytest
 
 CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
@@ -42,6 +46,52 @@ def test_credentials_come_from_a_profile(splashdown, s3, fixtures, tmp_path):
     env = without_credentials(s3.env) | {"AWS_SHARED_CREDENTIALS_FILE": str(file)}
     splashdown("verify", url, env=env, status=2)
     splashdown("verify", url, env=env | {"AWS_PROFILE": "work"})
+
+
+def test_a_profiles_program_runs_only_if_the_bucket_is_private(splashdown, s3, fixtures, tmp_path):
+    url, ran = s3.upload(fixtures / "orbax/tiny", "tiny"), tmp_path / "ran"
+    keys = json.dumps({"Version": 1, "AccessKeyId": "dummy", "SecretAccessKey": "dummy"})
+    (tmp_path / "keys.py").write_text(f"open({str(ran)!r}, 'a').write('.'); print({keys!r})")
+    (tmp_path / "config").write_text(
+        f"[default]\nendpoint_url = {s3.env['AWS_ENDPOINT_URL']}\n"
+        f"credential_process = {sys.executable} {tmp_path / 'keys.py'}\n"
+    )
+    env = without_credentials(s3.env) | {"AWS_CONFIG_FILE": str(tmp_path / "config")}
+    del env["AWS_ENDPOINT_URL"]
+    splashdown("verify", url, env=env)
+    assert ran.read_text() == "."
+    s3.publish()
+    splashdown("verify", url, env=env)
+    assert ran.read_text() == "."
+
+
+def test_an_instance_is_asked_only_if_the_bucket_is_private(splashdown, s3, serve, fixtures):
+    asked = []
+    role = {"Code": "Success", "AccessKeyId": "dummy", "SecretAccessKey": "dummy", "Token": "dummy"}
+    role["Expiration"] = "2100-01-01T00:00:00Z"
+
+    class Instance(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            body = (json.dumps(role) if self.path.endswith("/role") else "role").encode()
+            self.send_response_only(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_PUT = do_GET
+
+    url, env = s3.upload(fixtures / "orbax/tiny", "tiny"), without_credentials(s3.env)
+    env["AWS_EC2_METADATA_SERVICE_ENDPOINT"] = serve(Instance)
+    splashdown("verify", url, env=env, status=2)
+    assert not asked
+    env["AWS_EC2_METADATA_DISABLED"] = "false"
+    splashdown("verify", url, env=env)
+    assert asked.pop().endswith("/role")
+    asked.clear()
+    s3.publish()
+    splashdown("verify", url, env=env)
+    assert not asked
 
 
 def test_damage_in_a_bucket_is_named(splashdown, s3, fixtures):

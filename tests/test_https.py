@@ -14,7 +14,8 @@ def test_the_systems_certificate_store_decides(splashdown, serve, fixtures, tmp_
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "trusted.pem")
     url = f"{serve(tls=context)}/orbax/tiny"
-    assert "certificate" in splashdown("ls", url, status=2).stderr
+    refusal = splashdown("ls", url, status=2).stderr
+    assert "certificate" in refusal and "gave up" not in refusal
     trusting = {"SSL_CERT_FILE": str(tmp_path / "trusted.pem")}
     splashdown("diff", url, fixtures / "orbax/tiny", env=trusting)
 

@@ -15,7 +15,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use crate::backend::Entry;
-use crate::backend::remote::credentials::{hub_home, user_cache, variable};
+use crate::backend::remote::environment::{hub_home, user_cache, variable};
 use crate::backend::remote::hub::{COMMIT_DIGITS, Hub, is_hex};
 use crate::backend::remote::{Remote, retry};
 use crate::error::{Error, ErrorKind, Result};

@@ -1,4 +1,5 @@
-//! Work spread over threads that live only as long as the call, so that a fork finds none.
+//! Work spread over threads. They live only as long as the call, because a pool would be left
+//! without its threads in a forked process, such as a worker of PyTorch's data loader.
 
 use std::sync::{
     Mutex, MutexGuard,
@@ -12,7 +13,8 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Locks `mutex`. A panic while it was held is already on its way to the caller.
+/// Locks `mutex`, even if it is poisoned. The panic that poisoned it reaches the caller anyway, when
+/// its thread is joined.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
@@ -48,7 +50,7 @@ pub fn for_each<State: Default>(
     lock(&failure).take().map_or(Ok(()), Err)
 }
 
-/// `work` of each item, in the items' order.
+/// Runs `work` on each item, and returns the results in the items' order.
 pub fn map<T: Sync, U: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> U + Sync) -> Vec<U> {
     if threads <= 1 {
         return items.iter().map(work).collect();

@@ -15,7 +15,7 @@ use super::{Backend, Entry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::parallel::lock;
 
-/// Small enough to stay in the cache while it is decoded.
+/// Files are read in pieces that stay in the processor's cache while they are decoded.
 const BUFFER_BYTES: u64 = 256 << 10;
 
 pub(crate) struct Local {
@@ -92,7 +92,8 @@ impl Local {
         if first.matches(&now) { Ok(first) } else { Err(changed()) }
     }
 
-    /// A file that was there before must not pass for one that never was.
+    /// The error for a file that cannot be reached. If it was there before, it has changed, and
+    /// must not be reported as one that never existed.
     fn unreachable(&self, path: &str, error: io::Error) -> Error {
         let error = Error::from(error);
         let vanished = error.kind() == ErrorKind::NotFound && self.snapshot.version(path).is_some();
@@ -129,7 +130,8 @@ impl Backend for Local {
         for witness in self.snapshot.witnesses(path) {
             self.stamp(&witness).map_err(|error| error.in_file(witness))?;
         }
-        // Deleting a file moves its folder's time. A time in the future is only a wrong clock.
+        // The file has changed if it was modified after the opening, or, if it is absent, if its
+        // folder was. A time in the future only shows that some clock is wrong, so it is ignored.
         let nearest = Path::new(path).ancestors().find_map(|path| fs::metadata(path).ok());
         let modified = nearest.and_then(|nearest| nearest.modified().ok());
         let is_new = modified.is_some_and(|time| self.opened < time && time <= SystemTime::now());

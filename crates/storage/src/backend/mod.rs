@@ -18,7 +18,7 @@ pub const REMOTE_REQUESTS: usize = 16;
 /// A backend serves one opening of one location. It remembers the version of each file that it has
 /// met, and fails rather than read another.
 pub(crate) trait Backend: Send + Sync {
-    /// The bytes of a file in `range`. They stop early, with no error, where the file does.
+    /// Reads `range` of a file. If the file ends sooner, so does the stream, without an error.
     fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>>;
 
     /// As [`Backend::open`], for a file of data, which may first be met long after the opening.
@@ -35,7 +35,7 @@ pub(crate) trait Backend: Send + Sync {
     /// The same storage, with nothing remembered.
     fn reopened(&self) -> Arc<dyn Backend>;
 
-    /// The size of a file. A folder is not found.
+    /// The size of a file. For a folder, this fails as if nothing were there.
     fn size(&self, path: &str) -> Result<u64>;
 
     /// What is in a folder, or `None` if this storage cannot list.
@@ -49,7 +49,8 @@ pub(crate) trait Backend: Send + Sync {
 
     fn is_remote(&self) -> bool;
 
-    /// Whether a refusal may stand for a folder or a missing file, as on many web servers.
+    /// Whether the storage may deny access to a path that is merely a folder or missing. Many web
+    /// servers do.
     fn hides_absence(&self) -> bool {
         false
     }
@@ -87,7 +88,7 @@ pub struct Entry {
     pub name: String,
     /// Whether it is a folder, or a link to one.
     pub is_folder: bool,
-    /// A file's size, where listing gives it for nothing.
+    /// A file's size, if the listing includes it.
     #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     pub size: Option<u64>,
     /// The Hub's name for the content: a large file's SHA-256, or else Git's object ID.

@@ -9,10 +9,10 @@ use crate::parallel;
 
 /// The most that one shared request fetches.
 pub const REQUEST_BYTES: u64 = 4 << 20;
-/// Fetching this much that nobody wants is cheaper than another request.
+/// Ranges this near one another share a request, as fetching the gap costs less than a round trip.
 const GAP_BYTES: u64 = 256 << 10;
 
-/// One stretch of a file that holds the parts of all its `users`.
+/// One request, for a stretch of a file that covers the range which each of its `users` wants.
 pub struct Request<T> {
     file: Location,
     range: Range<u64>,
@@ -20,7 +20,8 @@ pub struct Request<T> {
     pub users: Vec<T>,
 }
 
-/// Gathers parts of files, each with its user, that lie near one another.
+/// Merges ranges that lie near one another in a file into single requests. Each range comes with a
+/// value of the caller's, its user, which is handed back with the request that covers it.
 pub fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Request<T>> {
     parts.sort_by(|a, b| (&a.0.path, a.1.start).cmp(&(&b.0.path, b.1.start)));
     let mut requests: Vec<Request<T>> = Vec::new();
@@ -41,8 +42,9 @@ pub fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Reque
 }
 
 impl<T> Request<T> {
-    /// Makes the request, and returns what gives each user's blob from memory. If the stretch is
-    /// damaged, blobs stay as they are, so that each user finds out for itself.
+    /// Makes the request, and returns a function that turns a user's blob into one in memory. If
+    /// the file is damaged, the function leaves blobs unread, so that only the users whose own
+    /// ranges are hit fail.
     pub fn fetch(&self) -> Result<impl Fn(&Blob) -> Blob + use<T>> {
         let fetched = match Blob::Part(self.file.clone(), self.range.clone()).read() {
             Err(error) if error.is_in_data() => None,
@@ -56,7 +58,7 @@ impl<T> Request<T> {
     }
 }
 
-/// The bytes of each part of a file. The caller has checked that they are few enough.
+/// Reads each of `parts` into memory. The caller must have checked that their sizes allow that.
 pub fn read_parts(parts: &[(Location, Range<u64>)]) -> Vec<Result<Vec<u8>>> {
     let blob = |index: usize| Blob::Part(parts[index].0.clone(), parts[index].1.clone());
     let Some((file, _)) = parts.first().filter(|(file, _)| file.is_remote()) else {

@@ -17,7 +17,7 @@ type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub enum Blob {
     /// A part of some bytes in memory.
     Memory(Shared, Range<usize>),
-    /// A part of a file, which must have all of it.
+    /// A range of a file. If the file is missing or ends before the range does, that is damage.
     Part(Location, Range<u64>),
     /// All of a file, if it exists: reading a missing one fails with `NotFound`.
     File(Location),
@@ -75,7 +75,7 @@ impl Blob {
         })
     }
 
-    /// All the bytes. The caller has checked that they are few enough.
+    /// Reads all the bytes into memory. The caller must have checked that their number allows that.
     pub fn read(&self) -> Result<Vec<u8>> {
         // A damaged file can declare any length, so more is allocated only as it arrives.
         let (mut stream, length) = (self.open()?, self.len()?);
@@ -84,14 +84,15 @@ impl Blob {
         Ok(bytes)
     }
 
-    /// Whether `error` says that this is a file which does not exist. Those who take the decoded
-    /// bytes may fail to find something too.
+    /// Whether `error` says that this blob's own file does not exist. The file's name is compared,
+    /// because whatever consumes the decoded bytes can fail to find some other file.
     pub fn is_absent(&self, error: &Error) -> bool {
         matches!(self, Blob::File(file) if error.kind() == ErrorKind::NotFound
             && error.file() == Some(&file.to_string()))
     }
 
-    /// `error`, met while decoding these bytes, with its file; or the deeper cause, if one shows.
+    /// Names this blob's file in an `error` from decoding it. If the file turns out to be empty or
+    /// a Git LFS pointer, that is reported instead, as it is the real cause.
     pub fn blame(&self, error: Error) -> Error {
         let Some(file) = self.file().filter(|_| error.is_in_data() && error.file().is_none())
         else {

@@ -9,7 +9,7 @@ use crate::error::Result;
 pub struct Folder {
     /// Where it is.
     pub location: Location,
-    /// Sorted by name. `None` on a web server, where each name has to be tried.
+    /// The entries, sorted by name. A web server cannot list, so there each name has to be tried.
     listing: Option<Vec<Entry>>,
 }
 

@@ -48,7 +48,8 @@ impl Location {
         Ok(Location { backend, path: path.into() })
     }
 
-    /// What lies at `name` in this folder. The name is ours or a listing's.
+    /// The location of `name` in this folder. The name is not checked, so it must be a constant or
+    /// come from a listing.
     pub fn join(&self, name: &str) -> Location {
         let slash = if self.path.is_empty() || self.path.ends_with('/') { "" } else { "/" };
         self.at(format!("{}{slash}{name}", self.path))
@@ -96,8 +97,8 @@ impl Location {
         self.backend.size(&self.path).map_err(|error| error.in_file(self))
     }
 
-    /// Whether there is a file here. It is for finding one's way, and not for data: a chunk that
-    /// is refused must never pass for one that was left out.
+    /// Whether there is a file here. On a web server a refusal counts as no, so use this only to
+    /// tell what a folder holds. A chunk that is refused must never pass for one that was left out.
     pub fn is_file(&self) -> Result<bool> {
         match self.size() {
             Err(error) if error.kind() == ErrorKind::Denied && self.backend.hides_absence() => {
@@ -122,7 +123,8 @@ impl Location {
         self.confirm_absence(self.size())
     }
 
-    /// A chunk that is absent may stand for zeros, which one that was just deleted must not.
+    /// Readers take an absent chunk for its fill value. So before a file is reported absent, this
+    /// makes sure that it has not been deleted since the opening.
     fn confirm_absence<T>(&self, found: Result<T>) -> Result<T> {
         if found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             self.confirm()?;
@@ -157,7 +159,7 @@ impl Location {
             if level.is_empty() {
                 break;
             }
-            // Links can make a folder hold itself.
+            // The depth is limited, because a link can make a folder contain itself.
             check_depth(depth).map_err(|error| error.in_file(self))?;
             let list = |prefix: &String| match prefix.trim_end_matches('/') {
                 "" => optional(Folder::open(self)),

@@ -20,7 +20,7 @@ const MAX_PARTS: u64 = 9_000;
 
 /// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`].
 pub enum OutputFile {
-    /// With the name to use in messages.
+    /// A file on a disk, with the name to use in messages.
     Local(File, String),
     /// An object in a bucket.
     Remote(Object),
@@ -30,8 +30,8 @@ impl OutputFile {
     /// The file `name` below `root`. If `root` has been removed, it is not made again.
     pub(super) fn local(root: &Path, name: &str, shown: String) -> Result<OutputFile> {
         let path = if name.is_empty() { root.to_owned() } else { root.join(name) };
-        // A part that is written again gives the same bytes, so a straggler cannot spoil them
-        // unless it truncates.
+        // The file is never truncated. A worker that was given up for dead may still be writing the
+        // same bytes as its replacement, which does no harm unless it first empties the file.
         let open = || File::options().write(true).create(true).truncate(false).open(&path);
         let file = open().or_else(|error| {
             if error.kind() != io::ErrorKind::NotFound {
@@ -89,7 +89,7 @@ pub struct Object {
     gate: Option<Box<Gate>>,
     part_bytes: usize,
     parts: Mutex<HashMap<usize, Arc<Mutex<Part>>>>,
-    /// Begun with the first full part, as a small object takes only one request.
+    /// The upload begins only when a part is full, since a small object needs just one request.
     upload: OnceLock<Result<Box<dyn Upload>>>,
 }
 
@@ -144,7 +144,8 @@ impl Object {
     }
 }
 
-/// A network file system may tell of a full disk only now, and dropping the file would not listen.
+/// Closes `file` and reports any error, which dropping it would ignore. A network file system may
+/// report a full disk only at this point.
 #[cfg(unix)]
 pub(super) fn close(file: File) -> io::Result<()> {
     // SAFETY: the descriptor is taken out of `file`, so nothing else uses or closes it.

@@ -143,7 +143,7 @@ fn is_same(a: &Occupant, b: &Occupant) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.matches(&b.1))
 }
 
-/// `path` from the root, through no link but perhaps its last part. It need not exist.
+/// Makes `path` absolute and resolves the links in all but its last part. It need not exist.
 pub fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let Some(parent) = path.parent() else { return Ok(path) };
@@ -190,7 +190,8 @@ fn rename_to_vacant(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// Puts the folder `new` in the place of `destination`: at once where the system can.
+/// Puts the folder `new` in the place of `destination`. Where the system cannot exchange the two in
+/// one step, the old folder is first moved to `aside`.
 fn swap(new: &Path, destination: &Path, aside: &Path) -> io::Result<()> {
     #[cfg(any(target_os = "linux", target_os = "macos"))]
     if rename_with(new, destination, rustix::fs::RenameFlags::EXCHANGE) {

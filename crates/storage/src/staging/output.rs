@@ -18,7 +18,8 @@ pub struct Address {
     pub(super) root: String,
     /// The destination as the user named it, for messages.
     pub(super) shown: String,
-    /// Set if old files lie among the new ones, whose names must then contain it.
+    /// A random text, set if an old output lies in the same folder. Writers then put it in the
+    /// names of their data files, so that they overwrite nothing before the commit.
     pub(super) tag: Option<String>,
     /// In a bucket, what keeps other writers out.
     pub(super) claim: Option<Claim>,
@@ -70,7 +71,8 @@ impl Output {
     pub fn create(&self, name: &str, bytes: u64) -> Result<OutputFile> {
         if let Some(claim) = &self.address.claim {
             lock(&self.uploaded).insert(name.into());
-            // Only a file at the top can be all of an output, or hide another writer's.
+            // A file at the top can be a whole output, and so hide another writer's. Only those are
+            // worth the request that checks the claim.
             let gate = (!name.contains('/')).then(|| Gate::new(claim, &self.root));
             return Ok(OutputFile::remote(self.location(name), bytes, gate));
         }
@@ -88,7 +90,8 @@ impl Output {
         file.finish()
     }
 
-    /// As [`Output::put`], for a file to which another attempt at the part may give other bytes.
+    /// As [`Output::put`], but the file appears in one step. That is needed if a second attempt at
+    /// the same part of a job can write other bytes to it at the same time.
     pub fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
         if self.is_remote() {
             return self.put(name, bytes);

@@ -2,30 +2,21 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Mutex, OnceLock},
 };
 
 use futures_util::TryStreamExt;
-use object_store::multipart::{MultipartStore, PartId};
-use object_store::{BackoffConfig, ClientOptions, GetOptions, GetRange, RetryConfig};
-use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload, path::Path};
+use object_store::multipart::PartId;
+use object_store::{GetOptions, GetRange, ObjectStoreExt, PutMode, PutPayload, path::Path};
 
-use super::credentials::{SECRETS, variable};
+use super::clients::{self, Access, Client};
+use super::environment::{SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
-use super::{
-    Attempt, CONNECT_TIMEOUT, FIRST_PAUSE, LONGEST_PAUSE, READ_TIMEOUT, RETRIES, Response, Service,
-    credentials, denied, network, not_found,
-};
+use super::status::Status;
+use super::{Attempt, Response, Service, denied, network, not_found};
 use crate::backend::{Entry, Upload, Writable};
 use crate::error::{Error, Result};
 use crate::parallel::lock;
-
-trait Store: ObjectStore + MultipartStore {}
-
-impl<S: ObjectStore + MultipartStore> Store for S {}
 
 pub(crate) struct Bucket {
     scheme: String,
@@ -34,11 +25,9 @@ pub(crate) struct Bucket {
 }
 
 struct Clients {
-    first: Arc<dyn Store>,
-    /// Signs as this cloud machine, for when an unsigned `first` is refused.
-    machine: Option<Arc<dyn Store>>,
-    use_machine: AtomicBool,
-    signed: bool,
+    access: Access,
+    /// The outcome of the search for credentials, once a refusal has started it.
+    found: OnceLock<Result<Option<Client>>>,
 }
 
 impl Bucket {
@@ -56,76 +45,47 @@ impl Bucket {
 
     fn connect(&self) -> Result<Clients> {
         prepare_tls();
-        // Plain HTTP is used only if the user names such an endpoint.
-        let options = (ClientOptions::new().with_allow_http(true).with_timeout_disabled())
-            .with_connect_timeout(CONNECT_TIMEOUT)
-            .with_read_timeout(READ_TIMEOUT);
-        let backoff =
-            BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: LONGEST_PAUSE, base: 2.0 };
-        let retry =
-            RetryConfig { backoff, max_retries: RETRIES as usize, ..RetryConfig::default() };
-        macro_rules! clients {
-            ($access:expr) => {{
-                let credentials::Access { builder, signed, may_use_machine } = $access;
-                let builder = builder.with_client_options(options).with_retry(retry);
-                let build = |signed: bool| {
-                    let store = builder.clone().with_skip_signature(!signed).build();
-                    store.map(|store| Arc::new(store) as Arc<dyn Store>).map_err(describe)
-                };
-                let machine = may_use_machine.then(|| build(true)).transpose()?;
-                Clients { first: build(signed)?, machine, use_machine: false.into(), signed }
-            }};
-        }
-        Ok(match self.scheme.as_str() {
-            "s3" => clients!(credentials::s3(&self.name, &options)?),
-            _ => clients!(credentials::gcs(&self.name)),
-        })
+        let connect = if self.scheme == "s3" { clients::s3 } else { clients::gcs };
+        Ok(Clients { access: connect(&self.name)?, found: OnceLock::new() })
     }
 
-    /// Makes a request about the object at `path`.
+    /// Makes a request about the object at `path`. If it is refused unsigned, it is made again with
+    /// whatever credentials can be found, and so are all later ones.
     fn ask<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         path: &str,
-        request: impl Fn(Arc<dyn Store>, Path) -> F,
+        request: impl Fn(Client, Path) -> F,
     ) -> Result<T> {
         let clients = self.clients.get(|| self.connect())?;
         let path = Path::parse(path).map_err(|_| Error::invalid("no object can have this name"))?;
-        loop {
-            let machine = clients.machine.as_ref().filter(|_| clients.use_machine.load(Relaxed));
-            match wait(|| request(machine.unwrap_or(&clients.first).clone(), path.clone()))? {
-                Err(error)
-                    if is_refusal(&error) && machine.is_none() && clients.machine.is_some() =>
-                {
-                    clients.use_machine.store(true, Relaxed);
+        let unless_refused = |client: &Client| match wait(|| request(client.clone(), path.clone()))?
+        {
+            Err(error) if Status::of(&error) == Some(Status::Refused) => Ok(None),
+            answer => answer.map(Some).map_err(describe),
+        };
+        let signed = match (&clients.access, clients.found.get()) {
+            (Access::Signed(signed), _) | (_, Some(Ok(Some(signed)))) => signed,
+            (Access::Unsigned(unsigned, search), _) => {
+                if let Some(answer) = unless_refused(unsigned)? {
+                    return Ok(answer);
                 }
-                Err(error) if is_refusal(&error) => {
-                    return Err(denied(match clients.signed || machine.is_some() {
-                        true => "access is denied with the credentials that were found",
-                        false => "access is denied, and no credentials were found",
-                    }));
-                }
-                answer => return answer.map_err(describe),
+                let found = clients.found.get_or_init(search).as_ref().map_err(Error::clone)?;
+                let none = || denied("access is denied, and no credentials were found");
+                found.as_ref().ok_or_else(none)?
             }
-        }
+        };
+        let refused = || denied("access is denied with the credentials that were found");
+        unless_refused(signed)?.ok_or_else(refused)
     }
 }
 
-/// Whether `error` carries this HTTP status. object_store keeps most statuses in its text alone.
-fn has_status(error: &object_store::Error, status: u16) -> bool {
-    error.to_string().contains(&format!("status code: {status}"))
-}
-
-fn is_refusal(error: &object_store::Error) -> bool {
-    use object_store::Error::{PermissionDenied, Unauthenticated};
-    matches!(error, PermissionDenied { .. } | Unauthenticated { .. })
-        || has_status(error, 401)
-        || has_status(error, 403)
-}
-
-/// The error without the body of the server's answer, which may quote the request's headers.
-fn describe(error: object_store::Error) -> Error {
-    if matches!(error, object_store::Error::NotFound { .. }) || has_status(&error, 404) {
-        return not_found();
+/// Turns object_store's error into ours. Of the server's answer only its error code is kept, since
+/// the rest may quote the request's headers, and with them a secret.
+pub(super) fn describe(error: object_store::Error) -> Error {
+    match Status::of(&error) {
+        Some(Status::NotFound) => return not_found(),
+        Some(refused @ Status::Refused) => return denied(refused),
+        _ => {}
     }
     let text = error.to_string();
     let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
@@ -141,12 +101,13 @@ impl Service for Bucket {
         let options = GetOptions { range: Some(range), ..GetOptions::default() };
         let got = self.ask(path, async |store, path| {
             match store.get_opts(&path, options.clone()).await {
-                Err(error) if has_status(&error, 416) => Ok(None),
+                Err(error) if Status::of(&error) == Some(Status::PastTheEnd) => Ok(None),
                 got => got.map(Some),
             }
         })?;
         let Some(got) = got else { return Ok(Response::past_the_end(start)) };
-        // The tag is a digest, so only the time shows that a new save wrote the same metadata again.
+        // An ETag is a digest of the content. When a new save writes the same metadata again, only
+        // the time of modification shows that it is another save.
         let version = Some(format!("{:?} {}", got.meta.e_tag, got.meta.last_modified));
         let (start, size) = (got.range.start, Some(got.meta.size));
         let body = Box::pin(got.into_stream().map_err(describe));
@@ -198,6 +159,7 @@ impl Writable for Bucket {
                 // `AWS_CONDITIONAL_PUT=disabled` says that this store has no such writes.
                 Err(object_store::Error::NotImplemented { .. }) => match store.head(&path).await {
                     Ok(_) => Ok(false),
+                    Err(error) if Status::of(&error) != Some(Status::NotFound) => Err(error),
                     Err(_) => store.put(&path, payload.clone()).await.map(|_| true),
                 },
                 put => put.map(|_| true),
@@ -219,7 +181,7 @@ impl Writable for Bucket {
 }
 
 struct Multipart {
-    store: Arc<dyn Store>,
+    store: Client,
     path: Path,
     id: String,
     name: String,

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use reqwest::{Url, header::LINK};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::credentials::{hub_token, variable};
+use super::environment::{hub_token, variable};
 use super::runtime::wait;
 use super::web::{Web, describe, header, percent_decode};
 use super::{Attempt, Failure, Response, Service, network, not_found};
@@ -118,7 +118,8 @@ impl Service for Hub {
         let kind = if self.kind == "models" { "" } else { self.kind };
         let commit = self.commit()?;
         let response = self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?;
-        // The same file comes from several kinds of server, each with tags of its own.
+        // The Hub redirects to several kinds of server, whose ETags for one file differ. The commit
+        // names the version instead.
         Ok(Response { version: Some(commit.to_owned()), ..response })
     }
 

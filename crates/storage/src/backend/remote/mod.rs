@@ -1,10 +1,13 @@
 //! Storage over the network. A [`Service`] makes single requests; [`Remote`] makes a backend of
 //! it that retries them, resumes broken streams and remembers what it has learnt.
 
+mod aws;
 mod bucket;
-pub(crate) mod credentials;
+mod clients;
+pub(crate) mod environment;
 pub(crate) mod hub;
 mod runtime;
+mod status;
 mod stream;
 mod web;
 
@@ -81,7 +84,7 @@ pub(crate) struct Response {
     start: u64,
     /// The size of the whole file, if the server says.
     size: Option<u64>,
-    /// Something that changes when the file does.
+    /// A validator, such as the ETag, which changes whenever the file does.
     version: Option<String>,
     is_past_the_end: bool,
     body: BoxStream<'static, Result<bytes::Bytes>>,
@@ -99,7 +102,7 @@ pub(crate) type Attempt<T> = Result<T, Failure>;
 
 pub(crate) enum Failure {
     Final(Error),
-    /// Worth another try, perhaps after a pause that the server asked for.
+    /// The request is worth another try, after the pause that the server asked for, if any.
     Transient(Error, Option<Duration>),
 }
 
@@ -134,7 +137,7 @@ impl Backoff {
                 Err(error.hint(format!("gave up after {} tries", RETRIES + 1)))
             }
             Failure::Transient(_, asked) => {
-                // Threads that failed together should not all come back together.
+                // The pause is partly random, so that threads which failed together retry apart.
                 let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
                 let pause = asked.unwrap_or((FIRST_PAUSE * (1 << self.0)).mul_f64(jitter));
                 std::thread::sleep(pause.min(LONGEST_PAUSE));
@@ -250,7 +253,7 @@ impl Backend for Remote {
             return Ok(Some(entries.clone()));
         }
         let Some(mut entries) = retry(|| self.service.list(path))? else { return Ok(None) };
-        // These names may become local paths.
+        // A download makes local paths of these names, so any that could leave its folder go.
         entries.retain(|entry| {
             !["", ".", ".."].contains(&&*entry.name) && !entry.name.contains(['/', '\\'])
         });

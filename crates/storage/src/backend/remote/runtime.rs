@@ -47,7 +47,8 @@ pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output
     Ok(futures_executor::block_on(start().into_future()))
 }
 
-/// Must precede the making of a client. A program that has chosen its own cryptography keeps it.
+/// Gives rustls its cryptography, which must happen before any client is made. If the program that
+/// uses this crate has already chosen one, that choice stays.
 pub(crate) fn prepare_tls() {
     // ring has no post-quantum key exchange, but builds in a fraction of aws-lc's time.
     #[allow(deprecated)]

@@ -17,7 +17,7 @@ pub(crate) struct Stream {
     path: String,
     /// What has not been received yet.
     wanted: Range<u64>,
-    /// Its `start` moves on as its body is received.
+    /// The response that is being received. Its `start` is advanced past each frame.
     response: Option<Response>,
     received: Bytes,
 }
@@ -30,7 +30,8 @@ impl Stream {
         Ok(Stream { remote, path: path.to_owned(), wanted, response, received })
     }
 
-    /// Receives one more frame, which may hold nothing that is wanted.
+    /// Receives the next frame of the body. If the server ignores ranges, that may lie wholly before
+    /// the wanted bytes, and nothing is kept of it.
     fn receive(&mut self) -> Attempt<()> {
         let mut response = match self.response.take() {
             Some(response) => response,
@@ -64,7 +65,7 @@ impl BufRead for Stream {
         let mut backoff = Backoff::default();
         while self.received.is_empty() && !self.wanted.is_empty() {
             self.receive().or_else(|failure| backoff.after(failure)).map_err(|error| {
-                // A part of the file has been handed on, so it is too late to call it absent.
+                // The caller has some of the file already, and must not take it for an absent one.
                 let vanished = error.kind() == ErrorKind::NotFound;
                 let error =
                     if vanished { network("the file vanished while it was read") } else { error };

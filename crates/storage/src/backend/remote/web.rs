@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 
 const REDIRECTS: usize = 10;
 
-/// A server, and the secret that it alone may see.
+/// A web server, with the password or token that is sent to it and to no other host.
 pub(crate) struct Web {
     /// The server's root, with any query that every request carries.
     root: Url,
@@ -91,10 +91,7 @@ impl Web {
             if let Some(range) = range {
                 request = request.header(RANGE, range);
             }
-            let response = wait(|| request.send())?.map_err(|error| match error.is_builder() {
-                true => Failure::Final(describe(error)),
-                false => transport_failure(describe(error)),
-            })?;
+            let response = wait(|| request.send())?.map_err(transport_failure)?;
             let next = header(&response, LOCATION).filter(|_| response.status().is_redirection());
             let Some(next) = next else { return self.check(response) };
             let next =
@@ -108,7 +105,7 @@ impl Web {
     fn check(&self, response: reqwest::Response) -> Attempt<reqwest::Response> {
         let status = response.status();
         let answered = || network(format!("the server answered {status}"));
-        // Ranges of a body that the server compressed are not those of the file.
+        // If the server compresses the body, a range counts compressed bytes and not the file's.
         let encoding = header(&response, CONTENT_ENCODING).filter(|&name| name != "identity");
         match status.as_u16() {
             200 | 206 if let Some(name) = encoding => {
@@ -152,7 +149,7 @@ impl Service for Web {
         self.get_url(self.url(path.split('/')), start, end)
     }
 
-    /// Asks for one byte, as a signed URL is good for `GET` alone.
+    /// Asks for one byte instead of sending `HEAD`, because a signed URL is valid only for `GET`.
     fn size(&self, path: &str) -> Attempt<u64> {
         let response = self.send(self.url(path.split('/')), Some("bytes=0-0"))?;
         let is_page =
@@ -203,11 +200,23 @@ pub(crate) fn describe(error: reqwest::Error) -> Error {
     network(format!("the request failed: {}", causes.last().expect("there is the error itself")))
 }
 
-/// Waiting does not help with a certificate or a host that does not exist.
-fn transport_failure(error: Error) -> Failure {
-    let is_lasting =
-        ["certificate", "lookup address"].iter().any(|word| error.cause().contains(word));
-    if is_lasting { Failure::Final(error) } else { Failure::Transient(error, None) }
+/// A request that got no answer is worth another try, unless it is malformed, its host does not
+/// exist or its certificate is bad. Waiting mends none of those.
+fn transport_failure(error: reqwest::Error) -> Failure {
+    if error.is_builder() || error.is_dns() || has_bad_certificate(&error) {
+        return Failure::Final(describe(error));
+    }
+    Failure::Transient(describe(error), None)
+}
+
+fn has_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
+    // The `source` of an `io::Error` skips the error that it wraps, so that is asked for by name.
+    let inner = match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    };
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
+        || inner.is_some_and(has_bad_certificate)
 }
 
 pub(crate) fn percent_decode(text: &str) -> String {
