@@ -48,6 +48,15 @@
 //! # Ok::<(), splashdown_storage::Error>(())
 //! ```
 //!
+//! # Several arrays in step
+//!
+//! [`LazyArray::zip`] makes one array out of the same elements of several, as an average or a merge
+//! does. It plans every input, and gathers their blocks into tiles. The thread that completes a
+//! tile combines it and sends it on. So that few tiles wait, the chunks that hold the same elements
+//! are decoded side by side, each input on a thread of its own, and a thread that gets ahead
+//! pauses. Where inputs are stored in different orders that cannot help, and the tiles wait on the
+//! disk. Either way each chunk is decoded once.
+//!
 //! This crate is a part of splashdown and may change in any release. Programs should depend on
 //! `splashdown-checkpoint`, which re-exports what is stable.
 
@@ -55,6 +64,7 @@ mod codec;
 mod dtype;
 pub mod limits;
 pub mod parse;
+mod pool;
 mod read;
 mod region;
 mod source;

@@ -26,6 +26,17 @@ pub fn for_each<State: Default>(
     threads: usize,
     work: impl Fn(&mut State, usize) -> Result<()> + Sync,
 ) -> Result<()> {
+    for_each_or_fewer(count, threads, || (), work)
+}
+
+/// As [`for_each`], for work that waits for other threads. `refused` is called for each thread that
+/// the system does not start.
+pub fn for_each_or_fewer<State: Default>(
+    count: usize,
+    threads: usize,
+    refused: impl Fn(),
+    work: impl Fn(&mut State, usize) -> Result<()> + Sync,
+) -> Result<()> {
     let (next, failure) = (AtomicUsize::new(0), Mutex::new(None));
     let worker = || {
         let mut state = State::default();
@@ -43,7 +54,9 @@ pub fn for_each<State: Default>(
     std::thread::scope(|scope| {
         for _ in 1..threads.min(count) {
             // If the system refuses a thread, the others do its share.
-            let _ = std::thread::Builder::new().spawn_scoped(scope, worker);
+            if std::thread::Builder::new().spawn_scoped(scope, worker).is_err() {
+                refused();
+            }
         }
         worker();
     });

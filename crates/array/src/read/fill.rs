@@ -38,7 +38,7 @@ impl BlockSink for Buffer<'_> {
     }
 
     fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
-        if region.span_in(&self.grid.bounds).len() != region.len() {
+        if !region.is_run_in(&self.grid.bounds) {
             return None;
         }
         // Each call of `fill` carries on where the last one stopped, so the region may span several

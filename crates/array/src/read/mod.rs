@@ -1,11 +1,11 @@
 //! Reading the data of many leaves in one pass, in parallel, in bounded memory.
 
 mod fill;
+mod lanes;
 mod reorder;
 mod rounds;
 mod schedule;
 mod sizes;
-mod spill;
 #[cfg(test)]
 mod tests;
 mod whole;
@@ -14,10 +14,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use splashdown_storage::{Error, REMOTE_REQUESTS, Result, parallel};
 
-use crate::region::{Block, Grid};
+use crate::pool::TilePool;
+use crate::region::{Block, Grid, Region};
 use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
 use crate::tree::Leaf;
-use reorder::{Order, TilePool, Tiler};
+use crate::view::Zip;
+use reorder::{Order, Tiler};
 
 /// Blocks that arrive scattered are gathered into contiguous runs of this size, so that a writer
 /// makes few, large writes.
@@ -79,7 +81,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Uses at most `threads` threads, the calling one among them.
+    /// Uses at most `threads` threads, the calling one among them. Arrays that are read in step, as
+    /// for a comparison or an average, still take a thread each.
     pub fn threads(self, threads: usize) -> Self {
         Reader { threads: Some(threads.max(1)), ..self }
     }
@@ -108,12 +111,6 @@ impl<'a> Reader<'a> {
         Reader { observer: Some(observer), ..self }
     }
 
-    /// This reader with half of its memory, so that two can work side by side.
-    #[doc(hidden)]
-    pub fn halved(self) -> Self {
-        Reader { memory: self.memory / 2, ..self }
-    }
-
     /// This reader with the defaults that suit a writer. For a `local` output it spills onto the
     /// output's disk, because the temporary folder is often memory. For a bucket it takes more
     /// threads, because they spend their time waiting for uploads.
@@ -131,7 +128,7 @@ impl<'a> Reader<'a> {
         take: impl Fn(usize, Block) -> Result<()> + Sync,
     ) -> Result<()> {
         let take = &take;
-        self.run(leaves, |index, _| sink_fn(move |block| take(index, block)))
+        self.run(leaves, &self.pool(), |index, _| sink_fn(move |block| take(index, block)))
     }
 
     /// Decodes each leaf into its buffer, in C order. A leaf without data takes an empty one.
@@ -143,7 +140,7 @@ impl<'a> Reader<'a> {
                 faulty().unwrap_or(Error::invalid("the buffers differ from the leaves in size"))
             );
         }
-        self.run(leaves, |index, array| {
+        self.run(leaves, &self.pool(), |index, array| {
             Arc::new(fill::Buffer::new(array, std::mem::take(&mut buffers[index])))
         })
     }
@@ -178,10 +175,43 @@ impl<'a> Reader<'a> {
         take: impl Fn(usize, Block) -> Result<()> + Sync,
     ) -> Result<()> {
         let (pool, take) = (self.pool(), &take);
-        self.run(leaves, |index, array| {
+        self.run(leaves, &pool, |index, array| {
             let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
             Arc::new(Tiler::new(grid, Order::Any, &pool, sink_fn(move |tile| take(index, tile))))
         })
+    }
+
+    /// Gives `take` the same elements of each leaf and of its `partners`, which have its shape, in
+    /// any order. The leaf's bytes come first. This is [`LazyArray::zip`] for work that makes no
+    /// array, and its progress counts the partners' bytes too.
+    #[doc(hidden)]
+    pub fn in_step(
+        &self,
+        leaves: &[Leaf],
+        partners: impl Fn(usize) -> Vec<LazyArray>,
+        take: impl Fn(usize, &Region, &[&[u8]]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let zip = |(index, leaf): (usize, &Leaf)| {
+            Zip::new([vec![leaf.array()?.clone()], partners(index)].concat(), 1)
+        };
+        let zips: Vec<_> = leaves.iter().enumerate().map(zip).collect();
+        let take = |index, region: &Region, inputs: &[&[u8]]| {
+            take(index, region, inputs)?;
+            let bytes = inputs.iter().map(|bytes| bytes.len() as u64).sum();
+            let go_on = self.progress.is_none_or(|progress| progress(bytes));
+            go_on.then_some(()).ok_or_else(Error::interrupted)
+        };
+        let take = &take;
+        rounds::plan(
+            self,
+            leaves,
+            &self.pool(),
+            |index, array, plan| {
+                let zip = zips[index].as_ref().map_err(Error::clone)?;
+                zip.plan(&array.region(), move |region, inputs| take(index, region, inputs), plan)
+            },
+            |tasks| schedule::run(self, leaves, tasks),
+        )
     }
 
     fn read_runs(
@@ -191,7 +221,7 @@ impl<'a> Reader<'a> {
         take: &(impl Fn(usize, u64, &[u8]) -> Result<()> + Sync),
     ) -> Result<()> {
         let pool = self.pool();
-        self.run(leaves, |index, array| {
+        self.run(leaves, &pool, |index, array| {
             let (whole, item_size) = (array.region(), array.dtype.size());
             let sequential = array.source.is_sequential();
             let size = if sequential { BLOCK_BYTES } else { RUN_BYTES };
@@ -207,21 +237,33 @@ impl<'a> Reader<'a> {
     }
 
     /// Half of the memory is for data that waits to be reordered, and half for the threads.
-    fn pool(&self) -> TilePool {
-        TilePool::new(self.memory / 2, self.spill_folder.clone().unwrap_or_else(std::env::temp_dir))
+    fn pool(&self) -> Arc<TilePool> {
+        let folder = self.spill_folder.clone().unwrap_or_else(std::env::temp_dir);
+        Arc::new(TilePool::new(self.memory / 2, folder))
     }
 
-    fn thread_count(&self, remote: bool) -> usize {
+    /// How many threads to use if up to `lanes` of them have to work side by side.
+    fn thread_count(&self, remote: bool, lanes: usize) -> usize {
         let useful = || if remote { REMOTE_REQUESTS } else { parallel::cores() };
-        self.threads.unwrap_or_else(useful).min(self.memory / 2 / THREAD_BYTES).max(1)
+        self.threads.unwrap_or_else(useful).max(lanes).min(self.memory / 2 / THREAD_BYTES).max(1)
     }
 
     fn run<'s>(
         &'s self,
         leaves: &'s [Leaf],
-        sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
+        pool: &Arc<TilePool>,
+        mut sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
     ) -> Result<()> {
-        rounds::plan(self, leaves, sink, |tasks| schedule::run(self, leaves, tasks))
+        rounds::plan(
+            self,
+            leaves,
+            pool,
+            |index, array, plan| {
+                let sink = rounds::counted(self, sink(index, array), array.dtype.size());
+                array.source.plan(&array.region(), sink, plan)
+            },
+            |tasks| schedule::run(self, leaves, tasks),
+        )
     }
 
     /// Tells the observer of the failure, or returns it if reading must stop.

@@ -2,14 +2,13 @@
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
 use splashdown_storage::Result;
 use splashdown_storage::parallel::lock;
 
-use super::spill::{Log, Spill};
+use crate::pool::{Log, TilePool};
 use crate::region::{Block, Grid, Region, with_buffer};
 use crate::source::{BlockSink, SharedSink};
 
@@ -19,43 +18,6 @@ pub(super) enum Order {
     Any,
     /// Tiles leave one at a time, in the grid's order.
     Ascending,
-}
-
-/// Where the unfinished tiles of all leaves wait: in memory while there is room, else on disk.
-pub(super) struct TilePool {
-    memory: Mutex<Memory>,
-    spill: Spill,
-}
-
-struct Memory {
-    /// The bytes that may still be allocated.
-    room: usize,
-    /// Buffers of tiles that have left. Reusing one saves its page faults.
-    spare: Vec<Vec<u8>>,
-}
-
-impl TilePool {
-    pub fn new(bytes: usize, folder: PathBuf) -> TilePool {
-        let memory = Memory { room: bytes - bytes / 4, spare: Vec::new() };
-        TilePool { memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
-    }
-
-    /// A buffer of `length` bytes with any content, if there is room for one.
-    fn take(&self, length: usize) -> Option<Vec<u8>> {
-        let mut memory = lock(&self.memory);
-        while let Some(spare) = memory.spare.pop() {
-            if spare.len() == length {
-                return Some(spare);
-            }
-            memory.room += spare.len();
-        }
-        memory.room = memory.room.checked_sub(length)?;
-        Some(vec![0; length])
-    }
-
-    fn give_back(&self, buffer: Vec<u8>) {
-        lock(&self.memory).spare.push(buffer);
-    }
 }
 
 enum Content {
@@ -83,7 +45,9 @@ impl Tile {
         self.missing -= part.len();
         match &mut self.content {
             Content::InMemory(bytes) => block.copy_into(&self.region, bytes),
-            Content::Spilled(log) => block.with_part(&part, |part| pool.spill.append(log, part))?,
+            Content::Spilled(log) => {
+                block.with_part(&part, |part| pool.spill.append(log, 0, part))?
+            }
         }
         Ok(())
     }
@@ -98,7 +62,8 @@ impl Tile {
                 Ok(())
             }
             Content::Spilled(log) => with_buffer(region.len() * self.item_size, |bytes| {
-                pool.spill.replay(log, region, self.item_size, bytes)?;
+                pool.spill
+                    .replay(log, region.shape.len(), |_, part| part.copy_into(region, bytes))?;
                 sink.put(Block { region, bytes })
             }),
         }

@@ -1,8 +1,11 @@
 //! Planning a read of many leaves, a bounded number of chunks at a time.
 
+use std::sync::Arc;
+
 use splashdown_storage::{Error, Result};
 
 use super::Reader;
+use crate::pool::TilePool;
 use crate::region::{Block, Region};
 use crate::source::{BlockSink, DecodeTask, Fill, LazyArray, ReadPlan, SharedSink};
 use crate::tree::Leaf;
@@ -10,34 +13,41 @@ use crate::tree::Leaf;
 /// A plan is run once it has this many chunks, so that its own size does not grow with the read.
 const ROUND_CHUNKS: usize = 1 << 15;
 
-/// Plans the reading of `leaves`, and gives `run` the plan: in several rounds, if it is large.
+/// Has `add` put each of `leaves` into a plan, and gives `run` the plan: in several rounds, if it is
+/// large.
 pub(super) fn plan<'a>(
     reader: &Reader<'a>,
     leaves: &'a [Leaf],
-    mut sink: impl FnMut(usize, &'a LazyArray) -> SharedSink<'a>,
+    pool: &Arc<TilePool>,
+    mut add: impl FnMut(usize, &'a LazyArray, &mut ReadPlan<'a>) -> Result<()>,
     mut run: impl FnMut(Vec<DecodeTask<'a>>) -> Result<()>,
 ) -> Result<()> {
-    let mut plan = ReadPlan::default();
+    let mut plan = ReadPlan::new(pool.clone());
     for (index, leaf) in leaves.iter().enumerate() {
         if leaf.bytes() == 0 && leaf.fault().is_none() {
             continue;
         }
         plan.begin_leaf(index);
-        let planned = leaf.array().and_then(|array| {
-            let mut sink = sink(index, array);
-            if let Some(progress) = reader.progress {
-                sink =
-                    std::sync::Arc::new(Counted { sink, item_size: array.dtype.size(), progress });
-            }
-            array.source.plan(&array.region(), sink, &mut plan)
-        });
+        let planned = leaf.array().and_then(|array| add(index, array, &mut plan));
         planned.or_else(|error| reader.fail(leaves, index, error))?;
         if plan.task_count() >= ROUND_CHUNKS {
-            run(std::mem::take(&mut plan).into_tasks())?;
+            run(std::mem::replace(&mut plan, ReadPlan::new(pool.clone())).into_tasks())?;
         }
     }
 
     run(plan.into_tasks())
+}
+
+/// `sink`, with the elements that pass counted towards the progress of `reader`.
+pub(super) fn counted<'a>(
+    reader: &Reader<'a>,
+    sink: SharedSink<'a>,
+    item_size: usize,
+) -> SharedSink<'a> {
+    match reader.progress {
+        Some(progress) => Arc::new(Counted { sink, item_size, progress }),
+        None => sink,
+    }
 }
 
 /// Reports the bytes that pass to `progress`.

@@ -1,13 +1,14 @@
 //! Running a plan: in which order, on which threads, and with how many requests.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
 use splashdown_storage::{
-    Blob, Location, REQUEST_BYTES, Request, Result, parallel, share_requests,
+    Blob, Error, Location, REQUEST_BYTES, Request, Result, parallel, share_requests,
 };
 
 use super::Reader;
-use crate::source::{BlockEmitter, Chunk, DecodeTask, Scratch};
+use super::lanes::{self, Lane, Pace};
+use crate::source::{BlockEmitter, Chunk, DecodeTask, Gate, Scratch};
 use crate::tree::Leaf;
 
 /// Chunks share a request only if they are within this many bytes of one another in the plan.
@@ -21,25 +22,47 @@ enum Batch<'a> {
     Shared(Request<DecodeTask<'a>>),
 }
 
+/// The batches that one thread runs in turn: a single one, or a lane's.
+struct Work<'a> {
+    batches: Vec<Batch<'a>>,
+    lane: Option<Lane>,
+}
+
 pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) -> Result<()> {
     let remote = tasks.iter().any(|task| task.chunk.blob.as_ref().is_some_and(is_remote));
-    let threads = reader.thread_count(remote);
     // Only one thread can decode a chunk, so a huge one starts first. If it started last, the other
-    // threads would sit idle while it finished.
+    // threads would sit idle while it finished. A zipped one has to stay with its partners.
     let total = tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.chunk.bytes()));
-    let huge = (total / (4 * threads as u64)).max(WINDOW_BYTES);
-    tasks.sort_by_key(|task| task.chunk.bytes() <= huge);
+    let huge = (total / (4 * reader.thread_count(remote, 1) as u64)).max(WINDOW_BYTES);
+    tasks.sort_by_key(|task| task.chunk.bytes() <= huge || task.zipped.is_some());
 
     let to_confirm = remote_chunks(&tasks);
-    let batches = coalesce(tasks);
-    let stopped = AtomicBool::new(false);
-    let failure = std::sync::OnceLock::new();
-    let _ = parallel::for_each(batches.len(), threads, |scratch, index| {
-        batches[index].run(reader, leaves, scratch, &stopped).inspect_err(|error| {
+    let mut work = Vec::new();
+    for (tasks, lane) in lanes::arrange(tasks) {
+        let batches = coalesce(tasks);
+        match lane {
+            Some(_) => work.push(Work { batches, lane }),
+            None => work
+                .extend(batches.into_iter().map(|batch| Work { batches: vec![batch], lane: None })),
+        }
+    }
+    let widest = work.iter().filter_map(|work| work.lane.as_ref()).map(Lane::heat_size).max();
+    let threads = reader.thread_count(remote, widest.unwrap_or(1));
+    let pace = Pace::new(work.iter().map(|work| work.lane.as_ref()), threads);
+    let (failure, refused) = (OnceLock::new(), || pace.lose_thread());
+    let _ = parallel::for_each_or_fewer(work.len(), threads, refused, |scratch, index| {
+        let Work { batches, lane } = &work[index];
+        let runner = lane.as_ref().map(|lane| pace.start(index, lane));
+        let gate = |bytes| {
+            runner.iter().for_each(|runner| runner.advance(bytes));
+            failure.get().map_or(Ok(()), |_| Err(Error::interrupted()))
+        };
+        let done = batches.iter().try_for_each(|batch| batch.run(reader, leaves, scratch, &gate));
+        done.inspect_err(|error| {
             // The real error is recorded before the other threads are stopped, because their errors
             // will only say that they were interrupted.
             failure.get_or_init(|| error.clone());
-            stopped.store(true, Ordering::Release);
+            pace.abandon();
         })
     });
     failure.into_inner().map_or(Ok(()), Err)?;
@@ -94,12 +117,12 @@ impl Batch<'_> {
         reader: &Reader,
         leaves: &[Leaf],
         scratch: &mut Scratch,
-        stopped: &AtomicBool,
+        gate: Gate,
     ) -> Result<()> {
         let mut decode = |task: &DecodeTask, chunk: &Chunk| {
             let decoded = task
                 .decoder
-                .decode(chunk, &mut BlockEmitter::new(task, reader.observer, scratch, stopped));
+                .decode(chunk, &mut BlockEmitter::new(task, reader.observer, scratch, gate));
             let Err(error) = decoded.map_err(|error| task.blame(error)) else { return Ok(()) };
             task.requests
                 .iter()

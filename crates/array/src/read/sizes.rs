@@ -21,7 +21,8 @@ impl Reader<'_> {
         super::rounds::plan(
             self,
             leaves,
-            |_, _| sink_fn(|_| Ok(())),
+            &self.pool(),
+            |_, array, plan| array.source.plan(&array.region(), sink_fn(|_| Ok(())), plan),
             |tasks| self.check_tasks(leaves, &tasks),
         )
     }

@@ -147,6 +147,128 @@ fn a_chunk_is_decoded_once_for_all_who_want_it_and_not_at_all_for_nobody() {
     assert_eq!(decoded.load(Relaxed), 1);
 }
 
+/// Adds up `inputs`, the first once, the second twice and so on, and checks each tile's region.
+fn weighted_sum(inputs: Vec<LazyArray>) -> LazyArray {
+    let dtypes: Vec<DType> = inputs.iter().map(|input| input.dtype).collect();
+    let sum = move |region: &Region, inputs: &[&[u8]], out: &mut [u8]| {
+        let (sums, mut values) = (bytemuck::cast_slice_mut::<_, f64>(out), vec![0.0; region.len()]);
+        sums.fill(0.0);
+        for (index, bytes) in inputs.iter().enumerate() {
+            dtypes[index].decode_f64(bytes, &mut values);
+            sums.iter_mut().zip(&values).for_each(|(sum, x)| *sum += (index + 1) as f64 * x);
+        }
+        Ok(())
+    };
+    LazyArray::zip(inputs, DType::F64, sum).unwrap().map(DType::U32, |sums, out| {
+        for (out, sum) in out.as_chunks_mut().0.iter_mut().zip(sums.as_chunks().0) {
+            *out = (f64::from_le_bytes(*sum) as u32).to_le_bytes();
+        }
+        Ok(())
+    })
+}
+
+/// Zips `count` arrays of `shape` that differ in chunks, order and dtype, and reads a slice.
+fn check_random_zip(rng: &mut fastrand::Rng, shape: &[usize], count: usize, memory: usize) {
+    let region = Region::from_ranges(shape.iter().map(|&dim| rng.usize(0..=dim / 3)..dim));
+    let (mut inputs, mut wanted) = (Vec::new(), vec![0; region.len()]);
+    for weight in 1..=count as u32 {
+        let mut axes: Vec<usize> = (0..shape.len()).collect();
+        if rng.u8(..3) == 0 {
+            axes.reverse();
+        }
+        let stored = crate::region::permute(shape, &axes);
+        let cell = stored.iter().map(|dim| rng.usize(dim.div_ceil(3)..2 * dim)).collect();
+        let array = counting(&stored, cell, Codec::Raw).0.transpose(&axes).unwrap();
+        inputs.push(match rng.u8(..4) {
+            0 => weighted_sum(vec![array]),
+            1 => array.map(DType::F64, |bytes, out| {
+                DType::U32.decode_f64(bytes, bytemuck::cast_slice_mut(out));
+                Ok(())
+            }),
+            _ => array,
+        });
+        let strides = crate::region::permute(&contiguous_strides(&stored, 1), &axes);
+        wanted.iter_mut().zip(offsets(&region, &strides)).for_each(|(sum, x)| *sum += weight * x);
+    }
+    let sum = leaf(weighted_sum(inputs).slice(&region).unwrap());
+    let tile = shape.iter().map(|dim| dim / 3 + 1).collect();
+    check_every_way(&Reader::new().threads(rng.usize(1..4)).memory(memory), sum, &wanted, tile);
+}
+
+#[test]
+fn zips_match_plain_indexing() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    for _ in 0..100 {
+        let shape: Vec<usize> = (0..rng.usize(0..4)).map(|_| rng.usize(1..9)).collect();
+        let (count, memory) = (rng.usize(1..6), if rng.bool() { 0 } else { 64 << 20 });
+        check_random_zip(&mut rng, &shape, count, memory);
+    }
+    // The first has fewer threads than inputs.
+    check_random_zip(&mut rng, &[1100, 1300], 3, 32 << 20);
+    check_random_zip(&mut rng, &[70, 90, 230], 2, 192 << 20);
+}
+
+/// A reader that fails if anything has to wait on the disk.
+fn without_disk() -> Reader<'static> {
+    Reader::new().threads(1).memory(48 << 20).spill_folder("/no/such/folder")
+}
+
+#[test]
+fn chunks_larger_than_memory_are_zipped_without_the_disk_and_decoded_once() {
+    let shape = [512, 4, 4096];
+    let (whole, decoded) = counting(&shape, shape.to_vec(), Codec::Raw);
+    let (rows, rows_decoded) = counting(&shape, vec![100, 4, 4096], Codec::Raw);
+    let first = |_: &Region, inputs: &[&[u8]], out: &mut [u8]| {
+        assert!(inputs[0] == inputs[1]);
+        out.copy_from_slice(inputs[0]);
+        Ok(())
+    };
+    let inner = LazyArray::zip(vec![rows, whole.clone()], DType::U32, first).unwrap();
+    let zipped = LazyArray::zip(vec![whole, inner], DType::U32, first).unwrap();
+    let layer =
+        |at| leaf(zipped.slice(&Region::from_ranges([0..512, at..at + 1, 0..4096])).unwrap());
+    let total = AtomicUsize::new(0);
+    let count = |_, block: Block| Ok(_ = total.fetch_add(block.bytes.len(), Relaxed));
+    without_disk().memory(64 << 20).blocks(&[0, 1, 2, 3].map(layer), count).unwrap();
+    assert_eq!(total.load(Relaxed) as u64, zipped.bytes());
+    assert_eq!([decoded.load(Relaxed), rows_decoded.load(Relaxed)], [1, 6]);
+}
+
+#[test]
+fn more_inputs_than_threads_are_zipped() {
+    let plain = |byte| LazyArray::from_bytes(DType::U8, &[6 << 20], vec![byte; 6 << 20]).unwrap();
+    let (leaves, total) = ([leaf(plain(0))], AtomicUsize::new(0));
+    let check = |_, region: &Region, inputs: &[&[u8]]| {
+        for (index, bytes) in inputs.iter().enumerate() {
+            assert!(*bytes == vec![index as u8; region.len()]);
+        }
+        Ok(_ = total.fetch_add(region.len(), Relaxed))
+    };
+    for threads in 1..=4 {
+        let reader = Reader::new().memory(2 * THREAD_BYTES * threads);
+        reader.in_step(&leaves, |_| (1..7).map(plain).collect(), check).unwrap();
+        assert_eq!(total.swap(0, Relaxed), 6 << 20);
+    }
+}
+
+#[test]
+fn a_failing_input_stops_the_others_or_is_reported() {
+    let array = || counting(&[3 << 20], vec![3 << 20], Codec::Raw).0;
+    let broken = || vec![array().map(DType::U32, |_, _| Err(Error::damaged("broken")))];
+    let leaves = [leaf(array())];
+    let failed = without_disk().in_step(&leaves, |_| broken(), |_, _, _| Ok(()));
+    assert_eq!(failed.unwrap_err().cause(), "broken");
+
+    let failures = AtomicUsize::new(0);
+    let observe =
+        |_, event| _ = failures.fetch_add(matches!(event, Event::Failed(_)).into(), Relaxed);
+    Reader::new().observed(&observe).in_step(&leaves, |_| broken(), |_, _, _| Ok(())).unwrap();
+    assert_eq!(failures.load(Relaxed), 1);
+
+    let other_shape = vec![array(), array().reshape(&[3, 1 << 20]).unwrap()];
+    assert!(LazyArray::zip(other_shape, DType::U32, |_, _, _| Ok(())).is_err());
+}
+
 #[test]
 fn progress_adds_up_and_can_stop_the_read() {
     let leaves = [leaf(counting(&[10, 7], vec![3, 3], Codec::Raw).0)];

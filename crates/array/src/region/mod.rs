@@ -89,6 +89,11 @@ impl Region {
         }
         first..last + 1
     }
+
+    /// Whether this region is one contiguous run of the C order of `outer`.
+    pub(crate) fn is_run_in(&self, outer: &Region) -> bool {
+        self.span_in(outer).len() == self.len()
+    }
 }
 
 /// The stride of each axis of a C-order array whose elements take `item_size`.

@@ -1,9 +1,6 @@
 //! Cutting a chunk's stream of bytes into blocks for those who want them.
 
-use std::{
-    io::Read,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use std::io::Read;
 
 use splashdown_storage::{Blob, Error, Result};
 
@@ -27,6 +24,9 @@ pub enum Event {
 /// Hears of each event, with the position of its leaf.
 pub(crate) type Observer<'a> = &'a (dyn Fn(usize, Event) + Sync);
 
+/// Is told the size of each block before it is decoded. It may make the thread wait, or stop it.
+pub(crate) type Gate<'a> = &'a dyn Fn(usize) -> Result<()>;
+
 /// The buffers that a thread keeps from one chunk to the next, because the page faults of fresh
 /// memory cost more than the decoding does.
 #[derive(Default)]
@@ -45,7 +45,7 @@ pub struct BlockEmitter<'o> {
 struct Route<'o> {
     task: &'o DecodeTask<'o>,
     observer: Option<Observer<'o>>,
-    stopped: &'o AtomicBool,
+    gate: Gate<'o>,
 }
 
 impl<'o> BlockEmitter<'o> {
@@ -53,9 +53,9 @@ impl<'o> BlockEmitter<'o> {
         task: &'o DecodeTask<'o>,
         observer: Option<Observer<'o>>,
         scratch: &'o mut Scratch,
-        stopped: &'o AtomicBool,
+        gate: Gate<'o>,
     ) -> Self {
-        BlockEmitter { route: Route { task, observer, stopped }, scratch }
+        BlockEmitter { route: Route { task, observer, gate }, scratch }
     }
 
     /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
@@ -143,16 +143,14 @@ impl Route<'_> {
 
     /// Has `fill` make the bytes of `region`, and gives each sink its part of them.
     fn deliver(&self, region: &Region, buffer: &mut Vec<u8>, fill: super::Fill) -> Result<()> {
-        if self.stopped.load(Ordering::Acquire) {
-            return Err(Error::interrupted());
-        }
+        let length = region.len() * self.task.chunk.item_size;
+        (self.gate)(length)?;
         if let [only] = &self.task.requests[..]
             && only.region.contains(region)
             && let Some(done) = only.sink.write_in_place(region, fill)
         {
             return done;
         }
-        let length = region.len() * self.task.chunk.item_size;
         if buffer.len() < length {
             buffer.resize(length, 0);
         }

@@ -13,7 +13,7 @@ use crate::dtype::DType;
 use crate::limits;
 use crate::region::{Block, Grid, Region};
 pub use emit::{BlockEmitter, Event};
-pub(crate) use emit::{Observer, Scratch};
+pub(crate) use emit::{Gate, Observer, Scratch};
 pub(crate) use plan::DecodeTask;
 pub use plan::{Chunk, Decode, ReadPlan};
 

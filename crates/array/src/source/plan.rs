@@ -1,11 +1,13 @@
 //! Which stored chunks a read needs, and who wants what of each.
 
 use std::collections::{HashMap, hash_map::Entry};
+use std::sync::Arc;
 
 use splashdown_storage::{Blob, Error, Result};
 
-use super::SharedSink;
 use super::emit::BlockEmitter;
+use super::{LazyArray, SharedSink};
+use crate::pool::TilePool;
 use crate::region::Region;
 
 /// A part of a stored array that one thread decodes in one pass.
@@ -45,7 +47,18 @@ pub(crate) struct ChunkRequest<'a> {
     pub sink: SharedSink<'a>,
 }
 
+/// The input of a zip for which a chunk is read. Both numbers are addresses.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct ZipInput {
+    /// Names the zip: the outermost one, where zips are nested.
+    pub zip: usize,
+    /// Names the input: that of the innermost zip.
+    pub input: usize,
+}
+
 pub(crate) struct DecodeTask<'a> {
+    /// Set if the chunk's elements will wait for those of other arrays.
+    pub zipped: Option<ZipInput>,
     pub decoder: &'a dyn Decode,
     pub chunk: Chunk,
     pub requests: Vec<ChunkRequest<'a>>,
@@ -62,16 +75,44 @@ impl DecodeTask<'_> {
 }
 
 /// The chunks that a read needs, each once, with the sinks that want a part of each.
-#[derive(Default)]
 pub struct ReadPlan<'a> {
     tasks: Vec<DecodeTask<'a>>,
     /// The task for each chunk, by its decoder's address and its number.
     known: HashMap<(usize, usize), usize>,
     /// The leaf that is being planned.
     leaf: usize,
+    /// The input of a zip that is being planned.
+    zipped: Option<ZipInput>,
+    pool: Arc<TilePool>,
 }
 
 impl<'a> ReadPlan<'a> {
+    pub(crate) fn new(pool: Arc<TilePool>) -> Self {
+        ReadPlan { tasks: Vec::new(), known: HashMap::new(), leaf: 0, zipped: None, pool }
+    }
+
+    /// Where blocks can wait for others during this read.
+    pub(crate) fn pool(&self) -> Arc<TilePool> {
+        self.pool.clone()
+    }
+
+    /// Plans `region` of `inputs[index]`, and marks its chunks to be decoded in step with those of
+    /// the other inputs.
+    pub(crate) fn add_in_step(
+        &mut self,
+        inputs: &'a [LazyArray],
+        index: usize,
+        region: &Region,
+        sink: SharedSink<'a>,
+    ) -> Result<()> {
+        let (outer, input) = (self.zipped, &inputs[index]);
+        let zip = outer.map_or(inputs.as_ptr().addr(), |outer| outer.zip);
+        self.zipped = Some(ZipInput { zip, input: std::ptr::from_ref(input).addr() });
+        let planned = input.source.plan(region, sink, self);
+        self.zipped = outer;
+        planned
+    }
+
     /// Says that the regions which are added from now on are for the leaf at position `leaf`.
     pub(crate) fn begin_leaf(&mut self, leaf: usize) {
         self.leaf = leaf;
@@ -99,6 +140,7 @@ impl<'a> ReadPlan<'a> {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => {
                 self.tasks.push(DecodeTask {
+                    zipped: self.zipped,
                     decoder,
                     chunk: locate()?,
                     requests: Vec::with_capacity(1),

@@ -5,6 +5,7 @@ mod rearrange;
 mod reshape;
 #[cfg(test)]
 mod tests;
+mod zip;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use splashdown_storage::{Error, Result};
 use crate::dtype::DType;
 use crate::region::{Block, Region, contiguous_strides, gather, permute, with_buffer};
 use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+pub(crate) use zip::Zip;
 
 /// The axis that `index` names among `rank` of them. A negative one counts from the last.
 pub fn axis(index: isize, rank: usize) -> Result<usize> {

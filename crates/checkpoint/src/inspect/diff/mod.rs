@@ -2,13 +2,15 @@
 
 mod open;
 mod pair;
-mod streams;
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Mutex;
+
+use splashdown_storage::parallel::lock;
 
 use crate::{Checkpoint, Kind, Leaf, Reader, Result};
 pub use open::open_pair;
-use streams::compare_all;
+use pair::Pair;
 
 /// How far two numbers may lie apart and still count as equal: `|a - b| <= absolute + relative·|b|`.
 /// With the default of zero, numbers of the same dtype must have the same bits.
@@ -79,6 +81,15 @@ pub struct Errors {
     pub max_relative: f64,
 }
 
+impl Errors {
+    fn merge(&mut self, other: Errors) {
+        self.different += other.different;
+        self.beyond_tolerance += other.beyond_tolerance;
+        self.max_absolute = self.max_absolute.max(other.max_absolute);
+        self.max_relative = self.max_relative.max(other.max_relative);
+    }
+}
+
 /// Compares `a` with `b`. The reader's progress counts the bytes of both sides.
 pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reader) -> Result<Diff> {
     a.check().and(b.check())?;
@@ -123,4 +134,26 @@ pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reade
     let error = |change: &Change| change.errors.map_or(f64::INFINITY, |errors| errors.max_absolute);
     diff.changed.sort_by(|x, y| x.tolerated.cmp(&y.tolerated).then(error(y).total_cmp(&error(x))));
     Ok(diff)
+}
+
+/// The errors of each pair of leaves, which have the same shapes.
+fn compare_all(
+    a: &[Leaf],
+    b: &[Leaf],
+    tolerance: Tolerance,
+    reader: &Reader,
+) -> Result<Vec<Errors>> {
+    let partners = b.iter().map(Leaf::array).collect::<Result<Vec<_>>>()?;
+    let totals: Vec<Mutex<Errors>> = a.iter().map(|_| Mutex::default()).collect();
+    reader.in_step(
+        a,
+        |leaf| vec![partners[leaf].clone()],
+        |leaf, _, bytes| {
+            let mut pair = Pair::new(&a[leaf], &b[leaf], tolerance)?;
+            pair.compare(bytes[0], bytes[1]);
+            lock(&totals[leaf]).merge(pair.errors);
+            Ok(())
+        },
+    )?;
+    Ok(totals.iter().map(|errors| *lock(errors)).collect())
 }

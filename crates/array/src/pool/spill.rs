@@ -25,7 +25,7 @@ use crate::region::{Block, Region};
 const SEGMENT_BYTES: usize = 64 << 10;
 const WORD: usize = size_of::<usize>();
 
-pub(super) struct Spill {
+pub(crate) struct Spill {
     folder: PathBuf,
     disk: Mutex<Disk>,
     /// The memory that all logs hold, and how much they may.
@@ -40,7 +40,8 @@ struct Disk {
     logs: usize,
 }
 
-pub(super) struct Log {
+#[derive(Default)]
+pub(crate) struct Log {
     unwritten: Vec<u8>,
     /// The newest segment; empty if there is none.
     written: Range<usize>,
@@ -56,14 +57,16 @@ impl Spill {
         Log { unwritten: Vec::new(), written: 0..0 }
     }
 
-    pub fn append(&self, log: &mut Log, part: Block) -> Result<()> {
+    /// Adds `part` to `log`. Where several arrays share a tile, `input` says whose part it is.
+    pub fn append(&self, log: &mut Log, input: usize, part: Block) -> Result<()> {
         let before = log.unwritten.capacity();
-        let more = 2 * WORD * (part.region.shape.len() + 1) + part.bytes.len();
+        let more = 2 * WORD * (part.region.shape.len() + 2) + part.bytes.len();
         if log.unwritten.len() + more < SEGMENT_BYTES {
             log.unwritten.reserve(more)
         } else {
             log.unwritten.reserve_exact(more)
         }
+        log.unwritten.extend_from_slice(bytemuck::cast_slice(&[input, part.bytes.len()]));
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.start));
         log.unwritten.extend_from_slice(bytemuck::cast_slice(&part.region.shape));
         log.unwritten.extend_from_slice(part.bytes);
@@ -85,25 +88,23 @@ impl Spill {
         Ok(())
     }
 
-    /// Copies all parts in `log` to `out`, which holds `tile`.
+    /// Gives `take` each part in `log`, with its input. The parts have `rank` axes.
     pub fn replay(
         &self,
         mut log: Log,
-        tile: &Region,
-        item_size: usize,
-        out: &mut [u8],
+        rank: usize,
+        mut take: impl FnMut(usize, Block),
     ) -> Result<()> {
         let mut segment = self.take_unwritten(&mut log);
         let mut before = log.written;
         loop {
             let mut parts = &segment[..];
             while !parts.is_empty() {
-                let rank = tile.shape.len();
+                let (input, length) = (word(&mut parts), word(&mut parts));
                 let region =
                     Region { start: words(&mut parts, rank), shape: words(&mut parts, rank) };
-                let bytes =
-                    parts.split_off(..region.len() * item_size).expect("parts are written whole");
-                Block { region: &region, bytes }.copy_into(tile, out);
+                let bytes = parts.split_off(..length).expect("parts are written whole");
+                take(input, Block { region: &region, bytes });
             }
             if before.is_empty() {
                 break;
@@ -151,7 +152,12 @@ impl Spill {
     }
 }
 
+fn word(bytes: &mut &[u8]) -> usize {
+    let (word, rest) = bytes.split_first_chunk().expect("headers are written whole");
+    *bytes = rest;
+    usize::from_ne_bytes(*word)
+}
+
 fn words(bytes: &mut &[u8], count: usize) -> Vec<usize> {
-    let words = bytes.split_off(..count * WORD).expect("headers are written whole");
-    words.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect()
+    (0..count).map(|_| word(bytes)).collect()
 }
