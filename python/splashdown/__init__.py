@@ -35,6 +35,8 @@ __all__ = [
     "decode",
     "diff",
     "encode",
+    "families",
+    "family_file",
     "load",
     "open",
     "sample",
@@ -46,7 +48,7 @@ __all__ = [
 _HOMES = {
     "_checkpoint": ("Checkpoint", "Leaf", "open"),
     "_checks": ("Change", "Damage", "Diff", "NotFinite", "Report", "diff", "verify"),
-    "_convert": ("ConvertOptions", "Converted", "convert"),
+    "_convert": ("ConvertOptions", "Converted", "convert", "families", "family_file"),
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),
     "_native": ("__version__",),

@@ -81,6 +81,11 @@ class Checkpoint(Mapping[str, "Leaf"]):
         """What it holds besides its leaves, such as `custom_metadata`, as `info --json` has it."""
         return dict(json.loads(self._tree.extras()))
 
+    @property
+    def families(self) -> list[str]:
+        """The families of language models whose weights in MaxText have these names and shapes."""
+        return self._tree.families()
+
     def __getitem__(self, name: str) -> "Leaf":
         return Leaf(self._leaves.get(name) or self._tree.leaf(str(name)), self)
 

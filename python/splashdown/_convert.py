@@ -134,3 +134,13 @@ def warn_of_overflows(result: _native.Reshaped) -> dict[str, int]:
     for name, count in overflows.items():
         warn(f"leaf `{name}`: {count} of its values overflowed")
     return dict(overflows)
+
+
+def families() -> dict[str, list[str]]:
+    """Each built-in family of language models, with the names that `model` takes for it."""
+    return dict(_native.families())
+
+
+def family_file(name: str) -> str:
+    """The TOML text of a built-in family, to read or to start one of your own from."""
+    return _native.family_file(name)

@@ -15,6 +15,9 @@ Location: TypeAlias = str | os.PathLike[str]
 Globs: TypeAlias = str | Iterable[str] | None
 Size: TypeAlias = int | str
 """Bytes, as a number or as in `"64MiB"`."""
+Preset: TypeAlias = Literal[
+    "transformers", "maxtext", "peft", "gemma", "openpi", "diffusers", "flax-vae", "torch"
+]
 
 
 class LoadOptions(TypedDict, total=False):
@@ -28,11 +31,23 @@ class LoadOptions(TypedDict, total=False):
     """TOML files of rules."""
     rule: str | Iterable[str] | None
     """Rules as their TOML fields, such as `'match = "kernel$", transpose = [1, 0]'`."""
-    preset: Literal["torch", "diffusers", "flax-vae", "gemma"] | None
+    preset: Preset | None
     rename: Mapping[str, str] | None
     """For each regular expression, the text that replaces its matches in the leaves' names."""
     dtype: Any
     """What to cast floating-point arrays to: a name, or a type of NumPy, JAX or PyTorch."""
+    model: str | None
+    """MaxText's name for a language model, such as `"qwen3-8b"`."""
+    config: Location | None
+    """Its `config.json`, or a folder or `hf://` repository that has that and the tokenizer."""
+    family: Location | None
+    """Its family, or a file of your own, if not the one that `model` or `config` has."""
+    scan: bool
+    """Whether the preset `maxtext` stacks the layers, as it does by default."""
+    lora: Location | None
+    """A checkpoint of LoRA factors to merge into their weights."""
+    lora_scale: float | None
+    """What their product is multiplied by, if not what the adapter records."""
 
 
 def refuse_unknown(options: Mapping[str, object], known: type, function: str) -> None:
@@ -69,9 +84,18 @@ class Reshaping(NamedTuple):
     preset: str | None
     rename: list[tuple[str, str]]
     dtype: str | None
+    model: str | None = None
+    config: str | None = None
+    family: str | None = None
+    scan: bool = True
+    lora: str | None = None
+    lora_scale: float | None = None
 
 
 def reshaping_in(options: LoadOptions) -> Reshaping:
+    config, family, lora = options.get("config"), options.get("family"), options.get("lora")
+    if family is not None:
+        family = absolute(family) if os.path.isfile(family) else os.fspath(family)
     return Reshaping(
         # A worker on another machine may not have a local file.
         files=[
@@ -82,6 +106,12 @@ def reshaping_in(options: LoadOptions) -> Reshaping:
         preset=options.get("preset"),
         rename=list(dict(options.get("rename") or {}).items()),
         dtype=dtype_name(options.get("dtype")),
+        model=options.get("model"),
+        config=None if config is None else absolute(config),
+        family=family,
+        scan=options.get("scan", True),
+        lora=None if lora is None else absolute(lora),
+        lora_scale=options.get("lora_scale"),
     )
 
 

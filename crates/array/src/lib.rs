@@ -72,7 +72,7 @@ mod tree;
 mod view;
 
 pub use codec::{Codec, check_length, explain, unzip};
-pub use dtype::{DType, Number, nonfinite};
+pub use dtype::{DType, Number, commonest_float, nonfinite};
 pub use read::Reader;
 pub use region::{Block, Grid, Region, contiguous_strides, gather};
 pub use source::{ArraySource, BlockSink, LazyArray, SharedSink, sink_fn};

@@ -136,6 +136,12 @@ impl Checkpoint {
         self.origin.extras.to_json()
     }
 
+    /// The families of language models whose weights in MaxText have these names and shapes. There
+    /// may be several, since a checkpoint does not record how its model computes.
+    pub fn families(&self) -> Vec<String> {
+        splashdown_mapping::fitting_families(Arc::new(self.clone()))
+    }
+
     /// Reads how the arrays of an Orbax checkpoint lay on devices, the commonest way first.
     pub fn shardings(&self) -> Result<Vec<Sharding>> {
         splashdown_formats::shardings(&self.origin.orbax_trees)
@@ -160,5 +166,10 @@ impl splashdown_mapping::Source for Checkpoint {
 
     fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.read_beside(name)
+    }
+
+    fn custom_metadata(&self) -> serde_json::Value {
+        let json = self.origin.extras.custom_metadata.as_ref();
+        json.and_then(|json| serde_json::from_str(json.get()).ok()).unwrap_or_default()
     }
 }

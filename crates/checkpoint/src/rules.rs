@@ -16,14 +16,18 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use splashdown_mapping::{Account, Mapping, Source};
-pub use splashdown_mapping::{History, LeftOut};
+use splashdown_mapping::{Account, Adapter, Mapping, Source};
+pub use splashdown_mapping::{History, LeftOut, family_file};
 
-use crate::{Checkpoint, DType, Result};
+use crate::{Checkpoint, DType, Error, Result};
 
 /// A list of rules. Each works on the result of those before it.
 #[derive(Clone, Debug, Default)]
-pub struct Rules(pub(crate) Mapping);
+pub struct Rules {
+    pub(crate) mapping: Mapping,
+    /// The adapter that the mapping merges, which must never be written over.
+    pub(crate) adapter: Option<Checkpoint>,
+}
 
 impl Rules {
     /// The names that [`Rules::preset`] takes.
@@ -36,40 +40,84 @@ impl Rules {
 
     /// Adds the rules of the TOML file at a path or URL.
     pub fn file(self, location: &str) -> Result<Rules> {
-        self.0.file(location).map(Rules)
+        Ok(Rules { mapping: self.mapping.file(location)?, ..self })
     }
 
     /// Adds the rules in the content of a TOML file. Errors give `name` and the line.
     pub fn toml(self, content: impl AsRef<[u8]>, name: &str) -> Result<Rules> {
-        self.0.toml(content, name).map(Rules)
+        Ok(Rules { mapping: self.mapping.toml(content, name)?, ..self })
     }
 
     /// Adds one rule, given as its TOML fields with commas between them.
     pub fn rule(self, fields: &str) -> Result<Rules> {
-        self.0.rule(fields).map(Rules)
+        Ok(Rules { mapping: self.mapping.rule(fields)?, ..self })
     }
 
     /// Replaces each match of `regex` in the leaves' names by `text`, in which `$1` or `${name}`
     /// stands for a group.
     pub fn rename(self, regex: &str, text: &str) -> Result<Rules> {
-        self.0.rename(regex, text).map(Rules)
+        Ok(Rules { mapping: self.mapping.rename(regex, text)?, ..self })
     }
 
     /// Casts the floating-point arrays to `dtype`, which must be such a type too.
     pub fn cast(self, dtype: DType) -> Result<Rules> {
-        self.0.cast(dtype).map(Rules)
+        Ok(Rules { mapping: self.mapping.cast(dtype)?, ..self })
     }
 
     /// Adds one of the [`Rules::PRESETS`].
     pub fn preset(self, name: &str) -> Result<Rules> {
-        self.0.preset(name).map(Rules)
+        Ok(Rules { mapping: self.mapping.preset(name)?, ..self })
+    }
+
+    /// Tells the presets `transformers` and `maxtext` which of MaxText's models this is.
+    pub fn model(mut self, name: impl Into<Option<String>>) -> Rules {
+        self.mapping.options.model = name.into();
+        self
+    }
+
+    /// Gives the presets `transformers`, `maxtext` and `peft` the model's `config.json`, or a folder
+    /// or repository that has one. A conversion copies the tokenizer that lies beside it.
+    pub fn config(mut self, location: impl Into<Option<String>>) -> Rules {
+        self.mapping.options.config = location.into();
+        self
+    }
+
+    /// Makes those presets use one of the [`families`], or the family in the file at a path or URL.
+    pub fn family(mut self, name: impl Into<Option<String>>) -> Rules {
+        self.mapping.options.family = name.into();
+        self
+    }
+
+    /// Whether the preset `maxtext` stacks the layers, as it does by default.
+    pub fn scan(mut self, scan: bool) -> Rules {
+        self.mapping.options.unscanned = !scan;
+        self
+    }
+
+    /// Merges the LoRA factors in `adapter` into their weights. Its names may be those of the
+    /// source or those of the result.
+    pub fn lora(mut self, adapter: &Checkpoint) -> Result<Rules> {
+        adapter.check()?;
+        let (source, name) = (Arc::new(adapter.clone()), adapter.info().location.clone());
+        self.mapping.adapter = Some(Adapter { source, name });
+        Ok(Rules { adapter: Some(adapter.clone()), ..self })
+    }
+
+    /// Sets what the product of LoRA factors is multiplied by, which is usually alpha over the rank.
+    /// It replaces any scale that the adapter records, and must be finite.
+    pub fn lora_scale(mut self, scale: Option<f64>) -> Result<Rules> {
+        if scale.is_some_and(|scale| !scale.is_finite()) {
+            return Err(Error::invalid("a LoRA's scale must be finite"));
+        }
+        self.mapping.options.lora_scale = scale;
+        Ok(self)
     }
 
     /// The lazy result. Fails if a rule matches nothing or does not suit a leaf, or if two leaves
     /// end up with one name.
     pub fn apply(&self, checkpoint: &Checkpoint) -> Result<Reshaped> {
         let source: Arc<dyn Source> = Arc::new(checkpoint.clone());
-        let (leaves, mut account) = self.0.apply(source)?;
+        let (leaves, mut account) = self.mapping.apply(source)?;
         Ok(Reshaped {
             checkpoint: checkpoint.with_leaves(leaves)?,
             left_out: std::mem::take(&mut account.left_out),
@@ -77,6 +125,11 @@ impl Rules {
             account,
         })
     }
+}
+
+/// Each built-in family of language models, with the names of MaxText's models that belong to it.
+pub fn families() -> Vec<(String, Vec<String>)> {
+    splashdown_mapping::family_models()
 }
 
 /// What rules made of a checkpoint.

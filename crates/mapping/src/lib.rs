@@ -6,11 +6,17 @@
 //! This crate is a part of splashdown and may change in any release. Programs should depend on
 //! `splashdown-checkpoint`, which re-exports what is stable.
 
+mod equations;
 mod families;
+mod lora;
 mod mapping;
 mod rules;
 
 pub use families::{ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanVaeSizes};
-pub use families::{PRESETS, config_file, flax_parameter, flax_vae, latents, object_beside};
-pub use mapping::Mapping;
-pub use rules::state::{Account, History, LeftOut, Source};
+pub use families::{PRESETS, config_file, flax_parameter, flax_vae, latents};
+pub use families::{family_file, family_models};
+pub use lora::Adapter;
+pub use mapping::{Mapping, fitting_families};
+pub use rules::account::{Account, History, LeftOut, StepLayout};
+pub use rules::source::{Source, object_beside};
+pub use rules::state::ModelOptions;

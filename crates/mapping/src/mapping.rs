@@ -3,17 +3,35 @@
 use std::sync::Arc;
 
 use splashdown_array::{DType, Leaf};
+use splashdown_storage::model_files::CONFIG_FILE;
 use splashdown_storage::{Error, ErrorKind, Location, Result};
 
 use crate::families;
 use crate::rules::parse;
 use crate::rules::pattern::Pattern;
 use crate::rules::rule::{self, Action, Rule};
-use crate::rules::state::{Account, Source, State};
+use crate::equations::{Direction, Table};
+use crate::lora::Adapter;
+use crate::rules::account::Account;
+use crate::rules::source::{Source, object_beside};
+use crate::rules::state::{ModelOptions, State};
 
 /// A list of rules. Each works on the result of those before it.
 #[derive(Clone, Debug, Default)]
-pub struct Mapping(Vec<Rule>);
+pub struct Mapping {
+    stages: Vec<Stage>,
+    /// What the presets of language models are told.
+    pub options: ModelOptions,
+    /// LoRA factors to merge into the weights.
+    pub adapter: Option<Adapter>,
+}
+
+#[derive(Clone, Debug)]
+enum Stage {
+    Rule(Rule),
+    /// A file of equations, with its name.
+    Equations(Table, Direction, String),
+}
 
 impl Mapping {
     /// No rules.
@@ -30,7 +48,13 @@ impl Mapping {
 
     /// Adds the rules in the content of a TOML file. Errors give `name` and the line.
     pub fn toml(mut self, content: impl AsRef<[u8]>, name: &str) -> Result<Mapping> {
-        self.0.extend(parse::file(content.as_ref(), name, families::named)?);
+        let content = content.as_ref();
+        if parse::has_equations(content, name)? {
+            let (table, direction) = Table::parse(content, name)?;
+            self.stages.push(Stage::Equations(table, direction, name.into()));
+        } else {
+            self.stages.extend(parse::file(content, name, families::named)?.into_iter().map(Stage::Rule));
+        }
         Ok(self)
     }
 
@@ -61,20 +85,59 @@ impl Mapping {
     }
 
     fn with(mut self, rule: Rule) -> Mapping {
-        self.0.push(rule);
+        self.stages.push(Stage::Rule(rule));
         self
     }
 
     /// Whether the leaves keep their names and shapes.
     pub fn only_cast(&self) -> bool {
-        self.0.iter().all(Rule::only_casts)
+        self.stages.iter().all(|stage| matches!(stage, Stage::Rule(rule) if rule.only_casts()))
     }
 
     /// Lazy views of the leaves of `source`, and the account of them. Fails if a rule matches
     /// nothing or does not suit a leaf, or if two leaves end up with one name.
     pub fn apply(&self, source: Arc<dyn Source>) -> Result<(Vec<Leaf>, Account)> {
         let mut state = State::new(source);
-        rule::apply_all(&self.0, &mut state)?;
+        state.options = self.options.clone();
+        // An adapter has the names of the source or those of the result, so both are tried.
+        let scale = self.adapter.as_ref().and_then(|_| state.options.lora_scale.take());
+        let merge = |it: &Adapter, state: &mut State| it.merge(scale, state).map_err(|e| e.in_file(&it.name));
+        let mut unmerged = self.adapter.as_ref();
+        if let Some(adapter) = unmerged
+            && merge(adapter, &mut state)?
+        {
+            unmerged = None;
+        }
+        self.stages.iter().try_for_each(|stage| stage.apply(&mut state))?;
+        if let Some(adapter) = unmerged
+            && !merge(adapter, &mut state)?
+        {
+            let cause = "none of its factors has a weight of that name in the source or in the result";
+            return Err(Error::invalid(cause).in_file(&adapter.name));
+        }
+        if state.options != ModelOptions::default() {
+            return Err(Error::invalid(
+                "--model, --config, --family and --no-scan go with the presets transformers, \
+                 maxtext and peft, and --lora-scale with --lora or peft",
+            ));
+        }
         state.finish()
     }
+}
+
+impl Stage {
+    fn apply(&self, state: &mut State) -> Result<()> {
+        match self {
+            Stage::Rule(rule) => rule::apply_all(std::slice::from_ref(rule), state),
+            Stage::Equations(table, direction, name) => {
+                let config = object_beside(state.source(), CONFIG_FILE)?.unwrap_or_default();
+                table.apply(&config, state, *direction).map_err(|error| error.in_file(name))
+            }
+        }
+    }
+}
+
+/// The families of language models whose weights in MaxText are those of `source`.
+pub fn fitting_families(source: Arc<dyn Source>) -> Vec<String> {
+    families::fitting_names(State::new(source))
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::write::WriteOptions;
-use splashdown_checkpoint::{Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
+use splashdown_checkpoint::{Checkpoint, Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
 
 use crate::calls::exception;
 
@@ -34,11 +34,21 @@ pub struct Reshaping {
     preset: Option<String>,
     rename: Vec<(String, String)>,
     dtype: Option<String>,
+    model: Option<String>,
+    config: Option<String>,
+    family: Option<String>,
+    scan: bool,
+    lora: Option<String>,
+    lora_scale: Option<f64>,
 }
 
 impl Reshaping {
     pub fn rules(&self) -> Result<Rules> {
-        let mut rules = Rules::new();
+        let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
+        let mut rules = rules.family(self.family.clone()).scan(self.scan).lora_scale(self.lora_scale)?;
+        if let Some(adapter) = &self.lora {
+            rules = rules.lora(&Checkpoint::open(adapter)?)?;
+        }
         for (location, content) in &self.files {
             rules = match content {
                 Some(toml) => rules.toml(toml, location)?,
@@ -86,4 +96,14 @@ fn format_called(name: &str) -> Result<Format> {
 #[pyfunction]
 pub fn parse_size(text: &str) -> PyResult<u64> {
     splashdown_array::parse::parse_size(text).map_err(exception)
+}
+
+#[pyfunction]
+pub fn families() -> Vec<(String, Vec<String>)> {
+    splashdown_checkpoint::rules::families()
+}
+
+#[pyfunction]
+pub fn family_file(name: &str) -> PyResult<&'static str> {
+    splashdown_checkpoint::rules::family_file(name).map_err(exception)
 }

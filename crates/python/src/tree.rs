@@ -54,6 +54,11 @@ impl PyCheckpoint {
         blocking(py, move |_| tree.extras().map(splashdown_storage::json::to_python))
     }
 
+    fn families(&self, py: Python) -> PyResult<Vec<String>> {
+        let tree = self.0.clone();
+        blocking(py, move |_| Ok(tree.families()))
+    }
+
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (info, fields) = (self.0.info(), PyDict::new(py));
         fields.set_item("location", &info.location)?;

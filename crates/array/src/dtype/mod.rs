@@ -249,6 +249,15 @@ impl DType {
     }
 }
 
+/// The floating-point type that most elements have, among arrays given by type and size.
+pub fn commonest_float(arrays: impl Iterator<Item = (DType, u64)>) -> Option<DType> {
+    let mut counts = std::collections::BTreeMap::<DType, u64>::new();
+    for (dtype, elements) in arrays.filter(|(dtype, _)| dtype.is_float()) {
+        *counts.entry(dtype).or_default() += elements;
+    }
+    counts.into_iter().max_by_key(|&(_, count)| count).map(|(dtype, _)| dtype)
+}
+
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

@@ -3,7 +3,8 @@
 use splashdown_storage::{Error, Result};
 
 use super::Reader;
-use crate::tree::Leaf;
+use crate::source::LazyArray;
+use crate::tree::{Kind, Leaf};
 
 impl Leaf {
     /// Reads the C-order, little-endian bytes, on the calling thread.
@@ -30,5 +31,12 @@ impl Leaf {
             let cause = format!("its {} elements do not fit in memory", self.elements());
             Error::unsupported(cause).in_leaf(self.name())
         })
+    }
+}
+
+impl LazyArray {
+    /// As [`Leaf::read_f32`].
+    pub fn read_f32(&self) -> Result<Vec<f32>> {
+        Leaf::new(Vec::new(), Kind::Array, Some(self.clone())).read_f32()
     }
 }

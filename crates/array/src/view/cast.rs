@@ -19,6 +19,8 @@ const BATCH: usize = 2048;
 pub enum Arithmetic {
     /// Multiplies by the number.
     Scale(f64),
+    /// Divides by the number.
+    Divide(f64),
     /// Adds the number.
     Add(f64),
 }
@@ -27,6 +29,7 @@ impl Arithmetic {
     fn single(self, x: f32) -> f32 {
         match self {
             Arithmetic::Scale(factor) => x * factor as f32,
+            Arithmetic::Divide(divisor) => x / divisor as f32,
             Arithmetic::Add(term) => x + term as f32,
         }
     }
@@ -34,6 +37,7 @@ impl Arithmetic {
     fn double(self, x: f64) -> f64 {
         match self {
             Arithmetic::Scale(factor) => x * factor,
+            Arithmetic::Divide(divisor) => x / divisor,
             Arithmetic::Add(term) => x + term,
         }
     }

@@ -66,6 +66,15 @@ impl LazyArray {
         dtype: DType,
         convert: impl Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync + 'static,
     ) -> LazyArray {
+        self.map_blocks(dtype, move |block, out| convert(block.bytes, out))
+    }
+
+    /// As [`LazyArray::map`], for a conversion that needs to know where the elements lie.
+    pub fn map_blocks(
+        &self,
+        dtype: DType,
+        convert: impl Fn(Block, &mut [u8]) -> Result<()> + Send + Sync + 'static,
+    ) -> LazyArray {
         let source = Arc::new(Map { original: self.clone(), item_size: dtype.size(), convert });
         LazyArray { dtype, shape: self.shape.clone(), source }
     }
@@ -123,7 +132,7 @@ struct Map<F> {
     convert: F,
 }
 
-impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F> {
+impl<F: Fn(Block, &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F> {
     fn plan<'a>(
         &'a self,
         region: &Region,
@@ -132,7 +141,7 @@ impl<F: Fn(&[u8], &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F>
     ) -> Result<()> {
         let converted = sink_fn(move |block| {
             with_buffer(block.region.len() * self.item_size, |bytes| {
-                (self.convert)(block.bytes, bytes)?;
+                (self.convert)(block, bytes)?;
                 sink.put(Block { region: block.region, bytes })
             })
         });

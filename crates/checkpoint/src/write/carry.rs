@@ -1,13 +1,13 @@
 //! Deciding what goes along with the leaves in a conversion, and warning of what cannot.
 
-use std::{cmp::Reverse, collections::BTreeMap};
-
 use regex::Regex;
+use serde_json::value::to_raw_value;
 use splashdown_formats::extras::{ASSETS, files_below, files_beside};
+use splashdown_mapping::Account;
 use splashdown_formats::names::ORBAX_MARK;
 use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
 use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
-use splashdown_storage::{Blob, some_of};
+use splashdown_storage::{Blob, Folder, Location, some_of};
 
 use crate::rules::Reshaped;
 use crate::{Checkpoint, DType, Error, Format, Result};
@@ -31,8 +31,11 @@ pub(super) fn add(
     let (format, is_folder) = choose_format(target.location, write)?;
     let mut carrier = Carrier { source, target, format, is_folder, write, left: Vec::new() };
     let outdated = carrier.add_settings(result)?;
-    carrier.add_metadata();
-    carrier.add_files()?;
+    carrier.add_metadata(&result.account)?;
+    carrier.add_files(&result.account)?;
+    if let Some(folder) = &result.account.tokenizer_from {
+        carrier.add_tokenizer(folder)?;
+    }
     carrier.add_other_items()?;
     let no_place = (!carrier.left.is_empty()).then(|| {
         let is_step = source.origin().extras.step.is_some() && target.items.is_none();
@@ -98,14 +101,15 @@ impl Carrier<'_> {
         }
     }
 
-    fn add_metadata(&mut self) {
+    fn add_metadata(&mut self, account: &Account) -> Result<()> {
         let (extras, mut carried) = (&self.source.origin().extras, Carried::default());
         let is_orbax = self.format == Format::Orbax;
         if is_orbax {
             (carried.custom_metadata, carried.metrics) =
                 (extras.custom_metadata.clone(), extras.metrics.clone());
         } else {
-            self.left.extend(extras.custom_metadata.as_ref().map(|_| "custom_metadata".into()));
+            let unused = extras.custom_metadata.as_ref().filter(|_| !account.used_metadata);
+            self.left.extend(unused.map(|_| "custom_metadata".into()));
             self.left.extend(extras.metrics.as_ref().map(|_| "the save's metrics".into()));
         }
         self.left.extend(extras.root_metadata.as_ref().map(|_| "the manager's metadata".into()));
@@ -133,14 +137,21 @@ impl Carrier<'_> {
             let keys = extras.safetensors.keys().filter(|key| *key != "format");
             self.left.extend(keys.map(|key| format!("the safetensors metadata `{key}`")));
         }
+        if let Some(step) = account.step.as_ref().filter(|_| is_orbax) {
+            carried.custom_metadata = Some(to_raw_value(&step.metadata).map_err(Error::invalid)?);
+            carried.handlers.insert(format!("{}/", step.item), step.handler.into());
+        }
         self.write.carried = carried;
+        Ok(())
     }
 
     /// Adds the tokenizer, the assets and the like, from the step's folder and from each tree's.
-    fn add_files(&mut self) -> Result<()> {
+    fn add_files(&mut self, account: &Account) -> Result<()> {
         let extras = &self.source.origin().extras;
         let step = extras.step.iter().map(|step| (step, Some(String::new())));
-        let trees = extras.trees.iter().map(|(item, folder)| (folder, self.folder_of(item)));
+        // A preset that makes a model's step takes its one item from the whole source.
+        let folder_of = |item| account.step.as_ref().map(|_| String::new()).or(self.folder_of(item));
+        let trees = extras.trees.iter().map(|(item, folder)| (folder, folder_of(item)));
         for (from, to) in step.chain(trees).collect::<Vec<_>>() {
             for (name, file) in files_beside(from)? {
                 let is_outdated = name == CONFIG_FILE && !self.target.same_model;
@@ -155,6 +166,23 @@ impl Carrier<'_> {
                     }
                     _ => self.left.push(name),
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the tokenizer and the generation settings of another model's folder.
+    fn add_tokenizer(&mut self, folder: &Location) -> Result<()> {
+        const STARTS: [&str; 8] = [
+            "tokenizer", "vocab", "merges", "spiece", "special_tokens_map", "added_tokens", "chat_template",
+            "generation_config",
+        ];
+        let files = files_beside(&Folder::open(folder)?)?.into_iter();
+        for (name, file) in files.filter(|(name, _)| STARTS.iter().any(|start| name.starts_with(start))) {
+            if self.is_folder {
+                self.write.carried.files.insert(name, Blob::File(file));
+            } else {
+                self.left.push(name);
             }
         }
         Ok(())
@@ -190,13 +218,8 @@ impl Carrier<'_> {
 
 /// The floating-point type that most elements have.
 fn commonest_float(checkpoint: &Checkpoint) -> Option<DType> {
-    let mut counts: BTreeMap<DType, u64> = BTreeMap::new();
-    for leaf in checkpoint.leaves() {
-        if let Some(dtype) = leaf.dtype().filter(|dtype| dtype.is_float()) {
-            *counts.entry(dtype).or_default() += leaf.elements();
-        }
-    }
-    counts.into_iter().min_by_key(|&(_, count)| Reverse(count)).map(|(dtype, _)| dtype)
+    let sized = checkpoint.leaves().iter().filter_map(|leaf| Some((leaf.dtype()?, leaf.elements())));
+    splashdown_array::commonest_float(sized)
 }
 
 /// `config` with `dtype` wherever it names the weights' type. transformers casts them to that type

@@ -2,7 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use splashdown_formats::{WriteOptions, Writer, named_format};
+use splashdown_formats::{WriteOptions, Writer, choose_format, named_format};
+use splashdown_mapping::StepLayout;
 use splashdown_storage::Location;
 use splashdown_storage::model_files::DIFFUSERS_STEM;
 
@@ -89,7 +90,8 @@ impl Conversion {
         if let Some(target) = &options.like {
             check_like(&conversion.result.checkpoint, &Checkpoint::open(target)?)?;
         }
-        conversion.writer.check(&[source.origin()])?;
+        let inputs = std::iter::once(&source).chain(&options.rules.adapter);
+        conversion.writer.check(&inputs.map(Checkpoint::origin).collect::<Vec<_>>())?;
         Ok(conversion)
     }
 
@@ -121,20 +123,28 @@ impl Conversion {
             return Err(Error::invalid("every leaf is left out, so there is nothing to write"));
         }
 
-        let items =
-            options.into_step.map(|_| items(&result.checkpoint, &options.open)).transpose()?;
+        let mut write = write_options(&result, destination, options);
+        let is_orbax = choose_format(destination, &write)?.0 == Format::Orbax;
+        let layout = result.account.step.as_ref().filter(|_| is_orbax);
+        let step = options.into_step.or(layout.map(|_| 0));
+        let items = match layout {
+            Some(layout) => {
+                write = cut_stacks(write, layout, &result.checkpoint)?;
+                Some(vec![Item { name: layout.item.into(), from: None, tree: result.checkpoint.clone() }])
+            }
+            None => step.map(|_| items(&result.checkpoint, &options.open)).transpose()?,
+        };
         let beside = source.origin().damage_beside.iter().find(|(item, _)| item.is_some());
         if let Some((_, error)) = beside.filter(|_| items.is_some() && !options.open.salvage) {
             return Err(error.clone().hint("--salvage writes the step without this item"));
         }
-        let mut write = write_options(&result, destination, options);
         let target = Target {
             location: destination,
             items: items.as_ref().map(|items| items.iter().map(Item::names).collect()),
-            same_model: options.rules.0.only_cast(),
+            same_model: options.rules.mapping.only_cast(),
         };
         let not_carried = carry::add(&source, &result, &target, &mut write)?;
-        let writer = match options.into_step.zip(items.as_ref()) {
+        let writer = match step.zip(items.as_ref()) {
             None => Writer::new(result.checkpoint.tree(), destination, &write)?,
             Some((step, items)) => {
                 let items: Vec<_> =
@@ -202,10 +212,23 @@ fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions)
     }
     // diffusers looks for its weights under the name that they had.
     let from_diffusers = |file: &Location| file.name().starts_with(DIFFUSERS_STEM);
-    if options.rules.0.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
+    if options.rules.mapping.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
         write.stem = Some(DIFFUSERS_STEM);
     }
     write
+}
+
+/// `write` with chunks that each lie within one layer of a stack, and so come from one source.
+fn cut_stacks(write: WriteOptions, layout: &StepLayout, result: &Checkpoint) -> Result<WriteOptions> {
+    /// A smaller stack, such as that of a norm, is better left as one chunk.
+    const SMALL: u64 = 1 << 20;
+    layout.stacked.iter().try_fold(write, |write, (name, axis)| {
+        let large = result.get(name).filter(|leaf| leaf.elements() > SMALL);
+        Ok(match large.and_then(|leaf| leaf.shape()?.get(*axis)) {
+            Some(layers) => write.cut(format!("{name}={axis}:{layers}").parse()?),
+            None => write,
+        })
+    })
 }
 
 /// One tree of the step that is written.

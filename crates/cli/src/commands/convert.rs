@@ -22,6 +22,8 @@ const NAMED: usize = 5;
 /// Write a checkpoint as Orbax, safetensors or .npz, and reshape it on the way
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
+  splashdown convert run/checkpoints hf --preset transformers --model qwen3-8b
+  splashdown convert hf://Qwen/Qwen3-8B checkpoints --preset maxtext
   splashdown convert run/checkpoints model.safetensors --item params --dtype bfloat16
   splashdown convert model.safetensors gs://bucket/model --chunk-axis 0:8
   splashdown convert vae vae-for-diffusers --preset diffusers")]

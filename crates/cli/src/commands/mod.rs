@@ -6,6 +6,7 @@ mod decode;
 mod devices;
 mod diff;
 mod encode;
+mod families;
 mod flags;
 mod info;
 mod ls;
@@ -39,6 +40,7 @@ enum Command {
     Verify(verify::Args),
     Diff(diff::Args),
     Convert(convert::Args),
+    Families(families::Args),
     Encode(encode::Args),
     Decode(decode::Args),
     Roundtrip(roundtrip::Args),
@@ -75,6 +77,7 @@ impl Cli {
             Command::Verify(args) => verify::run(&args),
             Command::Diff(args) => diff::run(&args),
             Command::Convert(args) => convert::run(&args),
+            Command::Families(args) => families::run(&args),
             Command::Encode(args) => encode::run(&args),
             Command::Decode(args) => decode::run(&args),
             Command::Roundtrip(args) => roundtrip::run(&args),

@@ -8,9 +8,10 @@ use splashdown_storage::{Error, Result, some_of};
 use super::image_vae::ImageVaeSizes;
 use super::shapes::Shapes;
 use super::vae::Vae;
-use super::vae_config::{VaeConfig, object_beside};
+use super::vae_config::{VaeConfig};
 use super::wan_vae::WanVaeSizes;
 use super::{latents, only_prefix, run, torch, vae};
+use crate::rules::source::object_beside;
 use crate::rules::state::{State, TrackedLeaf};
 
 const ATTENTION_AS_MATRICES: &str = r"

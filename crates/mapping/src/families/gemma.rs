@@ -1,12 +1,12 @@
 //! A Gemma text model in Google's layout to a folder that transformers loads.
 
-use std::collections::BTreeSet;
-
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_storage::{Error, Result};
 
-use super::{before, dims, indices, only_prefix, run};
+use super::{before, dims, only_prefix, run};
+use crate::equations::{Sizes, Table};
+use crate::lora;
 use crate::rules::state::State;
 
 const EMBEDDING: &str = "embedder.input_embedding";
@@ -25,7 +25,16 @@ rename = '$1'
 optional = true
 ";
 
+const TEXT_ONLY: &str = r"
+[[rule]]
+match = '^(vision_encoder\.|embedder\.mm_)'
+drop = true
+note = 'left out, as only the text model is converted'
+optional = true
+";
+
 pub(super) fn apply(state: &mut State) -> Result<()> {
+    lora::refuse_factors(state)?;
     run(state, "gemma", AS_NESTED)?;
     let prefix =
         only_prefix(state.names().filter_map(|name| before(name, EMBEDDING)), "a Gemma model")?;
@@ -49,34 +58,21 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
             "its gating weights are square, and Gemma 2 has them either way round",
         ));
     }
-    if last != width || (hidden == width && generation == 1) {
-        run(state, "gemma", r"rule = [{ match = '\.gating_einsum$', transpose = [0, 2, 1] }]")?;
-    }
-    if generation == 1 {
-        run(
-            state,
-            "gemma",
-            r"rule = [{ match = 'pre_ffw_norm', rename = 'post_attention_norm' }]",
-        )?;
-    }
-    run(state, "gemma", &include_str!("gemma.toml").replace("WIDTH]", &format!("{width}]")))?;
-
-    let strays: Vec<&str> = state.names().filter(|name| !name.starts_with("model.")).collect();
-    if !strays.is_empty() {
-        return Err(Error::invalid(format!(
-            "the text model of Gemma 1, 2 or 3 has no {}",
-            some_of(strays)
-        )));
-    }
-    let layers = count_layers(state)?;
-    let [kv_rows, _] = dims(state, "model.layers.0.self_attn.k_proj.weight")?;
+    run(state, "gemma", TEXT_ONLY)?;
+    let transposed = last == width && (hidden != width || generation != 1);
+    let switches = [("transposed_gating", transposed), ("norms_after", generation > 1)];
+    let switches = Map::from_iter(switches.map(|(key, value)| (key.to_owned(), value.into())));
+    let (table, direction) = Table::parse(include_bytes!("gemma.toml"), "gemma")?;
+    let sizes = Sizes::find(&table, &switches, &state.views(), direction);
+    sizes.apply(state, direction)?;
+    let (layers, kv_heads) = (sizes.length("layer")?, sizes.length("kv_heads").unwrap_or(heads));
     let mut config = json!({
         "vocab_size": vocabulary,
         "hidden_size": width,
         "intermediate_size": hidden,
         "num_hidden_layers": layers,
         "num_attention_heads": heads,
-        "num_key_value_heads": kv_rows / head_size,
+        "num_key_value_heads": kv_heads,
         "head_dim": head_size,
         "hidden_act": "gelu_pytorch_tanh",
         "hidden_activation": "gelu_pytorch_tanh",
@@ -103,23 +99,6 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
     state.account.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
     state.account.stem = Some(TRANSFORMERS_STEM);
     Ok(())
-}
-
-/// The number of layers, if they all have the same leaves.
-fn count_layers(state: &State) -> Result<usize> {
-    let count = indices(state.names(), "model.layers").pop_last().map_or(0, |last| last + 1);
-    let names: BTreeSet<&str> = state.names().collect();
-    let parts = names
-        .iter()
-        .filter_map(|name| Some(name.strip_prefix("model.layers.")?.split_once('.')?.1));
-    for part in parts.collect::<BTreeSet<_>>() {
-        if let Some(layer) =
-            (0..count).find(|layer| !names.contains(&*format!("model.layers.{layer}.{part}")))
-        {
-            return Err(Error::invalid(format!("layer {layer} lacks what becomes `{part}`")));
-        }
-    }
-    Ok(count)
 }
 
 /// The options that no shape records. The released sizes differ in them, and go by their widths.

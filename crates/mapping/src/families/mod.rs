@@ -5,6 +5,8 @@ mod diffusers;
 mod gemma;
 mod image_vae;
 pub mod latents;
+mod maxtext;
+mod openpi;
 mod shapes;
 mod vae;
 mod vae_config;
@@ -18,17 +20,23 @@ use crate::rules::parse;
 use crate::rules::rule::{self, Preset};
 use crate::rules::state::State;
 pub use image_vae::ImageVaeSizes;
+pub(crate) use maxtext::fitting_names;
+pub use maxtext::{family_file, family_models};
 pub use shapes::Shapes;
 pub use vae::{Vae, flax_parameter, flax_vae};
-pub use vae_config::{VaeConfig, config_file, object_beside};
+pub use vae_config::{VaeConfig, config_file};
 pub use wan_vae::{WanLayer, WanVaeSizes};
 
 /// The one list of presets.
-const TABLE: [(&str, Preset); 4] = [
+const TABLE: [(&str, Preset); 8] = [
     ("torch", torch),
     ("diffusers", diffusers::to_diffusers),
     ("flax-vae", diffusers::to_flax),
     ("gemma", gemma::apply),
+    ("transformers", maxtext::to_transformers),
+    ("maxtext", maxtext::to_maxtext),
+    ("peft", maxtext::to_peft),
+    ("openpi", openpi::apply),
 ];
 
 /// The names of the presets.

@@ -6,7 +6,8 @@ use splashdown_array::Leaf;
 use splashdown_storage::Result;
 
 use super::{before, indices};
-use crate::rules::state::{Source, State};
+use crate::rules::source::Source;
+use crate::rules::state::State;
 
 /// A part of a layer's name in Flax, in diffusers, and in other files. `^` is the name's start.
 /// Rows apply downwards on the way from Flax, and upwards on the way back.

@@ -5,7 +5,7 @@ use splashdown_storage::model_files::CONFIG_FILE;
 use splashdown_storage::{Error, Result};
 
 use super::vae::Vae;
-use crate::rules::state::Source;
+use crate::rules::source::{Source, object_beside};
 
 /// The configuration that lies beside a VAE's weights.
 #[derive(Clone, Debug)]
@@ -58,9 +58,3 @@ pub fn config_file(checkpoint: &dyn Source, prefix: &str) -> String {
     if is_part { own } else { CONFIG_FILE.into() }
 }
 
-/// The JSON object in the file `name` beside the checkpoint, if there is such a file.
-pub fn object_beside(checkpoint: &dyn Source, name: &str) -> Result<Option<Map<String, Value>>> {
-    let Some(bytes) = checkpoint.read_beside(name)? else { return Ok(None) };
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(text).map(Some).map_err(|cause| Error::invalid(cause).in_file(name))
-}

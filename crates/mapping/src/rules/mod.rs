@@ -5,3 +5,6 @@ pub(crate) mod pattern;
 pub(crate) mod rule;
 mod split_join;
 pub(crate) mod state;
+pub(crate) mod while_read;
+pub(crate) mod account;
+pub(crate) mod source;

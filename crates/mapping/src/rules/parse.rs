@@ -1,8 +1,8 @@
 //! Rules as TOML.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use splashdown_array::parse::parse_dtype;
-use splashdown_storage::{Error, Result};
+use splashdown_storage::{Error, Result, versioned};
 use toml::Spanned;
 
 use super::pattern::Pattern;
@@ -12,7 +12,8 @@ use super::split_join::SplitSpec;
 /// Finds a preset by its name.
 type Presets = fn(&str) -> Result<Preset>;
 
-const VERSION: u32 = 1;
+/// The newest version of the language. Version 1 is a list of rules.
+const EQUATIONS: u32 = 2;
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -60,22 +61,33 @@ struct Fields {
     sizes: Option<Vec<usize>>,
 }
 
-pub(crate) fn file(bytes: &[u8], name: &str, presets: Presets) -> Result<Vec<Rule>> {
+/// The content of the TOML file `name`, of any version that we know. An error gives the line.
+pub(crate) fn toml<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
     // A byte order mark, if there is one, picks the encoding.
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let at = |offset: usize| {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        format!("{name}, line {line}")
-    };
     let explain = |error: toml::de::Error| {
-        Error::invalid(error.message()).in_file(at(error.span().map_or(0, |span| span.start)))
+        let offset = error.span().map_or(0, |span| span.start);
+        Error::invalid(error.message()).in_file(line_of(&text, offset, name))
     };
     let version = toml::from_str::<Versioned>(&text).map_err(explain)?.version;
-    if let Some(version) = version.filter(|&version| version > VERSION) {
-        let cause = format!("rules of version {version} need a newer splashdown");
-        return Err(Error::unsupported(cause).in_file(name));
-    }
-    let rules = toml::from_str::<File>(&text).map_err(explain)?.rule;
+    versioned::check(version.unwrap_or(1).into(), EQUATIONS.into()).map_err(|e| e.in_file(name))?;
+    toml::from_str(&text).map_err(explain)
+}
+
+/// Whether the file is of the version that has equations, and no rules.
+pub(crate) fn has_equations(bytes: &[u8], name: &str) -> Result<bool> {
+    Ok(toml::<Versioned>(bytes, name)?.version == Some(EQUATIONS))
+}
+
+fn line_of(text: &str, offset: usize, name: &str) -> String {
+    let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+    format!("{name}, line {line}")
+}
+
+pub(crate) fn file(bytes: &[u8], name: &str, presets: Presets) -> Result<Vec<Rule>> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let at = |offset: usize| line_of(&text, offset, name);
+    let rules = toml::<File>(bytes, name)?.rule;
     if rules.is_empty() {
         return Err(Error::invalid("it has no rule; each starts with [[rule]]").in_file(name));
     }

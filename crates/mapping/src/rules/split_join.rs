@@ -52,15 +52,8 @@ impl SplitSpec {
         for tracked in leaves {
             wholes.entry(pattern.rename(tracked.leaf.name(), "")).or_default().push(tracked);
         }
-        let whole = |(name, mut leaves): (String, Vec<TrackedLeaf>)| {
-            // The whole can put off only the arithmetic that all of its parts have in common.
-            if leaves.iter().any(|tracked| tracked.pending != leaves[0].pending) {
-                leaves = leaves
-                    .into_iter()
-                    .map(|tracked| tracked.settled(state))
-                    .collect::<Result<_>>()?;
-            }
-            let joined = self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(&parts));
+        let whole = |(name, leaves): (String, Vec<TrackedLeaf>)| {
+            let joined = self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(parts, state));
             joined.map(|tracked| tracked.renamed(&name)).map_err(|error| error.in_leaf(&name))
         };
         wholes.into_iter().map(whole).collect()
@@ -122,7 +115,15 @@ impl SplitSpec {
         }
     }
 
-    fn end_to_end(&self, parts: &[TrackedLeaf]) -> Result<TrackedLeaf> {
+    /// One whole of `parts`, which are in their order.
+    pub fn end_to_end(&self, mut parts: Vec<TrackedLeaf>, state: &mut State) -> Result<TrackedLeaf> {
+        // The whole can put off only the rounding that all of its parts have in common.
+        let Some(TrackedLeaf { pending, narrow, .. }) = parts.first() else {
+            return Err(Error::invalid("there is nothing to join"));
+        };
+        if parts.iter().any(|part| (&part.pending, &part.narrow) != (pending, narrow)) {
+            parts = parts.into_iter().map(|part| part.settled(state)).collect::<Result<_>>()?;
+        }
         let first = parts[0].leaf.array()?;
         let axis = axis(self.axis, first.shape.len() + usize::from(self.own_axis))?;
         let piece = |part: &TrackedLeaf| {

@@ -1,7 +1,7 @@
-//! The leaves on their way through the rules, and the account of what became of each.
+//! The leaves on their way through the rules.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::HashSet,
     sync::{Arc, atomic::AtomicU64},
 };
 
@@ -9,62 +9,24 @@ use splashdown_array::cast::Arithmetic;
 use splashdown_array::{DType, LazyArray, Leaf, cast};
 use splashdown_storage::{Error, Result};
 
+use super::account::{Account, History, LeftOut};
+use super::source::Source;
 use super::pattern::renamed_path;
+use super::split_join::SplitSpec;
 
-/// What rules are applied to.
-pub trait Source {
-    /// The leaves, in the natural order of their paths.
-    fn leaves(&self) -> &[Leaf];
-
-    /// The items of the step, or the models of the pipeline.
-    fn items(&self) -> &[String];
-
-    /// A small file that lies beside the leaves, such as `config.json`, if there is one.
-    fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>>;
-}
-
-/// What rules did besides making leaves.
-#[derive(Clone, Debug, Default)]
-pub struct Account {
-    /// The leaves, and the parts of leaves, that went into nothing.
-    pub left_out: Vec<LeftOut>,
-    /// What the rules assumed, for the user to check.
-    pub notes: Vec<String>,
-    /// The history of each leaf of the result, by its name.
-    pub histories: HashMap<String, History>,
-    /// For each cast or sum, its leaf and how many values have overflowed in it so far.
-    pub counters: Vec<(String, Arc<AtomicU64>)>,
-    /// The files that a preset adds to the model's folder.
-    pub files: BTreeMap<String, String>,
-    /// If a preset makes a model's folder, what its weights are called there.
-    pub stem: Option<&'static str>,
-}
-
-/// Where a leaf came from.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct History {
-    /// The names of the source's leaves that went into it.
-    pub sources: Vec<String>,
-    /// What was done to them besides renaming, in order.
-    pub steps: Vec<String>,
-}
-
-/// A leaf that is not in the result.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LeftOut {
-    /// Its name in the source, or the name that it had when it went, if it was a part.
-    pub name: String,
-    /// Why it is not.
-    pub reason: String,
-}
-
-impl LeftOut {
-    #[doc(hidden)]
-    pub fn new(name: &str, reason: &str) -> LeftOut {
-        LeftOut { name: name.into(), reason: reason.into() }
-    }
+/// What a language model's presets need to be told.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ModelOptions {
+    /// One of MaxText's names for a model.
+    pub model: Option<String>,
+    /// A `config.json`, or a folder that has one.
+    pub config: Option<String>,
+    /// A built-in family, or a family's file.
+    pub family: Option<String>,
+    /// Whether MaxText's layers are to be left unstacked.
+    pub unscanned: bool,
+    /// What the product of LoRA factors is multiplied by, in place of any recorded scale.
+    pub lora_scale: Option<f64>,
 }
 
 #[derive(Clone)]
@@ -76,12 +38,14 @@ pub(crate) struct TrackedLeaf {
     /// Arithmetic that is put off until a cast or the end, so that a chain of it rounds once.
     /// Views only move elements, so they may come first.
     pub pending: Vec<Arithmetic>,
+    /// The type to round to at the end, if the leaf is held in a wider one until then.
+    pub narrow: Option<DType>,
 }
 
 impl TrackedLeaf {
     /// A leaf that no leaf of the source went into.
     pub fn added(leaf: Leaf) -> TrackedLeaf {
-        TrackedLeaf { leaf, history: History::default(), is_part: false, pending: Vec::new() }
+        TrackedLeaf { leaf, history: History::default(), is_part: false, pending: Vec::new(), narrow: None }
     }
 
     pub fn renamed(self, name: &str) -> TrackedLeaf {
@@ -92,7 +56,7 @@ impl TrackedLeaf {
         TrackedLeaf { leaf: self.leaf.with_path(path), ..self }
     }
 
-    /// This item with one more step of arithmetic, which `step` describes.
+    /// This leaf with one more step of arithmetic, which `step` describes.
     pub fn followed_by(mut self, arithmetic: Arithmetic, step: String) -> Result<TrackedLeaf> {
         let dtype = self.leaf.array()?.dtype;
         if !dtype.is_float() {
@@ -104,12 +68,19 @@ impl TrackedLeaf {
         Ok(self)
     }
 
-    /// This item with its pending arithmetic done, and the result rounded to `dtype`.
+    /// The type that it will be written in.
+    pub fn dtype(&self) -> Option<DType> {
+        self.narrow.or(self.leaf.dtype())
+    }
+
+    /// This leaf with its pending arithmetic done, and the result rounded to `dtype`.
     pub fn rounded(mut self, dtype: DType, state: &mut State) -> Result<TrackedLeaf> {
         let (array, chain) = (self.leaf.array()?.clone(), std::mem::take(&mut self.pending));
-        if dtype != array.dtype {
-            self.history.steps.push(format!("cast from {}", array.dtype));
-        } else if chain.is_empty() {
+        let before = self.narrow.take().unwrap_or(array.dtype);
+        if dtype != before {
+            self.history.steps.push(format!("cast from {before}"));
+        }
+        if dtype == array.dtype && chain.is_empty() {
             return Ok(self);
         }
         let overflows = state.overflow_counter(&self.leaf);
@@ -117,16 +88,22 @@ impl TrackedLeaf {
         Ok(self)
     }
 
-    /// This item with its pending arithmetic done, in its own type.
+    /// This leaf with its pending arithmetic done, in its own type.
     pub fn settled(self, state: &mut State) -> Result<TrackedLeaf> {
-        match self.leaf.dtype() {
-            Some(dtype) if !self.pending.is_empty() => self.rounded(dtype, state),
+        match self.dtype() {
+            Some(dtype) if !self.pending.is_empty() || self.narrow.is_some() => self.rounded(dtype, state),
             _ => Ok(self),
         }
     }
 
-    /// This item with the data `array`, which `step` made of what it had.
+    /// This leaf with the data `array`, which `step` made of what it had.
     pub fn viewed(mut self, array: LazyArray, step: String) -> Result<TrackedLeaf> {
+        self.history.steps.push(step);
+        self.with_view(array)
+    }
+
+    /// The same for a view that is not worth a step in the history.
+    pub fn with_view(mut self, array: LazyArray) -> Result<TrackedLeaf> {
         let kind = self.leaf.kind().clone();
         let leaf = self.leaf.with_array(array);
         // A scalar that gains an axis becomes an array. A PRNG key whose data no longer suits it is
@@ -137,14 +114,16 @@ impl TrackedLeaf {
             }
             kept => kept?,
         };
-        self.history.steps.push(step);
         Ok(self)
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct State {
     pub leaves: Vec<TrackedLeaf>,
     pub account: Account,
+    /// A preset that uses these takes them, so that options which nothing uses can be refused.
+    pub options: ModelOptions,
     source: Arc<dyn Source>,
 }
 
@@ -157,6 +136,7 @@ impl State {
         State {
             leaves: source.leaves().iter().map(tracked).collect(),
             account: Account::default(),
+            options: ModelOptions::default(),
             source,
         }
     }
@@ -167,6 +147,22 @@ impl State {
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.leaves.iter().map(|tracked| tracked.leaf.name())
+    }
+
+    /// The leaves as they are now.
+    pub fn views(&self) -> Vec<&Leaf> {
+        self.leaves.iter().map(|tracked| &tracked.leaf).collect()
+    }
+
+    /// Takes out the leaves whose names `wanted` holds for.
+    pub fn take(&mut self, wanted: impl Fn(&str) -> bool) -> Vec<TrackedLeaf> {
+        self.leaves.extract_if(.., |tracked| wanted(tracked.leaf.name())).collect()
+    }
+
+    /// `parts` as one leaf with the new axis `axis`, under the first one's name.
+    pub fn stack(&mut self, parts: Vec<TrackedLeaf>, axis: usize) -> Result<TrackedLeaf> {
+        let spec = SplitSpec { axis: axis as isize, own_axis: true, parts: None, sizes: None };
+        spec.end_to_end(parts, self)
     }
 
     /// The shape of the leaf that is now called `name`.

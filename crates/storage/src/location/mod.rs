@@ -276,6 +276,12 @@ impl fmt::Display for Location {
     }
 }
 
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
 impl PartialEq for Location {
     fn eq(&self, other: &Location) -> bool {
         self.shares_opening(other) && self.path == other.path

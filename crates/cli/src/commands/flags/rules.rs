@@ -3,7 +3,7 @@
 use clap::builder::PossibleValuesParser;
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::rules::{Reshaped, Rules};
-use splashdown_checkpoint::{DType, Result};
+use splashdown_checkpoint::{Checkpoint, DType, Result};
 
 use crate::ui::{terminal, units};
 
@@ -16,8 +16,9 @@ pub struct RuleFlags {
     /// One rule as its TOML fields, such as 'match = "kernel$", transpose = [1, 0]'
     #[arg(long, value_name = "FIELDS")]
     rule: Vec<String>,
-    /// torch: PyTorch's names and layouts; diffusers: a VAE's folder; flax-vae: the way back;
-    /// gemma: a folder for transformers
+    /// transformers: a MaxText model's folder; maxtext: the way back; peft: a LoRA adapter;
+    /// gemma: Google's Gemma for transformers; openpi: a policy for PyTorch; diffusers: a VAE's
+    /// folder; flax-vae: the way back; torch: PyTorch's names and layouts
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Rules::PRESETS))]
     #[arg(hide_possible_values = true)]
     preset: Option<String>,
@@ -27,6 +28,39 @@ pub struct RuleFlags {
     /// Cast floating-point arrays, such as to bfloat16
     #[arg(long, value_name = "TYPE", value_parser = parse_dtype)]
     dtype: Option<DType>,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Language models")]
+struct ModelFlags {
+    /// MaxText's name for the model, such as qwen3-8b; `splashdown families` lists them
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The model's config.json, or a folder or hf:// repository that has it and the tokenizer
+    #[arg(long, value_name = "LOCATION")]
+    config: Option<String>,
+    /// The family, or a file of your own [default: by --model or the configuration]
+    #[arg(long, value_name = "NAME|FILE")]
+    family: Option<String>,
+    /// With --preset maxtext, give each layer leaves of its own
+    #[arg(long)]
+    no_scan: bool,
+    /// Merge the LoRA factors of this qwix, NNX, openpi or PEFT checkpoint into their weights
+    #[arg(long, value_name = "ADAPTER")]
+    lora: Option<String>,
+    /// What the factors' product is multiplied by: alpha over the rank [default: as recorded]
+    #[arg(long, value_name = "NUMBER", allow_negative_numbers = true)]
+    lora_scale: Option<f64>,
+}
+
+impl ModelFlags {
+    fn rules(&self) -> Result<Rules> {
+        let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
+        let rules = rules.family(self.family.clone()).scan(!self.no_scan).lora_scale(self.lora_scale)?;
+        self.lora.iter().try_fold(rules, |rules, adapter| rules.lora(&Checkpoint::open(adapter)?))
+    }
 }
 
 fn rename(text: &str) -> Result<(String, String), &'static str> {
@@ -36,7 +70,7 @@ fn rename(text: &str) -> Result<(String, String), &'static str> {
 
 impl RuleFlags {
     pub fn rules(&self) -> Result<Rules> {
-        let rules = self.rules.iter().try_fold(Rules::new(), |rules, file| rules.file(file))?;
+        let rules = self.rules.iter().try_fold(self.model.rules()?, |rules, file| rules.file(file))?;
         let mut rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
         if let Some(name) = &self.preset {
             rules = rules.preset(name)?;

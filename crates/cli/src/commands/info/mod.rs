@@ -110,6 +110,7 @@ fn as_json(
         "bytes": totals.bytes,
         "dtypes": dtypes.collect::<BTreeMap<_, _>>(),
         "shardings": shardings.collect::<Vec<_>>(),
+        "families": checkpoint.families(),
         "model": model.as_ref().map(Model::name),
         "model_details": model.as_ref().map(Model::details),
     })
@@ -156,6 +157,7 @@ fn lines(
     };
     add("dtypes", by_dtype(checkpoint.leaves()).into_iter().map(dtype).collect());
     add("sharding", shardings.iter().map(describe_sharding).collect());
+    add("MaxText families", vec![checkpoint.families().join(", ")]);
     if let Some(model) = model {
         add("model", vec![model.name().to_owned()]);
         lines.extend(model.lines());

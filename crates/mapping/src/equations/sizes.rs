@@ -1,0 +1,182 @@
+//! The values of a table's sizes: from a configuration, or else from the leaves' names and shapes.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use serde_json::{Map, Value};
+use splashdown_array::Leaf;
+use splashdown_storage::{Error, Result};
+
+use super::expression::Unknown;
+use super::syntax::{Part, Template};
+use super::table::Size;
+use super::{Direction, Equation, Expression, Table};
+
+/// No size is sought beyond this.
+const MAX_SIZE: f64 = 1e12;
+
+pub(crate) struct Sizes<'a> {
+    pub table: &'a Table,
+    /// The names that the table uses and does not define, such as `hidden_size`.
+    pub settings: BTreeMap<String, f64>,
+    /// The settings that groups depend on.
+    pub switches: BTreeMap<String, bool>,
+}
+
+/// Sizes whose product is known, from an axis's length or from how many indices there are.
+type Clue<'a> = (Vec<&'a str>, usize);
+
+impl<'a> Sizes<'a> {
+    /// The settings that `config` gives, and those that follow from `leaves`, which are the side
+    /// that is given in `direction`. The rest stay unknown.
+    pub fn find(
+        table: &'a Table,
+        config: &Map<String, Value>,
+        leaves: &[&Leaf],
+        direction: Direction,
+    ) -> Sizes<'a> {
+        let numbers = config.iter().filter_map(|(key, value)| Some((key.clone(), value.as_f64()?)));
+        let mut sizes = Sizes { table, settings: numbers.collect(), switches: BTreeMap::new() };
+        let mut clues = Vec::new();
+        for group in &table.groups {
+            let found = group.equations.iter().map(|it| sizes.clues(it, leaves, direction));
+            let found: Vec<_> = found.flatten().collect();
+            if let Some((key, wanted)) = &group.condition {
+                let stated = config.get(key).map(is_true);
+                let switch = stated.unwrap_or(found.is_empty() != *wanted);
+                if *sizes.switches.entry(key.clone()).or_insert(switch) != *wanted {
+                    continue;
+                }
+            }
+            clues.extend(found.into_iter().flatten());
+        }
+        // One clue may be needed to use another, as the heads are to find their length.
+        while clues.iter().any(|clue| sizes.solve(clue)) {}
+        sizes
+    }
+
+    /// What the leaves that suit one side of `equation` say about the sizes, if there are any.
+    fn clues(
+        &self,
+        equation: &'a Equation,
+        leaves: &[&Leaf],
+        direction: Direction,
+    ) -> Option<Vec<Clue<'a>>> {
+        let (side, _) = equation.sides(direction);
+        let pattern = self.pattern(&side.name);
+        let found: Vec<_> = leaves.iter().filter(|leaf| pattern.is_match(leaf.name())).collect();
+        let shape = found.first()?.shape().filter(|shape| shape.len() == side.dims.len());
+        let axes = side.dims.iter().map(|axes| axes.iter().map(String::as_str).collect());
+        let mut clues: Vec<Clue> = axes.zip(shape.unwrap_or_default().iter().copied()).collect();
+        for (group, formula) in side.name.formulas().enumerate() {
+            let index = |leaf: &&&Leaf| pattern.captures(leaf.name())?[group + 1].parse::<u32>().ok();
+            let count = found.iter().filter_map(index).max().map(|last| last as usize + 1);
+            clues.extend(formula.as_name().map(|name| vec![name]).zip(count));
+        }
+        Some(clues)
+    }
+
+    /// A regular expression for all names that `name` stands for, with a group for each formula.
+    pub fn pattern(&self, name: &Template) -> Regex {
+        let part = |part: &Part| match part {
+            Part::Text(text) => regex::escape(text),
+            Part::Index(formula) => match self.labels(formula) {
+                Some(labels) => {
+                    let labels: Vec<_> = labels.iter().map(|label| regex::escape(label)).collect();
+                    format!("({})", labels.join("|"))
+                }
+                None => "([0-9]+)".to_owned(),
+            },
+        };
+        let text: String = name.0.iter().map(part).collect();
+        Regex::new(&format!("^{text}$")).expect("all of the name's own text is escaped")
+    }
+
+    fn labels(&self, formula: &Expression) -> Option<&'a [String]> {
+        match self.table.sizes.get(formula.as_name()?)? {
+            Size::Labels(labels) => Some(labels),
+            Size::Formula(_) => None,
+        }
+    }
+
+    /// If `clue` has just one unknown setting, finds it by bisection. Returns whether it did.
+    fn solve(&mut self, (axes, wanted): &Clue) -> bool {
+        let product = |sizes: &Sizes| axes.iter().map(|axis| sizes.value(axis)).product();
+        let Err::<f64, _>(Unknown(setting)) = product(self) else { return false };
+        let mut product_at = |guess: f64| {
+            self.settings.insert(setting.clone(), guess);
+            product(self).ok()
+        };
+        let (mut low, mut high) = (0.0, MAX_SIZE);
+        while low < high {
+            let middle = f64::floor((low + high) / 2.0);
+            if product_at(middle).is_some_and(|product| product < *wanted as f64) {
+                low = middle + 1.0;
+            } else {
+                high = middle;
+            }
+        }
+        let solved = product_at(low) == Some(*wanted as f64);
+        if !solved {
+            self.settings.remove(&setting);
+        }
+        solved
+    }
+
+    fn value(&self, name: &str) -> Result<f64, Unknown> {
+        match self.table.sizes.get(name) {
+            Some(Size::Formula(formula)) => formula.value(&|inner| self.value(inner)),
+            Some(Size::Labels(labels)) => Ok(labels.len() as f64),
+            None => self.settings.get(name).copied().ok_or_else(|| Unknown(name.into())),
+        }
+    }
+
+    /// The value of `formula`. Each of `indices` stands for its value there, and not for its size.
+    pub fn evaluate(&self, formula: &Expression, indices: &[(&str, usize)]) -> Result<f64> {
+        let index = |name: &str| indices.iter().find(|(index, _)| *index == name);
+        let of = |name: &str| index(name).map_or_else(|| self.value(name), |(_, at)| Ok(*at as f64));
+        formula.value(&of).map_err(unknown)
+    }
+
+    /// The length of an axis, or the number of values of an index.
+    pub fn length(&self, axis: &str) -> Result<usize> {
+        whole(self.value(axis).map_err(unknown)?, axis)
+    }
+
+    /// The name that `name` stands for at these `indices`.
+    pub fn spell(&self, name: &Template, indices: &[(&str, usize)]) -> Result<String> {
+        let part = |part: &Part| match part {
+            Part::Text(text) => Ok(text.clone()),
+            Part::Index(formula) => {
+                let index = whole(self.evaluate(formula, indices)?, formula)?;
+                let label = self.labels(formula).and_then(|labels| labels.get(index).cloned());
+                Ok(label.unwrap_or_else(|| index.to_string()))
+            }
+        };
+        name.0.iter().map(part).collect()
+    }
+
+    /// The equations whose conditions hold.
+    pub fn equations(&self) -> impl Iterator<Item = &'a Equation> {
+        let holds = |(key, wanted): &(String, bool)| self.switches.get(key) == Some(wanted);
+        let groups = self.table.groups.iter();
+        let groups = groups.filter(move |group| group.condition.as_ref().is_none_or(holds));
+        groups.flat_map(|group| &group.equations)
+    }
+}
+
+/// Whether Python takes `value` for true.
+fn is_true(value: &Value) -> bool {
+    !value.is_null() && *value != false && value.as_f64() != Some(0.0)
+}
+
+fn unknown(Unknown(setting): Unknown) -> Error {
+    Error::invalid(format!("neither the configuration nor a shape gives `{setting}`"))
+}
+
+fn whole(value: f64, what: impl std::fmt::Display) -> Result<usize> {
+    if value.fract() == 0.0 && (0.0..=MAX_SIZE).contains(&value) {
+        return Ok(value as usize);
+    }
+    Err(Error::invalid(format!("`{what}` is {value}, which is no whole number of zero or more")))
+}

@@ -1,0 +1,176 @@
+//! A whole mapping: its sizes, and its equations in groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use splashdown_storage::{Error, Result};
+
+use super::syntax::Template;
+use super::{Direction, Equation, Expression, Sizes};
+use crate::rules::{parse, state::State};
+
+/// The fields of a TOML file that make a table.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TableFields {
+    sizes: BTreeMap<String, SizeField>,
+    weights: Vec<GroupFields>,
+    without: Vec<String>,
+    ignore: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a size is a number, a formula, or a list of labels")]
+enum SizeField {
+    Number(u32),
+    Formula(String),
+    Labels(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupFields {
+    under: Option<String>,
+    #[serde(rename = "if")]
+    when: Option<String>,
+    unless: Option<String>,
+    map: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Table {
+    pub sizes: BTreeMap<String, Size>,
+    pub groups: Vec<Group>,
+    /// Leaves that no equation uses are left out if their names contain one of these.
+    pub ignored: Vec<Template>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Size {
+    Formula(Expression),
+    /// As many as there are labels. In a name, the index is written as its label.
+    Labels(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Group {
+    /// A setting, and whether it must be true or false for these equations to hold.
+    pub condition: Option<(String, bool)>,
+    pub equations: Vec<Equation>,
+}
+
+impl Table {
+    /// This table with more sizes and equations. An equation replaces any that has its left name.
+    pub fn with(mut self, fields: TableFields) -> Result<Table> {
+        for (name, size) in fields.sizes {
+            let size = match size {
+                SizeField::Number(number) => Size::Formula(number.to_string().parse()?),
+                SizeField::Formula(text) => Size::Formula(text.parse()?),
+                SizeField::Labels(labels) => Size::Labels(labels),
+            };
+            self.sizes.insert(name, size);
+        }
+        self.sizes.keys().try_for_each(|name| self.check_not_circular(name, &mut Vec::new()))?;
+        let groups = fields.weights.into_iter().map(GroupFields::parse);
+        let groups = groups.collect::<Result<Vec<_>>>()?;
+        let left_name = |equation: &Equation| equation.left.name.to_string();
+        let new: BTreeSet<_> = groups.iter().flat_map(|it| &it.equations).map(left_name).collect();
+        for group in &mut self.groups {
+            group.equations.retain(|equation| {
+                let name = left_name(equation);
+                !new.contains(&name) && !fields.without.iter().any(|part| name.contains(part))
+            });
+        }
+        self.groups.retain(|group| !group.equations.is_empty());
+        self.groups.extend(groups);
+        for name in fields.ignore {
+            self.ignored.push(name.parse()?);
+        }
+        self.groups.iter().flat_map(|it| &it.equations).try_for_each(|it| self.check_axes(it))?;
+        Ok(self)
+    }
+
+    /// The indices that a name runs over: those of its formulas' names that are sizes.
+    pub fn indices<'a>(&self, name: &'a Template) -> Vec<&'a str> {
+        let mut indices = Vec::new();
+        for word in name.formulas().flat_map(Expression::names) {
+            if self.sizes.contains_key(word) && !indices.contains(&word) {
+                indices.push(word);
+            }
+        }
+        indices
+    }
+
+    /// Whether a size is defined by the setting `key`.
+    pub fn uses_setting(&self, key: &str) -> bool {
+        self.sizes.values().any(|size| matches!(size, Size::Formula(it) if it.names().any(|name| name == key)))
+    }
+
+    fn check_not_circular<'a>(&'a self, name: &'a str, above: &mut Vec<&'a str>) -> Result<()> {
+        /// Each level may use several sizes, so the depth also bounds the work.
+        const MAX_DEPTH: usize = 6;
+        let Some(Size::Formula(formula)) = self.sizes.get(name) else { return Ok(()) };
+        if above.len() > MAX_DEPTH {
+            return Err(Error::invalid(format!("the size `{name}` is defined in a circle")));
+        }
+        above.push(name);
+        formula.names().try_for_each(|inner| self.check_not_circular(inner, above))?;
+        above.pop();
+        Ok(())
+    }
+
+    /// An equation loses nothing only if each axis or index stands exactly once on each side.
+    fn check_axes(&self, Equation { left, right, .. }: &Equation) -> Result<()> {
+        let [on_left, on_right] = [left, right].map(|side| {
+            let mut axes: Vec<_> = side.axes().chain(self.indices(&side.name)).collect();
+            axes.sort_unstable();
+            axes
+        });
+        if on_left == on_right && on_left.windows(2).all(|pair| pair[0] != pair[1]) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "each axis or index must stand once on each side, but `{}` has {} and `{}` has {}",
+            left.name,
+            on_left.join(", "),
+            right.name,
+            on_right.join(", ")
+        )))
+    }
+}
+
+impl GroupFields {
+    fn parse(self) -> Result<Group> {
+        let condition = match (self.when, self.unless) {
+            (Some(_), Some(_)) => return Err(Error::invalid("a group has `if` or `unless`, not both")),
+            (when, unless) => when.map(|key| (key, true)).or(unless.map(|key| (key, false))),
+        };
+        let under = self.under.as_deref().unwrap_or("=").split_once('=');
+        let (left, right) = under.ok_or_else(|| Error::invalid("`under` is `LEFT. = RIGHT.`"))?;
+        let lines = self.map.lines().map(str::trim);
+        let equations = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+            let parsed = Equation::parse(line, [left.trim(), right.trim()]);
+            parsed.map_err(|error| Error::invalid(format!("in `{line}`: {}", error.cause())))
+        });
+        Ok(Group { condition, equations: equations.collect::<Result<_>>()? })
+    }
+}
+
+impl Table {
+    /// The table in the TOML file `name`, and the direction that the file asks for.
+    pub fn parse(content: &[u8], name: &str) -> Result<(Table, Direction)> {
+        let mut fields: toml::Table = parse::toml(content, name)?;
+        fields.remove("version");
+        let explain = |error: toml::de::Error| Error::invalid(error.message()).in_file(name);
+        let inverse = fields.remove("inverse").map(bool::deserialize).transpose().map_err(explain)?;
+        let table = Table::default().with(TableFields::deserialize(fields).map_err(explain)?);
+        let direction = if inverse == Some(true) { Direction::Inverse } else { Direction::Forward };
+        Ok((table.map_err(|error| error.in_file(name))?, direction))
+    }
+
+    /// Applies the equations to `state`. Sizes come from `config`, or else from the leaves.
+    pub fn apply(&self, config: &Map<String, Value>, state: &mut State, direction: Direction) -> Result<()> {
+        Sizes::find(self, config, &state.views(), direction).apply(state, direction)
+    }
+}

@@ -1,0 +1,138 @@
+//! A family's file: its equations, its `config.json`, and MaxText's models that belong to it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use splashdown_storage::{Error, Location, Result, optional, some_of};
+
+use crate::equations::{Table, TableFields};
+use crate::rules::parse;
+
+macro_rules! files {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!($name, ".toml")))),*] };
+}
+
+/// The built-in files. The first two are only what others start from.
+const FILES: &[(&str, &str)] = files!(
+    "embeddings" "decoder" "llama" "llama3.1" "mistral" "mixtral" "qwen2" "qwen3" "qwen3-moe"
+    "gemma" "gemma2" "gemma3" "gpt-oss" "olmo3" "deepseek3" "deepseek2"
+);
+
+/// The names of the built-in families, and of the files that they start from.
+fn family_names() -> impl Iterator<Item = &'static str> {
+    FILES.iter().map(|(name, _)| *name)
+}
+
+/// The text of a built-in family's file.
+pub fn family_file(name: &str) -> Result<&'static str> {
+    let found = FILES.iter().find(|(known, _)| *known == name).map(|(_, text)| *text);
+    let names = || family_names().collect::<Vec<_>>().join(", ");
+    found.ok_or_else(|| Error::invalid(format!("there is no family `{name}`; there are {}", names())))
+}
+
+/// The fields that a family's file has besides those of its table.
+#[derive(Deserialize)]
+struct Fields {
+    base: Option<String>,
+    block: Option<usize>,
+    load_with: Option<String>,
+    padded_vocabulary: Option<[usize; 2]>,
+    #[serde(default)]
+    identify: Map<String, Value>,
+    #[serde(default)]
+    config: Map<String, Value>,
+    #[serde(default)]
+    models: BTreeMap<String, Map<String, Value>>,
+}
+
+const OWN_FIELDS: [&str; 8] =
+    ["version", "base", "block", "load_with", "padded_vocabulary", "identify", "config", "models"];
+
+#[derive(Clone, Default)]
+pub(super) struct Family {
+    pub name: String,
+    pub table: Table,
+    /// How many layers MaxText scans as one block.
+    pub block: usize,
+    /// The settings that MaxText needs and that a model's name may not give it.
+    pub load_with: Option<String>,
+    /// The vocabulary of the released models in transformers, and the one that MaxText gives them.
+    pub padded_vocabulary: Option<[usize; 2]>,
+    /// The settings by which a `config.json` is known to be of this family.
+    pub identify: Map<String, Value>,
+    /// The settings that all of its models share. Text that starts with `=` is a formula.
+    pub config: Map<String, Value>,
+    /// Each of MaxText's models, with the further settings that no shape records.
+    pub models: BTreeMap<String, Map<String, Value>>,
+}
+
+impl Family {
+    pub fn built_in() -> impl Iterator<Item = Family> {
+        let all = family_names().map(|name| Family::named(name).expect("a test parses each file"));
+        all.filter(|family| !family.identify.is_empty())
+    }
+
+    fn named(name: &str) -> Result<Family> {
+        Family::parse(family_file(name)?.as_bytes(), name)
+    }
+
+    /// The built-in family `name`, or else the one in the file at that path or URL.
+    pub fn open(name: &str) -> Result<Family> {
+        if family_file(name).is_err()
+            && let Some(content) = optional(Location::parse(name)?.read())?.flatten()
+        {
+            return Family::parse(&content, name);
+        }
+        Family::named(name).map_err(|error| error.hint("nor is it a file"))
+    }
+
+    /// The family of one of MaxText's models.
+    pub fn of_model(model: &str) -> Result<Family> {
+        Family::built_in().find(|family| family.models.contains_key(model)).ok_or_else(|| {
+            let start: String = model.to_lowercase().chars().take(4).collect();
+            let all = Family::built_in().flat_map(|family| family.models.into_keys());
+            let near: Vec<_> = all.filter(|name| name.starts_with(&start)).collect();
+            let like = if near.is_empty() { String::new() } else { format!("; there are {}", some_of(near)) };
+            Error::invalid(format!("there is no model `{model}`{like}")).hint("`splashdown families` lists all")
+        })
+    }
+
+    fn parse(content: &[u8], name: &str) -> Result<Family> {
+        let (fields, mut rest): (Fields, toml::Table) = (parse::toml(content, name)?, parse::toml(content, name)?);
+        rest.retain(|key, _| !OWN_FIELDS.contains(&key));
+        let table = TableFields::deserialize(rest).map_err(|e| Error::invalid(e.message()).in_file(name))?;
+        let base = fields.base.as_deref().map(Family::named).transpose().map_err(|e| e.in_file(name))?;
+        let mut base = base.unwrap_or_default();
+        base.config.extend(fields.config);
+        base.identify.extend(fields.identify);
+        let models = fields.models.iter().flat_map(|(names, settings)| {
+            names.split_whitespace().map(|name| (name.to_owned(), settings.clone()))
+        });
+        Ok(Family {
+            name: name.into(),
+            table: base.table.with(table).map_err(|error| error.in_file(name))?,
+            block: fields.block.unwrap_or(base.block).max(1),
+            load_with: fields.load_with,
+            padded_vocabulary: fields.padded_vocabulary,
+            models: models.collect(),
+            ..base
+        })
+    }
+
+    /// The first of the settings that identify this family in which `config` differs.
+    pub fn difference(&self, config: &Map<String, Value>) -> Option<String> {
+        // RoPE's settings lie in one of two objects, by the release of transformers.
+        let objects = ["rope_parameters", "rope_scaling"].map(|key| config.get(key)?.as_object());
+        let objects = || std::iter::once(config).chain(objects.into_iter().flatten());
+        self.identify.iter().find_map(|(key, wanted)| {
+            let found = objects().find_map(|object| object.get(key)).unwrap_or(&Value::Null);
+            (found != wanted).then(|| format!("its {key} is {found}, and {} has {wanted}", self.name))
+        })
+    }
+}
+
+/// Each built-in family, with the names of MaxText's models that belong to it.
+pub fn family_models() -> Vec<(String, Vec<String>)> {
+    Family::built_in().map(|family| (family.name, family.models.into_keys().collect())).collect()
+}

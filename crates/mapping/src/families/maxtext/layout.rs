@@ -1,0 +1,194 @@
+//! The ways in which MaxText lays out any family: scanned layers, fused kernels and padding.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use splashdown_array::{LazyArray, Region};
+use splashdown_storage::{Error, Result};
+
+use super::{Family, Model};
+use crate::rules::state::{State, TrackedLeaf};
+
+pub(super) const EMBEDDING: &str = "token_embedder.embedding";
+/// Where MaxText stacks scanned layers unless it is told otherwise.
+pub(super) const SCAN_AXIS: usize = 1;
+/// The leaves that have the vocabulary, each with its axis.
+const VOCABULARY_AXES: [(&str, usize); 2] = [(EMBEDDING, 0), ("decoder.logits_dense.kernel", 1)];
+/// Padding rounds a vocabulary up to suit a mesh. More than this means another tokenizer.
+const MAX_PADDING: usize = 2048;
+
+/// Gives each layer and each projection leaves of its own.
+pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
+    unscan(state, family.block)?;
+    unfuse(state)
+}
+
+/// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
+fn part(whole: &TrackedLeaf, axis: usize, start: usize, length: Option<usize>) -> Result<TrackedLeaf> {
+    let array = whole.leaf.array()?;
+    let mut region = array.region();
+    (region.start[axis], region.shape[axis]) = (start, length.unwrap_or(1));
+    let (slice, Region { mut shape, .. }) = (array.slice(&region)?, region);
+    let step = match length {
+        Some(length) => format!("{start}:{} of axis {axis}", start + length),
+        None => format!("index {start} of axis {axis}"),
+    };
+    if length.is_none() {
+        shape.remove(axis);
+    }
+    Ok(TrackedLeaf { is_part: true, ..whole.clone().viewed(slice.reshape(&shape)?, step)? })
+}
+
+/// Turns each stack, such as `decoder.layers`, into `decoder.layers_0`, `decoder.layers_1` and so on.
+///
+/// Where layers differ, MaxText scans blocks of them: `layers.layers_j` at index `i` is then layer
+/// `i * block + j`, and the layers that fill no block follow in `layers_remainder`.
+fn unscan(state: &mut State, block: usize) -> Result<()> {
+    let scanned = Regex::new(r"^(decoder\.\w*layers)(_remainder)?\.(?:layers_([0-9]{1,4})\.)?(.+)$");
+    let scanned = scanned.expect("the pattern is ours");
+    let mut stacks: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
+    for tracked in state.take(|name| scanned.is_match(name)) {
+        let stack = scanned.replace(tracked.leaf.name(), "$1").into_owned();
+        stacks.entry(stack).or_default().push(tracked);
+    }
+    for (stack, leaves) in stacks {
+        let is_stacked = |it: &&TrackedLeaf| !it.leaf.name().contains("_remainder.");
+        let (axis, count) = scan_axis(&leaves.iter().filter(is_stacked).collect::<Vec<_>>())?;
+        for tracked in &leaves {
+            let found = scanned.captures(tracked.leaf.name()).expect("it was taken for that");
+            let within: usize = found.get(3).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
+            let name = |index: usize| format!("{stack}_{}.{}", index * block + within, &found[4]);
+            if !is_stacked(&tracked) {
+                state.leaves.push(tracked.clone().renamed(&name(count)));
+                continue;
+            }
+            for index in 0..count {
+                state.leaves.push(part(tracked, axis, index, None)?.renamed(&name(index)));
+            }
+        }
+    }
+    let mut names: Vec<&str> = state.names().collect();
+    names.sort_unstable();
+    match names.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Error::invalid(format!(
+            "two layers become {}, so they are not scanned in blocks of {block}, as in this family",
+            pair[0]
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The axis on which all of `leaves` have one length, and that length. No checkpoint records it.
+fn scan_axis(leaves: &[&TrackedLeaf]) -> Result<(usize, usize)> {
+    let shapes = leaves.iter().map(|it| Ok(&it.leaf.array()?.shape)).collect::<Result<Vec<_>>>()?;
+    let Some(first) = shapes.first() else { return Ok((SCAN_AXIS, 0)) };
+    let common = |axis: usize| {
+        let count = *first.get(axis)?;
+        shapes.iter().all(|shape| shape.get(axis) == Some(&count)).then_some((axis, count))
+    };
+    let found = common(SCAN_AXIS).or_else(|| common(0));
+    let cause = "the scanned leaves do not have one number of layers on axis 0 or on axis 1";
+    let (axis, count) = found.ok_or_else(|| Error::invalid(cause).in_leaf(leaves[0].leaf.name()))?;
+    splashdown_array::limits::check_leaves(count.saturating_mul(leaves.len()))?;
+    Ok((axis, count))
+}
+
+/// The reverse of [`unscan`]. Returns the names of the stacked leaves.
+pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
+    let plain = Regex::new(r"^(decoder\.\w*layers)_([0-9]{1,6})\.(.+)$").expect("the pattern is ours");
+    let mut stacks: BTreeMap<String, Vec<(usize, String, TrackedLeaf)>> = BTreeMap::new();
+    for tracked in state.take(|name| plain.is_match(name)) {
+        let name = tracked.leaf.name().to_owned();
+        let (_, [stack, layer, rest]) = plain.captures(&name).expect("it was taken for that").extract();
+        let layer = layer.parse().expect("six digits fit");
+        stacks.entry(stack.into()).or_default().push((layer, rest.into(), tracked));
+    }
+    let mut wholes: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
+    for (stack, mut leaves) in stacks {
+        leaves.sort_by_key(|(layer, ..)| *layer);
+        let in_blocks = leaves.last().map_or(0, |(last, ..)| (last + 1) / block * block);
+        for (layer, rest, tracked) in leaves {
+            let inner = if block > 1 { format!("layers_{}.{rest}", layer % block) } else { rest };
+            if layer < in_blocks {
+                wholes.entry(format!("{stack}.{inner}")).or_default().push(tracked);
+            } else {
+                state.leaves.push(tracked.renamed(&format!("{stack}_remainder.{inner}")));
+            }
+        }
+    }
+    let names = wholes.keys().cloned().collect();
+    for (name, parts) in wholes {
+        let whole = state.stack(parts, SCAN_AXIS).map_err(|error| error.in_leaf(&name))?;
+        state.leaves.push(whole.renamed(&name));
+    }
+    Ok(names)
+}
+
+/// Undoes `fused_qkv` and `fused_mlp`.
+fn unfuse(state: &mut State) -> Result<()> {
+    let fused = Regex::new(r"^(.*\.)(qkv_proj|wi)\.(kernel|bias)$").expect("the pattern is ours");
+    for tracked in state.take(|name| fused.is_match(name)) {
+        let name = tracked.leaf.name();
+        let (_, [module, kind, parameter]) = fused.captures(name).expect("it was taken for that").extract();
+        // The parts lie on the axis before the last: `[width, 2, hidden]` or `[width, heads, head]`.
+        let axis = tracked.leaf.array()?.axis(-2).map_err(|error| error.in_leaf(name))?;
+        let total = tracked.leaf.array()?.shape[axis];
+        let parts = if kind == "wi" {
+            (0..total).map(|index| (format!("wi_{index}"), index, None)).collect()
+        } else {
+            let heads = state.shape(&format!("{module}out.kernel"))?.first().copied().unwrap_or(0);
+            let shared = total.saturating_sub(heads) / 2;
+            // The values take all the rest, so that no head can be dropped unnoticed.
+            let starts = [("query", 0, heads), ("key", heads, shared)];
+            let all = starts.into_iter().chain([("value", heads + shared, total.saturating_sub(heads + shared))]);
+            all.map(|(part, start, length)| (part.to_owned(), start, Some(length))).collect::<Vec<_>>()
+        };
+        for (own, start, length) in parts {
+            let own = part(&tracked, axis, start, length).map(|it| it.renamed(&format!("{module}{own}.{parameter}")));
+            state.leaves.push(own.map_err(|error| error.in_leaf(name))?);
+        }
+    }
+    Ok(())
+}
+
+/// Gives the embedding the vocabulary that transformers is to have, if the two differ by padding.
+pub(super) fn unpad(state: &mut State, model: &mut Model) -> Result<()> {
+    let Some(&rows) = state.shape(EMBEDDING)?.first() else { return Ok(()) };
+    let released = model.family.padded_vocabulary.filter(|[_, padded]| *padded == rows).map(|[own, _]| own);
+    let stated = model.config.get("vocab_size").and_then(|it| it.as_u64()).map(|it| it as usize);
+    let wanted = stated.or(released).unwrap_or(rows);
+    if wanted < rows && rows - wanted <= MAX_PADDING {
+        resize_vocabulary(state, rows, wanted)?;
+    } else if released == Some(wanted) {
+        // MaxText has dropped rows that no text uses, and rows of zeros would become real tokens.
+        model.config.insert("vocab_size".into(), rows.into());
+    }
+    Ok(())
+}
+
+/// Gives the embedding the vocabulary that MaxText's own settings have for the released models.
+pub(super) fn pad(state: &mut State, family: &Family) -> Result<()> {
+    match family.padded_vocabulary {
+        Some([own, padded]) if state.shape(EMBEDDING)?.first() == Some(&own) => resize_vocabulary(state, own, padded),
+        _ => Ok(()),
+    }
+}
+
+fn resize_vocabulary(state: &mut State, from: usize, to: usize) -> Result<()> {
+    state.account.notes.push(format!("the vocabulary goes from {from} rows to {to}, which differ in padding"));
+    state.map(|tracked| {
+        let has_it = |(name, axis): &(&str, usize)| {
+            *name == tracked.leaf.name() && tracked.leaf.shape().and_then(|it| it.get(*axis)) == Some(&from)
+        };
+        let Some((_, axis)) = VOCABULARY_AXES.into_iter().find(has_it) else { return Ok(tracked) };
+        if to < from {
+            return part(&tracked, axis, 0, Some(to));
+        }
+        let array = tracked.leaf.array()?.clone();
+        let mut shape = array.shape.to_vec();
+        shape[axis] = to - from;
+        let bytes = splashdown_array::limits::array_bytes(array.dtype, &shape)? as usize;
+        let zeros = LazyArray::from_bytes(array.dtype, &shape, vec![0; bytes])?;
+        tracked.viewed(LazyArray::concat(vec![array, zeros], axis)?, format!("padded from {from}"))
+    })
+}

@@ -1,0 +1,156 @@
+//! Language models between MaxText and transformers.
+//!
+//! Each family is a TOML file here, whose equations have transformers on the left and MaxText's
+//! unscanned, unfused weights on the right. `layout` undoes and redoes MaxText's other layouts,
+//! which are the same for every family.
+
+mod family;
+mod fp8;
+mod layout;
+mod model;
+mod peft;
+
+use serde_json::json;
+use splashdown_array::{DType, Key, commonest_float};
+use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
+use splashdown_storage::{Error, Result, some_of};
+
+use super::{before, only_prefix};
+use crate::equations::{Direction, Sizes};
+use crate::lora;
+use crate::rules::account::StepLayout;
+use crate::rules::state::State;
+use family::Family;
+pub use family::{family_file, family_models};
+use model::Model;
+pub(super) use peft::to_peft;
+
+/// The class with which MaxText saves its one item.
+const HANDLER: &str = "orbax.checkpoint.experimental.v1._src.handlers.pytree_handler.PyTreeHandler";
+
+pub(super) fn to_transformers(state: &mut State) -> Result<()> {
+    lora::refuse_factors(state)?;
+    isolate(state, layout::EMBEDDING)?;
+    if state.options.unscanned {
+        return Err(Error::invalid("--no-scan is for --preset maxtext; the source's layout is found"));
+    }
+    let Some(mut model) = Model::chosen(state)? else { return Err(unnamed(state)) };
+    let family = model.family.clone();
+    layout::to_plain(state, &family)?;
+    layout::unpad(state, &mut model)?;
+    let sizes = model.sizes(&family.table, state, Direction::Forward)?;
+    sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
+    model.complete(&sizes);
+    note_rounding(state);
+    add_config(state, &mut model);
+    state.account.stem = Some(TRANSFORMERS_STEM);
+    Ok(())
+}
+
+pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
+    lora::refuse_factors(state)?;
+    let scanned = !std::mem::take(&mut state.options.unscanned);
+    let unnamed = || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give --config or --model"));
+    let mut model = Model::chosen(state)?.ok_or_else(unnamed)?;
+    let family = model.family.clone();
+    fp8::dequantise(state, &mut model.config)?;
+    text_model(state)?;
+    let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
+    sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
+    model.complete(&sizes);
+    note_rounding(state);
+    layout::pad(state, &family)?;
+    let stacked = if scanned { layout::scan(state, family.block)? } else { Vec::new() };
+    // MaxText takes the weights from its train state's `params`, which is a Flax collection.
+    let whole = |name: &str| format!("params.params.{name}");
+    for tracked in &mut state.leaves {
+        tracked.leaf = tracked.leaf.clone().with_path(Key::split(&whole(tracked.leaf.name())));
+    }
+    add_config(state, &mut model);
+    if let Some(settings) = &family.load_with {
+        state.account.notes.push(format!("MaxText needs {settings}"));
+    }
+    if sizes.switches.get("tie_word_embeddings") == Some(&true) {
+        let settings = "logits_via_embedding=true and normalize_embedding_logits=false";
+        state.account.notes.push(format!("the embedding is tied, so MaxText needs {settings}"));
+    }
+    state.account.step = Some(StepLayout {
+        item: "items",
+        handler: HANDLER,
+        metadata: json!({"scan_layers": scanned}),
+        stacked: stacked.iter().map(|name| (whole(name), layout::SCAN_AXIS)).collect(),
+    });
+    Ok(())
+}
+
+/// Leaves only the weights of a train state, without their prefix. One of them starts with `landmark`.
+fn isolate(state: &mut State, landmark: &str) -> Result<()> {
+    // An optimiser's moments have the weights' names too.
+    let weights = state.names().filter(|name| !name.contains("opt_state") && !name.contains("nnx_aux"));
+    let prefix = only_prefix(weights.filter_map(|name| before(name, landmark)), "a MaxText model")?;
+    state.descend(&prefix, "not a weight of the model")?;
+    state.account.used_metadata = true;
+    state.map(|tracked| {
+        let name = tracked.leaf.name();
+        let name = name.strip_suffix(".value").unwrap_or(name).to_owned();
+        Ok(tracked.renamed(&name))
+    })
+}
+
+/// Gives the text model inside a multimodal one the names that it would have by itself.
+fn text_model(state: &mut State) -> Result<()> {
+    const INNER: [(&str, &str); 2] = [("language_model.", ""), ("model.language_model.", "model.")];
+    state.map(|tracked| {
+        let name = tracked.leaf.name().to_owned();
+        let own = INNER.iter().find_map(|(from, to)| Some(format!("{to}{}", name.strip_prefix(from)?)));
+        Ok(tracked.renamed(&own.unwrap_or(name)))
+    })
+}
+
+fn note_rounding(state: &mut State) {
+    let computed = state.leaves.iter().filter(|tracked| !tracked.pending.is_empty());
+    if let Some(dtype) = computed.filter_map(|it| it.dtype()).find(|it| it.size() < DType::F32.size()) {
+        let note = format!("this family scales some weights, which {dtype} rounds; --dtype float32 avoids that");
+        state.account.notes.push(note);
+    }
+}
+
+fn add_config(state: &mut State, model: &mut Model) {
+    let sized = state.leaves.iter().filter_map(|it| Some((it.dtype()?, it.leaf.elements())));
+    if let Some(dtype) = commonest_float(sized) {
+        let key = if model.config.contains_key("torch_dtype") { "torch_dtype" } else { "dtype" };
+        model.config.insert(key.into(), dtype.name().into());
+    }
+    let config = serde_json::Value::Object(model.config.clone());
+    state.account.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
+}
+
+/// The families that the weights in `state` fit, which is all that a checkpoint can tell.
+fn fitting(state: &State) -> Vec<Family> {
+    let fits = |family: &Family| {
+        let mut state = state.clone();
+        layout::to_plain(&mut state, family)?;
+        let (leaves, nothing) = (state.views(), serde_json::Map::new());
+        Sizes::find(&family.table, &nothing, &leaves, Direction::Forward).check(&leaves, Direction::Forward)
+    };
+    Family::built_in().filter(|family| fits(family).is_ok()).collect()
+}
+
+/// The names of the families whose weights in MaxText are those of `state`.
+pub(crate) fn fitting_names(mut state: State) -> Vec<String> {
+    state.take(lora::is_factor);
+    if isolate(&mut state, layout::EMBEDDING).is_err() {
+        return Vec::new();
+    }
+    fitting(&state).into_iter().map(|family| family.name).collect()
+}
+
+/// The error for a checkpoint of which nothing says what model it is.
+fn unnamed(state: &State) -> Error {
+    let candidates = fitting(state);
+    let models = |it: &Family| format!("{}: {}", it.name, some_of(it.models.keys()));
+    let fit = if candidates.is_empty() { "It fits no built-in family." } else { "It fits:" };
+    let cause = "a checkpoint does not record which model it is, and models that list alike \
+                 compute differently; give --model or --config.";
+    Error::invalid(format!("{cause} {fit}")).listing(candidates.iter().map(models))
+}

@@ -1,0 +1,128 @@
+//! Finding the factors in an adapter, and their scale, whichever library saved them.
+
+use std::collections::HashMap;
+
+use regex::Regex;
+use serde_json::{Map, Value};
+use splashdown_array::Leaf;
+use splashdown_storage::{Error, Result};
+
+use crate::rules::source::{Source, object_beside};
+
+pub(crate) const PEFT_CONFIG: &str = "adapter_config.json";
+
+/// How a library lays out a weight's factors.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    /// `a` is `[in, rank]` and `b` is `[rank, out]`, for a weight `[in, out]`.
+    Jax,
+    /// `A` is `[rank, in]` and `B` is `[out, rank]`, for a weight `[out, in]`.
+    Torch,
+    /// The same factors for a weight `[in, out]`, as an embedding is.
+    TorchTransposed,
+}
+
+/// The endings of the two factors' names, and those that their weight's name may have instead.
+const NAMINGS: [(&str, &str, &[&str], Layout); 5] = [
+    ("lora_A.weight", "lora_B.weight", &["weight"], Layout::Torch),
+    ("lora_embedding_A", "lora_embedding_B", &["weight"], Layout::TorchTransposed),
+    // qwix, and the feed-forward layers of openpi.
+    ("_lora_a", "_lora_b", &[""], Layout::Jax),
+    // `nnx.LoRALinear`.
+    ("lora.lora_a", "lora.lora_b", &["kernel"], Layout::Jax),
+    // `nnx.LoRA` around a layer, and the einsums of openpi.
+    ("lora_a", "lora_b", &["base_module.kernel", "kernel", "w"], Layout::Jax),
+];
+
+/// The two factors of one weight.
+pub(crate) struct Factors {
+    pub a: Leaf,
+    pub b: Leaf,
+    pub(super) layout: Layout,
+    pub(super) scale: f64,
+    /// What the names of both start with.
+    pub(super) stem: String,
+    endings: &'static [&'static str],
+}
+
+fn without_value(name: &str) -> &str {
+    name.strip_suffix(".value").unwrap_or(name)
+}
+
+/// Whether a leaf is a factor. An optimiser's moments of one have its name, and are not.
+pub(crate) fn is_factor(name: &str) -> bool {
+    let ends = |(a, b, ..): &(&str, &str, _, _)| [a, b].iter().any(|end| without_value(name).ends_with(**end));
+    NAMINGS.iter().any(ends) && !name.contains("opt_state") && !name.contains("optimizer")
+}
+
+/// The alpha that MaxText recorded with a step.
+pub(crate) fn recorded_alpha(source: &dyn Source) -> Option<f64> {
+    source.custom_metadata()["lora"]["lora_alpha"].as_f64()
+}
+
+impl Factors {
+    /// All pairs in `source`. `scale` replaces any that it records.
+    pub fn all(source: &dyn Source, scale: Option<f64>) -> Result<Vec<Factors>> {
+        let peft = object_beside(source, PEFT_CONFIG)?;
+        let (factors, others): (Vec<_>, Vec<_>) = source.leaves().iter().partition(|it| is_factor(it.name()));
+        // PEFT saves only what it changed, so each of its tensors matters.
+        if let Some(other) = others.iter().find(|leaf| peft.is_some() && leaf.kind().has_data()) {
+            let cause = "it is no LoRA factor; DoRA, biases and whole modules are not supported";
+            return Err(Error::unsupported(cause).in_leaf(other.name()));
+        }
+        let mut unpaired: HashMap<_, _> = factors.iter().map(|it| (without_value(it.name()), *it)).collect();
+        let (mut all, alpha) = (Vec::new(), recorded_alpha(source));
+        for a in &factors {
+            let name = without_value(a.name());
+            let Some(&(end, b_end, endings, mut layout)) = NAMINGS.iter().find(|it| name.ends_with(it.0)) else {
+                continue;
+            };
+            let stem = name[..name.len() - end.len()].to_owned();
+            let Some(b) = unpaired.remove(format!("{stem}{b_end}").as_str()) else { continue };
+            unpaired.remove(name);
+            let shape = &a.array()?.shape;
+            let rank = if layout == Layout::Jax { shape.last() } else { shape.first() };
+            let rank = rank.map_or(1.0, |&rank| rank as f64);
+            if layout == Layout::Torch && peft.as_ref().is_some_and(|it| is_set(it, "fan_in_fan_out")) {
+                layout = Layout::TorchTransposed;
+            }
+            let recorded = peft.as_ref().map_or(alpha.map(|it| it / rank), |it| peft_scale(it, &stem, rank));
+            let scale = scale.or(recorded).ok_or_else(|| {
+                Error::invalid("the adapter does not record its scale").hint(
+                    "give --lora-scale: alpha over the rank, which is 1 for nnx.LoRA and for \
+                     openpi's own configurations",
+                )
+            })?;
+            all.push(Factors { a: (*a).clone(), b: b.clone(), layout, scale, stem, endings });
+        }
+        if let Some(lone) = unpaired.into_keys().min() {
+            return Err(Error::invalid("its other factor is missing").in_leaf(lone));
+        }
+        if all.is_empty() {
+            return Err(Error::invalid("it holds no LoRA factors"));
+        }
+        Ok(all)
+    }
+
+    /// What its weight may be called.
+    pub(super) fn weight_names(&self) -> Vec<String> {
+        self.endings.iter().map(|ending| format!("{}{ending}", self.stem)).collect()
+    }
+}
+
+fn is_set(config: &Map<String, Value>, key: &str) -> bool {
+    config.get(key).is_some_and(|value| *value == true)
+}
+
+/// The scale that PEFT gives the module `stem`.
+fn peft_scale(config: &Map<String, Value>, stem: &str, rank: f64) -> Option<f64> {
+    let names_it = |pattern: &str| {
+        Regex::new(&format!(r"(^|\.)({pattern})\.$")).is_ok_and(|regex| {
+            regex.is_match(stem.strip_prefix("base_model.model.").unwrap_or(stem))
+        })
+    };
+    let mut own = config.get("alpha_pattern").and_then(Value::as_object).into_iter().flatten();
+    let own = own.find(|(pattern, _)| names_it(pattern)).map(|(_, alpha)| alpha);
+    let alpha = own.or(config.get("lora_alpha"))?.as_f64()?;
+    Some(alpha / if is_set(config, "use_rslora") { rank.sqrt() } else { rank })
+}

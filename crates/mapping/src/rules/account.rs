@@ -1,0 +1,73 @@
+//! The account of what rules did to each leaf.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, atomic::AtomicU64},
+};
+
+use serde_json::Value;
+use splashdown_storage::Location;
+
+/// What rules did besides making leaves.
+#[derive(Clone, Debug, Default)]
+pub struct Account {
+    /// The leaves, and the parts of leaves, that went into nothing.
+    pub left_out: Vec<LeftOut>,
+    /// What the rules assumed, for the user to check.
+    pub notes: Vec<String>,
+    /// The history of each leaf of the result, by its name.
+    pub histories: HashMap<String, History>,
+    /// For each cast or sum, its leaf and how many values have overflowed in it so far.
+    pub counters: Vec<(String, Arc<AtomicU64>)>,
+    /// The files that a preset adds to the model's folder.
+    pub files: BTreeMap<String, String>,
+    /// If a preset makes a model's folder, what its weights are called there.
+    pub stem: Option<&'static str>,
+    /// A model's folder whose tokenizer goes along.
+    pub tokenizer_from: Option<Location>,
+    /// If a preset makes one step of a run, what that step must look like.
+    pub step: Option<StepLayout>,
+    /// Whether a preset has taken what it needs from the source's own metadata.
+    pub used_metadata: bool,
+}
+
+/// The one item of a step that a preset makes.
+#[derive(Clone, Debug)]
+pub struct StepLayout {
+    /// The item's name.
+    pub item: &'static str,
+    /// The class that Orbax is to restore it with.
+    pub handler: &'static str,
+    /// The step's `custom_metadata`.
+    pub metadata: Value,
+    /// Leaves with an axis along which they are stacked, and which their chunks should not cross.
+    pub stacked: Vec<(String, usize)>,
+}
+
+/// Where a leaf came from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct History {
+    /// The names of the source's leaves that went into it.
+    pub sources: Vec<String>,
+    /// What was done to them besides renaming, in order.
+    pub steps: Vec<String>,
+}
+
+/// A leaf that is not in the result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeftOut {
+    /// Its name in the source, or the name that it had when it went, if it was a part.
+    pub name: String,
+    /// Why it is not.
+    pub reason: String,
+}
+
+impl LeftOut {
+    #[doc(hidden)]
+    pub fn new(name: &str, reason: &str) -> LeftOut {
+        LeftOut { name: name.into(), reason: reason.into() }
+    }
+}
+

@@ -1,0 +1,32 @@
+//! What rules are applied to, and the files beside it.
+
+use serde_json::{Map, Value};
+use splashdown_array::Leaf;
+use splashdown_storage::{Error, Result};
+
+/// What rules are applied to.
+pub trait Source {
+    /// The leaves, in the natural order of their paths.
+    fn leaves(&self) -> &[Leaf];
+
+    /// The items of the step, or the models of the pipeline.
+    fn items(&self) -> &[String];
+
+    /// A small file that lies beside the leaves, such as `config.json`, if there is one.
+    fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>>;
+
+    /// The `custom_metadata` of an Orbax save; null if there is none.
+    fn custom_metadata(&self) -> Value;
+}
+
+/// The JSON object in the file `name` beside the source, if there is such a file.
+pub fn object_beside(source: &dyn Source, name: &str) -> Result<Option<Map<String, Value>>> {
+    source.read_beside(name)?.map(|bytes| parse_object(&bytes, name)).transpose()
+}
+
+/// The JSON object in `file`, which a person may have edited.
+pub(crate) fn parse_object(bytes: &[u8], file: &str) -> Result<Map<String, Value>> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    serde_json::from_str(&text).map_err(|cause| Error::invalid(cause).in_file(file))
+}
+
