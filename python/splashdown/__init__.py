@@ -12,7 +12,7 @@ from ._errors import DamagedError
 if TYPE_CHECKING:
     from ._checkpoint import Checkpoint, Leaf, open
     from ._checks import Change, Damage, Diff, NotFinite, Report, diff, verify
-    from ._convert import Converted, ConvertOptions, convert
+    from ._convert import Converted, ConvertOptions, convert, families, family_file
     from ._load import load
     from ._model import Model, decode, encode, sample
     from ._save import save

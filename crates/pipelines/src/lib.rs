@@ -6,6 +6,8 @@
 //! ([`Training`]). It prints nothing and handles no signal: each job reports to an [`Observer`], so
 //! the command and Python give the same warnings.
 //!
+//! This crate is a part of splashdown and may change in any release.
+//!
 //! ```
 //! use splashdown_checkpoint::OpenOptions;
 //! use splashdown_models::{Options, Sampling};

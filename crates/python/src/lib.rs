@@ -25,7 +25,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::options::parse_size;
+    use crate::options::{families, family_file, parse_size};
     #[pymodule_export]
     use crate::reshaped::Reshaped;
     #[pymodule_export]

@@ -1,24 +1,14 @@
 //! The suite. Each function becomes a test through [`operator_tests`](crate::operator_tests).
 
-use splashdown_kernels::{Activation, Graph, Padding, Window};
+use splashdown_kernels::{Graph, Window};
 
+use crate::random::{ACTIVATIONS, WINDOWS};
 use crate::{Backends, Case, random_graph};
 
 /// The error allowed, as a share of the largest value.
 /// A wrong tap, edge or channel is off by a thousand times this.
 const TOLERANCE: f64 = 2e-5;
 
-pub const WINDOWS: [Window; 7] = [
-    Window::Point,
-    Window::Same,
-    Window::Up,
-    Window::Down(Padding::After),
-    Window::Down(Padding::Around),
-    Window::Transposed(Padding::After),
-    Window::Transposed(Padding::Around),
-];
-pub const ACTIVATIONS: [Activation; 4] =
-    [Activation::Silu, Activation::Gelu, Activation::Relu, Activation::Clamp];
 /// Ragged numbers of positions and channels that each suit one shape of a GPU's workgroups.
 pub const PRODUCT_SIZES: [(usize, usize); 7] =
     [(250, 250), (250, 60), (250, 30), (30, 250), (7, 250), (30, 30), (60, 3)];

@@ -1,12 +1,20 @@
 //! Random graphs, which join operators in ways that no model does yet.
 
-use splashdown_kernels::{Graph, Shape, Window};
+use splashdown_kernels::{Activation, Graph, Padding, Shape, Window};
 
-use crate::{
-    Case, Pair, RefTensor,
-    operators::{ACTIVATIONS, WINDOWS},
-};
+use crate::{Case, Pair, RefTensor};
 
+pub const WINDOWS: [Window; 7] = [
+    Window::Point,
+    Window::Same,
+    Window::Up,
+    Window::Down(Padding::After),
+    Window::Down(Padding::Around),
+    Window::Transposed(Padding::After),
+    Window::Transposed(Padding::Around),
+];
+pub const ACTIVATIONS: [Activation; 4] =
+    [Activation::Silu, Activation::Gelu, Activation::Relu, Activation::Clamp];
 const OPERATORS: usize = 12;
 /// Beyond these, the reference operators would take long.
 const MOST_POSITIONS: usize = 600;

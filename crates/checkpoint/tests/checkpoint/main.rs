@@ -2,6 +2,7 @@
 
 mod changing;
 mod damage;
+mod equations;
 mod files;
 mod fixtures;
 mod limits;

@@ -36,3 +36,13 @@ fn rules_of_version_1_still_do_the_same() {
     let [source, result, rules] = ["tree.npz", "reshaped.safetensors", "rules.toml"].map(stored);
     User::new().run(0, &["diff", &source, &result, "--rules", &rules]);
 }
+
+#[test]
+fn equations_and_families_of_version_2_still_do_the_same() {
+    let stored = |name: &str| fixture(&format!("stored/equations-2/{name}"));
+    let (user, source) = (User::new(), stored("maxtext.safetensors"));
+    user.run(0, &["diff", &source, &stored("mapped.safetensors"), "--rules", &stored("equations.toml")]);
+    let (family, result) = (stored("family.toml"), stored("transformers.safetensors"));
+    let flags = ["--preset", "transformers", "--family", &family, "--model", "llama3.1-8b"];
+    user.run(0, &[&["diff", &source, &result], &flags[..]].concat());
+}

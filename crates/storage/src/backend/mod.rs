@@ -89,9 +89,7 @@ pub struct Entry {
     /// Whether it is a folder, or a link to one.
     pub is_folder: bool,
     /// A file's size, if the listing includes it.
-    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     pub size: Option<u64>,
     /// The Hub's name for the content: a large file's SHA-256, or else Git's object ID.
-    #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     pub digest: Option<String>,
 }
