@@ -49,7 +49,8 @@ class Model:
     Args:
         path: The checkpoint. One at `hf://` is downloaded once, into a cache.
         device: What does the arithmetic.
-        precision: The numbers that it works in; "f16" needs a GPU.
+        precision: What convolutions multiply in. "f16" needs a GPU. "bf16" is for a CPU with AMX or
+            AVX-512 BF16; any other warns, and computes in float32.
         threads: By default one for each core.
         max_memory: The bytes to stay within, as a number or as in `"2GiB"`; by default those that
             are free.
@@ -62,7 +63,7 @@ class Model:
         path: Location,
         *,
         device: Literal["cpu", "gpu"] = "cpu",
-        precision: Literal["f32", "f16"] = "f32",
+        precision: Literal["f32", "f16", "bf16"] = "f32",
         threads: int | None = None,
         max_memory: Size | None = None,
         settings: Mapping[str, Any] | None = None,

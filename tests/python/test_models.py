@@ -134,3 +134,13 @@ def test_each_clip_of_a_batch_is_decoded_by_itself(case):
     path, arrays = case("video-vae")
     both = sd.decode(path, np.concatenate([-arrays["latent"], arrays["latent"]]))
     assert_close(both[1:], arrays["decoded"])
+
+
+@pytest.mark.filterwarnings("ignore:bfloat16 takes")
+def test_bfloat16_is_close_or_says_that_it_is_float32(case, monkeypatch):
+    path, arrays = case("video-vae")
+    assert_close(sd.Model(path, precision="bf16").decode(arrays["latent"]), arrays["decoded"], 5e-2)
+    monkeypatch.setenv("SPLASHDOWN_ISA", "scalar")
+    with pytest.warns(UserWarning, match="computing in float32"):
+        vae = sd.Model(path, precision="bf16")
+    assert_close(vae.decode(arrays["latent"]), arrays["decoded"])

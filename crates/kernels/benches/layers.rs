@@ -1,8 +1,8 @@
 //! Times the layers that the models spend their time in, and prints the back end's own profile.
 //!
-//!     cargo bench -p splashdown-kernels -- [part of a layer's name]...
+//!     cargo bench -p splashdown-kernels -- [--bf16] [--one-thread] [part of a layer's name]...
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::HashMap, num::NonZero, sync::Arc, time::Instant};
 
 use splashdown_kernels::{
     Activation, Array, Backend, Conv, Cpu, CpuOptions, Graph, Padding, Result, Reuse, Value, Window,
@@ -16,11 +16,12 @@ enum Layer {
     Attention,
 }
 
-const LAYERS: [(&str, Layer, [usize; 4]); 19] = [
+const LAYERS: [(&str, Layer, [usize; 4]); 20] = [
     ("image-512", Layer::Image(Window::Same, 512), [1, 512, 128, 128]),
     ("image-256", Layer::Image(Window::Same, 256), [1, 256, 256, 256]),
     ("image-128", Layer::Image(Window::Same, 128), [1, 128, 512, 512]),
     ("image-latent", Layer::Image(Window::Same, 512), [1, 512, 64, 64]),
+    ("image-in", Layer::Image(Window::Same, 128), [1, 3, 512, 512]),
     ("image-out", Layer::Image(Window::Same, 3), [1, 128, 512, 512]),
     ("image-up", Layer::Image(Window::Up, 256), [1, 256, 256, 256]),
     ("image-down", Layer::Image(Window::Down(Padding::After), 128), [1, 128, 512, 512]),
@@ -44,8 +45,13 @@ fn build<'g>(graph: &'g Graph, name: &str, layer: &Layer, x: Value<'g>) -> Value
     match *layer {
         Layer::Image(window, out) => {
             let size = if window == Window::Point { 1 } else { 3 };
-            let x =
-                x.group_norm(32, 1e-6, weight("scale", &[channels]), weight("bias", &[channels]));
+            let groups = channels.min(32);
+            let x = x.group_norm(
+                groups,
+                1e-6,
+                weight("scale", &[channels]),
+                weight("bias", &[channels]),
+            );
             let kernel = weight("kernel", &[size, size, channels, out]);
             x.activate(Activation::Silu).conv(Conv::new(window, kernel))
         }
@@ -60,6 +66,7 @@ fn build<'g>(graph: &'g Graph, name: &str, layer: &Layer, x: Value<'g>) -> Value
 
 fn main() -> Result<()> {
     let filters: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let has_flag = |flag| std::env::args().any(|word| word == flag);
     let mut rng = fastrand::Rng::with_seed(0);
     let mut numbers = |count| (0..count).map(|_| rng.f32() - 0.5).collect::<Vec<_>>();
     for (name, layer, shape) in &LAYERS {
@@ -72,6 +79,8 @@ fn main() -> Result<()> {
             graph.weights().into_iter().map(|w| (w.name.clone(), numbers(w.size()).into()));
         let mut options = CpuOptions::default();
         (options.reuse, options.profile) = (Reuse::Kernels, true);
+        options.bfloat16 = has_flag("--bf16");
+        options.threads = has_flag("--one-thread").then_some(NonZero::<usize>::MIN);
         let cpu = Cpu::new(Arc::new(weights.collect::<HashMap<_, _>>()), options)?;
         let x = cpu.upload(&Array::new(*shape, numbers(shape.iter().product()))?)?;
         // The first run pays for the kernel's transform and for fresh pages.

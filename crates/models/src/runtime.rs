@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Graph, Reuse, Shape, Tensor, Weights};
+use splashdown_kernels::{
+    Array, Backend, Cpu, CpuOptions, Graph, Isa, Reuse, Shape, Tensor, Weights,
+};
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{Error, Result, Settings, error::require, named::named};
@@ -19,7 +21,7 @@ const LONGEST_SIDE: usize = 1 << 20;
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Device {
-    /// The processor's SIMD units, in float32.
+    /// The processor's SIMD and matrix units.
     #[default]
     Cpu,
     /// The machine's best adapter, or the one that `SPLASHDOWN_GPU` names. It takes the cargo
@@ -29,7 +31,7 @@ pub enum Device {
 
 named!(Device);
 
-/// What convolutions multiply in. Everything else is always float32.
+/// What convolutions multiply in. Tensors and norms are always float32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -39,6 +41,9 @@ pub enum Precision {
     F32,
     /// Float16, on a GPU that has it.
     F16,
+    /// Bfloat16, in attention too, on a processor with AMX or with AVX-512's bfloat16. Any other
+    /// computes in float32, as [`Options::effective_precision`] tells.
+    Bf16,
 }
 
 named!(Precision);
@@ -69,6 +74,16 @@ pub struct Options {
 }
 
 impl Options {
+    /// The precision that a model will compute in: float32 if bfloat16 is asked of a processor that
+    /// has no instructions for it, and otherwise the one asked for.
+    pub fn effective_precision(&self) -> Precision {
+        let lacks_bfloat16 = || Isa::choose(None).is_ok_and(|isa| !isa.has_bfloat16());
+        match (self.device, self.precision) {
+            (Device::Cpu, Precision::Bf16) if lacks_bfloat16() => Precision::F32,
+            (_, precision) => precision,
+        }
+    }
+
     pub(crate) fn memory_limit(&self) -> usize {
         self.max_memory.unwrap_or_else(free_memory)
     }
@@ -77,6 +92,7 @@ impl Options {
         let mut cpu = CpuOptions::default();
         (cpu.threads, cpu.reuse, cpu.profile) = (self.threads, reuse, self.profile);
         (cpu.memory_limit, cpu.interrupt) = (Some(self.memory_limit()), self.interrupt.clone());
+        cpu.bfloat16 = self.precision == Precision::Bf16;
         cpu
     }
 
@@ -121,10 +137,16 @@ impl Runtime {
         let memory_limit = cpu.memory_limit.unwrap_or(usize::MAX);
         let backend = match options.device {
             Device::Cpu => {
-                require!(options.precision == Precision::F32, "only a GPU computes in float16");
+                require!(options.precision != Precision::F16, "only a GPU computes in float16");
                 Box::new(Cpu::new(Arc::new(weights), cpu)?)
             }
-            Device::Gpu => options.gpu(Arc::new(weights), reuse)?,
+            Device::Gpu => {
+                require!(
+                    options.precision != Precision::Bf16,
+                    "only the CPU computes in bfloat16: a GPU takes f16"
+                );
+                options.gpu(Arc::new(weights), reuse)?
+            }
         };
         Ok(Self { backend, memory_limit })
     }

@@ -8,7 +8,7 @@ use splashdown_models::{Array, Denoiser, Kind, Options, Sampling, Settings};
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Stream, arrays, files, pixels};
 use crate::observer::{Observer, Unit, note_profile};
-use crate::opening::warn_of_software;
+use crate::opening::warn_of_hardware;
 
 /// A UNet that reads and writes files, and warns when its settings are guesses.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl DenoiserPipeline {
         options: &Options,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        warn_of_software(options, observer);
+        warn_of_hardware(options, observer);
         let location = checkpoint.info().location.clone().into();
         Ok(Self { model: Denoiser::load(checkpoint, options)?, location })
     }

@@ -56,9 +56,19 @@ fn warned(checkpoint: Checkpoint, observer: &dyn Observer) -> Checkpoint {
     checkpoint
 }
 
+/// Warns if the machine cannot give the speed that the options ask for.
+pub(crate) fn warn_of_hardware(options: &Options, observer: &dyn Observer) {
+    if options.effective_precision() != options.precision {
+        observer.warn(
+            "bfloat16 takes AMX or AVX-512 BF16, and neither is in use here: computing in float32",
+        );
+    }
+    warn_of_software(options, observer);
+}
+
 /// Warns if a GPU was asked for, and the adapter only imitates one.
 #[cfg(feature = "gpu")]
-pub(crate) fn warn_of_software(options: &Options, observer: &dyn Observer) {
+fn warn_of_software(options: &Options, observer: &dyn Observer) {
     use splashdown_models::{Adapter, AdapterKind, Device};
     if options.device == Device::Gpu
         && let Ok(Adapter { kind: AdapterKind::Software, name, .. }) = Adapter::preferred()
@@ -68,4 +78,4 @@ pub(crate) fn warn_of_software(options: &Options, observer: &dyn Observer) {
 }
 
 #[cfg(not(feature = "gpu"))]
-pub(crate) fn warn_of_software(_: &Options, _: &dyn Observer) {}
+fn warn_of_software(_: &Options, _: &dyn Observer) {}

@@ -12,6 +12,8 @@ use crate::tensor::{RefTensor, kernel_size};
 pub struct Case<'g> {
     pub graph: &'g Graph,
     pub rng: fastrand::Rng,
+    /// If it is set, every number that is drawn is a multiple of it.
+    pub quantum: Option<f32>,
     pub inputs: Vec<Array>,
     pub weights: HashMap<String, Arc<Vec<f32>>>,
 }
@@ -32,13 +34,15 @@ impl<'g> Case<'g> {
         Self {
             graph,
             rng: fastrand::Rng::with_seed(seed),
+            quantum: None,
             inputs: Vec::new(),
             weights: HashMap::new(),
         }
     }
 
     fn numbers(&mut self, count: usize, scale: f32) -> Vec<f32> {
-        (0..count).map(|_| (self.rng.f32() * 2.0 - 1.0) * scale).collect()
+        let quantize = |x: f32| self.quantum.map_or(x, |quantum| (x / quantum).round() * quantum);
+        (0..count).map(|_| quantize((self.rng.f32() * 2.0 - 1.0) * scale)).collect()
     }
 
     /// Numbers between -2 and 2.

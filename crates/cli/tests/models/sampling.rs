@@ -43,6 +43,16 @@ fn settings_come_from_a_flag_or_else_from_the_file() {
 }
 
 #[test]
+fn bfloat16_is_float32_with_a_warning_where_the_processor_lacks_it() {
+    let user = User::new().with("SPLASHDOWN_ISA", "scalar");
+    let line = "sample @unet --size 8x8 --steps 2";
+    user.types(0, &format!("{line} -o plain.npy"));
+    user.types(0, &format!("{line} -o asked.npy --precision bf16")).says("computing in float32");
+    assert_eq!(user.load("asked.npy").values, user.load("plain.npy").values);
+    user.types(2, &format!("{line} -o gpu.npy --precision bf16 --device gpu")).says("only the CPU");
+}
+
+#[test]
 fn samples_go_to_a_grid_to_files_or_to_an_array() {
     let user = User::new();
     for output in ["grid.png", "files", "all.npy"] {

@@ -5,6 +5,7 @@ use std::{f32::consts::LOG2_E, sync::Arc};
 use rayon::prelude::*;
 
 use super::{
+    bf16::{Matrices, STRIP, Unit},
     matmul::{Left, Packing, multiply},
     memory::{Buffer, Pool, with_scratch},
     simd::{LANES, Line, Vector, floats, floats_mut, lines_for, math},
@@ -15,48 +16,106 @@ use super::{
 /// beside those queries and their results.
 const KEYS: usize = 512;
 
-/// Queries in a task: at 96 the keys and values arrive faster than they are used, even from memory.
-/// Fewer are taken when there would not be a task for each thread.
-pub fn queries_per_task(queries: usize, threads: usize) -> usize {
-    (queries / threads).clamp(24, 96) / 24 * 24
+/// Queries in a task. In float32, at 96 the keys and values arrive faster than they are used, even
+/// from memory; bfloat16 uses them faster, and takes twice as many. Fewer are taken when there would
+/// not be a task for each thread.
+pub fn queries_per_task(queries: usize, threads: usize, bf16: Option<Unit>) -> usize {
+    let (unit, most) = if bf16.is_some() { (2 * STRIP, 192) } else { (24, 96) };
+    (queries / threads).clamp(unit, most) / unit * unit
 }
 
-/// Each task takes `span` queries.
+/// Each task takes `span` queries. With a `bf16` unit, both products are in bfloat16.
 pub fn attend<V: Vector>(
     pool: &Arc<Pool>,
     [queries, keys, values]: [&CpuTensor; 3],
     span: usize,
+    bf16: Option<Unit>,
 ) -> CpuTensor {
     let (shape, lines) = (queries.shape, queries.lines());
     let (positions, block) = (shape.area(), KEYS.min(shape.area()));
     let blocks = Blocks { block, count: positions.div_ceil(block), positions };
-    let (keys, values) = (blocks.pack_keys::<V>(pool, keys), blocks.pack_values::<V>(pool, values));
+    let (keys, values) = match bf16 {
+        None => (blocks.pack_keys::<V>(pool, keys), blocks.pack_values::<V>(pool, values)),
+        Some(unit) => {
+            (blocks.round_keys(unit, pool, keys), blocks.round_values(unit, pool, values))
+        }
+    };
     let scale = LOG2_E / (shape.channels as f32).sqrt();
     CpuTensor::by_spans(pool, shape, span, |picture, index, out| {
         let (rows, score_lines) = (out.len() / lines, lines_for(block));
-        let own = floats(&queries.pictures[picture][index * span * lines..]);
-        let own = Left { values: own, rows, row_stride: lines * LANES, depth_stride: 1 };
+        let own = &queries.pictures[picture][index * span * lines..][..out.len()];
         let mut softmaxes = vec![Softmax { peak: f32::NEG_INFINITY, total: 0.0 }; rows];
         out.fill(Line::default());
-        with_scratch([rows * score_lines], |[scores]| {
+        let lengths = [rows * score_lines, keys.scratch_lines().max(values.scratch_lines())];
+        with_scratch(lengths, |[scores, scratch]| {
             for number in 0..blocks.count {
                 let matrix = picture * blocks.count + number;
-                multiply::<V>(own, keys.0.right(&keys.1, matrix, 0..keys.0.panels), scores, false);
-                let rows = scores.chunks_mut(score_lines).zip(out.chunks_mut(lines));
-                for ((scores, out), softmax) in rows.zip(&mut softmaxes) {
+                keys.multiply::<V>(matrix, own, rows, scratch, scores, false);
+                let each = scores.chunks_mut(score_lines).zip(out.chunks_mut(lines));
+                for ((scores, out), softmax) in each.zip(&mut softmaxes) {
                     floats_mut(scores)[blocks.length(number)..].fill(f32::NEG_INFINITY);
                     softmax.include::<V>(scores, scale, out);
                 }
-                let weights =
-                    Left { values: floats(scores), row_stride: score_lines * LANES, ..own };
-                let right = values.0.right(&values.1, matrix, 0..values.0.panels);
-                multiply::<V>(weights, right, out, true);
+                values.multiply::<V>(matrix, scores, rows, scratch, out, true);
             }
         });
         for (out, softmax) in out.chunks_mut(lines).zip(softmaxes) {
             floats_mut(out).iter_mut().for_each(|value| *value /= softmax.total);
         }
     })
+}
+
+/// The keys or the values, packed as one right factor for each block of each picture.
+enum Factors {
+    F32(Packing, Buffer),
+    Bf16(Matrices),
+}
+
+impl Factors {
+    fn scratch_lines(&self) -> usize {
+        match self {
+            Self::F32(..) => 0,
+            Self::Bf16(matrices) => matrices.scratch_lines(),
+        }
+    }
+
+    /// Writes `left` times one of the matrices to `out`, or adds it if `accumulate`.
+    fn multiply<V: Vector>(
+        &self,
+        matrix: usize,
+        left: &[Line],
+        rows: usize,
+        scratch: &mut [Line],
+        out: &mut [Line],
+        accumulate: bool,
+    ) {
+        match self {
+            Self::F32(packing, packed) => {
+                let row_stride = left.len() / rows * LANES;
+                let left = Left { values: floats(left), rows, row_stride, depth_stride: 1 };
+                multiply::<V>(
+                    left,
+                    packing.right(packed, matrix, 0..packing.panels),
+                    out,
+                    accumulate,
+                );
+            }
+            Self::Bf16(matrices) => {
+                let width = out.len() / rows;
+                matrices.multiply(matrix, left, rows, scratch, |row, sums| {
+                    V::enter(
+                        #[inline(always)]
+                        || {
+                            for (out, sum) in out[row * width..][..width].iter_mut().zip(sums) {
+                                let known = if accumulate { V::load(out) } else { V::splat(0.0) };
+                                *out = (known + V::load(sum)).line();
+                            }
+                        },
+                    );
+                });
+            }
+        }
+    }
 }
 
 /// A picture's positions, cut into blocks of keys. The last block is filled up with zeros.
@@ -79,7 +138,7 @@ impl Blocks {
     }
 
     /// Each block as a matrix of channels by keys.
-    fn pack_keys<V: Vector>(&self, pool: &Arc<Pool>, keys: &CpuTensor) -> (Packing, Buffer) {
+    fn pack_keys<V: Vector>(&self, pool: &Arc<Pool>, keys: &CpuTensor) -> Factors {
         let matrices = keys.shape.pictures * self.count;
         let packing = Packing::new::<V>(matrices, keys.shape.channels, lines_for(self.block));
         let mut packed = pool.take(packing.size());
@@ -95,11 +154,11 @@ impl Blocks {
                 }
             }
         });
-        (packing, packed)
+        Factors::F32(packing, packed)
     }
 
     /// Each block as a matrix of keys by channels.
-    fn pack_values<V: Vector>(&self, pool: &Arc<Pool>, values: &CpuTensor) -> (Packing, Buffer) {
+    fn pack_values<V: Vector>(&self, pool: &Arc<Pool>, values: &CpuTensor) -> Factors {
         let matrices = values.shape.pictures * self.count;
         let packing = Packing::new::<V>(matrices, self.block, values.lines());
         let mut packed = pool.take(packing.size());
@@ -113,7 +172,34 @@ impl Blocks {
                 }
             }
         });
-        (packing, packed)
+        Factors::F32(packing, packed)
+    }
+
+    /// As [`pack_keys`](Self::pack_keys), in bfloat16.
+    fn round_keys(&self, unit: Unit, pool: &Arc<Pool>, keys: &CpuTensor) -> Factors {
+        let size = [keys.shape.pictures * self.count, keys.shape.channels, self.block];
+        Factors::Bf16(Matrices::pack(unit, pool, size, |matrix, channels, columns, square| {
+            let present = columns.map_while(|key| self.position(keys, matrix, key));
+            for (column, key) in present.enumerate() {
+                for (depth, &value) in floats(key)[channels.clone()].iter().enumerate() {
+                    square.line(depth, column / LANES).0[column % LANES] = value;
+                }
+            }
+        }))
+    }
+
+    /// As [`pack_values`](Self::pack_values), in bfloat16.
+    fn round_values(&self, unit: Unit, pool: &Arc<Pool>, values: &CpuTensor) -> Factors {
+        let size = [values.shape.pictures * self.count, self.block, values.shape.channels];
+        Factors::Bf16(Matrices::pack(unit, pool, size, |matrix, keys, channels, square| {
+            let present = keys.map_while(|key| self.position(values, matrix, key));
+            for (depth, value) in present.enumerate() {
+                let lines = &value[channels.start / LANES..lines_for(channels.end)];
+                for (half, line) in lines.iter().enumerate() {
+                    *square.line(depth, half) = *line;
+                }
+            }
+        }))
     }
 }
 

@@ -77,7 +77,12 @@ impl<'a> Batch<'a> {
     /// Packs every kernel once, before the groups start, so that each group does not repeat it.
     pub fn pack_kernels<V: Vector>(&self) -> Result<()> {
         let Cpu { cache, pool, .. } = self.cpu;
-        let steps = self.plan.steps.par_iter().zip(schedule::methods(self.plan)).with_max_len(1);
+        let steps = self
+            .plan
+            .steps
+            .par_iter()
+            .zip(schedule::methods(self.plan, self.cpu.bf16))
+            .with_max_len(1);
         steps.try_for_each(|(step, method)| match step.work.conv().zip(method) {
             Some((conv, method)) => cache.kernel::<V>(&conv.kernel, &method, pool).map(drop),
             None => Ok(()),

@@ -24,16 +24,23 @@ impl IsaTask for Fit<'_> {
     type Output = Result<Schedule>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let Self { cpu: Cpu { cache, machine, memory_limit, pool, .. }, plan } = self;
-        let (limit, methods) = (*memory_limit, schedule::methods(plan));
-        let sizes = methods.iter().flatten().map(|method| method.packing::<V>().size());
+        let Self { cpu: Cpu { cache, machine, memory_limit, pool, bf16, .. }, plan } = self;
+        let (limit, methods) = (*memory_limit, schedule::methods(plan, *bf16));
+        let sizes = methods.iter().flatten().map(|method| method.kernel_lines::<V>());
         let lines =
             if cache.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
         let kernels = lines * size_of::<Line>();
         let unpooled = |schedule: &Schedule| {
             let weights = match cache.reuse {
                 Reuse::Nothing => ahead::most_held(plan, &schedule.tasks, machine.threads),
-                _ => plan.weight_bytes(),
+                Reuse::Weights => plan.weight_bytes(),
+                // A kernel's weights are dropped once it is packed, and only the small ones stay.
+                Reuse::Kernels => {
+                    let convs = plan.steps.iter().filter_map(|step| step.work.conv());
+                    let dropped: usize = convs.map(|conv| conv.kernel.bytes()).sum();
+                    let passing = ahead::most_held(plan, &schedule.tasks, machine.threads);
+                    plan.weight_bytes() - dropped.saturating_sub(passing)
+                }
             };
             weights + machine.threads * THREAD_BYTES + OTHER_BYTES
         };

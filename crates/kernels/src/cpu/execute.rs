@@ -8,7 +8,7 @@ use super::{
     Cpu, Machine,
     ahead::read_ahead,
     attention,
-    conv::{Method, convolve},
+    conv::Method,
     memory::with_scratch,
     moments::{Moments, Tally},
     profile::Record,
@@ -43,7 +43,7 @@ impl<'a> Run<'a> {
         let tensors = plan.steps.iter().map(given).collect();
         let machine = Machine { threads: cpu.machine.threads.div_ceil(groups), ..cpu.machine };
         let moments = vec![None; plan.steps.len()];
-        Self { cpu, machine, plan, methods: schedule::methods(plan), tensors, moments }
+        Self { cpu, machine, plan, methods: schedule::methods(plan, cpu.bf16), tensors, moments }
     }
 
     /// Performs the tasks, and returns the plan's outputs.
@@ -95,9 +95,15 @@ impl<'a> Run<'a> {
             }
             Work::Attention(slots) => {
                 let queries = step.shape.pictures * step.shape.area();
-                let span = attention::queries_per_task(queries, self.machine.threads);
+                let span =
+                    attention::queries_per_task(queries, self.machine.threads, self.cpu.bf16);
                 record.tasks = queries.div_ceil(span);
-                attention::attend::<V>(pool, slots.map(|slot| self.tensor(slot)), span)
+                attention::attend::<V>(
+                    pool,
+                    slots.map(|slot| self.tensor(slot)),
+                    span,
+                    self.cpu.bf16,
+                )
             }
         };
         if task.measured && self.moments[task.step].is_none() {
@@ -132,10 +138,9 @@ impl<'a> Run<'a> {
             Some((conv, method)) => {
                 let kernel = cache.kernel::<V>(&conv.kernel, method, pool)?;
                 record.ready = Instant::now();
-                let (tallies, tasks) =
-                    convolve::<V>(method, &kernel, (&source, &sink), self.machine);
-                record.tasks = tasks;
-                tallies
+                let done = method.convolve::<V>(&kernel, &source, &sink, self.machine);
+                record.tasks = done.tasks;
+                done.tallies
             }
             None => copy::<V>(&source, &sink),
         };

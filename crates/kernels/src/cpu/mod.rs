@@ -4,6 +4,7 @@ mod ahead;
 mod attention;
 mod backward;
 mod batch;
+mod bf16;
 mod budget;
 mod conv;
 mod execute;
@@ -37,7 +38,7 @@ use crate::{
 /// No allocation can be larger. Sizes saturate beyond it, and so never pass for ones that fit.
 const ADDRESSABLE_BYTES: usize = isize::MAX as usize;
 
-/// How a [`Cpu`] works. None of it changes a result, but for the instruction set's last bits.
+/// How a [`Cpu`] works. Only `bfloat16` changes a result, and the instruction set its last bits.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct CpuOptions {
@@ -45,6 +46,12 @@ pub struct CpuOptions {
     pub threads: Option<NonZero<usize>>,
     /// By default the one that `SPLASHDOWN_ISA` names, or else the fastest.
     pub isa: Option<Isa>,
+    /// Whether convolutions and attention multiply in bfloat16, where the instruction set
+    /// [can](Isa::has_bfloat16). Sums and tensors stay in float32.
+    pub bfloat16: bool,
+    /// Makes `bfloat16` use a slow software stand-in for AMX, so that any machine can test it.
+    #[doc(hidden)]
+    pub emulate_amx: bool,
     /// What to keep between runs.
     pub reuse: Reuse,
     /// Bytes that a run may take, weights included. Past it, work is done in bands and repeated.
@@ -58,6 +65,8 @@ pub struct CpuOptions {
 /// Runs graphs on this processor's SIMD units.
 pub struct Cpu {
     isa: Isa,
+    /// What multiplies in bfloat16, if that is wanted and can be had.
+    bf16: Option<bf16::Unit>,
     threads: rayon::ThreadPool,
     machine: Machine,
     memory_limit: usize,
@@ -82,8 +91,11 @@ impl Cpu {
         let count = options.threads.or(std::thread::available_parallelism().ok());
         let count = count.map_or(1, NonZero::get);
         let threads = rayon::ThreadPoolBuilder::new().num_threads(count).build();
+        let unit =
+            if options.emulate_amx { Some(bf16::Unit::SOFTWARE) } else { bf16::Unit::of(isa) };
         Ok(Self {
             isa,
+            bf16: unit.filter(|_| options.bfloat16),
             threads: threads.map_err(|why| Error::Device(format!("{count} threads: {why}")))?,
             machine: Machine { threads: count, l2_bytes: second_level_cache() },
             memory_limit: options.memory_limit.unwrap_or(usize::MAX).min(ADDRESSABLE_BYTES),

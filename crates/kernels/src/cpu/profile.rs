@@ -7,10 +7,7 @@ use std::{
     time::Instant,
 };
 
-use super::{
-    conv::{Method, Timing},
-    lock,
-};
+use super::{conv::Method, lock};
 use crate::plan::{Step, Work};
 
 /// What a task notes as it runs.
@@ -68,14 +65,8 @@ impl Profile {
         }
         // Going back takes two products: one for the kernel, and one for the input.
         let (verb, passes) = if record.backward { ("back", 2.0) } else { ("conv", 1.0) };
-        let describe = |method: &Method| {
-            let time = match method.time {
-                Timing::Apart => String::new(),
-                Timing::Taps { .. } => " x 3 taps".into(),
-                Timing::Tile(tiling) => format!(" x {tiling:?}"),
-            };
-            (format!("{verb} {:?}{time}", method.tiling), method.input.channels)
-        };
+        let describe =
+            |method: &Method| (format!("{verb} {method}"), method.layer().input.channels);
         let plain_flops = step.flops(rows.len());
         let row = Row {
             seconds: share * record.begun.elapsed().as_secs_f64(),
@@ -119,7 +110,7 @@ impl Profile {
         table
             + &format!(
                 "GFLOP/s counts the operations of the plain algorithm. The share of the peak \
-                 ({:.0} GFLOP/s, measured) counts those done.",
+                 ({:.0} GFLOP/s in float32, measured) counts those done.",
                 peak / 1e9
             )
     }

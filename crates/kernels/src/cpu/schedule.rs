@@ -8,7 +8,8 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    conv::{Method, Timing},
+    bf16::Unit,
+    conv::{Layer, Method, Timing},
     simd::Line,
     tensor::picture_lines,
 };
@@ -43,9 +44,11 @@ pub fn bytes(shape: Shape, rows: usize) -> usize {
 }
 
 /// The method of each step that is a convolution.
-pub fn methods(plan: &Plan) -> Vec<Option<Method>> {
-    let method =
-        |step: &Step| plan.conv_of(step).map(|(conv, input)| Method::new(conv, input, step.shape));
+pub fn methods(plan: &Plan, bf16: Option<Unit>) -> Vec<Option<Method>> {
+    let method = |step: &Step| {
+        plan.conv_of(step)
+            .map(|(conv, input)| Method::new(Layer::new(conv, input, step.shape), bf16))
+    };
     plan.steps.iter().map(method).collect()
 }
 
@@ -110,7 +113,8 @@ impl Planner<'_> {
 
     /// The tensors of at least `size` bytes that are made, and only ever read, row by row.
     fn recomputable_from(&self, size: usize) -> Vec<bool> {
-        let by_rows = |slot: Slot| self.methods[slot].is_some_and(|m| m.time == Timing::Apart);
+        let by_rows =
+            |slot: Slot| self.methods[slot].is_some_and(|m| m.layer().time == Timing::Apart);
         let large = |slot: Slot| self.size(slot) >= size && self.plan.steps[slot].shape.height > 1;
         let slots = 0..self.plan.steps.len();
         let mut chosen: Vec<_> = slots.clone().map(|slot| by_rows(slot) && large(slot)).collect();
@@ -135,7 +139,7 @@ impl Planner<'_> {
                 continue;
             }
             // Bands of whole patches gather the same sums as the whole picture does.
-            let patch = method.patch()[0] * method.tiling.outputs();
+            let patch = method.grid().patch[0] * method.grid().outputs[0];
             let band = height.div_ceil(bands).next_multiple_of(patch);
             for rows in (0..height).step_by(band).map(|top| top..height.min(top + band)) {
                 let strips = self.strips_behind(slot, rows.clone(), recomputed);
@@ -160,7 +164,10 @@ impl Planner<'_> {
             if let (Work::Apply { view, addend, .. }, Some(method)) =
                 (&self.plan.steps[slot].work, self.methods[slot])
             {
-                let read = view.parts.iter().map(|&part| (part, method.input_rows(&rows)));
+                let read = view
+                    .parts
+                    .iter()
+                    .map(|&part| (part, method.grid().input_rows(method.layer(), &rows)));
                 let read = read.chain(addend.map(|addend| (addend, rows.clone())));
                 for (operand, rows) in read.filter(|(operand, _)| recomputed[*operand]) {
                     let known = waiting.entry(operand).or_insert(rows.clone());

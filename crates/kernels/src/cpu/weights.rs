@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    conv::{Method, Tiling, Timing, pack},
+    conv::{KernelLayout, Method},
     lock,
     memory::{Buffer, Pool},
     simd::Vector,
@@ -20,7 +20,7 @@ pub struct WeightCache {
     source: Arc<dyn Weights>,
     pub reuse: Reuse,
     entries: Mutex<HashMap<String, Entry>>,
-    kernels: Mutex<HashMap<(Weight, Tiling, Timing), Arc<Buffer>>>,
+    kernels: Mutex<HashMap<(Weight, KernelLayout), Arc<Buffer>>>,
 }
 
 impl WeightCache {
@@ -59,12 +59,12 @@ impl WeightCache {
         method: &Method,
         pool: &Arc<Pool>,
     ) -> Result<Arc<Buffer>> {
-        let key = (weight.clone(), method.tiling, method.time);
+        let key = (weight.clone(), method.kernel_layout());
         if let Some(kept) = lock(&self.kernels).get(&key) {
             return Ok(kept.clone());
         }
-        let mut packed = pool.take(method.packing::<V>().size());
-        pack::<V>(method, &self.values(weight)?, &mut packed);
+        let mut packed = pool.take(method.kernel_lines::<V>());
+        method.pack::<V>(&self.values(weight)?, &mut packed);
         let packed = Arc::new(packed);
         if self.reuse == Reuse::Kernels {
             lock(&self.kernels).insert(key, packed.clone());

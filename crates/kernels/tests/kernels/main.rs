@@ -1,10 +1,11 @@
 //! Each fast operator against its slow, obvious reference, on every instruction set that is here.
 
+mod bf16;
 mod running;
 
 use std::{num::NonZero, sync::Arc};
 
-use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Isa, Weights};
+use splashdown_kernels::{Array, Backend, Cpu, CpuOptions, Error, Isa, Weights};
 use splashdown_reference::Case;
 
 splashdown_reference::operator_tests!(every_instruction_set);
@@ -33,4 +34,17 @@ impl OnCpu for Case<'_> {
     fn run(&self, options: CpuOptions) -> Array {
         self.run_on(&self.backend(options)).unwrap()
     }
+}
+
+fn least_memory(case: &Case, mut options: CpuOptions) -> usize {
+    options.memory_limit = Some(0);
+    match case.backend(options).check(case.graph) {
+        Err(Error::Memory { needed, .. }) => needed,
+        other => panic!("no refusal: {other:?}"),
+    }
+}
+
+fn total_calls(profile: &str) -> usize {
+    let total = profile.lines().find(|line| line.starts_with("total")).unwrap();
+    total.split_whitespace().nth(1).unwrap().parse().unwrap()
 }

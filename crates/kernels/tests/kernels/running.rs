@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use splashdown_kernels::{Backend, Conv, CpuOptions, Error, Graph, Isa, Reuse, Window};
+use splashdown_kernels::{Backend, Conv, Error, Graph, Isa, Reuse, Window};
 use splashdown_reference::{Case, conv, hourglass, random_graph, stage};
 
-use crate::{OnCpu, options};
+use crate::{OnCpu, least_memory, options, total_calls};
 
 fn fastest() -> Isa {
     Isa::available().pop().unwrap()
@@ -53,14 +53,6 @@ fn random_graphs_give_the_same_bits_in_the_least_memory() {
     }
 }
 
-fn least_memory(case: &Case, mut options: CpuOptions) -> usize {
-    options.memory_limit = Some(0);
-    match case.backend(options).check(case.graph) {
-        Err(Error::Memory { needed, .. }) => needed,
-        other => panic!("no refusal: {other:?}"),
-    }
-}
-
 #[test]
 fn weights_that_are_dropped_after_use_need_not_fit_together() {
     const KERNEL_BYTES: usize = 4 << 20;
@@ -68,12 +60,14 @@ fn weights_that_are_dropped_after_use_need_not_fit_together() {
     let mut case = Case::new(&graph, 4);
     let x = case.input([1, 1024, 1, 1]).0;
     graph.output((0..100).fold(x, |x, _| conv(&graph, x, Window::Point, 1024)));
-    let [dropped, kept] = [Reuse::Nothing, Reuse::Weights].map(|reuse| {
+    let [dropped, kept, packed] = [Reuse::Nothing, Reuse::Weights, Reuse::Kernels].map(|reuse| {
         let mut options = options(fastest(), 2);
         options.reuse = reuse;
         least_memory(&case, options)
     });
     assert!(kept > 100 * KERNEL_BYTES && kept - dropped > 85 * KERNEL_BYTES, "{dropped}, {kept}");
+    // The packed kernels take the place of the weights, and are as large.
+    assert!(packed > 100 * KERNEL_BYTES && packed < kept + 15 * KERNEL_BYTES, "{packed}, {kept}");
 }
 
 #[test]
@@ -115,11 +109,6 @@ fn a_batch_run_in_groups_gives_the_same_bits() {
     let cpu = case.backend(grouped);
     assert!(case.run_on(&cpu).unwrap() == case.run(options(fastest(), 2)));
     assert_eq!(total_calls(&cpu.profile().unwrap()), 4, "two steps in each of two groups");
-}
-
-fn total_calls(profile: &str) -> usize {
-    let total = profile.lines().find(|line| line.starts_with("total")).unwrap();
-    total.split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
 /// The smallest layers of the image VAE at 512x512, and its attention.

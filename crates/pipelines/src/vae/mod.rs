@@ -16,7 +16,7 @@ pub use self::{decode::Decoding, normalize::Normalize};
 use crate::error::{Result, ensure};
 use crate::media::{Extent, Stream, arrays::InputSpec, files};
 use crate::observer::{Observer, Unit};
-use crate::opening::warn_of_software;
+use crate::opening::warn_of_hardware;
 
 /// A VAE that pads and normalises, and streams files through itself a few frames at a time.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ impl VaePipeline {
         options: &Options,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        warn_of_software(options, observer);
+        warn_of_hardware(options, observer);
         let model = Vae::load(checkpoint, options)?;
         Ok(Self { model, checkpoint: checkpoint.clone(), options: options.clone() })
     }

@@ -60,7 +60,7 @@ pub struct Running {
     /// What does the arithmetic
     #[arg(long, default_value = "cpu", value_parser = one_of(Device::ALL, Device::name))]
     device: Device,
-    /// What convolutions multiply in; f16 needs a GPU that has it
+    /// What convolutions multiply in; bf16 is for CPUs with AMX or AVX-512 BF16, and f16 for GPUs
     #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    Conv, Shape, Window,
+    Shape, Window,
     cpu::{
         Machine,
-        conv::{Method, convolve, pack},
+        conv::{Layer, Method},
         memory::{Buffer, Pool},
         simd::Vector,
         sink::{Sink, Target},
@@ -27,22 +27,23 @@ pub fn adjoint_window(window: Window) -> Option<Window> {
 
 /// A kernel turned half round, with its inputs and outputs swapped, and ready to run.
 pub struct Adjoint {
-    method: Method,
+    layer: Layer,
     packed: Buffer,
 }
 
 impl Adjoint {
-    pub fn new<V: Vector>(conv: &Conv, forward: &Method, kernel: &[f32], pool: &Arc<Pool>) -> Self {
-        let window = adjoint_window(conv.window).expect("the plan has been checked");
-        let method = Method::new(&Conv { window, ..conv.clone() }, forward.output, forward.input);
+    pub fn new<V: Vector>(forward: &Layer, kernel: &[f32], pool: &Arc<Pool>) -> Self {
+        let window = adjoint_window(forward.window).expect("the plan has been checked");
+        let layer = Layer { input: forward.output, output: forward.input, window, ..*forward };
+        let method = Method::new(layer, None);
         let (inputs, outputs) = (forward.input.channels, forward.output.channels);
         let mut turned = Vec::with_capacity(kernel.len());
         for tap in kernel.chunks(inputs * outputs).rev() {
             (0..outputs).for_each(|output| turned.extend(tap[output..].iter().step_by(outputs)));
         }
-        let mut packed = pool.take(method.packing::<V>().size());
-        pack::<V>(&method, &turned, &mut packed);
-        Self { method, packed }
+        let mut packed = pool.take(method.kernel_lines::<V>());
+        method.pack::<V>(&turned, &mut packed);
+        Self { layer, packed }
     }
 
     /// From the gradient of the convolution's result to that of its input, plus `addend`.
@@ -52,10 +53,10 @@ impl Adjoint {
         addend: Option<CpuTensor>,
         (pool, machine): (&Arc<Pool>, Machine),
     ) -> CpuTensor {
-        let output = Shape { pictures: gradient.shape.pictures, ..self.method.output };
-        let method = Method { input: gradient.shape, output, ..self.method };
+        let output = Shape { pictures: gradient.shape.pictures, ..self.layer.output };
+        let method = Method::new(Layer { input: gradient.shape, output, ..self.layer }, None);
         let sink = Sink::new(pool, Target::whole(output, addend), None);
-        convolve::<V>(&method, &self.packed, (gradient, &sink), machine);
+        method.convolve::<V>(&self.packed, gradient, &sink, machine);
         sink.finish()
     }
 }

@@ -12,14 +12,14 @@ use self::{adjoint::Adjoint, pass::Pass};
 use super::{
     Cpu,
     batch::Batch,
-    conv::add,
+    conv::{Method, add},
     schedule::{self, Schedule},
     simd::{IsaTask, Vector},
     tensor::CpuTensor,
 };
 use crate::{
     Error, Graph, Result, Tensor,
-    plan::{Plan, Step},
+    plan::{Plan, Step, Work},
 };
 
 /// A loss, and how it changes with each weight.
@@ -62,6 +62,9 @@ impl Cpu {
             return Err(Error::Shape(format!("the graph must have one output, of shape {target}")));
         }
         pass::check(&plan)?;
+        if self.bf16.is_some() {
+            return Err(Error::Device("gradients are computed only in float32".into()));
+        }
         let inputs = inputs.iter().map(|input| input.storage().cloned()).collect::<Result<_>>()?;
         let (batch, target) = (Batch { cpu: self, plan: &plan, inputs }, target.storage()?);
         self.cache.forget();
@@ -82,11 +85,18 @@ impl IsaTask for GradientJob<'_> {
     fn run<V: Vector>(self) -> Self::Output {
         let Batch { cpu, plan, .. } = self.batch;
         self.check_memory()?;
-        let adjoint = |(step, method): (&Step, Option<_>)| {
+        let adjoint = |(step, method): (&Step, Option<Method>)| {
             let Some((conv, method)) = step.work.conv().zip(method) else { return Ok(None) };
-            Ok(Some(Adjoint::new::<V>(conv, &method, &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
+            // If no weight lies behind a convolution, the gradient of what it reads is of no use.
+            let reads_inputs =
+                step.work.viewed().iter().all(|&part| plan.steps[part].work.is_input());
+            if reads_inputs && matches!(&step.work, Work::Apply { view, .. } if view.norm.is_none())
+            {
+                return Ok(None);
+            }
+            Ok(Some(Adjoint::new::<V>(method.layer(), &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
         };
-        let steps = plan.steps.par_iter().zip(schedule::methods(plan)).with_max_len(1);
+        let steps = plan.steps.par_iter().zip(schedule::methods(plan, None)).with_max_len(1);
         let adjoints: Vec<_> = steps.map(adjoint).collect::<Result<_>>()?;
         self.batch.pack_kernels::<V>()?;
         self.sum::<V>(&self.groups, &adjoints)

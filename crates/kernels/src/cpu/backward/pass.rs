@@ -12,7 +12,7 @@ use super::{
 use crate::{
     Error, Result, Shape,
     cpu::{
-        conv::{add, kernel_gradient},
+        conv::{Winograd, add, kernel_gradient},
         execute::{Run, copy},
         profile::Record,
         simd::{Line, Vector, floats, floats_mut, to_lines},
@@ -45,6 +45,7 @@ pub fn check(plan: &Plan) -> Result<()> {
 pub struct Pass<'a> {
     /// The forward run, with all that its steps read.
     run: Run<'a>,
+    /// For each convolution that has a weight behind it.
     adjoints: &'a [Option<Adjoint>],
     /// The gradient of each slot, summed over the steps that have been taken back so far.
     gradients: Vec<Option<CpuTensor>>,
@@ -101,28 +102,31 @@ impl<'a> Pass<'a> {
             |x| x,
         );
         let of_result = Source::plain(&gradient);
-        match (conv, self.run.methods[slot], &self.adjoints[slot]) {
-            (Some(conv), Some(method), Some(adjoint)) => {
+        match conv.as_ref().zip(self.run.methods[slot]) {
+            Some((conv, method)) => {
                 let record = Record::begin_backward();
                 let operands = [&self.run.source(view)?, &of_result];
-                let of_kernel = kernel_gradient::<V>(&method, operands, &cpu.pool);
+                let of_kernel =
+                    kernel_gradient::<V>(&Winograd::new(*method.layer()), operands, &cpu.pool);
                 self.result.include(&conv.kernel.name, of_kernel);
                 if let Some(bias) = &conv.bias {
                     self.result
                         .include(&bias.name, sums.iter().cloned().reduce(add).expect("a picture"));
                 }
                 let place = (&cpu.pool, self.run.machine);
-                match (&view.parts[..], &view.norm, view.activation) {
-                    (&[part], None, None) if !self.wants(part) => {}
-                    (&[part], None, None) => {
+                match (&self.adjoints[slot], &view.parts[..], &view.norm, view.activation) {
+                    (None, ..) => {}
+                    (Some(adjoint), &[part], None, None) => {
                         let known = self.gradients[part].take();
                         self.gradients[part] = Some(adjoint.apply::<V>(&of_result, known, place));
                     }
-                    _ => self.view::<V>(view, adjoint.apply::<V>(&of_result, None, place))?,
+                    (Some(adjoint), ..) => {
+                        self.view::<V>(view, adjoint.apply::<V>(&of_result, None, place))?
+                    }
                 }
                 self.run.record(slot, &gradient.rows, record);
             }
-            _ => self.view::<V>(view, self.copy_of::<V>(&gradient, None))?,
+            None => self.view::<V>(view, self.copy_of::<V>(&gradient, None))?,
         }
         match *addend {
             Some(addend) if steps[addend].shape == gradient.shape => {

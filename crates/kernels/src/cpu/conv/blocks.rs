@@ -2,12 +2,25 @@
 
 use std::ops::Range;
 
-use super::method::{Method, Timing};
-use crate::cpu::{
-    Machine,
-    matmul::Packing,
-    simd::{Line, lines_for},
-};
+use rayon::prelude::*;
+
+use super::layer::{Layer, Timing};
+use crate::cpu::moments::Tally;
+
+/// How a method cuts its output, and which inputs each piece reads.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    /// The outputs, down and across, in a tile.
+    pub outputs: [usize; 2],
+    /// Rows of input that a tile reads.
+    pub inputs: usize,
+    /// Rows of input from one tile to the next.
+    pub stride: usize,
+    /// Rows of zeros above the picture.
+    pub padding: usize,
+    /// The tiles, down and across, in a patch.
+    pub patch: [usize; 2],
+}
 
 /// A rectangle of tiles in one picture, or in all the frames of a clip.
 #[derive(Clone, Debug)]
@@ -23,66 +36,82 @@ impl Patch {
     }
 }
 
+impl Grid {
+    /// The rows of tiles that hold these rows of the output.
+    pub fn tile_rows(&self, rows: &Range<usize>) -> Range<usize> {
+        rows.start / self.outputs[0]..rows.end.div_ceil(self.outputs[0])
+    }
+
+    /// The tiles of one picture that hold these rows of the output.
+    pub fn tiles(&self, layer: &Layer, rows: &Range<usize>) -> usize {
+        self.tile_rows(rows).len() * layer.output.width.div_ceil(self.outputs[1])
+    }
+
+    /// The rows of the input that it takes to compute these rows of the output.
+    pub fn input_rows(&self, layer: &Layer, rows: &Range<usize>) -> Range<usize> {
+        let tiles = self.tile_rows(rows);
+        let end = (tiles.end - 1) * self.stride + self.inputs - self.padding;
+        (tiles.start * self.stride).saturating_sub(self.padding)..end.min(layer.input.height)
+    }
+
+    /// The patches that cover these rows of the output. Their edges depend on the shapes alone,
+    /// because a group norm's sums are gathered patch by patch.
+    pub fn patches(&self, layer: &Layer, rows: &Range<usize>) -> Vec<Patch> {
+        let ([tall, wide], rows) = (self.patch, self.tile_rows(rows));
+        let across = layer.output.width.div_ceil(self.outputs[1]);
+        let pictures = if layer.time == Timing::Apart { layer.output.pictures } else { 1 };
+        let mut patches = Vec::new();
+        for picture in 0..pictures {
+            for top in (rows.start / tall * tall..rows.end).step_by(tall) {
+                let rows = top.max(rows.start)..rows.end.min(top + tall);
+                let columns = (0..across).step_by(wide).map(|left| left..across.min(left + wide));
+                patches.extend(columns.map(|columns| Patch {
+                    picture,
+                    rows: rows.clone(),
+                    columns,
+                }));
+            }
+        }
+        patches
+    }
+}
+
 /// What one thread takes from input to output without waiting for another.
 pub struct Block<'a> {
     pub patches: &'a [Patch],
     pub panels: Range<usize>,
 }
 
-/// The patches that cover these rows of the output. They lie on a grid that depends on the shapes
-/// alone, because a group norm's sums are gathered patch by patch.
-pub fn patches(method: &Method, rows: &Range<usize>) -> Vec<Patch> {
-    let ([tall, wide], rows) = (method.patch(), method.tile_rows(rows));
-    let across = method.output.width.div_ceil(method.tiling.outputs());
-    let pictures = if method.time == Timing::Apart { method.output.pictures } else { 1 };
-    let mut patches = Vec::new();
-    for picture in 0..pictures {
-        for top in (rows.start / tall * tall..rows.end).step_by(tall) {
-            let rows = top.max(rows.start)..rows.end.min(top + tall);
-            let columns = (0..across).step_by(wide).map(|left| left..across.min(left + wide));
-            patches.extend(columns.map(|columns| Patch { picture, rows: rows.clone(), columns }));
-        }
-    }
-    patches
+/// What a convolution leaves besides its result.
+pub struct Done {
+    /// The sink's tallies, in an order that is the same for each channel whatever the machine.
+    pub tallies: Vec<Tally>,
+    /// How many blocks the threads could take.
+    pub tasks: usize,
 }
 
-/// How many tiles a block should have. Each block reads the whole transformed kernel, so more
-/// tiles spread that cost; but the tiles' own points should stay in the second-level cache.
-fn ideal_tiles(method: &Method, packing: &Packing, l2_bytes: usize) -> usize {
-    let lines = lines_for(method.input.channels.max(method.output.channels));
-    let tile_bytes = (method.points() + 1) * method.frames()[0] * lines * size_of::<Line>();
-    let kernel_bytes = packing.size() * size_of::<Line>();
-    let room = l2_bytes * 3 / 4;
-    match (room.saturating_sub(kernel_bytes) / tile_bytes, room / tile_bytes) {
-        // The kernel fits in the cache too, so nothing is gained past a few register blocks.
-        (beside_kernel @ 16.., _) => beside_kernel.min(48),
-        (_, alone @ 32..) => alone.min(96),
-        // Neither fits. At 48 tiles the kernel arrives faster than it is used, even from memory.
-        // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
-        _ if method.time == Timing::Apart => 48 * packing.width.min(2),
-        // A clip has each tile once for each frame, so fewer tiles make as many rows.
-        _ => 32,
-    }
-}
-
-pub fn blocks<'a>(
-    method: &Method,
-    packing: &Packing,
-    patches: &'a [Patch],
-    machine: Machine,
-) -> Vec<Block<'a>> {
+/// Deals the patches and panels out to blocks of about `ideal_tiles` tiles, and runs those in
+/// parallel. Each panel of each patch is in exactly one block.
+pub fn run_blocks(
+    patches: &[Patch],
+    ideal_tiles: usize,
+    panels: usize,
+    threads: usize,
+    run: impl Fn(&Block) -> Vec<Tally> + Sync,
+) -> Done {
     let tiles: usize = patches.iter().map(Patch::tiles).sum();
-    let ideal = tiles.div_ceil(ideal_tiles(method, packing, machine.l2_bytes));
-    // Too few blocks for the threads are first cut by output channels. That repeats the input
-    // transform, but no thread reads more of the kernel than it needs.
-    let splits = (machine.threads / ideal).clamp(1, packing.panels);
-    let count = ideal.next_multiple_of(machine.threads.div_ceil(splits)).min(patches.len());
+    let ideal = tiles.div_ceil(ideal_tiles).min(patches.len());
+    // Too few blocks for the threads are first cut by output channels. That repeats the work on the
+    // input, but no thread reads more of the kernel than it needs.
+    let splits = (threads / ideal).clamp(1, panels);
+    let count = ideal.next_multiple_of(threads.div_ceil(splits)).min(patches.len());
     let share = |index: usize, parts: usize, whole: usize| {
         index * whole / parts..(index + 1) * whole / parts
     };
     let block = |index| Block {
         patches: &patches[share(index / splits, count, patches.len())],
-        panels: share(index % splits, splits, packing.panels),
+        panels: share(index % splits, splits, panels),
     };
-    (0..count * splits).map(block).collect()
+    let blocks = (0..count * splits).into_par_iter().with_max_len(1).map(block);
+    Done { tallies: blocks.flat_map_iter(|block| run(&block)).collect(), tasks: count * splits }
 }

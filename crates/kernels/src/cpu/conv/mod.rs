@@ -1,199 +1,142 @@
-//! Convolution: transform a block of tiles, multiply at each point, and transform back.
+//! Convolutions, by one of two methods.
+//!
+//! In float32, multiplications are the cost, and [`winograd`] saves most of them by transforming
+//! every axis. In bfloat16 they are cheap, and each transformed axis adds to a rounding error that
+//! is large already, so [`direct`] transforms at most one. The choice depends on the layer's shapes
+//! and the instruction set, and never on the batch or the threads, so those change no result.
 
 mod blocks;
-mod gradient;
-mod method;
+mod direct;
+mod layer;
 mod mix;
-mod pack;
 mod tiling;
-mod transform;
+mod winograd;
 
-use rayon::prelude::*;
+use std::{fmt, ops::Range};
 
 use self::{
-    blocks::Block,
-    mix::{Role, Terms, mixer},
-    transform::{Points, TileTransform},
+    blocks::{Done, Grid},
+    direct::{Axis, Direct},
+    tiling::Tiling,
 };
 pub use self::{
-    gradient::{add, kernel_gradient},
-    method::{Method, Timing},
-    pack::pack,
-    tiling::Tiling,
+    layer::{Layer, Timing},
+    winograd::{Winograd, add, kernel_gradient},
 };
 use super::{
     Machine,
-    matmul::{Left, Packing, multiply},
-    memory::with_scratch,
-    moments::Tally,
-    simd::{LANES, Line, Vector, floats},
+    bf16::Unit,
+    simd::{LANES, Line, Vector},
     sink::Sink,
     source::Source,
 };
+use crate::Window;
 
-/// Computes the sink's rows from a kernel that was packed for the method. Returns the sink's
-/// tallies, in an order that is the same for each channel whatever the machine, and the number of
-/// tasks.
-pub fn convolve<V: Vector>(
-    method: &Method,
-    kernel: &[Line],
-    (source, sink): (&Source, &Sink),
-    machine: Machine,
-) -> (Vec<Tally>, usize) {
-    let packing = method.packing::<V>();
-    let patches = blocks::patches(method, &sink.rows);
-    let blocks = blocks::blocks(method, &packing, &patches, machine);
-    let convolution = Convolution { method, packing, kernel, source, sink };
-    // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
-    let tallies =
-        blocks.par_iter().with_max_len(1).map(|block| unsafe { convolution.run::<V>(block) });
-    (tallies.flatten_iter().collect(), blocks.len())
+/// How one convolution is computed.
+#[derive(Clone, Copy, Debug)]
+pub enum Method {
+    Winograd(Winograd),
+    Direct(Direct),
 }
 
-/// One convolution in progress, which all its blocks share.
-struct Convolution<'a> {
-    method: &'a Method,
-    packing: Packing,
-    kernel: &'a [Line],
-    source: &'a Source<'a>,
-    sink: &'a Sink,
+/// Methods that agree in this pack a kernel in the same way.
+#[derive(PartialEq, Eq, Hash)]
+pub enum KernelLayout {
+    Winograd(Tiling, Timing),
+    Direct(Axis, Timing),
 }
 
-impl Convolution<'_> {
-    /// Each point has a slot of `[frame][tile][line]`. A point's product goes to the slot before
-    /// its own, which has been used by then, so inputs and products share one stretch of the cache.
-    ///
-    /// # Safety
-    /// No other thread may run the same panels of the same patches.
-    unsafe fn run<V: Vector>(&self, block: &Block) -> Vec<Tally> {
-        let (method, width) = (self.method, self.packing.width);
-        let lines = block.panels.start * width..block.panels.end * width;
-        let tiles: usize = block.patches.iter().map(blocks::Patch::tiles).sum();
-        let (frame_in, frame_out) = (tiles * self.source.lines(), tiles * lines.len());
-        let [read, frames] = method.frames();
-        // An odd stride spreads the points over the sets of the caches.
-        let slot = (read * frame_in).max(frames * frame_out) | 1;
-        let transform = transform::scratch_lines(method, self.source.lines().max(lines.len()));
-        let working = transform.max(method.time_points() * (frame_in + frame_out));
-        with_scratch([(method.points() + 1) * slot, working], |[slots, scratch]| {
-            for frame in 0..read {
-                self.transform_frame::<V>(
-                    block,
-                    frame,
-                    scratch,
-                    &mut slots[slot + frame * frame_in..],
-                    slot,
-                );
-            }
-            for point in 0..method.points() {
-                let (out, input) = slots[point * slot..].split_at_mut(slot);
-                self.multiply::<V>(block, (point, tiles), input, scratch, out);
-            }
-            let (mut tallies, mut start) = (Vec::new(), 0);
-            for frame in 0..frames {
-                for patch in block.patches {
-                    let products = Points { lines: &mut slots[start..], stride: slot };
-                    let (lines, picture) = (lines.clone(), patch.picture + frame);
-                    start += patch.tiles() * lines.len();
-                    // SAFETY: the caller promises that the block is this thread's alone.
-                    tallies.extend(unsafe {
-                        transform::from_points::<V>(
-                            method.tiling,
-                            products,
-                            patch,
-                            lines,
-                            scratch,
-                            self.sink,
-                            picture,
-                        )
-                    });
-                }
-            }
-            tallies
-        })
-    }
-
-    /// Takes one of the frames that the block reads to the points, which lie `slot` lines apart.
-    fn transform_frame<V: Vector>(
-        &self,
-        block: &Block,
-        frame: usize,
-        scratch: &mut [Line],
-        mut out: &mut [Line],
-        slot: usize,
-    ) {
-        let (method, tiles) = (self.method, TileTransform::of_inputs::<V>(self.method));
-        for patch in block.patches {
-            let picture = match method.time {
-                Timing::Apart => Some(patch.picture),
-                _ => (method.input.pictures + frame).checked_sub(method.frames()[0]),
-            };
-            let length = patch.tiles() * self.source.lines();
-            if let Some(picture) = picture {
-                transform::to_points::<V>(
-                    &tiles,
-                    self.source,
-                    picture,
-                    patch,
-                    scratch,
-                    Points { lines: out, stride: slot },
-                );
-            } else {
-                out.chunks_mut(slot).for_each(|point| point[..length].fill(Line::default()));
-            }
-            out = &mut out[length..];
-        }
-    }
-
-    /// The product at one point, for all the block's tiles and frames.
-    fn multiply<V: Vector>(
-        &self,
-        block: &Block,
-        (point, tiles): (usize, usize),
-        input: &[Line],
-        scratch: &mut [Line],
-        out: &mut [Line],
-    ) {
-        let (method, lines) = (self.method, self.source.lines());
-        let (frame_in, frame_out) =
-            (tiles * lines, tiles * block.panels.len() * self.packing.width);
-        let product = |time, input: &[Line], frames: usize, out: &mut [Line], accumulate| {
-            let (values, rows) = (floats(input), frames * tiles);
-            let left = Left { values, rows, row_stride: lines * LANES, depth_stride: 1 };
-            let matrix = point * method.time_points() + time;
-            let right = self.packing.right(self.kernel, matrix, block.panels.clone());
-            multiply::<V>(left, right, out, accumulate);
+impl Method {
+    /// `bf16` is the unit that may be used, if any.
+    pub fn new(layer: Layer, bf16: Option<Unit>) -> Self {
+        let pays = |unit: &Unit| match layer.window {
+            // A dense layer has a single row for each picture, which would leave the strips empty.
+            _ if layer.output.area() == 1 => false,
+            // So few channels would fill half a run or panel with zeros. These are also a model's
+            // first and last layers, whose rounding shows most in its result.
+            _ if layer.input.channels.min(layer.output.channels) <= LANES => false,
+            // Winograd's tiles save more than dot products of pairs do.
+            Window::Same | Window::Up => unit.has_tiles(),
+            Window::Point | Window::Down(_) | Window::Transposed(_) => true,
         };
-        match method.time {
-            Timing::Apart => product(0, input, 1, out, false),
-            Timing::Taps { stride, skipped } => {
-                out[..method.output.pictures * frame_out].fill(Line::default());
-                for tap in skipped..3 {
-                    let (frames, first) = method.frames_at_tap(tap);
-                    // Frames that follow each other in the input are rows of one product.
-                    let together = if stride == 1 { frames.len() } else { 1 };
-                    for (index, frame) in frames.step_by(together).enumerate() {
-                        let input = &input[(first + index * stride) * frame_in..];
-                        product(
-                            tap - skipped,
-                            input,
-                            together,
-                            &mut out[frame * frame_out..],
-                            true,
-                        );
-                    }
-                }
-            }
-            Timing::Tile(tiling) => {
-                let (timed, products) = scratch.split_at_mut(tiling.points() * frame_in);
-                let (inputs, outputs) = (Terms::new(frame_in, 0), Terms::new(frame_out, 0));
-                mixer::<V>(tiling, Role::Input)(input, &inputs, timed, &inputs, [1, frame_in]);
-                for time in 0..tiling.points() {
-                    let out = &mut products[time * frame_out..];
-                    product(time, &timed[time * frame_in..], 1, out, false);
-                }
-                mixer::<V>(tiling, Role::Output)(products, &outputs, out, &outputs, [1, frame_out]);
-            }
+        match bf16.filter(pays) {
+            Some(unit) => Self::Direct(Direct::new(layer, unit)),
+            None => Self::Winograd(Winograd::new(layer)),
         }
+    }
+
+    pub fn layer(&self) -> &Layer {
+        match self {
+            Self::Winograd(method) => &method.layer,
+            Self::Direct(method) => &method.layer,
+        }
+    }
+
+    pub fn grid(&self) -> Grid {
+        match self {
+            Self::Winograd(method) => method.grid(),
+            Self::Direct(method) => method.grid(),
+        }
+    }
+
+    /// The floating-point operations in the matrix products for these rows of the output.
+    pub fn flops(&self, rows: &Range<usize>) -> f64 {
+        let for_a_tile = match self {
+            Self::Winograd(method) => method.points(),
+            Self::Direct(method) => method.taps(),
+        };
+        let layer = self.layer();
+        let products = self.grid().tiles(layer, rows) * for_a_tile * layer.time_products();
+        2.0 * products as f64 * (layer.input.channels * layer.output.channels) as f64
+    }
+
+    pub fn kernel_layout(&self) -> KernelLayout {
+        match self {
+            Self::Winograd(method) => KernelLayout::Winograd(method.tiling, method.layer.time),
+            Self::Direct(method) => KernelLayout::Direct(method.down, method.layer.time),
+        }
+    }
+
+    /// Lines that the packed kernel takes.
+    pub fn kernel_lines<V: Vector>(&self) -> usize {
+        match self {
+            Self::Winograd(method) => method.packing::<V>().size(),
+            Self::Direct(method) => method.kernel_lines(),
+        }
+    }
+
+    /// Packs a kernel of `(*window, in, out)` into its [lines](Self::kernel_lines).
+    pub fn pack<V: Vector>(&self, kernel: &[f32], packed: &mut [Line]) {
+        match self {
+            Self::Winograd(method) => winograd::pack::<V>(method, kernel, packed),
+            Self::Direct(method) => direct::pack::<V>(method, kernel, packed),
+        }
+    }
+
+    /// Computes the sink's rows from a kernel that this method has packed.
+    pub fn convolve<V: Vector>(
+        &self,
+        kernel: &[Line],
+        source: &Source,
+        sink: &Sink,
+        machine: Machine,
+    ) -> Done {
+        match self {
+            Self::Winograd(method) => {
+                winograd::convolve::<V>(method, kernel, source, sink, machine)
+            }
+            Self::Direct(method) => direct::convolve::<V>(method, kernel, source, sink, machine),
+        }
+    }
+}
+
+/// The method's name in a profile.
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Winograd(method) => write!(f, "{:?}", method.tiling),
+            Self::Direct(method) => write!(f, "bf16 {}", method.down),
+        }?;
+        self.layer().time.fmt(f)
     }
 }

@@ -65,7 +65,8 @@ pub const SCHEMES: [Scheme; 9] = [
     // These points leave a quarter of the rounding error of the textbook's 0, ±1, ±2.
     interpolation(&[0.0, 0.625, -0.625, 1.5, -1.5]),
     interpolation(&[0.0, 0.5, -0.5, 2.0, -2.0, 1.0, -1.0]),
-    doubled(interpolation(&[0.0, 0.5, -0.5, 1.0, -1.0])),
+    // Without -1 there is no symmetry to keep, and these points round a third less than ±1/2 do.
+    doubled(interpolation(&[0.0, 0.4, 2.5, 1.0, -1.0])),
     doubled(interpolation(&[0.0, 0.5, -0.5, 2.0, -2.0, 1.0, -1.0])),
     Scheme {
         input: matrix([

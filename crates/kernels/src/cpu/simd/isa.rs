@@ -27,14 +27,20 @@ pub enum Isa {
     Avx512,
     /// 64-bit Arm.
     Neon,
+    /// AVX-512 with its dot products of bfloat16.
+    Avx512Bf16,
+    /// AVX-512 with Intel's tile instructions for bfloat16, on Linux.
+    Amx,
 }
 
 impl Isa {
-    const NAMES: [(Self, &str); 4] = [
+    const NAMES: [(Self, &str); 6] = [
         (Self::Scalar, "scalar"),
         (Self::Avx2, "avx2"),
         (Self::Avx512, "avx512"),
         (Self::Neon, "neon"),
+        (Self::Avx512Bf16, "avx512bf16"),
+        (Self::Amx, "amx"),
     ];
 
     /// Those that this processor has, the fastest last.
@@ -42,8 +48,14 @@ impl Isa {
         Self::NAMES.into_iter().map(|(isa, _)| isa).filter(|isa| isa.is_available()).collect()
     }
 
+    /// Whether it can multiply in bfloat16.
+    pub fn has_bfloat16(self) -> bool {
+        matches!(self, Self::Avx512Bf16 | Self::Amx)
+    }
+
     /// `asked`, or else the one that `SPLASHDOWN_ISA` names, or else the fastest.
-    pub(crate) fn choose(asked: Option<Self>) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn choose(asked: Option<Self>) -> Result<Self> {
         let pinned = std::env::var("SPLASHDOWN_ISA").ok().filter(|name| !name.is_empty());
         let isa = match (asked, pinned) {
             (Some(isa), _) => isa,
@@ -54,13 +66,21 @@ impl Isa {
         isa.is_available().then_some(isa).ok_or_else(lacking)
     }
 
-    fn is_available(self) -> bool {
+    pub(crate) fn is_available(self) -> bool {
         match self {
             Self::Scalar => true,
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => is_x86_feature_detected!("avx512f") && Self::Avx2.is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => {
+                is_x86_feature_detected!("avx512bf16")
+                    && is_x86_feature_detected!("avx512bw")
+                    && Self::Avx512.is_available()
+            }
+            #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+            Self::Amx => Self::Avx512Bf16.is_available() && has_amx(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
             _ => false,
@@ -73,12 +93,30 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => work.run::<x86::Avx2>(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => work.run::<x86::Avx512>(),
+            Self::Avx512 | Self::Avx512Bf16 | Self::Amx => work.run::<x86::Avx512>(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => work.run::<neon::Neon>(),
             _ => work.run::<scalar::Scalar>(),
         }
     }
+}
+
+/// Whether the processor has AMX for bfloat16, and Linux lets this process use it.
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn has_amx() -> bool {
+    /// The bits for AMX-BF16 and AMX-TILE, in EDX of CPUID's leaf 7.
+    const FEATURES: u32 = 1 << 22 | 1 << 24;
+    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_long = 18;
+    static AVAILABLE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        // Every processor with AVX-512 has leaf 7. The tiles add 8 KiB to a signal's frame, so
+        // Linux wants a process to ask before it uses them.
+        is_x86_feature_detected!("avx512f")
+            && std::arch::x86_64::__cpuid_count(7, 0).edx & FEATURES == FEATURES
+            // SAFETY: this request takes no pointer, and touches none of our memory.
+            && unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) } == 0
+    });
+    *AVAILABLE
 }
 
 impl FromStr for Isa {
@@ -87,7 +125,7 @@ impl FromStr for Isa {
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::NAMES.into_iter().find(|known| known.1.eq_ignore_ascii_case(name));
         found.map(|(isa, _)| isa).ok_or_else(|| {
-            let known = "SPLASHDOWN_ISA takes scalar, avx2, avx512 or neon";
+            let known = "SPLASHDOWN_ISA takes scalar, avx2, avx512, avx512bf16, amx or neon";
             Error::Device(format!("{name:?} is not an instruction set: {known}"))
         })
     }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use super::{
-    blocks::{Patch, patches},
-    method::Method,
-    mix::{Role, Terms, mixer},
+    method::Winograd,
     transform::{Points, TileTransform, scratch_lines, to_points},
 };
 use crate::cpu::{
+    conv::{
+        blocks::Patch,
+        mix::{Role, Terms, mixer},
+    },
     matmul::{Left, Right, multiply},
     memory::{Pool, with_scratch},
     simd::{LANES, Line, Vector, floats, lines_for},
@@ -27,11 +29,11 @@ const PATCHES: usize = 128;
 
 /// The gradient as `(*window, in, out)`, from what the convolution read and its result's gradient.
 pub fn kernel_gradient<V: Vector>(
-    method: &Method,
+    method: &Winograd,
     operands: [&Source; 2],
     pool: &Arc<Pool>,
 ) -> Vec<f32> {
-    let matrix = method.input.channels * lines_for(method.output.channels);
+    let matrix = method.layer.input.channels * lines_for(method.layer.output.channels);
     let of_patches = |patches: &[Patch]| {
         let mut sums = pool.take(method.points() * matrix);
         for (index, block) in patches.chunks(TILES.div_ceil(patches[0].tiles())).enumerate() {
@@ -39,7 +41,7 @@ pub fn kernel_gradient<V: Vector>(
         }
         from_points::<V>(method, &sums)
     };
-    let patches = patches(method, &(0..method.output.height));
+    let patches = method.grid().patches(&method.layer, &(0..method.layer.output.height));
     let parts: Vec<_> = patches.par_chunks(PATCHES).map(of_patches).collect();
     parts.into_iter().reduce(add).expect("a tensor is never empty")
 }
@@ -51,7 +53,7 @@ pub fn add(mut sums: Vec<f32>, terms: Vec<f32>) -> Vec<f32> {
 }
 
 fn multiply_block<V: Vector>(
-    method: &Method,
+    method: &Winograd,
     operands: [&Source; 2],
     block: &[Patch],
     sums: &mut [Line],
@@ -80,7 +82,7 @@ fn multiply_block<V: Vector>(
                 start += patch.tiles() * lines[operand];
             }
         }
-        let rows = method.input.channels;
+        let rows = method.layer.input.channels;
         for (point, sums) in sums.chunks_mut(rows * lines[1]).enumerate() {
             let values = floats(&inputs[point * slots[0]..]);
             let left = Left { values, rows, row_stride: 1, depth_stride: lines[0] * LANES };
@@ -91,8 +93,8 @@ fn multiply_block<V: Vector>(
 }
 
 /// From `[point][in][line]` to the taps, an input channel at a time.
-fn from_points<V: Vector>(method: &Method, sums: &[Line]) -> Vec<f32> {
-    let (inputs, outputs) = (method.input.channels, method.output.channels);
+fn from_points<V: Vector>(method: &Winograd, sums: &[Line]) -> Vec<f32> {
+    let (inputs, outputs) = (method.layer.input.channels, method.layer.output.channels);
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
     let (lines, mix) = (lines_for(outputs), mixer::<V>(method.tiling, Role::KernelBack));
     let from = Terms::new(points * inputs * lines, inputs * lines);

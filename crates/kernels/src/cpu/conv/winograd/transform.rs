@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use super::{
-    blocks::Patch,
-    method::Method,
-    mix::{Mix, Role, Terms, mixer},
-    tiling::Tiling,
-};
+use super::method::Winograd;
 use crate::cpu::{
+    conv::{
+        blocks::Patch,
+        mix::{Mix, Role, Terms, mixer},
+        tiling::Tiling,
+    },
     moments::Tally,
     simd::{Line, Vector},
     sink::Sink,
@@ -16,8 +16,8 @@ use crate::cpu::{
 };
 
 /// Lines of working memory that either transform needs for positions of `lines` lines.
-pub fn scratch_lines(method: &Method, lines: usize) -> usize {
-    let (tiling, across) = (method.tiling, method.patch()[1]);
+pub fn scratch_lines(method: &Winograd, lines: usize) -> usize {
+    let (tiling, across) = (method.tiling, method.grid().patch[1]);
     (tiling.inputs().max(tiling.outputs()) + 1)
         * tiling.inputs().max(tiling.points())
         * across
@@ -34,13 +34,13 @@ pub struct TileTransform {
 }
 
 impl TileTransform {
-    pub fn of_inputs<V: Vector>(&Method { tiling, padding, .. }: &Method) -> Self {
+    pub fn of_inputs<V: Vector>(&Winograd { tiling, padding, .. }: &Winograd) -> Self {
         let (inputs, points, stride) = (tiling.inputs(), tiling.points(), tiling.scheme().stride);
         Self { mix: mixer::<V>(tiling, Role::Input), inputs, points, stride, padding }
     }
 
     /// The transform that takes the gradient of a convolution's result to the points.
-    pub fn of_gradients<V: Vector>(&Method { tiling, .. }: &Method) -> Self {
+    pub fn of_gradients<V: Vector>(&Winograd { tiling, .. }: &Winograd) -> Self {
         let (inputs, points) = (tiling.outputs(), tiling.points());
         Self {
             mix: mixer::<V>(tiling, Role::OutputBack),

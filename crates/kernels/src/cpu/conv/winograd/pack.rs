@@ -2,11 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::{
-    method::{Method, Timing},
-    mix::{Role, Terms, mixer},
-};
+use super::method::Winograd;
 use crate::cpu::{
+    conv::{
+        layer::Timing,
+        mix::{Role, Terms, mixer},
+    },
     matmul::Cell,
     memory::with_scratch,
     simd::{LANES, Line, Vector, floats_mut, prefetch},
@@ -17,15 +18,15 @@ use crate::cpu::{
 const DEPTHS: usize = 16;
 
 /// `kernel` is `(*window, in, out)`, and `packed` has the size of the method's packing.
-pub fn pack<V: Vector>(method: &Method, kernel: &[f32], packed: &mut [Line]) {
+pub fn pack<V: Vector>(method: &Winograd, kernel: &[f32], packed: &mut [Line]) {
     method.packing::<V>().cells(packed).for_each(|cell| pack_cell::<V>(method, kernel, cell));
 }
 
-fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
-    let (inputs, outputs) = (method.input.channels, method.output.channels);
+fn pack_cell<V: Vector>(method: &Winograd, kernel: &[f32], cell: Cell) {
+    let (inputs, outputs) = (method.layer.input.channels, method.layer.output.channels);
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
-    let (times, area) = (method.time_points(), size * size);
-    let taps = match method.time {
+    let (times, area) = (method.layer.time_points(), size * size);
+    let taps = match method.layer.time {
         Timing::Apart => 0..area,
         Timing::Taps { skipped, .. } => skipped * area..3 * area,
         Timing::Tile(_) => 0..3 * area,
@@ -52,7 +53,7 @@ fn pack_cell<V: Vector>(method: &Method, kernel: &[f32], cell: Cell) {
                     floats_mut(&mut out[whole.len()..])[..rest.len()].copy_from_slice(rest);
                 }
             }
-            let planes = if let Timing::Tile(tiling) = method.time {
+            let planes = if let Timing::Tile(tiling) = method.layer.time {
                 let terms = Terms::new(area * run, 0);
                 mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
                 &*timed

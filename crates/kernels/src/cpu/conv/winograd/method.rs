@@ -1,0 +1,86 @@
+//! Chooses the tiles of one convolution, and how many of them make a block.
+
+use crate::{
+    Padding, Window,
+    cpu::{
+        conv::{
+            blocks::Grid,
+            layer::{Layer, Timing},
+            tiling::Tiling,
+        },
+        matmul::Packing,
+        simd::{Line, Vector, lines_for},
+    },
+};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Winograd {
+    pub layer: Layer,
+    pub tiling: Tiling,
+    /// Zeros above and to the left of the picture.
+    pub padding: usize,
+}
+
+impl Winograd {
+    pub fn new(layer: Layer) -> Self {
+        let shorter = layer.output.height.min(layer.output.width);
+        // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
+        // and four times the rounding error. Transforming costs as much as 36 tiles, so on a picture
+        // of 64x64 the two draw.
+        let large = shorter >= 96;
+        let (tiling, padding) = match layer.window {
+            Window::Point => (Tiling::Point, 0),
+            // With so few tiles the time goes to reading the kernel, which small tiles keep small.
+            Window::Same if shorter <= 4 => (Tiling::Two, 1),
+            Window::Same if large => (Tiling::Six, 1),
+            Window::Same => (Tiling::Four, 1),
+            Window::Up if large => (Tiling::UpSix, 1),
+            Window::Up => (Tiling::UpFour, 1),
+            Window::Down(Padding::After) => (Tiling::Down, 0),
+            Window::Down(Padding::Around) => (Tiling::Down, 1),
+            Window::Transposed(Padding::After) => (Tiling::Spread, 1),
+            Window::Transposed(Padding::Around) => (Tiling::SpreadAround, 0),
+        };
+        Self { layer, tiling, padding }
+    }
+
+    /// Points in a tile of one picture.
+    pub fn points(&self) -> usize {
+        self.tiling.points().pow(2)
+    }
+
+    pub fn packing<V: Vector>(&self) -> Packing {
+        let Layer { input, output, .. } = self.layer;
+        let matrices = self.points() * self.layer.time_points();
+        Packing::new::<V>(matrices, input.channels, lines_for(output.channels))
+    }
+
+    pub fn grid(&self) -> Grid {
+        let Self { tiling, padding, .. } = *self;
+        // Neighbouring tiles share two rows and columns of input, so a patch should be square, and
+        // 16 tiles of 512 channels fill the second-level cache already.
+        let patch = if tiling == Tiling::Point { [4, 16] } else { [4, 4] };
+        let (outputs, inputs, stride) = (tiling.outputs(), tiling.inputs(), tiling.scheme().stride);
+        Grid { outputs: [outputs; 2], inputs, stride, padding, patch }
+    }
+
+    /// How many tiles a block should have. Each block reads the whole transformed kernel, so more
+    /// tiles spread that cost; but the tiles' own points should stay in the second-level cache.
+    pub(super) fn ideal_tiles(&self, packing: &Packing, l2_bytes: usize) -> usize {
+        let layer = &self.layer;
+        let lines = lines_for(layer.input.channels.max(layer.output.channels));
+        let tile_bytes = (self.points() + 1) * layer.frames()[0] * lines * size_of::<Line>();
+        let kernel_bytes = packing.size() * size_of::<Line>();
+        let room = l2_bytes * 3 / 4;
+        match (room.saturating_sub(kernel_bytes) / tile_bytes, room / tile_bytes) {
+            // The kernel fits in the cache too, so nothing is gained past a few register blocks.
+            (beside_kernel @ 16.., _) => beside_kernel.min(48),
+            (_, alone @ 32..) => alone.min(96),
+            // Neither fits. At 48 tiles the kernel arrives faster than it is used, even from memory.
+            // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
+            _ if layer.time == Timing::Apart => 48 * packing.width.min(2),
+            // A clip has each tile once for each frame, so fewer tiles make as many rows.
+            _ => 32,
+        }
+    }
+}

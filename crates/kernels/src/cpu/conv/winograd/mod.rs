@@ -1,0 +1,188 @@
+//! Convolution after Winograd: transform a block of tiles, multiply at each point, and transform
+//! back. `tiling.rs` has the matrices.
+
+mod gradient;
+mod method;
+mod pack;
+mod transform;
+
+use self::transform::{Points, TileTransform};
+pub use self::{
+    gradient::{add, kernel_gradient},
+    method::Winograd,
+    pack::pack,
+};
+use super::{
+    blocks::{Block, Done, Patch, run_blocks},
+    layer::Timing,
+    mix::{Role, Terms, mixer},
+};
+use crate::cpu::{
+    Machine,
+    matmul::{Left, Packing, multiply},
+    memory::with_scratch,
+    moments::Tally,
+    simd::{LANES, Line, Vector, floats},
+    sink::Sink,
+    source::Source,
+};
+
+pub fn convolve<V: Vector>(
+    method: &Winograd,
+    kernel: &[Line],
+    source: &Source,
+    sink: &Sink,
+    machine: Machine,
+) -> Done {
+    let packing = method.packing::<V>();
+    let patches = method.grid().patches(&method.layer, &sink.rows);
+    let ideal_tiles = method.ideal_tiles(&packing, machine.l2_bytes);
+    let convolution = Convolution { method, packing, kernel, source, sink };
+    // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
+    let run = |block: &Block| unsafe { convolution.run::<V>(block) };
+    run_blocks(&patches, ideal_tiles, packing.panels, machine.threads, run)
+}
+
+/// One convolution in progress, which all its blocks share.
+struct Convolution<'a> {
+    method: &'a Winograd,
+    packing: Packing,
+    kernel: &'a [Line],
+    source: &'a Source<'a>,
+    sink: &'a Sink,
+}
+
+impl Convolution<'_> {
+    /// Each point has a slot of `[frame][tile][line]`. A point's product goes to the slot before
+    /// its own, which has been used by then, so inputs and products share one stretch of the cache.
+    ///
+    /// # Safety
+    /// No other thread may run the same panels of the same patches.
+    unsafe fn run<V: Vector>(&self, block: &Block) -> Vec<Tally> {
+        let (method, width) = (self.method, self.packing.width);
+        let lines = block.panels.start * width..block.panels.end * width;
+        let tiles: usize = block.patches.iter().map(Patch::tiles).sum();
+        let (frame_in, frame_out) = (tiles * self.source.lines(), tiles * lines.len());
+        let [read, frames] = method.layer.frames();
+        // An odd stride spreads the points over the sets of the caches.
+        let slot = (read * frame_in).max(frames * frame_out) | 1;
+        let transform = transform::scratch_lines(method, self.source.lines().max(lines.len()));
+        let working = transform.max(method.layer.time_points() * (frame_in + frame_out));
+        with_scratch([(method.points() + 1) * slot, working], |[slots, scratch]| {
+            for frame in 0..read {
+                self.transform_frame::<V>(
+                    block,
+                    frame,
+                    scratch,
+                    &mut slots[slot + frame * frame_in..],
+                    slot,
+                );
+            }
+            for point in 0..method.points() {
+                let (out, input) = slots[point * slot..].split_at_mut(slot);
+                self.multiply::<V>(block, (point, tiles), input, scratch, out);
+            }
+            let (mut tallies, mut start) = (Vec::new(), 0);
+            for frame in 0..frames {
+                for patch in block.patches {
+                    let products = Points { lines: &mut slots[start..], stride: slot };
+                    let (lines, picture) = (lines.clone(), patch.picture + frame);
+                    start += patch.tiles() * lines.len();
+                    // SAFETY: the caller promises that the block is this thread's alone.
+                    tallies.extend(unsafe {
+                        transform::from_points::<V>(
+                            method.tiling,
+                            products,
+                            patch,
+                            lines,
+                            scratch,
+                            self.sink,
+                            picture,
+                        )
+                    });
+                }
+            }
+            tallies
+        })
+    }
+
+    /// Takes one of the frames that the block reads to the points, which lie `slot` lines apart.
+    fn transform_frame<V: Vector>(
+        &self,
+        block: &Block,
+        frame: usize,
+        scratch: &mut [Line],
+        mut out: &mut [Line],
+        slot: usize,
+    ) {
+        let (method, tiles) = (self.method, TileTransform::of_inputs::<V>(self.method));
+        for patch in block.patches {
+            let length = patch.tiles() * self.source.lines();
+            if let Some(picture) = method.layer.input_picture(patch.picture, frame) {
+                transform::to_points::<V>(
+                    &tiles,
+                    self.source,
+                    picture,
+                    patch,
+                    scratch,
+                    Points { lines: out, stride: slot },
+                );
+            } else {
+                out.chunks_mut(slot).for_each(|point| point[..length].fill(Line::default()));
+            }
+            out = &mut out[length..];
+        }
+    }
+
+    /// The product at one point, for all the block's tiles and frames.
+    fn multiply<V: Vector>(
+        &self,
+        block: &Block,
+        (point, tiles): (usize, usize),
+        input: &[Line],
+        scratch: &mut [Line],
+        out: &mut [Line],
+    ) {
+        let (method, lines) = (self.method, self.source.lines());
+        let (frame_in, frame_out) =
+            (tiles * lines, tiles * block.panels.len() * self.packing.width);
+        let product = |time, input: &[Line], frames: usize, out: &mut [Line], accumulate| {
+            let (values, rows) = (floats(input), frames * tiles);
+            let left = Left { values, rows, row_stride: lines * LANES, depth_stride: 1 };
+            let matrix = point * method.layer.time_points() + time;
+            let right = self.packing.right(self.kernel, matrix, block.panels.clone());
+            multiply::<V>(left, right, out, accumulate);
+        };
+        match method.layer.time {
+            Timing::Apart => product(0, input, 1, out, false),
+            Timing::Taps { stride, skipped } => {
+                out[..method.layer.output.pictures * frame_out].fill(Line::default());
+                for tap in skipped..3 {
+                    let (frames, first) = method.layer.frames_at_tap(tap);
+                    // Frames that follow each other in the input are rows of one product.
+                    let together = if stride == 1 { frames.len() } else { 1 };
+                    for (index, frame) in frames.step_by(together).enumerate() {
+                        let input = &input[(first + index * stride) * frame_in..];
+                        product(
+                            tap - skipped,
+                            input,
+                            together,
+                            &mut out[frame * frame_out..],
+                            true,
+                        );
+                    }
+                }
+            }
+            Timing::Tile(tiling) => {
+                let (timed, products) = scratch.split_at_mut(tiling.points() * frame_in);
+                let (inputs, outputs) = (Terms::new(frame_in, 0), Terms::new(frame_out, 0));
+                mixer::<V>(tiling, Role::Input)(input, &inputs, timed, &inputs, [1, frame_in]);
+                for time in 0..tiling.points() {
+                    let out = &mut products[time * frame_out..];
+                    product(time, &timed[time * frame_in..], 1, out, false);
+                }
+                mixer::<V>(tiling, Role::Output)(products, &outputs, out, &outputs, [1, frame_out]);
+            }
+        }
+    }
+}
