@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._convert import Converted, ConvertOptions, convert, families, family_file
     from ._load import load
     from ._model import Model, decode, encode, sample
+    from ._runs import History, Jump, LeafMeasures, NotFiniteStep, StepMeasures, average, history
     from ._save import save
 
     __version__: str
@@ -27,16 +28,23 @@ __all__ = [
     "Damage",
     "DamagedError",
     "Diff",
+    "History",
+    "Jump",
     "Leaf",
+    "LeafMeasures",
     "Model",
     "NotFinite",
+    "NotFiniteStep",
     "Report",
+    "StepMeasures",
+    "average",
     "convert",
     "decode",
     "diff",
     "encode",
     "families",
     "family_file",
+    "history",
     "load",
     "open",
     "sample",
@@ -52,6 +60,7 @@ _HOMES = {
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),
     "_native": ("__version__",),
+    "_runs": ("History", "Jump", "LeafMeasures", "NotFiniteStep", "StepMeasures", "average", "history"),
     "_save": ("save",),
 }
 

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn, TypeAlias
+from typing import Literal, NoReturn, TypeAlias, Unpack
 
-from . import _native
+from . import _native, _options
 from ._checkpoint import Checkpoint, open_native
-from ._errors import DamagedError
-from ._options import Globs, Location, Selection, selection
+from ._errors import DamagedError, warn_of_overflows
+from ._options import Globs, Location, RuleOptions, Selection, selection
 
 Findings: TypeAlias = "_native._Findings"
 
@@ -136,6 +136,10 @@ class Change:
     """The largest `|a - b|`."""
     max_rel: float | None
     """The largest `|a - b| / max(|a|, |b|)`."""
+    rel_l2: float | None = None
+    """`‖b - a‖ / ‖a‖`."""
+    cosine: float | None = None
+    """Of the angle between the two, taken as vectors."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,18 +161,23 @@ class Diff:
 
 
 def diff(
-    a: Location | Checkpoint, b: Location | Checkpoint, *, atol: float = 0.0, rtol: float = 0.0
+    a: Location | Checkpoint, b: Location | Checkpoint, *, atol: float = 0.0, rtol: float = 0.0, sort: Literal["max_abs", "rel_l2", "cosine"] = "max_abs", **rules: Unpack[RuleOptions],
 ) -> Diff:
     """Compares two checkpoints of any formats, as streams. Leaves are paired by name.
 
     Numbers may differ by `atol + rtol * |b|`; with neither, they must have the same bits. To
-    compare a step, an item or some leaves, pass what `open` returns.
+    compare a step, an item or some leaves, pass what `open` returns. `sort` says what puts a change
+    first. `rules`, `rule`, `preset`, `rename` and `dtype` apply to `a`, as in `convert`.
     """
+    _options.refuse_unknown(rules, RuleOptions, "diff")
     if not all(math.isfinite(tolerance) and tolerance >= 0 for tolerance in (atol, rtol)):
         raise ValueError("a tolerance is a number of zero or more")
     first, second = (
         it._tree if isinstance(it, Checkpoint) else open_native(it, Selection()) for it in (a, b)
     )
-    found = _native.diff(first, second, atol, rtol)
+    first.check()
+    reshaped = _native.Reshaped(first, _options.reshaping_in(rules))
+    found = _native.diff(reshaped.checkpoint(), second, atol, rtol, sort)
+    warn_of_overflows(reshaped)
     changed = [Change(**change) for change in found.pop("changed")]
     return Diff(changed=changed, **found)

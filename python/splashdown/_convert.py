@@ -1,13 +1,12 @@
 """Converting a checkpoint, as the `convert` command does."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Unpack
 
 from . import _native, _options
 from ._checks import Damage
-from ._errors import warn
+from ._errors import warn, warn_of_overflows
 from ._options import LoadOptions, Location, Reshaping, Selection, Size, Writing, absolute
 
 
@@ -124,16 +123,6 @@ def account(conversion: _native.Conversion) -> Converted:
         overflows=warn_of_overflows(result),
         damage=damage,
     )
-
-
-def warn_of_overflows(result: _native.Reshaped) -> dict[str, int]:
-    """Returns their count for each leaf."""
-    overflows = Counter[str]()
-    for name, count in result.overflows():
-        overflows[name] += count
-    for name, count in overflows.items():
-        warn(f"leaf `{name}`: {count} of its values overflowed")
-    return dict(overflows)
 
 
 def families() -> dict[str, list[str]]:

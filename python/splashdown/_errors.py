@@ -37,3 +37,13 @@ def warn(message: str) -> None:
 def printable(text: str) -> str:
     """Text from a file, with its control characters escaped."""
     return text if text.isprintable() else repr(text)[1:-1]
+
+
+def warn_of_overflows(result: "Reshaped") -> dict[str, int]:
+    """Returns their count for each leaf."""
+    overflows = Counter[str]()
+    for name, count in result.overflows():
+        overflows[name] += count
+    for name, count in overflows.items():
+        warn(f"leaf `{name}`: {count} of its values overflowed")
+    return dict(overflows)

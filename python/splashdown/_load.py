@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _arrays, _native, _options
 from ._checkpoint import by_name, open_native
-from ._convert import warn_of_overflows
+from ._errors import warn_of_overflows
 from ._options import Globs, LoadOptions, Location, selection
 
 

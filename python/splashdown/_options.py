@@ -20,13 +20,9 @@ Preset: TypeAlias = Literal[
 ]
 
 
-class LoadOptions(TypedDict, total=False):
-    """What chooses leaves and reshapes them. The rules apply in the order of these fields."""
+class RuleOptions(TypedDict, total=False):
+    """What reshapes leaves. The rules apply in the order of these fields."""
 
-    step: int | None
-    item: str | None
-    include: Globs
-    exclude: Globs
     rules: Location | Iterable[Location] | None
     """TOML files of rules."""
     rule: str | Iterable[str] | None
@@ -48,6 +44,15 @@ class LoadOptions(TypedDict, total=False):
     """A checkpoint of LoRA factors to merge into their weights."""
     lora_scale: float | None
     """What their product is multiplied by, if not what the adapter records."""
+
+
+class LoadOptions(RuleOptions, total=False):
+    """What chooses leaves and reshapes them."""
+
+    step: int | None
+    item: str | None
+    include: Globs
+    exclude: Globs
 
 
 def refuse_unknown(options: Mapping[str, object], known: type, function: str) -> None:
@@ -92,7 +97,7 @@ class Reshaping(NamedTuple):
     lora_scale: float | None = None
 
 
-def reshaping_in(options: LoadOptions) -> Reshaping:
+def reshaping_in(options: RuleOptions) -> Reshaping:
     config, family, lora = options.get("config"), options.get("family"), options.get("lora")
     if family is not None:
         family = absolute(family) if os.path.isfile(family) else os.fspath(family)

@@ -41,6 +41,7 @@ mod checkpoint;
 mod download;
 mod inspect;
 pub mod rules;
+pub mod runs;
 pub mod write;
 
 pub use checkpoint::Checkpoint;
@@ -49,7 +50,7 @@ pub use download::download;
 pub use download::is_downloaded;
 #[doc(hidden)]
 pub use inspect::diff::open_pair;
-pub use inspect::diff::{Change, Diff, Errors, Tolerance, diff};
+pub use inspect::diff::{Change, Diff, Distance, Errors, SortBy, Tolerance, diff};
 pub use inspect::digest::sha256;
 pub use inspect::record::DigestRecord;
 pub use inspect::salvage::{Salvaged, salvage};

@@ -129,18 +129,21 @@ impl Selector {
     }
 }
 
-pub(crate) struct Glob {
+/// A pattern for the name of a leaf, or of a branch above it.
+pub struct Glob {
     text: String,
     leaf_or_branch: [WildMatch; 2],
     matched: AtomicBool,
 }
 
 impl Glob {
+    /// In `text`, `*` stands for any characters, dots included, and `?` for one.
     pub fn new(text: &str) -> Glob {
         let leaf_or_branch = [WildMatch::new(text), WildMatch::new(&format!("{text}.*"))];
         Glob { text: text.to_owned(), leaf_or_branch, matched: AtomicBool::new(false) }
     }
 
+    /// Whether the leaf called `name` matches.
     pub fn matches(&self, name: &str) -> bool {
         let matches = self.leaf_or_branch.iter().any(|pattern| pattern.matches(name));
         self.matched.fetch_or(matches, Relaxed);

@@ -1,8 +1,8 @@
 //! `verify` and `diff`. Their results reach Python as dicts.
 
-use pyo3::prelude::*;
+use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_checkpoint::{
-    self as checkpoint, Depth, Error, ErrorKind, Leaf, Tolerance, Verdict,
+    self as checkpoint, Depth, Error, ErrorKind, Leaf, SortBy, Tolerance, Verdict,
 };
 
 use crate::calls::blocking;
@@ -86,6 +86,8 @@ struct Change {
     beyond_tolerance: Option<u64>,
     max_abs: Option<f64>,
     max_rel: Option<f64>,
+    rel_l2: Option<f64>,
+    cosine: Option<f64>,
 }
 
 #[derive(IntoPyObject)]
@@ -104,18 +106,33 @@ pub fn diff(
     b: &PyCheckpoint,
     atol: f64,
     rtol: f64,
+    sort: &str,
 ) -> PyResult<Differences> {
-    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(atol, rtol));
-    let found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
-    let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();
-    let change = |checkpoint::Change { a, errors, tolerated, .. }: &checkpoint::Change| Change {
-        name: a.name().into(),
-        tolerated: *tolerated,
-        different: errors.map(|errors| errors.different),
-        beyond_tolerance: errors.map(|errors| errors.beyond_tolerance),
-        max_abs: errors.map(|errors| errors.max_absolute),
-        max_rel: errors.map(|errors| errors.max_relative),
+    let key = match sort {
+        "max_abs" => SortBy::MaxAbsolute,
+        "rel_l2" => SortBy::RelativeL2,
+        "cosine" => SortBy::Cosine,
+        _ => {
+            return Err(PyValueError::new_err(format!(
+                "`sort` is max_abs, rel_l2 or cosine, not {sort}"
+            )));
+        }
     };
+    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(atol, rtol));
+    let mut found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
+    found.sort(key);
+    let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();
+    let change =
+        |checkpoint::Change { a, errors, distance, tolerated, .. }: &checkpoint::Change| Change {
+            name: a.name().into(),
+            tolerated: *tolerated,
+            different: errors.map(|errors| errors.different),
+            beyond_tolerance: errors.map(|errors| errors.beyond_tolerance),
+            max_abs: errors.map(|errors| errors.max_absolute),
+            max_rel: errors.map(|errors| errors.max_relative),
+            rel_l2: distance.map(|distance| distance.relative_l2),
+            cosine: distance.map(|distance| distance.cosine),
+        };
     Ok(Differences {
         same: found.is_same(),
         identical: found.identical,

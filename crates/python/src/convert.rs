@@ -10,6 +10,7 @@ use crate::calls::blocking;
 use crate::checks::Damage;
 use crate::options::{Reshaping, Selection, Writing};
 use crate::reshaped::Reshaped;
+use crate::runs::Averaging;
 
 /// `splashdown._convert.Request`
 #[derive(FromPyObject)]
@@ -60,6 +61,23 @@ impl Conversion {
             write::Conversion::plan(source, destination, &request.options()?, reader)
         })?;
         Ok(Conversion { plan: Arc::new(plan), job: Mutex::new(None) })
+    }
+
+    /// The conversion of an average, whose sources take the place of the request's.
+    #[staticmethod]
+    fn of_average(py: Python, averaging: Averaging, request: Request) -> PyResult<Self> {
+        let plan = blocking(py, move |_| {
+            write::Conversion::plan_average(
+                &averaging.average()?,
+                &request.destination,
+                &request.options()?,
+            )
+        })?;
+        Ok(Conversion { plan: Arc::new(plan), job: Mutex::new(None) })
+    }
+
+    fn not_finite(&self) -> Vec<&str> {
+        self.plan.not_finite()
     }
 
     fn result(&self) -> Reshaped {

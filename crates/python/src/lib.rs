@@ -9,6 +9,7 @@ mod convert;
 mod model;
 mod options;
 mod reshaped;
+mod runs;
 mod save;
 mod tree;
 
@@ -28,6 +29,8 @@ mod _native {
     use crate::options::{families, family_file, parse_size};
     #[pymodule_export]
     use crate::reshaped::Reshaped;
+    #[pymodule_export]
+    use crate::runs::history;
     #[pymodule_export]
     use crate::save::save;
     #[pymodule_export]

@@ -148,9 +148,14 @@ macro_rules! decoder {
 }
 
 fn convert<const N: usize, T>(bytes: &[u8], out: &mut [T], value: impl Fn([u8; N]) -> T) {
-    for (out, element) in out.iter_mut().zip(bytes.as_chunks().0) {
-        *out = value(*element);
-    }
+    crate::simd::vectorized(
+        #[inline(always)]
+        || {
+            for (out, element) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *out = value(*element);
+            }
+        },
+    );
 }
 
 impl DType {

@@ -9,10 +9,11 @@ use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
 
 use crate::dtype::{DType, nonfinite};
+use crate::simd::vectorized;
 use crate::source::LazyArray;
 
 /// How many elements are widened at a time, to stay in the first cache.
-const BATCH: usize = 2048;
+pub(super) const BATCH: usize = 2048;
 
 /// A step of arithmetic on each element.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,17 +95,36 @@ pub fn computed(
     })
 }
 
+/// Rounds up to [`BATCH`] `values` once to the real floating-point type `dtype`.
+pub(super) fn round(values: &[f64], dtype: DType, out: &mut [u8]) {
+    if dtype == DType::F64 {
+        return out.copy_from_slice(bytemuck::cast_slice(values));
+    }
+    let singles = &mut [0f32; BATCH][..values.len()];
+    vectorized(
+        #[inline(always)]
+        || {
+            for (single, &x) in singles.iter_mut().zip(values) {
+                *single = narrow(x, dtype);
+            }
+            encode(singles, dtype, out);
+        },
+    );
+}
+
 /// The `f32` that rounds to `dtype` as `x` itself would. Rounding twice goes wrong only if the
 /// first result lands on a tie of the second, and an inexact result whose last bit is set cannot do
 /// that.
+#[inline(always)]
 fn narrow(x: f64, dtype: DType) -> f32 {
     let nearest = x as f32;
-    if dtype == DType::F32 || f64::from(nearest) == x || !nearest.is_finite() {
-        return nearest;
-    }
-    f32::from_bits((nearest.to_bits() - u32::from(f64::from(nearest).abs() > x.abs())) | 1)
+    // There is no branch, so that it vectorises.
+    let is_inexact = (dtype != DType::F32) & (f64::from(nearest) != x) & nearest.is_finite();
+    let is_too_large = is_inexact & (f64::from(nearest).abs() > x.abs());
+    f32::from_bits((nearest.to_bits() - u32::from(is_too_large)) | u32::from(is_inexact))
 }
 
+#[inline(always)]
 fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
     match dtype {
         DType::F64 => {

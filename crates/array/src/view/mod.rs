@@ -1,6 +1,7 @@
 //! Lazy views of arrays. Each maps a wanted region down, and the blocks that come back up.
 
 pub mod cast;
+mod mean;
 mod rearrange;
 mod reshape;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 pub(crate) mod diff;
 pub(crate) mod digest;
+pub(crate) mod norms;
 pub(crate) mod record;
 pub(crate) mod salvage;
 pub(crate) mod stats;

@@ -11,13 +11,14 @@ use super::carry;
 use super::carry::Target;
 use super::like::check_like;
 use crate::rules::{LeftOut, Reshaped, Rules};
+use crate::runs::Sources;
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
 
 /// What to convert, and how. By default: all of the latest step, unchanged.
 #[derive(Clone, Debug, Default)]
 pub struct ConvertOptions {
     pub(super) open: OpenOptions,
-    rules: Rules,
+    pub(super) rules: Rules,
     like: Option<String>,
     into_step: Option<u64>,
     write: WriteOptions,
@@ -73,8 +74,10 @@ impl ConvertOptions {
 pub struct Conversion {
     pub(super) result: Reshaped,
     damage: Vec<Error>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
     pub(super) writer: Arc<Writer>,
+    /// The sources, if it converts their average.
+    pub(super) averaged: Option<Sources>,
 }
 
 impl Conversion {
@@ -87,12 +90,17 @@ impl Conversion {
         reader: &Reader,
     ) -> Result<Conversion> {
         let (conversion, source) = Conversion::unchecked(source, destination, options, reader)?;
-        if let Some(target) = &options.like {
-            check_like(&conversion.result.checkpoint, &Checkpoint::open(target)?)?;
-        }
-        let inputs = std::iter::once(&source).chain(&options.rules.adapter);
-        conversion.writer.check(&inputs.map(Checkpoint::origin).collect::<Vec<_>>())?;
+        conversion.check(&[source], options)?;
         Ok(conversion)
+    }
+
+    /// Fails if the result is not like its target, or if the destination is not free to be written.
+    pub(super) fn check(&self, sources: &[Checkpoint], options: &ConvertOptions) -> Result<()> {
+        if let Some(target) = &options.like {
+            check_like(&self.result.checkpoint, &Checkpoint::open(target)?)?;
+        }
+        let inputs = sources.iter().chain(&options.rules.adapter);
+        self.writer.check(&inputs.map(Checkpoint::origin).collect::<Vec<_>>())
     }
 
     /// The plan, and the source. The destination is not looked at.
@@ -117,7 +125,19 @@ impl Conversion {
             (sound, damage) = (salvaged.sound, [salvaged.problems, salvaged.left].concat());
         }
         sound.check()?;
-        let mut result = options.rules.apply(&sound)?;
+        let result = options.rules.apply(&sound)?;
+        let conversion = Conversion::of_result(&source, result, left_out, destination, options)?;
+        Ok((Conversion { damage, ..conversion }, source))
+    }
+
+    /// The plan for writing the `result` that the rules made of `source`.
+    pub(super) fn of_result(
+        source: &Checkpoint,
+        mut result: Reshaped,
+        left_out: Vec<LeftOut>,
+        destination: &str,
+        options: &ConvertOptions,
+    ) -> Result<Conversion> {
         result.left_out.splice(0..0, left_out);
         if result.checkpoint.leaves().is_empty() && !result.left_out.is_empty() {
             return Err(Error::invalid("every leaf is left out, so there is nothing to write"));
@@ -143,7 +163,7 @@ impl Conversion {
             items: items.as_ref().map(|items| items.iter().map(Item::names).collect()),
             same_model: options.rules.mapping.only_cast(),
         };
-        let not_carried = carry::add(&source, &result, &target, &mut write)?;
+        let not_carried = carry::add(source, &result, &target, &mut write)?;
         let writer = match step.zip(items.as_ref()) {
             None => Writer::new(result.checkpoint.tree(), destination, &write)?,
             Some((step, items)) => {
@@ -154,7 +174,8 @@ impl Conversion {
         };
         let warnings =
             [source.info().warnings.clone(), writer.layout.warnings(), not_carried].concat();
-        Ok((Conversion { result, damage, warnings, writer: Arc::new(writer) }, source))
+        let writer = Arc::new(writer);
+        Ok(Conversion { result, damage: Vec::new(), warnings, writer, averaged: None })
     }
 
     /// What will be written, and where it comes from. Every leaf of the source is in a
@@ -191,13 +212,13 @@ impl fmt::Debug for Conversion {
 }
 
 /// The leaves that the globs of `options` keep out of `selected`.
-fn unselected(
+pub(super) fn unselected(
     location: &str,
     options: &OpenOptions,
     selected: &Checkpoint,
 ) -> Result<Vec<LeftOut>> {
     let Some(options) = options.without_globs() else { return Ok(Vec::new()) };
-    let all = Checkpoint::open_with(location, &options.step(selected.info().step))?;
+    let (all, _) = Checkpoint::open_leniently(location, &options.step(selected.info().step))?;
     let others = all.leaves().iter().filter(|leaf| selected.get(leaf.name()).is_none());
     Ok(others.map(|leaf| LeftOut::new(leaf.name(), "not selected")).collect())
 }

@@ -47,6 +47,9 @@ impl Conversion {
     /// A part is one safetensors file, or one `ocdbt.process_N` with about `part_bytes` of the
     /// data, which may be a piece of one leaf.
     pub fn share(&self, part_bytes: u64) -> Result<Job> {
+        if self.averaged.is_some() {
+            return Err(Error::unsupported("an average cannot be shared among workers"));
+        }
         let stage = self.writer.begin()?;
         let ticket = Ticket {
             plan: self.fingerprint(part_bytes),

@@ -32,6 +32,16 @@ pub struct Args {
     source: String,
     /// A .safetensors or .npz file, or a folder; also on s3:// or gs://
     destination: String,
+    /// Write the sound leaves of a damaged checkpoint, and list the others
+    #[arg(long)]
+    salvage: bool,
+    #[command(flatten)]
+    flags: ConvertFlags,
+}
+
+/// What to write, and how. `average` takes these too.
+#[derive(clap::Args)]
+pub struct ConvertFlags {
     /// The format [default: by the name's ending or the preset, or else orbax]
     #[arg(long, value_name = "FORMAT")]
     to: Option<Target>,
@@ -41,9 +51,6 @@ pub struct Args {
     /// Print what would become of each leaf, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Write the sound leaves of a damaged checkpoint, and list the others
-    #[arg(long)]
-    salvage: bool,
     /// Replace the destination if it is a file or a checkpoint
     #[arg(long)]
     force: bool,
@@ -85,8 +92,8 @@ enum Target {
     Npz,
 }
 
-impl Args {
-    fn options(&self) -> Result<ConvertOptions> {
+impl ConvertFlags {
+    pub fn options(&self, salvage: bool) -> Result<ConvertOptions> {
         let format = self.to.map(|target| match target {
             Target::Orbax => Format::Orbax,
             Target::Safetensors => Format::Safetensors,
@@ -96,7 +103,7 @@ impl Args {
         let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
         let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
         let options = ConvertOptions::new()
-            .open(self.selection.options().salvage(self.salvage))
+            .open(self.selection.options().salvage(salvage))
             .rules(self.rules.rules()?)
             .into_step(self.orbax.as_step)
             .write(self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut));
@@ -108,10 +115,15 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let options = args.options()?;
+    let options = args.flags.options(args.salvage)?;
     let conversion = progress::reading_unsized("looking for damage", |reader| {
         Conversion::plan(&args.source, &args.destination, &options, reader)
     })?;
+    carry_out(&conversion, &args.flags, "converting")
+}
+
+/// Runs `conversion`, or prints its plan, and says what came of it. `label` names the progress bar.
+pub fn carry_out(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> Result<Outcome> {
     let (result, totals) =
         (conversion.result(), Totals::of(conversion.result().checkpoint.leaves()));
     conversion.warnings().iter().for_each(terminal::warn);
@@ -121,7 +133,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         0 => String::new(),
         count => format!("; left out {}", units::leaves(count)),
     };
-    if args.dry_run {
+    if flags.dry_run {
         terminal::print(|out| {
             print_plan(out, result)?;
             writeln!(out, "would write {}: {totals}{left_out}", Safe(conversion.destination()))
@@ -130,7 +142,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
         interrupt::watch();
         let leaves = result.checkpoint.leaves();
-        progress::reading("converting", leaves, |reader| conversion.run(reader))?;
+        progress::reading(label, leaves, |reader| conversion.run(reader))?;
         rules::print_overflows(result);
         terminal::note(format_args!("wrote {}: {totals}{left_out}", conversion.destination()));
     }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Change, Diff, Kind, Leaf, Tolerance, diff};
+use splashdown_checkpoint::{Change, Diff, Kind, Leaf, SortBy, Tolerance, diff};
 
 use super::Outcome;
 use super::flags::rules::{self, RuleFlags};
@@ -30,6 +30,9 @@ pub struct Args {
     /// Accept a further error of up to this share of the second value
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance)]
     rtol: f64,
+    /// What puts a changed leaf first: its largest error, its relative L2 distance, or its cosine
+    #[arg(long, value_name = "KEY", default_value = "max-abs")]
+    sort: SortKey,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,6 +40,13 @@ pub struct Args {
     rules: RuleFlags,
     #[command(flatten)]
     selection: Selection,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum SortKey {
+    MaxAbs,
+    RelL2,
+    Cosine,
 }
 
 fn tolerance(text: &str) -> Result<f64, &'static str> {
@@ -51,7 +61,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let a = reshaped.checkpoint.clone();
     let tolerance = Tolerance::new(args.atol, args.rtol);
     let both = [a.leaves(), b.leaves()].concat();
-    let diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
+    let mut diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
+    diff.sort(match args.sort {
+        SortKey::MaxAbs => SortBy::MaxAbsolute,
+        SortKey::RelL2 => SortBy::RelativeL2,
+        SortKey::Cosine => SortBy::Cosine,
+    });
     rules::print_overflows(&reshaped);
     if args.json {
         json::print(&as_json(&diff))?;
@@ -75,7 +90,7 @@ fn as_json(diff: &Diff) -> Value {
         }
         side
     };
-    let change = |Change { a, b, errors, tolerated, .. }: &Change| {
+    let change = |Change { a, b, errors, distance, tolerated, .. }: &Change| {
         json!({
             "name": a.name(),
             "a": side(a),
@@ -85,6 +100,8 @@ fn as_json(diff: &Diff) -> Value {
             "beyond_tolerance": errors.map(|errors| errors.beyond_tolerance),
             "max_abs": errors.map(|errors| json::float(errors.max_absolute)),
             "max_rel": errors.map(|errors| json::float(errors.max_relative)),
+            "rel_l2": distance.map(|distance| json::float(distance.relative_l2)),
+            "cosine": distance.map(|distance| json::float(distance.cosine)),
         })
     };
     json!({
@@ -110,10 +127,12 @@ fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
         ("leaf", left),
         ("max abs", right),
         ("max rel", right),
+        ("rel L2", right),
+        ("cosine", right),
         ("different", right),
         ("", left),
     ]);
-    for Change { a, b, errors, tolerated, .. } in &diff.changed {
+    for Change { a, b, errors, distance, tolerated, .. } in &diff.changed {
         let (from, to) = (units::describe(a), units::describe(b));
         let mut notes = Vec::from_iter((from != to).then(|| format!("{from} → {to}")));
         notes.extend(tolerated.then(|| "within tolerance".to_owned()));
@@ -121,7 +140,10 @@ fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
             let count = format!("{} of {}", errors.different, a.elements());
             [units::real(errors.max_absolute), units::real(errors.max_relative), count]
         });
-        table.push([a.name().to_owned(), absolute, relative, count, notes.join(", ")]);
+        let [l2, cosine] = distance.map_or(["-"; 2].map(String::from), |distance| {
+            [units::real(distance.relative_l2), format!("{:.6}", distance.cosine)]
+        });
+        table.push([a.name().to_owned(), absolute, relative, l2, cosine, count, notes.join(", ")]);
     }
     table.print(out)?;
 

@@ -1,5 +1,6 @@
 //! A module for each command. It declares the flags, calls a library, and prints the result.
 
+mod average;
 mod convert;
 mod decode;
 #[cfg(feature = "gpu")]
@@ -8,6 +9,7 @@ mod diff;
 mod encode;
 mod families;
 mod flags;
+mod history;
 mod info;
 mod ls;
 mod manuals;
@@ -39,7 +41,9 @@ enum Command {
     Stats(stats::Args),
     Verify(verify::Args),
     Diff(diff::Args),
+    History(history::Args),
     Convert(convert::Args),
+    Average(average::Args),
     Families(families::Args),
     Encode(encode::Args),
     Decode(decode::Args),
@@ -78,6 +82,8 @@ impl Cli {
             Command::Diff(args) => diff::run(&args),
             Command::Convert(args) => convert::run(&args),
             Command::Families(args) => families::run(&args),
+            Command::History(args) => history::run(&args),
+            Command::Average(args) => average::run(&args),
             Command::Encode(args) => encode::run(&args),
             Command::Decode(args) => decode::run(&args),
             Command::Roundtrip(args) => roundtrip::run(&args),

@@ -10,9 +10,14 @@ use super::terminal;
 
 pub fn print(value: &impl Serialize) -> io::Result<()> {
     terminal::print(|out| {
-        value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, Escaping))?;
+        write(out, value)?;
         writeln!(out)
     })
+}
+
+/// Writes a piece of a document that is too large to be held as a whole.
+pub fn write(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(out, Escaping))?)
 }
 
 /// Also escapes the control characters that JSON would let through.

@@ -4,6 +4,7 @@ pub mod interrupt;
 pub mod json;
 pub mod observer;
 pub mod output;
+pub mod page;
 pub mod progress;
 pub mod table;
 pub mod terminal;

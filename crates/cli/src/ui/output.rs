@@ -21,6 +21,11 @@ pub fn write_file(
 /// Fails if writing `path` would touch `source`, or replace anything without `force`.
 pub fn check_free(path: &Path, source: &Checkpoint, force: bool) -> Result<()> {
     source.check_apart(&path.to_string_lossy())?;
+    check_new(path, force)
+}
+
+/// Fails if writing `path` would replace anything without `force`.
+pub fn check_new(path: &Path, force: bool) -> Result<()> {
     let is_free = force || path.symlink_metadata().is_err();
     ensure!(is_free, "{}: it exists already; --force replaces it", path.display());
     Ok(())

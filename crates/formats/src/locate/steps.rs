@@ -8,6 +8,38 @@ use crate::context::extras::if_given;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
 use crate::orbax::{SaveMetadata, commit};
 
+/// One save in a manager's root.
+pub struct SavedStep {
+    /// Its number.
+    pub step: u64,
+    /// Its folder or file.
+    pub location: Location,
+    /// Whether it was committed.
+    pub is_finished: bool,
+}
+
+/// The saves in `root` in ascending order, of which there are none unless it is a manager's root.
+/// `None` if its server lists no folders.
+pub fn list_steps(root: &Location) -> Result<Option<Vec<SavedStep>>> {
+    if root.is_file()? {
+        return Ok(Some(Vec::new()));
+    }
+    let folder = Folder::open(root)?;
+    if !folder.is_listed() {
+        return Ok(None);
+    }
+    if !has_steps(&folder) || folder.has_file(SAVE_METADATA)? || super::holds_tree(&folder)? {
+        return Ok(Some(Vec::new()));
+    }
+    let steps = candidates(&folder);
+    let saved = |(&(step, entry), is_finished): (&(u64, &Entry), bool)| SavedStep {
+        step,
+        location: root.join(&entry.name),
+        is_finished,
+    };
+    Ok(Some(steps.iter().zip(are_finished(&folder, &steps)?).map(saved).collect()))
+}
+
 /// Whether each of the `steps` in `root` is finished.
 fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
     let looked = parallel::map(steps, root.location.threads(), |(_, entry)| {

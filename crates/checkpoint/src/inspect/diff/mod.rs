@@ -1,5 +1,6 @@
 //! Comparing two checkpoints, leaf by leaf, as streams.
 
+mod distance;
 mod open;
 mod pair;
 
@@ -9,6 +10,8 @@ use std::sync::Mutex;
 use splashdown_storage::parallel::lock;
 
 use crate::{Checkpoint, Kind, Leaf, Reader, Result};
+pub use distance::Distance;
+use distance::Norms;
 pub use open::open_pair;
 use pair::Pair;
 
@@ -44,7 +47,35 @@ pub struct Diff {
     pub identical: usize,
 }
 
+/// What puts one changed pair before another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SortBy {
+    /// The larger [`Errors::max_absolute`].
+    #[default]
+    MaxAbsolute,
+    /// The larger [`Distance::relative_l2`].
+    RelativeL2,
+    /// The smaller [`Distance::cosine`].
+    Cosine,
+}
+
 impl Diff {
+    /// Orders the changed pairs by `key`, with those that have no such number first and those within
+    /// the tolerance last.
+    pub fn sort(&mut self, key: SortBy) {
+        let badness = |Change { errors, distance, .. }: &Change| {
+            let number = match key {
+                SortBy::MaxAbsolute => errors.map(|errors| errors.max_absolute),
+                SortBy::RelativeL2 => distance.map(|distance| distance.relative_l2),
+                SortBy::Cosine => distance.map(|distance| -distance.cosine),
+            };
+            number.filter(|number| !number.is_nan()).unwrap_or(f64::INFINITY)
+        };
+        self.changed
+            .sort_by(|x, y| x.tolerated.cmp(&y.tolerated).then(badness(y).total_cmp(&badness(x))));
+    }
+
     /// Whether nothing differs by more than the tolerance.
     pub fn is_same(&self) -> bool {
         self.only_in_a.is_empty()
@@ -63,6 +94,8 @@ pub struct Change {
     pub b: Leaf,
     /// How their values differ, if they have the same shape.
     pub errors: Option<Errors>,
+    /// How far apart they are as wholes, if they have the same shape.
+    pub distance: Option<Distance>,
     /// Whether all values lie within the tolerance. Another dtype is tolerated only if one is set.
     pub tolerated: bool,
 }
@@ -109,6 +142,7 @@ pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reade
                     a: a.clone(),
                     b: b.clone(),
                     errors: None,
+                    distance: None,
                     tolerated: false,
                 });
             }
@@ -118,7 +152,7 @@ pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reade
     diff.only_in_b.sort_by(|a, b| a.path().cmp(b.path()));
 
     let errors = compare_all(&comparable.0, &comparable.1, tolerance, reader)?;
-    for ((a, b), errors) in comparable.0.into_iter().zip(comparable.1).zip(errors) {
+    for ((a, b), (errors, norms)) in comparable.0.into_iter().zip(comparable.1).zip(errors) {
         // Most formats cannot tell a scalar from an array of rank zero.
         let is_plain = |leaf: &Leaf| matches!(leaf.kind(), Kind::Array | Kind::Scalar);
         let same_kind = a.kind() == b.kind() || (is_plain(&a) && is_plain(&b));
@@ -129,10 +163,15 @@ pub fn diff(a: &Checkpoint, b: &Checkpoint, tolerance: Tolerance, reader: &Reade
         }
         let dtype_passes = same_dtype || tolerance != Tolerance::default();
         let tolerated = same_kind && dtype_passes && errors.beyond_tolerance == 0;
-        diff.changed.push(Change { a, b, errors: Some(errors), tolerated });
+        diff.changed.push(Change {
+            a,
+            b,
+            errors: Some(errors),
+            distance: Some(norms.distance()),
+            tolerated,
+        });
     }
-    let error = |change: &Change| change.errors.map_or(f64::INFINITY, |errors| errors.max_absolute);
-    diff.changed.sort_by(|x, y| x.tolerated.cmp(&y.tolerated).then(error(y).total_cmp(&error(x))));
+    diff.sort(SortBy::default());
     Ok(diff)
 }
 
@@ -142,18 +181,22 @@ fn compare_all(
     b: &[Leaf],
     tolerance: Tolerance,
     reader: &Reader,
-) -> Result<Vec<Errors>> {
+) -> Result<Vec<(Errors, Norms)>> {
     let partners = b.iter().map(Leaf::array).collect::<Result<Vec<_>>>()?;
-    let totals: Vec<Mutex<Errors>> = a.iter().map(|_| Mutex::default()).collect();
+    let totals: Vec<Mutex<(Errors, Norms)>> = a.iter().map(|_| Mutex::default()).collect();
     reader.in_step(
         a,
         |leaf| vec![partners[leaf].clone()],
         |leaf, _, bytes| {
             let mut pair = Pair::new(&a[leaf], &b[leaf], tolerance)?;
             pair.compare(bytes[0], bytes[1]);
-            lock(&totals[leaf]).merge(pair.errors);
+            let same = pair.a == pair.b && pair.errors.different == 0;
+            let norms = Norms::of([pair.a, pair.b], bytes, same);
+            let total = &mut *lock(&totals[leaf]);
+            total.0.merge(pair.errors);
+            total.1.merge(norms);
             Ok(())
         },
     )?;
-    Ok(totals.iter().map(|errors| *lock(errors)).collect())
+    Ok(totals.iter().map(|total| *lock(total)).collect())
 }

@@ -3,3 +3,4 @@
 pub mod rules;
 pub mod running;
 pub mod selection;
+pub mod steps;

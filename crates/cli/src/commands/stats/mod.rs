@@ -12,7 +12,7 @@ use splashdown_checkpoint::{Histogram, Key, Leaf, Stats, stats};
 use super::Outcome;
 use super::flags::selection::Selection;
 use crate::ui::table::{Align, Table};
-use crate::ui::{json, output, progress, terminal, units};
+use crate::ui::{json, output, page, progress, terminal, units};
 
 /// The most characters that a histogram takes in the terminal.
 const BARS: usize = 16;
@@ -83,12 +83,8 @@ fn entry((leaf, stats): &(&Leaf, Stats)) -> Value {
 }
 
 fn write_page(file: &Path, data: &Value) -> Result<()> {
-    // Every `<` is escaped, so that a leaf's name cannot close the script element that holds the data.
-    let data = data.to_string().replace('<', "\\u003c");
-    let page = include_str!("page.html").replacen("/*SCRIPT*/", include_str!("page.js"), 1);
-    output::write_file(file, |out| {
-        Ok(out.write_all(page.replacen("/*DATA*/", &data, 1).as_bytes())?)
-    })
+    let [before, after] = page::around_data(include_str!("page.html"), include_str!("page.js"));
+    output::write_file(file, |out| Ok(write!(out, "{before}{}{after}", page::data(data))?))
 }
 
 fn print(out: &mut dyn Write, arrays: &[(&Leaf, Stats)]) -> io::Result<()> {

@@ -1,0 +1,68 @@
+//! The weighted mean of several arrays.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use splashdown_storage::Result;
+
+use super::cast::{BATCH, round};
+use crate::dtype::{DType, nonfinite};
+use crate::simd::vectorized;
+use crate::source::LazyArray;
+
+impl LazyArray {
+    /// The mean of `inputs`, each with its weight, summed in `float64` in their order and rounded
+    /// once to `dtype`. They are all real or all complex, as `dtype` is, and the weights add up to
+    /// more than zero. `not_finite` counts the NaN and Inf that are read from the result.
+    pub fn mean(
+        inputs: Vec<(LazyArray, f64)>,
+        dtype: DType,
+        not_finite: Arc<AtomicU64>,
+    ) -> Result<LazyArray> {
+        // A power of two changes no digit, and this one keeps the sum from overflowing.
+        let magnitude: f64 = inputs.iter().map(|(_, weight)| weight.abs()).sum();
+        let scale = 2f64.powi(-magnitude.log2().ceil() as i32);
+        let terms: Vec<_> =
+            inputs.iter().map(|(it, weight)| (it.dtype.part(), weight * scale)).collect();
+        let (total, part): (f64, _) = (terms.iter().map(|(_, weight)| weight).sum(), dtype.part());
+
+        let arrays = inputs.into_iter().map(|(array, _)| array).collect();
+        LazyArray::zip(arrays, dtype, move |_, inputs, out| {
+            let (mut sums, mut values) = ([0.0; BATCH], [0.0; BATCH]);
+            for (batch, out) in out.chunks_mut(BATCH * part.size()).enumerate() {
+                let count = out.len() / part.size();
+                let (sums, values) = (&mut sums[..count], &mut values[..count]);
+                // Unlike zero, this leaves the sign of a zero that is added to it.
+                sums.fill(-0.0);
+                for (bytes, &(from, weight)) in inputs.iter().zip(&terms) {
+                    from.decode_f64(
+                        &bytes[batch * BATCH * from.size()..][..count * from.size()],
+                        values,
+                    );
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            for (sum, value) in sums.iter_mut().zip(&*values) {
+                                *sum += weight * value;
+                            }
+                        },
+                    );
+                }
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for sum in sums.iter_mut() {
+                            *sum /= total;
+                        }
+                    },
+                );
+                round(sums, part, out);
+            }
+            let (nan, infinite) = nonfinite::count(dtype, out);
+            not_finite.fetch_add(nan + infinite, Relaxed);
+            Ok(())
+        })
+    }
+}

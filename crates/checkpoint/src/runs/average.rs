@@ -1,0 +1,273 @@
+//! The weighted mean of several checkpoints, as a lazy checkpoint.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use splashdown_array::LazyArray;
+use splashdown_storage::Location;
+
+use super::{Steps, identified, is_fractional};
+use crate::{Checkpoint, DType, Error, Leaf, OpenOptions, Result};
+
+/// How many differences between the sources an error lists.
+const LISTED: usize = 20;
+
+/// Which checkpoints to average, and with what weights.
+#[derive(Clone, Debug)]
+pub struct Average {
+    sources: Vec<String>,
+    steps: Option<Steps>,
+    weights: Weights,
+}
+
+/// How much each source counts. The weighted sum is divided by the sum of the weights.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Weights {
+    /// All count the same.
+    #[default]
+    Equal,
+    /// One weight for each source. Steps are in ascending order.
+    Given(Vec<f64>),
+    /// Each source counts this many times as much as the one after it.
+    Decay(f64),
+}
+
+impl Average {
+    /// The mean of the checkpoints at `sources`, which are paths or URLs.
+    pub fn new(sources: impl IntoIterator<Item = impl Into<String>>) -> Average {
+        let sources = sources.into_iter().map(Into::into).collect();
+        Average { sources, steps: None, weights: Weights::Equal }
+    }
+
+    /// Takes the only source for a run, and averages these steps of it.
+    pub fn steps(self, steps: impl Into<Option<Steps>>) -> Average {
+        Average { steps: steps.into(), ..self }
+    }
+
+    /// How much each source counts.
+    pub fn weights(self, weights: Weights) -> Average {
+        Average { weights, ..self }
+    }
+
+    /// Opens the sources, and fails unless they are sound and have the same leaves.
+    pub(crate) fn open(&self, options: &OpenOptions) -> Result<Sources> {
+        if options.salvage {
+            return Err(Error::invalid(
+                "an average needs all of each source, so it cannot salvage",
+            ));
+        }
+        let mut warnings = Vec::new();
+        let checkpoints = match (&self.sources[..], &self.steps) {
+            ([run], Some(steps)) => open_steps(run, steps, options, &mut warnings)?,
+            (_, Some(_)) => {
+                return Err(Error::invalid(
+                    "steps are chosen from one run, not from several sources",
+                ));
+            }
+            ([] | [_], None) => {
+                let cause = "an average takes several checkpoints, or a run with --last or --steps";
+                return Err(Error::invalid(cause));
+            }
+            (sources, None) => open_all(sources, options)?,
+        };
+        let weights = self.weights.of(checkpoints.len())?;
+        checkpoints.iter().try_for_each(Checkpoint::check)?;
+        check_alike(&checkpoints)?;
+
+        let (last, others) = checkpoints.split_last().expect("there is a source");
+        for warning in others.iter().flat_map(|other| &other.info().warnings) {
+            if !warnings.contains(warning) && !last.info().warnings.contains(warning) {
+                warnings.push(warning.clone());
+            }
+        }
+        let is_narrow =
+            |leaf: &&Leaf| leaf.dtype().is_some_and(|it| it.is_float() && it.size() == 1);
+        warnings.extend(last.leaves().iter().find(is_narrow).map(|leaf| {
+            let name = leaf.name();
+            format!("leaves such as `{name}` are quantized, and are averaged apart from any scales")
+        }));
+        let not_finite = last.leaves().iter().map(|_| Arc::default()).collect();
+        Ok(Sources { checkpoints, weights, warnings, not_finite })
+    }
+}
+
+impl Weights {
+    fn of(&self, count: usize) -> Result<Vec<f64>> {
+        let weights = match self {
+            Weights::Equal => vec![1.0; count],
+            Weights::Given(weights) if weights.len() == count => weights.clone(),
+            Weights::Given(weights) => {
+                let cause =
+                    format!("there are {count} sources, but the weights number {}", weights.len());
+                return Err(Error::invalid(cause));
+            }
+            Weights::Decay(decay) if *decay > 0.0 && *decay <= 1.0 => {
+                (0..count).rev().map(|age| decay.powi(age as i32)).collect()
+            }
+            Weights::Decay(decay) => {
+                return Err(Error::invalid(format!(
+                    "a decay is above 0 and at most 1, not {decay}"
+                )));
+            }
+        };
+        let magnitude: f64 = weights.iter().map(|weight| weight.abs()).sum();
+        // Weights that cancel leave a sum that is all rounding error.
+        if !(1e-300..1e300).contains(&magnitude) || weights.iter().sum::<f64>() < 1e-9 * magnitude {
+            return Err(Error::invalid("the weights must be finite, and add up to more than zero"));
+        }
+        Ok(weights)
+    }
+}
+
+fn open_steps(
+    run: &str,
+    steps: &Steps,
+    options: &OpenOptions,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Checkpoint>> {
+    if options.step.is_some() {
+        return Err(Error::invalid("--step opens one step; --steps chooses those to average"));
+    }
+    let root = Location::parse(run)?;
+    let (finished, unfinished): (Vec<_>, Vec<_>) =
+        steps.find(&root)?.into_iter().partition(|it| it.is_finished);
+    for save in unfinished {
+        let cause = format!("the save of step {} never finished", save.step);
+        if steps.names(save.step) || finished.is_empty() {
+            return Err(Error::damaged(cause).in_file(&save.location));
+        }
+        warnings.push(format!("{cause}, so it is not in the average"));
+    }
+    if let Some(count) = steps.count().filter(|&count| count > finished.len()) {
+        let cause =
+            format!("{count} steps are wanted, but its finished ones number {}", finished.len());
+        return Err(Error::invalid(cause).in_file(run));
+    }
+    let (last, others) = finished.split_last().expect("a step was found");
+    let open = |save: &splashdown_formats::SavedStep| {
+        let (checkpoint, unmatched) = Checkpoint::open_at(&save.location, options)?;
+        checkpoint.require_matched(&unmatched)
+    };
+    // The last is opened through the run, so that what lies beside the steps goes with it.
+    let last = Checkpoint::open_with(run, &options.clone().step(last.step));
+    others.iter().map(open).chain([last]).collect()
+}
+
+/// Each option applies to the sources that have what it names, and one at least must.
+fn open_all(sources: &[String], options: &OpenOptions) -> Result<Vec<Checkpoint>> {
+    let opened = sources.iter().map(|source| Checkpoint::open_leniently(source, options));
+    let (mut checkpoints, unmatched): (Vec<_>, Vec<_>) = opened.collect::<Result<_>>()?;
+    let mut in_all = unmatched[0].clone();
+    in_all.retain(|option| unmatched.iter().all(|others| others.contains(option)));
+    let last = checkpoints.pop().expect("there is a source").require_matched(&in_all)?;
+    checkpoints.push(last);
+    Ok(checkpoints)
+}
+
+fn check_alike(checkpoints: &[Checkpoint]) -> Result<()> {
+    let (last, others) = checkpoints.split_last().expect("there is a source");
+    let describe = |leaf: &Leaf| match leaf.dtype().zip(leaf.shape()) {
+        Some((dtype, shape)) => format!("{dtype} {shape:?}"),
+        None => leaf.kind().name().to_owned(),
+    };
+    let form = |leaf: &Leaf| (is_fractional(leaf), leaf.dtype().map(DType::is_complex));
+    let mut differences = Vec::new();
+    for other in others {
+        let place = label(other);
+        let mut theirs: HashMap<_, _> = identified(other.leaves()).collect();
+        for (identity, ours) in identified(last.leaves()) {
+            let name = ours.name();
+            differences.extend(match theirs.remove(&identity) {
+                None => Some(format!("{place} lacks `{name}`")),
+                Some(leaf) if leaf.shape() == ours.shape() && form(leaf) == form(ours) => None,
+                Some(leaf) => Some(format!(
+                    "{place} has `{name}` as {}, not {}",
+                    describe(leaf),
+                    describe(ours)
+                )),
+            });
+        }
+        let extra =
+            identified(other.leaves()).filter(|(identity, _)| theirs.contains_key(identity));
+        differences.extend(extra.map(|((name, _), _)| format!("{place} also has `{name}`")));
+    }
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let more = differences.split_off(LISTED.min(differences.len())).len();
+    differences.extend((more > 0).then(|| format!("and {more} more")));
+    let cause =
+        format!("the sources differ from the last, {}; --exclude leaves a leaf out", label(last));
+    Err(Error::invalid(cause).listing(differences))
+}
+
+/// A source's location, with the step if that is a run.
+fn label(checkpoint: &Checkpoint) -> String {
+    let info = checkpoint.info();
+    match info.step {
+        Some(step) => format!("{} (step {step})", info.location),
+        None => info.location.clone(),
+    }
+}
+
+/// The open sources of an average, which have the same leaves.
+pub(crate) struct Sources {
+    pub checkpoints: Vec<Checkpoint>,
+    weights: Vec<f64>,
+    pub warnings: Vec<String>,
+    /// For each leaf of the last source, the NaN and Inf that have been read from its mean.
+    not_finite: Vec<Arc<AtomicU64>>,
+}
+
+impl Sources {
+    pub fn last(&self) -> &Checkpoint {
+        self.checkpoints.last().expect("there is a source")
+    }
+
+    /// The last source with the mean in each fractional leaf, rounded to the type that `dtype` gives.
+    pub fn mean(&self, dtype: impl Fn(&Leaf) -> Option<DType>) -> Result<Checkpoint> {
+        // A source without weight must not pass on its NaN.
+        let weighted =
+            self.checkpoints.iter().zip(&self.weights).filter(|(_, weight)| **weight != 0.0);
+        let sources: Vec<(HashMap<_, _>, f64)> =
+            weighted.map(|(it, &weight)| (identified(it.leaves()).collect(), weight)).collect();
+        let mut leaves = Vec::new();
+        for ((identity, leaf), not_finite) in identified(self.last().leaves()).zip(&self.not_finite)
+        {
+            leaves.push(match dtype(leaf).filter(|_| is_fractional(leaf)) {
+                None => leaf.clone(),
+                Some(dtype) => {
+                    let inputs = sources
+                        .iter()
+                        .map(|(leaves, weight)| Ok((leaves[&identity].array()?.clone(), *weight)));
+                    let mean =
+                        LazyArray::mean(inputs.collect::<Result<_>>()?, dtype, not_finite.clone());
+                    leaf.clone().with_array(mean.map_err(|error| error.in_leaf(leaf.name()))?)
+                }
+            });
+        }
+        self.last().with_leaves(leaves)
+    }
+
+    /// Each source, with its share of the mean.
+    pub fn shares(&self) -> Vec<(String, f64)> {
+        let total: f64 = self.weights.iter().sum();
+        self.checkpoints
+            .iter()
+            .zip(&self.weights)
+            .map(|(it, weight)| (label(it), weight / total))
+            .collect()
+    }
+
+    /// The leaves whose mean has had NaN or Inf so far.
+    pub fn not_finite(&self) -> Vec<&str> {
+        let counted = self.last().leaves().iter().zip(&self.not_finite);
+        counted.filter(|(_, count)| count.load(Relaxed) > 0).map(|(leaf, _)| leaf.name()).collect()
+    }
+}

@@ -1,0 +1,215 @@
+//! Measuring each leaf at each step of a run.
+
+mod findings;
+mod measure;
+mod unstack;
+
+use std::{collections::VecDeque, fmt, sync::Arc};
+
+use splashdown_formats::SavedStep;
+use splashdown_storage::Location;
+
+use super::Steps;
+use crate::{Checkpoint, Error, ErrorKind, OpenOptions, Reader, Result};
+use findings::Watch;
+pub use findings::{Findings, Jump};
+use measure::OpenStep;
+pub use unstack::Unstack;
+
+/// How many steps are read side by side. The last of them is read again with the next ones, so more
+/// would save little, and each takes a thread.
+const STEPS_AT_ONCE: usize = 8;
+
+/// What to measure. By default: every array and scalar, at every step.
+#[derive(Clone, Debug, Default)]
+pub struct WalkOptions {
+    open: OpenOptions,
+    steps: Steps,
+    unstack: Vec<Unstack>,
+}
+
+impl WalkOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Which item and which leaves of each step.
+    pub fn open(self, open: OpenOptions) -> Self {
+        Self { open, ..self }
+    }
+
+    /// Which steps.
+    pub fn steps(self, steps: Steps) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// Measures the layers of some stacked leaves one by one. The first that matches a leaf applies.
+    pub fn unstack(mut self, unstack: Unstack) -> Self {
+        self.unstack.push(unstack);
+        self
+    }
+}
+
+/// What was measured at one step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StepMeasures {
+    /// The step's number.
+    pub step: u64,
+    /// Whether its save finished. If not, it is not read.
+    pub is_finished: bool,
+    /// The step that changes are measured from: the last one before it that could be opened.
+    pub previous: Option<u64>,
+    /// The arrays and scalars that could be read.
+    pub leaves: Vec<LeafMeasures>,
+    /// Why the step, or a leaf of it, could not be read.
+    pub damage: Vec<Error>,
+}
+
+/// One leaf, or one layer of a stacked leaf, at one step.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LeafMeasures {
+    /// The leaf's name; for a layer, with its index in brackets.
+    pub name: Arc<str>,
+    /// Its position in [`Walk::names`], which is the same at every step.
+    pub row: usize,
+    /// The L2 norm. It is NaN or infinite if a value is.
+    pub norm: f64,
+    /// The largest magnitude among the finite values; zero if there is none.
+    pub max_abs: f64,
+    /// `‖now - before‖ / ‖before‖`; `None` unless the previous step has it, sound and of this shape.
+    pub change: Option<f64>,
+    /// How many values are NaN or infinite.
+    pub not_finite: u64,
+    /// Whether the change is sudden; see [`Jump`].
+    pub is_jump: bool,
+}
+
+/// Goes through a run from its first step to its last. It keeps only a few steps at a time.
+pub struct Walk {
+    options: WalkOptions,
+    count: usize,
+    ahead: VecDeque<SavedStep>,
+    /// The last step that could be opened.
+    previous: Option<OpenStep>,
+    measured: VecDeque<StepMeasures>,
+    watch: Watch,
+    /// The first step that can be opened.
+    first: Checkpoint,
+    root: Location,
+}
+
+impl Walk {
+    /// Lists the steps of the run at a path or URL. Fails if none of them can be opened.
+    pub fn open(run: &str, options: &WalkOptions) -> Result<Walk> {
+        if options.open.step.is_some() {
+            return Err(Error::invalid("--step opens one step; --steps chooses those to measure"));
+        }
+        let root = Location::parse(run)?;
+        let steps = options.steps.find(&root)?;
+        let mut opened = steps.iter().filter(|it| it.is_finished).map(|it| open(it, &options.open));
+        let none = || Error::damaged("no save in it has finished").in_file(&root);
+        let first = opened.next().ok_or_else(none)?;
+        let first = first.or_else(|error| opened.find_map(Result::ok).ok_or(error))?;
+        unstack::check(&options.unstack, &first)?;
+        Ok(Walk {
+            options: options.clone(),
+            count: steps.len(),
+            ahead: steps.into(),
+            previous: None,
+            measured: VecDeque::new(),
+            watch: Watch::default(),
+            first,
+            root,
+        })
+    }
+
+    /// How many steps the walk has in all.
+    pub fn step_count(&self) -> usize {
+        self.count
+    }
+
+    /// What the user should know about the first step, such as that an exclusion matches nothing.
+    pub fn warnings(&self) -> &[String] {
+        &self.first.info().warnings
+    }
+
+    /// The next step, or `None` after the last. Damage is in the result and does not end the walk.
+    pub fn next_step(&mut self, reader: &Reader) -> Result<Option<StepMeasures>> {
+        if self.measured.is_empty() && !self.ahead.is_empty() {
+            self.read_ahead(reader)?;
+        }
+        Ok(self.measured.pop_front())
+    }
+
+    /// The names of the leaves and layers so far, in the order in which they first appeared.
+    pub fn names(&self) -> Vec<&str> {
+        self.watch.names()
+    }
+
+    /// What stands out. It is complete once [`Walk::next_step`] has given `None`.
+    pub fn findings(&self) -> Findings {
+        self.watch.findings()
+    }
+
+    /// Fails if writing the path `destination` would touch a step that is still to be read.
+    #[doc(hidden)]
+    pub fn check_apart(&self, destination: &str) -> Result<()> {
+        let mut origin = self.first.origin().clone();
+        origin.files.extend(self.ahead.iter().map(|it| it.location.clone()));
+        splashdown_formats::check_apart(destination, &origin)
+    }
+
+    fn read_ahead(&mut self, reader: &Reader) -> Result<()> {
+        let is_continued = self.previous.is_some();
+        let (mut open_steps, mut saves) = (Vec::from_iter(self.previous.take()), Vec::new());
+        while open_steps.len() < STEPS_AT_ONCE
+            && let Some(save) = self.ahead.pop_front()
+        {
+            let opened = save.is_finished.then(|| open(&save, &self.options.open));
+            let (mut previous, mut damage) = (None, Vec::new());
+            match opened {
+                Some(Ok(checkpoint)) => {
+                    previous = Some(open_steps.last().map(|before| before.step));
+                    open_steps.push(OpenStep::new(save.step, checkpoint));
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                Some(Err(error)) => damage.push(error),
+                None => {}
+            }
+            let (step, is_finished) = (save.step, save.is_finished);
+            let measures = StepMeasures {
+                step,
+                is_finished,
+                previous: previous.flatten(),
+                leaves: Vec::new(),
+                damage,
+            };
+            saves.push((measures, previous.map(|_| open_steps.len() - 1)));
+        }
+        let mut rows = measure::all(&mut open_steps, is_continued, &self.options.unstack, reader)?;
+        for (mut measures, position) in saves {
+            let rows = position.map(|at| {
+                measures.damage.append(&mut open_steps[at].damage);
+                std::mem::take(&mut rows[at])
+            });
+            self.watch.add(&mut measures, rows.unwrap_or_default());
+            self.measured.push_back(measures);
+        }
+        self.previous = open_steps.pop();
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Walk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Walk").field("run", &self.root.to_string()).finish_non_exhaustive()
+    }
+}
+
+fn open(save: &SavedStep, options: &OpenOptions) -> Result<Checkpoint> {
+    let (checkpoint, unmatched) = Checkpoint::open_at(&save.location, options)?;
+    checkpoint.require_matched(&unmatched)
+}

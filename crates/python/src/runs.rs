@@ -1,0 +1,113 @@
+//! `history`, and what `average` adds to a conversion.
+
+use pyo3::prelude::*;
+use splashdown_checkpoint::Result;
+use splashdown_checkpoint::runs::{
+    self, Average, LeafMeasures, StepMeasures, Walk, WalkOptions, Weights,
+};
+
+use crate::calls::blocking;
+use crate::checks::Damage;
+use crate::options::Selection;
+
+/// `splashdown._runs.Steps`
+#[derive(FromPyObject)]
+pub struct Steps {
+    listed: Option<String>,
+    last: Option<usize>,
+}
+
+impl Steps {
+    fn chosen(&self) -> Result<Option<runs::Steps>> {
+        let listed = self.listed.as_deref().map(str::parse).transpose()?;
+        Ok(listed.or(self.last.map(|_| runs::Steps::all())).map(|steps| steps.last(self.last)))
+    }
+}
+
+/// `splashdown._runs.Averaging`
+#[derive(FromPyObject)]
+pub struct Averaging {
+    sources: Vec<String>,
+    steps: Steps,
+    weights: Option<Vec<f64>>,
+    decay: Option<f64>,
+}
+
+impl Averaging {
+    pub fn average(&self) -> Result<Average> {
+        let weights = self.weights.clone().map(Weights::Given).or(self.decay.map(Weights::Decay));
+        Ok(Average::new(&self.sources)
+            .steps(self.steps.chosen()?)
+            .weights(weights.unwrap_or_default()))
+    }
+}
+
+#[derive(IntoPyObject)]
+struct Step {
+    step: u64,
+    finished: bool,
+    previous: Option<u64>,
+    damage: Vec<Damage>,
+    /// Each leaf's position among the names, and then the other fields of `LeafMeasures`.
+    leaves: Vec<(usize, f64, f64, Option<f64>, u64, bool)>,
+}
+
+impl From<StepMeasures> for Step {
+    fn from(step: StepMeasures) -> Step {
+        let leaf =
+            |it: &LeafMeasures| (it.row, it.norm, it.max_abs, it.change, it.not_finite, it.is_jump);
+        Step {
+            step: step.step,
+            finished: step.is_finished,
+            previous: step.previous,
+            damage: step.damage.iter().map(Damage::from).collect(),
+            leaves: step.leaves.iter().map(leaf).collect(),
+        }
+    }
+}
+
+#[derive(IntoPyObject)]
+pub struct History {
+    warnings: Vec<String>,
+    names: Vec<String>,
+    steps: Vec<Step>,
+    first_not_finite: Option<(u64, Vec<String>)>,
+    jumps: Vec<(u64, String, f64, f64)>,
+    frozen: Vec<String>,
+    unfinished: Vec<u64>,
+    damaged: Vec<u64>,
+}
+
+#[pyfunction]
+pub fn history(
+    py: Python,
+    run: String,
+    selection: Selection,
+    steps: Steps,
+    unstack: Vec<String>,
+) -> PyResult<History> {
+    blocking(py, move |reader| {
+        let mut options = WalkOptions::new().open(selection.options());
+        for text in &unstack {
+            options = options.unstack(text.parse()?);
+        }
+        let mut walk = Walk::open(&run, &options.steps(steps.chosen()?.unwrap_or_default()))?;
+        let measured = std::iter::from_fn(|| walk.next_step(reader).transpose());
+        let steps = measured.map(|step| step.map(Step::from)).collect::<Result<_>>()?;
+        let found = walk.findings();
+        Ok(History {
+            warnings: walk.warnings().to_vec(),
+            names: walk.names().into_iter().map(Into::into).collect(),
+            steps,
+            first_not_finite: found.first_not_finite,
+            jumps: found
+                .jumps
+                .into_iter()
+                .map(|it| (it.step, it.name, it.change, it.usual))
+                .collect(),
+            frozen: found.frozen,
+            unfinished: found.unfinished,
+            damaged: found.damaged,
+        })
+    })
+}
