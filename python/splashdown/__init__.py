@@ -60,7 +60,15 @@ _HOMES = {
     "_load": ("load",),
     "_model": ("Model", "decode", "encode", "sample"),
     "_native": ("__version__",),
-    "_runs": ("History", "Jump", "LeafMeasures", "NotFiniteStep", "StepMeasures", "average", "history"),
+    "_runs": (
+        "History",
+        "Jump",
+        "LeafMeasures",
+        "NotFiniteStep",
+        "StepMeasures",
+        "average",
+        "history",
+    ),
     "_save": ("save",),
 }
 

@@ -161,7 +161,13 @@ class Diff:
 
 
 def diff(
-    a: Location | Checkpoint, b: Location | Checkpoint, *, atol: float = 0.0, rtol: float = 0.0, sort: Literal["max_abs", "rel_l2", "cosine"] = "max_abs", **rules: Unpack[RuleOptions],
+    a: Location | Checkpoint,
+    b: Location | Checkpoint,
+    *,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    sort: Literal["max_abs", "rel_l2", "cosine"] = "max_abs",
+    **rules: Unpack[RuleOptions],
 ) -> Diff:
     """Compares two checkpoints of any formats, as streams. Leaves are paired by name.
 

@@ -2,7 +2,12 @@
 
 import sys
 import warnings
+from collections import Counter
 from types import FrameType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ._native import Reshaped
 
 
 class DamagedError(Exception):

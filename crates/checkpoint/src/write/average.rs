@@ -25,7 +25,8 @@ impl Conversion {
         let mut conversion = Conversion::of_result(last, result, left_out, destination, options)?;
         conversion.check(&sources.checkpoints, options)?;
         conversion.warnings.extend_from_slice(&sources.warnings);
-        Ok(Conversion { averaged: Some(sources), ..conversion })
+        conversion.averaged = Some(sources);
+        Ok(conversion)
     }
 
     /// For an average, each source with its share of the mean.
