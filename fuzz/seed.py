@@ -1,5 +1,9 @@
 """Fill fuzz/corpus with a few good inputs for each target, from the fixtures and TensorStore."""
 
+import base64
+import io
+import json
+import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -44,6 +48,26 @@ def ocdbt_tree() -> bytes:
     return b"~".join([manifest, root, b"\0" + files + b"\x02\0\x01\x01ab\x01\x09\0\x01\0\0v"])
 
 
+def packed(folder: Path) -> bytes:
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
+        tar.add(folder, folder.name)
+    return out.getvalue().rstrip(b"\0") + bytes(1024)
+
+
+def other_formats() -> dict[str, list[bytes]]:
+    formats = FIXTURES / "formats"
+    seeds: dict[str, list[bytes]] = {"file": [], "pickle": [], "hdf5": []}
+    for path in formats.iterdir():
+        data = packed(path) if path.is_dir() else path.read_bytes()
+        if path.suffix == ".h5":
+            seeds["hdf5"].append(data[8:])
+        elif path.suffix != ".keras":
+            seeds["pickle" if data.startswith(b"\x80") else "file"].append(data)
+    definition = json.loads((formats / "pytree/pytreedef.json").read_text())
+    seeds["file"].append(base64.b64decode(definition["__jax_pytreedef_repr"]))
+    return seeds
+
+
 def main() -> None:
     files, described = (
         FIXTURES / "files",
@@ -60,6 +84,8 @@ def main() -> None:
         "tree": [joined(FIXTURES / "orbax/folders", *described)],
         "zarr": list(zarr_arrays()),
     }
+    for target, inputs in other_formats().items():
+        seeds.setdefault(target, []).extend(inputs)
     for target, inputs in seeds.items():
         (FUZZ / "corpus" / target).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(inputs):

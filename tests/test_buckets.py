@@ -22,6 +22,14 @@ def test_a_bucket_gives_what_the_disk_does(splashdown, s3, fixtures, name):
     splashdown("verify", url, "--quick", env=s3.env)
 
 
+@pytest.mark.parametrize("name", ["pax", "levanter/step-1", "t5x", "gda", "metrics", "orbax.zip"])
+def test_other_formats_open_in_a_bucket(splashdown, s3, fixtures, name):
+    local = fixtures / "formats" / name
+    wanted = splashdown("ls", local, "--json", "--digest").stdout
+    url = s3.upload(local, name)
+    assert splashdown("ls", url, "--json", "--digest", env=s3.env).stdout == wanted
+
+
 def test_a_managers_steps_are_listed(splashdown, s3, fixtures):
     url = s3.upload(fixtures / "orbax/manager", "run")
     info = splashdown.json("info", f"{url}/", "--step", 9, env=s3.env)

@@ -1,4 +1,4 @@
-//! PyTorch's pickle, in a zip file whose checksums hold.
+//! A pickle, by itself and as PyTorch's, in a zip file whose checksums hold.
 
 #![no_main]
 
@@ -7,6 +7,7 @@ use std::io::{Cursor, Write};
 use zip::{ZipWriter, write::SimpleFileOptions};
 
 libfuzzer_sys::fuzz_target!(|pickle: &[u8]| {
+    splashdown_fuzz::read_all(&[("file", pickle)], "file");
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in [("a/data.pkl", pickle), ("a/data/0", &[1; 96]), ("a/data/1", &[2; 12])] {
         zip.start_file(name, SimpleFileOptions::default()).unwrap();

@@ -22,9 +22,10 @@ def open(
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
 ) -> "Checkpoint":
     """Opens a checkpoint of any format, reading only its metadata. The arguments are `load`'s."""
-    chosen = selection(step, item, include, exclude)
+    chosen = selection(step, item, include, exclude, void_dtype)
     return Checkpoint(open_native(path, chosen), absolute(path), chosen)
 
 
@@ -64,7 +65,7 @@ class Checkpoint(Mapping[str, "Leaf"]):
         self.location: str = info["location"]
         """The path or URL, without any password or signature."""
         self.format: str = info["format"]
-        """`orbax`, `safetensors`, `msgpack`, `npz`, `npy` or `torch`."""
+        """Such as `orbax`, `safetensors`, `msgpack`, `pickle`, `npz` or `torch`."""
         self.step: int | None = info["step"]
         """For a manager's root, the step that is open."""
         self.steps: list[int] = info["steps"]

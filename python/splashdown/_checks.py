@@ -70,6 +70,7 @@ def verify(
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
 ) -> Report:
     """Reads everything, and reports damage instead of raising it.
 
@@ -78,7 +79,7 @@ def verify(
     """
     if quick and digests:
         raise ValueError("a quick check reads no data, so it cannot give digests")
-    chosen = selection(step, item, include, exclude)
+    chosen = selection(step, item, include, exclude, void_dtype)
     return verified(path, chosen, lambda tree: [_native.verify(tree, quick=quick, digests=digests)])
 
 

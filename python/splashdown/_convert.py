@@ -19,7 +19,7 @@ class ConvertOptions(LoadOptions, total=False):
 
     like: Location | None
     """A checkpoint whose names and shapes the result must have."""
-    to: Literal["orbax", "safetensors", "npz"] | None
+    to: Literal["orbax", "safetensors", "npz", "msgpack", "equinox"] | None
     """The format; by default the one that the name's ending or the preset says, or else Orbax."""
     max_shard_size: Size | None
     """The most data in one file of a safetensors folder."""

@@ -18,6 +18,7 @@ def load(
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
 ) -> Any:
     """Reads a checkpoint of any format as nested dicts and lists of NumPy arrays.
 
@@ -28,13 +29,14 @@ def load(
         include: Globs for the names of leaves or branches to keep; by default all. `*` also
             matches dots.
         exclude: Globs for those to leave out. They are never read.
+        void_dtype: The type of the arrays that NumPy saved without one, such as `float8_e4m3fn`.
 
     Raises:
         FileNotFoundError: There is nothing at `path`.
         KeyError: There is no such step or item, or an included glob matches nothing.
         DamagedError: Something that is needed is missing, cut off or corrupt.
     """
-    tree = open_native(path, selection(step, item, include, exclude))
+    tree = open_native(path, selection(step, item, include, exclude, void_dtype))
     tree.check()
     leaves = tree.leaves()
     return nest(list(zip([leaf.path for leaf in leaves], _arrays.values(leaves), strict=True)), 0)

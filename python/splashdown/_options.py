@@ -53,6 +53,7 @@ class LoadOptions(RuleOptions, total=False):
     item: str | None
     include: Globs
     exclude: Globs
+    void_dtype: Any
 
 
 def refuse_unknown(options: Mapping[str, object], known: type, function: str) -> None:
@@ -66,21 +67,22 @@ class Selection(NamedTuple):
     item: str | None = None
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
+    void_dtype: str | None = None
 
 
-def selection(step: int | None, item: str | None, include: Globs, exclude: Globs) -> Selection:
+def selection(step: int | None, item: str | None, include: Globs, exclude: Globs, void_dtype: object = None) -> Selection:
     if step is not None and operator.index(step) < 0:
         raise ValueError(f"there is no step {step}; leave `step` out for the latest one")
     included = texts(include)
     # A list that was computed and came out empty must not stand for the whole checkpoint.
     if include is not None and not included:
         raise ValueError("`include` is empty, so it keeps no leaf; leave it out to keep all")
-    return Selection(step, item, included, texts(exclude))
+    return Selection(step, item, included, texts(exclude), dtype_name(void_dtype))
 
 
 def selection_in(options: LoadOptions) -> Selection:
     globs = options.get("include"), options.get("exclude")
-    return selection(options.get("step"), options.get("item"), *globs)
+    return selection(options.get("step"), options.get("item"), *globs, options.get("void_dtype"))
 
 
 class Reshaping(NamedTuple):

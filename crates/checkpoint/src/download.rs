@@ -79,6 +79,9 @@ mod hub {
                 folders.push((folder, false));
             }
         }
+        // What lies in an archive comes with the archive.
+        let opened = origin.folders.first().or(origin.files.first());
+        folders.retain(|(folder, _)| opened.is_none_or(|opened| folder.shares_opening(opened)));
         let mut files = Vec::new();
         while let Some((location, whole)) = folders.pop() {
             for entry in Folder::open(&location)?.entries() {

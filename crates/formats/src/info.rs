@@ -23,11 +23,22 @@ pub enum Format {
     /// Leaves that the program made.
     #[default]
     Memory,
+    /// A Python pickle, or a file of joblib's.
+    Pickle,
+    /// NumPy arrays one after another, as Equinox saves a model.
+    Equinox,
+    /// HDF5, in which Keras saves weights.
+    Hdf5,
+    /// T5X's folder: a msgpack tree, and Zarr arrays beside it.
+    T5x,
+    /// Zarr arrays without Orbax, as Pax, Levanter and JAX itself save them.
+    Zarr,
 }
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Format {
+    /// The name that `info` shows and `--to` takes.
+    pub fn name(self) -> &'static str {
+        match self {
             Format::Orbax => "orbax",
             Format::Msgpack => "msgpack",
             Format::Safetensors => "safetensors",
@@ -35,7 +46,18 @@ impl fmt::Display for Format {
             Format::Npz => "npz",
             Format::Torch => "torch",
             Format::Memory => "memory",
-        })
+            Format::Pickle => "pickle",
+            Format::Equinox => "equinox",
+            Format::Hdf5 => "hdf5",
+            Format::T5x => "t5x",
+            Format::Zarr => "zarr",
+        }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 

@@ -7,7 +7,10 @@
 //! This crate is a part of splashdown and may change in any release. Programs should depend on
 //! `splashdown-checkpoint`, which re-exports what is stable.
 
+mod archive;
 mod context;
+mod descr;
+mod hdf5;
 mod info;
 mod kvstore;
 mod locate;
@@ -19,8 +22,11 @@ mod numpy;
 mod options;
 mod orbax;
 mod output;
+mod pickle;
 mod registry;
 mod safetensors;
+mod stores;
+mod streamed;
 mod torch;
 mod writer;
 mod zarr;

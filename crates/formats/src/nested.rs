@@ -1,11 +1,17 @@
 //! Collecting the leaves of a format that nests, such as msgpack or a pickle.
 
-use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, limits};
-use splashdown_storage::{Error, Location, Result};
+use std::collections::{BTreeMap, BTreeSet};
+
+use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, join, limits};
+use splashdown_storage::{Error, Location, Result, some_of};
+
+use crate::context::OpenContext;
 
 /// Roughly what a leaf and one key of its path take in memory, besides their text.
 const LEAF_BYTES: usize = 64;
 const KEY_BYTES: usize = 8;
+/// The most that [`Collector::allow`] adds in all, which is enough for two million leaves.
+const ADDED_BYTES: u64 = 192 << 20;
 
 /// The leaves found so far, and the path to the next one.
 pub(crate) struct Collector {
@@ -15,17 +21,48 @@ pub(crate) struct Collector {
     /// How much more may be copied out. Every leaf repeats the keys above it, and a pickle can
     /// repeat whole branches, so a small file could stand for a tree that fills any memory.
     allowance: usize,
+    added: u64,
+    /// What the user should know, with the places that it is true of.
+    notes: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
 impl Collector {
     /// A collector for a tree that takes `size` bytes of `file`.
     pub fn new(file: &Location, size: u64) -> Collector {
         let allowance = (1 << 26) + size.saturating_mul(64).min(limits::METADATA_BYTES) as usize;
-        Collector { file: file.clone(), path: Vec::new(), leaves: Vec::new(), allowance }
+        let (path, leaves, notes) = Default::default();
+        Collector { file: file.clone(), path, leaves, allowance, added: 0, notes }
     }
 
-    pub fn path(&self) -> &[Key] {
-        &self.path
+    /// Makes room for a branch whose description takes `size` bytes.
+    pub fn allow(&mut self, size: u64) {
+        let more = size.saturating_mul(64).min(ADDED_BYTES - self.added);
+        self.added += more;
+        self.allowance += more as usize;
+    }
+
+    /// Records that the warning `what` is true of the current path, which holds `detail`.
+    pub fn note(&mut self, what: &'static str, detail: &str) -> Result<()> {
+        self.spend(detail.len())?;
+        let place = match (join(&self.path), detail) {
+            (name, "") if name.is_empty() => "the array".into(),
+            (name, "") => name,
+            (name, detail) if name.is_empty() => detail.into(),
+            (name, detail) => format!("{name} ({detail})"),
+        };
+        self.notes.entry(what).or_default().insert(place);
+        Ok(())
+    }
+
+    /// Calls `collect`, and takes its leaves back unless it returns `true`.
+    pub fn attempt(&mut self, collect: impl FnOnce(&mut Self) -> Result<bool>) -> Result<bool> {
+        let (depth, count) = (self.path.len(), self.leaves.len());
+        let is_kept = collect(self)?;
+        self.leave(depth);
+        if !is_kept {
+            self.leaves.truncate(count);
+        }
+        Ok(is_kept)
     }
 
     /// Descends by `keys`, and returns the depth to give to [`Collector::leave`].
@@ -42,9 +79,14 @@ impl Collector {
     /// Accounts for the current path and `bytes` more.
     pub fn spend(&mut self, bytes: usize) -> Result<()> {
         let path: usize = self.path.iter().map(|key| KEY_BYTES + key.text().len()).sum();
-        let endless = || Error::unsupported("its tree repeats itself far beyond the file's size");
-        let left = self.allowance.checked_sub(LEAF_BYTES + path + bytes);
-        self.allowance = left.ok_or_else(endless)?;
+        self.spend_bytes(bytes.saturating_add(LEAF_BYTES + path))
+    }
+
+    /// Accounts for `bytes` that are copied or looked through.
+    pub fn spend_bytes(&mut self, bytes: usize) -> Result<()> {
+        let cause = "its tree repeats itself, or its names and strings pass the limit for its size";
+        self.allowance =
+            self.allowance.checked_sub(bytes).ok_or_else(|| Error::unsupported(cause))?;
         Ok(())
     }
 
@@ -76,7 +118,36 @@ impl Collector {
         limits::check_leaves(self.leaves.len())
     }
 
+    /// Adds leaves that were made elsewhere.
+    pub fn extend(&mut self, leaves: Vec<Leaf>) {
+        self.leaves.extend(leaves);
+    }
+
+    /// The leaves so far.
+    pub fn leaves(&self) -> &[Leaf] {
+        &self.leaves
+    }
+
+    /// Makes the last leaf unreadable.
+    pub fn fail_last(&mut self, fault: Error) {
+        let last = self.leaves.pop();
+        self.leaves.extend(last.map(|leaf| leaf.with_fault(fault)));
+    }
+
     pub fn finish(self) -> Vec<Leaf> {
         self.leaves
+    }
+
+    /// The leaves, once the notes have become warnings. Fails if there are only notes.
+    pub fn report(self, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+        let mut notes =
+            self.notes.iter().map(|(what, places)| format!("{what}: {}", some_of(places)));
+        if self.leaves.is_empty()
+            && let Some(note) = notes.next()
+        {
+            return Err(Error::unsupported(format!("it holds no data; {note}")));
+        }
+        context.origin.info.warnings.extend(notes.map(|note| format!("{}: {note}", self.file)));
+        Ok(self.leaves)
     }
 }

@@ -5,6 +5,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use splashdown_array::DType;
 use wildmatch::WildMatch;
 
 /// Which step, item and leaves to open. By default: the latest finished step, and everything in it.
@@ -22,6 +23,7 @@ pub struct OpenOptions {
     exclude: Vec<String>,
     #[doc(hidden)]
     pub salvage: bool,
+    pub(crate) void_dtype: Option<DType>,
 }
 
 impl OpenOptions {
@@ -64,6 +66,12 @@ impl OpenOptions {
     /// that never finished. [`Info::problems`](crate::Info::problems) says what was wrong.
     pub fn salvage(self, salvage: bool) -> Self {
         Self { salvage, ..self }
+    }
+
+    /// Reads the arrays that NumPy saved without a type as `dtype`, where the size agrees. NumPy
+    /// saves ml_dtypes' types so. By default, two bytes are `bfloat16` and others stay `uint8`.
+    pub fn void_dtype(self, dtype: impl Into<Option<DType>>) -> Self {
+        Self { void_dtype: dtype.into(), ..self }
     }
 
     /// These options for all leaves, if they have any globs.

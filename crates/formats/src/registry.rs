@@ -1,16 +1,16 @@
 //! The one list of formats. A new format is a module, a variant of [`Format`], and a row here.
 
 use splashdown_array::{Leaf, Tree};
-use splashdown_storage::{Location, Result};
+use splashdown_storage::{Error, Location, Result, some_of};
 
 use crate::context::OpenContext;
 use crate::info::Format;
-use crate::numpy::{npy, npz, npz_write::Npz};
+use crate::numpy::{equinox, npy, npz, npz_write::Npz};
 use crate::orbax::write::Orbax;
 use crate::safetensors::{self, write::Safetensors};
 use crate::writer::{FormatWriter, WriteOptions};
 use crate::zip::Archive;
-use crate::{msgpack, torch};
+use crate::{hdf5, msgpack, pickle, stores, torch};
 
 type Leaves = Result<Vec<Leaf>>;
 type NewWriter = fn(&Tree, &WriteOptions) -> Result<Box<dyn FormatWriter>>;
@@ -19,6 +19,8 @@ pub(crate) struct Row {
     pub format: Format,
     /// The endings that mark a file in a folder as its weights. Content alone decides the format.
     pub endings: &'static [&'static str],
+    /// Endings that other things have too. They count only in a folder with nothing else to open.
+    pub shared_endings: &'static [&'static str],
     pub reading: Reading,
     /// The endings of a destination that ask for a file of this format, and its writer.
     pub file_writer: Option<(&'static [&'static str], NewWriter)>,
@@ -40,6 +42,7 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Orbax,
         endings: &[],
+        shared_endings: &[],
         reading: Reading::Folder,
         file_writer: None,
         folder_writer: Some(|tree, options| Ok(Box::new(Orbax::tree(tree, options)?))),
@@ -47,6 +50,7 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Safetensors,
         endings: &["safetensors"],
+        shared_endings: &[],
         reading: Reading::File(safetensors::read::starts, safetensors::read::open),
         // The second is ComfyUI's name for one that holds a latent.
         file_writer: Some((&["safetensors", "latent"], |tree, options| {
@@ -57,6 +61,7 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Npy,
         endings: &[],
+        shared_endings: &["npy"],
         reading: Reading::File(|head| head.starts_with(npy::MAGIC), npy::open),
         file_writer: None,
         folder_writer: None,
@@ -64,6 +69,7 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Torch,
         endings: &["pt", "pth"],
+        shared_endings: &[],
         reading: Reading::Zip(torch::is_torch, torch::open),
         file_writer: None,
         folder_writer: None,
@@ -71,6 +77,7 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Npz,
         endings: &["npz"],
+        shared_endings: &[],
         reading: Reading::Zip(npz::is_npz, npz::open),
         file_writer: Some((&["npz"], |tree, options| Ok(Box::new(Npz::new(tree, options)?)))),
         folder_writer: None,
@@ -78,7 +85,52 @@ pub(crate) const FORMATS: &[Row] = &[
     Row {
         format: Format::Msgpack,
         endings: &["msgpack"],
-        reading: Reading::File(msgpack::starts, |file, _| msgpack::open(file)),
+        shared_endings: &[],
+        reading: Reading::File(msgpack::starts, stores::open_msgpack),
+        file_writer: Some((&["msgpack"], |tree, options| {
+            Ok(Box::new(msgpack::writer(tree, options)?))
+        })),
+        folder_writer: None,
+    },
+    Row {
+        format: Format::Pickle,
+        endings: &[],
+        shared_endings: &["pkl", "pickle", "joblib"],
+        reading: Reading::File(pickle::starts, pickle::open),
+        file_writer: None,
+        folder_writer: None,
+    },
+    Row {
+        format: Format::Equinox,
+        endings: &[],
+        shared_endings: &["eqx"],
+        reading: Reading::File(equinox::starts, equinox::open),
+        file_writer: Some((&["eqx"], |tree, options| {
+            Ok(Box::new(equinox::writer(tree, options)?))
+        })),
+        folder_writer: None,
+    },
+    Row {
+        format: Format::Hdf5,
+        endings: &[],
+        shared_endings: &["h5", "hdf5", "keras"],
+        reading: Reading::File(|head| head.starts_with(hdf5::MAGIC), hdf5::open),
+        file_writer: None,
+        folder_writer: None,
+    },
+    Row {
+        format: Format::T5x,
+        endings: &[],
+        shared_endings: &[],
+        reading: Reading::Folder,
+        file_writer: None,
+        folder_writer: None,
+    },
+    Row {
+        format: Format::Zarr,
+        endings: &[],
+        shared_endings: &[],
+        reading: Reading::Folder,
         file_writer: None,
         folder_writer: None,
     },
@@ -94,6 +146,22 @@ pub fn writable_formats() -> impl Iterator<Item = Format> {
     let rows =
         FORMATS.iter().filter(|row| row.file_writer.is_some() || row.folder_writer.is_some());
     rows.map(|row| row.format)
+}
+
+impl Format {
+    /// The formats that can be written.
+    #[doc(hidden)]
+    pub fn writable() -> impl Iterator<Item = Format> {
+        writable_formats()
+    }
+
+    /// The format of this `name`, which must be one that can be written.
+    #[doc(hidden)]
+    pub fn writable_called(name: &str) -> Result<Format> {
+        writable_formats().find(|format| format.name() == name).ok_or_else(|| {
+            Error::invalid(format!("`to` is one of {}, not {name}", some_of(writable_formats())))
+        })
+    }
 }
 
 /// The format of a single file that the end of the destination `name` asks for.

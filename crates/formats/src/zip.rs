@@ -1,15 +1,21 @@
-//! Zip files, which hold `.npz` and PyTorch's checkpoints. Members are read lazily.
+//! Zip files, which hold `.npz`, PyTorch's checkpoints and packed folders. Members are read lazily.
 
-use std::{collections::BTreeMap, io::Read};
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Read, Write};
 
 use ::zip::{CompressionMethod, ZipArchive, result::ZipError};
-use splashdown_array::{
-    ArraySource, BlockEmitter, Chunk, Codec, DType, Decode, LazyArray, ReadPlan, Region,
-    SharedSink, explain, limits, unzip,
-};
-use splashdown_storage::{Blob, Cursor, Error, Location, Result};
+use splashdown_array::{Codec, DType, LazyArray, explain, limits, unzip};
+use splashdown_storage::{Blob, Content, Cursor, Error, Location, Result};
 
-pub(crate) const MAGIC: &[u8] = b"PK";
+use crate::context::OpenContext;
+use crate::streamed::streamed;
+
+/// A member up to this size is read at once when it is opened as a file.
+const SMALL_BYTES: u64 = 16 << 20;
+
+pub(crate) fn starts(head: &[u8]) -> bool {
+    matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
+}
 
 pub(crate) struct Archive {
     pub file: Location,
@@ -18,6 +24,7 @@ pub(crate) struct Archive {
 
 #[derive(Clone)]
 pub(crate) struct Member {
+    name: String,
     stored: Blob,
     deflated: bool,
     crc: u32,
@@ -41,7 +48,9 @@ impl Archive {
             let deflated = member.compression() == CompressionMethod::DEFLATE;
             if member.encrypted() || !(deflated || member.compression() == CompressionMethod::STORE)
             {
-                return Err(Error::unsupported("the zip file is encrypted or oddly compressed"));
+                return Err(Error::unsupported(
+                    "the zip file is encrypted, or compressed other than by deflate; unpack it",
+                ));
             }
             let end = member.data_start().saturating_add(member.compressed_size());
             if end > size {
@@ -49,7 +58,7 @@ impl Archive {
             }
             let stored = Blob::Part(file.clone(), member.data_start()..end);
             let (name, crc, size) = (member.name().to_owned(), member.crc32(), member.size());
-            members.insert(name, Member { stored, deflated, crc, size });
+            members.insert(name.clone(), Member { name, stored, deflated, crc, size });
         }
         Ok(Archive { file: file.clone(), members })
     }
@@ -80,43 +89,34 @@ impl Member {
                 format!("{dtype} {shape:?} takes {needed} bytes, but its member has {found}");
             return Err(Error::damaged(cause));
         }
-        let chunk = Chunk {
-            region: Region::whole(shape),
-            item_size: dtype.size(),
-            blob: Some(self.stored.clone()),
-        };
         let codec = Codec::Zip { deflated: self.deflated, skip, crc: self.crc };
-        LazyArray::new(dtype, shape, Zipped { chunk, codec })
-    }
-}
-
-/// A member is one chunk, as its checksum covers all of it.
-struct Zipped {
-    chunk: Chunk,
-    codec: Codec,
-}
-
-impl ArraySource for Zipped {
-    fn plan<'a>(
-        &'a self,
-        region: &Region,
-        sink: SharedSink<'a>,
-        plan: &mut ReadPlan<'a>,
-    ) -> Result<()> {
-        plan.add(self, 0, region, &sink, || Ok(self.chunk.clone()))
+        streamed(dtype, shape, self.stored.clone(), codec)
     }
 
-    fn is_sequential(&self) -> bool {
-        true
+    /// How a folder that stands for the archive gets at the member's bytes.
+    pub fn content(&self, context: &mut OpenContext) -> Result<Content> {
+        if let (Blob::Part(_, range), false) = (&self.stored, self.deflated) {
+            return Ok(Content::Stored(range.clone()));
+        }
+        context.unpacking.spend(self.size)?;
+        let member = self.clone();
+        let unpack = move |out: &mut dyn Write| {
+            let mut bytes = BufReader::with_capacity(1 << 16, member.open()?);
+            io::copy(&mut bytes, out).map(drop).map_err(|error| explain(error, member.size))
+        };
+        Ok(Content::Packed(self.size, Box::new(unpack)))
     }
-}
 
-impl Decode for Zipped {
-    fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
-        emitter.emit_stored(
-            &chunk.region,
-            chunk.blob.as_ref().expect("a member is stored"),
-            self.codec,
-        )
+    /// The member as a file that can be sought in. Reading a part of a large one that is not
+    /// compressed goes without its checksum.
+    pub fn file(&self, context: &mut OpenContext) -> Result<Location> {
+        let content = if self.size <= SMALL_BYTES {
+            context.unpacking.spend(self.size)?;
+            Content::Memory(self.read()?)
+        } else {
+            self.content(context)?
+        };
+        let zip = self.stored.file().expect("it lies in a file");
+        Ok(zip.archive([(self.name.clone(), content)]).join(&self.name))
     }
 }

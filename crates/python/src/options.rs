@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::write::WriteOptions;
-use splashdown_checkpoint::{Checkpoint, Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
+use splashdown_checkpoint::{Checkpoint, DType, Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
 
 use crate::calls::exception;
 
@@ -13,11 +13,17 @@ pub struct Selection {
     item: Option<String>,
     include: Vec<String>,
     exclude: Vec<String>,
+    #[pyo3(from_py_with = dtype_called)]
+    void_dtype: Option<DType>,
+}
+
+fn dtype_called(name: &Bound<PyAny>) -> PyResult<Option<DType>> {
+    name.extract::<Option<String>>()?.as_deref().map(parse_dtype).transpose().map_err(exception)
 }
 
 impl Selection {
     pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new().step(self.step);
+        let mut options = OpenOptions::new().step(self.step).void_dtype(self.void_dtype);
         if let Some(item) = &self.item {
             options = options.item(item);
         }
@@ -76,7 +82,7 @@ pub struct Writing {
 impl Writing {
     pub fn options(&self) -> Result<WriteOptions> {
         let options = WriteOptions::new()
-            .format(self.to.as_deref().map(format_called).transpose()?)
+            .format(self.to.as_deref().map(Format::writable_called).transpose()?)
             .replace(self.force)
             .max_shard_bytes(self.max_shard_size)
             .zarr(self.zarr)
@@ -84,13 +90,6 @@ impl Writing {
             .chunk_bytes(self.chunk_size);
         self.chunk_axis.iter().try_fold(options, |options, cut| Ok(options.cut(cut.parse()?)))
     }
-}
-
-fn format_called(name: &str) -> Result<Format> {
-    let written = [Format::Orbax, Format::Safetensors, Format::Npz];
-    written.into_iter().find(|format| format.to_string() == name).ok_or_else(|| {
-        Error::new(ErrorKind::Invalid, format!("`to` is orbax, safetensors or npz, not {name}"))
-    })
 }
 
 #[pyfunction]

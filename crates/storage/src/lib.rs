@@ -25,5 +25,6 @@ pub mod versioned;
 
 pub use backend::{Entry, REMOTE_REQUESTS};
 pub use error::{Error, ErrorKind, Result, optional, some_of};
+pub use location::Content;
 pub use location::{Blob, Cursor, Folder, Location};
 pub use location::{REQUEST_BYTES, Request, read_parts, share_requests};

@@ -1,6 +1,7 @@
 //! The compressors that stored chunks use, each as a stream.
 
 mod blosc;
+mod latin1;
 
 use std::io::{self, Read};
 
@@ -10,6 +11,7 @@ use splashdown_storage::{Blob, Error, Result};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use blosc::Blosc;
+use latin1::Latin1;
 
 /// How a stored chunk is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub enum Codec {
     Zlib,
     /// One Blosc 1 buffer.
     Blosc,
+    /// Each byte as the UTF-8 of the character with its number.
+    Latin1,
     /// A member of a zip file, which holds `skip` other bytes before the elements.
     Zip {
         /// Whether it is compressed.
@@ -48,6 +52,7 @@ impl Codec {
             Codec::Gzip => "gzip",
             Codec::Zlib => "zlib",
             Codec::Blosc => "Blosc",
+            Codec::Latin1 => "Latin-1",
             Codec::Zip { .. } => "zip",
         }
     }
@@ -65,6 +70,7 @@ impl Codec {
             Codec::Gzip => (Box::new(MultiGzDecoder::new(blob.open()?)), true),
             Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
             Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
+            Codec::Latin1 => (Box::new(Latin1::new(blob.open()?)), false),
             Codec::Zip { deflated, skip, crc } => {
                 let mut member = unzip(blob, deflated, crc)?;
                 let skipped = io::copy(&mut (&mut member).take(skip), &mut io::sink());

@@ -107,6 +107,9 @@ impl Carrier<'_> {
         if is_orbax {
             (carried.custom_metadata, carried.metrics) =
                 (extras.custom_metadata.clone(), extras.metrics.clone());
+        } else if [self.format, self.source.info().format] == [Format::Equinox; 2] {
+            // This is the line of hyperparameters. A loader expects one only where there was one.
+            carried.custom_metadata = extras.custom_metadata.clone();
         } else {
             let unused = extras.custom_metadata.as_ref().filter(|_| !account.used_metadata);
             self.left.extend(unused.map(|_| "custom_metadata".into()));

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use splashdown_checkpoint::{Checkpoint, DType, ErrorKind, Kind};
+use splashdown_checkpoint::{Checkpoint, DType, Kind};
 
 use crate::support::{Copied, edit, fixture, names};
 
@@ -46,9 +46,8 @@ fn python_objects_are_named_and_never_made() {
     assert!(warning.contains("args (argparse.Namespace)") && warning.contains("trap"), "{warning}");
     assert!(!fs::exists("the-pickle-was-run").unwrap());
 
-    let module = Checkpoint::open(&fixture("files/module.pt")).unwrap_err();
-    assert_eq!(module.kind(), ErrorKind::Unsupported);
-    assert!(module.cause().contains("state_dict()"), "{module}");
+    let module = Checkpoint::open(&fixture("files/module.pt")).unwrap();
+    assert_eq!(names(&module), ["bias", "weight"]);
 }
 
 #[test]

@@ -42,6 +42,36 @@ fn files_past_a_limit_are_refused() {
 }
 
 #[test]
+fn pickles_and_archives_past_a_limit_are_refused() {
+    let pickle = |opcodes: &[&[u8]]| [&[&b"\x80\x04"[..]], opcodes, &[b"."]].concat().concat();
+    let pack = |bytes: &[u8]| zstd::bulk::compress(bytes, 1).unwrap();
+    // A stream may have several frames, which spares the test from compressing all of this.
+    let bomb = [pack(b"\x80\x04N"), pack(&vec![0; 1 << 20]).repeat(300)].concat();
+    let cases = [
+        (pickle(&[b"N", &b"\x85".repeat(1000)]), "nests deeper"),
+        (pickle(&[&b"ca\nb\n".repeat(1000), b"N", &b"\x85R".repeat(1000)]), "nest deeper"),
+        // Each tuple holds the one before it twice.
+        (pickle(&[b"N", &b"2\x86".repeat(60)]), "repeats itself"),
+        (pickle(&[b"\x8e\xff\xff\xff\xff\xff\xff\xff\xff"]), "cut off"),
+        ((0..9).fold(pickle(&[b"N"]), |bytes, _| pack(&bytes)), "archives nest deeper"),
+        (bomb, "unpacks past the limit"),
+    ];
+    for (bytes, cause) in cases {
+        let error = failure_of_file(&bytes);
+        assert!(error.cause().contains(cause), "{cause}: {error}");
+    }
+}
+
+#[test]
+fn a_list_that_holds_itself_is_listed_once() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, b"\x80\x04]\x94(K\x07h\x00e.").unwrap();
+    let checkpoint = Checkpoint::open(file.path().to_str().unwrap()).unwrap();
+    assert_eq!(checkpoint.leaves().len(), 1);
+    assert!(checkpoint.info().warnings[0].contains("1 (a reference to what holds it)"));
+}
+
+#[test]
 fn arrays_past_a_limit_are_refused() {
     let cases = [
         (json!({"shape": vec![1; 65], "chunks": vec![1; 65]}), "65 axes"),

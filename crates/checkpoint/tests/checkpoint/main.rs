@@ -5,6 +5,7 @@ mod damage;
 mod equations;
 mod files;
 mod fixtures;
+mod formats;
 mod limits;
 mod mutations;
 mod numbers;

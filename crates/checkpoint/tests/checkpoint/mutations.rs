@@ -42,7 +42,27 @@ fn for_each_mutant(fixture: &str, check: impl Fn(&Checkpoint, &Checkpoint)) {
 fn what_passes_a_full_check_passes_a_quick_one_and_can_be_read() {
     let orbax = ["tiny", "kinds-zarr3", "folders", "flax.msgpack"].map(|n| format!("orbax/{n}"));
     let files = ["state.pt", "fortran.npy", "comfy.latent", "shards"].map(|n| format!("files/{n}"));
-    for fixture in orbax.iter().chain(&files) {
+    let formats = [
+        "protocol2.pkl",
+        "protocol5.pkl",
+        "libraries.pkl",
+        "plain.joblib",
+        "tree.pkl.bz2",
+        "tree.pkl.xz",
+        "dict.npy",
+        "mixed.npz",
+        "settings.eqx",
+        "streaming_params",
+        "t5x",
+        "gda",
+        "levanter",
+        "pytree",
+        "orbax.zip",
+        "orbax.tar.gz",
+        "model.weights.h5",
+    ]
+    .map(|name| format!("formats/{name}"));
+    for fixture in orbax.iter().chain(&files).chain(&formats) {
         for_each_mutant(fixture, |mutant, _| {
             let is_ok = |depth| verify(mutant, depth, &Reader::new()).unwrap().is_ok();
             if (is_ok(Depth::Quick), is_ok(Depth::Full)) == (true, true) {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use splashdown_array::parse::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
@@ -19,7 +20,7 @@ use crate::ui::{interrupt, progress, terminal};
 /// How many of the leaves that are left out for one reason are named outside a dry run.
 const NAMED: usize = 5;
 
-/// Write a checkpoint as Orbax, safetensors or .npz, and reshape it on the way
+/// Write a checkpoint in another format, and reshape it on the way
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   splashdown convert run/checkpoints hf --preset transformers --model qwen3-8b
@@ -30,7 +31,7 @@ const NAMED: usize = 5;
 pub struct Args {
     /// The checkpoint to read: a folder, a file or a URL
     source: String,
-    /// A .safetensors or .npz file, or a folder; also on s3:// or gs://
+    /// A .safetensors, .npz, .msgpack or .eqx file, or a folder; also on s3:// or gs://
     destination: String,
     /// Write the sound leaves of a damaged checkpoint, and list the others
     #[arg(long)]
@@ -43,8 +44,8 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct ConvertFlags {
     /// The format [default: by the name's ending or the preset, or else orbax]
-    #[arg(long, value_name = "FORMAT")]
-    to: Option<Target>,
+    #[arg(long, value_name = "FORMAT", value_parser = format_parser())]
+    to: Option<Format>,
     /// Check the result's names and shapes against this checkpoint first
     #[arg(long, value_name = "TARGET")]
     like: Option<String>,
@@ -85,21 +86,15 @@ struct OrbaxFlags {
     as_step: Option<u64>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Target {
-    Orbax,
-    Safetensors,
-    Npz,
+/// Takes the name of any format that can be written.
+fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let names = PossibleValuesParser::new(Format::writable().map(Format::name));
+    names.try_map(|name| Format::writable_called(&name))
 }
 
 impl ConvertFlags {
     pub fn options(&self, salvage: bool) -> Result<ConvertOptions> {
-        let format = self.to.map(|target| match target {
-            Target::Orbax => Format::Orbax,
-            Target::Safetensors => Format::Safetensors,
-            Target::Npz => Format::Npz,
-        });
-        let write = WriteOptions::new().format(format).replace(self.force);
+        let write = WriteOptions::new().format(self.to).replace(self.force);
         let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
         let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
         let options = ConvertOptions::new()

@@ -22,6 +22,30 @@ const FIXTURES: [&str; 9] = [
     "files/shards",
 ];
 
+/// These need no listing of a folder.
+const OTHER_FORMATS: [&str; 11] = [
+    "protocol2.pkl",
+    "tree.pkl.bz2",
+    "settings.eqx",
+    "mixed.npz",
+    "model.keras",
+    "orbax.tar.gz",
+    "two.tar/run/plain.eqx",
+    "t5x/checkpoint_1",
+    "gda/checkpoint_1",
+    "levanter/step-2",
+    "pytree",
+];
+
+#[test]
+fn other_formats_open_on_the_web() {
+    let server = Server::start(honest);
+    let listing = |location: &str| User::new().run(0, &["ls", location, "--json", "--digest"]).out;
+    for name in OTHER_FORMATS.map(|name| format!("formats/{name}")) {
+        assert_eq!(listing(&format!("{}/{name}", server.url)), listing(&fixture(&name)), "{name}");
+    }
+}
+
 fn honest(request: &Request) -> Reply {
     request.fixture(&request.path)
 }

@@ -2,11 +2,13 @@
 
 pub mod extras;
 mod origin;
+mod unpacking;
 
-use splashdown_storage::{Error, Folder, Location, Result};
+use splashdown_storage::{Cursor, Error, Folder, Location, Result};
 
 use crate::options::{OpenOptions, Selector};
 pub use origin::Origin;
+use unpacking::Unpacking;
 
 /// What formats share while a checkpoint is opened.
 pub(crate) struct OpenContext<'a> {
@@ -22,6 +24,7 @@ pub(crate) struct OpenContext<'a> {
     pub found_item: bool,
     /// Whether a shard is being opened, which must not be an index itself.
     pub in_index: bool,
+    pub unpacking: Unpacking,
 }
 
 impl<'a> OpenContext<'a> {
@@ -35,6 +38,7 @@ impl<'a> OpenContext<'a> {
             unfinished: None,
             found_item: false,
             in_index: false,
+            unpacking: Unpacking::default(),
         }
     }
 
@@ -77,6 +81,15 @@ impl<'a> OpenContext<'a> {
         self.origin.info.warnings.push(error.to_string());
         self.origin.damage_beside.push((item.map(str::to_owned), error));
         Ok(())
+    }
+
+    /// Warns of any bytes that are left in `input` after `what`.
+    pub fn note_unread(&mut self, input: &Cursor, what: &str) {
+        let (file, count) = (&input.file, input.size.saturating_sub(input.position));
+        self.origin
+            .info
+            .warnings
+            .extend((count > 0).then(|| format!("{file}: {count} bytes follow {what}")));
     }
 
     /// Records damage that need not stop the opening. Any other failure does.

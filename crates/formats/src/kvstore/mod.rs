@@ -39,8 +39,7 @@ impl KvStore {
         match self {
             KvStore::Files(folder) => find_files(folder, "", names, &mut keys)?,
             KvStore::Ocdbt { root, spares } => {
-                let entries = root.iter().chain(spares).flat_map(|index| index.database.entries());
-                let all = entries.filter_map(|(key, _)| str::from_utf8(key).ok());
+                let all = root.iter().chain(spares).flat_map(Index::keys);
                 let wanted =
                     |key: &&str| key.rsplit('/').next().is_some_and(|n| names.contains(&n));
                 keys.extend(all.filter(wanted).map(str::to_owned));
@@ -87,6 +86,10 @@ impl Index {
         // A failed request says nothing about the checkpoint, so it must not be reported as damage.
         let failure = index.faults().find(|fault| !fault.is_in_data());
         failure.map_or(Ok(index), Err)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.database.entries().filter_map(|(key, _)| str::from_utf8(key).ok())
     }
 
     pub fn faults(&self) -> impl Iterator<Item = Error> {

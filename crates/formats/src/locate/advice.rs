@@ -17,6 +17,18 @@ pub(crate) fn nothing_in(folder: &Folder) -> Error {
                      or a tree's folder";
         return Error::new(ErrorKind::NotFound, cause).in_file(&folder.location);
     }
+    let mut below = checkpoints_in(folder);
+    below.extend(hub_layout::other_candidates(folder).map(|name| folder.location.join(name)));
+    if below.is_empty() {
+        let what = if folder.entries().is_empty() { "it is empty" } else { "it holds no tree" };
+        return not_a_checkpoint(&folder.location, what);
+    }
+    let cause = format!("not a checkpoint, but it holds some; pass one of: {}", some_of(below));
+    Error::invalid(cause).in_file(&folder.location)
+}
+
+/// The files of weights in `folder`, and the checkpoints that lie a little further down.
+pub(crate) fn checkpoints_in(folder: &Folder) -> Vec<Location> {
     let files = hub_layout::candidates(folder).into_iter();
     let mut below: Vec<_> = files.map(|name| folder.location.join(name)).collect();
     let mut queue = VecDeque::from([folder.clone()]);
@@ -28,31 +40,34 @@ pub(crate) fn nothing_in(folder: &Folder) -> Error {
             let Ok(inner) = Folder::open(&outer.location.join(name)) else { continue };
             let is_save = inner.has_file(SAVE_METADATA) == Ok(true) || steps::has_steps(&inner);
             if is_save || holds_tree(&inner) == Ok(true) {
-                below.push(inner.location)
+                below.push(inner.location);
             } else {
-                queue.push_back(inner)
+                below.extend(
+                    hub_layout::other_candidates(&inner).map(|name| inner.location.join(name)),
+                );
+                queue.push_back(inner);
             }
         }
     }
-    if below.is_empty() {
-        let what = if folder.entries().is_empty() { "it is empty" } else { "it holds no tree" };
-        return not_a_checkpoint(&folder.location, what);
-    }
-    let cause = format!("not a checkpoint, but it holds some; pass one of: {}", some_of(below));
-    Error::invalid(cause).in_file(&folder.location)
+    below
 }
 
 /// The error for something that is no checkpoint, with the one that it is a part of, if any.
 pub(crate) fn not_a_checkpoint(location: &Location, why: &str) -> Error {
+    let cause = match whole_of(location) {
+        Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
+        None => format!("not a checkpoint: {why}"),
+    };
+    Error::invalid(cause).in_file(location)
+}
+
+/// The checkpoint that `location` lies in, if any.
+pub(crate) fn whole_of(location: &Location) -> Option<Location> {
     let is_save = |above: &Location| {
         let folder = Folder::open(above)?;
         let marks = [METADATA, SAVE_METADATA, MSGPACK];
         marks.into_iter().try_fold(false, |found, mark| Ok(found || folder.has_file(mark)?))
     };
     let mut above = std::iter::successors(location.parent(), Location::parent).take(3);
-    let cause = match above.find(|above| matches!(is_save(above), Ok::<_, Error>(true))) {
-        Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
-        None => format!("not a checkpoint: {why}"),
-    };
-    Error::invalid(cause).in_file(location)
+    above.find(|above| matches!(is_save(above), Ok::<_, Error>(true)))
 }

@@ -3,55 +3,112 @@
 use splashdown_array::Leaf;
 use splashdown_storage::{Error, Location, Result};
 
-use super::hub_layout;
+use super::{hub_layout, packed, unknown};
+use crate::archive::{self, Compression};
 use crate::context::OpenContext;
+use crate::info::Format;
 use crate::names::indexed_by;
-use crate::registry::{FORMATS, Reading};
+use crate::numpy::equinox;
+use crate::orbax;
+use crate::registry::{FORMATS, Reading, Row};
 use crate::zip::{self, Archive};
-use crate::{orbax, torch};
+
+const HEAD_BYTES: u64 = 4096;
 
 /// The file's leaves, or `None` if it is in no known format.
 pub(super) fn open(file: &Location, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
-    open_by_content(file, context).map_err(|error| error.in_file(file))
+    open_within(file, "", context)
 }
 
-fn open_by_content(file: &Location, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
-    let head = file.head(4096)?;
+/// As [`open`]. If `path` is not empty, the file has to be an archive, and that path in it is opened.
+pub(super) fn open_within(
+    file: &Location,
+    path: &str,
+    context: &mut OpenContext,
+) -> Result<Option<Vec<Leaf>>> {
+    context.unpacking.enter(file)?;
+    let leaves = open_by_content(file, path, context);
+    context.unpacking.leave();
+    leaves.map_err(|error| error.in_file(file))
+}
+
+/// The format of the file that starts with `head`, unless it is packed.
+fn row_of(head: &[u8]) -> Option<&'static Row> {
+    FORMATS.iter().find(|row| matches!(row.reading, Reading::File(starts, _) if starts(head)))
+}
+
+fn is_packed(head: &[u8]) -> bool {
+    archive::is_tar(head) || zip::starts(head) || Compression::of(head).is_some()
+}
+
+/// Whether `file` is known to be something other than msgpack.
+pub(super) fn is_other_than_msgpack(file: &Location) -> Result<bool> {
+    let head = file.head(HEAD_BYTES)?;
+    Ok(row_of(&head).map_or(is_packed(&head), |row| row.format != Format::Msgpack))
+}
+
+fn open_by_content(
+    file: &Location,
+    path: &str,
+    context: &mut OpenContext,
+) -> Result<Option<Vec<Leaf>>> {
+    let head = file.head(HEAD_BYTES)?;
     file.refuse_placeholder(&head)?;
     context.origin.files.push(file.clone());
-    let mut archive = None;
-    for row in FORMATS {
-        let leaves = match row.reading {
-            Reading::File(starts, open) if starts(&head) => open(file, context),
-            Reading::Zip(holds, open) if head.starts_with(zip::MAGIC) => {
-                match archive.get_or_insert_with(|| Archive::open(file)) {
-                    Ok(archive) if holds(archive) => open(archive, context),
-                    Ok(_) => continue,
-                    Err(error) => Err(error.clone()),
-                }
+    match row_of(&head) {
+        Some(&Row { format, reading: Reading::File(_, open), .. }) if path.is_empty() => {
+            context.origin.info.format = format;
+            open(file, context).map(Some)
+        }
+        _ if archive::is_tar(&head) => {
+            packed::open(&archive::open_tar(file, context)?, path, context).map(Some)
+        }
+        _ if zip::starts(&head) => open_zip(&Archive::open(file)?, path, context).map(Some),
+        _ if let Some(compression) = Compression::of(&head) => {
+            // What cannot be opened anyway is refused before it fills the disk.
+            let inner = compression.head(file, HEAD_BYTES)?;
+            if row_of(&inner).is_none() && !is_packed(&inner) {
+                let (name, what) = (compression.name, unknown::describe(&file.name(), &inner));
+                return Err(Error::invalid(format!(
+                    "not a checkpoint: once its {name} is unpacked, {what}"
+                )));
             }
-            _ => continue,
-        };
-        context.origin.info.format = row.format;
-        return leaves.map(Some);
+            open_within(&compression.unpack(file, context)?, path, context)
+        }
+        _ if path.is_empty() && head.trim_ascii_start().starts_with(b"{") => {
+            open_json(file, &head, context)
+        }
+        _ => Ok(None),
     }
-    if torch::is_legacy(&head) {
-        let cause = "it is in the format of PyTorch before 1.6; load it there and save it again";
-        return Err(Error::unsupported(cause));
+}
+
+fn open_zip(zip: &Archive, path: &str, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    for row in FORMATS.iter().filter(|_| path.is_empty()) {
+        if let Reading::Zip(holds, open) = row.reading
+            && holds(zip)
+        {
+            context.origin.info.format = row.format;
+            return open(zip, context);
+        }
     }
-    if matches!(head[..], [0x80, 2..=5, _, ..]) {
-        return Err(Error::unsupported("it is a plain Python pickle, which is never loaded"));
-    }
-    if head.trim_ascii_start().starts_with(b"{") {
-        return open_json(file, &head, context);
-    }
-    Ok(None)
+    packed::open(&archive::open_zip(zip, context)?, path, context)
 }
 
 fn open_json(file: &Location, head: &[u8], context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
-    let head = String::from_utf8_lossy(head);
-    if head.contains("\"weight_map\"") || indexed_by(&file.name()).is_some() {
+    let (text, name) = (String::from_utf8_lossy(head), file.name());
+    if name.ends_with(".weights.json") {
+        return Err(Error::unsupported(
+            "it is the index of a sharded Keras model; pass each .weights.h5",
+        ));
+    }
+    if text.contains("\"weight_map\"") || indexed_by(&name).is_some() {
         return hub_layout::open_index(file, context).map(Some);
     }
-    orbax::open_metadata_file(file, &head, context)
+    match orbax::open_metadata_file(file, &text, context)? {
+        // The line of hyperparameters can be longer than the head.
+        None if equinox::starts(&file.head(equinox::TEXT_BYTES)?) => {
+            equinox::open(file, context).map(Some)
+        }
+        leaves => Ok(leaves),
+    }
 }

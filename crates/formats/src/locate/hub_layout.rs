@@ -6,7 +6,8 @@ use splashdown_array::{Key, Kind, Leaf};
 use splashdown_storage::json::parse_json;
 use splashdown_storage::{Error, Folder, Location, Result, optional, some_of};
 
-use super::file;
+use super::{advice, file};
+use crate::archive;
 use crate::context::{OpenContext, Origin};
 use crate::names::{INDEX_SUFFIX, indexed_by, is_shard};
 use crate::registry::{FORMATS, ending};
@@ -35,6 +36,28 @@ pub(crate) fn candidates(folder: &Folder) -> Vec<&str> {
             && FORMATS.iter().any(|row| row.endings.contains(&&*ending(whole)))
     };
     folder.files().filter(is_weights).collect()
+}
+
+/// The files in `folder` that could be the model, and could be anything else too.
+pub(crate) fn other_candidates(folder: &Folder) -> impl Iterator<Item = &str> {
+    let is_shared = |name: &str| {
+        let mut endings = FORMATS.iter().flat_map(|row| row.shared_endings).chain(archive::ENDINGS);
+        endings.any(|known| *known == ending(name))
+    };
+    folder.files().filter(move |name| !name.starts_with('.') && is_shared(name))
+}
+
+/// The leaves of the one file in `folder` that could be the model, if nothing else there is.
+pub(crate) fn open_last_resort(
+    folder: &Folder,
+    context: &mut OpenContext,
+) -> Result<Option<Vec<Leaf>>> {
+    let [name] = other_candidates(folder).collect::<Vec<_>>()[..] else { return Ok(None) };
+    if !advice::checkpoints_in(folder).is_empty() {
+        return Ok(None);
+    }
+    context.note_model_folder(folder)?;
+    open_weights(&folder.location.join(name), context).map(Some)
 }
 
 pub(crate) fn holds_weights(folder: &Folder) -> bool {
@@ -113,8 +136,11 @@ pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<
     let shards: Vec<_> = shards.into_iter().collect();
     let opened = splashdown_storage::parallel::map(&shards, folder.threads(), |(shard, _)| {
         let shard = folder.join_untrusted(shard)?;
-        let mut alone =
-            OpenContext { in_index: true, ..OpenContext::new(context.options, context.selector) };
+        let mut alone = OpenContext {
+            in_index: true,
+            unpacking: context.unpacking.clone(),
+            ..OpenContext::new(context.options, context.selector)
+        };
         open_weights(&shard, &mut alone).map(|leaves| (leaves, alone.origin))
     });
     context.origin.info.feature(&format!("{} shards", shards.len()));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use splashdown_array::{Key, Leaf};
+use splashdown_array::{Key, Kind, Leaf};
 use splashdown_storage::{Error, ErrorKind, Folder, Result, optional, parallel, some_of};
 
 use super::advice::nothing_in;
@@ -39,6 +39,9 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
         context.found_item = true;
     }
     match &trees[..] {
+        [] if !is_step && context.options.item.is_none() => {
+            hub_layout::open_last_resort(folder, context)?.ok_or_else(|| no_tree(folder, context))
+        }
         [] => Err(no_tree(folder, context)),
         // A lone tree's leaves get no prefix. If other items were lost they keep theirs, so that a
         // name does not depend on the damage.
@@ -137,7 +140,15 @@ fn open_each(trees: &[(String, Folder)], context: &mut OpenContext) -> Result<Ve
         // Files such as `config.json` in one item's folder do not describe the other items, so they
         // are not looked for there.
         context.origin.folders.pop();
-        for leaf in open_tree(item, context)?.unwrap_or_default() {
+        let opened = match open_tree(item, context) {
+            // An item that does not open stands as one damaged leaf, so that the others are saved.
+            Err(fault) if fault.is_in_data() && context.selector.keeps(name) => {
+                vec![Leaf::stored(Vec::new(), Kind::Array, Err(fault))]
+            }
+            Err(fault) => context.problem(fault).map(|()| Vec::new())?,
+            Ok(leaves) => leaves.unwrap_or_default(),
+        };
+        for leaf in opened {
             let path = [&[Key::from(name.as_str())], leaf.path()].concat();
             leaves.push(leaf.with_path(path));
         }

@@ -4,16 +4,20 @@ mod advice;
 mod file;
 mod hub_layout;
 mod items;
+mod packed;
 pub(crate) mod steps;
+mod unknown;
 
 use splashdown_array::{Leaf, Tree};
-use splashdown_storage::{Error, Folder, Location, Result};
+use splashdown_storage::{Error, ErrorKind, Folder, Location, Result};
 
 use crate::context::extras::if_given;
 use crate::context::{OpenContext, Origin};
-use crate::names::{ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA, indexed_by};
+use crate::names::{
+    ARRAY_METADATAS, METADATA, MSGPACK, PROCESS_PREFIX, SAVE_METADATA, V2_FILE, V3_FILE, indexed_by,
+};
 use crate::options::{OpenOptions, UnmatchedOption};
-use crate::orbax;
+use crate::{orbax, stores};
 use advice::not_a_checkpoint;
 
 /// How many subfolders are looked into to tell what a folder is.
@@ -25,9 +29,21 @@ pub fn open(
     options: &OpenOptions,
 ) -> Result<(Tree, Origin, Vec<UnmatchedOption>)> {
     let selector = options.selector();
-    let mut context = OpenContext::new(options, &selector);
-    context.origin.info.location = location.to_string();
-    let mut leaves = open_any(location, &mut context).map_err(|error| error.in_file(location))?;
+    let new_context = || {
+        let mut context = OpenContext::new(options, &selector);
+        context.origin.info.location = location.to_string();
+        context
+    };
+    let mut context = new_context();
+    let leaves = match open_any(location, &mut context) {
+        // A bucket calls a path that is not there an empty folder.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => {
+            context = new_context();
+            packed::open_through(location, &mut context).and_then(|leaves| leaves.ok_or(error))
+        }
+        leaves => leaves,
+    };
+    let mut leaves = leaves.map_err(|error| error.in_file(location))?;
     context.origin.item_was_chosen = context.found_item;
     leaves.retain(|leaf| selector.keeps(leaf.name()));
     let step =
@@ -43,7 +59,12 @@ fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>>
     }
     let (name, parent) = (location.name(), location.parent());
     let tree = match &parent {
-        Some(parent) if name == METADATA || name == MSGPACK => Some(parent.clone()),
+        Some(parent) if name == METADATA || name == stores::PYTREE_DEFINITION => {
+            Some(parent.clone())
+        }
+        Some(parent) if name == MSGPACK && !file::is_other_than_msgpack(location)? => {
+            Some(parent.clone())
+        }
         Some(parent) if parent.name() == ARRAY_METADATAS => parent.parent(),
         _ => None,
     };
@@ -54,12 +75,10 @@ fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>>
         context.note_model_folder(&Folder::open(parent)?)?;
     }
     context.origin.folders.extend(parent);
-    let why = if [".zip", ".tar", ".tgz", ".tar.gz"].iter().any(|end| name.ends_with(end)) {
-        "it is an archive, so unpack it"
-    } else {
-        "it is in no known format"
-    };
-    file::open(location, context)?.ok_or_else(|| not_a_checkpoint(location, why))
+    match file::open(location, context)? {
+        Some(leaves) => Ok(leaves),
+        None => Err(not_a_checkpoint(location, &unknown::describe(&name, &location.head(512)?))),
+    }
 }
 
 fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
@@ -67,7 +86,7 @@ fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> 
         return Err(not_a_checkpoint(&folder.location, "it is the store of one process"));
     }
     enter(folder, context)?;
-    if let Some(leaves) = open_tree(folder, context)? {
+    if let Some(leaves) = open_root(folder, context)? {
         return Ok(leaves);
     }
     if !folder.has_file(SAVE_METADATA)?
@@ -82,7 +101,7 @@ fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> 
         if step.is_listed() && step.entries().is_empty() {
             return Err(Error::damaged("the step's folder is empty").in_file(&step.location));
         }
-        let tree = open_tree(&step, context)?;
+        let tree = open_root(&step, context)?;
         return tree.map_or_else(|| items::open(&step, context), Ok);
     }
     items::open(folder, context)
@@ -106,14 +125,51 @@ pub(crate) fn enter(folder: &Folder, context: &mut OpenContext) -> Result<()> {
     if finished { Ok(()) } else { context.enter_unfinished(&folder.location) }
 }
 
+/// As [`open_tree`], for a folder that is no item of another. Only there can arrays in nested
+/// folders be told from items.
+fn open_root(folder: &Folder, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
+    if let Some(leaves) = open_tree(folder, context)? {
+        return Ok(Some(leaves));
+    }
+    let is_array = folder.files().any(|name| [V2_FILE, V3_FILE].contains(&name));
+    let is_store = if is_array {
+        advice::whole_of(&folder.location).is_none()
+    } else {
+        context.options.item.is_none()
+            && !steps::has_usual_steps(folder)
+            && !steps::is_pipeline(folder)
+            && stores::is_nested(folder)?
+    };
+    (is_store && stores::is_bare(folder, context)?)
+        .then(|| stores::open_bare(folder, context))
+        .transpose()
+}
+
 /// The leaves of a folder that holds one tree, in any format.
 pub(crate) fn open_tree(folder: &Folder, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
-    if orbax::is_tree(folder)? {
+    if !orbax::is_tree(folder)? {
+        return match hub_layout::open_folder(folder, context)? {
+            None if folder.has_file(stores::PYTREE_DEFINITION)? => {
+                stores::open_pytree(folder, context).map(Some)
+            }
+            leaves => Ok(leaves),
+        };
+    }
+    if folder.has_file(METADATA)? {
         return orbax::open(folder, context).map(Some);
     }
-    hub_layout::open_folder(folder, context)
+    if stores::is_bare(folder, context)? {
+        return stores::open_bare(folder, context).map(Some);
+    }
+    // Older Orbax, T5X and people's own scripts all call a file this.
+    let checkpoint = folder.location.join(MSGPACK);
+    if folder.has_file(MSGPACK)? && file::is_other_than_msgpack(&checkpoint)? {
+        return file::open(&checkpoint, context);
+    }
+    stores::resolve_pointers(orbax::open(folder, context)?, &checkpoint, context).map(Some)
 }
 
 pub(crate) fn holds_tree(folder: &Folder) -> Result<bool> {
-    Ok(orbax::is_tree(folder)? || hub_layout::holds_weights(folder))
+    let is_pytree = folder.files().any(|name| name == stores::PYTREE_DEFINITION);
+    Ok(is_pytree || orbax::is_tree(folder)? || hub_layout::holds_weights(folder))
 }

@@ -83,10 +83,15 @@ pub(crate) fn final_name(name: &str) -> &str {
     name.split_once(UNFINISHED).map_or(name, |(name, _)| name)
 }
 
+/// What the libraries put before a step's number by default.
+const USUAL_PREFIXES: [&str; 5] = ["", "checkpoint_", "ckpt_", "step_", LEVANTER_PREFIX];
+const LEVANTER_PREFIX: &str = "step-";
+
 /// A step's name up to and with its last underscore, and the rest.
 fn prefix_and_digits(name: &str) -> (&str, &str) {
     let name = final_name(name);
-    name.split_at(name.rfind('_').map_or(0, |underscore| underscore + 1))
+    let otherwise = if name.starts_with(LEVANTER_PREFIX) { LEVANTER_PREFIX.len() } else { 0 };
+    name.split_at(name.rfind('_').map_or(otherwise, |underscore| underscore + 1))
 }
 
 /// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.
@@ -124,7 +129,32 @@ pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
 }
 
 pub(crate) fn has_steps(folder: &Folder) -> bool {
-    !candidates(folder).is_empty() && !is_pipeline(folder)
+    (!candidates(folder).is_empty() || highest_fractional(folder).is_some()) && !is_pipeline(folder)
+}
+
+/// Whether `folder` has steps that cannot be layers, as `Dense_0` and `Dense_1` could.
+pub(crate) fn has_usual_steps(folder: &Folder) -> bool {
+    let is_usual =
+        |(_, entry): &(u64, &Entry)| USUAL_PREFIXES.contains(&prefix_and_digits(&entry.name).0);
+    candidates(folder).iter().any(is_usual)
+}
+
+/// Flax takes any number for a step, such as a metric, and restores the highest. This is that
+/// one, if it is not a whole number from zero up.
+fn highest_fractional(folder: &Folder) -> Option<&Entry> {
+    let steps = folder.entries().iter().filter_map(|entry| {
+        let (prefix, digits) = prefix_and_digits(&entry.name);
+        // Folders such as `lr_0.1` and `lr_0.3` are runs, not steps.
+        let is_step = !prefix.is_empty()
+            && !prefix.starts_with('.')
+            && !entry.name.contains(UNFINISHED)
+            && (!entry.is_folder || USUAL_PREFIXES.contains(&prefix));
+        let step = digits.parse::<f64>().ok().filter(|step| is_step && step.is_finite())?;
+        Some((step, digits, entry))
+    });
+    let (step, digits, entry) = steps.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let is_passed = candidates(folder).last().is_some_and(|(whole, _)| *whole as f64 >= step);
+    (digits.parse::<u64>().is_err() && !is_passed).then_some(entry)
 }
 
 /// Whether it is a diffusers pipeline, whose `text_encoder_2` is not a step.
@@ -143,6 +173,12 @@ pub(crate) fn choose(root: &Folder, context: &mut OpenContext) -> Result<Option<
         return Ok(None);
     }
     let steps = candidates(root);
+    if let Some(entry) = highest_fractional(root).filter(|_| wanted.is_none() || steps.is_empty()) {
+        let warning =
+            format!("opened {}, whose step is the highest; pass another by its name", entry.name);
+        context.origin.info.warnings.push(warning);
+        return Ok(Some(root.location.join(&entry.name)));
+    }
     let finished = are_finished(root, &steps)?;
     note_root_metadata(root, context)?;
     let with_state = |state: bool| {

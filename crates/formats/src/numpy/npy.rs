@@ -3,9 +3,13 @@
 use std::io::Read;
 
 use splashdown_array::{DType, Kind, LazyArray, Leaf, limits};
-use splashdown_storage::{Blob, Error, Location, Result};
+use splashdown_storage::{Blob, Cursor, Error, Location, Result};
 
+use super::equinox;
 use crate::context::OpenContext;
+use crate::descr::{Descr, Element};
+use crate::nested::Collector;
+use crate::pickle::{self, Pickle};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// Starts the note that `encode` puts after a latent.
@@ -19,48 +23,61 @@ pub fn npy_header(dtype: DType, shape: &[usize]) -> Result<Vec<u8>> {
     limits::array_bytes(dtype, shape)?;
     let code = dtype.numpy_code();
     let code = code.ok_or_else(|| Error::invalid(format!("a .npy file cannot hold {dtype}")))?;
+    Ok(header_of(&code, shape))
+}
+
+/// As [`npy_header`], for NumPy's type string `code`.
+pub(super) fn header_of(code: &str, shape: &[usize]) -> Vec<u8> {
     let dims: String = shape.iter().map(|dim| format!("{dim},")).collect();
     let dict = format!("{{'descr': '{code}', 'fortran_order': False, 'shape': ({dims})}}");
     // The data starts at a multiple of 64 bytes.
     let length = (MAGIC.len() + 4 + dict.len() + 1).next_multiple_of(64) - MAGIC.len() - 4;
     let padded = format!("{dict:<width$}\n", width = length - 1);
-    Ok([MAGIC, &[1, 0], &(length as u16).to_le_bytes(), padded.as_bytes()].concat())
+    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), padded.as_bytes()].concat()
 }
 
-/// The one array, with an empty path.
+/// The one array, with an empty path, or the tree that is pickled in it.
 pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    let header = Header::read(&mut &file.head(MAX_HEADER_BYTES as u64 + 12)?[..])?;
-    let end = header.length + header.data_bytes;
-    let array = header.array(|dtype, shape| {
-        LazyArray::plain(dtype, shape, Blob::Part(file.clone(), header.length..end))
-    })?;
-    let leaf = Leaf::new(Vec::new(), Kind::Array, Some(array));
-    let size = file.size()?;
-    if size < end {
-        return Ok(vec![leaf.with_fault(file.cut_off(end))]);
+    let (mut input, mut tree) = (Cursor::new(file)?, Collector::new(file, 0));
+    collect(&mut input, &mut tree, context)?;
+    match input.peek(LATENT_NOTE.len() as u64)? {
+        rest if !rest.is_empty() && MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) => {
+            return equinox::open(file, context);
+        }
+        rest if rest == LATENT_NOTE => {}
+        _ => context.note_unread(&input, "the array"),
     }
-    let rest = Blob::Part(file.clone(), end..size.min(end + 64));
-    let rest = if size > end { rest.read()? } else { Vec::new() };
-    if rest.starts_with(MAGIC) {
-        let cause = "it holds several arrays one after the other, as Equinox saves a model, \
-                     which is not supported";
-        return Err(Error::unsupported(cause));
+    tree.report(context)
+}
+
+/// Adds the leaves of the `.npy` at the position of `input` to `tree`, and steps over it.
+pub(super) fn collect(
+    input: &mut Cursor,
+    tree: &mut Collector,
+    context: &mut OpenContext,
+) -> Result<()> {
+    let (Header { length, descr }, file) = (Header::read(input)?, input.file.clone());
+    let void_dtype = context.options.void_dtype;
+    if descr.element == Element::Object {
+        context.origin.info.feature("pickled objects");
+        return pickle::collect(&Pickle::parse(input, false)?, &file, tree, void_dtype, None);
     }
-    if !rest.is_empty() && !rest.starts_with(LATENT_NOTE) {
-        let warning = format!("{file}: {} bytes follow the array", size - end);
-        context.origin.info.warnings.push(warning);
+    let data = input.position..input.position + descr.data_bytes()?;
+    tree.allow(length + descr.data_bytes()?.min(input.size));
+    input.position = data.end;
+    let stored =
+        |dtype, shape: &[usize]| LazyArray::plain(dtype, shape, Blob::Part(file.clone(), data));
+    descr.collect(tree, Kind::Array, void_dtype, stored)?;
+    if input.position > input.size {
+        tree.fail_last(file.cut_off(input.position));
     }
-    Ok(vec![leaf])
+    Ok(())
 }
 
 pub(crate) struct Header {
     /// The bytes before the data.
     pub length: u64,
-    pub data_bytes: u64,
-    dtype: DType,
-    big_endian: bool,
-    fortran_order: bool,
-    shape: Vec<usize>,
+    pub descr: Descr,
 }
 
 impl Header {
@@ -86,30 +103,8 @@ impl Header {
         }
         let damaged = || Error::damaged("its .npy header is damaged");
         let (code, fortran_order, shape) = fields(&dict).ok_or_else(damaged)?;
-        let (dtype, big_endian) = DType::from_numpy_code(code).map_err(|error| match code {
-            "|O" => Error::unsupported("it holds pickled Python objects, which are never loaded"),
-            _ if code.contains('V') => {
-                error.hint("NumPy saves ml_dtypes' types without their names")
-            }
-            _ => error,
-        })?;
-        let (length, data_bytes) =
-            ((MAGIC.len() + 2 + width + length) as u64, limits::array_bytes(dtype, &shape)?);
-        Ok(Header { length, data_bytes, dtype, big_endian, fortran_order, shape })
-    }
-
-    /// The array, given how to make one of the bytes as they are stored.
-    pub fn array(
-        &self,
-        stored: impl FnOnce(DType, &[usize]) -> Result<LazyArray>,
-    ) -> Result<LazyArray> {
-        let mut axes: Vec<usize> = (0..self.shape.len()).collect();
-        if self.fortran_order {
-            axes.reverse();
-        }
-        let shape: Vec<usize> = axes.iter().map(|&axis| self.shape[axis]).collect();
-        let array = stored(self.dtype, &shape)?.transpose(&axes)?;
-        Ok(if self.big_endian { array.swap_bytes() } else { array })
+        let length = (MAGIC.len() + 2 + width + length) as u64;
+        Ok(Header { length, descr: Descr::new(code, fortran_order, shape)? })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Orbax. A tree is a description of its leaves, and a key-value store of Zarr arrays.
 
 mod array_metadatas;
+mod arrays;
 mod description;
 mod detect;
 mod metadata_alone;
@@ -13,6 +14,7 @@ mod sharding;
 mod strings;
 pub(crate) mod write;
 
+pub(crate) use arrays::{StoredArray, open_arrays};
 pub(crate) use detect::is_tree;
 pub(crate) use metadata_alone::open_metadata_file;
 pub use read::check_side_files;

@@ -9,7 +9,7 @@ use crate::writer::{OrbaxOptions, WriteOptions};
 /// A destination with one of these endings is meant to be a file of a format that we cannot write,
 /// and not an Orbax folder of that name.
 const FOREIGN_ENDINGS: &[&str] =
-    &["bin", "gguf", "h5", "msgpack", "npy", "onnx", "pkl", "pt", "pth", "safetensor", "zip"];
+    &["bin", "gguf", "h5", "keras", "npy", "onnx", "pkl", "pt", "pth", "safetensor", "zip"];
 
 /// The format to write at `location`, and whether it is a folder.
 pub fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, bool)> {
@@ -26,8 +26,8 @@ pub fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, 
         refuse(format!("its name says {named}, but {format} was asked for"))
     } else if options.format.is_none() && FOREIGN_ENDINGS.contains(&ending(location).as_str()) {
         refuse(
-            "that format cannot be written; end the name in .safetensors or .npz, or pass --to \
-             orbax for a folder of this name"
+            "that format cannot be written; end the name in .safetensors, .npz, .msgpack or \
+             .eqx, or pass --to orbax for a folder of this name"
                 .into(),
         )
     } else if format != Format::Orbax && options.orbax != OrbaxOptions::default() {

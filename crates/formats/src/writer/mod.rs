@@ -1,6 +1,7 @@
 //! What the writer of each format provides, and what they share.
 
 mod options;
+mod sequence;
 
 use std::{collections::HashSet, ops::Range};
 
@@ -10,6 +11,7 @@ use splashdown_storage::{Error, Result};
 
 pub(crate) use options::OrbaxOptions;
 pub use options::{Carried, Cut, WriteOptions};
+pub(crate) use sequence::Sequence;
 
 /// How a format lays leaves out in files. Making one checks all that can be checked.
 ///

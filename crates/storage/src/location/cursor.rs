@@ -35,6 +35,14 @@ impl Cursor {
         Ok(Blob::Part(self.file.clone(), range))
     }
 
+    /// Up to `length` of the next bytes, which will be read again.
+    pub fn peek(&mut self, length: u64) -> Result<Vec<u8>> {
+        let start = self.position;
+        let bytes = self.bytes(length.min(self.size.saturating_sub(start)));
+        self.position = start;
+        bytes
+    }
+
     /// The next `length` bytes.
     pub fn bytes(&mut self, length: u64) -> Result<Vec<u8>> {
         if length > self.size.saturating_sub(self.position) {

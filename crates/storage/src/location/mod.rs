@@ -1,5 +1,6 @@
 //! A file or folder on any backend, and the errors that say what is wrong with it.
 
+mod archive;
 mod batch;
 mod blob;
 mod cursor;
@@ -15,6 +16,7 @@ use std::{
 use crate::backend::{Backend, REMOTE_REQUESTS, Upload, Writable, local::Local};
 use crate::error::{Error, ErrorKind, Result, optional};
 use crate::limits::{METADATA_BYTES, check_depth, check_metadata};
+pub use archive::Content;
 pub use batch::{REQUEST_BYTES, Request, read_parts, share_requests};
 pub use blob::Blob;
 pub use cursor::Cursor;

@@ -1,6 +1,6 @@
 //! The flags that choose a part of a checkpoint, wherever one is named.
 
-use splashdown_checkpoint::{Checkpoint, OpenOptions, Result};
+use splashdown_checkpoint::{Checkpoint, DType, OpenOptions, Result};
 
 use crate::ui::terminal;
 
@@ -19,11 +19,14 @@ pub struct Selection {
     /// Leave out leaves or branches with matching names
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
+    /// The type of the arrays that NumPy saved without one, such as float8_e4m3fn
+    #[arg(long, value_name = "DTYPE")]
+    pub void_dtype: Option<DType>,
 }
 
 impl Selection {
     pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new().step(self.step);
+        let mut options = OpenOptions::new().step(self.step).void_dtype(self.void_dtype);
         if let Some(item) = &self.item {
             options = options.item(item);
         }

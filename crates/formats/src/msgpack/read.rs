@@ -1,29 +1,40 @@
-//! Trees in msgpack: Flax's own files, and the `checkpoint` file of older Orbax.
-//!
-//! Arrays are stepped over, not read, so a file of any size opens at once.
+//! Reading msgpack. Arrays are stepped over, not read, so a file of any size opens at once.
+
+use std::ops::Range;
 
 use rmp::Marker;
 use splashdown_array::{Container, DType, Key, Kind, LazyArray, Leaf};
-use splashdown_storage::{Blob, Cursor, Error, Location, Result};
+use splashdown_storage::{Blob, Cursor, Error, ErrorKind, Location, Result};
 
+use super::{ARRAY, CHUNKED, COMPLEX, NUMPY_SCALAR, TUPLE};
 use crate::nested::Collector;
 
-const ARRAY: u8 = 1;
-const COMPLEX: u8 = 2;
-const NUMPY_SCALAR: u8 = 3;
-const TUPLE: u8 = 4;
-const CHUNKED: &str = "__msgpack_chunked_array__";
-
-/// Whether the file starts with a map whose first key is text, as a tree of Flax's does.
+/// Whether the file starts as a tree of Flax's does, or as a stream.
 pub(crate) fn starts(head: &[u8]) -> bool {
-    let is_text = |marker: &u8| matches!(marker, 0xa0..=0xbf | 0xd9 | 0xda);
     match head {
         [0x80] => true,
-        [0x81..=0x8f, key, ..] | [0xde, _, _, key, ..] | [0xdf, _, _, _, _, key, ..] => {
-            is_text(key)
+        [0x81..=0x8f, key, ..] | [0xde, _, _, key, ..] | [0xdf, _, _, _, _, key, ..]
+            if is_text(*key) =>
+        {
+            true
         }
-        _ => false,
+        // A list, or a map keyed by integers, is known by what it holds first.
+        [0x81..=0x8f, 0..=0x7f, inner @ ..] | [0x91..=0x9f, inner @ ..] if starts(inner) => true,
+        [0xc7, _, code, 0x93, ..]
+        | [0xc8, _, _, code, 0x93, ..]
+        | [0xc9, _, _, _, _, code, 0x93, ..]
+        | [0xd8, code, 0x93, ..] => [ARRAY, NUMPY_SCALAR].contains(code),
+        _ => is_stream(head),
     }
+}
+
+fn is_text(marker: u8) -> bool {
+    matches!(marker, 0xa0..=0xbf | 0xd9 | 0xda)
+}
+
+/// Whether the file starts with a pair whose first part is a path, as EasyLM's streams do.
+fn is_stream(head: &[u8]) -> bool {
+    matches!(*head, [0x92, 0x91..=0x9f, key, ..] if is_text(key))
 }
 
 /// The leaves of a Flax file.
@@ -45,26 +56,37 @@ pub(crate) fn stored_name(leaf: &Leaf) -> Option<&str> {
 
 /// All leaves, placeholders included.
 pub(crate) fn parse(file: &Location) -> Result<Vec<Leaf>> {
-    file.refuse_placeholder(&file.head(64)?)?;
+    let head = file.head(64)?;
+    file.refuse_placeholder(&head)?;
     let input = Cursor::new(file)?;
-    let mut parser = Parser { tree: Collector::new(file, input.size), input };
-    parser.value().map_err(|error| error.in_file(file))?;
-    if parser.input.position != parser.input.size {
-        return Err(parser.damaged("more follows the end of the tree").in_file(file));
-    }
-    let leaves = parser.tree.finish();
-    leaves.iter().try_for_each(refuse_other_store).map_err(|error| error.in_file(file))?;
-    Ok(leaves)
+    let mut tree = Collector::new(file, input.size);
+    let mut parser = Parser { tree: &mut tree, input };
+    let parsed = if is_stream(&head) { parser.stream() } else { parser.whole() };
+    parsed.map_err(|error| error.in_file(file))?;
+    Ok(tree.finish())
 }
 
-/// Fails if `leaf` only points at an array that lies in a store of another library's.
-fn refuse_other_store(leaf: &Leaf) -> Result<()> {
-    let saver = match (leaf.kind(), leaf.path().last()) {
-        (Kind::String(text), _) if text.starts_with("//GDAPlaceholder:") => "Flax's `_gda`",
-        (Kind::String(text), Some(key)) if text == "zarr" && key.text() == "driver" => "T5X's",
-        _ => return Ok(()),
-    };
-    Err(Error::unsupported(format!("its arrays lie in {saver} folders, which are not supported")))
+/// Adds the leaves of `range` of `file` to `tree`, if that is a Flax tree with arrays, and returns
+/// whether it is.
+pub(crate) fn collect_embedded(
+    file: &Location,
+    range: Range<u64>,
+    tree: &mut Collector,
+) -> Result<bool> {
+    let mut input = Cursor::new(file)?;
+    (input.position, input.size) = (range.start, range.end);
+    if !starts(&input.peek(64)?) {
+        return Ok(false);
+    }
+    tree.allow(range.end - range.start);
+    tree.attempt(|tree| {
+        let (before, parsed) = (tree.leaves().len(), Parser { tree, input }.whole());
+        match parsed {
+            Ok(()) => Ok(tree.leaves()[before..].iter().any(|leaf| *leaf.kind() == Kind::Array)),
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(false),
+            Err(failure) => Err(failure),
+        }
+    })
 }
 
 /// A value's head. What it announces follows it.
@@ -80,12 +102,44 @@ enum Token {
     Extension(u8, u64),
 }
 
-struct Parser {
+struct Parser<'a> {
     input: Cursor,
-    tree: Collector,
+    tree: &'a mut Collector,
 }
 
-impl Parser {
+impl Parser<'_> {
+    /// One value, which takes all of the input.
+    fn whole(&mut self) -> Result<()> {
+        self.value()?;
+        if self.input.position != self.input.size {
+            return Err(self.damaged("more follows the end of the tree"));
+        }
+        Ok(())
+    }
+
+    /// Pairs up to the end of the input, each of a path and of the bytes of a value.
+    fn stream(&mut self) -> Result<()> {
+        while self.input.position < self.input.size {
+            let (Token::List(2), Token::List(keys)) = (self.token()?, self.token()?) else {
+                return Err(self.damaged("an entry of the stream is no pair"));
+            };
+            for _ in 0..keys {
+                let key = self.key()?;
+                self.tree.enter([Key::Name(key)])?;
+            }
+            let Token::Bytes(length) = self.token()? else {
+                return Err(self.damaged("an entry of the stream lacks its bytes"));
+            };
+            let end = self.input.position + length;
+            self.value()?;
+            if self.input.position != end {
+                return Err(self.damaged("an entry's content differs from its length"));
+            }
+            self.tree.leave(0);
+        }
+        Ok(())
+    }
+
     fn damaged(&self, what: &str) -> Error {
         Error::damaged(format!("its msgpack is damaged at byte {}: {what}", self.input.position))
     }
@@ -147,7 +201,8 @@ impl Parser {
         match self.token()? {
             Token::Text(length) | Token::Bytes(length) => self.text(length),
             Token::Int(number) => Ok(number.to_string()),
-            _ => Err(self.damaged("a key is neither text nor an integer")),
+            Token::Float(number) => Ok(format!("{number:?}")),
+            _ => Err(self.damaged("a key is neither text nor a number")),
         }
     }
 

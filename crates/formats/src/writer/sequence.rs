@@ -1,0 +1,103 @@
+//! Writing one file that is a sequence of fixed bytes and of leaves' data, in one pass.
+
+use std::ops::Range;
+
+use splashdown_array::{Leaf, Reader};
+use splashdown_storage::staging::Output;
+use splashdown_storage::{Result, some_of};
+
+use super::{FormatWriter, WriteOptions};
+
+#[derive(Default)]
+pub(crate) struct Sequence {
+    leaves: Vec<Leaf>,
+    /// The pieces of each leaf, in the order of its bytes.
+    pieces: Vec<Vec<Piece>>,
+    /// The fixed bytes after the last piece, and where they start.
+    tail: Vec<u8>,
+    tail_offset: u64,
+    warnings: Vec<String>,
+}
+
+/// Some of a leaf's bytes, with the fixed bytes before them. The two are written together, so that
+/// an upload holds only the parts that are being filled.
+struct Piece {
+    offset: u64,
+    prefix: Vec<u8>,
+    range: Range<u64>,
+    /// What a scalar's bytes become. It keeps their number.
+    encode: Option<fn(&[u8]) -> Vec<u8>>,
+}
+
+impl Sequence {
+    /// An empty file of `format`, which has no place for the small files that `options` carry.
+    pub fn new(format: &str, options: &WriteOptions) -> Sequence {
+        let files = some_of(options.files.keys());
+        let warning = (!files.is_empty()).then(|| format!("{format} has no place for {files}"));
+        Sequence { warnings: warning.into_iter().collect(), ..Sequence::default() }
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.tail.extend(bytes);
+    }
+
+    /// Adds `range` of the leaf's C-order bytes. A leaf's ranges are added in order from zero.
+    pub fn data(&mut self, leaf: &Leaf, range: Range<u64>) {
+        self.add(leaf, range, None);
+    }
+
+    /// Adds what `encode` makes of the bytes of a leaf of one element.
+    pub fn scalar(&mut self, leaf: &Leaf, encode: fn(&[u8]) -> Vec<u8>) {
+        self.add(leaf, 0..leaf.bytes(), Some(encode));
+    }
+
+    fn add(&mut self, leaf: &Leaf, range: Range<u64>, encode: Option<fn(&[u8]) -> Vec<u8>>) {
+        if range.is_empty() {
+            return;
+        }
+        if range.start == 0 {
+            self.leaves.push(leaf.clone());
+            self.pieces.push(Vec::new());
+        }
+        let (offset, prefix) = (self.tail_offset, std::mem::take(&mut self.tail));
+        self.tail_offset += prefix.len() as u64 + (range.end - range.start);
+        let pieces = self.pieces.last_mut().expect("a leaf starts at zero");
+        pieces.push(Piece { offset, prefix, range, encode });
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+}
+
+impl FormatWriter for Sequence {
+    fn parts(&self, _: u64) -> usize {
+        1
+    }
+
+    fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
+        let file = output.create("", self.tail_offset + self.tail.len() as u64)?;
+        reader.runs(&self.leaves, |leaf, offset, run| {
+            for Piece { offset: place, prefix, range, encode } in &self.pieces[leaf] {
+                let (start, end) =
+                    (range.start.max(offset), range.end.min(offset + run.len() as u64));
+                if start >= end {
+                    continue;
+                }
+                if start == range.start {
+                    file.write_at(*place, prefix)?;
+                }
+                let bytes = &run[(start - offset) as usize..(end - offset) as usize];
+                let at = place + prefix.len() as u64 + (start - range.start);
+                file.write_at(at, encode.map(|encode| encode(bytes)).as_deref().unwrap_or(bytes))?;
+            }
+            Ok(())
+        })?;
+        file.write_at(self.tail_offset, &self.tail)?;
+        file.finish()
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.warnings.clone()
+    }
+}

@@ -1,0 +1,226 @@
+//! The files inside another file, such as a zip or a tar. The caller knows the format, and says
+//! where each member lies or how to unpack it.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use super::Location;
+use crate::backend::{Backend, Entry};
+use crate::error::{Error, Result};
+use crate::parallel::lock;
+
+const BUFFER_BYTES: u64 = 256 << 10;
+
+/// Writes all of a member's bytes.
+pub type Unpack = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync>;
+
+/// Where the bytes of an archive's member come from.
+pub enum Content {
+    /// They lie as they are in this range of the archive.
+    Stored(Range<u64>),
+    /// They are in memory.
+    Memory(Vec<u8>),
+    /// They are compressed, and of this size once unpacked. A compressed stream cannot be sought
+    /// in, so the first read unpacks it into a temporary file.
+    Packed(u64, Unpack),
+}
+
+struct Member {
+    content: Content,
+    /// Where a packed member lies in the spool, once it has been read.
+    unpacked: OnceLock<Result<Range<u64>>>,
+}
+
+/// Opening what a file holds.
+impl Location {
+    /// The folder of this file's `members`, by their paths.
+    pub fn archive(&self, members: impl IntoIterator<Item = (String, Content)>) -> Location {
+        let member = |(path, content)| (path, Member { content, unpacked: OnceLock::new() });
+        self.holding(members.into_iter().map(member).collect(), Arc::default())
+    }
+
+    /// A file of what `unpack` writes, for content whose size is not known beforehand.
+    pub fn unpacked(&self, unpack: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Location> {
+        let mut part = Part { spool: Arc::default(), range: 0..u64::MAX };
+        unpack(&mut part)?;
+        let size = part.range.start;
+        let content = Content::Packed(size, Box::new(|_| Ok(())));
+        let member = Member { content, unpacked: OnceLock::from(Ok(0..size)) };
+        Ok(self.holding([(String::new(), member)].into(), part.spool))
+    }
+
+    fn holding(&self, members: BTreeMap<String, Member>, spool: Arc<Spool>) -> Location {
+        let archive = Archive { file: self.clone(), members: Arc::new(members), spool };
+        Location { backend: Arc::new(archive), path: "".into() }
+    }
+}
+
+#[derive(Clone)]
+struct Archive {
+    file: Location,
+    members: Arc<BTreeMap<String, Member>>,
+    spool: Arc<Spool>,
+}
+
+impl Archive {
+    fn member(&self, path: &str) -> Result<&Member> {
+        self.members.get(path).ok_or_else(|| io::Error::from(io::ErrorKind::NotFound).into())
+    }
+
+    fn unpack(&self, size: u64, unpack: &Unpack) -> Result<Range<u64>> {
+        let range = self.spool.reserve(size);
+        let mut part = Part { spool: self.spool.clone(), range: range.clone() };
+        unpack(&mut part)?;
+        if part.range.is_empty() { Ok(range) } else { Err(wrong_size()) }
+    }
+}
+
+fn wrong_size() -> Error {
+    Error::damaged("a member of the archive differs from its declared size")
+}
+
+impl Backend for Archive {
+    fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        let (member, size) = (self.member(path)?, self.size(path)?);
+        let end = range.end.min(size);
+        let start = range.start.min(end);
+        match &member.content {
+            _ if start == end => Ok(Box::new(io::empty())),
+            Content::Stored(whole) => self.file.open(whole.start + start..whole.start + end),
+            Content::Memory(bytes) => {
+                Ok(Box::new(io::Cursor::new(bytes[start as usize..end as usize].to_vec())))
+            }
+            Content::Packed(_, unpack) => {
+                let whole = member.unpacked.get_or_init(|| self.unpack(size, unpack)).clone()?;
+                let range = whole.start + start..whole.start + end;
+                let part = Part { spool: self.spool.clone(), range };
+                Ok(Box::new(BufReader::with_capacity(
+                    (end - start).min(BUFFER_BYTES) as usize,
+                    part,
+                )))
+            }
+        }
+    }
+
+    /// The list of members is that of the version which was opened, and the archive's own storage
+    /// refuses to read another.
+    fn confirm(&self, _: &str) -> Result<()> {
+        Ok(())
+    }
+
+    fn version(&self, _: &str) -> Option<String> {
+        self.file.version()
+    }
+
+    fn reopened(&self) -> Arc<dyn Backend> {
+        Arc::new(self.clone())
+    }
+
+    fn size(&self, path: &str) -> Result<u64> {
+        Ok(match &self.member(path)?.content {
+            Content::Stored(range) => range.end - range.start,
+            Content::Memory(bytes) => bytes.len() as u64,
+            Content::Packed(size, _) => *size,
+        })
+    }
+
+    fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
+        let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
+        let below = self.members.range(prefix.clone()..);
+        let names = below.map_while(|(path, _)| path.strip_prefix(&prefix));
+        let mut names: Vec<(&str, bool)> = names
+            .map(|rest| rest.split_once('/').map_or((rest, false), |(folder, _)| (folder, true)))
+            .collect();
+        names.dedup();
+        if names.is_empty() && !path.is_empty() {
+            return Err(io::Error::from(io::ErrorKind::NotFound).into());
+        }
+        let entry = |(name, is_folder): (&str, _)| Entry {
+            name: name.into(),
+            is_folder,
+            size: None,
+            digest: None,
+        };
+        Ok(Some(names.into_iter().map(entry).collect()))
+    }
+
+    fn split(&self, path: &str) -> Option<(String, String)> {
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        (!path.is_empty()).then(|| (parent.into(), name.into()))
+    }
+
+    fn display(&self, path: &str) -> String {
+        if path.is_empty() { self.file.to_string() } else { self.file.join(path).to_string() }
+    }
+
+    fn is_remote(&self) -> bool {
+        self.file.is_remote()
+    }
+}
+
+/// One temporary file for all that an archive unpacks. It has no name, so it never outlives us.
+#[derive(Default)]
+struct Spool {
+    file: Mutex<Option<File>>,
+    reserved: Mutex<u64>,
+}
+
+impl Spool {
+    fn reserve(&self, size: u64) -> Range<u64> {
+        let mut reserved = lock(&self.reserved);
+        let start = *reserved;
+        *reserved = start.saturating_add(size);
+        start..*reserved
+    }
+
+    fn at<T>(&self, offset: u64, act: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
+        let attempt = || {
+            let mut file = lock(&self.file);
+            let file = match &mut *file {
+                Some(file) => file,
+                unmade => unmade.insert(tempfile::tempfile()?),
+            };
+            file.seek(SeekFrom::Start(offset))?;
+            act(file)
+        };
+        attempt().map_err(|error| {
+            let cause = format!("it cannot be unpacked into the temporary folder ({error})");
+            Error::new(crate::ErrorKind::Io, cause).hint("TMPDIR names another").into()
+        })
+    }
+}
+
+/// What is left to read or write of a range of the spool.
+struct Part {
+    spool: Arc<Spool>,
+    range: Range<u64>,
+}
+
+impl Read for Part {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let left = self.range.end - self.range.start;
+        let count = self.spool.at(self.range.start, |file| file.take(left).read(out))?;
+        self.range.start += count as u64;
+        Ok(count)
+    }
+}
+
+impl Write for Part {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if bytes.len() as u64 > self.range.end - self.range.start {
+            return Err(wrong_size().into());
+        }
+        self.spool.at(self.range.start, |file| file.write_all(bytes))?;
+        self.range.start += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
