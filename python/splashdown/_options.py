@@ -70,7 +70,9 @@ class Selection(NamedTuple):
     void_dtype: str | None = None
 
 
-def selection(step: int | None, item: str | None, include: Globs, exclude: Globs, void_dtype: object = None) -> Selection:
+def selection(
+    step: int | None, item: str | None, include: Globs, exclude: Globs, void_dtype: object = None
+) -> Selection:
     if step is not None and operator.index(step) < 0:
         raise ValueError(f"there is no step {step}; leave `step` out for the latest one")
     included = texts(include)
