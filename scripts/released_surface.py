@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
-MODULES = ["splashdown", "splashdown.numpy", "splashdown.ray", "splashdown.torch"]
+MODULES = ["splashdown", "splashdown.jax", "splashdown.numpy", "splashdown.ray", "splashdown.torch"]
 # Between them, these print every key. `@` stands for the fixtures, and `copy` is a damaged tree.
 COMMANDS = [
     "ls @/orbax/kinds-zarr3 --digest",

@@ -1,5 +1,6 @@
 """Leaves as NumPy arrays and Python values."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -26,6 +27,12 @@ def dtype_of(leaf: _native.Leaf) -> np.dtype[Any]:
     if leaf.kind == "prng_key":
         return np.dtype(name, metadata={PRNG_IMPL: leaf.detail})
     return np.dtype(getattr(ml_dtypes, name, name))
+
+
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which shows with thousands of leaves."""
+    return dtype.name
 
 
 def as_bytes(array: Array) -> npt.NDArray[np.uint8]:

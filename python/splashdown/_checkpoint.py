@@ -30,7 +30,11 @@ def open(
 
 
 def open_native(path: Location, chosen: Selection, *, salvage: bool = False) -> _native.Checkpoint:
-    tree = _native.Checkpoint(absolute(path), chosen, salvage=salvage)
+    return with_warnings(_native.Checkpoint(absolute(path), chosen, salvage=salvage))
+
+
+def with_warnings(tree: _native.Checkpoint) -> _native.Checkpoint:
+    """Passes on what opening `tree` had to say."""
     for warning in tree.info()["warnings"]:
         warn(warning)
     return tree

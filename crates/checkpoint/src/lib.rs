@@ -42,6 +42,7 @@ mod download;
 mod inspect;
 pub mod rules;
 pub mod runs;
+pub mod sharded;
 pub mod write;
 
 pub use checkpoint::Checkpoint;

@@ -39,6 +39,9 @@ pub use locate::steps::{SavedStep, list_steps};
 pub use numpy::npy::npy_header;
 pub use options::{Glob, OpenOptions, UnmatchedOption};
 pub use orbax::{check_side_files, saves_trees, shardings};
-pub use output::{Writer, check_apart, choose_format};
+pub use output::{
+    RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart, choose_format,
+};
 pub use registry::{named_format, writable_formats};
 pub use writer::{Carried, Cut, WriteOptions};
+pub use zarr::write::shards::ShardedLeaf;

@@ -18,6 +18,8 @@ pub const ORBAX_MARK: &str = "orbax.checkpoint";
 pub(crate) const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
 /// The metadata of a manager, in its root.
 pub(crate) const ROOT_METADATA: &str = "metadata/_ROOT_METADATA";
+/// The item that holds a step's metrics, and its one file.
+pub const METRICS_ITEM: &str = "metrics";
 /// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
 pub(crate) const COMMIT_MARK: &str = "commit_success.txt";
 /// Follows the final name of a folder whose save has not finished.

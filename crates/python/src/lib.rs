@@ -11,6 +11,7 @@ mod options;
 mod reshaped;
 mod runs;
 mod save;
+mod sharded;
 mod tree;
 
 #[pyo3::pymodule]
@@ -33,6 +34,8 @@ mod _native {
     use crate::runs::history;
     #[pymodule_export]
     use crate::save::save;
+    #[pymodule_export]
+    use crate::sharded::{Manager, Save, Selected, Sharding};
     #[pymodule_export]
     use crate::tree::{PyCheckpoint, PyLeaf, blocks, fill};
 

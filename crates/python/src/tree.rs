@@ -76,12 +76,12 @@ impl PyCheckpoint {
 pub struct PyLeaf(pub Leaf);
 
 #[derive(FromPyObject)]
-enum PyKey {
+pub enum PyKey {
     Name(String),
     Index(usize),
 }
 
-fn path_of(keys: Vec<PyKey>) -> Vec<Key> {
+pub fn path_of(keys: Vec<PyKey>) -> Vec<Key> {
     let key = |key| match key {
         PyKey::Name(name) => Key::Name(name),
         PyKey::Index(index) => Key::Index(index),

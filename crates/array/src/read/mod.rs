@@ -121,6 +121,21 @@ impl<'a> Reader<'a> {
         Reader { threads, spill_folder: self.spill_folder.or(local.map(PathBuf::from)), ..self }
     }
 
+    /// How many threads to use on data that is in memory.
+    #[doc(hidden)]
+    pub fn local_threads(&self) -> usize {
+        self.thread_count(false)
+    }
+
+    /// Fails if the progress callback asks to stop. It is for work that reads nothing.
+    #[doc(hidden)]
+    pub fn check_stop(&self) -> Result<()> {
+        self.progress
+            .is_none_or(|progress| progress(0))
+            .then_some(())
+            .ok_or_else(Error::interrupted)
+    }
+
     /// Gives `take` each element once, in blocks, in whatever order they are stored.
     pub fn blocks(
         &self,

@@ -30,7 +30,9 @@ pub(super) fn plan<'a>(
         plan.begin_leaf(index);
         let planned = leaf.array().and_then(|array| add(index, array, &mut plan));
         planned.or_else(|error| reader.fail(leaves, index, error))?;
-        if plan.task_count() >= ROUND_CHUNKS {
+        // Slices of one leaf may share chunks, which a round between them would decode again.
+        let has_more_slices = || leaves.get(index + 1).is_some_and(|it| it.name() == leaf.name());
+        if plan.task_count() >= ROUND_CHUNKS && !has_more_slices() {
             run(std::mem::replace(&mut plan, ReadPlan::new(pool.clone())).into_tasks())?;
         }
     }

@@ -15,10 +15,13 @@ use crate::tree::Leaf;
 /// Otherwise many leaves would be under way at once, each with tiles in memory.
 const WINDOW_BYTES: u64 = 32 << 20;
 
+/// On a local disk, opening a file costs more than decoding a chunk of this size.
+const TINY_CHUNK_BYTES: u64 = 16 << 10;
+
 /// What a thread takes on at a time.
 enum Batch<'a> {
     Alone(DecodeTask<'a>),
-    /// Tasks whose chunks one request to remote storage fetches.
+    /// Tasks whose chunks one request fetches.
     Shared(Request<DecodeTask<'a>>),
 }
 
@@ -88,15 +91,18 @@ fn is_remote(blob: &Blob) -> bool {
     blob.file().is_some_and(Location::is_remote)
 }
 
+/// The size of the largest chunk in `file` that is fetched together with its neighbours.
+fn most_to_share(file: &Location) -> u64 {
+    if file.is_remote() { REQUEST_BYTES } else { TINY_CHUNK_BYTES }
+}
+
 fn coalesce(tasks: Vec<DecodeTask>) -> Vec<Batch> {
     let mut batches = Vec::new();
     let (mut window, mut window_bytes) = (Vec::new(), 0);
     for task in tasks {
         window_bytes += task.chunk.bytes();
         match &task.chunk.blob {
-            Some(Blob::Part(file, range))
-                if file.is_remote() && task.chunk.bytes() <= REQUEST_BYTES =>
-            {
+            Some(Blob::Part(file, range)) if task.chunk.bytes() <= most_to_share(file) => {
                 window.push((file.clone(), range.clone(), task));
             }
             _ => batches.push(Batch::Alone(task)),

@@ -7,8 +7,9 @@ use std::sync::{
 
 use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
+use splashdown_storage::Error;
 
-use crate::dtype::{DType, nonfinite};
+use crate::dtype::{DType, Number, nonfinite};
 use crate::simd::vectorized;
 use crate::source::LazyArray;
 
@@ -110,6 +111,51 @@ pub(super) fn round(values: &[f64], dtype: DType, out: &mut [u8]) {
             encode(singles, dtype, out);
         },
     );
+}
+
+/// `array` as `to`, if that is a cast that we make. A float is rounded, and `overflows` counts as
+/// for [`computed`]. Reading fails for a value that `bool` or a type of integer does not hold.
+pub fn converted(array: &LazyArray, to: DType, overflows: Arc<AtomicU64>) -> Option<LazyArray> {
+    let from = array.dtype;
+    if from == to {
+        return Some(array.clone());
+    }
+    if from.is_complex() || to.is_complex() {
+        return None;
+    }
+    if from.is_float() && to.is_float() {
+        return Some(computed(array, Vec::new(), to, overflows));
+    }
+    if to.is_float() {
+        let doubles = array.map(DType::F64, move |bytes, out| {
+            from.decode_f64(bytes, bytemuck::cast_slice_mut(out));
+            Ok(())
+        });
+        return converted(&doubles, to, overflows);
+    }
+    // Integers of less than a byte have no code, and their spare bits would not be zero.
+    to.numpy_code()?;
+    Some(array.map(to, move |bytes, out| {
+        for (element, out) in bytes.chunks(from.size()).zip(out.chunks_mut(to.size())) {
+            let value = whole(from.number(element));
+            out.copy_from_slice(&value.unwrap_or(0).to_le_bytes()[..to.size()]);
+            if value.is_none() || whole(to.number(out)) != value {
+                let cause = format!("one of its values does not fit {to}, to which it is cast");
+                return Err(Error::invalid(cause));
+            }
+        }
+        Ok(())
+    }))
+}
+
+/// `number`, if it is an integer.
+fn whole(number: Number) -> Option<i128> {
+    match number {
+        Number::Bool(truth) => Some(truth.into()),
+        Number::Int(integer) => Some(integer),
+        Number::Float(float) => (float.fract() == 0.0).then_some(float as i128),
+        Number::Complex(..) => None,
+    }
 }
 
 /// The `f32` that rounds to `dtype` as `x` itself would. Rounding twice goes wrong only if the

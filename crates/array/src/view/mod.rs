@@ -14,7 +14,7 @@ use splashdown_storage::{Error, Result};
 
 use crate::dtype::DType;
 use crate::region::{Block, Region, contiguous_strides, gather, permute, with_buffer};
-use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+use crate::source::{ArraySource, BlockSink, Fill, LazyArray, ReadPlan, SharedSink, sink_fn};
 pub(crate) use zip::Zip;
 
 /// The axis that `index` names among `rank` of them. A negative one counts from the last.
@@ -116,14 +116,27 @@ impl ArraySource for Slice {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let origin = &self.region.start;
-        let moved = sink_fn(move |block| {
-            sink.put(Block { region: &block.region.relative_to(origin), bytes: block.bytes })
-        });
-        self.whole.source.plan(&region.offset_by(origin), moved, plan)
+        self.whole.source.plan(&region.offset_by(origin), Arc::new(Moved { sink, origin }), plan)
     }
 
     fn is_sequential(&self) -> bool {
         self.whole.source.is_sequential()
+    }
+}
+
+/// Counts regions from a slice's `origin`. The bytes do not change, so they can be decoded in place.
+struct Moved<'a> {
+    sink: SharedSink<'a>,
+    origin: &'a [usize],
+}
+
+impl BlockSink for Moved<'_> {
+    fn put(&self, block: Block) -> Result<()> {
+        self.sink.put(Block { region: &block.region.relative_to(self.origin), bytes: block.bytes })
+    }
+
+    fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
+        self.sink.write_in_place(&region.relative_to(self.origin), fill)
     }
 }
 

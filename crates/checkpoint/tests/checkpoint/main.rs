@@ -11,6 +11,7 @@ mod mutations;
 mod numbers;
 mod replacing;
 mod rules;
+mod sharded;
 mod sharing;
 mod support;
 mod writing;

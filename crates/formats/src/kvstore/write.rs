@@ -17,11 +17,16 @@ const INLINE_BYTES: usize = 512;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
 
+/// A smaller value is not worth a write to the disk of its own.
+const EARLY_SYNC_BYTES: usize = 256 << 10;
+
 pub(crate) struct KvStoreWriter<'a> {
     pub output: &'a Output,
     /// The folder that keys or data files are relative to, with a slash unless it is the root.
     prefix: String,
     index: Option<Mutex<Builder>>,
+    /// Whether the output will be synced, so that the disk should work while the threads compress.
+    pub is_durable: bool,
     /// The data files that no thread is using. Each thread takes one for itself, because threads
     /// that shared a file would wait for its lock.
     idle: Mutex<Vec<DataFile>>,
@@ -65,6 +70,7 @@ impl<'a> KvStoreWriter<'a> {
             output,
             prefix,
             index: process.map(|_| Mutex::default()),
+            is_durable: false,
             idle: Mutex::default(),
         })
     }
@@ -81,6 +87,9 @@ impl<'a> KvStoreWriter<'a> {
         let mut data = idle.map_or_else(|| self.create(new_data_path()?, DATA_FILE_BYTES), Ok)?;
         let start = data.length;
         data.append(value)?;
+        if self.is_durable && value.len() >= EARLY_SYNC_BYTES {
+            data.file.start_sync(start, value.len() as u64);
+        }
         lock(index).indirect(key, data.path.clone(), start..data.length);
         if data.length >= DATA_FILE_BYTES {
             return data.file.finish();

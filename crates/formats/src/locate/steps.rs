@@ -6,7 +6,7 @@ use splashdown_storage::{Entry, Error, ErrorKind, Folder, Location, Result, para
 use crate::context::OpenContext;
 use crate::context::extras::if_given;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
-use crate::orbax::{SaveMetadata, commit};
+use crate::orbax::{Commit, SaveMetadata, commit};
 
 /// One save in a manager's root.
 pub struct SavedStep {
@@ -46,19 +46,32 @@ fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
         let folder = entry.is_folder.then(|| Folder::open(&root.location.join(&entry.name)));
         folder.map(|folder| folder.and_then(|folder| Ok((commit(&folder)?, folder)))).transpose()
     });
-    let (mut finished, mut follows_newer_interface) = (Vec::new(), false);
+    let (mut finished, mut earlier) = (Vec::new(), EarlierSteps::default());
     for step in looked {
-        let Some((commit, folder)) = step? else {
-            finished.push(true);
-            continue;
-        };
+        finished.push(match step? {
+            Some((commit, folder)) => earlier.is_finished(&commit, &folder)?,
+            None => true,
+        });
+    }
+    Ok(finished)
+}
+
+/// What the steps so far, in ascending order, show about those that follow.
+#[derive(Default)]
+pub(crate) struct EarlierSteps {
+    used_newer_interface: bool,
+}
+
+impl EarlierSteps {
+    /// Whether the next step, in `folder`, is finished.
+    pub fn is_finished(&mut self, commit: &Commit, folder: &Folder) -> Result<bool> {
         // A save that was killed early has none of its marks yet. Only the saves before it show
         // that it would have had them.
         let has_marks = folder.has_file(SAVE_METADATA)? || folder.has_file(COMMIT_MARK)?;
-        finished.push(commit.finished && (has_marks || !follows_newer_interface));
-        follows_newer_interface |= folder.has_file(ORBAX_MARK)?;
+        let finished = commit.finished && (has_marks || !self.used_newer_interface);
+        self.used_newer_interface |= folder.has_file(ORBAX_MARK)?;
+        Ok(finished)
     }
-    Ok(finished)
 }
 
 /// Records what the user gave the manager of `root` to keep.
@@ -88,14 +101,14 @@ const USUAL_PREFIXES: [&str; 5] = ["", "checkpoint_", "ckpt_", "step_", LEVANTER
 const LEVANTER_PREFIX: &str = "step-";
 
 /// A step's name up to and with its last underscore, and the rest.
-fn prefix_and_digits(name: &str) -> (&str, &str) {
+pub(crate) fn prefix_and_digits(name: &str) -> (&str, &str) {
     let name = final_name(name);
     let otherwise = if name.starts_with(LEVANTER_PREFIX) { LEVANTER_PREFIX.len() } else { 0 };
     name.split_at(name.rfind('_').map_or(otherwise, |underscore| underscore + 1))
 }
 
 /// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.
-fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
+pub(crate) fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
     let steps = folder.entries().iter().filter_map(|entry| {
         let (prefix, digits) = prefix_and_digits(&entry.name);
         let is_step = digits.bytes().all(|digit| digit.is_ascii_digit())
@@ -112,10 +125,7 @@ fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
 /// What the manager of `root` would call the folder of a new `step`: as its latest save, with the
 /// same prefix and any leading zeros.
 pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
-    if root.has_file(SAVE_METADATA)? || crate::orbax::is_tree(root)? {
-        let cause = "it is one checkpoint, and a step goes in a folder of several";
-        return Err(Error::invalid(cause).in_file(&root.location));
-    }
+    check_is_root(root)?;
     let steps = candidates(root);
     let is_save = |entry: &&Entry| {
         let folder = Folder::open(&root.location.join(&entry.name));
@@ -123,9 +133,32 @@ pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
     };
     let entries = || steps.iter().rev().map(|(_, entry)| *entry).filter(|entry| entry.is_folder);
     let prefix = entries().find(is_save).map_or("", |latest| prefix_and_digits(&latest.name).0);
-    let mut names = entries().map(|entry| prefix_and_digits(&entry.name));
+    Ok(name_like(entries().map(|entry| entry.name.as_str()), prefix, step))
+}
+
+/// The name of `step` with `prefix`, and with leading zeros if one of `others` has them.
+pub(crate) fn name_like<'a>(
+    others: impl Iterator<Item = &'a str>,
+    prefix: &str,
+    step: u64,
+) -> String {
+    let mut names = others.map(prefix_and_digits);
     let padded = names.find(|(theirs, digits)| *theirs == prefix && digits.starts_with('0'));
-    Ok(format!("{prefix}{step:0width$}", width = padded.map_or(0, |(_, digits)| digits.len())))
+    format!("{prefix}{step:0width$}", width = padded.map_or(0, |(_, digits)| digits.len()))
+}
+
+/// The step that `name` ends in.
+pub(crate) fn number_of(name: &str) -> Option<u64> {
+    prefix_and_digits(name).1.parse().ok()
+}
+
+/// Fails if `folder` is a checkpoint itself, and so cannot take steps.
+pub(crate) fn check_is_root(folder: &Folder) -> Result<()> {
+    if folder.has_file(SAVE_METADATA)? || crate::orbax::is_tree(folder)? {
+        let cause = "it is one checkpoint, and a step goes in a folder of several";
+        return Err(Error::invalid(cause).in_file(&folder.location));
+    }
+    Ok(())
 }
 
 pub(crate) fn has_steps(folder: &Folder) -> bool {

@@ -71,12 +71,14 @@ impl ValueMetadata {
 }
 
 impl<'a> Entry<'a> {
-    pub fn of(leaf: &'a Leaf) -> Self {
+    /// The entry of `leaf`, which has a `shard_shape` if it is saved from devices.
+    pub fn of(leaf: &'a Leaf, shard_shape: Option<&[usize]>) -> Self {
         let key = |key: &'a Key| KeyMetadata {
             key: key.text(),
             key_type: if matches!(key, Key::Index(_)) { INDEX } else { NAME },
         };
         let value_type = match leaf.kind() {
+            Kind::Array if shard_shape.is_some() => "jax.Array",
             // Unlike a `jax.Array`, this needs no record of devices, which may not exist later.
             Kind::Array => "np.ndarray",
             Kind::PrngKey(_) => "jax.Array",
@@ -88,8 +90,11 @@ impl<'a> Entry<'a> {
             }
         };
         let skip_deserialize = matches!(leaf.kind(), Kind::None | Kind::Empty(_));
-        let value_metadata =
-            ValueMetadata { value_type: value_type.into(), skip_deserialize, write_shape: None };
+        let value_metadata = ValueMetadata {
+            value_type: value_type.into(),
+            skip_deserialize,
+            write_shape: shard_shape.map(Vec::from),
+        };
         Entry { key_metadata: leaf.path().iter().map(key).collect(), value_metadata }
     }
 }

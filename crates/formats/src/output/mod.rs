@@ -4,6 +4,8 @@ mod destination;
 mod format;
 mod guard;
 mod inventory;
+mod manager;
+mod sharded;
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -20,6 +22,8 @@ use crate::writer::{FormatWriter, WriteOptions};
 use destination::Destination;
 pub use format::choose_format;
 pub use guard::check_apart;
+pub use manager::{RunFolder, Step};
+pub use sharded::{ShardedStage, ShardedWriter};
 
 /// A checkpoint that is ready to be written.
 pub struct Writer {

@@ -60,6 +60,7 @@ pub(crate) struct OrbaxOptions {
     pub folders: bool,
     pub chunk_bytes: Option<u64>,
     pub cuts: Vec<Cut>,
+    pub uncompressed: bool,
 }
 
 impl WriteOptions {

@@ -71,6 +71,21 @@ impl OutputFile {
         }
     }
 
+    /// Has the disk start on the `length` bytes at `offset`, so that a later sync has less to wait
+    /// for. It is only a hint, and one that Linux alone takes.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    pub fn start_sync(&self, offset: u64, length: u64) {
+        #[cfg(target_os = "linux")]
+        if let OutputFile::Local(file, _) = self {
+            let _only_a_hint = rustix::fs::fadvise(
+                file,
+                offset,
+                length.try_into().ok(),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+    }
+
     /// Ends the file, once all of it is written.
     pub fn finish(self) -> Result<()> {
         match self {

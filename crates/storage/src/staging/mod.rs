@@ -9,6 +9,7 @@ mod claim;
 mod file;
 mod local;
 mod output;
+mod remove;
 mod staged_file;
 mod sweep;
 
@@ -21,7 +22,9 @@ pub use file::OutputFile;
 pub use local::Staged;
 pub use local::resolve_parent;
 pub use output::{Address, Output};
+pub use remove::remove_folder;
 pub use staged_file::StagedFile;
+pub use sweep::sweep_folder;
 
 /// Small files by name.
 pub type Files = Vec<(String, Vec<u8>)>;

@@ -8,6 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use crate::location::Location;
+
 /// What a hidden folder holds. The lock tells a running job's folder from a killed one's.
 pub(super) const NEW: &str = "new";
 pub(super) const OLD: &str = "old";
@@ -43,6 +45,22 @@ pub(super) fn sweep(folder: &Path, prefix: &str) {
                 || fs::rename(hidden.join(NEW), hidden.join("swept")).is_ok())
         {
             let _best_effort = fs::remove_dir_all(&hidden);
+        }
+    }
+}
+
+/// Removes from `folder`, if it is local, what killed jobs have left for each destination whose
+/// name `is_abandoned` picks.
+pub fn sweep_folder(folder: &Location, is_abandoned: impl Fn(&str) -> bool) {
+    if folder.is_remote() {
+        return;
+    }
+    let folder = Path::new(&*folder.path);
+    for hidden in hidden_folders(folder) {
+        if let Some((name, _)) = hidden[1..].split_once(INFIX)
+            && is_abandoned(name)
+        {
+            sweep(folder, &hidden_prefix(name.as_ref()));
         }
     }
 }

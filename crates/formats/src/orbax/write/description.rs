@@ -1,6 +1,6 @@
 //! The JSON files that describe a tree to Orbax.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Serialize;
@@ -61,14 +61,23 @@ pub(crate) fn files(
         add(STRINGS, strings);
     }
     let (mut shardings, mut records) = (BTreeMap::new(), Vec::new());
-    for ZarrArray { leaf, grid, .. } in arrays {
-        let Kind::PrngKey(generator) = leaf.kind() else { continue };
-        shardings.insert(BASE64_URL_SAFE.encode(leaf.name()), ANY_MESH);
+    let mut shard_shapes = HashMap::new();
+    // Orbax has a file of records for each process, and they are all alike. One is enough.
+    for ZarrArray { leaf, grid, shards, .. } in arrays {
+        let extra = match (leaf.kind(), shards) {
+            (Kind::PrngKey(generator), _) => json!({"random_key_impl": generator}),
+            (_, Some(_)) => Value::Null,
+            (_, None) => continue,
+        };
+        let sharding = shards.as_ref().and_then(|shards| shards.sharding.as_deref());
+        shardings.insert(BASE64_URL_SAFE.encode(leaf.name()), sharding.unwrap_or(ANY_MESH));
+        let shard_shape = shards.as_ref().map(|shards| &shards.shape[..]);
+        shard_shapes.extend(shard_shape.map(|shape| (leaf.name(), shape)));
         records.push(json!({"array_metadata": {
             "param_name": leaf.name(),
-            "write_shape": leaf.shape(),
+            "write_shape": shard_shape.or(leaf.shape()),
             "chunk_shape": grid.cell,
-            "ext_metadata": {"random_key_impl": generator},
+            "ext_metadata": extra,
         }}));
     }
     if !records.is_empty() {
@@ -76,7 +85,7 @@ pub(crate) fn files(
         add(&format!("{ARRAY_METADATAS}/process_0"), json!({"array_metadatas": records}));
     }
     let metadata = Metadata {
-        tree_metadata: Entries(leaves),
+        tree_metadata: Entries { leaves, shard_shapes },
         use_ocdbt: Some(use_ocdbt),
         use_zarr3: Some(use_zarr3),
         store_array_data_equal_to_fill_value: Some(true),
@@ -89,7 +98,7 @@ pub(crate) fn files(
 }
 
 /// The strings, each where its name leads as a JSON Pointer; null if there is none.
-fn strings(leaves: &[Leaf]) -> Result<Value> {
+pub(super) fn strings(leaves: &[Leaf]) -> Result<Value> {
     let mut root = Value::Null;
     for leaf in leaves {
         let Kind::String(text) = leaf.kind() else { continue };
@@ -112,11 +121,18 @@ fn strings(leaves: &[Leaf]) -> Result<Value> {
 }
 
 /// The leaves in their order, on which Orbax relies to rebuild lists.
-struct Entries<'a>(&'a [Leaf]);
+struct Entries<'a> {
+    leaves: &'a [Leaf],
+    /// Those of the arrays that were saved in shards, by name.
+    shard_shapes: HashMap<&'a str, &'a [usize]>,
+}
 
 impl Serialize for Entries<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|leaf| (as_tuple(leaf.path()), Entry::of(leaf))))
+        serializer.collect_map(self.leaves.iter().map(|leaf| {
+            let shard_shape = self.shard_shapes.get(leaf.name()).filter(|_| leaf.kind().has_data());
+            (as_tuple(leaf.path()), Entry::of(leaf, shard_shape.copied()))
+        }))
     }
 }
 

@@ -2,8 +2,13 @@
 
 mod description;
 mod names;
+pub(crate) mod sharded;
 
-use std::{collections::BTreeMap, ops::Range, time::SystemTime};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::Range,
+    time::SystemTime,
+};
 
 use serde_json::{Value, json, value::RawValue};
 use splashdown_array::{Reader, Tree};
@@ -18,14 +23,19 @@ use crate::kvstore::write::KvStoreWriter;
 use crate::names::{COMMIT_MARK, SAVE_METADATA};
 use crate::writer::{Carried, FormatWriter, WriteOptions, extra_files};
 use crate::zarr::write::chunking::Chunking;
+use crate::zarr::write::shards::Shards;
 use crate::zarr::write::{Share, ZarrArray, chunks};
 
 const HANDLER: &str =
     "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler";
 
+/// The shards of a tree's sharded arrays, by the leaves' names.
+type ShardsByName = HashMap<String, Shards>;
+
 pub(crate) struct Orbax {
     trees: Vec<ItemWriter>,
     use_ocdbt: bool,
+    use_zarr3: bool,
     /// The handler of the tree, or of each item by its name.
     handlers: Value,
     files: Files,
@@ -37,16 +47,30 @@ struct ItemWriter {
     /// Its folder with a slash, or nothing if it is the destination itself.
     prefix: String,
     arrays: Vec<ZarrArray>,
-    description: Files,
+    /// All leaves, those without data too.
+    tree: Tree,
+    custom_metadata: Option<Json>,
 }
 
 impl Orbax {
     pub fn tree(tree: &Tree, options: &WriteOptions) -> Result<Orbax> {
+        Orbax::sharded_tree(tree, ShardsByName::new(), options)
+    }
+
+    fn sharded_tree(tree: &Tree, shards: ShardsByName, options: &WriteOptions) -> Result<Orbax> {
         let handler = options.carried.handlers.get("").map_or(HANDLER, String::as_str);
-        Orbax::new(&[(String::new(), tree)], handler.into(), options)
+        Orbax::new(vec![(String::new(), tree, shards)], handler.into(), options)
     }
 
     pub fn step(items: &[(&str, &Tree)], options: &WriteOptions) -> Result<Orbax> {
+        Orbax::sharded_step(items, vec![ShardsByName::new(); items.len()], options)
+    }
+
+    fn sharded_step(
+        items: &[(&str, &Tree)],
+        shards: Vec<ShardsByName>,
+        options: &WriteOptions,
+    ) -> Result<Orbax> {
         let mut handlers = BTreeMap::new();
         for (name, _) in items {
             if !names::suits_item(name)
@@ -66,37 +90,80 @@ impl Orbax {
         if items.is_empty() {
             return Err(Error::invalid("a step needs an item"));
         }
-        let trees: Vec<_> = items.iter().map(|(name, tree)| (format!("{name}/"), *tree)).collect();
-        Orbax::new(&trees, json!(handlers), options)
+        let trees = items.iter().zip(shards);
+        let trees = trees.map(|((name, tree), shards)| (format!("{name}/"), *tree, shards));
+        Orbax::new(trees.collect(), json!(handlers), options)
     }
 
-    fn new(trees: &[(String, &Tree)], handlers: Value, options: &WriteOptions) -> Result<Orbax> {
+    fn new(
+        trees: Vec<(String, &Tree, ShardsByName)>,
+        handlers: Value,
+        options: &WriteOptions,
+    ) -> Result<Orbax> {
         let zarr3 = match options.orbax.zarr.unwrap_or(2) {
             version @ (2 | 3) => version == 3,
             other => return Err(Error::invalid(format!("Zarr has versions 2 and 3, not {other}"))),
         };
         let (use_ocdbt, mut chunking) = (!options.orbax.folders, Chunking::new(&options.orbax));
-        let item = |(prefix, tree): &(String, &Tree)| {
+        let item = |(prefix, tree, mut shards): (String, &Tree, ShardsByName)| {
             let tree = description::with_sound_lists(tree)?;
             names::check(tree.leaves(), options)?;
             let arrays = tree.leaves().iter().filter(|leaf| leaf.kind().has_data());
-            let arrays = arrays.map(|leaf| ZarrArray::new(leaf, chunking.grid(leaf)?, zarr3));
+            let arrays = arrays.map(|leaf| {
+                let shards = shards.remove(leaf.name());
+                let grid = match &shards {
+                    Some(shards) => chunking.grid_of_shards(leaf, &shards.shape)?,
+                    None => chunking.grid(leaf)?,
+                };
+                let mut array = ZarrArray::new(leaf, grid, zarr3, !options.orbax.uncompressed)?;
+                array.shards = shards;
+                Ok(array)
+            });
             let arrays = arrays.collect::<Result<Vec<_>>>()?;
-            let custom = options.carried.tree_metadata.get(prefix);
-            let description = description::files(tree.leaves(), &arrays, use_ocdbt, zarr3, custom)?;
-            Ok(ItemWriter { prefix: prefix.clone(), arrays, description })
+            // The description is made only for the commit, and this is all of it that can fail.
+            description::strings(tree.leaves())?;
+            let custom_metadata = options.carried.tree_metadata.get(&prefix).cloned();
+            Ok(ItemWriter { prefix, arrays, tree, custom_metadata })
         };
-        let trees = trees.iter().map(item).collect::<Result<_>>()?;
+        let trees = trees.into_iter().map(item).collect::<Result<_>>()?;
         chunking.check_all_used()?;
         let files = extra_files(options, names::is_reserved)?;
         Ok(Orbax {
             trees,
             use_ocdbt,
+            use_zarr3: zarr3,
             handlers,
             files,
             carried: options.carried.clone(),
             started_ns: now_ns(),
         })
+    }
+
+    /// The files that complete the save, once each tree's `processes` have written their databases.
+    fn complete(&self, processes: impl Fn(&ItemWriter) -> usize, output: &Output) -> Result<Files> {
+        let mut files = self.files.clone();
+        let mark = commit_mark();
+        for tree in &self.trees {
+            let mut own = Files::new();
+            if self.use_ocdbt {
+                let keys = tree.arrays.iter().map(|array| 1 + array.grid.len()).sum();
+                own.push(kvstore::write::merge(output, &tree.prefix, processes(tree), keys)?);
+            }
+            let (leaves, custom) = (tree.tree.leaves(), tree.custom_metadata.as_ref());
+            own.extend(description::files(
+                leaves,
+                &tree.arrays,
+                self.use_ocdbt,
+                self.use_zarr3,
+                custom,
+            )?);
+            if !tree.prefix.is_empty() {
+                own.extend(self.files.iter().chain([&mark]).cloned());
+            }
+            files.extend(own.into_iter().map(|(name, bytes)| (tree.prefix.clone() + &name, bytes)));
+        }
+        files.extend([self.save_metadata(Some(now_ns())), mark]);
+        Ok(files)
     }
 
     fn save_metadata(&self, committed_ns: Option<u64>) -> (String, Vec<u8>) {
@@ -163,32 +230,16 @@ impl FormatWriter for Orbax {
     }
 
     fn finish(&self, part_bytes: u64, output: &Output) -> Result<Files> {
-        let mut files = self.files.clone();
-        let mark = (COMMIT_MARK.to_owned(), b"Checkpoint commit was successful.".to_vec());
-        for tree in &self.trees {
-            let mut own = Files::new();
-            if self.use_ocdbt {
-                let keys = tree.arrays.iter().map(|array| 1 + array.grid.len()).sum();
-                own.push(kvstore::write::merge(
-                    output,
-                    &tree.prefix,
-                    tree.parts(part_bytes).len(),
-                    keys,
-                )?);
-            }
-            own.extend(tree.description.iter().cloned());
-            if !tree.prefix.is_empty() {
-                own.extend(self.files.iter().chain([&mark]).cloned());
-            }
-            files.extend(own.into_iter().map(|(name, bytes)| (tree.prefix.clone() + &name, bytes)));
-        }
-        files.extend([self.save_metadata(Some(now_ns())), mark]);
-        Ok(files)
+        self.complete(|tree| tree.parts(part_bytes).len(), output)
     }
 
     fn marker(&self) -> Files {
         vec![self.save_metadata(None)]
     }
+}
+
+fn commit_mark() -> (String, Vec<u8>) {
+    (COMMIT_MARK.to_owned(), b"Checkpoint commit was successful.".to_vec())
 }
 
 fn now_ns() -> u64 {

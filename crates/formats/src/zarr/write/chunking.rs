@@ -34,15 +34,17 @@ impl<'a> Chunking<'a> {
         }
         let largest = Grid::slabs(Region::whole(&part), array.dtype.size(), self.bytes).cell;
         let cell = part.iter().zip(largest).map(|(&dim, most)| even_share(dim, most)).collect();
-        let grid = Grid { bounds: array.region(), cell };
-        if grid.len() as u64 > limits::CHUNKS {
-            let cause =
-                format!("it would have {} chunks; the limit is {}", grid.len(), limits::CHUNKS);
-            return Err(Error::invalid(cause)
-                .hint("choose a larger --chunk-size")
-                .in_leaf(leaf.name()));
-        }
-        Ok(grid)
+        within_limit(leaf, cell).map_err(|error| error.hint("choose a larger --chunk-size"))
+    }
+
+    /// Each shard is cut into equal slabs, so that no chunk has two writers.
+    pub fn grid_of_shards(&self, leaf: &Leaf, shard: &[usize]) -> Result<Grid> {
+        let largest =
+            Grid::slabs(Region::whole(shard), leaf.array()?.dtype.size(), self.bytes).cell;
+        within_limit(
+            leaf,
+            shard.iter().zip(largest).map(|(&dim, most)| divisor(dim, most)).collect(),
+        )
     }
 
     pub fn check_all_used(&self) -> Result<()> {
@@ -53,6 +55,23 @@ impl<'a> Chunking<'a> {
             None => Ok(()),
         }
     }
+}
+
+fn within_limit(leaf: &Leaf, cell: Vec<usize>) -> Result<Grid> {
+    let grid = Grid { bounds: leaf.array()?.region(), cell };
+    if grid.len() as u64 > limits::CHUNKS {
+        let cause = format!("it would have {} chunks; the limit is {}", grid.len(), limits::CHUNKS);
+        return Err(Error::invalid(cause).in_leaf(leaf.name()));
+    }
+    Ok(grid)
+}
+
+/// The length of a chunk that divides an axis of length `dim`. It is at most `most`, unless that
+/// would make it tiny. Then it is as little above `most` as it can be.
+fn divisor(dim: usize, most: usize) -> usize {
+    let fewest = dim.div_ceil(most).max(1);
+    let mut counts = (fewest..=8 * fewest).chain((1..fewest).rev());
+    (dim / counts.find(|&count| dim.is_multiple_of(count)).expect("one divides all")).max(1)
 }
 
 /// The length of a chunk on an axis of length `dim`, at most `most`. It divides `dim` unless that
@@ -69,6 +88,14 @@ fn even_share(dim: usize, most: usize) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shards_chunks_always_divide_it() {
+        let cases = [(0, 1, 1), (7, 9, 7), (7, 1, 1), (4096, 1000, 512), (50257, 1365, 1733)];
+        for (dim, most, side) in cases.into_iter().chain([(1_000_003, 1000, 1_000_003)]) {
+            assert_eq!(divisor(dim, most), side, "{dim} in {most}");
+        }
+    }
 
     #[test]
     fn sides_divide_where_they_can() {

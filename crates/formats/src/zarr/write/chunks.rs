@@ -1,14 +1,14 @@
 //! Cutting leaves into chunks and compressing them.
 
-use std::{io, sync::Mutex};
+use std::sync::Mutex;
 
 use splashdown_array::{Block, Grid, Reader, Region, contiguous_strides};
 use splashdown_storage::Result;
-use splashdown_storage::parallel::lock;
+use splashdown_storage::parallel::{self, lock};
 use zstd::bulk::Compressor;
 use zstd::stream::raw::{CParameter, Encoder, InBuffer, Operation, OutBuffer};
 
-use super::{Share, ZSTD_LEVEL, ZarrArray};
+use super::{Share, ZarrArray};
 use crate::kvstore::write::{DataFile, KvStoreWriter};
 
 /// A chunk up to this size is gathered and compressed at once. A larger one streams.
@@ -37,29 +37,63 @@ pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) ->
 
 fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let leaves = shares.iter().map(|(array, region)| array.leaf.slice(region));
-    let idle: Mutex<Vec<(Compressor, Vec<u8>)>> = Mutex::default();
+    let idle: Mutex<Vec<Framer>> = Mutex::default();
     let cell = |index: usize| shares[index].0.grid.cell.clone();
     reader.tiles(&leaves.collect::<Result<Vec<_>>>()?, cell, |index, tile| {
         let (array, share) = shares[index];
-        let reused = lock(&idle).pop();
-        let (mut compressor, mut frame) = reused.map_or_else(new_compressor, Ok)?;
-        frame.clear();
-        frame.reserve(zstd::compress_bound(array.chunk_bytes()));
-        if tile.region.shape == array.grid.cell {
-            compressor.compress_to_buffer(tile.bytes, &mut frame)?
+        let mut framer = lock(&idle).pop().unwrap_or_default();
+        let frame = if tile.region.shape == array.grid.cell {
+            framer.frame(tile.bytes, array.level)?
         } else {
-            compressor.compress_to_buffer(&padded(tile, array), &mut frame)?
+            framer.frame(&padded(tile, array), array.level)?
         };
-        store.put(array.chunk_key(&tile.region.offset_by(&share.start).start), &frame)?;
-        lock(&idle).push((compressor, frame));
+        store.put(array.chunk_key(&tile.region.offset_by(&share.start).start), frame)?;
+        lock(&idle).push(framer);
         Ok(())
     })
 }
 
-fn new_compressor() -> io::Result<(Compressor<'static>, Vec<u8>)> {
-    let mut compressor = Compressor::new(ZSTD_LEVEL)?;
-    compressor.set_parameter(CHECKSUM)?;
-    Ok((compressor, Vec::new()))
+/// Writes the shards of `arrays` that this process holds, straight from their memory.
+pub(crate) fn write_shards(
+    arrays: &[ZarrArray],
+    store: &KvStoreWriter,
+    reader: &Reader,
+) -> Result<()> {
+    let mut chunks = Vec::new();
+    for array in arrays {
+        let Some(shards) = &array.shards else { continue };
+        let own = shards.chunks(&array.grid, array.dtype.size());
+        chunks.extend(own.into_iter().map(|(start, bytes)| (array, start, bytes)));
+    }
+    parallel::for_each(chunks.len(), reader.local_threads(), |framer: &mut Framer, index| {
+        reader.check_stop()?;
+        let (array, start, bytes) = &chunks[index];
+        let (key, size) = (array.chunk_key(start), bytes.len());
+        if size <= HELD_CHUNK_BYTES {
+            return store.put(key, framer.frame(bytes, array.level)?);
+        }
+        let mut stream = Stream::new(store.begin_value(&key, size as u64)?, size, array.level)?;
+        stream.write_at(0, bytes)?;
+        store.end_value(key, stream.finish(size)?)
+    })
+}
+
+/// Makes one zstd frame after another in the same memory.
+#[derive(Default)]
+struct Framer {
+    compressor: Compressor<'static>,
+    frame: Vec<u8>,
+}
+
+impl Framer {
+    fn frame(&mut self, bytes: &[u8], level: i32) -> Result<&[u8]> {
+        self.compressor.set_parameter(CParameter::CompressionLevel(level))?;
+        self.compressor.set_parameter(CHECKSUM)?;
+        self.frame.clear();
+        self.frame.reserve(zstd::compress_bound(bytes.len()));
+        self.compressor.compress_to_buffer(bytes, &mut self.frame)?;
+        Ok(&self.frame)
+    }
 }
 
 /// A chunk that overhangs the array's edge is stored at full size.
@@ -78,9 +112,10 @@ fn write_streamed(chunks: &[Share], store: &KvStoreWriter, reader: &Reader) -> R
     reader.in_order(&leaves, |index, offset, bytes| {
         let ((array, region), mut slot) = (&chunks[index], lock(&streams[index]));
         let (key, size) = (array.chunk_key(&region.start), array.chunk_bytes());
-        let mut stream = slot
-            .take()
-            .map_or_else(|| Stream::new(store.begin_value(&key, size as u64)?, size), Ok)?;
+        let mut stream = slot.take().map_or_else(
+            || Stream::new(store.begin_value(&key, size as u64)?, size, array.level),
+            Ok,
+        )?;
         stream.write_run(offset as usize, bytes, &region.shape, array)?;
         if offset + (bytes.len() as u64) < leaves[index].bytes() {
             *slot = Some(stream);
@@ -100,8 +135,8 @@ struct Stream {
 }
 
 impl Stream {
-    fn new(file: DataFile, size: usize) -> Result<Stream> {
-        let mut encoder = Encoder::new(ZSTD_LEVEL)?;
+    fn new(file: DataFile, size: usize, level: i32) -> Result<Stream> {
+        let mut encoder = Encoder::new(level)?;
         encoder.set_parameter(CHECKSUM)?;
         encoder.set_pledged_src_size(Some(size as u64))?;
         Ok(Stream { encoder, buffer: vec![0; 256 << 10], file, length: 0 })

@@ -2,33 +2,43 @@
 
 pub(crate) mod chunking;
 pub(crate) mod chunks;
+pub(crate) mod shards;
 
 use splashdown_array::{DType, Grid, Leaf, Region};
 use splashdown_storage::{Error, Result};
 
 use super::{key, schema};
 use crate::names::{V2_FILE, V3_FILE};
+use shards::Shards;
 
 /// The level that Orbax uses too. A higher one gains nothing, because weights have no repeats to
 /// find.
 pub(crate) const ZSTD_LEVEL: i32 = 1;
 
+/// At this level zstd hardly looks for repeats and stores other bytes as they are. The frame still
+/// has its checksum, which a chunk without a compressor could not.
+const STORING_LEVEL: i32 = -(1 << 17);
+
 pub(crate) struct ZarrArray {
     pub leaf: Leaf,
     pub dtype: DType,
     pub grid: Grid,
+    /// Set if processes write the shards that they hold, instead of reading the leaf.
+    pub shards: Option<Shards>,
+    level: i32,
     zarr3: bool,
 }
 
 impl ZarrArray {
-    pub fn new(leaf: &Leaf, grid: Grid, zarr3: bool) -> Result<ZarrArray> {
+    pub fn new(leaf: &Leaf, grid: Grid, zarr3: bool, compress: bool) -> Result<ZarrArray> {
         let dtype = leaf.array()?.dtype;
         if [DType::U2, DType::U4, DType::F8E4M3].contains(&dtype) {
             let cause =
                 format!("Orbax cannot restore {dtype}; leave the leaf out, or write safetensors");
             return Err(Error::unsupported(cause).in_leaf(leaf.name()));
         }
-        Ok(ZarrArray { leaf: leaf.clone(), dtype, grid, zarr3 })
+        let level = if compress { ZSTD_LEVEL } else { STORING_LEVEL };
+        Ok(ZarrArray { leaf: leaf.clone(), dtype, grid, shards: None, level, zarr3 })
     }
 
     pub fn chunk_bytes(&self) -> usize {

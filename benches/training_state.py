@@ -1,0 +1,83 @@
+"""Restoring and saving a sharded state with `splashdown.jax`, beside Orbax. It needs the wheel."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from harness import Bench, Timing, Work, job
+
+DEVICES = 8
+
+
+def state(case: str, tiny: bool, by_columns: bool = False, filled: bool = True) -> dict[str, Any]:
+    """1 GiB in 32 leaves, or 3,000 small ones."""
+    os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={DEVICES}"
+    import jax
+    import numpy as np
+
+    count, shape = (3000, (64, 64)) if case == "many" else (32, (2048, 4096))
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), ("all",))
+    sharding = jax.NamedSharding(mesh, jax.P(None, "all") if by_columns else jax.P("all"))
+    random = np.random.default_rng(0)
+
+    def leaf() -> Any:
+        if filled:
+            return jax.device_put(0.02 * random.standard_normal(shape, np.float32), sharding)
+        return jax.ShapeDtypeStruct(shape, np.float32, sharding=sharding)
+
+    return {f"layer_{index}": leaf() for index in range(count // 32 if tiny else count)}
+
+
+def write_state(path: Path, case: str, tiny: bool) -> None:
+    tree = state(case, tiny)
+    from orbax.checkpoint import StandardCheckpointer
+
+    with StandardCheckpointer() as checkpointer:
+        checkpointer.save(path, tree)
+
+
+def restores(who: str, source: Path, case: str, tiny: bool, by_columns: bool) -> Work:
+    like = state(case, tiny, by_columns, filled=False)
+    from jax import block_until_ready
+
+    if who == "Orbax":
+        from orbax.checkpoint import StandardCheckpointer
+
+        return lambda: block_until_ready(StandardCheckpointer().restore(source, like))
+    from splashdown.jax import restore
+
+    return lambda: block_until_ready(restore(source, like))
+
+
+def saves(who: str, root: Path, tiny: bool, compress: bool, until_committed: bool) -> Work:
+    tree = state("large", tiny)
+    if who == "Orbax":
+        import orbax.checkpoint as ocp
+
+        theirs = ocp.CheckpointManager(root)
+        steps = [lambda: theirs.save(1, args=ocp.args.StandardSave(tree))]
+        steps.append(theirs.wait_until_finished)
+    else:
+        from splashdown.jax import Manager
+
+        ours = Manager(root, compress=compress)
+        steps = [lambda: ours.save(1, tree), ours.wait]
+    return lambda: [step() for step in (steps if until_committed else steps[:1])]
+
+
+@job("jax-restore-many", "many", False, by_default=False)
+@job("jax-reshard", "large", True, by_default=False)
+@job("jax-restore", "large", False, by_default=False)
+def restoring(bench: Bench, case: str, by_columns: bool) -> list[Timing]:
+    source = bench.made(f"state-{case}", write_state, case, bench.tiny)
+    sides = "splashdown", "Orbax"
+    return [bench.cold(who, restores, who, source, case, bench.tiny, by_columns) for who in sides]
+
+
+@job("jax-stall", True, False, by_default=False)
+@job("jax-save-uncompressed", False, True, by_default=False)
+@job("jax-save", True, True, by_default=False)
+def saving(bench: Bench, compress: bool, until_committed: bool) -> list[Timing]:
+    root = bench.scratch("run")
+    arguments = root, bench.tiny, compress, until_committed
+    return [bench.cold(who, saves, who, *arguments, output=root) for who in ("splashdown", "Orbax")]

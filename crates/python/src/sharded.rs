@@ -1,0 +1,279 @@
+//! Restoring and saving shards, for `splashdown.jax`.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use pyo3::{exceptions::PyValueError, prelude::*};
+use splashdown_checkpoint::sharded::{
+    self, Expected, Items, Processes, Rendezvous, Retention, SaveOptions, ShardedLeaf,
+};
+use splashdown_checkpoint::{Error, ErrorKind, Kind, Reader, Region, Result};
+
+use crate::buffer::Bytes;
+use crate::calls::{blocking, exception};
+use crate::options::Selection;
+use crate::tree::{PyCheckpoint, PyKey, PyLeaf, path_of};
+
+/// A leaf's name, dtype, shape and generator. A string has no dtype.
+type Expectation = (String, Option<String>, Vec<usize>, Option<String>);
+/// A leaf's position, its shards' shape and their starts, and memory in which they lie a stride apart.
+type ShardsToRead = (usize, Vec<usize>, Vec<Vec<usize>>, Bytes, usize);
+
+#[pyclass(frozen)]
+pub struct Selected(sharded::Selected);
+
+#[pymethods]
+impl Selected {
+    #[new]
+    fn new(
+        py: Python,
+        tree: &PyCheckpoint,
+        like: Vec<Expectation>,
+        partial: bool,
+    ) -> PyResult<Self> {
+        let expected = |(name, dtype, shape, generator): Expectation| {
+            Ok(match (dtype, generator) {
+                (None, _) => Expected::string(name),
+                (_, Some(generator)) => Expected::prng_key(name, &generator, &shape),
+                (Some(dtype), None) => {
+                    let dtype = dtype.parse().map_err(|error: Error| error.in_leaf(&name))?;
+                    Expected::array(name, dtype, &shape)
+                }
+            })
+        };
+        let select = || {
+            let expected = like.into_iter().map(expected).collect::<Result<Vec<_>>>()?;
+            sharded::select(&tree.0, &expected, partial)
+        };
+        py.detach(select).map(Selected).map_err(exception)
+    }
+
+    /// The text of a leaf that is a string.
+    fn text(&self, index: usize) -> Option<&str> {
+        let Kind::String(text) = self.0.leaves.get(index)?.kind() else { return None };
+        Some(text)
+    }
+
+    /// Decodes shards into memory that is new and unshared.
+    fn read(&self, py: Python, mut shards: Vec<ShardsToRead>) -> PyResult<()> {
+        let leaves = self.0.leaves.clone();
+        blocking(py, move |reader| {
+            let mut regions = Vec::new();
+            for (index, shape, starts, memory, stride) in &mut shards {
+                let leaf = &leaves[*index];
+                let bytes =
+                    shape.iter().product::<usize>() * leaf.dtype().map_or(0, |it| it.size());
+                // SAFETY: the package passes only memory that it has just made and has shown to
+                // nobody. This thread holds it for as long as it writes, also after Ctrl-C.
+                let buffers = unsafe { memory.as_mut() }.chunks_mut(*stride);
+                for (start, buffer) in starts.drain(..).zip(buffers) {
+                    regions.push((
+                        leaf,
+                        Region { start, shape: shape.clone() },
+                        &mut buffer[..bytes],
+                    ));
+                }
+            }
+            sharded::read_regions(regions, reader)
+        })
+    }
+
+    /// Of what has been read so far.
+    fn overflows(&self) -> Vec<(&str, u64)> {
+        self.0.overflows()
+    }
+}
+
+/// An array's entry in `_sharding`. Many leaves share one, which is large on a large mesh.
+#[pyclass(frozen, from_py_object)]
+#[derive(Clone)]
+pub struct Sharding(Arc<str>);
+
+#[pymethods]
+impl Sharding {
+    #[new]
+    fn new(json: &str) -> Self {
+        Sharding(json.into())
+    }
+}
+
+#[derive(FromPyObject)]
+pub enum LeafToSave {
+    Whole(PyLeaf),
+    Sharded(Shards),
+}
+
+#[derive(FromPyObject)]
+pub struct Shards {
+    path: Vec<PyKey>,
+    dtype: String,
+    generator: Option<String>,
+    shape: Vec<usize>,
+    shard_shape: Vec<usize>,
+    sharding: Option<Sharding>,
+    owned: Vec<(Vec<usize>, Bytes)>,
+}
+
+impl LeafToSave {
+    fn into_leaf(self) -> Result<ShardedLeaf> {
+        let it = match self {
+            LeafToSave::Whole(leaf) => return Ok(leaf.0.into()),
+            LeafToSave::Sharded(shards) => shards,
+        };
+        let (path, sharding) = (path_of(it.path), it.sharding.map(|sharding| sharding.0));
+        let leaf = ShardedLeaf::new(path, it.dtype.parse()?, &it.shape, &it.shard_shape, sharding)?;
+        let mut leaf = leaf.with_kind(it.generator.map_or(Kind::Array, Kind::PrngKey))?;
+        it.owned.into_iter().try_for_each(|(start, bytes)| leaf.add_shard(&start, bytes))?;
+        Ok(leaf)
+    }
+}
+
+fn leaves_of(leaves: Vec<LeafToSave>) -> Result<Vec<ShardedLeaf>> {
+    leaves.into_iter().map(LeafToSave::into_leaf).collect()
+}
+
+/// A Python object with the methods of a [`Rendezvous`].
+struct PyRendezvous(Py<PyAny>);
+
+impl PyRendezvous {
+    fn call<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T> {
+        let called = Python::try_attach(|py| {
+            call(self.0.bind(py)).map_err(|error| Error::new(ErrorKind::Io, error))
+        });
+        called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is exiting")))
+    }
+}
+
+impl Rendezvous for PyRendezvous {
+    fn set(&self, key: &str, value: &str) -> Result<()> {
+        self.call(|store| store.call_method1("set", (key, value)).map(drop))
+    }
+
+    fn get(&self, key: &str, timeout: Duration) -> Result<Option<String>> {
+        self.call(|store| store.call_method1("get", (key, timeout.as_secs_f64()))?.extract())
+    }
+
+    fn delete(&self, key: &str) -> Result<()> {
+        self.call(|store| store.call_method1("delete", (key,)).map(drop))
+    }
+}
+
+/// One save, which another thread can stop.
+#[pyclass(frozen)]
+pub struct Save {
+    options: SaveOptions,
+    stop: AtomicBool,
+}
+
+impl Save {
+    /// Runs `work` on the calling thread. That is not the main one, so it has no signals to handle.
+    fn run(&self, py: Python, work: impl FnOnce(&Reader) -> Result<()> + Send) -> PyResult<()> {
+        py.detach(|| work(&Reader::new().progress(&|_| !self.stop.load(Relaxed))))
+            .map_err(exception)
+    }
+}
+
+#[pymethods]
+impl Save {
+    /// `processes` is this one's index, their count, their rendezvous and its timeout in seconds.
+    #[new]
+    fn new(
+        force: bool,
+        compress: bool,
+        processes: Option<(usize, usize, Py<PyAny>, f64)>,
+    ) -> PyResult<Self> {
+        let processes = processes.map(|(index, count, store, seconds)| {
+            let timeout = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+            Processes::new(index, count, Arc::new(PyRendezvous(store)), timeout)
+        });
+        let options = SaveOptions::new().replace(force).compress(compress);
+        let options = options.processes(processes.transpose().map_err(exception)?);
+        Ok(Save { options, stop: AtomicBool::new(false) })
+    }
+
+    fn tree(&self, py: Python, location: &str, leaves: Vec<LeafToSave>) -> PyResult<()> {
+        self.run(py, |reader| sharded::save(&leaves_of(leaves)?, location, &self.options, reader))
+    }
+
+    fn step(
+        &self,
+        py: Python,
+        manager: &Manager,
+        step: u64,
+        trees: BTreeMap<String, Vec<LeafToSave>>,
+        json: BTreeMap<String, String>,
+    ) -> PyResult<()> {
+        self.run(py, |reader| {
+            let mut items =
+                json.into_iter().fold(Items::new(), |all, (name, it)| all.json(name, it));
+            for (name, leaves) in trees {
+                items = items.tree(name, leaves_of(leaves)?);
+            }
+            manager.0.save(step, &items, &self.options, reader)
+        })
+    }
+
+    fn stop(&self) {
+        self.stop.store(true, Relaxed);
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Manager(sharded::Manager);
+
+#[pymethods]
+impl Manager {
+    /// `best` is how many to keep, by which metric, and `min` or `max`.
+    #[new]
+    fn new(
+        root: &str,
+        latest: Option<NonZero<usize>>,
+        every: Option<NonZero<u64>>,
+        best: Option<(NonZero<usize>, String, String)>,
+    ) -> PyResult<Self> {
+        let mut retention = Retention::new();
+        if let Some(count) = latest {
+            retention = retention.latest(count);
+        }
+        if let Some(period) = every {
+            retention = retention.every(period);
+        }
+        if let Some((count, metric, mode)) = best {
+            retention = match mode.as_str() {
+                "min" => retention.lowest(count, metric),
+                "max" => retention.highest(count, metric),
+                _ => {
+                    return Err(PyValueError::new_err(format!("`mode` is min or max, not {mode}")));
+                }
+            };
+        }
+        Ok(Manager(sharded::Manager::new(root, retention)))
+    }
+
+    fn steps(&self, py: Python) -> PyResult<Vec<u64>> {
+        let manager = self.0.clone();
+        blocking(py, move |_| manager.steps())
+    }
+
+    fn tree_names(&self, py: Python) -> PyResult<Vec<String>> {
+        let manager = self.0.clone();
+        blocking(py, move |_| manager.tree_names())
+    }
+
+    fn json_items(&self, py: Python, step: Option<u64>) -> PyResult<BTreeMap<String, String>> {
+        let manager = self.0.clone();
+        blocking(py, move |_| manager.json_items(step))
+    }
+
+    fn open(&self, py: Python, selection: Selection) -> PyResult<PyCheckpoint> {
+        let (manager, options) = (self.0.clone(), selection.options());
+        blocking(py, move |_| manager.open(options.step, &options)).map(PyCheckpoint)
+    }
+}
