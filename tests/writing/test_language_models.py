@@ -60,7 +60,9 @@ def edit_config(folder, **settings):
 
 
 @pytest.mark.parametrize("family", FIXTURES)
-def test_transformers_gives_the_logits_of_maxtext_and_the_tree_comes_back(splashdown, fixtures, family):
+def test_transformers_gives_the_logits_of_maxtext_and_the_tree_comes_back(
+    splashdown, fixtures, family
+):
     source, expected = fixtures / "maxtext" / family, np.load(fixtures / f"maxtext/{family}.npz")
     assert family in splashdown.json("info", source)["families"]
     splashdown("convert", source, "hf", "--preset", "transformers", "--model", FIXTURES[family])

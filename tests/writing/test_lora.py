@@ -66,9 +66,13 @@ def test_qwix_factors_are_never_dropped_and_make_an_adapter(splashdown, fixtures
     assert "LoRA" in splashdown("convert", "tuned.safetensors", "out", *preset, status=2).stderr
 
     scale = "--lora-scale", 0.5
-    splashdown("convert", "tuned.safetensors", "merged", *preset, "--lora", "tuned.safetensors", *scale)
+    splashdown(
+        "convert", "tuned.safetensors", "merged", *preset, "--lora", "tuned.safetensors", *scale
+    )
     splashdown("convert", "base.safetensors", "base", *preset)
-    splashdown("convert", "tuned.safetensors", "peft", "--preset", "peft", "--config", "base", *scale)
+    splashdown(
+        "convert", "tuned.safetensors", "peft", "--preset", "peft", "--config", "base", *scale
+    )
     splashdown("convert", "base", "through-peft", "--lora", "peft")
     splashdown("diff", "merged", "through-peft", "--atol", 1e-5)
     splashdown("diff", "merged", "base", "--atol", 1e-2, status=1)
@@ -109,7 +113,9 @@ def policy(pi05):
             f"{stack}.mlp{end}.gating_einsum": (layers, 2, width, hidden),
             f"{stack}.mlp{end}.linear": (layers, hidden, width),
         }
-        norms = {f"{stack}.{name}{end}": [layers] for name in ("pre_attention_norm", "pre_ffw_norm")}
+        norms = {
+            f"{stack}.{name}{end}": [layers] for name in ("pre_attention_norm", "pre_ffw_norm")
+        }
         for norm, leading in (norms | {f"PaliGemma.llm.final_norm{end}": []}).items():
             timed = dense(f"{norm}.Dense_0", width, 3 * width, *leading)
             shapes |= timed if pi05 and end else {f"{norm}.scale": (*leading, width)}

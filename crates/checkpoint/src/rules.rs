@@ -29,6 +29,11 @@ pub struct Rules {
     pub(crate) adapter: Option<Checkpoint>,
 }
 
+// Released programs may rely on these. An adapter is only ever read, so a panic cannot leave it
+// half changed.
+impl std::panic::UnwindSafe for Rules {}
+impl std::panic::RefUnwindSafe for Rules {}
+
 impl Rules {
     /// The names that [`Rules::preset`] takes.
     pub const PRESETS: &[&str] = &splashdown_mapping::PRESETS;

@@ -6,13 +6,13 @@ use splashdown_array::{DType, Leaf};
 use splashdown_storage::model_files::CONFIG_FILE;
 use splashdown_storage::{Error, ErrorKind, Location, Result};
 
+use crate::equations::{Direction, Table};
 use crate::families;
+use crate::lora::Adapter;
+use crate::rules::account::Account;
 use crate::rules::parse;
 use crate::rules::pattern::Pattern;
 use crate::rules::rule::{self, Action, Rule};
-use crate::equations::{Direction, Table};
-use crate::lora::Adapter;
-use crate::rules::account::Account;
 use crate::rules::source::{Source, object_beside};
 use crate::rules::state::{ModelOptions, State};
 
@@ -53,7 +53,8 @@ impl Mapping {
             let (table, direction) = Table::parse(content, name)?;
             self.stages.push(Stage::Equations(table, direction, name.into()));
         } else {
-            self.stages.extend(parse::file(content, name, families::named)?.into_iter().map(Stage::Rule));
+            self.stages
+                .extend(parse::file(content, name, families::named)?.into_iter().map(Stage::Rule));
         }
         Ok(self)
     }
@@ -101,7 +102,9 @@ impl Mapping {
         state.options = self.options.clone();
         // An adapter has the names of the source or those of the result, so both are tried.
         let scale = self.adapter.as_ref().and_then(|_| state.options.lora_scale.take());
-        let merge = |it: &Adapter, state: &mut State| it.merge(scale, state).map_err(|e| e.in_file(&it.name));
+        let merge = |it: &Adapter, state: &mut State| {
+            it.merge(scale, state).map_err(|e| e.in_file(&it.name))
+        };
         let mut unmerged = self.adapter.as_ref();
         if let Some(adapter) = unmerged
             && merge(adapter, &mut state)?
@@ -112,7 +115,8 @@ impl Mapping {
         if let Some(adapter) = unmerged
             && !merge(adapter, &mut state)?
         {
-            let cause = "none of its factors has a weight of that name in the source or in the result";
+            let cause =
+                "none of its factors has a weight of that name in the source or in the result";
             return Err(Error::invalid(cause).in_file(&adapter.name));
         }
         if state.options != ModelOptions::default() {

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::write::WriteOptions;
-use splashdown_checkpoint::{Checkpoint, DType, Error, ErrorKind, Format, OpenOptions, Result, rules::Rules};
+use splashdown_checkpoint::{Checkpoint, DType, Format, OpenOptions, Result, rules::Rules};
 
 use crate::calls::exception;
 
@@ -51,7 +51,8 @@ pub struct Reshaping {
 impl Reshaping {
     pub fn rules(&self) -> Result<Rules> {
         let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
-        let mut rules = rules.family(self.family.clone()).scan(self.scan).lora_scale(self.lora_scale)?;
+        let mut rules =
+            rules.family(self.family.clone()).scan(self.scan).lora_scale(self.lora_scale)?;
         if let Some(adapter) = &self.lora {
             rules = rules.lora(&Checkpoint::open(adapter)?)?;
         }

@@ -10,7 +10,7 @@ mod tensor;
 
 pub use case::{Backends, Case, Pair};
 pub use layers::{conv, hourglass, norm, stage};
-pub use random::random_graph;
+pub use random::{WINDOWS, random_graph};
 pub use tensor::RefTensor;
 
 /// Declares a test for each function in [`operators`], given a function that fits [`Backends`].

@@ -124,7 +124,7 @@ impl<'a> Reader<'a> {
     /// How many threads to use on data that is in memory.
     #[doc(hidden)]
     pub fn local_threads(&self) -> usize {
-        self.thread_count(false)
+        self.thread_count(false, 1)
     }
 
     /// Fails if the progress callback asks to stop. It is for work that reads nothing.

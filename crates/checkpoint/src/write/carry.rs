@@ -3,9 +3,9 @@
 use regex::Regex;
 use serde_json::value::to_raw_value;
 use splashdown_formats::extras::{ASSETS, files_below, files_beside};
-use splashdown_mapping::Account;
 use splashdown_formats::names::ORBAX_MARK;
 use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
+use splashdown_mapping::Account;
 use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
 use splashdown_storage::{Blob, Folder, Location, some_of};
 
@@ -153,7 +153,8 @@ impl Carrier<'_> {
         let extras = &self.source.origin().extras;
         let step = extras.step.iter().map(|step| (step, Some(String::new())));
         // A preset that makes a model's step takes its one item from the whole source.
-        let folder_of = |item| account.step.as_ref().map(|_| String::new()).or(self.folder_of(item));
+        let folder_of =
+            |item| account.step.as_ref().map(|_| String::new()).or(self.folder_of(item));
         let trees = extras.trees.iter().map(|(item, folder)| (folder, folder_of(item)));
         for (from, to) in step.chain(trees).collect::<Vec<_>>() {
             for (name, file) in files_beside(from)? {
@@ -177,11 +178,19 @@ impl Carrier<'_> {
     /// Adds the tokenizer and the generation settings of another model's folder.
     fn add_tokenizer(&mut self, folder: &Location) -> Result<()> {
         const STARTS: [&str; 8] = [
-            "tokenizer", "vocab", "merges", "spiece", "special_tokens_map", "added_tokens", "chat_template",
+            "tokenizer",
+            "vocab",
+            "merges",
+            "spiece",
+            "special_tokens_map",
+            "added_tokens",
+            "chat_template",
             "generation_config",
         ];
         let files = files_beside(&Folder::open(folder)?)?.into_iter();
-        for (name, file) in files.filter(|(name, _)| STARTS.iter().any(|start| name.starts_with(start))) {
+        for (name, file) in
+            files.filter(|(name, _)| STARTS.iter().any(|start| name.starts_with(start)))
+        {
             if self.is_folder {
                 self.write.carried.files.insert(name, Blob::File(file));
             } else {
@@ -221,7 +230,8 @@ impl Carrier<'_> {
 
 /// The floating-point type that most elements have.
 fn commonest_float(checkpoint: &Checkpoint) -> Option<DType> {
-    let sized = checkpoint.leaves().iter().filter_map(|leaf| Some((leaf.dtype()?, leaf.elements())));
+    let sized =
+        checkpoint.leaves().iter().filter_map(|leaf| Some((leaf.dtype()?, leaf.elements())));
     splashdown_array::commonest_float(sized)
 }
 

@@ -150,7 +150,11 @@ impl Conversion {
         let items = match layout {
             Some(layout) => {
                 write = cut_stacks(write, layout, &result.checkpoint)?;
-                Some(vec![Item { name: layout.item.into(), from: None, tree: result.checkpoint.clone() }])
+                Some(vec![Item {
+                    name: layout.item.into(),
+                    from: None,
+                    tree: result.checkpoint.clone(),
+                }])
             }
             None => step.map(|_| items(&result.checkpoint, &options.open)).transpose()?,
         };
@@ -233,14 +237,20 @@ fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions)
     }
     // diffusers looks for its weights under the name that they had.
     let from_diffusers = |file: &Location| file.name().starts_with(DIFFUSERS_STEM);
-    if options.rules.mapping.only_cast() && result.checkpoint.origin().files.iter().any(from_diffusers) {
+    if options.rules.mapping.only_cast()
+        && result.checkpoint.origin().files.iter().any(from_diffusers)
+    {
         write.stem = Some(DIFFUSERS_STEM);
     }
     write
 }
 
 /// `write` with chunks that each lie within one layer of a stack, and so come from one source.
-fn cut_stacks(write: WriteOptions, layout: &StepLayout, result: &Checkpoint) -> Result<WriteOptions> {
+fn cut_stacks(
+    write: WriteOptions,
+    layout: &StepLayout,
+    result: &Checkpoint,
+) -> Result<WriteOptions> {
     /// A smaller stack, such as that of a norm, is better left as one chunk.
     const SMALL: u64 = 1 << 20;
     layout.stacked.iter().try_fold(write, |write, (name, axis)| {

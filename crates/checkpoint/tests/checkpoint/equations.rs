@@ -23,7 +23,8 @@ impl Side {
 
     fn text(&self) -> String {
         let indices: String = self.indices.iter().map(|&it| format!(".{{{}}}", AXES[it])).collect();
-        let merged = |dim: &Vec<usize>| dim.iter().map(|&it| AXES[it]).collect::<Vec<_>>().join(" ");
+        let merged =
+            |dim: &Vec<usize>| dim.iter().map(|&it| AXES[it]).collect::<Vec<_>>().join(" ");
         let dims: String = self.dims.iter().map(|dim| format!("({}) ", merged(dim))).collect();
         format!("{}{indices} [{dims}]", self.name)
     }
@@ -40,7 +41,8 @@ impl Side {
         let shape: Vec<usize> = self.dims.iter().map(length).collect();
         let leaf = |outer: usize| {
             let digit = |&axis: &usize| format!(".{}", outer / 10usize.pow(axis as u32) % 10);
-            let name = format!("{}{}", self.name, self.indices.iter().map(digit).collect::<String>());
+            let name =
+                format!("{}{}", self.name, self.indices.iter().map(digit).collect::<String>());
             let values = numbers(&self.dims.concat()).into_iter().map(|it| (outer + it) as f32);
             Leaf::from_f32(Key::split(&name), &shape, values.collect()).unwrap()
         };
@@ -54,7 +56,8 @@ fn each_element_goes_where_its_axes_say_in_both_directions() {
     for _ in 0..300 {
         let sizes = AXES.map(|_| rng.usize(1..4));
         let (left, right) = (Side::random("left", &mut rng), Side::random("right", &mut rng));
-        let declared: String = AXES.iter().zip(sizes).map(|(axis, size)| format!("{axis} = {size}\n")).collect();
+        let declared: String =
+            AXES.iter().zip(sizes).map(|(axis, size)| format!("{axis} = {size}\n")).collect();
         for (inverse, given, made) in [(false, &right, &left), (true, &left, &right)] {
             let (left, right) = (left.text(), right.text());
             let file = format!(
@@ -83,7 +86,8 @@ fn a_file_that_would_lose_something_is_refused() {
         ("sizes = { a = 'b', b = 'a' }", "circle"),
         ("weight = []", "unknown field"),
     ] {
-        let error = Rules::new().toml(format!("version = 2\n{body}"), "mine.toml").unwrap_err().to_string();
+        let error =
+            Rules::new().toml(format!("version = 2\n{body}"), "mine.toml").unwrap_err().to_string();
         assert!(error.contains("mine.toml") && error.contains(says), "{error}");
     }
 }

@@ -41,7 +41,10 @@ fn rules_of_version_1_still_do_the_same() {
 fn equations_and_families_of_version_2_still_do_the_same() {
     let stored = |name: &str| fixture(&format!("stored/equations-2/{name}"));
     let (user, source) = (User::new(), stored("maxtext.safetensors"));
-    user.run(0, &["diff", &source, &stored("mapped.safetensors"), "--rules", &stored("equations.toml")]);
+    user.run(
+        0,
+        &["diff", &source, &stored("mapped.safetensors"), "--rules", &stored("equations.toml")],
+    );
     let (family, result) = (stored("family.toml"), stored("transformers.safetensors"));
     let flags = ["--preset", "transformers", "--family", &family, "--model", "llama3.1-8b"];
     user.run(0, &[&["diff", &source, &result], &flags[..]].concat());

@@ -10,10 +10,12 @@ const BUFFER_BYTES: usize = 256 << 10;
 /// The most memory that an xz stream may ask for, in KiB. The highest preset needs 65 MiB.
 const XZ_MEMORY_KIB: u32 = 160 << 10;
 
+type Decoder = fn(Box<dyn BufRead>) -> io::Result<Box<dyn Read>>;
+
 pub(crate) struct Compression {
     pub name: &'static str,
     starts: fn(&[u8]) -> bool,
-    decoder: fn(Box<dyn BufRead>) -> io::Result<Box<dyn Read>>,
+    decoder: Decoder,
 }
 
 const COMPRESSIONS: &[Compression] = &[

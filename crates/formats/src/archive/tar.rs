@@ -37,9 +37,11 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Locatio
             }
             _ if end > size => return Err(file.cut_off(end)),
             (EntryType::Regular | EntryType::Continuous, _) => {
-                drop(members.insert(path, start..end))
+                members.insert(path, start..end);
             }
-            (EntryType::Link, Some(range)) => drop(members.insert(path, range)),
+            (EntryType::Link, Some(range)) => {
+                members.insert(path, range);
+            }
             _ => left_out.push(path),
         }
         limits::check_leaves(members.len() + left_out.len())?;

@@ -19,6 +19,9 @@ pub(crate) struct Sequence {
     warnings: Vec<String>,
 }
 
+/// Turns the bytes of a scalar into those that the format stores.
+type Encode = fn(&[u8]) -> Vec<u8>;
+
 /// Some of a leaf's bytes, with the fixed bytes before them. The two are written together, so that
 /// an upload holds only the parts that are being filled.
 struct Piece {
@@ -26,7 +29,7 @@ struct Piece {
     prefix: Vec<u8>,
     range: Range<u64>,
     /// What a scalar's bytes become. It keeps their number.
-    encode: Option<fn(&[u8]) -> Vec<u8>>,
+    encode: Option<Encode>,
 }
 
 impl Sequence {
@@ -47,11 +50,11 @@ impl Sequence {
     }
 
     /// Adds what `encode` makes of the bytes of a leaf of one element.
-    pub fn scalar(&mut self, leaf: &Leaf, encode: fn(&[u8]) -> Vec<u8>) {
+    pub fn scalar(&mut self, leaf: &Leaf, encode: Encode) {
         self.add(leaf, 0..leaf.bytes(), Some(encode));
     }
 
-    fn add(&mut self, leaf: &Leaf, range: Range<u64>, encode: Option<fn(&[u8]) -> Vec<u8>>) {
+    fn add(&mut self, leaf: &Leaf, range: Range<u64>, encode: Option<Encode>) {
         if range.is_empty() {
             return;
         }

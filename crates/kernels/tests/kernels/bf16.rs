@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use splashdown_kernels::{Backend, Conv, Cpu, CpuOptions, Graph, Isa, Reuse, Weights, Window};
-use splashdown_reference::{Case, hourglass, operators::WINDOWS, random_graph, stage};
+use splashdown_reference::{Case, WINDOWS, hourglass, random_graph, stage};
 
 use crate::{OnCpu, least_memory, options, total_calls};
 

@@ -24,7 +24,9 @@ impl Sizes<'_> {
         for (given, _) in self.equations().map(|equation| equation.sides(direction)) {
             let choices = self.choices(&self.table.indices(&given.name));
             // A size may be unknown only because the leaves that would show it are missing.
-            if choices.is_err() && !leaves.iter().any(|it| self.pattern(&given.name).is_match(it.name())) {
+            if choices.is_err()
+                && !leaves.iter().any(|it| self.pattern(&given.name).is_match(it.name()))
+            {
                 missing.push(given.name.to_string());
                 continue;
             }
@@ -38,11 +40,13 @@ impl Sizes<'_> {
                 if wanted.as_ref().is_ok_and(|wanted| **wanted == **found) {
                     continue;
                 }
-                let why = wanted.map_or_else(|e| format!(", and {}", e.cause()), |it| format!(" = {it:?}"));
+                let why = wanted
+                    .map_or_else(|e| format!(", and {}", e.cause()), |it| format!(" = {it:?}"));
                 misshapen.push(format!("{name} is {found:?}, not {}{why}", given.shape_text()));
             }
         }
-        let ignored: Vec<_> = self.table.ignored.iter().flat_map(|it| self.spell(it, &[])).collect();
+        let ignored: Vec<_> =
+            self.table.ignored.iter().flat_map(|it| self.spell(it, &[])).collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
         let (left_out, unused): (Vec<_>, Vec<_>) =
             unused.partition(|name| ignored.iter().any(|part| name.contains(part)));
@@ -68,7 +72,8 @@ impl Sizes<'_> {
         for equation in self.equations() {
             let (given, made) = equation.sides(direction);
             let [on_given, on_made] = [given, made].map(|side| self.table.indices(&side.name));
-            let (shared, stacked): (Vec<_>, Vec<_>) = on_given.iter().partition(|it| on_made.contains(it));
+            let (shared, stacked): (Vec<_>, Vec<_>) =
+                on_given.iter().partition(|it| on_made.contains(it));
             let split: Vec<_> = on_made.iter().copied().filter(|it| !shared.contains(it)).collect();
             for outer in self.choices(&shared)? {
                 let mut take = |inner: Indices| {
@@ -103,15 +108,25 @@ impl Sizes<'_> {
     }
 
     /// Every choice of values for `indices`, in C order.
-    fn choices<'s>(&self, indices: &[&'s str]) -> Result<impl Iterator<Item = Indices<'s>> + use<'s>> {
+    fn choices<'s>(
+        &self,
+        indices: &[&'s str],
+    ) -> Result<impl Iterator<Item = Indices<'s>> + use<'s>> {
         let (indices, counts) = (indices.to_vec(), self.lengths(indices.iter().copied())?);
-        limits::check_leaves(counts.iter().fold(1, |all: usize, &count| all.saturating_mul(count)))?;
+        limits::check_leaves(
+            counts.iter().fold(1, |all: usize, &count| all.saturating_mul(count)),
+        )?;
         let grid = Grid { bounds: Region::whole(&counts), cell: vec![1; counts.len()] };
         Ok((0..grid.len()).map(move |at| indices.iter().copied().zip(grid.position(at)).collect()))
     }
 
     /// `parts` as one leaf that has each of `axes` by itself.
-    fn joined(&self, parts: Vec<TrackedLeaf>, axes: &[&str], state: &mut State) -> Result<TrackedLeaf> {
+    fn joined(
+        &self,
+        parts: Vec<TrackedLeaf>,
+        axes: &[&str],
+        state: &mut State,
+    ) -> Result<TrackedLeaf> {
         let whole = match <[_; 1]>::try_from(parts) {
             Ok([only]) => only,
             Err(parts) => state.stack(parts, 0)?,
@@ -129,7 +144,8 @@ impl Sizes<'_> {
         [given, made]: [&Side; 2],
     ) -> Result<TrackedLeaf> {
         let array: &LazyArray = whole.leaf.array()?;
-        let position = |axis: &str| axes.iter().position(|it| *it == axis).expect("both sides have it");
+        let position =
+            |axis: &str| axes.iter().position(|it| *it == axis).expect("both sides have it");
         let mut region = array.region();
         for &(index, at) in indices {
             (region.start[position(index)], region.shape[position(index)]) = (at, 1);
@@ -145,18 +161,27 @@ impl Sizes<'_> {
     }
 
     /// `leaf` after the equation's arithmetic, or after what undoes it.
-    fn computed(&self, leaf: TrackedLeaf, equation: &Equation, direction: Direction) -> Result<TrackedLeaf> {
+    fn computed(
+        &self,
+        leaf: TrackedLeaf,
+        equation: &Equation,
+        direction: Direction,
+    ) -> Result<TrackedLeaf> {
         let Some((operator, operand)) = &equation.arithmetic else { return Ok(leaf) };
         let value = self.evaluate(operand, &[])?;
         if !value.is_normal() {
             return Err(Error::invalid(format!("`{operand}` is {value}, which cannot be undone")));
         }
         let (arithmetic, verb) = match (operator, direction) {
-            ('*', Direction::Forward) | ('/', Direction::Inverse) => (Arithmetic::Scale(value), "times"),
+            ('*', Direction::Forward) | ('/', Direction::Inverse) => {
+                (Arithmetic::Scale(value), "times")
+            }
             // MaxText's own converter multiplies by the reciprocal here, and this gives its bits.
             ('*', Direction::Inverse) => (Arithmetic::Scale(1.0 / value), "over"),
             ('/', Direction::Forward) => (Arithmetic::Divide(value), "over"),
-            ('+', Direction::Forward) | ('-', Direction::Inverse) => (Arithmetic::Add(value), "plus"),
+            ('+', Direction::Forward) | ('-', Direction::Inverse) => {
+                (Arithmetic::Add(value), "plus")
+            }
             _ => (Arithmetic::Add(-value), "minus"),
         };
         leaf.followed_by(arithmetic, format!("{verb} {operand}"))

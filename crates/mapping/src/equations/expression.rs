@@ -133,7 +133,8 @@ mod tests {
         let parts = ["a", "1", ".", "é", "(", ")", "+", "*", "/", "-", " ", "sqrt"];
         let mut parsed = 0;
         for _ in 0..20_000 {
-            let text: String = (0..rng.usize(..7)).map(|_| parts[rng.usize(..parts.len())]).collect();
+            let text: String =
+                (0..rng.usize(..7)).map(|_| parts[rng.usize(..parts.len())]).collect();
             if let Ok(expression) = text.parse::<Expression>() {
                 assert!(expression.value(&|_| Ok(2.0)).is_ok(), "{text}");
                 parsed += 1;

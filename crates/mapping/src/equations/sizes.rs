@@ -69,7 +69,8 @@ impl<'a> Sizes<'a> {
         let axes = side.dims.iter().map(|axes| axes.iter().map(String::as_str).collect());
         let mut clues: Vec<Clue> = axes.zip(shape.unwrap_or_default().iter().copied()).collect();
         for (group, formula) in side.name.formulas().enumerate() {
-            let index = |leaf: &&&Leaf| pattern.captures(leaf.name())?[group + 1].parse::<u32>().ok();
+            let index =
+                |leaf: &&&Leaf| pattern.captures(leaf.name())?[group + 1].parse::<u32>().ok();
             let count = found.iter().filter_map(index).max().map(|last| last as usize + 1);
             clues.extend(formula.as_name().map(|name| vec![name]).zip(count));
         }
@@ -134,7 +135,8 @@ impl<'a> Sizes<'a> {
     /// The value of `formula`. Each of `indices` stands for its value there, and not for its size.
     pub fn evaluate(&self, formula: &Expression, indices: &[(&str, usize)]) -> Result<f64> {
         let index = |name: &str| indices.iter().find(|(index, _)| *index == name);
-        let of = |name: &str| index(name).map_or_else(|| self.value(name), |(_, at)| Ok(*at as f64));
+        let of =
+            |name: &str| index(name).map_or_else(|| self.value(name), |(_, at)| Ok(*at as f64));
         formula.value(&of).map_err(unknown)
     }
 

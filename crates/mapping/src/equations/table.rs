@@ -104,7 +104,9 @@ impl Table {
 
     /// Whether a size is defined by the setting `key`.
     pub fn uses_setting(&self, key: &str) -> bool {
-        self.sizes.values().any(|size| matches!(size, Size::Formula(it) if it.names().any(|name| name == key)))
+        self.sizes
+            .values()
+            .any(|size| matches!(size, Size::Formula(it) if it.names().any(|name| name == key)))
     }
 
     fn check_not_circular<'a>(&'a self, name: &'a str, above: &mut Vec<&'a str>) -> Result<()> {
@@ -143,16 +145,19 @@ impl Table {
 impl GroupFields {
     fn parse(self) -> Result<Group> {
         let condition = match (self.when, self.unless) {
-            (Some(_), Some(_)) => return Err(Error::invalid("a group has `if` or `unless`, not both")),
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("a group has `if` or `unless`, not both"));
+            }
             (when, unless) => when.map(|key| (key, true)).or(unless.map(|key| (key, false))),
         };
         let under = self.under.as_deref().unwrap_or("=").split_once('=');
         let (left, right) = under.ok_or_else(|| Error::invalid("`under` is `LEFT. = RIGHT.`"))?;
         let lines = self.map.lines().map(str::trim);
-        let equations = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
-            let parsed = Equation::parse(line, [left.trim(), right.trim()]);
-            parsed.map_err(|error| Error::invalid(format!("in `{line}`: {}", error.cause())))
-        });
+        let equations =
+            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+                let parsed = Equation::parse(line, [left.trim(), right.trim()]);
+                parsed.map_err(|error| Error::invalid(format!("in `{line}`: {}", error.cause())))
+            });
         Ok(Group { condition, equations: equations.collect::<Result<_>>()? })
     }
 }
@@ -163,14 +168,20 @@ impl Table {
         let mut fields: toml::Table = parse::toml(content, name)?;
         fields.remove("version");
         let explain = |error: toml::de::Error| Error::invalid(error.message()).in_file(name);
-        let inverse = fields.remove("inverse").map(bool::deserialize).transpose().map_err(explain)?;
+        let inverse =
+            fields.remove("inverse").map(bool::deserialize).transpose().map_err(explain)?;
         let table = Table::default().with(TableFields::deserialize(fields).map_err(explain)?);
         let direction = if inverse == Some(true) { Direction::Inverse } else { Direction::Forward };
         Ok((table.map_err(|error| error.in_file(name))?, direction))
     }
 
     /// Applies the equations to `state`. Sizes come from `config`, or else from the leaves.
-    pub fn apply(&self, config: &Map<String, Value>, state: &mut State, direction: Direction) -> Result<()> {
+    pub fn apply(
+        &self,
+        config: &Map<String, Value>,
+        state: &mut State,
+        direction: Direction,
+    ) -> Result<()> {
         Sizes::find(self, config, &state.views(), direction).apply(state, direction)
     }
 }

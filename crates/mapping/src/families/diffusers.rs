@@ -8,7 +8,7 @@ use splashdown_storage::{Error, Result, some_of};
 use super::image_vae::ImageVaeSizes;
 use super::shapes::Shapes;
 use super::vae::Vae;
-use super::vae_config::{VaeConfig};
+use super::vae_config::VaeConfig;
 use super::wan_vae::WanVaeSizes;
 use super::{latents, only_prefix, run, torch, vae};
 use crate::rules::source::object_beside;

@@ -57,4 +57,3 @@ pub fn config_file(checkpoint: &dyn Source, prefix: &str) -> String {
     let is_part = checkpoint.items().iter().any(|item| item == part) || is_carried();
     if is_part { own } else { CONFIG_FILE.into() }
 }
-

@@ -51,7 +51,9 @@ fn without_value(name: &str) -> &str {
 
 /// Whether a leaf is a factor. An optimiser's moments of one have its name, and are not.
 pub(crate) fn is_factor(name: &str) -> bool {
-    let ends = |(a, b, ..): &(&str, &str, _, _)| [a, b].iter().any(|end| without_value(name).ends_with(**end));
+    let ends = |(a, b, ..): &(&str, &str, _, _)| {
+        [a, b].iter().any(|end| without_value(name).ends_with(**end))
+    };
     NAMINGS.iter().any(ends) && !name.contains("opt_state") && !name.contains("optimizer")
 }
 
@@ -64,17 +66,21 @@ impl Factors {
     /// All pairs in `source`. `scale` replaces any that it records.
     pub fn all(source: &dyn Source, scale: Option<f64>) -> Result<Vec<Factors>> {
         let peft = object_beside(source, PEFT_CONFIG)?;
-        let (factors, others): (Vec<_>, Vec<_>) = source.leaves().iter().partition(|it| is_factor(it.name()));
+        let (factors, others): (Vec<_>, Vec<_>) =
+            source.leaves().iter().partition(|it| is_factor(it.name()));
         // PEFT saves only what it changed, so each of its tensors matters.
         if let Some(other) = others.iter().find(|leaf| peft.is_some() && leaf.kind().has_data()) {
             let cause = "it is no LoRA factor; DoRA, biases and whole modules are not supported";
             return Err(Error::unsupported(cause).in_leaf(other.name()));
         }
-        let mut unpaired: HashMap<_, _> = factors.iter().map(|it| (without_value(it.name()), *it)).collect();
+        let mut unpaired: HashMap<_, _> =
+            factors.iter().map(|it| (without_value(it.name()), *it)).collect();
         let (mut all, alpha) = (Vec::new(), recorded_alpha(source));
         for a in &factors {
             let name = without_value(a.name());
-            let Some(&(end, b_end, endings, mut layout)) = NAMINGS.iter().find(|it| name.ends_with(it.0)) else {
+            let Some(&(end, b_end, endings, mut layout)) =
+                NAMINGS.iter().find(|it| name.ends_with(it.0))
+            else {
                 continue;
             };
             let stem = name[..name.len() - end.len()].to_owned();
@@ -83,10 +89,13 @@ impl Factors {
             let shape = &a.array()?.shape;
             let rank = if layout == Layout::Jax { shape.last() } else { shape.first() };
             let rank = rank.map_or(1.0, |&rank| rank as f64);
-            if layout == Layout::Torch && peft.as_ref().is_some_and(|it| is_set(it, "fan_in_fan_out")) {
+            if layout == Layout::Torch
+                && peft.as_ref().is_some_and(|it| is_set(it, "fan_in_fan_out"))
+            {
                 layout = Layout::TorchTransposed;
             }
-            let recorded = peft.as_ref().map_or(alpha.map(|it| it / rank), |it| peft_scale(it, &stem, rank));
+            let recorded =
+                peft.as_ref().map_or(alpha.map(|it| it / rank), |it| peft_scale(it, &stem, rank));
             let scale = scale.or(recorded).ok_or_else(|| {
                 Error::invalid("the adapter does not record its scale").hint(
                     "give --lora-scale: alpha over the rank, which is 1 for nnx.LoRA and for \

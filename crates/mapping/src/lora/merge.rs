@@ -8,19 +8,32 @@ use crate::rules::state::{State, TrackedLeaf};
 use crate::rules::while_read::WhileRead;
 
 /// `weight` with the product of `factors` added, held in `float32` until it is rounded at the end.
-pub(super) fn merged(weight: TrackedLeaf, factors: &Factors, state: &mut State) -> Result<TrackedLeaf> {
+pub(super) fn merged(
+    weight: TrackedLeaf,
+    factors: &Factors,
+    state: &mut State,
+) -> Result<TrackedLeaf> {
     let dtype = weight.dtype().filter(|dtype| dtype.is_float() && (2..=4).contains(&dtype.size()));
-    let dtype = dtype.ok_or_else(|| Error::unsupported("factors merge only into floats of 16 or 32 bits"))?;
-    let weight = if weight.pending.is_empty() { weight } else { weight.rounded(DType::F32, state)? };
+    let dtype = dtype
+        .ok_or_else(|| Error::unsupported("factors merge only into floats of 16 or 32 bits"))?;
+    let weight =
+        if weight.pending.is_empty() { weight } else { weight.rounded(DType::F32, state)? };
     let array = weight.leaf.array()?;
     let product = Product::of(factors, &array.shape)?;
     let loaded = WhileRead::new(array.region().len());
     let sum = array.to_f32().map_blocks(DType::F32, move |block, out| {
         out.copy_from_slice(block.bytes);
         let load = || product.load();
-        loaded.with(block.region.len(), load, |it| product.add(it, block, bytemuck::cast_slice_mut(out)))
+        loaded.with(block.region.len(), load, |it| {
+            product.add(it, block, bytemuck::cast_slice_mut(out))
+        })
     });
-    let step = format!("plus {} times the product of {} and {}", factors.scale, factors.a.name(), factors.b.name());
+    let step = format!(
+        "plus {} times the product of {} and {}",
+        factors.scale,
+        factors.a.name(),
+        factors.b.name()
+    );
     Ok(TrackedLeaf { narrow: Some(dtype), ..weight.viewed(sum, step)? })
 }
 
@@ -48,11 +61,14 @@ impl Product {
         };
         // The batch is all axes before a factor's last two, or else MaxText's layers on axis 1.
         let leading: Vec<usize> = (0..left.shape.len().saturating_sub(2)).collect();
-        let batches = [Some(leading), (left.shape.len() == 3).then(|| vec![1])].into_iter().flatten();
+        let batches =
+            [Some(leading), (left.shape.len() == 3).then(|| vec![1])].into_iter().flatten();
         let fits = batches.filter_map(|batch| Product::batched(&left, &right, shape, &batch));
         let Ok([mut product]) = <[Product; 1]>::try_from(fits.collect::<Vec<_>>()) else {
             let (a, b) = (&a.shape, &b.shape);
-            return Err(Error::invalid(format!("factors of {a:?} and {b:?} do not make {shape:?} in one way")));
+            return Err(Error::invalid(format!(
+                "factors of {a:?} and {b:?} do not make {shape:?} in one way"
+            )));
         };
         // openpi's formulas differ from the usual one in two places. Its feed-forward layers have
         // no scale, and its attention's output sums the second factor over the heads.
@@ -66,8 +82,14 @@ impl Product {
     }
 
     /// The product for a weight of `shape`, if it and both factors have their batch on `batch`.
-    fn batched(left: &LazyArray, right: &LazyArray, shape: &[usize], batch: &[usize]) -> Option<Product> {
-        let others = |rank: usize| (0..rank).filter(|axis| !batch.contains(axis)).collect::<Vec<_>>();
+    fn batched(
+        left: &LazyArray,
+        right: &LazyArray,
+        shape: &[usize],
+        batch: &[usize],
+    ) -> Option<Product> {
+        let others =
+            |rank: usize| (0..rank).filter(|axis| !batch.contains(axis)).collect::<Vec<_>>();
         let lengths = |shape: &[usize], axes: &[usize]| -> Option<Vec<usize>> {
             axes.iter().map(|&axis| shape.get(axis).copied()).collect()
         };
@@ -84,7 +106,8 @@ impl Product {
         let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
         let mut splits = (1..matrix.len()).map(|at| matrix.split_at(at));
         let wanted = (left.shape[1], right.shape[2]);
-        let (rows, columns) = splits.find(|(rows, columns)| (count(rows), count(columns)) == wanted)?;
+        let (rows, columns) =
+            splits.find(|(rows, columns)| (count(rows), count(columns)) == wanted)?;
 
         let mut strides = vec![[0; 3]; shape.len()];
         for (role, axes) in [batch, rows, columns].into_iter().enumerate() {
@@ -92,7 +115,13 @@ impl Product {
                 strides[axis][role] = stride;
             }
         }
-        (left.shape[2] == right.shape[1]).then_some(Product { left, right, scale: 1.0, shared: 1, strides })
+        (left.shape[2] == right.shape[1]).then_some(Product {
+            left,
+            right,
+            scale: 1.0,
+            shared: 1,
+            strides,
+        })
     }
 
     fn load(&self) -> Result<[Vec<f32>; 2]> {
@@ -100,7 +129,8 @@ impl Product {
         let size = self.right.shape[1] * self.right.shape[2];
         if self.shared > 1 && size > 0 {
             for group in right.chunks_mut(self.shared * size) {
-                let sum: Vec<f32> = (0..size).map(|at| group[at..].iter().step_by(size).sum()).collect();
+                let sum: Vec<f32> =
+                    (0..size).map(|at| group[at..].iter().step_by(size).sum()).collect();
                 group.chunks_mut(size).for_each(|matrix| matrix.copy_from_slice(&sum));
             }
         }
@@ -116,7 +146,9 @@ impl Product {
         let (lines, mut sum) = (Grid { bounds: block.region.clone(), cell }, vec![0f32; width]);
         for (line, out) in out.chunks_mut(width).enumerate() {
             let start = lines.full_cell(line).start;
-            let at = |role: usize| start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>();
+            let at = |role: usize| {
+                start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>()
+            };
             let (batch, row, column) = (at(0), at(1), at(2));
             // The small terms are summed apart, so that the weight's own size does not round them.
             sum.fill(0.0);

@@ -28,7 +28,8 @@ impl std::fmt::Debug for Adapter {
 
 /// A weight's name without the wrappers that each library puts around a model.
 fn bare(name: &str) -> &str {
-    const WRAPPERS: [&str; 6] = ["base_model.", "model.", "params.", "lora_params.", "items.", "base."];
+    const WRAPPERS: [&str; 6] =
+        ["base_model.", "model.", "params.", "lora_params.", "items.", "base."];
     let mut name = name.strip_suffix(".value").unwrap_or(name);
     while let Some(inner) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
         name = inner;
@@ -57,7 +58,8 @@ impl Adapter {
         for (at, name) in state.names().enumerate() {
             positions.entry(bare(name)).or_default().push(at);
         }
-        let find = |it: &Factors| it.weight_names().iter().find_map(|name| positions.get(bare(name)));
+        let find =
+            |it: &Factors| it.weight_names().iter().find_map(|name| positions.get(bare(name)));
         let found: Vec<Option<Vec<usize>>> = all.iter().map(|it| find(it).cloned()).collect();
         if found.iter().all(Option::is_none) {
             return Ok(false);
@@ -66,16 +68,20 @@ impl Adapter {
             let [at] = found.as_deref().unwrap_or_default()[..] else {
                 let names = found.iter().flatten().map(|&at| state.leaves[at].leaf.name());
                 let which = found.as_ref().map_or("none".into(), |_| some_of(names));
-                let cause = format!("it needs exactly one weight in the model, and there is {which}");
+                let cause =
+                    format!("it needs exactly one weight in the model, and there is {which}");
                 return Err(Error::invalid(cause).in_leaf(factors.a.name()));
             };
             let weight = state.leaves[at].clone();
             let name = weight.leaf.name().to_owned();
-            state.leaves[at] = merge::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
+            state.leaves[at] =
+                merge::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
         }
         // A checkpoint may be its own adapter.
         let used: Vec<_> = all.iter().flat_map(|it| [it.a.name(), it.b.name()]).collect();
-        state.leave_out("merged into its weight", |leaf| is_factor(leaf.name()) && used.contains(&leaf.name()));
+        state.leave_out("merged into its weight", |leaf| {
+            is_factor(leaf.name()) && used.contains(&leaf.name())
+        });
         Ok(true)
     }
 }

@@ -70,4 +70,3 @@ impl LeftOut {
         LeftOut { name: name.into(), reason: reason.into() }
     }
 }
-

@@ -1,10 +1,10 @@
 //! The rules language: what a rule is for, what it does, and how it is written.
 
+pub(crate) mod account;
 pub(crate) mod parse;
 pub(crate) mod pattern;
 pub(crate) mod rule;
+pub(crate) mod source;
 mod split_join;
 pub(crate) mod state;
 pub(crate) mod while_read;
-pub(crate) mod account;
-pub(crate) mod source;

@@ -29,4 +29,3 @@ pub(crate) fn parse_object(bytes: &[u8], file: &str) -> Result<Map<String, Value
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     serde_json::from_str(&text).map_err(|cause| Error::invalid(cause).in_file(file))
 }
-

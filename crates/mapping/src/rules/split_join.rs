@@ -53,7 +53,8 @@ impl SplitSpec {
             wholes.entry(pattern.rename(tracked.leaf.name(), "")).or_default().push(tracked);
         }
         let whole = |(name, leaves): (String, Vec<TrackedLeaf>)| {
-            let joined = self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(parts, state));
+            let joined =
+                self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(parts, state));
             joined.map(|tracked| tracked.renamed(&name)).map_err(|error| error.in_leaf(&name))
         };
         wholes.into_iter().map(whole).collect()
@@ -116,7 +117,11 @@ impl SplitSpec {
     }
 
     /// One whole of `parts`, which are in their order.
-    pub fn end_to_end(&self, mut parts: Vec<TrackedLeaf>, state: &mut State) -> Result<TrackedLeaf> {
+    pub fn end_to_end(
+        &self,
+        mut parts: Vec<TrackedLeaf>,
+        state: &mut State,
+    ) -> Result<TrackedLeaf> {
         // The whole can put off only the rounding that all of its parts have in common.
         let Some(TrackedLeaf { pending, narrow, .. }) = parts.first() else {
             return Err(Error::invalid("there is nothing to join"));

@@ -10,8 +10,8 @@ use splashdown_array::{DType, LazyArray, Leaf, cast};
 use splashdown_storage::{Error, Result};
 
 use super::account::{Account, History, LeftOut};
-use super::source::Source;
 use super::pattern::renamed_path;
+use super::source::Source;
 use super::split_join::SplitSpec;
 
 /// What a language model's presets need to be told.
@@ -45,7 +45,13 @@ pub(crate) struct TrackedLeaf {
 impl TrackedLeaf {
     /// A leaf that no leaf of the source went into.
     pub fn added(leaf: Leaf) -> TrackedLeaf {
-        TrackedLeaf { leaf, history: History::default(), is_part: false, pending: Vec::new(), narrow: None }
+        TrackedLeaf {
+            leaf,
+            history: History::default(),
+            is_part: false,
+            pending: Vec::new(),
+            narrow: None,
+        }
     }
 
     pub fn renamed(self, name: &str) -> TrackedLeaf {
@@ -91,7 +97,9 @@ impl TrackedLeaf {
     /// This leaf with its pending arithmetic done, in its own type.
     pub fn settled(self, state: &mut State) -> Result<TrackedLeaf> {
         match self.dtype() {
-            Some(dtype) if !self.pending.is_empty() || self.narrow.is_some() => self.rounded(dtype, state),
+            Some(dtype) if !self.pending.is_empty() || self.narrow.is_some() => {
+                self.rounded(dtype, state)
+            }
             _ => Ok(self),
         }
     }

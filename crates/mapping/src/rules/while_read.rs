@@ -19,7 +19,12 @@ impl<T> WhileRead<T> {
     }
 
     /// Lends `work` the value for a block of `count` elements.
-    pub fn with(&self, count: usize, load: impl FnOnce() -> Result<T>, work: impl FnOnce(&T)) -> Result<()> {
+    pub fn with(
+        &self,
+        count: usize,
+        load: impl FnOnce() -> Result<T>,
+        work: impl FnOnce(&T),
+    ) -> Result<()> {
         let mut held = lock(&self.held);
         let (value, left) = match held.take() {
             Some(loaded) => loaded,

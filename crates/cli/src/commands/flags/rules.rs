@@ -58,7 +58,8 @@ struct ModelFlags {
 impl ModelFlags {
     fn rules(&self) -> Result<Rules> {
         let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
-        let rules = rules.family(self.family.clone()).scan(!self.no_scan).lora_scale(self.lora_scale)?;
+        let rules =
+            rules.family(self.family.clone()).scan(!self.no_scan).lora_scale(self.lora_scale)?;
         self.lora.iter().try_fold(rules, |rules, adapter| rules.lora(&Checkpoint::open(adapter)?))
     }
 }
@@ -70,7 +71,8 @@ fn rename(text: &str) -> Result<(String, String), &'static str> {
 
 impl RuleFlags {
     pub fn rules(&self) -> Result<Rules> {
-        let rules = self.rules.iter().try_fold(self.model.rules()?, |rules, file| rules.file(file))?;
+        let rules =
+            self.rules.iter().try_fold(self.model.rules()?, |rules, file| rules.file(file))?;
         let mut rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
         if let Some(name) = &self.preset {
             rules = rules.preset(name)?;

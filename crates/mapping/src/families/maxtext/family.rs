@@ -28,7 +28,9 @@ fn family_names() -> impl Iterator<Item = &'static str> {
 pub fn family_file(name: &str) -> Result<&'static str> {
     let found = FILES.iter().find(|(known, _)| *known == name).map(|(_, text)| *text);
     let names = || family_names().collect::<Vec<_>>().join(", ");
-    found.ok_or_else(|| Error::invalid(format!("there is no family `{name}`; there are {}", names())))
+    found.ok_or_else(|| {
+        Error::invalid(format!("there is no family `{name}`; there are {}", names()))
+    })
 }
 
 /// The fields that a family's file has besides those of its table.
@@ -93,16 +95,24 @@ impl Family {
             let start: String = model.to_lowercase().chars().take(4).collect();
             let all = Family::built_in().flat_map(|family| family.models.into_keys());
             let near: Vec<_> = all.filter(|name| name.starts_with(&start)).collect();
-            let like = if near.is_empty() { String::new() } else { format!("; there are {}", some_of(near)) };
-            Error::invalid(format!("there is no model `{model}`{like}")).hint("`splashdown families` lists all")
+            let like = if near.is_empty() {
+                String::new()
+            } else {
+                format!("; there are {}", some_of(near))
+            };
+            Error::invalid(format!("there is no model `{model}`{like}"))
+                .hint("`splashdown families` lists all")
         })
     }
 
     fn parse(content: &[u8], name: &str) -> Result<Family> {
-        let (fields, mut rest): (Fields, toml::Table) = (parse::toml(content, name)?, parse::toml(content, name)?);
+        let (fields, mut rest): (Fields, toml::Table) =
+            (parse::toml(content, name)?, parse::toml(content, name)?);
         rest.retain(|key, _| !OWN_FIELDS.contains(&key));
-        let table = TableFields::deserialize(rest).map_err(|e| Error::invalid(e.message()).in_file(name))?;
-        let base = fields.base.as_deref().map(Family::named).transpose().map_err(|e| e.in_file(name))?;
+        let table = TableFields::deserialize(rest)
+            .map_err(|e| Error::invalid(e.message()).in_file(name))?;
+        let base =
+            fields.base.as_deref().map(Family::named).transpose().map_err(|e| e.in_file(name))?;
         let mut base = base.unwrap_or_default();
         base.config.extend(fields.config);
         base.identify.extend(fields.identify);
@@ -127,7 +137,8 @@ impl Family {
         let objects = || std::iter::once(config).chain(objects.into_iter().flatten());
         self.identify.iter().find_map(|(key, wanted)| {
             let found = objects().find_map(|object| object.get(key)).unwrap_or(&Value::Null);
-            (found != wanted).then(|| format!("its {key} is {found}, and {} has {wanted}", self.name))
+            (found != wanted)
+                .then(|| format!("its {key} is {found}, and {} has {wanted}", self.name))
         })
     }
 }

@@ -24,7 +24,12 @@ pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
 }
 
 /// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
-fn part(whole: &TrackedLeaf, axis: usize, start: usize, length: Option<usize>) -> Result<TrackedLeaf> {
+fn part(
+    whole: &TrackedLeaf,
+    axis: usize,
+    start: usize,
+    length: Option<usize>,
+) -> Result<TrackedLeaf> {
     let array = whole.leaf.array()?;
     let mut region = array.region();
     (region.start[axis], region.shape[axis]) = (start, length.unwrap_or(1));
@@ -44,7 +49,8 @@ fn part(whole: &TrackedLeaf, axis: usize, start: usize, length: Option<usize>) -
 /// Where layers differ, MaxText scans blocks of them: `layers.layers_j` at index `i` is then layer
 /// `i * block + j`, and the layers that fill no block follow in `layers_remainder`.
 fn unscan(state: &mut State, block: usize) -> Result<()> {
-    let scanned = Regex::new(r"^(decoder\.\w*layers)(_remainder)?\.(?:layers_([0-9]{1,4})\.)?(.+)$");
+    let scanned =
+        Regex::new(r"^(decoder\.\w*layers)(_remainder)?\.(?:layers_([0-9]{1,4})\.)?(.+)$");
     let scanned = scanned.expect("the pattern is ours");
     let mut stacks: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
     for tracked in state.take(|name| scanned.is_match(name)) {
@@ -88,18 +94,21 @@ fn scan_axis(leaves: &[&TrackedLeaf]) -> Result<(usize, usize)> {
     };
     let found = common(SCAN_AXIS).or_else(|| common(0));
     let cause = "the scanned leaves do not have one number of layers on axis 0 or on axis 1";
-    let (axis, count) = found.ok_or_else(|| Error::invalid(cause).in_leaf(leaves[0].leaf.name()))?;
+    let (axis, count) =
+        found.ok_or_else(|| Error::invalid(cause).in_leaf(leaves[0].leaf.name()))?;
     splashdown_array::limits::check_leaves(count.saturating_mul(leaves.len()))?;
     Ok((axis, count))
 }
 
 /// The reverse of [`unscan`]. Returns the names of the stacked leaves.
 pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
-    let plain = Regex::new(r"^(decoder\.\w*layers)_([0-9]{1,6})\.(.+)$").expect("the pattern is ours");
+    let plain =
+        Regex::new(r"^(decoder\.\w*layers)_([0-9]{1,6})\.(.+)$").expect("the pattern is ours");
     let mut stacks: BTreeMap<String, Vec<(usize, String, TrackedLeaf)>> = BTreeMap::new();
     for tracked in state.take(|name| plain.is_match(name)) {
         let name = tracked.leaf.name().to_owned();
-        let (_, [stack, layer, rest]) = plain.captures(&name).expect("it was taken for that").extract();
+        let (_, [stack, layer, rest]) =
+            plain.captures(&name).expect("it was taken for that").extract();
         let layer = layer.parse().expect("six digits fit");
         stacks.entry(stack.into()).or_default().push((layer, rest.into(), tracked));
     }
@@ -129,7 +138,8 @@ fn unfuse(state: &mut State) -> Result<()> {
     let fused = Regex::new(r"^(.*\.)(qkv_proj|wi)\.(kernel|bias)$").expect("the pattern is ours");
     for tracked in state.take(|name| fused.is_match(name)) {
         let name = tracked.leaf.name();
-        let (_, [module, kind, parameter]) = fused.captures(name).expect("it was taken for that").extract();
+        let (_, [module, kind, parameter]) =
+            fused.captures(name).expect("it was taken for that").extract();
         // The parts lie on the axis before the last: `[width, 2, hidden]` or `[width, heads, head]`.
         let axis = tracked.leaf.array()?.axis(-2).map_err(|error| error.in_leaf(name))?;
         let total = tracked.leaf.array()?.shape[axis];
@@ -140,11 +150,17 @@ fn unfuse(state: &mut State) -> Result<()> {
             let shared = total.saturating_sub(heads) / 2;
             // The values take all the rest, so that no head can be dropped unnoticed.
             let starts = [("query", 0, heads), ("key", heads, shared)];
-            let all = starts.into_iter().chain([("value", heads + shared, total.saturating_sub(heads + shared))]);
-            all.map(|(part, start, length)| (part.to_owned(), start, Some(length))).collect::<Vec<_>>()
+            let all = starts.into_iter().chain([(
+                "value",
+                heads + shared,
+                total.saturating_sub(heads + shared),
+            )]);
+            all.map(|(part, start, length)| (part.to_owned(), start, Some(length)))
+                .collect::<Vec<_>>()
         };
         for (own, start, length) in parts {
-            let own = part(&tracked, axis, start, length).map(|it| it.renamed(&format!("{module}{own}.{parameter}")));
+            let own = part(&tracked, axis, start, length)
+                .map(|it| it.renamed(&format!("{module}{own}.{parameter}")));
             state.leaves.push(own.map_err(|error| error.in_leaf(name))?);
         }
     }
@@ -154,7 +170,8 @@ fn unfuse(state: &mut State) -> Result<()> {
 /// Gives the embedding the vocabulary that transformers is to have, if the two differ by padding.
 pub(super) fn unpad(state: &mut State, model: &mut Model) -> Result<()> {
     let Some(&rows) = state.shape(EMBEDDING)?.first() else { return Ok(()) };
-    let released = model.family.padded_vocabulary.filter(|[_, padded]| *padded == rows).map(|[own, _]| own);
+    let released =
+        model.family.padded_vocabulary.filter(|[_, padded]| *padded == rows).map(|[own, _]| own);
     let stated = model.config.get("vocab_size").and_then(|it| it.as_u64()).map(|it| it as usize);
     let wanted = stated.or(released).unwrap_or(rows);
     if wanted < rows && rows - wanted <= MAX_PADDING {
@@ -169,16 +186,22 @@ pub(super) fn unpad(state: &mut State, model: &mut Model) -> Result<()> {
 /// Gives the embedding the vocabulary that MaxText's own settings have for the released models.
 pub(super) fn pad(state: &mut State, family: &Family) -> Result<()> {
     match family.padded_vocabulary {
-        Some([own, padded]) if state.shape(EMBEDDING)?.first() == Some(&own) => resize_vocabulary(state, own, padded),
+        Some([own, padded]) if state.shape(EMBEDDING)?.first() == Some(&own) => {
+            resize_vocabulary(state, own, padded)
+        }
         _ => Ok(()),
     }
 }
 
 fn resize_vocabulary(state: &mut State, from: usize, to: usize) -> Result<()> {
-    state.account.notes.push(format!("the vocabulary goes from {from} rows to {to}, which differ in padding"));
+    state
+        .account
+        .notes
+        .push(format!("the vocabulary goes from {from} rows to {to}, which differ in padding"));
     state.map(|tracked| {
         let has_it = |(name, axis): &(&str, usize)| {
-            *name == tracked.leaf.name() && tracked.leaf.shape().and_then(|it| it.get(*axis)) == Some(&from)
+            *name == tracked.leaf.name()
+                && tracked.leaf.shape().and_then(|it| it.get(*axis)) == Some(&from)
         };
         let Some((_, axis)) = VOCABULARY_AXES.into_iter().find(has_it) else { return Ok(tracked) };
         if to < from {

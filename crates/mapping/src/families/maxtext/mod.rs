@@ -32,7 +32,9 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
     isolate(state, layout::EMBEDDING)?;
     if state.options.unscanned {
-        return Err(Error::invalid("--no-scan is for --preset maxtext; the source's layout is found"));
+        return Err(Error::invalid(
+            "--no-scan is for --preset maxtext; the source's layout is found",
+        ));
     }
     let Some(mut model) = Model::chosen(state)? else { return Err(unnamed(state)) };
     let family = model.family.clone();
@@ -50,7 +52,8 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
 pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
     let scanned = !std::mem::take(&mut state.options.unscanned);
-    let unnamed = || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give --config or --model"));
+    let unnamed =
+        || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give --config or --model"));
     let mut model = Model::chosen(state)?.ok_or_else(unnamed)?;
     let family = model.family.clone();
     fp8::dequantise(state, &mut model.config)?;
@@ -86,7 +89,8 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
 /// Leaves only the weights of a train state, without their prefix. One of them starts with `landmark`.
 fn isolate(state: &mut State, landmark: &str) -> Result<()> {
     // An optimiser's moments have the weights' names too.
-    let weights = state.names().filter(|name| !name.contains("opt_state") && !name.contains("nnx_aux"));
+    let weights =
+        state.names().filter(|name| !name.contains("opt_state") && !name.contains("nnx_aux"));
     let prefix = only_prefix(weights.filter_map(|name| before(name, landmark)), "a MaxText model")?;
     state.descend(&prefix, "not a weight of the model")?;
     state.account.used_metadata = true;
@@ -102,15 +106,20 @@ fn text_model(state: &mut State) -> Result<()> {
     const INNER: [(&str, &str); 2] = [("language_model.", ""), ("model.language_model.", "model.")];
     state.map(|tracked| {
         let name = tracked.leaf.name().to_owned();
-        let own = INNER.iter().find_map(|(from, to)| Some(format!("{to}{}", name.strip_prefix(from)?)));
+        let own =
+            INNER.iter().find_map(|(from, to)| Some(format!("{to}{}", name.strip_prefix(from)?)));
         Ok(tracked.renamed(&own.unwrap_or(name)))
     })
 }
 
 fn note_rounding(state: &mut State) {
     let computed = state.leaves.iter().filter(|tracked| !tracked.pending.is_empty());
-    if let Some(dtype) = computed.filter_map(|it| it.dtype()).find(|it| it.size() < DType::F32.size()) {
-        let note = format!("this family scales some weights, which {dtype} rounds; --dtype float32 avoids that");
+    if let Some(dtype) =
+        computed.filter_map(|it| it.dtype()).find(|it| it.size() < DType::F32.size())
+    {
+        let note = format!(
+            "this family scales some weights, which {dtype} rounds; --dtype float32 avoids that"
+        );
         state.account.notes.push(note);
     }
 }
@@ -131,7 +140,8 @@ fn fitting(state: &State) -> Vec<Family> {
         let mut state = state.clone();
         layout::to_plain(&mut state, family)?;
         let (leaves, nothing) = (state.views(), serde_json::Map::new());
-        Sizes::find(&family.table, &nothing, &leaves, Direction::Forward).check(&leaves, Direction::Forward)
+        Sizes::find(&family.table, &nothing, &leaves, Direction::Forward)
+            .check(&leaves, Direction::Forward)
     };
     Family::built_in().filter(|family| fits(family).is_ok()).collect()
 }

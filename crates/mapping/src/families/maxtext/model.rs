@@ -22,12 +22,16 @@ impl Model {
         let name = state.options.model.take();
         let given = match state.options.config.take() {
             Some(location) => Some(read_config(&location, state)?),
-            None => object_beside(state.source(), CONFIG_FILE)?.map(|it| (it, CONFIG_FILE.to_owned())),
+            None => {
+                object_beside(state.source(), CONFIG_FILE)?.map(|it| (it, CONFIG_FILE.to_owned()))
+            }
         };
         let given = given.map(|(config, file)| (text_config(config), file));
         let family = match (state.options.family.take(), &name, &given) {
             (Some(family), ..) => Family::open(&family)?,
-            (None, name, Some((config, file))) => described(config, name.as_deref()).map_err(|e| e.in_file(file))?,
+            (None, name, Some((config, file))) => {
+                described(config, name.as_deref()).map_err(|e| e.in_file(file))?
+            }
             (None, Some(name), None) => Family::of_model(name)?,
             (None, None, None) => return Ok(None),
         };
@@ -36,7 +40,10 @@ impl Model {
         }
         let Some(settings) = name.as_ref().and_then(|name| family.models.get(name)) else {
             let models = family.models.keys().cloned().collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format!("give --config, or a --model of {}: {models}", family.name)));
+            return Err(Error::invalid(format!(
+                "give --config, or a --model of {}: {models}",
+                family.name
+            )));
         };
         let model_type = family.identify.iter().filter(|(key, _)| *key == "model_type");
         let all = model_type.chain(&family.config).chain(settings);
@@ -45,11 +52,18 @@ impl Model {
     }
 
     /// The sizes of `table` for this model, whose leaves are in `state`.
-    pub fn sizes<'a>(&mut self, table: &'a Table, state: &State, direction: Direction) -> Result<Sizes<'a>> {
+    pub fn sizes<'a>(
+        &mut self,
+        table: &'a Table,
+        state: &State,
+        direction: Direction,
+    ) -> Result<Sizes<'a>> {
         let mut sizes = Sizes::find(table, &self.config, &state.views(), direction);
         // A configuration that was given may leave out a setting whose default is such a formula.
         for (key, value) in self.family.config.iter().chain(&self.config.clone()) {
-            let Some(formula) = value.as_str().and_then(|text| text.strip_prefix('=')) else { continue };
+            let Some(formula) = value.as_str().and_then(|text| text.strip_prefix('=')) else {
+                continue;
+            };
             // If a size is unknown, leaves are missing, and checking them will say which.
             if !self.config.get(key).is_some_and(Value::is_number)
                 && let Ok(number) = sizes.evaluate(&formula.parse()?, &[])
@@ -65,7 +79,10 @@ impl Model {
         for (key, &number) in &sizes.settings {
             if !self.config.get(key).is_some_and(Value::is_number) {
                 let whole = number.fract() == 0.0;
-                self.config.insert(key.clone(), if whole { (number as i64).into() } else { number.into() });
+                self.config.insert(
+                    key.clone(),
+                    if whole { (number as i64).into() } else { number.into() },
+                );
             }
         }
         for (key, &switch) in &sizes.switches {

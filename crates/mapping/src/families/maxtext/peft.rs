@@ -21,25 +21,33 @@ pub(crate) fn to_peft(state: &mut State) -> Result<()> {
         return Err(Error::invalid("it holds no LoRA factors"));
     }
     isolate(state, "decoder.")?;
-    let needs_config = || Error::invalid("factors do not show the model's sizes; give its --config");
-    let mut model = Model::chosen(state)?.filter(|it| it.config_file.is_some()).ok_or_else(needs_config)?;
+    let needs_config =
+        || Error::invalid("factors do not show the model's sizes; give its --config");
+    let mut model =
+        Model::chosen(state)?.filter(|it| it.config_file.is_some()).ok_or_else(needs_config)?;
     // PEFT takes the tokenizer from the base model.
     state.account.tokenizer_from = None;
     let family = model.family.clone();
     layout::to_plain(state, &family)?;
 
     let whole = model.sizes(&family.table, state, Direction::Forward)?;
-    let is_there = |it: &Equation| state.names().any(|name| whole.pattern(&it.right.name).is_match(name));
+    let is_there =
+        |it: &Equation| state.names().any(|name| whole.pattern(&it.right.name).is_match(name));
     let pairs = family.table.groups.iter().flat_map(|group| &group.equations).filter_map(factors);
-    let equations: Vec<Equation> = pairs.filter(|pair| pair.iter().any(is_there)).flatten().collect();
-    let table = Table { groups: vec![Group { condition: None, equations }], ..family.table.clone() };
+    let equations: Vec<Equation> =
+        pairs.filter(|pair| pair.iter().any(is_there)).flatten().collect();
+    let table =
+        Table { groups: vec![Group { condition: None, equations }], ..family.table.clone() };
     let sizes = model.sizes(&table, state, Direction::Forward)?;
     sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
 
     let rank = sizes.length(RANK)?;
-    let unrecorded = || Error::invalid("it does not record its scale; give --lora-scale, alpha over the rank");
+    let unrecorded =
+        || Error::invalid("it does not record its scale; give --lora-scale, alpha over the rank");
     let alpha = scale.map(|scale| scale * rank as f64).or(alpha).ok_or_else(unrecorded)?;
-    let modules = state.names().filter_map(|name| name.strip_prefix("base_model.model.")?.strip_suffix(".lora_A.weight"));
+    let modules = state
+        .names()
+        .filter_map(|name| name.strip_prefix("base_model.model.")?.strip_suffix(".lora_A.weight"));
     let config = json!({
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -62,16 +70,23 @@ fn factors(Equation { left, right, arithmetic }: &Equation) -> Option<[Equation;
     let is_linear = arithmetic.as_ref().is_none_or(|(operator, _)| ['*', '/'].contains(operator));
     (is_linear && right.axes().count() == outputs.len() + inputs.len()).then_some(())?;
     // qwix merges all axes that go in, and all that come out, in the kernel's own order.
-    let among = |axes: &[String]| right.axes().filter(|it| axes.iter().any(|axis| axis == it)).map(str::to_owned).collect();
+    let among = |axes: &[String]| {
+        right.axes().filter(|it| axes.iter().any(|axis| axis == it)).map(str::to_owned).collect()
+    };
     let rank = || vec![RANK.to_owned()];
     let equation = |ours: &str, theirs: &str, left_dims, right_dims| {
         Some(Equation {
             left: Side { name: format!("{module}.{ours}.weight").parse().ok()?, dims: left_dims },
-            right: Side { name: format!("{}_{theirs}", right.name).parse().ok()?, dims: right_dims },
+            right: Side {
+                name: format!("{}_{theirs}", right.name).parse().ok()?,
+                dims: right_dims,
+            },
             arithmetic: None,
         })
     };
-    let a = equation("lora_A", "lora_a", vec![rank(), inputs.clone()], vec![among(inputs), rank()])?;
-    let b = equation("lora_B", "lora_b", vec![outputs.clone(), rank()], vec![rank(), among(outputs)])?;
+    let a =
+        equation("lora_A", "lora_a", vec![rank(), inputs.clone()], vec![among(inputs), rank()])?;
+    let b =
+        equation("lora_B", "lora_b", vec![outputs.clone(), rank()], vec![rank(), among(outputs)])?;
     Some([a, Equation { arithmetic: arithmetic.clone(), ..b }])
 }
