@@ -32,6 +32,7 @@ from flax import nnx
 from maxtext.checkpoint_conversion.utils.utils import save_weights_to_checkpoint
 from maxtext.common.train_state_nnx import TrainStateNNX, to_checkpoint_dict
 from maxtext.configs import pyconfig
+from maxtext.layers import moe
 from maxtext.utils import maxtext_utils, model_creation_utils
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures/maxtext"
@@ -106,9 +107,14 @@ def save_random(config: Any, destination: Path) -> None:
         return jax.numpy.asarray(values, like.dtype)
 
     abstract = to_checkpoint_dict(nnx.state(TrainStateNNX(model, None)))["params"]
+    if biases := nnx.state(model, moe.MoEBiasVar):
+        abstract["MoEBiasVar"] = nnx.to_pure_dict(biases)
     tree = jax.tree_util.tree_map_with_path(weights, abstract)
     shutil.rmtree(destination, ignore_errors=True)
     save_weights_to_checkpoint(str(destination), tree, 1, True, True, config)
+    # Orbax writes the absolute path into this marker. Only its presence matters.
+    for marker in destination.rglob("commit_success.txt"):
+        marker.write_text("Checkpoint commit was successful\n")
 
 
 def logits(settings: dict[str, Any], tree: Path) -> np.ndarray:

@@ -70,7 +70,7 @@ def test_transformers_gives_the_logits_of_maxtext_and_the_tree_comes_back(
     np.testing.assert_allclose(logits.detach(), expected["logits"], atol=2e-4)
 
     splashdown("convert", "hf", "back", "--preset", "maxtext")
-    splashdown("diff", source, "back", "--atol", 1e-6)
+    splashdown("diff", source, "back", "--include", "params.*", "--atol", 1e-6)
     assert splashdown.json("info", "back")["extras"]["custom_metadata"] == {"scan_layers": True}
 
 

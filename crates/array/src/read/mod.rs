@@ -36,13 +36,13 @@ const THREAD_BYTES: usize = 8 << 20;
 /// A chunk's damage may show only at its end: trust what they got once the method has succeeded.
 ///
 /// ```
-/// use splashdown_checkpoint::{Key, Leaf, Reader};
+/// use splashdown_array::{Key, Leaf, Reader};
 ///
 /// let leaf = Leaf::from_f32(Key::split("layer.bias"), &[2], vec![1.0, 2.0])?;
 /// let mut bytes = [0; 8];
 /// Reader::new().threads(2).fill(&[leaf], vec![&mut bytes])?;
 /// assert_eq!(bytes[4..], 2f32.to_le_bytes());
-/// # Ok::<(), splashdown_checkpoint::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
 pub struct Reader<'a> {

@@ -140,7 +140,7 @@ fn a_file_works_however_it_was_saved_and_its_errors_give_the_line() {
             assert_eq!(error.file().unwrap(), format!("f, line {line}"), "{error}");
         }
     }
-    assert!(Rules::new().toml("version = 2\nnew = 1", "f").unwrap_err().cause().contains("newer"));
+    assert!(Rules::new().toml("version = 3\nnew = 1", "f").unwrap_err().cause().contains("newer"));
 }
 
 #[test]

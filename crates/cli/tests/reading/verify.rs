@@ -19,7 +19,7 @@ fn recorded_digests_catch_what_no_checksum_can() {
     user.run(0, &["verify", "x.npy"]);
     user.run(1, &["verify", "x.npy", "--against", "sums.json"]).says("differ from the recorded");
     user.run(2, &["verify", "x.npy", "--against", "x.npy"])
-        .says("cannot take x.npy for a file of digests");
+        .says("x.npy: cannot take it for a file of digests");
 
     user.run(0, &["verify", "x.npy", "--record", "sums.json", "--force"]);
     user.run(0, &["verify", "x.npy", "--against", "sums.json"]);

@@ -65,8 +65,7 @@ pub const SCHEMES: [Scheme; 9] = [
     // These points leave a quarter of the rounding error of the textbook's 0, ±1, ±2.
     interpolation(&[0.0, 0.625, -0.625, 1.5, -1.5]),
     interpolation(&[0.0, 0.5, -0.5, 2.0, -2.0, 1.0, -1.0]),
-    // Without -1 there is no symmetry to keep, and these points round a third less than ±1/2 do.
-    doubled(interpolation(&[0.0, 0.4, 2.5, 1.0, -1.0])),
+    doubled(interpolation(&[0.0, 0.5, -0.5, 1.0, -1.0])),
     doubled(interpolation(&[0.0, 0.5, -0.5, 2.0, -2.0, 1.0, -1.0])),
     Scheme {
         input: matrix([
@@ -202,7 +201,8 @@ const fn interpolation(points: &[f64]) -> Scheme {
 }
 
 /// The scheme for inputs that each come twice, reading each once. Such a signal is zero at the
-/// point -1, which must be the last finite one, so that point's product is left out.
+/// point -1, which must be the last finite one, so that point's product is left out. That
+/// holds only if the other points come in pairs ±p.
 const fn doubled(full: Scheme) -> Scheme {
     let (points, outputs) = (full.input.rows - 1, full.output.rows);
     let mut input = Matrix::zeros(points, outputs / 2 + 2);

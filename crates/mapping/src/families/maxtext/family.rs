@@ -39,6 +39,7 @@ struct Fields {
     base: Option<String>,
     block: Option<usize>,
     load_with: Option<String>,
+    router_bias: Option<bool>,
     padded_vocabulary: Option<[usize; 2]>,
     #[serde(default)]
     identify: Map<String, Value>,
@@ -48,8 +49,17 @@ struct Fields {
     models: BTreeMap<String, Map<String, Value>>,
 }
 
-const OWN_FIELDS: [&str; 8] =
-    ["version", "base", "block", "load_with", "padded_vocabulary", "identify", "config", "models"];
+const OWN_FIELDS: [&str; 9] = [
+    "version",
+    "base",
+    "block",
+    "load_with",
+    "router_bias",
+    "padded_vocabulary",
+    "identify",
+    "config",
+    "models",
+];
 
 #[derive(Clone, Default)]
 pub(super) struct Family {
@@ -59,6 +69,8 @@ pub(super) struct Family {
     pub block: usize,
     /// The settings that MaxText needs and that a model's name may not give it.
     pub load_with: Option<String>,
+    /// Whether MaxText keeps the bias of each router apart from the trained weights.
+    pub router_bias: bool,
     /// The vocabulary of the released models in transformers, and the one that MaxText gives them.
     pub padded_vocabulary: Option<[usize; 2]>,
     /// The settings by which a `config.json` is known to be of this family.
@@ -124,6 +136,7 @@ impl Family {
             table: base.table.with(table).map_err(|error| error.in_file(name))?,
             block: fields.block.unwrap_or(base.block).max(1),
             load_with: fields.load_with,
+            router_bias: fields.router_bias.unwrap_or(base.router_bias),
             padded_vocabulary: fields.padded_vocabulary,
             models: models.collect(),
             ..base

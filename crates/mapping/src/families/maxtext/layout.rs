@@ -11,7 +11,12 @@ use crate::rules::state::{State, TrackedLeaf};
 
 pub(super) const EMBEDDING: &str = "token_embedder.embedding";
 /// Where MaxText stacks scanned layers unless it is told otherwise.
-pub(super) const SCAN_AXIS: usize = 1;
+const SCAN_AXIS: usize = 1;
+/// The Flax collection of the routers' biases, which no gradient reaches. Its layers are always
+/// stacked on axis 0.
+pub(super) const BIAS_COLLECTION: &str = "MoEBiasVar.";
+/// How the name of a router's bias ends.
+pub(super) const ROUTER_BIAS: &str = ".gate.bias";
 /// The leaves that have the vocabulary, each with its axis.
 const VOCABULARY_AXES: [(&str, usize); 2] = [(EMBEDDING, 0), ("decoder.logits_dense.kernel", 1)];
 /// Padding rounds a vocabulary up to suit a mesh. More than this means another tokenizer.
@@ -20,7 +25,17 @@ const MAX_PADDING: usize = 2048;
 /// Gives each layer and each projection leaves of its own.
 pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
     unscan(state, family.block)?;
+    state.map(|tracked| {
+        let name = tracked.leaf.name().trim_start_matches(BIAS_COLLECTION).to_owned();
+        Ok(tracked.renamed(&name))
+    })?;
+    refuse_repeats(state, family.block)?;
     unfuse(state)
+}
+
+/// Where `name` has its layers, if they are scanned as MaxText does by default.
+pub(super) fn default_scan_axis(name: &str) -> usize {
+    if name.starts_with(BIAS_COLLECTION) { 0 } else { SCAN_AXIS }
 }
 
 /// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
@@ -49,8 +64,9 @@ fn part(
 /// Where layers differ, MaxText scans blocks of them: `layers.layers_j` at index `i` is then layer
 /// `i * block + j`, and the layers that fill no block follow in `layers_remainder`.
 fn unscan(state: &mut State, block: usize) -> Result<()> {
-    let scanned =
-        Regex::new(r"^(decoder\.\w*layers)(_remainder)?\.(?:layers_([0-9]{1,4})\.)?(.+)$");
+    let scanned = Regex::new(
+        r"^((?:\w+\.)?decoder\.\w*layers)(_remainder)?\.(?:layers_([0-9]{1,4})\.)?(.+)$",
+    );
     let scanned = scanned.expect("the pattern is ours");
     let mut stacks: BTreeMap<String, Vec<TrackedLeaf>> = BTreeMap::new();
     for tracked in state.take(|name| scanned.is_match(name)) {
@@ -59,7 +75,8 @@ fn unscan(state: &mut State, block: usize) -> Result<()> {
     }
     for (stack, leaves) in stacks {
         let is_stacked = |it: &&TrackedLeaf| !it.leaf.name().contains("_remainder.");
-        let (axis, count) = scan_axis(&leaves.iter().filter(is_stacked).collect::<Vec<_>>())?;
+        let stacked: Vec<_> = leaves.iter().filter(is_stacked).collect();
+        let (axis, count) = scan_axis(&stacked, default_scan_axis(&stack))?;
         for tracked in &leaves {
             let found = scanned.captures(tracked.leaf.name()).expect("it was taken for that");
             let within: usize = found.get(3).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
@@ -73,6 +90,10 @@ fn unscan(state: &mut State, block: usize) -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+fn refuse_repeats(state: &State, block: usize) -> Result<()> {
     let mut names: Vec<&str> = state.names().collect();
     names.sort_unstable();
     match names.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -85,14 +106,14 @@ fn unscan(state: &mut State, block: usize) -> Result<()> {
 }
 
 /// The axis on which all of `leaves` have one length, and that length. No checkpoint records it.
-fn scan_axis(leaves: &[&TrackedLeaf]) -> Result<(usize, usize)> {
+fn scan_axis(leaves: &[&TrackedLeaf], default: usize) -> Result<(usize, usize)> {
     let shapes = leaves.iter().map(|it| Ok(&it.leaf.array()?.shape)).collect::<Result<Vec<_>>>()?;
-    let Some(first) = shapes.first() else { return Ok((SCAN_AXIS, 0)) };
+    let Some(first) = shapes.first() else { return Ok((default, 0)) };
     let common = |axis: usize| {
         let count = *first.get(axis)?;
         shapes.iter().all(|shape| shape.get(axis) == Some(&count)).then_some((axis, count))
     };
-    let found = common(SCAN_AXIS).or_else(|| common(0));
+    let found = common(default).or_else(|| common(0));
     let cause = "the scanned leaves do not have one number of layers on axis 0 or on axis 1";
     let (axis, count) =
         found.ok_or_else(|| Error::invalid(cause).in_leaf(leaves[0].leaf.name()))?;
@@ -102,8 +123,8 @@ fn scan_axis(leaves: &[&TrackedLeaf]) -> Result<(usize, usize)> {
 
 /// The reverse of [`unscan`]. Returns the names of the stacked leaves.
 pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
-    let plain =
-        Regex::new(r"^(decoder\.\w*layers)_([0-9]{1,6})\.(.+)$").expect("the pattern is ours");
+    let plain = Regex::new(r"^((?:\w+\.)?decoder\.\w*layers)_([0-9]{1,6})\.(.+)$")
+        .expect("the pattern is ours");
     let mut stacks: BTreeMap<String, Vec<(usize, String, TrackedLeaf)>> = BTreeMap::new();
     for tracked in state.take(|name| plain.is_match(name)) {
         let name = tracked.leaf.name().to_owned();
@@ -127,7 +148,8 @@ pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
     }
     let names = wholes.keys().cloned().collect();
     for (name, parts) in wholes {
-        let whole = state.stack(parts, SCAN_AXIS).map_err(|error| error.in_leaf(&name))?;
+        let whole =
+            state.stack(parts, default_scan_axis(&name)).map_err(|error| error.in_leaf(&name))?;
         state.leaves.push(whole.renamed(&name));
     }
     Ok(names)

@@ -63,9 +63,21 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     model.complete(&sizes);
     note_rounding(state);
     layout::pad(state, &family)?;
+    state.map(|tracked| {
+        let name = tracked.leaf.name().to_owned();
+        let is_apart = family.router_bias && name.ends_with(layout::ROUTER_BIAS);
+        Ok(if is_apart {
+            tracked.renamed(&[layout::BIAS_COLLECTION, &name].concat())
+        } else {
+            tracked
+        })
+    })?;
     let stacked = if scanned { layout::scan(state, family.block)? } else { Vec::new() };
-    // MaxText takes the weights from its train state's `params`, which is a Flax collection.
-    let whole = |name: &str| format!("params.params.{name}");
+    // MaxText takes the weights from its train state's `params`, which holds Flax collections.
+    let whole = |name: &str| {
+        let collection = if name.starts_with(layout::BIAS_COLLECTION) { "" } else { "params." };
+        format!("params.{collection}{name}")
+    };
     for tracked in &mut state.leaves {
         tracked.leaf = tracked.leaf.clone().with_path(Key::split(&whole(tracked.leaf.name())));
     }
@@ -81,7 +93,10 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
         item: "items",
         handler: HANDLER,
         metadata: json!({"scan_layers": scanned}),
-        stacked: stacked.iter().map(|name| (whole(name), layout::SCAN_AXIS)).collect(),
+        stacked: stacked
+            .iter()
+            .map(|name| (whole(name), layout::default_scan_axis(name)))
+            .collect(),
     });
     Ok(())
 }
@@ -89,9 +104,25 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
 /// Leaves only the weights of a train state, without their prefix. One of them starts with `landmark`.
 fn isolate(state: &mut State, landmark: &str) -> Result<()> {
     // An optimiser's moments have the weights' names too.
-    let weights =
-        state.names().filter(|name| !name.contains("opt_state") && !name.contains("nnx_aux"));
+    let others = ["opt_state", "nnx_aux", layout::BIAS_COLLECTION];
+    let weights = state.names().filter(|name| !others.iter().any(|other| name.contains(other)));
     let prefix = only_prefix(weights.filter_map(|name| before(name, landmark)), "a MaxText model")?;
+    if let Some(root) = prefix.strip_suffix("params.params.") {
+        // A converted checkpoint has the routers' biases in one place, and a train state in another.
+        let places =
+            [format!("{root}params.{}", layout::BIAS_COLLECTION), format!("{root}nnx_aux.model.")];
+        state.map(|tracked| {
+            let name = tracked.leaf.name();
+            let inner = places.iter().find_map(|place| name.strip_prefix(place));
+            match inner.filter(|inner| inner.ends_with(layout::ROUTER_BIAS)) {
+                Some(inner) => {
+                    let name = [&prefix, layout::BIAS_COLLECTION, inner].concat();
+                    Ok(tracked.renamed(&name))
+                }
+                None => Ok(tracked),
+            }
+        })?;
+    }
     state.descend(&prefix, "not a weight of the model")?;
     state.account.used_metadata = true;
     state.map(|tracked| {
