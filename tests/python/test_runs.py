@@ -31,8 +31,8 @@ def test_average(run, tmp_path):
 def test_history_has_the_fields_of_the_command(run, splashdown):
     found = sd.history(run, unstack={"w": 0})
     assert found.first_not_finite == sd.NotFiniteStep(3, ["w[0]"]) and found.frozen == ["w[1]"]
-    printed = splashdown.json("history", run, "--steps", "..2")
-    assert dataclasses.asdict(sd.history(run, steps="..2")) == printed
+    printed = splashdown.json("history", run, "--steps", "1..2")
+    assert dataclasses.asdict(sd.history(run, steps="1..2")) == printed
 
 
 def test_diff_takes_rules_and_gives_distances(run, tmp_path):

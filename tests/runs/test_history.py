@@ -28,9 +28,14 @@ def test_the_measures_and_the_findings(splashdown, make_run):
         leaves, before = by_name(step), trees.get(step["previous"])
         for layer in range(3):
             got, now = leaves[f"stack[{layer}]"], np.float64(trees[step["step"]]["stack"][:, layer])
-            old = before and np.float64(before["stack"][:, layer])
-            wanted = norm(now), abs(now).max(), before and norm(now - old) / norm(old)
-            assert (got["norm"], got["max_abs"], got["change"]) == pytest.approx(wanted, rel=1e-12)
+            assert (got["norm"], got["max_abs"]) == pytest.approx(
+                (norm(now), abs(now).max()), 1e-12
+            )
+            if before is None:
+                assert got["change"] is None
+            else:
+                old = np.float64(before["stack"][:, layer])
+                assert got["change"] == pytest.approx(norm(now - old) / norm(old), 1e-12)
         assert leaves["frozen"]["norm"] == pytest.approx(5**0.5 * 1e200)
         assert leaves["z"]["max_abs"] == pytest.approx(abs(step["step"] * 1j + 9))
     late = by_name(report["steps"][14])["late"]

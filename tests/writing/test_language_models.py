@@ -107,7 +107,7 @@ def test_the_tokenizer_beside_a_configuration_goes_along(splashdown, tmp_path):
         ([], ["llama:", "llama3.1:", "mistral:", "--model"]),
         (["--model", "qwen3-8b"], ["missing", "query_norm"]),
         (["--model", "llama3.1-9b"], ["no model", "llama3.1-8b"]),
-        (["--config", "hf"], ["config.json", "misshapen", "[width heads head]"]),
+        (["--config", "hf"], ["config.json", "misshapen", "[width kv_heads head]"]),
         (["--config", "hf", "--model", "llama3.1-8b"], ["family llama,", "family llama3.1"]),
         (["--model", "llama3.1-8b", "--exclude", "*.wo.*"], ["missing", "mlp.wo.kernel"]),
     ],

@@ -96,9 +96,9 @@ def test_through_a_manager(splashdown, tmp_path):
 
 def test_a_step_keeps_its_items(splashdown, fixtures, tmp_path):
     source = fixtures / "orbax/manager"
-    assert "config" in splashdown("convert", source, tmp_path / "run", "--as-step", 3).stderr
+    splashdown("convert", source, tmp_path / "run", "--as-step", 3)
     with ocp.CheckpointManager(tmp_path / "run") as manager:
-        assert sorted(manager.restore(3).keys()) == ["ema", "state"]
+        assert sorted(manager.restore(3).keys()) == ["config", "ema", "state"]
     splashdown("diff", source, tmp_path / "run")
 
 

@@ -104,9 +104,12 @@ impl Family {
     /// The family of one of MaxText's models.
     pub fn of_model(model: &str) -> Result<Family> {
         Family::built_in().find(|family| family.models.contains_key(model)).ok_or_else(|| {
-            let start: String = model.to_lowercase().chars().take(4).collect();
+            let typed = model.to_lowercase();
+            let shared =
+                |name: &String| name.bytes().zip(typed.bytes()).take_while(|(a, b)| a == b).count();
             let all = Family::built_in().flat_map(|family| family.models.into_keys());
-            let near: Vec<_> = all.filter(|name| name.starts_with(&start)).collect();
+            let mut near: Vec<_> = all.filter(|name| shared(name) >= 4).collect();
+            near.sort_by_key(|name| std::cmp::Reverse(shared(name)));
             let like = if near.is_empty() {
                 String::new()
             } else {

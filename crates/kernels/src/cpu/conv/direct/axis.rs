@@ -27,14 +27,10 @@ impl Axis {
         Self { window, tiling: None }
     }
 
-    /// In Winograd tiles of four outputs, if the window has stride 1.
+    /// In Winograd tiles of four outputs, if the window keeps the size. The tiles for upsampling
+    /// would round half as badly again.
     pub fn tiled(window: Window) -> Self {
-        let tiling = match window {
-            Window::Same => Some(Tiling::Four),
-            Window::Up => Some(Tiling::UpFour),
-            Window::Point | Window::Down(_) | Window::Transposed(_) => None,
-        };
-        Self { window, tiling }
+        Self { window, tiling: (window == Window::Same).then_some(Tiling::Four) }
     }
 
     /// The taps of each of a tile's sums. A sum is an output, or else a point of a Winograd tile.
