@@ -91,10 +91,8 @@ impl Factors {
     ) {
         match self {
             Self::F32(packing, packed) => {
-                let row_stride = left.len() / rows * LANES;
-                let left = Left { values: floats(left), rows, row_stride, depth_stride: 1 };
                 multiply::<V>(
-                    left,
+                    Left::plain(left, rows),
                     packing.right(packed, matrix, 0..packing.panels),
                     out,
                     accumulate,

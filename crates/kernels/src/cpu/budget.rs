@@ -42,17 +42,18 @@ impl IsaTask for Fit<'_> {
                     plan.weight_bytes() - dropped.saturating_sub(passing)
                 }
             };
-            weights + machine.threads * THREAD_BYTES + OTHER_BYTES
+            let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES;
+            schedule.footprint.mapped.saturating_add(others)
         };
         let needs = |schedule: &Schedule| {
             // A sixteenth is added, because the pool may lend a larger buffer than was asked for.
-            let tensors = schedule.peak.div_ceil(16).saturating_mul(17);
-            tensors.saturating_add(kernels + unpooled(schedule))
+            let tensors = schedule.footprint.pooled.div_ceil(16).saturating_mul(17);
+            tensors.saturating_add(kernels).saturating_add(unpooled(schedule))
         };
         let schedule = Schedule::within(plan, &methods, limit, needs)
             .map_err(|needed| Error::Memory { needed, limit })?;
         let spare = if cache.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
-        pool.allow((schedule.peak + kernels + spare).min(limit - unpooled(&schedule)));
+        pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)
     }
 }

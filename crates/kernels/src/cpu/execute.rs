@@ -1,6 +1,10 @@
 //! Carries out a schedule.
 
-use std::{ops::Range, sync::atomic::Ordering, time::Instant};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
+};
 
 use rayon::prelude::*;
 
@@ -79,6 +83,7 @@ impl<'a> Run<'a> {
         if self.cpu.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(Error::Interrupted);
         }
+        task.spilled.iter().try_for_each(|&slot| self.spill(slot))?;
         let (step, pool) = (&self.plan.steps[task.step], &self.cpu.pool);
         let mut record = Record::begin();
         let result = match &step.work {
@@ -112,6 +117,21 @@ impl<'a> Run<'a> {
         self.tensors[task.step] = Some(result);
         task.spent.iter().for_each(|&slot| self.tensors[slot] = None);
         self.record(task.step, &task.rows, record);
+        Ok(())
+    }
+
+    fn spill(&mut self, slot: Slot) -> Result<()> {
+        // An input that lies in a file has not been read yet. An output may have been, and a fresh
+        // copy gives those pages back.
+        let is_input = self.plan.steps[slot].work.is_input();
+        let pictures = self.tensors[slot].iter_mut().flat_map(|tensor| &mut tensor.pictures);
+        for picture in pictures.filter(|picture| !(is_input && picture.is_spilled())) {
+            *picture = Arc::new(picture.spilled().map_err(|why| {
+                let folder = std::env::temp_dir();
+                let cause = "the clip's history does not fit in memory, and cannot be written to";
+                Error::Device(format!("{cause} {}: {why}", folder.display()))
+            })?);
+        }
         Ok(())
     }
 

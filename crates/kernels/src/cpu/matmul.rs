@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::simd::{Line, Vector, prefetch};
+use super::simd::{Isa, IsaTask, Line, Vector, floats, prefetch};
 
 /// Steps along the depth in one turn of the innermost loop. A step is twenty instructions for AVX2,
 /// in six cycles, which leaves no room for counting and addresses at every step.
@@ -17,6 +17,16 @@ pub struct Left<'a> {
     pub rows: usize,
     pub row_stride: usize,
     pub depth_stride: usize,
+    /// What the caller will read next. It is prefetched a little at a time during the product.
+    pub ahead: &'a [Line],
+}
+
+impl<'a> Left<'a> {
+    /// A matrix of `rows` rows that fills `lines`.
+    pub fn plain(lines: &'a [Line], rows: usize) -> Self {
+        let values = floats(lines);
+        Self { values, rows, row_stride: values.len() / rows, depth_stride: 1, ahead: &[] }
+    }
 }
 
 /// The right factor, as panels a few lines wide, each cut along the depth into chunks.
@@ -146,6 +156,18 @@ pub fn multiply<V: Vector>(left: Left, right: Right, out: &mut [Line], accumulat
     }
 }
 
+/// As [`multiply`], for factors in which each float stands for a pair of bfloat16 along the depth.
+pub fn multiply_pairs(left: Left, right: Right, out: &mut [Line], accumulate: bool) {
+    struct Product<'a>(Left<'a>, Right<'a>, &'a mut [Line], bool);
+    impl IsaTask for Product<'_> {
+        type Output = ();
+        fn run<V: Vector>(self) {
+            multiply::<V>(self.0, self.1, self.2, self.3);
+        }
+    }
+    Isa::run_on_pairs(Product(left, right, out, accumulate));
+}
+
 fn in_blocks<V: Vector, const ROWS: usize, const WIDTH: usize>(
     left: Left,
     right: Right,
@@ -190,6 +212,8 @@ unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize>(
     let chunks = right.depth.div_ceil(right.chunk);
     // The fetching of the next chunk is spread evenly over the passes through this one.
     let ahead_stride = (UNROLL * size_of::<Line>()).div_ceil(left.rows.div_ceil(ROWS)).min(64);
+    let passes = right.panels * chunks * left.rows.div_ceil(ROWS);
+    let mut left_ahead = left.ahead.chunks(left.ahead.len().div_ceil(passes).max(1));
     for panel in 0..right.panels {
         for chunk in 0..chunks {
             let start = panel * right.panel_stride + chunk * right.chunk_stride;
@@ -215,6 +239,9 @@ unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize>(
             };
             let mut rows = left.rows;
             while rows > 0 {
+                for line in left_ahead.next().unwrap_or_default() {
+                    prefetch(line);
+                }
                 // SAFETY: the caller's promise and the slicing above cover `left.rows` rows of this
                 // chunk and panel, and no call takes more rows than are left.
                 rows -= unsafe {

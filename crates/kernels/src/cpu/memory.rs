@@ -4,11 +4,12 @@
 use std::{
     alloc::{Layout, handle_alloc_error},
     cell::RefCell,
+    io::{self, Write},
     ops::{Deref, DerefMut},
     sync::{Arc, Mutex},
 };
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapOptions};
 
 use super::{lock, simd::Line};
 
@@ -28,13 +29,16 @@ struct Stock {
 pub struct Buffer {
     map: Option<MmapMut>,
     lines: usize,
-    pool: Arc<Pool>,
+    /// There is none for lines that lie in a file.
+    pool: Option<Arc<Pool>>,
 }
 
 impl Pool {
     /// Lets the pool keep idle buffers for as long as all its buffers fit in this many bytes.
     pub fn allow(&self, bytes: usize) {
-        lock(&self.0).allowance = bytes;
+        let mut stock = lock(&self.0);
+        stock.allowance = bytes;
+        stock.trim();
     }
 
     pub fn take(self: &Arc<Self>, lines: usize) -> Buffer {
@@ -47,13 +51,34 @@ impl Pool {
             Some((index, _)) => stock.idle.remove(index),
             None => {
                 stock.mapped += bytes;
-                while stock.mapped > stock.allowance && !stock.idle.is_empty() {
-                    stock.mapped -= stock.idle.remove(0).len();
-                }
+                stock.trim();
                 fresh(bytes)
             }
         };
-        Buffer { map: Some(map), lines, pool: self.clone() }
+        Buffer { map: Some(map), lines, pool: Some(self.clone()) }
+    }
+}
+
+impl Stock {
+    fn trim(&mut self) {
+        while self.mapped > self.allowance && !self.idle.is_empty() {
+            self.mapped -= self.idle.remove(0).len();
+        }
+    }
+}
+
+impl Buffer {
+    /// A copy in a temporary file without a name, which takes no memory until it is read.
+    pub fn spilled(&self) -> io::Result<Self> {
+        let mut file = tempfile::tempfile()?;
+        file.write_all(bytemuck::cast_slice(self))?;
+        // SAFETY: the file has no name and is closed below, so nothing can change it.
+        let map = unsafe { MmapOptions::new().map_copy(&file)? };
+        Ok(Self { map: Some(map), lines: self.lines, pool: None })
+    }
+
+    pub fn is_spilled(&self) -> bool {
+        self.pool.is_none()
     }
 }
 
@@ -84,7 +109,9 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        lock(&self.pool.0).idle.extend(self.map.take());
+        if let Some(pool) = &self.pool {
+            lock(&pool.0).idle.extend(self.map.take());
+        }
     }
 }
 

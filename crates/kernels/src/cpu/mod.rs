@@ -8,6 +8,7 @@ mod bf16;
 mod budget;
 mod conv;
 mod execute;
+mod footprint;
 mod matmul;
 mod memory;
 mod moments;
@@ -54,7 +55,8 @@ pub struct CpuOptions {
     pub emulate_amx: bool,
     /// What to keep between runs.
     pub reuse: Reuse,
-    /// Bytes that a run may take, weights included. Past it, work is done in bands and repeated.
+    /// Bytes that a run may take, weights included. Past it, a clip's history waits in temporary
+    /// files, and work is done in bands and repeated.
     pub memory_limit: Option<usize>,
     /// Whether to keep the table that [`Backend::profile`] gives.
     pub profile: bool,

@@ -4,12 +4,17 @@
 //! A step that reads one works in bands, and for each band recomputes the rows that it needs from
 //! the nearest stored tensors. A group norm needs sums over a whole picture first, so each measured
 //! tensor gets a pass of its own that keeps nothing else. The numbers are the same either way.
+//!
+//! Bands cannot shrink a clip's history, which is among the plan's inputs and outputs, and at 720p is
+//! twice as large as all that one step needs. So before anything is banded, the history *spills*: it
+//! waits in temporary files, and each piece is in memory only for the step that reads it.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
     bf16::Unit,
     conv::{Layer, Method, Timing},
+    footprint::Footprint,
     simd::Line,
     tensor::picture_lines,
 };
@@ -31,12 +36,13 @@ pub struct Task {
     pub measured: bool,
     /// Tensors that no later task reads as they are now.
     pub spent: Vec<Slot>,
+    /// Inputs and outputs that are moved to disk before this task.
+    pub spilled: Vec<Slot>,
 }
 
 pub struct Schedule {
     pub tasks: Vec<Task>,
-    /// The most bytes that tensors take at once.
-    pub peak: usize,
+    pub footprint: Footprint,
 }
 
 pub fn bytes(shape: Shape, rows: usize) -> usize {
@@ -62,7 +68,7 @@ pub fn last_tasks(plan: &Plan, tasks: &[Task]) -> Vec<usize> {
 impl Schedule {
     /// Each step as one task.
     pub fn whole(plan: &Plan, methods: &[Option<Method>]) -> Self {
-        Planner { plan, methods }.schedule(&vec![false; plan.steps.len()], 1)
+        Planner { plan, methods, spills: false }.schedule(&vec![false; plan.steps.len()], 1)
     }
 
     /// The schedule that does the least work among those whose `needs` are within `limit` bytes, or
@@ -73,7 +79,7 @@ impl Schedule {
         limit: usize,
         needs: impl Fn(&Self) -> usize,
     ) -> Result<Self, usize> {
-        let planner = Planner { plan, methods };
+        let planner = Planner { plan, methods, spills: plan.outputs.len() > 1 };
         let whole = Self::whole(plan, methods);
         let mut least = needs(&whole);
         if least <= limit {
@@ -86,7 +92,8 @@ impl Schedule {
             let (recomputed, planner) = (planner.recomputable_from(size), &planner);
             BAND_COUNTS.map(|bands| planner.schedule(&recomputed, bands))
         });
-        let fitting = candidates.filter(|schedule| {
+        let unbanded = planner.schedule(&vec![false; plan.steps.len()], 1);
+        let fitting = std::iter::once(unbanded).chain(candidates).filter(|schedule| {
             let needed = needs(schedule);
             least = least.min(needed);
             needed <= limit
@@ -98,6 +105,7 @@ impl Schedule {
 struct Planner<'a> {
     plan: &'a Plan,
     methods: &'a [Option<Method>],
+    spills: bool,
 }
 
 impl Planner<'_> {
@@ -126,8 +134,14 @@ impl Planner<'_> {
 
     fn schedule(&self, recomputed: &[bool], bands: usize) -> Schedule {
         let mut tasks = Vec::new();
-        let task =
-            |step, rows, held, measured| Task { step, rows, held, measured, spent: Vec::new() };
+        let task = |step, rows, held, measured| Task {
+            step,
+            rows,
+            held,
+            measured,
+            spent: Vec::new(),
+            spilled: Vec::new(),
+        };
         for (slot, step) in self.plan.steps.iter().enumerate() {
             let (height, operands) = (step.shape.height, step.work.operands());
             let banded = recomputed[slot] || operands.iter().any(|&operand| recomputed[operand]);
@@ -149,7 +163,10 @@ impl Planner<'_> {
             }
         }
         self.mark_spent(&mut tasks);
-        Schedule { peak: self.peak(&tasks), tasks }
+        if self.spills {
+            self.mark_spilled(&mut tasks);
+        }
+        Schedule { footprint: Footprint::of(self.plan, &tasks), tasks }
     }
 
     /// The rows of each recomputed tensor that these rows of `slot` depend on, earliest step first.
@@ -179,6 +196,23 @@ impl Planner<'_> {
         strips.into_iter().skip(1).rev()
     }
 
+    /// The inputs after the first spill at the start, and each output once its last reader is done.
+    fn mark_spilled(&self, tasks: &mut [Task]) {
+        let steps = &self.plan.steps;
+        tasks[0]
+            .spilled
+            .extend((0..steps.len()).filter(|&slot| steps[slot].work.is_input()).skip(1));
+        for &output in &self.plan.outputs {
+            let uses = |task: &Task| {
+                task.step == output || steps[task.step].work.operands().contains(&output)
+            };
+            let last = tasks.iter().rposition(uses).expect("some task makes each output");
+            if let Some(next) = tasks.get_mut(last + 1) {
+                next.spilled.push(output);
+            }
+        }
+    }
+
     fn mark_spent(&self, tasks: &mut [Task]) {
         let mut wanted = vec![false; self.plan.steps.len()];
         self.plan.outputs.iter().for_each(|&slot| wanted[slot] = true);
@@ -190,36 +224,5 @@ impl Planner<'_> {
             }
             wanted[task.step] = task.rows.start > task.held.start;
         }
-    }
-
-    fn peak(&self, tasks: &[Task]) -> usize {
-        let steps = &self.plan.steps;
-        let given = |slot: Slot| if steps[slot].work.is_input() { self.size(slot) } else { 0 };
-        let mut live: Vec<_> = (0..steps.len()).map(given).collect();
-        let mut peak = 0;
-        for task in tasks {
-            let step = &steps[task.step];
-            live[task.step] = bytes(step.shape, task.held.len());
-            let mut working = 0;
-            match &step.work {
-                // The result is written over an addend that has no later reader.
-                Work::Apply { addend: Some(addend), view, .. }
-                    if task.spent.contains(addend)
-                        && !view.parts.contains(addend)
-                        && (live[*addend], &task.rows) == (live[task.step], &task.held) =>
-                {
-                    live[*addend] = 0;
-                }
-                // Regrouped pictures are the same memory under another name.
-                Work::Pictures(_) => task.spent.iter().for_each(|&slot| live[slot] = 0),
-                // The keys and the values are packed for the products.
-                Work::Attention(_) => working = live[task.step].saturating_mul(2),
-                Work::Input | Work::Apply { .. } | Work::Channels(_) => {}
-            }
-            peak =
-                peak.max(live.iter().fold(working, |sum: usize, &size| sum.saturating_add(size)));
-            task.spent.iter().for_each(|&slot| live[slot] = 0);
-        }
-        peak
     }
 }

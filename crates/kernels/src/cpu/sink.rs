@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use super::{
     memory::{Buffer, Pool},
     moments::Tally,
-    simd::{Line, Vector, lines_for, prefetch},
+    simd::{Line, Vector, lines_for, prefetch, with_known_lines},
     tensor::{CpuTensor, picture_lines},
 };
 use crate::Shape;
@@ -136,28 +136,34 @@ impl Sink {
         V::enter(
             #[inline(always)]
             move || {
-                for column in 0..count {
-                    let values = &mut values[column * width..][..width];
-                    for i in 0..width {
-                        let mut sum = V::load(&values[i]) + V::load(&bias[i]);
-                        if let Some((addend, stride)) = addend {
-                            let addend = addend.wrapping_add(column * stride + i);
-                            prefetch(addend.wrapping_add(below));
-                            // SAFETY: the line lies in a slice taken above, or else it is the very
-                            // one that is about to be written.
-                            sum = sum + V::load(unsafe { &*addend });
+                with_known_lines(
+                    width,
+                    #[inline(always)]
+                    |width| {
+                        for column in 0..count {
+                            let values = &mut values[column * width..][..width];
+                            for i in 0..width {
+                                let mut sum = V::load(&values[i]) + V::load(&bias[i]);
+                                if let Some((addend, stride)) = addend {
+                                    let addend = addend.wrapping_add(column * stride + i);
+                                    prefetch(addend.wrapping_add(below));
+                                    // SAFETY: the line lies in a slice taken above, or else it is the very
+                                    // one that is about to be written.
+                                    sum = sum + V::load(unsafe { &*addend });
+                                }
+                                values[i] = sum.line();
+                                let out = out.wrapping_add(column * stride + i);
+                                prefetch(out.wrapping_add(below));
+                                // SAFETY: the row, the column and the line were checked to lie in the
+                                // buffer, and the caller promises that they are this thread's alone.
+                                unsafe { out.write(sum.line()) };
+                            }
                         }
-                        values[i] = sum.line();
-                        let out = out.wrapping_add(column * stride + i);
-                        prefetch(out.wrapping_add(below));
-                        // SAFETY: the row, the column and the line were checked to lie in the
-                        // buffer, and the caller promises that they are this thread's alone.
-                        unsafe { out.write(sum.line()) };
-                    }
-                }
-                if let Some(tally) = tally {
-                    tally.add::<V>(values);
-                }
+                        if let Some(tally) = tally {
+                            tally.add::<V>(values);
+                        }
+                    },
+                )
             },
         );
     }

@@ -1,8 +1,10 @@
 //! The reading side of a step: concatenation, norm, activation and padding, a row at a time.
 
+use std::ptr;
+
 use super::{
     moments::{Moments, standardize},
-    simd::{Line, Vector, lines_for, math, prefetch, to_lines},
+    simd::{LANES, Line, Vector, lines_for, math, prefetch, to_lines, with_known_lines},
     tensor::CpuTensor,
 };
 use crate::{Activation, Shape, plan::joined};
@@ -105,53 +107,87 @@ impl<'a> Source<'a> {
     ) {
         let (lines, mut first) = (self.lines(), 0);
         for part in &self.parts {
-            let (row, width) = (part.row(picture, y), part.lines());
-            let mut rest = &row[x * width..];
-            let mut at = first;
-            while at < out.len() {
-                let (position, out) = (&rest[..width], &mut out[at..][..width]);
-                // Rows are read in pieces too short for the processor to guess what comes next.
-                let below = position.as_ptr().wrapping_add(row.len());
-                match &self.scaling {
-                    Scaling::None => {
-                        for i in 0..width {
-                            prefetch(below.wrapping_add(i));
-                            out[i] = math::activate(activation, V::load(&position[i])).line();
+            let (row, out) = (part.row(picture, y), &mut out[first..]);
+            with_known_lines(
+                part.lines(),
+                #[inline(always)]
+                |width| {
+                    let (mut rest, mut at) = (&row[x * width..], 0);
+                    // Rows are read in pieces too short for the processor to guess what comes next.
+                    let fetch_below =
+                        |line: &Line| prefetch(ptr::from_ref(line).wrapping_add(row.len()));
+                    match &self.scaling {
+                        Scaling::None => {
+                            while at < out.len() {
+                                let (position, out) = (&rest[..width], &mut out[at..][..width]);
+                                for i in 0..width {
+                                    fetch_below(&position[i]);
+                                    out[i] =
+                                        math::activate(activation, V::load(&position[i])).line();
+                                }
+                                (rest, at) = (&rest[width..], at + lines);
+                            }
+                        }
+                        Scaling::Affine(all) => {
+                            let affine = &all[picture * lines + first..][..width];
+                            while at < out.len() {
+                                let (position, out) = (&rest[..width], &mut out[at..][..width]);
+                                for i in 0..width {
+                                    fetch_below(&position[i]);
+                                    let (factor, term) =
+                                        (V::load(&affine[i][0]), V::load(&affine[i][1]));
+                                    let normed = V::load(&position[i]).mul_add(factor, term);
+                                    out[i] = math::activate(activation, normed).line();
+                                }
+                                (rest, at) = (&rest[width..], at + lines);
+                            }
+                        }
+                        Scaling::Rms(gamma) => {
+                            read_rms::<V>(activation, gamma, rest, row.len(), out)
                         }
                     }
-                    Scaling::Affine(all) => {
-                        let affine = &all[picture * lines + first..][..width];
-                        for i in 0..width {
-                            prefetch(below.wrapping_add(i));
-                            let (factor, term) = (V::load(&affine[i][0]), V::load(&affine[i][1]));
-                            let normed = V::load(&position[i]).mul_add(factor, term);
-                            out[i] = math::activate(activation, normed).line();
-                        }
-                    }
-                    Scaling::Rms(gamma) => {
-                        let gamma = &gamma[..width];
-                        let length = length::<V>(position);
-                        let reciprocal = V::splat(length.max(1e-12).recip());
-                        for i in 0..width {
-                            prefetch(below.wrapping_add(i));
-                            let normed = V::load(&position[i]) * V::load(&gamma[i]) * reciprocal;
-                            out[i] = math::activate(activation, normed).line();
-                        }
-                    }
-                }
-                (rest, at) = (&rest[width..], at + lines);
-            }
-            first += width;
+                },
+            );
+            first += part.lines();
         }
     }
 }
 
-/// The Euclidean length of a position's channels.
+/// Fills `out` with normed and activated `positions`, which lie in rows of `row` lines.
+///
+/// A position's length ends in a sum across lanes, a root and a division, which take longer than all
+/// the rest. So the lengths of 16 positions are taken first, and share one root and one division.
 #[inline(always)]
-fn length<V: Vector>(position: &[Line]) -> f32 {
-    let mut squares = V::splat(0.0);
-    for line in position {
-        squares = V::load(line).mul_add(V::load(line), squares);
+fn read_rms<V: Vector>(
+    activation: Option<Activation>,
+    gamma: &[Line],
+    mut positions: &[Line],
+    row: usize,
+    out: &mut [Line],
+) {
+    let width = gamma.len();
+    for out in out.chunks_mut(LANES * width) {
+        let (these, count) = (&positions[..out.len()], out.len() / width);
+        let mut factors = [1.0; LANES];
+        for index in 0..count {
+            let mut squares = V::splat(0.0);
+            for line in &these[index * width..][..width] {
+                prefetch(ptr::from_ref(line).wrapping_add(row));
+                squares = V::load(line).mul_add(V::load(line), squares);
+            }
+            factors[index] = math::total(squares);
+        }
+        for factor in &mut factors {
+            *factor = factor.sqrt().max(1e-12).recip();
+        }
+        for index in 0..count {
+            let (position, out) =
+                (&these[index * width..][..width], &mut out[index * width..][..width]);
+            for i in 0..width {
+                let normed = V::load(&position[i]) * V::load(&gamma[i]) * V::splat(factors[index]);
+                out[i] = math::activate(activation, normed).line();
+            }
+        }
+        positions = &positions[out.len()..];
     }
-    math::total(squares).sqrt()
 }

@@ -9,6 +9,8 @@ use crate::{OnCpu, least_memory, options, total_calls};
 
 /// A product of two rounded factors is off by up to 2^-8 of itself, and sums average that down.
 const ROUNDED: f64 = 1e-2;
+/// Winograd's tiles of four multiply that error by 2.2 for a second axis, and for time by 1.3 more.
+const TRANSFORMED: f64 = 3.0 * ROUNDED;
 
 fn units(threads: usize) -> Vec<(String, CpuOptions)> {
     let with = |isa, emulate_amx| {
@@ -21,19 +23,37 @@ fn units(threads: usize) -> Vec<(String, CpuOptions)> {
     real.map(|isa| (isa.to_string(), with(isa, false))).chain([emulated]).collect()
 }
 
-fn every_unit(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
+/// AMX and its stand-in if `has_tiles`, and else AVX-512's dot products, where they are.
+fn backends(weights: Arc<dyn Weights>, has_tiles: bool) -> Vec<(String, Box<dyn Backend>)> {
     let backend = |options| Box::new(Cpu::new(weights.clone(), options).unwrap()) as _;
-    units(2).into_iter().map(|(name, options)| (name, backend(options))).collect()
+    let wanted = units(2).into_iter().filter(|(name, _)| (name != "avx512bf16") == has_tiles);
+    wanted.map(|(name, options)| (name, backend(options))).collect()
 }
 
-/// Inputs and weights that bfloat16 holds exactly, so that the tolerance can be float32's.
+fn tile_units(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
+    backends(weights, true)
+}
+
+fn dot_units(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
+    backends(weights, false)
+}
+
+fn every_unit(weights: Arc<dyn Weights>) -> Vec<(String, Box<dyn Backend>)> {
+    tile_units(weights.clone()).into_iter().chain(dot_units(weights)).collect()
+}
+
+/// Inputs and weights that bfloat16 holds exactly, so that the tolerance can be float32's. Only dot
+/// products round even these, since they transform both axes of a picture first.
 fn check_exactly(shape: [usize; 4], window: Window, time: Option<(usize, usize)>, out: usize) {
     let graph = Graph::new();
     let mut case = Case::new(&graph, shape.iter().sum::<usize>() as u64);
     case.quantum = Some(1.0 / 32.0);
     let x = case.input(shape);
     let y = case.conv(&x, window, time, out);
-    case.check(every_unit, &y, 2e-5, &format!("{window:?} of {shape:?} to {out}, time {time:?}"));
+    let what = format!("{window:?} of {shape:?} to {out}, time {time:?}");
+    case.check(tile_units, &y, 2e-5, &what);
+    let is_transformed = window != Window::Point || time == Some((2, 1));
+    case.check(dot_units, &y, if is_transformed { TRANSFORMED } else { 2e-5 }, &what);
 }
 
 /// Narrow layers stay in float32, so these have more than 16 channels on both sides.
@@ -72,7 +92,8 @@ fn wide_layers_in_tiles() {
         let mut case = Case::new(&graph, 6);
         let x = case.input(shape);
         let y = case.conv(&x, window, time, 72);
-        case.check(every_unit, &y, ROUNDED, &format!("{window:?} of {shape:?}"));
+        case.check(tile_units, &y, ROUNDED, &format!("{window:?} of {shape:?}"));
+        case.check(dot_units, &y, TRANSFORMED, &format!("{window:?} of {shape:?}"));
     }
 }
 

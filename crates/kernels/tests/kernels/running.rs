@@ -54,6 +54,44 @@ fn random_graphs_give_the_same_bits_in_the_least_memory() {
 }
 
 #[test]
+fn a_history_that_does_not_fit_waits_on_disk_and_changes_no_bit() {
+    const LAYERS: usize = 12;
+    const FRAME: [usize; 4] = [1, 16, 64, 64];
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 8);
+    let mut x = case.input(FRAME).0;
+    for _ in 0..LAYERS {
+        let earlier = case.input([2, 16, 64, 64]).0;
+        graph.output(graph.pictures(&[(earlier, 1), (x, 0)]));
+        let seen = graph.pictures(&[(earlier, 0), (earlier, 1), (x, 0)]);
+        let kernel = graph.weight("kernel", &[3, 1, 1, 16, 16]);
+        x = seen.conv(Conv::new(Window::Point, kernel).causal(1, 1)) + x;
+    }
+    case.finish(x);
+    let two_chunks = |options| {
+        let cpu = case.backend(options);
+        let mut tensors: Vec<_> = case.inputs.iter().map(|it| cpu.upload(it).unwrap()).collect();
+        for _ in 0..2 {
+            tensors = cpu.run(&graph, tensors).unwrap();
+            // The result is the last output, and is taken for the next chunk's frame.
+            tensors.rotate_right(1);
+        }
+        tensors.iter().map(|it| cpu.download(it).unwrap()).collect::<Vec<_>>()
+    };
+    let mut lean = options(fastest(), 2);
+    let needed = least_memory(&case, lean.clone());
+    lean.memory_limit = Some(needed);
+    assert!(two_chunks(lean.clone()) == two_chunks(options(fastest(), 2)));
+
+    let empty = Graph::new();
+    let mut nothing = Case::new(&empty, 8);
+    let x = nothing.input([1; 4]).0;
+    nothing.finish(x);
+    let frames = (needed - least_memory(&nothing, lean)) / (4 * FRAME.iter().product::<usize>());
+    assert!(frames < LAYERS / 2, "{frames} frames are in memory at once");
+}
+
+#[test]
 fn weights_that_are_dropped_after_use_need_not_fit_together() {
     const KERNEL_BYTES: usize = 4 << 20;
     let graph = Graph::new();

@@ -106,8 +106,11 @@ impl<'a> Pass<'a> {
             Some((conv, method)) => {
                 let record = Record::begin_backward();
                 let operands = [&self.run.source(view)?, &of_result];
-                let of_kernel =
-                    kernel_gradient::<V>(&Winograd::new(*method.layer()), operands, &cpu.pool);
+                let of_kernel = kernel_gradient::<V>(
+                    &Winograd::new(*method.layer(), None),
+                    operands,
+                    &cpu.pool,
+                );
                 self.result.include(&conv.kernel.name, of_kernel);
                 if let Some(bias) = &conv.bias {
                     self.result

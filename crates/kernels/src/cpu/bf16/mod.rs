@@ -34,10 +34,10 @@ pub const RUN: usize = 2 * LANES;
 pub const PANEL_LINES: usize = RUN / LANES;
 
 /// Instructions that multiply in bfloat16, and that this processor has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Unit(Kind);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Kind {
     Software,
     #[cfg(target_arch = "x86_64")]

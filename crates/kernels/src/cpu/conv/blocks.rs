@@ -108,10 +108,28 @@ pub fn run_blocks(
     let share = |index: usize, parts: usize, whole: usize| {
         index * whole / parts..(index + 1) * whole / parts
     };
-    let block = |index| Block {
-        patches: &patches[share(index / splits, count, patches.len())],
+    let edges = even_edges(patches, count);
+    let block = |index: usize| Block {
+        patches: &patches[edges[index / splits]..edges[index / splits + 1]],
         panels: share(index % splits, splits, panels),
     };
     let blocks = (0..count * splits).into_par_iter().with_max_len(1).map(block);
     Done { tallies: blocks.flat_map_iter(|block| run(&block)).collect(), tasks: count * splits }
+}
+
+/// Where to cut `patches` into `count` runs, none of them empty, of about as many tiles each.
+/// Patches at a picture's edge are smaller, so equal numbers of them would leave a thread idle.
+fn even_edges(patches: &[Patch], count: usize) -> Vec<usize> {
+    let tiles: usize = patches.iter().map(Patch::tiles).sum();
+    let (mut edges, mut before) = (Vec::new(), 0);
+    for (index, patch) in patches.iter().enumerate() {
+        let is_due = (2 * before + patch.tiles()) * count >= 2 * edges.len() * tiles;
+        let is_last_chance = patches.len() - index == count - edges.len();
+        if edges.len() < count && (is_due || is_last_chance) {
+            edges.push(index);
+        }
+        before += patch.tiles();
+    }
+    edges.push(patches.len());
+    edges
 }

@@ -1,8 +1,8 @@
 //! Convolutions, by one of two methods.
 //!
-//! In float32, multiplications are the cost, and [`winograd`] saves most of them by transforming
-//! every axis. In bfloat16 they are cheap, and each transformed axis adds to a rounding error that
-//! is large already, so [`direct`] transforms at most one. The choice depends on the layer's shapes
+//! On vector units, multiplications are the cost, and [`winograd`] saves most of them by
+//! transforming every axis. On AMX they are cheap, and each transformed axis adds to the rounding
+//! error of bfloat16, so [`direct`] transforms at most one. The choice depends on the layer's shapes
 //! and the instruction set, and never on the batch or the threads, so those change no result.
 
 mod blocks;
@@ -30,7 +30,6 @@ use super::{
     sink::Sink,
     source::Source,
 };
-use crate::Window;
 
 /// How one convolution is computed.
 #[derive(Clone, Copy, Debug)]
@@ -42,26 +41,21 @@ pub enum Method {
 /// Methods that agree in this pack a kernel in the same way.
 #[derive(PartialEq, Eq, Hash)]
 pub enum KernelLayout {
-    Winograd(Tiling, Timing),
+    Winograd(Tiling, Timing, Option<Unit>),
     Direct(Axis, Timing),
 }
 
 impl Method {
     /// `bf16` is the unit that may be used, if any.
     pub fn new(layer: Layer, bf16: Option<Unit>) -> Self {
-        let pays = |unit: &Unit| match layer.window {
-            // A dense layer has a single row for each picture, which would leave the strips empty.
-            _ if layer.output.area() == 1 => false,
-            // So few channels would fill half a run or panel with zeros. These are also a model's
-            // first and last layers, whose rounding shows most in its result.
-            _ if layer.input.channels.min(layer.output.channels) <= LANES => false,
-            // Winograd's tiles save more than dot products of pairs do.
-            Window::Same | Window::Up => unit.has_tiles(),
-            Window::Point | Window::Down(_) | Window::Transposed(_) => true,
-        };
-        match bf16.filter(pays) {
-            Some(unit) => Self::Direct(Direct::new(layer, unit)),
-            None => Self::Winograd(Winograd::new(layer)),
+        // A dense layer has a single row for each picture, which would leave the strips empty.
+        let is_dense = layer.output.area() == 1;
+        // So few channels would fill half a run or panel with zeros. These are also a model's
+        // first and last layers, whose rounding shows most in its result.
+        let is_narrow = layer.input.channels.min(layer.output.channels) <= LANES;
+        match bf16.filter(|_| !is_dense && !is_narrow) {
+            Some(unit) if unit.has_tiles() => Self::Direct(Direct::new(layer, unit)),
+            pairs => Self::Winograd(Winograd::new(layer, pairs)),
         }
     }
 
@@ -92,7 +86,9 @@ impl Method {
 
     pub fn kernel_layout(&self) -> KernelLayout {
         match self {
-            Self::Winograd(method) => KernelLayout::Winograd(method.tiling, method.layer.time),
+            Self::Winograd(method) => {
+                KernelLayout::Winograd(method.tiling, method.layer.time, method.pairs)
+            }
             Self::Direct(method) => KernelLayout::Direct(method.down, method.layer.time),
         }
     }
@@ -134,7 +130,8 @@ impl Method {
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Winograd(method) => write!(f, "{:?}", method.tiling),
+            Self::Winograd(Winograd { tiling, pairs: None, .. }) => write!(f, "{tiling:?}"),
+            Self::Winograd(Winograd { tiling, .. }) => write!(f, "bf16 {tiling:?}"),
             Self::Direct(method) => write!(f, "bf16 {}", method.down),
         }?;
         self.layer().time.fmt(f)

@@ -99,6 +99,16 @@ impl Isa {
             _ => work.run::<scalar::Scalar>(),
         }
     }
+
+    /// Runs `work` on a vector whose `mul_add` takes each factor for a pair of bfloat16.
+    pub(crate) fn run_on_pairs<G: IsaTask>(work: G) -> G::Output {
+        #[cfg(target_arch = "x86_64")]
+        if Self::Avx512Bf16.is_available() {
+            return work.run::<x86::Avx512Pairs>();
+        }
+        drop(work);
+        unreachable!("only a unit of AVX-512's dot products asks for pairs")
+    }
 }
 
 /// Whether the processor has AMX for bfloat16, and Linux lets this process use it.

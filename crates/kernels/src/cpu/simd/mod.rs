@@ -81,6 +81,17 @@ pub trait Vector: Floats {
     fn line(self) -> Line;
 }
 
+/// Calls `work` with `lines`, as a constant if it is small. A loop over a position's two or four
+/// lines would otherwise spend more on counting than on arithmetic.
+#[inline(always)]
+pub fn with_known_lines(lines: usize, mut work: impl FnMut(usize)) {
+    match lines {
+        2 => work(2),
+        4 => work(4),
+        _ => work(lines),
+    }
+}
+
 /// Asks for the line at `address` to be brought to the second-level cache. Any address will do.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {

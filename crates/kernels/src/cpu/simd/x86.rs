@@ -1,4 +1,4 @@
-use std::arch::x86_64::*;
+use std::{arch::x86_64::*, mem::transmute};
 
 use super::define::vector;
 
@@ -7,6 +7,18 @@ vector! {
     splat: _mm512_set1_ps,
     add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps, div: _mm512_div_ps,
     mul_add: |a, b, c| _mm512_fmadd_ps(a, b, c),
+    max: _mm512_max_ps, min: _mm512_min_ps,
+    shift: |x| _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(x))),
+}
+
+// The same registers, with each factor of `mul_add` read as two bfloat16, whose products are added.
+vector! {
+    Avx512Pairs([__m512; 1]), registers: 32 of 1, features: "avx512f,avx512bf16",
+    splat: _mm512_set1_ps,
+    add: _mm512_add_ps, sub: _mm512_sub_ps, mul: _mm512_mul_ps, div: _mm512_div_ps,
+    mul_add: |a, b, c| {
+        _mm512_dpbf16_ps(c, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b))
+    },
     max: _mm512_max_ps, min: _mm512_min_ps,
     shift: |x| _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(x))),
 }

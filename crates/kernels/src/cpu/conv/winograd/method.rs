@@ -3,13 +3,14 @@
 use crate::{
     Padding, Window,
     cpu::{
+        bf16::Unit,
         conv::{
             blocks::Grid,
             layer::{Layer, Timing},
             tiling::Tiling,
         },
         matmul::Packing,
-        simd::{Line, Vector, lines_for},
+        simd::{LANES, Line, Vector, lines_for},
     },
 };
 
@@ -19,15 +20,27 @@ pub struct Winograd {
     pub tiling: Tiling,
     /// Zeros above and to the left of the picture.
     pub padding: usize,
+    /// What rounds the factors at the points to pairs of bfloat16, if they are multiplied as such.
+    pub pairs: Option<Unit>,
 }
 
 impl Winograd {
-    pub fn new(layer: Layer) -> Self {
+    /// `pairs` is a unit of dot products, which is used where its rounding is bearable.
+    pub fn new(layer: Layer, pairs: Option<Unit>) -> Self {
+        // A transform multiplies the rounding error: by 2.2 for each axis in tiles of four, by 3.3 if
+        // it upsamples, and by 4.5 in tiles of six. Two axes of four are as much as bfloat16 bears.
+        let is_bearable = match layer.window {
+            Window::Up => false,
+            Window::Same => layer.time != Timing::Tile(Tiling::Four),
+            Window::Point | Window::Down(_) | Window::Transposed(_) => true,
+        };
+        let has_whole_pairs = lines_for(layer.input.channels).is_multiple_of(2);
+        let pairs = pairs.filter(|_| is_bearable && has_whole_pairs);
         let shorter = layer.output.height.min(layer.output.width);
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
         // and four times the rounding error. Transforming costs as much as 36 tiles, so on a picture
         // of 64x64 the two draw.
-        let large = shorter >= 96;
+        let large = shorter >= 96 && pairs.is_none();
         let (tiling, padding) = match layer.window {
             Window::Point => (Tiling::Point, 0),
             // With so few tiles the time goes to reading the kernel, which small tiles keep small.
@@ -41,7 +54,7 @@ impl Winograd {
             Window::Transposed(Padding::After) => (Tiling::Spread, 1),
             Window::Transposed(Padding::Around) => (Tiling::SpreadAround, 0),
         };
-        Self { layer, tiling, padding }
+        Self { layer, tiling, padding, pairs }
     }
 
     /// Points in a tile of one picture.
@@ -52,14 +65,21 @@ impl Winograd {
     pub fn packing<V: Vector>(&self) -> Packing {
         let Layer { input, output, .. } = self.layer;
         let matrices = self.points() * self.layer.time_points();
-        Packing::new::<V>(matrices, input.channels, lines_for(output.channels))
+        let depth = if self.pairs.is_some() {
+            lines_for(input.channels) / 2 * LANES
+        } else {
+            input.channels
+        };
+        Packing::new::<V>(matrices, depth, lines_for(output.channels))
     }
 
     pub fn grid(&self) -> Grid {
         let Self { tiling, padding, .. } = *self;
         // Neighbouring tiles share two rows and columns of input, so a patch should be square, and
         // 16 tiles of 512 channels fill the second-level cache already.
-        let patch = if tiling == Tiling::Point { [4, 16] } else { [4, 4] };
+        // Narrow layers take wider ones, since their rows are otherwise too short to pay for a call.
+        let is_narrow = self.layer.input.channels.max(self.layer.output.channels) <= 64;
+        let patch = if tiling == Tiling::Point || is_narrow { [4, 16] } else { [4, 4] };
         let (outputs, inputs, stride) = (tiling.outputs(), tiling.inputs(), tiling.scheme().stride);
         Grid { outputs: [outputs; 2], inputs, stride, padding, patch }
     }

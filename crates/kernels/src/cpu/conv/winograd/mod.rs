@@ -19,10 +19,10 @@ use super::{
 };
 use crate::cpu::{
     Machine,
-    matmul::{Left, Packing, multiply},
+    matmul::{Left, Packing, multiply, multiply_pairs},
     memory::with_scratch,
     moments::Tally,
-    simd::{LANES, Line, Vector, floats},
+    simd::{Line, Vector},
     sink::Sink,
     source::Source,
 };
@@ -37,7 +37,8 @@ pub fn convolve<V: Vector>(
     let packing = method.packing::<V>();
     let patches = method.grid().patches(&method.layer, &sink.rows);
     let ideal_tiles = method.ideal_tiles(&packing, machine.l2_bytes);
-    let convolution = Convolution { method, packing, kernel, source, sink };
+    let convolution =
+        Convolution { method, packing, kernel, source, sink, l2_bytes: machine.l2_bytes };
     // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
     let run = |block: &Block| unsafe { convolution.run::<V>(block) };
     run_blocks(&patches, ideal_tiles, packing.panels, machine.threads, run)
@@ -50,6 +51,7 @@ struct Convolution<'a> {
     kernel: &'a [Line],
     source: &'a Source<'a>,
     sink: &'a Sink,
+    l2_bytes: usize,
 }
 
 impl Convolution<'_> {
@@ -68,42 +70,58 @@ impl Convolution<'_> {
         let slot = (read * frame_in).max(frames * frame_out) | 1;
         let transform = transform::scratch_lines(method, self.source.lines().max(lines.len()));
         let working = transform.max(method.layer.time_points() * (frame_in + frame_out));
-        with_scratch([(method.points() + 1) * slot, working], |[slots, scratch]| {
-            for frame in 0..read {
-                self.transform_frame::<V>(
-                    block,
-                    frame,
-                    scratch,
-                    &mut slots[slot + frame * frame_in..],
-                    slot,
-                );
-            }
-            for point in 0..method.points() {
-                let (out, input) = slots[point * slot..].split_at_mut(slot);
-                self.multiply::<V>(block, (point, tiles), input, scratch, out);
-            }
-            let (mut tallies, mut start) = (Vec::new(), 0);
-            for frame in 0..frames {
-                for patch in block.patches {
-                    let products = Points { lines: &mut slots[start..], stride: slot };
-                    let (lines, picture) = (lines.clone(), patch.picture + frame);
-                    start += patch.tiles() * lines.len();
-                    // SAFETY: the caller promises that the block is this thread's alone.
-                    tallies.extend(unsafe {
-                        transform::from_points::<V>(
-                            method.tiling,
-                            products,
-                            patch,
-                            lines,
-                            scratch,
-                            self.sink,
-                            picture,
-                        )
-                    });
+        // Slots that outgrow the second-level cache have left it by the time that they are multiplied.
+        let is_far = method.points() * slot * size_of::<Line>() > self.l2_bytes;
+        let rounded = if method.pairs.is_some() { read * frame_in / 2 } else { 0 };
+        with_scratch(
+            [(method.points() + 1) * slot, working, rounded],
+            |[slots, scratch, rounded]| {
+                for frame in 0..read {
+                    self.transform_frame::<V>(
+                        block,
+                        frame,
+                        scratch,
+                        &mut slots[slot + frame * frame_in..],
+                        slot,
+                    );
                 }
-            }
-            tallies
-        })
+                for point in 0..method.points() {
+                    let (out, input) = slots[point * slot..].split_at_mut(slot);
+                    let next = input
+                        .get(slot..slot + read * frame_in)
+                        .filter(|_| is_far)
+                        .unwrap_or_default();
+                    self.multiply::<V>(
+                        block,
+                        (point, tiles),
+                        [input, next],
+                        [scratch, rounded],
+                        out,
+                    );
+                }
+                let (mut tallies, mut start) = (Vec::new(), 0);
+                for frame in 0..frames {
+                    for patch in block.patches {
+                        let products = Points { lines: &mut slots[start..], stride: slot };
+                        let (lines, picture) = (lines.clone(), patch.picture + frame);
+                        start += patch.tiles() * lines.len();
+                        // SAFETY: the caller promises that the block is this thread's alone.
+                        tallies.extend(unsafe {
+                            transform::from_points::<V>(
+                                method.tiling,
+                                products,
+                                patch,
+                                lines,
+                                scratch,
+                                self.sink,
+                                picture,
+                            )
+                        });
+                    }
+                }
+                tallies
+            },
+        )
     }
 
     /// Takes one of the frames that the block reads to the points, which lie `slot` lines apart.
@@ -134,24 +152,37 @@ impl Convolution<'_> {
         }
     }
 
-    /// The product at one point, for all the block's tiles and frames.
+    /// The product at one point, for all the block's tiles and frames. The `next` point's inputs
+    /// are prefetched meanwhile.
     fn multiply<V: Vector>(
         &self,
         block: &Block,
         (point, tiles): (usize, usize),
-        input: &[Line],
-        scratch: &mut [Line],
+        [input, next]: [&[Line]; 2],
+        [scratch, rounded]: [&mut [Line]; 2],
         out: &mut [Line],
     ) {
         let (method, lines) = (self.method, self.source.lines());
         let (frame_in, frame_out) =
             (tiles * lines, tiles * block.panels.len() * self.packing.width);
-        let product = |time, input: &[Line], frames: usize, out: &mut [Line], accumulate| {
-            let (values, rows) = (floats(input), frames * tiles);
-            let left = Left { values, rows, row_stride: lines * LANES, depth_stride: 1 };
+        let mut shares = next.chunks(next.len().div_ceil(method.layer.time_points()).max(1));
+        let mut product = |time, input: &[Line], frames: usize, out: &mut [Line], accumulate| {
+            let (input, rows) = (&input[..frames * frame_in], frames * tiles);
+            let ahead = shares.next().unwrap_or_default();
             let matrix = point * method.layer.time_points() + time;
             let right = self.packing.right(self.kernel, matrix, block.panels.clone());
-            multiply::<V>(left, right, out, accumulate);
+            if let Some(unit) = method.pairs {
+                let rounded = &mut rounded[..input.len() / 2];
+                unit.round(std::iter::once(input), rounded, 1);
+                multiply_pairs(
+                    Left { ahead, ..Left::plain(rounded, rows) },
+                    right,
+                    out,
+                    accumulate,
+                );
+            } else {
+                multiply::<V>(Left { ahead, ..Left::plain(input, rows) }, right, out, accumulate);
+            }
         };
         match method.layer.time {
             Timing::Apart => product(0, input, 1, out, false),

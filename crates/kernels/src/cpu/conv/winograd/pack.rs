@@ -1,5 +1,7 @@
 //! Takes a kernel to a method's points, laid out for the matrix product.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::method::Winograd;
@@ -10,7 +12,7 @@ use crate::cpu::{
     },
     matmul::Cell,
     memory::with_scratch,
-    simd::{LANES, Line, Vector, floats_mut, prefetch},
+    simd::{LANES, Line, Vector, prefetch},
 };
 
 /// Input channels transformed together: few enough to stay in a cache, and enough that each
@@ -23,7 +25,6 @@ pub fn pack<V: Vector>(method: &Winograd, kernel: &[f32], packed: &mut [Line]) {
 }
 
 fn pack_cell<V: Vector>(method: &Winograd, kernel: &[f32], cell: Cell) {
-    let (inputs, outputs) = (method.layer.input.channels, method.layer.output.channels);
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
     let (times, area) = (method.layer.time_points(), size * size);
     let taps = match method.layer.time {
@@ -31,42 +32,88 @@ fn pack_cell<V: Vector>(method: &Winograd, kernel: &[f32], cell: Cell) {
         Timing::Taps { skipped, .. } => skipped * area..3 * area,
         Timing::Tile(_) => 0..3 * area,
     };
-    let channels = cell.lines.start * LANES..outputs.min(cell.lines.end * LANES);
-    let (width, mix) = (cell.lines.len(), mixer::<V>(method.tiling, Role::Kernel));
-    let most = DEPTHS * width;
-    let lengths = [taps.len() * most, times * area * most, points * size * most];
-    with_scratch(lengths, |[gathered, timed, tall]| {
-        for first in cell.depths.clone().step_by(DEPTHS) {
-            let depths = first..cell.depths.end.min(first + DEPTHS);
-            let run = depths.len() * width;
-            let rows = taps.clone().flat_map(|tap| depths.clone().map(move |c| tap * inputs + c));
-            for (row, out) in rows.zip(gathered.chunks_mut(width)) {
-                let values = &kernel[row * outputs..][channels.clone()];
-                // These are a line or a few from each row, so the processor cannot guess the next.
-                for line in 0..width {
-                    prefetch(values.as_ptr().wrapping_add(DEPTHS * outputs + line * LANES));
+    let mix = mixer::<V>(method.tiling, Role::Kernel);
+    let depth_lines = cell.lines.len() * channels_at_a_depth(method);
+    let lengths = [taps.len(), times * area, points * size, points * points];
+    with_scratch(
+        lengths.map(|runs| runs * DEPTHS * depth_lines),
+        |[gathered, timed, tall, whole]| {
+            for first in cell.depths.clone().step_by(DEPTHS) {
+                let depths = first..cell.depths.end.min(first + DEPTHS);
+                let run = depths.len() * depth_lines;
+                for (tap, out) in taps.clone().zip(gathered.chunks_mut(run)) {
+                    gather(method, kernel, tap, [depths.clone(), cell.lines.clone()], out);
                 }
+                let planes = if let Timing::Tile(tiling) = method.layer.time {
+                    let terms = Terms::new(area * run, 0);
+                    mixer::<V>(tiling, Role::Kernel)(
+                        gathered,
+                        &terms,
+                        timed,
+                        &terms,
+                        [1, area * run],
+                    );
+                    &*timed
+                } else {
+                    &*gathered
+                };
+                for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
+                    let rows = Terms::new(size * run, 0);
+                    mix(plane, &rows, tall, &rows, [1, size * run]);
+                    let start = time * cell.stride + (first - cell.depths.start) * cell.lines.len();
+                    let (out, stride) = (&mut cell.out[start..], times * cell.stride);
+                    let across = |out: &mut [Line], stride: usize| {
+                        let to = Terms::new(stride, points * stride);
+                        mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
+                    };
+                    let Some(unit) = method.pairs else {
+                        across(out, stride);
+                        continue;
+                    };
+                    across(whole, run);
+                    for (point, lines) in whole.chunks(run).take(points * points).enumerate() {
+                        unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
+                    }
+                }
+            }
+        },
+    );
+}
+
+fn channels_at_a_depth(method: &Winograd) -> usize {
+    if method.pairs.is_some() { 2 } else { 1 }
+}
+
+/// Copies these depths and lines of one tap, as `[depth][line][channel at that depth]`.
+fn gather(
+    method: &Winograd,
+    kernel: &[f32],
+    tap: usize,
+    [depths, lines]: [Range<usize>; 2],
+    out: &mut [Line],
+) {
+    let (inputs, outputs) = (method.layer.input.channels, method.layer.output.channels);
+    let (columns, each) =
+        (lines.start * LANES..outputs.min(lines.end * LANES), channels_at_a_depth(method));
+    for (depth, out) in depths.zip(out.chunks_mut(lines.len() * each)) {
+        for half in 0..each {
+            // A pair is made of the same lane of two lines that follow each other.
+            let channel = (depth / LANES * each + half) * LANES + depth % LANES;
+            let mut out = out[half..].iter_mut().step_by(each);
+            if channel < inputs {
+                let values = &kernel[(tap * inputs + channel) * outputs..][columns.clone()];
                 let (whole, rest) = values.as_chunks();
-                out.iter_mut().zip(whole).for_each(|(out, line)| out.0 = *line);
-                if !rest.is_empty() {
-                    out[whole.len()] = Line::default();
-                    floats_mut(&mut out[whole.len()..])[..rest.len()].copy_from_slice(rest);
+                for (line, out) in whole.iter().zip(&mut out) {
+                    // These are a line or a few from each row, so the processor cannot guess the next.
+                    prefetch(line.as_ptr().wrapping_add(DEPTHS * each * outputs));
+                    out.0 = *line;
+                }
+                if let Some(out) = out.next() {
+                    *out = Line::default();
+                    out.0[..rest.len()].copy_from_slice(rest);
                 }
             }
-            let planes = if let Timing::Tile(tiling) = method.layer.time {
-                let terms = Terms::new(area * run, 0);
-                mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
-                &*timed
-            } else {
-                &*gathered
-            };
-            for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
-                let rows = Terms::new(size * run, 0);
-                mix(plane, &rows, tall, &rows, [1, size * run]);
-                let out = &mut cell.out[time * cell.stride + (first - cell.depths.start) * width..];
-                let to = Terms::new(times * cell.stride, points * times * cell.stride);
-                mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
-            }
+            out.for_each(|line| *line = Line::default());
         }
-    });
+    }
 }
