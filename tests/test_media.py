@@ -174,7 +174,25 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
 def test_frames_are_written_as_they_come_and_ctrl_c_removes_them(splashdown, model, tmp_path):
     np.save("z.npy", np.zeros((1, 16, 2000, 4, 4), np.float32))
     with splashdown.start("decode", model("video-vae"), "z.npy", "-o", "frames") as child:
-        while not any(tmp_path.glob(".*/00001.png")) and child.poll() is None:
+        while not any(tmp_path.glob(".*/*/00001.png")) and child.poll() is None:
             time.sleep(0.01)
         child.send_signal(signal.SIGINT)
     assert (child.returncode, os.listdir()) == (2, ["z.npy"])
+
+
+@needs_ffmpeg
+def test_a_clip_that_was_cut_at_an_open_group_of_pictures_is_sound(splashdown, model):
+    codec = "-c:v libx264 -x264-params open-gop=1:keyint=24:min-keyint=24 -bf 3"
+    ffmpeg(f"-f lavfi -i testsrc2=size=32x24:rate=30 -frames:v 120 {codec} all.mp4")
+    ffmpeg("-ss 1.7 -i all.mp4 -c copy -t 1 cut.mp4")
+    splashdown("encode", model("image-vae"), "cut.mp4", "-o", "z.npy")
+    assert len(np.load("z.npy")) == len(frames_of("cut.mp4", 32, 24))
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("codec", ["libvpx-vp9", "libvpx -auto-alt-ref 0"])
+def test_what_is_transparent_in_a_webm_lies_on_white(splashdown, model, codec):
+    source = "-f lavfi -i color=red@0.0:size=16x16,format=rgba"
+    ffmpeg(f"{source} -frames:v 1 -c:v {codec} -pix_fmt yuva420p clear.webm")
+    splashdown("roundtrip", model("image-vae"), "clear.webm", "-o", "both.png")
+    assert frames_of("both.png", 32, 16)[0, :, :16].min() > 240

@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from ._checkpoint import Checkpoint, Leaf, open
     from ._checks import Change, Damage, Diff, NotFinite, Report, diff, verify
     from ._convert import Converted, ConvertOptions, convert, families, family_file
+    from ._dataset import Dataset, DatasetOptions, dataset
+    from ._listener import StepMetrics
     from ._load import load
-    from ._model import Model, decode, encode, sample
+    from ._model import Model, Tally, decode, encode, sample
     from ._runs import History, Jump, LeafMeasures, NotFiniteStep, StepMeasures, average, history
     from ._save import save
+    from ._train import train
 
     __version__: str
 
@@ -27,6 +30,8 @@ __all__ = [
     "Converted",
     "Damage",
     "DamagedError",
+    "Dataset",
+    "DatasetOptions",
     "Diff",
     "History",
     "Jump",
@@ -37,8 +42,11 @@ __all__ = [
     "NotFiniteStep",
     "Report",
     "StepMeasures",
+    "StepMetrics",
+    "Tally",
     "average",
     "convert",
+    "dataset",
     "decode",
     "diff",
     "encode",
@@ -49,6 +57,7 @@ __all__ = [
     "open",
     "sample",
     "save",
+    "train",
     "verify",
 ]
 
@@ -57,8 +66,10 @@ _HOMES = {
     "_checkpoint": ("Checkpoint", "Leaf", "open"),
     "_checks": ("Change", "Damage", "Diff", "NotFinite", "Report", "diff", "verify"),
     "_convert": ("ConvertOptions", "Converted", "convert", "families", "family_file"),
+    "_dataset": ("Dataset", "DatasetOptions", "dataset"),
+    "_listener": ("StepMetrics",),
     "_load": ("load",),
-    "_model": ("Model", "decode", "encode", "sample"),
+    "_model": ("Model", "Tally", "decode", "encode", "sample"),
     "_native": ("__version__",),
     "_runs": (
         "History",
@@ -70,6 +81,7 @@ _HOMES = {
         "history",
     ),
     "_save": ("save",),
+    "_train": ("train",),
 }
 
 if not TYPE_CHECKING:

@@ -1,7 +1,9 @@
-"""The models, on arrays."""
+"""The models, on arrays and on files."""
 
 import json
+import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict, Unpack
@@ -10,13 +12,16 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _native
-from ._errors import warn
+from ._listener import Listener, Progress
 from ._mesa import quiet_mesa
 from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown, selection
 
 Floats: TypeAlias = npt.NDArray[np.float32]
-Output: TypeAlias = tuple[list[int], bytearray, list[str]]
-Normalization: TypeAlias = Literal["auto", "flux", "sd3", "sd", "sdxl", "wan"]
+Output: TypeAlias = tuple[list[int], bytearray]
+Normalization: TypeAlias = Literal["auto", "flux", "sd3", "sd", "sdxl", "wan", "wan2.2"]
+Posterior: TypeAlias = Literal["mean", "moments", "sample"]
+PictureSize: TypeAlias = int | str
+"""The side of a square, or `"WIDTHxHEIGHT"`."""
 
 
 class SampleOptions(TypedDict, total=False):
@@ -28,6 +33,10 @@ class SampleOptions(TypedDict, total=False):
     steps: int | None
     seed: int
     noise: npt.ArrayLike | None
+    vae: "Model | Location | None"
+    normalize: Normalization | None
+    channels_last: bool
+    progress: Progress | None
 
 
 class Running(NamedTuple):
@@ -38,13 +47,46 @@ class Running(NamedTuple):
     threads: int | None
     max_memory: int | None
     settings: list[tuple[str, str]]
+    single_frames: bool = False
+
+
+class Encoding(NamedTuple):
+    normalize: Normalization | None
+    posterior: Posterior
+    seed: int
+
+
+class Decoding(NamedTuple):
+    normalize: Normalization | None
+    clamp: bool
+    size: tuple[int, int] | None = None
+    frames: int | None = None
+    fps: float | None = None
+    leaf: str | None = None
+
+
+class Files(NamedTuple):
+    source: str
+    destination: str
+    format: str | None
+    force: bool
+    channels_last: bool
+
+
+class Tally(NamedTuple):
+    """What became of the files of a job."""
+
+    written: int
+    already_done: int
+    failed: int
 
 
 class Model:
     """A VAE or a UNet, loaded once for many calls.
 
-    Arrays are channels-first with a batch axis: `N,C,H,W`, or `N,C,T,H,W` for video. Pixels lie in
-    [-1, 1]. It can be pickled, and it loads the same step again in another process.
+    Arrays have a batch axis: `N,C,H,W`, or `N,C,T,H,W` for video. With `channels_last` they are
+    `N,H,W,C` or `N,T,H,W,C`, in and out. Pixels lie in [-1, 1]. The model can be pickled, and it
+    loads the same step again in another process.
 
     Args:
         path: The checkpoint. One at `hf://` is downloaded once, into a cache.
@@ -55,6 +97,8 @@ class Model:
         max_memory: The bytes to stay within, as a number or as in `"2GiB"`; by default those that
             are free.
         settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
+        single_frames: Whether the video VAE takes each picture and frame of a file by itself, as
+            Qwen-Image's does anyway.
         step, item, include, exclude: As for `load`.
     """
 
@@ -67,20 +111,19 @@ class Model:
         threads: int | None = None,
         max_memory: Size | None = None,
         settings: Mapping[str, Any] | None = None,
+        single_frames: bool = False,
         step: int | None = None,
         item: str | None = None,
         include: Globs = None,
         exclude: Globs = None,
     ) -> None:
-        texts = [(name, json.dumps(value)) for name, value in (settings or {}).items()]
-        running = Running(device, precision, threads, in_bytes(max_memory), texts)
+        memory, texts = in_bytes(max_memory), as_json(settings)
+        running = Running(device, precision, threads, memory, texts, single_frames)
         location, chosen = absolute(path), selection(step, item, include, exclude)
         self._source = location, chosen, running
         self._loaded: dict[int, _native.Model] = {}
         # A worker must run the same weights, even if a later step has been saved since.
         self._source = location, chosen._replace(step=self._model.step), running
-        for warning in self._model.warnings:
-            warn(warning)
         self.kind: str = self._model.kind
         """`image-vae`, `video-vae`, `unet` or `ddpm`."""
 
@@ -90,7 +133,7 @@ class Model:
         if os.getpid() not in self._loaded:
             *_, running = self._source
             with quiet_mesa() if running.device == "gpu" else nullcontext():
-                self._loaded[os.getpid()] = _native.Model(*self._source)
+                self._loaded[os.getpid()] = _native.Model(*self._source, Listener())
         return self._loaded[os.getpid()]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,26 +142,104 @@ class Model:
     def __repr__(self) -> str:
         return f"<splashdown.Model {self.kind}>"
 
-    def encode(self, pixels: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
-        """The posterior's mean: raw, or shifted and scaled as the pipeline `normalize` does.
+    def encode(
+        self,
+        pixels: npt.ArrayLike,
+        *,
+        normalize: Normalization | None = None,
+        posterior: Posterior = "mean",
+        seed: int = 0,
+        channels_last: bool = False,
+    ) -> Floats:
+        """Latents: raw, or shifted and scaled as the pipeline `normalize` does.
 
-        "auto" takes the numbers in the model's `config.json`. Sides and frames are padded, with a
-        warning, to what the model needs.
+        "auto" takes the model's own numbers. Sides and frames are padded, with a warning, to what
+        the model needs. The `posterior`'s "moments" are its mean and then its standard deviation,
+        along the channels. A "sample" depends on the `seed` and on its own pixels alone.
         """
-        return self._through(self._model.encode, pixels, normalize)
+        encoding = Encoding(normalize, posterior, seed)
+        return self._through(self._model.encode, pixels, encoding, channels_last)
 
-    def decode(self, latents: npt.ArrayLike, *, normalize: Normalization | None = None) -> Floats:
-        """The pixels for raw latents, or for those of the pipeline `normalize`. Not clamped."""
-        return self._through(self._model.decode, latents, normalize)
+    def decode(
+        self,
+        latents: npt.ArrayLike,
+        *,
+        normalize: Normalization | None = None,
+        clamp: bool = True,
+        channels_last: bool = False,
+    ) -> Floats:
+        """The pixels for raw latents, or for those of the pipeline `normalize`.
+
+        As in diffusers, only the video VAE holds them to [-1, 1]. `clamp=False` stops that.
+        """
+        return self._through(self._model.decode, latents, Decoding(normalize, clamp), channels_last)
+
+    def encode_files(
+        self,
+        source: Location,
+        destination: Location,
+        *,
+        normalize: Normalization | None = None,
+        posterior: Posterior = "mean",
+        seed: int = 0,
+        format: Literal["npy", "safetensors", "latent"] | None = None,
+        force: bool = False,
+        channels_last: bool = False,
+        progress: Progress | None = None,
+    ) -> Tally:
+        """As the command `encode`: a picture, a video or a folder of them, to a file or a folder."""
+        files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
+        encoding = Encoding(normalize, posterior, seed)
+        return Tally(*self._model.encode_files(files, encoding, Listener(progress)))
+
+    def decode_files(
+        self,
+        source: Location,
+        destination: Location,
+        *,
+        normalize: Normalization | None = None,
+        clamp: bool = True,
+        size: PictureSize | None = None,
+        frames: int | None = None,
+        fps: float | None = None,
+        leaf: str | None = None,
+        format: Literal["png", "jpg", "gif", "mp4", "webm", "npy", "frames"] | None = None,
+        force: bool = False,
+        channels_last: bool = False,
+        progress: Progress | None = None,
+    ) -> Tally:
+        """As the command `decode`: a file of latents or a folder of them, to pictures or videos."""
+        if fps is not None and not 0 < fps < math.inf:
+            raise ValueError(f"`fps` must be a number above 0, not {fps}")
+        files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
+        sides = None if size is None else height_and_width(size)
+        decoding = Decoding(normalize, clamp, sides, frames, fps, leaf)
+        return Tally(*self._model.decode_files(files, decoding, Listener(progress)))
+
+    def roundtrip(
+        self,
+        source: Location,
+        destination: Location | None = None,
+        *,
+        channels_last: bool = False,
+        progress: Progress | None = None,
+    ) -> float:
+        """As the command: writes a file beside its reconstruction, and returns the PSNR in dB."""
+        return self._model.roundtrip(source, destination, channels_last, Listener(progress))
 
     def predict(
-        self, x: npt.ArrayLike, t: npt.ArrayLike, labels: npt.ArrayLike | None = None
+        self,
+        x: npt.ArrayLike,
+        t: npt.ArrayLike,
+        labels: npt.ArrayLike | None = None,
+        *,
+        channels_last: bool = False,
     ) -> Floats:
         """One pass of a UNet. `t` and `labels` have a value for each picture, or one for all."""
         classes = [] if labels is None else np.ravel(labels).tolist()
-        return from_native(
-            self._model.predict(to_native(floats(x, 4)), np.ravel(t).tolist(), classes)
-        )
+        noisy = to_native(floats(x, 4, channels_last))
+        predicted = self._model.predict(noisy, np.ravel(t).tolist(), classes, Listener())
+        return laid_out(from_native(predicted), channels_last)
 
     def sample(self, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
         """Draws pictures with a UNet. The defaults are the command's.
@@ -130,9 +251,19 @@ class Model:
             steps: How many steps to take.
             seed: The same seed gives the same pictures.
             noise: The array to start from, which also sets the count and the size.
+            vae: The VAE that decodes the samples of a UNet that draws latents. Without it they are
+                raw latents.
+            normalize: The shift and scale to undo before that, for a UNet that `train` did not make.
+            progress: It is called with a word for the work, how much is done, and the total.
         """
         refuse_unknown(options, SampleOptions, "sample")
-        noise = options.get("noise")
+        noise, vae = options.get("noise"), options.get("vae")
+        channels_last = options.get("channels_last", False)
+        if vae is None and options.get("normalize"):
+            raise ValueError("`normalize` is undone before decoding, so it needs a `vae`")
+        if vae is not None and not isinstance(vae, Model):
+            running: dict[str, Any] = self._source[2]._asdict() | {"settings": None}
+            vae = Model(vae, **running)
         args = {
             "count": count,
             "classes": class_names(options.get("classes")),
@@ -140,22 +271,42 @@ class Model:
             "sampler": options.get("sampler"),
             "steps": options.get("steps"),
             "seed": options.get("seed", 0),
-            "noise": None if noise is None else to_native(floats(noise, 4)),
+            "noise": None if noise is None else to_native(floats(noise, 4, channels_last)),
+            "normalize": options.get("normalize"),
         }
-        return from_native(self._model.sample(args))
+        drawn = self._model.sample(
+            args, vae._model if vae else None, Listener(options.get("progress"))
+        )
+        return laid_out(from_native(drawn), channels_last)
 
     def _through(
-        self, half: Callable[..., Output], values: npt.ArrayLike, normalize: Normalization | None
+        self,
+        half: Callable[..., Output],
+        values: npt.ArrayLike,
+        options: Encoding | Decoding,
+        channels_last: bool,
     ) -> Floats:
         """Runs a half of a VAE, which takes the frames of all the clips along one axis."""
         if self.kind != "video-vae":
-            pictures = floats(values, 4)
-            return from_native(half(to_native(pictures), len(pictures), normalize))
-        clips = floats(values, 5).swapaxes(1, 2)
+            pictures = floats(values, 4, channels_last)
+            pictures = from_native(half(to_native(pictures), len(pictures), options, Listener()))
+            return laid_out(pictures, channels_last)
+        clips = floats(values, 5, channels_last).swapaxes(1, 2)
         frames = clips.reshape(-1, *clips.shape[2:])
-        frames = from_native(half(to_native(frames), len(clips), normalize))
+        frames = from_native(half(to_native(frames), len(clips), options, Listener()))
         clips = frames.reshape(len(clips), -1, *frames.shape[1:])
-        return np.ascontiguousarray(clips.swapaxes(1, 2))
+        return laid_out(clips.swapaxes(1, 2), channels_last)
+
+
+def as_json(settings: Mapping[str, Any] | None) -> list[tuple[str, str]]:
+    return [(name, json.dumps(value)) for name, value in (settings or {}).items()]
+
+
+def height_and_width(size: PictureSize) -> tuple[int, int]:
+    sides = re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", str(size))
+    if not sides:
+        raise ValueError(f'a size is a number or "WIDTHxHEIGHT", not {size!r}')
+    return int(sides[2] or sides[1]), int(sides[1])
 
 
 def class_names(classes: int | str | Iterable[int | str] | None) -> list[str]:
@@ -166,14 +317,20 @@ def class_names(classes: int | str | Iterable[int | str] | None) -> list[str]:
     return [str(name) for name in classes]
 
 
-def floats(values: npt.ArrayLike, rank: int) -> Floats:
+def floats(values: npt.ArrayLike, rank: int, channels_last: bool) -> Floats:
+    """The array, with its channels first."""
     array = _arrays.to_numpy(values)
     if array.dtype.kind in "biuc":
         raise TypeError(f"the model takes floats, not {array.dtype}; pixels lie in [-1, 1]")
     if array.ndim != rank or not array.size:
-        axes = "N,C,H,W" if rank == 4 else "N,C,T,H,W"
+        sides = "H,W" if rank == 4 else "T,H,W"
+        axes = f"N,{sides},C" if channels_last else f"N,C,{sides}"
         raise ValueError(f"the model takes arrays of {axes}, not of shape {array.shape}")
-    return array.astype(np.float32, copy=False)
+    return np.moveaxis(array, -1 if channels_last else 1, 1).astype(np.float32, copy=False)
+
+
+def laid_out(array: Floats, channels_last: bool) -> Floats:
+    return np.ascontiguousarray(np.moveaxis(array, 1, -1 if channels_last else 1))
 
 
 def to_native(array: Floats) -> tuple[tuple[int, ...], Any]:
@@ -181,24 +338,37 @@ def to_native(array: Floats) -> tuple[tuple[int, ...], Any]:
 
 
 def from_native(result: Output) -> Floats:
-    shape, data, warnings = result
-    for warning in warnings:
-        warn(warning)
+    shape, data = result
     return np.frombuffer(data, np.float32).reshape(shape)
 
 
 def encode(
-    model: Location, pixels: npt.ArrayLike, *, normalize: Normalization | None = None
+    model: Location,
+    pixels: npt.ArrayLike,
+    *,
+    normalize: Normalization | None = None,
+    posterior: Posterior = "mean",
+    seed: int = 0,
+    channels_last: bool = False,
 ) -> Floats:
     """Loads a VAE for one call of `Model.encode`."""
-    return Model(model).encode(pixels, normalize=normalize)
+    return Model(model).encode(
+        pixels, normalize=normalize, posterior=posterior, seed=seed, channels_last=channels_last
+    )
 
 
 def decode(
-    model: Location, latents: npt.ArrayLike, *, normalize: Normalization | None = None
+    model: Location,
+    latents: npt.ArrayLike,
+    *,
+    normalize: Normalization | None = None,
+    clamp: bool = True,
+    channels_last: bool = False,
 ) -> Floats:
     """Loads a VAE for one call of `Model.decode`."""
-    return Model(model).decode(latents, normalize=normalize)
+    return Model(model).decode(
+        latents, normalize=normalize, clamp=clamp, channels_last=channels_last
+    )
 
 
 def sample(model: Location, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:

@@ -6,6 +6,7 @@ credentials of their own. Ray schedules the tasks, and runs again those whose wo
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, Unpack
 
@@ -16,14 +17,16 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("splashdown.ray needs: pip install 'splashdown[ray]'") from error
 
-from . import _checks, _convert, _native, _pieces
+from . import _checks, _convert, _dataset, _native, _pieces
 from ._arrays import Array
 from ._checks import Findings, Report
 from ._convert import Converted, ConvertOptions
-from ._model import Model, Normalization
+from ._dataset import Dataset, DatasetOptions
+from ._listener import Listener
+from ._model import Model, Normalization, PictureSize, Running
 from ._options import Globs, Location, Selection, Size, absolute, is_url, selection
 
-__all__ = ["Encoder", "convert", "verify"]
+__all__ = ["Encoder", "convert", "dataset", "verify"]
 
 _Result = TypeVar("_Result")
 
@@ -88,6 +91,43 @@ def verify(
     return _checks.verified(location, chosen, check)
 
 
+def dataset(
+    vae: Model | Location,
+    data: Location,
+    output: Location,
+    *,
+    size: PictureSize,
+    ray_remote_args: Mapping[str, Any] | None = None,
+    **options: Unpack[DatasetOptions],
+) -> Dataset:
+    """As `splashdown.dataset`, with a task for each shard. Either can resume the other's job.
+
+    `data` and `output` must lie on a file system that all nodes share. `progress` counts shards.
+
+    Args:
+        ray_remote_args: The tasks' options. Each uses as many threads as it has `num_cpus`.
+    """
+    model, listener = _dataset.loaded(vae), Listener(options.get("progress"))
+    job = _dataset.plan(model, data, output, size, options)
+    remote: Any = ray.remote(_write_shard)
+    waiting, running, total = job.pending[::-1], [], len(job.pending)
+    try:
+        while waiting or running:
+            # A task carries the names of its files, so the driver holds few more than can run.
+            while waiting and (not running or len(running) < 2 * _cluster_cpus()):
+                task = job.task(waiting.pop())
+                running.append(
+                    remote.options(**(ray_remote_args or {})).remote(*model._source, task)
+                )
+            done, running = ray.wait(running)
+            ray.get(done)
+            listener.advanced("shards", total - len(waiting) - len(running), total)
+        return _dataset.summary(output, *job.finish(listener))
+    finally:
+        _cancel(running)
+        job.abandon()
+
+
 class Encoder:
     """Adds a VAE's latents to each batch, as a class for `Dataset.map_batches`.
 
@@ -146,11 +186,21 @@ def _run(
         results: list[_Result] = ray.get(pending)
         return results
     except BaseException:
-        for task in pending:
-            ray.cancel(task)
-        # What they write until they have stopped would outlive the cleaning up.
-        ray.wait(pending, num_returns=len(pending), timeout=30, fetch_local=False)
+        _cancel(pending)
         raise
+
+
+def _cancel(pending: list[Any]) -> None:
+    for task in pending:
+        ray.cancel(task)
+    # What they write until they have stopped would outlive the cleaning up.
+    if pending:
+        ray.wait(pending, num_returns=len(pending), timeout=30, fetch_local=False)
+
+
+def _cluster_cpus() -> float:
+    resources: Callable[[], dict[str, float]] = ray.cluster_resources
+    return resources().get("CPU", 1)
 
 
 def _cpus() -> int | None:
@@ -167,6 +217,13 @@ def _convert_part(request: _convert.Request, ticket: str, part: int) -> str:
     # Threads that wait for a network do not count against the task's cores.
     is_local = not (is_url(request.source) or is_url(request.destination))
     return _native.convert_part(request, ticket, part, _cpus() if is_local else None)
+
+
+def _write_shard(location: str, chosen: Selection, running: Running, task: str) -> None:
+    # The driver warns of the same, and of each skipped file once the job is done.
+    with warnings.catch_warnings(action="ignore"):
+        running = running._replace(threads=running.threads or _cpus())
+        _native.Model(location, chosen, running, Listener()).write_shard(task, Listener())
 
 
 def _verify_part(

@@ -172,3 +172,27 @@ def test_the_package_works_without_ray():
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )
     assert "pip install 'splashdown[ray]'" in done.stderr
+
+
+def test_a_data_set_is_the_one_that_a_single_machine_makes(ray, model, tmp_path):
+    from PIL import Image
+
+    (tmp_path / "data").mkdir()
+    for index in range(5):
+        Image.new("RGB", (40, 32), (50 * index, 9, 200)).save(tmp_path / f"data/{index}.png")
+    (tmp_path / "data/broken.png").write_text("no picture")
+    words, options = (model("sd-vae"), tmp_path / "data"), {"size": 32, "samples_per_shard": 2}
+    with pytest.warns(UserWarning, match="broken.png"):
+        alone = sd.dataset(*words, tmp_path / "alone", **options)
+    with pytest.warns(UserWarning, match="broken.png"):
+        shared = sd.ray.dataset(*words, tmp_path / "shared", **options)
+    assert (shared.samples, shared.skipped) == (5, alone.skipped)
+    for name in ["manifest.json", *(Path(shard).name for shard in alone.shards)]:
+        assert (tmp_path / "shared" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
+
+    os.remove(alone.shards[1])
+    heard = []
+    with pytest.warns(UserWarning, match="broken.png"):
+        sd.ray.dataset(*words, tmp_path / "alone", progress=lambda *it: heard.append(it), **options)
+    assert heard == [("shards", 1, 1)]
+    assert Path(alone.shards[1]).read_bytes() == Path(shared.shards[1]).read_bytes()

@@ -72,8 +72,13 @@ fn scratch_bytes(plan: &Plan, step: &Step) -> [usize; 3] {
             let scores = step.shape.area().saturating_pow(2).saturating_mul(size_of::<f32>());
             [scores.saturating_mul(step.shape.pictures), output, output]
         }
-        (Work::Input | Work::Apply { .. } | Work::Channels(_) | Work::Pictures(_), _) => {
-            [output, 0, 0]
-        }
+        (
+            Work::Input
+            | Work::Apply { .. }
+            | Work::Channels(_)
+            | Work::Pictures(_)
+            | Work::Modulate(_),
+            _,
+        ) => [output, 0, 0],
     }
 }

@@ -19,6 +19,7 @@ pub mod binding {
 pub enum Shader {
     Map,
     Channels,
+    Modulate,
     Moments,
     GroupNorm,
     Rms,
@@ -54,6 +55,7 @@ impl Shader {
         let body = match self {
             Self::Map => files!("source", "view", "sink", "map"),
             Self::Channels => files!("channels"),
+            Self::Modulate => files!("modulate"),
             Self::Moments => files!("source", "moments"),
             Self::GroupNorm => files!("group_norm"),
             Self::Rms => files!("source", "rms"),
@@ -112,7 +114,8 @@ mod tests {
     #[test]
     fn every_shader_is_valid_and_avoids_what_is_translated_wrongly_for_directx() {
         let tile = Tile::choices(None)[0].0;
-        let mut shaders = vec![Map, Channels, Moments, GroupNorm, Rms, Transpose, Softmax];
+        let mut shaders =
+            vec![Map, Channels, Modulate, Moments, GroupNorm, Rms, Transpose, Softmax];
         for (half, doubled) in [(false, true), (true, false)] {
             shaders.extend([Pack { half }, Matrices { tile, half }, Patches { tile, half }]);
             shaders.extend([WinogradKernel { doubled, half }, WinogradInput { doubled, half }]);

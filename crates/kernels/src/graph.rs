@@ -31,10 +31,12 @@ pub(crate) enum Op {
     Activate(Activation),
     Add,
     Concat,
-    Channels(Range<usize>),
+    /// Some channels of each operand, side by side.
+    Channels(Vec<Range<usize>>),
     /// For each picture of the result: which operand, and which of its pictures.
     Pictures(Vec<(usize, usize)>),
     Attention,
+    Modulate,
 }
 
 /// A parameter of a model, by name.
@@ -218,6 +220,17 @@ impl Graph {
         self.push(Op::Pictures(order), &values, shape)
     }
 
+    /// The channels of all the values in turn. For many narrow values, this copies less than
+    /// [`Value::concat`] does, since it copies each once.
+    pub fn side_by_side<'g>(&'g self, values: &[Value<'g>]) -> Value<'g> {
+        let ranges: Vec<_> = values.iter().map(|value| 0..value.shape().channels).collect();
+        let shape = Shape { channels: ranges.iter().map(Range::len).sum(), ..values[0].shape() };
+        for value in values {
+            assert_eq!(Shape { channels: shape.channels, ..value.shape() }, shape);
+        }
+        self.push(Op::Channels(ranges), values, shape)
+    }
+
     fn node_of(&self, value: &Value) -> usize {
         assert!(std::ptr::eq(value.graph, self), "the value belongs to another graph");
         value.node
@@ -284,7 +297,7 @@ impl Value<'_> {
     pub fn channels(self, range: Range<usize>) -> Self {
         assert!(range.end <= self.shape().channels);
         let shape = Shape { channels: range.len(), ..self.shape() };
-        self.graph.push(Op::Channels(range), &[self], shape)
+        self.graph.push(Op::Channels(vec![range]), &[self], shape)
     }
 
     /// With this value as the queries, `softmax(q k^T / sqrt(channels)) v` over the positions of
@@ -292,6 +305,13 @@ impl Value<'_> {
     pub fn attend(self, keys: Self, values: Self) -> Self {
         assert_eq!([keys.shape(), values.shape()], [self.shape(); 2]);
         self.graph.push(Op::Attention, &[self, keys, values], self.shape())
+    }
+
+    /// `x * (1 + scale) + shift`, where each picture has a vector of scales followed by shifts.
+    pub fn modulate(self, vectors: Self) -> Self {
+        let shape = self.shape();
+        assert_eq!(vectors.shape().dims(), [shape.pictures, 2 * shape.channels, 1, 1]);
+        self.graph.push(Op::Modulate, &[self, vectors], shape)
     }
 
     fn unary(self, op: Op) -> Self {

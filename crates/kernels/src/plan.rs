@@ -53,6 +53,8 @@ pub enum Work {
     Pictures(Vec<(Slot, usize)>),
     /// Queries, keys and values.
     Attention([Slot; 3]),
+    /// Pictures, and for each a vector of scales and shifts.
+    Modulate([Slot; 2]),
 }
 
 /// `activation(norm(concat(parts)))`.
@@ -92,6 +94,7 @@ impl Step {
             Work::Apply { conv: None, .. }
             | Work::Input
             | Work::Channels(_)
+            | Work::Modulate(_)
             | Work::Pictures(_) => 0.0,
         };
         2.0 * (pictures * rows * width) as f64 * multiplications
@@ -103,6 +106,7 @@ impl Step {
         let kind = match (conv, &self.work) {
             (Some((method, inputs)), _) => format!("{method} {inputs}->"),
             (None, Work::Attention(_)) => "attention ".into(),
+            (None, Work::Modulate(_)) => "modulate ".into(),
             (None, Work::Input | Work::Apply { .. } | Work::Channels(_) | Work::Pictures(_)) => {
                 "copy ".into()
             }
@@ -124,6 +128,7 @@ impl Work {
             Self::Channels(parts) => parts.iter().map(|part| part.0).collect(),
             Self::Pictures(picks) => picks.iter().map(|pick| pick.0).collect(),
             Self::Attention(slots) => slots.to_vec(),
+            Self::Modulate(slots) => slots.to_vec(),
         }
     }
 
@@ -131,21 +136,33 @@ impl Work {
     pub fn viewed(&self) -> &[Slot] {
         match self {
             Self::Apply { view, .. } => &view.parts,
-            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => &[],
+            Self::Input
+            | Self::Channels(_)
+            | Self::Pictures(_)
+            | Self::Attention(_)
+            | Self::Modulate(_) => &[],
         }
     }
 
     pub fn conv(&self) -> Option<&Conv> {
         match self {
             Self::Apply { conv, .. } => conv.as_ref(),
-            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => None,
+            Self::Input
+            | Self::Channels(_)
+            | Self::Pictures(_)
+            | Self::Attention(_)
+            | Self::Modulate(_) => None,
         }
     }
 
     pub fn weights(&self) -> Vec<&Weight> {
         let (view, conv) = match self {
             Self::Apply { view, conv, .. } => (view, conv),
-            Self::Input | Self::Channels(_) | Self::Pictures(_) | Self::Attention(_) => {
+            Self::Input
+            | Self::Channels(_)
+            | Self::Pictures(_)
+            | Self::Attention(_)
+            | Self::Modulate(_) => {
                 return Vec::new();
             }
         };
@@ -163,7 +180,7 @@ impl Work {
         match self {
             Self::Apply { conv, .. } => conv.as_ref().is_some_and(|conv| conv.time.is_some()),
             Self::Pictures(_) => true,
-            Self::Input | Self::Channels(_) | Self::Attention(_) => false,
+            Self::Input | Self::Channels(_) | Self::Attention(_) | Self::Modulate(_) => false,
         }
     }
 
@@ -292,10 +309,13 @@ impl Fuser<'_> {
                     Work::Apply { view: self.view(operands[0]), conv: None, addend }
                 }
             }
-            Op::Channels(range) => Work::Channels(vec![(self.stored(operands[0]), range.clone())]),
+            Op::Channels(ranges) => Work::Channels(
+                operands.iter().map(|&operand| self.stored(operand)).zip(ranges.clone()).collect(),
+            ),
             Op::Pictures(picks) => Work::Pictures(
                 picks.iter().map(|&(from, index)| (self.stored(operands[from]), index)).collect(),
             ),
+            Op::Modulate => Work::Modulate([0, 1].map(|i| self.stored(operands[i]))),
             Op::Attention => Work::Attention([0, 1, 2].map(|i| self.stored(operands[i]))),
         };
         self.push(work, node.shape)

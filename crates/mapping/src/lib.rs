@@ -12,7 +12,7 @@ mod lora;
 mod mapping;
 mod rules;
 
-pub use families::{ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanVaeSizes};
+pub use families::{ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanLevel, WanVaeSizes};
 pub use families::{PRESETS, config_file, flax_parameter, flax_vae, latents};
 pub use families::{family_file, family_models};
 pub use lora::Adapter;

@@ -11,9 +11,9 @@ use splashdown_mapping::Vae as Family;
 pub enum Kind {
     /// The class-conditional Flax UNet.
     Unet,
-    /// The VAE of FLUX, SD3, SDXL and SD.
+    /// The VAE of FLUX.2, FLUX.1, SD3, SDXL and SD.
     ImageVae,
-    /// The VAE of Wan 2.1.
+    /// The VAE of Wan 2.1, Wan 2.2 and Qwen-Image.
     VideoVae,
     /// diffusers' `UNet2DModel`.
     Ddpm,

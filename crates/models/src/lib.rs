@@ -37,6 +37,8 @@ pub use error::{Error, Result};
 pub use kind::{Kind, detect};
 pub use normalization::{LatentScale, Normalization};
 pub use runtime::{Device, Options, Precision};
+#[doc(hidden)]
+pub use settings::LatentSpace;
 pub use settings::{Setting, Settings};
 #[cfg(feature = "gpu")]
 pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
@@ -44,4 +46,4 @@ pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
 pub use splashdown_kernels::Error as KernelError;
 pub use splashdown_kernels::{Array, Shape};
 pub use train::{Metrics, Recipe, Trainer};
-pub use vae::{Clip, Vae};
+pub use vae::{Clip, Posterior, Vae};

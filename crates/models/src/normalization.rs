@@ -1,7 +1,7 @@
 //! The shifts and scales between a VAE's raw latents and those that diffusion models work on.
 
 use serde::{Deserialize, Serialize};
-use splashdown_kernels::Array;
+use splashdown_kernels::{Array, Shape};
 use splashdown_mapping::Vae as Family;
 use splashdown_mapping::latents;
 use strum::{Display, IntoStaticStr, VariantArray};
@@ -23,6 +23,9 @@ pub enum Normalization {
     Sdxl,
     /// Wan 2.1, with a shift and a scale for each channel.
     Wan,
+    /// Wan 2.2's VAE of 48 channels, with a shift and a scale for each.
+    #[strum(serialize = "wan2.2")]
+    Wan22,
 }
 
 named!(Normalization);
@@ -30,7 +33,11 @@ named!(Normalization);
 impl Normalization {
     /// The channels of the latents that it is for.
     pub fn channels(self) -> usize {
-        if matches!(self, Self::Sd | Self::Sdxl) { 4 } else { 16 }
+        match self {
+            Self::Sd | Self::Sdxl => 4,
+            Self::Flux | Self::Sd3 | Self::Wan => 16,
+            Self::Wan22 => 48,
+        }
     }
 
     /// Turns raw latents into normalised ones.
@@ -55,28 +62,47 @@ impl Normalization {
 pub struct LatentScale {
     shift: Vec<f32>,
     scale: Vec<f32>,
+    /// Whether each channel has four of each, one for each place in a square of 2x2 positions. So it
+    /// is in FLUX.2, which normalises its latents after it has made such squares into channels.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    by_squares: bool,
 }
 
 impl From<Normalization> for LatentScale {
     fn from(normalization: Normalization) -> Self {
-        let uniform = |(shift, scale): (f64, f64)| Self {
-            shift: vec![shift as f32],
-            scale: vec![scale as f32],
-        };
+        let uniform =
+            |(shift, scale): (f64, f64)| Self::new(vec![shift as f32], vec![scale as f32]);
         match normalization {
             Normalization::Flux => uniform(latents::FLUX),
             Normalization::Sd3 => uniform(latents::SD3),
             Normalization::Sd => uniform(latents::SD),
             Normalization::Sdxl => uniform(latents::SDXL),
-            Normalization::Wan => Self {
-                shift: latents::WAN_MEAN.into(),
-                scale: latents::WAN_DEVIATION.map(f32::recip).into(),
-            },
+            Normalization::Wan => Self::standardizing(&latents::WAN_MEAN, &latents::WAN_DEVIATION),
+            Normalization::Wan22 => {
+                Self::standardizing(&latents::WAN22_MEAN, &latents::WAN22_DEVIATION)
+            }
         }
     }
 }
 
 impl LatentScale {
+    fn new(shift: Vec<f32>, scale: Vec<f32>) -> Self {
+        Self { shift, scale, by_squares: false }
+    }
+
+    /// The numbers that give channels with this `mean` and `deviation` those of a standard normal.
+    #[doc(hidden)]
+    pub fn standardizing(mean: &[f32], deviation: &[f32]) -> Self {
+        Self::new(mean.to_vec(), deviation.iter().map(|it| it.recip()).collect())
+    }
+
+    /// The numbers in the batch norm of FLUX.2's VAE.
+    pub(crate) fn from_statistics(mean: &[f32], variance: &[f32], epsilon: f32) -> Result<Self> {
+        let deviation: Vec<_> = variance.iter().map(|it| (it + epsilon).sqrt()).collect();
+        let found = Self { by_squares: true, ..Self::standardizing(mean, &deviation) };
+        found.check(mean.len() / 4).map(|()| found)
+    }
+
     /// Reads the numbers as diffusers' pipelines use them. An option that is absent has diffusers'
     /// default, but only for latents with the channels that the default was measured on.
     pub(crate) fn from_config(mut config: Config, family: Family, channels: usize) -> Result<Self> {
@@ -90,10 +116,10 @@ impl LatentScale {
         };
         let found = match (factor, mean, deviation) {
             (Some(factor), Some(mean), Some(deviation)) if shift.unwrap_or(0.0) == 0.0 => {
-                Self { shift: mean, scale: deviation.iter().map(|it| factor / it).collect() }
+                Self::new(mean, deviation.iter().map(|it| factor / it).collect())
             }
             (Some(factor), None, None) if family == Family::Image => {
-                Self { shift: vec![shift.unwrap_or(0.0)], scale: vec![factor] }
+                Self::new(vec![shift.unwrap_or(0.0)], vec![factor])
             }
             (Some(_), None, None) => Normalization::Wan.into(),
             _ => return Err(config.error("it gives no one shift and scale for the latents")),
@@ -107,15 +133,34 @@ impl LatentScale {
         self.map(latents, |raw, shift, scale| (raw - shift) * scale)
     }
 
+    /// Turns a raw posterior's [moments](crate::Posterior::Moments) into those of normalised latents.
+    /// The deviations are scaled, and not shifted.
+    pub fn apply_to_moments(&self, moments: &mut Array) -> Result<()> {
+        let shape =
+            Shape { pictures: 1, channels: moments.shape().channels / 2, ..moments.shape() };
+        require!(
+            moments.shape().channels.is_multiple_of(2),
+            "moments have an even number of channels"
+        );
+        self.check(shape.channels)?;
+        for picture in moments.values_mut().chunks_mut(2 * shape.channels * shape.area()) {
+            let (mean, deviation) = picture.split_at_mut(picture.len() / 2);
+            self.change(mean, shape, |raw, shift, scale| (raw - shift) * scale);
+            self.change(deviation, shape, |raw, _, scale| raw * scale.abs());
+        }
+        Ok(())
+    }
+
     /// Turns normalised latents into raw ones.
     pub fn undo(&self, latents: &mut Array) -> Result<()> {
         self.map(latents, |normalised, shift, scale| normalised / scale + shift)
     }
 
     fn check(&self, channels: usize) -> Result<()> {
-        let Self { shift, scale } = self;
+        let Self { shift, scale, by_squares } = self;
+        let lengths = if *by_squares { [4 * channels; 2] } else { [1, channels] };
         require!(
-            shift.len() == scale.len() && [1, channels].contains(&shift.len()),
+            shift.len() == scale.len() && lengths.contains(&shift.len()),
             "{} shifts and {} scales do not suit latents of {channels} channels",
             shift.len(),
             scale.len()
@@ -130,12 +175,21 @@ impl LatentScale {
     fn map(&self, latents: &mut Array, change: fn(f32, f32, f32) -> f32) -> Result<()> {
         let shape = latents.shape();
         self.check(shape.channels)?;
-        let numbers = self.shift.iter().zip(&self.scale).cycle();
-        for (plane, (&shift, &scale)) in latents.values_mut().chunks_mut(shape.area()).zip(numbers)
-        {
-            plane.iter_mut().for_each(|value| *value = change(*value, shift, scale));
-        }
+        self.change(latents.values_mut(), shape, change);
         Ok(())
+    }
+
+    fn change(&self, values: &mut [f32], shape: Shape, change: fn(f32, f32, f32) -> f32) {
+        for (index, row) in values.chunks_mut(shape.width).enumerate() {
+            let (channel, y) = (index / shape.height % shape.channels, index % shape.height);
+            for (x, value) in row.iter_mut().enumerate() {
+                let at = match self.by_squares {
+                    true => 4 * channel + y % 2 * 2 + x % 2,
+                    false => channel.min(self.shift.len() - 1),
+                };
+                *value = change(*value, self.shift[at], self.scale[at]);
+            }
+        }
     }
 }
 

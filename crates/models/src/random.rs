@@ -10,6 +10,7 @@ pub enum Purpose {
     Weights = 1,
     Order = 2,
     Step = 3,
+    Posterior = 4,
 }
 
 /// The stream numbered `index`, such as that of one picture.

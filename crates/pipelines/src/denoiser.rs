@@ -1,20 +1,70 @@
 //! Either UNet, from files to files.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{Array, Denoiser, Kind, Options, Sampling, Settings};
+use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, Settings};
 
 use crate::error::{At, Result, ensure};
-use crate::media::{Extent, Stream, arrays, files, pixels};
-use crate::observer::{Observer, Unit, note_profile};
+use crate::media::{Extent, Format, Stream, arrays, files, pixels};
+use crate::observer::{Observer, Unit, check_stop, note_profile};
 use crate::opening::warn_of_hardware;
+use crate::vae::{Normalize, VaePipeline};
 
 /// A UNet that reads and writes files, and warns when its settings are guesses.
-#[derive(Debug)]
+/// Clones share the model.
+#[derive(Clone, Debug)]
 pub struct DenoiserPipeline {
-    model: Denoiser,
+    model: Arc<Denoiser>,
     location: PathBuf,
+    decoder: Option<Decoder>,
+    channels_last: bool,
+}
+
+/// The VAE that makes pictures of the latents that a UNet draws.
+#[derive(Clone, Debug)]
+pub struct Decoder {
+    vae: VaePipeline,
+    /// The normalisation to undo, for a UNet that does not record its own.
+    scale: Option<LatentScale>,
+}
+
+impl Decoder {
+    /// Fails unless the VAE can decode what a UNet of so many `channels` and these `settings` draws.
+    pub fn new(
+        vae: VaePipeline,
+        channels: usize,
+        settings: &Settings,
+        normalize: Option<Normalize>,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let (found, scale) = (vae.model().latent_channels(), vae.model().scale());
+        ensure!(
+            found == channels,
+            "the UNet draws {channels} channels, and the VAE's latents have {found}"
+        );
+        if let Some(space) = settings.latents() {
+            ensure!(
+                normalize.is_none(),
+                "the run records its latents' scale, so it takes no --normalize"
+            );
+            let wanted = space.scale.get();
+            ensure!(
+                scale == wanted,
+                "the UNet's latents are 1/{wanted} of a picture's size, and the VAE's 1/{scale}"
+            );
+            // A VAE whose decoder alone was fine-tuned is as good, so this is no error.
+            if vae.fingerprint()? != space.vae {
+                observer.warn("the VAE's weights are not those that made the latents that the UNet was trained on");
+            }
+        } else if normalize.is_none() {
+            observer.warn("the UNet records no scale for its latents, so they are taken as raw: see --normalize");
+        }
+        Ok(Self { scale: vae.scaling(normalize, observer)?.map(|scaling| scaling.numbers), vae })
+    }
 }
 
 /// The files that one forward pass reads. A number may stand in for `times` or `labels`.
@@ -37,7 +87,32 @@ impl DenoiserPipeline {
     ) -> Result<Self> {
         warn_of_hardware(options, observer);
         let location = checkpoint.info().location.clone().into();
-        Ok(Self { model: Denoiser::load(checkpoint, options)?, location })
+        let model = Denoiser::load(checkpoint, options)?.into();
+        Ok(Self { model, location, decoder: None, channels_last: false })
+    }
+
+    /// Has the samples decoded by `vae`. A UNet that `train` did not make may need a normalisation
+    /// to be undone first.
+    pub fn with_vae(
+        self,
+        vae: VaePipeline,
+        normalize: Option<Normalize>,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let (channels, settings) = (self.model.channels(), self.model.settings());
+        let decoder = Decoder::new(vae, channels, settings, normalize, observer)?;
+        let [clips, objective] = ["clip_sample", "objective"].map(|name| settings.get(name));
+        if clips.as_deref() != Some("false") && objective.as_deref() != Some("flow") {
+            observer.warn(
+                "DDPM and DDIM will clip the latents to [-1, 1]: see the setting `clip_sample`",
+            );
+        }
+        Ok(Self { decoder: Some(decoder), ..self })
+    }
+
+    /// Sets whether the array files that it reads and writes have the channels as their last axis.
+    pub fn channels_last(self, channels_last: bool) -> Self {
+        Self { channels_last, ..self }
     }
 
     /// The model itself.
@@ -76,15 +151,22 @@ impl DenoiserPipeline {
         let extent = Extent::pictures(noisy.shape());
         let predicted =
             Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels, observer));
-        pixels::write(predicted, output, None)?;
+        pixels::write(predicted.with_channels_last(self.channels_last), output, None)?;
         observer.note(&format!("wrote {}: {extent}", output.display()));
         note_profile(observer, self.model.profile());
         Ok(())
     }
 
-    /// Draws pictures, as [`Denoiser::sample`] does.
+    /// Draws pictures, as [`Denoiser::sample`] does. Latents are decoded if there is a VAE, and
+    /// are otherwise raw.
     pub fn sample(&self, sampling: &Sampling, observer: &dyn Observer) -> Result<Array> {
-        let pictures = sample(&self.model, sampling, observer)?;
+        let pictures = match &self.decoder {
+            None => sample(&self.model, sampling, observer)?,
+            decoder => {
+                let mut decoded = draw(&self.model, decoder.as_ref(), sampling, observer)?;
+                decoded.take(decoded.extent.total())?
+            }
+        };
         self.warn_of_guesses(observer);
         Ok(pictures)
     }
@@ -104,8 +186,16 @@ impl DenoiserPipeline {
             files::refuse_pixels(output, noise)?;
             sampling.noise = Some(self.read_pictures(noise, observer)?);
         }
-        let extent = draw(&self.model, &sampling, output, columns, observer)?;
-        observer.note(&format!("wrote {}: {extent}", output.display()));
+        self.decoder.iter().try_for_each(|decoder| decoder.vae.refuse_model(output))?;
+        let is_latent = self.decoder.is_none() && self.model.settings().latents().is_some();
+        ensure!(
+            !is_latent || Format::of(output) == Format::Npy,
+            "the model draws latents: give --vae to decode them, or write them to a .npy file"
+        );
+        let drawn = draw(&self.model, self.decoder.as_ref(), &sampling, observer)?;
+        let (extent, what) = (drawn.extent, if is_latent { "raw latents, as " } else { "" });
+        pixels::write(drawn.with_channels_last(self.channels_last), output, columns)?;
+        observer.note(&format!("wrote {}: {what}{extent}", output.display()));
         self.warn_of_guesses(observer);
         note_profile(observer, self.model.profile());
         Ok(())
@@ -118,7 +208,12 @@ impl DenoiserPipeline {
     /// All the pictures of a file, as the model takes them.
     fn read_pictures(&self, path: &Path, observer: &dyn Observer) -> Result<Array> {
         let channels = self.model.channels();
-        let spec = arrays::InputSpec { what: "pictures", channels, is_video: false };
+        let spec = arrays::InputSpec {
+            what: "pictures",
+            channels,
+            is_video: false,
+            channels_last: self.channels_last,
+        };
         let mut pictures = pixels::read(path, spec, observer)?;
         pictures.take(pictures.extent.total())
     }
@@ -130,7 +225,8 @@ pub fn warn_of_guesses(kind: Kind, settings: &Settings, observer: &dyn Observer)
         Kind::Unet => ("objective", Settings::FILE),
         _ => ("beta_schedule", "scheduler_config.json"),
     };
-    if settings.get(setting).is_none() {
+    // Flow matching has no betas to guess.
+    if settings.get(setting).is_none() && settings.get("objective").as_deref() != Some("flow") {
         observer.warn(&format!(
             "no {file} gives the model's `{setting}`, so its settings are guesses: see `info`"
         ));
@@ -139,20 +235,40 @@ pub fn warn_of_guesses(kind: Kind, settings: &Settings, observer: &dyn Observer)
 
 fn sample(model: &Denoiser, sampling: &Sampling, observer: &dyn Observer) -> Result<Array> {
     let progress = observer.start("sampling", Unit::Steps);
-    Ok(model.sample(sampling, |done, total| progress.set(done as u64, total as u64))?)
+    let mut drawn =
+        model.sample(sampling, |done, total| progress.set(done as u64, total as u64))?;
+    model.settings().latents().map_or(Ok(()), |space| space.undo(&mut drawn))?;
+    Ok(drawn)
 }
 
-/// Samples into a file. The work starts only once the file is known to be writable.
-pub fn draw(
-    model: &Denoiser,
-    sampling: &Sampling,
-    output: &Path,
-    columns: Option<usize>,
-    observer: &dyn Observer,
-) -> Result<Extent> {
+/// The samples, decoded if there is a `decoder`. The work starts only when the first is asked for,
+/// so only once a file is known to be writable.
+pub fn draw<'a>(
+    model: &'a Denoiser,
+    decoder: Option<&'a Decoder>,
+    sampling: &'a Sampling,
+    observer: &'a dyn Observer,
+) -> Result<Stream<'a>> {
     let extent = Extent::pictures(model.shape(sampling));
-    let pictures = Stream::in_chunks(extent, || sample(model, sampling, observer));
-    pixels::write(pictures, output, columns).map(|()| extent)
+    let drawn = Stream::in_chunks(extent, || sample(model, sampling, observer));
+    let Some(Decoder { vae, scale }) = decoder else { return Ok(drawn) };
+    ensure!(extent.batch > 0, "the count must be at least 1");
+    let raw = vae.suit(drawn.map(extent, move |mut latent| {
+        scale.iter().try_for_each(|scale| scale.undo(&mut latent))?;
+        Ok(latent)
+    }));
+    let whole = vae.pixels_for(raw.extent);
+    let (mut decoded, mut progress, mut done) = (vae.decode_stream(raw, whole, false)?, None, 0);
+    // This count starts with the first picture, so that it is not shown beside that of the sampling.
+    Ok(Stream::in_chunks(decoded.extent, move || {
+        check_stop(observer)?;
+        let picture = decoded.frame()?;
+        done += 1;
+        let progress = progress.get_or_insert_with(|| observer.start("decoding", Unit::Steps));
+        progress.set(done, extent.batch as u64);
+        Ok(picture)
+    })
+    .into_pictures())
 }
 
 /// The list in a file, or the one number that stands in place of a file's name.

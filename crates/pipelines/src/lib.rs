@@ -1,9 +1,10 @@
-//! Files in, files out: the jobs behind `encode`, `decode`, `roundtrip`, `predict`, `sample` and
-//! `train`.
+//! Files in, files out: the jobs behind `encode`, `decode`, `roundtrip`, `dataset`, `predict`,
+//! `sample` and `train`.
 //!
 //! `splashdown-models` works on arrays. This crate opens a model ([`open`]), streams pictures, videos
-//! and latents through it ([`VaePipeline`], [`DenoiserPipeline`]), and keeps a training run's folder
-//! ([`Training`]). It prints nothing and handles no signal: each job reports to an [`Observer`], so
+//! and latents through it ([`VaePipeline`], [`DenoiserPipeline`]), writes data sets of latents
+//! ([`DatasetJob`]), and keeps a training run's folder ([`Training`]).
+//! It prints nothing and handles no signal: each job reports to an [`Observer`], so
 //! the command and Python give the same warnings.
 //!
 //! This crate is a part of splashdown and may change in any release.
@@ -26,8 +27,10 @@
 //! ```
 
 mod batch;
+mod dataset;
 mod denoiser;
 mod error;
+mod lock;
 mod media;
 mod observer;
 mod opening;
@@ -39,9 +42,12 @@ mod training;
 mod vae;
 
 pub use batch::Tally;
+pub use dataset::{
+    DatasetJob, DatasetOptions, DatasetSummary, ShardFormat, ShardTask, Skipped, ValueType,
+};
 pub use denoiser::{DenoiserPipeline, Predicting};
 pub use error::{Error, Result};
 pub use observer::{Observer, Progress, Silent, Unit};
 pub use opening::{open, open_vae};
 pub use training::{RunConfig, Training, TrainingRequest};
-pub use vae::{Decoding, FolderOptions, Normalize, VaePipeline};
+pub use vae::{Decoding, Encoding, FolderOptions, Normalize, VaePipeline};

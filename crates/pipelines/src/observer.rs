@@ -1,5 +1,7 @@
 //! How a job tells its caller what is happening, and learns that it should stop.
 
+use splashdown_models::Metrics;
+
 use crate::error::{Error, Result};
 
 /// Hears what a job has to say. By default, every method does nothing.
@@ -17,6 +19,10 @@ pub trait Observer: Sync {
     fn start(&self, _label: &str, _unit: Unit) -> Box<dyn Progress> {
         Box::new(Silent)
     }
+
+    /// Training has taken this step. If [`should_stop`](Self::should_stop) is true after this call,
+    /// the step is saved as the last.
+    fn stepped(&self, _step: u64, _metrics: Metrics) {}
 
     /// Whether the job should stop at its next chance. A model in the middle of a pass looks at
     /// [`Options::interrupt`](splashdown_models::Options::interrupt) instead.

@@ -21,10 +21,10 @@ use splashdown_checkpoint::{Error, ErrorKind, Reader};
 pyo3::import_exception!(splashdown._errors, DamagedError);
 
 /// How often Python's signal handlers get to run.
-const POLL: Duration = Duration::from_millis(50);
+pub const POLL: Duration = Duration::from_millis(50);
 /// How long stopped work may take to clean up. After that it is waiting for a server, and is left
 /// to end by itself. It owns the buffers that it writes to, so they are not freed before then.
-const GRACE: Duration = Duration::from_secs(2);
+pub const GRACE: Duration = Duration::from_secs(2);
 
 /// Runs `work` with a reader that Ctrl-C stops.
 pub fn blocking<T: Send + 'static>(

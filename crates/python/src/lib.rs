@@ -6,12 +6,15 @@ mod buffer;
 mod calls;
 mod checks;
 mod convert;
+mod dataset;
+mod listener;
 mod model;
 mod options;
 mod reshaped;
 mod runs;
 mod save;
 mod sharded;
+mod training;
 mod tree;
 
 #[pyo3::pymodule]
@@ -25,6 +28,8 @@ mod _native {
     #[pymodule_export]
     use crate::convert::{Conversion, convert_part};
     #[pymodule_export]
+    use crate::dataset::DatasetJob;
+    #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
     use crate::options::{families, family_file, parse_size};
@@ -36,6 +41,8 @@ mod _native {
     use crate::save::save;
     #[pymodule_export]
     use crate::sharded::{Manager, Save, Selected, Sharding};
+    #[pymodule_export]
+    use crate::training::train;
     #[pymodule_export]
     use crate::tree::{PyCheckpoint, PyLeaf, blocks, fill};
 

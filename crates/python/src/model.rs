@@ -1,9 +1,10 @@
-//! The models, on float32 arrays of four axes.
+//! The models, on float32 arrays of four axes and on files.
 
 use std::{
     num::NonZero,
+    path::PathBuf,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -11,13 +12,16 @@ use std::{
 use pyo3::{prelude::*, types::PyByteArray};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Array, Error as ModelError, Options, Sampling, detect};
-use splashdown_pipelines::{DenoiserPipeline, Error, Observer, Result, VaePipeline, open_vae};
+use splashdown_pipelines::{
+    Decoding, DenoiserPipeline, Encoding, Error, FolderOptions, Normalize, Result, ShardTask,
+    Tally, VaePipeline, open_vae,
+};
 
 use crate::buffer::Bytes;
-use crate::calls::{model_exception, until_signal};
+use crate::listener::{Call, Relay};
 use crate::options::Selection;
 
-enum Net {
+pub enum Net {
     Vae(VaePipeline),
     Denoiser(DenoiserPipeline),
 }
@@ -29,55 +33,41 @@ pub struct Model {
     /// For a manager's root, the step that was loaded.
     #[pyo3(get)]
     step: Option<u64>,
-    #[pyo3(get)]
-    warnings: Vec<String>,
 }
 
 /// A shape, and its numbers as bytes.
 type Input = ([usize; 4], Bytes);
-/// A shape, its numbers as bytes, and the warnings that came up while they were computed.
-type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>, Vec<String>);
+type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>);
+type Listener<'py> = Bound<'py, PyAny>;
 
 fn array((shape, bytes): Input) -> Result<Array> {
     Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
 }
 
-/// Keeps a job's warnings until it returns to the thread that called it, where Python can show them
-/// at the user's own line.
-struct Warnings {
-    heard: Mutex<Vec<String>>,
-    stop: Arc<AtomicBool>,
+pub fn normalize(name: &Option<String>) -> Result<Option<Normalize>> {
+    name.as_deref().map(str::parse).transpose()
 }
 
-impl Warnings {
-    fn new(stop: &Arc<AtomicBool>) -> Self {
-        Self { heard: Mutex::default(), stop: stop.clone() }
-    }
-
-    fn into_heard(self) -> Vec<String> {
-        self.heard.into_inner().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Observer for Warnings {
-    fn warn(&self, message: &str) {
-        self.heard.lock().unwrap_or_else(PoisonError::into_inner).push(message.into());
-    }
-
-    fn should_stop(&self) -> bool {
-        self.stop.load(Relaxed)
-    }
+fn counts(tally: Tally) -> [usize; 3] {
+    [tally.written, tally.already_done, tally.failed]
 }
 
 impl Net {
-    fn load(checkpoint: &Checkpoint, options: &Options, observer: &Warnings) -> Result<Net> {
+    fn load(
+        checkpoint: &Checkpoint,
+        options: &Options,
+        single_frames: bool,
+        observer: &Relay,
+    ) -> Result<Net> {
         let Some(kind) = detect(checkpoint) else {
             let location = &checkpoint.info().location;
             let cause = format!("{location}: its leaves are those of no known model");
             return Err(ModelError::Model(cause).into());
         };
         if kind.is_vae() {
-            VaePipeline::load(checkpoint, options, observer).map(Net::Vae)
+            Ok(Net::Vae(
+                VaePipeline::load(checkpoint, options, observer)?.single_frames(single_frames),
+            ))
         } else {
             DenoiserPipeline::load(checkpoint, options, observer).map(Net::Denoiser)
         }
@@ -90,7 +80,7 @@ impl Net {
         Ok(denoiser)
     }
 
-    fn vae(&self) -> Result<&VaePipeline> {
+    pub fn vae(&self) -> Result<&VaePipeline> {
         let Net::Vae(vae) = self else {
             return Err(Error::Input("the model is a UNet, which predicts and samples".into()));
         };
@@ -99,34 +89,39 @@ impl Net {
 }
 
 impl Model {
-    fn run<'py>(
+    pub fn call<T: Send + 'static>(
         &self,
-        py: Python<'py>,
-        work: impl FnOnce(&Net, &Warnings) -> Result<Array> + Send + 'static,
+        listener: Listener,
+        work: impl FnOnce(&Net, &Relay) -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let net = self.net.clone();
+        Call::new(listener, &self.stop).run(move |relay| work(&net, relay))
+    }
+
+    fn compute<'py>(
+        &self,
+        listener: Listener<'py>,
+        work: impl FnOnce(&Net, &Relay) -> Result<Array> + Send + 'static,
     ) -> PyResult<Output<'py>> {
-        let (net, warnings) = (self.net.clone(), Warnings::new(&self.stop));
-        self.stop.store(false, Relaxed);
-        let work = move || (work(&net, &warnings), warnings.into_heard());
-        let (array, heard) = until_signal(py, &self.stop, work)?;
-        let array = array.map_err(model_exception)?;
-        let bytes = PyByteArray::new(py, bytemuck::cast_slice(array.values()));
-        Ok((array.shape().dims(), bytes, heard))
+        let (py, array) = (listener.py(), self.call(listener, work)?);
+        Ok((array.shape().dims(), PyByteArray::new(py, bytemuck::cast_slice(array.values()))))
     }
 }
 
 /// `splashdown._model.Running`
 #[derive(FromPyObject)]
-struct Running {
+pub struct Running {
     device: String,
     precision: String,
     threads: Option<NonZero<usize>>,
     max_memory: Option<usize>,
     /// Each name, with its value as JSON.
     settings: Vec<(String, String)>,
+    single_frames: bool,
 }
 
 impl Running {
-    fn options(&self) -> Result<Options> {
+    pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         (options.device, options.precision) = (self.device.parse()?, self.precision.parse()?);
         (options.threads, options.max_memory) = (self.threads, self.max_memory);
@@ -148,27 +143,80 @@ struct SampleArgs {
     steps: Option<usize>,
     seed: u64,
     noise: Option<Input>,
+    normalize: Option<String>,
+}
+
+/// `splashdown._model.Encoding`
+#[derive(FromPyObject)]
+struct EncodeArgs {
+    normalize: Option<String>,
+    posterior: String,
+    seed: u64,
+}
+
+impl EncodeArgs {
+    fn encoding(&self) -> Result<Encoding> {
+        let mut encoding = Encoding::default();
+        encoding.normalize = normalize(&self.normalize)?;
+        (encoding.posterior, encoding.seed) = (self.posterior.parse()?, self.seed);
+        Ok(encoding)
+    }
+}
+
+/// `splashdown._model.Decoding`
+#[derive(FromPyObject)]
+struct DecodeArgs {
+    normalize: Option<String>,
+    clamp: bool,
+    size: Option<[NonZero<usize>; 2]>,
+    frames: Option<NonZero<usize>>,
+    fps: Option<f64>,
+    leaf: Option<String>,
+}
+
+impl DecodeArgs {
+    fn decoding(self) -> Result<Decoding> {
+        let mut decoding = Decoding::default();
+        (decoding.normalize, decoding.unclamped) = (normalize(&self.normalize)?, !self.clamp);
+        decoding.size = self.size.map(|sides| sides.map(NonZero::get));
+        (decoding.frames, decoding.fps, decoding.leaf) = (self.frames, self.fps, self.leaf);
+        Ok(decoding)
+    }
+}
+
+/// `splashdown._model.Files`
+#[derive(FromPyObject)]
+struct Files {
+    source: PathBuf,
+    destination: PathBuf,
+    format: Option<String>,
+    force: bool,
+    channels_last: bool,
+}
+
+impl Files {
+    fn folder(&self) -> FolderOptions<'_> {
+        FolderOptions::new(self.format.as_deref(), self.force)
+    }
 }
 
 #[pymethods]
 impl Model {
     #[new]
     fn new(
-        py: Python,
         location: String,
         selection: Selection,
         running: Running,
+        listener: Listener,
     ) -> PyResult<Model> {
-        let interrupt = Arc::<AtomicBool>::default();
-        let stop = interrupt.clone();
-        let load = move || {
-            let (mut options, warnings) = (running.options()?, Warnings::new(&stop));
+        let stop = Arc::<AtomicBool>::default();
+        Call::new(listener, &stop).run(move |relay| {
+            let mut options = running.options()?;
             options.interrupt = Some(stop.clone());
-            let checkpoint = open_vae(&location, &selection.options(), &warnings)?;
-            let net = Arc::new(Net::load(&checkpoint, &options, &warnings)?);
-            Ok(Model { net, stop, step: checkpoint.info().step, warnings: warnings.into_heard() })
-        };
-        until_signal(py, &interrupt, load)?.map_err(model_exception)
+            let checkpoint = open_vae(&location, &selection.options(), relay)?;
+            let net = Net::load(&checkpoint, &options, running.single_frames, relay)?.into();
+            Ok(Model { net, stop, step: checkpoint.info().step })
+        })
     }
 
     #[getter]
@@ -182,52 +230,122 @@ impl Model {
     /// Encodes `batch` pictures, or `batch` clips whose frames follow one another.
     fn encode<'py>(
         &self,
-        py: Python<'py>,
         pixels: Input,
         batch: usize,
-        normalize: Option<String>,
+        args: EncodeArgs,
+        listener: Listener<'py>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, move |net, warnings| {
-            let normalize = normalize.map(|name| name.parse()).transpose()?;
-            net.vae()?.encode(&array(pixels)?, batch, normalize, warnings)
+        self.compute(listener, move |net, relay| {
+            net.vae()?.encode(&array(pixels)?, batch, args.encoding()?, relay)
         })
     }
 
     fn decode<'py>(
         &self,
-        py: Python<'py>,
         latents: Input,
         batch: usize,
-        normalize: Option<String>,
+        args: DecodeArgs,
+        listener: Listener<'py>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, move |net, warnings| {
-            let normalize = normalize.map(|name| name.parse()).transpose()?;
-            net.vae()?.decode(array(latents)?, batch, normalize, warnings)
+        self.compute(listener, move |net, relay| {
+            net.vae()?.decode(array(latents)?, batch, &args.decoding()?, relay)
+        })
+    }
+
+    fn encode_files(
+        &self,
+        files: Files,
+        args: EncodeArgs,
+        listener: Listener,
+    ) -> PyResult<[usize; 3]> {
+        self.call(listener, move |net, relay| {
+            let vae = net.vae()?.clone().channels_last(files.channels_last);
+            vae.encode_files(
+                &files.source,
+                &files.destination,
+                args.encoding()?,
+                files.folder(),
+                relay,
+            )
+            .map(counts)
+        })
+    }
+
+    fn decode_files(
+        &self,
+        files: Files,
+        args: DecodeArgs,
+        listener: Listener,
+    ) -> PyResult<[usize; 3]> {
+        self.call(listener, move |net, relay| {
+            let vae = net.vae()?.clone().channels_last(files.channels_last);
+            vae.decode_files(
+                &files.source,
+                &files.destination,
+                &args.decoding()?,
+                files.folder(),
+                relay,
+            )
+            .map(counts)
+        })
+    }
+
+    fn roundtrip(
+        &self,
+        source: PathBuf,
+        destination: Option<PathBuf>,
+        channels_last: bool,
+        listener: Listener,
+    ) -> PyResult<f64> {
+        self.call(listener, move |net, relay| {
+            net.vae()?.clone().channels_last(channels_last).roundtrip(
+                &source,
+                destination.as_deref(),
+                relay,
+            )
+        })
+    }
+
+    /// Runs what `DatasetJob.task` gave, perhaps in another process.
+    fn write_shard(&self, task: String, listener: Listener) -> PyResult<()> {
+        self.call(listener, move |net, relay| {
+            let task: ShardTask = serde_json::from_str(&task).map_err(std::io::Error::from)?;
+            task.run(net.vae()?, relay)
         })
     }
 
     fn predict<'py>(
         &self,
-        py: Python<'py>,
         noisy: Input,
         times: Vec<f32>,
         labels: Vec<usize>,
+        listener: Listener<'py>,
     ) -> PyResult<Output<'py>> {
-        self.run(py, move |net, warnings| {
-            net.denoiser()?.predict(&array(noisy)?, &times, &labels, warnings)
+        self.compute(listener, move |net, relay| {
+            net.denoiser()?.predict(&array(noisy)?, &times, &labels, relay)
         })
     }
 
-    fn sample<'py>(&self, py: Python<'py>, args: SampleArgs) -> PyResult<Output<'py>> {
-        self.run(py, move |net, warnings| {
-            let (unet, mut sampling) = (net.denoiser()?, Sampling::default());
+    fn sample<'py>(
+        &self,
+        args: SampleArgs,
+        vae: Option<&Model>,
+        listener: Listener<'py>,
+    ) -> PyResult<Output<'py>> {
+        // The VAE has a flag of its own, which an interrupted call of its own may have left raised.
+        let vae = vae.inspect(|vae| vae.stop.store(false, Relaxed)).map(|vae| vae.net.clone());
+        self.compute(listener, move |net, relay| {
+            let (mut unet, mut sampling) = (net.denoiser()?.clone(), Sampling::default());
+            if let Some(vae) = vae {
+                unet = unet.with_vae(vae.vae()?.clone(), normalize(&args.normalize)?, relay)?;
+            }
             (sampling.count, sampling.guidance) = (args.count, args.guidance);
             (sampling.steps, sampling.seed) = (args.steps, args.seed);
             sampling.classes =
                 args.classes.iter().map(|c| unet.model().class(c)).collect::<Result<_, _>>()?;
             sampling.sampler = args.sampler.map(|name| name.parse()).transpose()?;
             sampling.noise = args.noise.map(array).transpose()?;
-            unet.sample(&sampling, warnings)
+            unet.sample(&sampling, relay)
         })
     }
 }

@@ -37,6 +37,7 @@ macro_rules! operator_tests {
             rms_norm_leaves_a_zero_vector_at_zero,
             attention_over_one_block_and_several,
             fused_blocks,
+            a_modulated_norm_of_many_narrow_tensors,
             a_norm_of_three_tensors_side_by_side,
             pictures_are_regrouped_in_the_order_asked,
             a_sum_that_leads_nowhere_is_left_out,

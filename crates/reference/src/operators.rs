@@ -168,6 +168,21 @@ pub fn fused_blocks(backends: Backends) {
     }
 }
 
+pub fn a_modulated_norm_of_many_narrow_tensors(backends: Backends) {
+    for widths in [[8, 8, 8, 8], [3, 1, 17, 6]] {
+        let graph = Graph::new();
+        let mut case = Case::new(&graph, 11);
+        let parts = widths.map(|channels| case.input([3, channels, 9, 5]));
+        let wanted = parts.iter().map(|part| part.1.clone()).reduce(|all, part| all.concat(&part));
+        let joined = (graph.side_by_side(&parts.map(|part| part.0)), wanted.unwrap());
+        let h = case.group_norm(&joined, 1, 1e-6);
+        let vectors = case.input([3, 2 * h.1.shape.channels, 1, 1]);
+        let h = (h.0.modulate(vectors.0), h.1.modulate(&vectors.1));
+        let y = case.conv(&h, Window::Same, None, 5);
+        case.check(backends, &y, TOLERANCE, &format!("{widths:?}"));
+    }
+}
+
 pub fn a_norm_of_three_tensors_side_by_side(backends: Backends) {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 9);

@@ -128,6 +128,13 @@ impl RefTensor {
         })
     }
 
+    pub fn modulate(&self, vectors: &Self) -> Self {
+        Self::from_fn(self.shape, |n, c, y, x| {
+            let [scale, shift] = [c, self.shape.channels + c].map(|c| vectors.at(n, c, 0, 0));
+            self.at(n, c, y, x) * (1.0 + scale) + shift
+        })
+    }
+
     pub fn concat(&self, other: &Self) -> Self {
         let first = self.shape.channels;
         let shape = Shape { channels: first + other.shape.channels, ..self.shape };

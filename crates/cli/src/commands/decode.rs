@@ -37,6 +37,9 @@ pub struct Args {
     /// The array to decode, in a file of several
     #[arg(long, value_name = "NAME")]
     leaf: Option<String>,
+    /// Let the video VAE's pixels stray outside [-1, 1] in a .npy file, as the image VAE's do
+    #[arg(long)]
+    no_clamp: bool,
     /// What each file of an input folder becomes [default: png, or frames with the video VAE]
     #[arg(long, value_parser = ["png", "jpg", "gif", "mp4", "webm", "npy", "frames"])]
     format: Option<String>,
@@ -54,6 +57,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     decoding.frames = args.frames;
     decoding.fps = args.fps;
     decoding.leaf = args.leaf.clone();
+    decoding.unclamped = args.no_clamp;
     let folder = FolderOptions::new(args.format.as_deref(), args.force);
     Ok(vae.decode_files(&args.input, &args.output, &decoding, folder, &Terminal)?.into())
 }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use splashdown_pipelines::{FolderOptions, Normalize};
+use splashdown_models::Posterior;
+use splashdown_pipelines::{Encoding, FolderOptions, Normalize};
 
 use super::Outcome;
 use super::flags::running::{self, VaeFlags};
@@ -22,9 +23,15 @@ pub struct Args {
     /// A .npy, .safetensors or .latent file; or a folder, for a file from each of the input's
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// Apply a pipeline's shift and scale; auto takes those in the model's config.json
+    /// Apply a pipeline's shift and scale; auto takes the model's own
     #[arg(long, value_name = "NAME", value_parser = running::normalize())]
     normalize: Option<Normalize>,
+    /// What to take of the posterior; moments are the mean, then the deviation, along the channels
+    #[arg(long, default_value = "mean", value_parser = running::one_of(Posterior::ALL, Posterior::name))]
+    posterior: Posterior,
+    /// With the input, this decides a sample of the posterior
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
     /// The kind of the files in an output folder [default: npy]
     #[arg(long, value_parser = ["npy", "safetensors", "latent"])]
     format: Option<String>,
@@ -36,7 +43,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let vae = args.vae.load(&args.model)?;
+    let (vae, mut encoding) = (args.vae.load(&args.model)?, Encoding::default());
+    (encoding.normalize, encoding.posterior, encoding.seed) =
+        (args.normalize, args.posterior, args.seed);
     let folder = FolderOptions::new(args.format.as_deref(), args.force);
-    Ok(vae.encode_files(&args.input, &args.output, args.normalize, folder, &Terminal)?.into())
+    Ok(vae.encode_files(&args.input, &args.output, encoding, folder, &Terminal)?.into())
 }

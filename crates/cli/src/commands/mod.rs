@@ -2,6 +2,7 @@
 
 mod average;
 mod convert;
+mod dataset;
 mod decode;
 #[cfg(feature = "gpu")]
 mod devices;
@@ -48,6 +49,7 @@ enum Command {
     Encode(encode::Args),
     Decode(decode::Args),
     Roundtrip(roundtrip::Args),
+    Dataset(dataset::Args),
     Predict(predict::Args),
     Sample(sample::Args),
     Train(Box<train::Args>),
@@ -87,6 +89,7 @@ impl Cli {
             Command::Encode(args) => encode::run(&args),
             Command::Decode(args) => decode::run(&args),
             Command::Roundtrip(args) => roundtrip::run(&args),
+            Command::Dataset(args) => dataset::run(&args),
             Command::Predict(args) => predict::run(&args),
             Command::Sample(args) => sample::run(&args),
             Command::Train(args) => train::run(&args),

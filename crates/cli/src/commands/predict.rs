@@ -6,7 +6,7 @@ use anyhow::Result;
 use splashdown_pipelines::Predicting;
 
 use super::Outcome;
-use super::flags::running::UnetFlags;
+use super::flags::running::{Layout, UnetFlags};
 use crate::ui::observer::Terminal;
 
 /// Run one forward pass of a UNet
@@ -30,11 +30,14 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
+    layout: Layout,
+    #[command(flatten)]
     unet: UnetFlags,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let inputs = Predicting { noisy: &args.x, times: &args.t, labels: args.labels.as_deref() };
-    args.unet.load(&args.model)?.predict_to_file(inputs, &args.output, &Terminal)?;
+    let unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
+    unet.predict_to_file(inputs, &args.output, &Terminal)?;
     Ok(Outcome::Done)
 }

@@ -4,15 +4,17 @@ use std::{num::NonZero, path::PathBuf};
 
 use anyhow::Result;
 use splashdown_models::{Sampler, Sampling};
+use splashdown_pipelines::Normalize;
 
 use super::Outcome;
-use super::flags::running::{self, UnetFlags, among_the_first};
+use super::flags::running::{self, Layout, UnetFlags, among_the_first};
 use crate::ui::observer::Terminal;
 
 /// Draw pictures with a UNet
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   splashdown sample run/ --class sneaker -o sneakers.png
+  splashdown sample run/ --vae vae/ --class sneaker -o sneakers.png
   splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
 #[command(mut_arg("guidance", among_the_first))]
 #[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT")))]
@@ -43,12 +45,23 @@ pub struct Args {
     /// Pictures in each row of a grid [default: about a square]
     #[arg(long, value_name = "N")]
     columns: Option<NonZero<usize>>,
+    /// The VAE that decodes the samples of a UNet that draws latents
+    #[arg(long, value_name = "CHECKPOINT")]
+    vae: Option<String>,
+    /// The shift and scale to undo before decoding, for a UNet that `train` did not make
+    #[arg(long, value_name = "NAME", value_parser = running::normalize(), requires = "vae")]
+    normalize: Option<Normalize>,
+    #[command(flatten)]
+    layout: Layout,
     #[command(flatten)]
     unet: UnetFlags,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let unet = args.unet.load(&args.model)?;
+    let mut unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
+    if let Some(vae) = &args.vae {
+        unet = unet.with_vae(args.unet.load_vae(vae)?, args.normalize, &Terminal)?;
+    }
     let (model, mut sampling) = (unet.model(), Sampling::default());
     sampling.count = args.count.get();
     for list in &args.class {

@@ -23,7 +23,8 @@ use crate::ui::{interrupt, observer::Terminal};
 #[command(group(clap::ArgGroup::new("of_init")
     .args(["step", "item", "include", "exclude"]).multiple(true).requires("init")))]
 pub struct Args {
-    /// A folder with a subfolder of pictures for each class, or a .npz with `images` and `labels`
+    /// A folder with a subfolder of pictures for each class, a .npz with `images` and `labels`, or
+    /// the folder of latents that `dataset` wrote
     data: PathBuf,
     /// The run's folder
     #[arg(short, long, value_name = "DIR")]
@@ -34,6 +35,9 @@ pub struct Args {
     /// Start from this checkpoint's weights and settings
     #[arg(long, value_name = "CHECKPOINT")]
     init: Option<String>,
+    /// The VAE that decodes previews of latents [default: the one that made them]
+    #[arg(long, value_name = "CHECKPOINT")]
+    vae: Option<String>,
     /// The step to stop at [default: 10000]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
@@ -79,7 +83,7 @@ struct Optimiser {
     /// The share of pictures shown without their class, which guidance needs [default: 0.1]
     #[arg(long, value_name = "X")]
     label_dropout: Option<f64>,
-    /// Whether to mirror half the pictures [default: true]
+    /// Whether to mirror half the pictures [default: true; latents are never mirrored]
     #[arg(long, value_name = "BOOL")]
     flip: Option<bool>,
 }
@@ -89,6 +93,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut request = TrainingRequest::new(&args.data, &args.output);
     request.resume = args.resume;
     request.init = args.init.as_deref().map(|location| (location, selection.options()));
+    request.vae = args.vae.as_deref();
     request.options = running.uninterrupted(&settings.0);
     let training = Training::prepare(&request, |config| args.adjust(config), &Terminal)?;
     // Until here Ctrl-C may simply kill. From here on there are steps to save first.

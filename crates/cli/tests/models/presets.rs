@@ -21,7 +21,7 @@ impl User {
 
 #[test]
 fn a_leaf_that_the_vae_lacks_is_refused_by_name() {
-    for (model, name) in [("sd-vae", "bn.running_mean"), ("video-vae", "decoder.odd.bias")] {
+    for (model, name) in [("sd-vae", "bn.running_skew"), ("video-vae", "decoder.odd.bias")] {
         let user = User::new();
         let source = Checkpoint::open(&fixture(&format!("models/{model}/checkpoint"))).unwrap();
         let odd = Leaf::from_f32(Key::split(name), &[2], vec![1.0; 2]).unwrap();

@@ -82,9 +82,9 @@ fn a_missing_scheduler_is_noted() {
 #[test]
 fn a_config_option_that_is_not_implemented_is_refused_by_name() {
     for (file, option, value) in [
-        ("config.json", "resnet_time_scale_shift", "\"scale_shift\""),
-        ("config.json", "attention_head_dim", "4"),
-        ("config.json", "num_class_embeds", "10"),
+        ("config.json", "resnet_time_scale_shift", "\"spatial\""),
+        ("config.json", "attention_head_dim", "5"),
+        ("config.json", "class_embed_type", "\"timestep\""),
         ("config.json", "from_the_future", "true"),
         ("scheduler_config.json", "thresholding", "true"),
     ] {

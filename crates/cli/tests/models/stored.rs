@@ -118,3 +118,25 @@ fn a_note_of_a_later_format_is_refused_whatever_it_holds() {
     user.write("z.npy", [fs::read(user.file("z.npy")).unwrap(), line.into()].concat());
     user.types(2, "decode @image-vae z.npy -o out.npy").says("z.npy").says("needs a newer");
 }
+
+/// Both data sets hold the same four samples of two classes, and `splashdown.json` is that of a
+/// run on the first.
+#[test]
+fn data_sets_of_latents_and_a_run_on_them_mean_what_they_did() {
+    let user = User::with_copy("stored/dataset-1", ".");
+    for set in ["webdataset", "tfrecord"] {
+        let line = format!("train {set} -o {set}-run --steps 1 --batch 4 --preview-every 0");
+        user.types(0, &line).says("latents of 4 pictures of 32x32, with 4 channels and 2 classes");
+        let metrics = fs::read_to_string(user.file(&format!("{set}-run/metrics.csv"))).unwrap();
+        let loss: f64 = metrics.lines().nth(1).unwrap().split(',').nth(1).unwrap().parse().unwrap();
+        assert!((loss - 1.0802).abs() < 5e-3, "{set}: {loss}");
+    }
+    let stored = read_json(&user, "splashdown.json");
+    assert_eq!(read_json(&user, "webdataset-run/splashdown.json")["latents"], stored["latents"]);
+    fs::copy(user.file("splashdown.json"), user.file("webdataset-run/1/splashdown.json")).unwrap();
+    let said = user.types(0, "sample webdataset-run/1 --vae @sd-vae --class dog --steps 1");
+    assert!(!said.says("16 pictures of 32x32").err.contains("warning"));
+
+    user.configure("tfrecord/manifest.json", json!({"format_version": 2}));
+    user.types(2, "train tfrecord -o later").says("manifest.json").says("needs a newer");
+}

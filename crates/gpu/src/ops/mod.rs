@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod copy;
 mod method;
+mod modulate;
 mod norm;
 mod product;
 mod sink;
@@ -101,6 +102,7 @@ impl<'a> Run<'a> {
                 let picks = picks.iter().map(|&(slot, picture)| (self.slot(slot), picture));
                 self.pictures(&picks.collect::<Vec<_>>(), &output)?;
             }
+            Work::Modulate(slots) => self.modulate(&slots.map(|slot| self.slot(slot)), &output)?,
             Work::Attention(slots) => {
                 self.attention(&slots.map(|slot| self.slot(slot)), &output)?
             }

@@ -98,6 +98,9 @@ impl<'a> Run<'a> {
                 let pictures = picks.iter().map(pick).collect();
                 CpuTensor { shape: step.shape, rows: task.rows.clone(), pictures }
             }
+            Work::Modulate([pictures, vectors]) => {
+                self.tensor(*pictures).modulated(pool, self.tensor(*vectors))
+            }
             Work::Attention(slots) => {
                 let queries = step.shape.pictures * step.shape.area();
                 let span =

@@ -65,7 +65,7 @@ impl Footprint {
                     }
                     ledger.make(slot, size, false);
                 }
-                Work::Channels(_) => ledger.make(slot, size, false),
+                Work::Channels(_) | Work::Modulate(_) => ledger.make(slot, size, false),
                 Work::Attention(_) => {
                     // The keys and the values are packed for the products.
                     working = size.1.saturating_mul(2 * size.0);

@@ -104,6 +104,20 @@ impl CpuTensor {
         Array::new(self.shape, values)
     }
 
+    /// `x * (1 + scale) + shift`, with the scales and then the shifts in each picture's vector.
+    pub fn modulated(&self, pool: &Arc<Pool>, vectors: &Self) -> Self {
+        let (channels, lines) = (self.shape.channels, self.lines());
+        Self::by_rows(pool, self.shape, |picture, y, row| {
+            let (scales, shifts) = floats(vectors.row(picture, 0)).split_at(channels);
+            row.copy_from_slice(self.row(picture, y));
+            for position in row.chunks_mut(lines) {
+                for ((x, scale), shift) in floats_mut(position).iter_mut().zip(scales).zip(shifts) {
+                    *x = *x * (1.0 + scale) + shift;
+                }
+            }
+        })
+    }
+
     /// These channels of each tensor, side by side.
     pub fn gather(pool: &Arc<Pool>, shape: Shape, parts: &[(&Self, Range<usize>)]) -> Self {
         Self::by_rows(pool, shape, |picture, y, row| {

@@ -32,16 +32,24 @@ const TRAINING_BRANCHES: [&str; 2] = ["loss.", "model_ema."];
 const USUAL_GROUPS: u64 = 32;
 const EPSILON: f64 = 1e-6;
 
+/// How many batches FLUX.2's statistics were taken over. It changes nothing, but diffusers wants it.
+const BATCH_COUNT: &str = "bn.num_batches_tracked";
+
 enum Sizes {
     Image(ImageVaeSizes),
     Video(WanVaeSizes),
+}
+
+impl Sizes {
+    fn has_statistics(&self) -> bool {
+        matches!(self, Self::Image(sizes) if sizes.has_statistics)
+    }
 }
 
 /// The VAE that a checkpoint holds.
 struct Found {
     vae: Vae,
     sizes: Sizes,
-    latent_channels: usize,
     /// The source's own `config.json`, if it has one.
     config: Option<Map<String, Value>>,
     /// The weights that a whole model would have, and that are not there.
@@ -57,7 +65,7 @@ fn may_matter(leaf: &Leaf) -> bool {
 }
 
 /// Leaves only the VAE, without a prefix and in Flax's form. A leaf or a class that is not this
-/// VAE's is refused, because a relative such as FLUX.2's VAE would otherwise lose what sets it apart.
+/// VAE's is refused, because a relative would otherwise lose what sets it apart.
 fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     let found = vae::find(state);
     let prefix =
@@ -68,7 +76,8 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     vae::into_flax(state, vae, "")?;
 
     let leaves = state.leaves.iter().map(|tracked| &tracked.leaf);
-    let weights = leaves.filter(|leaf| leaf.kind().has_data() && !leaf.name().contains(".rngs."));
+    let is_state = |name: &str| name.contains(".rngs.") || name.starts_with(BATCH_COUNT);
+    let weights = leaves.filter(|leaf| leaf.kind().has_data() && !is_state(leaf.name()));
     let shapes = Shapes::of(weights.clone().map(|leaf| (leaf.name(), leaf)));
     let (latent_channels, mut wanted, sizes) = match vae {
         Vae::Image => {
@@ -80,22 +89,23 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
             (sizes.latent_channels, sizes.weights().0, Sizes::Video(sizes))
         }
     };
-    let config = VaeConfig::find(state.source(), &prefix)?;
+    let (config, has_statistics) =
+        (VaeConfig::find(state.source(), &prefix)?, sizes.has_statistics());
     let strays: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
     // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
     if weights.clone().all(|leaf| leaf.shape().is_some()) {
         if let Some(config) = &config {
-            config.check_describes(vae, latent_channels)?;
+            config.check_describes(vae, latent_channels, has_statistics)?;
         }
         if !strays.is_empty() {
-            let cause = format!("{} has no {}", vae.classes()[0], some_of(strays));
+            let cause = format!("{} has no {}", vae.classes(has_statistics)[0], some_of(strays));
             return Err(
                 Error::invalid(cause).hint("if the model is one, --exclude leaves them out")
             );
         }
     }
     let (config, missing) = (config.map(|config| config.options), wanted.into_iter().collect());
-    Ok(Found { vae, sizes, latent_channels, config, missing })
+    Ok(Found { vae, sizes, config, missing })
 }
 
 pub(super) fn to_flax(state: &mut State) -> Result<()> {
@@ -121,33 +131,37 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
 }
 
 pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
-    let Found { vae, sizes, latent_channels, config, missing } = isolate(state, vae::is_weight)?;
+    let Found { vae, sizes, config, missing } = isolate(state, vae::is_weight)?;
     let mut arrays = state.leaves.iter().filter(|tracked| tracked.leaf.kind().has_data());
     arrays.try_for_each(|tracked| tracked.leaf.array().map(drop))?;
     if !missing.is_empty() {
         // diffusers would load the folder all the same, with random numbers in their place.
         return Err(Error::invalid(format!("the model lacks {}", some_of(missing))));
     }
-    let (recorded, resnets) = match sizes {
-        Sizes::Image(sizes) => (sizes.options(), 0),
-        Sizes::Video(sizes) => (sizes.options()?, sizes.resnets() + 1),
+    let (recorded, numbering) = match &sizes {
+        Sizes::Image(sizes) => (sizes.options(), None),
+        Sizes::Video(sizes) => (sizes.options()?, Some(sizes.numbering())),
     };
     let mut config = Value::Object(config.unwrap_or_default());
     if config["_class_name"].as_str().is_none_or(|class| class.starts_with("Flax")) {
-        config["_class_name"] = vae.classes()[0].into();
+        config["_class_name"] = vae.classes(sizes.has_statistics())[0].into();
         config["_diffusers_version"] = "0.33.0".into();
     }
-    let assumed = match vae {
-        Vae::Image => complete_image_config(state, &mut config, latent_channels)?,
-        Vae::Video => complete_video_config(&mut config, latent_channels),
+    let assumed = match &sizes {
+        Sizes::Image(sizes) => complete_image_config(state, &mut config, sizes)?,
+        Sizes::Video(sizes) => complete_video_config(&mut config, sizes),
     };
     if !assumed.is_empty() {
         state.account.notes.push(format!("{CONFIG_FILE}: assumed {}", assumed.join(", and ")));
     }
+    // Qwen-Image's class lacks these two options, and diffusers warns of any that it does not expect.
+    let is_qwen = config["_class_name"] == "AutoencoderKLQwenImage";
     for (option, value) in recorded.as_object().into_iter().flatten() {
-        config[option] = value.clone();
+        if !(is_qwen && matches!(&**option, "in_channels" | "out_channels")) {
+            config[option] = value.clone();
+        }
     }
-    vae::rename_for_diffusers(state, vae, resnets)?;
+    vae::rename_for_diffusers(state, vae, numbering)?;
     run(state, "diffusers", ATTENTION_AS_MATRICES)?;
     // The layouts of these models are known, so nothing here is an assumption to tell of.
     let notes = state.account.notes.len();
@@ -163,7 +177,7 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
 fn complete_image_config(
     state: &State,
     config: &mut Value,
-    channels: usize,
+    sizes: &ImageVaeSizes,
 ) -> Result<Vec<String>> {
     let settings = Value::Object(object_beside(state.source(), SETTINGS_FILE)?.unwrap_or_default());
     if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != EPSILON as f32) {
@@ -181,8 +195,8 @@ fn complete_image_config(
         config["act_fn"] = "silu".into();
         assumed.push("the activation SiLU".into());
     }
-    if config["scaling_factor"].is_null() {
-        let (pipeline, (shift, scale), size) = match channels {
+    if config["scaling_factor"].is_null() && !sizes.has_statistics {
+        let (pipeline, (shift, scale), size) = match sizes.latent_channels {
             4 => ("SD 1.x (SDXL has 0.13025)", latents::SD, 512),
             16 => ("FLUX (SD3 has 1.5305 and 0.0609)", latents::FLUX, 1024),
             _ => ("raw latents, since no known pipeline has such channels", (0.0, 1.0), 1024),
@@ -199,15 +213,29 @@ fn complete_image_config(
     Ok(assumed)
 }
 
-/// Does the same for the video VAE, whose only such options are the statistics of its latents.
-fn complete_video_config(config: &mut Value, channels: usize) -> Vec<String> {
+/// Does the same for the video VAE: its patches, and the statistics of its latents.
+fn complete_video_config(config: &mut Value, sizes: &WanVaeSizes) -> Vec<String> {
+    let (mut assumed, channels, patch) = (Vec::new(), sizes.latent_channels, sizes.usual_patch());
+    if config.get("patch_size").is_none() && patch > 1 {
+        config["patch_size"] = patch.into();
+        config["scale_factor_spatial"] = (patch << (sizes.down.len() - 1)).into();
+        assumed.push(format!("patches of {patch}x{patch} pixels"));
+    }
     if !config["latents_mean"].is_null() {
-        return Vec::new();
+        return assumed;
     }
     if channels == latents::WAN_MEAN.len() {
-        return vec!["diffusers' default mean and deviation for the latents".into()];
+        assumed.push("diffusers' default mean and deviation for the latents".into());
+        return assumed;
     }
-    config["latents_mean"] = json!(vec![0.0; channels]);
-    config["latents_std"] = json!(vec![1.0; channels]);
-    vec!["raw latents, since no known pipeline has such channels".into()]
+    let (mean, deviation, whose) = if channels == latents::WAN22_MEAN.len() {
+        let whose = "Wan 2.2's mean and deviation for the latents";
+        (latents::WAN22_MEAN.to_vec(), latents::WAN22_DEVIATION.to_vec(), whose)
+    } else {
+        let whose = "raw latents, since no known pipeline has such channels";
+        (vec![0.0; channels], vec![1.0; channels], whose)
+    };
+    (config["latents_mean"], config["latents_std"]) = (json!(mean), json!(deviation));
+    assumed.push(whose.into());
+    assumed
 }

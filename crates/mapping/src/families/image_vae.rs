@@ -11,6 +11,8 @@ use super::vae::WeightNames;
 pub struct ImageVaeSizes {
     /// The channels of each level, from the pixels down.
     pub widths: Vec<usize>,
+    /// The same in the decoder, which is narrower in a distilled one of FLUX.2.
+    pub decoder_widths: Vec<usize>,
     /// The residual blocks in each level of the encoder. The decoder has one more.
     pub resnets: usize,
     /// The channels of a picture.
@@ -21,16 +23,26 @@ pub struct ImageVaeSizes {
     pub has_quant_conv: bool,
     /// Whether a 1x1 convolution precedes the decoder, as in SD and SDXL.
     pub has_post_quant_conv: bool,
+    /// Whether the mean and the variance of the latents are among the weights, as in FLUX.2.
+    pub has_statistics: bool,
     has_attention: bool,
 }
 
 impl ImageVaeSizes {
+    /// The names of the latents' mean and variance.
+    pub const STATISTICS: [&str; 2] = ["bn.running_mean", "bn.running_var"];
+
     /// Reads the sizes off the weights. A level without any gets `missing_width` channels.
     pub fn infer(shapes: &Shapes, missing_width: usize) -> Self {
         let levels = shapes.count("encoder.down_blocks").max(shapes.count("decoder.up_blocks"));
         let down = |level: usize| format!("encoder.down_blocks.{level}.resnets");
         let up = |level: usize| format!("decoder.up_blocks.{}.resnets", levels - 1 - level);
-        let width = |level| shapes.outputs(&up(level)).or(shapes.outputs(&down(level)));
+        let has_statistics = shapes.has("bn");
+        let decoder_width = |level| shapes.outputs(&up(level)).or(shapes.outputs(&down(level)));
+        // No other class has halves that differ, so there a difference is a fault to report.
+        let width = |level| {
+            shapes.outputs(&down(level)).filter(|_| has_statistics).or(decoder_width(level))
+        };
         let resnets =
             |level| shapes.count(&down(level)).max(shapes.count(&up(level)).saturating_sub(1));
         let pixels = shapes.outputs("decoder.conv_out").or(shapes.inputs("encoder.conv_in"));
@@ -38,6 +50,10 @@ impl ImageVaeSizes {
         let attends = |half| shapes.has(&format!("{half}.mid_block.attentions"));
         Self {
             widths: (0..levels).map(|level| width(level).unwrap_or(missing_width)).collect(),
+            decoder_widths: (0..levels)
+                .map(|level| decoder_width(level).unwrap_or(missing_width))
+                .collect(),
+            has_statistics,
             resnets: (0..levels).map(resnets).max().unwrap_or(0).max(1),
             pixel_channels: pixels.unwrap_or(3),
             latent_channels: shapes.inputs("decoder.conv_in").or(latents).unwrap_or(16),
@@ -50,7 +66,8 @@ impl ImageVaeSizes {
     /// The weights that a model of these sizes has.
     pub(super) fn weights(&self) -> WeightNames {
         let mut names = WeightNames::default();
-        let (fine_first, coarse_first) = (self.widths.clone(), self.widths.iter().rev().copied());
+        let (fine_first, coarse_first) =
+            (self.widths.clone(), self.decoder_widths.iter().rev().copied());
         for (half, list, resampler, widths, resnets) in [
             ("encoder", "down_blocks", "downsamplers", fine_first, self.resnets),
             ("decoder", "up_blocks", "upsamplers", coarse_first.collect(), self.resnets + 1),
@@ -75,6 +92,9 @@ impl ImageVaeSizes {
         if self.has_post_quant_conv {
             names.conv("post_quant_conv");
         }
+        if self.has_statistics {
+            names.0.extend(Self::STATISTICS.map(String::from));
+        }
         names
     }
 
@@ -91,7 +111,7 @@ impl ImageVaeSizes {
     /// The sizes as options of diffusers' `config.json`.
     pub(super) fn options(&self) -> Value {
         let levels = self.widths.len();
-        json!({
+        let mut options = json!({
             "block_out_channels": self.widths,
             "down_block_types": vec!["DownEncoderBlock2D"; levels],
             "up_block_types": vec!["UpDecoderBlock2D"; levels],
@@ -102,7 +122,11 @@ impl ImageVaeSizes {
             "mid_block_add_attention": self.has_attention,
             "use_quant_conv": self.has_quant_conv,
             "use_post_quant_conv": self.has_post_quant_conv,
-        })
+        });
+        if self.decoder_widths != self.widths {
+            options["decoder_block_out_channels"] = json!(self.decoder_widths);
+        }
+        options
     }
 }
 

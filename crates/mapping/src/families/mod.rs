@@ -6,6 +6,7 @@ mod gemma;
 mod image_vae;
 pub mod latents;
 mod maxtext;
+mod namings;
 mod openpi;
 mod shapes;
 mod vae;
@@ -25,7 +26,7 @@ pub use maxtext::{family_file, family_models};
 pub use shapes::Shapes;
 pub use vae::{Vae, flax_parameter, flax_vae};
 pub use vae_config::{VaeConfig, config_file};
-pub use wan_vae::{WanLayer, WanVaeSizes};
+pub use wan_vae::{WanLayer, WanLevel, WanVaeSizes};
 
 /// The one list of presets.
 const TABLE: [(&str, Preset); 8] = [

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use splashdown_array::Leaf;
 use splashdown_storage::Result;
 
-use super::{before, indices};
+use super::wan_vae::Numbering;
+use super::{before, indices, namings};
 use crate::rules::source::Source;
 use crate::rules::state::State;
 
@@ -62,15 +63,18 @@ const OLD_ATTENTION: [(&str, &str); 4] = [
 ];
 
 /// What the names of a VAE's leaves start with, in any naming.
-const TOP_LAYERS: [&str; 6] =
-    ["encoder.", "decoder.", "quant_conv.", "post_quant_conv.", "conv1.", "conv2."];
+const TOP_LAYERS: [&str; 7] =
+    ["encoder.", "decoder.", "quant_conv.", "post_quant_conv.", "conv1.", "conv2.", "bn."];
+
+/// The class of an image VAE whose weights include the statistics of its latents.
+pub(super) const FLUX2_CLASS: &str = "AutoencoderKLFlux2";
 
 /// One of the two VAEs whose namings are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vae {
-    /// That of FLUX, SD3, SDXL and SD: diffusers' `AutoencoderKL`.
+    /// That of FLUX.2, FLUX.1, SD3, SDXL and SD: diffusers' `AutoencoderKL`.
     Image,
-    /// That of Wan 2.1: diffusers' `AutoencoderKLWan`.
+    /// That of Wan 2.1, Wan 2.2 and Qwen-Image: diffusers' `AutoencoderKLWan`.
     Video,
 }
 
@@ -81,7 +85,7 @@ impl Vae {
         let landmarks: &[&str] = match self {
             Vae::Image => &[
                 "conv_norm_out.",
-                "down_blocks.0.resnets.0.norm1.",
+                "down_blocks.0.resnets.0.norm1.bias",
                 "mid_block.attentions.0.group_norm.",
                 "mid.attn_1.",
             ],
@@ -97,8 +101,9 @@ impl Vae {
     }
 
     /// diffusers' classes that have this architecture, the usual one first.
-    pub(super) fn classes(self) -> &'static [&'static str] {
+    pub(super) fn classes(self, has_statistics: bool) -> &'static [&'static str] {
         match self {
+            Vae::Image if has_statistics => &[FLUX2_CLASS],
             Vae::Image => &["AutoencoderKL", "FlaxAutoencoderKL"],
             Vae::Video => &["AutoencoderKLWan", "AutoencoderKLQwenImage"],
         }
@@ -138,7 +143,8 @@ impl WeightNames {
 }
 
 /// A lazy view in which each VAE in `checkpoint` has the names and layouts of Flax NNX, under
-/// whatever prefix it had. It may come from diffusers, FLUX's `ae.safetensors`, LDM or Wan's `.pth`.
+/// whatever prefix it had. It may come from diffusers, FLUX's `ae.safetensors`, LDM, Wan's `.pth`
+/// or one of the `namings`.
 /// All other leaves, and all types, stay as they are.
 pub fn flax_vae(checkpoint: Arc<dyn Source>) -> Result<Vec<Leaf>> {
     let mut state = State::new(checkpoint);
@@ -168,32 +174,28 @@ fn take_apart(name: &str) -> (String, &str) {
 }
 
 /// The number that follows `start` in `layer`, and what follows the number's dot.
-fn numbered<'a>(layer: &'a str, start: &str) -> Option<(usize, &'a str)> {
+pub(super) fn numbered<'a>(layer: &'a str, start: &str) -> Option<(usize, &'a str)> {
     let (number, rest) = layer.strip_prefix(start)?.split_once('.')?;
     Some((number.parse::<u16>().ok()?.into(), rest))
 }
 
 pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()> {
-    let names: Vec<&str> = state.names().filter_map(|name| name.strip_prefix(prefix)).collect();
-    let last = |list| indices(names.iter().copied(), list).pop_last().unwrap_or(0);
-    let (top_level, last_resnet) = (last("decoder.up"), last("decoder.up_blocks.0.resnets"));
+    let others = state.take(|name| !name.strip_prefix(prefix).is_some_and(is_weight));
+    state.descend(prefix, "")?;
+    namings::apply(state)?;
+
+    let top_level = indices(state.names(), "decoder.up").pop_last().unwrap_or(0);
+    let numbering = Numbering::in_diffusers(state.names());
     // The video VAE's `conv1` is another layer in diffusers than elsewhere.
     let from_diffusers =
-        vae == Vae::Image || names.iter().any(|name| name.contains("coder.mid_block."));
-
+        vae == Vae::Image || state.names().any(|name| name.contains("coder.mid_block."));
     let flax_layer = |mut layer: String| {
         // The original decoder counts its levels from the pixels.
         if let Some((level, rest)) = numbered(&layer, "^decoder.up.") {
             layer = format!("^decoder.up.{}.{rest}", top_level - level);
         }
-        // Flax has the video decoder's blocks and samplers in one list.
-        if let Some((level, rest)) =
-            numbered(&layer, "^decoder.up_blocks.").filter(|_| vae == Vae::Video)
-        {
-            let sampler = || Some((last_resnet + 1, rest.strip_prefix("upsamplers.0.")?));
-            if let Some((index, rest)) = numbered(rest, "resnets.").or_else(sampler) {
-                layer = format!("^decoder.upsamples.{}.{rest}", level * (last_resnet + 2) + index);
-            }
+        if vae == Vae::Video {
+            layer = numbering.to_flax(&layer).unwrap_or(layer);
         }
         for (flax, diffusers, others) in vae.table().iter().rev() {
             let namings = others.iter().chain(from_diffusers.then_some(diffusers));
@@ -203,18 +205,22 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
     };
     state.map(|mut tracked| {
         let name = tracked.leaf.name().to_owned();
-        let Some(own) = name.strip_prefix(prefix).filter(|own| is_weight(own)) else {
-            return Ok(tracked);
-        };
-        let (layer, parameter) = take_apart(own);
+        let (layer, parameter) = take_apart(&name);
         let renamed;
         (renamed, tracked.leaf) =
             flax_parameter(&format!("{}{parameter}", &flax_layer(layer)[1..]), &tracked.leaf)?;
         if parameter == "weight" && renamed.ends_with(".kernel") {
             tracked.history.steps.push("to Flax's layout".into());
         }
+        // Linen has dense layers in attention, where NNX has 1x1 convolutions.
+        if let (Some(&[inputs, outputs]), "kernel") = (tracked.leaf.shape(), parameter) {
+            let kernel = tracked.leaf.array()?.reshape(&[1, 1, inputs, outputs])?;
+            tracked = tracked.with_view(kernel)?;
+        }
         Ok(tracked.renamed(&format!("{prefix}{renamed}.value")))
-    })
+    })?;
+    state.leaves.extend(others);
+    Ok(())
 }
 
 /// A parameter of a diffusers model, with the name and the layout that it has in Flax.
@@ -222,6 +228,10 @@ pub fn flax_parameter(name: &str, leaf: &Leaf) -> Result<(String, Leaf)> {
     let name =
         OLD_ATTENTION.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new));
     let Some(layer) = name.strip_suffix(".weight") else { return Ok((name, leaf.clone())) };
+    // An embedding has a row for each class in both.
+    if layer == "class_embedding" {
+        return Ok((format!("{layer}.embedding"), leaf.clone()));
+    }
     let (leaf, parameter) = flax_weight(leaf)?;
     Ok((format!("{layer}.{parameter}"), leaf))
 }
@@ -243,21 +253,18 @@ fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
     Ok((leaf.clone().with_array(kernel), "kernel"))
 }
 
-/// Gives the layers of a Flax VAE without a prefix their names in diffusers. Each level of the
-/// video VAE's decoder has `resnets` blocks.
-pub(super) fn rename_for_diffusers(state: &mut State, vae: Vae, resnets: usize) -> Result<()> {
+/// Gives the layers of a Flax VAE without a prefix their names in diffusers. The video VAE has a
+/// `numbering`.
+pub(super) fn rename_for_diffusers(
+    state: &mut State,
+    vae: Vae,
+    numbering: Option<Numbering>,
+) -> Result<()> {
     state.map(|tracked| {
         let (layer, parameter) = take_apart(tracked.leaf.name());
-        let mut layer = vae
-            .table()
-            .iter()
-            .fold(layer, |layer, (flax, diffusers, _)| layer.replace(flax, diffusers));
-        if let Some((number, rest)) = numbered(&layer, "^decoder.upsamples.") {
-            let (level, index) = (number / (resnets + 1), number % (resnets + 1));
-            let block =
-                if index < resnets { format!("resnets.{index}") } else { "upsamplers.0".into() };
-            layer = format!("^decoder.up_blocks.{level}.{block}.{rest}");
-        }
+        let layer = numbering.and_then(|it| it.to_diffusers(&layer)).unwrap_or(layer);
+        let rows = vae.table().iter();
+        let layer = rows.fold(layer, |layer, (flax, diffusers, _)| layer.replace(flax, diffusers));
         let name = format!("{}{parameter}", &layer[1..]);
         Ok(tracked.renamed(&name))
     })

@@ -26,16 +26,24 @@ impl VaeConfig {
         Ok(config.filter(|config| config.class().is_none_or(is_vae)))
     }
 
-    fn class(&self) -> Option<&str> {
+    /// diffusers' class of the model.
+    pub fn class(&self) -> Option<&str> {
         self.options.get("_class_name")?.as_str()
     }
 
-    /// Fails unless the file describes `vae` with latents of so many channels. Otherwise its
-    /// constants are another model's, or mean something that we do not know.
-    pub fn check_describes(&self, vae: Vae, latent_channels: usize) -> Result<()> {
+    /// Fails unless the file describes `vae` with latents of so many channels, and with or without
+    /// their statistics among its weights. Otherwise the file's constants are another model's, or
+    /// mean something that we do not know.
+    pub fn check_describes(
+        &self,
+        vae: Vae,
+        latent_channels: usize,
+        has_statistics: bool,
+    ) -> Result<()> {
+        let classes = vae.classes(has_statistics);
         let refuse = |cause: String| Err(Error::invalid(cause).in_file(&self.file));
-        if let Some(class) = self.class().filter(|class| !vae.classes().contains(class)) {
-            return refuse(format!("it describes {class}, which is not {}", vae.classes()[0]));
+        if let Some(class) = self.class().filter(|class| !classes.contains(class)) {
+            return refuse(format!("it describes {class}, which is not {}", classes[0]));
         }
         let stated = ["latent_channels", "z_dim"].iter().find_map(|name| self.options.get(*name));
         match stated {

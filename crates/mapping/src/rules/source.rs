@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 use splashdown_array::Leaf;
+use splashdown_storage::json::parse_json;
 use splashdown_storage::{Error, Result};
 
 /// What rules are applied to.
@@ -27,5 +28,6 @@ pub fn object_beside(source: &dyn Source, name: &str) -> Result<Option<Map<Strin
 /// The JSON object in `file`, which a person may have edited.
 pub(crate) fn parse_object(bytes: &[u8], file: &str) -> Result<Map<String, Value>> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    serde_json::from_str(&text).map_err(|cause| Error::invalid(cause).in_file(file))
+    // Python writes `-Infinity`, which is no JSON, into the configuration of a DPM-Solver.
+    parse_json(text.as_bytes(), file).map_err(|error| Error::invalid(error.cause()).in_file(file))
 }

@@ -3,6 +3,7 @@
 mod sampler;
 mod sampling;
 mod schedule;
+mod scheduler_config;
 
 use std::{fmt, ops::Range};
 
@@ -12,6 +13,7 @@ use splashdown_kernels::{Array, Reuse, Shape, Weights};
 pub use self::sampler::Sampler;
 pub use self::sampling::Sampling;
 pub(crate) use self::schedule::Schedule;
+use self::scheduler_config::Timing;
 use crate::{
     Error, Kind, Options, Result, Settings, detect,
     error::require,
@@ -32,6 +34,9 @@ pub struct Denoiser {
     settings: Settings,
     /// Those settings, and the defaults of the others.
     values: Values,
+    /// The height and the width of what the network draws, which may be latents.
+    size: [usize; 2],
+    timing: Timing,
     runtime: Runtime,
 }
 
@@ -43,7 +48,13 @@ impl Denoiser {
         // Any other checkpoint is tried as the UNet, which gives an error that says what it is.
         let kind = detect(checkpoint).filter(|kind| !kind.is_vae()).unwrap_or(Kind::Unet);
         let (net, leaves, settings) = nets::load_denoiser(checkpoint, kind, given)?;
-        Self::new(kind, net, settings, leaves, options)
+        let (scheduled, timing) = if kind == Kind::Ddpm {
+            scheduler_config::read(checkpoint)?
+        } else {
+            Default::default()
+        };
+        let settings = scheduled.overridden_by(&settings);
+        Ok(Self { timing, ..Self::new(kind, net, settings, leaves, options)? })
     }
 
     pub(crate) fn new(
@@ -54,7 +65,8 @@ impl Denoiser {
         options: &Options,
     ) -> Result<Self> {
         let runtime = Runtime::new(weights, Reuse::Kernels, options)?;
-        Ok(Self { kind, net, values: settings.values(), settings, runtime })
+        let (values, size) = (settings.values(), settings.drawn_size(net.scale())?);
+        Ok(Self { kind, net, values, size, timing: Timing::default(), settings, runtime })
     }
 
     /// [`Kind::Unet`] or [`Kind::Ddpm`].

@@ -3,6 +3,7 @@
 use strum::{Display, IntoStaticStr, VariantArray};
 
 use super::schedule::{Level, Schedule};
+use super::scheduler_config::{Spacing, Timing};
 use crate::{
     Result,
     error::require,
@@ -63,11 +64,12 @@ pub(crate) fn steps(
     count: Option<usize>,
     is_guided: bool,
     settings: &Values,
+    timing: Timing,
 ) -> Result<Vec<Step>> {
     let (schedule, flow) = (Schedule::new(settings), settings.objective == Objective::Flow);
     // Guidance overshoots [-1, 1]. DDIM clips the picture but not the noise that goes with it, and
     // the excess then builds up until shapes are lost. DDPM clips both at once.
-    let usual = if is_guided { Sampler::Ddpm } else { Sampler::Ddim };
+    let usual = timing.sampler.unwrap_or(if is_guided { Sampler::Ddpm } else { Sampler::Ddim });
     let sampler = asked.unwrap_or(if flow { Sampler::Euler } else { usual });
     require!(
         !flow || sampler == Sampler::Euler,
@@ -88,11 +90,20 @@ pub(crate) fn steps(
 
     let level = |index: usize| match sampler {
         Sampler::Ddpm | Sampler::Ddim => schedule.at((count - 1 - index) * (total / count)),
-        Sampler::DpmSolver => schedule
-            .at(((count - index) as f64 * (most as f64 / count as f64)).round_ties_even() as usize),
+        Sampler::DpmSolver => {
+            let left = count - index;
+            let share = |of: usize| (left as f64 * (of as f64 / count as f64)).round_ties_even();
+            schedule.at(match timing.spacing {
+                Spacing::Linspace => share(most) as usize,
+                Spacing::Leading => most.min(left * (total / (count + 1)) + timing.offset),
+                Spacing::Trailing => share(total) as usize - 1,
+            })
+        }
         Sampler::Euler => {
-            let stride = (1.0 - 1.0 / total as f64) / (count - 1).max(1) as f64;
-            schedule.along_flow(1.0 - index as f64 * stride)
+            // diffusers shifts the last level once to find where the steps end, and then all of them.
+            let shifted = |noise: f64| timing.shift * noise / (1.0 + (timing.shift - 1.0) * noise);
+            let stride = (1.0 - shifted(1.0 / total as f64)) / (count - 1).max(1) as f64;
+            schedule.along_flow(shifted(1.0 - index as f64 * stride))
         }
     };
     let step = |index: usize| {
@@ -163,8 +174,13 @@ mod tests {
             let (mut settings, count) = (Settings::default(), case.times.len());
             let name = format!("{count} steps of {} with {:?}", case.sampler, case.settings);
             case.settings.into_iter().for_each(|(name, value)| settings.put(&name, value).unwrap());
-            let steps =
-                super::steps(case.sampler.parse().ok(), Some(count), false, &settings.values());
+            let steps = super::steps(
+                case.sampler.parse().ok(),
+                Some(count),
+                false,
+                &settings.values(),
+                Default::default(),
+            );
             let (mut x, mut estimates) = (case.start, vec![0.0; case.end.len()]);
             for (index, step) in steps.unwrap().iter().enumerate() {
                 assert!((step.time - case.times[index]).abs() < 1e-3, "{name}: {}", step.time);

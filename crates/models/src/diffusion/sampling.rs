@@ -58,7 +58,7 @@ struct Guidance {
 impl Denoiser {
     /// The shape of what [`sample`](Self::sample) would draw.
     pub fn shape(&self, sampling: &Sampling) -> Shape {
-        let [height, width] = self.values.size.0;
+        let [height, width] = self.size;
         let asked = Shape { pictures: sampling.count, channels: self.channels(), height, width };
         sampling.noise.as_ref().map_or(asked, Array::shape)
     }
@@ -74,8 +74,13 @@ impl Denoiser {
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
         let (classes, guidance) = (self.classes_to_draw(sampling)?, self.guidance(sampling)?);
-        let steps =
-            sampler::steps(sampling.sampler, sampling.steps, guidance.is_some(), &self.values)?;
+        let steps = sampler::steps(
+            sampling.sampler,
+            sampling.steps,
+            guidance.is_some(),
+            &self.values,
+            self.timing,
+        )?;
 
         let mut values = self.runtime.room_for(shape)?;
         let groups = self.groups(shape, if guidance.is_some() { 2 } else { 1 })?;

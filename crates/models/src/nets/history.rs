@@ -9,21 +9,38 @@ pub struct History {
     /// What each convolution kept of the chunk before, if there was one.
     earlier: Vec<Option<Shape>>,
     kept: Vec<Option<Shape>>,
+    is_stills: bool,
 }
 
 impl History {
+    /// The history of a batch of pictures, each of which is a clip of one frame. It keeps nothing.
+    pub fn of_stills() -> Self {
+        Self { is_stills: true, ..Self::default() }
+    }
+
+    pub fn is_stills(&self) -> bool {
+        self.is_stills
+    }
+
     pub fn is_first_chunk(&self) -> bool {
         self.earlier.is_empty()
     }
 
     /// The shape of what comes next. The first chunk is one frame, and each later one is `chunk`.
     pub fn next_frames(&self, chunk: Shape) -> Shape {
-        if self.is_first_chunk() { Shape { pictures: 1, ..chunk } } else { chunk }
+        if self.is_first_chunk() && !self.is_stills {
+            Shape { pictures: 1, ..chunk }
+        } else {
+            chunk
+        }
     }
 
     /// Returns `x` with this convolution's earlier frames in front, and saves the last `keep` of all
     /// those frames for the next chunk.
     pub fn before<'g>(&mut self, graph: &'g Graph, x: Value<'g>, keep: usize) -> Value<'g> {
+        if self.is_stills {
+            return x;
+        }
         let earlier = self.earlier.get(self.kept.len()).copied().flatten();
         let values = earlier.map(|shape| graph.input(shape)).into_iter().chain([x]);
         let frames =

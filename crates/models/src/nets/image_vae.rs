@@ -1,4 +1,4 @@
-//! The VAE of FLUX, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
+//! The VAE of FLUX.2, FLUX.1, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
 
 use serde_json::json;
 use splashdown_kernels::{Padding, Value, Window};
@@ -31,8 +31,7 @@ impl VaeNet for ImageVae {
         if sizes.has_quant_conv {
             x = root.at("quant_conv").conv(x, Window::Point, 2 * sizes.latent_channels);
         }
-        // The first half of the channels is the posterior's mean, and the second its log variance.
-        x.channels(0..sizes.latent_channels)
+        x
     }
 
     fn decode<'g>(&self, root: &Scope<'g>, _: &mut History, mut x: Value<'g>) -> Value<'g> {
@@ -40,9 +39,9 @@ impl VaeNet for ImageVae {
         if sizes.has_post_quant_conv {
             x = root.at("post_quant_conv").conv(x, Window::Point, sizes.latent_channels);
         }
-        x = at.at("conv_in").conv(x, Window::Same, sizes.widths[sizes.widths.len() - 1]);
+        x = at.at("conv_in").conv(x, Window::Same, sizes.decoder_widths[sizes.widths.len() - 1]);
         x = blocks.middle(&at.at("mid_block"), x, None);
-        for (level, &width) in sizes.widths.iter().rev().enumerate() {
+        for (level, &width) in sizes.decoder_widths.iter().rev().enumerate() {
             let at = at.at("up_blocks").at(level);
             for index in 0..=sizes.resnets {
                 x = blocks.resnet(&at.at("resnets").at(index), x, None, width);
@@ -56,7 +55,12 @@ impl VaeNet for ImageVae {
 
     fn sizes(&self) -> VaeSizes {
         let ImageVaeSizes { pixel_channels, latent_channels, ref widths, .. } = self.sizes;
-        VaeSizes { pixel_channels, latent_channels, scale: 1 << (widths.len() - 1), time_scale: 1 }
+        let scale = 1 << (widths.len() - 1);
+        VaeSizes { pixel_channels, latent_channels, scale, time_scale: 1, patch: 1, clamps: false }
+    }
+
+    fn statistics(&self) -> Option<[&'static str; 2]> {
+        self.sizes.has_statistics.then_some(ImageVaeSizes::STATISTICS)
     }
 
     fn settings(&self) -> String {
@@ -78,9 +82,11 @@ impl ImageVae {
         if !(1..=MOST_LEVELS).contains(&levels) {
             return Err(leaves.error(format!("the image VAE cannot have {levels} levels")));
         }
-        if let Some(cause) = ungroupable(groups, &sizes.widths) {
+        if let Some(cause) =
+            ungroupable(groups, &[&sizes.widths[..], &sizes.decoder_widths].concat())
+        {
             return Err(leaves.error(cause));
         }
-        Ok(Self { blocks: Blocks { groups, epsilon: settings.epsilon }, sizes })
+        Ok(Self { blocks: Blocks::plain(groups, settings.epsilon), sizes })
     }
 }

@@ -3,9 +3,11 @@
 
 mod blocks;
 mod denoiser;
+mod derived;
 mod history;
 mod image_vae;
 mod layers;
+pub mod patches;
 pub mod unet;
 mod unet2d;
 mod vae;
@@ -14,6 +16,7 @@ mod wan_vae;
 use splashdown_checkpoint::Checkpoint;
 
 pub use self::denoiser::{DenoiserNet, one_each};
+pub use self::derived::Derived;
 pub use self::history::History;
 pub use self::vae::{Half, VaeNet, VaeSizes};
 use self::{image_vae::ImageVae, unet::Unet, unet2d::Unet2d, wan_vae::WanVae};

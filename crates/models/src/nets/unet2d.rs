@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Activation::Silu, Padding, Value, Window};
+use splashdown_kernels::{Activation::Silu, Conv, Padding, Value, Window};
 use splashdown_mapping::flax_parameter;
 
 use super::DenoiserNet;
@@ -12,6 +12,7 @@ use crate::{Result, Settings, config::Config, weights::Leaves};
 
 pub struct Unet2d {
     channels: usize,
+    classes: usize,
     time_features: TimeFeatures,
     blocks: Blocks,
     widths: Vec<usize>,
@@ -32,6 +33,10 @@ impl DenoiserNet for Unet2d {
         self.channels
     }
 
+    fn classes(&self) -> usize {
+        self.classes
+    }
+
     fn scale(&self) -> usize {
         1 << (self.widths.len() - 1)
     }
@@ -45,15 +50,20 @@ impl DenoiserNet for Unet2d {
         at: &Scope<'g>,
         x: Value<'g>,
         time: Value<'g>,
-        _: Option<Value<'g>>,
+        class: Option<Value<'g>>,
     ) -> Value<'g> {
         let (blocks, last) = (self.blocks, self.widths.len() - 1);
         let time = at.at("time_embedding.linear_1").dense(time, self.time_width).activate(Silu);
-        let time =
-            Some(at.at("time_embedding.linear_2").dense(time, self.time_width).activate(Silu));
+        let mut time = at.at("time_embedding.linear_2").dense(time, self.time_width);
+        if let Some(class) = class {
+            let table =
+                at.at("class_embedding").weight("embedding", &[self.classes, self.time_width]);
+            time = time + class.conv(Conv::new(Window::Point, table));
+        }
+        let (time, groups) = (Some(time.activate(Silu)), Some(blocks.groups));
         let block = |at: &Scope<'g>, index, x, width, attends| {
             let x = blocks.resnet(&at.at("resnets").at(index), x, time, width);
-            if attends { blocks.attention(&at.at("attentions").at(index), x) } else { x }
+            if attends { blocks.attention(&at.at("attentions").at(index), x, groups) } else { x }
         };
 
         let mut x = at.at("conv_in").conv(x, Window::Same, self.widths[0]);
@@ -85,12 +95,14 @@ impl DenoiserNet for Unet2d {
 }
 
 impl Unet2d {
-    /// The model, its leaves in Flax's layout, and the settings that its files imply.
+    /// The model, its leaves in Flax's layout, and the settings that its `config.json` implies.
     pub fn load(checkpoint: &Checkpoint, leaves: Leaves) -> Result<(Self, Leaves, Settings)> {
         let Some(mut config) = leaves.config(checkpoint)? else {
             return Err(leaves.error("a UNet2DModel needs its config.json beside the weights"));
         };
-        let mut settings = scheduler_settings(checkpoint)?;
+        // diffusers trains no class to stand for none, unless the user's own loop does.
+        let mut settings = Settings::default();
+        settings.put("null_class", json!("none"))?;
         let size = config.take("sample_size", Json::Null)?;
         let as_setting = match &size {
             Json::Array(sides) if sides.len() == 2 => json!(format!("{}x{}", sides[1], sides[0])),
@@ -117,15 +129,11 @@ impl Unet2d {
         }
         let attention = Attention::from_config(&mut config, &widths)?;
         let channels = config.take("in_channels", 3u16)?.max(1);
-        let blocks = Blocks {
-            groups: config.take("norm_num_groups", 32)?,
-            epsilon: config.take("norm_eps", 1e-5)?,
-        };
-        if let Some(cause) = ungroupable(blocks.groups, &widths) {
-            return Err(config.error(cause));
-        }
+        let blocks = blocks(&mut config, &widths, &attention)?;
+        let classes: Option<u32> = config.take("num_class_embeds", None)?;
         let model = Self {
             channels: channels.into(),
+            classes: classes.unwrap_or(0) as usize,
             time_features: TimeFeatures {
                 width: widths[0],
                 scale: 1.0,
@@ -154,16 +162,40 @@ impl Unet2d {
             ("mid_block_scale_factor", json!(1)),
             ("downsample_type", json!("conv")),
             ("upsample_type", json!("conv")),
-            ("resnet_time_scale_shift", json!("default")),
             ("add_attention", json!(true)),
         ] {
             config.allow(option, &[implemented])?;
         }
         config.allow("act_fn", &[json!("silu"), json!("swish")])?;
-        config.allow("attn_norm_num_groups", &[Json::Null, json!(blocks.groups)])?;
         config.finish(&["dropout", "num_train_timesteps"])?;
         Ok(model)
     }
+}
+
+fn blocks(config: &mut Config, widths: &[usize], attention: &Attention) -> Result<Blocks> {
+    let (groups, last) = (config.take("norm_num_groups", 32)?, widths.len() - 1);
+    let scale_shift = match &*config.take("resnet_time_scale_shift", "default".to_owned())? {
+        "default" => false,
+        "scale_shift" => true,
+        other => return Err(config.unimplemented("resnet_time_scale_shift", other)),
+    };
+    // With scale-shift norms, diffusers gives the middle attention a norm only if it is asked to.
+    let middle_groups: Option<usize> = config.take("attn_norm_num_groups", None)?;
+    let middle_groups = middle_groups.or((!scale_shift).then_some(groups));
+    let of_middle = middle_groups.and_then(|groups| ungroupable(groups, &widths[last..]));
+    if let Some(cause) = ungroupable(groups, widths).or(of_middle) {
+        return Err(config.error(cause));
+    }
+    let attends =
+        |&level: &usize| attention.down[level] || attention.up[last - level] || level == last;
+    let head_width = config.take("attention_head_dim", Some(8))?;
+    if let Some(head) = head_width
+        && (0..=last).filter(attends).any(|level| !widths[level].is_multiple_of(head))
+    {
+        return Err(config.unimplemented("attention_head_dim", head));
+    }
+    let epsilon = config.take("norm_eps", 1e-5)?;
+    Ok(Blocks { groups, epsilon, head_width, scale_shift, middle_groups })
 }
 
 impl Attention {
@@ -182,51 +214,6 @@ impl Attention {
         if down.len() != widths.len() || up.len() != widths.len() {
             return Err(config.error("the lists of block types and of channels differ in length"));
         }
-        // Only one head, as wide as the channels, is implemented. The middle block always attends.
-        let last = widths.len() - 1;
-        let mut attending = (0..=last).filter(|&at| down[at] || up[last - at] || at == last);
-        if let Some(head) = config.take("attention_head_dim", Some(8))?
-            && attending.any(|level| widths[level] != head)
-        {
-            return Err(config.unimplemented("attention_head_dim", head));
-        }
         Ok(Self { down, up })
     }
-}
-
-/// How the model was trained, from the scheduler that was saved with it.
-fn scheduler_settings(checkpoint: &Checkpoint) -> Result<Settings> {
-    let mut settings = Settings::default();
-    let beside = Config::beside(checkpoint, "scheduler_config.json")?;
-    let Some(mut config) =
-        beside.or(Config::beside(checkpoint, "scheduler/scheduler_config.json")?)
-    else {
-        return Ok(settings);
-    };
-    for (option, setting) in [
-        ("beta_schedule", "beta_schedule"),
-        ("beta_start", "beta_start"),
-        ("beta_end", "beta_end"),
-        ("num_train_timesteps", "timesteps"),
-        ("prediction_type", "objective"),
-        ("clip_sample", "clip_sample"),
-        ("variance_type", "variance"),
-    ] {
-        let value = config.take(option, Json::Null)?;
-        if !value.is_null() && settings.put(setting, value.clone()).is_err() {
-            return Err(config.unimplemented(option, value));
-        }
-    }
-    for (option, implemented) in [
-        ("clip_sample_range", json!(1)),
-        ("thresholding", json!(false)),
-        ("rescale_betas_zero_snr", json!(false)),
-        ("set_alpha_to_one", json!(true)),
-        ("steps_offset", json!(0)),
-        ("timestep_spacing", json!("leading")),
-    ] {
-        config.allow(option, &[implemented])?;
-    }
-    config.finish(&["dynamic_thresholding_ratio", "sample_max_value", "tensor_format"])?;
-    Ok(settings)
 }

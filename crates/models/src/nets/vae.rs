@@ -2,17 +2,27 @@
 
 use splashdown_kernels::{Graph, Shape, Value, Weight};
 
-use super::{History, layers::Scope};
+use super::{History, derived::Shortcut, layers::Scope, patches};
 
 /// Both halves of a VAE. A network that works on single pictures leaves the history alone.
 pub trait VaeNet: Send + Sync {
     fn sizes(&self) -> VaeSizes;
 
-    /// From pixels to the posterior's mean.
+    /// From pixels to the posterior's mean and then its log variance, along the channels.
     fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
 
     /// From latents to pixels.
     fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
+
+    /// The leaves that hold the mean and the variance of the latents, if there are such.
+    fn statistics(&self) -> Option<[&'static str; 2]> {
+        None
+    }
+
+    /// The kernels that the graphs name and that no checkpoint holds.
+    fn fixed_kernels(&self) -> Vec<Shortcut> {
+        Vec::new()
+    }
 
     /// All that decides the results besides the weights, as text for the model's fingerprint. Stored
     /// latents record that, so the text must stay the same in every release.
@@ -28,6 +38,10 @@ pub struct VaeSizes {
     pub latent_channels: usize,
     pub scale: usize,
     pub time_scale: usize,
+    /// The graphs have each square of pixels with this side as the channels of one position.
+    pub patch: usize,
+    /// Whether diffusers holds the decoded pixels to [-1, 1].
+    pub clamps: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +64,11 @@ impl dyn VaeNet {
     /// The graph of a clip's next frames, with those of the history among its inputs and outputs.
     pub fn next_graph(&self, half: Half, chunk: Shape, past: &mut History) -> Graph {
         let graph = Graph::new();
-        let (root, x) = (Scope::root(&graph), graph.input(past.next_frames(chunk)));
+        let shape = match half {
+            Half::Encoder => patches::shape(past.next_frames(chunk), self.sizes().patch),
+            Half::Decoder => past.next_frames(chunk),
+        };
+        let (root, x) = (Scope::root(&graph), graph.input(shape));
         graph.output(match half {
             Half::Encoder => self.encode(&root, past, x),
             Half::Decoder => self.decode(&root, past, x),
@@ -66,6 +84,12 @@ impl dyn VaeNet {
             self.next_graph(half, shape.into(), &mut History::default()).weights()
         };
         let encoder = weights(Half::Encoder, [1, pixel_channels, scale, scale]);
-        [encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat()
+        let mut all = [encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat();
+        let fixed: Vec<_> = self.fixed_kernels().iter().map(Shortcut::name).collect();
+        all.retain(|weight| !fixed.contains(&weight.name));
+        // There are statistics for each channel at each of the four places in a square of positions.
+        let statistic = |name| Graph::new().weight(name, &[4 * latent_channels]);
+        all.extend(self.statistics().into_iter().flatten().map(statistic));
+        all
     }
 }

@@ -1,78 +1,182 @@
-//! The VAE of Wan 2.1, one chunk of frames at a time.
+//! The VAE of Wan 2.1, Wan 2.2 and Qwen-Image, one chunk of frames at a time.
 
 use std::fmt;
 
-use serde_json::json;
-use splashdown_kernels::{Activation, Padding, Value, Window};
-use splashdown_mapping::WanLayer as Layer;
-use splashdown_mapping::WanVaeSizes;
+use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Window};
+use splashdown_mapping::{WanLayer as Layer, WanLevel as Level, WanVaeSizes};
 
+use super::derived::{PRESENT, Shortcut};
 use super::{History, VaeNet, VaeSizes, blocks::MOST_LEVELS, layers::Scope};
 use crate::{Result, config::Config, weights::Leaves};
 
-pub struct WanVae(WanVaeSizes);
+pub struct WanVae {
+    sizes: WanVaeSizes,
+    patch: usize,
+}
 
 impl VaeNet for WanVae {
     fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let (at, Self(sizes)) = (root.at("encoder"), self);
-        let mut x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.encoder_width);
-        for (index, layer) in sizes.down.iter().enumerate() {
-            let at = at.at("downsamples").at(index);
-            x = match *layer {
-                Layer::Residual { width } => residual(&at, past, x, width),
-                Layer::Resample { width, in_time } => {
-                    let x = at.at("conv").conv(x, Window::Down(Padding::After), width);
-                    if in_time { halve_frames(&at.at("time_conv"), past, x) } else { x }
-                }
-            };
+        let (at, sizes) = (root.at("encoder"), &self.sizes);
+        let mut x = causal(&at.at("conv1"), past, x, |seen| seen, sizes.encoder_width);
+        for level in &sizes.down {
+            let input = x;
+            for (name, layer) in &level.0 {
+                let at = root.at(name);
+                x = match *layer {
+                    Layer::Residual { width } => residual(&at, past, x, width),
+                    Layer::Resample { width, in_time } => {
+                        let x = at.at("conv").conv(x, Window::Down(Padding::After), width);
+                        if in_time { halve_frames(&at.at("time_conv"), past, x) } else { x }
+                    }
+                };
+            }
+            let shortcuts = self.shortcuts(level, Shortcut::DOWN, input.shape().channels);
+            x = add_averaged(root.graph, x, input, &shortcuts);
         }
         let x = middle(&at.at("middle"), past, x);
         let x = stage(&at.at("head"), [0, 2], past, x, 2 * sizes.latent_channels);
-        // The first half of the channels is the posterior's mean, and the second its log variance.
-        point(&root.at("conv1"), x, 2 * sizes.latent_channels).channels(0..sizes.latent_channels)
+        point(&root.at("conv1"), x, 2 * sizes.latent_channels)
     }
 
     fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let (at, Self(sizes)) = (root.at("decoder"), self);
+        let (at, sizes) = (root.at("decoder"), &self.sizes);
         let x = point(&root.at("conv2"), x, sizes.latent_channels);
-        let x = causal(&at.at("conv1"), past.before(root.graph, x, 2), x, sizes.decoder_width);
+        let x = causal(&at.at("conv1"), past, x, |seen| seen, sizes.decoder_width);
         let mut x = middle(&at.at("middle"), past, x);
-        for (index, layer) in sizes.up.iter().enumerate() {
-            let at = at.at("upsamples").at(index);
-            x = match *layer {
-                Layer::Residual { width } => residual(&at, past, x, width),
-                Layer::Resample { width, in_time } => {
-                    let x = if in_time { double_frames(&at.at("time_conv"), past, x) } else { x };
-                    at.at("conv").conv(x, Window::Up, width)
-                }
-            };
+        for level in &sizes.up {
+            let input = x;
+            for (name, layer) in &level.0 {
+                let at = root.at(name);
+                x = match *layer {
+                    Layer::Residual { width } => residual(&at, past, x, width),
+                    Layer::Resample { width, in_time } => {
+                        let x =
+                            if in_time { double_frames(&at.at("time_conv"), past, x) } else { x };
+                        at.at("conv").conv(x, Window::Up, width)
+                    }
+                };
+            }
+            let shortcuts = self.shortcuts(level, Shortcut::UP, input.shape().channels);
+            x = add_repeated(root.graph, x, input, &shortcuts);
         }
-        stage(&at.at("head"), [0, 2], past, x, sizes.pixel_channels).activate(Activation::Clamp)
+        stage(&at.at("head"), [0, 2], past, x, sizes.pixel_channels)
     }
 
     fn sizes(&self) -> VaeSizes {
-        let WanVaeSizes { pixel_channels, latent_channels, ref down, .. } = self.0;
-        let Resamplers { all, in_time } = Resamplers::among(down);
-        VaeSizes { pixel_channels, latent_channels, scale: 1 << all, time_scale: 1 << in_time }
+        let (Resamplers { all, in_time }, patch) =
+            (Resamplers::among(&self.sizes.down), self.patch);
+        VaeSizes {
+            pixel_channels: self.sizes.pixel_channels / patch / patch,
+            latent_channels: self.sizes.latent_channels,
+            scale: patch << all,
+            time_scale: 1 << in_time,
+            patch,
+            clamps: true,
+        }
+    }
+
+    fn fixed_kernels(&self) -> Vec<Shortcut> {
+        let (mut all, sizes) = (Vec::new(), &self.sizes);
+        for (levels, window, mut width) in [
+            (&sizes.down, Shortcut::DOWN, sizes.encoder_width),
+            (&sizes.up, Shortcut::UP, sizes.decoder_width),
+        ] {
+            for level in levels {
+                all.extend(self.shortcuts(level, window, width));
+                width = level_width(level);
+            }
+        }
+        all
+    }
+
+    fn settings(&self) -> String {
+        if self.patch > 1 { format!("patches of {}", self.patch) } else { String::new() }
     }
 }
 
 impl WanVae {
     pub fn infer(leaves: &Leaves, config: Option<Config>) -> Result<Self> {
-        if let Some(mut config) = config {
-            config.allow("patch_size", &[json!(null), json!(1)])?;
-            config.allow("is_residual", &[json!(false)])?;
-        }
         let sizes = WanVaeSizes::infer(&leaves.shapes());
+        let mut patch = sizes.usual_patch();
+        if let Some(mut config) = config {
+            patch = config.take("patch_size", Some(patch as u8))?.unwrap_or(1).into();
+            if patch == 0 || !sizes.pixel_channels.is_multiple_of(patch * patch) {
+                let channels = sizes.pixel_channels;
+                let cause =
+                    format!("`patch_size` is {patch}, and the weights take {channels} channels");
+                return Err(config.error(cause));
+            }
+            if config.take("is_residual", sizes.is_residual)? != sizes.is_residual {
+                return Err(config.error("`is_residual` does not agree with the weights' names"));
+            }
+        }
         let (down, up) = (Resamplers::among(&sizes.down), Resamplers::among(&sizes.up));
         if down != up || down.all > MOST_LEVELS {
             return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
         }
-        Ok(Self(sizes))
+        let model = Self { sizes, patch };
+        match model.fixed_kernels().iter().find(|shortcut| !shortcut.is_even()) {
+            Some(Shortcut { inputs, outputs, .. }) => Err(leaves.error(format!(
+                "no shortcut goes around a level of {inputs} to {outputs} channels"
+            ))),
+            None => Ok(model),
+        }
+    }
+
+    /// The shortcut around a level that takes so many `inputs`, with a part for each frame of its box.
+    /// Wan 2.1 has none, and neither has the last level of a decoder.
+    fn shortcuts(&self, level: &Level, resampling: Window, inputs: usize) -> Vec<Shortcut> {
+        let (window, frames) = match level.resampling() {
+            _ if !self.sizes.is_residual => return Vec::new(),
+            None if resampling == Shortcut::UP => return Vec::new(),
+            None => (Window::Point, 1),
+            Some(in_time) => (resampling, 1 + usize::from(in_time)),
+        };
+        let outputs = level_width(level);
+        (0..frames).map(|frame| Shortcut { window, inputs, outputs, frames, frame }).collect()
     }
 }
 
-/// How many layers resample, and how many of those do so in time too.
+fn level_width(level: &Level) -> usize {
+    level.0.last().expect("a level has a layer").1.width()
+}
+
+/// Adds to `x` the average of the level's `input` over each box. A clip's first frame is the last
+/// of a box whose others are zeros.
+fn add_averaged<'g>(
+    graph: &'g Graph,
+    x: Value<'g>,
+    input: Value<'g>,
+    parts: &[Shortcut],
+) -> Value<'g> {
+    let frames = x.shape().pictures;
+    if frames == input.shape().pictures {
+        return parts.last().map_or(x, |last| input.conv(last.conv(graph)) + x);
+    }
+    parts.iter().fold(x, |sum, part| {
+        let picks: Vec<_> = (0..frames).map(|at| (input, at * part.frames + part.frame)).collect();
+        graph.pictures(&picks).conv(part.conv(graph)) + sum
+    })
+}
+
+/// Adds to `x` the level's `input`, dealt out over boxes. A clip's first frame gives only the last
+/// frame of its box.
+fn add_repeated<'g>(
+    graph: &'g Graph,
+    x: Value<'g>,
+    input: Value<'g>,
+    parts: &[Shortcut],
+) -> Value<'g> {
+    let frames = x.shape().pictures;
+    if parts.is_empty() || frames == input.shape().pictures {
+        return parts.last().map_or(x, |last| input.conv(last.conv(graph)) + x);
+    }
+    let dealt: Vec<_> = parts.iter().map(|part| input.conv(part.conv(graph))).collect();
+    let picks: Vec<_> = (0..frames).map(|at| (dealt[at % dealt.len()], at / dealt.len())).collect();
+    x + graph.pictures(&picks)
+}
+
+/// How many levels resample, and how many of those do so in time too.
 #[derive(PartialEq)]
 struct Resamplers {
     all: usize,
@@ -80,12 +184,9 @@ struct Resamplers {
 }
 
 impl Resamplers {
-    fn among(layers: &[Layer]) -> Self {
-        let count = |is: fn(&&Layer) -> bool| layers.iter().filter(is).count();
-        Self {
-            all: count(|layer| matches!(layer, Layer::Resample { .. })),
-            in_time: count(|layer| matches!(layer, Layer::Resample { in_time: true, .. })),
-        }
+    fn among(levels: &[Level]) -> Self {
+        let resamplers = || levels.iter().filter_map(Level::resampling);
+        Self { all: resamplers().count(), in_time: resamplers().filter(|&it| it).count() }
     }
 }
 
@@ -99,11 +200,21 @@ fn point<'g>(at: &Scope<'g>, x: Value<'g>, width: usize) -> Value<'g> {
     x.conv(at.kernel(Window::Point, &[1, 1, 1], x.shape().channels, width))
 }
 
-/// A 3x3x3 convolution of `seen`, which is `chunk` with its earlier frames in front. It yields as many
-/// frames as `chunk` has.
-fn causal<'g>(at: &Scope<'g>, seen: Value<'g>, chunk: Value<'g>, width: usize) -> Value<'g> {
-    let conv = at.kernel(Window::Same, &[3, 3, 3], seen.shape().channels, width);
-    seen.conv(conv.causal(chunk.shape().pictures, 1))
+/// A 3x3x3 convolution of what `prepare` makes of `x` with its earlier frames in front. It yields as
+/// many frames as `x` has.
+fn causal<'g>(
+    at: &Scope<'g>,
+    past: &mut History,
+    x: Value<'g>,
+    prepare: impl FnOnce(Value<'g>) -> Value<'g>,
+    width: usize,
+) -> Value<'g> {
+    let (seen, inputs) = (prepare(past.before(at.graph, x, 2)), x.shape().channels);
+    if past.is_stills() {
+        let kernel = at.weight(&format!("kernel{PRESENT}"), &[3, 3, inputs, width]);
+        return seen.conv(Conv::new(Window::Same, kernel).bias(at.weight("bias", &[width])));
+    }
+    seen.conv(at.kernel(Window::Same, &[3, 3, 3], inputs, width).causal(x.shape().pictures, 1))
 }
 
 /// A norm, SiLU and a causal convolution. The norm works on each position by itself, so the history
@@ -116,8 +227,7 @@ fn stage<'g>(
     width: usize,
 ) -> Value<'g> {
     let gamma = at.at(norm).weight("gamma", &[x.shape().channels, 1, 1, 1]);
-    let seen = past.before(at.graph, x, 2).rms_norm(gamma).activate(Activation::Silu);
-    causal(&at.at(conv), seen, x, width)
+    causal(&at.at(conv), past, x, |seen| seen.rms_norm(gamma).activate(Activation::Silu), width)
 }
 
 fn residual<'g>(at: &Scope<'g>, past: &mut History, x: Value<'g>, width: usize) -> Value<'g> {

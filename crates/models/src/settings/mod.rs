@@ -1,22 +1,28 @@
 //! What a checkpoint cannot record about its model.
 
+mod latent_space;
 mod values;
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_storage::versioned;
+use splashdown_storage::{Location, json::parse_json, versioned};
 
+pub use self::latent_space::LatentSpace;
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
 use crate::{Error, Kind, Result, config::Config, error::require};
 
 /// The version of the settings file. Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
+/// Each step that is looked into for settings may cost a request, and a run may have thousands.
+const MOST_STEPS_SOUGHT: usize = 32;
+
 /// Values for any of the settings in [`Settings::ALL`]. The others keep their defaults.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     given: Map<String, Json>,
+    latents: Option<LatentSpace>,
 }
 
 /// One thing that can be set.
@@ -37,14 +43,17 @@ impl Settings {
     /// The file that holds settings, in a checkpoint's folder or beside its file.
     pub const FILE: &str = splashdown_storage::model_files::SETTINGS_FILE;
 
-    /// Reads the settings file beside a checkpoint. Without such a file, no setting is given.
+    /// Reads the settings file beside a checkpoint. A step that another program added to a run has
+    /// none, and takes the run's. Without any such file, no setting is given.
     pub fn beside(checkpoint: &Checkpoint) -> Result<Self> {
-        let Some(mut config) = Config::beside(checkpoint, Self::FILE)? else {
+        let own = Config::beside(checkpoint, Self::FILE)?;
+        let Some(mut config) = own.map_or_else(|| of_the_run(checkpoint), |own| Ok(Some(own)))?
+        else {
             return Ok(Self::default());
         };
         let version = config.take("format_version", FORMAT_VERSION)?;
         versioned::check(version, FORMAT_VERSION).map_err(|cause| config.error(cause))?;
-        let mut settings = Self::default();
+        let mut settings = Self { latents: config.take("latents", None)?, ..Self::default() };
         for (name, value) in config.take_the_rest() {
             settings.put(&name, value).map_err(|cause| config.error(cause))?;
         }
@@ -68,9 +77,35 @@ impl Settings {
         self.given.contains_key("size").then(|| self.values().size.0)
     }
 
+    /// What the model draws, if that is latents instead of pixels.
+    #[doc(hidden)]
+    pub fn latents(&self) -> Option<&LatentSpace> {
+        self.latents.as_ref()
+    }
+
+    /// These settings, for a model that draws these latents.
+    #[doc(hidden)]
+    pub fn with_latents(self, latents: Option<LatentSpace>) -> Self {
+        Self { latents, ..self }
+    }
+
+    /// The height and the width that a network works on. For latents that is less than `size`, and
+    /// must be a multiple of `unit`.
+    pub(crate) fn drawn_size(&self, unit: usize) -> Result<[usize; 2]> {
+        let size @ [height, width] = self.values().size.0;
+        let Some(LatentSpace { scale, .. }) = self.latents else { return Ok(size) };
+        let unit = scale.get().saturating_mul(unit);
+        require!(
+            size.iter().all(|side| side.is_multiple_of(unit)),
+            "the UNet takes this VAE's latents only of pictures whose sides are multiples of {unit}, not of {width}x{height}"
+        );
+        Ok(size.map(|side| side / scale))
+    }
+
     /// These settings, except where `other` has a value.
     pub fn overridden_by(mut self, other: &Self) -> Self {
         self.given.extend(other.given.clone());
+        self.latents = other.latents.clone().or(self.latents);
         self
     }
 
@@ -78,6 +113,7 @@ impl Settings {
     pub fn to_json(&self) -> String {
         let mut fields = self.given.clone();
         fields.insert("format_version".into(), json!(FORMAT_VERSION));
+        fields.extend(self.latents.as_ref().map(|latents| ("latents".into(), json!(latents))));
         format!("{:#}\n", Json::Object(fields))
     }
 
@@ -108,11 +144,34 @@ impl Settings {
     pub(crate) fn of(values: &Values) -> Self {
         // The values go through text, because widening a float32 would turn 1e-6 into 9.99999997e-7.
         let text = serde_json::to_string(values).expect("values are plain data");
-        Self { given: serde_json::from_str(&text).expect("values are an object") }
+        Self { given: serde_json::from_str(&text).expect("values are an object"), latents: None }
     }
 
     pub(crate) fn values(&self) -> Values {
         Values::deserialize(Json::Object(self.given.clone()))
             .expect("each value was checked when set")
     }
+}
+
+/// The settings of the run that a step belongs to: those of its nearest step that has any or, if the
+/// step was opened by its own folder, those at the top of the run.
+fn of_the_run(checkpoint: &Checkpoint) -> Result<Option<Config>> {
+    let (info, file) = (checkpoint.info(), Settings::FILE);
+    let mut steps = info.steps.clone();
+    steps.sort_by_key(|&other| info.step.map(|step| (other > step, other.abs_diff(step))));
+    for step in steps.iter().take(MOST_STEPS_SOUGHT) {
+        if let Some(config) = Config::beside(checkpoint, &format!("{step}/{file}"))? {
+            return Ok(Some(config));
+        }
+    }
+    // The location is that of a step, or of an item in one.
+    let Ok(location) = Location::parse(&info.location) else { return Ok(None) };
+    let is_step = |folder: &Location| folder.name().parse::<u64>().is_ok();
+    let step = [Some(location.clone()), location.parent()].into_iter().flatten().find(is_step);
+    let Some(top) = step.and_then(|step| step.parent()).map(|run| run.join(file)) else {
+        return Ok(None);
+    };
+    // The user named only the step, and may have no right to read what is above it.
+    let Ok(Some(text)) = top.read_if_there() else { return Ok(None) };
+    Ok(Some(Config::new(checkpoint, file, parse_json(&text, &top)?)))
 }

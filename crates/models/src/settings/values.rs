@@ -50,10 +50,10 @@ settings! {
         activate_cond: bool = true, "true", "Whether the conditioning passes the activation before each block";
         stride_padding: StridePadding = StridePadding::Same, "same", "same (zeros below and right) or symmetric, in strided convolutions";
         skip_first: bool = false, "false", "Whether a skip connection comes before the upsampled channels";
-        null_class: NullClass = NullClass::Word(NullWord::Last), "last", "The class that stands for none, in guidance: a number, last or none";
-        class_names: Vec<String> = Vec::new(), "none", "A name for each class, as a JSON list: [\"cat\", \"dog\"]";
     }
     &[Kind::Unet, Kind::Ddpm] => {
+        null_class: NullClass = NullClass::Word(NullWord::Last), "last", "The class that stands for none, in guidance: a number, last or none";
+        class_names: Vec<String> = Vec::new(), "none", "A name for each class, as a JSON list: [\"cat\", \"dog\"]";
         objective: Objective = Objective::Noise, "noise", "What the model predicts: noise, v, x0 or flow (the velocity noise - x0)";
         beta_schedule: BetaSchedule = BetaSchedule::Linear, "linear", "The noise schedule: linear, scaled_linear or cosine";
         beta_start: f64 = 1e-4, "0.0001", "The first beta of a linear schedule";

@@ -19,10 +19,12 @@ use self::state::State;
 use crate::{
     Denoiser, Error, Kind, Options, Result, Settings,
     diffusion::Schedule,
+    error::require,
     nets::{DenoiserNet, one_each, unet::Unet},
     random::{Purpose, normals, stream},
     runtime::check_finite,
     settings::Objective,
+    vae::posterior,
 };
 
 /// The UNet in training: its weights, their average, and the optimiser.
@@ -125,6 +127,19 @@ impl Trainer {
             target.extend(blend(level.target(settings.objective)));
         }
         self.fit(&Array::new(shape, noisy)?, &times, &labels, &Array::new(shape, target)?)
+    }
+
+    /// As [`step`](Self::step), on a fresh draw from each picture's posterior, given as its moments.
+    #[doc(hidden)]
+    pub fn step_on_moments(&mut self, moments: &Array, labels: &[usize]) -> Result<Metrics> {
+        let (found, wanted) = (moments.shape().channels, 2 * self.channels());
+        require!(found == wanted, "the model takes moments of {wanted} channels, not {found}");
+        let mut rng = stream(self.recipe.seed, Purpose::Posterior, self.state.done);
+        let mut latents = posterior::sample(moments, &mut rng);
+        if let Some(space) = self.settings.latents() {
+            space.standard.apply(&mut latents)?;
+        }
+        self.step(&latents, labels)
     }
 
     /// Takes a step towards [`Denoiser::predict`] giving `target` for these inputs.

@@ -28,7 +28,12 @@ impl Trainer {
         let (settings, classes) = for_training(&options.settings, classes, &recipe)?;
         let null = options.settings.values().null_class.among(classes + 1)?;
         require!(null == Some(classes), "the `null_class` of a new model is its last");
-        let unet = Unet::new(Sizes::usual(channels, classes + 1), settings)?;
+        let mut sizes = Sizes::usual(channels, classes + 1);
+        // The noise in each channel must get through the first level, so many channels need a wider one.
+        if options.settings.latents().is_some() {
+            sizes.widths = sizes.widths.map(|width| width * channels.div_ceil(8));
+        }
+        let unet = Unet::new(sizes, settings)?;
         let state =
             State::new(unet.weights(), |index, weight| Ok(initial(recipe.seed, index, weight)))?;
         Self::assemble(unet, recipe, state, options)
@@ -45,6 +50,11 @@ impl Trainer {
     ) -> Result<Self> {
         require!(classes > 0, "training needs at least one class");
         let mut inherited = Settings::beside(checkpoint)?;
+        require!(
+            inherited.latents().is_none() || options.settings.latents().is_some(),
+            "{}: it was trained on latents, so it cannot go on with pixels",
+            checkpoint.info().location
+        );
         let settings = inherited.clone().overridden_by(&options.settings).values();
         let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
         let sizes = Unet::infer(&leaves, settings)?.sizes;
@@ -97,7 +107,13 @@ impl Trainer {
         }
         let unet = Unet::infer(&Leaves::find(checkpoint, Kind::Unet)?, settings.values())?;
         let (state, seed) = State::read(checkpoint, unet.weights())?;
-        Self::assemble(unet, Recipe { seed, ..recipe }, state, options)
+        let settings = options.settings.clone().with_latents(settings.latents().cloned());
+        Self::assemble(
+            unet,
+            Recipe { seed, ..recipe },
+            state,
+            &Options { settings, ..options.clone() },
+        )
     }
 
     fn assemble(unet: Unet, recipe: Recipe, state: State, options: &Options) -> Result<Self> {
@@ -106,8 +122,9 @@ impl Trainer {
         require!(options.precision == Precision::F32, "training runs only in float32");
         let current = Arc::new(Current::default());
         let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
-        let (settings, net) = (unet.settings(), &unet as &dyn DenoiserNet);
-        let [height, width] = settings.values().size.0;
+        let settings = unet.settings().with_latents(options.settings.latents().cloned());
+        let net = &unet as &dyn DenoiserNet;
+        let [height, width] = settings.drawn_size(net.scale())?;
         let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
         net.check(shape)?;
         cpu.check(&net.graph(shape))?;

@@ -2,11 +2,13 @@
 
 use std::fmt;
 
+use sha2::{Digest, Sha256};
 use splashdown_kernels::{Array, Shape, Tensor};
 
-use super::Vae;
+use super::{Posterior, Vae, posterior};
 use crate::nets::{Half, History};
-use crate::{Result, error::require, runtime::check_finite};
+use crate::random::{Purpose, stream};
+use crate::{Kind, Result, error::require, runtime::check_finite};
 
 /// The history has reached its full size after so many chunks, so only these need a check of memory.
 const CHUNKS_TO_FILL: usize = 4;
@@ -22,6 +24,11 @@ pub struct Clip<'a> {
     past: History,
     /// The history's frames. They are gone if a chunk has failed.
     frames: Option<Vec<Tensor>>,
+    posterior: Posterior,
+    seed: u64,
+    /// A digest of the pixels so far, which a sample's noise is drawn from.
+    seen: Sha256,
+    clamps: bool,
 }
 
 impl<'a> Clip<'a> {
@@ -32,7 +39,28 @@ impl<'a> Clip<'a> {
         for _ in 0..chunks.min(CHUNKS_TO_FILL) {
             vae.runtime.backend.check(&vae.net.next_graph(half, chunk, &mut past))?;
         }
-        Ok(Self { vae, half, chunk, past: History::default(), frames: Some(Vec::new()) })
+        Ok(Self {
+            vae,
+            half,
+            chunk,
+            past: History::default(),
+            frames: Some(Vec::new()),
+            posterior: Posterior::Mean,
+            seed: 0,
+            seen: Sha256::new(),
+            clamps: vae.net.sizes().clamps,
+        })
+    }
+
+    /// Has an encoder give this of the posterior, instead of the mean. A sample's noise depends on
+    /// the `seed` and on the picture or clip itself, so not on its place in a batch.
+    pub fn posterior(self, posterior: Posterior, seed: u64) -> Self {
+        Self { posterior, seed, ..self }
+    }
+
+    /// Has the video VAE's decoder leave its pixels as they are, instead of holding them to [-1, 1].
+    pub fn unclamped(self) -> Self {
+        Self { clamps: false, ..self }
     }
 
     /// How many frames the next [`push`](Self::push) takes: one at first, and from then on
@@ -51,11 +79,38 @@ impl<'a> Clip<'a> {
         let Vae { net, runtime, .. } = self.vae;
         let graph = net.next_graph(self.half, self.chunk, &mut self.past);
         let mut inputs = self.frames.take().unwrap_or_default();
-        inputs.insert(0, runtime.backend.upload(frames)?);
+        inputs.insert(0, self.vae.upload(self.half, frames)?);
         let mut outputs = runtime.backend.run(&graph, inputs)?;
         let result = outputs.pop().expect("the result is the last output");
         self.frames = Some(outputs);
-        runtime.download(&result)
+        let result = self.vae.download(self.half, &result)?;
+        Ok(match self.half {
+            Half::Encoder => self.latents(result, frames),
+            Half::Decoder => self.pixels(result),
+        })
+    }
+
+    fn latents(&mut self, moments: Array, pixels: &Array) -> Array {
+        match self.posterior {
+            Posterior::Mean => posterior::mean(&moments),
+            Posterior::Moments => moments,
+            Posterior::Sample => {
+                if self.vae.kind() == Kind::ImageVae {
+                    self.seen = Sha256::new();
+                }
+                self.seen.update(bytemuck::cast_slice(pixels.values()));
+                let digest = self.seen.clone().finalize();
+                let index = u64::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
+                posterior::sample(&moments, &mut stream(self.seed, Purpose::Posterior, index))
+            }
+        }
+    }
+
+    fn pixels(&self, mut decoded: Array) -> Array {
+        if self.clamps {
+            decoded.values_mut().iter_mut().for_each(|value| *value = value.clamp(-1.0, 1.0));
+        }
+        decoded
     }
 }
 

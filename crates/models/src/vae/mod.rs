@@ -1,24 +1,28 @@
 //! Runs either VAE. The image VAE is the case that carries nothing from one frame to the next.
 
 mod clip;
+pub(crate) mod posterior;
 
 use std::fmt;
 
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Array, Reuse, Shape};
+use splashdown_kernels::{Array, Graph, Reuse, Shape, Tensor, Weights};
 use splashdown_mapping::VaeConfig;
 use splashdown_mapping::flax_vae;
 
-pub use self::clip::Clip;
+pub use self::{clip::Clip, posterior::Posterior};
 use crate::{
     Error, Kind, LatentScale, Normalization, Options, Result, Settings,
     config::{Config, refusal},
     detect,
     error::require,
-    nets::{self, Half, VaeNet, VaeSizes},
+    nets::{self, Derived, Half, History, VaeNet, VaeSizes, patches},
     runtime::{Runtime, check_finite, check_shape},
     weights::Leaves,
 };
+
+/// What FLUX.2 adds to the variance of its latents, unless `config.json` says otherwise.
+const BATCH_NORM_EPSILON: f32 = 1e-4;
 
 /// Turns pixels into latents and back: the image VAE or the video VAE.
 ///
@@ -31,6 +35,7 @@ pub struct Vae {
     /// What `config.json` says about the latents, or why it says nothing usable. Raw latents need
     /// no scale, so the reason is only reported when the scale is asked for.
     latent_scale: std::result::Result<LatentScale, String>,
+    is_for_stills: bool,
 }
 
 impl Vae {
@@ -56,28 +61,54 @@ impl Vae {
             |found: &VaeConfig| Config::new(checkpoint, &found.file, found.options.clone());
         let net = nets::load_vae(&leaves, found.as_ref().map(as_config), &settings)?;
 
-        let channels = net.sizes().latent_channels;
-        let latent_scale = match &found {
-            Some(found) => (found.check_describes(family, channels))
-                .map_err(|error| refusal(checkpoint, error))
-                .and_then(|()| LatentScale::from_config(as_config(found), family, channels)),
-            None => Err(leaves.error("no config.json beside it gives the scale of its latents")),
-        };
-        let latent_scale = latent_scale.map_err(|error| error.to_string());
+        let (channels, statistics) = (net.sizes().latent_channels, net.statistics());
+        let described = found.as_ref().map(|found| {
+            let checked = found.check_describes(family, channels, statistics.is_some());
+            checked.map(|()| as_config(found)).map_err(|error| refusal(checkpoint, error))
+        });
+        let latent_scale = described.transpose().and_then(|config| match (statistics, config) {
+            (Some(names), config) => batch_norm(&leaves, names, config),
+            (None, Some(config)) => LatentScale::from_config(config, family, channels),
+            // Every pipeline of the video VAE that has so many channels has the same numbers.
+            (None, None) if kind == Kind::VideoVae && channels == 16 => {
+                Ok(Normalization::Wan.into())
+            }
+            (None, None) if kind == Kind::VideoVae && channels == 48 => {
+                Ok(Normalization::Wan22.into())
+            }
+            (None, None) => {
+                Err(leaves.error("no config.json beside it gives the scale of its latents"))
+            }
+        });
         let once = options.once && kind == Kind::ImageVae;
         let reuse = if once { Reuse::Nothing } else { Reuse::Weights };
+        let weights = Derived { leaves: leaves.clone(), fixed: net.fixed_kernels() };
+        let is_qwen = found.is_some_and(|found| found.class() == Some("AutoencoderKLQwenImage"));
         Ok(Self {
             net,
-            runtime: Runtime::new(leaves.clone(), reuse, options)?,
+            runtime: Runtime::new(weights, reuse, options)?,
             leaves,
-            latent_scale,
+            latent_scale: latent_scale.map_err(|error| error.to_string()),
+            is_for_stills: kind == Kind::ImageVae || is_qwen,
         })
     }
 
-    /// The shift and scale that diffusers' `config.json` beside the checkpoint gives the latents.
-    /// Fails if there is no such file, or if it does not describe this model.
+    /// The shift and scale of the latents: the statistics among FLUX.2's weights, or else what
+    /// diffusers' `config.json` beside the checkpoint gives. Without that file the video VAE has
+    /// Wan's, and the image VAE fails. So does a file that does not describe this model.
     pub fn latent_scale(&self) -> Result<LatentScale> {
         self.latent_scale.clone().map_err(Error::Model)
+    }
+
+    /// Whether the model is meant for still pictures. Qwen-Image's is, although it is a video VAE.
+    pub fn is_for_stills(&self) -> bool {
+        self.is_for_stills
+    }
+
+    /// Whether its pipeline makes each square of 2x2 positions into channels, as FLUX.2 does.
+    #[doc(hidden)]
+    pub fn has_square_latents(&self) -> bool {
+        self.net.statistics().is_some()
     }
 
     /// Sixteen hexadecimal digits that stand for the weights and the settings, whatever format and
@@ -91,7 +122,7 @@ impl Vae {
         self.leaves.kind
     }
 
-    /// Pixels along a side for each position of a latent: 8 in the published models.
+    /// Pixels along a side for each position of a latent: 16 in Wan 2.2, and 8 in the others.
     pub fn scale(&self) -> usize {
         self.net.sizes().scale
     }
@@ -106,7 +137,7 @@ impl Vae {
         self.net.sizes().pixel_channels
     }
 
-    /// Channels in a latent: 16 for FLUX, SD3 and Wan 2.1, and 4 for SD and SDXL.
+    /// Channels in a latent: from 4 in SD and SDXL to 48 in Wan 2.2.
     pub fn latent_channels(&self) -> usize {
         self.net.sizes().latent_channels
     }
@@ -115,7 +146,8 @@ impl Vae {
     pub fn check_normalization(&self, normalization: Normalization) -> Result<()> {
         let (kind, wanted, found) = (self.kind(), normalization.channels(), self.latent_channels());
         require!(
-            (normalization == Normalization::Wan) == (kind == Kind::VideoVae),
+            matches!(normalization, Normalization::Wan | Normalization::Wan22)
+                == (kind == Kind::VideoVae),
             "the {normalization} normalisation is not for the {kind}"
         );
         require!(
@@ -141,6 +173,28 @@ impl Vae {
             width: shape.width / scale,
         };
         self.whole(clip, pixels, latents)
+    }
+
+    /// The posterior's [moments](Posterior::Moments) for a batch of pictures, all in one pass. To the
+    /// video VAE, each is a clip of one frame.
+    #[doc(hidden)]
+    pub fn moments_of_stills(&self, pixels: &Array) -> Result<Array> {
+        let graph = self.graph_of_stills(pixels.shape())?;
+        check_finite("pixels", pixels.values())?;
+        let outputs =
+            self.runtime.backend.run(&graph, vec![self.upload(Half::Encoder, pixels)?])?;
+        self.download(Half::Encoder, &outputs[0])
+    }
+
+    /// Fails if [`moments_of_stills`](Self::moments_of_stills) would refuse this shape.
+    #[doc(hidden)]
+    pub fn check_stills(&self, shape: Shape) -> Result<()> {
+        Ok(self.runtime.backend.check(&self.graph_of_stills(shape)?)?)
+    }
+
+    fn graph_of_stills(&self, shape: Shape) -> Result<Graph> {
+        check_shape("pixels", shape, self.pixel_channels(), self.scale())?;
+        Ok(self.net.next_graph(Half::Encoder, shape, &mut History::of_stills()))
     }
 
     /// The pixels for raw latents. The image VAE does not clamp them, so they may stray a little
@@ -176,6 +230,26 @@ impl Vae {
         self.runtime.backend.profile()
     }
 
+    /// The input of a half, as its graph takes it.
+    fn upload(&self, half: Half, input: &Array) -> Result<Tensor> {
+        Ok(match (half, self.net.sizes().patch) {
+            (Half::Encoder, side @ 2..) => {
+                self.runtime.backend.upload(&patches::from_pixels(input, side))?
+            }
+            _ => self.runtime.backend.upload(input)?,
+        })
+    }
+
+    /// The moments or the pixels in the output of a half.
+    fn download(&self, half: Half, output: &Tensor) -> Result<Array> {
+        let output = self.runtime.download(output)?;
+        Ok(match (half, self.net.sizes().patch) {
+            (Half::Encoder, _) => posterior::moments(output),
+            (Half::Decoder, side @ 2..) => patches::to_pixels(&output, side),
+            (Half::Decoder, _) => output,
+        })
+    }
+
     /// Pushes all of `input` through `clip`, which yields an array of the shape `result`.
     fn whole(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
         check_finite(clip.half.input(), input.values())?;
@@ -187,6 +261,14 @@ impl Vae {
         }
         Ok(Array::new(result, values)?)
     }
+}
+
+/// The shift and scale in the leaves with these `names`, which are a mean and a variance.
+fn batch_norm(leaves: &Leaves, names: [&str; 2], config: Option<Config>) -> Result<LatentScale> {
+    let epsilon = config.map(|mut config| config.take("batch_norm_eps", BATCH_NORM_EPSILON));
+    let (mean, variance) = (leaves.read(names[0])?, leaves.read(names[1])?);
+    let epsilon = epsilon.transpose()?.unwrap_or(BATCH_NORM_EPSILON);
+    LatentScale::from_statistics(&mean, &variance, epsilon).map_err(|cause| leaves.error(cause))
 }
 
 impl fmt::Debug for Vae {

@@ -40,12 +40,18 @@ pub struct InputSpec {
     pub what: &'static str,
     pub channels: usize,
     pub is_video: bool,
+    /// Whether arrays have the channels as their last axis, as in JAX.
+    pub channels_last: bool,
 }
 
-/// The frames of a leaf whose axes are `N, C, T, H, W`, where `N` and `T` may be missing.
+/// The frames of a leaf whose axes are `N, C, T, H, W`, where `N` and `T` may be missing, or of one
+/// that has the channels last.
 pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
-    let InputSpec { what, channels, is_video } = spec;
+    let InputSpec { what, channels, is_video, channels_last } = spec;
     let shape = float_shape(leaf, what)?;
+    if channels_last {
+        return frames_with_channels_last(leaf, shape, spec);
+    }
     let (batch, frames) = match *shape {
         [c, _, _] if c == channels => (None, None),
         [n, c, _, _] if c == channels && n == channels && is_video => {
@@ -57,7 +63,11 @@ pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
         _ => {
             let layout = if is_video { "N,C,T,H,W" } else { "N,C,H,W" };
             let is_last = shape.last() == Some(&channels);
-            let hint = if is_last { "; the channels must come first" } else { "" };
+            let hint = if is_last {
+                "; the channels must come first, unless --channels-last is given"
+            } else {
+                ""
+            };
             bail!(
                 "the model takes {what} as {layout} with {channels} channels, \
                  and these have the shape {shape:?}{hint}"
@@ -81,6 +91,38 @@ pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
         Ok(Array::new(extent.shape(1), values)?)
     };
     Ok(Stream::new(extent, (0..extent.total()).map(read)))
+}
+
+/// Four axes are a batch of pictures, as they are with the channels first.
+fn frames_with_channels_last(
+    leaf: &Leaf,
+    shape: &[usize],
+    spec: InputSpec,
+) -> Result<Stream<'static>> {
+    let InputSpec { what, channels, is_video, .. } = spec;
+    let (batch, frames, height, width) = match *shape {
+        [h, w, c] if c == channels => (1, None, h, w),
+        [n, h, w, c] if c == channels => (n, None, h, w),
+        [n, t, h, w, c] if c == channels && is_video => (n, Some(t), h, w),
+        _ => bail!(
+            "with the channels last, the model takes {what} as {} with {channels} channels, \
+             and these have the shape {shape:?}",
+            if is_video { "N,T,H,W,C" } else { "N,H,W,C" }
+        ),
+    };
+    let extent = Extent { batch, frames, channels, height, width };
+    let rows = leaf.array()?.reshape(&[extent.total(), height * width * channels])?;
+    let rows = leaf.clone().with_array(rows);
+    let read = move |index: usize| {
+        let row = Region::from_ranges([index..index + 1, 0..height * width * channels]);
+        Ok(Array::new(extent.shape(1), transposed(&rows.slice(&row)?.read_f32()?, channels))?)
+    };
+    Ok(Stream::new(extent, (0..extent.total()).map(read)))
+}
+
+/// The transpose of a matrix whose rows have so many `columns`.
+pub fn transposed(values: &[f32], columns: usize) -> Vec<f32> {
+    (0..columns).flat_map(|column| values[column..].iter().step_by(columns).copied()).collect()
 }
 
 /// The shape of a leaf that holds some floating-point numbers.
@@ -114,11 +156,16 @@ pub fn survey(leaf: &Leaf, what: &str) -> Result<f64> {
 /// Writes the frames as they come, and then `trailer`, which NumPy does not look at.
 pub fn write_npy(mut stream: Stream, file: &StagedFile, trailer: &str) -> Result<()> {
     let extent = stream.extent;
-    let header = npy_header(DType::F32, &extent.dims())?;
+    let header = npy_header(DType::F32, &extent.stored_dims(stream.channels_last))?;
     file.write_at(0, &header)?;
     let area = extent.shape(1).area();
     let start = |plane: usize| (header.len() + plane * area * size_of::<f32>()) as u64;
     for index in 0..extent.total() {
+        if stream.channels_last {
+            let values = transposed(stream.frame()?.values(), area);
+            file.write_at(start(index * extent.channels), bytemuck::cast_slice(&values))?;
+            continue;
+        }
         let (clip, frame) = (index / extent.length(), index % extent.length());
         for (channel, plane) in stream.frame()?.values().chunks(area).enumerate() {
             let place = (clip * extent.channels + channel) * extent.length() + frame;

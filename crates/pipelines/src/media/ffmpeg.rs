@@ -11,8 +11,13 @@ use std::{
 use image::RgbaImage;
 use splashdown_storage::staging::StagedFile;
 
-use super::{Extent, Stream, pictures};
+use super::{Extent, Format, Stream, pictures};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
+
+const INPUT: &str = "-protocol_whitelist file -i";
+/// What ffmpeg logs as an error although every frame is sound. A clip that was cut at an open group
+/// of pictures tells the decoder to forget frames from before the cut.
+const HARMLESS: [&str; 2] = ["mmco: unref short failure", "Last message repeated"];
 
 /// A running `ffmpeg`, which is stopped if this is dropped.
 struct Process {
@@ -45,20 +50,23 @@ impl Process {
         }
     }
 
-    /// Yields every frame of the first video stream once, whatever its timing.
-    fn decoding(path: &Path, format: &str) -> Result<Self> {
+    /// Yields every frame of the first video stream once, whatever its timing. `decoder` holds the
+    /// arguments that choose one, if any.
+    fn decoding(path: &Path, decoder: &str, format: &str) -> Result<Self> {
         let output = format!("-map 0:V:0 -fps_mode passthrough -pix_fmt rgba -f {format} pipe:1");
-        Self::start("-protocol_whitelist file -i", path, &output, path)
+        Self::start(&format!("{decoder} {INPUT}"), path, &output, path)
     }
 
-    /// Waits for ffmpeg to end. It conceals damaged frames and still exits with status 0, so anything
-    /// in its log counts as a failure.
+    /// Waits for ffmpeg to end. It conceals damaged frames and still exits with status 0, so nearly
+    /// anything in its log counts as a failure.
     fn finish(&mut self) -> Result<()> {
         drop((self.child.stdin.take(), self.child.stdout.take()));
-        let (status, mut log) = (self.child.wait()?, Vec::new());
+        let status = self.child.wait()?;
         self.log.rewind()?;
-        (&self.log).take(1000).read_to_end(&mut log)?;
-        let log = String::from_utf8_lossy(&log).lines().take(3).collect::<Vec<_>>().join("; ");
+        let lines = BufReader::new(&self.log).split(b'\n').map_while(io::Result::ok);
+        let lines = lines.map(|line| format!("{:.300}", String::from_utf8_lossy(&line).trim_end()));
+        let faults = lines.filter(|line| !HARMLESS.iter().any(|harmless| line.contains(harmless)));
+        let log = faults.take(3).collect::<Vec<_>>().join("; ");
         let cause = if log.is_empty() { status.to_string() } else { log.clone() };
         ensure!(status.success() && log.is_empty(), "{}: ffmpeg: {cause}", self.video.display());
         Ok(())
@@ -88,12 +96,13 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(path: &Path) -> Result<Self> {
+    fn of(path: &Path, decoder: &str) -> Result<Self> {
         fn pair<T: std::str::FromStr>(text: &str, between: char) -> Option<(T, T)> {
             let (first, second) = text.split_once(between)?;
             first.trim().parse().ok().zip(second.trim().parse().ok())
         }
-        let (mut process, mut survey) = (Process::decoding(path, "framecrc")?, Self::default());
+        let (mut process, mut survey) =
+            (Process::decoding(path, decoder, "framecrc")?, Self::default());
         for line in BufReader::new(process.child.stdout.take().expect("it is piped")).lines() {
             let line = line?;
             if let Some(size) = line.strip_prefix("#dimensions 0:") {
@@ -115,13 +124,32 @@ impl Survey {
     }
 }
 
+/// The arguments that choose a decoder. VP8 and VP9 keep transparency beside each packet of a
+/// Matroska file, where libvpx finds it and ffmpeg's own decoders do not.
+fn decoder_for(path: &Path) -> Result<&'static str> {
+    if !matches!(Format::of(path), Format::Video("webm" | "matroska")) {
+        return Ok("");
+    }
+    let first_packet = "-map 0:V:0 -c copy -frames:v 1 -f framecrc pipe:1";
+    let mut process = Process::start(INPUT, path, first_packet, path)?;
+    let listing = io::read_to_string(process.child.stdout.take().expect("it is piped"))?;
+    process.finish()?;
+    let codec = listing.lines().find_map(|line| line.strip_prefix("#codec_id 0: "));
+    Ok(match codec.filter(|_| listing.contains(", S=")) {
+        Some("vp8") => "-c:v libvpx",
+        Some("vp9") => "-c:v libvpx-vp9",
+        _ => "",
+    })
+}
+
 pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
-    let survey = Survey::of(path)?;
+    let decoder = decoder_for(path)?;
+    let survey = Survey::of(path, decoder)?;
     let size = survey.size.filter(|_| survey.frames > 0);
     let (across, down) = size.ok_or_else(|| invalid!("{}: it has no frames", path.display()))?;
     let (width, height) = (across as usize, down as usize);
     let extent = Extent { batch: 1, frames: Some(survey.frames), channels, height, width };
-    let mut process = Process::decoding(path, "rawvideo")?;
+    let mut process = Process::decoding(path, decoder, "rawvideo")?;
     let next = move || {
         let mut picture = RgbaImage::new(across, down);
         let pipe = process.child.stdout.as_mut().ok_or_else(|| invalid!("ffmpeg has ended"))?;

@@ -37,6 +37,11 @@ impl Format {
         if is_bare || path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
             return Self::Folder;
         }
+        Self::of_extension(path)
+    }
+
+    /// What a file of this name holds, whatever is on the disk.
+    pub fn of_extension(path: &Path) -> Self {
         match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
             "npy" => Self::Npy,
             "safetensors" => Self::Safetensors,
@@ -105,7 +110,7 @@ pub fn walk(folder: &Path, is_whole: &dyn Fn(&Path) -> bool) -> Result<Vec<PathB
     Ok(found)
 }
 
-fn is_hidden(path: &Path) -> bool {
+pub fn is_hidden(path: &Path) -> bool {
     name(path).starts_with('.') || name(path) == "__MACOSX"
 }
 

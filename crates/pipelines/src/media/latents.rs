@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
-use splashdown_models::{Array, Normalization};
+use splashdown_models::{Array, Normalization, Posterior};
 use splashdown_storage::staging::StagedFile;
 
 use super::arrays::{self, InputSpec};
@@ -28,9 +28,11 @@ pub struct Latents {
 }
 
 /// `leaf` names the array, and `grid` gives the height and width that packed latents do not record.
+/// With `has_squares`, each square of positions may have become channels, as in FLUX.2's pipeline.
 pub fn read(
     path: &Path,
     spec: InputSpec,
+    has_squares: bool,
     leaf: Option<&str>,
     grid: Option<[usize; 2]>,
 ) -> Result<Latents> {
@@ -48,10 +50,19 @@ pub fn read(
         if leaf.name() == COMFY_TENSOR && file.get(COMFY_MARK).is_none() && spec.channels == 4 {
             provenance.normalization = Some(Normalization::Sd.to_string());
         }
-        let packing = packing(arrays::float_shape(leaf, spec.what)?, spec, grid)?;
-        let stream = match packing {
-            Some(extent) => unpacked(leaf.clone(), extent),
-            None => arrays::frames(leaf, spec)?,
+        let spec =
+            InputSpec { channels_last: spec.channels_last || provenance.channels_last, ..spec };
+        let times = |factor: usize| InputSpec { channels: factor * spec.channels, ..spec };
+        let shape = arrays::float_shape(leaf, spec.what)?;
+        let is_moments = provenance.posterior.as_deref() == Some(Posterior::Moments.name());
+        let squares = arrays::frames(leaf, times(PATCH * PATCH)).ok();
+        let squares = squares.filter(|_| has_squares && shape.len() == 4);
+        let packing = if is_moments { None } else { packing(shape, spec, grid)? };
+        let stream = match (packing, squares) {
+            (Some(extent), _) => unpacked(leaf.clone(), extent),
+            (None, Some(squares)) => from_squares(squares),
+            (None, None) if is_moments => mean_of(arrays::frames(leaf, times(2))?),
+            (None, None) => arrays::frames(leaf, spec)?,
         };
         arrays::survey(leaf, spec.what)?;
         let stream = stream.at_rate(provenance.fps.filter(|&rate| rate > 0.0));
@@ -83,6 +94,28 @@ fn packing(shape: &[usize], spec: InputSpec, grid: Option<[usize; 2]>) -> Result
     Ok(Some(Extent { batch, frames: None, channels, height: rows * PATCH, width: columns * PATCH }))
 }
 
+fn mean_of(moments: Stream) -> Stream {
+    let extent = Extent { channels: moments.extent.channels / 2, ..moments.extent };
+    moments.map(extent, move |frame| {
+        Ok(Array::new(extent.shape(1), frame.values()[..frame.values().len() / 2].to_vec())?)
+    })
+}
+
+/// Spreads each four channels over a square of positions.
+fn from_squares(squares: Stream) -> Stream {
+    let Extent { channels, height: rows, width: columns, .. } = squares.extent;
+    let (channels, height, width) = (channels / PATCH / PATCH, rows * PATCH, columns * PATCH);
+    let extent = Extent { channels, height, width, ..squares.extent };
+    squares.map(extent, move |frame| {
+        let value = |at: usize| {
+            let (channel, y, x) = (at / (height * width), at / width % height, at % width);
+            let plane = (channel * PATCH + y % PATCH) * PATCH + x % PATCH;
+            frame.values()[(plane * rows + y / PATCH) * columns + x / PATCH]
+        };
+        Ok(Array::new(extent.shape(1), (0..frame.values().len()).map(value).collect())?)
+    })
+}
+
 fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
     let Extent { channels, height, width, .. } = extent;
     let read = move |index: usize| {
@@ -107,6 +140,13 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
     ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
     let is_raw = provenance.normalization.is_none();
     ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
+    let is_plain = !provenance.channels_last
+        && provenance.posterior.as_deref() != Some(Posterior::Moments.name());
+    ensure!(
+        is_plain || format != Format::Comfy,
+        "{name}: ComfyUI takes one latent, channels first"
+    );
+    let stream = stream.with_channels_last(provenance.channels_last);
     let npy = StagedFile::create(path, true)?;
     if format == Format::Npy {
         arrays::write_npy(stream, &npy, &provenance.as_trailer()?)?;

@@ -1,6 +1,7 @@
 //! Pictures, videos and latents in files. Each is read and written as a [`Stream`] of frames.
 
 pub mod arrays;
+pub mod crop;
 mod ffmpeg;
 pub mod files;
 mod grid;

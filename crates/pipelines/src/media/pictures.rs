@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{BufReader, Seek, Write},
+    io::{BufRead, BufReader, Cursor, Seek, Write},
     path::Path,
 };
 
@@ -30,7 +30,11 @@ const GIF_SPEED: i32 = 10;
 
 /// Tells the format from the content, because many files called `.jpg` are really PNGs.
 fn reader(path: &Path) -> Result<ImageReader<BufReader<File>>> {
-    let reader = ImageReader::new(BufReader::new(File::open(path)?)).with_guessed_format()?;
+    reader_of(BufReader::new(File::open(path)?))
+}
+
+fn reader_of<R: BufRead + Seek>(content: R) -> Result<ImageReader<R>> {
+    let reader = ImageReader::new(content).with_guessed_format()?;
     match reader.format() {
         Some(format) if format.reading_enabled() => Ok(reader),
         _ => bail!("it is not a {FORMATS} picture"),
@@ -53,19 +57,26 @@ pub fn header(path: &Path) -> Result<Header> {
 
 /// The picture, or an animation's first frame, turned as its EXIF data says.
 pub fn read(path: &Path) -> Result<DynamicImage> {
-    let read = || {
-        let reader = reader(path)?;
-        let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
-        ensure!(!is_jpeg || is_whole_jpeg(&fs::read(path)?), "{CUT_OFF}");
-        let mut decoder = reader.into_decoder()?;
-        Limits::default().reserve(decoder.total_bytes())?;
-        let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-        let mut picture = DynamicImage::from_decoder(decoder)?;
-        picture.apply_orientation(orientation);
-        ensure!(picture.width() > 0 && picture.height() > 0, "the picture is empty");
-        Ok(picture)
-    };
-    read().at(path.display())
+    // The format is told first, so that a large file of another kind is never read whole.
+    reader(path).and_then(|_| decode(&fs::read(path)?)).at(path.display())
+}
+
+/// As [`read`], for a file's content.
+pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
+    let reader = reader_of(Cursor::new(bytes))?;
+    ensure!(reader.format() != Some(ImageFormat::Jpeg) || is_whole_jpeg(bytes), "{CUT_OFF}");
+    let mut decoder = reader.into_decoder()?;
+    Limits::default().reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    ensure!(picture.width() > 0 && picture.height() > 0, "the picture is empty");
+    Ok(picture)
+}
+
+/// The picture without transparency, lying on white.
+pub fn opaque(picture: DynamicImage) -> Result<DynamicImage> {
+    if picture.has_alpha() { from_frame(&to_frame(picture, 3)?) } else { Ok(picture) }
 }
 
 /// Whether the marker that ends the picture is there. This is checked here because the decoder fills

@@ -41,12 +41,24 @@ pub struct Provenance {
     /// The fingerprint of the VAE, which only a folder job notes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// `moments` or `sample`, unless the file holds the posterior's mean.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub posterior: Option<String>,
+    /// The seed of a sample.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub channels_last: bool,
 }
 
 impl Provenance {
     /// Returns `None` if there is nothing to note, so that such a file holds nothing but its array.
     fn to_json(&self) -> Option<String> {
-        (*self != Self::default()).then(|| versioned::to_json(self, FORMAT_VERSION).to_string())
+        // The fields go through text, which gives a float32 half the digits that widening it would.
+        // FLUX.2's 256 numbers would otherwise not fit after a `.npy` file.
+        let text = serde_json::to_string(self).expect("the note is plain data");
+        let fields: serde_json::Value = text.parse().expect("it is JSON");
+        (*self != Self::default()).then(|| versioned::to_json(&fields, FORMAT_VERSION).to_string())
     }
 
     pub fn as_trailer(&self) -> Result<String> {

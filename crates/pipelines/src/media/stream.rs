@@ -38,6 +38,13 @@ impl Extent {
         Shape { pictures, channels: self.channels, height: self.height, width: self.width }
     }
 
+    /// The [`dims`](Self::dims), with the channels moved to the end if they are to be last.
+    pub fn stored_dims(self, channels_last: bool) -> Vec<usize> {
+        let mut dims = self.dims();
+        dims[1..].rotate_left(channels_last.into());
+        dims
+    }
+
     /// `N, C, H, W` or `N, C, T, H, W`.
     pub fn dims(self) -> Vec<usize> {
         let outer = [self.batch, self.channels].into_iter().chain(self.frames);
@@ -63,12 +70,14 @@ pub struct Stream<'a> {
     pub extent: Extent,
     /// Frames a second, if the source said.
     pub rate: Option<f64>,
+    /// Whether an array file that it is written to has the channels as its last axis.
+    pub channels_last: bool,
     frames: Box<dyn Iterator<Item = Result<Array>> + 'a>,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(extent: Extent, frames: impl Iterator<Item = Result<Array>> + 'a) -> Self {
-        Self { extent, rate: None, frames: Box::new(frames) }
+        Self { extent, rate: None, channels_last: false, frames: Box::new(frames) }
     }
 
     /// The pictures of an array, which has as many as `extent` has frames.
@@ -91,6 +100,10 @@ impl<'a> Stream<'a> {
 
     pub fn at_rate(self, rate: Option<f64>) -> Self {
         Self { rate, ..self }
+    }
+
+    pub fn with_channels_last(self, channels_last: bool) -> Self {
+        Self { channels_last, ..self }
     }
 
     /// The next frame. There are [`Extent::total`] of them.

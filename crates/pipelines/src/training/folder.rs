@@ -1,7 +1,7 @@
 //! A run's folder: a `CheckpointManager` directory that one process at a time may write.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
@@ -10,12 +10,10 @@ use splashdown_models::{Settings, Trainer};
 
 use super::config::RunConfig;
 use crate::error::{At, Result, bail, ensure};
+use crate::lock::{self, FILE as LOCK};
 use crate::media::files;
-use crate::observer::Observer;
+use crate::{observer::Observer, output};
 
-/// The lock file. It also marks the folder of a run that has no step yet, so it needs a name that
-/// no other program uses.
-const LOCK: &str = ".splashdown.lock";
 /// An old step is renamed to this before it is removed, so that a kill never leaves a half-removed
 /// folder that looks like a step.
 const DISCARDED: &str = ".discarded";
@@ -23,7 +21,6 @@ const DISCARDED: &str = ".discarded";
 pub struct RunFolder {
     path: PathBuf,
     is_new: bool,
-    /// The open lock file. The system releases the lock however the process ends, even after a kill.
     _lock: File,
 }
 
@@ -44,14 +41,7 @@ impl RunFolder {
             entries.is_empty() || path.join(LOCK).exists() || entries.iter().any(|at| is_ours(at)),
             "it holds something other than a run of `train`; name a new folder"
         );
-        let lock = File::options().create(true).append(true).open(path.join(LOCK))?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => bail!("another `train` is writing to it"),
-            Err(TryLockError::Error(error)) => {
-                observer.warn(&format!("cannot lock the run against a second writer: {error}"));
-            }
-        }
+        let lock = lock::take(path, "train", observer)?;
         let folder = Self { path: path.to_owned(), is_new, _lock: lock };
         if let Some(step @ 1..) = folder.steps()?.pop().filter(|_| !resume) {
             bail!("it holds a run at step {step}; --resume carries on from there");
@@ -94,6 +84,8 @@ impl RunFolder {
             self.discard(0)?;
         }
         write::save_step(self.location(), step, &items, &options, &Reader::new())?;
+        // A step that another program adds has no settings of its own, and may outlive all of ours.
+        output::write_bytes(&self.file(Settings::FILE), trainer.settings().to_json())?;
         let older = self.steps()?.into_iter().rev().enumerate().skip(1);
         older
             .filter(|&(newer, step)| newer >= config.keep.get() || step == 0)

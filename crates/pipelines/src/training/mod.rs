@@ -1,8 +1,9 @@
-//! A training run: the class-conditional UNet, from pictures to a `CheckpointManager` directory.
+//! A training run: the class-conditional UNet, from pictures or latents to a `CheckpointManager` directory.
 
 mod config;
 mod curve;
-mod dataset;
+mod data;
+mod fitted;
 mod folder;
 mod metrics;
 mod survey;
@@ -14,22 +15,32 @@ use splashdown_models::{Kind, Options, Sampling, Settings, Trainer};
 
 pub use self::config::RunConfig;
 use self::metrics::{Log, Recent};
-use self::{dataset::Dataset, folder::RunFolder, survey::Survey};
+use self::{
+    data::{Data, Found},
+    folder::RunFolder,
+};
+use crate::dataset::Shards;
+use crate::denoiser::Decoder;
 use crate::error::{At, Result, ensure};
+use crate::media::pixels;
 use crate::observer::{Observer, Unit, note_profile};
 use crate::text::{plural, real};
+use crate::vae::VaePipeline;
 use crate::{denoiser, opening};
 
 /// A preview has a column for each of the first classes, and takes few steps.
 const PREVIEW_COLUMNS: usize = 10;
 const PREVIEW_ROWS: usize = 3;
+/// A VAE takes seconds for each large picture, so a preview of latents above this area has one row.
+const LARGE_PREVIEW_AREA: usize = 128 * 128;
 const PREVIEW_STEPS: usize = 20;
 
 /// What to train on, and where.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrainingRequest<'a> {
-    /// A folder with a subfolder of pictures for each class, or a `.npz` of `images` and `labels`.
+    /// A folder with a subfolder of pictures for each class, a `.npz` of `images` and `labels`, or a
+    /// data set of latents.
     pub data: &'a Path,
     /// The run's folder.
     pub folder: &'a Path,
@@ -37,6 +48,8 @@ pub struct TrainingRequest<'a> {
     pub resume: bool,
     /// The location of a checkpoint whose weights a new run starts from, and the part of it to open.
     pub init: Option<(&'a str, OpenOptions)>,
+    /// The VAE that decodes the previews of latents; by default the one that made the data set.
+    pub vae: Option<&'a str>,
     /// The model's settings, and how it runs.
     pub options: Options,
 }
@@ -44,7 +57,7 @@ pub struct TrainingRequest<'a> {
 impl<'a> TrainingRequest<'a> {
     /// A new run on `data` in `folder`, with the default settings.
     pub fn new(data: &'a Path, folder: &'a Path) -> Self {
-        Self { data, folder, resume: false, init: None, options: Options::default() }
+        Self { data, folder, resume: false, init: None, vae: None, options: Options::default() }
     }
 }
 
@@ -53,7 +66,8 @@ pub struct Training<'a> {
     folder: RunFolder,
     config: RunConfig,
     trainer: Trainer,
-    pictures: Dataset,
+    data: Data,
+    decoder: Option<Decoder>,
     log: Log,
     observer: &'a dyn Observer,
 }
@@ -67,11 +81,21 @@ impl<'a> Training<'a> {
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let folder = RunFolder::lock(request.folder, request.resume, observer)?;
-        let data = Survey::of(request.data, request.folder, observer)?;
+        let data = Found::at(request.data, request.folder, observer)?;
         let latest = if request.resume { folder.latest()? } else { None };
         let earlier = latest.as_ref().map(RunConfig::beside).transpose()?;
-        let mut config = earlier.clone().unwrap_or_default();
+        let (mut config, is_latent) =
+            (earlier.clone().unwrap_or_default(), data.latents().is_some());
+        ensure!(
+            is_latent || request.vae.is_none(),
+            "--vae is for a data set of latents, which `dataset` makes"
+        );
+        config.recipe.flip &= !is_latent;
         adjust(&mut config);
+        ensure!(
+            !(is_latent && config.recipe.flip),
+            "a mirrored latent is not that of the mirrored picture: `dataset --flip` encodes both"
+        );
         if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.recipe != config.recipe) {
             let seed = earlier.recipe.seed;
             ensure!(config.recipe.seed == seed, "the run's seed is {seed}, and cannot be changed");
@@ -81,10 +105,13 @@ impl<'a> Training<'a> {
             Some(step) => resume(step, &config, &request.options)?,
             None => begin(request, &config, &data, observer)?,
         };
-        let size = trainer.settings().size().expect("a trainer's settings are complete");
-        let pictures =
-            Dataset::fill(data, size, request.folder, request.options.threads, observer)?;
-        config.data_crc32c = pictures.checksum();
+        let previewed = data.latents().filter(|_| config.preview_every != Some(0));
+        let decoder = previewed
+            .map(|shards| decoder(request, shards, &trainer, observer))
+            .transpose()?
+            .flatten();
+        let data = data.prepare(&trainer, request.folder, request.options.threads, observer)?;
+        config.data_crc32c = data.checksum();
         ensure!(
             earlier.is_none_or(|earlier| earlier.data_crc32c == config.data_crc32c),
             "{}: these are not the pictures and labels that the run began with; \
@@ -92,16 +119,17 @@ impl<'a> Training<'a> {
             request.data.display()
         );
 
-        let (done, [height, width]) = (trainer.steps_done(), size);
+        let [height, width] = trainer.settings().size().expect("a trainer's settings are complete");
+        let (done, what) = (trainer.steps_done(), if is_latent { "the latents of " } else { "" });
         observer.note(&format!(
-            "training on {} of {width}x{height}, with {} and {}, from step {done} to {}",
-            plural(pictures.len(), "picture", "pictures"),
+            "training on {what}{} of {width}x{height}, with {} and {}, from step {done} to {}",
+            plural(data.len(), "picture", "pictures"),
             plural(trainer.channels(), "channel", "channels"),
             plural(trainer.classes(), "class", "classes"),
             config.recipe.steps.max(done),
         ));
         let log = Log::open(folder.file("metrics.csv"), done)?;
-        let training = Self { folder, config, trainer, pictures, log, observer };
+        let training = Self { folder, config, trainer, data, decoder, log, observer };
         match latest {
             // The curve may be stale, if a kill came between the last save and its drawing.
             Some(_) => training.draw_curve()?,
@@ -134,17 +162,17 @@ impl<'a> Training<'a> {
         let (last, observer) = (self.config.recipe.steps, self.observer);
         let progress = observer.start("training", Unit::Steps);
         progress.set(self.trainer.steps_done(), last);
-        let mut batches = self.trainer.batches(self.pictures.len());
+        let mut batches = self.trainer.batches(self.data.len());
         while self.trainer.steps_done() < last {
             let (start, indices) = (Instant::now(), batches.next().expect("it never ends"));
-            let (batch, labels) = self.pictures.batch(&indices, self.trainer.channels())?;
-            let metrics = self.trainer.step(&batch, &labels)?;
+            let metrics = self.data.step(&mut self.trainer, &indices)?;
             let step = self.trainer.steps_done();
             self.log.add(step, metrics, indices.len() as f64 / start.elapsed().as_secs_f64())?;
             let Recent { loss, speed, .. } = self.log.recent();
             let state = format!("loss {}, {speed:.0} pictures/s", real(loss));
             progress.describe(&state);
             progress.set(step, last);
+            observer.stepped(step, metrics);
 
             let stops = observer.should_stop();
             let is_due = |every| step.is_multiple_of(every) || step == last;
@@ -173,15 +201,45 @@ impl<'a> Training<'a> {
 
     /// Draws a grid of samples from the same noise each time, so that previews can be compared.
     fn draw_preview(&self) -> Result<()> {
+        let settings = self.trainer.settings();
+        if settings.latents().is_some() && self.decoder.is_none() {
+            return Ok(());
+        }
+        let is_large =
+            settings.size().is_some_and(|[height, width]| height * width > LARGE_PREVIEW_AREA);
+        let rows = if is_large && self.decoder.is_some() { 1 } else { PREVIEW_ROWS };
         let (mut sampling, folder) = (Sampling::default(), self.folder.file("previews"));
         sampling.classes = (0..self.trainer.classes().min(PREVIEW_COLUMNS)).collect();
         let columns = PREVIEW_COLUMNS - PREVIEW_COLUMNS % sampling.classes.len();
-        (sampling.count, sampling.steps) = (columns * PREVIEW_ROWS, Some(PREVIEW_STEPS));
+        (sampling.count, sampling.steps) = (columns * rows, Some(PREVIEW_STEPS));
         std::fs::create_dir_all(&folder).at(folder.display())?;
         let path = folder.join(format!("step-{:07}.png", self.trainer.steps_done()));
         let model = self.trainer.denoiser()?;
-        denoiser::draw(&model, &sampling, &path, Some(columns), self.observer).map(drop)
+        let pictures = denoiser::draw(&model, self.decoder.as_ref(), &sampling, self.observer)?;
+        pixels::write(pictures, &path, Some(columns))
     }
+}
+
+/// The VAE for the previews. Training needs none, so it is only a warning if the data set's own has gone.
+fn decoder(
+    request: &TrainingRequest,
+    shards: &Shards,
+    trainer: &Trainer,
+    observer: &dyn Observer,
+) -> Result<Option<Decoder>> {
+    let load = |location| {
+        let (checkpoint, mut options) =
+            (opening::open_vae(location, &OpenOptions::new(), observer)?, request.options.clone());
+        (options.settings, options.profile) = (Settings::default(), false);
+        let vae = VaePipeline::load(&checkpoint, &options, observer)?;
+        Decoder::new(vae, trainer.channels(), trainer.settings(), None, observer)
+    };
+    if let Some(given) = request.vae {
+        return load(given).map(Some);
+    }
+    let warn =
+        |error: &_| observer.warn(&format!("no previews, unless --vae names the VAE: {error}"));
+    Ok(load(&shards.manifest.vae.location).inspect_err(warn).ok())
 }
 
 fn resume(step: &Checkpoint, config: &RunConfig, options: &Options) -> Result<Trainer> {
@@ -202,7 +260,7 @@ fn resume(step: &Checkpoint, config: &RunConfig, options: &Options) -> Result<Tr
 fn begin(
     request: &TrainingRequest,
     config: &RunConfig,
-    data: &Survey,
+    data: &Found,
     observer: &dyn Observer,
 ) -> Result<Trainer> {
     if request.resume {
@@ -211,18 +269,12 @@ fn begin(
     let open = |(location, part): &(&str, _)| opening::open(location, part, observer);
     let init = request.init.as_ref().map(open).transpose()?;
     let inherited = init.as_ref().map(Settings::beside).transpose()?.unwrap_or_default();
-    let [height, width] = inherited.size().unwrap_or(data.usual_size());
-    let mut implied = Settings::default();
-    implied.set("size", &format!("{width}x{height}"))?;
-    if !data.class_names.is_empty() {
-        implied.set("class_names", &serde_json::json!(data.class_names).to_string())?;
-    }
-    let mut options = request.options.clone();
-    options.settings = implied.overridden_by(&options.settings);
+    let (mut options, (channels, classes)) = (request.options.clone(), data.channels_and_classes());
+    options.settings = data.settings(&inherited)?.overridden_by(&options.settings);
     let Some(init) = init else {
-        return Ok(Trainer::new(data.channels, data.classes, config.recipe.clone(), &options)?);
+        return Ok(Trainer::new(channels, classes, config.recipe.clone(), &options)?);
     };
-    let trainer = Trainer::fine_tune(&init, data.classes, config.recipe.clone(), &options)?;
+    let trainer = Trainer::fine_tune(&init, classes, config.recipe.clone(), &options)?;
     denoiser::warn_of_guesses(Kind::Unet, &inherited.overridden_by(&options.settings), observer);
     Ok(trainer)
 }

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
+use crate::dataset::MOST_CLASSES;
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{Format, arrays, files, pictures};
 use crate::observer::Observer;
 
-/// More classes than any data set has. A larger label is probably something else, such as an ID.
-const MOST_CLASSES: usize = 100_000;
 /// Larger pictures are scaled down unless the user gives a size, since a laptop would take too long.
 const LONGEST_USUAL_SIDE: usize = 128;
 /// Sizes are multiples of this, because the UNet halves the height and the width twice.
@@ -40,7 +39,7 @@ impl Survey {
         }
         ensure!(
             !path.exists() || Format::of(path).is_array(),
-            "{}: expected a folder of pictures, or a .npz with `images` and `labels`",
+            "{}: expected a folder of pictures or of latents, or a .npz with `images` and `labels`",
             path.display()
         );
         let file = arrays::open(path)?;

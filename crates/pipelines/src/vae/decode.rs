@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZero, path::Path};
 
-use splashdown_models::Array;
+use splashdown_models::{Array, Posterior};
 
 use super::decode_record::DecodeRecord;
 use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
@@ -26,30 +26,27 @@ pub struct Decoding {
     pub fps: Option<f64>,
     /// The array to decode, in a file of several.
     pub leaf: Option<String>,
+    /// Whether the video VAE's pixels may stray outside [-1, 1], as the image VAE's always may.
+    pub unclamped: bool,
 }
 
 impl VaePipeline {
     /// Decodes `batch` latents, or `batch` clips whose latent frames follow one another in the array.
+    /// Of `decoding`, only `normalize` and `unclamped` apply.
     pub fn decode(
         &self,
         mut latents: Array,
         batch: usize,
-        normalize: Option<Normalize>,
+        decoding: &Decoding,
         observer: &dyn Observer,
     ) -> Result<Array> {
         let extent = self.extent_of(&latents, batch, self.latents())?;
-        if let Some(scaling) = self.scaling(normalize, observer)? {
+        if let Some(scaling) = self.scaling(decoding.normalize, observer)? {
             scaling.numbers.undo(&mut latents)?;
         }
-        if !self.is_video() || batch == 1 {
-            return Ok(self.model.decode(&latents)?);
-        }
-        let (mut clips, mut values) = (Stream::of(extent, &latents), Vec::new());
-        for _ in 0..batch {
-            values.extend(self.model.decode(&clips.take(extent.length())?)?.values());
-        }
-        let pixels = self.pixels_for(extent);
-        Ok(Array::new(pixels.shape(pixels.total()), values)?)
+        let whole = self.pixels_for(extent);
+        self.decode_stream(Stream::of(extent, &latents), whole, decoding.unclamped)?
+            .take(whole.total())
     }
 
     /// Decodes `input`. If that is a folder, each file in and below it becomes a file in the folder
@@ -76,7 +73,8 @@ impl VaePipeline {
         let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
         let (vae, trimmed) = (self.only_for(file.latents.extent)?, file.trimmed);
         file.remarks.iter().for_each(|remark| observer.note(remark));
-        pixels::write(with_progress("decoding", file.decode(&vae)?, observer), output, None)?;
+        let pixels = with_progress("decoding", file.decode(&vae)?, observer);
+        pixels::write(pixels.with_channels_last(vae.channels_last), output, None)?;
         observer.note(&format!("wrote {}: {trimmed}", output.display()));
         note_profile(observer, vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
@@ -93,17 +91,19 @@ impl VaePipeline {
     ) -> Result<Tally> {
         let is_folder = Format::of(to) == Format::Folder;
         ensure!(is_folder, "{}: a folder of latents is decoded into a folder", to.display());
-        let format = format.unwrap_or(if self.is_video() { "frames" } else { "png" });
+        let format = format.unwrap_or(if self.takes_clips() { "frames" } else { "png" });
         let extension = (format != "frames").then_some(format);
         let is_input = |path: &Path| Format::of(path).is_array();
         let batch = Batch::plan(from, to, &is_input, extension, force, observer)?;
         let record = DecodeRecord {
-            model: Some(self.model.fingerprint()?),
+            model: Some(self.fingerprint()?),
             latent_scale: scaling.map(|scaling| scaling.numbers.clone()),
             size: decoding.size,
             frames: decoding.frames.map(NonZero::get),
             fps: decoding.fps,
             leaf: decoding.leaf.clone(),
+            unclamped: decoding.unclamped,
+            channels_last: self.channels_last,
         };
         let replaces = batch.pending.iter().any(|(_, output)| output.exists());
         record.begin(to, [!batch.done_before.is_empty(), replaces], observer)?;
@@ -113,7 +113,11 @@ impl VaePipeline {
             let file = LatentFile::read(self, input, decoding, scaling)?;
             remarks.extend(file.remarks.iter().cloned());
             match extension {
-                Some(_) => pixels::write(file.decode(self)?, output, None),
+                Some(_) => pixels::write(
+                    file.decode(self)?.with_channels_last(self.channels_last),
+                    output,
+                    None,
+                ),
                 // `write` would take a folder with a dot in its name for a file.
                 None => pixels::write_frames(file.decode(self)?, output, force),
             }
@@ -135,6 +139,7 @@ struct LatentFile {
     latents: Stream<'static>,
     scaling: Option<Scaling>,
     trimmed: Extent,
+    unclamped: bool,
     /// What the user should know about how the file was taken.
     remarks: Vec<String>,
 }
@@ -150,7 +155,13 @@ impl LatentFile {
             let latents = vae.latents_for(Extent::pictures([1, 1, height, width].into()));
             [latents.height, latents.width]
         });
-        let latents = latents::read(path, vae.latents(), decoding.leaf.as_deref(), grid)?;
+        let latents = latents::read(
+            path,
+            vae.latents(),
+            vae.model.has_square_latents(),
+            decoding.leaf.as_deref(),
+            grid,
+        )?;
         Self::new(vae, latents, decoding, given).at(path.display())
     }
 
@@ -161,6 +172,7 @@ impl LatentFile {
         given: Option<&Scaling>,
     ) -> Result<Self> {
         let Latents { stream, provenance, was_packed } = latents;
+        vae.check_axes(stream.extent)?;
         let noted = Scaling::noted_in(&provenance)?;
         if let Some((given, noted)) = given.zip(noted.as_ref()).filter(|(a, b)| a != b) {
             bail!("these latents were normalised for {noted}, not for {given}");
@@ -195,11 +207,14 @@ impl LatentFile {
                 if decoding.size.is_none() { " as a square; --size shapes them" } else { "" };
             remarks.push(format!("unpacked FLUX's tokens{square}"));
         }
-        Ok(Self { latents, scaling, trimmed, remarks })
+        if provenance.posterior.as_deref() == Some(Posterior::Moments.name()) {
+            remarks.push("took the mean from the moments".into());
+        }
+        Ok(Self { latents, scaling, trimmed, unclamped: decoding.unclamped, remarks })
     }
 
     fn decode(self, vae: &VaePipeline) -> Result<Stream<'_>> {
-        let Self { latents, scaling, trimmed, .. } = self;
+        let Self { latents, scaling, trimmed, unclamped, .. } = self;
         let extent = latents.extent;
         let raw = latents.map(extent, move |mut frame| {
             if let Some(scaling) = &scaling {
@@ -207,6 +222,6 @@ impl LatentFile {
             }
             Ok(frame)
         });
-        vae.decode_stream(raw, trimmed)
+        vae.decode_stream(raw, trimmed, unclamped)
     }
 }

@@ -31,6 +31,8 @@ pub struct DecodeRecord {
     pub frames: Option<usize>,
     pub fps: Option<f64>,
     pub leaf: Option<String>,
+    pub unclamped: bool,
+    pub channels_last: bool,
 }
 
 impl DecodeRecord {

@@ -2,7 +2,7 @@
 
 use std::{num::NonZero, path::Path};
 
-use splashdown_models::Array;
+use splashdown_models::{Array, Posterior};
 
 use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
 use crate::batch::{Batch, Tally};
@@ -11,6 +11,18 @@ use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, p
 use crate::observer::{Observer, check_stop, note_profile};
 use crate::text::plural;
 
+/// What `encode` makes of pixels.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// The shift and scale to apply.
+    pub normalize: Option<Normalize>,
+    /// What to take of the posterior.
+    pub posterior: Posterior,
+    /// The seed of a sample.
+    pub seed: u64,
+}
+
 impl VaePipeline {
     /// Encodes `batch` pictures, or `batch` clips whose frames follow one another in the array. The
     /// pixels are padded, with a warning, to what the model needs.
@@ -18,10 +30,10 @@ impl VaePipeline {
         &self,
         pixels: &Array,
         batch: usize,
-        normalize: Option<Normalize>,
+        encoding: Encoding,
         observer: &dyn Observer,
     ) -> Result<Array> {
-        let scaling = self.scaling(normalize, observer)?;
+        let scaling = self.scaling(encoding.normalize, observer)?;
         let extent = self.extent_of(pixels, batch, self.pixels())?;
         let largest = pixels.values().iter().fold(0.0, |largest, x| x.abs().max(largest));
         pixels::warn_if_far_outside("the array", largest.into(), observer);
@@ -31,7 +43,8 @@ impl VaePipeline {
             let message = format!("padded the pixels from {from} to {to}");
             observer.warn(&message.replace('[', "(").replace(']', ")"));
         }
-        let mut latents = self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref())?;
+        let mut latents =
+            self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref(), encoding)?;
         latents.take(latents.extent.total())
     }
 
@@ -41,13 +54,13 @@ impl VaePipeline {
         self,
         input: &Path,
         output: &Path,
-        normalize: Option<Normalize>,
+        encoding: Encoding,
         folder: FolderOptions,
         observer: &dyn Observer,
     ) -> Result<Tally> {
-        let scaling = self.scaling(normalize, observer)?;
+        let scaling = self.scaling(encoding.normalize, observer)?;
         if Format::of(output) == Format::Folder {
-            return self.encode_folder(input, output, scaling.as_ref(), folder, observer);
+            return self.encode_folder(input, output, scaling.as_ref(), encoding, folder, observer);
         }
         ensure!(
             folder.format.is_none(),
@@ -55,16 +68,17 @@ impl VaePipeline {
         );
         files::refuse_pixels(output, input)?;
         self.refuse_weights(output)?;
-        let pixels = self.suit(pixels::read(input, self.pixels(), observer)?);
+        let pixels = self.read_pixels(input, observer)?;
         let vae = self.only_for(pixels.extent)?;
         if let Some(padding) = vae.padding(pixels.extent) {
             observer.note(&format!("{padding}; `decode` will trim that off"));
         }
-        let provenance = vae.provenance(&pixels, scaling.as_ref());
-        let latents = vae.encode_scaled(pixels, scaling.as_ref())?;
-        let (dims, form) = (latents.extent.dims(), form(scaling.as_ref()));
+        let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding);
+        let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
+        let (dims, form) = (latents.extent.stored_dims(vae.channels_last), form(scaling.as_ref()));
         latents::write(with_progress("encoding", latents, observer), output, &provenance)?;
-        observer.note(&format!("wrote {}: latents of shape {dims:?}, {form}", output.display()));
+        let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
+        observer.note(&format!("wrote {}: {what} of shape {dims:?}, {form}", output.display()));
         note_profile(observer, vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
     }
@@ -74,25 +88,28 @@ impl VaePipeline {
         from: &Path,
         to: &Path,
         scaling: Option<&Scaling>,
+        encoding: Encoding,
         FolderOptions { format, force }: FolderOptions,
         observer: &dyn Observer,
     ) -> Result<Tally> {
         let is_input = |path: &Path| match Format::of(path) {
-            Format::Folder => self.is_video() && is_clip(path),
+            Format::Folder => self.takes_clips() && is_clip(path),
             format => format.is_picture() || format.is_moving() || format == Format::Npy,
         };
         let batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force, observer)?;
-        let model = self.model.fingerprint()?;
-        self.check_done(&batch, scaling, &model, observer)?;
+        let model = self.fingerprint()?;
+        self.check_done(&batch, scaling, encoding, &model, observer)?;
         let mut padded = 0;
         let tally = batch.run("encoding", observer, |input, output| {
             self.refuse_weights(output)?;
             self.refuse_pixel_array(output)?;
-            let pixels = self.suit(pixels::read(input, self.pixels(), observer)?);
+            let pixels = self.read_pixels(input, observer)?;
             let is_padded = self.padding(pixels.extent).is_some();
-            let provenance =
-                Provenance { model: Some(model.clone()), ..self.provenance(&pixels, scaling) };
-            latents::write(self.encode_scaled(pixels, scaling)?, output, &provenance)?;
+            let provenance = Provenance {
+                model: Some(model.clone()),
+                ..self.provenance(&pixels, scaling, encoding)
+            };
+            latents::write(self.encode_scaled(pixels, scaling, encoding)?, output, &provenance)?;
             padded += usize::from(is_padded);
             Ok(())
         })?;
@@ -111,6 +128,7 @@ impl VaePipeline {
         &self,
         batch: &Batch,
         scaling: Option<&Scaling>,
+        encoding: Encoding,
         model: &str,
         observer: &dyn Observer,
     ) -> Result<()> {
@@ -124,6 +142,12 @@ impl VaePipeline {
             if found.as_ref() != scaling {
                 bail!("{name} is {}, not {}; {REDO}", form(found.as_ref()), form(scaling));
             }
+            let wanted = self.note_of(encoding);
+            ensure!(
+                (&noted.posterior, noted.seed, noted.channels_last)
+                    == (&wanted.posterior, wanted.seed, wanted.channels_last),
+                "{name} was encoded with another --posterior, --seed or --channels-last; {REDO}"
+            );
             match noted.model {
                 Some(other) if other != model => {
                     bail!("{name} was encoded with other weights; {REDO}")
@@ -177,8 +201,23 @@ impl VaePipeline {
         }
     }
 
+    /// The part of a file's note that says what its array holds.
+    fn note_of(&self, Encoding { posterior, seed, .. }: Encoding) -> Provenance {
+        Provenance {
+            posterior: (posterior != Posterior::Mean).then(|| posterior.to_string()),
+            seed: (posterior == Posterior::Sample).then_some(seed),
+            channels_last: self.channels_last,
+            ..Provenance::default()
+        }
+    }
+
     /// What `decode` has to know to give these pixels back.
-    fn provenance(&self, pixels: &Stream, scaling: Option<&Scaling>) -> Provenance {
+    fn provenance(
+        &self,
+        pixels: &Stream,
+        scaling: Option<&Scaling>,
+        encoding: Encoding,
+    ) -> Provenance {
         let (original, padded) = (pixels.extent, self.pixels_for(self.latents_for(pixels.extent)));
         let if_padded = |dim: fn(Extent) -> usize| {
             NonZero::new(dim(original)).filter(|_| dim(original) != dim(padded))
@@ -188,7 +227,7 @@ impl VaePipeline {
             height: if_padded(|extent| extent.height),
             width: if_padded(|extent| extent.width),
             fps: pixels.rate,
-            ..Provenance::default()
+            ..self.note_of(encoding)
         };
         if let Some(scaling) = scaling {
             scaling.note_in(&mut provenance);
@@ -200,12 +239,17 @@ impl VaePipeline {
         &'a self,
         pixels: Stream<'a>,
         scaling: Option<&'a Scaling>,
+        Encoding { posterior, seed, .. }: Encoding,
     ) -> Result<Stream<'a>> {
-        let raw = self.encode_stream(pixels)?;
+        let raw = self.encode_stream(pixels, posterior, seed)?;
         let extent = raw.extent;
         Ok(raw.map(extent, move |mut frame| {
-            if let Some(scaling) = scaling {
-                scaling.numbers.apply(&mut frame)?;
+            match (scaling, posterior) {
+                (Some(scaling), Posterior::Moments) => {
+                    scaling.numbers.apply_to_moments(&mut frame)?
+                }
+                (Some(scaling), _) => scaling.numbers.apply(&mut frame)?,
+                (None, _) => {}
             }
             Ok(frame)
         }))

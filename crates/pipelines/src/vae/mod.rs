@@ -6,24 +6,31 @@ mod encode;
 mod normalize;
 mod roundtrip;
 
-use std::path::Path;
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{self as models, Array, Clip, Kind, Options, Shape, Vae};
+use splashdown_models::{self as models, Array, Clip, Kind, Options, Posterior, Shape, Vae};
 
-use self::normalize::Scaling;
-pub use self::{decode::Decoding, normalize::Normalize};
-use crate::error::{Result, ensure};
-use crate::media::{Extent, Stream, arrays::InputSpec, files};
+pub(crate) use self::normalize::Scaling;
+pub use self::{decode::Decoding, encode::Encoding, normalize::Normalize};
+use crate::error::{At, Result, ensure};
+use crate::media::{Extent, Format, Stream, arrays::InputSpec, files, pixels};
 use crate::observer::{Observer, Unit};
 use crate::opening::warn_of_hardware;
 
 /// A VAE that pads and normalises, and streams files through itself a few frames at a time.
-#[derive(Debug)]
+/// Clones share the model.
+#[derive(Clone, Debug)]
 pub struct VaePipeline {
-    model: Vae,
+    model: Arc<Vae>,
     checkpoint: Checkpoint,
     options: Options,
+    fingerprint: Arc<OnceLock<String>>,
+    channels_last: bool,
+    single_frames: bool,
 }
 
 /// How a job turns each file of a folder into a file in another.
@@ -53,7 +60,25 @@ impl VaePipeline {
     ) -> Result<Self> {
         warn_of_hardware(options, observer);
         let model = Vae::load(checkpoint, options)?;
-        Ok(Self { model, checkpoint: checkpoint.clone(), options: options.clone() })
+        Ok(Self {
+            single_frames: model.is_for_stills(),
+            model: model.into(),
+            checkpoint: checkpoint.clone(),
+            options: options.clone(),
+            fingerprint: Arc::default(),
+            channels_last: false,
+        })
+    }
+
+    /// Sets whether the array files that it reads and writes have the channels as their last axis.
+    pub fn channels_last(self, channels_last: bool) -> Self {
+        Self { channels_last, ..self }
+    }
+
+    /// With `true`, the video VAE takes each picture and each frame of a file as a clip by itself.
+    /// Qwen-Image's does so anyway, if a `config.json` tells it from Wan's.
+    pub fn single_frames(self, single_frames: bool) -> Self {
+        Self { single_frames: single_frames || self.model.is_for_stills(), ..self }
     }
 
     /// The model itself.
@@ -62,16 +87,35 @@ impl VaePipeline {
     }
 
     /// This pipeline, or one that takes less memory if it will only ever see one picture.
-    fn only_for(self, frames: Extent) -> Result<Self> {
+    fn only_for(mut self, frames: Extent) -> Result<Self> {
         if self.is_video() || frames.total() > 1 {
             return Ok(self);
         }
-        let Self { checkpoint, mut options, .. } = self;
-        options.once = true;
-        Ok(Self { model: Vae::load(&checkpoint, &options)?, checkpoint, options })
+        self.options.once = true;
+        Ok(Self { model: Vae::load(&self.checkpoint, &self.options)?.into(), ..self })
     }
 
-    fn scaling(
+    /// Where the model can be opened again, from any working folder.
+    pub(crate) fn location(&self) -> String {
+        let location = &self.checkpoint.info().location;
+        let whole = std::path::absolute(location).ok().filter(|_| !location.contains("://"));
+        whole.map_or_else(|| location.clone(), |path| path.display().to_string())
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The model's fingerprint, which is worked out once since that reads every weight.
+    pub(crate) fn fingerprint(&self) -> Result<String> {
+        if let Some(known) = self.fingerprint.get() {
+            return Ok(known.clone());
+        }
+        let found = self.model.fingerprint()?;
+        Ok(self.fingerprint.get_or_init(|| found).clone())
+    }
+
+    pub(crate) fn scaling(
         &self,
         asked: Option<Normalize>,
         observer: &dyn Observer,
@@ -79,7 +123,7 @@ impl VaePipeline {
         asked.map(|asked| Scaling::resolve(asked, &self.model, observer)).transpose()
     }
 
-    fn refuse_model(&self, output: &Path) -> Result<()> {
+    pub(crate) fn refuse_model(&self, output: &Path) -> Result<()> {
         files::refuse_inputs(output, [Path::new(&self.checkpoint.info().location)])
     }
 
@@ -97,7 +141,33 @@ impl VaePipeline {
         Ok(extent)
     }
 
-    fn is_video(&self) -> bool {
+    /// Whether the frames of a video, or the pictures of a folder, go through the model as one clip.
+    pub(crate) fn takes_clips(&self) -> bool {
+        !self.single_frames
+    }
+
+    /// Pixels of any form, as this model sees them. An array keeps the clips that its shape gives it.
+    pub(crate) fn read_pixels(
+        &self,
+        path: &Path,
+        observer: &dyn Observer,
+    ) -> Result<Stream<'static>> {
+        let pixels = pixels::read(path, self.pixels(), observer)?;
+        self.check_axes(pixels.extent).at(path.display())?;
+        let is_clip = self.takes_clips() || Format::of(path).is_array();
+        Ok(self.suit(if is_clip { pixels } else { pixels.into_pictures() }))
+    }
+
+    /// With the channels last, a clip that lacks its batch axis has the shape of a batch of pictures.
+    fn check_axes(&self, Extent { batch, frames, .. }: Extent) -> Result<()> {
+        ensure!(
+            !(self.channels_last && self.takes_clips() && frames.is_none() && batch > 1),
+            "the array may be one clip or {batch} pictures: save it as N,T,H,W,C"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn is_video(&self) -> bool {
         self.model.kind() == Kind::VideoVae
     }
 
@@ -106,6 +176,7 @@ impl VaePipeline {
             what: "pixels",
             channels: self.model.pixel_channels(),
             is_video: self.is_video(),
+            channels_last: self.channels_last,
         }
     }
 
@@ -114,6 +185,7 @@ impl VaePipeline {
             what: "latents",
             channels: self.model.latent_channels(),
             is_video: self.is_video(),
+            channels_last: self.channels_last,
         }
     }
 
@@ -129,7 +201,7 @@ impl VaePipeline {
         }
     }
 
-    fn pixels_for(&self, latents: Extent) -> Extent {
+    pub(crate) fn pixels_for(&self, latents: Extent) -> Extent {
         let (side, time) = (self.model.scale(), self.model.time_scale());
         Extent {
             frames: latents.frames.map(|frames| 1 + (frames - 1) * time),
@@ -141,23 +213,40 @@ impl VaePipeline {
     }
 
     /// The frames as this model sees them: as clips, or each by itself.
-    fn suit<'a>(&self, frames: Stream<'a>) -> Stream<'a> {
+    pub(crate) fn suit<'a>(&self, frames: Stream<'a>) -> Stream<'a> {
         if self.is_video() { frames.into_clips() } else { frames.into_pictures() }
     }
 
     /// Pads the pixels as far as the model needs, and encodes them.
-    fn encode_stream<'a>(&'a self, pixels: Stream<'a>) -> Result<Stream<'a>> {
-        let extent = self.latents_for(pixels.extent);
-        clip_by_clip(pixels.refit(self.pixels_for(extent)), extent, |shape| {
-            self.model.encoder(shape)
+    pub(crate) fn encode_stream<'a>(
+        &'a self,
+        pixels: Stream<'a>,
+        posterior: Posterior,
+        seed: u64,
+    ) -> Result<Stream<'a>> {
+        let mut extent = self.latents_for(pixels.extent);
+        let padded = pixels.refit(self.pixels_for(extent));
+        if posterior == Posterior::Moments {
+            extent.channels *= 2;
+        }
+        clip_by_clip(padded, extent, move |shape| {
+            Ok(self.model.encoder(shape)?.posterior(posterior, seed))
         })
     }
 
     /// Decodes as much of the latents as `trimmed` calls for.
-    fn decode_stream<'a>(&'a self, latents: Stream<'a>, trimmed: Extent) -> Result<Stream<'a>> {
+    pub(crate) fn decode_stream<'a>(
+        &'a self,
+        latents: Stream<'a>,
+        trimmed: Extent,
+        unclamped: bool,
+    ) -> Result<Stream<'a>> {
         let needed = Extent { frames: self.latents_for(trimmed).frames, ..latents.extent };
         let (latents, extent) = (latents.refit(needed), self.pixels_for(needed));
-        Ok(clip_by_clip(latents, extent, |shape| self.model.decoder(shape))?.refit(trimmed))
+        let begin = move |shape| {
+            self.model.decoder(shape).map(|clip| if unclamped { clip.unclamped() } else { clip })
+        };
+        Ok(clip_by_clip(latents, extent, begin)?.refit(trimmed))
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use splashdown_models::{Array, Shape};
+use splashdown_models::{Array, Posterior, Shape};
 
 use super::{VaePipeline, with_progress};
 use crate::error::Result;
@@ -23,7 +23,7 @@ impl VaePipeline {
         output: Option<&Path>,
         observer: &dyn Observer,
     ) -> Result<f64> {
-        let original = self.suit(pixels::read(input, self.pixels(), observer)?);
+        let original = self.read_pixels(input, observer)?;
         let extent = original.extent;
         let vae = self.only_for(extent)?;
         let output = output.map_or_else(|| beside(input, extent), |given| Ok(given.into()))?;
@@ -41,16 +41,16 @@ impl VaePipeline {
         });
         let (is_alone, mut squared_error) = (Format::of(&output) == Format::Npy, 0.0);
         let shown = if is_alone { extent } else { Extent { width: 2 * extent.width, ..extent } };
-        let compared =
-            vae.decode_stream(vae.encode_stream(original)?, extent)?.map(shown, |after| {
-                let before = inside.borrow_mut().pop_front().expect("what comes out has gone in");
-                let error = |(before, after): (&f32, &f32)| {
-                    f64::from(before - after.clamp(-1.0, 1.0)).powi(2)
-                };
-                squared_error += before.values().iter().zip(after.values()).map(error).sum::<f64>();
-                if is_alone { Ok(after) } else { side_by_side(&before, &after) }
-            });
-        pixels::write(with_progress("reconstructing", compared, observer), &output, Some(1))?;
+        let latents = vae.encode_stream(original, Posterior::Mean, 0)?;
+        let compared = vae.decode_stream(latents, extent, false)?.map(shown, |after| {
+            let before = inside.borrow_mut().pop_front().expect("what comes out has gone in");
+            let error =
+                |(before, after): (&f32, &f32)| f64::from(before - after.clamp(-1.0, 1.0)).powi(2);
+            squared_error += before.values().iter().zip(after.values()).map(error).sum::<f64>();
+            if is_alone { Ok(after) } else { side_by_side(&before, &after) }
+        });
+        let compared = with_progress("reconstructing", compared, observer);
+        pixels::write(compared.with_channels_last(vae.channels_last), &output, Some(1))?;
 
         let mean = squared_error / extent.dims().iter().product::<usize>() as f64;
         observer.note(&format!("wrote {}: {extent}", output.display()));

@@ -28,14 +28,25 @@ impl UnetFlags {
         let checkpoint = open(model, &self.selection.options(), &Terminal)?;
         DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
     }
+
+    /// A VAE that runs where the UNet does. The other flags are about the UNet alone.
+    pub fn load_vae(&self, model: &str) -> Loaded<VaePipeline> {
+        let checkpoint = open_vae(model, &Default::default(), &Terminal)?;
+        VaePipeline::load(&checkpoint, &self.running.options(&Settings::default()), &Terminal)
+    }
 }
 
-// The flags of `encode`, `decode` and `roundtrip`.
+// The flags of `encode`, `decode`, `roundtrip` and `dataset`.
 #[derive(clap::Args)]
 #[command(mut_arg("groups", |groups| groups.help(
     "Groups in the image VAE's group norms [default: 32, or what config.json says]"
 )))]
 pub struct VaeFlags {
+    #[command(flatten)]
+    pub layout: Layout,
+    /// Have the video VAE take each picture and frame by itself, as Qwen-Image's does anyway
+    #[arg(long)]
+    single_frames: bool,
     #[command(flatten)]
     running: Running,
     #[command(flatten)]
@@ -47,8 +58,17 @@ pub struct VaeFlags {
 impl VaeFlags {
     pub fn load(&self, model: &str) -> Loaded<VaePipeline> {
         let checkpoint = open_vae(model, &self.selection.options(), &Terminal)?;
-        VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
+        let vae =
+            VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)?;
+        Ok(vae.channels_last(self.layout.channels_last).single_frames(self.single_frames))
     }
+}
+
+#[derive(clap::Args)]
+pub struct Layout {
+    /// Arrays have the channels last, as in JAX: N,H,W,C or N,T,H,W,C
+    #[arg(long)]
+    pub channels_last: bool,
 }
 
 #[derive(clap::Args)]

@@ -78,7 +78,10 @@ impl Model {
         }
         let unet = Denoiser::load(checkpoint, &options)?;
         self.settings = Some(unet.settings().clone());
-        let channels = plural(unet.channels(), "channel", "channels");
+        let mut channels = plural(unet.channels(), "channel", "channels");
+        if unet.settings().latents().is_some() {
+            channels = format!("latents of {channels}");
+        }
         Ok(match unet.classes() {
             0 => format!("{kind}; {channels}, no classes"),
             labels => format!("{kind}; {channels}, {labels} labels"),

@@ -34,7 +34,7 @@ pub fn check(plan: &Plan) -> Result<()> {
             of_norm && conv.as_ref().is_none_or(|conv| adjoint_window(conv.window).is_some())
         }
         Work::Input | Work::Channels(_) => true,
-        Work::Pictures(_) | Work::Attention(_) => false,
+        Work::Pictures(_) | Work::Attention(_) | Work::Modulate(_) => false,
     };
     if plan.keeps_pictures_apart() && plan.steps.iter().all(|step| has_gradient(&step.work)) {
         return Ok(());
@@ -68,7 +68,9 @@ impl<'a> Pass<'a> {
                 Work::Apply { .. } => self.apply::<V>(slot, gradient)?,
                 Work::Channels(parts) => self.scatter::<V>(parts, &gradient),
                 Work::Input => {}
-                Work::Pictures(_) | Work::Attention(_) => unreachable!("`check` refuses these"),
+                Work::Pictures(_) | Work::Attention(_) | Work::Modulate(_) => {
+                    unreachable!("`check` refuses these")
+                }
             }
         }
         Ok(self.result)

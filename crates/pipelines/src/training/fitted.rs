@@ -23,7 +23,7 @@ use crate::observer::{Observer, Progress, Unit, check_stop};
 /// Files that are decoded side by side, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
 
-pub struct Dataset {
+pub struct Fitted {
     /// A byte for each channel of each pixel.
     file: File,
     /// The shape of one picture.
@@ -32,7 +32,7 @@ pub struct Dataset {
     checksum: u32,
 }
 
-impl Dataset {
+impl Fitted {
     /// Decodes every picture into a file in `folder`, since the system's temporary one may be in memory.
     pub fn fill(
         data: Survey,
@@ -43,18 +43,18 @@ impl Dataset {
     ) -> Result<Self> {
         let file = tempfile::tempfile_in(folder).at(folder.display())?;
         let shape = Shape { pictures: 1, channels: data.channels, height, width };
-        let mut dataset = Self { file, shape, labels: Vec::new(), checksum: 0 };
+        let mut all = Self { file, shape, labels: Vec::new(), checksum: 0 };
         let progress = observer.start("reading pictures", Unit::Steps);
         match &data.source {
             Source::Files(paths) => {
-                dataset.add_files(paths, &data.labels, threads, &*progress, observer)?
+                all.add_files(paths, &data.labels, threads, &*progress, observer)?
             }
             Source::Array(images, size) => {
-                dataset.add_array(images, *size, &data.labels, &*progress)?
+                all.add_array(images, *size, &data.labels, &*progress)?
             }
         }
-        ensure!(!dataset.labels.is_empty(), "none of the pictures could be read");
-        Ok(dataset)
+        ensure!(!all.labels.is_empty(), "none of the pictures could be read");
+        Ok(all)
     }
 
     pub fn len(&self) -> usize {
@@ -100,10 +100,7 @@ impl Dataset {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
         let (pool, shape) = (pool.build().map_err(std::io::Error::other)?, self.shape);
         let read = |path: &PathBuf| -> Result<_> {
-            let mut picture = pictures::read(path)?;
-            if picture.has_alpha() {
-                picture = pictures::from_frame(&pictures::to_frame(picture, 3)?)?;
-            }
+            let picture = pictures::opaque(pictures::read(path)?)?;
             let stored = fs::read(path).at(path.display())?;
             Ok((fitted(picture, shape), crc32c(&stored)))
         };
@@ -133,13 +130,13 @@ impl Dataset {
         let stored = Shape { height, width, ..self.shape };
         let (length, state) = (stored.channels * stored.area(), Mutex::new((self, Vec::new())));
         Ok(Reader::new().in_order(std::slice::from_ref(images), |_, _, bytes| {
-            let (dataset, unused) = &mut *state.lock().expect("calls for one leaf never overlap");
+            let (all, unused) = &mut *state.lock().expect("calls for one leaf never overlap");
             unused.extend_from_slice(bytes);
             let whole = unused.len() - unused.len() % length;
             let added = unused[..whole].chunks(length).try_for_each(|bytes| {
                 let picture = pictures::from_bytes(stored, bytes.to_vec())?;
-                progress.set(dataset.len() as u64, labels.len() as u64);
-                dataset.add(&fitted(picture, dataset.shape), crc32c(bytes), labels[dataset.len()])
+                progress.set(all.len() as u64, labels.len() as u64);
+                all.add(&fitted(picture, all.shape), crc32c(bytes), labels[all.len()])
             });
             unused.drain(..whole);
             Ok(added.map_err(|error| std::io::Error::other(error.to_string()))?)

@@ -1,0 +1,99 @@
+//! Weights that the video VAE's graphs name, and that are computed instead of being stored.
+
+use std::sync::Arc;
+
+use splashdown_kernels::{Conv, Graph, Padding, Result, Weights, Window};
+
+use crate::weights::Leaves;
+
+/// After the name of a causal kernel, this names its taps on the present frame. A still picture
+/// needs no others, since all the frames before it are zeros.
+pub const PRESENT: &str = "[-1]";
+
+/// A model's leaves, and the weights that are derived.
+pub struct Derived {
+    pub leaves: Leaves,
+    pub fixed: Vec<Shortcut>,
+}
+
+impl Weights for Derived {
+    fn read(&self, name: &str) -> Result<Arc<Vec<f32>>> {
+        if let Some(whole) = name.strip_suffix(PRESENT) {
+            let taps = self.leaves.read(whole)?;
+            return Ok(Arc::new(taps[taps.len() / 3 * 2..].to_vec()));
+        }
+        match self.fixed.iter().find(|shortcut| shortcut.name() == name) {
+            Some(shortcut) => Ok(Arc::new(shortcut.kernel())),
+            None => self.leaves.read(name),
+        }
+    }
+}
+
+/// One frame's part in the shortcut around a level of Wan 2.2.
+///
+/// On the way down, the shortcut lines up the channels of a box of frames, rows and columns, and
+/// averages runs of them. On the way up it repeats channels, and deals them out over such a box.
+/// Both are linear, so each is a convolution with a fixed kernel and needs no operator of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Shortcut {
+    pub window: Window,
+    pub inputs: usize,
+    pub outputs: usize,
+    /// The frames in the box, and which of them this is for.
+    pub frames: usize,
+    pub frame: usize,
+}
+
+impl Shortcut {
+    pub const DOWN: Window = Window::Down(Padding::After);
+    pub const UP: Window = Window::Transposed(Padding::After);
+
+    pub fn name(&self) -> String {
+        format!("{self:?}")
+    }
+
+    pub fn conv(self, graph: &Graph) -> Conv {
+        let shape = [self.taps(), self.taps(), self.inputs, self.outputs];
+        Conv::new(self.window, graph.weight(self.name(), &shape))
+    }
+
+    /// Whether the channels divide evenly, as diffusers requires.
+    pub fn is_even(self) -> bool {
+        let [many, few] = self.lined_up();
+        many.is_multiple_of(few)
+    }
+
+    fn taps(self) -> usize {
+        if self.window == Window::Point { 1 } else { 3 }
+    }
+
+    fn side(self) -> usize {
+        if self.window == Window::Point { 1 } else { 2 }
+    }
+
+    /// The channels of the whole box on the finer side, and those of a position on the coarser one.
+    fn lined_up(self) -> [usize; 2] {
+        let volume = self.frames * self.side() * self.side();
+        match self.window {
+            Self::UP => [self.outputs * volume, self.inputs],
+            _ => [self.inputs * volume, self.outputs],
+        }
+    }
+
+    fn kernel(self) -> Vec<f32> {
+        let (Self { inputs, outputs, frames, frame, .. }, side) = (self, self.side());
+        let ([many, few], taps) = (self.lined_up(), self.taps());
+        let (run, mut kernel) = (many / few, vec![0.0; taps * taps * inputs * outputs]);
+        for place in (0..many).filter(|place| place / (side * side) % frames == frame) {
+            let (y, x) = (place / side % side, place % side);
+            let (fine, coarse) = (place / (frames * side * side), place / run);
+            // A transposed convolution gives even rows and columns its last tap, and odd ones the middle.
+            let (tap, input, output, weight) = match self.window {
+                Self::UP => ((2 - y) * taps + 2 - x, coarse, fine, 1.0),
+                _ => (y * taps + x, fine, coarse, 1.0 / run as f32),
+            };
+            kernel[(tap * inputs + input) * outputs + output] = weight;
+        }
+        kernel
+    }
+}

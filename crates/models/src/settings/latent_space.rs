@@ -1,0 +1,29 @@
+//! The latents that a denoiser was trained on.
+
+use std::num::NonZero;
+
+use serde::{Deserialize, Serialize};
+use splashdown_kernels::Array;
+
+use crate::{LatentScale, Result};
+
+/// All that it takes to get from what a denoiser draws to what its VAE decodes.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct LatentSpace {
+    /// The [fingerprint](crate::Vae::fingerprint) of the VAE.
+    pub vae: String,
+    /// Pixels along a side for each position of a latent.
+    pub scale: NonZero<usize>,
+    /// The normalisation that the data set's latents were stored with, if any.
+    pub stored: Option<LatentScale>,
+    /// What gives each channel of the stored latents a mean of 0 and a deviation of 1.
+    pub standard: LatentScale,
+}
+
+impl LatentSpace {
+    /// Turns what the denoiser drew into raw latents.
+    pub fn undo(&self, drawn: &mut Array) -> Result<()> {
+        self.standard.undo(drawn)?;
+        self.stored.iter().try_for_each(|stored| stored.undo(drawn))
+    }
+}

@@ -1,0 +1,244 @@
+//! Runs the VAE over the tasks of shards. Other threads read and crop the next pictures meanwhile.
+
+use std::{
+    num::NonZero,
+    sync::{
+        Arc,
+        mpsc::{Receiver, sync_channel},
+    },
+};
+
+use rayon::prelude::*;
+use splashdown_models::{Array, Posterior, Shape};
+
+use super::manifest::{DatasetSettings, Skipped};
+use super::source::{Loaded, Pixels, Source};
+use super::task::{Moments, ShardTask, ShardWriter};
+use crate::error::{At, Error, Result, ensure};
+use crate::media::{Extent, Stream};
+use crate::observer::{Observer, Progress, check_stop, note_profile};
+use crate::vae::VaePipeline;
+
+/// The pixels that go through the VAE at once. It takes this many to spread the cost of reading
+/// the weights over small pictures.
+const PIXELS_A_BATCH: usize = 1 << 17;
+const MOST_PICTURES_A_BATCH: usize = 64;
+
+/// What the reader hands on: a task, and then each of its sources in order.
+enum Read {
+    Task(Arc<ShardTask>),
+    Source(Result<Loaded>),
+}
+
+pub struct Encoder<'a> {
+    vae: &'a VaePipeline,
+    settings: &'a DatasetSettings,
+    /// The pictures in a batch.
+    batch: usize,
+    observer: &'a dyn Observer,
+}
+
+impl<'a> Encoder<'a> {
+    /// Fails if the VAE cannot take pictures of this size.
+    pub fn new(
+        vae: &'a VaePipeline,
+        settings: &'a DatasetSettings,
+        observer: &'a dyn Observer,
+    ) -> Result<Self> {
+        let (height, width) = (settings.options.height, settings.options.width);
+        let shape =
+            |pictures| Shape { pictures, channels: vae.model().pixel_channels(), height, width };
+        vae.model().check_stills(shape(1))?;
+        let mut batch = (PIXELS_A_BATCH / (height * width)).clamp(1, MOST_PICTURES_A_BATCH);
+        while batch > 1 && vae.model().check_stills(shape(batch)).is_err() {
+            batch /= 2;
+        }
+        Ok(Self { vae, settings, batch, observer })
+    }
+
+    /// Writes the shard of each task. `progress` counts on from `done` samples towards `total`.
+    pub fn run(
+        &self,
+        tasks: impl Iterator<Item = Result<ShardTask>> + Send,
+        progress: &dyn Progress,
+        [mut done, total]: [usize; 2],
+    ) -> Result<()> {
+        let threads = self.vae.options().threads.map_or(0, NonZero::get);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(std::io::Error::other)?;
+        let (at_once, channels) =
+            (self.batch.max(pool.current_num_threads()), self.vae.model().pixel_channels());
+        let (sender, receiver) = sync_channel(at_once);
+        // A failed send means that the VAE's side has failed, and has an error to give.
+        let read = move || -> Result<()> {
+            for task in tasks {
+                let task = Arc::new(task?);
+                let load = |source: &Source| source.load(&task.root, &task.settings, channels);
+                let some = |some: &[Source]| {
+                    pool.install(|| some.par_iter().map(load).collect::<Vec<_>>())
+                };
+                let sources = task.sources.chunks(at_once).flat_map(some).map(Read::Source);
+                if [Read::Task(task.clone())]
+                    .into_iter()
+                    .chain(sources)
+                    .any(|it| sender.send(it).is_err())
+                {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        progress.set(done as u64, total as u64);
+        std::thread::scope(|scope| {
+            let (reader, receiver) = (scope.spawn(read), receiver);
+            while let Ok(Read::Task(task)) = receiver.recv() {
+                self.write_shard(&task, &receiver, &mut |samples| {
+                    done += samples;
+                    progress.set(done as u64, total as u64);
+                })?;
+            }
+            reader.join().expect("the reader does not panic")
+        })?;
+        note_profile(self.observer, self.vae.model().profile());
+        Ok(())
+    }
+
+    fn write_shard(
+        &self,
+        task: &ShardTask,
+        read: &Receiver<Read>,
+        count: &mut dyn FnMut(usize),
+    ) -> Result<()> {
+        ensure!(
+            self.vae.fingerprint()? == task.vae,
+            "the VAE is not the one that the job began with"
+        );
+        let mut shard = ShardWriter::begin(task)?;
+        // The pictures that wait for a batch to fill, each with the number of its sample.
+        let mut waiting = Vec::new();
+        for (index, source) in task.sources.iter().enumerate() {
+            check_stop(self.observer)?;
+            let Ok(Read::Source(loaded)) = read.recv() else { unreachable!("each source is sent") };
+            let (samples, mut fault) = (task.samples_of(index), None);
+            match loaded.map(Arc::new) {
+                Err(error) => fault = Some(error),
+                Ok(loaded) => {
+                    for number in samples.clone() {
+                        let Pixels::Moving(copy) = &loaded.pixels else {
+                            waiting.push((number, source, loaded.clone()));
+                            if waiting.len() == self.batch {
+                                self.write_stills(task, &mut waiting, &mut shard)?;
+                            }
+                            continue;
+                        };
+                        self.write_stills(task, &mut waiting, &mut shard)?;
+                        let frames = source.frames(
+                            &task.root,
+                            copy.as_ref(),
+                            self.settings,
+                            self.video_sizes(),
+                        );
+                        match frames.and_then(|frames| self.clip(frames, task.is_flipped(number))) {
+                            Ok(moments) => shard.add(number, source, &loaded, moments)?,
+                            Err(error) if matches!(error.root(), Error::Model(_)) => {
+                                return Err(error).at(&source.name);
+                            }
+                            Err(error) => fault = Some(error),
+                        }
+                    }
+                }
+            }
+            if let Some(error) = fault {
+                // Ctrl-C reaches ffmpeg too, which must not get a sound video listed as broken.
+                check_stop(self.observer)?;
+                let skipped = Skipped { source: source.name.clone(), cause: error.to_string() };
+                // A source whose two samples lie in two shards is reported by the first.
+                if !task.is_flipped(samples.start) {
+                    self.observer.failed(&skipped.error());
+                }
+                shard.skip(skipped);
+            }
+            count(samples.len());
+        }
+        self.write_stills(task, &mut waiting, &mut shard)?;
+        shard.finish()
+    }
+
+    /// Whether a source can be read, which is tried without the VAE.
+    pub fn can_read(&self, task: &ShardTask, source: &Source) -> bool {
+        match source.load(&task.root, self.settings, self.vae.model().pixel_channels()) {
+            Ok(Loaded { pixels: Pixels::Moving(copy), .. }) => {
+                source.frames(&task.root, copy.as_ref(), self.settings, self.video_sizes()).is_ok()
+            }
+            loaded => loaded.is_ok(),
+        }
+    }
+
+    fn video_sizes(&self) -> [usize; 2] {
+        let model = self.vae.model();
+        [model.pixel_channels(), if self.settings.single_frames { 1 } else { model.time_scale() }]
+    }
+
+    fn write_stills(
+        &self,
+        task: &ShardTask,
+        waiting: &mut Vec<(usize, &Source, Arc<Loaded>)>,
+        shard: &mut ShardWriter,
+    ) -> Result<()> {
+        let picture = |(number, _, loaded): &(usize, _, Arc<Loaded>)| match &loaded.pixels {
+            Pixels::Still(picture) => Ok(flipped(picture.clone(), task.is_flipped(*number))),
+            Pixels::Moving(_) => unreachable!("only pictures wait"),
+        };
+        let Some(first) = waiting.first() else { return Ok(()) };
+        let extent = Extent { batch: waiting.len(), ..Extent::pictures(picture(first)?.shape()) };
+        let pixels = Stream::new(extent, waiting.iter().map(picture)).take(extent.batch)?;
+        let moments = self.normalized(self.vae.model().moments_of_stills(&pixels)?)?;
+        let frames = self.vae.is_video().then_some(1);
+        let extent = Extent { batch: 1, frames, ..Extent::pictures(moments.shape()) };
+        for ((number, source, loaded), values) in waiting.drain(..).zip(moments.pictures()) {
+            shard.add(
+                number,
+                source,
+                &loaded,
+                Moments { extent, values: values.to_vec(), rate: None },
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The moments of a video: those of one clip or, from a VAE for stills, those of each frame.
+    fn clip(&self, frames: Stream, flips: bool) -> Result<Moments> {
+        let (extent, rate) = (frames.extent, frames.rate);
+        let mut frames = frames.map(extent, move |frame| Ok(flipped(frame, flips)));
+        if self.settings.single_frames {
+            frames = self.vae.suit(frames.into_pictures());
+        }
+        let mut moments = self.vae.encode_stream(frames, Posterior::Moments, 0)?;
+        let extent = Extent { batch: 1, frames: Some(moments.extent.total()), ..moments.extent };
+        let by_frame = self.normalized(moments.take(extent.length())?)?;
+        let planes: Vec<_> = by_frame.values().chunks(extent.shape(1).area()).collect();
+        let of_channel =
+            |channel| planes[channel..].iter().step_by(extent.channels).copied().flatten();
+        Ok(Moments {
+            extent,
+            values: (0..extent.channels).flat_map(of_channel).copied().collect(),
+            rate,
+        })
+    }
+
+    fn normalized(&self, mut moments: Array) -> Result<Array> {
+        self.settings
+            .normalize
+            .iter()
+            .try_for_each(|scale| scale.apply_to_moments(&mut moments))?;
+        Ok(moments)
+    }
+}
+
+fn flipped(mut picture: Array, flips: bool) -> Array {
+    if flips {
+        let width = picture.shape().width;
+        picture.values_mut().chunks_mut(width).for_each(<[f32]>::reverse);
+    }
+    picture
+}

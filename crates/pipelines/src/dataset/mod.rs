@@ -1,0 +1,347 @@
+//! A data set of latents: pictures and videos, cropped and encoded into shards.
+//!
+//! A [`DatasetJob`] lists the data, and cuts the list into a [`ShardTask`] for each shard. A task
+//! writes its shard and then a receipt, on this machine or on another. A shard whose receipt agrees
+//! with its task is done, which is how a killed job resumes. The job finishes by summing the
+//! receipts into the manifest. [`Shards`] reads the samples back for training.
+
+mod encode;
+mod listing;
+mod manifest;
+mod options;
+mod read;
+mod shard;
+mod source;
+mod task;
+mod walk;
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    num::NonZero,
+    path::{Path, PathBuf},
+};
+
+pub use self::manifest::Skipped;
+use self::manifest::{DatasetSettings, Receipt, Totals, VaeRecord};
+pub use self::options::{DatasetOptions, ShardFormat, ValueType};
+pub use self::task::ShardTask;
+use self::{encode::Encoder, listing::Listing, task::RECEIPTS};
+pub(crate) use self::{manifest::Manifest, read::Shards, walk::MOST_CLASSES};
+use crate::error::{At, Result, bail, ensure, invalid};
+use crate::media::{files, pictures};
+use crate::observer::{Observer, Unit, check_stop};
+use crate::text::plural;
+use crate::vae::{Normalize, VaePipeline};
+use crate::{Error, lock};
+
+const CARRIES_ON: &str = "; the same command carries on";
+const FORCE: &str = "name another folder, or give --force to start afresh";
+
+/// A data set that is being made. It holds the lock of its folder.
+pub struct DatasetJob {
+    output: PathBuf,
+    manifest: Manifest,
+    listing: Listing,
+    /// The shards that were not done when the job began.
+    pending: Vec<usize>,
+    _lock: File,
+}
+
+/// What a finished data set holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DatasetSummary {
+    /// The samples in all the shards.
+    pub samples: usize,
+    /// The names of the shards' files.
+    pub shards: Vec<String>,
+    /// The names of the class folders, in the order of their labels.
+    pub classes: Vec<String>,
+    /// The pictures and videos that could not be read.
+    pub skipped: Vec<Skipped>,
+}
+
+impl DatasetJob {
+    /// Lists `data`, and finds which shards `output` still lacks. It fails if those that are there
+    /// were made in another way, unless `force` has them removed.
+    pub fn plan(
+        vae: &VaePipeline,
+        [data, output]: [&Path; 2],
+        options: DatasetOptions,
+        normalize: Option<Normalize>,
+        force: bool,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        for path in [data, output] {
+            let is_local = path.to_str().is_some_and(|text| !text.contains("://"));
+            ensure!(
+                is_local,
+                "{}: it must be a local path in UTF-8; mount a bucket",
+                path.display()
+            );
+        }
+        fs::metadata(data).at(data.display())?;
+        ensure!(
+            !files::is_same(data, output),
+            "{}: the output needs a folder of its own",
+            output.display()
+        );
+        let settings = DatasetSettings {
+            normalize: vae.scaling(normalize, observer)?.map(|scaling| scaling.numbers),
+            precision: vae.options().effective_precision().to_string(),
+            single_frames: !vae.takes_clips(),
+            options,
+        };
+        let (model, encoder) = (vae.model(), Encoder::new(vae, &settings, observer)?);
+        pictures::check_channels(model.pixel_channels())?;
+        if let Some(frames) = settings.options.frames.filter(|_| vae.takes_clips()) {
+            let unit = model.time_scale();
+            ensure!(
+                (frames.get() - 1) % unit == 0,
+                "a clip must have {unit}k + 1 frames, not {frames}"
+            );
+        }
+        let vae_record = VaeRecord {
+            digest: vae.fingerprint()?,
+            location: vae.location(),
+            latent_channels: model.latent_channels(),
+            scale: NonZero::new(model.scale()).expect("it is a power of two"),
+        };
+
+        let is_new = !output.exists();
+        let (lock, earlier) = claim(output, observer).at(output.display())?;
+        let listing = Listing::of(data, output, observer).inspect_err(|_| {
+            if is_new {
+                let _only_to_be_tidy =
+                    (fs::remove_file(output.join(lock::FILE)), fs::remove_dir(output));
+            }
+        })?;
+        let manifest = Manifest {
+            vae: vae_record,
+            settings: settings.clone(),
+            classes: listing.classes.clone(),
+            sources: listing.len,
+            sources_crc32c: listing.names_crc32c,
+            contents: None,
+        };
+        match earlier {
+            Some(_) if force => remove_shards(output).at(output.display())?,
+            Some(earlier) => check_same(&manifest, &earlier).at(output.display())?,
+            None => {}
+        }
+        let mut job = Self {
+            output: std::path::absolute(output)?,
+            manifest,
+            listing,
+            pending: Vec::new(),
+            _lock: lock,
+        };
+        job.pending = job.find_pending(&encoder, observer)?;
+        if !job.pending.is_empty() {
+            job.manifest.write(output)?;
+            fs::create_dir_all(output.join(RECEIPTS)).at(output.display())?;
+        }
+        Ok(job)
+    }
+
+    /// The numbers of the shards that are still to be written.
+    pub fn pending(&self) -> &[usize] {
+        &self.pending
+    }
+
+    /// The task of the shard with this number.
+    pub fn task(&self, index: usize) -> Result<ShardTask> {
+        ensure!(index < self.shards(), "the data set has no shard {index}");
+        let (samples, copies) = (self.samples_of(index), self.manifest.settings.options.copies());
+        Ok(ShardTask {
+            root: self.listing.root.clone(),
+            output: self.output.clone(),
+            vae: self.manifest.vae.digest.clone(),
+            settings: self.manifest.settings.clone(),
+            has_captions: self.listing.has_captions,
+            index,
+            sources: self.listing.sources(samples.start / copies..samples.end.div_ceil(copies))?,
+            samples,
+        })
+    }
+
+    /// Writes every pending shard on this machine, and [finishes](Self::finish).
+    pub fn run(self, vae: &VaePipeline, observer: &dyn Observer) -> Result<DatasetSummary> {
+        let left: usize = self.pending.iter().map(|&index| self.samples_of(index).len()).sum();
+        let tasks = self.pending.iter().map(|&index| self.task(index));
+        let (encoder, progress) = (
+            Encoder::new(vae, &self.manifest.settings, observer)?,
+            observer.start("encoding", Unit::Steps),
+        );
+        let counts = [self.samples() - left, self.samples()];
+        encoder.run(tasks, &*progress, counts).map_err(|error| match error.root() {
+            Error::Interrupted | Error::Model(splashdown_models::Error::Interrupted) => {
+                error.advise(CARRIES_ON)
+            }
+            _ => error,
+        })?;
+        drop(progress);
+        let reported = self.pending.clone();
+        self.summarize(&reported, observer)
+    }
+
+    /// Writes the manifest, once every task has been run. The observer hears of each skipped file.
+    pub fn finish(self, observer: &dyn Observer) -> Result<DatasetSummary> {
+        self.summarize(&[], observer)
+    }
+
+    /// The observer has already heard of the skipped files of the shards in `reported`.
+    fn summarize(mut self, reported: &[usize], observer: &dyn Observer) -> Result<DatasetSummary> {
+        let (mut totals, mut shards, mut skipped) =
+            (Totals::default(), Vec::new(), Vec::<Skipped>::new());
+        for index in 0..self.shards() {
+            let task = self.task(index)?;
+            let lacking = || {
+                invalid!(
+                    "{}: it was not written{CARRIES_ON}",
+                    self.output.join(task.file()).display()
+                )
+            };
+            let receipt = receipt_of(&task).ok_or_else(lacking)?;
+            totals.add(receipt.totals);
+            shards.push(receipt.shard);
+            for one in receipt.skipped {
+                if skipped.last().is_some_and(|last| last.source == one.source) {
+                    continue;
+                }
+                if reported.binary_search(&index).is_err() {
+                    observer.failed(&one.error());
+                }
+                skipped.push(one);
+            }
+        }
+        let contents = totals.into_contents(shards, skipped);
+        ensure!(contents.samples > 0, "none of the pictures and videos could be read");
+        let summary = DatasetSummary {
+            samples: contents.samples,
+            shards: contents.shards.iter().map(|shard| shard.file.clone()).collect(),
+            classes: self.manifest.classes.clone(),
+            skipped: contents.skipped.clone(),
+        };
+        self.manifest.contents = Some(contents);
+        self.manifest.write(&self.output)?;
+        let samples = plural(summary.samples, "sample", "samples");
+        let shards = plural(summary.shards.len(), "shard", "shards");
+        let mut words = format!("{} holds {samples} in {shards}", self.output.display());
+        if !summary.classes.is_empty() {
+            words += &format!(", of {}", plural(summary.classes.len(), "class", "classes"));
+        }
+        if !summary.skipped.is_empty() {
+            let files = plural(summary.skipped.len(), "file", "files");
+            words += &format!("; skipped {files}, which {} lists", Manifest::FILE);
+        }
+        observer.note(&words);
+        Ok(summary)
+    }
+
+    /// The samples that there are if every file can be read.
+    fn samples(&self) -> usize {
+        self.listing.len * self.manifest.settings.options.copies()
+    }
+
+    fn shards(&self) -> usize {
+        self.samples().div_ceil(self.manifest.settings.options.samples_per_shard.get())
+    }
+
+    fn samples_of(&self, shard: usize) -> std::ops::Range<usize> {
+        let size = self.manifest.settings.options.samples_per_shard.get();
+        shard * size..self.samples().min((shard * size).saturating_add(size))
+    }
+
+    /// A shard is done again if one of its files has changed, or if one that it skipped can now be read.
+    fn find_pending(&self, encoder: &Encoder, observer: &dyn Observer) -> Result<Vec<usize>> {
+        let (mut pending, mut stale) = (Vec::new(), 0);
+        for index in 0..self.shards() {
+            check_stop(observer)?;
+            let task = self.task(index)?;
+            let is_done = receipt_of(&task).is_some_and(|receipt| {
+                let skipped: BTreeSet<_> = receipt.skipped.iter().map(|it| &it.source).collect();
+                !task
+                    .sources
+                    .iter()
+                    .any(|it| skipped.contains(&it.name) && encoder.can_read(&task, it))
+            });
+            if !is_done {
+                stale += usize::from(fs::remove_file(task.receipt()).is_ok());
+                pending.push(index);
+            }
+        }
+        if pending.len() < self.shards() {
+            observer.note(&format!(
+                "{} of {} shards are done already",
+                self.shards() - pending.len(),
+                self.shards()
+            ));
+        }
+        if stale > 0 {
+            let shards = plural(stale, "shard", "shards");
+            observer
+                .note(&format!("doing {shards} again, since the data or the shard has changed"));
+        }
+        Ok(pending)
+    }
+}
+
+impl ShardTask {
+    /// Writes the shard and its receipt. To run a task twice does no harm.
+    pub fn run(&self, vae: &VaePipeline, observer: &dyn Observer) -> Result<()> {
+        let progress = observer.start("encoding", Unit::Steps);
+        let tasks = std::iter::once(Ok(self.clone()));
+        Encoder::new(vae, &self.settings, observer)?.run(tasks, &*progress, [0, self.samples.len()])
+    }
+}
+
+/// The receipt of a task whose shard is there, and was made from the files as they are now.
+fn receipt_of(task: &ShardTask) -> Option<Receipt> {
+    let bytes = fs::metadata(task.output.join(task.file())).ok()?.len();
+    let receipt = Receipt::read(&task.receipt()).ok().flatten();
+    receipt.filter(|receipt| receipt.task_crc32c == task.checksum() && receipt.shard.bytes == bytes)
+}
+
+/// Makes and locks the folder, and reads the manifest of an earlier job.
+fn claim(output: &Path, observer: &dyn Observer) -> Result<(File, Option<Manifest>)> {
+    ensure!(!output.exists() || output.is_dir(), "it is a file, and a data set needs a folder");
+    fs::create_dir_all(output)?;
+    let is_free = files::list(output)?.is_empty() || Manifest::is_in(output);
+    ensure!(is_free, "it holds something other than a data set; name a new folder");
+    Ok((lock::take(output, "dataset", observer)?, Manifest::read(output)?))
+}
+
+fn check_same(now: &Manifest, earlier: &Manifest) -> Result<()> {
+    ensure!(
+        now.vae.digest == earlier.vae.digest,
+        "it was made with another VAE, {}; {FORCE}",
+        earlier.vae.location
+    );
+    if let Some(difference) = now.settings.difference(&earlier.settings) {
+        bail!("it was made with {difference}; {FORCE}");
+    }
+    ensure!(
+        (now.sources, now.sources_crc32c) == (earlier.sources, earlier.sources_crc32c),
+        "it was made from other files: {} then, and {} now; {FORCE}",
+        earlier.sources,
+        now.sources
+    );
+    Ok(())
+}
+
+/// Removes the shards and the receipts of an earlier job, and nothing else.
+fn remove_shards(output: &Path) -> Result<()> {
+    if output.join(RECEIPTS).exists() {
+        fs::remove_dir_all(output.join(RECEIPTS))?;
+    }
+    for path in files::list(output)? {
+        let name = files::name(&path);
+        let parts = name.strip_prefix("latents-").and_then(|rest| rest.split_once('.'));
+        if matches!(parts, Some((number, "tar" | "tfrecord")) if number.parse::<u64>().is_ok()) {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! A shard's file, in either format: written sample by sample, and read back at any sample.
+
+mod tfrecord;
+mod webdataset;
+
+use std::{
+    fs::File,
+    io::{BufReader, Seek, SeekFrom, Write},
+};
+
+use half::f16;
+use serde_json::{Map, Value};
+use splashdown_checkpoint::DType;
+
+use super::{ShardFormat, ValueType};
+use crate::error::{Result, ensure};
+
+/// One picture or clip as it is stored.
+pub struct Sample<'a> {
+    pub key: String,
+    pub shape: Vec<usize>,
+    pub dtype: ValueType,
+    /// The moments, as little-endian bytes.
+    pub moments: Vec<u8>,
+    pub label: Option<usize>,
+    pub caption: Option<&'a str>,
+    /// `source`, `flipped`, and whatever else is known of it.
+    pub about: Map<String, Value>,
+}
+
+/// What training needs of a sample. The bytes end with the moments.
+pub struct Stored {
+    pub bytes: Vec<u8>,
+    pub label: Option<usize>,
+}
+
+impl ShardFormat {
+    pub(super) fn extension(self) -> &'static str {
+        match self {
+            Self::WebDataset => "tar",
+            Self::TfRecord => "tfrecord",
+        }
+    }
+
+    pub(super) fn write(self, out: &mut impl Write, sample: &Sample) -> Result<()> {
+        match self {
+            Self::WebDataset => webdataset::write(out, sample),
+            Self::TfRecord => tfrecord::write(out, sample),
+        }
+    }
+
+    /// What follows the last sample.
+    pub(super) fn ending(self) -> &'static [u8] {
+        match self {
+            Self::WebDataset => &webdataset::ENDING,
+            Self::TfRecord => &[],
+        }
+    }
+
+    /// Where each sample of a shard starts. No moments are read.
+    pub(super) fn offsets(self, shard: File) -> Result<Vec<u64>> {
+        match self {
+            Self::WebDataset => webdataset::offsets(shard),
+            Self::TfRecord => tfrecord::offsets(shard),
+        }
+    }
+
+    pub(super) fn read(self, mut shard: File, offset: u64) -> Result<Stored> {
+        shard.seek(SeekFrom::Start(offset))?;
+        match self {
+            Self::WebDataset => webdataset::read(BufReader::new(shard)),
+            Self::TfRecord => tfrecord::read(BufReader::new(shard)),
+        }
+    }
+}
+
+impl ValueType {
+    pub(super) fn dtype(self) -> DType {
+        match self {
+            Self::Float32 => DType::F32,
+            Self::Float16 => DType::F16,
+        }
+    }
+
+    pub(super) fn encode(self, values: &[f32]) -> Result<Vec<u8>> {
+        if self == Self::Float32 {
+            return Ok(bytemuck::cast_slice(values).to_vec());
+        }
+        let halves = values.iter().map(|&value| f16::from_f32(value));
+        ensure!(halves.clone().all(f16::is_finite), "its moments are too large for float16");
+        Ok(halves.flat_map(f16::to_le_bytes).collect())
+    }
+}

@@ -1,0 +1,156 @@
+//! One picture or video of the data, with what lies beside it, and how it is read.
+
+use std::{
+    fs::{self, File},
+    io::{Read, Seek, SeekFrom, Write},
+    ops::Range,
+    path::Path,
+};
+
+use image::DynamicImage;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use splashdown_models::Array;
+use tempfile::NamedTempFile;
+
+use super::manifest::DatasetSettings;
+use crate::error::{At, Error, Result, bail, ensure, invalid};
+use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
+use crate::observer::Silent;
+
+/// No caption or JSON of a sample is longer. A longer file is something else with the same name.
+const MOST_TEXT_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Source {
+    /// Its path in the data. That of a tar file's member starts with the tar file's.
+    pub name: String,
+    pub media: Place,
+    pub caption: Option<Place>,
+    /// The JSON of a WebDataset sample.
+    pub about: Option<Place>,
+    pub label: Option<usize>,
+    /// Why it cannot be read, if the listing has already shown that.
+    pub fault: Option<String>,
+    /// A checksum of the sizes and the dates of its files.
+    pub stamp: u32,
+}
+
+/// A file in the data, or some of its bytes.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Place {
+    pub file: String,
+    pub range: Option<Range<u64>>,
+}
+
+/// A source that has been read as far as it can be without the VAE.
+pub struct Loaded {
+    pub pixels: Pixels,
+    pub caption: Option<String>,
+    pub about: Option<Value>,
+}
+
+pub enum Pixels {
+    /// A picture, cropped.
+    Still(Array),
+    /// A video, which is read as it is encoded. One from a tar file has been copied out of that.
+    Moving(Option<NamedTempFile>),
+}
+
+impl Place {
+    fn read(&self, root: &Path, most: u64) -> Result<Vec<u8>> {
+        let (path, mut bytes) = (root.join(&self.file), Vec::new());
+        // Opening a pipe would wait for ever.
+        let found = fs::metadata(&path)?;
+        ensure!(found.is_file(), "it is not a plain file");
+        let Range { start, end } = self.range.clone().unwrap_or(0..found.len());
+        ensure!(end - start <= most, "it has more than {most} bytes");
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(start))?;
+        file.take(end - start).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 == end - start, "{}", crate::error::CUT_OFF);
+        Ok(bytes)
+    }
+
+    /// The text, as an editor may have saved it: with a byte order mark, and either line ending.
+    pub fn text(&self, root: &Path) -> Result<String> {
+        let bytes = self.read(root, MOST_TEXT_BYTES)?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "it is neither UTF-8 nor marked as UTF-16");
+        Ok(text.replace("\r\n", "\n").trim_end().to_owned())
+    }
+}
+
+impl Source {
+    pub fn load(&self, root: &Path, settings: &DatasetSettings, channels: usize) -> Result<Loaded> {
+        /// A larger file is no picture that could be decoded, nor a clip that belongs in a tar file.
+        const MOST_BYTES: u64 = 1 << 30;
+        if let Some(fault) = &self.fault {
+            bail!("{fault}");
+        }
+        let caption = self.caption.as_ref().map(|place| place.text(root).at("its caption"));
+        let about = self.about.as_ref().map(|place| {
+            place
+                .text(root)
+                .and_then(|text| text.parse().map_err(|why| invalid!("{why}")))
+                .at("its JSON")
+        });
+        let name = Path::new(&self.name);
+        let pixels = if self.is_moving(root, settings) {
+            let copy = self.media.range.as_ref().map(|_| -> Result<_> {
+                let ending = format!(".{}", name.extension().unwrap_or_default().display());
+                let mut copy = NamedTempFile::with_suffix(ending)?;
+                copy.write_all(&self.media.read(root, MOST_BYTES)?)?;
+                Ok(copy)
+            });
+            Pixels::Moving(copy.transpose()?)
+        } else {
+            let picture = pictures::decode(&self.media.read(root, MOST_BYTES)?)?;
+            Pixels::Still(cropped(picture, settings, channels)?)
+        };
+        Ok(Loaded { pixels, caption: caption.transpose()?, about: about.transpose()? })
+    }
+
+    /// To a VAE for stills, an animation is its first frame, as it is to Pillow.
+    fn is_moving(&self, root: &Path, settings: &DatasetSettings) -> bool {
+        let path = root.join(&self.media.file);
+        match Format::of_extension(Path::new(&self.name)) {
+            Format::Video(_) => true,
+            _ if settings.single_frames => false,
+            Format::Gif => true,
+            _ => path.is_file() && pictures::animation(&path).is_ok_and(|frames| frames.is_some()),
+        }
+    }
+
+    /// The cropped frames of a video, of which a VAE with this `time_scale` can take all.
+    pub fn frames<'a>(
+        &self,
+        root: &Path,
+        copy: Option<&NamedTempFile>,
+        settings: &'a DatasetSettings,
+        [channels, time_scale]: [usize; 2],
+    ) -> Result<Stream<'a>> {
+        let path = copy.map_or_else(|| root.join(&self.media.file), |copy| copy.path().to_owned());
+        let spec = InputSpec { what: "pixels", channels: 3, is_video: true, channels_last: false };
+        // The source's name is put before each cause, so the path is taken off.
+        let unnamed = |error: Error| {
+            invalid!("{}", error.to_string().replace(&format!("{}: ", path.display()), ""))
+        };
+        let mut video = pixels::read(&path, spec, &Silent).map_err(unnamed)?;
+        let (found, options) = (video.extent.length(), &settings.options);
+        let frames = options.frames.map_or(found - (found - 1) % time_scale, |frames| frames.get());
+        ensure!(found >= frames, "it has only {found} of the {frames} frames");
+        let (height, width, rate) = (options.height, options.width, video.rate);
+        let extent = Extent { batch: 1, frames: Some(frames), channels, height, width };
+        let next = move || cropped(pictures::from_frame(&video.frame()?)?, settings, channels);
+        Ok(Stream::in_chunks(extent, next).at_rate(rate))
+    }
+}
+
+fn cropped(picture: DynamicImage, settings: &DatasetSettings, channels: usize) -> Result<Array> {
+    let size = [settings.options.height, settings.options.width];
+    pictures::to_frame(
+        crop::centre_crop(pictures::opaque(picture)?.into_rgb8(), size).into(),
+        channels,
+    )
+}

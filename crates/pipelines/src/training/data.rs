@@ -1,0 +1,129 @@
+//! What a run is trained on: pictures, or a data set of their latents.
+
+use std::{num::NonZero, path::Path};
+
+use splashdown_models::{Metrics, Settings, Trainer};
+
+use super::{fitted::Fitted, survey::Survey};
+use crate::dataset::{Manifest, Shards};
+use crate::error::{Result, ensure};
+use crate::observer::Observer;
+
+/// The data before the model is known, which decides the size that pictures are fitted to.
+pub enum Found {
+    Pictures(Box<Survey>),
+    Latents(Box<Shards>),
+}
+
+pub enum Data {
+    Pictures(Fitted),
+    Latents(Box<Shards>),
+}
+
+impl Found {
+    pub fn at(path: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
+        Ok(match Manifest::is_in(path) {
+            true => Self::Latents(Shards::open(path, observer)?.into()),
+            false => Self::Pictures(Survey::of(path, run, observer)?.into()),
+        })
+    }
+
+    pub fn latents(&self) -> Option<&Shards> {
+        match self {
+            Self::Pictures(_) => None,
+            Self::Latents(shards) => Some(shards),
+        }
+    }
+
+    pub fn channels_and_classes(&self) -> (usize, usize) {
+        match self {
+            Self::Pictures(survey) => (survey.channels, survey.classes),
+            Self::Latents(shards) => (shards.manifest.vae.latent_channels, shards.classes()),
+        }
+    }
+
+    /// The settings that the data gives a new run, which may start from weights with `inherited` ones.
+    pub fn settings(&self, inherited: &Settings) -> Result<Settings> {
+        let mut implied = Settings::default();
+        let ([height, width], class_names) = match self {
+            Self::Pictures(survey) => {
+                (inherited.size().unwrap_or(survey.usual_size()), &survey.class_names)
+            }
+            Self::Latents(shards) => {
+                // Weights that know this VAE's latents keep the scale that they learnt them at.
+                let (space, options) = (shards.space(), &shards.manifest.settings.options);
+                let known = inherited
+                    .latents()
+                    .filter(|it| (&it.vae, &it.stored) == (&space.vae, &space.stored));
+                implied = implied.with_latents(Some(known.cloned().unwrap_or(space)));
+                implied.set("clip_sample", "false")?;
+                ([options.height, options.width], &shards.manifest.classes)
+            }
+        };
+        implied.set("size", &format!("{width}x{height}"))?;
+        if !class_names.is_empty() {
+            implied.set("class_names", &serde_json::json!(class_names).to_string())?;
+        }
+        Ok(implied)
+    }
+
+    /// Makes the data ready for the `trainer`. Pictures are decoded into a file in the `run`'s folder.
+    pub fn prepare(
+        self,
+        trainer: &Trainer,
+        run: &Path,
+        threads: Option<NonZero<usize>>,
+        observer: &dyn Observer,
+    ) -> Result<Data> {
+        let size = trainer.settings().size().expect("a trainer's settings are complete");
+        let shards = match self {
+            Self::Pictures(survey) => {
+                ensure!(
+                    trainer.settings().latents().is_none(),
+                    "the run is trained on latents, not on pictures"
+                );
+                return Fitted::fill(*survey, size, run, threads, observer).map(Data::Pictures);
+            }
+            Self::Latents(shards) => shards,
+        };
+        let (options, found) =
+            (&shards.manifest.settings.options, shards.manifest.vae.latent_channels);
+        let (wanted, height, width) = (trainer.channels(), options.height, options.width);
+        ensure!(found == wanted, "the model takes {wanted} channels, and the latents have {found}");
+        ensure!(
+            size == [height, width],
+            "the latents are of pictures of {width}x{height}, and cannot be resized"
+        );
+        Ok(Data::Latents(shards))
+    }
+}
+
+impl Data {
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Pictures(pictures) => pictures.len(),
+            Self::Latents(shards) => shards.len(),
+        }
+    }
+
+    pub fn checksum(&self) -> u32 {
+        match self {
+            Self::Pictures(pictures) => pictures.checksum(),
+            Self::Latents(shards) => shards.checksum(),
+        }
+    }
+
+    /// Has the `trainer` take a step on these samples.
+    pub fn step(&self, trainer: &mut Trainer, indices: &[usize]) -> Result<Metrics> {
+        Ok(match self {
+            Self::Pictures(pictures) => {
+                let (batch, labels) = pictures.batch(indices, trainer.channels())?;
+                trainer.step(&batch, &labels)?
+            }
+            Self::Latents(shards) => {
+                let (moments, labels) = shards.batch(indices)?;
+                trainer.step_on_moments(&moments, &labels)?
+            }
+        })
+    }
+}

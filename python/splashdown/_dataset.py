@@ -1,0 +1,100 @@
+"""Data sets of latents."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from . import _native
+from ._listener import Listener, Progress
+from ._model import Model, Normalization, PictureSize, height_and_width
+from ._options import Location, refuse_unknown
+
+
+class DatasetOptions(TypedDict, total=False):
+    """The keyword arguments of `dataset`."""
+
+    flip: bool
+    """Whether each picture is also encoded mirrored."""
+    frames: int | None
+    """The frames to take from the start of each video; by default as many as the VAE can take."""
+    samples_per_shard: int | None
+    """By default 1000."""
+    format: Literal["webdataset", "tfrecord"]
+    dtype: Literal["float32", "float16"]
+    channels_last: bool
+    normalize: Normalization | None
+    force: bool
+    """Whether to remove the shards that are in the folder, and start afresh."""
+    progress: Progress | None
+    """It is called with a word for the work, how much is done, and the total."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A finished data set of latents."""
+
+    samples: int
+    shards: list[str]
+    """The paths of the shards' files."""
+    classes: list[str]
+    """The names of the class folders, in the order of their labels."""
+    skipped: dict[str, str]
+    """What is wrong with each picture or video that could not be read."""
+
+
+def dataset(
+    vae: Model | Location,
+    data: Location,
+    output: Location,
+    *,
+    size: PictureSize,
+    **options: Unpack[DatasetOptions],
+) -> Dataset:
+    """Crops and encodes pictures or videos into shards of the posterior's moments.
+
+    A job that was stopped carries on where it was. A file that cannot be read gives a warning.
+
+    Args:
+        vae: The VAE or its checkpoint. Give a `Model` to choose the device or the threads.
+        data: Class folders, pictures with captions beside them, videos, or WebDataset tar files.
+        output: The data set's folder.
+        size: What each picture is scaled and cropped to: a side, or `"WIDTHxHEIGHT"`.
+    """
+    job = plan(loaded(vae), data, output, size, options)
+    return summary(output, *job.run(Listener(options.get("progress"))))
+
+
+def loaded(vae: Model | Location) -> Model:
+    return vae if isinstance(vae, Model) else Model(vae)
+
+
+def plan(
+    vae: Model, data: Location, output: Location, size: PictureSize, options: DatasetOptions
+) -> _native.DatasetJob:
+    refuse_unknown(options, DatasetOptions, "dataset")
+    request = {
+        "data": os.fspath(data),
+        "output": os.fspath(output),
+        "size": height_and_width(size),
+        "flip": False,
+        "frames": None,
+        "samples_per_shard": None,
+        "format": "webdataset",
+        "dtype": "float32",
+        "channels_last": False,
+        "normalize": None,
+        "force": False,
+        **options,
+    }
+    return _native.DatasetJob(vae._model, request, Listener(options.get("progress")))
+
+
+def summary(
+    output: Location,
+    samples: int,
+    shards: list[str],
+    classes: list[str],
+    skipped: list[tuple[str, str]],
+) -> Dataset:
+    return Dataset(samples, [str(Path(output, name)) for name in shards], classes, dict(skipped))

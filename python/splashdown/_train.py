@@ -1,0 +1,106 @@
+"""Training the class-conditional UNet."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypedDict, Unpack
+
+from . import _native
+from ._listener import Listener, Progress, StepMetrics
+from ._model import Running, as_json
+from ._options import (
+    Globs,
+    Location,
+    Selection,
+    Size,
+    absolute,
+    in_bytes,
+    refuse_unknown,
+    selection,
+)
+
+
+class Recipe(TypedDict, total=False):
+    """How to train. Each is the command's flag of the same name, and has its default."""
+
+    steps: int
+    batch: int
+    seed: int
+    learning_rate: float
+    warmup: int
+    weight_decay: float
+    clip_norm: float
+    ema_decay: float
+    label_dropout: float
+    flip: bool
+
+
+class Request(NamedTuple):
+    data: str
+    output: str
+    resume: bool
+    init: tuple[str, Selection] | None
+    vae: str | None
+    running: Running
+    recipe: str
+    save_every: int | None
+    preview_every: int | None
+    keep: int | None
+
+
+def train(
+    data: Location,
+    output: Location,
+    *,
+    resume: bool = False,
+    init: Location | None = None,
+    vae: Location | None = None,
+    settings: Mapping[str, Any] | None = None,
+    save_every: int | None = None,
+    preview_every: int | None = None,
+    keep: int | None = None,
+    threads: int | None = None,
+    max_memory: Size | None = None,
+    callback: Callable[[StepMetrics], object] | None = None,
+    progress: Progress | None = None,
+    step: int | None = None,
+    item: str | None = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    **recipe: Unpack[Recipe],
+) -> int:
+    """Trains the UNet as the command does, and returns the step that the run ends on.
+
+    That step is saved however the run is stopped: by `callback`, by an exception in that, or by
+    Ctrl-C. The exception is then raised.
+
+    Args:
+        data: Class folders of pictures, a `.npz` of `images` and `labels`, or a `dataset`'s folder.
+        output: The run's folder.
+        resume: Whether to carry on from the run's latest step, with the arguments that it had.
+        init: A checkpoint whose weights and settings a new run starts from.
+        vae: The VAE that decodes previews of latents; by default the one that made them.
+        settings: The UNet's settings, such as `{"objective": "v"}`.
+        callback: It is called after each step. If it returns a true value, the run stops there.
+        progress: It is called with a word for the work, how much is done, and the total.
+        step, item, include, exclude: The part of `init` to open, as for `load`.
+    """
+    refuse_unknown(recipe, Recipe, "train")
+    chosen = selection(step, item, include, exclude)
+    if init is None and chosen != Selection():
+        raise TypeError(
+            "`step`, `item`, `include` and `exclude` are about `init`; is `steps` meant?"
+        )
+    request = Request(
+        os.fspath(data),
+        os.fspath(output),
+        resume,
+        None if init is None else (absolute(init), chosen),
+        None if vae is None else absolute(vae),
+        Running("cpu", "f32", threads, in_bytes(max_memory), as_json(settings)),
+        json.dumps(recipe, default=lambda number: number.item(), allow_nan=False),
+        save_every,
+        preview_every,
+        keep,
+    )
+    return _native.train(request, Listener(progress, callback))
