@@ -1,18 +1,13 @@
 """Listing, checking, converting and loading checkpoints, beside Orbax and TensorStore."""
 
-import dataclasses
-import http.server
 import json
 import os
-import threading
-import time
 from pathlib import Path
 from typing import Any
 
-from harness import OUR_RUNS, Bench, Timing, Work, job
+from harness import Bench, Timing, Work, job
 
 DEVICES = 64
-DELAY = 0.05
 
 
 def write_case(path: Path, name: str, tiny: bool) -> None:
@@ -79,13 +74,14 @@ def orbax_imports(source: Path, output: Path) -> Work:
     return lambda: PyTreeCheckpointer().save(output, load_file(source))
 
 
-def tensorstore_reads(source: Path) -> Work:
+def tensorstore_reads(source: Path | str) -> Work:
     """All arrays at once, through one cache of the index, with none of Orbax's Python."""
     import tensorstore as ts
 
     def read() -> list[Any]:
         context = ts.Context({"cache_pool": {"total_bytes_limit": 100_000_000}})
-        store = ts.KvStore.open({"driver": "ocdbt", "base": f"file://{source}"}, context=context)
+        url = f"file://{source}" if isinstance(source, Path) else f"{source}/"
+        store = ts.KvStore.open({"driver": "ocdbt", "base": url}, context=context)
         base = store.result()
         names = [key.decode()[:-7] for key in base.list().result() if key.endswith(b"/.zarray")]
         spec = {"driver": "zarr", "recheck_cached_data": False, "recheck_cached_metadata": False}
@@ -176,33 +172,3 @@ for command in ("ls", "verify"):
 @job("scaling-verify-64-mib", "layer_0", by_default=False)
 def more_bytes(bench: Bench, layers: str) -> list[Timing]:
     return [bench.ours("verify", case(bench, "large"), "--include", layers)]
-
-
-@job("latency", by_default=False)
-def latency(bench: Bench) -> list[Timing]:
-    """`ls` of many leaves from a web server that delays each answer."""
-    tree, requests = case(bench, "many"), []
-
-    class Slow(http.server.BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def do_GET(self) -> None:
-            requests.append(self.path)
-            time.sleep(DELAY)
-            file = tree / self.path.lstrip("/")
-            whole = memoryview(file.read_bytes() if file.is_file() else b"")
-            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
-            part = whole[int(first) : int(last or len(whole)) + 1]
-            self.send_response_only(206 if part else 404)
-            end = int(first) + len(part) - 1
-            self.send_header("Content-Range", f"bytes {first}-{end}/{len(whole)}")
-            self.send_header("Content-Length", str(len(part)))
-            self.end_headers()
-            self.wfile.write(part)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Slow) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        timing = bench.ours("ls", f"http://127.0.0.1:{server.server_port}/")
-        server.shutdown()
-    return [dataclasses.replace(timing, note=f"{len(requests) // OUR_RUNS} requests")]

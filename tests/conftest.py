@@ -50,7 +50,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 class Command:
     """The binary under test. `env` is added to an environment without cloud settings."""
 
-    def __init__(self):
+    def __init__(self, cache):
         self.binary = Path(
             os.environ.get("SPLASHDOWN", ROOT / "target/debug/splashdown")
         ).absolute()
@@ -59,6 +59,8 @@ class Command:
         self.env = {
             name: value for name, value in os.environ.items() if not name.startswith(foreign)
         }
+        # An upload that is killed leaves its journal here.
+        self.env["XDG_CACHE_HOME"] = str(cache)
 
     def __call__(self, *words, status=0, env=None):
         """Runs it, checks its exit status, and returns the finished process."""
@@ -82,8 +84,8 @@ class Command:
 
 
 @pytest.fixture(scope="session")
-def splashdown():
-    return Command()
+def splashdown(tmp_path_factory):
+    return Command(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

@@ -14,12 +14,15 @@
 //! # Ok::<(), splashdown_checkpoint::Error>(())
 //! ```
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+};
 
 use splashdown_mapping::{Account, Adapter, Mapping, Source};
 pub use splashdown_mapping::{History, LeftOut, family_file};
 
-use crate::{Checkpoint, DType, Error, Result};
+use crate::{Checkpoint, DType, Error, Leaf, Result};
 
 /// A list of rules. Each works on the result of those before it.
 #[derive(Clone, Debug, Default)]
@@ -121,6 +124,11 @@ impl Rules {
     /// The lazy result. Fails if a rule matches nothing or does not suit a leaf, or if two leaves
     /// end up with one name.
     pub fn apply(&self, checkpoint: &Checkpoint) -> Result<Reshaped> {
+        if self.mapping.is_empty() {
+            let (left_out, notes, account) = Default::default();
+            let (checkpoint, untouched) = (checkpoint.clone(), Some(Arc::default()));
+            return Ok(Reshaped { checkpoint, left_out, notes, account, untouched });
+        }
         let source: Arc<dyn Source> = Arc::new(checkpoint.clone());
         let (leaves, mut account) = self.mapping.apply(source)?;
         Ok(Reshaped {
@@ -128,6 +136,7 @@ impl Rules {
             left_out: std::mem::take(&mut account.left_out),
             notes: std::mem::take(&mut account.notes),
             account,
+            untouched: None,
         })
     }
 }
@@ -148,12 +157,20 @@ pub struct Reshaped {
     /// What the rules assumed, for the user to check.
     pub notes: Vec<String>,
     pub(crate) account: Account,
+    /// Without rules each leaf comes from itself. Those histories are made only if one is asked for.
+    untouched: Option<Arc<OnceLock<HashMap<String, History>>>>,
 }
 
 impl Reshaped {
     /// The history of the result's leaf called `name`.
     pub fn history(&self, name: &str) -> Option<&History> {
-        self.account.histories.get(name)
+        let Some(untouched) = &self.untouched else { return self.account.histories.get(name) };
+        let itself = |leaf: &Leaf| {
+            let mut history = History::default();
+            history.sources.push(leaf.name().to_owned());
+            (leaf.name().to_owned(), history)
+        };
+        untouched.get_or_init(|| self.checkpoint.leaves().iter().map(itself).collect()).get(name)
     }
 
     /// The leaves in which finite values have become infinite or NaN, or have hit the limit of a

@@ -6,9 +6,10 @@ mod ui;
 use std::ffi::OsString;
 
 use clap::Parser;
+use splashdown_storage::network;
 
 use crate::commands::{Cli, Outcome};
-use crate::ui::terminal;
+use crate::ui::{interrupt, terminal};
 
 /// Runs a command line, whose first word is the program's name, and returns its exit status.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
@@ -19,7 +20,9 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
-    match cli.run() {
+    ui::memory::exit_when_denied();
+    network::listen(|news| terminal::note(news));
+    match interrupt::stop().obey(|| cli.run()) {
         Ok(Outcome::Done) => 0,
         Ok(Outcome::Findings) => 1,
         Err(error) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
-use splashdown_array::{Container, DType, Key, Kind, LazyArray, Leaf};
+use splashdown_array::{Container, DType, Key, KeyRef, Kind, LazyArray, Leaf};
 use splashdown_storage::json::parse_json;
 use splashdown_storage::{Error, Location, Result};
 
@@ -49,17 +49,17 @@ impl Notes {
     ) -> Notes {
         let note = |leaf: &Leaf| {
             let dtype = leaf.dtype().filter(|&dtype| !is_native(dtype));
-            let splits = |key: &Key| matches!(key, Key::Name(name) if !name.contains('.'));
-            let plain_path = !leaf.path().is_empty() && leaf.path().iter().all(splits);
+            let splits = |key| matches!(key, KeyRef::Name(name) if !name.contains('.'));
+            let plain_path = leaf.keys().depth() > 0 && leaf.keys().iter().all(splits);
             if plain_path && dtype.is_none() && *leaf.kind() == Kind::Array {
                 return None;
             }
-            let key = |key: &Key| match key {
-                Key::Index(index) => serde_json::Value::from(*index),
+            let key = |key| match key {
+                KeyRef::Index(index) => serde_json::Value::from(index),
                 name => name.text().into(),
             };
             let mut note = Note {
-                path: leaf.path().iter().map(key).collect(),
+                path: leaf.keys().iter().map(key).collect(),
                 kind: leaf.kind().name().into(),
                 dtype: dtype.map(|dtype| dtype.name().into()),
                 generator: None,

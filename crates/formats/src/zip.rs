@@ -1,10 +1,11 @@
 //! Zip files, which hold `.npz`, PyTorch's checkpoints and packed folders. Members are read lazily.
 
-use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read, Write};
+use std::ops::Range;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use ::zip::{CompressionMethod, ZipArchive, result::ZipError};
-use splashdown_array::{Codec, DType, LazyArray, explain, limits, unzip};
+use splashdown_array::{Codec, DType, LazyArray, ZipMember, explain, limits};
 use splashdown_storage::{Blob, Content, Cursor, Error, Location, Result};
 
 use crate::context::OpenContext;
@@ -12,6 +13,7 @@ use crate::streamed::streamed;
 
 /// A member up to this size is read at once when it is opened as a file.
 const SMALL_BYTES: u64 = 16 << 20;
+const HEAD_BYTES: u64 = 1 << 10;
 
 pub(crate) fn starts(head: &[u8]) -> bool {
     matches!(head, [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..])
@@ -25,9 +27,10 @@ pub(crate) struct Archive {
 #[derive(Clone)]
 pub(crate) struct Member {
     name: String,
-    stored: Blob,
-    deflated: bool,
-    crc: u32,
+    file: Location,
+    /// From its header to where the next member starts.
+    place: Range<u64>,
+    listed: ZipMember,
     /// The size once it is inflated.
     pub size: u64,
 }
@@ -40,11 +43,15 @@ impl Archive {
         };
         let cursor = Cursor::new(file)?;
         let size = cursor.size;
-        let mut zip = ZipArchive::new(cursor).map_err(damaged)?;
+        let zip = ZipArchive::new(cursor).map_err(damaged)?;
         limits::check_leaves(zip.len())?;
+        let start = |index| Ok(zip.by_index_data(index).map_err(damaged)?.header_start());
+        let mut starts = (0..zip.len()).map(start).collect::<Result<Vec<u64>>>()?;
+        starts.extend([zip.central_directory_start(), size]);
+        starts.sort_unstable();
         let mut members = BTreeMap::new();
         for index in 0..zip.len() {
-            let member = zip.by_index_raw(index).map_err(damaged)?;
+            let member = zip.by_index_data(index).map_err(damaged)?;
             let deflated = member.compression() == CompressionMethod::DEFLATE;
             if member.encrypted() || !(deflated || member.compression() == CompressionMethod::STORE)
             {
@@ -52,29 +59,62 @@ impl Archive {
                     "the zip file is encrypted, or compressed other than by deflate; unpack it",
                 ));
             }
-            let end = member.data_start().saturating_add(member.compressed_size());
-            if end > size {
-                return Err(file.cut_off(end));
+            let (start, stored_bytes) = (member.header_start(), member.compressed_size());
+            let least = start.saturating_add(ZipMember::HEADER_BYTES).saturating_add(stored_bytes);
+            if least > size {
+                return Err(file.cut_off(least));
             }
-            let stored = Blob::Part(file.clone(), member.data_start()..end);
-            let (name, crc, size) = (member.name().to_owned(), member.crc32(), member.size());
-            members.insert(name.clone(), Member { name, stored, deflated, crc, size });
+            let next = starts[starts.partition_point(|&other| other < least)];
+            let place = start..next.min(least + 2 * u64::from(u16::MAX));
+            let listed = ZipMember { deflated, stored_bytes, crc: member.crc32() };
+            let (name, size) = (member.name().map_err(damaged)?.into_owned(), member.size());
+            members.insert(name.clone(), Member { name, file: file.clone(), place, listed, size });
         }
         Ok(Archive { file: file.clone(), members })
+    }
+
+    /// The members, with the header and the first bytes of each at hand.
+    pub fn with_heads(&self) -> Result<Cow<'_, BTreeMap<String, Member>>> {
+        if !self.file.is_remote() {
+            return Ok(Cow::Borrowed(&self.members));
+        }
+        let file = self.file.preloaded(self.members.values().map(Member::head))?;
+        let mut members = self.members.clone();
+        members.values_mut().for_each(|member| member.file = file.clone());
+        Ok(Cow::Owned(members))
     }
 }
 
 impl Member {
-    pub fn open(&self) -> Result<impl Read + '_> {
-        unzip(&self.stored, self.deflated, self.crc)
+    fn stored(&self) -> Blob {
+        Blob::Part(self.file.clone(), self.place.clone())
+    }
+
+    /// Where its header lies, with enough of its bytes to hold most headers of their own.
+    fn head(&self) -> Range<u64> {
+        self.place.start..self.place.end - self.listed.stored_bytes.saturating_sub(HEAD_BYTES)
+    }
+
+    /// Gives `read` the member's bytes.
+    fn with_bytes<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
+        read(&mut self.listed.open(&self.stored())?)
+    }
+
+    /// Gives `parse` the member's bytes, of which it is likely to want only the first.
+    pub fn parse_head<T>(&self, parse: impl Fn(&mut dyn Read) -> Result<T>) -> Result<T> {
+        let head = Member { place: self.head(), ..self.clone() };
+        head.with_bytes(&parse)
+            .or_else(|error| if error.is_in_data() { self.with_bytes(&parse) } else { Err(error) })
     }
 
     /// All of a member that holds metadata.
     pub fn read(&self) -> Result<Vec<u8>> {
         limits::check_metadata(self.size)?;
         let mut bytes = Vec::new();
-        let read = self.open()?.take(self.size + 1).read_to_end(&mut bytes);
-        if read.map_err(|error| explain(error, self.size))? as u64 == self.size {
+        let count = self.with_bytes(|member| {
+            member.take(self.size + 1).read_to_end(&mut bytes).map_err(|it| explain(it, self.size))
+        })?;
+        if count as u64 == self.size {
             Ok(bytes)
         } else {
             Err(Error::damaged("a member of the zip file differs from its declared size"))
@@ -89,20 +129,24 @@ impl Member {
                 format!("{dtype} {shape:?} takes {needed} bytes, but its member has {found}");
             return Err(Error::damaged(cause));
         }
-        let codec = Codec::Zip { deflated: self.deflated, skip, crc: self.crc };
-        streamed(dtype, shape, self.stored.clone(), codec)
+        streamed(dtype, shape, self.stored(), Codec::Zip { member: self.listed, skip })
     }
 
     /// How a folder that stands for the archive gets at the member's bytes.
     pub fn content(&self, context: &mut OpenContext) -> Result<Content> {
-        if let (Blob::Part(_, range), false) = (&self.stored, self.deflated) {
-            return Ok(Content::Stored(range.clone()));
+        if !self.listed.deflated {
+            let head = Blob::Part(self.file.clone(), self.head());
+            let rest = self.listed.rest_of_header(&mut head.open()?)?;
+            let start = self.place.start + ZipMember::HEADER_BYTES + rest;
+            return Ok(Content::Stored(start..start + self.listed.stored_bytes));
         }
         context.unpacking.spend(self.size)?;
         let member = self.clone();
         let unpack = move |out: &mut dyn Write| {
-            let mut bytes = BufReader::with_capacity(1 << 16, member.open()?);
-            io::copy(&mut bytes, out).map(drop).map_err(|error| explain(error, member.size))
+            member.with_bytes(|bytes| {
+                let copied = io::copy(&mut BufReader::with_capacity(1 << 16, bytes), out);
+                copied.map(drop).map_err(|error| explain(error, member.size))
+            })
         };
         Ok(Content::Packed(self.size, Box::new(unpack)))
     }
@@ -116,7 +160,6 @@ impl Member {
         } else {
             self.content(context)?
         };
-        let zip = self.stored.file().expect("it lies in a file");
-        Ok(zip.archive([(self.name.clone(), content)]).join(&self.name))
+        Ok(self.file.archive([(self.name.clone(), content)]).join(&self.name))
     }
 }

@@ -16,6 +16,9 @@ pub struct Graph {
     pub(crate) nodes: RefCell<Vec<Node>>,
     pub(crate) outputs: RefCell<Vec<usize>>,
     weights: RefCell<Vec<Weight>>,
+    /// Bytes that the caller holds while the graph runs, and that count against the memory limit.
+    #[doc(hidden)]
+    pub beside: usize,
 }
 
 pub(crate) struct Node {

@@ -27,6 +27,8 @@ pub type Slot = usize;
 pub struct Plan {
     pub steps: Vec<Step>,
     pub outputs: Vec<Slot>,
+    /// See [`Graph::beside`].
+    pub beside: usize,
 }
 
 /// One pass over memory, and the shape of the tensor that it stores.
@@ -207,7 +209,7 @@ impl Plan {
             fuser.views.push(view);
         }
         let outputs = outputs.iter().map(|&node| fuser.stored(node)).collect();
-        Self { steps: fuser.steps, outputs }
+        Self { steps: fuser.steps, outputs, beside: graph.beside }
     }
 
     /// The weights of all the steps, in the order that they are needed.
@@ -236,7 +238,7 @@ impl Plan {
     pub fn for_pictures(&self, pictures: usize) -> Self {
         let mut steps = self.steps.clone();
         steps.iter_mut().for_each(|step| step.shape.pictures = pictures);
-        Self { steps, outputs: self.outputs.clone() }
+        Self { steps, outputs: self.outputs.clone(), beside: self.beside }
     }
 
     pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {

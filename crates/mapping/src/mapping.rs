@@ -90,6 +90,11 @@ impl Mapping {
         self
     }
 
+    /// Whether it leaves every leaf as it is.
+    pub fn is_empty(&self) -> bool {
+        self.stages.is_empty() && self.adapter.is_none() && self.options == ModelOptions::default()
+    }
+
     /// Whether the leaves keep their names and shapes.
     pub fn only_cast(&self) -> bool {
         self.stages.iter().all(|stage| matches!(stage, Stage::Rule(rule) if rule.only_casts()))

@@ -85,7 +85,9 @@ impl Options {
     }
 
     pub(crate) fn memory_limit(&self) -> usize {
-        self.max_memory.unwrap_or_else(free_memory)
+        // A larger limit than the system allows would end in an abort or a kill.
+        let allowed = splashdown_storage::memory::room().map_or(usize::MAX, |room| room as usize);
+        self.max_memory.unwrap_or_else(free_memory).min(allowed)
     }
 
     pub(crate) fn for_cpu(&self, reuse: Reuse) -> CpuOptions {

@@ -1,6 +1,7 @@
 //! One node of the B-tree.
 
 use std::{
+    collections::HashMap,
     ops::{Deref, Range},
     sync::Arc,
 };
@@ -24,7 +25,7 @@ pub enum Value {
     },
 }
 
-/// The bytes of an inline value, shared with the node that holds them.
+/// The bytes of an inline value, shared with the other values of its node.
 #[derive(Clone)]
 pub struct Inline {
     body: Arc<Vec<u8>>,
@@ -89,7 +90,7 @@ impl Node {
     /// memory comes out of `room`.
     pub fn parse(bytes: &[u8], link: &Link, end: Option<&[u8]>, room: &mut usize) -> Parsed<Node> {
         spend(room, bytes.len())?;
-        let body = Arc::new(unwrap_envelope(bytes, NODE_MAGIC)?);
+        let body = unwrap_envelope(bytes, NODE_MAGIC)?;
         spend(room, body.len())?;
         let mut input = Input(&body);
         let height = input.byte()?;
@@ -110,7 +111,7 @@ impl Node {
             return Err("its keys are out of order".into());
         }
         if height == 0 {
-            let values = values(&mut input, rows, &files, &body)?;
+            let values = values(&mut input, rows, &files)?;
             return Ok(Node::Leaf(Entries { keys, values }));
         }
         let (file, offset, length) =
@@ -132,19 +133,24 @@ impl Node {
     }
 }
 
-fn values(
-    input: &mut Input,
-    rows: usize,
-    files: &FileTable,
-    body: &Arc<Vec<u8>>,
-) -> Parsed<Vec<Value>> {
+fn values(input: &mut Input, rows: usize, files: &FileTable) -> Parsed<Vec<Value>> {
     let (lengths, kinds) = (input.column(rows)?, input.column(rows)?);
     let indirect = kinds.iter().filter(|&&kind| kind == 1).count();
     let mut places = input.column(indirect)?.into_iter().zip(input.column(indirect)?);
+    // Most arrays of a large tree have the same metadata, so each distinct value is kept only once.
+    let (mut body, mut known, mut spans) = (Vec::new(), HashMap::new(), Vec::new());
+    for (&length, _) in lengths.iter().zip(&kinds).filter(|(_, kind)| **kind == 0) {
+        let bytes = input.take(length)?;
+        let add = || {
+            body.extend_from_slice(bytes);
+            (body.len() - bytes.len()) as u32..body.len() as u32
+        };
+        spans.push(known.entry(bytes).or_insert_with(add).clone());
+    }
+    let (body, mut spans) = (Arc::new(body), spans.into_iter());
     let value = |(length, kind)| match kind {
         0 => {
-            let start = (body.len() - input.0.len()) as u32;
-            let span = start..start + input.take(length)?.len() as u32;
+            let span = spans.next().expect("one was made for each inline value");
             Ok(Value::Inline(Inline { body: body.clone(), span }))
         }
         1 => {

@@ -102,7 +102,7 @@ impl<'a> Input<'a> {
 
     /// Expands prefix-coded strings, putting `prefix` before each.
     pub fn strings(&mut self, prefix: &[u8], lengths: &[(u64, u64)]) -> Parsed<Strings> {
-        let mut strings = Strings::default();
+        let mut strings = Strings { bytes: Vec::new(), edges: vec![0] };
         let mut current = prefix.to_vec();
         for &(shared, suffix) in lengths {
             if shared > (current.len() - prefix.len()) as u64 {
@@ -113,9 +113,8 @@ impl<'a> Input<'a> {
             if current.len() > MAX_KEY_BYTES || strings.bytes.len() > MAX_NODE_BYTES {
                 return Err("its keys are longer than the limit".into());
             }
-            let start = strings.bytes.len();
             strings.bytes.extend_from_slice(&current);
-            strings.spans.push(start as u32..strings.bytes.len() as u32);
+            strings.edges.push(strings.bytes.len() as u32);
         }
         Ok(strings)
     }
@@ -145,24 +144,29 @@ impl<'a> Input<'a> {
 }
 
 /// Byte strings in one allocation.
-#[derive(Default)]
 pub(crate) struct Strings {
     bytes: Vec<u8>,
-    spans: Vec<Range<u32>>,
+    /// Where each starts, and last where the last one ends.
+    edges: Vec<u32>,
 }
 
 impl Strings {
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
-        self.spans.iter().map(|span| self.at(span))
+        self.edges.array_windows().map(|&[start, end]| &self.bytes[start as usize..end as usize])
     }
 
     /// The position of `string`, if the strings are sorted.
     pub fn find(&self, string: &[u8]) -> Option<usize> {
-        self.spans.binary_search_by(|span| self.at(span).cmp(string)).ok()
-    }
-
-    fn at(&self, span: &Range<u32>) -> &[u8] {
-        &self.bytes[span.start as usize..span.end as usize]
+        let mut rows = 0..self.edges.len() - 1;
+        while !rows.is_empty() {
+            let row = rows.start.midpoint(rows.end);
+            match self.bytes[self.edges[row] as usize..self.edges[row + 1] as usize].cmp(string) {
+                std::cmp::Ordering::Less => rows.start = row + 1,
+                std::cmp::Ordering::Equal => return Some(row),
+                std::cmp::Ordering::Greater => rows.end = row,
+            }
+        }
+        None
     }
 }
 

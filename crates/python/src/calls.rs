@@ -1,6 +1,7 @@
 //! Long calls: off the GIL, stopped by Ctrl-C, and failing with ordinary exceptions.
 
 use std::{
+    io::Write,
     panic::resume_unwind,
     sync::{
         Arc,
@@ -17,13 +18,14 @@ use pyo3::exceptions::{
 };
 use pyo3::prelude::*;
 use splashdown_checkpoint::{Error, ErrorKind, Reader};
+use splashdown_storage::{network, stop::Stop};
 
 pyo3::import_exception!(splashdown._errors, DamagedError);
 
 /// How often Python's signal handlers get to run.
 pub const POLL: Duration = Duration::from_millis(50);
-/// How long stopped work may take to clean up. After that it is waiting for a server, and is left
-/// to end by itself. It owns the buffers that it writes to, so they are not freed before then.
+/// How long stopped work may take to clean up. After that it is left to end by itself.
+/// It owns the buffers that it writes to, so they are not freed before then.
 pub const GRACE: Duration = Duration::from_secs(2);
 
 /// Runs `work` with a reader that Ctrl-C stops.
@@ -41,12 +43,15 @@ pub fn blocking<T: Send + 'static>(
 /// raises an exception, `stop` is set.
 pub fn until_signal<T: Send + 'static>(
     py: Python,
-    stop: &AtomicBool,
+    stop: &Arc<AtomicBool>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
+    // The line goes past `sys.stderr`, as the thread that has it to say must not wait for the GIL.
+    network::listen(|news| drop(writeln!(std::io::stderr(), "splashdown: {news}")));
     py.detach(|| {
         let (sender, receiver) = mpsc::sync_channel(1);
-        let worker = thread::Builder::new().spawn(move || drop(sender.send(work())))?;
+        let obeyed = Stop::default().or(stop);
+        let worker = thread::Builder::new().spawn(move || drop(sender.send(obeyed.obey(work))))?;
         loop {
             match receiver.recv_timeout(POLL) {
                 Ok(done) => return Ok(done),

@@ -94,6 +94,11 @@ impl Error {
         Error::new(ErrorKind::Interrupted, "interrupted")
     }
 
+    #[doc(hidden)]
+    pub fn out_of_memory() -> Error {
+        Error::new(ErrorKind::Io, "the system gives no more memory")
+    }
+
     /// Names the file, unless one is named already.
     #[doc(hidden)]
     pub fn in_file(mut self, file: impl fmt::Display) -> Error {

@@ -19,7 +19,7 @@ use crate::backend::remote::environment::{hub_home, user_cache, variable};
 use crate::backend::remote::hub::{COMMIT_DIGITS, Hub, is_hex};
 use crate::backend::remote::{Remote, retry};
 use crate::error::{Error, ErrorKind, Result};
-use crate::location::{Blob, Location};
+use crate::location::{Blob, Location, ReadAhead, Wanted};
 use crate::parallel;
 use crate::staging::StagedFile;
 
@@ -81,7 +81,7 @@ impl CachedRepository {
         files: &[(Location, Entry)],
         progress: &(dyn Fn(u64, u64) -> bool + Sync),
     ) -> Result<PathBuf> {
-        let commit = retry(|| self.hub.commit())?;
+        let commit = retry(&*self.hub, || self.hub.commit())?;
         let content = |(file, entry): &(Location, Entry)| match blob_name(entry) {
             Some(name) => self.folder.join("blobs").join(name),
             None => self.copy_of(file, commit),
@@ -96,9 +96,16 @@ impl CachedRepository {
         let total = lacking.iter().filter_map(|(_, entry)| entry.size).sum();
         let done = AtomicU64::new(0);
         let advance = |bytes| progress(done.fetch_add(bytes, Relaxed) + bytes, total);
-        parallel::for_each(lacking.len(), self.location.threads(), |(), index| {
+        let whole = |(file, _): &&(Location, Entry)| {
+            Ok(Wanted::all_of(Blob::Part(file.clone(), 0..file.size()?)))
+        };
+        let ahead = ReadAhead::new(
+            lacking.iter().map(whole).collect::<Result<_>>()?,
+            crate::memory::data_bytes(),
+        );
+        parallel::for_each(lacking.len(), parallel::cores().min(4), |(), index| {
             let (file, entry) = lacking[index];
-            download(file, entry, &content(lacking[index]), &advance)
+            download(file, &ahead.take(index), entry, &content(lacking[index]), &advance)
         })?;
         for (file, entry) in unlinked {
             let Some(name) = blob_name(entry) else { continue };
@@ -185,6 +192,7 @@ fn write_text(path: &Path, text: &str) -> Result<()> {
 
 fn download(
     file: &Location,
+    blob: &Blob,
     entry: &Entry,
     path: &Path,
     advance: &dyn Fn(u64) -> bool,
@@ -195,8 +203,7 @@ fn download(
         Ok(staged) => staged,
         Err(error) => return unless_overtaken(Err(error)),
     };
-    let (blob, mut hasher) = (Blob::Part(file.clone(), 0..file.size()?), Sha256::new());
-    let mut stream = blob.open()?;
+    let (mut stream, mut hasher) = (blob.open()?, Sha256::new());
     loop {
         let bytes = stream.fill_buf()?;
         let count = bytes.len();

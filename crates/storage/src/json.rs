@@ -7,7 +7,9 @@
 use std::{borrow::Cow, fmt, marker::PhantomData, sync::LazyLock};
 
 use regex::bytes::{Captures, Regex};
-use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error as _, MapAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeOwned, Deserializer, Error as _, IgnoredAny, MapAccess, Visitor,
+};
 
 use crate::error::{Error, Result};
 
@@ -70,26 +72,39 @@ pub struct Pairs<K, V>(pub Vec<(K, V)>);
 
 impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Pairs<K, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Collect<K, V>(PhantomData<(K, V)>);
+        let mut pairs = Vec::new();
+        let visitor = EachPair(|key, value| pairs.push((key, value)), PhantomData);
+        deserializer.deserialize_map(visitor).map(|()| Pairs(pairs))
+    }
+}
 
-        impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for Collect<K, V> {
-            type Value = Pairs<K, V>;
+/// Gives `take` each value of a JSON object as soon as it is parsed.
+pub fn for_each_value<'de, D: Deserializer<'de>, V: Deserialize<'de>>(
+    deserializer: D,
+    mut take: impl FnMut(V),
+) -> Result<(), D::Error> {
+    deserializer.deserialize_map(EachPair(|_: IgnoredAny, value| take(value), PhantomData))
+}
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
+struct EachPair<F, K, V>(F, PhantomData<(K, V)>);
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut pairs = Vec::new();
-                while let Some(pair) = map.next_entry()? {
-                    pairs.push(pair);
-                    crate::limits::check_leaves(pairs.len()).map_err(A::Error::custom)?;
-                }
-                Ok(Pairs(pairs))
-            }
+impl<'de, F: FnMut(K, V), K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de>
+    for EachPair<F, K, V>
+{
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        let mut count = 0;
+        while let Some((key, value)) = map.next_entry()? {
+            count += 1;
+            crate::limits::check_leaves(count).map_err(A::Error::custom)?;
+            self.0(key, value);
         }
-
-        deserializer.deserialize_map(Collect(PhantomData))
+        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::{
 };
 
 use crate::error::Result;
+use crate::stop::Stop;
 
 /// How many threads this process can run at once.
 pub fn cores() -> usize {
@@ -51,10 +52,11 @@ pub fn for_each_or_fewer<State: Default>(
             }
         }
     };
+    let stop = Stop::current();
     std::thread::scope(|scope| {
         for _ in 1..threads.min(count) {
             // If the system refuses a thread, the others do its share.
-            if std::thread::Builder::new().spawn_scoped(scope, worker).is_err() {
+            if std::thread::Builder::new().spawn_scoped(scope, || stop.obey(worker)).is_err() {
                 refused();
             }
         }
@@ -78,8 +80,9 @@ pub fn map<T: Sync, U: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> U
 
 /// Runs `first` on the calling thread while `second` runs on another.
 pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
+    let stop = Stop::current();
     std::thread::scope(|scope| {
-        let other = std::thread::Builder::new().spawn_scoped(scope, &second);
+        let other = std::thread::Builder::new().spawn_scoped(scope, || stop.obey(&second));
         let first = first();
         let joined = other.map_or_else(|_refused| Ok(second()), |other| other.join());
         (first, joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -2,16 +2,17 @@
 
 mod blosc;
 mod latin1;
+mod zip;
 
 use std::io::{self, Read};
 
-use flate2::CrcReader;
-use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use splashdown_storage::{Blob, Error, Result};
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use blosc::Blosc;
 use latin1::Latin1;
+pub use zip::ZipMember;
 
 /// How a stored chunk is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,14 +29,12 @@ pub enum Codec {
     Blosc,
     /// Each byte as the UTF-8 of the character with its number.
     Latin1,
-    /// A member of a zip file, which holds `skip` other bytes before the elements.
+    /// A member of a zip file from its header on, which holds `skip` other bytes before the elements.
     Zip {
-        /// Whether it is compressed.
-        deflated: bool,
+        /// What the file's directory says of it.
+        member: ZipMember,
         /// How many of its decoded bytes come before the elements.
         skip: u64,
-        /// The CRC-32 of all its decoded bytes, or zero for none.
-        crc: u32,
     },
 }
 
@@ -71,11 +70,11 @@ impl Codec {
             Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
             Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
             Codec::Latin1 => (Box::new(Latin1::new(blob.open()?)), false),
-            Codec::Zip { deflated, skip, crc } => {
-                let mut member = unzip(blob, deflated, crc)?;
+            Codec::Zip { member: listed, skip } => {
+                let mut member = listed.open(blob)?;
                 let skipped = io::copy(&mut (&mut member).take(skip), &mut io::sink());
                 skipped.map_err(|error| explain(error, length))?;
-                (Box::new(member), crc != 0)
+                (Box::new(member), listed.crc != 0)
             }
             Codec::Zstd => {
                 let mut frame = blob.open()?;
@@ -86,28 +85,6 @@ impl Codec {
             }
         })
     }
-}
-
-/// The bytes of a zip file's member, which are checked against `crc` at their end.
-pub fn unzip(blob: &Blob, deflated: bool, crc: u32) -> Result<impl Read + '_> {
-    struct Checked<'a>(CrcReader<Box<dyn Read + 'a>>, u32);
-
-    impl Read for Checked<'_> {
-        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-            match self.0.read(out)? {
-                // PyTorch can be told to write zero in place of a checksum.
-                0 if !out.is_empty() && ![0, self.0.crc().sum()].contains(&self.1) => {
-                    Err(Error::damaged("a member of the zip file fails its checksum").into())
-                }
-                count => Ok(count),
-            }
-        }
-    }
-
-    let stored = blob.open()?;
-    let bytes: Box<dyn Read> =
-        if deflated { Box::new(DeflateDecoder::new(stored)) } else { stored };
-    Ok(Checked(CrcReader::new(bytes), crc))
 }
 
 /// Fails unless a chunk has as many bytes as its metadata says.

@@ -2,7 +2,6 @@
 
 mod fill;
 mod lanes;
-mod reorder;
 mod rounds;
 mod schedule;
 mod sizes;
@@ -10,16 +9,16 @@ mod sizes;
 mod tests;
 mod whole;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{ops::Range, path::PathBuf, sync::Arc};
 
-use splashdown_storage::{Error, REMOTE_REQUESTS, Result, parallel};
+use splashdown_storage::{Error, Result, memory, parallel};
 
 use crate::pool::TilePool;
-use crate::region::{Block, Grid, Region};
+use crate::region::{Block, Grid, Region, boxes_of};
+use crate::reorder::{Order, Tiler};
 use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
 use crate::tree::Leaf;
 use crate::view::Zip;
-use reorder::{Order, Tiler};
 
 /// Blocks that arrive scattered are gathered into contiguous runs of this size, so that a writer
 /// makes few, large writes.
@@ -51,6 +50,8 @@ pub struct Reader<'a> {
     spill_folder: Option<PathBuf>,
     progress: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
     observer: Option<Observer<'a>>,
+    /// Whether what is read goes to a bucket, which holds each part until it is full.
+    uploads: bool,
 }
 
 impl std::fmt::Debug for Reader<'_> {
@@ -70,14 +71,15 @@ impl Default for Reader<'_> {
 }
 
 impl<'a> Reader<'a> {
-    /// A reader that uses all cores and 192 MiB.
+    /// A reader that uses all cores and 192 MiB, or less if the system limits the process to little.
     pub fn new() -> Self {
         Reader {
             threads: None,
-            memory: 192 << 20,
+            memory: memory::data_bytes() as usize,
             spill_folder: None,
             progress: None,
             observer: None,
+            uploads: false,
         }
     }
 
@@ -88,6 +90,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Keeps about `bytes` of array data in memory at most. It also limits the threads.
+    /// Remote data that has been fetched and not yet decoded takes up to two thirds as much again.
     pub fn memory(self, bytes: usize) -> Self {
         Reader { memory: bytes, ..self }
     }
@@ -116,9 +119,10 @@ impl<'a> Reader<'a> {
     /// threads, because they spend their time waiting for uploads.
     #[doc(hidden)]
     pub fn for_output(self, local: Option<&std::path::Path>) -> Self {
-        const UPLOADS: usize = 8;
+        const UPLOADS: usize = 12;
         let threads = self.threads.or(local.is_none().then_some(UPLOADS));
-        Reader { threads, spill_folder: self.spill_folder.or(local.map(PathBuf::from)), ..self }
+        let spill_folder = self.spill_folder.or(local.map(PathBuf::from));
+        Reader { threads, spill_folder, uploads: local.is_none(), ..self }
     }
 
     /// How many threads to use on data that is in memory.
@@ -130,10 +134,7 @@ impl<'a> Reader<'a> {
     /// Fails if the progress callback asks to stop. It is for work that reads nothing.
     #[doc(hidden)]
     pub fn check_stop(&self) -> Result<()> {
-        self.progress
-            .is_none_or(|progress| progress(0))
-            .then_some(())
-            .ok_or_else(Error::interrupted)
+        self.skip(0)
     }
 
     /// Gives `take` each element once, in blocks, in whatever order they are stored.
@@ -180,6 +181,48 @@ impl<'a> Reader<'a> {
         self.read_runs(leaves, Order::Any, &take)
     }
 
+    /// As [`Reader::runs`], for only the ranges of each leaf's bytes that `wanted` gives. They hold
+    /// whole elements. The other bytes count towards the progress at once.
+    #[doc(hidden)]
+    pub fn runs_within(
+        &self,
+        leaves: &[Leaf],
+        wanted: impl Fn(usize) -> Vec<Range<u64>>,
+        take: impl Fn(usize, u64, &[u8]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let is_whole = |index: usize| match &wanted(index)[..] {
+            [all] => *all == (0..leaves[index].bytes()),
+            others => others.is_empty() && leaves[index].bytes() == 0,
+        };
+        if (0..leaves.len()).all(is_whole) {
+            return self.runs(leaves, take);
+        }
+        let (mut parts, mut places) = (Vec::new(), Vec::new());
+        for (index, leaf) in leaves.iter().enumerate() {
+            let (array, ranges) = (leaf.array()?, wanted(index));
+            let item_size = array.dtype.size();
+            self.skip(leaf.bytes() - ranges.iter().map(|it| it.end - it.start).sum::<u64>())?;
+            let elements =
+                ranges.iter().map(|it| it.start as usize / item_size..it.end as usize / item_size);
+            for (region, run) in elements.flat_map(|run| boxes_of(run, &array.shape)) {
+                parts.push(leaf.slice(&region)?);
+                places.push((index, (run.start * item_size) as u64));
+            }
+        }
+        self.runs(&parts, |part, offset, bytes| {
+            take(places[part].0, places[part].1 + offset, bytes)
+        })
+    }
+
+    /// Counts `bytes` that need not be read towards the progress.
+    #[doc(hidden)]
+    pub fn skip(&self, bytes: u64) -> Result<()> {
+        self.progress
+            .is_none_or(|progress| progress(bytes))
+            .then_some(())
+            .ok_or_else(Error::interrupted)
+    }
+
     /// Gives `take` each leaf cut into tiles of `tile_shape(leaf)`, whole, in any order. Tiles at
     /// the edges are clipped. Each thread may hold one, so keep them to a few MiB.
     #[doc(hidden)]
@@ -192,7 +235,12 @@ impl<'a> Reader<'a> {
         let (pool, take) = (self.pool(), &take);
         self.run(leaves, &pool, |index, array| {
             let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
-            Arc::new(Tiler::new(grid, Order::Any, &pool, sink_fn(move |tile| take(index, tile))))
+            Arc::new(Tiler::new(
+                grid,
+                Order::Any,
+                pool.clone(),
+                sink_fn(move |tile| take(index, tile)),
+            ))
         })
     }
 
@@ -225,7 +273,7 @@ impl<'a> Reader<'a> {
                 let zip = zips[index].as_ref().map_err(Error::clone)?;
                 zip.plan(&array.region(), move |region, inputs| take(index, region, inputs), plan)
             },
-            |tasks| schedule::run(self, leaves, tasks),
+            move |tasks| schedule::run(self, leaves, tasks),
         )
     }
 
@@ -247,7 +295,7 @@ impl<'a> Reader<'a> {
             if sequential && order == Order::Any {
                 return runs;
             }
-            Arc::new(Tiler::new(grid, order, &pool, runs))
+            Arc::new(Tiler::new(grid, order, pool.clone(), runs))
         })
     }
 
@@ -259,7 +307,8 @@ impl<'a> Reader<'a> {
 
     /// How many threads to use if up to `lanes` of them have to work side by side.
     fn thread_count(&self, remote: bool, lanes: usize) -> usize {
-        let useful = || if remote { REMOTE_REQUESTS } else { parallel::cores() };
+        // Other threads fetch, but a decoder still waits for what it has to ask for by itself.
+        let useful = || parallel::cores().max(if remote { 4 } else { 1 });
         self.threads.unwrap_or_else(useful).max(lanes).min(self.memory / 2 / THREAD_BYTES).max(1)
     }
 
@@ -277,7 +326,7 @@ impl<'a> Reader<'a> {
                 let sink = rounds::counted(self, sink(index, array), array.dtype.size());
                 array.source.plan(&array.region(), sink, plan)
             },
-            |tasks| schedule::run(self, leaves, tasks),
+            move |tasks| schedule::run(self, leaves, tasks),
         )
     }
 

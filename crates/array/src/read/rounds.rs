@@ -11,7 +11,7 @@ use crate::source::{BlockSink, DecodeTask, Fill, LazyArray, ReadPlan, SharedSink
 use crate::tree::Leaf;
 
 /// A plan is run once it has this many chunks, so that its own size does not grow with the read.
-const ROUND_CHUNKS: usize = 1 << 15;
+const ROUND_CHUNKS: usize = 1 << 14;
 
 /// Has `add` put each of `leaves` into a plan, and gives `run` the plan: in several rounds, if it is
 /// large.
@@ -20,9 +20,9 @@ pub(super) fn plan<'a>(
     leaves: &'a [Leaf],
     pool: &Arc<TilePool>,
     mut add: impl FnMut(usize, &'a LazyArray, &mut ReadPlan<'a>) -> Result<()>,
-    mut run: impl FnMut(Vec<DecodeTask<'a>>) -> Result<()>,
+    run: impl Fn(Vec<DecodeTask<'a>>) -> Result<()> + 'a,
 ) -> Result<()> {
-    let mut plan = ReadPlan::new(pool.clone());
+    let mut plan = ReadPlan::new(pool.clone(), Box::new(run));
     for (index, leaf) in leaves.iter().enumerate() {
         if leaf.bytes() == 0 && leaf.fault().is_none() {
             continue;
@@ -33,11 +33,10 @@ pub(super) fn plan<'a>(
         // Slices of one leaf may share chunks, which a round between them would decode again.
         let has_more_slices = || leaves.get(index + 1).is_some_and(|it| it.name() == leaf.name());
         if plan.task_count() >= ROUND_CHUNKS && !has_more_slices() {
-            run(std::mem::replace(&mut plan, ReadPlan::new(pool.clone())).into_tasks())?;
+            plan.run()?;
         }
     }
-
-    run(plan.into_tasks())
+    plan.run()
 }
 
 /// `sink`, with the elements that pass counted towards the progress of `reader`.

@@ -1,9 +1,17 @@
 //! Running a plan: in which order, on which threads, and with how many requests.
 
-use std::sync::OnceLock;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
+};
 
+use splashdown_storage::stop::{self, Stop};
 use splashdown_storage::{
-    Blob, Error, Location, REQUEST_BYTES, Request, Result, parallel, share_requests,
+    Blob, Error, Location, ReadAhead, Request, Result, parallel, share_requests,
 };
 
 use super::Reader;
@@ -17,10 +25,13 @@ const WINDOW_BYTES: u64 = 32 << 20;
 
 /// On a local disk, opening a file costs more than decoding a chunk of this size.
 const TINY_CHUNK_BYTES: u64 = 16 << 10;
+/// Over a network, a larger chunk gains nothing from lying beside another.
+const SMALL_CHUNK_BYTES: u64 = 4 << 20;
 
 /// What a thread takes on at a time.
 enum Batch<'a> {
-    Alone(DecodeTask<'a>),
+    /// A task, with its place among those whose chunks are fetched ahead.
+    Alone(DecodeTask<'a>, Option<usize>),
     /// Tasks whose chunks one request fetches.
     Shared(Request<DecodeTask<'a>>),
 }
@@ -42,13 +53,61 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
     let to_confirm = remote_chunks(&tasks);
     let mut work = Vec::new();
     for (tasks, lane) in lanes::arrange(tasks) {
-        let batches = coalesce(tasks);
+        let batches = coalesce(tasks, remote && !reader.uploads);
         match lane {
             Some(_) => work.push(Work { batches, lane }),
             None => work
                 .extend(batches.into_iter().map(|batch| Work { batches: vec![batch], lane: None })),
         }
     }
+    let halt = Arc::<AtomicBool>::default();
+    let run = || Stop::current().or(&halt).obey(|| run_work(reader, leaves, work, remote, &halt));
+    if remote || reader.uploads { watched(reader, &halt, run) } else { run() }?;
+    to_confirm.iter().try_for_each(Location::confirm)
+}
+
+/// Runs `work`, and sets `halt` if the progress callback asks to stop. While a server is silent no
+/// block arrives, so the callback would not otherwise be heard.
+fn watched<T>(reader: &Reader, halt: &AtomicBool, work: impl FnOnce() -> T) -> T {
+    let (running, ended) = mpsc::channel::<()>();
+    let ended = Mutex::new(ended);
+    let watch = || {
+        while parallel::lock(&ended).recv_timeout(stop::POLL)
+            == Err(mpsc::RecvTimeoutError::Timeout)
+        {
+            halt.fetch_or(reader.check_stop().is_err(), Relaxed);
+        }
+    };
+    let work = move || {
+        let _until_the_end = running;
+        work()
+    };
+    parallel::join(work, watch).0
+}
+
+/// Starts to fetch the remote chunks of `work`, in the order in which they will be decoded.
+fn read_ahead(reader: &Reader, work: &mut [Work]) -> ReadAhead {
+    let mut wanted = Vec::new();
+    for batch in work.iter_mut().flat_map(|work| &mut work.batches) {
+        if let Batch::Alone(task, place) = batch
+            && task.chunk.blob.as_ref().is_some_and(is_remote)
+            && let Some(forecast) = task.forecast()
+        {
+            *place = Some(wanted.len());
+            wanted.push(forecast);
+        }
+    }
+    ReadAhead::new(wanted, reader.memory as u64)
+}
+
+fn run_work(
+    reader: &Reader,
+    leaves: &[Leaf],
+    mut work: Vec<Work>,
+    remote: bool,
+    halt: &AtomicBool,
+) -> Result<()> {
+    let ahead = read_ahead(reader, &mut work);
     let widest = work.iter().filter_map(|work| work.lane.as_ref()).map(Lane::heat_size).max();
     let threads = reader.thread_count(remote, widest.unwrap_or(1));
     let pace = Pace::new(work.iter().map(|work| work.lane.as_ref()), threads);
@@ -60,16 +119,17 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
             runner.iter().for_each(|runner| runner.advance(bytes));
             failure.get().map_or(Ok(()), |_| Err(Error::interrupted()))
         };
-        let done = batches.iter().try_for_each(|batch| batch.run(reader, leaves, scratch, &gate));
+        let done =
+            batches.iter().try_for_each(|batch| batch.run(reader, leaves, &ahead, scratch, &gate));
         done.inspect_err(|error| {
             // The real error is recorded before the other threads are stopped, because their errors
             // will only say that they were interrupted.
             failure.get_or_init(|| error.clone());
+            halt.store(true, Relaxed);
             pace.abandon();
         })
     });
-    failure.into_inner().map_or(Ok(()), Err)?;
-    to_confirm.iter().try_for_each(Location::confirm)
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// One chunk of each remote source whose chunks are files. Such a file is requested only once, so
@@ -93,28 +153,45 @@ fn is_remote(blob: &Blob) -> bool {
 
 /// The size of the largest chunk in `file` that is fetched together with its neighbours.
 fn most_to_share(file: &Location) -> u64 {
-    if file.is_remote() { REQUEST_BYTES } else { TINY_CHUNK_BYTES }
+    if file.is_remote() { SMALL_CHUNK_BYTES } else { TINY_CHUNK_BYTES }
 }
 
-fn coalesce(tasks: Vec<DecodeTask>) -> Vec<Batch> {
+/// Puts small chunks into the order in which they are stored. With `moves_leaves`, one that is all
+/// of its leaf may move any distance, as no tile waits for it.
+fn coalesce(tasks: Vec<DecodeTask>, moves_leaves: bool) -> Vec<Batch> {
+    let mut counts = HashMap::<usize, usize>::new();
+    for request in tasks.iter().filter(|_| moves_leaves).flat_map(|task| &task.requests) {
+        *counts.entry(request.leaf).or_default() += 1;
+    }
     let mut batches = Vec::new();
     let (mut window, mut window_bytes) = (Vec::new(), 0);
     for task in tasks {
-        window_bytes += task.chunk.bytes();
+        let is_free = task.requests.iter().all(|request| counts.get(&request.leaf) == Some(&1));
+        window_bytes += if is_free { 0 } else { task.chunk.bytes() };
         match &task.chunk.blob {
             Some(Blob::Part(file, range)) if task.chunk.bytes() <= most_to_share(file) => {
                 window.push((file.clone(), range.clone(), task));
             }
-            _ => batches.push(Batch::Alone(task)),
+            _ => batches.push(Batch::Alone(task, None)),
         }
         if window_bytes >= WINDOW_BYTES {
-            batches
-                .extend(share_requests(std::mem::take(&mut window)).into_iter().map(Batch::Shared));
+            add_requests(share_requests(std::mem::take(&mut window)), &mut batches);
             window_bytes = 0;
         }
     }
-    batches.extend(share_requests(window).into_iter().map(Batch::Shared));
+    add_requests(share_requests(window), &mut batches);
     batches
+}
+
+fn add_requests<'a>(requests: Vec<Request<DecodeTask<'a>>>, batches: &mut Vec<Batch<'a>>) {
+    for request in requests {
+        if request.file.gains_from_connections() {
+            // Reading ahead joins them again, into requests of the size that suits the link.
+            batches.extend(request.users.into_iter().map(|task| Batch::Alone(task, None)));
+        } else {
+            batches.push(Batch::Shared(request));
+        }
+    }
 }
 
 impl Batch<'_> {
@@ -122,6 +199,7 @@ impl Batch<'_> {
         &self,
         reader: &Reader,
         leaves: &[Leaf],
+        ahead: &ReadAhead,
         scratch: &mut Scratch,
         gate: Gate,
     ) -> Result<()> {
@@ -135,7 +213,11 @@ impl Batch<'_> {
                 .try_for_each(|request| reader.fail(leaves, request.leaf, error.clone()))
         };
         match self {
-            Batch::Alone(task) => decode(task, &task.chunk),
+            Batch::Alone(task, None) => decode(task, &task.chunk),
+            Batch::Alone(task, Some(place)) => {
+                let fetched = ahead.take(*place);
+                decode(task, &Chunk { blob: Some(fetched.clone()), ..task.chunk.clone() })
+            }
             Batch::Shared(request) => {
                 let fetched = request.fetch()?;
                 request.users.iter().try_for_each(|task| {

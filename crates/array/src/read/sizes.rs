@@ -23,7 +23,7 @@ impl Reader<'_> {
             leaves,
             &self.pool(),
             |_, array, plan| array.source.plan(&array.region(), sink_fn(|_| Ok(())), plan),
-            |tasks| self.check_tasks(leaves, &tasks),
+            move |tasks| self.check_tasks(leaves, &tasks),
         )
     }
 

@@ -279,3 +279,48 @@ fn progress_adds_up_and_can_stop_the_read() {
     let stopped = Reader::new().progress(&|_| false).blocks(&leaves, |_, _| Ok(()));
     assert_eq!(stopped.unwrap_err().kind(), ErrorKind::Interrupted);
 }
+
+#[test]
+fn a_plan_does_not_grow_with_the_chunks_of_one_array() {
+    let (array, _) = counting(&[300_000], vec![1], Codec::Raw);
+    let (leaves, reader, rounds) = ([leaf(array)], Reader::new(), Mutex::new(Vec::new()));
+    let run = |tasks: Vec<_>| {
+        rounds.lock().unwrap().push(tasks.len());
+        Ok(())
+    };
+    let nowhere = || sink_fn(|_| Ok(()));
+    rounds::plan(
+        &reader,
+        &leaves,
+        &reader.pool(),
+        |_, it, plan| it.source.plan(&it.region(), nowhere(), plan),
+        run,
+    )
+    .unwrap();
+    let rounds = rounds.into_inner().unwrap();
+    assert!(rounds.iter().sum::<usize>() == 300_000 && rounds.iter().all(|&it| it <= 1 << 17));
+}
+
+#[test]
+fn runs_within_ranges_give_those_elements_and_no_others() {
+    for seed in 0..200 {
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let (leaf, values) = random_view(rng, &[7, 5, 9]);
+        let mut edges: Vec<usize> =
+            (0..2 * rng.usize(..4)).map(|_| rng.usize(..=values.len())).collect();
+        edges.sort();
+        let ranges =
+            || edges.chunks(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty());
+        let seen = Mutex::new(Vec::new());
+        let take = |_, offset: u64, bytes: &[u8]| {
+            let values = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+            seen.lock().unwrap().extend((offset as usize / 4..).zip(values));
+            Ok(())
+        };
+        let wanted = |_| ranges().map(|it| 4 * it.start as u64..4 * it.end as u64).collect();
+        Reader::new().runs_within(&[leaf], wanted, take).unwrap();
+        let mut seen = seen.into_inner().unwrap();
+        seen.sort();
+        assert!(seen.into_iter().eq(ranges().flatten().map(|at| (at, values[at]))), "seed {seed}");
+    }
+}

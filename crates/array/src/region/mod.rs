@@ -105,6 +105,25 @@ pub fn contiguous_strides(shape: &[usize], item_size: usize) -> Vec<usize> {
     strides
 }
 
+/// The fewest boxes of `shape` that make up `run` of its C order, each with its own run.
+pub fn boxes_of(mut run: Range<usize>, shape: &[usize]) -> Vec<(Region, Range<usize>)> {
+    let (strides, mut boxes) = (contiguous_strides(shape, 1), Vec::new());
+    while !run.is_empty() {
+        let start =
+            strides.iter().zip(shape).map(|(stride, dim)| run.start / stride % dim).collect();
+        let mut region = Region { start, shape: vec![1; shape.len()] };
+        let fits = |stride: &usize| run.start.is_multiple_of(*stride) && *stride <= run.len();
+        if let Some(axis) = strides.iter().position(fits) {
+            region.shape[axis] = (run.len() / strides[axis]).min(shape[axis] - region.start[axis]);
+            region.shape[axis + 1..].copy_from_slice(&shape[axis + 1..]);
+        }
+        let end = run.start + region.len();
+        boxes.push((region, run.start..end));
+        run.start = end;
+    }
+    boxes
+}
+
 /// Visits every index of `shape` in C order, as its offsets under two sets of strides.
 pub(crate) fn for_each_offset(
     shape: &[usize],

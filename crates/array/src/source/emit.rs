@@ -1,6 +1,6 @@
 //! Cutting a chunk's stream of bytes into blocks for those who want them.
 
-use std::io::Read;
+use std::{io::Read, ops::Range};
 
 use splashdown_storage::{Blob, Error, Result};
 
@@ -61,7 +61,7 @@ impl<'o> BlockEmitter<'o> {
     /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
     pub fn emit_stored(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
         let (route, item_size) = (self.route, self.route.task.chunk.item_size);
-        let Some(wanted) = route.wanted_span(region) else { return Ok(()) };
+        let Some(wanted) = route.task.wanted_span(region) else { return Ok(()) };
         let bytes = (region.len() * item_size) as u64;
         let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
         let span = |block: usize| blocks.clipped_cell(block).span_in(region);
@@ -70,12 +70,9 @@ impl<'o> BlockEmitter<'o> {
         let partial = wanted.len() < region.len();
         if partial && codec == Codec::Raw {
             codec::check_length(blob.len()?, bytes)?;
-            needed.start =
-                needed.clone().take_while(|&block| span(block).end <= wanted.start).count();
-            needed.end -= needed.clone().rev().take_while(|&b| span(b).start >= wanted.end).count();
-            let (first, last) =
-                (span(needed.start).start * item_size, span(needed.end - 1).end * item_size);
-            blob = std::borrow::Cow::Owned(blob.slice(first as u64..last as u64));
+            let stored;
+            (needed, stored) = blocks_around(region, item_size, &wanted);
+            blob = std::borrow::Cow::Owned(blob.slice(stored));
         }
 
         let Scratch { block: buffer, context } = &mut *self.scratch;
@@ -83,26 +80,30 @@ impl<'o> BlockEmitter<'o> {
         if !has_checksum && !route.is_inline() {
             route.report(&Event::Unchecked);
         }
+        let last = needed.end - 1;
         for block in needed {
             // The rest of the chunk is not wanted. It would be decoded only to reach a checksum at
             // its end, and this one has none.
             if partial && !has_checksum && span(block).start >= wanted.end {
                 return Ok(());
             }
-            route.deliver(&blocks.clipped_cell(block), buffer, &mut |out| {
-                stream.read_exact(out).map_err(|error| codec::explain(error, bytes))
+            let cell = blocks.clipped_cell(block);
+            let mut left = cell.len() * item_size;
+            route.deliver(&cell, buffer, &mut |out| {
+                stream.read_exact(out).map_err(|error| codec::explain(error, bytes))?;
+                left -= out.len();
+                // The checksum comes before the last block leaves. Otherwise a job that is killed
+                // in between would resume with all of a damaged chunk taken for done.
+                if block == last && left == 0 { check_end(&mut stream, bytes) } else { Ok(()) }
             })?;
         }
-        match stream.read(&mut [0]).map_err(|error| codec::explain(error, bytes))? {
-            0 => Ok(()),
-            _ => Err(Error::damaged(format!("a chunk holds more than its declared {bytes} bytes"))),
-        }
+        Ok(())
     }
 
     /// Hands on `element` for all of `region`, which was not stored.
     pub fn emit_fill(&mut self, region: &Region, element: &[u8]) -> Result<()> {
         let route = self.route;
-        if route.wanted_span(region).is_none() {
+        if route.task.wanted_span(region).is_none() {
             return Ok(());
         }
         route.report(&Event::Omitted);
@@ -122,14 +123,29 @@ impl<'o> BlockEmitter<'o> {
     }
 }
 
-impl Route<'_> {
-    /// The elements of `region`, in its C order, from the first that is wanted to the last.
-    fn wanted_span(&self, region: &Region) -> Option<std::ops::Range<usize>> {
-        let parts =
-            self.task.requests.iter().filter_map(|request| request.region.intersect(region));
-        parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+/// Fails unless `stream` ends after its `bytes`. A decoder checks its checksum at that point.
+fn check_end(stream: &mut impl Read, bytes: u64) -> Result<()> {
+    match stream.read(&mut [0]).map_err(|error| codec::explain(error, bytes))? {
+        0 => Ok(()),
+        _ => Err(Error::damaged(format!("a chunk holds more than its declared {bytes} bytes"))),
     }
+}
 
+/// The blocks of `region` that hold its elements `span`, and the bytes that those blocks cover.
+pub(super) fn blocks_around(
+    region: &Region,
+    item_size: usize,
+    span: &Range<usize>,
+) -> (Range<usize>, Range<u64>) {
+    let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
+    let elements = Grid { bounds: region.clone(), cell: vec![1; region.shape.len()] };
+    let [first, last] =
+        [span.start, span.end - 1].map(|at| blocks.cells_in(&elements.full_cell(at))[0]);
+    let [from, to] = [first, last].map(|block| blocks.clipped_cell(block).span_in(region));
+    (first..last + 1, (from.start * item_size) as u64..(to.end * item_size) as u64)
+}
+
+impl Route<'_> {
     /// Whether the chunk came out of an index, whose checksum covers it.
     fn is_inline(&self) -> bool {
         matches!(self.task.chunk.blob, Some(Blob::Memory(..)))

@@ -4,7 +4,7 @@
 mod emit;
 mod plan;
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use splashdown_storage::{Blob, Error, Result};
 
@@ -85,6 +85,17 @@ pub fn sink_fn<'a>(put: impl Fn(Block) -> Result<()> + Send + Sync + 'a) -> Shar
     Arc::new(put)
 }
 
+/// `shape`, in the memory of an equal one that was met lately. A large tree has few distinct shapes.
+pub fn shared_shape(shape: &[usize]) -> Arc<[usize]> {
+    const SLOTS: usize = 61;
+    thread_local!(static LATEST: RefCell<[Option<Arc<[usize]>>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) });
+    let slot = shape.iter().fold(0, |hash, dim| (hash * 31 + dim % SLOTS + 1) % SLOTS);
+    LATEST.with_borrow_mut(|latest| {
+        latest[slot].take_if(|known| **known != *shape);
+        latest[slot].get_or_insert_with(|| shape.into()).clone()
+    })
+}
+
 impl LazyArray {
     /// Fails if the shape is beyond the limits.
     pub fn new(
@@ -93,7 +104,7 @@ impl LazyArray {
         source: impl ArraySource + 'static,
     ) -> Result<LazyArray> {
         limits::array_bytes(dtype, shape)?;
-        Ok(LazyArray { dtype, shape: shape.into(), source: Arc::new(source) })
+        Ok(LazyArray { dtype, shape: shared_shape(shape), source: Arc::new(source) })
     }
 
     /// The array whose C-order bytes are `blob`.
@@ -103,8 +114,11 @@ impl LazyArray {
             let cause = format!("{dtype} {shape:?} takes {needed} bytes, but there are {found}");
             return Err(Error::damaged(cause));
         }
-        let slabs = Grid::slabs(Region::whole(shape), dtype.size(), PLAIN_CHUNK_BYTES);
-        LazyArray::new(dtype, shape, Plain { blob, slabs, item_size: dtype.size() })
+        LazyArray::new(
+            dtype,
+            shape,
+            Plain { blob, shape: shared_shape(shape), item_size: dtype.size() },
+        )
     }
 
     /// The array whose C-order `bytes` are in memory.
@@ -132,7 +146,7 @@ const PLAIN_CHUNK_BYTES: usize = 16 << 20;
 
 struct Plain {
     blob: Blob,
-    slabs: Grid,
+    shape: Arc<[usize]>,
     item_size: usize,
 }
 
@@ -143,10 +157,11 @@ impl ArraySource for Plain {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
-        for slab in self.slabs.cells_in(region) {
+        let slabs = Grid::slabs(Region::whole(&self.shape), self.item_size, PLAIN_CHUNK_BYTES);
+        for slab in slabs.cells_in(region) {
             plan.add(self, slab, region, &sink, || {
-                let region = self.slabs.clipped_cell(slab);
-                let span = region.span_in(&self.slabs.bounds);
+                let region = slabs.clipped_cell(slab);
+                let span = region.span_in(&slabs.bounds);
                 let bytes =
                     (span.start * self.item_size) as u64..(span.end * self.item_size) as u64;
                 Ok(Chunk { region, item_size: self.item_size, blob: Some(self.blob.slice(bytes)) })
@@ -161,6 +176,10 @@ impl ArraySource for Plain {
 }
 
 impl Decode for Plain {
+    fn is_raw(&self) -> bool {
+        true
+    }
+
     fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
         let blob = chunk.blob.as_ref().expect("every slab is stored");
         emitter.emit_stored(&chunk.region, blob, Codec::Raw)

@@ -1,14 +1,20 @@
 //! Which stored chunks a read needs, and who wants what of each.
 
 use std::collections::{HashMap, hash_map::Entry};
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_storage::{Blob, Error, Result, Wanted};
 
-use super::emit::BlockEmitter;
+use super::emit::{BlockEmitter, blocks_around};
 use super::{LazyArray, SharedSink};
 use crate::pool::TilePool;
 use crate::region::Region;
+
+/// A plan that reaches this many chunks is run at once, even in the middle of a leaf.
+const MOST_CHUNKS: usize = 1 << 17;
+
+/// Runs the tasks of a plan.
+pub(crate) type RunTasks<'a> = Box<dyn Fn(Vec<DecodeTask<'a>>) -> Result<()> + 'a>;
 
 /// A part of a stored array that one thread decodes in one pass.
 #[derive(Clone)]
@@ -32,6 +38,11 @@ impl Chunk {
 pub trait Decode: Sync {
     /// Decodes the chunk, and gives its elements to `emitter`.
     fn decode(&self, chunk: &Chunk, emitter: &mut BlockEmitter) -> Result<()>;
+
+    /// Whether a chunk's blob is its elements as they are, so that a part can be read alone.
+    fn is_raw(&self) -> bool {
+        false
+    }
 
     /// Checks what can be checked, without decoding, of a chunk that has a file to itself. `size`
     /// is `None` if that file does not exist.
@@ -65,6 +76,30 @@ pub(crate) struct DecodeTask<'a> {
 }
 
 impl DecodeTask<'_> {
+    /// The elements of `region`, in its C order, from the first that is wanted to the last.
+    pub fn wanted_span(&self, region: &Region) -> Option<Range<usize>> {
+        let parts = self.requests.iter().filter_map(|request| request.region.intersect(region));
+        parts.map(|part| part.span_in(region)).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+    }
+
+    /// Which of the chunk's stored bytes the decoder is likely to read.
+    pub fn forecast(&self) -> Option<Wanted> {
+        let (Chunk { region, item_size, blob }, estimate) = (&self.chunk, self.chunk.bytes());
+        let (blob, span) = (blob.clone()?, self.wanted_span(region)?);
+        let bytes = blocks_around(region, *item_size, &span).1;
+        let part = match &blob {
+            _ if bytes == (0..estimate) => 0..u64::MAX,
+            _ if self.decoder.is_raw() => bytes,
+            // A compressed chunk is read from its start, and perhaps only as far as it is wanted.
+            Blob::Part(_, stored) => {
+                let share = 1.05 * bytes.end as f64 / estimate as f64;
+                0..((stored.end - stored.start) as f64 * share) as u64
+            }
+            _ => 0..bytes.end,
+        };
+        Some(Wanted { blob, part, estimate })
+    }
+
     /// `error` with the file of the chunk.
     pub fn blame(&self, error: Error) -> Error {
         match &self.chunk.blob {
@@ -84,11 +119,12 @@ pub struct ReadPlan<'a> {
     /// The input of a zip that is being planned.
     zipped: Option<ZipInput>,
     pool: Arc<TilePool>,
+    run: RunTasks<'a>,
 }
 
 impl<'a> ReadPlan<'a> {
-    pub(crate) fn new(pool: Arc<TilePool>) -> Self {
-        ReadPlan { tasks: Vec::new(), known: HashMap::new(), leaf: 0, zipped: None, pool }
+    pub(crate) fn new(pool: Arc<TilePool>, run: RunTasks<'a>) -> Self {
+        ReadPlan { tasks: Vec::new(), known: HashMap::new(), leaf: 0, zipped: None, pool, run }
     }
 
     /// Where blocks can wait for others during this read.
@@ -122,8 +158,10 @@ impl<'a> ReadPlan<'a> {
         self.tasks.len()
     }
 
-    pub(crate) fn into_tasks(self) -> Vec<DecodeTask<'a>> {
-        self.tasks
+    /// Runs what has been planned so far. A chunk that is wanted again later is decoded again.
+    pub(crate) fn run(&mut self) -> Result<()> {
+        self.known.clear();
+        (self.run)(std::mem::take(&mut self.tasks))
     }
 
     /// Sends `sink` what `region` has in common with the chunk numbered `number` of `decoder`.
@@ -136,6 +174,9 @@ impl<'a> ReadPlan<'a> {
         sink: &SharedSink<'a>,
         locate: impl FnOnce() -> Result<Chunk>,
     ) -> Result<()> {
+        if self.tasks.len() >= MOST_CHUNKS {
+            self.run()?;
+        }
         let task = match self.known.entry((std::ptr::from_ref(decoder).addr(), number)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(unknown) => {

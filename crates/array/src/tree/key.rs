@@ -15,9 +15,13 @@ pub enum Key {
 impl Key {
     /// The key as it appears in a leaf's name.
     pub fn text(&self) -> Cow<'_, str> {
+        self.as_ref().text()
+    }
+
+    pub(super) fn as_ref(&self) -> KeyRef<'_> {
         match self {
-            Key::Name(name) => name.into(),
-            Key::Index(index) => index.to_string().into(),
+            Key::Name(name) => KeyRef::Name(name),
+            Key::Index(index) => KeyRef::Index(*index),
         }
     }
 
@@ -39,16 +43,54 @@ impl fmt::Display for Key {
     }
 }
 
+/// A [`Key`] that borrows its text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyRef<'a> {
+    /// See [`Key::Name`].
+    Name(&'a str),
+    /// See [`Key::Index`].
+    Index(usize),
+}
+
+impl<'a> KeyRef<'a> {
+    /// See [`Key::text`].
+    pub fn text(self) -> Cow<'a, str> {
+        match self {
+            KeyRef::Name(name) => name.into(),
+            KeyRef::Index(index) => index.to_string().into(),
+        }
+    }
+
+    pub(super) fn to_key(self) -> Key {
+        match self {
+            KeyRef::Name(name) => name.into(),
+            KeyRef::Index(index) => Key::Index(index),
+        }
+    }
+}
+
+impl Ord for KeyRef<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            (Self::Index(a), Self::Index(b)) => a.cmp(b),
+            (Self::Index(_), Self::Name(_)) => Ordering::Less,
+            (Self::Name(_), Self::Index(_)) => Ordering::Greater,
+            (Self::Name(a), Self::Name(b)) if a == b => Ordering::Equal,
+            (Self::Name(a), Self::Name(b)) => words(a).cmp(words(b)).then_with(|| a.cmp(b)),
+        }
+    }
+}
+
+impl PartialOrd for KeyRef<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
 /// Natural order: `layer_2` comes before `layer_10`.
 impl Ord for Key {
     fn cmp(&self, other: &Key) -> Ordering {
-        match (self, other) {
-            (Key::Index(a), Key::Index(b)) => a.cmp(b),
-            (Key::Index(_), Key::Name(_)) => Ordering::Less,
-            (Key::Name(_), Key::Index(_)) => Ordering::Greater,
-            (Key::Name(a), Key::Name(b)) if a == b => Ordering::Equal,
-            (Key::Name(a), Key::Name(b)) => words(a).cmp(words(b)).then_with(|| a.cmp(b)),
-        }
+        self.as_ref().cmp(&other.as_ref())
     }
 }
 

@@ -6,20 +6,31 @@ use splashdown_storage::{Error, Result};
 
 use super::key::{Key, join};
 use super::kind::Kind;
+use super::path::Path;
 use crate::dtype::DType;
 use crate::region::Region;
-use crate::source::LazyArray;
+use crate::source::{LazyArray, shared_shape};
 
 /// A leaf of a checkpoint. It is cheap to clone, and its bytes are read only on request.
 #[derive(Clone)]
-pub struct Leaf {
-    path: Arc<[Key]>,
-    name: Arc<str>,
-    kind: Kind,
+pub struct Leaf(Arc<Fields>);
+
+/// A tree can have millions of leaves, so this holds only what nearly all of them have.
+#[derive(Clone)]
+struct Fields {
+    path: Path,
     array: Option<LazyArray>,
+    rare: Option<Box<Rare>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct Rare {
+    kind: Kind,
     fault: Option<Error>,
     shard_shape: Option<Arc<[usize]>>,
 }
+
+static USUAL: Rare = Rare { kind: Kind::Array, fault: None, shard_shape: None };
 
 impl Leaf {
     /// An array whose C-order, little-endian `bytes` are in memory. They are not copied.
@@ -54,27 +65,45 @@ impl Leaf {
 
     /// This leaf as another kind, such as a scalar or a PRNG key. Fails if its data does not suit.
     pub fn with_kind(self, kind: Kind) -> Result<Leaf> {
-        let suits = match (&kind, &self.array) {
+        let suits = match (&kind, &self.0.array) {
             (Kind::Scalar, Some(array)) => array.shape.is_empty(),
             (Kind::PrngKey(_), Some(array)) => array.dtype == DType::U32 && !array.shape.is_empty(),
             (kind, array) => kind.has_data() == array.is_some(),
         };
         if !suits {
             let cause = format!("its data does not suit the kind `{}`", kind.name());
-            return Err(Error::invalid(cause).in_leaf(&self.name));
+            return Err(Error::invalid(cause).in_leaf(self.name()));
         }
-        Ok(Leaf { kind, ..self })
+        Ok(self.with_rare(|rare| rare.kind = kind))
+    }
+
+    fn rare(&self) -> &Rare {
+        self.0.rare.as_deref().unwrap_or(&USUAL)
+    }
+
+    fn with_rare(mut self, change: impl FnOnce(&mut Rare)) -> Leaf {
+        let mut rare = self.rare().clone();
+        change(&mut rare);
+        if rare != *self.rare() {
+            Arc::make_mut(&mut self.0).rare = (rare != USUAL).then(|| Box::new(rare));
+        }
+        self
     }
 
     /// This leaf at another place in the tree.
-    pub fn with_path(self, path: Vec<Key>) -> Leaf {
-        Leaf { name: join(&path).into(), path: path.into(), ..self }
+    pub fn with_path(mut self, path: Vec<Key>) -> Leaf {
+        Arc::make_mut(&mut self.0).path = Path::new(path);
+        self
     }
 
     #[doc(hidden)]
     pub fn new(path: Vec<Key>, kind: Kind, array: Option<LazyArray>) -> Leaf {
-        let name = join(&path).into();
-        Leaf { path: path.into(), name, kind, array, fault: None, shard_shape: None }
+        Leaf::at(Path::new(path), kind, array)
+    }
+
+    #[doc(hidden)]
+    pub fn at(path: Path, kind: Kind, array: Option<LazyArray>) -> Leaf {
+        Leaf(Arc::new(Fields { path, array, rare: None })).with_rare(|rare| rare.kind = kind)
     }
 
     /// A leaf with the data `array`, or with the reason why that cannot be had.
@@ -88,54 +117,61 @@ impl Leaf {
 
     /// This leaf with other data, such as a view of what it had.
     #[doc(hidden)]
-    pub fn with_array(self, array: LazyArray) -> Leaf {
-        Leaf { array: Some(array), shard_shape: None, ..self }
+    pub fn with_array(mut self, array: LazyArray) -> Leaf {
+        Arc::make_mut(&mut self.0).array = Some(array);
+        self.with_shard_shape(None)
     }
 
     #[doc(hidden)]
     pub fn with_fault(self, fault: Error) -> Leaf {
-        Leaf { fault: Some(fault), ..self }
+        self.with_rare(|rare| rare.fault = Some(fault))
     }
 
     #[doc(hidden)]
-    pub fn with_shard_shape(self, shape: Option<Vec<usize>>) -> Leaf {
-        Leaf { shard_shape: shape.map(Arc::from), ..self }
+    pub fn with_shard_shape(self, shape: Option<&[usize]>) -> Leaf {
+        self.with_rare(|rare| rare.shard_shape = shape.map(shared_shape))
     }
 
     /// The keys from the root of the tree. A tree that is one bare array has none.
     pub fn path(&self) -> &[Key] {
-        &self.path
+        self.0.path.keys()
+    }
+
+    /// The same keys. Unlike [`Leaf::path`], this makes no list that then stays in memory.
+    #[doc(hidden)]
+    pub fn keys(&self) -> &Path {
+        &self.0.path
     }
 
     /// The keys joined by dots. Keys may hold dots too, so a name cannot be split again.
     pub fn name(&self) -> &str {
-        &self.name
+        self.0.path.name()
     }
 
     /// What the leaf is.
     pub fn kind(&self) -> &Kind {
-        &self.kind
+        &self.rare().kind
     }
 
     /// The type of the elements; `None` if the leaf has no data or its metadata is lost.
     pub fn dtype(&self) -> Option<DType> {
-        self.array.as_ref().map(|array| array.dtype)
+        self.0.array.as_ref().map(|array| array.dtype)
     }
 
     /// The whole array's shape; `None` if the leaf has no data or its metadata is lost.
     pub fn shape(&self) -> Option<&[usize]> {
-        self.array.as_ref().map(|array| &*array.shape)
+        self.0.array.as_ref().map(|array| &*array.shape)
     }
 
     /// The shape of what one device held, where the checkpoint records it. It is known even if
     /// only the metadata was copied.
     pub fn shard_shape(&self) -> Option<&[usize]> {
-        self.shard_shape.as_deref()
+        self.rare().shard_shape.as_deref()
     }
 
     /// The shape of the chunks in which the array is stored, if it is.
     pub fn chunk_shape(&self) -> Option<&[usize]> {
-        self.array.as_ref()?.source.chunk_shape()
+        self.0.array.as_ref()?.source.chunk_shape()
     }
 
     /// The number of elements; zero without data.
@@ -145,43 +181,44 @@ impl Leaf {
 
     /// The size of the decoded data.
     pub fn bytes(&self) -> u64 {
-        self.array.as_ref().map_or(0, LazyArray::bytes)
+        self.0.array.as_ref().map_or(0, LazyArray::bytes)
     }
 
     /// Why the leaf cannot be read, if that shows without reading it.
     pub fn fault(&self) -> Option<Error> {
-        self.fault.clone().map(|fault| fault.in_leaf(&self.name))
+        self.rare().fault.clone().map(|fault| fault.in_leaf(self.name()))
     }
 
     /// The data, or why there is none to read.
     #[doc(hidden)]
     pub fn array(&self) -> Result<&LazyArray> {
-        match (self.fault(), &self.array) {
+        match (self.fault(), &self.0.array) {
             (Some(fault), _) => Err(fault),
             (None, Some(array)) => Ok(array),
             (None, None) => {
-                let cause = format!("it is of the kind `{}` and holds no array", self.kind.name());
-                Err(Error::invalid(cause).in_leaf(&self.name))
+                let cause =
+                    format!("it is of the kind `{}` and holds no array", self.kind().name());
+                Err(Error::invalid(cause).in_leaf(self.name()))
             }
         }
     }
 
     /// A lazy view of `region`. Reading it reads only the chunks that it touches.
     pub fn slice(&self, region: &Region) -> Result<Leaf> {
-        let array = self.array()?.slice(region).map_err(|error| error.in_leaf(&self.name))?;
+        let array = self.array()?.slice(region).map_err(|error| error.in_leaf(self.name()))?;
         Ok(self.clone().with_array(array))
     }
 
     /// A lazy view whose axis `i` is this leaf's axis `axes[i]`, as with `numpy.transpose`.
     pub fn transpose(&self, axes: &[usize]) -> Result<Leaf> {
-        let array = self.array()?.transpose(axes).map_err(|error| error.in_leaf(&self.name))?;
+        let array = self.array()?.transpose(axes).map_err(|error| error.in_leaf(self.name()))?;
         Ok(self.clone().with_array(array))
     }
 }
 
 impl fmt::Debug for Leaf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Leaf").field("name", &self.name).field("kind", &self.kind))
+        (f.debug_struct("Leaf").field("name", &self.name()).field("kind", self.kind()))
             .field("dtype", &self.dtype())
             .field("shape", &self.shape())
             .finish_non_exhaustive()

@@ -3,38 +3,37 @@
 mod key;
 mod kind;
 mod leaf;
+mod path;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use splashdown_storage::{Error, ErrorKind, Result, some_of};
 
 use crate::limits;
-pub use key::{Key, join};
+pub use key::{Key, KeyRef, join};
 pub use kind::{Container, Kind};
 pub use leaf::Leaf;
+pub use path::Path;
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Tree {
     leaves: Arc<Vec<Leaf>>,
-    /// The positions of the first and the last leaf of each name.
-    by_name: Arc<OnceLock<HashMap<String, (usize, usize)>>>,
+    /// The positions of the leaves, sorted by name.
+    by_name: Arc<OnceLock<Vec<usize>>>,
 }
 
 impl Tree {
     /// Sorts `leaves`. Fails if two share a path, or if the tree is beyond the limits.
     pub fn new(mut leaves: Vec<Leaf>) -> Result<Tree> {
         limits::check_leaves(leaves.len())?;
-        leaves.iter().try_for_each(|leaf| limits::check_depth(leaf.path().len()))?;
-        leaves.sort_by(|a, b| a.path().cmp(b.path()));
+        leaves.iter().try_for_each(|leaf| limits::check_depth(leaf.keys().depth()))?;
+        leaves.sort_by(|a, b| a.keys().compare(b.keys()));
         if move_out_from_under_leaves(&mut leaves) {
-            leaves.sort_by(|a, b| a.path().cmp(b.path()));
+            leaves.sort_by(|a, b| a.keys().compare(b.keys()));
         }
         if let Some(pair) =
-            leaves.windows(2).find(|pair| pair[1].path().starts_with(pair[0].path()))
+            leaves.windows(2).find(|pair| pair[1].keys().starts_with(pair[0].keys()))
         {
             return Err(Error::invalid("another leaf has the same path").in_leaf(pair[0].name()));
         }
@@ -75,14 +74,15 @@ impl Tree {
     }
 
     fn find(&self, name: &str) -> Option<(usize, usize)> {
-        let index = || {
-            let mut by_name = HashMap::with_capacity(self.leaves.len());
-            for (at, leaf) in self.leaves.iter().enumerate() {
-                by_name.entry(leaf.name().to_owned()).or_insert((at, at)).1 = at;
-            }
-            by_name
-        };
-        self.by_name.get_or_init(index).get(name).copied()
+        let name_at = |&at: &usize| self.leaves[at].name();
+        let sorted = self.by_name.get_or_init(|| {
+            let mut positions: Vec<usize> = (0..self.leaves.len()).collect();
+            positions.sort_by_key(name_at);
+            positions
+        });
+        let rest = &sorted[sorted.partition_point(|at| name_at(at) < name)..];
+        let mut named = rest.iter().copied().take_while(|at| name_at(at) == name);
+        named.next().map(|first| (first, named.last().unwrap_or(first)))
     }
 }
 
@@ -92,12 +92,12 @@ impl Tree {
 fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
     let (mut above, mut changed) = (0, false);
     for index in 1..sorted.len() {
-        let (parent, path) = (sorted[above].path(), sorted[index].path());
-        if parent.is_empty() || path.len() == parent.len() || !path.starts_with(parent) {
+        let (parent, path) = (sorted[above].keys(), sorted[index].keys());
+        if !path.starts_with(parent) || [0, path.depth()].contains(&parent.depth()) {
             above = index;
             continue;
         }
-        let (kept, joined) = path.split_at(parent.len() - 1);
+        let (kept, joined) = path.keys().split_at(parent.depth() - 1);
         let path = [kept, &[Key::Name(join(joined))]].concat();
         sorted[index] = sorted[index].clone().with_path(path);
         changed = true;

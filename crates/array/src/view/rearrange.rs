@@ -9,8 +9,13 @@ impl LazyArray {
     /// `parts` one after the other along `axis`. They must agree in type and on all other axes.
     pub fn concat(parts: Vec<LazyArray>, axis: usize) -> Result<LazyArray> {
         let (dtype, mut shape) = (parts[0].dtype, parts[0].shape.to_vec());
-        shape[axis] = parts.iter().fold(0, |sum, part| part.shape[axis].saturating_add(sum));
-        LazyArray::new(dtype, &shape, Concat { parts, axis })
+        let end = |sum: &mut usize, part: &LazyArray| {
+            *sum = sum.saturating_add(part.shape[axis]);
+            Some(*sum)
+        };
+        let ends: Vec<usize> = parts.iter().scan(0, end).collect();
+        shape[axis] = ends[ends.len() - 1];
+        LazyArray::new(dtype, &shape, Concat { parts, ends, axis })
     }
 
     /// The array with each of `axes` reversed, as with `numpy.flip`.
@@ -28,6 +33,8 @@ impl LazyArray {
 
 struct Concat {
     parts: Vec<LazyArray>,
+    /// Where on the axis each part ends.
+    ends: Vec<usize>,
     axis: usize,
 }
 
@@ -38,10 +45,14 @@ impl ArraySource for Concat {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
-        let mut next = vec![0; region.shape.len()];
-        for part in &self.parts {
-            let (origin, sink) = (next.clone(), sink.clone());
-            next[self.axis] += part.shape[self.axis];
+        let start = region.start[self.axis];
+        let first = self.ends.partition_point(|&end| end <= start);
+        for (part, end) in self.parts[first..].iter().zip(&self.ends[first..]) {
+            let (mut origin, sink) = (vec![0; region.shape.len()], sink.clone());
+            origin[self.axis] = end - part.shape[self.axis];
+            if origin[self.axis] >= start + region.shape[self.axis] {
+                break;
+            }
             let Some(common) = part.region().offset_by(&origin).intersect(region) else { continue };
             let below = common.relative_to(&origin);
             let moved = sink_fn(move |block| {

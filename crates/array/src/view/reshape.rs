@@ -2,13 +2,21 @@
 //!
 //! The axes of the two shapes fall into groups with equal products. A block is cut into pieces that
 //! are one run in each group, and those again until they are boxes of the new shape.
+//!
+//! Blocks that come out of a transposition would fall into ever more and smaller pieces as the array
+//! grows. Those are first gathered into slabs, each of which is a single piece.
 
-use std::ops::Range;
+use std::{ops::Range, sync::OnceLock};
 
 use splashdown_storage::{Error, Result};
 
-use crate::region::{Block, Grid, Region, contiguous_strides};
-use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+use crate::region::{Block, Grid, Region, boxes_of, contiguous_strides};
+use crate::reorder::{Order, Tiler};
+use crate::source::{ArraySource, BlockSink, LazyArray, ReadPlan, SharedSink, sink_fn};
+
+/// Passing on a smaller piece than this costs more than gathering its bytes does.
+const SMALLEST_PIECE_BYTES: usize = 32 << 10;
+const SLAB_BYTES: usize = 4 << 20;
 
 impl LazyArray {
     /// The same elements in C order, under `shape`, as with `numpy.reshape`.
@@ -82,25 +90,6 @@ fn runs_of(region: Region, shape: &[usize]) -> Vec<Run> {
     (0..rows.len()).map(|row| run(rows.full_cell(row))).collect()
 }
 
-/// The fewest boxes of `shape` that make up `run`.
-fn boxes_of(mut run: Range<usize>, shape: &[usize]) -> Vec<Run> {
-    let (strides, mut boxes) = (contiguous_strides(shape, 1), Vec::new());
-    while !run.is_empty() {
-        let start =
-            strides.iter().zip(shape).map(|(stride, dim)| run.start / stride % dim).collect();
-        let mut region = Region { start, shape: vec![1; shape.len()] };
-        let fits = |stride: &usize| run.start.is_multiple_of(*stride) && *stride <= run.len();
-        if let Some(axis) = strides.iter().position(fits) {
-            region.shape[axis] = (run.len() / strides[axis]).min(shape[axis] - region.start[axis]);
-            region.shape[axis + 1..].copy_from_slice(&shape[axis + 1..]);
-        }
-        let end = run.start + region.len();
-        boxes.push((region, run.start..end));
-        run.start = end;
-    }
-    boxes
-}
-
 /// Visits each way to pick one run of every group: as a box of all axes, and as a box with one
 /// axis for each group. Both have the same C order.
 fn for_each_pick(
@@ -128,6 +117,17 @@ impl Reshape {
                 if first / dim == last / dim { first % dim..last % dim + 1 } else { 0..dim }
             })
         }))
+    }
+
+    /// Whether `block` is too small a piece of the array, or would fall into such pieces.
+    fn crumbles(&self, block: Block) -> bool {
+        let runs = |Group { old, .. }: &Group| {
+            let (dims, whole) =
+                (&block.region.shape[old.clone()], &self.original.shape[old.clone()]);
+            let outer = dims.iter().zip(whole).rposition(|(dim, whole)| dim != whole).unwrap_or(0);
+            dims[..outer].iter().product::<usize>()
+        };
+        block.bytes.len() / self.groups.iter().map(runs).product::<usize>() < SMALLEST_PIECE_BYTES
     }
 
     /// Gives `sink` what a block of the original holds of `wanted`.
@@ -166,7 +166,19 @@ impl ArraySource for Reshape {
     ) -> Result<()> {
         let wanted = region.clone();
         let reshaped = sink_fn(move |block| self.pass_on(block, &wanted, &sink));
-        self.original.source.plan(&self.cover(region), reshaped, plan)
+        let cover = self.cover(region);
+        if self.original.source.is_sequential() || self.groups.iter().all(|it| it.old.len() < 2) {
+            return self.original.source.plan(&cover, reshaped, plan);
+        }
+        let slabs = Grid::slabs(cover.clone(), self.original.dtype.size(), SLAB_BYTES);
+        let (tiler, gathers) =
+            (Tiler::new(slabs, Order::Any, plan.pool(), reshaped.clone()), OnceLock::new());
+        // A slab needs all of its elements, so the first block decides for the others.
+        let either = sink_fn(move |block| match gathers.get_or_init(|| self.crumbles(block)) {
+            true => tiler.put(block),
+            false => reshaped.put(block),
+        });
+        self.original.source.plan(&cover, either, plan)
     }
 
     fn is_sequential(&self) -> bool {

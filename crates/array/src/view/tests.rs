@@ -1,6 +1,9 @@
 //! Random chains of views, against the same operations on plain indices.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use fastrand::Rng;
 
@@ -141,5 +144,58 @@ fn chains_of_views_give_each_element_once_and_in_its_place() {
             seen.lock().unwrap().iter().copied().eq(naive.values.into_iter().map(Some)),
             "seed {seed}"
         );
+    }
+}
+
+/// Counts the blocks that pass through it, which is what a chain of views costs beside their bytes.
+struct Tallied(LazyArray, Arc<AtomicUsize>);
+
+impl ArraySource for Tallied {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> splashdown_storage::Result<()> {
+        let counted = sink_fn(move |block| {
+            self.1.fetch_add(1, Relaxed);
+            sink.put(block)
+        });
+        self.0.source.plan(region, counted, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.0.source.is_sequential()
+    }
+}
+
+/// The blocks that a seeded chain of transpositions, reshapes and flips makes of so many MiB.
+fn blocks_in_chain(seed: u64, mib: usize) -> usize {
+    let (rng, count) = (&mut Rng::with_seed(seed), Arc::<AtomicUsize>::default());
+    let mut factors = [31, 67, 63 * mib];
+    rng.shuffle(&mut factors);
+    let bytes = vec![0; 8 * factors.iter().product::<usize>()];
+    let mut array = LazyArray::from_bytes(DType::U64, &factors, bytes).unwrap();
+    for _ in 0..2 {
+        let mut axes: Vec<usize> = (0..array.shape.len()).collect();
+        rng.shuffle(&mut axes);
+        rng.shuffle(&mut factors);
+        let merged = [factors[0] * factors[1], factors[2]];
+        array = array.transpose(&axes).unwrap().flip(&axes[..rng.usize(..2)]).unwrap();
+        array = array.reshape(if rng.bool() { &merged } else { &factors }).unwrap();
+        array = LazyArray::new(DType::U64, &array.shape.clone(), Tallied(array, count.clone()))
+            .unwrap();
+    }
+    let leaves = [Leaf::new(Vec::new(), Kind::Array, Some(array))];
+    Reader::new().threads(1).runs(&leaves, |_, _, _| Ok(())).unwrap();
+    count.load(Relaxed)
+}
+
+#[test]
+fn ten_times_the_data_is_about_ten_times_the_work_in_any_chain() {
+    for seed in 0..8 {
+        let [small, large] = [2, 20].map(|mib| blocks_in_chain(seed, mib));
+        // Pieces of 32 KiB or more are passed on as they are, by each of the two reshapes.
+        assert!(large <= 15 * small + 2 * 20 * 32, "seed {seed}: {small} blocks, then {large}");
     }
 }

@@ -94,13 +94,16 @@ fn unify_cut_offs(leaves: &[Leaf], verdicts: &mut [Verdict]) {
 }
 
 fn verify_leaves(leaves: &[Leaf], depth: Depth, reader: &Reader) -> Result<Vec<Verdict>> {
-    let verdicts: Vec<Mutex<Verdict>> = leaves.iter().map(|_| Mutex::default()).collect();
-    let observe = |leaf: usize, event| lock(&verdicts[leaf]).note(event);
+    // Neighbours share a lock, so that the list that is filled is the one that is returned.
+    const GROUP: usize = 16;
+    let mut verdicts = vec![Verdict::default(); leaves.len()];
+    let groups: Vec<_> = verdicts.chunks_mut(GROUP).map(Mutex::new).collect();
+    let observe = |leaf: usize, event| lock(&groups[leaf / GROUP])[leaf % GROUP].note(event);
     let reader = reader.clone().observed(&observe);
     let inspect = |leaf: usize, bytes: &[u8]| {
         let (nan, infinite) = nonfinite::count(leaves[leaf].array()?.dtype, bytes);
         if nan + infinite > 0 {
-            let mut verdict = lock(&verdicts[leaf]);
+            let verdict = &mut lock(&groups[leaf / GROUP])[leaf % GROUP];
             verdict.nan += nan;
             verdict.infinite += infinite;
         }
@@ -115,13 +118,12 @@ fn verify_leaves(leaves: &[Leaf], depth: Depth, reader: &Reader) -> Result<Vec<V
                 digests.update(leaf, bytes);
                 inspect(leaf, bytes)
             })?;
-            for (verdict, digest) in verdicts.iter().zip(digests.finish()) {
-                let mut verdict = lock(verdict);
+            for (verdict, digest) in verdicts.iter_mut().zip(digests.finish()) {
                 verdict.sha256 = digest.filter(|_| verdict.faults.is_empty());
             }
         }
     }
-    Ok(verdicts.iter().map(|verdict| std::mem::take(&mut *lock(verdict))).collect())
+    Ok(verdicts)
 }
 
 impl Verdict {

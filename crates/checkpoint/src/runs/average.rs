@@ -222,7 +222,7 @@ pub(crate) struct Sources {
     weights: Vec<f64>,
     pub warnings: Vec<String>,
     /// For each leaf of the last source, the NaN and Inf that have been read from its mean.
-    not_finite: Vec<Arc<AtomicU64>>,
+    pub not_finite: Vec<Arc<AtomicU64>>,
 }
 
 impl Sources {

@@ -23,9 +23,10 @@ impl Conversion {
         let left_out = unselected(&last.info().location, &options.open, last)?;
         let result = reshaped_mean(&sources, &options.rules)?;
         let mut conversion = Conversion::of_result(last, result, left_out, destination, options)?;
-        conversion.check(&sources.checkpoints, options)?;
         conversion.warnings.extend_from_slice(&sources.warnings);
+        let checkpoints = sources.checkpoints.clone();
         conversion.averaged = Some(sources);
+        conversion.check(&checkpoints, options)?;
         Ok(conversion)
     }
 

@@ -7,7 +7,7 @@ use splashdown_formats::names::ORBAX_MARK;
 use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
 use splashdown_mapping::Account;
 use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
-use splashdown_storage::{Blob, Folder, Location, some_of};
+use splashdown_storage::{Blob, Folder, Location, parallel, some_of};
 
 use crate::rules::Reshaped;
 use crate::{Checkpoint, DType, Error, Format, Result};
@@ -63,8 +63,10 @@ impl Carrier<'_> {
     /// warning if the rules have made the source's configuration wrong.
     fn add_settings(&mut self, result: &Reshaped) -> Result<Option<String>> {
         let (mut files, mut outdated) = (result.account.files.clone(), None);
-        for name in [CONFIG_FILE, SETTINGS_FILE] {
-            let Some(bytes) = self.source.read_beside(name)? else { continue };
+        let (names, source) = ([CONFIG_FILE, SETTINGS_FILE], self.source);
+        let read = parallel::map(&names, names.len(), |name| source.read_beside(name));
+        for (name, bytes) in names.into_iter().zip(read) {
+            let Some(bytes) = bytes? else { continue };
             if files.contains_key(name) {
                 continue;
             }

@@ -54,6 +54,10 @@ impl ConvertOptions {
     pub fn write(self, write: WriteOptions) -> Self {
         Self { write, ..self }
     }
+
+    pub(super) fn without_force(&self) -> Self {
+        self.clone().write(self.write.clone().replace(false))
+    }
 }
 
 /// A conversion that has been planned and checked. Nothing is written until it is run.
@@ -89,18 +93,20 @@ impl Conversion {
         options: &ConvertOptions,
         reader: &Reader,
     ) -> Result<Conversion> {
-        let (conversion, source) = Conversion::unchecked(source, destination, options, reader)?;
+        let (mut conversion, source) = Conversion::unchecked(source, destination, options, reader)?;
         conversion.check(&[source], options)?;
         Ok(conversion)
     }
 
     /// Fails if the result is not like its target, or if the destination is not free to be written.
-    pub(super) fn check(&self, sources: &[Checkpoint], options: &ConvertOptions) -> Result<()> {
+    pub(super) fn check(&mut self, sources: &[Checkpoint], options: &ConvertOptions) -> Result<()> {
         if let Some(target) = &options.like {
             check_like(&self.result.checkpoint, &Checkpoint::open(target)?)?;
         }
-        let inputs = sources.iter().chain(&options.rules.adapter);
-        self.writer.check(&inputs.map(Checkpoint::origin).collect::<Vec<_>>())
+        let inputs: Vec<_> = sources.iter().chain(&options.rules.adapter).collect();
+        let resume = self.resume(&inputs, options);
+        Arc::get_mut(&mut self.writer).expect("no job has it yet").resume(resume);
+        self.writer.check(&inputs.iter().map(|input| input.origin()).collect::<Vec<_>>())
     }
 
     /// The plan, and the source. The destination is not looked at.
@@ -203,7 +209,8 @@ impl Conversion {
         &self.warnings
     }
 
-    /// Writes the destination.
+    /// Writes the destination. If the source or the destination is remote, it keeps what an earlier
+    /// run of the same conversion has finished.
     pub fn run(&self, reader: &Reader) -> Result<()> {
         self.writer.write(reader)
     }

@@ -2,7 +2,8 @@
 //!
 //! [`save`] writes a checkpoint as it is, and [`save_step`] one step of a training run.
 //! A [`Conversion`] also applies [rules](crate::rules), and can be shared among workers.
-//! Output appears whole or not at all.
+//! Output appears whole or not at all. A conversion from or to remote storage that is killed, or
+//! fails for a passing reason, carries on when it is run again.
 //!
 //! ```
 //! use splashdown_checkpoint::write::{WriteOptions, save};
@@ -22,6 +23,7 @@ mod carry;
 mod conversion;
 mod job;
 mod like;
+mod resume;
 
 use splashdown_formats::Writer;
 pub use splashdown_formats::{Cut, WriteOptions};

@@ -24,6 +24,7 @@ mod verify;
 
 use clap::{Parser, Subcommand};
 use splashdown_pipelines::Tally;
+use splashdown_storage::{memory, network};
 
 /// Inspect, check, convert and run JAX checkpoints without JAX.
 #[derive(Parser)]
@@ -32,6 +33,15 @@ use splashdown_pipelines::Tally;
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// How many requests to a bucket or a server run at once [default: 32]
+    #[arg(long, global = true, value_name = "N", help_heading = "Resources")]
+    #[arg(value_parser = clap::value_parser!(u64).range(network::CONNECTION_COUNTS))]
+    connections: Option<u64>,
+    // The commands that run a model declare this again, and clap hands their value up.
+    /// Stay within this much memory, such as 256MiB
+    #[arg(long, global = true, value_name = "SIZE", help_heading = "Resources")]
+    #[arg(value_parser = splashdown_array::parse::parse_size)]
+    max_memory: Option<u64>,
 }
 
 #[derive(Subcommand)]
@@ -75,6 +85,12 @@ impl From<Tally> for Outcome {
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<Outcome> {
+        if let Some(count) = self.connections {
+            network::set_connections(count as usize);
+        }
+        if let Some(bytes) = self.max_memory {
+            memory::set_limit(bytes);
+        }
         match self.command {
             Command::Ls(args) => ls::run(&args),
             Command::Info(args) => info::run(&args),

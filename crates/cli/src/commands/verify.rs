@@ -142,25 +142,25 @@ impl Findings<'_> {
     }
 
     /// The sound leaves for which `holds` is true.
-    fn sound(&self, holds: fn(&Verdict) -> bool) -> Vec<(&Leaf, &Verdict)> {
-        self.leaves().filter(|(_, verdict)| verdict.faults.is_empty() && holds(verdict)).collect()
+    fn sound(&self, holds: fn(&Verdict) -> bool) -> impl Iterator<Item = (&Leaf, &Verdict)> {
+        self.leaves().filter(move |(_, verdict)| verdict.faults.is_empty() && holds(verdict))
     }
 
-    fn not_finite(&self) -> Vec<(&Leaf, &Verdict)> {
+    fn not_finite(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
         self.sound(|verdict| verdict.nan + verdict.infinite > 0)
     }
 
     /// The leaves in which a change could have gone unnoticed, for want of a checksum or a digest.
-    fn in_doubt(&self, holds: fn(&Verdict) -> bool) -> Vec<&str> {
-        let leaves = self.sound(holds).into_iter().map(|(leaf, _)| leaf.name());
-        leaves.filter(|_| self.args.against.is_none()).collect()
+    fn in_doubt(&self, holds: fn(&Verdict) -> bool) -> impl Iterator<Item = &str> {
+        let leaves = self.sound(holds).map(|(leaf, _)| leaf.name());
+        leaves.filter(|_| self.args.against.is_none())
     }
 
     fn as_json(&self) -> serde_json::Value {
         let (bad, problems): (Vec<_>, Vec<_>) = self.damage.iter().partition(|d| d.leaf.is_some());
         let bad = bad.iter().map(|d| json!({"name": d.leaf, "cause": d.cause, "file": d.file}));
         let problems = problems.iter().map(|d| json!({"cause": d.cause, "file": d.file}));
-        let not_finite = self.not_finite().into_iter().map(|(leaf, verdict)| {
+        let not_finite = self.not_finite().map(|(leaf, verdict)| {
             json!({"name": leaf.name(), "nan": verdict.nan, "inf": verdict.infinite})
         });
         let unsupported =
@@ -171,8 +171,8 @@ impl Findings<'_> {
             "bad": bad.collect::<Vec<_>>(),
             "problems": problems.collect::<Vec<_>>(),
             "not_finite": not_finite.collect::<Vec<_>>(),
-            "unchecked": self.in_doubt(|verdict| verdict.unchecked),
-            "omitted_chunks": self.in_doubt(|verdict| verdict.omitted_chunks > 0),
+            "unchecked": self.in_doubt(|verdict| verdict.unchecked).collect::<Vec<_>>(),
+            "omitted_chunks": self.in_doubt(|verdict| verdict.omitted_chunks > 0).collect::<Vec<_>>(),
             "decoded": !self.args.quick,
             "leaves": self.report.verdicts.len(),
             "step": self.checkpoint.info().step,
@@ -235,7 +235,7 @@ impl Findings<'_> {
     }
 
     fn print_doubts(&self, out: &mut dyn Write) -> io::Result<()> {
-        let unchecked = self.in_doubt(|verdict| verdict.unchecked).len();
+        let unchecked = self.in_doubt(|verdict| verdict.unchecked).count();
         if unchecked > 0 {
             let leaves = units::leaves(unchecked);
             writeln!(
@@ -243,7 +243,7 @@ impl Findings<'_> {
                 "not checked: the data of {leaves} has no checksum, so a flipped bit may not show"
             )?;
         }
-        let omitted = self.in_doubt(|verdict| verdict.omitted_chunks > 0).len();
+        let omitted = self.in_doubt(|verdict| verdict.omitted_chunks > 0).count();
         if omitted > 0 {
             let leaves = units::leaves(omitted);
             writeln!(

@@ -7,6 +7,7 @@ use std::sync::{
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+use splashdown_storage::stop::Stop;
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -20,6 +21,11 @@ pub fn watch() {
             let _ = flag::register(signal, REQUESTED.clone());
         }
     });
+}
+
+/// What makes a wait for a server end on Ctrl-C, once that is watched.
+pub fn stop() -> Stop {
+    Stop::default().or(&REQUESTED)
 }
 
 pub fn requested() -> bool {

@@ -2,6 +2,7 @@
 
 pub mod interrupt;
 pub mod json;
+pub mod memory;
 pub mod observer;
 pub mod output;
 pub mod page;

@@ -1,7 +1,8 @@
 //! Progress bars. They go to standard error, only on a terminal, and vanish when dropped.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use splashdown_checkpoint::{Leaf, Reader};
+use splashdown_checkpoint::{Leaf, Reader, Result};
+use splashdown_storage::memory;
 
 use super::{interrupt, terminal::BARS, units::Totals};
 
@@ -21,8 +22,14 @@ fn bar(label: &str, total: u64, template: &str) -> ProgressBar {
     bar.with_finish(ProgressFinish::AndClear)
 }
 
-/// Runs `work` with a reader that shows its progress through `leaves`.
-pub fn reading<T>(label: &str, leaves: &[Leaf], work: impl FnOnce(&Reader) -> T) -> T {
+/// Runs `work` with a reader that shows its progress through `leaves`. Fails at once if
+/// the list of them leaves too little of `--max-memory`.
+pub fn reading<T>(
+    label: &str,
+    leaves: &[Leaf],
+    work: impl FnOnce(&Reader) -> Result<T>,
+) -> Result<T> {
+    memory::share_out()?;
     read_with(bytes(label, Totals::of(leaves).bytes), work)
 }
 

@@ -19,7 +19,12 @@ fn hub() -> (Server, Server) {
         let below = |start| request.path.strip_prefix(&format!("{start}/{COMMIT}"));
         match (below("api/models/owner/repo/tree"), below("owner/repo/resolve")) {
             _ if request.authorization != Some(format!("Bearer {TOKEN}")) => Reply::status(401),
-            _ if request.path == "api/models/owner/repo/revision/v1" => revision(),
+            _ if ["v1", "refs%2Fpr%2F1"]
+                .iter()
+                .any(|it| request.path == format!("api/models/owner/repo/revision/{it}")) =>
+            {
+                revision()
+            }
             (Some(folder), _) => page_of(folder, request),
             (_, Some(file)) => Reply::status(302).header("Location", &format!("{files}{file}")),
             _ => Reply::status(404),
@@ -160,4 +165,28 @@ fn a_copy_that_the_first_release_cached_needs_no_network() {
     fs::write(receipt, format!("hub-v1/owner/repo/{WEIGHTS}\n")).unwrap();
     user.run(0, &DRAW);
     assert!(hub.take_requests().is_empty());
+}
+
+#[test]
+fn every_form_of_a_location_opens_and_the_hub_is_asked_once_for_a_file() {
+    let (hub, _cdn) = hub();
+    for root in ["models/owner/repo@v1", "owner/repo@refs/pr/1", "owner/repo@refs%2Fpr%2F1"] {
+        member_of(&hub).run(0, &["verify", &format!("hf://{root}/files/state.pt")]);
+        let requests = hub.take_requests();
+        assert_eq!(requests.iter().filter(|it| it.path.ends_with("state.pt")).count(), 1);
+    }
+    let offline = member_of(&hub).with("HF_HUB_OFFLINE", "1");
+    offline.run(2, &["ls", "hf://owner/repo@v1/files/state.pt"]).says("HF_HUB_OFFLINE");
+    assert!(hub.take_requests().is_empty());
+}
+
+#[test]
+fn the_end_of_the_rate_limits_window_is_waited_for() {
+    let hub = Server::start(|request| match request.number {
+        0 => Reply::status(429).header("RateLimit", "\"api\";r=0;t=3"),
+        _ => Reply::status(404).header("X-Error-Code", "RevisionNotFound"),
+    });
+    let start = std::time::Instant::now();
+    member_of(&hub).run(2, &["ls", "hf://owner/repo@v2"]).says("429").says("no such revision");
+    assert!(start.elapsed().as_secs() >= 3);
 }

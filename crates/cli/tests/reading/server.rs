@@ -26,16 +26,22 @@ pub struct Reply {
     body: Vec<u8>,
     /// The connection is dropped after this many bytes of the reply, its head included.
     sent: usize,
+    has_length: bool,
 }
 
 impl Reply {
     pub fn status(status: u16) -> Reply {
-        Reply { status, headers: Vec::new(), body: Vec::new(), sent: usize::MAX }
+        Reply { status, headers: Vec::new(), body: Vec::new(), sent: usize::MAX, has_length: true }
     }
 
     /// All of `body`, whatever range was asked for.
     pub fn whole(body: impl Into<Vec<u8>>) -> Reply {
         Reply { body: body.into(), ..Reply::status(200) }
+    }
+
+    /// As [`Reply::whole`], but only the end of the connection ends it.
+    pub fn without_length(body: &[u8]) -> Reply {
+        Reply { has_length: false, ..Reply::whole(body) }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Reply {
@@ -106,12 +112,13 @@ fn serve(
             log.push(request.clone());
             request
         };
-        let Reply { status, headers, body, sent } = answer(&request);
-        let (headers, length) = (headers.concat(), body.len());
-        let head = format!("HTTP/1.1 {status} -\r\n{headers}Content-Length: {length}\r\n\r\n");
+        let Reply { status, headers, body, sent, has_length } = answer(&request);
+        let length = has_length.then(|| format!("Content-Length: {}\r\n", body.len()));
+        let headers = headers.concat() + &length.unwrap_or_default();
+        let head = format!("HTTP/1.1 {status} -\r\n{headers}\r\n");
         let reply = [head.as_bytes(), &body].concat();
         client.write_all(&reply[..sent.min(reply.len())])?;
-        if sent < reply.len() {
+        if sent < reply.len() || !has_length {
             break;
         }
     }

@@ -93,7 +93,7 @@ fn a_broken_stream_goes_on_from_where_it_stopped() {
     fs::write(user.file("x.npy"), &file).unwrap();
     // More drops than there are tries, so each must count as progress.
     let server = Server::start(move |request| request.part_of(&file).dropped_after(200_000));
-    user.run(0, &["diff", &format!("{}/x.npy", server.url), "x.npy"]);
+    user.run(0, &["diff", &format!("{}/x.npy", server.url), "x.npy", "--connections", "1"]);
     let requests = server.take_requests();
     assert!(requests.len() > 12 && requests.last().unwrap().range.unwrap().0 > 2_000_000);
 }
@@ -105,13 +105,38 @@ fn a_server_that_stays_down_is_not_called_damage() {
         false => honest(request),
     });
     let url = format!("{}/orbax/tiny", server.url);
-    User::new().run(2, &["verify", &url]).says("503").says("gave up after 8 tries");
+    let user = User::new().with("SPLASHDOWN_PATIENCE", "1");
+    user.run(2, &["verify", &url]).says("503").says("gave up after");
 }
 
 #[test]
 fn a_server_that_insists_on_compressing_is_not_called_damage() {
     let server = Server::start(|request| honest(request).header("Content-Encoding", "gzip"));
     User::new().run(2, &["verify", &format!("{}/orbax/tiny", server.url)]).says("encoding gzip");
+}
+
+#[test]
+fn a_url_is_asked_for_as_it_was_given() {
+    let server = Server::start(|request| match request.path.strip_prefix("o/lr%3D1%2B3%2F") {
+        Some(rest) if !rest.contains('/') => request.fixture(&rest.replace("%2F", "/")),
+        _ => Reply::status(404),
+    });
+    let url = format!("{}/o/lr%3D1%2B3%2Forbax%2Ftiny?alt=media", server.url);
+    User::new().run(0, &["diff", &url, &fixture("orbax/tiny")]);
+}
+
+#[test]
+fn a_body_without_a_length_that_is_cut_is_not_called_damage() {
+    let cut = std::sync::Mutex::new(std::collections::HashSet::new());
+    let server = Server::start(move |request| match fs::read(fixture(&request.path)) {
+        Ok(_) if request.range == Some((0, 1)) => honest(request),
+        Ok(body) if cut.lock().unwrap().insert(request.path.clone()) => {
+            Reply::without_length(&body[..body.len() / 2])
+        }
+        Ok(body) => Reply::without_length(&body),
+        Err(_) => Reply::status(404),
+    });
+    User::new().run(0, &["diff", &format!("{}/orbax/tiny", server.url), &fixture("orbax/tiny")]);
 }
 
 #[test]

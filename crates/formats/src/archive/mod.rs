@@ -15,7 +15,8 @@ pub(crate) const ENDINGS: &[&str] = &["zip", "tar", "tgz", "gz", "bz2", "pbz2", 
 
 /// The folder that a zip file holds.
 pub(crate) fn open_zip(zip: &Archive, context: &mut OpenContext) -> Result<Location> {
-    let files = zip.members.iter().filter(|(name, _)| !name.ends_with('/'));
+    let members = zip.with_heads()?;
+    let files = members.iter().filter(|(name, _)| !name.ends_with('/'));
     let files = files.map(|(name, member)| Ok((name.clone(), member.content(context)?)));
     let files = files.collect::<Result<_>>()?;
     context.origin.info.feature("in a zip file");

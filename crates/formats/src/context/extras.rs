@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use splashdown_array::limits;
 use splashdown_storage::json::parse_json;
 use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Error, Folder, Location, Result, optional};
+use splashdown_storage::{Error, Folder, Location, Result, optional, parallel};
 
 use crate::names::{COMMIT_MARK, STRINGS, V2_FILE, V3_FILE, indexed_by};
 
@@ -84,8 +84,12 @@ pub(crate) fn read_json_item(location: &Location) -> Result<Json> {
 /// The files in `folder` that go with its weights, and those in its assets, by their paths in it.
 pub fn files_beside(folder: &Folder) -> Result<Vec<(String, Location)>> {
     let mut names: Vec<&str> = folder.files().filter(|name| goes_with_weights(name)).collect();
-    for name in USUAL_FILES.iter().filter(|_| !folder.is_listed()) {
-        names.extend(folder.has_file(name)?.then_some(name));
+    if !folder.is_listed() {
+        let found =
+            parallel::map(USUAL_FILES, folder.location.threads(), |name| folder.has_file(name));
+        for (name, is_there) in USUAL_FILES.iter().zip(found) {
+            names.extend(is_there?.then_some(name));
+        }
     }
     let mut files: Vec<_> =
         names.iter().map(|&name| (name.into(), folder.location.join(name))).collect();

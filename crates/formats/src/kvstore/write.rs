@@ -1,11 +1,16 @@
 //! The key-value store of a tree that is being written: plain files, or one process's database.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+};
+
+use crc32fast::Hasher;
 
 use splashdown_ocdbt::write::Builder;
 use splashdown_ocdbt::{Database, MANIFEST};
 use splashdown_storage::parallel::lock;
-use splashdown_storage::staging::{Output, OutputFile, unique};
+use splashdown_storage::staging::{Output, OutputFile, Piece, unique};
 use splashdown_storage::{Error, Result, parallel};
 
 use super::DatabaseFiles;
@@ -30,6 +35,8 @@ pub(crate) struct KvStoreWriter<'a> {
     /// The data files that no thread is using. Each thread takes one for itself, because threads
     /// that shared a file would wait for its lock.
     idle: Mutex<Vec<DataFile>>,
+    /// The keys whose values an earlier run has written.
+    kept: HashSet<&'a str>,
 }
 
 /// A file that grows at its end.
@@ -37,13 +44,24 @@ pub(crate) struct DataFile {
     file: OutputFile,
     path: Arc<str>,
     length: u64,
+    /// The checksum of the value that is being written, if the job can be resumed.
+    crc: Option<Hasher>,
 }
 
 impl DataFile {
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.write_at(self.length, bytes)?;
         self.length += bytes.len() as u64;
+        self.crc.iter_mut().for_each(|crc| crc.update(bytes));
         Ok(())
+    }
+
+    /// Says that all from `start` on is the value of `key` in the store at `prefix`.
+    fn note_value(&mut self, prefix: &str, key: &str, start: u64) {
+        if let Some(crc) = self.crc.as_mut().map(std::mem::take) {
+            let (range, key) = (start..self.length, Some(format!("{prefix}{key}")));
+            self.file.note_piece(|| Piece { range, crc: crc.finalize(), key });
+        }
     }
 }
 
@@ -66,20 +84,51 @@ impl<'a> KvStoreWriter<'a> {
         }
         let folder = process.map(|process| process_folder(process, output) + "/");
         let prefix = format!("{prefix}{}", folder.unwrap_or_default());
-        Ok(KvStoreWriter {
-            output,
-            prefix,
-            index: process.map(|_| Mutex::default()),
-            is_durable: false,
-            idle: Mutex::default(),
-        })
+        let (mut index, mut kept) = (process.map(|_| Builder::new()), HashSet::new());
+        for (file, piece) in output.all_kept() {
+            if let Some(key) = piece.key.as_ref().and_then(|key| key.strip_prefix(&prefix))
+                && kept.insert(key)
+                && let Some(index) = &mut index
+            {
+                index.indirect(
+                    key.to_owned(),
+                    Arc::from(&file[prefix.len()..]),
+                    piece.range.clone(),
+                );
+            }
+        }
+        for (key, value) in output.kept_inline() {
+            if let Some((key, index)) = key.strip_prefix(&prefix).zip(index.as_mut())
+                && kept.insert(key)
+            {
+                index.inline(key.to_owned(), value.to_vec());
+            }
+        }
+        let (index, idle) = (index.map(Mutex::new), Mutex::default());
+        Ok(KvStoreWriter { output, prefix, index, is_durable: false, idle, kept })
+    }
+
+    /// Whether this run carries on from an earlier one.
+    pub fn is_resumed(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    /// Whether an earlier run has written the value of `key`.
+    pub fn has(&self, key: &str) -> bool {
+        self.kept.contains(key)
     }
 
     pub fn put(&self, key: String, value: &[u8]) -> Result<()> {
+        if self.has(&key) {
+            return Ok(());
+        }
         let Some(index) = &self.index else {
-            return self.output.put(&format!("{}{key}", self.prefix), value);
+            let mut file = self.begin_value(&key, value.len() as u64)?;
+            file.append(value)?;
+            return self.end_value(key, file);
         };
         if value.len() <= INLINE_BYTES {
+            self.output.note_inline(|| format!("{}{key}", self.prefix), value);
             lock(index).inline(key, value.to_vec());
             return Ok(());
         }
@@ -87,6 +136,7 @@ impl<'a> KvStoreWriter<'a> {
         let mut data = idle.map_or_else(|| self.create(new_data_path()?, DATA_FILE_BYTES), Ok)?;
         let start = data.length;
         data.append(value)?;
+        data.note_value(&self.prefix, &key, start);
         if self.is_durable && value.len() >= EARLY_SYNC_BYTES {
             data.file.start_sync(start, value.len() as u64);
         }
@@ -115,7 +165,8 @@ impl<'a> KvStoreWriter<'a> {
         self.create(if self.index.is_some() { new_data_path()? } else { key.into() }, bytes)
     }
 
-    pub fn end_value(&self, key: String, value: DataFile) -> Result<()> {
+    pub fn end_value(&self, key: String, mut value: DataFile) -> Result<()> {
+        value.note_value(&self.prefix, &key, 0);
         if let Some(index) = &self.index {
             lock(index).indirect(key, value.path, 0..value.length);
         }
@@ -124,12 +175,17 @@ impl<'a> KvStoreWriter<'a> {
 
     fn create(&self, path: String, bytes: u64) -> Result<DataFile> {
         let file = self.output.create(&format!("{}{path}", self.prefix), bytes)?;
-        Ok(DataFile { file, path: path.into(), length: 0 })
+        Ok(DataFile {
+            file,
+            path: path.into(),
+            length: 0,
+            crc: self.output.is_resumable().then(Hasher::new),
+        })
     }
 
     pub fn finish(self) -> Result<()> {
         let idle = std::mem::take(&mut *lock(&self.idle));
-        idle.into_iter().try_for_each(|data| data.file.finish())?;
+        OutputFile::finish_all(idle.into_iter().map(|data| data.file).collect(), self.output)?;
         let Some(index) = &self.index else { return Ok(()) };
         let manifest = write_index(std::mem::take(&mut *lock(index)), self.output, &self.prefix)?;
         self.output.replace(&format!("{}{MANIFEST}", self.prefix), &manifest)

@@ -27,7 +27,8 @@ pub(crate) fn is_npz(archive: &Archive) -> bool {
 }
 
 pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    let notes = archive.members.get(NOTES_MEMBER).map(|member| {
+    let members = archive.with_heads()?;
+    let notes = members.get(NOTES_MEMBER).map(|member| {
         let bytes = member.read()?;
         let mut json = &bytes[..];
         Header::read(&mut json)?;
@@ -39,11 +40,12 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
         let (file, others) = (&archive.file, splashdown_storage::some_of(others));
         context.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));
     }
-    let members = archive.members.iter().filter(|(name, _)| *name != NOTES_MEMBER);
+    let members = members.iter().filter(|(name, _)| *name != NOTES_MEMBER);
     let arrays = members.filter_map(|(name, member)| Some((name.strip_suffix(".npy")?, member)));
     let arrays: Vec<(&str, &Member)> = arrays.collect();
-    let header = |(_, member): &(&str, &Member)| Header::read(&mut member.open()?);
-    let headers = splashdown_storage::parallel::map(&arrays, archive.file.threads(), header);
+    let header =
+        |(_, member): &(&str, &Member)| member.parse_head(|mut bytes| Header::read(&mut bytes));
+    let headers = splashdown_storage::parallel::map(&arrays, archive.file.threads().min(4), header);
     let mut tree = Collector::new(&archive.file, 0);
     for ((name, member), header) in arrays.into_iter().zip(headers) {
         let fault = match header {

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 use crc32fast::Hasher;
 use splashdown_array::{DType, Leaf, Reader, Tree};
 use splashdown_storage::parallel::lock;
-use splashdown_storage::staging::Output;
+use splashdown_storage::staging::{Output, gaps_in, pieces_in};
 use splashdown_storage::{Error, Result};
 
 use super::npy::npy_header;
@@ -104,13 +104,11 @@ impl FormatWriter for Npz {
     fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
         let file = output.create("", self.end)?;
         let written: Vec<Mutex<Written>> = self.members.iter().map(|_| Mutex::default()).collect();
-        let write = |index: usize, offset: u64, bytes: &[u8]| {
+        let add = |index: usize, offset: u64, length: u64, run: Hasher| {
             let member = &self.members[index];
-            file.write_at(member.data_offset + offset, bytes)?;
-            let run = checksum(bytes);
             let mut written = lock(&written[index]);
             written.checksums.insert(offset, run);
-            written.bytes += bytes.len() as u64;
+            written.bytes += length;
             if written.bytes < member.data_bytes {
                 return Ok(());
             }
@@ -119,10 +117,21 @@ impl FormatWriter for Npz {
             written.crc = whole.finalize();
             file.write_at(member.offset, &member.header(written.crc))
         };
-        let mut empty =
-            (0..self.members.len()).filter(|&index| self.members[index].data_bytes == 0);
-        empty.try_for_each(|index| write(index, 0, &[]))?;
-        reader.runs(&self.leaves, write)?;
+        for (index, member) in self.members.iter().enumerate() {
+            if member.data_bytes == 0 {
+                add(index, 0, 0, Hasher::new())?;
+            }
+            for piece in pieces_in(output.kept(""), &member.data()) {
+                let (offset, length) =
+                    (piece.range.start - member.data_offset, piece.range.end - piece.range.start);
+                add(index, offset, length, Hasher::new_with_initial_len(piece.crc, length))?;
+            }
+        }
+        let missing = |index: usize| gaps_in(output.kept(""), self.members[index].data());
+        reader.runs_within(&self.leaves, missing, |index, offset, bytes| {
+            file.write_piece(self.members[index].data_offset + offset, bytes)?;
+            add(index, offset, bytes.len() as u64, checksum(bytes))
+        })?;
         file.write_at(self.end, &self.directory(written.iter().map(|written| lock(written).crc)))?;
         file.finish()
     }
@@ -151,6 +160,10 @@ impl Member {
             npy_header(if is_native(array.dtype) { array.dtype } else { stand_in }, &array.shape)?;
         let member = Member { name, offset, npy_header, data_offset: 0, data_bytes: array.bytes() };
         Ok(Member { data_offset: offset + member.header(0).len() as u64, ..member })
+    }
+
+    fn data(&self) -> Range<u64> {
+        self.data_offset..self.data_offset + self.data_bytes
     }
 
     /// The fields that the local header and the directory share, and the extra field, which holds

@@ -1,6 +1,6 @@
 //! Opening the Zarr arrays of a store that something other than Orbax describes.
 
-use splashdown_array::{Key, Leaf, join};
+use splashdown_array::{Key, Leaf, Path, join};
 use splashdown_storage::{Folder, Result, parallel};
 
 use super::description::{Stored, ValueType};
@@ -27,7 +27,7 @@ pub(crate) fn open_arrays(
     }
     let selected = arrays.into_iter().filter(|array| context.keeps(&join(&array.path)));
     let stored = |StoredArray { path, name, zarr3 }| Stored {
-        path,
+        path: Path::new(path),
         ..Stored::named(&name, ValueType::NumpyArray, zarr3)
     };
     let stored: Vec<Stored> = selected.map(stored).collect();

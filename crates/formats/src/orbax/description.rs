@@ -1,11 +1,11 @@
 //! The list of a tree's leaves, from whichever file of whichever release describes it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use splashdown_array::{Key, Kind, Leaf, join};
-use splashdown_storage::json::{Pairs, parse_json};
+use splashdown_array::{Key, Kind, Leaf, Path, shared_shape};
+use splashdown_storage::json::{for_each_value, parse_json};
 use splashdown_storage::{Error, Location, Result};
 
 use super::array_metadatas::Record;
@@ -24,14 +24,14 @@ pub(super) struct Description {
 }
 
 pub(super) struct Stored {
-    pub path: Vec<Key>,
+    pub path: Path,
     /// The name in the store.
-    pub name: String,
+    pub name: Arc<str>,
     pub value_type: ValueType,
     pub zarr3: bool,
-    pub shard_shape: Option<Vec<usize>>,
+    pub shard_shape: Option<Arc<[usize]>>,
     /// The name of its type, if that is not one of Orbax's. It may still be stored as an array.
-    pub custom_type: Option<String>,
+    pub custom_type: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,8 +55,8 @@ impl Stored {
     pub fn named(name: &str, value_type: ValueType, zarr3: bool) -> Stored {
         let path = if name.is_empty() { Vec::new() } else { Key::split(name) };
         Stored {
-            path,
-            name: name.to_owned(),
+            path: Path::new(path),
+            name: name.into(),
             value_type,
             zarr3,
             shard_shape: None,
@@ -77,6 +77,43 @@ impl ValueMetadata {
     }
 }
 
+/// The entries of `_METADATA`. Each is made small as soon as it is parsed.
+#[derive(Default)]
+struct Entries {
+    stored: Vec<Stored>,
+    complete: Vec<Leaf>,
+    /// The paths of the values that lie in the msgpack file.
+    aggregated: Vec<Vec<Key>>,
+}
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut entries = Entries::default();
+        for_each_value(deserializer, |entry| entries.add(entry)).map(|()| entries)
+    }
+}
+
+impl Entries {
+    fn add(&mut self, Entry { key_metadata, value_metadata: value }: Entry) {
+        let path: Vec<Key> = key_metadata.into_iter().map(KeyMetadata::into_key).collect();
+        if let Some(kind) = value.empty_kind() {
+            self.complete.push(Leaf::new(path, kind, None));
+        } else if value.skip_deserialize {
+            self.aggregated.push(path);
+        } else {
+            let (path, known) = (Path::new(path), value.value_type());
+            self.stored.push(Stored {
+                name: path.name().clone(),
+                path,
+                value_type: known.unwrap_or(ValueType::JaxArray),
+                zarr3: false,
+                shard_shape: value.write_shape.as_deref().map(shared_shape),
+                custom_type: known.is_none().then(|| value.value_type.into()),
+            });
+        }
+    }
+}
+
 impl Description {
     /// Parses `_METADATA`. Older releases keep some values in the msgpack file `aggregate`.
     pub fn from_metadata(
@@ -84,35 +121,16 @@ impl Description {
         file: &Location,
         aggregate: &Location,
     ) -> Result<Description> {
-        let metadata: Metadata<Pairs<IgnoredAny, Entry>> = parse_json(json, file)?;
+        let metadata: Metadata<Entries> = parse_json(json, file)?;
+        let Entries { mut stored, complete, aggregated } = metadata.tree_metadata;
+        stored.iter_mut().for_each(|stored| stored.zarr3 = metadata.use_zarr3.unwrap_or(false));
         let mut description = Description {
+            stored,
+            complete,
             use_ocdbt: metadata.use_ocdbt,
             custom_metadata: metadata.custom_metadata,
             all_chunks_stored: metadata.store_array_data_equal_to_fill_value.unwrap_or(false),
-            ..Description::default()
         };
-        let (zarr3, mut aggregated) = (metadata.use_zarr3.unwrap_or(false), Vec::new());
-        for (_, Entry { key_metadata, value_metadata: value }) in metadata.tree_metadata.0 {
-            let path: Vec<Key> = key_metadata.into_iter().map(KeyMetadata::into_key).collect();
-            if let Some(kind) = value.empty_kind() {
-                description.complete.push(Leaf::new(path, kind, None));
-            } else if value.skip_deserialize {
-                aggregated.push(path);
-            } else {
-                let (name, known) = (join(&path), value.value_type());
-                let custom_type = known.is_none().then(|| value.value_type.into());
-                let (value_type, shard_shape) =
-                    (known.unwrap_or(ValueType::JaxArray), value.write_shape);
-                description.stored.push(Stored {
-                    path,
-                    name,
-                    value_type,
-                    zarr3,
-                    shard_shape,
-                    custom_type,
-                });
-            }
-        }
         if !aggregated.is_empty() {
             description.complete.extend(look_up(aggregated, aggregate)?);
         }
@@ -125,7 +143,7 @@ impl Description {
         for leaf in msgpack::parse(file)? {
             match msgpack::stored_name(&leaf) {
                 Some(name) => {
-                    let path = leaf.path().to_vec();
+                    let path = leaf.keys().clone();
                     description
                         .stored
                         .push(Stored { path, ..Stored::named(name, ValueType::Unknown, false) });
@@ -139,7 +157,7 @@ impl Description {
     /// The arrays that `array_metadatas` lists. Their paths are guessed from their names.
     pub fn from_records(records: impl IntoIterator<Item = Record>) -> Description {
         let stored = records.into_iter().map(|record| Stored {
-            shard_shape: record.write_shape,
+            shard_shape: record.write_shape.map(Arc::from),
             ..Stored::named(&record.param_name, ValueType::JaxArray, false)
         });
         Description { stored: stored.collect(), ..Description::default() }

@@ -46,14 +46,14 @@ pub(super) fn without_data(
     let absent =
         Error::damaged("the data is absent: only the metadata was copied").in_file(location);
     let leaf = |Stored { path, name, value_type, shard_shape, .. }| {
-        let record = records.get(&name);
+        let record = records.get(&*name);
         let kind = match value_type {
             ValueType::Scalar => Kind::Scalar,
             ValueType::String => Kind::String(String::new()),
             _ => record.and_then(|record| record.generator()).map_or(Kind::Array, Kind::PrngKey),
         };
-        let shard_shape = shard_shape.or_else(|| record?.write_shape.clone());
-        Leaf::new(path, kind, None).with_fault(absent.clone()).with_shard_shape(shard_shape)
+        let shard_shape = shard_shape.as_deref().or_else(|| record?.write_shape.as_deref());
+        Leaf::at(path, kind, None).with_fault(absent.clone()).with_shard_shape(shard_shape)
     };
     stored.into_iter().map(leaf).collect()
 }

@@ -1,6 +1,6 @@
 //! Opening one tree.
 
-use std::collections::HashMap;
+use std::{collections::HashSet, sync::Arc};
 
 use splashdown_array::{DType, Kind, Leaf};
 use splashdown_storage::{Error, Folder, Location, Result, parallel};
@@ -16,13 +16,23 @@ use crate::info::Format;
 use crate::kvstore::{Index, KvStore};
 use crate::names::{MANIFEST, METADATA, MSGPACK};
 
+/// A local description of this size is parsed before the index is read, so that both are never in
+/// memory together.
+const LARGE_DESCRIPTION_BYTES: u64 = 32 << 20;
+/// How many descriptions are given up at a time, as their leaves are made.
+const BATCH: usize = 1 << 16;
+
 pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     context.origin.info.format = Format::Orbax;
     context.origin.orbax_trees.push(tree.location.clone());
     // The index is nearly always needed and takes as long to read as the description, so the two
     // are read at once.
     let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.location));
-    let (described, root) = parallel::join(|| describe(tree), index);
+    let file = tree.location.join(METADATA);
+    let is_large =
+        !file.is_remote() && file.size().is_ok_and(|size| size > LARGE_DESCRIPTION_BYTES);
+    let (described, root) =
+        if is_large { (describe(tree), None) } else { parallel::join(|| describe(tree), index) };
     let (mut description, store) = match described {
         Ok(Some(description)) => (description, None),
         lost => without_description(tree, lost.err(), context)?,
@@ -41,7 +51,7 @@ pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>
         None if has_arrays => open_store(tree, root, description.use_ocdbt, context)?,
         None => KvStore::Files(tree.location.clone()),
     };
-    leaves.extend(stored_leaves(tree, &description, store, context)?);
+    leaves.extend(stored_leaves(tree, description, store, context)?);
     if let Some(unfinished) = context.unfinished.as_ref().filter(|_| !context.options.salvage) {
         leaves = leaves.into_iter().map(|leaf| leaf.with_fault(unfinished.clone())).collect();
     }
@@ -66,31 +76,54 @@ fn without_description(
 /// The selected leaves whose values lie in `store`, or with the strings.
 fn stored_leaves(
     tree: &Folder,
-    Description { stored, all_chunks_stored, .. }: &Description,
+    Description { mut stored, all_chunks_stored, .. }: Description,
     store: KvStore,
     context: &mut OpenContext,
 ) -> Result<Vec<Leaf>> {
     let threads = if matches!(store, KvStore::Files(_)) { tree.location.threads() } else { 1 };
     // In a save that never finished, nothing says that a missing chunk was meant to be missing.
-    let all_stored = *all_chunks_stored || context.unfinished.is_some();
-    let mut resolver = Resolver::new(tree, store, stored, all_stored);
-    let selected: Vec<&Stored> = stored.iter().filter(|leaf| context.keeps(&leaf.name)).collect();
+    let all_stored = all_chunks_stored || context.unfinished.is_some();
+    let mut resolver = Resolver::new(tree, store, &stored, all_stored);
+    let (zarr3, shared) =
+        (stored.iter().find(|leaf| leaf.is_array()).map(|leaf| leaf.zarr3), shared_slots(&stored));
+    stored.retain(|leaf| context.keeps(&leaf.name));
     if tree.location.is_remote() {
-        resolver.read_ahead(&selected);
+        resolver.read_ahead(&stored);
     }
-    let mut leaves = parallel::map(&selected, threads, |stored| resolver.leaf(stored));
+    let (mut leaves, mut key_like) = (Vec::new(), Vec::new());
+    stored.reverse();
+    while !stored.is_empty() {
+        let mut batch = stored.split_off(stored.len().saturating_sub(BATCH));
+        stored.shrink_to_fit();
+        batch.reverse();
+        for (stored, leaf) in
+            batch.iter().zip(parallel::map(&batch, threads, |it| resolver.leaf(it)))
+        {
+            if stored.value_type == ValueType::JaxArray && leaf.dtype() == Some(DType::U32) {
+                key_like.push((leaves.len(), stored.name.clone()));
+            }
+            let (name, is_string) = slot(stored);
+            leaves.push(
+                match !shared.is_empty() && shared.contains(&(name.to_owned(), is_string)) {
+                    true if leaf.fault().is_none_or(|fault| fault.is_in_data()) => {
+                        leaf.with_fault(collision(&tree.location))
+                    }
+                    _ => leaf,
+                },
+            );
+        }
+    }
     if let Some(failure) = leaves.iter().filter_map(Leaf::fault).find(|f| !f.is_in_data()) {
         return Err(failure);
     }
 
     let info = &mut context.origin.info;
-    if let Some(array) = stored.iter().find(|leaf| leaf.is_array()) {
-        info.feature(if array.zarr3 { "Zarr v3" } else { "Zarr v2" });
+    if let Some(zarr3) = zarr3 {
+        info.feature(if zarr3 { "Zarr v3" } else { "Zarr v2" });
     }
     resolver.codecs().into_iter().for_each(|codec| info.feature(codec));
     info.warnings.extend(resolver.omitted_chunks());
-    mark_prng_keys(tree, &selected, &mut leaves, context)?;
-    mark_collisions(stored, &selected, &mut leaves, &tree.location);
+    mark_prng_keys(tree, &key_like, &mut leaves, context)?;
     Ok(leaves)
 }
 
@@ -122,44 +155,43 @@ fn describe(tree: &Folder) -> Result<Option<Description>> {
     })
 }
 
+/// `candidates` are the positions, and the names in the store, of the leaves that could be keys.
 fn mark_prng_keys(
     tree: &Folder,
-    stored: &[&Stored],
+    candidates: &[(usize, Arc<str>)],
     leaves: &mut [Leaf],
     context: &mut OpenContext,
 ) -> Result<()> {
-    let mut candidates: Vec<_> = stored.iter().zip(leaves).collect();
-    candidates.retain(|(stored, leaf)| {
-        stored.value_type == ValueType::JaxArray && leaf.dtype() == Some(DType::U32)
-    });
     let records = array_metadatas::read(tree, context, |records| {
-        candidates.iter().all(|(stored, _)| records.contains_key(&stored.name))
+        candidates.iter().all(|(_, name)| records.contains_key(&**name))
     })?;
-    for (stored, leaf) in candidates {
-        if let Some(generator) = records.get(&stored.name).and_then(|record| record.generator())
-            && let Ok(key) = leaf.clone().with_kind(Kind::PrngKey(generator))
+    for (index, name) in candidates {
+        if let Some(generator) = records.get(&**name).and_then(|record| record.generator())
+            && let Ok(key) = leaves[*index].clone().with_kind(Kind::PrngKey(generator))
         {
-            *leaf = key;
+            leaves[*index] = key;
         }
     }
     Ok(())
 }
 
+/// Strings lie apart from arrays, and an array's key is the same with a closing slash or not.
+fn slot(leaf: &Stored) -> (&str, bool) {
+    match leaf.value_type {
+        ValueType::String => (&leaf.name, true),
+        _ => (leaf.name.strip_suffix('/').unwrap_or(&leaf.name), false),
+    }
+}
+
 /// Orbax saves the paths `[a, b]` and `[a.b]` under one name, and keeps one of them unasked.
-fn mark_collisions(all: &[Stored], selected: &[&Stored], leaves: &mut [Leaf], tree: &Location) {
-    /// Strings lie apart from arrays, and an array's key is the same with a closing slash or not.
-    fn slot(leaf: &Stored) -> (&str, bool) {
-        match leaf.value_type {
-            ValueType::String => (&leaf.name, true),
-            _ => (leaf.name.strip_suffix('/').unwrap_or(&leaf.name), false),
-        }
-    }
-    let mut uses: HashMap<(&str, bool), usize> = HashMap::with_capacity(all.len());
-    all.iter().for_each(|leaf| *uses.entry(slot(leaf)).or_default() += 1);
-    for (stored, leaf) in selected.iter().zip(leaves) {
-        if uses[&slot(stored)] > 1 {
-            let cause = "several paths share this name, so Orbax saved one value over the others";
-            *leaf = leaf.clone().with_fault(Error::damaged(cause).in_file(tree));
-        }
-    }
+fn shared_slots(all: &[Stored]) -> HashSet<(String, bool)> {
+    let mut sorted: Vec<&Stored> = all.iter().collect();
+    sorted.sort_unstable_by_key(|leaf| slot(leaf));
+    let twice = sorted.windows(2).filter(|pair| slot(pair[0]) == slot(pair[1]));
+    twice.map(|pair| slot(pair[0])).map(|(name, is_string)| (name.to_owned(), is_string)).collect()
+}
+
+fn collision(tree: &Location) -> Error {
+    let cause = "several paths share this name, so Orbax saved one value over the others";
+    Error::damaged(cause).in_file(tree)
 }

@@ -14,7 +14,7 @@ use super::strings::Strings;
 use crate::kvstore::KvStore;
 use crate::names::{V2_FILE, V3_FILE};
 use crate::zarr;
-use crate::zarr::Metadata;
+use crate::zarr::{Layout, Metadata};
 
 /// Zarr's metadata takes a few hundred bytes. More than this is not read ahead.
 const USUAL_METADATA_BYTES: u64 = 4 << 10;
@@ -22,11 +22,12 @@ const USUAL_METADATA_BYTES: u64 = 4 << 10;
 pub(super) struct Resolver<'a> {
     tree: &'a Folder,
     store: Arc<KvStore>,
-    described: &'a [Stored],
+    /// The names of the leaves that may be strings.
+    texts: Vec<Arc<str>>,
     all_chunks_stored: bool,
     strings: OnceLock<Result<Strings>>,
     /// Parsed metadata by its JSON. A large tree has few distinct shapes.
-    parsed: Mutex<HashMap<Vec<u8>, Arc<Metadata>>>,
+    parsed: Mutex<HashMap<Vec<u8>, Arc<Layout>>>,
     /// Metadata that was read ahead, by its key.
     fetched: HashMap<String, Result<Vec<u8>>>,
     /// The names of the arrays so far that have chunks which are not stored.
@@ -34,18 +35,15 @@ pub(super) struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(
-        tree: &'a Folder,
-        store: KvStore,
-        described: &'a [Stored],
-        all_stored: bool,
-    ) -> Self {
+    pub fn new(tree: &'a Folder, store: KvStore, described: &[Stored], all_stored: bool) -> Self {
         let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
         let (fetched, with_omitted_chunks) = Default::default();
+        let may_be_text =
+            |leaf: &&Stored| matches!(leaf.value_type, ValueType::String | ValueType::Unknown);
         Resolver {
             tree,
             store,
-            described,
+            texts: described.iter().filter(may_be_text).map(|leaf| leaf.name.clone()).collect(),
             all_chunks_stored: all_stored,
             strings,
             parsed,
@@ -56,7 +54,7 @@ impl<'a> Resolver<'a> {
 
     /// Older releases keep each array's metadata in a data file, not in the index. This fetches
     /// it for all `leaves` in shared requests.
-    pub fn read_ahead(&mut self, leaves: &[&Stored]) {
+    pub fn read_ahead(&mut self, leaves: &[Stored]) {
         let part = |key: String| match self.store.get(&key) {
             Ok(Some(Blob::Part(file, at))) if at.end - at.start <= USUAL_METADATA_BYTES => {
                 Some((key, (file, at)))
@@ -64,7 +62,7 @@ impl<'a> Resolver<'a> {
             _ => None,
         };
         let (keys, parts): (Vec<_>, Vec<_>) =
-            leaves.iter().copied().map(metadata_key).filter_map(part).unzip();
+            leaves.iter().map(metadata_key).filter_map(part).unzip();
         self.fetched = keys.into_iter().zip(read_parts(&parts)).collect();
     }
 
@@ -73,8 +71,8 @@ impl<'a> Resolver<'a> {
         let path = stored.path.clone();
         if stored.value_type == ValueType::String {
             return match self.text(stored) {
-                Ok(text) => Leaf::new(path, Kind::String(text), None),
-                Err(fault) => Leaf::new(path, Kind::String(String::new()), None).with_fault(fault),
+                Ok(text) => Leaf::at(path, Kind::String(text), None),
+                Err(fault) => Leaf::at(path, Kind::String(String::new()), None).with_fault(fault),
             };
         }
         let array = self.array(stored).map_err(|error| match &stored.custom_type {
@@ -88,7 +86,7 @@ impl<'a> Resolver<'a> {
             && array.is_err()
             && let Ok(text) = self.text(stored)
         {
-            return Leaf::new(path, Kind::String(text), None);
+            return Leaf::at(path, Kind::String(text), None);
         }
         let has_axes = array.as_ref().is_ok_and(|array| !array.shape.is_empty());
         let kind = if stored.value_type == ValueType::Scalar && !has_axes {
@@ -96,12 +94,16 @@ impl<'a> Resolver<'a> {
         } else {
             Kind::Array
         };
-        Leaf::stored(path, kind, array).with_shard_shape(stored.shard_shape.clone())
+        let leaf = match array {
+            Ok(array) => Leaf::at(path, kind, Some(array)),
+            Err(fault) => Leaf::at(path, kind, None).with_fault(fault),
+        };
+        leaf.with_shard_shape(stored.shard_shape.as_deref())
     }
 
     /// The compressors of the arrays resolved so far.
     pub fn codecs(&self) -> BTreeSet<&'static str> {
-        lock(&self.parsed).values().map(|metadata| metadata.codec.name()).collect()
+        lock(&self.parsed).values().map(|layout| layout.metadata.codec.name()).collect()
     }
 
     /// A warning, if any of the arrays resolved so far has chunks that are not stored.
@@ -114,7 +116,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn text(&self, stored: &Stored) -> Result<String> {
-        let strings = self.strings.get_or_init(|| Strings::read(self.tree, self.described));
+        let strings = self.strings.get_or_init(|| Strings::read(self.tree, &self.texts));
         strings.as_ref().map_err(Error::clone)?.get(&stored.name)
     }
 
@@ -131,16 +133,18 @@ impl<'a> Resolver<'a> {
             }
         };
         let known = lock(&self.parsed).get(&json).cloned();
-        let metadata = match known {
-            Some(metadata) => metadata,
+        let layout = match known {
+            Some(layout) => layout,
             None => {
                 let parsed =
                     Metadata::parse(&json, *zarr3, &self.tree.location.join(&key).to_string());
-                lock(&self.parsed).entry(json).or_insert(Arc::new(parsed?)).clone()
+                let (store, all_stored) = (self.store.clone(), self.all_chunks_stored);
+                let layout = Layout { store, metadata: parsed?, all_stored };
+                lock(&self.parsed).entry(json).or_insert(Arc::new(layout)).clone()
             }
         };
-        let (array, omits) = zarr::array(&self.store, name, metadata, self.all_chunks_stored)?;
-        lock(&self.with_omitted_chunks).extend(omits.then(|| name.clone()));
+        let (array, omits) = zarr::array(&layout, name)?;
+        lock(&self.with_omitted_chunks).extend(omits.then(|| name.to_string()));
         Ok(array)
     }
 

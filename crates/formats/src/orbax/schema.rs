@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
-use splashdown_array::{Container, Key, Kind, Leaf};
+use splashdown_array::{Container, Key, KeyRef, Kind, Leaf};
 
 use crate::context::extras::Json;
 
@@ -73,9 +73,9 @@ impl ValueMetadata {
 impl<'a> Entry<'a> {
     /// The entry of `leaf`, which has a `shard_shape` if it is saved from devices.
     pub fn of(leaf: &'a Leaf, shard_shape: Option<&[usize]>) -> Self {
-        let key = |key: &'a Key| KeyMetadata {
+        let key = |key: KeyRef<'a>| KeyMetadata {
             key: key.text(),
-            key_type: if matches!(key, Key::Index(_)) { INDEX } else { NAME },
+            key_type: if matches!(key, KeyRef::Index(_)) { INDEX } else { NAME },
         };
         let value_type = match leaf.kind() {
             Kind::Array if shard_shape.is_some() => "jax.Array",
@@ -95,6 +95,6 @@ impl<'a> Entry<'a> {
             skip_deserialize,
             write_shape: shard_shape.map(Vec::from),
         };
-        Entry { key_metadata: leaf.path().iter().map(key).collect(), value_metadata }
+        Entry { key_metadata: leaf.keys().iter().map(key).collect(), value_metadata }
     }
 }

@@ -1,10 +1,11 @@
 //! `_strings.json`, which holds a tree's string leaves.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use splashdown_storage::json::parse_json;
 use splashdown_storage::{Error, Folder, Location, Result};
 
-use super::description::{Stored, ValueType};
 use crate::names::STRINGS;
 
 pub(super) struct Strings {
@@ -13,12 +14,9 @@ pub(super) struct Strings {
 }
 
 impl Strings {
-    /// Finds the file: in the tree's folder or, for Orbax 0.3, in that of the first string leaf.
-    pub fn read(tree: &Folder, leaves: &[Stored]) -> Result<Strings> {
-        let may_be_text =
-            |leaf: &&Stored| matches!(leaf.value_type, ValueType::String | ValueType::Unknown);
-        let in_leaves =
-            leaves.iter().filter(may_be_text).map(|leaf| format!("{}/{STRINGS}", leaf.name));
+    /// Finds the file: in the tree's folder or, for Orbax 0.3, in that of the first of `leaves`.
+    pub fn read(tree: &Folder, leaves: &[Arc<str>]) -> Result<Strings> {
+        let in_leaves = leaves.iter().map(|name| format!("{name}/{STRINGS}"));
         for name in std::iter::once(STRINGS.to_owned()).chain(in_leaves) {
             let file = tree.location.join_untrusted(&name)?;
             if let Some(json) = file.read_if_there()? {

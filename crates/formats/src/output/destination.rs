@@ -7,7 +7,7 @@ use std::{
 };
 
 use splashdown_storage::parallel::lock;
-use splashdown_storage::staging::{Files, Protocol, Stage, Target, resolve_parent};
+use splashdown_storage::staging::{Files, Protocol, Resume, Stage, Target, resolve_parent};
 use splashdown_storage::{Error, Location, Result};
 
 use super::guard::{self, check_apart};
@@ -25,6 +25,8 @@ pub(crate) struct Destination {
     pub beside: BTreeSet<String>,
     pub location: Location,
     pub target: Target,
+    /// Set if the job may carry on from an earlier run.
+    pub resume: Option<Resume>,
     /// The files and folders of the sources that have been checked.
     sources: Mutex<Vec<Location>>,
 }
@@ -46,21 +48,26 @@ impl Destination {
         let (replace, durable) = (options.replace, options.durable);
         let target = Target { is_folder, replace, durable, ending: UNFINISHED };
         let beside = options.files.keys().chain(options.carried.files.keys()).cloned().collect();
-        Ok(Destination { name, beside, location, target, sources: Mutex::default() })
+        Ok(Destination { name, beside, location, target, resume: None, sources: Mutex::default() })
     }
 
     /// Fails if writing here could cost any data: that of `sources`, or what is here already.
     pub fn check(&self, sources: &[&Origin]) -> Result<()> {
         sources.iter().try_for_each(|source| check_apart(&self.location.to_string(), source))?;
         lock(&self.sources).extend(sources.iter().flat_map(|source| guard::locations_of(source)));
-        guard::old_files(self).map(drop)
+        match &self.resume {
+            Some(resume) if Stage::is_resumable(&self.location, resume)? => Ok(()),
+            _ => guard::old_files(self).map(drop),
+        }
     }
 
-    /// Starts the output. `marker` are files that show a folder in a bucket to be unfinished.
-    pub fn stage(&self, marker: Files) -> Result<Stage> {
+    /// Starts the output. `marker` are files that show a folder in a bucket to be unfinished. Only
+    /// a job that runs `in_one_process` can be resumed.
+    pub fn stage(&self, marker: Files, in_one_process: bool) -> Result<Stage> {
         guard::check_no_alias(self, &lock(&self.sources))?;
         let survey = &|| guard::old_files(self);
-        let protocol = Protocol { marker, survey, data_among: inventory::data_among };
+        let resume = self.resume.as_ref().filter(|_| in_one_process);
+        let protocol = Protocol { marker, survey, data_among: inventory::data_among, resume };
         Stage::begin(&self.name, self.target, protocol)
     }
 

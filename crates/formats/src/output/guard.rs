@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use splashdown_storage::staging::{Role, Roles, is_bookkeeping, is_seen_in, resolve_parent};
-use splashdown_storage::{Error, Folder, Location, Result, optional, some_of};
+use splashdown_storage::{Error, ErrorKind, Folder, Location, Result, optional, some_of};
 
 use super::destination::Destination;
 use super::inventory;
@@ -106,6 +106,10 @@ pub(crate) fn old_files(destination: &Destination) -> Result<Roles> {
     }
     let is_file = optional(location.size())?.is_some();
     let folder = if is_file { None } else { optional(Folder::open(location))? };
+    if folder.as_ref().is_some_and(|folder| !folder.is_listed()) {
+        return Err(Error::new(ErrorKind::Denied, "writing there takes the right to list it")
+            .in_file(location));
+    }
     // An empty bucket lists, but is no folder that anybody made.
     let folder = folder.filter(|folder| !location.is_remote() || !folder.entries().is_empty());
     let is_dangling_link = !location.is_remote() && Path::new(&destination.name).is_symlink();

@@ -10,7 +10,7 @@ mod sharded;
 use std::{collections::BTreeMap, ops::Range};
 
 use splashdown_array::{Reader, Tree};
-use splashdown_storage::staging::{Files, Output, Stage};
+use splashdown_storage::staging::{Files, Output, Resume, Stage};
 use splashdown_storage::{Blob, Error, Folder, Location, Result, optional};
 
 use crate::context::Origin;
@@ -29,7 +29,7 @@ pub use sharded::{ShardedStage, ShardedWriter};
 pub struct Writer {
     /// How the format lays the tree out in files.
     pub layout: Box<dyn FormatWriter>,
-    /// The options as text, to tell whether two processes agree on them.
+    /// The options that shape the output as text, to tell whether two processes agree on them.
     pub options: String,
     destination: Destination,
     /// The files to copy from the source, by their paths in the output.
@@ -72,12 +72,22 @@ impl Writer {
         options: &WriteOptions,
     ) -> Writer {
         let copies = options.carried.files.clone();
-        Writer { layout, options: format!("{options:?}"), destination, copies }
+        Writer {
+            layout,
+            options: format!("{:?}", options.clone().replace(false)),
+            destination,
+            copies,
+        }
     }
 
     /// The file or folder that will be written.
     pub fn destination(&self) -> &str {
         &self.destination.name
+    }
+
+    /// Lets [`Writer::write`] carry on from an earlier run with the same plan.
+    pub fn resume(&mut self, resume: Option<Resume>) {
+        self.destination.resume = resume;
     }
 
     /// Fails if the destination is taken, or overlaps one of `sources`.
@@ -87,14 +97,18 @@ impl Writer {
 
     /// Does all of the job in this process.
     pub fn write(&self, reader: &Reader) -> Result<()> {
-        let stage = self.begin()?;
-        self.write_parts(0..self.layout.parts(u64::MAX), u64::MAX, stage.output(), reader)?;
-        self.commit(stage, u64::MAX)
+        let stage = self.destination.stage(self.layout.marker(), true)?;
+        let written =
+            self.write_parts(0..self.layout.parts(u64::MAX), u64::MAX, stage.output(), reader);
+        match written.and_then(|()| self.last_files(stage.output(), u64::MAX)) {
+            Ok(files) => self.destination.commit(stage, files),
+            Err(error) => Err(stage.abandon(error)),
+        }
     }
 
-    /// Starts the output, which stays hidden until [`Writer::commit`].
+    /// Starts the output for workers to write. It stays hidden until [`Writer::commit`].
     pub fn begin(&self) -> Result<Stage> {
-        self.destination.stage(self.layout.marker())
+        self.destination.stage(self.layout.marker(), false)
     }
 
     /// Writes the data of `parts`, which any process that sees `output` may do.
@@ -114,11 +128,16 @@ impl Writer {
 
     /// Adds the metadata, once all parts are written, and publishes the output.
     pub fn commit(&self, stage: Stage, part_bytes: u64) -> Result<()> {
-        let waiting = self.copies.iter().filter(|_| stage.output().tag().is_some());
+        let files = self.last_files(stage.output(), part_bytes)?;
+        self.destination.commit(stage, files)
+    }
+
+    fn last_files(&self, output: &Output, part_bytes: u64) -> Result<Files> {
+        let waiting = self.copies.iter().filter(|_| output.tag().is_some());
         let waiting = waiting.map(|(name, blob)| Ok((name.clone(), blob.read()?)));
         let mut files = waiting.collect::<Result<Files>>()?;
-        files.extend(self.layout.finish(part_bytes, stage.output())?);
-        self.destination.commit(stage, files)
+        files.extend(self.layout.finish(part_bytes, output)?);
+        Ok(files)
     }
 }
 

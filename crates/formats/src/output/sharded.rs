@@ -39,7 +39,7 @@ impl ShardedWriter {
     pub fn begin(&self, location: &str, replace: bool) -> Result<ShardedStage> {
         let options = WriteOptions::new().replace(replace).durable(true);
         let destination = Destination::new(location, true, &options)?;
-        Ok(ShardedStage { stage: destination.stage(self.0.marker())?, destination })
+        Ok(ShardedStage { stage: destination.stage(self.0.marker(), false)?, destination })
     }
 
     /// Writes the shards of `process`.

@@ -2,11 +2,10 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
-use serde::{Serializer, ser::SerializeMap};
 use serde_json::json;
 use splashdown_array::{Leaf, Reader, Tree};
 use splashdown_storage::model_files::TRANSFORMERS_STEM;
-use splashdown_storage::staging::{Files, Output};
+use splashdown_storage::staging::{Files, Output, OutputFile, gaps_in};
 use splashdown_storage::{Error, Result};
 
 use super::{METADATA_KEY, NOTES_KEY, Tensor, WITHOUT_DATA_KEY, is_native};
@@ -14,7 +13,7 @@ use crate::notes::Notes;
 use crate::writer::{FormatWriter, WriteOptions, check_distinct, extra_files};
 
 /// The safetensors library refuses a longer header.
-const MAX_HEADER_BYTES: usize = 100_000_000;
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
 /// How many shards share one pass over the source. Each holds a descriptor, or a part to upload.
 const OPEN_FILES: usize = 128;
@@ -28,10 +27,12 @@ pub(crate) struct Safetensors {
 }
 
 struct Shard {
-    /// All that comes before the data.
-    header: Vec<u8>,
-    /// The leaves with data, each with its offset in the data.
-    tensors: Vec<(Leaf, u64)>,
+    /// The header's `__metadata__`. The header itself is large, and is made only as it is written.
+    metadata: BTreeMap<String, String>,
+    /// The leaves with data, in the order of their bytes.
+    tensors: Vec<Leaf>,
+    /// The length of all that comes before the data.
+    header_bytes: u64,
     data_bytes: u64,
     /// The names of the leaves that are only in the notes.
     without_data: Vec<String>,
@@ -80,22 +81,29 @@ impl Safetensors {
 
     fn write_together(&self, numbers: &[usize], output: &Output, reader: &Reader) -> Result<()> {
         let (mut files, mut leaves, mut places) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kept = Vec::new();
         for &number in numbers {
-            let Shard { header, tensors, data_bytes, .. } = &self.shards[number];
-            let start = header.len() as u64;
-            leaves.extend(tensors.iter().map(|(leaf, _)| leaf.clone()));
-            places.extend(tensors.iter().map(|(_, offset)| (files.len(), start + offset)));
-            files.push(output.create(&self.name(number, output), start + data_bytes)?);
+            let Shard { header_bytes: start, tensors, data_bytes, .. } = &self.shards[number];
+            let name = self.name(number, output);
+            leaves.extend_from_slice(tensors);
+            places.extend(offsets(tensors).map(|offset| (files.len(), start + offset)));
+            files.push(output.create(&name, start + data_bytes)?);
+            kept.push(output.kept(&name));
         }
-        reader.runs(&leaves, |leaf, offset, bytes| {
+        let missing = |leaf: usize| {
             let (file, start) = places[leaf];
-            files[file].write_at(start + offset, bytes)
+            gaps_in(kept[file], start..start + leaves[leaf].bytes())
+        };
+        reader.runs_within(&leaves, missing, |leaf, offset, bytes| {
+            let (file, start) = places[leaf];
+            files[file].write_piece(start + offset, bytes)
         })?;
         // The headers are written last, so that a file whose data is incomplete never opens.
-        numbers.iter().zip(files).try_for_each(|(&number, file)| {
-            file.write_at(0, &self.shards[number].header)?;
-            file.finish()
-        })
+        numbers
+            .iter()
+            .zip(&files)
+            .try_for_each(|(&number, file)| self.shards[number].write_header(file))?;
+        OutputFile::finish_all(files, output)
     }
 }
 
@@ -122,7 +130,7 @@ impl FormatWriter for Safetensors {
         let (mut weight_map, mut without_data) = (BTreeMap::new(), BTreeMap::new());
         for (number, shard) in self.shards.iter().enumerate() {
             let file = self.name(number, output);
-            weight_map.extend(shard.tensors.iter().map(|(leaf, _)| (leaf.name(), file.clone())));
+            weight_map.extend(shard.tensors.iter().map(|leaf| (leaf.name(), file.clone())));
             without_data.extend(shard.without_data.iter().map(|name| (name, file.clone())));
         }
         let total: u64 = self.shards.iter().map(|shard| shard.data_bytes).sum();
@@ -133,7 +141,7 @@ impl FormatWriter for Safetensors {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let leaves = self.shards.iter().flat_map(|shard| &shard.tensors).map(|(leaf, _)| leaf);
+        let leaves = self.shards.iter().flat_map(|shard| &shard.tensors);
         Notes::stand_in_warning(leaves, is_native, "safetensors").into_iter().collect()
     }
 }
@@ -144,41 +152,58 @@ impl Shard {
         files: &BTreeMap<String, String>,
         options: &WriteOptions,
     ) -> Result<Shard> {
-        let mut order: Vec<&Leaf> = leaves.iter().filter(|leaf| leaf.kind().has_data()).collect();
+        let (mut tensors, without_data): (Vec<Leaf>, Vec<Leaf>) =
+            leaves.iter().cloned().partition(|leaf| leaf.kind().has_data());
         // The widest types go first, so that every tensor is aligned without padding.
-        order.sort_by_key(|leaf| Reverse(leaf.dtype().map(|dtype| dtype.size())));
+        tensors.sort_by_key(|leaf| Reverse(leaf.dtype().map(|dtype| dtype.size())));
+        let data_bytes = tensors.iter().try_fold(0u64, |sum, leaf| sum.checked_add(leaf.bytes()));
+        let data_bytes = data_bytes
+            .ok_or_else(|| Error::unsupported("the leaves are too large for one file"))?;
 
-        let mut header = vec![0; 8];
-        let mut json = serde_json::Serializer::new(&mut header);
-        let mut entries = json.serialize_map(None).map_err(Error::invalid)?;
         // transformers refuses a file whose metadata does not name a framework.
         let mut metadata = options.carried.safetensors.clone();
         metadata.entry("format".into()).or_insert("pt".into());
         metadata.insert(NOTES_KEY.into(), Notes::on(leaves, is_native, files).json());
-        entries.serialize_entry(METADATA_KEY, &metadata).map_err(Error::invalid)?;
-
-        let (mut tensors, mut end) = (Vec::new(), 0u64);
-        for leaf in order {
-            let too_large = || Error::unsupported("the leaves are too large for one file");
-            let start = end;
-            end = end.checked_add(leaf.bytes()).ok_or_else(too_large)?;
-            entries
-                .serialize_entry(leaf.name(), &Tensor::of(leaf.array()?, start))
-                .map_err(Error::invalid)?;
-            tensors.push((leaf.clone(), start));
-        }
-        entries.end().map_err(Error::invalid)?;
-
-        header.resize(header.len().next_multiple_of(8), b' ');
-        let length = header.len() - 8;
+        let without_data = without_data.iter().map(|leaf| leaf.name().to_owned()).collect();
+        let shard = Shard { metadata, tensors, header_bytes: 0, data_bytes, without_data };
+        let length = shard.header_json(|_, _| Ok(()))?;
         if length > MAX_HEADER_BYTES {
             let cause =
                 format!("the header would take {length} bytes, more than safetensors allows");
             return Err(Error::unsupported(cause).hint("--max-shard-size splits it"));
         }
-        header[..8].copy_from_slice(&(length as u64).to_le_bytes());
-        let without_data = leaves.iter().filter(|leaf| !leaf.kind().has_data());
-        let without_data = without_data.map(|leaf| leaf.name().to_owned()).collect();
-        Ok(Shard { header, tensors, data_bytes: end, without_data })
+        Ok(Shard { header_bytes: 8 + length, ..shard })
     }
+
+    /// Gives `take` the header's JSON in pieces, each with its offset, and returns its length.
+    fn header_json(&self, mut take: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<u64> {
+        const PIECE_BYTES: usize = 1 << 20;
+        let (mut piece, mut done) = (format!("{{\"{METADATA_KEY}\":").into_bytes(), 0);
+        serde_json::to_writer(&mut piece, &self.metadata).map_err(Error::invalid)?;
+        for (leaf, offset) in self.tensors.iter().zip(offsets(&self.tensors)) {
+            piece.push(b',');
+            serde_json::to_writer(&mut piece, leaf.name()).map_err(Error::invalid)?;
+            piece.push(b':');
+            serde_json::to_writer(&mut piece, &Tensor::of(leaf.array()?, offset))
+                .map_err(Error::invalid)?;
+            if piece.len() >= PIECE_BYTES {
+                take(done as u64, &piece)?;
+                done += piece.len();
+                piece.clear();
+            }
+        }
+        piece.push(b'}');
+        piece.resize((done + piece.len()).next_multiple_of(8) - done, b' ');
+        take(done as u64, &piece).map(|()| (done + piece.len()) as u64)
+    }
+
+    fn write_header(&self, file: &OutputFile) -> Result<()> {
+        let length = self.header_json(|offset, piece| file.write_at(8 + offset, piece))?;
+        file.write_at(0, &length.to_le_bytes())
+    }
+}
+
+/// Where each of `tensors` starts in the data.
+fn offsets(tensors: &[Leaf]) -> impl Iterator<Item = u64> {
+    tensors.iter().scan(0, |end, leaf| Some(std::mem::replace(end, *end + leaf.bytes())))
 }

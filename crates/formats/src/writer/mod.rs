@@ -3,7 +3,7 @@
 mod options;
 mod sequence;
 
-use std::{collections::HashSet, ops::Range};
+use std::ops::Range;
 
 use splashdown_array::{Leaf, Reader};
 use splashdown_storage::staging::{Files, Output};
@@ -51,10 +51,14 @@ pub(crate) fn check_distinct<'a>(
     leaves: impl IntoIterator<Item = &'a Leaf>,
     reserved: Option<&'a str>,
 ) -> Result<()> {
-    let mut names: HashSet<&str> = reserved.into_iter().collect();
-    match leaves.into_iter().find(|leaf| leaf.kind().has_data() && !names.insert(leaf.name())) {
-        Some(leaf) => Err(Error::invalid("its name is taken already in the output; rename it")
-            .in_leaf(leaf.name())),
+    let with_data = leaves.into_iter().filter(|leaf| leaf.kind().has_data());
+    let mut names: Vec<&str> = with_data.map(Leaf::name).chain(reserved).collect();
+    names.sort_unstable();
+    match names.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => {
+            Err(Error::invalid("its name is taken already in the output; rename it")
+                .in_leaf(pair[0]))
+        }
         None => Ok(()),
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use splashdown_array::{Leaf, Reader};
-use splashdown_storage::staging::Output;
+use splashdown_storage::staging::{Output, gaps_in};
 use splashdown_storage::{Result, some_of};
 
 use super::{FormatWriter, WriteOptions};
@@ -80,7 +80,28 @@ impl FormatWriter for Sequence {
 
     fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
         let file = output.create("", self.tail_offset + self.tail.len() as u64)?;
-        reader.runs(&self.leaves, |leaf, offset, run| {
+        let gaps = |Piece { offset, prefix, range, .. }: &Piece| {
+            let start = offset + prefix.len() as u64;
+            gaps_in(output.kept(""), start..start + (range.end - range.start))
+        };
+        // A prefix goes with the first bytes of its piece, unless an earlier run has written those.
+        for piece in self.pieces.iter().flatten() {
+            if gaps(piece).first().is_none_or(|gap| gap.start > 0) {
+                file.write_at(piece.offset, &piece.prefix)?;
+            }
+        }
+        let missing = |leaf: usize| {
+            let mut missing: Vec<Range<u64>> = Vec::new();
+            for piece in &self.pieces[leaf] {
+                for gap in gaps(piece) {
+                    let gap = piece.range.start + gap.start..piece.range.start + gap.end;
+                    let before = missing.pop_if(|before| before.end == gap.start);
+                    missing.push(before.map_or(gap.start, |before| before.start)..gap.end);
+                }
+            }
+            missing
+        };
+        reader.runs_within(&self.leaves, missing, |leaf, offset, run| {
             for Piece { offset: place, prefix, range, encode } in &self.pieces[leaf] {
                 let (start, end) =
                     (range.start.max(offset), range.end.min(offset + run.len() as u64));
@@ -92,7 +113,10 @@ impl FormatWriter for Sequence {
                 }
                 let bytes = &run[(start - offset) as usize..(end - offset) as usize];
                 let at = place + prefix.len() as u64 + (start - range.start);
-                file.write_at(at, encode.map(|encode| encode(bytes)).as_deref().unwrap_or(bytes))?;
+                file.write_piece(
+                    at,
+                    encode.map(|encode| encode(bytes)).as_deref().unwrap_or(bytes),
+                )?;
             }
             Ok(())
         })?;

@@ -22,37 +22,37 @@ pub(crate) fn key(name: &str, file: &str) -> String {
     format!("{name}{slash}{file}")
 }
 
-/// The array called `name`, and whether some of its chunks are not stored and read as the fill
-/// value. With `all_stored`, a chunk that is missing was lost, not left out.
-pub(crate) fn array(
-    store: &Arc<KvStore>,
-    name: &str,
-    metadata: Arc<Metadata>,
-    all_stored: bool,
-) -> Result<(LazyArray, bool)> {
-    let (store, name) = (store.clone(), name.to_owned());
-    let source = Zarr { store, name, metadata: metadata.clone(), all_stored };
+/// What all arrays with the same metadata in one store have in common.
+pub(crate) struct Layout {
+    pub store: Arc<KvStore>,
+    pub metadata: Metadata,
+    /// Whether a chunk that is missing was lost, and not left out.
+    pub all_stored: bool,
+}
+
+/// The array called `name`, and whether some of its chunks are not stored and read as the fill value.
+pub(crate) fn array(layout: &Arc<Layout>, name: &Arc<str>) -> Result<(LazyArray, bool)> {
+    let (source, metadata) =
+        (Zarr { layout: layout.clone(), name: name.clone() }, &layout.metadata);
     let omits_chunks = source.omits_chunks()?;
     let array = LazyArray::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
     Ok((if metadata.big_endian { array.swap_bytes() } else { array }, omits_chunks))
 }
 
 struct Zarr {
-    store: Arc<KvStore>,
-    name: String,
-    metadata: Arc<Metadata>,
-    all_stored: bool,
+    layout: Arc<Layout>,
+    name: Arc<str>,
 }
 
 impl Zarr {
     fn key_of(&self, chunk: usize) -> String {
-        key(&self.name, &self.metadata.chunk_name(chunk))
+        key(&self.name, &self.layout.metadata.chunk_name(chunk))
     }
 
     /// The element that stands for a chunk that is not stored. Without a fill value, no release
     /// of TensorStore leaves a chunk out.
     fn fill(&self, missing: impl FnOnce() -> Error) -> Result<&[u8]> {
-        match self.metadata.fill.as_ref().filter(|_| !self.all_stored) {
+        match self.layout.metadata.fill.as_ref().filter(|_| !self.layout.all_stored) {
             Some(fill) => fill.as_deref().map_err(Error::clone),
             None => Err(missing()),
         }
@@ -61,10 +61,10 @@ impl Zarr {
     /// Whether a chunk will read as the fill value. It is found out on opening, so that every
     /// reader can say so. Damage that shows here is left for the read to report.
     fn omits_chunks(&self) -> Result<bool> {
-        if self.all_stored || self.metadata.fill.is_none() {
+        if self.layout.all_stored || self.layout.metadata.fill.is_none() {
             return Ok(false);
         }
-        for chunk in 0..self.metadata.chunks.len() {
+        for chunk in 0..self.layout.metadata.chunks.len() {
             match self.is_omitted(chunk) {
                 Err(error) if error.is_in_data() => {}
                 Ok(false) => {}
@@ -75,8 +75,8 @@ impl Zarr {
     }
 
     fn is_omitted(&self, chunk: usize) -> Result<bool> {
-        let Metadata { chunks, shards, .. } = &*self.metadata;
-        let Some(blob) = self.store.get(&self.key_of(chunk))? else { return Ok(true) };
+        let Metadata { chunks, shards, .. } = &self.layout.metadata;
+        let Some(blob) = self.layout.store.get(&self.key_of(chunk))? else { return Ok(true) };
         if optional(blob.len())?.is_none() {
             return Ok(true);
         }
@@ -95,17 +95,17 @@ impl Zarr {
         blob: &Blob,
         emitter: &mut BlockEmitter,
     ) -> Result<()> {
-        let Some(shards) = &self.metadata.shards else {
-            return emitter.emit_stored(region, blob, self.metadata.codec);
+        let Some(shards) = &self.layout.metadata.shards else {
+            return emitter.emit_stored(region, blob, self.layout.metadata.codec);
         };
         let inner = Grid { bounds: region.clone(), cell: shards.inner.clone() };
         for (cell, place) in read_index(blob, shards, inner.len())?.into_iter().enumerate() {
             let region = inner.full_cell(cell);
             match place {
                 Some(range) => {
-                    emitter.emit_stored(&region, &blob.slice(range), self.metadata.codec)?
+                    emitter.emit_stored(&region, &blob.slice(range), self.layout.metadata.codec)?
                 }
-                None if !region.overlaps(&self.metadata.chunks.bounds) => {}
+                None if !region.overlaps(&self.layout.metadata.chunks.bounds) => {}
                 None => {
                     let missing = || Error::damaged("a shard lacks one of its chunks");
                     emitter.emit_fill(&region, self.fill(missing)?)?;
@@ -123,11 +123,11 @@ impl ArraySource for Zarr {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
-        let Metadata { chunks, dtype, .. } = &*self.metadata;
+        let Metadata { chunks, dtype, .. } = &self.layout.metadata;
         chunks.cells_in(region).into_iter().try_for_each(|chunk| {
             plan.add(self, chunk, region, &sink, || {
                 let key = self.key_of(chunk);
-                let blob = self.store.get(&key)?;
+                let blob = self.layout.store.get(&key)?;
                 if blob.is_none() {
                     self.fill(|| Error::damaged(format!("the chunk {key} is not in the index")))?;
                 }
@@ -137,7 +137,7 @@ impl ArraySource for Zarr {
     }
 
     fn is_sequential(&self) -> bool {
-        let Metadata { chunks, shards, .. } = &*self.metadata;
+        let Metadata { chunks, shards, .. } = &self.layout.metadata;
         let cell = shards.as_ref().map_or(&chunks.cell, |shards| &shards.inner);
         let dims = cell.iter().zip(&chunks.bounds.shape).map(|(cell, dim)| *cell.min(dim));
         let first = Region::whole(&dims.collect::<Vec<_>>());
@@ -145,11 +145,15 @@ impl ArraySource for Zarr {
     }
 
     fn chunk_shape(&self) -> Option<&[usize]> {
-        Some(&self.metadata.chunks.cell)
+        Some(&self.layout.metadata.chunks.cell)
     }
 }
 
 impl Decode for Zarr {
+    fn is_raw(&self) -> bool {
+        self.layout.metadata.codec == Codec::Raw && self.layout.metadata.shards.is_none()
+    }
+
     fn decode(&self, Chunk { region, blob, .. }: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
         if let Some(blob) = blob {
             match self.decode_stored(region, blob, emitter) {
@@ -161,13 +165,13 @@ impl Decode for Zarr {
     }
 
     fn check_file(&self, chunk: &Chunk, size: Option<u64>) -> Result<()> {
-        match (size.zip(chunk.blob.as_ref()), &self.metadata.shards) {
+        match (size.zip(chunk.blob.as_ref()), &self.layout.metadata.shards) {
             (None, _) => self.fill(missing_file).map(drop),
             (Some((_, shard)), Some(shards)) => {
                 let inner = Grid { bounds: chunk.region.clone(), cell: shards.inner.clone() };
                 read_index(shard, shards, inner.len()).map(drop)
             }
-            (Some((size, _)), None) if self.metadata.codec == Codec::Raw => {
+            (Some((size, _)), None) if self.layout.metadata.codec == Codec::Raw => {
                 check_length(size, chunk.bytes())
             }
             (Some(_), None) => Ok(()),

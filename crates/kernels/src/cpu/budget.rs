@@ -42,7 +42,7 @@ impl IsaTask for Fit<'_> {
                     plan.weight_bytes() - dropped.saturating_sub(passing)
                 }
             };
-            let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES;
+            let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES + plan.beside;
             schedule.footprint.mapped.saturating_add(others)
         };
         let needs = |schedule: &Schedule| {

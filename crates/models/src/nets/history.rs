@@ -57,6 +57,15 @@ impl History {
         self.kept.push(None);
     }
 
+    /// The most that its frames take. A back end pads their channels to a multiple of 16 at most.
+    pub fn bytes(&self) -> usize {
+        let bytes = |shape: &Shape| {
+            let padded = Shape { channels: shape.channels.next_multiple_of(16), ..*shape };
+            padded.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul)
+        };
+        self.earlier.iter().flatten().map(bytes).fold(0, usize::saturating_add)
+    }
+
     /// Moves on to the next chunk.
     pub fn advance(&mut self) {
         self.earlier = std::mem::take(&mut self.kept);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use sha2::{Digest, Sha256};
-use splashdown_kernels::{Array, Shape, Tensor};
+use splashdown_kernels::{Array, Graph, Shape, Tensor};
 
 use super::{Posterior, Vae, posterior};
 use crate::nets::{Half, History};
@@ -34,15 +34,11 @@ pub struct Clip<'a> {
 impl<'a> Clip<'a> {
     /// Fails if a clip of this shape, taken `at_once` frames at a time, would not fit in memory.
     pub(super) fn begin(vae: &'a Vae, half: Half, shape: Shape, at_once: usize) -> Result<Self> {
-        let (chunk, mut past) = (Shape { pictures: at_once, ..shape }, History::default());
-        let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(at_once);
-        for _ in 0..chunks.min(CHUNKS_TO_FILL) {
-            vae.runtime.backend.check(&vae.net.next_graph(half, chunk, &mut past))?;
-        }
+        check_all(vae, &first_graphs(vae, half, shape, at_once).0)?;
         Ok(Self {
             vae,
             half,
-            chunk,
+            chunk: Shape { pictures: at_once, ..shape },
             past: History::default(),
             frames: Some(Vec::new()),
             posterior: Posterior::Mean,
@@ -77,7 +73,8 @@ impl<'a> Clip<'a> {
         check_finite(what, frames.values())?;
         require!(self.frames.is_some(), "the clip cannot go on after a failure");
         let Vae { net, runtime, .. } = self.vae;
-        let graph = net.next_graph(self.half, self.chunk, &mut self.past);
+        let mut graph = net.next_graph(self.half, self.chunk, &mut self.past);
+        graph.beside = self.vae.beside[self.half as usize];
         let mut inputs = self.frames.take().unwrap_or_default();
         inputs.insert(0, self.vae.upload(self.half, frames)?);
         let mut outputs = runtime.backend.run(&graph, inputs)?;
@@ -112,6 +109,38 @@ impl<'a> Clip<'a> {
         }
         decoded
     }
+}
+
+/// The graphs of a clip's first chunks, and the bytes of the history and the weights after them.
+pub(super) fn first_graphs(
+    vae: &Vae,
+    half: Half,
+    shape: Shape,
+    at_once: usize,
+) -> (Vec<Graph>, usize) {
+    let (chunk, mut past) = (Shape { pictures: at_once, ..shape }, History::default());
+    let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(at_once);
+    let mut graphs: Vec<Graph> = (0..chunks.min(CHUNKS_TO_FILL))
+        .map(|_| vae.net.next_graph(half, chunk, &mut past))
+        .collect();
+    graphs.iter_mut().for_each(|graph| graph.beside = vae.beside[half as usize]);
+    let weights: usize = graphs
+        .last()
+        .iter()
+        .flat_map(|graph| graph.weights())
+        .map(|weight| weight.size() * size_of::<f32>())
+        .sum();
+    (graphs, past.bytes().saturating_add(weights))
+}
+
+/// Fails if any of `graphs` cannot run. For want of memory, it names what the largest needs.
+pub(super) fn check_all(vae: &Vae, graphs: &[Graph]) -> Result<()> {
+    let needed = |error: &splashdown_kernels::Error| match error {
+        splashdown_kernels::Error::Memory { needed, .. } => *needed,
+        _ => usize::MAX,
+    };
+    let refusals = graphs.iter().filter_map(|graph| vae.runtime.backend.check(graph).err());
+    refusals.max_by_key(needed).map_or(Ok(()), |error| Err(error.into()))
 }
 
 impl fmt::Debug for Clip<'_> {

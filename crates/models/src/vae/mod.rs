@@ -32,6 +32,8 @@ pub struct Vae {
     net: Box<dyn VaeNet>,
     runtime: Runtime,
     leaves: Leaves,
+    /// For the encoder and for the decoder, the bytes that are held elsewhere while it runs.
+    beside: [usize; 2],
     /// What `config.json` says about the latents, or why it says nothing usable. Raw latents need
     /// no scale, so the reason is only reported when the scale is asked for.
     latent_scale: std::result::Result<LatentScale, String>,
@@ -88,6 +90,7 @@ impl Vae {
             net,
             runtime: Runtime::new(weights, reuse, options)?,
             leaves,
+            beside: [0; 2],
             latent_scale: latent_scale.map_err(|error| error.to_string()),
             is_for_stills: kind == Kind::ImageVae || is_qwen,
         })
@@ -223,6 +226,32 @@ impl Vae {
     pub fn decoder(&self, shape: Shape) -> Result<Clip<'_>> {
         check_shape("latents", shape, self.latent_channels(), 1)?;
         Clip::begin(self, Half::Decoder, shape, 1)
+    }
+
+    /// Makes each half leave room for the other, as pixels of `shape` are to pass through both at
+    /// once. Fails, naming what that takes, if the memory will not do.
+    #[doc(hidden)]
+    pub fn run_halves_together(&mut self, shape: Shape) -> Result<()> {
+        let VaeSizes { scale, time_scale, latent_channels: channels, .. } = self.net.sizes();
+        check_shape("pixels", shape, self.pixel_channels(), scale)?;
+        let pictures = 1 + shape.pictures.saturating_sub(1) / time_scale;
+        let latents =
+            Shape { pictures, channels, height: shape.height / scale, width: shape.width / scale };
+        let halves = |vae: &Vae| {
+            [(Half::Decoder, latents, 1), (Half::Encoder, shape, time_scale)]
+                .map(|(half, shape, at_once)| clip::first_graphs(vae, half, shape, at_once))
+        };
+        // A chunk's frames are held as they were read, as they went in, and twice as they come out.
+        let frames = 4
+            * time_scale.min(shape.pictures)
+            * shape.channels
+            * shape.height
+            * shape.width
+            * size_of::<f32>();
+        self.beside =
+            halves(self).map(|(_, held)| held.saturating_add(frames).min(isize::MAX as usize / 2));
+        let graphs: Vec<_> = halves(self).into_iter().flat_map(|(graphs, _)| graphs).collect();
+        clip::check_all(self, &graphs)
     }
 
     /// The time spent in each operator since the last call, if [`Options::profile`] was set.

@@ -16,7 +16,11 @@
 
 mod encode;
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+    sync::Arc,
+};
 
 use crate::{Database, Value};
 use encode::{interior, leaf, manifest};
@@ -24,20 +28,23 @@ use encode::{interior, leaf, manifest};
 /// Orbax keeps values of up to this size in the tree.
 pub const MAX_INLINE_BYTES: usize = 1024;
 
-/// Large, so that listing takes few requests; a third of the limit, to leave room for lengths.
-const LEAF_BYTES: usize = 32 << 20;
+/// Large enough that listing takes few requests, and small enough to cost little memory.
+const LEAF_BYTES: usize = 8 << 20;
+const LATEST_VALUES: usize = 4096;
 
 /// The keys of a database, in any order.
 #[derive(Debug, Default)]
 pub struct Builder {
     entries: Vec<Entry>,
+    /// The latest inline values. Most arrays of a large tree have the same metadata.
+    latest: HashSet<Arc<[u8]>>,
 }
 
-type Entry = (Vec<u8>, Stored);
+type Entry = (Box<[u8]>, Stored);
 
 #[derive(Debug)]
 enum Stored {
-    Inline(Vec<u8>),
+    Inline(Arc<[u8]>),
     Indirect(Arc<str>, Range<u64>),
 }
 
@@ -64,7 +71,12 @@ impl Builder {
 
     /// Adds a value to the tree itself. Keep it within [`MAX_INLINE_BYTES`].
     pub fn inline(&mut self, key: impl Into<Vec<u8>>, value: Vec<u8>) {
-        self.entries.push((key.into(), Stored::Inline(value)));
+        if self.latest.len() == LATEST_VALUES {
+            self.latest.clear();
+        }
+        let value = self.latest.get(&value[..]).cloned().unwrap_or_else(|| value.into());
+        self.latest.insert(value.clone());
+        self.entries.push((key.into().into(), Stored::Inline(value)));
     }
 
     /// Adds a value that lies at `range` of the file `path`, relative to the database's folder.
@@ -74,7 +86,7 @@ impl Builder {
         path: impl Into<Arc<str>>,
         range: Range<u64>,
     ) {
-        self.entries.push((key.into(), Stored::Indirect(path.into(), range)));
+        self.entries.push((key.into().into(), Stored::Indirect(path.into(), range)));
     }
 
     /// Adds all keys of the database in the subfolder `folder`. Its large values stay where they

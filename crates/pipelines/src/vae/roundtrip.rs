@@ -25,7 +25,9 @@ impl VaePipeline {
     ) -> Result<f64> {
         let original = self.read_pixels(input, observer)?;
         let extent = original.extent;
-        let vae = self.only_for(extent)?;
+        let mut vae = self.only_for(extent)?;
+        let padded = vae.pixels_for(vae.latents_for(extent));
+        vae.model.run_halves_together(padded.shape(padded.length()))?;
         let output = output.map_or_else(|| beside(input, extent), |given| Ok(given.into()))?;
         files::refuse_pixels(&output, input)?;
         vae.refuse_model(&output)?;

@@ -46,6 +46,11 @@ impl Stamp {
         Stamp { size: file.len(), modified: file.modified().ok(), inode, inode_changed }
     }
 
+    /// Inode numbers are left out, as they can differ between machines that share the file.
+    fn describe(&self) -> String {
+        format!("{} {:?}", self.size, self.modified)
+    }
+
     /// A new inode number alone proves nothing, as FUSE mounts of buckets renumber their files. Nor
     /// does a new change time alone, which `chmod` and `ln` cause. Another file has both.
     pub fn matches(&self, other: &Stamp) -> bool {
@@ -139,8 +144,11 @@ impl Backend for Local {
     }
 
     fn version(&self, path: &str) -> Option<String> {
-        // Inode numbers are left out, as they can differ between machines that share the file.
-        self.snapshot.version(path).map(|stamp| format!("{} {:?}", stamp.size, stamp.modified))
+        self.snapshot.version(path).as_ref().map(Stamp::describe)
+    }
+
+    fn versions(&self) -> Option<String> {
+        self.snapshot.describe(Stamp::describe)
     }
 
     fn reopened(&self) -> Arc<dyn Backend> {

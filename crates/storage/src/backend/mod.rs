@@ -3,14 +3,11 @@
 pub(crate) mod local;
 #[cfg(feature = "remote")]
 pub(crate) mod remote;
-mod snapshot;
+pub(crate) mod snapshot;
 
 use std::{io::BufRead, ops::Range, sync::Arc};
 
 use crate::error::Result;
-
-/// How many requests to remote storage are in flight at once.
-pub const REMOTE_REQUESTS: usize = 16;
 
 /// A kind of storage. Paths are its own, with `/` between their parts, and a missing file is an
 /// error of the kind [`NotFound`](crate::ErrorKind::NotFound).
@@ -32,6 +29,9 @@ pub(crate) trait Backend: Send + Sync {
     /// A text that names the version of a file that has been read, the same on every machine.
     fn version(&self, path: &str) -> Option<String>;
 
+    /// A text that names the versions of all files that have been read, if they have any.
+    fn versions(&self) -> Option<String>;
+
     /// The same storage, with nothing remembered.
     fn reopened(&self) -> Arc<dyn Backend>;
 
@@ -49,8 +49,13 @@ pub(crate) trait Backend: Send + Sync {
 
     fn is_remote(&self) -> bool;
 
+    /// Whether ranges of the file come sooner if several are asked for at once.
+    fn gains_from_connections(&self, _path: &str) -> bool {
+        false
+    }
+
     /// Whether the storage may deny access to a path that is merely a folder or missing. Many web
-    /// servers do.
+    /// servers do, and so does a bucket to those who may not list it.
     fn hides_absence(&self) -> bool {
         false
     }
@@ -67,18 +72,19 @@ pub(crate) trait Writable {
     /// Puts an object only if there is none, in one step. Returns whether it did.
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool>;
 
-    fn upload(&self, path: &str) -> Result<Box<dyn Upload>>;
+    /// Starts an object that is sent in parts, and returns the upload's ID.
+    fn begin_upload(&self, path: &str) -> Result<String>;
+
+    /// Returns the part's receipt. Parts count from zero, up to 10,000 of them, and may be sent in
+    /// any order. All but the last take 5 MiB or more.
+    fn put_part(&self, path: &str, upload: &str, index: usize, bytes: Vec<u8>) -> Result<String>;
+
+    /// Makes the object of the first parts, whose `receipts` these are. Any others are dropped.
+    fn complete_upload(&self, path: &str, upload: &str, receipts: Vec<String>) -> Result<()>;
+
+    fn abort_upload(&self, path: &str, upload: &str) -> Result<()>;
 
     fn delete(&self, path: &str) -> Result<()>;
-}
-
-/// An object that is sent in parts, in any order and from any thread. If it is dropped before it
-/// is complete, its parts are discarded.
-pub trait Upload: Send + Sync {
-    /// Parts count from zero, up to 10,000 of them. All but the last take 5 MiB or more.
-    fn put_part(&self, index: usize, bytes: Vec<u8>) -> Result<()>;
-
-    fn complete(self: Box<Self>) -> Result<()>;
 }
 
 /// A file or folder, as its folder's listing gives it.

@@ -35,6 +35,14 @@ impl<V: Clone> Snapshot<V> {
         lock(&self.versions).entry(path.into()).or_insert_with(|| now.clone()).clone()
     }
 
+    /// Each file's path and version, as `describe` puts it. `None` if no file has one.
+    pub fn describe(&self, describe: impl Fn(&V) -> String) -> Option<String> {
+        let line = |(path, version)| format!("{path} {}\n", describe(version));
+        let mut lines: Vec<_> = lock(&self.versions).iter().map(line).collect();
+        lines.sort();
+        (!lines.is_empty()).then(|| lines.concat())
+    }
+
     pub fn note_read(&self, path: &str) {
         let folder = folders_above(path).next().unwrap_or_default();
         lock(&self.witnesses).entry(folder.into()).or_insert_with(|| path.into());

@@ -3,18 +3,15 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
+    io::{self, BufRead, Write},
     ops::Range,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use super::Location;
+use super::spool::{Part, Spool, wrong_size};
 use crate::backend::{Backend, Entry};
-use crate::error::{Error, Result};
-use crate::parallel::lock;
-
-const BUFFER_BYTES: u64 = 256 << 10;
+use crate::error::Result;
 
 /// Writes all of a member's bytes.
 pub type Unpack = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync>;
@@ -80,10 +77,6 @@ impl Archive {
     }
 }
 
-fn wrong_size() -> Error {
-    Error::damaged("a member of the archive differs from its declared size")
-}
-
 impl Backend for Archive {
     fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
         let (member, size) = (self.member(path)?, self.size(path)?);
@@ -91,18 +84,13 @@ impl Backend for Archive {
         let start = range.start.min(end);
         match &member.content {
             _ if start == end => Ok(Box::new(io::empty())),
-            Content::Stored(whole) => self.file.open(whole.start + start..whole.start + end),
+            Content::Stored(whole) => self.file.stream(whole.start + start..whole.start + end),
             Content::Memory(bytes) => {
                 Ok(Box::new(io::Cursor::new(bytes[start as usize..end as usize].to_vec())))
             }
             Content::Packed(_, unpack) => {
                 let whole = member.unpacked.get_or_init(|| self.unpack(size, unpack)).clone()?;
-                let range = whole.start + start..whole.start + end;
-                let part = Part { spool: self.spool.clone(), range };
-                Ok(Box::new(BufReader::with_capacity(
-                    (end - start).min(BUFFER_BYTES) as usize,
-                    part,
-                )))
+                Ok(self.spool.open(whole.start + start..whole.start + end))
             }
         }
     }
@@ -115,6 +103,15 @@ impl Backend for Archive {
 
     fn version(&self, _: &str) -> Option<String> {
         self.file.version()
+    }
+
+    fn versions(&self) -> Option<String> {
+        self.file.versions()
+    }
+
+    fn gains_from_connections(&self, path: &str) -> bool {
+        self.member(path).is_ok_and(|member| matches!(member.content, Content::Stored(_)))
+            && self.file.gains_from_connections()
     }
 
     fn reopened(&self) -> Arc<dyn Backend> {
@@ -160,67 +157,5 @@ impl Backend for Archive {
 
     fn is_remote(&self) -> bool {
         self.file.is_remote()
-    }
-}
-
-/// One temporary file for all that an archive unpacks. It has no name, so it never outlives us.
-#[derive(Default)]
-struct Spool {
-    file: Mutex<Option<File>>,
-    reserved: Mutex<u64>,
-}
-
-impl Spool {
-    fn reserve(&self, size: u64) -> Range<u64> {
-        let mut reserved = lock(&self.reserved);
-        let start = *reserved;
-        *reserved = start.saturating_add(size);
-        start..*reserved
-    }
-
-    fn at<T>(&self, offset: u64, act: impl FnOnce(&mut File) -> io::Result<T>) -> io::Result<T> {
-        let attempt = || {
-            let mut file = lock(&self.file);
-            let file = match &mut *file {
-                Some(file) => file,
-                unmade => unmade.insert(tempfile::tempfile()?),
-            };
-            file.seek(SeekFrom::Start(offset))?;
-            act(file)
-        };
-        attempt().map_err(|error| {
-            let cause = format!("it cannot be unpacked into the temporary folder ({error})");
-            Error::new(crate::ErrorKind::Io, cause).hint("TMPDIR names another").into()
-        })
-    }
-}
-
-/// What is left to read or write of a range of the spool.
-struct Part {
-    spool: Arc<Spool>,
-    range: Range<u64>,
-}
-
-impl Read for Part {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let left = self.range.end - self.range.start;
-        let count = self.spool.at(self.range.start, |file| file.take(left).read(out))?;
-        self.range.start += count as u64;
-        Ok(count)
-    }
-}
-
-impl Write for Part {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if bytes.len() as u64 > self.range.end - self.range.start {
-            return Err(wrong_size().into());
-        }
-        self.spool.at(self.range.start, |file| file.write_all(bytes))?;
-        self.range.start += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -3,19 +3,21 @@
 use std::ops::Range;
 
 use super::Location;
+use super::ahead::SMALLEST_PIECE;
 use super::blob::Blob;
 use crate::error::Result;
 use crate::parallel;
 
-/// The most that one shared request fetches.
-pub const REQUEST_BYTES: u64 = 4 << 20;
+/// The most that one shared request fetches from a disk.
+const LOCAL_REQUEST_BYTES: u64 = 4 << 20;
 /// Ranges this near one another share a request, as fetching the gap costs less than a round trip.
-const GAP_BYTES: u64 = 256 << 10;
+pub(super) const GAP_BYTES: u64 = 256 << 10;
 
 /// One request, for a stretch of a file that covers the range which each of its `users` wants.
 pub struct Request<T> {
-    file: Location,
-    range: Range<u64>,
+    /// The file.
+    pub file: Location,
+    pub(super) range: Range<u64>,
     /// Those who want a part of the stretch.
     pub users: Vec<T>,
 }
@@ -26,11 +28,12 @@ pub fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Reque
     parts.sort_by(|a, b| (&a.0.path, a.1.start).cmp(&(&b.0.path, b.1.start)));
     let mut requests: Vec<Request<T>> = Vec::new();
     for (file, range, user) in parts {
+        let most = if file.gains_from_connections() { SMALLEST_PIECE } else { LOCAL_REQUEST_BYTES };
         match requests.last_mut() {
             Some(last)
                 if last.file == file
                     && range.start.saturating_sub(last.range.end) <= GAP_BYTES
-                    && range.end.max(last.range.end) - last.range.start <= REQUEST_BYTES =>
+                    && range.end.max(last.range.end) - last.range.start <= most =>
             {
                 last.range.end = last.range.end.max(range.end);
                 last.users.push(user);

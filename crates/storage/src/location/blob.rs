@@ -7,7 +7,6 @@ use std::{
 };
 
 use super::Location;
-use super::batch::REQUEST_BYTES;
 use crate::error::{Error, ErrorKind, Result, optional};
 
 type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -48,6 +47,15 @@ impl Blob {
         }
     }
 
+    /// The same range of `file`, which stands in for this blob's own.
+    pub(super) fn in_file(&self, file: Location) -> Blob {
+        match self {
+            Blob::Memory(..) => self.clone(),
+            Blob::Part(_, range) => Blob::Part(file, range.clone()),
+            Blob::File(_) => Blob::File(file),
+        }
+    }
+
     /// The bytes at `range`, which the caller has checked against the length.
     pub fn slice(&self, range: Range<u64>) -> Blob {
         match self {
@@ -79,7 +87,7 @@ impl Blob {
     pub fn read(&self) -> Result<Vec<u8>> {
         // A damaged file can declare any length, so more is allocated only as it arrives.
         let (mut stream, length) = (self.open()?, self.len()?);
-        let mut bytes = Vec::with_capacity(length.min(REQUEST_BYTES) as usize);
+        let mut bytes = Vec::with_capacity(length.min(4 << 20) as usize);
         stream.read_to_end(&mut bytes)?;
         Ok(bytes)
     }

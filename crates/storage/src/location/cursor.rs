@@ -1,12 +1,20 @@
 //! Reading and seeking in a file whose metadata lies between its arrays.
 
-use std::io::{self, Read, Seek, SeekFrom};
+use std::{
+    io::{self, Read, Seek, SeekFrom},
+    ops::Range,
+};
 
 use super::Location;
+use super::batch::GAP_BYTES;
 use super::blob::Blob;
 use crate::error::Result;
 
-/// Reads a window at a time, so that skipping an array costs nothing.
+const LOCAL_WINDOW_BYTES: u64 = 8 << 10;
+const REMOTE_WINDOW_BYTES: Range<u64> = 128 << 10..32 << 20;
+
+/// Reads a window at a time, so that skipping an array costs nothing. Over a network the window
+/// grows while little is skipped, because many small arrays are passed sooner by fetching them all.
 pub struct Cursor {
     /// The file that is read.
     pub file: Location,
@@ -16,13 +24,22 @@ pub struct Cursor {
     pub position: u64,
     window: Vec<u8>,
     window_start: u64,
+    /// How far the reads in the window have got.
+    read_to: u64,
 }
 
 impl Cursor {
     /// A cursor at the start of `file`.
     pub fn new(file: &Location) -> Result<Cursor> {
         let size = file.size()?;
-        Ok(Cursor { file: file.clone(), size, position: 0, window: Vec::new(), window_start: 0 })
+        Ok(Cursor {
+            file: file.clone(),
+            size,
+            position: 0,
+            window: Vec::new(),
+            window_start: 0,
+            read_to: 0,
+        })
     }
 
     /// Steps over the next `length` bytes, which can then be read later.
@@ -53,6 +70,26 @@ impl Cursor {
         self.read_exact(&mut bytes)?;
         Ok(bytes)
     }
+
+    /// Makes the window hold the position, and if the file has them, the `wanted` bytes from there.
+    fn move_window(&mut self, wanted: u64) -> Result<()> {
+        let (Range { start: least, end: most }, held) =
+            (REMOTE_WINDOW_BYTES, self.window.len() as u64);
+        // A parser that looks for a record steps back a little, and reads it again from its start.
+        let (behind, ahead) = match self.position.checked_sub(self.read_to) {
+            _ if !self.file.is_remote() => (0, LOCAL_WINDOW_BYTES),
+            Some(..=GAP_BYTES) => (0, (4 * held).clamp(least, most)),
+            _ => (LOCAL_WINDOW_BYTES.min(self.position), least),
+        };
+        let range = self.position - behind..self.size.min(self.position + ahead.max(wanted));
+        let bytes = Blob::Part(self.file.clone(), range.clone()).read()?;
+        if self.file.is_remote() && range.start == self.window_start + held && held < most / 4 {
+            self.window.extend(bytes);
+        } else {
+            (self.window, self.window_start) = (bytes, range.start);
+        }
+        Ok(())
+    }
 }
 
 impl Read for Cursor {
@@ -62,13 +99,11 @@ impl Read for Cursor {
         }
         let window = self.window_start..self.window_start + self.window.len() as u64;
         if !window.contains(&self.position) {
-            let ahead = out.len().max(if self.file.is_remote() { 256 << 10 } else { 8 << 10 });
-            let range = self.position..self.size.min(self.position + ahead as u64);
-            self.window = Blob::Part(self.file.clone(), range).read()?;
-            self.window_start = self.position;
+            self.move_window(out.len() as u64)?;
         }
         let count = (&self.window[(self.position - self.window_start) as usize..]).read(out)?;
         self.position += count as u64;
+        self.read_to = self.position;
         Ok(count)
     }
 }

@@ -1,10 +1,13 @@
 //! A file or folder on any backend, and the errors that say what is wrong with it.
 
+mod ahead;
 mod archive;
 mod batch;
 mod blob;
 mod cursor;
 mod folder;
+mod preload;
+mod spool;
 
 use std::{
     fmt,
@@ -13,11 +16,12 @@ use std::{
     sync::Arc,
 };
 
-use crate::backend::{Backend, REMOTE_REQUESTS, Upload, Writable, local::Local};
+use crate::backend::{Backend, Writable, local::Local};
 use crate::error::{Error, ErrorKind, Result, optional};
 use crate::limits::{METADATA_BYTES, check_depth, check_metadata};
+pub use ahead::{ReadAhead, Wanted};
 pub use archive::Content;
-pub use batch::{REQUEST_BYTES, Request, read_parts, share_requests};
+pub use batch::{Request, read_parts, share_requests};
 pub use blob::Blob;
 pub use cursor::Cursor;
 pub use folder::Folder;
@@ -91,7 +95,11 @@ impl Location {
 
     /// How many threads are worth using on many small files here.
     pub fn threads(&self) -> usize {
-        if self.is_remote() { REMOTE_REQUESTS } else { crate::parallel::cores().min(4) }
+        if self.is_remote() {
+            crate::network::connections()
+        } else {
+            crate::parallel::cores().min(4)
+        }
     }
 
     /// The size of the file. A folder is not found.
@@ -99,7 +107,7 @@ impl Location {
         self.backend.size(&self.path).map_err(|error| error.in_file(self))
     }
 
-    /// Whether there is a file here. On a web server a refusal counts as no, so use this only to
+    /// Whether there is a file here. Over a network a refusal counts as no, so use this only to
     /// tell what a folder holds. A chunk that is refused must never pass for one that was left out.
     pub fn is_file(&self) -> Result<bool> {
         match self.size() {
@@ -112,12 +120,32 @@ impl Location {
 
     /// The bytes of the file in `range`. They stop early, with no error, where the file does.
     pub fn open(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
+        if self.is_worth_splitting(&range) { ahead::open(self, range) } else { self.stream(range) }
+    }
+
+    /// As [`Location::open`], over one connection.
+    fn stream(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
         self.backend.open(&self.path, range).map_err(|error| error.in_file(self))
     }
 
     /// As [`Location::open`], for a file of data. It is not found only if it never was there.
     pub(crate) fn open_data(&self, range: Range<u64>) -> Result<Box<dyn BufRead>> {
-        self.confirm_absence(self.backend.open_data(&self.path, range))
+        let is_split = self.is_worth_splitting(&range);
+        self.confirm_absence(if is_split {
+            self.open(range)
+        } else {
+            self.backend.open_data(&self.path, range)
+        })
+    }
+
+    /// Whether ranges of this file come sooner if several are asked for at once.
+    pub fn gains_from_connections(&self) -> bool {
+        self.backend.gains_from_connections(&self.path)
+    }
+
+    fn is_worth_splitting(&self, range: &Range<u64>) -> bool {
+        range.end.saturating_sub(range.start) > ahead::SMALLEST_PIECE
+            && self.gains_from_connections()
     }
 
     /// As [`Location::size`], for a file of data. It is not found only if it never was there.
@@ -142,6 +170,12 @@ impl Location {
     /// A text that names the version of this file, if it has been read.
     pub fn version(&self) -> Option<String> {
         self.backend.version(&self.path)
+    }
+
+    /// A text that names the versions of all files that have been read through this opening. It is
+    /// `None` if the storage has no way to tell versions apart.
+    pub fn versions(&self) -> Option<String> {
+        self.backend.versions()
     }
 
     /// This place as it is now, whatever was seen of it before.
@@ -244,7 +278,7 @@ impl Location {
 
 /// Writing to `s3://` and `gs://`.
 impl Location {
-    fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
+    pub(crate) fn write<T>(&self, write: impl FnOnce(&dyn Writable) -> Result<T>) -> Result<T> {
         let bucket = self.backend.writable();
         let bucket =
             bucket.ok_or_else(|| Error::invalid("only s3:// and gs:// can be uploaded to"));
@@ -259,11 +293,6 @@ impl Location {
     /// Puts the object unless there is one, and returns whether it did.
     pub fn create(&self, bytes: Vec<u8>) -> Result<bool> {
         self.write(|bucket| bucket.create(&self.path, bytes))
-    }
-
-    /// Starts to write the object in parts.
-    pub fn upload(&self) -> Result<Box<dyn Upload>> {
-        self.write(|bucket| bucket.upload(&self.path))
     }
 
     /// Deletes the object.

@@ -1,15 +1,17 @@
 //! Output to a bucket, where nothing can be renamed. The data goes to its final place, under names
 //! that no old file has, and the small files that make it whole come last.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs::File, sync::Arc};
 
 use super::claim::Claim;
+use super::journal::{Event, Journal, Past, Resume};
 use super::output::{Address, Output};
-use super::{Files, Protocol, Role, Roles, Target, claim, unique};
-use crate::error::{ErrorKind, Result, optional};
+use super::{Files, Protocol, Role, Roles, Target, claim, recover, unique};
+use crate::error::{Error, ErrorKind, Result, optional};
 use crate::location::Location;
 use crate::parallel;
 use crate::parallel::lock;
+use crate::stop;
 
 pub struct Stage {
     pub(super) output: Output,
@@ -20,6 +22,46 @@ pub struct Stage {
     data_among: fn(&[String]) -> Vec<String>,
     /// Whether what has been uploaded goes again when this is dropped.
     discard: bool,
+    /// Objects that an earlier run of this job has left, and that are of no use.
+    litter: Vec<String>,
+    /// Whether all stays as it is when this is dropped, for another run to resume.
+    is_left: bool,
+    is_committed: bool,
+}
+
+/// Whether what lies at `root` was left by a killed job with this plan.
+pub(super) fn is_resumable(root: &Location, resume: &Resume) -> Result<bool> {
+    let journal = recover::journal_of(root).and_then(|path| File::open(path).ok());
+    let past = journal.filter(|file| file.try_lock().is_ok()).map(|file| Past::read(&file));
+    match past.filter(|past| past.plan == resume.plan) {
+        Some(Past { claimed: Some((claim, ..)), .. }) => claim.is_kept(root),
+        Some(Past { claiming: Some((token, marker)), .. }) => {
+            let is_marked =
+                |(name, bytes): &(String, Vec<u8>)| claim::holds(&root.join(name), bytes);
+            Ok(Claim::Folder { token }.is_kept(root)?
+                || marker.first().map_or(Ok(false), is_marked)?)
+        }
+        _ => Ok(false),
+    }
+}
+
+fn open_journal(root: &Location, resume: &Resume) -> Option<Journal> {
+    let path = recover::journal_of(root)?;
+    std::fs::create_dir_all(path.parent()?).ok()?;
+    Journal::open(&path, resume)
+}
+
+/// Undoes what a dead job has left that would be in the way, or that nobody else could find.
+fn clear_away(root: &Location, mut past: Past) -> Result<()> {
+    recover::abort_uploads(root, &mut past);
+    match (past.claimed, past.claiming) {
+        (Some((claim @ Claim::Object { .. }, ..)), _) => claim.release(root),
+        (None, Some((token, marker))) => {
+            Claim::Folder { token }.release(root)?;
+            remove_marker(root, &marker)
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Stage {
@@ -27,40 +69,126 @@ impl Stage {
         location: &str,
         root: &Location,
         target: Target,
-        Protocol { marker, survey, data_among }: Protocol,
+        protocol: Protocol,
     ) -> Result<Stage> {
+        let Some((journal, resume)) =
+            protocol.resume.and_then(|it| Some((open_journal(root, it)?, it)))
+        else {
+            return Stage::anew(location, root, target, protocol, None);
+        };
+        let (mut past, journal) = (journal.past(), Arc::new(journal));
+        if past.plan == resume.plan
+            && let Some((claim, tag, old)) = past.claimed.clone()
+            && claim.is_kept(root)?
+        {
+            let finds_old_object = claim.finds_old_object(root)?;
+            if (finds_old_object || !old.is_empty()) && !target.replace {
+                return Err(Error::exists().in_file(root));
+            }
+            // The old object may well have the size of the new one.
+            if finds_old_object {
+                past.files.values_mut().for_each(|file| file.whole = None);
+            }
+            let litter = recover::in_bucket(root, &mut past, &journal)?;
+            let marker = past.claiming.take().map_or(protocol.marker, |(_, marker)| marker);
+            let mut stage = Stage::new(location, claim, tag, marker, protocol.data_among)?;
+            journal.carry_on(&past, &root.to_string());
+            lock(&stage.output.uploaded).extend(past.files.keys().cloned());
+            (stage.output.journal, stage.output.kept) = (Some(journal), past);
+            // The killed run may have begun to delete the old output.
+            (stage.discard, stage.old, stage.litter) =
+                (target.is_folder && old.is_empty(), old, litter);
+            return Ok(stage);
+        }
+        clear_away(root, past)?;
+        let noted = journal.start_anew().map(|()| journal.clone());
+        Stage::anew(location, root, target, protocol, noted).inspect_err(|error| {
+            if error.kind() != ErrorKind::Io && error.kind() != ErrorKind::Interrupted {
+                journal.remove();
+            }
+        })
+    }
+
+    fn new(
+        location: &str,
+        claim: Claim,
+        tag: Option<String>,
+        marker: Files,
+        data_among: fn(&[String]) -> Vec<String>,
+    ) -> Result<Stage> {
+        let shown = Location::parse(location)?.to_string();
+        let output =
+            Output::at(Address { root: location.into(), shown, tag, claim: Some(claim.clone()) })?;
+        let (old, litter) = Default::default();
+        Ok(Stage {
+            output,
+            claim,
+            old,
+            marker,
+            data_among,
+            discard: false,
+            litter,
+            is_left: false,
+            is_committed: false,
+        })
+    }
+
+    fn anew(
+        location: &str,
+        root: &Location,
+        target: Target,
+        Protocol { marker, survey, data_among, .. }: Protocol,
+        journal: Option<Arc<Journal>>,
+    ) -> Result<Stage> {
+        let note = |event| journal.iter().for_each(|journal| journal.note(&event));
         let is_vacant = survey()?.is_empty();
         let take_over = target.is_folder && claim::is_claimed(root)?;
         if take_over && !target.replace {
             return Err(claim::taken(root));
         }
         let is_new = is_vacant && !take_over;
-        let claim = match (target.is_folder, is_new) {
-            (false, _) => Claim::on_object(root, target.replace)?,
-            (true, true) => claim_new_folder(root, &marker)?,
-            (true, false) => Claim::on_folder(root, take_over)?,
-        };
-        let tag = (target.is_folder && !is_new).then_some(format!("{:08x}", unique()? as u32));
-        let (root_name, shown) = (location.into(), root.to_string());
-        let address = Address { root: root_name, shown, tag, claim: Some(claim.clone()) };
-        let (output, old) = (Output::at(address)?, Roles::new());
-        let mut stage = Stage { output, claim, old, marker, data_among, discard: false };
-        // A single object appears whole or not at all by itself.
-        if !target.is_folder {
-            return Ok(stage);
+        let token = claim::token()?;
+        if target.is_folder {
+            note(Event::Claiming { token: token.clone(), marker: marker.clone() });
         }
+        let claim = stop::with_grace(|| match (target.is_folder, is_new) {
+            (false, _) => Claim::on_object(root, token, target.replace),
+            (true, true) => claim_new_folder(root, token, &marker),
+            (true, false) => Claim::on_folder(root, token, take_over),
+        })?;
+        let tag = (target.is_folder && !is_new).then_some(format!("{:08x}", unique()? as u32));
+        let mut stage = Stage::new(location, claim.clone(), tag.clone(), marker, data_among)?;
+        // A single object appears whole or not at all by itself.
+        if target.is_folder {
+            stop::with_grace(|| stage.settle_in(is_new, survey))?;
+        }
+        note(Event::Claimed { claim, tag, old: stage.old.clone() });
+        stage.output.journal = journal;
+        Ok(stage)
+    }
+
+    /// Looks at the folder again, now that it is claimed.
+    fn settle_in(&mut self, is_new: bool, survey: &dyn Fn() -> Result<Roles>) -> Result<()> {
+        let root = &self.output.root;
         // Another job may have come and gone between the first look and the claim.
         if !is_new {
-            stage.old = survey()?;
-        } else if root.reopened().files_below()?.iter().any(|name| !stage.is_scaffold(name)) {
-            remove_marker(root, &stage.marker)?;
+            self.old = survey()?;
+        } else if root.reopened().files_below()?.iter().any(|name| !self.is_scaffold(name)) {
+            remove_marker(root, &self.marker)?;
             return Err(super::overtaken().in_file(root));
         }
-        stage.discard = true;
-        if !is_new && stage.old.is_empty() {
-            stage.marker.iter().try_for_each(|(name, bytes)| stage.output.put(name, bytes))?;
+        self.discard = true;
+        if !is_new && self.old.is_empty() {
+            self.marker.iter().try_for_each(|(name, bytes)| self.output.put(name, bytes))?;
         }
-        Ok(stage)
+        Ok(())
+    }
+
+    /// Ends the job after `error`. What it has uploaded stays if another run can use it.
+    pub(super) fn abandon(mut self, error: Error) -> Error {
+        let advised = self.output.journal.as_ref().and_then(|journal| journal.keep_after(&error));
+        self.is_left = advised.is_some();
+        advised.unwrap_or(error)
     }
 
     fn is_scaffold(&self, name: &str) -> bool {
@@ -68,6 +196,12 @@ impl Stage {
     }
 
     pub(super) fn commit(mut self, files: Files) -> Result<()> {
+        let made = self.make_whole(files);
+        self.is_committed = made.is_ok();
+        made.map_err(|error| self.abandon(error))
+    }
+
+    fn make_whole(&mut self, files: Files) -> Result<()> {
         if let Claim::Object { .. } = self.claim {
             return Ok(());
         }
@@ -84,6 +218,9 @@ impl Stage {
         }
         self.publish(&files)?;
         self.discard = false;
+        let uploaded = std::mem::take(&mut *lock(&self.output.uploaded));
+        self.old.extend(self.litter.drain(..).map(|name| (name, Role::Data)));
+        self.old.retain(|name, _| !uploaded.contains(name));
         self.delete(self.old(Role::Data))
     }
 
@@ -122,7 +259,7 @@ impl Stage {
             Err(lost) if lost.kind() == ErrorKind::Exists => return self.delete(ours),
             kept => kept?,
         }
-        ours.extend(lock(&self.output.uploaded).iter().cloned());
+        ours.extend(lock(&self.output.uploaded).iter().chain(&self.litter).cloned());
         ours.retain(|name| !self.old.contains_key(name) && !self.is_scaffold(name));
         self.delete(ours)?;
         // The marker goes last, so that what is left never looks finished.
@@ -132,13 +269,13 @@ impl Stage {
 }
 
 /// The marker comes before the claim, so that the folder never exists without it.
-fn claim_new_folder(root: &Location, marker: &Files) -> Result<Claim> {
+fn claim_new_folder(root: &Location, token: String, marker: &Files) -> Result<Claim> {
     for (name, bytes) in marker {
         if !claim::create(&root.join(name), bytes)? {
             return Err(claim::taken(root));
         }
     }
-    Claim::on_folder(root, false).or_else(|lost| remove_marker(root, marker).and(Err(lost)))
+    Claim::on_folder(root, token, false).or_else(|lost| remove_marker(root, marker).and(Err(lost)))
 }
 
 /// Deletes the marker's files if they are still this job's.
@@ -153,9 +290,18 @@ fn remove_marker(root: &Location, marker: &Files) -> Result<()> {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        if self.discard {
-            let _best_effort = self.discard();
+        if self.is_left {
+            return;
         }
-        let _best_effort = self.claim.release(&self.output.root);
+        let Output { root, journal, .. } = &self.output;
+        let tidied = stop::cleaning_up(|| {
+            if let Some(journal) = journal.as_ref().filter(|_| !self.is_committed) {
+                recover::abort_uploads(root, &mut journal.past());
+            }
+            let discarded = if self.discard { self.discard() } else { Ok(()) };
+            self.claim.release(root).and(discarded)
+        });
+        // If the bucket is out of reach, the journal is all that says whose its leftovers are.
+        journal.iter().filter(|_| tidied.is_ok()).for_each(|journal| journal.remove());
     }
 }

@@ -5,16 +5,14 @@
 //! check. While a writer publishes, it also holds a *lock*, for which others wait. A single object
 //! needs only the lock, as nothing of it shows before it is whole.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
 use super::{overtaken, unique};
 use crate::error::{Error, ErrorKind, Result, optional};
 use crate::location::Location;
+use crate::stop::sleep;
 
 const CLAIM: &str = ".splashdown-claim";
 const LOCK: &str = ".splashdown-lock";
@@ -45,17 +43,17 @@ pub(super) enum Claim {
 }
 
 impl Claim {
-    pub fn on_object(object: &Location, replace: bool) -> Result<Claim> {
+    pub fn on_object(object: &Location, token: String, replace: bool) -> Result<Claim> {
         let replaces = current_version(object)?;
         if replaces.is_some() && !replace {
             return Err(Error::exists().in_file(object));
         }
-        Ok(Claim::Object { token: token()?, replaces })
+        Ok(Claim::Object { token, replaces })
     }
 
     /// Claims `folder`. Only with `take_over` may another job have claimed it before.
-    pub fn on_folder(folder: &Location, take_over: bool) -> Result<Claim> {
-        let (token, file) = (token()?, folder.join(CLAIM));
+    pub fn on_folder(folder: &Location, token: String, take_over: bool) -> Result<Claim> {
+        let file = folder.join(CLAIM);
         if take_over {
             file.put(token.clone().into())?;
             // The other job locks and then reads the claim, and this one does the reverse. So
@@ -81,6 +79,27 @@ impl Claim {
             Claim::Object { token, .. } => take_lock(&lock, token, OBJECT_PATIENCE)?,
         }
         self.check(root).or_else(|lost| remove_own(&lock, self.token()).and(Err(lost)))
+    }
+
+    /// Whether a job that was killed with this claim could go on.
+    pub fn is_kept(&self, root: &Location) -> Result<bool> {
+        let is_kept = |outcome: Result<()>| match outcome {
+            Err(lost) if lost.kind() == ErrorKind::Exists => Ok(false),
+            outcome => outcome.map(|()| true),
+        };
+        // With the lock, what has appeared in an object's place is the job's own.
+        let is_object = matches!(self, Claim::Object { .. });
+        Ok(is_kept(self.check(root))? || (is_object && is_kept(self.check_lock(root))?))
+    }
+
+    /// Whether the object that is to be replaced is still there.
+    pub fn finds_old_object(&self, root: &Location) -> Result<bool> {
+        match self {
+            Claim::Object { replaces: Some(old), .. } => {
+                Ok(current_version(root)?.as_ref() == Some(old))
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Fails if another job has broken the lock.
@@ -156,7 +175,7 @@ pub fn is_seen_in(folder: &Location, others: &[Location]) -> Result<bool> {
     Ok(is_seen)
 }
 
-fn token() -> Result<String> {
+pub(super) fn token() -> Result<String> {
     Ok(format!("{:032x}", unique()?))
 }
 
@@ -181,7 +200,7 @@ fn take_lock(lock: &Location, token: &str, patience: Duration) -> Result<()> {
         if started.elapsed() > patience {
             return lock.put(token.into());
         }
-        sleep(POLL);
+        sleep(POLL)?;
     }
     Ok(())
 }

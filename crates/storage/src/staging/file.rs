@@ -1,34 +1,56 @@
 //! One file of the output, written at any offsets from any threads.
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
     io,
     path::Path,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, Mutex},
 };
 
-use super::claim::Gate;
-use crate::backend::Upload;
+use super::journal::{Event, Journal, Piece};
+use super::output::Output;
+use super::upload::Object;
 use crate::error::{Error, Result};
-use crate::location::Location;
-use crate::parallel::lock;
+use crate::parallel::{self, lock};
 
-/// S3 takes 10,000 parts of 5 MiB or more.
-const MIN_PART_BYTES: u64 = 5 << 20;
-const MAX_PARTS: u64 = 9_000;
+/// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`]. Only those
+/// that an earlier run has [kept](super::Output::kept) may be left out.
+pub struct OutputFile {
+    place: Place,
+    notes: Notes,
+}
 
-/// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`].
-pub enum OutputFile {
+enum Place {
     /// A file on a disk, with the name to use in messages.
     Local(File, String),
-    /// An object in a bucket.
-    Remote(Object),
+    Remote(Box<Object>),
+}
+
+/// The job's journal and a file's name in it, if the job can be resumed.
+#[derive(Clone)]
+pub(super) struct Notes(pub Option<(Arc<Journal>, String)>);
+
+impl Notes {
+    pub fn are_taken(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Notes the `event` for this file's name.
+    pub fn note(&self, event: impl FnOnce(String) -> Event) {
+        if let Some((journal, file)) = &self.0 {
+            journal.note(&event(file.clone()));
+        }
+    }
 }
 
 impl OutputFile {
     /// The file `name` below `root`. If `root` has been removed, it is not made again.
-    pub(super) fn local(root: &Path, name: &str, shown: String) -> Result<OutputFile> {
+    pub(super) fn local(
+        root: &Path,
+        name: &str,
+        shown: String,
+        notes: Notes,
+    ) -> Result<OutputFile> {
         let path = if name.is_empty() { root.to_owned() } else { root.join(name) };
         // The file is never truncated. A worker that was given up for dead may still be writing the
         // same bytes as its replacement, which does no harm unless it first empties the file.
@@ -45,29 +67,39 @@ impl OutputFile {
             open()
         });
         match file {
-            Ok(file) => Ok(OutputFile::Local(file, shown)),
+            Ok(file) => Ok(OutputFile { place: Place::Local(file, shown), notes }),
             Err(error) => Err(Error::from(error).in_file(shown)),
         }
     }
 
-    pub(super) fn remote(location: Location, bytes: u64, gate: Option<Gate>) -> OutputFile {
-        let part_bytes = bytes.div_ceil(MAX_PARTS).max(MIN_PART_BYTES) as usize;
-        OutputFile::Remote(Object {
-            location,
-            gate: gate.map(Box::new),
-            part_bytes,
-            parts: Mutex::default(),
-            upload: OnceLock::new(),
-        })
+    pub(super) fn remote(object: Object, notes: Notes) -> OutputFile {
+        OutputFile { place: Place::Remote(Box::new(object)), notes }
+    }
+
+    /// As [`OutputFile::write_at`], for data that a resumed job need not make again.
+    pub fn write_piece(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_at(offset, bytes)?;
+        let range = offset..offset + bytes.len() as u64;
+        self.note_piece(|| Piece { range, crc: crc32fast::hash(bytes), key: None });
+        Ok(())
+    }
+
+    /// Says that `piece` has been written. It is called only if the job can be resumed.
+    pub fn note_piece(&self, piece: impl FnOnce() -> Piece) {
+        if let Some((journal, file)) = &self.notes.0 {
+            let piece = piece();
+            let bytes = piece.range.end - piece.range.start;
+            journal.note_data(&Event::Piece(file.clone(), piece), bytes);
+        }
     }
 
     /// Writes `bytes` at `offset`. Several threads may do so at once.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        match self {
-            OutputFile::Local(file, shown) => {
+        match &self.place {
+            Place::Local(file, shown) => {
                 write_all_at(file, offset, bytes).map_err(|error| Error::from(error).in_file(shown))
             }
-            OutputFile::Remote(object) => object.write_at(offset as usize, bytes),
+            Place::Remote(object) => object.write_at(offset as usize, bytes),
         }
     }
 
@@ -76,7 +108,7 @@ impl OutputFile {
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub fn start_sync(&self, offset: u64, length: u64) {
         #[cfg(target_os = "linux")]
-        if let OutputFile::Local(file, _) = self {
+        if let Place::Local(file, _) = &self.place {
             let _only_a_hint = rustix::fs::fadvise(
                 file,
                 offset,
@@ -86,76 +118,24 @@ impl OutputFile {
         }
     }
 
+    /// Ends `files` of `output`, side by side if that takes requests.
+    pub fn finish_all(files: Vec<OutputFile>, output: &Output) -> Result<()> {
+        let threads = if output.is_remote() { output.root.threads() } else { 1 };
+        let (count, files) = (files.len(), Mutex::new(files.into_iter()));
+        parallel::for_each(count, threads, |(), _| {
+            let next = lock(&files).next();
+            next.map_or(Ok(()), OutputFile::finish)
+        })
+    }
+
     /// Ends the file, once all of it is written.
     pub fn finish(self) -> Result<()> {
-        match self {
-            OutputFile::Local(file, shown) => {
+        match self.place {
+            Place::Local(file, shown) => {
                 close(file).map_err(|error| Error::from(error).in_file(shown))
             }
-            OutputFile::Remote(object) => object.finish(),
+            Place::Remote(object) => object.finish(),
         }
-    }
-}
-
-/// An object in a bucket. Each part is sent as soon as it is full.
-pub struct Object {
-    location: Location,
-    /// Set if the object could take the place of another writer's.
-    gate: Option<Box<Gate>>,
-    part_bytes: usize,
-    parts: Mutex<HashMap<usize, Arc<Mutex<Part>>>>,
-    /// The upload begins only when a part is full, since a small object needs just one request.
-    upload: OnceLock<Result<Box<dyn Upload>>>,
-}
-
-#[derive(Default)]
-struct Part {
-    bytes: Vec<u8>,
-    filled: usize,
-}
-
-impl Object {
-    fn write_at(&self, mut offset: usize, mut bytes: &[u8]) -> Result<()> {
-        while !bytes.is_empty() {
-            let (index, start) = (offset / self.part_bytes, offset % self.part_bytes);
-            let piece;
-            (piece, bytes) = bytes.split_at(bytes.len().min(self.part_bytes - start));
-            offset += piece.len();
-
-            let part = lock(&self.parts).entry(index).or_default().clone();
-            let mut part = lock(&part);
-            let (length, end) = (part.bytes.len(), start + piece.len());
-            part.bytes.reserve_exact(self.part_bytes - length);
-            part.bytes.resize(length.max(end), 0);
-            part.bytes[start..end].copy_from_slice(piece);
-            part.filled += piece.len();
-            if part.filled == self.part_bytes {
-                lock(&self.parts).remove(&index);
-                let upload = self.upload.get_or_init(|| self.location.upload());
-                upload
-                    .as_ref()
-                    .map_err(Error::clone)?
-                    .put_part(index, std::mem::take(&mut part.bytes))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn finish(self) -> Result<()> {
-        let mut open = std::mem::take(&mut *lock(&self.parts)).into_iter();
-        let last = open.next().map(|(index, part)| (index, std::mem::take(&mut *lock(&part))));
-        let has_gap = last.as_ref().is_some_and(|(_, part)| part.filled != part.bytes.len());
-        assert!(!has_gap && open.next().is_none(), "every byte of a file is written");
-        let pass = || self.gate.as_ref().map_or(Ok(()), |gate| gate.pass());
-        let Some(upload) = self.upload.into_inner().transpose()? else {
-            pass()?;
-            return self.location.put(last.map(|(_, part)| part.bytes).unwrap_or_default());
-        };
-        if let Some((index, part)) = last {
-            upload.put_part(index, part.bytes)?;
-        }
-        pass()?;
-        upload.complete()
     }
 }
 

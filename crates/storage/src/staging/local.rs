@@ -9,7 +9,7 @@ use std::{
 
 use tempfile::TempDir;
 
-use super::sweep::{LOCK, NEW, OLD, hidden_prefix, sweep};
+use super::sweep::{JOURNAL, LOCK, NEW, OLD, hidden_prefix, inherit, sweep};
 use super::{Target, overtaken};
 use crate::backend::local::Stamp;
 use crate::error::{Error, Result};
@@ -64,10 +64,11 @@ impl Staged {
         if let Some(parent) = destination.parent().filter(|parent| !parent.as_os_str().is_empty()) {
             fs::metadata(parent).map_err(|error| Error::from(error).in_file(parent.display()))?;
         }
-        Staged::begin(destination, target)
+        Staged::begin(destination, target, None)
     }
 
-    pub(super) fn begin(shown: &Path, target: Target) -> Result<Staged> {
+    /// With a `plan`, it takes over what a killed job with the same one has left.
+    pub(super) fn begin(shown: &Path, target: Target, plan: Option<&str>) -> Result<Staged> {
         let failed = |error: io::Error| Error::from(error).in_file(shown.display());
         let destination = resolve_parent(shown).map_err(failed)?;
         let old = occupant(&destination);
@@ -80,8 +81,9 @@ impl Staged {
             return Err(Error::invalid("it cannot be replaced").in_file(shown.display()));
         };
         let prefix = hidden_prefix(name);
-        sweep(near, &prefix);
-
+        if plan.is_none() {
+            sweep(near, &prefix);
+        }
         let make = || {
             let hidden =
                 tempfile::Builder::new().prefix(&prefix).suffix(target.ending).tempdir_in(near)?;
@@ -94,6 +96,10 @@ impl Staged {
             Ok((hidden, lock, new))
         };
         let (hidden, _lock, new) = make().map_err(failed)?;
+        if let Some(plan) = plan {
+            inherit(hidden.path(), &prefix, plan);
+            sweep(near, &prefix);
+        }
         let (shown, durable) = (shown.to_owned(), target.durable);
         Ok(Staged { new, destination, shown, old, durable, _lock, hidden })
     }
@@ -101,6 +107,15 @@ impl Staged {
     /// Where the output lies until it is committed.
     pub fn path(&self) -> &Path {
         &self.new
+    }
+
+    pub(super) fn journal(&self) -> PathBuf {
+        self.hidden.path().join(JOURNAL)
+    }
+
+    /// Leaves the hidden folder behind, as a kill would.
+    pub(super) fn leave(&mut self) {
+        self.hidden.disable_cleanup(true);
     }
 
     pub(super) fn failed(&self, error: io::Error) -> Error {

@@ -3,22 +3,32 @@
 //!
 //! Nothing here knows a format. The caller decides whether what lies at a destination may be
 //! replaced, and says which [`Role`] each of its files has.
+//!
+//! A job that can be resumed notes each piece of data that it writes in a journal. The next run
+//! checks those pieces, and tells the format's writer which it need not make again.
 
 mod bucket;
 mod claim;
 mod file;
+mod journal;
 mod local;
 mod output;
+mod recover;
 mod remove;
 mod staged_file;
 mod sweep;
+mod upload;
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc};
+
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::location::Location;
 pub use claim::{is_bookkeeping, is_seen_in};
 pub use file::OutputFile;
+use journal::Journal;
+pub use journal::{Piece, Resume, gaps_in, pieces_in};
 pub use local::Staged;
 pub use local::resolve_parent;
 pub use output::{Address, Output};
@@ -30,7 +40,7 @@ pub use sweep::sweep_folder;
 pub type Files = Vec<(String, Vec<u8>)>;
 
 /// What a file is to the output that it belongs to. In a bucket, this decides when it is deleted.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     /// It makes its folder look whole, so it goes first.
     Mark,
@@ -62,7 +72,7 @@ impl Target {
     }
 }
 
-/// What a bucket, which cannot rename a folder, has to be told about the output's format.
+/// What has to be known of the job. Most of it is for a bucket, which cannot rename a folder.
 pub struct Protocol<'a> {
     /// Files that show the folder to be unfinished, until the commit writes them again.
     pub marker: Files,
@@ -70,14 +80,16 @@ pub struct Protocol<'a> {
     pub survey: &'a dyn Fn() -> Result<Roles>,
     /// Picks the data that workers have uploaded from all files in the folder.
     pub data_among: fn(&[String]) -> Vec<String>,
+    /// Set if a later run of the same job may carry on from this one.
+    pub resume: Option<&'a Resume>,
 }
 
 /// Output under way. If it is dropped before it is committed, it is removed.
 pub enum Stage {
     /// A hidden file or folder beside the destination.
-    Local(Staged, Output),
+    Local(Staged, Box<Output>),
     /// Objects at the destination, which lack their metadata until the commit.
-    Bucket(bucket::Stage),
+    Bucket(Box<bucket::Stage>),
 }
 
 impl Stage {
@@ -85,14 +97,49 @@ impl Stage {
     pub fn begin(name: &str, target: Target, protocol: Protocol) -> Result<Stage> {
         let location = Location::parse(name)?;
         if location.is_remote() {
-            return bucket::Stage::begin(name, &location, target, protocol).map(Stage::Bucket);
+            return bucket::Stage::begin(name, &location, target, protocol)
+                .map(Box::new)
+                .map(Stage::Bucket);
         }
         (protocol.survey)()?;
-        let staged = Staged::begin(Path::new(name), target)?;
+        // From disk to disk, checking what is there would take as long as writing it again.
+        let resume = protocol.resume.filter(|resume| resume.has_remote_source);
+        let mut staged = Staged::begin(Path::new(name), target, resume.map(|it| &*it.plan))?;
         let root = staged.path().to_str();
         let root = root.ok_or_else(|| Error::invalid("its folder's name is not Unicode"))?.into();
         let address = Address { root, shown: name.into(), tag: None, claim: None };
-        Ok(Stage::Local(staged, Output::at(address)?))
+        let mut output = Output::at(address)?;
+        if let Some(resume) = resume {
+            let journal = Journal::open(&staged.journal(), resume);
+            output.kept = journal.iter().map(Journal::past).next().unwrap_or_default();
+            let checked = recover::on_disk(&output.root, &mut output.kept);
+            checked.inspect_err(|_| staged.leave())?;
+            match &journal {
+                Some(journal) if output.kept.plan == resume.plan => {
+                    journal.carry_on(&output.kept, name)
+                }
+                journal => drop(journal.as_ref().map(Journal::start_anew)),
+            }
+            output.journal = journal.map(Arc::new);
+        }
+        Ok(Stage::Local(staged, Box::new(output)))
+    }
+
+    /// Whether what lies at `destination` is the unfinished output of the job that `resume` names.
+    pub fn is_resumable(destination: &Location, resume: &Resume) -> Result<bool> {
+        Ok(destination.is_remote() && bucket::is_resumable(destination, resume)?)
+    }
+
+    /// Ends the job after `error`. What it has written stays if another run can use it, and the
+    /// error then says so.
+    pub fn abandon(self, error: Error) -> Error {
+        match self {
+            Stage::Local(mut staged, output) => {
+                let advised = output.journal.and_then(|journal| journal.keep_after(&error));
+                advised.inspect(|_| staged.leave()).unwrap_or(error)
+            }
+            Stage::Bucket(stage) => stage.abandon(error),
+        }
     }
 
     /// Where the files go.
@@ -108,6 +155,8 @@ impl Stage {
         match self {
             Stage::Local(staged, output) => {
                 files.iter().try_for_each(|(name, bytes)| output.put(name, bytes))?;
+                // Once the output is published, the hidden folder may hold the old one in its place.
+                output.journal.iter().for_each(|journal| journal.remove());
                 staged.commit()
             }
             Stage::Bucket(stage) => stage.commit(files),

@@ -1,12 +1,18 @@
 //! The files of an output that is under way, as any process that takes part sees them.
 
-use std::{collections::BTreeSet, path::Path, sync::Mutex};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, Mutex},
+};
 
 use serde::{Deserialize, Serialize};
 
 use super::claim::{Claim, Gate};
-use super::file::OutputFile;
+use super::file::{Notes, OutputFile};
+use super::journal::{Event, Journal, Past, Piece};
 use super::unique;
+use super::upload::{Flight, Object};
 use crate::error::{Error, Result};
 use crate::location::Location;
 use crate::parallel::lock;
@@ -33,6 +39,10 @@ pub struct Output {
     pub(super) root: Location,
     /// The objects that this process has begun to upload.
     pub(super) uploaded: Mutex<BTreeSet<String>>,
+    flight: Arc<Flight>,
+    pub(super) journal: Option<Arc<Journal>>,
+    /// What an earlier run has left, as far as it is sound.
+    pub(super) kept: Past,
 }
 
 impl Output {
@@ -44,7 +54,36 @@ impl Output {
                          does not share the file system";
             return Err(Error::invalid(cause).in_file(&address.shown));
         }
-        Ok(Output { address, root, uploaded: Mutex::default() })
+        let (uploaded, flight, kept) = Default::default();
+        Ok(Output { address, root, uploaded, flight, journal: None, kept })
+    }
+
+    /// Whether pieces are noted, so that the job can be resumed.
+    pub fn is_resumable(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    /// The pieces of the file `name` that an earlier run has written, in order.
+    pub fn kept(&self, name: &str) -> &[Piece] {
+        self.kept.files.get(name).map_or(&[], |file| &file.pieces)
+    }
+
+    /// All such pieces, each with the name of its file.
+    pub fn all_kept(&self) -> impl Iterator<Item = (&str, &Piece)> {
+        let files = self.kept.files.iter();
+        files.flat_map(|(name, file)| file.pieces.iter().map(move |piece| (&**name, piece)))
+    }
+
+    /// Keeps for a resumed job a small value that lies in no file yet.
+    pub fn note_inline(&self, key: impl FnOnce() -> String, value: &[u8]) {
+        if let Some(journal) = &self.journal {
+            journal.note_data(&Event::Inline(key(), value.to_vec()), 0);
+        }
+    }
+
+    /// The values that an earlier run has kept so, by their keys.
+    pub fn kept_inline(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.kept.inline.iter().map(|(key, value)| (&**key, &**value))
     }
 
     /// Whether it is in a bucket.
@@ -69,18 +108,25 @@ impl Output {
 
     /// Starts a file of at most about `bytes`.
     pub fn create(&self, name: &str, bytes: u64) -> Result<OutputFile> {
+        let notes = Notes(self.journal.clone().map(|journal| (journal, name.into())));
+        let kept = self.kept.files.get(name);
+        if kept.is_none() {
+            notes.note(Event::Begun);
+        }
         if let Some(claim) = &self.address.claim {
             lock(&self.uploaded).insert(name.into());
             // A file at the top can be a whole output, and so hide another writer's. Only those are
             // worth the request that checks the claim.
             let gate = (!name.contains('/')).then(|| Gate::new(claim, &self.root));
-            return Ok(OutputFile::remote(self.location(name), bytes, gate));
+            let (location, flight) = (self.location(name), self.flight.clone());
+            let object = Object::new(location, bytes, gate, flight, notes.clone(), kept);
+            return Ok(OutputFile::remote(object, notes));
         }
         let shown = match name {
             "" => self.address.shown.clone(),
             name => Path::new(&self.address.shown).join(name).display().to_string(),
         };
-        OutputFile::local(Path::new(&self.address.root), name, shown)
+        OutputFile::local(Path::new(&self.address.root), name, shown, notes)
     }
 
     /// Writes a whole small file.

@@ -8,12 +8,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use super::journal::Past;
 use crate::location::Location;
 
 /// What a hidden folder holds. The lock tells a running job's folder from a killed one's.
 pub(super) const NEW: &str = "new";
 pub(super) const OLD: &str = "old";
 pub(super) const LOCK: &str = "lock";
+pub(super) const JOURNAL: &str = "journal";
 
 const INFIX: &str = ".splashdown-";
 /// A folder with more entries than this is not listed again for each output that goes into it.
@@ -47,6 +49,22 @@ pub(super) fn sweep(folder: &Path, prefix: &str) {
             let _best_effort = fs::remove_dir_all(&hidden);
         }
     }
+}
+
+/// Moves the output and the journal of a killed job with this `plan` into the hidden folder `heir`.
+pub(super) fn inherit(heir: &Path, prefix: &str, plan: &str) {
+    let Some(folder) = heir.parent() else { return };
+    let take = |hidden: &Path| {
+        let lock = File::options().write(true).open(hidden.join(LOCK)).ok()?;
+        lock.try_lock().ok()?;
+        let journal = File::open(hidden.join(JOURNAL)).ok()?;
+        (Past::read(&journal).plan == plan && !hidden.join(OLD).exists()).then_some(())?;
+        fs::rename(hidden.join(NEW), heir.join(NEW)).ok()?;
+        let _then_nothing_is_kept = fs::rename(hidden.join(JOURNAL), heir.join(JOURNAL));
+        Some(())
+    };
+    let ours = hidden_folders(folder).into_iter().filter(|name| name.starts_with(prefix));
+    ours.into_iter().find_map(|name| take(&folder.join(name)));
 }
 
 /// Removes from `folder`, if it is local, what killed jobs have left for each destination whose

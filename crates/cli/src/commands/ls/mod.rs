@@ -2,12 +2,12 @@
 
 mod tree;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::HashMap};
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
-use splashdown_checkpoint::{Key, Kind, Leaf, sha256};
+use splashdown_checkpoint::{Kind, Leaf, sha256};
 
 use super::Outcome;
 use super::flags::selection::{Selection, warn_of_damage};
@@ -35,14 +35,22 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = args.selection.open(&args.path)?;
     let leaves = checkpoint.leaves();
-    let mut digests = vec![None; leaves.len()];
+    let mut digests = Vec::new();
     if args.digest {
         checkpoint.check()?;
         digests = progress::reading("reading", leaves, |reader| sha256(leaves, reader))?;
     }
     if args.json {
-        let entry = |(leaf, digest)| Entry::of(leaf, digest, args.digest);
-        let leaves = leaves.iter().zip(digests).map(entry).collect::<Result<_>>()?;
+        // Whatever can fail comes before the first byte is printed.
+        let mut values = HashMap::new();
+        for (index, leaf) in leaves.iter().enumerate().filter(|_| args.digest) {
+            values.extend(value_of(leaf)?.map(|value| (index, value)));
+        }
+        let entry = |(index, leaf)| {
+            let sha256 = digests.get(index).and_then(Option::as_deref);
+            Entry { sha256, value: values.get(&index), ..Entry::of(leaf) }
+        };
+        let leaves = json::Lazily(|| leaves.iter().enumerate().map(entry));
         json::print(&Listing { leaves, data_absent: checkpoint.info().data_absent })?;
     } else {
         terminal::print(|out| tree::print(out, &checkpoint, &digests, args.depth))?;
@@ -52,8 +60,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 #[derive(Serialize)]
-struct Listing<'a> {
-    leaves: Vec<Entry<'a>>,
+struct Listing<Leaves> {
+    leaves: Leaves,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     data_absent: bool,
 }
@@ -76,36 +84,39 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     container: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<Value>,
+    value: Option<&'a Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sha256: Option<String>,
+    sha256: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     fault: Option<String>,
 }
 
 impl<'a> Entry<'a> {
-    fn of(leaf: &'a Leaf, sha256: Option<String>, with_value: bool) -> Result<Self> {
+    fn of(leaf: &'a Leaf) -> Self {
         let mut entry = Entry {
-            path: leaf.path().iter().map(Key::text).collect(),
+            path: leaf.keys().iter().map(|key| key.text()).collect(),
             name: leaf.name(),
             kind: leaf.kind().name(),
             dtype: leaf.dtype().map(|dtype| dtype.name()),
             shape: leaf.shape(),
             shard_shape: leaf.shard_shape(),
             chunk_shape: leaf.chunk_shape(),
-            sha256,
             fault: leaf.fault().map(|fault| fault.cause().to_owned()),
             ..Entry::default()
         };
-        match (leaf.kind(), leaf.dtype()) {
-            (Kind::PrngKey(generator), _) => entry.generator = Some(generator),
-            (Kind::Empty(container), _) => entry.container = Some(container.name()),
-            (Kind::String(text), _) if with_value => entry.value = Some(text.as_str().into()),
-            (Kind::Scalar, Some(dtype)) if with_value => {
-                entry.value = Some(json::number(dtype.number(&leaf.read_bytes()?)));
-            }
+        match leaf.kind() {
+            Kind::PrngKey(generator) => entry.generator = Some(generator),
+            Kind::Empty(container) => entry.container = Some(container.name()),
             _ => {}
         }
-        Ok(entry)
+        entry
     }
+}
+
+fn value_of(leaf: &Leaf) -> Result<Option<Value>> {
+    Ok(match (leaf.kind(), leaf.dtype()) {
+        (Kind::String(text), _) => Some(text.as_str().into()),
+        (Kind::Scalar, Some(dtype)) => Some(json::number(dtype.number(&leaf.read_bytes()?))),
+        _ => None,
+    })
 }

@@ -5,7 +5,7 @@ use std::{
     ops::Range,
 };
 
-use splashdown_checkpoint::{Checkpoint, Key, Leaf};
+use splashdown_checkpoint::{Checkpoint, Leaf};
 use unicode_width::UnicodeWidthStr;
 
 use crate::ui::terminal::{BAD, BOLD, BRANCH, DIM, Safe, Styled, padding};
@@ -19,33 +19,35 @@ struct Row {
     is_leaf: bool,
 }
 
-/// Adds the rows for `leaves[range]`, which share their first `level` keys.
-fn add_rows(
-    rows: &mut Vec<Row>,
+/// Gives `take` the rows for `leaves[range]`, which share their first `level` keys.
+fn visit_rows(
+    take: &mut dyn FnMut(Row) -> io::Result<()>,
     leaves: &[Leaf],
     range: Range<usize>,
     level: usize,
     indent: &str,
     depth: usize,
-) {
+) -> io::Result<()> {
     let mut start = range.start;
-    for group in leaves[range.clone()].chunk_by(|a, b| a.path().get(level) == b.path().get(level)) {
-        let (members, path) = (start..start + group.len(), group[0].path());
+    let same_child = |a: &Leaf, b: &Leaf| a.keys().iter().nth(level) == b.keys().iter().nth(level);
+    for group in leaves[range.clone()].chunk_by(same_child).filter(|_| depth > 0) {
+        let (members, path) = (start..start + group.len(), Vec::from_iter(group[0].keys().iter()));
         start = members.end;
         // A chain without forks, such as `bias.value`, takes one line.
-        let last = group[group.len() - 1].path();
-        let shared = path.iter().zip(last).take_while(|(a, b)| a == b).count().min(depth);
-        let keys: Vec<_> = path[level..shared].iter().map(Key::text).collect();
+        let last = group[group.len() - 1].keys().iter();
+        let shared = path.iter().zip(last).take_while(|(a, b)| *a == b).count().min(depth);
+        let keys: Vec<_> = path[level..shared].iter().map(|key| key.text()).collect();
         let label = if path.is_empty() { "(the whole tree)".into() } else { keys.join(".") };
         let (here, below) =
             if start == range.end { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         let (here, below) = if level == 0 { ("", "") } else { (here, below) };
         let (guides, is_leaf) = (format!("{indent}{here}"), shared == path.len());
-        rows.push(Row { guides, label: Safe(label).to_string(), leaves: members.clone(), is_leaf });
+        take(Row { guides, label: Safe(label).to_string(), leaves: members.clone(), is_leaf })?;
         if !is_leaf && shared < depth {
-            add_rows(rows, leaves, members, shared, &format!("{indent}{below}"), depth);
+            visit_rows(take, leaves, members, shared, &format!("{indent}{below}"), depth)?;
         }
     }
+    Ok(())
 }
 
 pub fn print(
@@ -54,39 +56,44 @@ pub fn print(
     digests: &[Option<String>],
     depth: Option<usize>,
 ) -> io::Result<()> {
-    let (leaves, mut rows) = (checkpoint.leaves(), Vec::new());
-    if depth != Some(0) {
-        add_rows(&mut rows, leaves, 0..leaves.len(), 0, "", depth.unwrap_or(usize::MAX));
-    }
+    let (leaves, depth) = (checkpoint.leaves(), depth.unwrap_or(usize::MAX));
     let width = |row: &Row| row.guides.width() + row.label.width();
-    let name_width = rows.iter().map(width).max().unwrap_or(0).min(60);
-    let types: Vec<String> = leaves.iter().map(units::describe).collect();
-    let arrays = leaves.iter().zip(&types).filter(|(leaf, _)| leaf.dtype().is_some());
-    let type_width = arrays.map(|(_, text)| text.width()).max().unwrap_or(0).min(60);
+    // The rows are made twice, as keeping them would take more memory than the leaves do.
+    let mut name_width = 0;
+    let mut measure = |row| {
+        name_width = name_width.max(width(&row).min(60));
+        Ok(())
+    };
+    visit_rows(&mut measure, leaves, 0..leaves.len(), 0, "", depth)?;
+    let alike = leaves
+        .chunk_by(|a, b| (a.dtype(), a.shape(), a.kind()) == (b.dtype(), b.shape(), b.kind()));
+    let arrays = alike.map(|alike| &alike[0]).filter(|leaf| leaf.dtype().is_some());
+    let type_width = arrays.map(|leaf| units::describe(leaf).width()).max().unwrap_or(0).min(60);
 
-    for row in &rows {
-        let (guides, gap) = (Styled(DIM, &row.guides), name_width.saturating_sub(width(row)) + 2);
+    let mut print = |row: Row| {
+        let (guides, gap) = (Styled(DIM, &row.guides), name_width.saturating_sub(width(&row)) + 2);
         if !row.is_leaf {
             let totals = Styled(DIM, Totals::of(&leaves[row.leaves.clone()]));
-            writeln!(out, "{guides}{}{:gap$}{totals}", Styled(BRANCH, &row.label), "")?;
-            continue;
+            return writeln!(out, "{guides}{}{:gap$}{totals}", Styled(BRANCH, &row.label), "");
         }
         let (index, leaf) = (row.leaves.start, &leaves[row.leaves.start]);
         write!(out, "{guides}{}{:gap$}", row.label, "")?;
+        let text = &units::describe(leaf);
         match leaf.dtype() {
             Some(_) => {
-                let (text, size) = (&types[index], units::bytes(leaf.bytes()));
+                let size = units::bytes(leaf.bytes());
                 write!(out, "{text}{}  {size:>9}", padding(text, type_width))?;
             }
-            None => write!(out, "{}", types[index])?,
+            None => write!(out, "{text}")?,
         }
-        if let Some(digest) = &digests[index] {
+        if let Some(Some(digest)) = digests.get(index) {
             write!(out, "  {}", Styled(DIM, digest))?;
         }
         if leaf.fault().is_some() && !checkpoint.info().data_absent {
             write!(out, "  {}", Styled(BAD, "unreadable"))?;
         }
-        writeln!(out)?;
-    }
+        writeln!(out)
+    };
+    visit_rows(&mut print, leaves, 0..leaves.len(), 0, "", depth)?;
     writeln!(out, "{}", Styled(BOLD, Totals::of(leaves)))
 }

@@ -6,8 +6,9 @@ use std::{
 };
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Histogram, Key, Leaf, Stats, stats};
+use splashdown_checkpoint::{Histogram, Leaf, Stats, stats};
 
 use super::Outcome;
 use super::flags::selection::Selection;
@@ -47,13 +48,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let leaves = checkpoint.leaves();
     let all = progress::reading("reading", leaves, |reader| stats(leaves, reader))?;
     let arrays: Vec<_> = leaves.iter().zip(all).filter_map(|(leaf, s)| Some((leaf, s?))).collect();
-    let entries = || Value::from_iter(arrays.iter().map(entry));
     if let Some(file) = &args.html {
-        write_page(file, &json!({"location": checkpoint.info().location, "leaves": entries()}))?;
+        write_page(file, &checkpoint.info().location, &arrays)?;
         terminal::note(format_args!("wrote {}", file.display()));
     }
     match (args.json, &args.html) {
-        (true, _) => json::print(&json!({"leaves": entries()}))?,
+        (true, _) => json::print(&Listing { leaves: json::Lazily(|| arrays.iter().map(entry)) })?,
         (false, None) if arrays.is_empty() => terminal::note("no leaf holds an array"),
         (false, None) => terminal::print(|out| print(out, &arrays))?,
         (false, Some(_)) => {}
@@ -61,12 +61,17 @@ pub fn run(args: &Args) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+#[derive(Serialize)]
+struct Listing<Leaves> {
+    leaves: Leaves,
+}
+
 fn entry((leaf, stats): &(&Leaf, Stats)) -> Value {
     let Histogram { start, width, counts, .. } = &stats.histogram;
     let real = |value: f64| (stats.finite > 0).then(|| json::float(value));
     json!({
         "name": leaf.name(),
-        "path": leaf.path().iter().map(Key::text).collect::<Vec<_>>(),
+        "path": leaf.keys().iter().map(|key| key.text()).collect::<Vec<_>>(),
         "dtype": leaf.dtype().map(|dtype| dtype.name()),
         "shape": leaf.shape(),
         "bytes": leaf.bytes(),
@@ -82,9 +87,15 @@ fn entry((leaf, stats): &(&Leaf, Stats)) -> Value {
     })
 }
 
-fn write_page(file: &Path, data: &Value) -> Result<()> {
+fn write_page(file: &Path, location: &str, arrays: &[(&Leaf, Stats)]) -> Result<()> {
     let [before, after] = page::around_data(include_str!("page.html"), include_str!("page.js"));
-    output::write_file(file, |out| Ok(write!(out, "{before}{}{after}", page::data(data))?))
+    output::write_file(file, |out| {
+        write!(out, r#"{before}{{"location":{},"leaves":["#, page::data(&location.into()))?;
+        for (index, array) in arrays.iter().enumerate() {
+            write!(out, "{}{}", if index == 0 { "" } else { "," }, page::data(&entry(array)))?;
+        }
+        Ok(write!(out, "]}}{after}")?)
+    })
 }
 
 fn print(out: &mut dyn Write, arrays: &[(&Leaf, Stats)]) -> io::Result<()> {

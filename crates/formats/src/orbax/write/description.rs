@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use splashdown_array::{Key, Kind, Leaf, Tree};
+use splashdown_array::{Key, KeyRef, Kind, Leaf, Tree};
 use splashdown_storage::json::to_python;
 use splashdown_storage::staging::Files;
 use splashdown_storage::{Error, Result};
@@ -20,16 +20,19 @@ const ANY_MESH: &str = r#"{"sharding_type": "NamedSharding", "shape": [-1], "axi
 
 /// The same tree, in which a list that has lost an element, or gained a name, is a dict.
 pub(crate) fn with_sound_lists(tree: &Tree) -> Result<Tree> {
+    fn key(leaf: &Leaf, depth: usize) -> Option<KeyRef<'_>> {
+        leaf.keys().iter().nth(depth)
+    }
     fn mend(leaves: &mut [Leaf], depth: usize) -> bool {
-        if leaves.first().is_none_or(|leaf| leaf.path().len() == depth) {
+        if leaves.first().is_none_or(|leaf| leaf.keys().depth() == depth) {
             return false;
         }
-        let same_child = |a: &Leaf, b: &Leaf| a.path()[depth] == b.path()[depth];
+        let same_child = |a: &Leaf, b: &Leaf| key(a, depth) == key(b, depth);
         let mut children =
-            leaves.chunk_by(same_child).map(|child| &child[0].path()[depth]).enumerate();
+            leaves.chunk_by(same_child).map(|child| key(&child[0], depth)).enumerate();
         // Indices sort before names.
-        let has_index = matches!(leaves[0].path()[depth], Key::Index(_));
-        if !has_index || children.all(|(index, key)| *key == Key::Index(index)) {
+        let has_index = matches!(key(&leaves[0], depth), Some(KeyRef::Index(_)));
+        if !has_index || children.all(|(index, key)| key == Some(KeyRef::Index(index))) {
             return leaves
                 .chunk_by_mut(same_child)
                 .fold(false, |any, child| mend(child, depth + 1) | any);
@@ -131,7 +134,7 @@ impl Serialize for Entries<'_> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.leaves.iter().map(|leaf| {
             let shard_shape = self.shard_shapes.get(leaf.name()).filter(|_| leaf.kind().has_data());
-            (as_tuple(leaf.path()), Entry::of(leaf, shard_shape.copied()))
+            (as_tuple(&leaf.keys().to_keys()), Entry::of(leaf, shard_shape.copied()))
         }))
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod sharded;
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Range,
+    sync::Arc,
     time::SystemTime,
 };
 
@@ -28,6 +29,9 @@ use crate::zarr::write::{Share, ZarrArray, chunks};
 
 const HANDLER: &str =
     "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler";
+
+/// Bounds the memory of a pass over the source. Few trees have so many leaves.
+const SHARES_AT_ONCE: usize = 1 << 16;
 
 /// The shards of a tree's sharded arrays, by the leaves' names.
 type ShardsByName = HashMap<String, Shards>;
@@ -105,6 +109,7 @@ impl Orbax {
             other => return Err(Error::invalid(format!("Zarr has versions 2 and 3, not {other}"))),
         };
         let (use_ocdbt, mut chunking) = (!options.orbax.folders, Chunking::new(&options.orbax));
+        let mut grids = HashMap::new();
         let item = |(prefix, tree, mut shards): (String, &Tree, ShardsByName)| {
             let tree = description::with_sound_lists(tree)?;
             names::check(tree.leaves(), options)?;
@@ -115,8 +120,10 @@ impl Orbax {
                     Some(shards) => chunking.grid_of_shards(leaf, &shards.shape)?,
                     None => chunking.grid(leaf)?,
                 };
+                let shapes = (grid.bounds.shape.clone(), grid.cell.clone());
+                let grid = grids.entry(shapes).or_insert_with(|| Arc::new(grid)).clone();
                 let mut array = ZarrArray::new(leaf, grid, zarr3, !options.orbax.uncompressed)?;
-                array.shards = shards;
+                array.shards = shards.map(Box::new);
                 Ok(array)
             });
             let arrays = arrays.collect::<Result<Vec<_>>>()?;
@@ -183,27 +190,34 @@ impl Orbax {
 }
 
 impl ItemWriter {
-    /// The arrays dealt out to parts of about `part_bytes`; one part at least.
-    fn parts(&self, part_bytes: u64) -> Vec<Vec<Share<'_>>> {
-        let (mut parts, mut filled) = (vec![Vec::new()], 0u64);
-        for array in &self.arrays {
-            for region in array.split(part_bytes) {
+    /// The arrays dealt out to parts of about `part_bytes`, each share with the number of its part.
+    fn shares(&self, part_bytes: u64) -> impl Iterator<Item = (usize, Share<'_>)> {
+        let (mut part, mut filled) = (0, 0u64);
+        let arrays = self.arrays.iter();
+        arrays.flat_map(move |array| array.split(part_bytes).map(move |it| (array, it))).map(
+            move |(array, region)| {
                 let bytes = (region.len() * array.dtype.size()) as u64;
                 if filled > 0 && filled.saturating_add(bytes) > part_bytes {
-                    parts.push(Vec::new());
-                    filled = 0;
+                    (part, filled) = (part + 1, 0);
                 }
-                parts.last_mut().expect("there is a part").push((array, region));
                 filled += bytes;
-            }
+                (part, (array, region))
+            },
+        )
+    }
+
+    /// How many parts there are; one at least.
+    fn parts(&self, part_bytes: u64) -> usize {
+        match part_bytes {
+            u64::MAX => 1,
+            _ => self.shares(part_bytes).last().map_or(1, |(part, _)| part + 1),
         }
-        parts
     }
 }
 
 impl FormatWriter for Orbax {
     fn parts(&self, part_bytes: u64) -> usize {
-        self.trees.iter().map(|tree| tree.parts(part_bytes).len()).sum()
+        self.trees.iter().map(|tree| tree.parts(part_bytes)).sum()
     }
 
     fn write(
@@ -213,24 +227,30 @@ impl FormatWriter for Orbax {
         output: &Output,
         reader: &Reader,
     ) -> Result<()> {
-        let all = self.trees.iter().flat_map(|tree| {
-            tree.parts(part_bytes).into_iter().enumerate().map(move |part| (tree, part))
-        });
-        for (tree, (process, shares)) in all.skip(parts.start).take(parts.len()) {
+        let all = self
+            .trees
+            .iter()
+            .flat_map(|tree| (0..tree.parts(part_bytes)).map(move |it| (tree, it)));
+        for (tree, process) in all.skip(parts.start).take(parts.len()) {
             let store =
                 KvStoreWriter::new(output, &tree.prefix, self.use_ocdbt.then_some(process))?;
             // As in Orbax, the first process writes the metadata of all arrays.
             if process == 0 {
                 store.put_each(&tree.arrays, ZarrArray::metadata)?;
             }
-            chunks::write(&shares, &store, reader)?;
+            let mut shares =
+                tree.shares(part_bytes).filter(|(part, _)| *part == process).peekable();
+            while shares.peek().is_some() {
+                let some = shares.by_ref().take(SHARES_AT_ONCE).map(|(_, share)| share);
+                chunks::write(&some.collect::<Vec<_>>(), &store, reader)?;
+            }
             store.finish()?;
         }
         Ok(())
     }
 
     fn finish(&self, part_bytes: u64, output: &Output) -> Result<Files> {
-        self.complete(|tree| tree.parts(part_bytes).len(), output)
+        self.complete(|tree| tree.parts(part_bytes), output)
     }
 
     fn marker(&self) -> Files {

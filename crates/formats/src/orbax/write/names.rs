@@ -41,7 +41,7 @@ fn suits_folder(part: &str) -> bool {
 
 pub(crate) fn check(leaves: &[Leaf], options: &WriteOptions) -> Result<()> {
     check_distinct(leaves, None)?;
-    let arrays = || leaves.iter().filter(|leaf| leaf.kind().has_data() && !leaf.path().is_empty());
+    let arrays = || leaves.iter().filter(|leaf| leaf.kind().has_data() && leaf.keys().depth() > 0);
     let refuse =
         |leaf: &Leaf, why| Err(Error::invalid(format!("{why}; rename it")).in_leaf(leaf.name()));
     let is_safe = |name: &str| name.len() <= MAX_NAME_BYTES && name.split('/').all(suits_key);

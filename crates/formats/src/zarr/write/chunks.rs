@@ -1,8 +1,8 @@
 //! Cutting leaves into chunks and compressing them.
 
-use std::sync::Mutex;
+use std::{ops::Range, sync::Mutex};
 
-use splashdown_array::{Block, Grid, Reader, Region, contiguous_strides};
+use splashdown_array::{Block, Grid, Reader, Region, boxes_of, contiguous_strides};
 use splashdown_storage::Result;
 use splashdown_storage::parallel::{self, lock};
 use zstd::bulk::Compressor;
@@ -22,6 +22,14 @@ const OPEN_UPLOADS: usize = 12;
 const CHECKSUM: CParameter = CParameter::ChecksumFlag(true);
 
 pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
+    let missing;
+    let shares = if store.is_resumed() {
+        missing = shares.iter().flat_map(|share| missing_of(share, store)).collect::<Vec<_>>();
+        reader.skip(bytes_in(shares) - bytes_in(&missing))?;
+        &missing
+    } else {
+        shares
+    };
     let (held, streamed): (Vec<_>, Vec<_>) =
         shares.iter().partition(|(array, _)| array.chunk_bytes() <= HELD_CHUNK_BYTES);
     write_held(&held, store, reader)?;
@@ -33,6 +41,27 @@ pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) ->
         .collect::<Vec<_>>()
         .chunks(together)
         .try_for_each(|chunks| write_streamed(chunks, store, reader))
+}
+
+fn bytes_in(shares: &[Share]) -> u64 {
+    shares.iter().map(|(array, region)| (region.len() * array.dtype.size()) as u64).sum()
+}
+
+/// The chunks of a share that an earlier run has not written, in as few boxes as they make.
+fn missing_of<'a>((array, region): &Share<'a>, store: &KvStoreWriter) -> Vec<Share<'a>> {
+    let grid = &array.grid;
+    let mut cells = grid.cells_in(region);
+    cells.retain(|&cell| !store.has(&array.chunk_key(&grid.full_cell(cell).start)));
+    let counts: Vec<usize> = grid.counts().collect();
+    let runs = cells.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len());
+    let elements = |(_, cells): (Region, Range<usize>)| {
+        let [first, last] = [cells.start, cells.end - 1].map(|cell| grid.clipped_cell(cell));
+        (
+            *array,
+            Region::from_ranges(first.ranges().zip(last.ranges()).map(|(a, b)| a.start..b.end)),
+        )
+    };
+    runs.flat_map(|run| boxes_of(run, &counts)).map(elements).collect()
 }
 
 fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {

@@ -4,6 +4,8 @@ pub(crate) mod chunking;
 pub(crate) mod chunks;
 pub(crate) mod shards;
 
+use std::sync::Arc;
+
 use splashdown_array::{DType, Grid, Leaf, Region};
 use splashdown_storage::{Error, Result};
 
@@ -22,15 +24,16 @@ const STORING_LEVEL: i32 = -(1 << 17);
 pub(crate) struct ZarrArray {
     pub leaf: Leaf,
     pub dtype: DType,
-    pub grid: Grid,
+    /// Arrays of one shape share it.
+    pub grid: Arc<Grid>,
     /// Set if processes write the shards that they hold, instead of reading the leaf.
-    pub shards: Option<Shards>,
+    pub shards: Option<Box<Shards>>,
     level: i32,
     zarr3: bool,
 }
 
 impl ZarrArray {
-    pub fn new(leaf: &Leaf, grid: Grid, zarr3: bool, compress: bool) -> Result<ZarrArray> {
+    pub fn new(leaf: &Leaf, grid: Arc<Grid>, zarr3: bool, compress: bool) -> Result<ZarrArray> {
         let dtype = leaf.array()?.dtype;
         if [DType::U2, DType::U4, DType::F8E4M3].contains(&dtype) {
             let cause =

@@ -49,7 +49,7 @@ impl ShardedLeaf {
         let shard_shape = shard_shape.to_vec();
         let leaf = Leaf::new(path, Kind::Array, Some(array));
         Ok(ShardedLeaf {
-            leaf: leaf.with_shard_shape(Some(shard_shape.clone())),
+            leaf: leaf.with_shard_shape(Some(&shard_shape)),
             shards: Some(Shards { shape: shard_shape, sharding, owned: Vec::new() }),
         })
     }

@@ -1,22 +1,19 @@
-//! S3 and Google Cloud Storage, through object_store, which also retries their requests.
+//! S3 and Google Cloud Storage, through object_store.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, OnceLock},
-};
+use std::sync::OnceLock;
 
 use futures_util::TryStreamExt;
+use object_store::client::HttpError;
 use object_store::multipart::PartId;
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutMode, PutPayload, path::Path};
 
 use super::clients::{self, Access, Client};
+use super::connector::{Status, cause_of};
 use super::environment::{SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
-use super::status::Status;
-use super::{Attempt, Response, Service, denied, network, not_found};
-use crate::backend::{Entry, Upload, Writable};
-use crate::error::{Error, Result};
-use crate::parallel::lock;
+use super::{Attempt, Failure, Response, Service, denied, network, not_found, retry, web};
+use crate::backend::{Entry, Writable};
+use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct Bucket {
     scheme: String,
@@ -55,13 +52,13 @@ impl Bucket {
         &self,
         path: &str,
         request: impl Fn(Client, Path) -> F,
-    ) -> Result<T> {
+    ) -> Attempt<T> {
         let clients = self.clients.get(|| self.connect())?;
         let path = Path::parse(path).map_err(|_| Error::invalid("no object can have this name"))?;
         let unless_refused = |client: &Client| match wait(|| request(client.clone(), path.clone()))?
         {
             Err(error) if Status::of(&error) == Some(Status::Refused) => Ok(None),
-            answer => answer.map(Some).map_err(describe),
+            answer => answer.map(Some).map_err(failure),
         };
         let signed = match (&clients.access, clients.found.get()) {
             (Access::Signed(signed), _) | (_, Some(Ok(Some(signed)))) => signed,
@@ -75,7 +72,32 @@ impl Bucket {
             }
         };
         let refused = || denied("access is denied with the credentials that were found");
-        unless_refused(signed)?.ok_or_else(refused)
+        Ok(unless_refused(signed)?.ok_or_else(refused)?)
+    }
+
+    /// As [`Bucket::ask`], until it succeeds or fails for good.
+    fn insist<T, F: Future<Output = object_store::Result<T>>>(
+        &self,
+        path: &str,
+        request: impl Fn(Client, Path) -> F,
+    ) -> Result<T> {
+        retry(self, || self.ask(path, &request))
+    }
+}
+
+/// Whether a request that failed with `error` is worth another try.
+fn failure(error: object_store::Error) -> Failure {
+    // S3 sends these with the status 200 or 400.
+    const PASSING: [&str; 3] = ["InternalError", "SlowDown", "RequestTimeout"];
+    match (Status::of(&error), cause_of::<reqwest::Error>(&error)) {
+        (Some(Status::Busy(error, pause)), _) => Failure::Busy(error, pause),
+        (Some(_), _) => describe(error).into(),
+        (None, Some(cause)) => Failure::unanswered(cause, web::describe(cause)),
+        _ if cause_of::<HttpError>(&error).is_some() => Failure::Cut(describe(error)),
+        _ if PASSING.iter().any(|code| error.to_string().contains(&format!("<Code>{code}<"))) => {
+            Failure::Busy(describe(error), None)
+        }
+        _ => describe(error).into(),
     }
 }
 
@@ -85,6 +107,7 @@ pub(super) fn describe(error: object_store::Error) -> Error {
     match Status::of(&error) {
         Some(Status::NotFound) => return not_found(),
         Some(refused @ Status::Refused) => return denied(refused),
+        Some(transcoded @ Status::Transcoded) => return network(transcoded),
         _ => {}
     }
     let text = error.to_string();
@@ -111,7 +134,7 @@ impl Service for Bucket {
         let version = Some(format!("{:?} {}", got.meta.e_tag, got.meta.last_modified));
         let (start, size) = (got.range.start, Some(got.meta.size));
         let body = Box::pin(got.into_stream().map_err(describe));
-        Ok(Response { start, size, version, is_past_the_end: false, body })
+        Ok(Response { start, size, version, is_past_the_end: false, is_whole: false, body })
     }
 
     fn size(&self, path: &str) -> Attempt<u64> {
@@ -119,8 +142,13 @@ impl Service for Bucket {
     }
 
     fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>> {
-        let listing =
-            self.ask(path, async |store, path| store.list_with_delimiter(Some(&path)).await)?;
+        let listing = match self
+            .ask(path, async |store, path| store.list_with_delimiter(Some(&path)).await)
+        {
+            // The usual policy of a public bucket allows reading and not listing.
+            Err(Failure::Final(error)) if error.kind() == ErrorKind::Denied => return Ok(None),
+            listing => listing?,
+        };
         if listing.objects.is_empty() && listing.common_prefixes.is_empty() && !path.is_empty() {
             return Err(not_found().into());
         }
@@ -136,6 +164,10 @@ impl Service for Bucket {
         ))
     }
 
+    fn hides_absence(&self) -> bool {
+        true
+    }
+
     fn display(&self, path: &str) -> String {
         format!("{}://{}/{path}", self.scheme, self.name)
     }
@@ -148,12 +180,12 @@ impl Service for Bucket {
 impl Writable for Bucket {
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         let payload = PutPayload::from(bytes);
-        self.ask(path, async |store, path| store.put(&path, payload.clone()).await.map(drop))
+        self.insist(path, async |store, path| store.put(&path, payload.clone()).await.map(drop))
     }
 
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool> {
         let payload = PutPayload::from(bytes);
-        self.ask(path, async |store, path| {
+        self.insist(path, async |store, path| {
             match store.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                 // `AWS_CONDITIONAL_PUT=disabled` says that this store has no such writes.
@@ -168,52 +200,30 @@ impl Writable for Bucket {
     }
 
     fn delete(&self, path: &str) -> Result<()> {
-        self.ask(path, async |store, path| store.delete(&path).await)
+        self.insist(path, async |store, path| store.delete(&path).await)
     }
 
-    fn upload(&self, path: &str) -> Result<Box<dyn Upload>> {
-        let name = self.display(path);
-        let (store, path, id) = self.ask(path, async |store, path| {
-            store.create_multipart(&path).await.map(|id| (store, path, id))
-        })?;
-        Ok(Box::new(Multipart { store, path, id, name, parts: Mutex::default(), completed: false }))
-    }
-}
-
-struct Multipart {
-    store: Client,
-    path: Path,
-    id: String,
-    name: String,
-    parts: Mutex<BTreeMap<usize, PartId>>,
-    completed: bool,
-}
-
-impl Upload for Multipart {
-    fn put_part(&self, index: usize, bytes: Vec<u8>) -> Result<()> {
-        let part = wait(|| self.store.put_part(&self.path, &self.id, index, bytes.into()))?;
-        let part = part.map_err(|error| describe(error).in_file(&self.name))?;
-        lock(&self.parts).insert(index, part);
-        Ok(())
+    fn begin_upload(&self, path: &str) -> Result<String> {
+        self.insist(path, async |store, path| store.create_multipart(&path).await)
     }
 
-    fn complete(mut self: Box<Self>) -> Result<()> {
-        let parts = std::mem::take(&mut *lock(&self.parts));
-        if !parts.keys().copied().eq(0..parts.len()) {
-            return Err(Error::invalid("a part of the upload was never sent").in_file(&self.name));
-        }
-        let parts = parts.into_values().collect();
-        let done = wait(|| self.store.complete_multipart(&self.path, &self.id, parts))?;
-        done.map_err(|error| describe(error).in_file(&self.name))?;
-        self.completed = true;
-        Ok(())
+    fn put_part(&self, path: &str, upload: &str, index: usize, bytes: Vec<u8>) -> Result<String> {
+        let (id, payload) = (upload.to_owned(), PutPayload::from(bytes));
+        let put =
+            async |store: Client, path| store.put_part(&path, &id, index, payload.clone()).await;
+        Ok(self.insist(path, put)?.content_id)
     }
-}
 
-impl Drop for Multipart {
-    fn drop(&mut self) {
-        if !self.completed {
-            let _best_effort = wait(|| self.store.abort_multipart(&self.path, &self.id));
-        }
+    fn complete_upload(&self, path: &str, upload: &str, receipts: Vec<String>) -> Result<()> {
+        let id = upload.to_owned();
+        let parts: Vec<_> = receipts.into_iter().map(|content_id| PartId { content_id }).collect();
+        self.insist(path, async |store, path| {
+            store.complete_multipart(&path, &id, parts.clone()).await.map(drop)
+        })
+    }
+
+    fn abort_upload(&self, path: &str, upload: &str) -> Result<()> {
+        let id = upload.to_owned();
+        self.insist(path, async |store, path| store.abort_multipart(&path, &id).await)
     }
 }

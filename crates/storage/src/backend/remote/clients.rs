@@ -4,21 +4,21 @@
 //! refusal starts the search for credentials, which may run a program or ask a service. So a public
 //! bucket opens without that search.
 
-use std::sync::Arc;
+use std::{path::PathBuf, str::FromStr, sync::Arc};
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key, resolve_bucket_region};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::multipart::MultipartStore;
-use object_store::{BackoffConfig, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use object_store::{StaticCredentialProvider, gcp::GcpCredential};
 
 use super::aws::{self, Chain};
 use super::bucket::describe;
+use super::connector::Connector;
 use super::environment::{in_home, is_on, variable};
 use super::runtime::wait;
-use super::status::Connector;
-use super::{CONNECT_TIMEOUT, FIRST_PAUSE, LONGEST_PAUSE, READ_TIMEOUT, RETRIES};
-use crate::error::Result;
+use super::{CONNECT_TIMEOUT, READ_TIMEOUT, denied};
+use crate::error::{Error, Result};
 
 pub(super) trait Store: ObjectStore + MultipartStore {}
 
@@ -48,16 +48,26 @@ fn options() -> ClientOptions {
     options.with_connect_timeout(CONNECT_TIMEOUT).with_read_timeout(READ_TIMEOUT)
 }
 
-fn retries(count: u32) -> RetryConfig {
-    let backoff =
-        BackoffConfig { init_backoff: FIRST_PAUSE, max_backoff: LONGEST_PAUSE, base: 2.0 };
-    RetryConfig { backoff, max_retries: count as usize, ..RetryConfig::default() }
+/// We retry requests ourselves, so that a wait is announced and can be stopped.
+fn no_retries() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+/// The settings in the variables that start with `prefix`. As for the clouds' own tools, an empty
+/// one counts as unset: that is what a CI system makes of a secret which it lacks.
+fn settings<Key: FromStr>(prefix: &str) -> impl Iterator<Item = (Key, String)> {
+    std::env::vars_os().filter_map(move |(name, _)| {
+        let name = name.to_str().filter(|name| name.starts_with(prefix))?;
+        Some((name.to_ascii_lowercase().parse().ok()?, variable(name)?))
+    })
 }
 
 pub(super) fn s3(bucket: &str) -> Result<Access> {
-    let mut builder = (AmazonS3Builder::from_env().with_bucket_name(bucket))
+    let configure = |builder: AmazonS3Builder, (key, value)| builder.with_config(key, value);
+    let mut builder = (settings("AWS_").fold(AmazonS3Builder::new(), configure))
+        .with_bucket_name(bucket)
         .with_client_options(options())
-        .with_retry(retries(RETRIES))
+        .with_retry(no_retries())
         .with_http_connector(Connector);
     let has = |builder: &AmazonS3Builder, key| builder.get_config_value(&key).is_some();
     let profile = aws::profile()?;
@@ -102,9 +112,11 @@ pub(super) fn gcs(bucket: &str) -> Result<Access> {
     });
     let configured = |builder: GoogleCloudStorageBuilder| {
         let builder = builder.with_bucket_name(bucket).with_http_connector(Connector);
-        builder.with_client_options(options()).with_retry(retries(RETRIES))
+        builder.with_client_options(options()).with_retry(no_retries())
     };
-    let builder = configured(GoogleCloudStorageBuilder::from_env());
+    let configure =
+        |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
+    let builder = configured(settings("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), configure));
     let base_url = emulator.clone().or(builder.get_config_value(&GcsKey::BaseUrl));
 
     // Given no credentials at all, the builder would read the user's, and fail if it cannot.
@@ -121,23 +133,39 @@ pub(super) fn gcs(bucket: &str) -> Result<Access> {
     let keys = [GcsKey::ServiceAccount, GcsKey::ServiceAccountKey, GcsKey::ApplicationCredentials];
     let has_key = keys.iter().any(|key| builder.get_config_value(key).is_some());
     if has_key || variable("GOOGLE_BEARER_TOKEN").is_some() {
-        return Ok(Access::Signed(client(builder.build())?));
+        return Ok(match client(builder.build()) {
+            Ok(signed) => Access::Signed(signed),
+            // Credentials that cannot be used are an error only if the bucket wants any.
+            Err(error) => Access::Unsigned(unsigned()?, Box::new(move || Err(unusable(&error)))),
+        });
     }
     let search = move || {
+        if let Some(file) = google_login() {
+            let builder = builder.clone().with_application_credentials(file.to_string_lossy());
+            return client(builder.build()).map(Some).map_err(|error| unusable(&error));
+        }
         // Without a login, object_store asks the instance, which off a cloud never answers. One try
         // tells that soon enough.
         let is_instance = || {
-            let once = builder.clone().with_retry(retries(0)).build().map_err(describe)?;
+            let once = builder.clone().build().map_err(describe)?;
             wait(async || once.credentials().get_credential().await.is_ok())
         };
-        let found = is_logged_in_to_google() || (base_url.is_none() && is_instance()?);
+        let found = base_url.is_none() && is_instance()?;
         found.then(|| client(builder.clone().build())).transpose()
     };
     Ok(Access::Unsigned(unsigned()?, Box::new(search)))
 }
 
-fn is_logged_in_to_google() -> bool {
+fn unusable(error: &Error) -> Error {
+    denied(format!("access is denied, and the credentials cannot be used ({})", error.cause()))
+        .hint("set GOOGLE_BEARER_TOKEN to what `gcloud auth print-access-token` prints")
+}
+
+/// The file that `gcloud auth application-default login` has written, if it has.
+fn google_login() -> Option<PathBuf> {
     let config =
         if cfg!(windows) { variable("APPDATA").map(Into::into) } else { in_home(".config") };
-    config.is_some_and(|config| config.join("gcloud/application_default_credentials.json").exists())
+    let folder =
+        variable("CLOUDSDK_CONFIG").map(PathBuf::from).or(config.map(|it| it.join("gcloud")));
+    Some(folder?.join("application_default_credentials.json")).filter(|file| file.exists())
 }

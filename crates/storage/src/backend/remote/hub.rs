@@ -1,16 +1,20 @@
 //! Repositories on the Hugging Face Hub: `hf://owner/repo[@revision]/path`.
 
-use std::sync::OnceLock;
+use std::{
+    collections::HashMap,
+    sync::{Mutex, OnceLock},
+};
 
 use reqwest::{Url, header::LINK};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::environment::{hub_token, variable};
+use super::environment::{hub_token, is_on, variable};
 use super::runtime::wait;
 use super::web::{Web, describe, header, percent_decode};
 use super::{Attempt, Failure, Response, Service, network, not_found};
 use crate::backend::Entry;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::parallel::lock;
 
 const REFUSED: &str = "the repository is private, gated or does not exist; if you have access, \
                        set HF_TOKEN or run `hf auth login`";
@@ -26,6 +30,9 @@ pub(crate) struct Hub {
     commit: OnceLock<String>,
     /// The location of the repository's root, as it was written.
     root: String,
+    /// Where the Hub has sent us for each file. It limits the rate of its own requests and not that
+    /// of its storage's, so it is asked once for a file, and not for each range.
+    redirects: Mutex<HashMap<String, Url>>,
 }
 
 #[derive(Deserialize)]
@@ -61,14 +68,18 @@ impl Hub {
         let (kind, rest) = match location.split_once('/') {
             Some(("datasets", rest)) => ("datasets", rest),
             Some(("spaces", rest)) => ("spaces", rest),
+            Some(("models", rest)) => ("models", rest),
+            Some((other @ ("buckets" | "kernels"), _)) => {
+                return Err(Error::unsupported(format!("the Hub's {other} are not supported")));
+            }
             _ => ("models", location),
         };
         let mut parts = rest.splitn(3, '/');
         let (owner, name) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
         let (name, revision) = name.split_once('@').unwrap_or((name, "main"));
-        let path = parts.next().unwrap_or_default();
+        let (revision, path) = whole_revision(revision, parts.next().unwrap_or_default());
         let climbs = location.split(['/', '\\', '@']).any(|part| part == ".." || part == ".");
-        if climbs || [owner, name, revision].contains(&"") {
+        if climbs || [owner, name, &revision].contains(&"") {
             return Err(Error::invalid("write a Hub location as hf://owner/repo[@revision]/path"));
         }
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
@@ -78,8 +89,9 @@ impl Hub {
             web: Web::new(endpoint, hub_token().map(|token| format!("Bearer {token}")), REFUSED)?,
             kind,
             repository: format!("{owner}/{name}"),
-            revision: percent_decode(revision),
+            revision: percent_decode(&revision),
             commit: OnceLock::new(),
+            redirects: Mutex::default(),
             root: location[..location.len() - path.len()].trim_end_matches('/').to_owned(),
         };
         Ok((hub, path.to_owned()))
@@ -87,6 +99,11 @@ impl Hub {
 
     /// The commit from which all files are read.
     pub fn commit(&self) -> Attempt<&str> {
+        if is_on("HF_HUB_OFFLINE") {
+            return Err(
+                network("it is not in the cache, and HF_HUB_OFFLINE forbids requests").into()
+            );
+        }
         if is_hex(&self.revision, COMMIT_DIGITS) {
             return Ok(&self.revision);
         }
@@ -107,8 +124,19 @@ impl Hub {
     }
 }
 
+/// The revision and the path. Only `refs/pr/N` and `refs/convert/NAME` go on after a slash.
+fn whole_revision<'a>(start: &str, rest: &'a str) -> (String, &'a str) {
+    let mut parts = rest.splitn(3, '/');
+    match (start, parts.next(), parts.next()) {
+        ("refs", Some(kind @ ("pr" | "convert")), Some(name)) if !name.is_empty() => {
+            (format!("refs/{kind}/{name}"), parts.next().unwrap_or_default())
+        }
+        _ => (start.into(), rest),
+    }
+}
+
 fn parse_answer<T: DeserializeOwned>(response: reqwest::Response) -> Attempt<T> {
-    let json = wait(|| response.bytes())?.map_err(|e| Failure::Transient(describe(e), None))?;
+    let json = wait(|| response.bytes())?.map_err(|e| Failure::Cut(describe(&e)))?;
     Ok(serde_json::from_slice(&json)
         .map_err(|_| network("the Hub's answer cannot be understood"))?)
 }
@@ -117,7 +145,19 @@ impl Service for Hub {
     fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response> {
         let kind = if self.kind == "models" { "" } else { self.kind };
         let commit = self.commit()?;
-        let response = self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?;
+        let known = lock(&self.redirects).get(path).cloned();
+        let (response, url) = match known.map(|url| self.web.get_url(url, start, end)) {
+            Some(Ok(got)) => got,
+            Some(Err(Failure::Final(error))) if error.kind() == ErrorKind::Interrupted => {
+                return Err(error.into());
+            }
+            // The signature in the address may have expired, or hold for one range only.
+            Some(Err(Failure::Final(_))) | None => {
+                self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?
+            }
+            Some(Err(passing)) => return Err(passing),
+        };
+        lock(&self.redirects).insert(path.into(), url);
         // The Hub redirects to several kinds of server, whose ETags for one file differ. The commit
         // names the version instead.
         Ok(Response { version: Some(commit.to_owned()), ..response })

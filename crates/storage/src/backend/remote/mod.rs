@@ -4,16 +4,17 @@
 mod aws;
 mod bucket;
 mod clients;
+mod connector;
 pub(crate) mod environment;
 pub(crate) mod hub;
+mod retry;
 mod runtime;
-mod status;
 mod stream;
 mod web;
+mod web_path;
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, RandomState},
     io::BufRead,
     ops::Range,
     sync::{Arc, Mutex},
@@ -27,16 +28,16 @@ use super::{Backend, Entry, Writable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::parallel;
 use crate::parallel::lock;
+pub(crate) use retry::retry;
+use retry::{Attempt, Failure};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may stay silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const RETRIES: u32 = 7;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The backend and the path for `url`, whose scheme is `scheme` and which goes on with `rest`.
 pub(crate) fn connect(url: &str, scheme: &str, rest: &str) -> Result<(Arc<dyn Backend>, String)> {
+    crate::network::checked_connections().and(crate::network::patience())?;
     let (service, path): (Arc<dyn Service>, String) = match scheme {
         "s3" | "gs" => {
             bucket::Bucket::parse(scheme, rest).map(|(s, path)| (Arc::new(s) as _, path))?
@@ -87,6 +88,8 @@ pub(crate) struct Response {
     /// A validator, such as the ETag, which changes whenever the file does.
     version: Option<String>,
     is_past_the_end: bool,
+    /// Whether the server sends the whole file, whatever was asked for.
+    is_whole: bool,
     body: BoxStream<'static, Result<bytes::Bytes>>,
 }
 
@@ -94,21 +97,7 @@ impl Response {
     /// The answer for a range that starts at or after the end of the file.
     fn past_the_end(start: u64) -> Response {
         let body = Box::pin(futures_util::stream::empty());
-        Response { start, size: None, version: None, is_past_the_end: true, body }
-    }
-}
-
-pub(crate) type Attempt<T> = Result<T, Failure>;
-
-pub(crate) enum Failure {
-    Final(Error),
-    /// The request is worth another try, after the pause that the server asked for, if any.
-    Transient(Error, Option<Duration>),
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
-        Failure::Final(error)
+        Response { start, size: None, version: None, is_past_the_end: true, is_whole: false, body }
     }
 }
 
@@ -124,40 +113,6 @@ fn denied(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Denied, cause)
 }
 
-/// Counts failures in a row, and pauses twice as long after each.
-#[derive(Default)]
-struct Backoff(u32);
-
-impl Backoff {
-    /// Pauses before the next try, or gives up.
-    fn after(&mut self, failure: Failure) -> Result<()> {
-        match failure {
-            Failure::Final(error) => Err(error),
-            Failure::Transient(error, _) if self.0 == RETRIES => {
-                Err(error.hint(format!("gave up after {} tries", RETRIES + 1)))
-            }
-            Failure::Transient(_, asked) => {
-                // The pause is partly random, so that threads which failed together retry apart.
-                let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
-                let pause = asked.unwrap_or((FIRST_PAUSE * (1 << self.0)).mul_f64(jitter));
-                std::thread::sleep(pause.min(LONGEST_PAUSE));
-                self.0 += 1;
-                Ok(())
-            }
-        }
-    }
-}
-
-pub(crate) fn retry<T>(mut attempt: impl FnMut() -> Attempt<T>) -> Result<T> {
-    let mut backoff = Backoff::default();
-    loop {
-        match attempt() {
-            Ok(value) => return Ok(value),
-            Err(failure) => backoff.after(failure)?,
-        }
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct Remote {
     service: Arc<dyn Service>,
@@ -168,7 +123,10 @@ pub(crate) struct Remote {
 #[derive(Default)]
 struct Known {
     sizes: HashMap<String, u64>,
-    listings: HashMap<String, Vec<Entry>>,
+    /// `None` for a folder that cannot be listed.
+    listings: HashMap<String, Option<Vec<Entry>>>,
+    /// Set once the server has sent a whole file in place of a range.
+    ignores_ranges: bool,
 }
 
 impl Remote {
@@ -180,7 +138,7 @@ impl Remote {
     fn get(&self, path: &str, range: &Range<u64>) -> Attempt<Response> {
         let end = Some(range.end).filter(|&end| end < 1 << 62);
         let response = self.service.get(path, range.start, end);
-        let sizes = &mut lock(&self.known).sizes;
+        let Known { sizes, ignores_ranges, .. } = &mut *lock(&self.known);
         let response = match response {
             Err(Failure::Final(error))
                 if error.kind() == ErrorKind::NotFound && sizes.contains_key(path) =>
@@ -200,6 +158,9 @@ impl Remote {
             return Err(changed().into());
         }
         self.snapshot.note_read(path);
+        // A range that covers the whole file may rightly be answered with all of it.
+        *ignores_ranges |=
+            response.is_whole && (range.start > 0 || response.size.is_none_or(|n| n > range.end));
         if response.start > range.start {
             return Err(network("the server sent another range than it was asked for").into());
         }
@@ -218,13 +179,21 @@ impl Backend for Remote {
         }
         let witnesses = self.snapshot.witnesses(path);
         parallel::for_each(witnesses.len(), witnesses.len(), |(), index| {
-            let again = retry(|| self.get(&witnesses[index], &(0..1)));
+            let again = retry(&*self.service, || self.get(&witnesses[index], &(0..1)));
             again.map(drop).map_err(|error| error.in_file(self.display(&witnesses[index])))
         })
     }
 
     fn version(&self, path: &str) -> Option<String> {
         self.snapshot.version(path)
+    }
+
+    fn versions(&self) -> Option<String> {
+        self.snapshot.describe(String::clone)
+    }
+
+    fn gains_from_connections(&self, _: &str) -> bool {
+        !lock(&self.known).ignores_ranges
     }
 
     fn reopened(&self) -> Arc<dyn Backend> {
@@ -240,19 +209,24 @@ impl Backend for Remote {
             let known = lock(&self.known);
             match known.sizes.get(path) {
                 Some(&size) => return Ok(size),
-                None if known.listings.contains_key(&folder) => return Err(not_found()),
+                None if known.listings.get(&folder).is_some_and(Option::is_some) => {
+                    return Err(not_found());
+                }
                 None => {}
             }
         }
-        let size = retry(|| self.service.size(path))?;
+        let size = retry(&*self.service, || self.service.size(path))?;
         Ok(*lock(&self.known).sizes.entry(path.into()).or_insert(size))
     }
 
     fn list(&self, path: &str) -> Result<Option<Vec<Entry>>> {
         if let Some(entries) = lock(&self.known).listings.get(path) {
-            return Ok(Some(entries.clone()));
+            return Ok(entries.clone());
         }
-        let Some(mut entries) = retry(|| self.service.list(path))? else { return Ok(None) };
+        let Some(mut entries) = retry(&*self.service, || self.service.list(path))? else {
+            lock(&self.known).listings.insert(path.into(), None);
+            return Ok(None);
+        };
         // A download makes local paths of these names, so any that could leave its folder go.
         entries.retain(|entry| {
             !["", ".", ".."].contains(&&*entry.name) && !entry.name.contains(['/', '\\'])
@@ -265,7 +239,7 @@ impl Backend for Remote {
                 known.sizes.entry(file).or_insert(size);
             }
         }
-        known.listings.insert(path.into(), entries.clone());
+        known.listings.insert(path.into(), Some(entries.clone()));
         Ok(Some(entries))
     }
 

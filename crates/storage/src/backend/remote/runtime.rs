@@ -1,11 +1,15 @@
 //! Waiting for asynchronous clients from ordinary threads, also after a fork.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+};
 
 use tokio::runtime::{Builder, Runtime};
 
 use crate::error::Result;
 use crate::parallel::{cores, lock};
+use crate::stop;
 
 /// A value that each process makes for itself. A forked child has its parent's sockets but not
 /// its threads, so it must neither use nor drop what the parent made.
@@ -33,6 +37,7 @@ impl<T> Drop for PerProcess<T> {
 }
 
 /// Runs the future that `start` makes on the calling thread, which may be any thread at all.
+/// Fails as soon as that thread is asked to stop.
 pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output> {
     static RUNTIME: PerProcess<Runtime> = PerProcess::new();
     let runtime = RUNTIME.get(|| {
@@ -44,7 +49,15 @@ pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output
             .build()?)
     })?;
     let _context = runtime.enter();
-    Ok(futures_executor::block_on(start().into_future()))
+    let mut future = pin!(start().into_future());
+    loop {
+        stop::check()?;
+        if let Ok(output) =
+            futures_executor::block_on(tokio::time::timeout(stop::POLL, &mut future))
+        {
+            return Ok(output);
+        }
+    }
 }
 
 /// Gives rustls its cryptography, which must happen before any client is made. If the program that

@@ -8,9 +8,11 @@ use std::{
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 
+use super::retry::Backoff;
 use super::runtime::wait;
-use super::{Attempt, Backoff, Failure, Remote, Response, network, retry};
+use super::{Attempt, Failure, Remote, Response, network, retry};
 use crate::error::{ErrorKind, Result};
+use crate::parallel::lock;
 
 pub(crate) struct Stream {
     remote: Remote,
@@ -20,14 +22,17 @@ pub(crate) struct Stream {
     /// The response that is being received. Its `start` is advanced past each frame.
     response: Option<Response>,
     received: Bytes,
+    /// Where the last response ended, if that was before the wanted bytes did.
+    ended_at: Option<u64>,
 }
 
 impl Stream {
     /// Makes the first request at once, so that a missing file shows here.
     pub fn open(remote: Remote, path: &str, wanted: Range<u64>) -> Result<Stream> {
-        let first = (!wanted.is_empty()).then(|| retry(|| remote.get(path, &wanted)));
+        let first =
+            (!wanted.is_empty()).then(|| retry(&*remote.service, || remote.get(path, &wanted)));
         let (response, received) = (first.transpose()?, Bytes::new());
-        Ok(Stream { remote, path: path.to_owned(), wanted, response, received })
+        Ok(Stream { remote, path: path.to_owned(), wanted, response, received, ended_at: None })
     }
 
     /// Receives the next frame of the body. If the server ignores ranges, that may lie wholly before
@@ -37,17 +42,27 @@ impl Stream {
             Some(response) => response,
             None => self.remote.get(&self.path, &self.wanted)?,
         };
-        self.wanted.end = self.wanted.end.min(response.size.unwrap_or(u64::MAX));
-        if self.wanted.is_empty() {
+        let size =
+            response.size.or_else(|| lock(&self.remote.known).sizes.get(&self.path).copied());
+        self.wanted.end = self.wanted.end.min(size.unwrap_or(u64::MAX));
+        if self.wanted.is_empty() || response.is_past_the_end {
+            self.wanted.end = self.wanted.start;
             return Ok(());
         }
         let mut frame = match wait(|| response.body.next())? {
-            Some(frame) => frame.map_err(|error| Failure::Transient(error, None))?,
-            None if response.size.is_none() => {
+            Some(frame) => frame.map_err(Failure::Cut)?,
+            // Some servers send less than is asked for, and the next request gets more of it. And
+            // without a size, only a second end at the same place tells the file's from a cut.
+            None if self.ended_at.replace(response.start) != Some(response.start)
+                && (size.is_none() || response.start == self.wanted.start) =>
+            {
+                return Ok(());
+            }
+            None if size.is_none() => {
                 self.wanted.end = self.wanted.start;
                 return Ok(());
             }
-            None => return Err(Failure::Transient(network("the response ended early"), None)),
+            None => return Err(Failure::Cut(network("the response ended early"))),
         };
         let early =
             (self.wanted.start - response.start.min(self.wanted.start)).min(frame.len() as u64);
@@ -64,13 +79,19 @@ impl BufRead for Stream {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         let mut backoff = Backoff::default();
         while self.received.is_empty() && !self.wanted.is_empty() {
-            self.receive().or_else(|failure| backoff.after(failure)).map_err(|error| {
-                // The caller has some of the file already, and must not take it for an absent one.
-                let vanished = error.kind() == ErrorKind::NotFound;
-                let error =
-                    if vanished { network("the file vanished while it was read") } else { error };
-                error.in_file(self.remote.service.display(&self.path))
-            })?;
+            let received = self.receive();
+            received.or_else(|failure| backoff.after(failure, &*self.remote.service)).map_err(
+                |error| {
+                    // The caller has some of the file already, and must not take it for an absent one.
+                    let vanished = error.kind() == ErrorKind::NotFound;
+                    let error = if vanished {
+                        network("the file vanished while it was read")
+                    } else {
+                        error
+                    };
+                    error.in_file(self.remote.service.display(&self.path))
+                },
+            )?;
         }
         Ok(&self.received)
     }

@@ -3,21 +3,20 @@
 //! object_store's own client is not used here: it refuses servers that ignore ranges, and puts
 //! whole URLs, signatures and all, in its errors.
 
-use std::time::Duration;
-
 use futures_util::TryStreamExt;
 use reqwest::header::{
     ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE,
-    ETAG, HeaderName, HeaderValue, LAST_MODIFIED, LOCATION, RANGE, RETRY_AFTER,
+    ETAG, HeaderName, HeaderValue, LAST_MODIFIED, LOCATION, RANGE,
 };
 use reqwest::{Client, StatusCode, Url, redirect::Policy};
 
 use super::runtime::{PerProcess, prepare_tls, wait};
+use super::web_path::GivenPath;
 use super::{
     Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service, denied, network, not_found,
 };
 use crate::backend::Entry;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 const REDIRECTS: usize = 10;
 
@@ -25,6 +24,7 @@ const REDIRECTS: usize = 10;
 pub(crate) struct Web {
     /// The server's root, with any query that every request carries.
     root: Url,
+    given: GivenPath,
     authorization: Option<HeaderValue>,
     /// What to say when access is refused.
     refused: &'static str,
@@ -41,6 +41,7 @@ impl Web {
         });
         Ok(Web {
             root,
+            given: GivenPath::default(),
             authorization: authorization.transpose()?,
             refused,
             client: PerProcess::new(),
@@ -56,8 +57,18 @@ impl Web {
         let login = format!("{user}:{}", percent_decode(root.password().unwrap_or_default()));
         let basic = || format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(&login));
         let _always_possible_for_http = (root.set_username(""), root.set_password(None));
+        let given = GivenPath(root.path().trim_start_matches('/').into());
         root.set_path("");
-        Ok((Web::new(root, (login != ":").then(basic), "access is refused")?, path))
+        Ok((
+            Web { given, ..Web::new(root, (login != ":").then(basic), "access is refused")? },
+            path,
+        ))
+    }
+
+    fn url_of(&self, path: &str) -> Url {
+        let mut url = self.root.clone();
+        url.set_path(&self.given.spell(path));
+        url
     }
 
     /// The URL below the root whose path has `parts`, which are escaped.
@@ -79,7 +90,7 @@ impl Web {
                 .connect_timeout(CONNECT_TIMEOUT)
                 .read_timeout(READ_TIMEOUT)
                 .build()
-                .map_err(describe)
+                .map_err(|error| describe(&error))
         })?;
         for _ in 0..=REDIRECTS {
             let mut request = client.get(url.clone()).header(ACCEPT_ENCODING, "identity");
@@ -91,7 +102,8 @@ impl Web {
             if let Some(range) = range {
                 request = request.header(RANGE, range);
             }
-            let response = wait(|| request.send())?.map_err(transport_failure)?;
+            let response = wait(|| request.send())?
+                .map_err(|cause| Failure::unanswered(&cause, describe(&cause)))?;
             let next = header(&response, LOCATION).filter(|_| response.status().is_redirection());
             let Some(next) = next else { return self.check(response) };
             let next =
@@ -104,7 +116,6 @@ impl Web {
 
     fn check(&self, response: reqwest::Response) -> Attempt<reqwest::Response> {
         let status = response.status();
-        let answered = || network(format!("the server answered {status}"));
         // If the server compresses the body, a range counts compressed bytes and not the file's.
         let encoding = header(&response, CONTENT_ENCODING).filter(|&name| name != "identity");
         match status.as_u16() {
@@ -112,21 +123,25 @@ impl Web {
                 Err(network(format!("the server sends it only with the encoding {name}")).into())
             }
             200 | 206 | 416 => Ok(response),
+            404 if header(&response, HeaderName::from_static("x-error-code"))
+                == Some("RevisionNotFound") =>
+            {
+                Err(Error::new(ErrorKind::NoSuchKey, "the repository has no such revision").into())
+            }
             404 | 410 => Err(not_found().into()),
             401 | 403 => Err(denied(format!("{} ({status})", self.refused)).into()),
-            408 | 429 | 500 | 502..=504 => {
-                let seconds = header(&response, RETRY_AFTER).and_then(|text| text.parse().ok());
-                Err(Failure::Transient(answered(), seconds.map(Duration::from_secs)))
-            }
-            _ => Err(answered().into()),
+            _ => Err(Failure::busy(status, response.headers())
+                .unwrap_or_else(|| network(format!("the server answered {status}")).into())),
         }
     }
 
-    pub fn get_url(&self, url: Url, start: u64, end: Option<u64>) -> Attempt<Response> {
+    /// Asks for a range. Returns the answer, and the URL that it came from after any redirects.
+    pub fn get_url(&self, url: Url, start: u64, end: Option<u64>) -> Attempt<(Response, Url)> {
         let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
         let response = self.send(url, Some(&format!("bytes={start}-{last}")))?;
+        let (url, is_whole) = (response.url().clone(), response.status() == StatusCode::OK);
         let (start, size) = match response.status() {
-            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(Response::past_the_end(start)),
+            StatusCode::RANGE_NOT_SATISFIABLE => return Ok((Response::past_the_end(start), url)),
             StatusCode::PARTIAL_CONTENT => header(&response, CONTENT_RANGE)
                 .and_then(parse_content_range)
                 .ok_or_else(|| network("the server did not say which range it sent"))?,
@@ -134,24 +149,19 @@ impl Web {
         };
         let tag = header(&response, ETAG).map(|tag| tag.trim_start_matches("W/"));
         let version = tag.or(header(&response, LAST_MODIFIED)).map(str::to_owned);
-        Ok(Response {
-            start,
-            size,
-            version,
-            is_past_the_end: false,
-            body: Box::pin(response.bytes_stream().map_err(describe)),
-        })
+        let body = Box::pin(response.bytes_stream().map_err(|error| describe(&error)));
+        Ok((Response { start, size, version, is_past_the_end: false, is_whole, body }, url))
     }
 }
 
 impl Service for Web {
     fn get(&self, path: &str, start: u64, end: Option<u64>) -> Attempt<Response> {
-        self.get_url(self.url(path.split('/')), start, end)
+        Ok(self.get_url(self.url_of(path), start, end)?.0)
     }
 
     /// Asks for one byte instead of sending `HEAD`, because a signed URL is valid only for `GET`.
     fn size(&self, path: &str) -> Attempt<u64> {
-        let response = self.send(self.url(path.split('/')), Some("bytes=0-0"))?;
+        let response = self.send(self.url_of(path), Some("bytes=0-0"))?;
         let is_page =
             header(&response, CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/html"));
         let size = match response.status() {
@@ -193,30 +203,12 @@ fn parse_content_range(text: &str) -> Option<(u64, Option<u64>)> {
     Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()))
 }
 
-/// The deepest cause of a failed request, without its URL, which may hold a signature.
-pub(crate) fn describe(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-    network(format!("the request failed: {}", causes.last().expect("there is the error itself")))
-}
-
-/// A request that got no answer is worth another try, unless it is malformed, its host does not
-/// exist or its certificate is bad. Waiting mends none of those.
-fn transport_failure(error: reqwest::Error) -> Failure {
-    if error.is_builder() || error.is_dns() || has_bad_certificate(&error) {
-        return Failure::Final(describe(error));
-    }
-    Failure::Transient(describe(error), None)
-}
-
-fn has_bad_certificate(error: &(dyn std::error::Error + 'static)) -> bool {
-    // The `source` of an `io::Error` skips the error that it wraps, so that is asked for by name.
-    let inner = match error.downcast_ref::<std::io::Error>() {
-        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
-        None => error.source(),
-    };
-    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_)))
-        || inner.is_some_and(has_bad_certificate)
+/// The deepest cause of a failed request. The error's own text has the URL, and perhaps a signature.
+pub(crate) fn describe(error: &reqwest::Error) -> Error {
+    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    network(
+        causes.last().map_or("the request failed".into(), |it| format!("the request failed: {it}")),
+    )
 }
 
 pub(crate) fn percent_decode(text: &str) -> String {

@@ -13,7 +13,7 @@ use crate::region::{Block, Grid, Region, with_buffer};
 use crate::source::{BlockSink, SharedSink};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
+pub(crate) enum Order {
     /// A tile leaves as soon as it is whole.
     Any,
     /// Tiles leave one at a time, in the grid's order.
@@ -71,10 +71,10 @@ impl Tile {
 }
 
 /// Gathers the blocks of one array into the cells of a grid.
-pub(super) struct Tiler<'a> {
+pub(crate) struct Tiler<'a> {
     grid: Grid,
     order: Order,
-    pool: &'a TilePool,
+    pool: Arc<TilePool>,
     sink: SharedSink<'a>,
     waiting: Mutex<HashMap<usize, Arc<Mutex<Tile>>>>,
     /// In ascending order, the number of the next tile to send. Its lock is held while tiles are
@@ -83,16 +83,16 @@ pub(super) struct Tiler<'a> {
 }
 
 impl<'a> Tiler<'a> {
-    pub fn new(grid: Grid, order: Order, pool: &'a TilePool, sink: SharedSink<'a>) -> Self {
+    pub fn new(grid: Grid, order: Order, pool: Arc<TilePool>, sink: SharedSink<'a>) -> Self {
         Tiler { grid, order, pool, sink, waiting: Mutex::default(), next: Mutex::new(0) }
     }
 
     /// Adds the block's part to a waiting tile. Returns the tile if that made it whole.
     fn hold(&self, cell: usize, region: Region, block: Block) -> Result<Option<Arc<Mutex<Tile>>>> {
-        let new = || Arc::new(Mutex::new(Tile::new(region, block.item_size(), self.pool)));
+        let new = || Arc::new(Mutex::new(Tile::new(region, block.item_size(), &self.pool)));
         let tile = lock(&self.waiting).entry(cell).or_insert_with(new).clone();
         let mut filling = lock(&tile);
-        filling.add(block, self.pool)?;
+        filling.add(block, &self.pool)?;
         let is_whole = filling.missing == 0;
         drop(filling);
         Ok(is_whole.then_some(tile))
@@ -104,7 +104,7 @@ impl<'a> Tiler<'a> {
         }
         let Some(tile) = self.hold(cell, region, block)? else { return Ok(()) };
         lock(&self.waiting).remove(&cell);
-        lock(&tile).leave(self.pool, &self.sink)
+        lock(&tile).leave(&self.pool, &self.sink)
     }
 
     fn put_ascending(&self, cell: usize, region: Region, block: Block) -> Result<()> {
@@ -128,7 +128,7 @@ impl<'a> Tiler<'a> {
             let tile = lock(&self.waiting).get(next).cloned();
             let Some(tile) = tile.filter(|tile| lock(tile).missing == 0) else { return Ok(()) };
             lock(&self.waiting).remove(next);
-            lock(&tile).leave(self.pool, &self.sink)?;
+            lock(&tile).leave(&self.pool, &self.sink)?;
             *next += 1;
         }
     }

@@ -1,0 +1,121 @@
+//! A leaf's path, in little more memory than its name takes.
+
+use std::{
+    borrow::Cow,
+    cmp::Ordering,
+    sync::{Arc, OnceLock},
+};
+
+use super::key::{Key, KeyRef, join};
+
+/// Nearly every path is its name split at the dots. A list of keys takes five times the memory of
+/// that name, so it is made only for those who ask for it.
+#[derive(Clone)]
+pub struct Path {
+    name: Arc<str>,
+    /// A bit for each key that is an index, or [`LISTED`].
+    indices: u64,
+    #[expect(clippy::box_collection, reason = "the pointer is half as large")]
+    keys: OnceLock<Box<Vec<Key>>>,
+}
+
+/// Says that the name does not give the keys, and so they are listed from the start.
+const LISTED: u64 = u64::MAX;
+
+impl Path {
+    /// The path of `keys`.
+    pub fn new(keys: Vec<Key>) -> Path {
+        let (name, has_dot) =
+            (join(&keys).into(), |key: &Key| matches!(key, Key::Name(name) if name.contains('.')));
+        if !(1..64).contains(&keys.len()) || keys.iter().any(has_dot) {
+            return Path { name, indices: LISTED, keys: Box::new(keys).into() };
+        }
+        let bit = |(at, key): (usize, &Key)| u64::from(matches!(key, Key::Index(_))) << at;
+        Path { name, indices: keys.iter().enumerate().map(bit).sum(), keys: OnceLock::new() }
+    }
+
+    /// The keys joined by dots.
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// The keys, one by one.
+    pub fn iter(&self) -> impl Iterator<Item = KeyRef<'_>> {
+        let listed = self.keys.get().filter(|_| self.indices == LISTED);
+        let split = listed.is_none().then(|| self.split_from(0));
+        listed
+            .into_iter()
+            .flat_map(|keys| keys.iter().map(Key::as_ref))
+            .chain(split.into_iter().flatten())
+    }
+
+    /// The keys from the one that starts at the byte `start` of the name.
+    fn split_from(&self, start: usize) -> impl Iterator<Item = KeyRef<'_>> {
+        let before = if self.indices == 0 { 0 } else { self.name[..start].matches('.').count() };
+        (self.name[start..].split('.').zip(before..)).map(|(text, at)| {
+            match self.indices >> at & 1 {
+                0 => KeyRef::Name(text),
+                _ => KeyRef::Index(text.parse().expect("it was made from a number")),
+            }
+        })
+    }
+
+    /// The keys as a list, which is not kept.
+    pub fn to_keys(&self) -> Cow<'_, [Key]> {
+        self.keys.get().map_or_else(
+            || self.iter().map(KeyRef::to_key).collect(),
+            |keys| Cow::Borrowed(&keys[..]),
+        )
+    }
+
+    /// The keys as a list, which is kept from now on.
+    pub fn keys(&self) -> &[Key] {
+        self.keys.get_or_init(|| Box::new(self.iter().map(KeyRef::to_key).collect()))
+    }
+
+    /// The number of keys.
+    pub fn depth(&self) -> usize {
+        self.iter().count()
+    }
+
+    pub(super) fn starts_with(&self, other: &Path) -> bool {
+        let mut keys = self.iter();
+        self.name.starts_with(&*other.name) && other.iter().all(|key| keys.next() == Some(key))
+    }
+
+    pub(super) fn compare(&self, other: &Path) -> Ordering {
+        if self.indices != other.indices || self.indices == LISTED {
+            return self.iter().cmp(other.iter());
+        }
+        // Neighbours have most of their keys in common, and those need not be taken apart.
+        let same = self.name.bytes().zip(other.name.bytes()).take_while(|(a, b)| a == b).count();
+        let start = self.name.as_bytes()[..same]
+            .iter()
+            .rposition(|&it| it == b'.')
+            .map_or(0, |dot| dot + 1);
+        self.split_from(start).cmp(other.split_from(start))
+    }
+}
+
+#[test]
+fn a_path_behaves_as_its_list_of_keys_does() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut keys = || -> Vec<Key> {
+        let names = ["", "a", "a.b", "b", "2", "10", "02", "a2", "a10", "é"];
+        let depth = rng.choice([0, 1, 2, 2, 3, 3, 70]).unwrap();
+        let key = |_| match rng.u8(..4) {
+            0 => Key::Index(rng.choice([2, 10]).unwrap()),
+            _ => rng.choice(names).unwrap().into(),
+        };
+        (0..depth).map(key).collect()
+    };
+    for _ in 0..20_000 {
+        let (a, b) = (keys(), keys());
+        let (path, other) = (Path::new(a.clone()), Path::new(b.clone()));
+        assert_eq!(
+            (path.compare(&other), path.starts_with(&other)),
+            (a.cmp(&b), a.starts_with(&b))
+        );
+        assert_eq!((&*path.to_keys(), path.keys(), path.depth()), (&a[..], &a[..], a.len()));
+    }
+}

@@ -1,0 +1,177 @@
+//! The HTTP client under object_store. It sees what object_store would keep only in its errors'
+//! text, and mends the answers that object_store would reject.
+
+use std::{
+    fmt,
+    sync::{LazyLock, OnceLock},
+    time::Duration,
+};
+
+use object_store::client::{HttpClient, HttpConnector, HttpError, HttpErrorKind};
+use object_store::client::{HttpRequest, HttpResponse, HttpService, ReqwestConnector};
+use object_store::{ClientOptions, path::Path};
+use regex::bytes::{Captures, Regex};
+
+use super::READ_TIMEOUT;
+use super::retry::Failure;
+use crate::error::Error;
+
+/// An upload that is slower than this on one connection counts as stalled.
+const SLOWEST_BYTES_A_SECOND: usize = 8 << 10;
+
+/// An answer that we act on. It travels through object_store as the cause of a failed request.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Status {
+    Refused,
+    NotFound,
+    PastTheEnd,
+    Busy(Error, Option<Duration>),
+    /// Google unpacks an object that was stored with `Content-Encoding: gzip`, and ignores ranges.
+    Transcoded,
+}
+
+/// The first of the causes of `error` that is a `T`.
+pub(super) fn cause_of<T: std::error::Error + 'static>(error: &object_store::Error) -> Option<&T> {
+    let mut causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+    causes.find_map(|cause| cause.downcast_ref())
+}
+
+impl Status {
+    pub fn of(error: &object_store::Error) -> Option<Status> {
+        cause_of(error).cloned()
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Status::Refused => "access is denied",
+            Status::NotFound => "there is no such object",
+            Status::PastTheEnd => "the range starts after the object's end",
+            Status::Busy(error, _) => error.cause(),
+            Status::Transcoded => {
+                "the object is stored with the encoding gzip, so its ranges cannot be read; \
+                 upload it without compression"
+            }
+        })
+    }
+}
+
+impl std::error::Error for Status {}
+
+/// Makes object_store's usual client, but one that fails with a [`Status`] where there is one.
+#[derive(Debug)]
+pub(super) struct Connector;
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let reading = ReqwestConnector::default().connect(options)?;
+        Ok(HttpClient::new(Client {
+            reading,
+            uploading: OnceLock::new(),
+            options: options.clone(),
+        }))
+    }
+}
+
+#[derive(Debug)]
+struct Client {
+    reading: HttpClient,
+    /// It has no read timeout, because reqwest counts the sending of a body towards that.
+    uploading: OnceLock<object_store::Result<HttpClient>>,
+    options: ClientOptions,
+}
+
+impl Client {
+    async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let seconds = request.body().content_length() / SLOWEST_BYTES_A_SECOND;
+        if seconds == 0 {
+            return self.reading.execute(request).await;
+        }
+        let client = self.uploading.get_or_init(|| {
+            ReqwestConnector::default().connect(&self.options.clone().with_read_timeout_disabled())
+        });
+        let unusable = |error| HttpError::new(HttpErrorKind::Unknown, Error::invalid(error));
+        let exchange = async {
+            let (head, body) =
+                client.as_ref().map_err(unusable)?.execute(request).await?.into_parts();
+            Ok(HttpResponse::from_parts(head, body.bytes().await?.into()))
+        };
+        let timed =
+            tokio::time::timeout(READ_TIMEOUT + Duration::from_secs(seconds as u64), exchange);
+        timed.await.map_err(|late| HttpError::new(HttpErrorKind::Timeout, late))?
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpService for Client {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let is_listing = request.uri().query().is_some_and(|query| query.contains("list-type=2"));
+        let is_ranged = request.headers().contains_key(http::header::RANGE);
+        let response = self.send(request).await?;
+        let stored_as = response.headers().get("x-goog-stored-content-encoding");
+        let status = match response.status().as_u16() {
+            200 if is_ranged && stored_as.is_some_and(|encoding| encoding == "gzip") => {
+                return Err(HttpError::new(HttpErrorKind::Unknown, Status::Transcoded));
+            }
+            200 if is_listing => {
+                let (head, body) = response.into_parts();
+                return Ok(HttpResponse::from_parts(
+                    head,
+                    without_odd_keys(&body.bytes().await?).into(),
+                ));
+            }
+            401 | 403 => Status::Refused,
+            404 => Status::NotFound,
+            416 => Status::PastTheEnd,
+            _ => match Failure::busy(response.status(), response.headers()) {
+                Some(Failure::Busy(error, pause)) => Status::Busy(error, pause),
+                _ => return Ok(response),
+            },
+        };
+        // Reading the answer to its end lets its connection be used again.
+        let _unneeded = response.into_body().bytes().await;
+        Err(HttpError::new(HttpErrorKind::Unknown, status))
+    }
+}
+
+/// A bucket allows keys such as `a//b` and `a/../b`, and with control characters. One of them would
+/// make object_store refuse the whole `listing`, and no checkpoint has one.
+fn without_odd_keys(listing: &[u8]) -> Vec<u8> {
+    static ENTRY: LazyLock<Regex> = LazyLock::new(|| {
+        let name = "<(?:Key|Prefix)>([^<]*)<";
+        let pattern = format!(
+            "(?s-u)<(?:Contents|CommonPrefixes)>.*?{name}.*?</(?:Contents|CommonPrefixes)>"
+        );
+        Regex::new(&pattern).expect("the pattern is ours")
+    });
+    static ESCAPED_CONTROL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("&#(x0*([01]?[0-9a-fA-F]|7[fF])|0*([12]?[0-9]|3[01]|127));")
+            .expect("the pattern is ours")
+    });
+    let kept = |entry: &Captures| {
+        let is_plain = str::from_utf8(&entry[1])
+            .is_ok_and(|key| !key.starts_with('/') && Path::parse(key).is_ok());
+        if is_plain && !ESCAPED_CONTROL.is_match(&entry[1]) {
+            entry[0].to_vec()
+        } else {
+            Vec::new()
+        }
+    };
+    ENTRY.replace_all(listing, kept).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_odd_keys_leave_a_listing() {
+        let file = |key| format!("<Contents><Size>1</Size><Key>{key}</Key></Contents>");
+        let folder = |key| format!("<CommonPrefixes><Prefix>{key}</Prefix></CommonPrefixes>");
+        let plain =
+            ["<Prefix>a/</Prefix>".into(), file("a/b &amp; &#39;c"), folder("a/d/")].concat();
+        let odd =
+            [folder("a//"), folder("a/../"), file("a/Icon&#13;"), file("a/&#x1;"), file("/a")];
+        let listing = format!("{plain}{}{}", odd.concat(), file("a/z"));
+        assert_eq!(super::without_odd_keys(listing.as_bytes()), (plain + &file("a/z")).as_bytes());
+    }
+}

@@ -1,0 +1,118 @@
+"""Each service's own rules.
+
+No Google emulator that the registries offer has conditional writes or uploads in parts in the XML
+API. So `gs://` runs against moto, behind a front that holds it to what Google documents.
+"""
+
+import json
+
+import numpy as np
+import pytest
+from link import Link
+from safetensors.numpy import save_file
+
+TOKEN = "dummy-bearer-token"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    file = tmp_path_factory.mktemp("source") / "m.safetensors"
+    save_file({"w": np.random.default_rng(0).integers(1 << 63, size=(1500, 1024))}, file)
+    return file
+
+
+@pytest.fixture
+def google(s3):
+    """A private bucket, its URL, the variables that lead to it, and the requests so far."""
+    seen = []
+
+    def as_google(request):
+        headers = request.headers
+        seen.append((request.command, request.path, headers["x-goog-if-generation-match"]))
+        if headers["Authorization"] != f"Bearer {TOKEN}":
+            return 401
+        # Google has neither S3's conditional PUT nor its deletion of many objects at once.
+        if headers["If-None-Match"] or "?delete" in request.path:
+            return 400
+        if request.command in ("PUT", "POST") and headers["Content-Length"] is None:
+            return 411
+        if headers["x-goog-if-generation-match"] == "0":
+            headers["If-None-Match"] = "*"
+        scope = "dummy/20260101/us-east-1/s3/aws4_request"
+        headers.replace_header("Authorization", f"AWS4-HMAC-SHA256 Credential={scope}, Signature=0")
+
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        link.before = as_google
+        env = {"GOOGLE_BASE_URL": link.url, "GOOGLE_BEARER_TOKEN": TOKEN}
+        yield link, f"gs://{s3.bucket}", env, seen
+
+
+@pytest.mark.parametrize(
+    "output", [["a b+c.npz"], ["tree"], ["hf", "--to", "safetensors"]], ids=str
+)
+def test_google_is_written_read_and_replaced(splashdown, source, fixtures, s3, google, output):
+    (_, bucket, env, seen), (name, *flags) = google, output
+    out, other = f"{bucket}/run/{name}", fixtures / "orbax/tiny"
+    splashdown("convert", source, out, *flags, env=env)
+    splashdown("diff", source, out, env=env)
+    assert any("partNumber=2" in path for _, path, _ in seen)
+    assert any(generation == "0" for *_, generation in seen)
+    assert "exists" in splashdown("convert", other, out, *flags, env=env, status=2).stderr
+    splashdown("convert", other, out, *flags, "--force", env=env)
+    splashdown("diff", other, out, env=env)
+    assert not [key for key in s3.stored() if "splashdown-" in key]
+
+
+def test_a_conditional_write_keeps_two_writers_to_google_apart(splashdown, source, s3, google):
+    link, bucket, env, _ = google
+    as_google, claim = link.before, {"Bucket": s3.bucket, "Key": "tree/.splashdown-claim"}
+
+    def another_job_is_quicker(request):
+        if request.command == "PUT" and request.path.endswith("claim"):
+            s3.client.put_object(**claim, Body=b"another job")
+        return as_google(request)
+
+    link.before = another_job_is_quicker
+    said = splashdown("convert", source, f"{bucket}/tree", env=env, status=2).stderr
+    assert "another job is writing" in said and s3.stored() == [claim["Key"]]
+    assert s3.client.get_object(**claim)["Body"].read() == b"another job"
+
+
+def test_google_credentials_matter_only_to_a_private_bucket(
+    splashdown, fixtures, s3, google, tmp_path
+):
+    link, bucket, env, _ = google
+    s3.upload(fixtures / "orbax/tiny", "tiny")
+    (file := tmp_path / "adc.json").write_text(json.dumps({"type": "external_account"}))
+    env = {"GOOGLE_BASE_URL": link.url, "GOOGLE_APPLICATION_CREDENTIALS": str(file)}
+    env |= {"SERVICE_ACCOUNT": "trainer@example.com", "GOOGLE_BEARER_TOKEN": ""}
+    said = splashdown("verify", f"{bucket}/tiny", env=env, status=2).stderr
+    assert "the credentials cannot be used" in said
+    link.before = lambda request: None
+    s3.publish()
+    splashdown("verify", f"{bucket}/tiny", env=env)
+
+
+def test_a_bucket_that_may_be_read_and_not_listed_opens(splashdown, fixtures, s3, tmp_path):
+    tree, file = fixtures / "orbax/tiny", fixtures / "files/state.pt"
+    urls = {tree: s3.upload(tree, "tiny"), file: s3.upload(file, "state.pt")}
+    keys = [f"/{s3.bucket}/{key}" for key in s3.stored()]
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        link.before = lambda request: None if request.path in keys else 403
+        env = s3.env | {"AWS_ENDPOINT_URL": link.url}
+        for local, url in urls.items():
+            splashdown("convert", url, tmp_path / local.stem, env=env)
+            splashdown("diff", local, tmp_path / local.stem)
+        assert "denied" in splashdown("ls", s3.url("nothing"), env=env, status=2).stderr
+        assert "denied" in splashdown("convert", tree, s3.url("new"), env=env, status=2).stderr
+
+
+def test_odd_keys_and_empty_credentials_do_no_harm(splashdown, fixtures, s3):
+    url = s3.upload(fixtures / "orbax/tiny", "run")
+    for key in ("run//logs/x", "run/", "run/a\tb"):
+        s3.client.put_object(Bucket=s3.bucket, Key=key, Body=b"")
+    s3.publish()
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        link.before = lambda request: 400 if request.headers["Authorization"] else None
+        unset = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "AWS_SESSION_TOKEN": ""}
+        splashdown("verify", url, env=s3.env | unset | {"AWS_ENDPOINT_URL": link.url})
