@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use splashdown_models::{Array, Posterior, Shape};
+use splashdown_models::{Array, Posterior, Shape, Vae};
 
 use super::{VaePipeline, with_progress};
 use crate::error::Result;
@@ -27,7 +27,10 @@ impl VaePipeline {
         let extent = original.extent;
         let mut vae = self.only_for(extent)?;
         let padded = vae.pixels_for(vae.latents_for(extent));
-        vae.model.run_halves_together(padded.shape(padded.length()))?;
+        // Others may share the loaded model, and run its halves apart. Loading reads no weight.
+        let mut model = Vae::load(&vae.checkpoint, &vae.options)?;
+        model.run_halves_together(padded.shape(padded.length()))?;
+        vae.model = model.into();
         let output = output.map_or_else(|| beside(input, extent), |given| Ok(given.into()))?;
         files::refuse_pixels(&output, input)?;
         vae.refuse_model(&output)?;
