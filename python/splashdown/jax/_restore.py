@@ -1,5 +1,6 @@
 """Reading a checkpoint into the shards that this process's devices hold."""
 
+import gc
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Unpack
@@ -52,6 +53,9 @@ def restore_from(tree: _native.Checkpoint, like: Any, partial: bool, options: Lo
     expected = [(it.name, it.dtype_name, it.shape, it.generator) for it in targets]
     selected = _native.Selected(reshaped.checkpoint(), expected, partial)
 
+    # JAX lets go of deleted arrays' memory only when Python collects garbage. Without this, a state
+    # that is being replaced would still be there beside the new one.
+    gc.collect(0)
     values = [selected.text(at) if it.dtype is None else None for at, it in enumerate(targets)]
     for batch in batches(targets):
         buffers = {at: Buffers.allocate(targets[at]) for at in batch}

@@ -37,18 +37,20 @@ impl LazyArray {
                 // Unlike zero, this leaves the sign of a zero that is added to it.
                 sums.fill(-0.0);
                 for (bytes, &(from, weight)) in inputs.iter().zip(&terms) {
-                    from.decode_f64(
-                        &bytes[batch * BATCH * from.size()..][..count * from.size()],
-                        values,
-                    );
-                    vectorized(
-                        #[inline(always)]
-                        || {
-                            for (sum, value) in sums.iter_mut().zip(&*values) {
-                                *sum += weight * value;
-                            }
-                        },
-                    );
+                    let bytes = &bytes[batch * BATCH * from.size()..][..count * from.size()];
+                    // The two usual types are added as they are decoded, which saves a pass.
+                    match from {
+                        DType::BF16 => add(sums, weight, bytes, |bits| {
+                            f32::from_bits(u32::from(u16::from_le_bytes(bits)) << 16).into()
+                        }),
+                        DType::F32 => {
+                            add(sums, weight, bytes, |bits| f32::from_le_bytes(bits).into())
+                        }
+                        _ => {
+                            from.decode_f64(bytes, values);
+                            add(sums, weight, bytemuck::cast_slice(values), f64::from_ne_bytes);
+                        }
+                    }
                 }
                 vectorized(
                     #[inline(always)]
@@ -65,4 +67,21 @@ impl LazyArray {
             Ok(())
         })
     }
+}
+
+/// Adds `weight` times each element's `value` to its sum.
+fn add<const N: usize>(
+    sums: &mut [f64],
+    weight: f64,
+    bytes: &[u8],
+    value: impl Fn([u8; N]) -> f64,
+) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for (sum, &element) in sums.iter_mut().zip(bytes.as_chunks().0) {
+                *sum += weight * value(element);
+            }
+        },
+    );
 }
