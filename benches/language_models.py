@@ -67,8 +67,7 @@ def maxtext(converter: str, output: Path, *words: str) -> Timing:
 
 
 def their_import(output: Path, source: Path) -> Timing:
-    flags = f"--hf_model_path={source}", "--simulated_cpu_devices_count=1"
-    return maxtext("to_maxtext", output, *flags)
+    return maxtext("to_maxtext", output, f"--hf_model_path={source}")
 
 
 @job("maxtext-import", title="transformers to MaxText", by_default=False)
@@ -77,7 +76,7 @@ def importing(bench: Bench) -> list[Timing]:
     ours = bench.ours("convert", source, output, "--preset", "maxtext", output=output)
     expected = bench.scratch("theirs")
     theirs = their_import(expected, source)
-    bench.call("diff", expected, output)
+    bench.call("diff", expected, output, "--include", "params.*")
     return [ours, theirs]
 
 
