@@ -81,6 +81,16 @@ def test_convert_equals_a_local_one_and_orbax_restores_it(ray, source, tmp_path)
     np.testing.assert_equal(restored, sd.load(tmp_path / "alone"))
 
 
+def test_a_language_model_goes_there_and_back(ray, fixtures, tmp_path):
+    source, options = fixtures / "maxtext/deepseek3", {"task_size": "64KiB"}
+    there = {"preset": "transformers", "model": "deepseek3-671b"}
+    sd.ray.convert(source, tmp_path / "hf", max_shard_size="50KB", **there, **options)
+    assert sd.diff(source, tmp_path / "hf", **there).same
+    sd.ray.convert(tmp_path / "hf", tmp_path / "back", preset="maxtext", **options)
+    assert sd.diff(source, tmp_path / "back", include="params").same
+    assert (tmp_path / "back/0/items/_METADATA").exists()
+
+
 def test_shards_go_from_bucket_to_bucket(ray, source, s3, on_s3, tmp_path):
     options = {"to": "safetensors", "max_shard_size": "150KB"}
     sd.ray.convert(s3.upload(source, "in.safetensors"), s3.url("out"), **options, **on_s3)

@@ -158,3 +158,27 @@ def test_fp8_weights_are_multiplied_by_their_block_scales(splashdown, tmp_path):
 
     edit_config(tmp_path / "fp8", quantization_config={"quant_method": "mxfp4"})
     assert "mxfp4" in splashdown("convert", "fp8", "out", "--preset", "maxtext", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        # A train state has them beside the weights, and older checkpoints among them.
+        "match = '^params.MoEBiasVar', rename = 'nnx_aux.model'",
+        "match = '^params.MoEBiasVar', rename = 'params.params', transpose = [1, 0]",
+    ],
+)
+def test_the_biases_of_routers_are_found_wherever_maxtext_keeps_them(splashdown, fixtures, rule):
+    source, flags = fixtures / "maxtext/deepseek3", ["--model", "deepseek3-671b"]
+    splashdown("convert", source, "moved", "--rule", rule)
+    assert "MoEBiasVar" not in splashdown("ls", "moved").stdout
+    splashdown("convert", source, "expected", "--preset", "transformers", *flags)
+    splashdown("diff", "moved", "expected", "--preset", "transformers", *flags)
+
+
+def test_rounding_is_mentioned_only_where_it_happens(splashdown):
+    random_model("hf", "llama")
+    splashdown("convert", "hf", "narrow", "--dtype", "bfloat16", "--to", "safetensors")
+    assert "bfloat16 rounds" in splashdown("convert", "narrow", "a", "--preset", "maxtext").stderr
+    widened = splashdown("convert", "narrow", "b", "--preset", "maxtext", "--dtype", "float32")
+    assert "rounds" not in widened.stderr

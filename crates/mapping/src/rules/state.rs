@@ -132,6 +132,8 @@ pub(crate) struct State {
     pub account: Account,
     /// A preset that uses these takes them, so that options which nothing uses can be refused.
     pub options: ModelOptions,
+    /// Whether to tell the user if arithmetic that a preset added ends in 16 bits or fewer.
+    pub notes_rounding: bool,
     source: Arc<dyn Source>,
 }
 
@@ -145,6 +147,7 @@ impl State {
             leaves: source.leaves().iter().map(tracked).collect(),
             account: Account::default(),
             options: ModelOptions::default(),
+            notes_rounding: false,
             source,
         }
     }
@@ -216,6 +219,13 @@ impl State {
     }
 
     pub fn finish(mut self) -> Result<(Vec<Leaf>, Account)> {
+        let computed = self.leaves.iter().filter(|tracked| !tracked.pending.is_empty());
+        let narrow =
+            computed.filter_map(TrackedLeaf::dtype).find(|it| it.size() < DType::F32.size());
+        if let Some(dtype) = narrow.filter(|_| self.notes_rounding) {
+            let cause = format!("this family scales some weights, which {dtype} rounds");
+            self.account.notes.push(format!("{cause}; --dtype float32 avoids that"));
+        }
         let leaves =
             std::mem::take(&mut self.leaves).into_iter().map(|tracked| tracked.settled(&mut self));
         let settled = leaves.collect::<Result<Vec<_>>>()?;

@@ -11,7 +11,7 @@ mod model;
 mod peft;
 
 use serde_json::json;
-use splashdown_array::{DType, Key, commonest_float};
+use splashdown_array::{Key, commonest_float};
 use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
 use splashdown_storage::{Error, Result, some_of};
 
@@ -43,7 +43,7 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
     let sizes = model.sizes(&family.table, state, Direction::Forward)?;
     sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
     model.complete(&sizes);
-    note_rounding(state);
+    state.notes_rounding = true;
     add_config(state, &mut model);
     state.account.stem = Some(TRANSFORMERS_STEM);
     Ok(())
@@ -61,7 +61,7 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
     sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
     model.complete(&sizes);
-    note_rounding(state);
+    state.notes_rounding = true;
     layout::pad(state, &family)?;
     state.map(|tracked| {
         let name = tracked.leaf.name().to_owned();
@@ -141,18 +141,6 @@ fn text_model(state: &mut State) -> Result<()> {
             INNER.iter().find_map(|(from, to)| Some(format!("{to}{}", name.strip_prefix(from)?)));
         Ok(tracked.renamed(&own.unwrap_or(name)))
     })
-}
-
-fn note_rounding(state: &mut State) {
-    let computed = state.leaves.iter().filter(|tracked| !tracked.pending.is_empty());
-    if let Some(dtype) =
-        computed.filter_map(|it| it.dtype()).find(|it| it.size() < DType::F32.size())
-    {
-        let note = format!(
-            "this family scales some weights, which {dtype} rounds; --dtype float32 avoids that"
-        );
-        state.account.notes.push(note);
-    }
 }
 
 fn add_config(state: &mut State, model: &mut Model) {
