@@ -115,7 +115,13 @@ impl Walk<'_> {
                 }
                 check_slab(limits::array_bytes(DType::U8, &cell)?)?;
                 let (rows, grid) = (cell[0], Grid { bounds: Region::whole(&descr.shape), cell });
-                (rows, dataset.chunks().map_err(explain)?.len() < grid.len())
+                let chunks = dataset.chunks().map_err(explain)?;
+                // The library would set memory aside for a chunk before it looks at the file.
+                let ends = chunks.iter().map(|it| it.address.saturating_add(it.storage_size));
+                if let Some(end) = ends.max().filter(|&end| end > size) {
+                    return Err(file.cut_off(end));
+                }
+                (rows, chunks.len() < grid.len())
             }
             Layout::Contiguous { address, .. } => (1, address.is_none()),
             Layout::Compact { .. } => (1, false),

@@ -138,6 +138,19 @@ fn the_highest_step_is_opened_whatever_number_it_is() {
 }
 
 #[test]
+fn an_hdf5_chunk_that_is_longer_than_its_file_is_damage_before_it_is_read() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/formats/chunks.h5");
+    let mut bytes = std::fs::read(fixture).unwrap();
+    // A node of a chunk index has a header of 24 bytes, and then its first chunk's length.
+    let node = bytes.windows(5).position(|it| it == b"TREE\x01").unwrap();
+    bytes[node + 24..][..4].fill(0xf0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let error = Checkpoint::open(file.path().to_str().unwrap()).unwrap().check().unwrap_err();
+    assert_eq!(error.kind(), splashdown_checkpoint::ErrorKind::Damaged, "{error}");
+}
+
+#[test]
 fn hdf5_in_chunks_is_decoded_and_what_is_not_stored_is_named() {
     let checkpoint = open("chunks.h5");
     assert_eq!(checkpoint.leaf("kernel").unwrap().read_f32().unwrap(), GRID);
