@@ -110,7 +110,8 @@ def dataset(
     model, listener = _dataset.loaded(vae), Listener(options.get("progress"))
     job = _dataset.plan(model, data, output, size, options)
     remote: Any = ray.remote(_write_shard)
-    waiting, running, total = job.pending[::-1], [], len(job.pending)
+    waiting, total = job.pending[::-1], len(job.pending)
+    running: list[Any] = []
     try:
         while waiting or running:
             # A task carries the names of its files, so the driver holds few more than can run.
