@@ -55,7 +55,7 @@ def saves(who: str, root: Path, tiny: bool, compress: bool, until_committed: boo
         import orbax.checkpoint as ocp
 
         theirs = ocp.CheckpointManager(root)
-        steps = [lambda: theirs.save(1, args=ocp.args.StandardSave(tree))]
+        steps: list[Work] = [lambda: theirs.save(1, args=ocp.args.StandardSave(tree))]
         steps.append(theirs.wait_until_finished)
     else:
         from splashdown.jax import Manager

@@ -3,6 +3,7 @@
 import functools
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -33,7 +34,9 @@ def layout_of(sharding: jax.sharding.Sharding, shape: Shape) -> Layout:
     """This visits every device of the mesh, so the few layouts of a model are remembered."""
     holders, here = defaultdict[Start, set[int]](set), jax.process_index()
     positions, shard_of = dict[Start, int](), {}
-    for device, index in sharding.devices_indices_map(shape).items():
+    # JAX's own type for a device is one that mypy cannot see into.
+    indices: Mapping[Any, Any] = sharding.devices_indices_map(shape)
+    for device, index in indices.items():
         start = start_of(index)
         holders[start].add(device.process_index)
         if device.process_index == here:
@@ -68,4 +71,4 @@ def described(sharding: jax.sharding.Sharding) -> _native.Sharding | None:
 
 
 def is_key(dtype: Any) -> bool:
-    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    return jax.numpy.issubdtype(dtype, jax.dtypes.prng_key)

@@ -11,8 +11,7 @@ import numpy as np
 from .. import _arrays, _native, _options
 from .._arrays import Array
 from .._checkpoint import open_native
-from .._convert import warn_of_overflows
-from .._errors import warn
+from .._errors import warn, warn_of_overflows
 from .._options import LoadOptions, Location
 from .._save import jax_key
 from ._layout import Shape, Start, is_key, layout_of, start_of
@@ -68,7 +67,7 @@ def restore_from(tree: _native.Checkpoint, like: Any, partial: bool, options: Lo
     warn_of_overflows(reshaped)
     for name, count in selected.overflows():
         warn(f"leaf `{name}`: {count} of its values overflowed")
-    return structure.unflatten(values)
+    return jax.tree.unflatten(structure, values)
 
 
 class Target(NamedTuple):
@@ -93,7 +92,8 @@ class Target(NamedTuple):
     def is_on_accelerator(self) -> bool:
         if self.sharding is None:
             return is_jax(self.like) and jax.default_backend() != "cpu"
-        return bool(next(iter(self.sharding.device_set)).platform != "cpu")
+        device: Any = next(iter(self.sharding.device_set))
+        return bool(device.platform != "cpu")
 
 
 def is_jax(like: Any) -> bool:

@@ -95,7 +95,8 @@ class Background:
 
     def run(self, write: Callable[[], None]) -> None:
         try:
-            self.outcome.set_result(write())
+            write()
+            self.outcome.set_result(None)
         except BaseException as error:  # noqa: BLE001  `finish` raises it.
             self.outcome.set_exception(error)
 

@@ -103,7 +103,7 @@ impl<'a> Reader<'a> {
 
     /// Calls `progress` with the size of each block that is read; the sizes add up to the leaves'
     /// [`Leaf::bytes`]. If it returns `false`, reading stops with
-    /// [`ErrorKind::Interrupted`](crate::ErrorKind::Interrupted).
+    /// [`ErrorKind::Interrupted`](splashdown_storage::ErrorKind::Interrupted).
     pub fn progress(self, progress: &'a (dyn Fn(u64) -> bool + Sync)) -> Self {
         Reader { progress: Some(progress), ..self }
     }
