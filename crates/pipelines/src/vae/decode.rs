@@ -128,6 +128,7 @@ impl VaePipeline {
         if replaces && !is_mixed {
             record.write(to)?;
         }
+        DecodeRecord::withdraw_if_alone(to)?;
         remarks.iter().for_each(|remark| observer.note(remark));
         note_profile(observer, self.model.profile());
         Ok(tally)

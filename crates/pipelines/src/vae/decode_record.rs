@@ -72,6 +72,14 @@ impl DecodeRecord {
         )
     }
 
+    /// Takes the record away again if the job has left nothing else in the folder.
+    pub fn withdraw_if_alone(folder: &Path) -> Result<()> {
+        if fs::read_dir(folder).at(folder.display())?.take(2).count() == 1 {
+            fs::remove_file(path(folder)).at(folder.display())?;
+        }
+        Ok(())
+    }
+
     fn read(path: &Path) -> Result<Option<Self>> {
         match fs::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
