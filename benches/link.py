@@ -38,7 +38,7 @@ class Link(http.server.ThreadingHTTPServer):
         self.reset()
 
     def reset(self) -> None:
-        self.requests = self.sent = self.received = self.most_running = 0
+        self.requests = self.asked = self.sent = self.received = self.most_running = 0
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -81,7 +81,7 @@ class Request(http.server.BaseHTTPRequestHandler):
                 source = link.source
                 served = self.read(source) if isinstance(source, Path) else self.pass_on(source)
                 status, headers, content = served
-                self.count(received=length)
+                self.count(received=length, asked=len(content))
             link.after(self)
         finally:
             self.count(running=-1)

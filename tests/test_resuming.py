@@ -93,7 +93,8 @@ def test_each_rerun_fetches_little_more_than_was_missing(
     words += ["--max-memory", "64MiB"]
     for share in (0.001, 0.3, 0.55, 0.8, 0.95):
         link.reset()
-        status, _ = run_until(splashdown, [link], lambda _: link.sent > share * total, words)  # noqa: B023
+        # What has been asked for reaches any share before the last answer is sent.
+        status, _ = run_until(splashdown, [link], lambda _: link.asked > share * total, words)  # noqa: B023
         missing = total - link.sent
         assert status == -signal.SIGKILL and not (tmp_path / name / "1").exists()
         link.reset()

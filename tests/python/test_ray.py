@@ -87,7 +87,7 @@ def test_a_language_model_goes_there_and_back(ray, fixtures, tmp_path):
     sd.ray.convert(source, tmp_path / "hf", max_shard_size="50KB", **there, **options)
     assert sd.diff(source, tmp_path / "hf", **there).same
     sd.ray.convert(tmp_path / "hf", tmp_path / "back", preset="maxtext", **options)
-    assert sd.diff(source, tmp_path / "back", include="params").same
+    assert sd.diff(sd.open(source, include="params"), tmp_path / "back").same
     assert (tmp_path / "back/0/items/_METADATA").exists()
 
 
