@@ -92,6 +92,7 @@ impl Node {
         spend(room, bytes.len())?;
         let body = unwrap_envelope(bytes, NODE_MAGIC)?;
         spend(room, body.len())?;
+        let body = Arc::new(body);
         let mut input = Input(&body);
         let height = input.byte()?;
         if height != link.height {
@@ -111,7 +112,7 @@ impl Node {
             return Err("its keys are out of order".into());
         }
         if height == 0 {
-            let values = values(&mut input, rows, &files)?;
+            let values = values(&mut input, &body, rows, &files)?;
             return Ok(Node::Leaf(Entries { keys, values }));
         }
         let (file, offset, length) =
@@ -133,21 +134,23 @@ impl Node {
     }
 }
 
-fn values(input: &mut Input, rows: usize, files: &FileTable) -> Parsed<Vec<Value>> {
+/// `input` is the rest of `body`.
+fn values(
+    input: &mut Input,
+    body: &Arc<Vec<u8>>,
+    rows: usize,
+    files: &FileTable,
+) -> Parsed<Vec<Value>> {
     let (lengths, kinds) = (input.column(rows)?, input.column(rows)?);
     let indirect = kinds.iter().filter(|&&kind| kind == 1).count();
     let mut places = input.column(indirect)?.into_iter().zip(input.column(indirect)?);
-    // Most arrays of a large tree have the same metadata, so each distinct value is kept only once.
-    let (mut body, mut known, mut spans) = (Vec::new(), HashMap::new(), Vec::new());
+    let mut spans = Vec::new();
     for (&length, _) in lengths.iter().zip(&kinds).filter(|(_, kind)| **kind == 0) {
-        let bytes = input.take(length)?;
-        let add = || {
-            body.extend_from_slice(bytes);
-            (body.len() - bytes.len()) as u32..body.len() as u32
-        };
-        spans.push(known.entry(bytes).or_insert_with(add).clone());
+        let start = body.len() - input.0.len();
+        spans.push(start as u32..(start + input.take(length)?.len()) as u32);
     }
-    let (body, mut spans) = (Arc::new(body), spans.into_iter());
+    let body = without_repeats(body, &mut spans).map_or_else(|| body.clone(), Arc::new);
+    let mut spans = spans.into_iter();
     let value = |(length, kind)| match kind {
         0 => {
             let span = spans.next().expect("one was made for each inline value");
@@ -161,4 +164,27 @@ fn values(input: &mut Input, rows: usize, files: &FileTable) -> Parsed<Vec<Value
         _ => Err(format!("it holds a value of the unknown kind {kind}")),
     };
     lengths.into_iter().zip(kinds).map(value).collect()
+}
+
+/// The distinct values among these `spans` of `body`, to which the spans are moved.
+///
+/// Most arrays of a large tree have the same JSON metadata. If less than half is JSON there is no
+/// result, since hashing and copying the arrays' own data would take long and save little.
+fn without_repeats(body: &[u8], spans: &mut [Range<u32>]) -> Option<Vec<u8>> {
+    let value = |span: &Range<u32>| &body[span.start as usize..span.end as usize];
+    let values = || spans.iter().map(value);
+    let json: usize = values().filter(|it| it.starts_with(b"{")).map(<[u8]>::len).sum();
+    if 2 * json < values().map(<[u8]>::len).sum() {
+        return None;
+    }
+    let (mut distinct, mut known) = (Vec::new(), HashMap::new());
+    for span in spans {
+        let bytes = value(span);
+        let add = || {
+            distinct.extend_from_slice(bytes);
+            (distinct.len() - bytes.len()) as u32..distinct.len() as u32
+        };
+        *span = known.entry(bytes).or_insert_with(add).clone();
+    }
+    Some(distinct)
 }
