@@ -124,11 +124,13 @@ impl VaePipeline {
         };
         let tally = batch.run("decoding", observer, |input, output| {
             decode(input, output).inspect_err(|_| is_mixed |= output.exists())
-        })?;
+        });
+        let withdrawn = DecodeRecord::withdraw_if_alone(to);
+        let tally = tally?;
+        withdrawn?;
         if replaces && !is_mixed {
             record.write(to)?;
         }
-        DecodeRecord::withdraw_if_alone(to)?;
         remarks.iter().for_each(|remark| observer.note(remark));
         note_profile(observer, self.model.profile());
         Ok(tally)
