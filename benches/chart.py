@@ -44,7 +44,7 @@ def draw(reports: list[Any]) -> Figure:
     axes.minorticks_off()
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False, fontsize=8)
+    figure.legend(loc="outside upper right", frameon=False, fontsize=8)
     return figure
 
 
