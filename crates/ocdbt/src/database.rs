@@ -14,7 +14,7 @@ const BATCH: usize = 256;
 /// node's error, never "no such key".
 pub struct Database {
     /// Sorted; each reaches up to the next one's first key.
-    spans: Vec<Span>,
+    spans: Arc<[Span]>,
 }
 
 struct Span {
@@ -60,7 +60,12 @@ impl Database {
             level = below;
         }
         spans.sort_by(|a, b| a.first_key.cmp(&b.first_key));
-        Ok(Database { spans })
+        Ok(Database { spans: spans.into() })
+    }
+
+    /// The same database, without a copy.
+    pub(crate) fn shared(&self) -> Database {
+        Database { spans: self.spans.clone() }
     }
 
     /// The value of `key`, or the error of the node that would hold it.

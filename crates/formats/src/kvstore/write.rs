@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use crc32fast::Hasher;
@@ -19,6 +22,8 @@ use crate::names::PROCESS_PREFIX;
 /// Values up to this size lie in the index itself, which is enough for an array's metadata. Orbax
 /// allows twice as much, and every listing then has to read it.
 const INLINE_BYTES: usize = 512;
+/// An index is held in memory, so past this many bytes even small chunks go to a data file.
+const ALL_INLINE_CHUNKS_BYTES: usize = 8 << 20;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
 
@@ -37,6 +42,8 @@ pub(crate) struct KvStoreWriter<'a> {
     idle: Mutex<Vec<DataFile>>,
     /// The keys whose values an earlier run has written.
     kept: HashSet<&'a str>,
+    /// The bytes so far of the chunks that are small enough to lie in the index.
+    small_chunks_bytes: AtomicUsize,
 }
 
 /// A file that grows at its end.
@@ -104,8 +111,16 @@ impl<'a> KvStoreWriter<'a> {
                 index.inline(key.to_owned(), value.to_vec());
             }
         }
-        let (index, idle) = (index.map(Mutex::new), Mutex::default());
-        Ok(KvStoreWriter { output, prefix, index, is_durable: false, idle, kept })
+        let (index, (idle, small_chunks_bytes)) = (index.map(Mutex::new), Default::default());
+        Ok(KvStoreWriter {
+            output,
+            prefix,
+            index,
+            is_durable: false,
+            idle,
+            kept,
+            small_chunks_bytes,
+        })
     }
 
     /// Whether this run carries on from an earlier one.
@@ -118,7 +133,14 @@ impl<'a> KvStoreWriter<'a> {
         self.kept.contains(key)
     }
 
-    pub fn put(&self, key: String, value: &[u8]) -> Result<()> {
+    pub fn put_chunk(&self, key: String, value: &[u8]) -> Result<()> {
+        let is_inline = value.len() <= INLINE_BYTES
+            && self.small_chunks_bytes.fetch_add(value.len(), Ordering::Relaxed)
+                < ALL_INLINE_CHUNKS_BYTES;
+        self.put(key, value, is_inline)
+    }
+
+    fn put(&self, key: String, value: &[u8], is_inline: bool) -> Result<()> {
         if self.has(&key) {
             return Ok(());
         }
@@ -127,7 +149,7 @@ impl<'a> KvStoreWriter<'a> {
             file.append(value)?;
             return self.end_value(key, file);
         };
-        if value.len() <= INLINE_BYTES {
+        if is_inline {
             self.output.note_inline(|| format!("{}{key}", self.prefix), value);
             lock(index).inline(key, value.to_vec());
             return Ok(());
@@ -148,15 +170,15 @@ impl<'a> KvStoreWriter<'a> {
         Ok(())
     }
 
-    /// Puts the key and value that `entry` makes of each item.
-    pub fn put_each<T: Sync>(
+    /// Puts the metadata of each of `items`, whose key and value `entry` makes.
+    pub fn put_metadata<T: Sync>(
         &self,
         items: &[T],
         entry: impl Fn(&T) -> (String, Vec<u8>) + Sync,
     ) -> Result<()> {
         parallel::for_each(items.len(), self.output.location("").threads(), |(), index| {
             let (key, value) = entry(&items[index]);
-            self.put(key, &value)
+            self.put(key, &value, value.len() <= INLINE_BYTES)
         })
     }
 

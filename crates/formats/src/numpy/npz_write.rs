@@ -1,12 +1,19 @@
 //! Writing `.npz`. Its members are not compressed, so each one's place is known beforehand and all
 //! are filled in one pass. A zip library would take them one after the other.
 
-use std::{collections::BTreeMap, ops::Range, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    ops::Range,
+    sync::{
+        Mutex,
+        atomic::{AtomicU32, Ordering},
+    },
+};
 
 use crc32fast::Hasher;
 use splashdown_array::{DType, Leaf, Reader, Tree};
 use splashdown_storage::parallel::lock;
-use splashdown_storage::staging::{Output, gaps_in, pieces_in};
+use splashdown_storage::staging::{Output, OutputFile, gaps_in, pieces_in};
 use splashdown_storage::{Error, Result};
 
 use super::npy::npy_header;
@@ -19,27 +26,28 @@ const ZIP_VERSION: u16 = 45;
 const UTF8_NAMES: u16 = 1 << 11;
 const JANUARY_1980: u16 = 0x21;
 
+/// The directory is written in pieces of this many entries, so that it is never in memory whole.
+const ENTRIES_AT_ONCE: usize = 1 << 14;
+
 pub(crate) struct Npz {
     leaves: Vec<Leaf>,
-    members: Vec<Member>,
-    /// Where the members end and the directory starts.
-    end: u64,
+    /// Where each leaf's bytes lie. A member's header starts where the bytes before it end.
+    data: Vec<Range<u64>>,
 }
 
+/// What a leaf's headers are made from. It is made when needed, as a tree can have millions.
 struct Member {
     name: String,
     offset: u64,
     npy_header: Vec<u8>,
-    data_offset: u64,
     data_bytes: u64,
 }
 
-/// The runs of a member that have been written.
+/// The runs that have been written of a member that is not yet whole.
 #[derive(Default)]
 struct Written {
     checksums: BTreeMap<u64, Hasher>,
     bytes: u64,
-    crc: u32,
 }
 
 fn is_native(dtype: DType) -> bool {
@@ -58,21 +66,42 @@ impl Npz {
             leaves.push(Leaf::from_bytes(vec![notes_name.into()], DType::U8, &[json.len()], json)?);
         }
         let mut end = 0;
-        let member = |leaf: &Leaf| {
+        let place = |leaf: &Leaf| {
             let member = Member::new(leaf, end).map_err(|error| error.in_leaf(leaf.name()))?;
-            end = member.data_offset + member.data_bytes;
-            Ok(member)
+            let start = end + member.header(0).len() as u64;
+            end = start + member.data_bytes;
+            Ok(start..end)
         };
-        let members = leaves.iter().map(member).collect::<Result<_>>()?;
-        Ok(Npz { leaves, members, end })
+        let data = leaves.iter().map(place).collect::<Result<_>>()?;
+        Ok(Npz { leaves, data })
     }
 
-    /// The central directory, and the records that end the file.
-    fn directory(&self, crcs: impl Iterator<Item = u32>) -> Vec<u8> {
-        let entries = self.members.iter().zip(crcs);
-        let entries: Vec<u8> =
-            entries.flat_map(|(member, crc)| member.directory_entry(crc)).collect();
-        let (count, size) = ((self.members.len() as u64).to_le_bytes(), entries.len() as u64);
+    /// Where the first `count` members end.
+    fn end_of(&self, count: usize) -> u64 {
+        self.data[..count].last().map_or(0, |data| data.end)
+    }
+
+    fn member(&self, index: usize) -> Result<Member> {
+        Member::new(&self.leaves[index], self.end_of(index))
+    }
+
+    /// Writes the central directory, and the records that end the file.
+    fn write_directory(&self, file: &OutputFile, crcs: &[AtomicU32]) -> Result<()> {
+        let start = self.end_of(crcs.len());
+        let (mut end, mut piece) = (start, Vec::new());
+        for (index, crc) in crcs.iter().enumerate() {
+            piece.extend(self.member(index)?.directory_entry(crc.load(Ordering::Relaxed)));
+            if (index + 1).is_multiple_of(ENTRIES_AT_ONCE) {
+                file.write_at(end, &piece)?;
+                end += std::mem::take(&mut piece).len() as u64;
+            }
+        }
+        piece.extend(Npz::last_records(crcs.len(), start..end + piece.len() as u64));
+        file.write_at(end, &piece)
+    }
+
+    fn last_records(members: usize, directory: Range<u64>) -> Vec<u8> {
+        let (count, size) = ((members as u64).to_le_bytes(), directory.end - directory.start);
         let (version, one_disk) = (ZIP_VERSION.to_le_bytes(), 1u32.to_le_bytes());
         let end64: [&[u8]; 9] = [
             b"PK\x06\x06",
@@ -83,15 +112,14 @@ impl Npz {
             &count,
             &count,
             &size.to_le_bytes(),
-            &self.end.to_le_bytes(),
+            &directory.start.to_le_bytes(),
         ];
-        let locator: [&[u8]; 4] =
-            [b"PK\x06\x07", &[0; 4], &(self.end + size).to_le_bytes(), &one_disk];
+        let locator: [&[u8]; 4] = [b"PK\x06\x07", &[0; 4], &directory.end.to_le_bytes(), &one_disk];
         let end: [&[u8]; 4] = [b"PK\x05\x06", &[0; 4], &[0xff; 12], &[0; 2]];
-        match self.members.len() {
+        match members {
             // NumPy knows an empty archive only by this start.
             0 => [&b"PK\x05\x06"[..], &[0; 18]].concat(),
-            _ => [entries, end64.concat(), locator.concat(), end.concat()].concat(),
+            _ => [end64.concat(), locator.concat(), end.concat()].concat(),
         }
     }
 }
@@ -102,37 +130,42 @@ impl FormatWriter for Npz {
     }
 
     fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
-        let file = output.create("", self.end)?;
-        let written: Vec<Mutex<Written>> = self.members.iter().map(|_| Mutex::default()).collect();
+        let file = output.create("", self.end_of(self.leaves.len()))?;
+        let crcs: Vec<_> = self.leaves.iter().map(|_| AtomicU32::new(0)).collect();
+        let unfinished = Mutex::new(BTreeMap::<usize, Written>::new());
         let add = |index: usize, offset: u64, length: u64, run: Hasher| {
-            let member = &self.members[index];
-            let mut written = lock(&written[index]);
+            let mut unfinished = lock(&unfinished);
+            let written = unfinished.entry(index).or_default();
             written.checksums.insert(offset, run);
             written.bytes += length;
-            if written.bytes < member.data_bytes {
+            if written.bytes < self.leaves[index].bytes() {
                 return Ok(());
             }
+            let runs = unfinished.remove(&index).unwrap_or_default().checksums;
+            drop(unfinished);
+            let member = self.member(index)?;
             let mut whole = checksum(&member.npy_header);
-            std::mem::take(&mut written.checksums).values().for_each(|run| whole.combine(run));
-            written.crc = whole.finalize();
-            file.write_at(member.offset, &member.header(written.crc))
+            runs.values().for_each(|run| whole.combine(run));
+            let crc = whole.finalize();
+            crcs[index].store(crc, Ordering::Relaxed);
+            file.write_at(member.offset, &member.header(crc))
         };
-        for (index, member) in self.members.iter().enumerate() {
-            if member.data_bytes == 0 {
+        for (index, data) in self.data.iter().enumerate() {
+            if data.is_empty() {
                 add(index, 0, 0, Hasher::new())?;
             }
-            for piece in pieces_in(output.kept(""), &member.data()) {
+            for piece in pieces_in(output.kept(""), data) {
                 let (offset, length) =
-                    (piece.range.start - member.data_offset, piece.range.end - piece.range.start);
+                    (piece.range.start - data.start, piece.range.end - piece.range.start);
                 add(index, offset, length, Hasher::new_with_initial_len(piece.crc, length))?;
             }
         }
-        let missing = |index: usize| gaps_in(output.kept(""), self.members[index].data());
+        let missing = |index: usize| gaps_in(output.kept(""), self.data[index].clone());
         reader.runs_within(&self.leaves, missing, |index, offset, bytes| {
-            file.write_piece(self.members[index].data_offset + offset, bytes)?;
+            file.write_piece(self.data[index].start + offset, bytes)?;
             add(index, offset, bytes.len() as u64, checksum(bytes))
         })?;
-        file.write_at(self.end, &self.directory(written.iter().map(|written| lock(written).crc)))?;
+        self.write_directory(&file, &crcs)?;
         file.finish()
     }
 
@@ -158,12 +191,7 @@ impl Member {
         let stand_in = if array.dtype.size() == 2 { DType::U16 } else { DType::U8 };
         let npy_header =
             npy_header(if is_native(array.dtype) { array.dtype } else { stand_in }, &array.shape)?;
-        let member = Member { name, offset, npy_header, data_offset: 0, data_bytes: array.bytes() };
-        Ok(Member { data_offset: offset + member.header(0).len() as u64, ..member })
-    }
-
-    fn data(&self) -> Range<u64> {
-        self.data_offset..self.data_offset + self.data_bytes
+        Ok(Member { name, offset, npy_header, data_bytes: array.bytes() })
     }
 
     /// The fields that the local header and the directory share, and the extra field, which holds

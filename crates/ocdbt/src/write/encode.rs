@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Entry, MAX_INLINE_BYTES, Stored};
+use super::{MAX_INLINE_BYTES, Row, Stored};
 use crate::wire::{MANIFEST_MAGIC, NODE_MAGIC};
 
 /// Orbax's configuration, which TensorStore compares with the stored one.
@@ -34,20 +34,21 @@ impl Subtree {
     }
 }
 
-pub(super) fn leaf(entries: &[Entry], file: &mut Vec<u8>) -> Subtree {
+pub(super) fn leaf(entries: &[Row], file: &mut Vec<u8>) -> Subtree {
     let indirect = || {
         entries.iter().filter_map(|(_, value)| match value {
-            Stored::Indirect(path, range) => Some((&**path, range)),
+            Stored::Indirect(path, range) => Some((*path, range)),
             Stored::Inline(_) => None,
         })
     };
-    let mut paths: Vec<&str> = indirect().map(|(path, _)| path).collect();
+    let mut paths: Vec<_> = indirect().map(|(path, _)| path).collect();
     paths.sort_unstable();
     paths.dedup();
 
     let mut node = Output(vec![0]);
-    node.file_table(&paths);
-    node.strings(&entries.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>(), 0);
+    let joined: Vec<String> = paths.iter().map(|parts| parts.concat()).collect();
+    node.file_table(&joined.iter().map(String::as_str).collect::<Vec<_>>());
+    node.strings(&entries.iter().map(|(key, _)| *key).collect::<Vec<_>>(), 0);
     node.column(entries.iter().map(|(_, value)| match value {
         Stored::Inline(bytes) => bytes.len() as u64,
         Stored::Indirect(_, range) => range.end - range.start,

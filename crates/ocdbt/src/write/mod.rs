@@ -16,11 +16,9 @@
 
 mod encode;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use itertools::{Either, Itertools};
 
 use crate::{Database, Value};
 use encode::{interior, leaf, manifest};
@@ -35,17 +33,34 @@ const LATEST_VALUES: usize = 4096;
 /// The keys of a database, in any order.
 #[derive(Debug, Default)]
 pub struct Builder {
+    /// All keys and inline values. An allocation for each would take more memory than they do.
+    bytes: Vec<u8>,
     entries: Vec<Entry>,
-    /// The latest inline values. Most arrays of a large tree have the same metadata.
-    latest: HashSet<Arc<[u8]>>,
+    files: Vec<Arc<str>>,
+    /// Where the latest inline values lie. Most arrays of a large tree have the same metadata.
+    latest: HashMap<Vec<u8>, Range<u64>>,
+    /// The databases that were merged, each with its folder and a slash. They are not copied.
+    merged: Vec<(String, Database)>,
 }
 
-type Entry = (Box<[u8]>, Stored);
-
 #[derive(Debug)]
-enum Stored {
-    Inline(Arc<[u8]>),
-    Indirect(Arc<str>, Range<u64>),
+struct Entry {
+    key_start: usize,
+    key_length: u32,
+    /// Which of the builder's files holds the value, or [`INLINE`] if its own bytes do.
+    file: u32,
+    value: Range<u64>,
+}
+
+const INLINE: u32 = u32::MAX;
+
+/// A key and its value, on their way into a node.
+type Row<'a> = (&'a [u8], Stored<'a>);
+
+enum Stored<'a> {
+    Inline(&'a [u8]),
+    /// The file's path is the two parts joined.
+    Indirect([&'a str; 2], Range<u64>),
 }
 
 /// The index of a database.
@@ -74,9 +89,12 @@ impl Builder {
         if self.latest.len() == LATEST_VALUES {
             self.latest.clear();
         }
-        let value = self.latest.get(&value[..]).cloned().unwrap_or_else(|| value.into());
-        self.latest.insert(value.clone());
-        self.entries.push((key.into().into(), Stored::Inline(value)));
+        let value = self.latest.entry(value).or_insert_with_key(|value| {
+            self.bytes.extend_from_slice(value);
+            (self.bytes.len() - value.len()) as u64..self.bytes.len() as u64
+        });
+        let value = value.clone();
+        self.add(&key.into(), INLINE, value);
     }
 
     /// Adds a value that lies at `range` of the file `path`, relative to the database's folder.
@@ -86,24 +104,29 @@ impl Builder {
         path: impl Into<Arc<str>>,
         range: Range<u64>,
     ) {
-        self.entries.push((key.into().into(), Stored::Indirect(path.into(), range)));
+        /// Each of a writer's threads fills one file at a time, so a file that recurs is a recent one.
+        const RECENT: usize = 256;
+        let path = path.into();
+        let mut recent = self.files.iter().enumerate().rev().take(RECENT);
+        let known = recent.find(|(_, file)| **file == path).map(|(index, _)| index);
+        let file = known.unwrap_or_else(|| {
+            self.files.push(path);
+            self.files.len() - 1
+        });
+        self.add(&key.into(), file as u32, range);
+    }
+
+    fn add(&mut self, key: &[u8], file: u32, value: Range<u64>) {
+        let (key_start, key_length) = (self.bytes.len(), key.len() as u32);
+        self.bytes.extend_from_slice(key);
+        self.entries.push(Entry { key_start, key_length, file, value });
     }
 
     /// Adds all keys of the database in the subfolder `folder`. Its large values stay where they
     /// are. Fails if a part of it could not be read.
     pub fn merge(&mut self, folder: &str, database: &Database) -> Result<(), crate::Error> {
         database.faults().next().cloned().map_or(Ok(()), Err)?;
-        let mut moved = BTreeMap::<&str, Arc<str>>::new();
-        for (key, value) in database.entries() {
-            match value {
-                Value::Inline(bytes) => self.inline(key, bytes.to_vec()),
-                Value::Indirect { path, range } => {
-                    let path =
-                        moved.entry(path).or_insert_with(|| format!("{folder}/{path}").into());
-                    self.indirect(key, path.clone(), range.clone());
-                }
-            }
-        }
+        self.merged.push((format!("{folder}/"), database.shared()));
         Ok(())
     }
 
@@ -118,22 +141,21 @@ impl Builder {
         path: &str,
         uuid: [u8; 16],
     ) -> Result<Encoded, DuplicateKey> {
-        self.entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        if let Some(pair) = self.entries.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            return Err(DuplicateKey(String::from_utf8_lossy(&pair[0].0).into()));
-        }
-        let (mut nodes, mut leaves) = (Vec::new(), Vec::new());
-        let mut rest = &self.entries[..];
-        while !rest.is_empty() {
-            let mut bytes = 0;
-            let fits = |(key, value): &&Entry| {
-                bytes += key.len() + 16;
-                bytes += if let Stored::Inline(value) = value { value.len() } else { 0 };
-                bytes <= leaf_bytes
-            };
-            let entries;
-            (entries, rest) = rest.split_at(rest.iter().take_while(fits).count().max(1));
-            leaves.push((&entries[0].0[..], leaf(entries, &mut nodes)));
+        self.entries.sort_unstable_by_key(|entry| entry.key(&self.bytes));
+        let (mut nodes, mut leaves, mut leaf_rows) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut filled) = (self.rows().peekable(), 0);
+        while let Some(row) = rows.next() {
+            let next = rows.peek();
+            if next.is_some_and(|(key, _)| *key == row.0) {
+                return Err(DuplicateKey(String::from_utf8_lossy(row.0).into()));
+            }
+            filled += row_bytes(&row);
+            leaf_rows.push(row);
+            if next.is_none_or(|next| filled + row_bytes(next) > leaf_bytes) {
+                leaves.push((leaf_rows[0].0, leaf(&leaf_rows, &mut nodes)));
+                leaf_rows.clear();
+                filled = 0;
+            }
         }
         let root = match &leaves[..] {
             [] => None,
@@ -142,6 +164,37 @@ impl Builder {
         };
         Ok(Encoded { nodes, manifest: manifest(root, path, uuid) })
     }
+
+    /// All rows in order, once the builder's own entries are sorted.
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let own = self.entries.iter().map(|entry @ Entry { value, .. }| {
+            let stored = match entry.file {
+                INLINE => Stored::Inline(&self.bytes[value.start as usize..value.end as usize]),
+                file => Stored::Indirect(["", &self.files[file as usize]], value.clone()),
+            };
+            (entry.key(&self.bytes), stored)
+        });
+        let merged = self.merged.iter().map(|(folder, database)| {
+            Either::Right(database.entries().map(move |(key, value)| match value {
+                Value::Inline(bytes) => (key, Stored::Inline(bytes)),
+                Value::Indirect { path, range } => {
+                    (key, Stored::Indirect([folder, path], range.clone()))
+                }
+            }))
+        });
+        merged.chain([Either::Left(own)]).kmerge_by(|a, b| a.0 < b.0)
+    }
+}
+
+impl Entry {
+    fn key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.key_start..][..self.key_length as usize]
+    }
+}
+
+/// About what a row takes in a node.
+fn row_bytes((key, value): &Row) -> usize {
+    key.len() + 16 + if let Stored::Inline(value) = value { value.len() } else { 0 }
 }
 
 #[cfg(test)]
@@ -202,5 +255,26 @@ mod tests {
         builder.inline("a", vec![]);
         builder.indirect("a", "d/0", 0..1);
         assert!(builder.finish("d/index", [0; 16]).is_err());
+    }
+
+    #[test]
+    fn merged_databases_interleave_and_may_not_share_a_key() {
+        let of = |keys: &[&str]| {
+            let mut builder = Builder::new();
+            keys.iter().for_each(|key| builder.indirect(*key, "d/0", 0..1));
+            builder
+        };
+        let with_both = |mut root: Builder| {
+            root.merge("p", &reopen(of(&["a", "d"]), 20)).unwrap();
+            root.merge("q", &reopen(of(&["b", "e"]), 20)).unwrap();
+            root
+        };
+        let root = reopen(with_both(of(&["c"])), 40);
+        let paths = root.entries().map(|(_, value)| match value {
+            Value::Indirect { path, .. } => &**path,
+            Value::Inline(_) => "",
+        });
+        assert_eq!(paths.collect::<Vec<_>>(), ["p/d/0", "q/d/0", "d/0", "p/d/0", "q/d/0"]);
+        assert!(with_both(of(&["e"])).finish("d/index", [0; 16]).is_err());
     }
 }

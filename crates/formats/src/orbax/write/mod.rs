@@ -236,7 +236,7 @@ impl FormatWriter for Orbax {
                 KvStoreWriter::new(output, &tree.prefix, self.use_ocdbt.then_some(process))?;
             // As in Orbax, the first process writes the metadata of all arrays.
             if process == 0 {
-                store.put_each(&tree.arrays, ZarrArray::metadata)?;
+                store.put_metadata(&tree.arrays, ZarrArray::metadata)?;
             }
             let mut shares =
                 tree.shares(part_bytes).filter(|(part, _)| *part == process).peekable();

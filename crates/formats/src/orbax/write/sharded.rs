@@ -64,7 +64,7 @@ impl ShardedOrbax {
             let mut store = KvStoreWriter::new(output, &tree.prefix, Some(process))?;
             store.is_durable = true;
             if process == 0 {
-                store.put_each(&tree.arrays, ZarrArray::metadata)?;
+                store.put_metadata(&tree.arrays, ZarrArray::metadata)?;
                 let whole = tree.arrays.iter().filter(|array| array.shards.is_none());
                 let shares: Vec<_> = whole.map(|it| (it, it.grid.bounds.clone())).collect();
                 chunks::write(&shares, &store, reader)?;

@@ -76,7 +76,7 @@ fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Resu
         } else {
             framer.frame(&padded(tile, array), array.level)?
         };
-        store.put(array.chunk_key(&tile.region.offset_by(&share.start).start), frame)?;
+        store.put_chunk(array.chunk_key(&tile.region.offset_by(&share.start).start), frame)?;
         lock(&idle).push(framer);
         Ok(())
     })
@@ -99,7 +99,7 @@ pub(crate) fn write_shards(
         let (array, start, bytes) = &chunks[index];
         let (key, size) = (array.chunk_key(start), bytes.len());
         if size <= HELD_CHUNK_BYTES {
-            return store.put(key, framer.frame(bytes, array.level)?);
+            return store.put_chunk(key, framer.frame(bytes, array.level)?);
         }
         let mut stream = Stream::new(store.begin_value(&key, size as u64)?, size, array.level)?;
         stream.write_at(0, bytes)?;
