@@ -76,7 +76,7 @@ impl Ord for KeyRef<'_> {
             (Self::Index(_), Self::Name(_)) => Ordering::Less,
             (Self::Name(_), Self::Index(_)) => Ordering::Greater,
             (Self::Name(a), Self::Name(b)) if a == b => Ordering::Equal,
-            (Self::Name(a), Self::Name(b)) => words(a).cmp(words(b)).then_with(|| a.cmp(b)),
+            (Self::Name(a), Self::Name(b)) => natural_order(a.as_bytes(), b.as_bytes()),
         }
     }
 }
@@ -100,9 +100,16 @@ impl PartialOrd for Key {
     }
 }
 
+pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
+    // What the two have in common decides nothing, but for digits that may be part of a larger number.
+    let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let start = a[..same].iter().rposition(|it| !it.is_ascii_digit()).unwrap_or(0);
+    words(&a[start..]).cmp(words(&b[start..])).then_with(|| a.cmp(b))
+}
+
 /// The runs of digits and of other bytes in `text`, in a form that sorts numbers by value.
-fn words(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
-    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
+fn words(text: &[u8]) -> impl Iterator<Item = (bool, usize, &[u8])> {
+    text.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|run| {
         if !run[0].is_ascii_digit() {
             return (true, 0, run);
         }
@@ -114,4 +121,15 @@ fn words(text: &str) -> impl Iterator<Item = (bool, usize, &[u8])> {
 /// The name of the leaf at `path`.
 pub fn join(path: &[Key]) -> String {
     path.iter().map(Key::text).collect::<Vec<_>>().join(".")
+}
+
+#[test]
+fn skipping_what_two_names_share_does_not_change_their_order() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let mut text = || -> Vec<u8> { (0..rng.u8(..6)).map(|_| b"0012a_-"[rng.usize(..7)]).collect() };
+    for _ in 0..50_000 {
+        let shared = text();
+        let [a, b] = [text(), text()].map(|own| [&shared[..], &own].concat());
+        assert_eq!(natural_order(&a, &b), words(&a).cmp(words(&b)).then(a.cmp(&b)));
+    }
 }

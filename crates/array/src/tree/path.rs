@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::key::{Key, KeyRef, join};
+use super::key::{Key, KeyRef, join, natural_order};
 
 /// Nearly every path is its name split at the dots. A list of keys takes five times the memory of
 /// that name, so it is made only for those who ask for it.
@@ -21,6 +21,9 @@ pub struct Path {
 
 /// Says that the name does not give the keys, and so they are listed from the start.
 const LISTED: u64 = u64::MAX;
+
+/// As a set of one, since the search for a single character is made for long texts.
+const DOT: [char; 1] = ['.'];
 
 impl Path {
     /// The path of `keys`.
@@ -42,21 +45,18 @@ impl Path {
     /// The keys, one by one.
     pub fn iter(&self) -> impl Iterator<Item = KeyRef<'_>> {
         let listed = self.keys.get().filter(|_| self.indices == LISTED);
-        let split = listed.is_none().then(|| self.split_from(0));
+        let split = listed.is_none().then(|| self.split());
         listed
             .into_iter()
             .flat_map(|keys| keys.iter().map(Key::as_ref))
             .chain(split.into_iter().flatten())
     }
 
-    /// The keys from the one that starts at the byte `start` of the name.
-    fn split_from(&self, start: usize) -> impl Iterator<Item = KeyRef<'_>> {
-        let before = if self.indices == 0 { 0 } else { self.name[..start].matches('.').count() };
-        (self.name[start..].split('.').zip(before..)).map(|(text, at)| {
-            match self.indices >> at & 1 {
-                0 => KeyRef::Name(text),
-                _ => KeyRef::Index(text.parse().expect("it was made from a number")),
-            }
+    /// The keys that the name gives.
+    fn split(&self) -> impl Iterator<Item = KeyRef<'_>> {
+        self.name.split(DOT).enumerate().map(|(at, text)| match self.indices >> at & 1 {
+            0 => KeyRef::Name(text),
+            _ => KeyRef::Index(text.parse().expect("it was made from a number")),
         })
     }
 
@@ -87,13 +87,15 @@ impl Path {
         if self.indices != other.indices || self.indices == LISTED {
             return self.iter().cmp(other.iter());
         }
-        // Neighbours have most of their keys in common, and those need not be taken apart.
-        let same = self.name.bytes().zip(other.name.bytes()).take_while(|(a, b)| a == b).count();
-        let start = self.name.as_bytes()[..same]
-            .iter()
-            .rposition(|&it| it == b'.')
-            .map_or(0, |dot| dot + 1);
-        self.split_from(start).cmp(other.split_from(start))
+        // Only the key in which the names part matters, and indices sort as their digits do. If that
+        // key is the same in both, one of the paths ends with it.
+        let names = [self.name.as_bytes(), other.name.as_bytes()];
+        let same = names[0].iter().zip(names[1]).take_while(|(a, b)| a == b).count();
+        let start = names[0][..same].iter().rposition(|&it| it == b'.').map_or(0, |dot| dot + 1);
+        let [a, b] = names.map(|name| {
+            &name[start..same + name[same..].iter().take_while(|&&it| it != b'.').count()]
+        });
+        natural_order(a, b).then(names[0].len().cmp(&names[1].len()))
     }
 }
 

@@ -65,11 +65,12 @@ pub fn print(
         Ok(())
     };
     visit_rows(&mut measure, leaves, 0..leaves.len(), 0, "", depth)?;
-    let alike = leaves
-        .chunk_by(|a, b| (a.dtype(), a.shape(), a.kind()) == (b.dtype(), b.shape(), b.kind()));
+    let alike = leaves.chunk_by(look_alike);
     let arrays = alike.map(|alike| &alike[0]).filter(|leaf| leaf.dtype().is_some());
     let type_width = arrays.map(|leaf| units::describe(leaf).width()).max().unwrap_or(0).min(60);
 
+    // Leaves often look like the one before, and making this text is much of a large listing's time.
+    let mut latest: Option<(&Leaf, String)> = None;
     let mut print = |row: Row| {
         let (guides, gap) = (Styled(DIM, &row.guides), name_width.saturating_sub(width(&row)) + 2);
         if !row.is_leaf {
@@ -77,15 +78,9 @@ pub fn print(
             return writeln!(out, "{guides}{}{:gap$}{totals}", Styled(BRANCH, &row.label), "");
         }
         let (index, leaf) = (row.leaves.start, &leaves[row.leaves.start]);
-        write!(out, "{guides}{}{:gap$}", row.label, "")?;
-        let text = &units::describe(leaf);
-        match leaf.dtype() {
-            Some(_) => {
-                let size = units::bytes(leaf.bytes());
-                write!(out, "{text}{}  {size:>9}", padding(text, type_width))?;
-            }
-            None => write!(out, "{text}")?,
-        }
+        latest.take_if(|(before, _)| !look_alike(before, leaf));
+        let (_, text) = latest.get_or_insert_with(|| (leaf, type_and_size(leaf, type_width)));
+        write!(out, "{guides}{}{:gap$}{text}", row.label, "")?;
         if let Some(Some(digest)) = digests.get(index) {
             write!(out, "  {}", Styled(DIM, digest))?;
         }
@@ -96,4 +91,19 @@ pub fn print(
     };
     visit_rows(&mut print, leaves, 0..leaves.len(), 0, "", depth)?;
     writeln!(out, "{}", Styled(BOLD, Totals::of(leaves)))
+}
+
+fn type_and_size(leaf: &Leaf, type_width: usize) -> String {
+    let text = units::describe(leaf);
+    match leaf.dtype() {
+        Some(_) => {
+            format!("{text}{}  {:>9}", padding(&text, type_width), units::bytes(leaf.bytes()))
+        }
+        None => text,
+    }
+}
+
+/// Whether [`type_and_size`] says the same of both.
+fn look_alike(a: &Leaf, b: &Leaf) -> bool {
+    a.shape().is_some() && (a.dtype(), a.shape(), a.kind()) == (b.dtype(), b.shape(), b.kind())
 }
