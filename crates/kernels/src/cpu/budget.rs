@@ -11,7 +11,8 @@ use crate::{Error, Result, Reuse, plan::Plan};
 const THREAD_BYTES: usize = 16 << 20;
 /// The program itself, and the like.
 const OTHER_BYTES: usize = 24 << 20;
-/// Idle buffers worth keeping for a later run, which will want the same sizes again.
+/// Idle buffers worth keeping for a later run, which will want the same sizes again. A clip's runs
+/// are too long and too few to win back the time that so much more fresh memory takes.
 const SPARE_BYTES: usize = 256 << 20;
 
 /// Finds a schedule that fits, and tells the pool how much it may hold on to.
@@ -52,7 +53,7 @@ impl IsaTask for Fit<'_> {
         };
         let schedule = Schedule::within(plan, &methods, limit, needs)
             .map_err(|needed| Error::Memory { needed, limit })?;
-        let spare = if cache.reuse == Reuse::Nothing { 0 } else { SPARE_BYTES };
+        let spare = if cache.reuse == Reuse::Kernels { SPARE_BYTES } else { 0 };
         pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)
     }

@@ -51,8 +51,7 @@ impl Pool {
             Some((index, _)) => stock.idle.remove(index),
             None => {
                 stock.mapped += bytes;
-                stock.trim();
-                fresh(bytes)
+                stock.trim().and_then(|map| resized(map, bytes)).unwrap_or_else(|| fresh(bytes))
             }
         };
         Buffer { map: Some(map), lines, pool: Some(self.clone()) }
@@ -60,10 +59,13 @@ impl Pool {
 }
 
 impl Stock {
-    fn trim(&mut self) {
-        while self.mapped > self.allowance && !self.idle.is_empty() {
-            self.mapped -= self.idle.remove(0).len();
-        }
+    /// Gives up idle buffers until the rest is within the allowance, and returns the largest of them.
+    fn trim(&mut self) -> Option<MmapMut> {
+        let give_up = || {
+            let is_over = self.mapped > self.allowance && !self.idle.is_empty();
+            is_over.then(|| self.idle.remove(0)).inspect(|map| self.mapped -= map.len())
+        };
+        std::iter::from_fn(give_up).max_by_key(|map| map.len())
     }
 }
 
@@ -91,6 +93,19 @@ fn fresh(bytes: usize) -> MmapMut {
     #[cfg(target_os = "linux")]
     let _ = map.advise(memmap2::Advice::HugePage);
     map
+}
+
+/// The same pages as a buffer of another size, so that only what is added to them is fresh.
+#[cfg(target_os = "linux")]
+fn resized(mut map: MmapMut, bytes: usize) -> Option<MmapMut> {
+    // SAFETY: the map is anonymous, so there is no file whose end it could pass.
+    unsafe { map.remap(bytes, memmap2::RemapOptions::new().may_move(true)) }.ok().map(|()| map)
+}
+
+/// Only Linux can resize a mapping.
+#[cfg(not(target_os = "linux"))]
+fn resized(_: MmapMut, _: usize) -> Option<MmapMut> {
+    None
 }
 
 impl Deref for Buffer {
