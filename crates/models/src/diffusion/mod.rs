@@ -17,7 +17,7 @@ use self::scheduler_config::Timing;
 use crate::{
     Error, Kind, Options, Result, Settings, detect,
     error::require,
-    nets::{self, DenoiserNet, one_each},
+    nets::{self, DenoiserNet, Folded, one_each},
     runtime::{Runtime, check_finite},
     settings::Values,
 };
@@ -54,7 +54,7 @@ impl Denoiser {
             Default::default()
         };
         let settings = scheduled.overridden_by(&settings);
-        Ok(Self { timing, ..Self::new(kind, net, settings, leaves, options)? })
+        Ok(Self { timing, ..Self::new(kind, net, settings, Folded(leaves), options)? })
     }
 
     pub(crate) fn new(

@@ -2,7 +2,7 @@
 
 use splashdown_kernels::{Activation::Silu, Value, Window};
 
-use super::layers::Scope;
+use super::{folded, layers::Scope};
 
 /// More levels than any real model has. Each one doubles the scale between pixels and the deepest
 /// level, so this limit keeps that number from overflowing.
@@ -19,12 +19,15 @@ pub struct Blocks {
     pub scale_shift: bool,
     /// The groups of the norm before the middle block's attention, if it has a norm.
     pub middle_groups: Option<usize>,
+    /// Whether attention with one head names its [`folded`] weights instead of the stored ones.
+    pub folds: bool,
 }
 
 impl Blocks {
     /// Blocks as the image VAE has them.
     pub fn plain(groups: usize, epsilon: f32) -> Self {
-        Self { groups, epsilon, head_width: None, scale_shift: false, middle_groups: Some(groups) }
+        let middle_groups = Some(groups);
+        Self { groups, epsilon, head_width: None, scale_shift: false, middle_groups, folds: false }
     }
 
     /// A group norm, SiLU and a 3x3 convolution, with the `names` of the norm and the convolution.
@@ -65,8 +68,12 @@ impl Blocks {
         let width = x.shape().channels;
         let project = |name, x| at.at(name).conv(x, Window::Point, width);
         let h = groups.map_or(x, |groups| at.at("group_norm").group_norm(x, groups, self.epsilon));
+        let head_width = self.head_width.filter(|&head_width| head_width < width);
+        if self.folds && head_width.is_none() {
+            return folded::attend(at, h) + x;
+        }
         let [q, k, v] = ["to_q", "to_k", "to_v"].map(|name| project(name, h));
-        let Some(head_width) = self.head_width.filter(|&head_width| head_width < width) else {
+        let Some(head_width) = head_width else {
             return project("to_out.0", q.attend(k, v)) + x;
         };
         let head = |start| {

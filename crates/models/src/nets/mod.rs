@@ -4,6 +4,7 @@
 mod blocks;
 mod denoiser;
 mod derived;
+mod folded;
 mod history;
 mod image_vae;
 mod layers;
@@ -17,6 +18,7 @@ use splashdown_checkpoint::Checkpoint;
 
 pub use self::denoiser::{DenoiserNet, one_each};
 pub use self::derived::Derived;
+pub use self::folded::Folded;
 pub use self::history::History;
 pub use self::vae::{Half, VaeNet, VaeSizes};
 use self::{image_vae::ImageVae, unet::Unet, unet2d::Unet2d, wan_vae::WanVae};

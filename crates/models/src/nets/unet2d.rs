@@ -111,8 +111,10 @@ impl Unet2d {
         if !size.is_null() && settings.put("size", as_setting).is_err() {
             return Err(config.unimplemented("sample_size", size));
         }
-        let (model, leaves) = (Self::from_config(config)?, leaves.map(flax_parameter)?);
+        let (mut model, leaves) = (Self::from_config(config)?, leaves.map(flax_parameter)?);
         leaves.check(&<dyn DenoiserNet>::weights(&model))?;
+        // The check above needed the names of the stored weights.
+        model.blocks.folds = true;
         Ok((model, leaves, settings))
     }
 
@@ -195,7 +197,7 @@ fn blocks(config: &mut Config, widths: &[usize], attention: &Attention) -> Resul
         return Err(config.unimplemented("attention_head_dim", head));
     }
     let epsilon = config.take("norm_eps", 1e-5)?;
-    Ok(Blocks { groups, epsilon, head_width, scale_shift, middle_groups })
+    Ok(Blocks { groups, epsilon, head_width, scale_shift, middle_groups, folds: false })
 }
 
 impl Attention {

@@ -1,0 +1,60 @@
+//! Attention with one head, computed with two projections instead of four.
+//!
+//! A score is `(x Q + q) . (y K + k)`. The part with `k` is the same for every key, so the softmax
+//! ignores it, and the rest is `(x Q Kᵀ + q Kᵀ) . y`. A query's weights add up to one, so the values'
+//! projection can wait until after the sum, where it joins the output's. The keys and the values are
+//! then the input itself. Multiplying the weights pays for a denoiser, which runs many times.
+
+use std::sync::Arc;
+
+use splashdown_kernels::{Result, Value, Weights, Window};
+
+use super::layers::Scope;
+
+/// The names of the two projections, beside those of the four that they are made from.
+const QUERY: &str = "to_q*to_k";
+const OUTPUT: &str = "to_v*to_out";
+
+/// What the attention at this place makes of `x`.
+pub fn attend<'g>(at: &Scope<'g>, x: Value<'g>) -> Value<'g> {
+    let project = |name, x: Value<'g>| at.at(name).conv(x, Window::Point, x.shape().channels);
+    project(OUTPUT, project(QUERY, x).attend(x, x))
+}
+
+/// A model's weights, and those that [`attend`] names.
+pub struct Folded<W>(pub W);
+
+impl<W: Weights> Weights for Folded<W> {
+    fn read(&self, name: &str) -> Result<Arc<Vec<f32>>> {
+        let split = |folded| name.split_once(&format!("{folded}."));
+        let read = |at, layer, part| self.0.read(&format!("{at}{layer}.{part}"));
+        if let Some((at, part)) = split(QUERY) {
+            let keys = transposed(&read(at, "to_k", "kernel")?);
+            let queries = read(at, "to_q", part)?;
+            return Ok(Arc::new(add_product(vec![0.0; queries.len()], &queries, &keys)));
+        }
+        let Some((at, part)) = split(OUTPUT) else { return self.0.read(name) };
+        let (values, output) = (read(at, "to_v", part)?, read(at, "to_out.0", "kernel")?);
+        let start = match part {
+            "bias" => read(at, "to_out.0", part)?.to_vec(),
+            _ => vec![0.0; values.len()],
+        };
+        Ok(Arc::new(add_product(start, &values, &output)))
+    }
+}
+
+fn transposed(square: &[f32]) -> Vec<f32> {
+    let side = square.len().isqrt();
+    (0..side).flat_map(|column| square[column..].iter().step_by(side)).copied().collect()
+}
+
+/// `sums + rows * square`.
+fn add_product(mut sums: Vec<f32>, rows: &[f32], square: &[f32]) -> Vec<f32> {
+    let side = square.len().isqrt();
+    for (sums, row) in sums.chunks_mut(side).zip(rows.chunks(side)) {
+        for (factor, terms) in row.iter().zip(square.chunks(side)) {
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+        }
+    }
+    sums
+}
