@@ -227,6 +227,11 @@ impl Plan {
         step.work.conv().map(|conv| (conv, joined(parts)))
     }
 
+    /// Whether it hands frames on to a clip's next run, as outputs beside its result.
+    pub fn has_history(&self) -> bool {
+        self.outputs.len() > 1
+    }
+
     /// Whether every step has the same pictures, and none has an effect on another.
     pub fn keeps_pictures_apart(&self) -> bool {
         self.steps.iter().all(|step| {

@@ -53,7 +53,8 @@ impl IsaTask for Fit<'_> {
         };
         let schedule = Schedule::within(plan, &methods, limit, needs)
             .map_err(|needed| Error::Memory { needed, limit })?;
-        let spare = if cache.reuse == Reuse::Kernels { SPARE_BYTES } else { 0 };
+        let keeps_spare = cache.reuse != Reuse::Nothing && !plan.has_history();
+        let spare = if keeps_spare { SPARE_BYTES } else { 0 };
         pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)
     }

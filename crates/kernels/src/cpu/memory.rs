@@ -146,3 +146,24 @@ pub fn with_scratch<const N: usize, R>(
         work(lengths.map(|length| rest.split_off_mut(..length).expect("room was made above")))
     })
 }
+
+#[test]
+fn a_pool_stays_within_its_allowance_as_it_resizes_buffers() {
+    let (pool, mut rng) = (Arc::new(Pool::default()), fastrand::Rng::with_seed(0));
+    let (most, mut held) = (1000, Vec::new());
+    // Three buffers are out at a time, each up to half as large again as was asked for.
+    let allowance = 3 * most * size_of::<Line>() * 3 / 2;
+    pool.allow(allowance);
+    for mark in 0..500 {
+        let mut buffer = pool.take(rng.usize(1..=most));
+        buffer.iter_mut().for_each(|line| line.0.fill(mark as f32));
+        held.push((mark as f32, buffer));
+        let lent: usize = held.iter().flat_map(|(_, it)| &it.map).map(|map| map.len()).sum();
+        let idle: usize = lock(&pool.0).idle.iter().map(|map| map.len()).sum();
+        assert!(lent + idle == lock(&pool.0).mapped && lent + idle <= allowance);
+        if held.len() == 3 {
+            let (mark, buffer) = held.swap_remove(rng.usize(..3));
+            assert!(buffer.iter().all(|line| line.0.iter().all(|&value| value == mark)));
+        }
+    }
+}

@@ -79,7 +79,7 @@ impl Schedule {
         limit: usize,
         needs: impl Fn(&Self) -> usize,
     ) -> Result<Self, usize> {
-        let planner = Planner { plan, methods, spills: plan.outputs.len() > 1 };
+        let planner = Planner { plan, methods, spills: plan.has_history() };
         let whole = Self::whole(plan, methods);
         let mut least = needs(&whole);
         if least <= limit {
