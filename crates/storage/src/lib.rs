@@ -24,6 +24,7 @@ pub mod network;
 pub mod parallel;
 pub mod staging;
 pub mod stop;
+pub mod text;
 pub mod versioned;
 
 pub use backend::Entry;
