@@ -3,10 +3,13 @@
 use std::{fmt, sync::Arc};
 
 use splashdown_array::Tree;
+use splashdown_formats::names::SAVE_METADATA;
 use splashdown_formats::{Origin, UnmatchedOption};
-use splashdown_storage::Location;
+use splashdown_storage::model_files::CONFIG_FILE;
+use splashdown_storage::{Audience, Location};
 
-use crate::{Error, ErrorKind, Info, Leaf, OpenOptions, Result, Sharding};
+use crate::model_config::ModelConfig;
+use crate::{Error, ErrorKind, Info, Kind, Leaf, OpenOptions, Result, Sharding};
 
 /// A list of leaves in the natural order of their paths. Cloning it is cheap.
 #[derive(Clone)]
@@ -120,13 +123,66 @@ impl Checkpoint {
 
     /// Reads a small file that lies beside the leaves, such as `config.json`; `None` if there is
     /// none. It is sought inside a single file that we wrote, in the tree's folder, and then in
-    /// each above it up to the opened location.
+    /// each above it up to the opened location. A `config.json` that describes these weights is
+    /// also found just above an Orbax tree, as `vae/config.json` is for `vae/state`.
     pub fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
         if let Some(text) = self.origin.carried.get(name) {
             return Ok(Some(text.clone().into_bytes()));
         }
         let read = |folder: &Location| folder.join_untrusted(name)?.read_if_there();
-        self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose()).transpose()
+        let found = self.origin.folders.iter().rev().find_map(|folder| read(folder).transpose());
+        if found.is_some() || name != CONFIG_FILE {
+            return found.transpose();
+        }
+        for folder in self.folders_above()? {
+            let config = match read(&folder) {
+                // The right to read a checkpoint does not include the folder above it.
+                Err(error) if error.kind() == ErrorKind::Denied || error.is_in_data() => None,
+                config => config?,
+            };
+            if let Some(config) = config {
+                let is_ours = ModelConfig::parse(&config).describes(self.leaves(), false);
+                return Ok(is_ours.then_some(config));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The folder above the opened one, if that holds an Orbax tree. Above a step's item, the run's
+    /// folder counts too.
+    pub(crate) fn folders_above(&self) -> Result<Vec<Location>> {
+        let (Some(opened), Some(tree)) =
+            (self.origin.folders.first(), self.origin.orbax_trees.first())
+        else {
+            return Ok(Vec::new());
+        };
+        let Some(parent) = opened.parent() else { return Ok(Vec::new()) };
+        let is_step = opened == tree && parent.join(SAVE_METADATA).is_file()?;
+        let run = parent.parent().filter(|_| is_step);
+        Ok([parent].into_iter().chain(run).collect())
+    }
+
+    /// Who may read all that has been read of it so far. An output must not be open to others.
+    #[doc(hidden)]
+    pub fn audience(&self) -> Audience {
+        let Origin { folders, files, .. } = &*self.origin;
+        folders.iter().chain(files).map(Location::audience).collect()
+    }
+
+    /// This checkpoint as `encode` would have written it with names, if it is a latent's `.npy`
+    /// file. Its note lies after the array, and would otherwise be lost.
+    pub(crate) fn with_latent_note(self) -> Result<Checkpoint> {
+        let ([latent], Some(note)) = (self.leaves(), &self.origin.latent_note) else {
+            return Ok(self);
+        };
+        let note = Leaf::without_data(vec!["splashdown".into()], Kind::String(note.clone()))?;
+        self.with_leaves(vec![latent.clone().with_path(vec!["latent".into()]), note])
+    }
+
+    /// The note that `encode` left after the array of a `.npy` file.
+    #[doc(hidden)]
+    pub fn latent_note(&self) -> Option<&str> {
+        self.origin.latent_note.as_deref()
     }
 
     /// What the checkpoint holds besides its leaves, as JSON with the numbers that are not finite

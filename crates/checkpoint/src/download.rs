@@ -6,8 +6,8 @@ use crate::{OpenOptions, Result};
 /// files beside it, and returns the path to open instead, with the same options.
 ///
 /// Any other location is returned as it is. The copy lies in the cache of Hugging Face's own tools,
-/// or in `$SPLASHDOWN_CACHE`, and what they have fetched is not fetched again. A second call makes
-/// no request at all, so name a commit, or delete the copy, to get a newer one. `progress` gets the
+/// or in `$SPLASHDOWN_CACHE`, and what they have fetched is not fetched again. A second call only
+/// asks whether the revision has moved on, and uses the copy if the Hub does not answer. `progress` gets the
 /// bytes done and their total, and may return `false` to stop.
 pub fn download(
     location: &str,
@@ -55,7 +55,7 @@ mod hub {
         progress: &(dyn Fn(u64, u64) -> bool + Sync),
     ) -> Result<String> {
         let cache = cache(location, options)?;
-        let path = match cache.complete_copy() {
+        let path = match cache.current_copy()? {
             Some(path) => path,
             None => {
                 let (checkpoint, unmatched) = Checkpoint::open_at(&cache.location, options)?;
@@ -74,7 +74,7 @@ mod hub {
             origin.orbax_trees.iter().map(|tree| (tree.clone(), true)).collect();
         let others =
             origin.folders.iter().cloned().chain(origin.files.iter().filter_map(Location::parent));
-        for folder in others {
+        for folder in others.chain(checkpoint.folders_above()?) {
             if !folders.iter().any(|(known, _)| *known == folder) {
                 folders.push((folder, false));
             }

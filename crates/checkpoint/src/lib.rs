@@ -40,6 +40,7 @@
 mod checkpoint;
 mod download;
 mod inspect;
+mod model_config;
 pub mod rules;
 pub mod runs;
 pub mod sharded;
@@ -59,4 +60,6 @@ pub use inspect::stats::{Histogram, Stats, stats};
 pub use inspect::verify::{Depth, Report, Verdict, verify};
 pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
 pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};
+#[doc(hidden)]
+pub use splashdown_storage::Audience;
 pub use splashdown_storage::{Error, ErrorKind, Result};

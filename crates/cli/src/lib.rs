@@ -3,10 +3,10 @@
 mod commands;
 mod ui;
 
-use std::ffi::OsString;
+use std::{ffi::OsString, io::Write};
 
 use clap::Parser;
-use splashdown_storage::network;
+use splashdown_storage::{network, redact};
 
 use crate::commands::{Cli, Outcome};
 use crate::ui::{interrupt, terminal};
@@ -16,7 +16,13 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(usage) => {
-            let _closed_pipe = usage.print();
+            // The message may quote a misplaced argument.
+            let text = usage.render().ansi().to_string();
+            let _ = if usage.use_stderr() {
+                write!(anstream::stderr(), "{}", redact::urls_in(&text))
+            } else {
+                usage.print()
+            };
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };

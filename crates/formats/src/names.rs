@@ -15,7 +15,7 @@ pub(crate) const PROCESS_PREFIX: &str = "ocdbt.process_";
 pub const ORBAX_MARK: &str = "orbax.checkpoint";
 
 /// A save's items, and when it began and ended.
-pub(crate) const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
+pub const SAVE_METADATA: &str = "_CHECKPOINT_METADATA";
 /// The metadata of a manager, in its root.
 pub(crate) const ROOT_METADATA: &str = "metadata/_ROOT_METADATA";
 /// The item that holds a step's metrics, and its one file.

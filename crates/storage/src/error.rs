@@ -2,6 +2,8 @@
 
 use std::{fmt, io, sync::Arc};
 
+use crate::redact;
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -102,7 +104,9 @@ impl Error {
     /// Names the file, unless one is named already.
     #[doc(hidden)]
     pub fn in_file(mut self, file: impl fmt::Display) -> Error {
-        Arc::make_mut(&mut self.0).file.get_or_insert_with(|| file.to_string());
+        Arc::make_mut(&mut self.0)
+            .file
+            .get_or_insert_with(|| redact::location(&file.to_string()).into());
         self
     }
 
@@ -201,9 +205,10 @@ pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Names come from files, and one with a line break could otherwise forge a line of output.
+/// Names come from files, and one with a line break could otherwise forge a line of output. All
+/// text of an error passes through here, so this is also where URLs lose their secrets.
 fn one_line(text: impl fmt::Display) -> String {
-    text.to_string().replace('\n', "\\n").replace('\r', "\\r")
+    redact::urls_in(&text.to_string()).replace('\n', "\\n").replace('\r', "\\r")
 }
 
 /// The first few of `names`, for a message.

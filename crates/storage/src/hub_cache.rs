@@ -15,9 +15,9 @@ use std::{
 use sha2::{Digest, Sha256};
 
 use crate::backend::Entry;
-use crate::backend::remote::environment::{hub_home, user_cache, variable};
+use crate::backend::remote::environment::{hub_home, is_on, variable};
 use crate::backend::remote::hub::{COMMIT_DIGITS, Hub, is_hex};
-use crate::backend::remote::{Remote, retry};
+use crate::backend::remote::{Failure, Remote, retry};
 use crate::error::{Error, ErrorKind, Result};
 use crate::location::{Blob, Location, ReadAhead, Wanted};
 use crate::parallel;
@@ -55,24 +55,37 @@ impl CachedRepository {
 
     /// The copy that an earlier download made, if all of it is still there. It makes no request.
     pub fn complete_copy(&self) -> Option<PathBuf> {
-        let in_snapshot = || {
-            let named = fs::read_to_string(self.reference());
-            let commit = named.as_deref().map_or(&*self.hub.revision, str::trim);
-            (is_hex(commit, COMMIT_DIGITS)
-                && has_all(&self.receipt(commit), &self.snapshot(commit)))
-            .then(|| self.copy_of(&self.location, commit))
-        };
-        in_snapshot().or_else(|| self.copy_by_first_release())
+        let named = fs::read_to_string(self.reference());
+        self.copy_at(named.as_deref().map_or(&*self.hub.revision, str::trim))
     }
 
-    /// The first release kept a cache of its own, which still serves those who are offline.
-    fn copy_by_first_release(&self) -> Option<PathBuf> {
-        let cache = variable("SPLASHDOWN_CACHE").map(PathBuf::from);
-        let cache = cache.or_else(|| Some(user_cache()?.join("splashdown")))?;
-        let (location, copies) = (self.location.to_string(), cache.join("hub-v1"));
-        let request = Sha256::digest(format!("{location}\n{}", self.selection));
-        has_all(&copies.join(format!(".complete/{request:x}")), &cache)
-            .then(|| copies.join(&location["hf://".len()..]))
+    /// As [`CachedRepository::complete_copy`], unless the Hub says that the revision has moved on.
+    /// If the Hub does not say, the copy serves, as it does for Hugging Face's own tools.
+    pub fn current_copy(&self) -> Result<Option<PathBuf>> {
+        let Some(copy) = self.complete_copy() else { return Ok(None) };
+        if is_on("HF_HUB_OFFLINE") {
+            return Ok(Some(copy));
+        }
+        match self.hub.commit().map_err(Failure::into_error) {
+            Ok(commit) => Ok(self.copy_at(commit).filter(|current| *current == copy)),
+            Err(error)
+                if [ErrorKind::Interrupted, ErrorKind::NoSuchKey].contains(&error.kind()) =>
+            {
+                Err(error.in_file(&self.location))
+            }
+            Err(error) => {
+                let (location, cause) = (&self.location, error.cause());
+                crate::network::say(format_args!(
+                    "{location}: {cause}; using the copy in the cache"
+                ));
+                Ok(Some(copy))
+            }
+        }
+    }
+
+    fn copy_at(&self, commit: &str) -> Option<PathBuf> {
+        (is_hex(commit, COMMIT_DIGITS) && has_all(&self.receipt(commit), &self.snapshot(commit)))
+            .then(|| self.copy_of(&self.location, commit))
     }
 
     /// Downloads those of `files` that the cache lacks, and returns the copy of the location.

@@ -12,13 +12,15 @@ use serde::de::{
 };
 
 use crate::error::{Error, Result};
+use crate::text;
 
 /// Each number that is not finite, as Python spells it and as our own JSON does.
 const NOT_FINITE: [(&str, &str); 3] = [("NaN", "nan"), ("Infinity", "inf"), ("-Infinity", "-inf")];
 
-/// Parses the `bytes` of `file`, which may have Python's bare `NaN` and `Infinity`.
+/// Parses the text file `bytes`, which may have Python's bare `NaN` and `Infinity`.
 pub fn parse_json<T: DeserializeOwned>(bytes: &[u8], file: impl fmt::Display) -> Result<T> {
-    parse_strict_json(&quote_not_finite(bytes), file)
+    let text = text::decode(bytes).map_err(|error| Error::damaged(error.cause()).in_file(&file))?;
+    parse_strict_json(&quote_not_finite(text.as_bytes()), file)
 }
 
 /// Parses the `bytes` of `file` as JSON itself is defined. The result may borrow from them.

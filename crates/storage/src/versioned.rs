@@ -16,7 +16,7 @@ pub fn to_json(fields: &impl Serialize, version: u64) -> Value {
 
 /// Reads what [`to_json`] wrote in any version up to `newest`.
 pub fn from_json<T: DeserializeOwned>(text: &[u8], newest: u64) -> Result<T> {
-    let json: Value = serde_json::from_slice(text).map_err(Error::invalid)?;
+    let json: Value = serde_json::from_str(&crate::text::decode(text)?).map_err(Error::invalid)?;
     // The version is checked first, since a later format's other fields may be anything.
     let version =
         json[FIELD].as_u64().ok_or_else(|| Error::invalid(format!("it has no `{FIELD}`")));

@@ -7,8 +7,9 @@ use splashdown_formats::names::ORBAX_MARK;
 use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
 use splashdown_mapping::Account;
 use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
-use splashdown_storage::{Blob, Folder, Location, parallel, some_of};
+use splashdown_storage::{Blob, Folder, Location, parallel, some_of, text};
 
+use crate::model_config::ModelConfig;
 use crate::rules::Reshaped;
 use crate::{Checkpoint, DType, Error, Format, Result};
 
@@ -29,8 +30,17 @@ pub(super) fn add(
     write: &mut WriteOptions,
 ) -> Result<Vec<String>> {
     let (format, is_folder) = choose_format(target.location, write)?;
-    let mut carrier = Carrier { source, target, format, is_folder, write, left: Vec::new() };
-    let outdated = carrier.add_settings(result)?;
+    let mut carrier = Carrier {
+        source,
+        target,
+        format,
+        is_folder,
+        write,
+        left: Vec::new(),
+        unknown: Vec::new(),
+        warnings: Vec::new(),
+    };
+    carrier.add_settings(result)?;
     carrier.add_metadata(&result.account)?;
     carrier.add_files(&result.account)?;
     if let Some(folder) = &result.account.tokenizer_from {
@@ -45,7 +55,13 @@ pub(super) fn add(
             some_of(&carrier.left)
         )
     });
-    Ok(outdated.into_iter().chain(no_place).collect())
+    let unknown = (!carrier.unknown.is_empty()).then(|| {
+        format!(
+            "left behind, as not known to belong to these weights: {}",
+            some_of(&carrier.unknown)
+        )
+    });
+    Ok(carrier.warnings.into_iter().chain(no_place).chain(unknown).collect())
 }
 
 struct Carrier<'a> {
@@ -56,29 +72,27 @@ struct Carrier<'a> {
     write: &'a mut WriteOptions,
     /// What the output has no place for.
     left: Vec<String>,
+    /// The files beside the source that may be anything, a secret too.
+    unknown: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Carrier<'_> {
-    /// Adds the files that say what model this is, which even a single file carries. Returns a
-    /// warning if the rules have made the source's configuration wrong.
-    fn add_settings(&mut self, result: &Reshaped) -> Result<Option<String>> {
-        let (mut files, mut outdated) = (result.account.files.clone(), None);
+    /// Adds the files that say what model this is, which even a single file carries.
+    fn add_settings(&mut self, result: &Reshaped) -> Result<()> {
+        let mut files = result.account.files.clone();
         let (names, source) = ([CONFIG_FILE, SETTINGS_FILE], self.source);
         let read = parallel::map(&names, names.len(), |name| source.read_beside(name));
         for (name, bytes) in names.into_iter().zip(read) {
-            let Some(bytes) = bytes? else { continue };
-            if files.contains_key(name) {
+            let Some(bytes) = bytes?.filter(|_| !files.contains_key(name)) else { continue };
+            if name == CONFIG_FILE && !self.keeps_config(&bytes)? {
                 continue;
             }
-            if name == CONFIG_FILE && !self.target.same_model {
-                outdated = Some(format!("{name} is not converted, as the rules change the model"));
-                continue;
-            }
-            let text = String::from_utf8(bytes);
-            files.insert(
-                name.into(),
-                text.map_err(|_| Error::invalid("it is not UTF-8").in_file(name))?,
-            );
+            let text = text::decode(&bytes).map_err(|error| error.in_file(name))?;
+            files.insert(name.into(), text.into());
+        }
+        if let Some(config) = files.get_mut(CONFIG_FILE) {
+            self.remove_credentials(CONFIG_FILE, config);
         }
         let [before, after] = [self.source, &result.checkpoint].map(commonest_float);
         if let Some((config, dtype)) =
@@ -88,7 +102,35 @@ impl Carrier<'_> {
         }
         files.append(&mut self.write.files);
         self.write.files = files;
-        Ok(outdated)
+        Ok(())
+    }
+
+    /// Whether the source's `config.json` describes the output. If not, the user is told why.
+    fn keeps_config(&mut self, bytes: &[u8]) -> Result<bool> {
+        let origin = self.source.origin();
+        let shares_folder = origin.carried.contains_key(CONFIG_FILE)
+            || origin.files.is_empty()
+            || origin.files.iter().any(|file| is_usual_weights(&file.name()));
+        if shares_folder {
+            text::decode(bytes).map_err(|error| error.in_file(CONFIG_FILE))?;
+        }
+        if !ModelConfig::parse(bytes).describes(self.source.leaves(), shares_folder) {
+            self.unknown.push(CONFIG_FILE.into());
+            return Ok(false);
+        }
+        if !self.target.same_model {
+            self.warnings
+                .push(format!("{CONFIG_FILE} is not converted, as the rules change the model"));
+        }
+        Ok(self.target.same_model)
+    }
+
+    fn remove_credentials(&mut self, name: &str, config: &mut String) {
+        if let Some((text, keys)) = ModelConfig::parse(config.as_bytes()).without_credentials() {
+            self.warnings
+                .push(format!("{name} is written without its credentials: {}", some_of(keys)));
+            *config = text;
+        }
     }
 
     /// The folder of the output, with its slash, in which the tree of the source's `item` ends up.
@@ -159,17 +201,16 @@ impl Carrier<'_> {
             |item| account.step.as_ref().map(|_| String::new()).or(self.folder_of(item));
         let trees = extras.trees.iter().map(|(item, folder)| (folder, folder_of(item)));
         for (from, to) in step.chain(trees).collect::<Vec<_>>() {
-            for (name, file) in files_beside(from)? {
-                let is_outdated = name == CONFIG_FILE && !self.target.same_model;
+            let beside = files_beside(from)?;
+            self.unknown.extend(beside.unknown);
+            for (name, file) in beside.known {
+                let is_settled = self.write.files.contains_key(&name)
+                    || self.left.contains(&name)
+                    || self.unknown.contains(&name);
                 match &to {
-                    _ if self.write.files.contains_key(&name) => {}
-                    Some(_) if is_outdated => {}
-                    Some(folder) if self.is_folder => {
-                        self.write
-                            .carried
-                            .files
-                            .insert(format!("{folder}{name}"), Blob::File(file));
-                    }
+                    _ if is_settled => {}
+                    Some(_) if name == CONFIG_FILE && !self.target.same_model => {}
+                    Some(folder) if self.is_folder => self.add_file(folder, name, file)?,
                     _ => self.left.push(name),
                 }
             }
@@ -177,9 +218,28 @@ impl Carrier<'_> {
         Ok(())
     }
 
+    fn add_file(&mut self, folder: &str, name: String, file: Location) -> Result<()> {
+        let mut content = Blob::File(file);
+        if name.ends_with(CONFIG_FILE) {
+            let bytes = content.read()?;
+            if name == CONFIG_FILE && !self.keeps_config(&bytes)? {
+                return Ok(());
+            }
+            // transformers has been known to save the Hub's token among a tokenizer's settings.
+            let mut config =
+                text::decode(&bytes).map_err(|error| error.in_file(&name))?.into_owned();
+            self.remove_credentials(&name, &mut config);
+            content = Blob::memory(config);
+        }
+        self.write.carried.files.insert(format!("{folder}{name}"), content);
+        Ok(())
+    }
+
     /// Adds the tokenizer and the generation settings of another model's folder.
     fn add_tokenizer(&mut self, folder: &Location) -> Result<()> {
-        const STARTS: [&str; 8] = [
+        const STARTS: [&str; 10] = [
+            "tokenization_",
+            "tiktoken",
             "tokenizer",
             "vocab",
             "merges",
@@ -189,12 +249,12 @@ impl Carrier<'_> {
             "chat_template",
             "generation_config",
         ];
-        let files = files_beside(&Folder::open(folder)?)?.into_iter();
+        let files = files_beside(&Folder::open(folder)?)?.known.into_iter();
         for (name, file) in
             files.filter(|(name, _)| STARTS.iter().any(|start| name.starts_with(start)))
         {
             if self.is_folder {
-                self.write.carried.files.insert(name, Blob::File(file));
+                self.add_file("", name, file)?;
             } else {
                 self.left.push(name);
             }
@@ -228,6 +288,13 @@ impl Carrier<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the file `name` is what a library calls the weights in a model's folder.
+fn is_usual_weights(name: &str) -> bool {
+    let stem = name.split(['.', '-']).next().unwrap_or_default();
+    stem == "model"
+        || ["pytorch_model", "flax_model", "tf_model"].iter().any(|it| stem.ends_with(it))
 }
 
 /// The floating-point type that most elements have.

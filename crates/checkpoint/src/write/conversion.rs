@@ -118,6 +118,7 @@ impl Conversion {
     ) -> Result<(Conversion, Checkpoint)> {
         let source = Checkpoint::open_with(location, &options.open)?;
         let mut left_out = unselected(location, &options.open, &source)?;
+        let source = source.with_latent_note()?;
         let (mut sound, mut damage) = (source.clone(), Vec::new());
         if options.open.salvage {
             let salvaged = salvage(&source, reader)?;

@@ -24,8 +24,7 @@ impl Conversion {
             origin.files.iter().chain(&origin.orbax_trees).chain(&origin.folders).next().cloned()
         };
         let openings: Vec<Location> = sources.iter().map(opening).collect::<Option<_>>()?;
-        let has_remote_source = openings.iter().any(Location::is_remote);
-        if !has_remote_source && !self.destination().contains("://") {
+        if !openings.iter().any(Location::is_remote) && !self.destination().contains("://") {
             return None;
         }
         let (mut plan, release) = (Sha256::new(), env!("CARGO_PKG_VERSION"));
@@ -42,6 +41,6 @@ impl Conversion {
         let not_finite = self.averaged.iter().flat_map(|sources| &sources.not_finite);
         let counters: Vec<Arc<AtomicU64>> = overflows.chain(not_finite).cloned().collect();
         let is_uneventful = Arc::new(move || counters.iter().all(|count| count.load(Relaxed) == 0));
-        Some(Resume { plan: format!("{:x}", plan.finalize()), has_remote_source, is_uneventful })
+        Some(Resume { plan: format!("{:x}", plan.finalize()), sources: openings, is_uneventful })
     }
 }

@@ -137,8 +137,7 @@ fn a_list_with_a_gap_becomes_a_dict() {
 fn a_step_has_its_items_and_appears_only_when_whole() {
     let (scratch, a, b) =
         (Scratch::new(), tree([counting("w", &[3])]), tree([counting("v", &[2])]));
-    let (root, options) =
-        (scratch.at("deep/run"), WriteOptions::new().file("note", "x").durable(true));
+    let (root, options) = (scratch.at("deep/run"), WriteOptions::new().file("note", "x"));
     let items = [("params", &a), ("ema", &b)];
     let stopped = save_step(&root, 5, &items, &options, &Reader::new().progress(&|_| false));
     assert_eq!(stopped.unwrap_err().kind(), ErrorKind::Interrupted);

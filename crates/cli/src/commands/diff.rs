@@ -115,6 +115,7 @@ fn as_json(diff: &Diff) -> Value {
 
 fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
     for (location, leaves) in [(&args.a, &diff.only_in_a), (&args.b, &diff.only_in_b)] {
+        let location = splashdown_storage::redact::location(location);
         if !leaves.is_empty() {
             writeln!(out, "{}", Styled(BOLD, format_args!("only in {}", Safe(location))))?;
         }

@@ -8,6 +8,7 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use indicatif::MultiProgress;
+use splashdown_storage::redact;
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
@@ -87,6 +88,8 @@ pub fn error(message: impl Display) {
 }
 
 fn say(style: Style, label: &str, message: impl Display) {
+    let message = message.to_string();
+    let message = redact::urls_in(&message);
     BARS.suspend(|| {
         let _nowhere_to_say_so = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
     });

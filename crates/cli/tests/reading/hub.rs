@@ -83,7 +83,7 @@ fn the_token_comes_from_the_login_and_a_refusal_says_what_to_do() {
 }
 
 #[test]
-fn a_model_is_downloaded_once_and_then_needs_no_network() {
+fn a_model_is_downloaded_once_and_then_only_its_revision_is_asked_for() {
     let (hub, cdn) = hub();
     let user = member_of(&hub).with("SPLASHDOWN_CACHE", "cache");
     for model in ["models/unet/checkpoint", "models/ddpm/checkpoint"] {
@@ -95,22 +95,40 @@ fn a_model_is_downloaded_once_and_then_needs_no_network() {
         assert_eq!(draw(&url), wanted);
         assert!(!hub.take_requests().is_empty() && !cdn.take_requests().is_empty());
         assert_eq!(draw(&url), wanted);
-        assert!(hub.take_requests().is_empty());
+        assert_eq!((hub.take_requests().len(), cdn.take_requests().len()), (1, 0));
     }
 }
 
+#[test]
+fn a_push_is_followed_and_a_hub_that_is_down_is_done_without() {
+    let (first, down) = (hub_at(COMMIT, None), Server::start(|_| Reply::status(503)));
+    let pushed = "9".repeat(COMMIT.len()).leak();
+    let mut user = User::new().with("SPLASHDOWN_CACHE", "cache");
+    for (hub, commit) in [(&first, COMMIT), (&hub_at(pushed, None), pushed), (&down, pushed)] {
+        user = user.with("HF_ENDPOINT", &hub.url);
+        user.run(
+            0,
+            &[&DRAW[..], &["-o", &format!("{}.npy", hub.url.replace(['/', ':'], ""))]].concat(),
+        );
+        let reference = user.file("cache/models--owner--repo/refs/main");
+        assert_eq!(fs::read_to_string(reference).unwrap(), commit);
+    }
+    user.with("HF_HUB_OFFLINE", "1").run(0, &DRAW);
+    assert_eq!(down.take_requests().len(), 1);
+}
+
 /// A Hub whose one repository holds the DDPM fixture's files, with `digest` for its weights.
-fn hub_with_digest(digest: &'static str) -> Server {
+fn hub_at(commit: &'static str, digest: Option<&'static str>) -> Server {
     Server::start(move |request| {
         let folder = "models/ddpm/checkpoint";
         let entry = |entry: std::io::Result<fs::DirEntry>| {
             let entry = entry.unwrap();
             let (name, size) = (entry.file_name(), entry.metadata().unwrap().len());
-            let lfs = (name == WEIGHTS).then(|| json!({"oid": digest}));
+            let lfs = digest.filter(|_| name == WEIGHTS).map(|digest| json!({"oid": digest}));
             json!({"type": "file", "path": name.to_str(), "size": size, "lfs": lfs})
         };
-        match request.path.split_once(COMMIT) {
-            None => revision(),
+        match request.path.split_once(commit) {
+            None => Reply::whole(json!({"sha": commit}).to_string()),
             Some((_, "")) => {
                 let entries = fs::read_dir(fixture(folder)).unwrap().map(entry);
                 Reply::whole(serde_json::Value::from_iter(entries).to_string())
@@ -122,12 +140,11 @@ fn hub_with_digest(digest: &'static str) -> Server {
 
 const WEIGHTS: &str = "diffusion_pytorch_model.safetensors";
 const OTHER_DIGEST: &str = "abababababababababababababababababababababababababababababababab";
-const DRAW: [&str; 7] =
-    ["sample", "hf://owner/repo", "--steps=1", "--count=1", "--size=8x8", "-o", "x.npy"];
+const DRAW: [&str; 5] = ["sample", "hf://owner/repo", "--steps=1", "--count=1", "--size=8x8"];
 
 #[test]
 fn a_download_that_fails_its_digest_is_not_kept() {
-    let user = member_of(&hub_with_digest(OTHER_DIGEST)).with("SPLASHDOWN_CACHE", "cache");
+    let user = member_of(&hub_at(COMMIT, Some(OTHER_DIGEST))).with("SPLASHDOWN_CACHE", "cache");
     user.run(2, &DRAW).says("does not match the Hub's SHA-256");
     let cached = user.file("cache/models--owner--repo");
     assert!(!cached.join("snapshots").join(COMMIT).join(WEIGHTS).exists());
@@ -138,7 +155,7 @@ fn a_download_that_fails_its_digest_is_not_kept() {
 #[test]
 fn weights_that_hugging_faces_tools_have_fetched_are_not_fetched_again() {
     // A download would fail this digest, so success shows that the blob was used.
-    let user = member_of(&hub_with_digest(OTHER_DIGEST));
+    let user = member_of(&hub_at(COMMIT, Some(OTHER_DIGEST)));
     let cached = user.file(".cache/huggingface/hub/models--owner--repo");
     fs::create_dir_all(cached.join("blobs")).unwrap();
     let weights = fixture(&format!("models/ddpm/checkpoint/{WEIGHTS}"));
@@ -147,24 +164,6 @@ fn weights_that_hugging_faces_tools_have_fetched_are_not_fetched_again() {
     assert_eq!(fs::read_to_string(cached.join("refs/main")).unwrap(), COMMIT);
     let link = fs::read_link(cached.join("snapshots").join(COMMIT).join(WEIGHTS)).unwrap();
     assert_eq!(link.to_str().unwrap(), format!("../../blobs/{OTHER_DIGEST}"));
-}
-
-#[test]
-fn a_copy_that_the_first_release_cached_needs_no_network() {
-    let hub = Server::start(|_| Reply::status(404));
-    let user = member_of(&hub);
-    let copies = user.file(".cache/splashdown/hub-v1");
-    for folder in ["owner/repo", ".complete"] {
-        fs::create_dir_all(copies.join(folder)).unwrap();
-    }
-    for file in fs::read_dir(fixture("models/ddpm/checkpoint")).unwrap().flatten() {
-        fs::copy(file.path(), copies.join("owner/repo").join(file.file_name())).unwrap();
-    }
-    let receipt =
-        copies.join(".complete/16fd2eeda88dec1fafdcd1d0968f4c3815f68177e83bdacc7d40040269df4b04");
-    fs::write(receipt, format!("hub-v1/owner/repo/{WEIGHTS}\n")).unwrap();
-    user.run(0, &DRAW);
-    assert!(hub.take_requests().is_empty());
 }
 
 #[test]

@@ -6,17 +6,14 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use splashdown_array::limits;
 use splashdown_storage::json::parse_json;
-use splashdown_storage::model_files::CONFIG_FILE;
+use splashdown_storage::model_files::{CONFIG_FILE, goes_with_weights, names_credential};
 use splashdown_storage::{Error, Folder, Location, Result, optional, parallel};
 
-use crate::names::{COMMIT_MARK, STRINGS, V2_FILE, V3_FILE, indexed_by};
+use crate::names::{COMMIT_MARK, MSGPACK, ORBAX_MARK, V2_FILE, V3_FILE, indexed_by};
+use crate::registry::{FORMATS, Row, ending};
 
 /// The folder in which openpi and others keep what a model needs, such as its inputs' statistics.
 pub const ASSETS: &str = "assets";
-/// The endings of a model's configuration, tokenizer, code and description. Weights in another
-/// format lie beside them too, and are no part of this checkpoint.
-const ENDINGS: &[&str] =
-    &[".json", ".txt", ".model", ".tiktoken", ".jinja", ".py", ".md", ".yaml", ".yml", ".toml"];
 /// What to try on a web server, which cannot list.
 const USUAL_FILES: &[&str] = &[
     CONFIG_FILE,
@@ -81,9 +78,18 @@ pub(crate) fn read_json_item(location: &Location) -> Result<Json> {
     Err(lost())
 }
 
-/// The files in `folder` that go with its weights, and those in its assets, by their paths in it.
-pub fn files_beside(folder: &Folder) -> Result<Vec<(String, Location)>> {
-    let mut names: Vec<&str> = folder.files().filter(|name| goes_with_weights(name)).collect();
+/// The files that lie beside the weights in a folder, by their paths in it.
+#[derive(Default)]
+pub struct FilesBeside {
+    /// Those that go with the weights, such as the tokenizer and the assets.
+    pub known: Vec<(String, Location)>,
+    /// The others, apart from hidden files and from weights in any format.
+    pub unknown: Vec<String>,
+}
+
+/// Sorts the files in `folder` and in its assets.
+pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
+    let mut names: Vec<&str> = folder.files().filter(|name| !holds_weights(name)).collect();
     if !folder.is_listed() {
         let found =
             parallel::map(USUAL_FILES, folder.location.threads(), |name| folder.has_file(name));
@@ -91,25 +97,44 @@ pub fn files_beside(folder: &Folder) -> Result<Vec<(String, Location)>> {
             names.extend(is_there?.then_some(name));
         }
     }
-    let mut files: Vec<_> =
-        names.iter().map(|&name| (name.into(), folder.location.join(name))).collect();
+    let mut files = FilesBeside::default();
+    for name in names {
+        files.add(name.into(), folder.location.join(name), goes_with_weights(name));
+    }
     if folder.has_folder(ASSETS) {
         let assets = files_below(&folder.location, ASSETS)?;
         // Without OCDBT, a leaf of that name has this folder.
         let is_array =
             |(name, _): &(String, Location)| name.ends_with(V2_FILE) || name.ends_with(V3_FILE);
         if !assets.iter().any(is_array) {
-            files.extend(assets);
+            for (path, file) in assets {
+                let is_asset = !path.contains("/.") && !names_credential(&file.name());
+                files.add(path, file, is_asset);
+            }
         }
     }
     Ok(files)
 }
 
-fn goes_with_weights(name: &str) -> bool {
-    let is_ours = [STRINGS, COMMIT_MARK, V3_FILE].contains(&name) || indexed_by(name).is_some();
-    let is_known =
-        ENDINGS.iter().any(|ending| name.ends_with(ending)) || name.starts_with("LICENSE");
-    is_known && !is_ours && !name.starts_with('.')
+impl FilesBeside {
+    fn add(&mut self, path: String, file: Location, is_known: bool) {
+        if is_known {
+            self.known.push((path, file));
+        } else if !path.starts_with('.') {
+            self.unknown.push(path);
+        }
+    }
+}
+
+/// Whether `name` is a file of this checkpoint, or of the same weights in another format.
+fn holds_weights(name: &str) -> bool {
+    let has_ending =
+        |row: &Row| row.endings.iter().chain(row.shared_endings).any(|it| *it == ending(name));
+    [COMMIT_MARK, V3_FILE, MSGPACK, ORBAX_MARK].contains(&name)
+        || name.starts_with('_')
+        || name.starts_with("manifest.")
+        || indexed_by(name).is_some()
+        || FORMATS.iter().any(has_ending)
 }
 
 /// All files in the folder `path` of `root`, by their paths in `root`.
@@ -142,7 +167,7 @@ impl Extras {
         for (item, folder) in self.step.iter().map(|step| ("", step)).chain(trees) {
             let slash = if item.is_empty() { "" } else { "/" };
             files.extend(
-                files_beside(folder)?.iter().map(|(name, _)| format!("{item}{slash}{name}")),
+                files_beside(folder)?.known.iter().map(|(name, _)| format!("{item}{slash}{name}")),
             );
         }
         serde_json::to_string(&Described { extras: self, files }).map_err(Error::invalid)

@@ -22,6 +22,8 @@ pub struct Origin {
     pub lost_items: Vec<(String, Error)>,
     /// The small files that a single file carries inside, by name.
     pub carried: BTreeMap<String, String>,
+    /// The note that `encode` left after the array of a `.npy` file.
+    pub latent_note: Option<String>,
     /// Whether a file has our notes, which means that we wrote it.
     pub has_notes: bool,
     /// Whether only one item was asked for, so that the others are not missed.

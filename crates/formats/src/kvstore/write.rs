@@ -27,16 +27,11 @@ const ALL_INLINE_CHUNKS_BYTES: usize = 8 << 20;
 /// A data file takes no more values once it has this size.
 const DATA_FILE_BYTES: u64 = 1 << 30;
 
-/// A smaller value is not worth a write to the disk of its own.
-const EARLY_SYNC_BYTES: usize = 256 << 10;
-
 pub(crate) struct KvStoreWriter<'a> {
     pub output: &'a Output,
     /// The folder that keys or data files are relative to, with a slash unless it is the root.
     prefix: String,
     index: Option<Mutex<Builder>>,
-    /// Whether the output will be synced, so that the disk should work while the threads compress.
-    pub is_durable: bool,
     /// The data files that no thread is using. Each thread takes one for itself, because threads
     /// that shared a file would wait for its lock.
     idle: Mutex<Vec<DataFile>>,
@@ -112,15 +107,7 @@ impl<'a> KvStoreWriter<'a> {
             }
         }
         let (index, (idle, small_chunks_bytes)) = (index.map(Mutex::new), Default::default());
-        Ok(KvStoreWriter {
-            output,
-            prefix,
-            index,
-            is_durable: false,
-            idle,
-            kept,
-            small_chunks_bytes,
-        })
+        Ok(KvStoreWriter { output, prefix, index, idle, kept, small_chunks_bytes })
     }
 
     /// Whether this run carries on from an earlier one.
@@ -159,9 +146,6 @@ impl<'a> KvStoreWriter<'a> {
         let start = data.length;
         data.append(value)?;
         data.note_value(&self.prefix, &key, start);
-        if self.is_durable && value.len() >= EARLY_SYNC_BYTES {
-            data.file.start_sync(start, value.len() as u64);
-        }
         lock(index).indirect(key, data.path.clone(), start..data.length);
         if data.length >= DATA_FILE_BYTES {
             return data.file.finish();

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use splashdown_array::{DType, Kind, LazyArray, Leaf, limits};
-use splashdown_storage::{Blob, Cursor, Error, Location, Result};
+use splashdown_storage::{Blob, Cursor, Error, Location, Result, text};
 
 use super::equinox;
 use crate::context::OpenContext;
@@ -14,6 +14,7 @@ use crate::pickle::{self, Pickle};
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// Starts the note that `encode` puts after a latent.
 const LATENT_NOTE: &[u8] = b"\nsplashdown ";
+const MAX_NOTE_BYTES: u64 = 4096;
 const MAX_HEADER_BYTES: usize = 1 << 16;
 
 /// What a `.npy` file holds before the C-order bytes of an array.
@@ -44,7 +45,12 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
         rest if !rest.is_empty() && MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) => {
             return equinox::open(file, context);
         }
-        rest if rest == LATENT_NOTE => {}
+        rest if rest == LATENT_NOTE => {
+            let line = input.peek(MAX_NOTE_BYTES)?;
+            let note = text::decode(&line[LATENT_NOTE.len()..]);
+            let note = note.map_err(|_| Error::damaged("the note after its array is damaged"))?;
+            context.origin.latent_note = Some(note.trim_end().into());
+        }
         _ => context.note_unread(&input, "the array"),
     }
     tree.report(context)

@@ -8,7 +8,7 @@ use std::{
 
 use splashdown_storage::parallel::lock;
 use splashdown_storage::staging::{Files, Protocol, Resume, Stage, Target, resolve_parent};
-use splashdown_storage::{Error, Location, Result};
+use splashdown_storage::{Audience, Error, Location, Result};
 
 use super::guard::{self, check_apart};
 use super::inventory;
@@ -45,8 +45,7 @@ impl Destination {
             location = Location::parse(&resolve_parent(Path::new(&name))?.to_string_lossy())?;
         }
         // By this ending, Orbax and we take the hidden folder for a save that never finished.
-        let (replace, durable) = (options.replace, options.durable);
-        let target = Target { is_folder, replace, durable, ending: UNFINISHED };
+        let target = Target { is_folder, replace: options.replace, ending: UNFINISHED };
         let beside = options.files.keys().chain(options.carried.files.keys()).cloned().collect();
         Ok(Destination { name, beside, location, target, resume: None, sources: Mutex::default() })
     }
@@ -68,15 +67,24 @@ impl Destination {
         let survey = &|| guard::old_files(self);
         let resume = self.resume.as_ref().filter(|_| in_one_process);
         let protocol = Protocol { marker, survey, data_among: inventory::data_among, resume };
-        Stage::begin(&self.name, self.target, protocol)
+        let mut stage = Stage::begin(&self.name, self.target, protocol)?;
+        stage.restrict(self.audience())?;
+        Ok(stage)
+    }
+
+    /// Who may read all that has been read of the sources so far.
+    fn audience(&self) -> Audience {
+        lock(&self.sources).iter().map(Location::audience).collect()
     }
 
     /// Adds `files` in their order, the last of which says that all is there, and publishes.
-    pub fn commit(&self, stage: Stage, files: Files) -> Result<()> {
+    pub fn commit(&self, mut stage: Stage, files: Files) -> Result<()> {
         // A local folder goes as a whole, and someone may have put files in it in the meantime.
         if !self.location.is_remote() && self.target.replace {
             guard::old_files(self)?;
         }
+        // The files of data have been met only since the start.
+        stage.restrict(self.audience())?;
         stage.commit(files)
     }
 }

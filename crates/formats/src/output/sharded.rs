@@ -37,7 +37,7 @@ impl ShardedWriter {
 
     /// Starts the output at `location`, which only one process does.
     pub fn begin(&self, location: &str, replace: bool) -> Result<ShardedStage> {
-        let options = WriteOptions::new().replace(replace).durable(true);
+        let options = WriteOptions::new().replace(replace);
         let destination = Destination::new(location, true, &options)?;
         Ok(ShardedStage { stage: destination.stage(self.0.marker(), false)?, destination })
     }

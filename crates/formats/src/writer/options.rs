@@ -14,7 +14,6 @@ pub struct WriteOptions {
     #[doc(hidden)]
     pub format: Option<Format>,
     pub(crate) replace: bool,
-    pub(crate) durable: bool,
     #[doc(hidden)]
     pub files: BTreeMap<String, String>,
     #[doc(hidden)]
@@ -78,12 +77,6 @@ impl WriteOptions {
     /// Replaces a file or a checkpoint at the destination, once the new data is on the disk.
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
-    }
-
-    /// Waits until the data is on the disk even if nothing is replaced. Set it before you remove
-    /// an older copy.
-    pub fn durable(self, durable: bool) -> Self {
-        Self { durable, ..self }
     }
 
     /// Adds a small text file that `Checkpoint::read_beside`

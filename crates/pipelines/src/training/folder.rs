@@ -78,8 +78,7 @@ impl RunFolder {
         let items: Vec<_> = items.iter().map(|(name, tree)| (*name, tree)).collect();
         let options = write::WriteOptions::new()
             .file(Settings::FILE, trainer.settings().to_json())
-            .file(RunConfig::FILE, config.to_json())
-            .durable(step > 0);
+            .file(RunConfig::FILE, config.to_json());
         if step == 0 {
             self.discard(0)?;
         }

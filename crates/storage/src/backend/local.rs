@@ -12,6 +12,7 @@ use std::{
 
 use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
+use crate::audience::Audience;
 use crate::error::{Error, ErrorKind, Result};
 use crate::parallel::lock;
 
@@ -23,6 +24,7 @@ pub(crate) struct Local {
     snapshot: Snapshot<Stamp>,
     /// The files of data that have passed [`Backend::confirm`]. From then on their stamps suffice.
     confirmed: Mutex<HashSet<String>>,
+    audience: Mutex<Audience>,
 }
 
 /// What tells one version of a file from another without reading it.
@@ -32,6 +34,7 @@ pub(crate) struct Stamp {
     modified: Option<SystemTime>,
     inode: u64,
     inode_changed: (i64, i64),
+    pub audience: Audience,
 }
 
 impl Stamp {
@@ -43,7 +46,13 @@ impl Stamp {
         };
         #[cfg(not(unix))]
         let (inode, inode_changed) = (0, (0, 0));
-        Stamp { size: file.len(), modified: file.modified().ok(), inode, inode_changed }
+        Stamp {
+            size: file.len(),
+            modified: file.modified().ok(),
+            inode,
+            inode_changed,
+            audience: Audience::of(file),
+        }
     }
 
     /// Inode numbers are left out, as they can differ between machines that share the file.
@@ -79,8 +88,17 @@ impl Read for Watched {
 
 impl Local {
     pub fn new() -> Arc<Local> {
-        let (snapshot, confirmed) = (Snapshot::new(), Mutex::default());
-        Arc::new(Local { opened: SystemTime::now(), snapshot, confirmed })
+        Arc::new(Local {
+            opened: SystemTime::now(),
+            snapshot: Snapshot::new(),
+            confirmed: Mutex::default(),
+            audience: Mutex::default(),
+        })
+    }
+
+    fn narrow_audience(&self, to: Audience) {
+        let mut audience = lock(&self.audience);
+        *audience = audience.and(to);
     }
 
     /// The file's stamp, which must be what it was before.
@@ -112,6 +130,7 @@ impl Backend for Local {
         let stamp = self.stamp(path)?;
         let mut file = File::open(path).map_err(|error| self.unreachable(path, error))?;
         self.snapshot.note_read(path);
+        self.narrow_audience(stamp.audience);
         file.seek(SeekFrom::Start(range.start.min(stamp.size)))?;
         let length = range.end.min(stamp.size).saturating_sub(range.start);
         let file = Watched { file, stamp, path: path.into() }.take(length);
@@ -132,6 +151,7 @@ impl Backend for Local {
     }
 
     fn confirm(&self, path: &str) -> Result<()> {
+        self.snapshot.note_asked(path);
         for witness in self.snapshot.witnesses(path) {
             self.stamp(&witness).map_err(|error| error.in_file(witness))?;
         }
@@ -151,6 +171,15 @@ impl Backend for Local {
         self.snapshot.describe(Stamp::describe)
     }
 
+    fn newly_read(&self) -> Vec<(String, Option<String>)> {
+        let asked = self.snapshot.take_asked().into_iter();
+        asked.map(|path| (path.clone(), self.version(&path))).collect()
+    }
+
+    fn audience(&self) -> Audience {
+        *lock(&self.audience)
+    }
+
     fn reopened(&self) -> Arc<dyn Backend> {
         Local::new()
     }
@@ -164,6 +193,7 @@ impl Backend for Local {
             let name = entry.file_name().to_string_lossy().into();
             entries.push(Entry { name, is_folder, size: None, digest: None });
         }
+        self.narrow_audience(Audience::of_path(Path::new(path)));
         Ok(Some(entries))
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod snapshot;
 
 use std::{io::BufRead, ops::Range, sync::Arc};
 
+use crate::audience::Audience;
 use crate::error::Result;
 
 /// A kind of storage. Paths are its own, with `/` between their parts, and a missing file is an
@@ -31,6 +32,17 @@ pub(crate) trait Backend: Send + Sync {
 
     /// A text that names the versions of all files that have been read, if they have any.
     fn versions(&self) -> Option<String>;
+
+    /// The files that have been read or found absent since the last call, with their versions. The
+    /// first call starts the record. An archive has none, as its own version covers its members.
+    fn newly_read(&self) -> Vec<(String, Option<String>)> {
+        Vec::new()
+    }
+
+    /// Who may read all that has been read or listed so far.
+    fn audience(&self) -> Audience {
+        Audience::Everyone
+    }
 
     /// The same storage, with nothing remembered.
     fn reopened(&self) -> Arc<dyn Backend>;

@@ -3,7 +3,11 @@
 //! No file is kept open, as a checkpoint can have more files than a process may hold. Instead, each
 //! file's version is noted when it is first met, and compared whenever it is met again.
 
-use std::{collections::HashMap, path::Path, sync::Mutex};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    sync::Mutex,
+};
 
 use crate::error::{Error, ErrorKind};
 use crate::parallel::lock;
@@ -18,11 +22,17 @@ pub(crate) struct Snapshot<V> {
     /// The first file that was read in each folder. A file that is met for the first time has no
     /// version to compare, so these tell whether its folders are still the ones that were opened.
     witnesses: Mutex<HashMap<String, String>>,
+    /// The files that have been asked for lately. It is kept only for a job that has a journal.
+    asked: Mutex<Option<HashSet<String>>>,
 }
 
 impl<V: Clone> Snapshot<V> {
     pub fn new() -> Self {
-        Snapshot { versions: Mutex::default(), witnesses: Mutex::default() }
+        Snapshot {
+            versions: Mutex::default(),
+            witnesses: Mutex::default(),
+            asked: Mutex::default(),
+        }
     }
 
     /// The version that the file had when it was first met.
@@ -43,7 +53,20 @@ impl<V: Clone> Snapshot<V> {
         (!lines.is_empty()).then(|| lines.concat())
     }
 
+    /// The files that have been asked for since the last call. The first call starts the record.
+    pub fn take_asked(&self) -> HashSet<String> {
+        lock(&self.asked).replace(HashSet::new()).unwrap_or_default()
+    }
+
+    /// Notes a file on which the result depends, be it there or not.
+    pub fn note_asked(&self, path: &str) {
+        if let Some(asked) = &mut *lock(&self.asked) {
+            asked.insert(path.into());
+        }
+    }
+
     pub fn note_read(&self, path: &str) {
+        self.note_asked(path);
         let folder = folders_above(path).next().unwrap_or_default();
         lock(&self.witnesses).entry(folder.into()).or_insert_with(|| path.into());
     }

@@ -109,6 +109,10 @@ impl Backend for Archive {
         self.file.versions()
     }
 
+    fn audience(&self) -> crate::Audience {
+        self.file.audience()
+    }
+
     fn gains_from_connections(&self, path: &str) -> bool {
         self.member(path).is_ok_and(|member| matches!(member.content, Content::Stored(_)))
             && self.file.gains_from_connections()

@@ -96,7 +96,7 @@ impl Blob {
     /// because whatever consumes the decoded bytes can fail to find some other file.
     pub fn is_absent(&self, error: &Error) -> bool {
         matches!(self, Blob::File(file) if error.kind() == ErrorKind::NotFound
-            && error.file() == Some(&file.to_string()))
+            && error.file() == Some(&crate::redact::location(&file.to_string())))
     }
 
     /// Names this blob's file in an `error` from decoding it. If the file turns out to be empty or

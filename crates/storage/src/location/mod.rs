@@ -16,6 +16,7 @@ use std::{
     sync::Arc,
 };
 
+use crate::audience::Audience;
 use crate::backend::{Backend, Writable, local::Local};
 use crate::error::{Error, ErrorKind, Result, optional};
 use crate::limits::{METADATA_BYTES, check_depth, check_metadata};
@@ -74,7 +75,7 @@ impl Location {
         Ok(self.join(name))
     }
 
-    fn at(&self, path: String) -> Location {
+    pub(crate) fn at(&self, path: String) -> Location {
         Location { backend: self.backend.clone(), path: path.into() }
     }
 
@@ -176,6 +177,11 @@ impl Location {
     /// `None` if the storage has no way to tell versions apart.
     pub fn versions(&self) -> Option<String> {
         self.backend.versions()
+    }
+
+    /// Who may read all that has been read or listed through this opening so far.
+    pub fn audience(&self) -> Audience {
+        self.backend.audience()
     }
 
     /// This place as it is now, whatever was seen of it before.

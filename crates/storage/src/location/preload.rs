@@ -61,6 +61,10 @@ impl<O: Overlay> Backend for Overlaid<O> {
         self.file.versions()
     }
 
+    fn audience(&self) -> crate::Audience {
+        self.file.audience()
+    }
+
     fn reopened(&self) -> Arc<dyn Backend> {
         self.file.backend.reopened()
     }

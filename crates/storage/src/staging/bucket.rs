@@ -32,10 +32,11 @@ pub struct Stage {
 /// Whether what lies at `root` was left by a killed job with this plan.
 pub(super) fn is_resumable(root: &Location, resume: &Resume) -> Result<bool> {
     let journal = recover::journal_of(root).and_then(|path| File::open(path).ok());
-    let past = journal.filter(|file| file.try_lock().is_ok()).map(|file| Past::read(&file));
-    match past.filter(|past| past.plan == resume.plan) {
-        Some(Past { claimed: Some((claim, ..)), .. }) => claim.is_kept(root),
-        Some(Past { claiming: Some((token, marker)), .. }) => {
+    let Some(journal) = journal.filter(|file| file.try_lock().is_ok()) else { return Ok(false) };
+    match Past::read(&journal) {
+        past if !past.is_of(resume)? => Ok(false),
+        Past { claimed: Some((claim, ..)), .. } => claim.is_kept(root),
+        Past { claiming: Some((token, marker)), .. } => {
             let is_marked =
                 |(name, bytes): &(String, Vec<u8>)| claim::holds(&root.join(name), bytes);
             Ok(Claim::Folder { token }.is_kept(root)?
@@ -77,7 +78,7 @@ impl Stage {
             return Stage::anew(location, root, target, protocol, None);
         };
         let (mut past, journal) = (journal.past(), Arc::new(journal));
-        if past.plan == resume.plan
+        if past.is_of(resume)?
             && let Some((claim, tag, old)) = past.claimed.clone()
             && claim.is_kept(root)?
         {

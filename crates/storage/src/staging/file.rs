@@ -10,6 +10,7 @@ use std::{
 use super::journal::{Event, Journal, Piece};
 use super::output::Output;
 use super::upload::Object;
+use super::write_back::WriteBack;
 use crate::error::{Error, Result};
 use crate::parallel::{self, lock};
 
@@ -22,7 +23,7 @@ pub struct OutputFile {
 
 enum Place {
     /// A file on a disk, with the name to use in messages.
-    Local(File, String),
+    Local(File, String, WriteBack),
     Remote(Box<Object>),
 }
 
@@ -67,7 +68,9 @@ impl OutputFile {
             open()
         });
         match file {
-            Ok(file) => Ok(OutputFile { place: Place::Local(file, shown), notes }),
+            Ok(file) => {
+                Ok(OutputFile { place: Place::Local(file, shown, WriteBack::default()), notes })
+            }
             Err(error) => Err(Error::from(error).in_file(shown)),
         }
     }
@@ -96,25 +99,13 @@ impl OutputFile {
     /// Writes `bytes` at `offset`. Several threads may do so at once.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.place {
-            Place::Local(file, shown) => {
-                write_all_at(file, offset, bytes).map_err(|error| Error::from(error).in_file(shown))
+            Place::Local(file, shown, write_back) => {
+                write_all_at(file, offset, bytes)
+                    .map_err(|error| Error::from(error).in_file(shown))?;
+                write_back.wrote(file, bytes.len());
+                Ok(())
             }
             Place::Remote(object) => object.write_at(offset as usize, bytes),
-        }
-    }
-
-    /// Has the disk start on the `length` bytes at `offset`, so that a later sync has less to wait
-    /// for. It is only a hint, and one that Linux alone takes.
-    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
-    pub fn start_sync(&self, offset: u64, length: u64) {
-        #[cfg(target_os = "linux")]
-        if let Place::Local(file, _) = &self.place {
-            let _only_a_hint = rustix::fs::fadvise(
-                file,
-                offset,
-                length.try_into().ok(),
-                rustix::fs::Advice::DontNeed,
-            );
         }
     }
 
@@ -131,7 +122,7 @@ impl OutputFile {
     /// Ends the file, once all of it is written.
     pub fn finish(self) -> Result<()> {
         match self.place {
-            Place::Local(file, shown) => {
+            Place::Local(file, shown, _) => {
                 close(file).map_err(|error| Error::from(error).in_file(shown))
             }
             Place::Remote(object) => object.finish(),

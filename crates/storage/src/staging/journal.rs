@@ -1,16 +1,21 @@
 //! A job's notes on what it has written, from which the same job carries on after a kill.
 //!
-//! The journal is a local file with a line of JSON for each event. It is never synced and never
-//! trusted: what it names is checked against the output before it is kept. It serves only the
-//! release that wrote it, which is a part of the plan in its first line.
+//! The journal is a local file with a line for each event: a checksum, and JSON. Each checksum
+//! covers the lines before it too, so a journal that is damaged reads as one that ends there, as
+//! after a kill. It is never synced. What it names is checked against the output and the sources
+//! before it is kept. It serves only the release that wrote it, which is a part of the plan in its
+//! first line.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::{self, File},
     io::{BufRead, BufReader, Seek, Write},
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Instant,
 };
 
@@ -18,10 +23,13 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
 use super::{Files, Roles};
+use crate::audience::Audience;
 use crate::backend::snapshot::changed;
-use crate::error::{Error, ErrorKind};
-use crate::parallel::lock;
+use crate::error::{Error, ErrorKind, Result, optional};
+use crate::location::Location;
+use crate::parallel::{self, lock};
 
+const CHECKSUM_DIGITS: usize = 8;
 /// With a local source, less than this is sooner uploaded again than explained.
 const WORTH_KEEPING_BYTES: u64 = 32 << 20;
 
@@ -30,11 +38,18 @@ const WORTH_KEEPING_BYTES: u64 = 32 << 20;
 pub struct Resume {
     /// Names the source's version, the settings and the release. Only an equal plan carries on.
     pub plan: String,
-    /// Whether the source is fetched over a network.
-    pub has_remote_source: bool,
+    /// One location from the opening of each source. The journal notes the version of every file
+    /// that is read through them, since a store with a file for each chunk has no single version.
+    pub sources: Vec<Location>,
     /// Whether nothing has come up so far that the job reports at its end, such as an overflow. From
     /// then on nothing is noted, so that a second run meets it again.
     pub is_uneventful: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Resume {
+    pub(super) fn has_remote_source(&self) -> bool {
+        self.sources.iter().any(Location::is_remote)
+    }
 }
 
 /// Bytes of a file that were written in one go.
@@ -51,6 +66,12 @@ pub struct Piece {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Event {
     Planned(String),
+    /// The pieces that follow may come from this file, which has no version if it is absent.
+    Read {
+        source: usize,
+        path: String,
+        version: Option<String>,
+    },
     /// The job is about to put its marker and its claim into a bucket.
     Claiming {
         token: String,
@@ -85,6 +106,9 @@ pub(super) enum Event {
 #[derive(Default)]
 pub(super) struct Past {
     pub plan: String,
+    /// That of the last sound line, which the next one has to cover.
+    checksum: u32,
+    read: HashSet<(usize, String, Option<String>)>,
     pub claiming: Option<(String, Files)>,
     pub claimed: Option<(Claim, Option<String>, Roles)>,
     pub files: HashMap<String, PastFile>,
@@ -107,18 +131,50 @@ pub(super) struct PastUpload {
 }
 
 impl Past {
-    /// Lines that a kill has cut off are passed over.
+    /// Lines that fail their checksum are passed over, such as one that a kill has cut off.
     pub fn read(mut file: &File) -> Past {
         let mut past = Past::default();
         let _an_empty_past_will_do = file.rewind();
-        let lines = BufReader::new(file).split(b'\n').map_while(Result::ok);
-        lines.filter_map(|line| serde_json::from_slice(&line).ok()).for_each(|it| past.add(it));
+        for line in BufReader::new(file).split(b'\n').map_while(Result::ok) {
+            let Some((stated, json)) = line.split_at_checked(CHECKSUM_DIGITS) else { continue };
+            let checksum = chain(past.checksum, json);
+            if stated == format!("{checksum:08x}").as_bytes()
+                && let Ok(event) = serde_json::from_slice(json)
+            {
+                past.checksum = checksum;
+                past.add(event);
+            }
+        }
         past
+    }
+
+    /// Whether a job with the plan of `resume` wrote this, and all that it read is unchanged.
+    pub fn is_of(&self, resume: &Resume) -> Result<bool> {
+        if self.plan != resume.plan {
+            return Ok(false);
+        }
+        let read: Vec<_> = self.read.iter().collect();
+        let threads = resume.sources.iter().map(Location::threads).max().unwrap_or(1);
+        let is_same = AtomicBool::new(true);
+        parallel::for_each(read.len(), threads, |(), index| {
+            let (source, path, version) = read[index];
+            let file = resume.sources[*source].at(path.clone());
+            // Reading a byte also ties this run to the version that it finds.
+            if is_same.load(Relaxed) && file.version().is_none() {
+                optional(file.head(1))?;
+            }
+            is_same.fetch_and(file.version() == *version, Relaxed);
+            Ok(())
+        })?;
+        Ok(is_same.into_inner())
     }
 
     fn add(&mut self, event: Event) {
         match event {
             Event::Planned(plan) => self.plan = plan,
+            Event::Read { source, path, version } => {
+                self.read.insert((source, path, version));
+            }
             Event::Claiming { token, marker } => self.claiming = Some((token, marker)),
             Event::Claimed { claim, tag, old } => self.claimed = Some((claim, tag, old)),
             Event::Begun(file) => drop(self.files.insert(file, PastFile::default())),
@@ -162,10 +218,12 @@ pub(super) struct Journal {
     path: PathBuf,
     resume: Resume,
     waiting: Mutex<Waiting>,
+    /// That of the last line.
+    checksum: Mutex<u32>,
 }
 
 struct Waiting {
-    lines: Vec<u8>,
+    lines: Vec<Vec<u8>>,
     until: Instant,
     /// The bytes of all pieces so far.
     bytes: u64,
@@ -176,17 +234,33 @@ impl Journal {
     /// without one, and merely cannot be resumed.
     pub fn open(path: &Path, resume: &Resume) -> Option<Journal> {
         let file = File::options().read(true).append(true).create(true).open(path).ok()?;
+        // It holds the values of small leaves.
+        Audience::Owner.restrict(path).ok()?;
         file.try_lock().ok()?;
         let waiting = Mutex::new(Waiting { lines: Vec::new(), until: Instant::now(), bytes: 0 });
-        Some(Journal { file, path: path.into(), resume: resume.clone(), waiting })
+        let journal = Journal {
+            file,
+            path: path.into(),
+            resume: resume.clone(),
+            waiting,
+            checksum: Mutex::new(0),
+        };
+        // This starts the record. The plan has the versions of what was read before.
+        journal.newly_read();
+        Some(journal)
     }
 
+    /// Reads the journal. The next line will follow the last sound one.
     pub fn past(&self) -> Past {
-        Past::read(&self.file)
+        let mut checksum = lock(&self.checksum);
+        let past = Past::read(&self.file);
+        *checksum = past.checksum;
+        past
     }
 
     pub fn start_anew(&self) -> Option<()> {
         self.file.set_len(0).ok()?;
+        *lock(&self.checksum) = 0;
         self.note(&Event::Planned(self.resume.plan.clone()));
         Some(())
     }
@@ -199,15 +273,13 @@ impl Journal {
     }
 
     pub fn note(&self, event: &Event) {
-        let mut line = Vec::new();
-        append(&mut line, event);
-        self.write(&line);
+        self.write(&[to_json(event)]);
     }
 
     /// Notes a piece or an inline value.
     pub fn note_data(&self, event: &Event, bytes: u64) {
         let mut waiting = lock(&self.waiting);
-        append(&mut waiting.lines, event);
+        waiting.lines.push(to_json(event));
         waiting.bytes += bytes;
         if Instant::now() >= waiting.until {
             self.flush(&mut waiting);
@@ -220,13 +292,32 @@ impl Journal {
         // That question takes longer the more leaves there are, so it gets a fixed share of the time.
         waiting.until = start + 50 * start.elapsed();
         if is_uneventful {
+            self.write(&self.newly_read());
             self.write(&waiting.lines);
         }
         waiting.lines.clear();
     }
 
-    fn write(&self, lines: &[u8]) {
-        let _a_lost_line_only_means_more_to_do_again = (&self.file).write_all(lines);
+    /// A line for each file of the sources that has been read since the last call.
+    fn newly_read(&self) -> Vec<Vec<u8>> {
+        let of_source = |(source, opening): (usize, &Location)| {
+            let files = opening.backend.newly_read().into_iter();
+            files.map(move |(path, version)| to_json(&Event::Read { source, path, version }))
+        };
+        self.resume.sources.iter().enumerate().flat_map(of_source).collect()
+    }
+
+    fn write(&self, lines: &[Vec<u8>]) {
+        let mut checksum = lock(&self.checksum);
+        let mut bytes = Vec::new();
+        for json in lines {
+            *checksum = chain(*checksum, json);
+            // The line break comes first, so that a line which was cut off does not spoil the next.
+            bytes.extend(format!("\n{:08x}", *checksum).bytes());
+            bytes.extend(json);
+        }
+        // A line that is lost only means that a later run has more to do.
+        let _ = (&self.file).write_all(&bytes);
     }
 
     /// If the output is worth keeping after `error`, returns that with the advice to run again.
@@ -236,7 +327,7 @@ impl Journal {
         let may_pass =
             matches!(error.kind(), ErrorKind::Io | ErrorKind::Interrupted | ErrorKind::Denied)
                 && error.cause() != changed().cause();
-        let least = if self.resume.has_remote_source { 1 } else { WORTH_KEEPING_BYTES };
+        let least = if self.resume.has_remote_source() { 1 } else { WORTH_KEEPING_BYTES };
         (may_pass && waiting.bytes >= least)
             .then(|| error.clone().hint("what is finished is kept, and the same command resumes"))
     }
@@ -246,10 +337,15 @@ impl Journal {
     }
 }
 
-/// The line break comes first, so that a line which was cut off does not spoil the next.
-fn append(lines: &mut Vec<u8>, event: &Event) {
-    lines.push(b'\n');
-    serde_json::to_writer(lines, event).expect("an event is plain data");
+fn to_json(event: &Event) -> Vec<u8> {
+    serde_json::to_vec(event).expect("an event is plain data")
+}
+
+/// The checksum of a line, given that of the line before it.
+fn chain(before: u32, json: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(before);
+    hasher.update(json);
+    hasher.finalize()
 }
 
 /// Those of the sorted `pieces` that lie in `range`.
@@ -266,4 +362,59 @@ pub fn gaps_in(pieces: &[Piece], range: Range<u64>) -> Vec<Range<u64>> {
     gaps.filter(|(start, end)| start < end)
         .map(|(start, end)| start - range.start..end - range.start)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resume(source: &Path) -> Resume {
+        let sources = vec![Location::parse(source.to_str().unwrap()).unwrap()];
+        Resume { plan: "plan".into(), sources, is_uneventful: Arc::new(|| true) }
+    }
+
+    fn note_inline(journal: &Journal, key: &str) {
+        journal.note_data(&Event::Inline(key.into(), key.into()), 0);
+        journal.flush(&mut lock(&journal.waiting));
+    }
+
+    #[test]
+    fn a_changed_bit_ends_the_journal_and_the_next_run_carries_on_from_there() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("journal");
+        let open = || Journal::open(&path, &resume(folder.path())).unwrap();
+        let journal = open();
+        journal.start_anew().unwrap();
+        ["a", "b", "c"].iter().for_each(|key| note_inline(&journal, key));
+        drop(journal);
+        let sound = fs::read(&path).unwrap();
+        for at in 0..sound.len() {
+            let mut damaged = sound.clone();
+            damaged[at] ^= 1;
+            fs::write(&path, damaged).unwrap();
+            let journal = open();
+            let past = journal.past();
+            let kept = &["a", "b", "c"][..past.inline.len()];
+            assert!(kept.len() < 3 && kept.iter().all(|key| past.inline[*key] == key.as_bytes()));
+            note_inline(&journal, "d");
+            assert_eq!(journal.past().inline.len(), kept.len() + 1);
+        }
+    }
+
+    #[test]
+    fn a_chunk_that_has_changed_or_appeared_makes_it_another_job() {
+        for changed in ["stored", "absent"] {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join("stored"), "1").unwrap();
+            let first = resume(folder.path());
+            let journal = Journal::open(&folder.path().join("journal"), &first).unwrap();
+            journal.start_anew().unwrap();
+            first.sources[0].join("stored").open_data(0..1).unwrap();
+            assert!(first.sources[0].join("absent").open_data(0..1).is_err());
+            note_inline(&journal, "a");
+            assert!(journal.past().is_of(&resume(folder.path())).unwrap());
+            fs::write(folder.path().join(changed), "22").unwrap();
+            assert!(!journal.past().is_of(&resume(folder.path())).unwrap());
+        }
+    }
 }

@@ -11,8 +11,12 @@ use tempfile::TempDir;
 
 use super::sweep::{JOURNAL, LOCK, NEW, OLD, hidden_prefix, inherit, sweep};
 use super::{Target, overtaken};
+use crate::audience::Audience;
 use crate::backend::local::Stamp;
 use crate::error::{Error, Result};
+use crate::parallel;
+
+const SYNC_THREADS: usize = 32;
 
 /// A local file or folder that is written under a hidden name, and takes its real one on
 /// [`Staged::commit`]. If it is dropped before that, it is removed. If its process is killed, the
@@ -25,7 +29,9 @@ pub struct Staged {
     shown: PathBuf,
     /// What is to be replaced, as it was at the start.
     old: Option<Occupant>,
-    durable: bool,
+    /// The nearest folder above the destination that existed at the start.
+    near: PathBuf,
+    audience: Audience,
     _lock: File,
     hidden: TempDir,
 }
@@ -100,8 +106,26 @@ impl Staged {
             inherit(hidden.path(), &prefix, plan);
             sweep(near, &prefix);
         }
-        let (shown, durable) = (shown.to_owned(), target.durable);
-        Ok(Staged { new, destination, shown, old, durable, _lock, hidden })
+        let replaced = old.iter().flatten().map(|(_, stamp)| stamp.audience);
+        let replaced = replaced.chain([Audience::of_path(&destination)]).collect();
+        let mut staged = Staged {
+            new,
+            near: near.to_owned(),
+            destination,
+            shown: shown.to_owned(),
+            old,
+            audience: Audience::Everyone,
+            _lock,
+            hidden,
+        };
+        staged.restrict(replaced)?;
+        Ok(staged)
+    }
+
+    /// Keeps the output from all who are not in `audience`, from now on.
+    pub fn restrict(&mut self, audience: Audience) -> Result<()> {
+        self.audience = self.audience.and(audience);
+        self.audience.restrict(self.hidden.path()).map_err(|error| self.failed(error))
     }
 
     /// Where the output lies until it is committed.
@@ -122,7 +146,8 @@ impl Staged {
         Error::from(error).in_file(self.shown.display())
     }
 
-    /// Gives the output its real name. Fails if another writer has got there first.
+    /// Waits until the output is on the disk, and gives it its real name. Fails if another writer
+    /// has got there first.
     pub fn commit(mut self) -> Result<()> {
         let Err(error) = self.publish() else { return Ok(()) };
         let (error, old) = (self.failed(error), self.hidden.path().join(OLD));
@@ -136,10 +161,14 @@ impl Staged {
     fn publish(&self) -> io::Result<()> {
         let (new, destination) = (&self.new, &self.destination);
         let parent = destination.parent().expect("it was staged in a folder above it");
-        let must_sync = self.old.is_some() || self.durable;
-        if must_sync {
-            sync_tree(new)?;
-        }
+        let mut paths = Vec::new();
+        list_tree(new.clone(), &mut paths)?;
+        // A disk commits the syncs that wait together, so many small files gain from many threads.
+        let threads = paths.len().div_ceil(2).min(SYNC_THREADS);
+        parallel::for_each(paths.len(), threads, |(), index| {
+            self.audience.restrict(&paths[index])?;
+            Ok(sync(&paths[index])?)
+        })?;
         fs::create_dir_all(parent)?;
         match (&self.old, occupant(destination)) {
             (None, _) | (_, None) => rename_to_vacant(new, destination)?,
@@ -147,10 +176,7 @@ impl Staged {
             _ if new.is_dir() => swap(new, destination, &self.hidden.path().join(OLD))?,
             _ => fs::rename(new, destination)?,
         }
-        if must_sync {
-            sync(parent)?;
-        }
-        Ok(())
+        parent.ancestors().take_while(|folder| folder.starts_with(&self.near)).try_for_each(sync)
     }
 }
 
@@ -174,11 +200,12 @@ pub fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
     Ok(resolved)
 }
 
-fn sync_tree(path: &Path) -> io::Result<()> {
+fn list_tree(path: PathBuf, paths: &mut Vec<PathBuf>) -> io::Result<()> {
     if path.is_dir() {
-        fs::read_dir(path)?.try_for_each(|entry| sync_tree(&entry?.path()))?;
+        fs::read_dir(&path)?.try_for_each(|entry| list_tree(entry?.path(), paths))?;
     }
-    sync(path)
+    paths.push(path);
+    Ok(())
 }
 
 fn sync(path: &Path) -> io::Result<()> {

@@ -18,11 +18,13 @@ mod remove;
 mod staged_file;
 mod sweep;
 mod upload;
+mod write_back;
 
 use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use crate::audience::Audience;
 use crate::error::{Error, ErrorKind, Result};
 use crate::location::Location;
 pub use claim::{is_bookkeeping, is_seen_in};
@@ -60,15 +62,13 @@ pub struct Target {
     pub is_folder: bool,
     /// Whether it may replace what is there.
     pub replace: bool,
-    /// Whether a local output is synced to the disk even if it replaces nothing.
-    pub durable: bool,
     /// Ends the name of the hidden local folder, so that other programs know it to be unfinished.
     pub ending: &'static str,
 }
 
 impl Target {
     fn file(replace: bool) -> Target {
-        Target { is_folder: false, replace, durable: false, ending: ".tmp" }
+        Target { is_folder: false, replace, ending: ".tmp" }
     }
 }
 
@@ -103,7 +103,7 @@ impl Stage {
         }
         (protocol.survey)()?;
         // From disk to disk, checking what is there would take as long as writing it again.
-        let resume = protocol.resume.filter(|resume| resume.has_remote_source);
+        let resume = protocol.resume.filter(|resume| resume.has_remote_source());
         let mut staged = Staged::begin(Path::new(name), target, resume.map(|it| &*it.plan))?;
         let root = staged.path().to_str();
         let root = root.ok_or_else(|| Error::invalid("its folder's name is not Unicode"))?.into();
@@ -112,12 +112,13 @@ impl Stage {
         if let Some(resume) = resume {
             let journal = Journal::open(&staged.journal(), resume);
             output.kept = journal.iter().map(Journal::past).next().unwrap_or_default();
-            let checked = recover::on_disk(&output.root, &mut output.kept);
-            checked.inspect_err(|_| staged.leave())?;
+            let is_same_job = output.kept.is_of(resume).inspect_err(|_| staged.leave())?;
+            if !is_same_job {
+                output.kept = Default::default();
+            }
+            recover::on_disk(&output.root, &mut output.kept).inspect_err(|_| staged.leave())?;
             match &journal {
-                Some(journal) if output.kept.plan == resume.plan => {
-                    journal.carry_on(&output.kept, name)
-                }
+                Some(journal) if is_same_job => journal.carry_on(&output.kept, name),
                 journal => drop(journal.as_ref().map(Journal::start_anew)),
             }
             output.journal = journal.map(Arc::new);
@@ -139,6 +140,14 @@ impl Stage {
                 advised.inspect(|_| staged.leave()).unwrap_or(error)
             }
             Stage::Bucket(stage) => stage.abandon(error),
+        }
+    }
+
+    /// Keeps a local output from all who are not in `audience`. A bucket has its own policy.
+    pub fn restrict(&mut self, audience: Audience) -> Result<()> {
+        match self {
+            Stage::Local(staged, _) => staged.restrict(audience),
+            Stage::Bucket(_) => Ok(()),
         }
     }
 

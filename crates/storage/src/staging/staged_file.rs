@@ -4,6 +4,8 @@ use std::{fs::File, path::Path};
 
 use super::file::{close, write_all_at};
 use super::local::Staged;
+use super::write_back::WriteBack;
+use crate::audience::Audience;
 use crate::error::{Error, Result};
 
 /// A file that is written under a hidden name and takes its real one on [`StagedFile::commit`].
@@ -12,6 +14,7 @@ use crate::error::{Error, Result};
 pub struct StagedFile {
     file: File,
     staged: Staged,
+    write_back: WriteBack,
 }
 
 impl StagedFile {
@@ -26,7 +29,16 @@ impl StagedFile {
         }
         let staged = Staged::file(destination, replace)?;
         let file = File::options().read(true).write(true).open(staged.path());
-        Ok(StagedFile { file: file.map_err(|error| staged.failed(error))?, staged })
+        Ok(StagedFile {
+            file: file.map_err(|error| staged.failed(error))?,
+            staged,
+            write_back: WriteBack::default(),
+        })
+    }
+
+    /// Keeps the file from all who are not in `audience`, from now on.
+    pub fn restrict(&mut self, audience: Audience) -> Result<()> {
+        self.staged.restrict(audience)
     }
 
     /// The file to write to.
@@ -41,10 +53,12 @@ impl StagedFile {
 
     /// Writes `bytes` at `offset`. Several threads may do so at once.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        write_all_at(&self.file, offset, bytes).map_err(|error| self.staged.failed(error))
+        write_all_at(&self.file, offset, bytes).map_err(|error| self.staged.failed(error))?;
+        self.write_back.wrote(&self.file, bytes.len());
+        Ok(())
     }
 
-    /// Gives the file its real name.
+    /// Waits until the file is on the disk, and gives it its real name.
     pub fn commit(self) -> Result<()> {
         close(self.file).map_err(|error| self.staged.failed(error))?;
         self.staged.commit()

@@ -105,7 +105,10 @@ fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) 
         })?;
     }
     if let Some(out) = page {
-        findings.extend([("names", walk.names().into()), ("location", args.run.as_str().into())]);
+        findings.extend([
+            ("names", walk.names().into()),
+            ("location", splashdown_storage::redact::location(&args.run).into()),
+        ]);
         write!(out, "]")?;
         for (key, value) in &findings {
             write!(out, r#","{key}":{}"#, page::data(value))?;

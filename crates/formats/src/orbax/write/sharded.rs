@@ -61,8 +61,7 @@ impl ShardedOrbax {
     /// Writes the database of `process` in each tree.
     pub fn write(&self, process: usize, output: &Output, reader: &Reader) -> Result<()> {
         for tree in &self.orbax.trees {
-            let mut store = KvStoreWriter::new(output, &tree.prefix, Some(process))?;
-            store.is_durable = true;
+            let store = KvStoreWriter::new(output, &tree.prefix, Some(process))?;
             if process == 0 {
                 store.put_metadata(&tree.arrays, ZarrArray::metadata)?;
                 let whole = tree.arrays.iter().filter(|array| array.shards.is_none());

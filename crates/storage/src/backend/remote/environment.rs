@@ -15,7 +15,7 @@ pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-pub(super) fn is_on(name: &str) -> bool {
+pub(crate) fn is_on(name: &str) -> bool {
     variable(name).is_some_and(|value| ["1", "true", "yes", "on"].contains(&&*value.to_lowercase()))
 }
 
@@ -37,7 +37,8 @@ pub(crate) fn hub_token() -> Option<String> {
     let file =
         || variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hub_home()?.join("token")));
     let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN"));
-    let token = token.or_else(|| fs::read_to_string(file()?).ok())?;
+    let token =
+        token.or_else(|| Some(crate::text::decode(&fs::read(file()?).ok()?).ok()?.into()))?;
     Some(token.trim().to_owned())
         .filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
 }

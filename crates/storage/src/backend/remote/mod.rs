@@ -28,8 +28,8 @@ use super::{Backend, Entry, Writable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::parallel;
 use crate::parallel::lock;
-pub(crate) use retry::retry;
-use retry::{Attempt, Failure};
+use retry::Attempt;
+pub(crate) use retry::{Failure, retry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may stay silent.
@@ -177,6 +177,7 @@ impl Backend for Remote {
         if self.service.is_immutable() {
             return Ok(());
         }
+        self.snapshot.note_asked(path);
         let witnesses = self.snapshot.witnesses(path);
         parallel::for_each(witnesses.len(), witnesses.len(), |(), index| {
             let again = retry(&*self.service, || self.get(&witnesses[index], &(0..1)));
@@ -190,6 +191,15 @@ impl Backend for Remote {
 
     fn versions(&self) -> Option<String> {
         self.snapshot.describe(String::clone)
+    }
+
+    fn newly_read(&self) -> Vec<(String, Option<String>)> {
+        // One commit names the version of every file, so none has to be noted by itself.
+        if self.service.is_immutable() {
+            return Vec::new();
+        }
+        let asked = self.snapshot.take_asked().into_iter();
+        asked.map(|path| (path.clone(), self.version(&path))).collect()
     }
 
     fn gains_from_connections(&self, _: &str) -> bool {

@@ -45,6 +45,14 @@ impl From<Error> for Failure {
 }
 
 impl Failure {
+    pub fn into_error(self) -> Error {
+        let (Failure::Final(error)
+        | Failure::Busy(error, _)
+        | Failure::Cut(error)
+        | Failure::NoSuchHost(error)) = self;
+        error
+    }
+
     /// The failure for an answer that says to come back, if this is one.
     pub fn busy(status: StatusCode, headers: &HeaderMap) -> Option<Failure> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
