@@ -40,6 +40,10 @@ class RuleOptions(TypedDict, total=False):
     """Its family, or a file of your own, if not the one that `model` or `config` has."""
     scan: bool
     """Whether the preset `maxtext` stacks the layers, as it does by default."""
+    scan_axis: Literal[0, 1] | None
+    """The `param_scan_axis` of MaxText's run, if the shapes fit both."""
+    normalized_logits: bool | None
+    """Its `normalize_embedding_logits`, if the embedding is tied."""
     lora: Location | None
     """A checkpoint of LoRA factors to merge into their weights."""
     lora_scale: float | None
@@ -99,6 +103,8 @@ class Reshaping(NamedTuple):
     scan: bool = True
     lora: str | None = None
     lora_scale: float | None = None
+    scan_axis: int | None = None
+    normalized_logits: bool | None = None
 
 
 def reshaping_in(options: RuleOptions) -> Reshaping:
@@ -121,6 +127,8 @@ def reshaping_in(options: RuleOptions) -> Reshaping:
         scan=options.get("scan", True),
         lora=None if lora is None else absolute(lora),
         lora_scale=options.get("lora_scale"),
+        scan_axis=options.get("scan_axis"),
+        normalized_logits=options.get("normalized_logits"),
     )
 
 

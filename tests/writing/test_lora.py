@@ -38,6 +38,59 @@ def test_a_peft_adapter_is_added_and_rounded_once(splashdown, tmp_path, settings
     assert load_file("peft/adapter_model.safetensors").keys() == factors.keys()
 
 
+def save_adapter(folder, module="q", factors=("lora_A.weight", "lora_B.weight"), **fields):
+    """A weight of zeros, and an adapter whose product is all ones."""
+    flat.save_file({f"model.{module}.weight": np.zeros((3, 3), np.float32)}, "base.safetensors")
+    a, b = (f"base_model.model.model.{module}.{factor}" for factor in factors)
+    folder.mkdir()
+    tensors = {a: np.ones((1, 3), np.float32), b: np.ones((3, 1), np.float32)}
+    flat.save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"lora_alpha": 1} | fields))
+
+
+MERGE = "convert", "base.safetensors", "out.safetensors", "--lora", "adapter"
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        *[("init_lora_weights", it) for it in ("pissa_niter_4", "OLoRA", "corda", "loftq")],
+        ("alora_invocation_tokens", [3]),
+        ("layer_replication", [[0, 1], [0, 1]]),
+        ("peft_type", "ADALORA"),
+        ("alpha_pattern", {"(?!k)q": 2}),
+        ("a_later_variant", True),
+    ],
+)
+def test_an_adapter_that_is_not_plain_lora_is_refused(splashdown, tmp_path, field, value):
+    save_adapter(tmp_path / "adapter", **{field: value})
+    assert field in splashdown(*MERGE, "--lora-scale", 1, status=2).stderr
+
+
+def test_the_first_alpha_pattern_that_matches_counts(splashdown, tmp_path):
+    harmless = {"init_lora_weights": "gaussian", "use_dora": False, "a_later_variant": None}
+    save_adapter(tmp_path / "adapter", alpha_pattern={"k": 3, "q": 5, "model.q": 7}, **harmless)
+    splashdown(*MERGE)
+    assert (flat.load_file("out.safetensors")["model.q.weight"] == 5).all()
+
+
+def test_factors_of_a_tied_embedding_are_refused(splashdown, tmp_path):
+    save_adapter(tmp_path / "adapter", "embed_tokens", ("lora_embedding_A", "lora_embedding_B"))
+    assert "the head too" in splashdown(*MERGE, status=2).stderr
+
+
+@pytest.mark.parametrize(("name", "change"), [("head", 0), ("head", 1), ("new_head", 0)])
+def test_a_weight_that_was_trained_beside_the_factors_is_never_dropped(splashdown, name, change):
+    base = {"layer.kernel": noise(3, 3), "head.kernel": noise(3, 2)}
+    flat.save_file(base, "base.safetensors")
+    tuned = {"layer.kernel_lora_a": noise(3, 1), "layer.kernel_lora_b": noise(1, 3)}
+    flat.save_file(tuned | {f"{name}.kernel": base["head.kernel"] + change}, "tuned.safetensors")
+    is_copy = (name, change) == ("head", 0)
+    merge = *MERGE[:-1], "tuned.safetensors", "--lora-scale", 1
+    said = splashdown(*merge, status=0 if is_copy else 2).stderr
+    assert (f"{name}.kernel" in said) != is_copy
+
+
 @pytest.mark.parametrize("kernel", ["layer.kernel", "layer.base_module.kernel"])
 def test_the_merged_kernel_does_what_the_layer_of_nnx_does(splashdown, tmp_path, kernel):
     rngs = nnx.Rngs(0)

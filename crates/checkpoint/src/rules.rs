@@ -1,6 +1,7 @@
 //! Selecting, renaming, casting and reshaping leaves, as lazy views.
 //!
-//! Applying [`Rules`] reads no data. The result is a [`Checkpoint`] like any other, with an account
+//! Applying [`Rules`] reads data only to make sure that what is dropped is a copy or padding.
+//! The result is a [`Checkpoint`] like any other, with an account
 //! of where each leaf came from and which were left out.
 //!
 //! ```
@@ -99,6 +100,23 @@ impl Rules {
     /// Whether the preset `maxtext` stacks the layers, as it does by default.
     pub fn scan(mut self, scan: bool) -> Rules {
         self.mapping.options.unscanned = !scan;
+        self
+    }
+
+    /// Tells the presets `transformers` and `peft` MaxText's `param_scan_axis`, which is 0 or 1.
+    /// They need it only if the shapes fit both.
+    pub fn scan_axis(mut self, axis: Option<usize>) -> Result<Rules> {
+        if axis.is_some_and(|axis| axis > 1) {
+            return Err(Error::invalid("the axis of scanned layers must be 0 or 1"));
+        }
+        self.mapping.options.scan_axis = axis;
+        Ok(self)
+    }
+
+    /// Tells the preset `transformers` MaxText's `normalize_embedding_logits`, for a run whose
+    /// embedding is tied.
+    pub fn normalized_logits(mut self, normalized: Option<bool>) -> Rules {
+        self.mapping.options.normalized_logits = normalized;
         self
     }
 

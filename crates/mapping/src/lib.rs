@@ -1,7 +1,8 @@
 //! Rules over leaves, and all that is known of how model families name and lay out their weights.
 //!
 //! A [`Mapping`] is a list of rules. Applied to a [`Source`], it gives lazy views of the source's
-//! leaves, and an [`Account`] of what became of each. It reads no array.
+//! leaves, and an [`Account`] of what became of each. It reads an array only
+//! to make sure that what it drops is a copy or padding.
 //!
 //! This crate is a part of splashdown and may change in any release. Programs should depend on
 //! `splashdown-checkpoint`, which re-exports what is stable.

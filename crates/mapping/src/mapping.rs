@@ -126,8 +126,9 @@ impl Mapping {
         }
         if state.options != ModelOptions::default() {
             return Err(Error::invalid(
-                "--model, --config, --family and --no-scan go with the presets transformers, \
-                 maxtext and peft, and --lora-scale with --lora or peft",
+                "--model, --config and --family go with the presets transformers, maxtext and \
+                 peft, --no-scan with maxtext, --scan-axis with transformers and peft, \
+                 --normalized-logits with transformers, and --lora-scale with --lora or peft",
             ));
         }
         state.finish()

@@ -46,6 +46,8 @@ pub struct Reshaping {
     scan: bool,
     lora: Option<String>,
     lora_scale: Option<f64>,
+    scan_axis: Option<usize>,
+    normalized_logits: Option<bool>,
 }
 
 impl Reshaping {
@@ -53,6 +55,7 @@ impl Reshaping {
         let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
         let mut rules =
             rules.family(self.family.clone()).scan(self.scan).lora_scale(self.lora_scale)?;
+        rules = rules.scan_axis(self.scan_axis)?.normalized_logits(self.normalized_logits);
         if let Some(adapter) = &self.lora {
             rules = rules.lora(&Checkpoint::open(adapter)?)?;
         }

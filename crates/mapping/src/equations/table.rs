@@ -87,7 +87,7 @@ impl Table {
         for name in fields.ignore {
             self.ignored.push(name.parse()?);
         }
-        self.groups.iter().flat_map(|it| &it.equations).try_for_each(|it| self.check_axes(it))?;
+        self.equations().try_for_each(|it| self.check_axes(it))?;
         Ok(self)
     }
 
@@ -107,6 +107,20 @@ impl Table {
         self.sizes
             .values()
             .any(|size| matches!(size, Size::Formula(it) if it.names().any(|name| name == key)))
+    }
+
+    /// Whether a size, a condition or some arithmetic depends on the setting `key`.
+    pub fn mentions(&self, key: &str) -> bool {
+        let mut conditions = self.groups.iter().filter_map(|group| group.condition.as_ref());
+        let operands = self.equations().filter_map(|equation| equation.arithmetic.as_ref());
+        self.uses_setting(key)
+            || conditions.any(|(name, _)| name == key)
+            || operands.flat_map(|(_, operand)| operand.names()).any(|name| name == key)
+    }
+
+    /// The equations of all groups.
+    pub fn equations(&self) -> impl Iterator<Item = &Equation> {
+        self.groups.iter().flat_map(|group| &group.equations)
     }
 
     fn check_not_circular<'a>(&'a self, name: &'a str, above: &mut Vec<&'a str>) -> Result<()> {

@@ -2,14 +2,11 @@
 
 use std::collections::HashMap;
 
-use regex::Regex;
-use serde_json::{Map, Value};
 use splashdown_array::Leaf;
 use splashdown_storage::{Error, Result};
 
-use crate::rules::source::{Source, object_beside};
-
-pub(crate) const PEFT_CONFIG: &str = "adapter_config.json";
+use super::peft_config::PeftConfig;
+use crate::rules::source::Source;
 
 /// How a library lays out a weight's factors.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +51,11 @@ pub(crate) fn is_factor(name: &str) -> bool {
     let ends = |(a, b, ..): &(&str, &str, _, _)| {
         [a, b].iter().any(|end| without_value(name).ends_with(**end))
     };
-    NAMINGS.iter().any(ends) && !name.contains("opt_state") && !name.contains("optimizer")
+    NAMINGS.iter().any(ends) && !is_of_optimizer(name)
+}
+
+pub(super) fn is_of_optimizer(name: &str) -> bool {
+    name.contains("opt_state") || name.contains("optimizer")
 }
 
 /// The alpha that MaxText recorded with a step.
@@ -65,7 +66,7 @@ pub(crate) fn recorded_alpha(source: &dyn Source) -> Option<f64> {
 impl Factors {
     /// All pairs in `source`. `scale` replaces any that it records.
     pub fn all(source: &dyn Source, scale: Option<f64>) -> Result<Vec<Factors>> {
-        let peft = object_beside(source, PEFT_CONFIG)?;
+        let peft = PeftConfig::beside(source)?;
         let (factors, others): (Vec<_>, Vec<_>) =
             source.leaves().iter().partition(|it| is_factor(it.name()));
         // PEFT saves only what it changed, so each of its tensors matters.
@@ -89,13 +90,11 @@ impl Factors {
             let shape = &a.array()?.shape;
             let rank = if layout == Layout::Jax { shape.last() } else { shape.first() };
             let rank = rank.map_or(1.0, |&rank| rank as f64);
-            if layout == Layout::Torch
-                && peft.as_ref().is_some_and(|it| is_set(it, "fan_in_fan_out"))
-            {
+            if layout == Layout::Torch && peft.as_ref().is_some_and(|it| it.fan_in_fan_out) {
                 layout = Layout::TorchTransposed;
             }
             let recorded =
-                peft.as_ref().map_or(alpha.map(|it| it / rank), |it| peft_scale(it, &stem, rank));
+                peft.as_ref().map_or(alpha.map(|it| it / rank), |it| it.scale(&stem, rank));
             let scale = scale.or(recorded).ok_or_else(|| {
                 Error::invalid("the adapter does not record its scale").hint(
                     "give --lora-scale: alpha over the rank, which is 1 for nnx.LoRA and for \
@@ -117,21 +116,4 @@ impl Factors {
     pub(super) fn weight_names(&self) -> Vec<String> {
         self.endings.iter().map(|ending| format!("{}{ending}", self.stem)).collect()
     }
-}
-
-fn is_set(config: &Map<String, Value>, key: &str) -> bool {
-    config.get(key).is_some_and(|value| *value == true)
-}
-
-/// The scale that PEFT gives the module `stem`.
-fn peft_scale(config: &Map<String, Value>, stem: &str, rank: f64) -> Option<f64> {
-    let names_it = |pattern: &str| {
-        Regex::new(&format!(r"(^|\.)({pattern})\.$")).is_ok_and(|regex| {
-            regex.is_match(stem.strip_prefix("base_model.model.").unwrap_or(stem))
-        })
-    };
-    let mut own = config.get("alpha_pattern").and_then(Value::as_object).into_iter().flatten();
-    let own = own.find(|(pattern, _)| names_it(pattern)).map(|(_, alpha)| alpha);
-    let alpha = own.or(config.get("lora_alpha"))?.as_f64()?;
-    Some(alpha / if is_set(config, "use_rslora") { rank.sqrt() } else { rank })
 }

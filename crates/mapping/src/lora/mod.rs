@@ -2,14 +2,20 @@
 
 mod factors;
 mod merge;
+mod peft_config;
 
 use std::{collections::HashMap, sync::Arc};
 
+use splashdown_array::Leaf;
+use splashdown_storage::model_files::CONFIG_FILE;
 use splashdown_storage::{Error, Result, some_of};
 
-use crate::rules::source::Source;
+use crate::rules::compare::same_values;
+use crate::rules::source::{Source, object_beside};
 use crate::rules::state::State;
-pub(crate) use factors::{Factors, PEFT_CONFIG, is_factor, recorded_alpha};
+use factors::is_of_optimizer;
+pub(crate) use factors::{Factors, is_factor, recorded_alpha};
+pub(crate) use peft_config::PEFT_CONFIG;
 
 /// A checkpoint of factors to merge.
 #[derive(Clone)]
@@ -49,6 +55,49 @@ pub(crate) fn refuse_factors(state: &State) -> Result<()> {
     ))
 }
 
+/// Whether a leaf of an adapter is a whole weight, and no factor, counter or moment.
+fn is_weight(leaf: &Leaf) -> bool {
+    let is_float = leaf.dtype().is_some_and(|dtype| dtype.is_float());
+    let has_axes = leaf.shape().is_some_and(|shape| !shape.is_empty());
+    // A scalar `alpha` beside the factors is their module's own scale.
+    is_float
+        && (has_axes || leaf.name().ends_with(".alpha"))
+        && !is_factor(leaf.name())
+        && !is_of_optimizer(leaf.name())
+}
+
+/// Fails unless the model's leaf at `position` is a copy of the adapter's `weight`, since merging
+/// the factors alone would lose what that has learnt.
+fn refuse_trained(weight: &Leaf, position: Option<usize>, state: &mut State) -> Result<()> {
+    if let Some(at) = position
+        && same_values(weight, &state.leaves[at].clone().settled(state)?.leaf)?
+    {
+        return Ok(());
+    }
+    let cause = "it is no LoRA factor, and the model does not have these values";
+    Err(Error::invalid(cause).in_leaf(weight.name()).hint(
+        "if the adapter holds the whole model, give it as the source too; to merge its factors \
+         alone, first convert it with --include '*lora_*'",
+    ))
+}
+
+/// Fails if `name` is an embedding that gives the logits too. PEFT adapts only its use for inputs.
+fn refuse_tied_embedding(name: &str, state: &State) -> Result<()> {
+    if !name.ends_with("embed_tokens.weight") || state.names().any(|it| it.contains("lm_head.")) {
+        return Ok(());
+    }
+    let config = object_beside(state.source(), CONFIG_FILE)?.unwrap_or_default();
+    // transformers' classes without a head have names such as `LlamaModel`.
+    let class = config.get("architectures").and_then(|classes| classes[0].as_str());
+    if class.is_some_and(|class| class.ends_with("Model"))
+        || config.get("tie_word_embeddings").is_some_and(|tied| *tied == false)
+    {
+        return Ok(());
+    }
+    let cause = "it is the head too, which its factors must not change";
+    Err(Error::unsupported(cause).in_leaf(name).hint("load the adapter with PEFT"))
+}
+
 impl Adapter {
     /// Merges the factors into their weights, with `scale` in place of any that is recorded.
     /// Returns `false`, and does nothing, if no weight is among the leaves under its present name.
@@ -64,6 +113,14 @@ impl Adapter {
         if found.iter().all(Option::is_none) {
             return Ok(false);
         }
+        let is_own_adapter = state.source().leaves().iter().any(|it| it.name() == all[0].a.name());
+        let whole_weights =
+            self.source.leaves().iter().filter(|it| !is_own_adapter && is_weight(it));
+        let whole_weights: Vec<_> =
+            whole_weights.map(|it| (it, positions.get(bare(it.name())).map(|at| at[0]))).collect();
+        for (weight, position) in whole_weights {
+            refuse_trained(weight, position, state)?;
+        }
         for (factors, found) in all.iter().zip(found) {
             let [at] = found.as_deref().unwrap_or_default()[..] else {
                 let names = found.iter().flatten().map(|&at| state.leaves[at].leaf.name());
@@ -74,6 +131,7 @@ impl Adapter {
             };
             let weight = state.leaves[at].clone();
             let name = weight.leaf.name().to_owned();
+            refuse_tied_embedding(&name, state)?;
             state.leaves[at] =
                 merge::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::DeserializeOwned};
 use splashdown_array::parse::parse_dtype;
-use splashdown_storage::{Error, Result, versioned};
+use splashdown_storage::{Error, Result, text, versioned};
 use toml::Spanned;
 
 use super::pattern::Pattern;
@@ -63,8 +63,7 @@ struct Fields {
 
 /// The content of the TOML file `name`, of any version that we know. An error gives the line.
 pub(crate) fn toml<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
-    // A byte order mark, if there is one, picks the encoding.
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text::decode(bytes).map_err(|error| error.in_file(name))?;
     let explain = |error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
         Error::invalid(error.message()).in_file(line_of(&text, offset, name))
@@ -85,7 +84,7 @@ fn line_of(text: &str, offset: usize, name: &str) -> String {
 }
 
 pub(crate) fn file(bytes: &[u8], name: &str, presets: Presets) -> Result<Vec<Rule>> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text::decode(bytes).map_err(|error| error.in_file(name))?;
     let at = |offset: usize| line_of(&text, offset, name);
     let rules = toml::<File>(bytes, name)?.rule;
     if rules.is_empty() {

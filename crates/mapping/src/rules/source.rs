@@ -27,7 +27,16 @@ pub fn object_beside(source: &dyn Source, name: &str) -> Result<Option<Map<Strin
 
 /// The JSON object in `file`, which a person may have edited.
 pub(crate) fn parse_object(bytes: &[u8], file: &str) -> Result<Map<String, Value>> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     // Python writes `-Infinity`, which is no JSON, into the configuration of a DPM-Solver.
-    parse_json(text.as_bytes(), file).map_err(|error| Error::invalid(error.cause()).in_file(file))
+    parse_json(bytes, file).map_err(|error| Error::invalid(error.cause()).in_file(file))
+}
+
+/// Whether a field turns something on, which null, `false` and an empty list or object do not.
+pub(crate) fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => false,
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        _ => true,
+    }
 }

@@ -25,6 +25,10 @@ pub struct ModelOptions {
     pub family: Option<String>,
     /// Whether MaxText's layers are to be left unstacked.
     pub unscanned: bool,
+    /// The axis of MaxText's scanned layers, for shapes that fit either.
+    pub scan_axis: Option<usize>,
+    /// Whether MaxText divided the logits of a tied embedding by the root of the width.
+    pub normalized_logits: Option<bool>,
     /// What the product of LoRA factors is multiplied by, in place of any recorded scale.
     pub lora_scale: Option<f64>,
 }

@@ -47,6 +47,12 @@ struct ModelFlags {
     /// With --preset maxtext, give each layer leaves of its own
     #[arg(long)]
     no_scan: bool,
+    /// The run's param_scan_axis, if the shapes fit both 0 and 1
+    #[arg(long, value_name = "AXIS")]
+    scan_axis: Option<usize>,
+    /// The run's normalize_embedding_logits, if its embedding is tied
+    #[arg(long, value_name = "BOOL")]
+    normalized_logits: Option<bool>,
     /// Merge the LoRA factors of this qwix, NNX, openpi or PEFT checkpoint into their weights
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<String>,
@@ -60,6 +66,7 @@ impl ModelFlags {
         let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
         let rules =
             rules.family(self.family.clone()).scan(!self.no_scan).lora_scale(self.lora_scale)?;
+        let rules = rules.scan_axis(self.scan_axis)?.normalized_logits(self.normalized_logits);
         self.lora.iter().try_fold(rules, |rules, adapter| rules.lora(&Checkpoint::open(adapter)?))
     }
 }

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use splashdown_storage::{Error, Location, Result, optional, some_of};
 
+use super::layout::EMBEDDING;
 use crate::equations::{Table, TableFields};
 use crate::rules::parse;
 
@@ -41,6 +42,9 @@ struct Fields {
     load_with: Option<String>,
     router_bias: Option<bool>,
     padded_vocabulary: Option<[usize; 2]>,
+    normalized_logits: Option<bool>,
+    #[serde(default)]
+    lookalikes: BTreeMap<String, Map<String, Value>>,
     #[serde(default)]
     identify: Map<String, Value>,
     #[serde(default)]
@@ -49,13 +53,15 @@ struct Fields {
     models: BTreeMap<String, Map<String, Value>>,
 }
 
-const OWN_FIELDS: [&str; 9] = [
+const OWN_FIELDS: [&str; 11] = [
     "version",
     "base",
     "block",
     "load_with",
     "router_bias",
     "padded_vocabulary",
+    "normalized_logits",
+    "lookalikes",
     "identify",
     "config",
     "models",
@@ -73,6 +79,10 @@ pub(super) struct Family {
     pub router_bias: bool,
     /// The vocabulary of the released models in transformers, and the one that MaxText gives them.
     pub padded_vocabulary: Option<[usize; 2]>,
+    /// MaxText's `normalize_embedding_logits`, if all of its names for these models set it.
+    pub normalized_logits: Option<bool>,
+    /// MaxText's names whose settings are not those of the released model, each with its sizes.
+    pub lookalikes: BTreeMap<String, Map<String, Value>>,
     /// The settings by which a `config.json` is known to be of this family.
     pub identify: Map<String, Value>,
     /// The settings that all of its models share. Text that starts with `=` is a formula.
@@ -141,9 +151,32 @@ impl Family {
             load_with: fields.load_with,
             router_bias: fields.router_bias.unwrap_or(base.router_bias),
             padded_vocabulary: fields.padded_vocabulary,
+            normalized_logits: fields.normalized_logits,
+            lookalikes: fields.lookalikes,
             models: models.collect(),
             ..base
         })
+    }
+
+    /// The `config.json` of MaxText's model `name`, without the sizes.
+    pub fn config_of(&self, name: &str) -> Option<Map<String, Value>> {
+        let model_type = self.identify.iter().filter(|(key, _)| *key == "model_type");
+        let all = model_type.chain(&self.config).chain(self.models.get(name)?);
+        Some(all.map(|(key, value)| (key.clone(), none_as_null(value))).collect())
+    }
+
+    /// Whether MaxText's embedding is that of transformers times a number, as Gemma's is.
+    pub fn scales_embedding(&self) -> bool {
+        self.table
+            .equations()
+            .any(|it| it.right.name.to_string() == EMBEDDING && it.arithmetic.is_some())
+    }
+
+    /// Whether the equations reorder each head of the key, for a RoPE that pairs neighbours.
+    pub fn interleaves_heads(&self) -> bool {
+        let keys = self.table.equations().map(|equation| &equation.right);
+        let mut keys = keys.filter(|side| side.name.to_string().ends_with(".key.kernel"));
+        keys.any(|side| side.dims.last().is_some_and(|axes| axes.len() > 1))
     }
 
     /// The first of the settings that identify this family in which `config` differs.
@@ -157,6 +190,11 @@ impl Family {
                 .then(|| format!("its {key} is {found}, and {} has {wanted}", self.name))
         })
     }
+}
+
+/// TOML has no null, so our files write Python's word for it.
+pub(super) fn none_as_null(value: &Value) -> Value {
+    if *value == "None" { Value::Null } else { value.clone() }
 }
 
 /// Each built-in family, with the names of MaxText's models that belong to it.

@@ -6,15 +6,18 @@ use serde_json::{Map, Value};
 use splashdown_array::{Block, DType, LazyArray};
 use splashdown_storage::{Error, Result};
 
+use crate::rules::source::is_set;
 use crate::rules::state::{State, TrackedLeaf};
 use crate::rules::while_read::WhileRead;
 
+/// The field of a `config.json` that says how the weights beside it are quantised.
+pub(super) const QUANTISATION: &str = "quantization_config";
 /// Follows a weight's name to name its scales. Despite the word, the weight is multiplied by them.
 const SCALES: &str = "_scale_inv";
 
 /// Multiplies each weight by its scales, and takes the quantisation out of `config`.
 pub(crate) fn dequantise(state: &mut State, config: &mut Map<String, Value>) -> Result<()> {
-    let Some(quantisation) = config.remove("quantization_config") else { return Ok(()) };
+    let Some(quantisation) = config.remove(QUANTISATION).filter(is_set) else { return Ok(()) };
     let block =
         serde_json::from_value::<[usize; 2]>(quantisation["weight_block_size"].clone()).ok();
     let Some(block) = block.filter(|it| quantisation["quant_method"] == "fp8" && !it.contains(&0))

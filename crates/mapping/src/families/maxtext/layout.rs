@@ -1,26 +1,24 @@
-//! The ways in which MaxText lays out any family: scanned layers, fused kernels and padding.
+//! The ways in which MaxText lays out any family: scanned layers and fused kernels.
 
 use std::collections::BTreeMap;
 
 use regex::Regex;
-use splashdown_array::{LazyArray, Region};
+use splashdown_array::Region;
 use splashdown_storage::{Error, Result};
 
-use super::{Family, Model};
+use super::Family;
 use crate::rules::state::{State, TrackedLeaf};
 
 pub(super) const EMBEDDING: &str = "token_embedder.embedding";
+pub(super) const HEAD: &str = "decoder.logits_dense.kernel";
+pub(super) const FINAL_NORM: &str = "decoder.decoder_norm.scale";
 /// Where MaxText stacks scanned layers unless it is told otherwise.
-const SCAN_AXIS: usize = 1;
+pub(super) const SCAN_AXIS: usize = 1;
 /// The Flax collection of the routers' biases, which no gradient reaches. Its layers are always
 /// stacked on axis 0.
 pub(super) const BIAS_COLLECTION: &str = "MoEBiasVar.";
 /// How the name of a router's bias ends.
 pub(super) const ROUTER_BIAS: &str = ".gate.bias";
-/// The leaves that have the vocabulary, each with its axis.
-const VOCABULARY_AXES: [(&str, usize); 2] = [(EMBEDDING, 0), ("decoder.logits_dense.kernel", 1)];
-/// Padding rounds a vocabulary up to suit a mesh. More than this means another tokenizer.
-const MAX_PADDING: usize = 2048;
 
 /// Gives each layer and each projection leaves of its own.
 pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
@@ -39,7 +37,7 @@ pub(super) fn default_scan_axis(name: &str) -> usize {
 }
 
 /// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
-fn part(
+pub(super) fn part(
     whole: &TrackedLeaf,
     axis: usize,
     start: usize,
@@ -73,10 +71,12 @@ fn unscan(state: &mut State, block: usize) -> Result<()> {
         let stack = scanned.replace(tracked.leaf.name(), "$1").into_owned();
         stacks.entry(stack).or_default().push(tracked);
     }
+    let width = state.shape(FINAL_NORM).ok().and_then(|shape| shape.first().copied());
+    let choice = state.options.scan_axis.take();
     for (stack, leaves) in stacks {
         let is_stacked = |it: &&TrackedLeaf| !it.leaf.name().contains("_remainder.");
         let stacked: Vec<_> = leaves.iter().filter(is_stacked).collect();
-        let (axis, count) = scan_axis(&stacked, default_scan_axis(&stack))?;
+        let (axis, count) = scan_axis(&stack, &stacked, width, choice)?;
         for tracked in &leaves {
             let found = scanned.captures(tracked.leaf.name()).expect("it was taken for that");
             let within: usize = found.get(3).and_then(|it| it.as_str().parse().ok()).unwrap_or(0);
@@ -105,20 +105,39 @@ fn refuse_repeats(state: &State, block: usize) -> Result<()> {
     }
 }
 
-/// The axis on which all of `leaves` have one length, and that length. No checkpoint records it.
-fn scan_axis(leaves: &[&TrackedLeaf], default: usize) -> Result<(usize, usize)> {
+/// The axis on which all `leaves` of `stack` have its layers, and their number. No checkpoint
+/// records it. Where both axes fit, the model's `width` may tell, or else the user's `choice`.
+fn scan_axis(
+    stack: &str,
+    leaves: &[&TrackedLeaf],
+    width: Option<usize>,
+    choice: Option<usize>,
+) -> Result<(usize, usize)> {
     let shapes = leaves.iter().map(|it| Ok(&it.leaf.array()?.shape)).collect::<Result<Vec<_>>>()?;
-    let Some(first) = shapes.first() else { return Ok((default, 0)) };
-    let common = |axis: usize| {
-        let count = *first.get(axis)?;
-        shapes.iter().all(|shape| shape.get(axis) == Some(&count)).then_some((axis, count))
+    let Some(first) = shapes.first() else { return Ok((SCAN_AXIS, 0)) };
+    let fits = |axis: usize| {
+        first.get(axis).is_some() && shapes.iter().all(|shape| shape.get(axis) == first.get(axis))
     };
-    let found = common(default).or_else(|| common(0));
-    let cause = "the scanned leaves do not have one number of layers on axis 0 or on axis 1";
-    let (axis, count) =
-        found.ok_or_else(|| Error::invalid(cause).in_leaf(leaves[0].leaf.name()))?;
-    splashdown_array::limits::check_leaves(count.saturating_mul(leaves.len()))?;
-    Ok((axis, count))
+    let axis = match (fits(0), fits(1)) {
+        (true, false) => 0,
+        (false, true) => 1,
+        (true, true) if stack.starts_with(BIAS_COLLECTION) => 0,
+        // A layer's norm has the layers on one axis, and the width on the other.
+        (true, true) if first[0] != first[1] && width.is_some() => {
+            usize::from(Some(first[0]) == width)
+        }
+        (true, true) => choice.ok_or_else(|| {
+            Error::invalid(format!("the layers of `{stack}` may be on axis 0 or on axis 1"))
+                .hint("give --scan-axis, the run's param_scan_axis, which is 1 by default")
+        })?,
+        (false, false) => {
+            let cause =
+                "the scanned leaves do not have one number of layers on axis 0 or on axis 1";
+            return Err(Error::invalid(cause).in_leaf(leaves[0].leaf.name()));
+        }
+    };
+    splashdown_array::limits::check_leaves(first[axis].saturating_mul(leaves.len()))?;
+    Ok((axis, first[axis]))
 }
 
 /// The reverse of [`unscan`]. Returns the names of the stacked leaves.
@@ -187,53 +206,4 @@ fn unfuse(state: &mut State) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Gives the embedding the vocabulary that transformers is to have, if the two differ by padding.
-pub(super) fn unpad(state: &mut State, model: &mut Model) -> Result<()> {
-    let Some(&rows) = state.shape(EMBEDDING)?.first() else { return Ok(()) };
-    let released =
-        model.family.padded_vocabulary.filter(|[_, padded]| *padded == rows).map(|[own, _]| own);
-    let stated = model.config.get("vocab_size").and_then(|it| it.as_u64()).map(|it| it as usize);
-    let wanted = stated.or(released).unwrap_or(rows);
-    if wanted < rows && rows - wanted <= MAX_PADDING {
-        resize_vocabulary(state, rows, wanted)?;
-    } else if released == Some(wanted) {
-        // MaxText has dropped rows that no text uses, and rows of zeros would become real tokens.
-        model.config.insert("vocab_size".into(), rows.into());
-    }
-    Ok(())
-}
-
-/// Gives the embedding the vocabulary that MaxText's own settings have for the released models.
-pub(super) fn pad(state: &mut State, family: &Family) -> Result<()> {
-    match family.padded_vocabulary {
-        Some([own, padded]) if state.shape(EMBEDDING)?.first() == Some(&own) => {
-            resize_vocabulary(state, own, padded)
-        }
-        _ => Ok(()),
-    }
-}
-
-fn resize_vocabulary(state: &mut State, from: usize, to: usize) -> Result<()> {
-    state
-        .account
-        .notes
-        .push(format!("the vocabulary goes from {from} rows to {to}, which differ in padding"));
-    state.map(|tracked| {
-        let has_it = |(name, axis): &(&str, usize)| {
-            *name == tracked.leaf.name()
-                && tracked.leaf.shape().and_then(|it| it.get(*axis)) == Some(&from)
-        };
-        let Some((_, axis)) = VOCABULARY_AXES.into_iter().find(has_it) else { return Ok(tracked) };
-        if to < from {
-            return part(&tracked, axis, 0, Some(to));
-        }
-        let array = tracked.leaf.array()?.clone();
-        let mut shape = array.shape.to_vec();
-        shape[axis] = to - from;
-        let bytes = splashdown_array::limits::array_bytes(array.dtype, &shape)? as usize;
-        let zeros = LazyArray::from_bytes(array.dtype, &shape, vec![0; bytes])?;
-        tracked.viewed(LazyArray::concat(vec![array, zeros], axis)?, format!("padded from {from}"))
-    })
 }

@@ -2,16 +2,23 @@
 //!
 //! Each family is a TOML file here, whose equations have transformers on the left and MaxText's
 //! unscanned, unfused weights on the right. `layout` undoes and redoes MaxText's other layouts,
-//! which are the same for every family.
+//! which are the same for every family. `settings` says how MaxText must be set up to compute what
+//! a `config.json` describes, and refuses one that it cannot compute.
 
 mod family;
+mod fields;
 mod fp8;
 mod layout;
 mod model;
 mod peft;
+mod rope;
+mod settings;
+mod tied;
+mod vocabulary;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use splashdown_array::{Key, commonest_float};
+use splashdown_storage::json::to_python;
 use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
 use splashdown_storage::{Error, Result, some_of};
 
@@ -24,6 +31,7 @@ use family::Family;
 pub use family::{family_file, family_models};
 use model::Model;
 pub(super) use peft::to_peft;
+use settings::{Settings, missing_window};
 
 /// The class with which MaxText saves its one item.
 const HANDLER: &str = "orbax.checkpoint.experimental.v1._src.handlers.pytree_handler.PyTreeHandler";
@@ -38,11 +46,20 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
     }
     let Some(mut model) = Model::chosen(state)? else { return Err(unnamed(state)) };
     let family = model.family.clone();
+    // It describes the files of the base model, and not the plain weights that are written here.
+    model.config.remove(fp8::QUANTISATION);
     layout::to_plain(state, &family)?;
-    layout::unpad(state, &mut model)?;
+    vocabulary::unpad(state, &mut model)?;
+    tied::match_logits(state, &mut model)?;
     let sizes = model.sizes(&family.table, state, Direction::Forward)?;
     sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
     model.complete(&sizes);
+    model.check_run(&sizes)?;
+    if !model.is_imported && missing_window(&family, &model.config).is_some() {
+        model.config.remove("layer_types");
+        model.config.insert("sliding_window".into(), Value::Null);
+        state.account.notes.push("sliding_window is null, as MaxText runs these layers".into());
+    }
     state.notes_rounding = true;
     add_config(state, &mut model);
     state.account.stem = Some(TRANSFORMERS_STEM);
@@ -58,11 +75,26 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     let family = model.family.clone();
     fp8::dequantise(state, &mut model.config)?;
     text_model(state)?;
+    tied::keep_trained_head(state, &mut model)?;
     let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
     sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
     model.complete(&sizes);
     state.notes_rounding = true;
-    layout::pad(state, &family)?;
+    let mut settings = model.settings()?;
+    if let Some(rows) = vocabulary::pad(state, &family)? {
+        settings.set("vocab_size", rows);
+    }
+    let mut metadata = json!({"scan_layers": scanned});
+    let is_tied = state.shape(layout::HEAD).is_err();
+    settings.set("logits_via_embedding", is_tied);
+    if is_tied {
+        settings.set(tied::NORMALIZE, family.scales_embedding());
+    }
+    if is_tied && !family.scales_embedding() && family.normalized_logits != Some(false) {
+        // This is not MaxText's default, and the way back must know.
+        metadata[tied::NORMALIZE] = false.into();
+    }
+    tell_settings(state, &model, &settings, &sizes)?;
     state.map(|tracked| {
         let name = tracked.leaf.name().to_owned();
         let is_apart = family.router_bias && name.ends_with(layout::ROUTER_BIAS);
@@ -82,22 +114,35 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
         tracked.leaf = tracked.leaf.clone().with_path(Key::split(&whole(tracked.leaf.name())));
     }
     add_config(state, &mut model);
-    if let Some(settings) = &family.load_with {
-        state.account.notes.push(format!("MaxText needs {settings}"));
-    }
-    if sizes.switches.get("tie_word_embeddings") == Some(&true) {
-        let settings = "logits_via_embedding=true and normalize_embedding_logits=false";
-        state.account.notes.push(format!("the embedding is tied, so MaxText needs {settings}"));
-    }
     state.account.step = Some(StepLayout {
         item: "items",
         handler: HANDLER,
-        metadata: json!({"scan_layers": scanned}),
+        metadata,
         stacked: stacked
             .iter()
             .map(|name| (whole(name), layout::default_scan_axis(name)))
             .collect(),
     });
+    Ok(())
+}
+
+/// Tells the user the `settings` that MaxText needs, apart from those that the model's name gives.
+fn tell_settings(
+    state: &mut State,
+    model: &Model,
+    settings: &Settings,
+    sizes: &Sizes,
+) -> Result<()> {
+    let named = model.name.as_ref().map(|name| model.settings_of(name, sizes)).transpose()?;
+    let needed = settings.beyond(&named.unwrap_or_default()).join(" ");
+    let notes = &mut state.account.notes;
+    notes.push(format!("MaxText needs override_model_config=true {needed}"));
+    notes.extend(model.family.load_with.iter().map(|more| format!("MaxText needs {more}")));
+    if let Some(window) = missing_window(&model.family, &model.config) {
+        notes.push(format!(
+            "MaxText needs a max_target_length of {window} or less, as it has no sliding_window here"
+        ));
+    }
     Ok(())
 }
 
@@ -149,14 +194,16 @@ fn add_config(state: &mut State, model: &mut Model) {
         let key = if model.config.contains_key("torch_dtype") { "torch_dtype" } else { "dtype" };
         model.config.insert(key.into(), dtype.name().into());
     }
-    let config = serde_json::Value::Object(model.config.clone());
-    state.account.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
+    let config = Value::Object(model.config.clone());
+    state.account.files.insert(CONFIG_FILE.into(), to_python(format!("{config:#}\n")));
 }
 
 /// The families that the weights in `state` fit, which is all that a checkpoint can tell.
 fn fitting(state: &State) -> Vec<Family> {
     let fits = |family: &Family| {
         let mut state = state.clone();
+        // If both axes fit, the shapes are the same on either.
+        state.options.scan_axis = Some(layout::SCAN_AXIS);
         layout::to_plain(&mut state, family)?;
         let (leaves, nothing) = (state.views(), serde_json::Map::new());
         Sizes::find(&family.table, &nothing, &leaves, Direction::Forward)

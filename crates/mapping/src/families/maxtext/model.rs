@@ -5,8 +5,10 @@ use splashdown_storage::model_files::CONFIG_FILE;
 use splashdown_storage::{Error, ErrorKind, Location, Result};
 
 use super::Family;
+use super::fields::Fields;
+use super::settings::Settings;
 use crate::equations::{Direction, Sizes, Table};
-use crate::rules::source::{object_beside, parse_object};
+use crate::rules::source::parse_object;
 use crate::rules::state::State;
 
 pub(super) struct Model {
@@ -14,20 +16,33 @@ pub(super) struct Model {
     pub config: Map<String, Value>,
     /// The file that the configuration came from, unless it is made from a model's name.
     pub config_file: Option<String>,
+    /// MaxText's name for it, if the user gave one.
+    pub name: Option<String>,
+    /// Whether the source is weights beside a configuration, as `--preset maxtext` writes them.
+    /// MaxText's own saves have no configuration.
+    pub is_imported: bool,
+    /// Whether the user chose the configuration.
+    has_given_config: bool,
+    /// Whether the user chose the family.
+    has_given_family: bool,
 }
 
 impl Model {
     /// The model that the options name, or else that a `config.json` beside the source does.
     pub fn chosen(state: &mut State) -> Result<Option<Model>> {
         let name = state.options.model.take();
-        let given = match state.options.config.take() {
-            Some(location) => Some(read_config(&location, state)?),
-            None => {
-                object_beside(state.source(), CONFIG_FILE)?.map(|it| (it, CONFIG_FILE.to_owned()))
-            }
+        let has_given_config = state.options.config.is_some();
+        let has_given_family = state.options.family.is_some();
+        let beside = state.source().read_beside(CONFIG_FILE)?;
+        let was_trained = state.source().leaves().iter().any(|it| it.name().contains("opt_state"));
+        let is_imported = beside.is_some() && !was_trained;
+        let found = match (state.options.config.take(), beside) {
+            (Some(location), _) => Some(read_config(&location, state)?),
+            (None, Some(bytes)) => Some((parse_object(&bytes, CONFIG_FILE)?, CONFIG_FILE.into())),
+            (None, None) => None,
         };
-        let given = given.map(|(config, file)| (text_config(config), file));
-        let family = match (state.options.family.take(), &name, &given) {
+        let found = found.map(|(config, file)| (text_config(config), file));
+        let family = match (state.options.family.take(), &name, &found) {
             (Some(family), ..) => Family::open(&family)?,
             (None, name, Some((config, file))) => {
                 described(config, name.as_deref()).map_err(|e| e.in_file(file))?
@@ -35,20 +50,78 @@ impl Model {
             (None, Some(name), None) => Family::of_model(name)?,
             (None, None, None) => return Ok(None),
         };
-        if let Some((config, file)) = given {
-            return Ok(Some(Model { family, config, config_file: Some(file) }));
-        }
-        let Some(settings) = name.as_ref().and_then(|name| family.models.get(name)) else {
+        let (config, config_file) = found.unzip();
+        let config = config.or_else(|| family.config_of(name.as_ref()?)).ok_or_else(|| {
             let models = family.models.keys().cloned().collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format!(
-                "give --config, or a --model of {}: {models}",
-                family.name
-            )));
+            Error::invalid(format!("give --config, or a --model of {}: {models}", family.name))
+        })?;
+        Ok(Some(Model {
+            family,
+            config,
+            config_file,
+            name,
+            is_imported,
+            has_given_config,
+            has_given_family,
+        }))
+    }
+
+    /// The settings with which MaxText computes this model. Fails if there are none.
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::of(&self.family, &self.config).map_err(|error| {
+            let hint = "give as --config a copy that describes the model as MaxText runs it";
+            error.hint(hint).in_file(self.config_file.as_deref().unwrap_or(&self.family.name))
+        })
+    }
+
+    /// The settings that MaxText's `name` gives a model of these `sizes`.
+    pub fn settings_of(&self, name: &str, sizes: &Sizes) -> Result<Settings> {
+        let is_own = self.family.models.contains_key(name);
+        let family = if is_own { self.family.clone() } else { Family::of_model(name)? };
+        let mut config = family.config_of(name).unwrap_or_default();
+        for value in config.values_mut() {
+            if let Some(formula) = value.as_str().and_then(|text| text.strip_prefix('=')) {
+                *value = sizes.evaluate(&formula.parse()?, &[]).map(f64::floor).ok().into();
+            }
+        }
+        for key in ["hidden_size", "num_attention_heads", "head_dim"] {
+            config.extend(self.config.get(key).map(|size| (key.to_owned(), size.clone())));
+        }
+        Settings::of(&family, &config)
+    }
+
+    /// Fails if the run that saved the weights cannot have computed as the configuration says, or
+    /// if its name would have made it compute otherwise.
+    pub fn check_run(&self, sizes: &Sizes) -> Result<()> {
+        let is_own = self.is_imported && !self.has_given_config;
+        let Some(file) = self.config_file.as_ref().filter(|_| !is_own) else { return Ok(()) };
+        let settings = self.settings()?;
+        let name = self.name.as_deref().or_else(|| self.lookalike(file));
+        let Some(name) = name.filter(|_| !self.has_given_family) else { return Ok(()) };
+        let overrides = settings.beyond(&self.settings_of(name, sizes)?).join(" ");
+        if overrides.is_empty() {
+            return Ok(());
+        }
+        let cause = format!(
+            "it needs {overrides}, which MaxText's {name} lacks, and a checkpoint does not record \
+             what its run had"
+        );
+        Err(Error::invalid(cause).in_file(file).hint(format!(
+            "if the run overrode these, add --family {}; if not, give its --model without --config",
+            self.family.name
+        )))
+    }
+
+    /// The name under which MaxText runs this released model with other settings, if there is one.
+    fn lookalike(&self, file: &str) -> Option<&str> {
+        let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        let origin = self.config.get("_name_or_path").and_then(Value::as_str).unwrap_or(file);
+        let resembles = |(name, sizes): &(&String, &Map<String, Value>)| {
+            sizes.iter().all(|(key, size)| self.config.get(key) == Some(size))
+                || letters(origin).contains(&letters(name))
         };
-        let model_type = family.identify.iter().filter(|(key, _)| *key == "model_type");
-        let all = model_type.chain(&family.config).chain(settings);
-        let config = all.map(|(key, value)| (key.clone(), none_as_null(value))).collect();
-        Ok(Some(Model { family, config, config_file: None }))
+        let found = self.family.lookalikes.iter().find(resembles).filter(|_| !self.is_imported);
+        found.map(|(name, _)| name.as_str())
     }
 
     /// The sizes of `table` for this model, whose leaves are in `state`.
@@ -59,15 +132,16 @@ impl Model {
         direction: Direction,
     ) -> Result<Sizes<'a>> {
         let mut sizes = Sizes::find(table, &self.config, &state.views(), direction);
-        // A configuration that was given may leave out a setting whose default is such a formula.
+        // A configuration that was given may leave out a setting that has a default.
         for (key, value) in self.family.config.iter().chain(&self.config.clone()) {
             let Some(formula) = value.as_str().and_then(|text| text.strip_prefix('=')) else {
                 continue;
             };
+            let stated =
+                Fields::new(&self.family, &self.config).and_then(|it| it.get(key).as_f64());
+            let stated = stated.or_else(|| self.config.get(key)?.as_f64());
             // If a size is unknown, leaves are missing, and checking them will say which.
-            if !self.config.get(key).is_some_and(Value::is_number)
-                && let Ok(number) = sizes.evaluate(&formula.parse()?, &[])
-            {
+            if let Some(number) = stated.or(sizes.evaluate(&formula.parse()?, &[]).ok()) {
                 sizes.settings.insert(key.clone(), number);
             }
         }
@@ -100,11 +174,6 @@ impl Model {
         let sized = self.config_file.as_ref().map(|file| format!(" as {file} sizes it"));
         error.in_file(format!("the family {}{}", self.family.name, sized.unwrap_or_default()))
     }
-}
-
-/// TOML has no null, so a family's file writes Python's word for it.
-fn none_as_null(value: &Value) -> Value {
-    if *value == "None" { Value::Null } else { value.clone() }
 }
 
 /// The configuration at `location`, and its file's name. The tokenizer beside it will go along.
@@ -143,6 +212,7 @@ fn described(config: &Map<String, Value>, model: Option<&str>) -> Result<Family>
         Some((named, model)) => Err(Error::invalid(format!(
             "it describes the family {}, and {model} is of the family {}",
             family.name, named.name
-        ))),
+        ))
+        .hint("give only the one that describes the run, or choose with --family")),
     }
 }

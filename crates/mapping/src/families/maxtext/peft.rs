@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use splashdown_storage::{Error, Result};
 
-use super::{Model, isolate, layout};
+use super::{Model, fp8, isolate, layout};
 use crate::equations::{Direction, Equation, Group, Side, Table};
 use crate::lora;
 use crate::rules::state::State;
@@ -33,13 +33,16 @@ pub(crate) fn to_peft(state: &mut State) -> Result<()> {
     let whole = model.sizes(&family.table, state, Direction::Forward)?;
     let is_there =
         |it: &Equation| state.names().any(|name| whole.pattern(&it.right.name).is_match(name));
-    let pairs = family.table.groups.iter().flat_map(|group| &group.equations).filter_map(factors);
+    let pairs = family.table.equations().filter_map(factors);
     let equations: Vec<Equation> =
         pairs.filter(|pair| pair.iter().any(is_there)).flatten().collect();
     let table =
         Table { groups: vec![Group { condition: None, equations }], ..family.table.clone() };
     let sizes = model.sizes(&table, state, Direction::Forward)?;
     sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
+
+    model.config.remove(fp8::QUANTISATION);
+    model.check_run(&whole)?;
 
     let rank = sizes.length(RANK)?;
     let unrecorded =

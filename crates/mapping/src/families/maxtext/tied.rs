@@ -1,0 +1,74 @@
+//! Models whose logits come from the embedding, and not from a head of their own.
+
+use splashdown_array::cast::Arithmetic;
+use splashdown_storage::{Error, Result};
+
+use super::Model;
+use super::layout::{FINAL_NORM, HEAD};
+use crate::rules::compare::same_values;
+use crate::rules::state::State;
+
+/// The field of a `config.json` that ties the head to the embedding.
+pub(super) const TIED: &str = "tie_word_embeddings";
+/// MaxText's setting that divides tied logits by the root of the width.
+pub(super) const NORMALIZE: &str = "normalize_embedding_logits";
+
+/// Unties a model of transformers whose head differs from its embedding, as transformers does.
+pub(super) fn keep_trained_head(state: &State, model: &mut Model) -> Result<()> {
+    let find = |name| state.leaves.iter().find(|tracked| tracked.leaf.name() == name);
+    let (Some(head), Some(embedding)) = (find("lm_head.weight"), find("model.embed_tokens.weight"))
+    else {
+        return Ok(());
+    };
+    let can_untie = model.family.table.mentions(TIED);
+    let is_untied = can_untie && model.config.get(TIED).is_none_or(|tied| *tied == false);
+    if is_untied || same_values(&head.leaf, &embedding.leaf)? {
+        return Ok(());
+    }
+    if !can_untie {
+        let cause = "it differs from the embedding, and in MaxText this family has no head";
+        return Err(Error::unsupported(cause).in_leaf(head.leaf.name()));
+    }
+    model.config.insert(TIED.into(), false.into());
+    Ok(())
+}
+
+/// Makes transformers give the logits of MaxText's weights, whether they have a head or not.
+pub(super) fn match_logits(state: &mut State, model: &mut Model) -> Result<()> {
+    let given = state.options.normalized_logits.take();
+    let family = &model.family;
+    if state.shape(HEAD).is_ok() {
+        if family.table.mentions(TIED) {
+            model.config.insert(TIED.into(), false.into());
+        }
+        return Ok(());
+    }
+    // The check of all leaves names a head or a norm that is missing.
+    let lacks_head = family.table.mentions(TIED) && model.config.get(TIED) == Some(&false.into());
+    let (Ok(&[width]), false) = (state.shape(FINAL_NORM), lacks_head) else { return Ok(()) };
+    // This is what the equations assume, and so what `--preset maxtext` asks of MaxText.
+    let assumed = family.scales_embedding();
+    let recorded = state.source().custom_metadata()[NORMALIZE].as_bool();
+    let usual = (assumed || model.is_imported).then_some(assumed).or(family.normalized_logits);
+    let is_normalized = given.or(recorded).or(usual).ok_or_else(|| {
+        let cause = format!("its embedding is tied, and it does not record MaxText's {NORMALIZE}");
+        Error::invalid(cause).hint(
+            "give --normalized-logits true, which is MaxText's default, or false if the run \
+             turned it off, as one that starts from a model of transformers must",
+        )
+    })?;
+    if is_normalized == assumed {
+        return Ok(());
+    }
+    // The logits are linear in the last norm's weights, and nothing else uses those.
+    let root = (width as f64).sqrt();
+    let (arithmetic, step) = if is_normalized {
+        (Arithmetic::Divide(root), "over sqrt(width)")
+    } else {
+        (Arithmetic::Scale(root), "times sqrt(width)")
+    };
+    state.map(|tracked| match tracked.leaf.name() {
+        FINAL_NORM => tracked.followed_by(arithmetic, step.into()),
+        _ => Ok(tracked),
+    })
+}
