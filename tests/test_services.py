@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from link import Link
 from safetensors.numpy import save_file
+from splashdown.jax import Manager
 
 TOKEN = "dummy-bearer-token"
 
@@ -76,6 +77,31 @@ def test_a_conditional_write_keeps_two_writers_to_google_apart(splashdown, sourc
     said = splashdown("convert", source, f"{bucket}/tree", env=env, status=2).stderr
     assert "another job is writing" in said and s3.stored() == [claim["Key"]]
     assert s3.client.get_object(**claim)["Body"].read() == b"another job"
+
+
+def test_on_google_a_step_without_its_commit_mark_is_unfinished(
+    splashdown, fixtures, s3, google, monkeypatch
+):
+    _, bucket, env, _ = google
+    for step in "run/1", "run/3", "copied/1":
+        s3.upload(fixtures / "orbax/folders", step)
+    for step in "run/3", "copied/1":
+        for mark in "commit_success.txt", "_CHECKPOINT_METADATA":
+            s3.client.delete_object(Bucket=s3.bucket, Key=f"{step}/{mark}")
+    for placeholder in "run/2/", "run/2/default/":
+        s3.client.put_object(Bucket=s3.bucket, Key=placeholder)
+    info = splashdown.json("info", f"{bucket}/run", env=env)
+    assert (info["steps"], info["unfinished"]) == ([1], ["2", "3"])
+    assert "never finished" in splashdown("verify", f"{bucket}/run/3", env=env, status=1).stdout
+    # Nothing shows that the writer of this run would have left a mark.
+    splashdown("verify", f"{bucket}/copied", env=env)
+
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    with Manager(f"{bucket}/run") as run:
+        for step in 2, 3:
+            run.save(step, [step])
+    assert (run.steps, run.restore([0])) == ([1, 2, 3], [3])
 
 
 def test_google_credentials_matter_only_to_a_private_bucket(

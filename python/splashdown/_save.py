@@ -41,7 +41,8 @@ def save(
     _native.save(list(leaves(tree, [])), absolute(path), writing)
 
 
-def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
+def leaves(node: Any, path: list[Key], *, copy: bool = False) -> Iterator[_native.Leaf]:
+    """With `copy`, the leaves share no memory with `node`, which may then change."""
     if node is None:
         yield _native.Leaf(path, "none")
     elif node is ...:
@@ -54,12 +55,12 @@ def leaves(node: Any, path: list[Key]) -> Iterator[_native.Leaf]:
         yield from (leaf.with_path([*path, *leaf.path]) for leaf in node._tree.leaves())
     elif (below := children(node)) is None:
         try:
-            yield array_leaf(node, path)
+            yield array_leaf(node, path, copy=copy)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"leaf `{'.'.join(map(str, path))}`: {error}") from error
     elif below := list(below):
         for key, child in below:
-            yield from leaves(child, [*path, key])
+            yield from leaves(child, [*path, key], copy=copy)
     elif isinstance(node, Mapping):
         yield _native.Leaf(path, "empty", "dict")
     elif type(node) in (list, tuple):
@@ -95,7 +96,7 @@ def jax_key(key: Any) -> Key:
     return str(key.name if hasattr(key, "name") else key.key)
 
 
-def array_leaf(value: Any, path: list[Key]) -> _native.Leaf:
+def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
     generator, jax = "", sys.modules.get("jax")
     if (
         jax
@@ -113,6 +114,6 @@ def array_leaf(value: Any, path: list[Key]) -> _native.Leaf:
     generator = notes.get(_arrays.PRNG_IMPL, generator)
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    array = array.astype(array.dtype.newbyteorder("="), order="C", copy=copy)
     data = array.dtype.name, array.shape, _arrays.as_bytes(array)
     return _native.Leaf(path, kind, generator, data)

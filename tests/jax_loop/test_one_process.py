@@ -1,9 +1,11 @@
 """`splashdown.jax` on eight simulated devices, held against Orbax."""
 
+import dataclasses
 import os
 import runpy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -145,7 +147,7 @@ def test_rules_and_casts_apply_on_the_way(tmp_path):
     want = {"fc": nnx.State({"kernel": nnx.Param(kernel)}), "step": jnp.int32(7)}
     rule = "match = 'weight$', transpose = [1, 0], rename = 'kernel'"
     assert_same(ours.restore(path, want, rule=rule, partial=True), want)
-    with pytest.warns(UserWarning, match="`huge`: 1 of its values overflowed"):
+    with pytest.raises(ValueError, match="`huge`: 1 of its values"):
         ours.restore(path, {"huge": jnp.float16(0)}, include="huge")
     with pytest.raises(ValueError, match="`huge`.*does not fit int8"):
         ours.restore(path, {"huge": jnp.int8(0)}, partial=True)
@@ -225,31 +227,79 @@ def test_the_state_may_be_donated_or_changed_once_save_returns(tmp_path):
         assert all((np.asarray(leaf) == 1).all() for leaf in run.restore(state).values())
 
 
+def test_arrays_in_any_wrapping_are_copied_before_save_returns(tmp_path):
+    @dataclasses.dataclass
+    class Replay:
+        data: np.ndarray
+
+    class Wrapper:
+        def __array__(self, *_, **__):
+            return memory
+
+    memory, ballast = np.zeros(1000), np.random.default_rng(0).random(1 << 21)
+    with ours.Manager(tmp_path) as run:
+        run.save(1, {"a": ballast, "x": Replay(memory), "y": Wrapper(), "z": memoryview(memory)})
+        memory += 1
+    saved = splashdown.load(tmp_path, exclude="a")
+    assert not (saved["x"]["data"].any() or saved["y"].any() or saved["z"].any())
+
+
+# Only the writer finds that these two leaves would have one name.
+CLASHING = {"a": {"b": 1}, "a.b": 2}
+
+
 def test_a_background_error_is_raised_once_by_whatever_comes_next(tmp_path):
     run = ours.Manager(tmp_path)
     run.save(1, [1])
-    for next_call in run.wait, run.close, lambda: run.steps, lambda: run.save(2, [2]):
-        run.save(1, [0])
-        with pytest.raises(FileExistsError):
+    for next_call in run.wait, run.close, lambda: run.steps, lambda: run.save(3, [2]):
+        run.save(2, CLASHING)
+        with pytest.raises(ValueError, match="save of step 2"):
             next_call()
-    with pytest.raises(FileExistsError), run:
-        run.save(1, [0])
+    with pytest.raises(ValueError, match="a.b"), run:
+        run.save(2, CLASHING)
     assert (run.steps, run.restore([0])) == ([1], [1])
 
 
-def test_jax_is_optional_and_an_error_that_nobody_asks_for_is_printed(tmp_path):
+def test_another_thread_does_not_take_the_error_from_the_one_that_saved(tmp_path):
+    run = ours.Manager(tmp_path)
+    run.save(1, CLASHING)
+    with ThreadPoolExecutor(1) as other:
+        assert other.submit(lambda: run.steps).result() == []
+        assert isinstance(other.submit(run.wait).exception(), ValueError)
+    with pytest.raises(ValueError, match="save of step 1"):
+        run.wait()
+    run.wait()
+
+
+def test_jax_is_optional_and_an_error_that_nobody_asks_for_fails_the_program(tmp_path):
     program = f"""
-import sys, splashdown
+import atexit, sys, splashdown
 assert "jax" not in sys.modules
+atexit.register(print, "cleaned up")
 import splashdown.jax
-run = splashdown.jax.Manager({str(tmp_path)!r})
-run.save(1, [1])
-run.save(1, [2])
+splashdown.jax.Manager({str(tmp_path)!r}).save(1, {CLASHING})
 """
     done = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=False
     )
-    assert "FileExistsError" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "cleaned up\n")
+    assert "save of step 1" in done.stderr
+
+
+def test_an_error_that_nobody_asks_for_fails_a_forked_process(tmp_path):
+    program = f"""
+import multiprocessing, sys, splashdown.jax
+def train():
+    splashdown.jax.Manager({str(tmp_path)!r}).save(1, {CLASHING})
+child = multiprocessing.get_context("fork").Process(target=train)
+child.start()
+child.join()
+print(child.exitcode)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "1\n" and "save of step 1" in done.stderr
 
 
 def test_the_example_is_killed_and_resumes_on_more_devices(tmp_path):

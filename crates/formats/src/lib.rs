@@ -40,7 +40,8 @@ pub use numpy::npy::npy_header;
 pub use options::{Glob, OpenOptions, UnmatchedOption};
 pub use orbax::{check_side_files, saves_trees, shardings};
 pub use output::{
-    RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart, choose_format,
+    Layout, Retention, RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart,
+    choose_format,
 };
 pub use registry::{named_format, writable_formats};
 pub use writer::{Carried, Cut, WriteOptions};

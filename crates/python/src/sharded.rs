@@ -139,6 +139,16 @@ fn leaves_of(leaves: Vec<LeafToSave>) -> Result<Vec<ShardedLeaf>> {
     leaves.into_iter().map(LeafToSave::into_leaf).collect()
 }
 
+fn items_of(
+    trees: BTreeMap<String, Vec<LeafToSave>>,
+    json: BTreeMap<String, String>,
+) -> Result<Items> {
+    let items = json.into_iter().fold(Items::new(), |items, (name, text)| items.json(name, text));
+    trees
+        .into_iter()
+        .try_fold(items, |items, (name, leaves)| Ok(items.tree(name, leaves_of(leaves)?)))
+}
+
 /// A Python object with the methods of a [`Rendezvous`].
 struct PyRendezvous(Py<PyAny>);
 
@@ -210,14 +220,37 @@ impl Save {
         trees: BTreeMap<String, Vec<LeafToSave>>,
         json: BTreeMap<String, String>,
     ) -> PyResult<()> {
-        self.run(py, |reader| {
-            let mut items =
-                json.into_iter().fold(Items::new(), |all, (name, it)| all.json(name, it));
-            for (name, leaves) in trees {
-                items = items.tree(name, leaves_of(leaves)?);
-            }
-            manager.0.save(step, &items, &self.options, reader)
-        })
+        self.run(py, |reader| manager.0.save(step, &items_of(trees, json)?, &self.options, reader))
+    }
+
+    /// Raises what `step` would for these items. Returns whether the step will be one file.
+    fn check(
+        &self,
+        py: Python,
+        manager: &Manager,
+        step: u64,
+        trees: Vec<String>,
+        json: BTreeMap<String, String>,
+    ) -> PyResult<bool> {
+        let manager = manager.0.clone();
+        let options = self.options.clone();
+        let trees = trees.into_iter().map(|name| (name, Vec::new())).collect();
+        let items = items_of(trees, json).map_err(exception)?;
+        blocking(py, move |_| manager.check(step, &items, &options))
+    }
+
+    /// Makes the process end with status 1. Python ignores what a function of `atexit` raises, and
+    /// `os._exit` would skip the other ones and leave open files unflushed.
+    #[staticmethod]
+    fn fail_at_exit() {
+        extern "C" fn fail() {
+            std::process::exit(1);
+        }
+        // SAFETY: the caller is attached to the interpreter. `fail` uses nothing of Python's, which
+        // is gone by the time that it runs.
+        if unsafe { pyo3::ffi::Py_AtExit(Some(fail)) } != 0 {
+            fail();
+        }
     }
 
     fn stop(&self) {

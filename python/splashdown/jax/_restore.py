@@ -11,7 +11,7 @@ import numpy as np
 from .. import _arrays, _native, _options
 from .._arrays import Array
 from .._checkpoint import open_native
-from .._errors import warn, warn_of_overflows
+from .._errors import warn_of_overflows
 from .._options import LoadOptions, Location
 from .._save import jax_key
 from ._layout import Shape, Start, is_key, layout_of, start_of
@@ -37,7 +37,8 @@ def restore(
             `rules` and `preset`.
 
     Raises:
-        ValueError: Leaves are missing, unused or misshapen. The message lists them all.
+        ValueError: Leaves are missing, unused or misshapen, or overflow their dtype in `like`. The
+            message lists them all.
     """
     _options.refuse_unknown(options, LoadOptions, "restore")
     return restore_from(
@@ -65,8 +66,9 @@ def restore_from(tree: _native.Checkpoint, like: Any, partial: bool, options: Lo
         # Until a transfer is over, JAX holds its source in main memory.
         jax.block_until_ready([values[at] for at in batch if targets[at].is_on_accelerator])
     warn_of_overflows(reshaped)
-    for name, count in selected.overflows():
-        warn(f"leaf `{name}`: {count} of its values overflowed")
+    if overflows := selected.overflows():
+        lines = "".join(f"\n  `{name}`: {count} of its values" for name, count in overflows)
+        raise ValueError(f"the dtypes in `like` are too narrow, and would make infinite:{lines}")
     return jax.tree.unflatten(structure, values)
 
 

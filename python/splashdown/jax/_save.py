@@ -1,9 +1,7 @@
 """Taking the shards that this process owns off the devices, and writing them."""
 
 import itertools
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +13,7 @@ from jax._src.distributed import global_state
 from .. import _arrays, _native, _save
 from .._arrays import Array
 from .._options import Location, absolute
+from ._background import Background
 from ._layout import Layout, Shape, Start, described, is_key, layout_of
 
 TIMEOUT = 600.0
@@ -84,33 +83,6 @@ class Rendezvous:
         self.client.key_value_delete(f"{self.folder}/{key}")
 
 
-class Background:
-    """A save on a thread of its own. It holds the memory that it reads, and Python waits for it
-    before it exits."""
-
-    def __init__(self, job: _native.Save, write: Callable[[], None]) -> None:
-        self.job = job
-        self.outcome = Future[None]()
-        threading.Thread(target=self.run, args=[write], name="splashdown", daemon=False).start()
-
-    def run(self, write: Callable[[], None]) -> None:
-        try:
-            write()
-            self.outcome.set_result(None)
-        except BaseException as error:  # noqa: BLE001  `finish` raises it.
-            self.outcome.set_exception(error)
-
-    def finish(self) -> None:
-        """Waits for the save and raises its error. Ctrl-C stops it, and waits for its clean-up."""
-        try:
-            wait([self.outcome])
-        except BaseException:
-            self.job.stop()
-            wait([self.outcome])
-            raise
-        self.outcome.result()
-
-
 class Shards(NamedTuple):
     """An array, with the bytes of the shards that this process writes."""
 
@@ -127,14 +99,14 @@ def snapshot(state: Any, *, copy: bool) -> list[_native.Leaf | Shards]:
     """The leaves of `state` in main memory, whatever becomes of the devices' buffers.
 
     On the CPU nothing is copied: JAX does not reuse a donated buffer while NumPy has a view of it.
-    With `copy`, NumPy's own arrays may change afterwards too.
+    With `copy`, all other arrays may change afterwards too.
     """
     leaves: list[_native.Leaf | Shards] = []
     turns: dict[tuple[Any, Shape], Iterator[int]] = {}
     for keys, value in jax.tree.leaves_with_path(state, is_leaf=is_empty):
         path = [_save.jax_key(key) for key in keys]
         if not is_shared(value):
-            leaves += _save.leaves(value.copy() if copy and is_numpy(value) else value, path)
+            leaves += _save.leaves(value, path, copy=copy)
             continue
         generator = None
         if is_key(value.dtype):
@@ -153,12 +125,17 @@ def snapshot(state: Any, *, copy: bool) -> list[_native.Leaf | Shards]:
     return leaves
 
 
+def snapshot_for_msgpack(state: Any) -> list[_native.Leaf | Shards]:
+    """Copies of the whole leaves. Flax expects a dict for an empty container of any type."""
+    leaves: list[_native.Leaf | Shards] = []
+    for keys, value in jax.tree.leaves_with_path(state, is_leaf=is_empty):
+        node = {} if value is not None and is_empty(value) else value
+        leaves += _save.leaves(node, [_save.jax_key(key) for key in keys], copy=True)
+    return leaves
+
+
 def is_empty(node: Any) -> bool:
     return node is None or (isinstance(node, Mapping | list | tuple) and not node)
-
-
-def is_numpy(value: Any) -> bool:
-    return isinstance(value, np.ndarray)
 
 
 def is_shared(value: Any) -> bool:

@@ -1,95 +1,14 @@
 //! The steps of a training run, in a folder that Orbax's `CheckpointManager` can take over.
 
-use std::{collections::BTreeMap, num::NonZero};
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 use splashdown_formats::names::METRICS_ITEM;
-use splashdown_formats::{RunFolder, ShardedLeaf, ShardedStage, ShardedWriter, Step};
+use splashdown_formats::{Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step};
 use splashdown_storage::json::parse_json;
 
-use super::save::{SaveJob, SaveOptions};
+use super::save::{Begun, SaveJob, SaveOptions};
 use crate::{Checkpoint, Error, OpenOptions, Reader, Result};
-
-/// Which steps stay. With no rule all do. Otherwise the step just saved and the latest one stay,
-/// with each that some rule keeps.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Retention {
-    latest: Option<NonZero<usize>>,
-    every: Option<NonZero<u64>>,
-    best: Option<Best>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Best {
-    count: NonZero<usize>,
-    metric: String,
-    is_highest: bool,
-}
-
-impl Retention {
-    /// No rule.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Keeps the latest `count` steps.
-    pub fn latest(self, count: NonZero<usize>) -> Self {
-        Self { latest: Some(count), ..self }
-    }
-
-    /// Keeps the steps whose number is a multiple of `period`.
-    pub fn every(self, period: NonZero<u64>) -> Self {
-        Self { every: Some(period), ..self }
-    }
-
-    /// Keeps the `count` steps with the lowest `metric`. A step without it, or with NaN, is not
-    /// among them.
-    pub fn lowest(self, count: NonZero<usize>, metric: impl Into<String>) -> Self {
-        Self { best: Some(Best { count, metric: metric.into(), is_highest: false }), ..self }
-    }
-
-    /// As [`Retention::lowest`], for the highest.
-    pub fn highest(self, count: NonZero<usize>, metric: impl Into<String>) -> Self {
-        Self { best: Some(Best { count, metric: metric.into(), is_highest: true }), ..self }
-    }
-
-    /// Those of `steps`, which ascend, that go now that step `saved` is committed.
-    fn expired<'a>(&self, steps: &[&'a Step], saved: u64) -> Result<Vec<&'a Step>> {
-        let best =
-            self.best.as_ref().map(|best| best.among(steps)).transpose()?.unwrap_or_default();
-        let older = &steps[..steps.len().saturating_sub(self.latest.map_or(1, NonZero::get))];
-        let is_kept = |number: u64| {
-            let is_periodic = self.every.is_some_and(|period| number % period == 0);
-            number == saved || is_periodic || best.contains(&number)
-        };
-        Ok(older.iter().copied().filter(|step| !is_kept(step.number())).collect())
-    }
-}
-
-impl Best {
-    /// The numbers of the best of `steps`. Of equals, the later ones win.
-    fn among(&self, steps: &[&Step]) -> Result<Vec<u64>> {
-        let mut ranked = Vec::new();
-        for step in steps.iter().rev() {
-            if step.json_items().iter().any(|item| item == METRICS_ITEM) {
-                let cost = self.cost(&step.read_json(METRICS_ITEM)?)?;
-                ranked.extend(cost.filter(|cost| !cost.is_nan()).map(|cost| (cost, step.number())));
-            }
-        }
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(ranked.into_iter().take(self.count.get()).map(|(_, number)| number).collect())
-    }
-
-    /// The metric in the JSON `metrics`, with a sign that makes the lowest the best.
-    fn cost(&self, metrics: &str) -> Result<Option<f64>> {
-        let value = match &parse_json::<Value>(metrics.as_bytes(), METRICS_ITEM)?[&self.metric] {
-            // A number that is not finite is parsed as a NUL and its name.
-            Value::String(word) => word.strip_prefix('\0').and_then(|word| word.parse().ok()),
-            other => other.as_f64(),
-        };
-        Ok(value.map(|value| if self.is_highest { -value } else { value }))
-    }
-}
 
 /// What one step holds.
 #[derive(Clone, Debug, Default)]
@@ -110,8 +29,8 @@ impl Items {
         self
     }
 
-    /// Adds a text of JSON, which process 0 writes. The step's metrics are an object in the item
-    /// called `metrics`.
+    /// Adds a text of JSON, which process 0 writes. Another process gives the same value or none.
+    /// The step's metrics are an object in the item called `metrics`.
     pub fn json(mut self, name: impl Into<String>, json: impl Into<String>) -> Self {
         self.json.insert(name.into(), json.into());
         self
@@ -143,24 +62,29 @@ impl Manager {
         Checkpoint::open_with(&self.location_of(&name), &options.clone().step(None))
     }
 
-    /// The names of the trees in the latest step; none if there is no step.
+    /// The names of the trees in the latest step; none if there is no step, or if it is a bare tree.
     pub fn tree_names(&self) -> Result<Vec<String>> {
         Ok(RunFolder::open(&self.root)?.steps().next_back().map(Step::trees).unwrap_or_default())
     }
 
     /// Reads the JSON items of `step`, or of the latest one, by name.
     pub fn json_items(&self, step: Option<u64>) -> Result<BTreeMap<String, String>> {
-        let folder = RunFolder::open(&self.root)?;
-        let step = folder.step(step)?;
-        step.json_items()
-            .into_iter()
-            .map(|item| Ok((item.clone(), step.read_json(&item)?)))
-            .collect()
+        RunFolder::open(&self.root)?.step(step)?.json_items()
     }
 
-    /// Saves a step as [`save`](super::save) saves a tree, in the place of any unfinished save of
-    /// it. Only then are the steps removed that have expired, with what unfinished saves of
-    /// earlier ones have left.
+    /// Fails if [`Manager::save`] would refuse `items` by their names and their JSON, so that a
+    /// program that saves in the background can know at once. Returns whether the step will be one
+    /// file of msgpack, for which no leaf may be in shards.
+    pub fn check(&self, step: u64, items: &Items, options: &SaveOptions) -> Result<bool> {
+        Ok(self.plan(step, items, options)?.1.is_file())
+    }
+
+    /// Saves a step as [`save`](super::save) saves a tree, in the layout of the run's latest step
+    /// and in the place of any unfinished save of it. Only then are the steps removed that have
+    /// expired, with what unfinished saves of earlier ones have left.
+    ///
+    /// Fails if the step is new and the run has later ones, or if the program that wrote the run
+    /// could not read it.
     pub fn save(
         &self,
         step: u64,
@@ -168,15 +92,24 @@ impl Manager {
         options: &SaveOptions,
         reader: &Reader,
     ) -> Result<()> {
-        let writer = || ShardedWriter::step(&items.trees, &items.json, !options.uncompressed);
+        let writer = |layout: &Layout| {
+            ShardedWriter::step(&items.trees, &items.json, layout, !options.uncompressed)
+        };
         let job = SaveJob {
-            writer: self.check_json(items).and_then(|()| writer()),
             leaves: items.trees.values().flatten().map(ShardedLeaf::leaf).collect(),
+            json: &items.json,
             purpose: format!("step {step} of {}", self.root),
-            begin: &|writer| self.begin(writer, step, options.replace),
+            writer: &writer,
+            begin: &|| {
+                let (run, layout) = self.plan(step, items, options)?;
+                let writer = writer(&layout)?;
+                let replace = run.make_room(step)? || options.replace;
+                let stage = writer.begin(&self.location_of(&run.name_for(step)), replace)?;
+                Ok(Begun { layout, writer, stage })
+            },
             after_commit: &|| {
                 let hint = |error: Error| error.hint(format!("step {step} itself is saved"));
-                self.remove_expired(step).map_err(hint)
+                self.retire(step).map_err(hint)
             },
         };
         job.run(options, reader)
@@ -186,34 +119,26 @@ impl Manager {
         format!("{}/{name}", self.root.trim_end_matches('/'))
     }
 
-    /// A misspelled metric would let the best steps expire.
-    fn check_json(&self, items: &Items) -> Result<()> {
+    /// The run as it is now, and the layout in which it takes `items` as `step`.
+    fn plan(&self, step: u64, items: &Items, options: &SaveOptions) -> Result<(RunFolder, Layout)> {
         for (name, json) in &items.json {
             parse_json::<Value>(json.as_bytes(), name).map_err(Error::invalid)?;
         }
-        if let (Some(best), Some(metrics)) = (&self.retention.best, items.json.get(METRICS_ITEM))
-            && best.cost(metrics)?.is_none()
-        {
-            return Err(Error::invalid(format!("the metrics have no number `{}`", best.metric)));
+        if let Some(metrics) = items.json.get(METRICS_ITEM) {
+            self.retention.check_metrics(metrics)?;
         }
-        Ok(())
+        let run = RunFolder::open(&self.root)?;
+        run.check_next(step, options.replace)?;
+        let layout = run.layout_for(step)?;
+        let checked = layout.check(items.trees.keys(), items.json.keys());
+        checked.map_err(|error| error.in_file(&self.root))?;
+        Ok((run, layout))
     }
 
-    fn begin(&self, writer: &ShardedWriter, step: u64, replace: bool) -> Result<ShardedStage> {
-        if self.root.is_empty() {
-            return Err(Error::invalid("the run's folder has no name"));
-        }
-        let (name, is_abandoned) = RunFolder::create(&self.root)?.name_for(step);
-        writer.begin(&self.location_of(&name), replace || is_abandoned)
-    }
-
-    fn remove_expired(&self, saved: u64) -> Result<()> {
+    fn retire(&self, saved: u64) -> Result<()> {
         if self.retention == Retention::new() {
             return Ok(());
         }
-        let folder = RunFolder::open(&self.root)?;
-        let steps: Vec<_> = folder.steps().collect();
-        self.retention.expired(&steps, saved)?.into_iter().try_for_each(Step::remove)?;
-        folder.remove_unfinished(saved)
+        RunFolder::open(&self.root)?.retire(&self.retention, saved, |_| true)
     }
 }

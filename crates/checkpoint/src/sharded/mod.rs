@@ -35,7 +35,7 @@ mod restore;
 mod save;
 
 pub use agree::{Processes, Rendezvous};
-pub use manager::{Items, Manager, Retention};
+pub use manager::{Items, Manager};
 pub use restore::{Expected, Selected, read_regions, select};
 pub use save::{SaveOptions, save};
-pub use splashdown_formats::ShardedLeaf;
+pub use splashdown_formats::{Retention, ShardedLeaf};

@@ -4,15 +4,17 @@
 //! database and reports. Process 0 commits once all have, and publishes how that went. Every
 //! message can be an error instead, so only a process that dies makes the others wait.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, time::Instant};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
-use splashdown_formats::{ShardedLeaf, ShardedStage, ShardedWriter};
+use splashdown_formats::{Layout, ShardedLeaf, ShardedStage, ShardedWriter};
+use splashdown_storage::json::parse_json;
 use splashdown_storage::staging::{Address, Output};
 
 use super::agree::Processes;
-use crate::{Error, Kind, Leaf, Reader, Result, sha256};
+use crate::{Error, Leaf, Reader, Result, sha256};
 
 /// The keys of the three messages. That of a report is followed by the process's number.
 const INVITATION: &str = "invitation";
@@ -53,18 +55,25 @@ impl SaveOptions {
 ///
 /// The checkpoint appears whole or not at all, and is on the disk when this returns. If a process
 /// fails, all do. They also fail if they differ in the destination, in a leaf's dtype, shape or
-/// shards, or in the values of a whole array.
+/// shards, or in the value of a leaf that is not in shards.
 pub fn save(
     leaves: &[ShardedLeaf],
     destination: &str,
     options: &SaveOptions,
     reader: &Reader,
 ) -> Result<()> {
+    let writer = |_: &Layout| ShardedWriter::tree(leaves, !options.uncompressed);
     let job = SaveJob {
-        writer: ShardedWriter::tree(leaves, !options.uncompressed),
         leaves: leaves.iter().map(ShardedLeaf::leaf).collect(),
+        json: &BTreeMap::new(),
         purpose: destination.into(),
-        begin: &|writer| writer.begin(destination, options.replace),
+        writer: &writer,
+        begin: &|| {
+            let layout = Layout::default();
+            let writer = writer(&layout)?;
+            let stage = writer.begin(destination, options.replace)?;
+            Ok(Begun { layout, writer, stage })
+        },
         after_commit: &|| Ok(()),
     };
     job.run(options, reader)
@@ -72,14 +81,22 @@ pub fn save(
 
 /// What one process brings to a save.
 pub(super) struct SaveJob<'a> {
-    /// An error here is passed on, since the other processes may not have met it.
-    pub writer: Result<ShardedWriter>,
     pub leaves: Vec<&'a Leaf>,
+    pub json: &'a BTreeMap<String, String>,
     /// What is saved where, in words on which all processes must agree.
     pub purpose: String,
+    /// Makes another process's writer, for the layout that process 0 has found.
+    pub writer: &'a dyn Fn(&Layout) -> Result<ShardedWriter>,
     /// These two run in process 0 alone.
-    pub begin: &'a dyn Fn(&ShardedWriter) -> Result<ShardedStage>,
+    pub begin: &'a dyn Fn() -> Result<Begun>,
     pub after_commit: &'a dyn Fn() -> Result<()>,
+}
+
+/// The save as process 0 has begun it.
+pub(super) struct Begun {
+    pub layout: Layout,
+    pub writer: ShardedWriter,
+    pub stage: ShardedStage,
 }
 
 /// Where process 0 has begun the output, and what it takes the save to be.
@@ -87,15 +104,17 @@ pub(super) struct SaveJob<'a> {
 struct Invitation {
     address: Address,
     purpose: String,
+    layout: Layout,
     fingerprints: Vec<u32>,
+    json: BTreeMap<String, u32>,
 }
 
 impl SaveJob<'_> {
     pub fn run(&self, options: &SaveOptions, reader: &Reader) -> Result<()> {
         let Some(processes) = &options.processes else {
-            let stage = (self.begin)(self.writer()?)?;
-            self.writer()?.write(0, stage.output(), reader)?;
-            return self.commit(stage, 1);
+            let begun = (self.begin)()?;
+            begun.writer.write(0, begun.stage.output(), reader)?;
+            return self.commit(begun, 1);
         };
         if processes.index == 0 {
             self.lead(processes, reader)
@@ -104,21 +123,17 @@ impl SaveJob<'_> {
         }
     }
 
-    fn writer(&self) -> Result<&ShardedWriter> {
-        self.writer.as_ref().map_err(Error::clone)
-    }
-
-    fn commit(&self, stage: ShardedStage, processes: usize) -> Result<()> {
-        self.writer()?.commit(stage, processes)?;
+    fn commit(&self, begun: Begun, processes: usize) -> Result<()> {
+        begun.writer.commit(begun.stage, processes)?;
         (self.after_commit)()
     }
 
     fn lead(&self, processes: &Processes, reader: &Reader) -> Result<()> {
         let begun = self.invite(reader);
         processes.tell(INVITATION, begun.as_ref().map(|(_, invitation)| invitation))?;
-        let (stage, _) = begun?;
+        let (begun, _) = begun?;
 
-        let mut written = self.writer()?.write(0, stage.output(), reader);
+        let mut written = begun.writer.write(0, begun.stage.output(), reader);
         // Even after a failure all are heard, so that none still writes when the output is removed.
         let wait = (Instant::now(), processes.timeout);
         for other in 1..processes.count {
@@ -128,26 +143,33 @@ impl SaveJob<'_> {
                 break;
             }
         }
-        let outcome = written.and_then(|()| self.commit(stage, processes.count));
+        let outcome = written.and_then(|()| self.commit(begun, processes.count));
         let told = processes.tell(OUTCOME, outcome.as_ref());
         outcome.and(told).map_err(|error| error.in_file(&self.purpose))?;
         processes.forget(INVITATION)?;
         processes.forget(REPORTS)
     }
 
-    fn invite(&self, reader: &Reader) -> Result<(ShardedStage, Invitation)> {
+    fn invite(&self, reader: &Reader) -> Result<(Begun, Invitation)> {
         let fingerprints = self.fingerprints(reader)?;
-        let stage = (self.begin)(self.writer()?)?;
-        let (address, purpose) = (stage.output().address.clone(), self.purpose.clone());
-        Ok((stage, Invitation { address, purpose, fingerprints }))
+        let begun = (self.begin)()?;
+        let invitation = Invitation {
+            address: begun.stage.output().address.clone(),
+            purpose: self.purpose.clone(),
+            layout: begun.layout.clone(),
+            fingerprints,
+            json: self.json_fingerprints()?,
+        };
+        Ok((begun, invitation))
     }
 
     fn follow(&self, processes: &Processes, reader: &Reader) -> Result<()> {
         // The longer wait lets process 0 say which other one is missing.
         let wait = || (Instant::now(), processes.timeout.saturating_mul(2));
         let invitation = processes.hear(INVITATION, 0, wait(), reader);
-        let written = invitation.and_then(|invitation| {
-            self.writer()?.write(processes.index, &self.accept(invitation, reader)?, reader)
+        let written = invitation.and_then(|invitation: Invitation| {
+            let writer = (self.writer)(&invitation.layout)?;
+            writer.write(processes.index, &self.accept(invitation, reader)?, reader)
         });
         let told = processes.tell(&format!("{REPORTS}/{}", processes.index), written.as_ref());
         let outcome = written.and(told).and_then(|()| processes.hear(OUTCOME, 0, wait(), reader));
@@ -169,23 +191,53 @@ impl SaveJob<'_> {
                          not sharded, other values";
             return Err(Error::invalid(cause).in_leaf(self.leaves[at].name()));
         }
+        for (name, ours) in self.json_fingerprints()? {
+            if invitation.json.get(&name) != Some(&ours) {
+                let cause = format!("process 0 has another value for the item `{name}`, or none");
+                return Err(Error::invalid(cause)
+                    .hint("give the same value in every process, or give it in process 0 alone"));
+            }
+        }
         Output::at(invitation.address)
     }
 
-    /// A digest of what each leaf is. Only process 0 writes a whole array, so the values of one
-    /// count too: those of the other processes would be lost without a word.
+    /// A digest of what each leaf is. Only process 0 writes a leaf that is not in shards, so its
+    /// value counts too: those of the other processes would be lost without a word.
     fn fingerprints(&self, reader: &Reader) -> Result<Vec<u32>> {
-        let is_whole_array = |leaf: &Leaf| {
-            leaf.shard_shape().is_none() && matches!(leaf.kind(), Kind::Array | Kind::PrngKey(_))
-        };
-        let whole = self.leaves.iter().copied().filter(|leaf| is_whole_array(leaf));
+        let is_whole = |leaf: &Leaf| leaf.shard_shape().is_none() && leaf.kind().has_data();
+        let whole = self.leaves.iter().copied().filter(|leaf| is_whole(leaf));
         let mut digests = sha256(&whole.cloned().collect::<Vec<_>>(), reader)?.into_iter();
-        let fingerprint = |leaf: &&Leaf| {
-            let values = if is_whole_array(leaf) { digests.next() } else { None };
-            let form = (leaf.name(), leaf.kind().name(), leaf.dtype(), leaf.shape());
-            let digest = Sha256::digest(format!("{form:?} {:?} {values:?}", leaf.shard_shape()));
-            u32::from_le_bytes(*digest.first_chunk().expect("a digest has 32 bytes"))
+        let of_leaf = |leaf: &&Leaf| {
+            let values = if is_whole(leaf) { digests.next() } else { None };
+            // The kind of a string holds its text.
+            let form = (leaf.name(), leaf.kind(), leaf.dtype(), leaf.shape());
+            fingerprint(&format!("{form:?} {:?} {values:?}", leaf.shard_shape()))
         };
-        Ok(self.leaves.iter().map(fingerprint).collect())
+        Ok(self.leaves.iter().map(of_leaf).collect())
+    }
+
+    fn json_fingerprints(&self) -> Result<BTreeMap<String, u32>> {
+        let of_item = |(name, text): (&String, &String)| {
+            let json: Box<RawValue> = parse_json(text.as_bytes(), name).map_err(Error::invalid)?;
+            Ok((name.clone(), fingerprint(&with_sorted_keys(&json))))
+        };
+        self.json.iter().map(of_item).collect()
+    }
+}
+
+fn fingerprint(text: &str) -> u32 {
+    u32::from_le_bytes(*Sha256::digest(text).first_chunk().expect("a digest has 32 bytes"))
+}
+
+/// A text that does not depend on the order of keys, which may differ between processes. Numbers
+/// stay as they were written, since parsing would round the 128 bits of a NumPy generator's state.
+fn with_sorted_keys(json: &RawValue) -> String {
+    if let Ok(object) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json.get()) {
+        let fields = object.iter().map(|(key, it)| format!("{key:?}:{},", with_sorted_keys(it)));
+        format!("{{{}}}", fields.collect::<String>())
+    } else if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(json.get()) {
+        format!("[{}]", list.into_iter().map(with_sorted_keys).collect::<Vec<_>>().join(","))
+    } else {
+        json.get().to_owned()
     }
 }

@@ -14,7 +14,7 @@ use splashdown_checkpoint::sharded::{
     self, Expected, Items, Manager, Processes, Rendezvous, Retention, SaveOptions, ShardedLeaf,
 };
 use splashdown_checkpoint::{
-    Checkpoint, DType, Depth, ErrorKind, Key, Leaf, Reader, Region, Result, verify,
+    Checkpoint, DType, Depth, ErrorKind, Key, Kind, Leaf, Reader, Region, Result, verify,
 };
 
 #[derive(Default)]
@@ -133,6 +133,40 @@ fn whatever_goes_wrong_in_one_process_fails_all_and_leaves_nothing() {
             assert!(message.contains(words), "{message}");
         }
         assert_eq!(entries(folder.path()), [""; 0]);
+    }
+}
+
+#[test]
+fn numbers_strings_and_json_are_the_same_in_all_processes() {
+    let items = |index, number, text: &str, json: Option<&str>| {
+        let number = Leaf::from_f32(Key::split("n"), &[], vec![number]).unwrap();
+        let number = ShardedLeaf::from(number).with_kind(Kind::Scalar).unwrap();
+        let text = Leaf::without_data(Key::split("s"), Kind::String(text.into())).unwrap();
+        let items = Items::new().tree("default", vec![rows("w", index, 2), number, text.into()]);
+        json.into_iter().fold(items, |items, json| items.json("data", json))
+    };
+    let json = r#"{"a": 100000000000000000000001, "b": [NaN]}"#;
+    let cases = [
+        (items(1, 1.0, "x", Some(r#"{"b":[NaN],"a":100000000000000000000001}"#)), None),
+        (items(1, 1.0, "x", None), None),
+        (items(1, 2.0, "x", None), Some("leaf `n`")),
+        (items(1, 1.0, "y", None), Some("leaf `s`")),
+        (items(1, 1.0, "x", Some(&json.replace("01", "02"))), Some("item `data`")),
+        (items(1, 1.0, "x", None).json("metrics", "{}"), Some("item `metrics`")),
+    ];
+    for (second, refusal) in cases {
+        let folder = tempfile::tempdir().unwrap();
+        let run = Manager::new(folder.path().to_str().unwrap(), Retention::new());
+        let both = [items(0, 1.0, "x", Some(json)), second];
+        let save = |index: usize, options: &SaveOptions| {
+            run.save(1, &both[index], options, &Reader::new())
+        };
+        for outcome in together(2, PATIENT, save) {
+            match refusal {
+                Some(words) => assert!(outcome.unwrap_err().to_string().contains(words), "{words}"),
+                None => outcome.unwrap(),
+            }
+        }
     }
 }
 
@@ -278,7 +312,7 @@ fn only_the_runs_own_steps_are_counted_and_removed() {
     );
     plain.unwrap();
     save_step(&run, 5, "0").unwrap();
-    assert_eq!(entries(root), ["000", "5", "best_3"]);
+    assert_eq!(entries(root), ["000", "4", "5", "best_3"], "step 4 has no metric");
     assert_eq!(save_step(&run, 5, "0").unwrap_err().kind(), ErrorKind::Exists);
     assert!(save_step(&run, 6, "null").unwrap_err().to_string().contains("no number `loss`"));
 }

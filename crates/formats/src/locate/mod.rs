@@ -86,6 +86,9 @@ fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> 
         return Err(not_a_checkpoint(&folder.location, "it is the store of one process"));
     }
     enter(folder, context)?;
+    if context.unfinished.is_none() && steps::is_in_unfinished_step(folder)? {
+        context.enter_unfinished(&folder.location)?;
+    }
     if let Some(leaves) = open_root(folder, context)? {
         return Ok(leaves);
     }

@@ -1,8 +1,13 @@
 //! A manager's steps, and choosing one.
 
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Entry, Error, ErrorKind, Folder, Location, Result, parallel, some_of};
+use std::collections::HashSet;
 
+use splashdown_storage::json::parse_json;
+use splashdown_storage::{
+    Entry, Error, ErrorKind, Folder, Location, Result, optional, parallel, some_of,
+};
+
+use super::hub_layout;
 use crate::context::OpenContext;
 use crate::context::extras::if_given;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, ROOT_METADATA, SAVE_METADATA, UNFINISHED};
@@ -31,47 +36,82 @@ pub fn list_steps(root: &Location) -> Result<Option<Vec<SavedStep>>> {
     if !has_steps(&folder) || folder.has_file(SAVE_METADATA)? || super::holds_tree(&folder)? {
         return Ok(Some(Vec::new()));
     }
-    let steps = candidates(&folder);
-    let saved = |(&(step, entry), is_finished): (&(u64, &Entry), bool)| SavedStep {
-        step,
-        location: root.join(&entry.name),
+    let saved = |Save { number, location, is_finished, .. }| SavedStep {
+        step: number,
+        location,
         is_finished,
     };
-    Ok(Some(steps.iter().zip(are_finished(&folder, &steps)?).map(saved).collect()))
+    Ok(Some(saves(&folder)?.into_iter().map(saved).collect()))
 }
 
-/// Whether each of the `steps` in `root` is finished.
-fn are_finished(root: &Folder, steps: &[(u64, &Entry)]) -> Result<Vec<bool>> {
-    let looked = parallel::map(steps, root.location.threads(), |(_, entry)| {
-        let folder = entry.is_folder.then(|| Folder::open(&root.location.join(&entry.name)));
-        folder.map(|folder| folder.and_then(|folder| Ok((commit(&folder)?, folder)))).transpose()
+/// An entry of a run's root that is named as a step is.
+#[derive(Clone)]
+pub(crate) struct Save {
+    pub number: u64,
+    pub location: Location,
+    /// Unless it is a file, its entries and what it says about itself.
+    pub folder: Option<(Folder, Commit)>,
+    pub is_finished: bool,
+}
+
+/// The saves in `root`, in ascending order. Whatever reads, adds or removes steps lists them here.
+pub(crate) fn saves(root: &Folder) -> Result<Vec<Save>> {
+    let looked = parallel::map(&candidates(root), root.location.threads(), |&(number, entry)| {
+        let location = root.location.join(&entry.name);
+        let open = || Folder::open(&location).and_then(|folder| Ok((commit(&folder)?, folder)));
+        let folder =
+            entry.is_folder.then(open).transpose()?.map(|(commit, folder)| (folder, commit));
+        Ok(Save { number, location, folder, is_finished: true })
     });
-    let (mut finished, mut earlier) = (Vec::new(), EarlierSteps::default());
-    for step in looked {
-        finished.push(match step? {
-            Some((commit, folder)) => earlier.is_finished(&commit, &folder)?,
-            None => true,
-        });
+    // The job that saves here may remove a step at any time.
+    let looked = looked.into_iter().filter_map(|save| optional(save).transpose());
+    let mut saves = looked.collect::<Result<Vec<Save>>>()?;
+
+    // A save that was killed has none of its last marks. Only the other saves show that it would
+    // have had them, since a run may also have been copied here from a disk.
+    let has = |folder: &Folder, mark: &str| folder.files().any(|name| name == mark);
+    let prefix_of = |folder: &Folder| prefix_and_digits(&folder.location.name()).0.to_owned();
+    let folders = saves.iter().flat_map(|save| &save.folder).map(|(folder, _)| folder);
+    let marked = folders.filter(|it| is_on_google(&root.location) && has(it, COMMIT_MARK));
+    let marked_prefixes: HashSet<_> = marked.map(prefix_of).collect();
+    let mut needs_some_mark = false;
+    for save in &mut saves {
+        let Some((folder, commit)) = &save.folder else { continue };
+        let needs_commit_mark = marked_prefixes.contains(&prefix_of(folder));
+        let lacks_mark = !has(folder, COMMIT_MARK)
+            && (needs_commit_mark || (needs_some_mark && !has(folder, SAVE_METADATA)));
+        save.is_finished = commit.finished && (!lacks_mark || hub_layout::holds_weights(folder));
+        needs_some_mark |= has(folder, ORBAX_MARK);
     }
-    Ok(finished)
+    Ok(saves)
 }
 
-/// What the steps so far, in ascending order, show about those that follow.
-#[derive(Default)]
-pub(crate) struct EarlierSteps {
-    used_newer_interface: bool,
+/// There Orbax writes a step under its final name, and counts it once it has the commit mark.
+fn is_on_google(location: &Location) -> bool {
+    location.is_remote() && location.to_string().starts_with("gs://")
 }
 
-impl EarlierSteps {
-    /// Whether the next step, in `folder`, is finished.
-    pub fn is_finished(&mut self, commit: &Commit, folder: &Folder) -> Result<bool> {
-        // A save that was killed early has none of its marks yet. Only the saves before it show
-        // that it would have had them.
-        let has_marks = folder.has_file(SAVE_METADATA)? || folder.has_file(COMMIT_MARK)?;
-        let finished = commit.finished && (has_marks || !self.used_newer_interface);
-        self.used_newer_interface |= folder.has_file(ORBAX_MARK)?;
-        Ok(finished)
+/// Whether `folder`, which was opened by its own name, is or lies in a step that its run shows to
+/// be unfinished.
+pub(crate) fn is_in_unfinished_step(folder: &Folder) -> Result<bool> {
+    if !is_on_google(&folder.location)
+        || !folder.is_listed()
+        || folder.has_file(COMMIT_MARK)?
+        || commit(folder)?.metadata.committed_ns().is_some()
+    {
+        return Ok(false);
     }
+    let mut places =
+        [Some(folder.location.clone()), folder.location.parent()].into_iter().flatten();
+    let step = places.find(|place| {
+        let name = place.name();
+        number_of(&name).is_some() && is_usual_prefix(prefix_and_digits(&name).0)
+    });
+    let Some((root, step)) = step.and_then(|step| Some((step.parent()?, step))) else {
+        return Ok(false);
+    };
+    let is_it = |save: &Save| save.location.name() == step.name();
+    Ok(saves(&Folder::open(&root)?)?.iter().any(|save| is_it(save) && !save.is_finished))
 }
 
 /// Records what the user gave the manager of `root` to keep.
@@ -100,6 +140,10 @@ pub(crate) fn final_name(name: &str) -> &str {
 const USUAL_PREFIXES: [&str; 5] = ["", "checkpoint_", "ckpt_", "step_", LEVANTER_PREFIX];
 const LEVANTER_PREFIX: &str = "step-";
 
+pub(crate) fn is_usual_prefix(prefix: &str) -> bool {
+    USUAL_PREFIXES.contains(&prefix)
+}
+
 /// A step's name up to and with its last underscore, and the rest.
 pub(crate) fn prefix_and_digits(name: &str) -> (&str, &str) {
     let name = final_name(name);
@@ -108,7 +152,7 @@ pub(crate) fn prefix_and_digits(name: &str) -> (&str, &str) {
 }
 
 /// The steps among a folder's entries, in ascending order: `N` or `PREFIX_N`. Flax saves files.
-pub(crate) fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
+fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
     let steps = folder.entries().iter().filter_map(|entry| {
         let (prefix, digits) = prefix_and_digits(&entry.name);
         let is_step = digits.bytes().all(|digit| digit.is_ascii_digit())
@@ -120,31 +164,6 @@ pub(crate) fn candidates(folder: &Folder) -> Vec<(u64, &Entry)> {
     let mut steps: Vec<_> = steps.collect();
     steps.sort_by_key(|(step, _)| *step);
     steps
-}
-
-/// What the manager of `root` would call the folder of a new `step`: as its latest save, with the
-/// same prefix and any leading zeros.
-pub(crate) fn name_for(root: &Folder, step: u64) -> Result<String> {
-    check_is_root(root)?;
-    let steps = candidates(root);
-    let is_save = |entry: &&Entry| {
-        let folder = Folder::open(&root.location.join(&entry.name));
-        folder.and_then(|folder| folder.has_file(SAVE_METADATA)) == Ok(true)
-    };
-    let entries = || steps.iter().rev().map(|(_, entry)| *entry).filter(|entry| entry.is_folder);
-    let prefix = entries().find(is_save).map_or("", |latest| prefix_and_digits(&latest.name).0);
-    Ok(name_like(entries().map(|entry| entry.name.as_str()), prefix, step))
-}
-
-/// The name of `step` with `prefix`, and with leading zeros if one of `others` has them.
-pub(crate) fn name_like<'a>(
-    others: impl Iterator<Item = &'a str>,
-    prefix: &str,
-    step: u64,
-) -> String {
-    let mut names = others.map(prefix_and_digits);
-    let padded = names.find(|(theirs, digits)| *theirs == prefix && digits.starts_with('0'));
-    format!("{prefix}{step:0width$}", width = padded.map_or(0, |(_, digits)| digits.len()))
 }
 
 /// The step that `name` ends in.
@@ -167,21 +186,19 @@ pub(crate) fn has_steps(folder: &Folder) -> bool {
 
 /// Whether `folder` has steps that cannot be layers, as `Dense_0` and `Dense_1` could.
 pub(crate) fn has_usual_steps(folder: &Folder) -> bool {
-    let is_usual =
-        |(_, entry): &(u64, &Entry)| USUAL_PREFIXES.contains(&prefix_and_digits(&entry.name).0);
-    candidates(folder).iter().any(is_usual)
+    candidates(folder).iter().any(|(_, entry)| is_usual_prefix(prefix_and_digits(&entry.name).0))
 }
 
 /// Flax takes any number for a step, such as a metric, and restores the highest. This is that
 /// one, if it is not a whole number from zero up.
-fn highest_fractional(folder: &Folder) -> Option<&Entry> {
+pub(crate) fn highest_fractional(folder: &Folder) -> Option<&Entry> {
     let steps = folder.entries().iter().filter_map(|entry| {
         let (prefix, digits) = prefix_and_digits(&entry.name);
         // Folders such as `lr_0.1` and `lr_0.3` are runs, not steps.
         let is_step = !prefix.is_empty()
             && !prefix.starts_with('.')
             && !entry.name.contains(UNFINISHED)
-            && (!entry.is_folder || USUAL_PREFIXES.contains(&prefix));
+            && (!entry.is_folder || is_usual_prefix(prefix));
         let step = digits.parse::<f64>().ok().filter(|step| is_step && step.is_finite())?;
         Some((step, digits, entry))
     });
@@ -205,28 +222,27 @@ pub(crate) fn choose(root: &Folder, context: &mut OpenContext) -> Result<Option<
     if !has_steps(root) {
         return Ok(None);
     }
-    let steps = candidates(root);
+    let steps = saves(root)?;
     if let Some(entry) = highest_fractional(root).filter(|_| wanted.is_none() || steps.is_empty()) {
         let warning =
             format!("opened {}, whose step is the highest; pass another by its name", entry.name);
         context.origin.info.warnings.push(warning);
         return Ok(Some(root.location.join(&entry.name)));
     }
-    let finished = are_finished(root, &steps)?;
     note_root_metadata(root, context)?;
     let with_state = |state: bool| {
-        let steps = steps.iter().zip(&finished).filter(move |(_, finished)| **finished == state);
-        steps.map(|((step, entry), _)| (*step, entry.name.as_str())).collect::<Vec<_>>()
+        let steps = steps.iter().filter(move |save| save.is_finished == state);
+        steps.map(|save| (save.number, save.location.name())).collect::<Vec<_>>()
     };
     let (finished, unfinished) = (with_state(true), with_state(false));
     let info = &mut context.origin.info;
     info.steps = finished.iter().map(|(step, _)| *step).collect();
     info.steps.dedup();
-    info.unfinished = unfinished.iter().map(|(_, name)| name.to_string()).collect();
+    info.unfinished = unfinished.iter().map(|(_, name)| name.clone()).collect();
 
     let latest = finished.last().or(unfinished.last()).map(|(step, _)| *step);
-    let step = wanted.or(latest).expect("there is a step");
-    let named = |steps: &[(u64, &str)]| -> Vec<Location> {
+    let Some(step) = wanted.or(latest) else { return Ok(None) };
+    let named = |steps: &[(u64, String)]| -> Vec<Location> {
         let same = steps.iter().filter(|(number, _)| *number == step);
         same.map(|(_, name)| root.location.join(name)).collect()
     };

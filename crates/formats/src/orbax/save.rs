@@ -11,6 +11,7 @@ use crate::context::extras::Json;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, SAVE_METADATA, UNFINISHED};
 
 /// What a folder says about the save that made it.
+#[derive(Clone)]
 pub(crate) struct Commit {
     pub finished: bool,
     pub metadata: SaveMetadata,
@@ -19,7 +20,7 @@ pub(crate) struct Commit {
 }
 
 /// `_CHECKPOINT_METADATA`.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct SaveMetadata {
     /// The class that saved the one tree, or that of each item.

@@ -110,8 +110,11 @@ pub(crate) fn old_files(destination: &Destination) -> Result<Roles> {
         return Err(Error::new(ErrorKind::Denied, "writing there takes the right to list it")
             .in_file(location));
     }
-    // An empty bucket lists, but is no folder that anybody made.
-    let folder = folder.filter(|folder| !location.is_remote() || !folder.entries().is_empty());
+    // A bucket lists any path, and keeps placeholders for the folders of a step that was removed.
+    let folder = match folder {
+        Some(folder) if location.is_remote() && !holds_a_file(&folder)? => None,
+        folder => folder,
+    };
     let is_dangling_link = !location.is_remote() && Path::new(&destination.name).is_symlink();
     match folder {
         None if !is_file && !is_dangling_link => Ok(Roles::new()),
@@ -123,6 +126,19 @@ pub(crate) fn old_files(destination: &Destination) -> Result<Roles> {
         None => Ok(Roles::new()),
         Some(folder) => checkpoint_files(&folder, destination),
     }
+}
+
+/// Whether there is a file anywhere below `folder`. It stops at the first.
+pub(super) fn holds_a_file(folder: &Folder) -> Result<bool> {
+    if folder.files().next().is_some() {
+        return Ok(true);
+    }
+    for name in folder.folders() {
+        if holds_a_file(&Folder::open(&folder.location.join(name))?)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The files below `folder`, if it is one checkpoint and nothing else.

@@ -4,25 +4,25 @@ mod destination;
 mod format;
 mod guard;
 mod inventory;
-mod manager;
+mod run;
 mod sharded;
 
 use std::{collections::BTreeMap, ops::Range};
 
 use splashdown_array::{Reader, Tree};
 use splashdown_storage::staging::{Files, Output, Resume, Stage};
-use splashdown_storage::{Blob, Error, Folder, Location, Result, optional};
+use splashdown_storage::{Blob, Error, Result};
 
 use crate::context::Origin;
 use crate::info::Format;
-use crate::locate::steps;
 use crate::orbax::write::Orbax;
-use crate::registry;
 use crate::writer::{FormatWriter, WriteOptions};
+use crate::{msgpack, registry};
 use destination::Destination;
 pub use format::choose_format;
 pub use guard::check_apart;
-pub use manager::{RunFolder, Step};
+use run::Form;
+pub use run::{Layout, Retention, RunFolder, Step};
 pub use sharded::{ShardedStage, ShardedWriter};
 
 /// A checkpoint that is ready to be written.
@@ -45,7 +45,7 @@ impl Writer {
         Ok(Writer::of(layout, destination, options))
     }
 
-    /// Prepares to write `items` as one step of the manager whose root is `root`.
+    /// Prepares to write `items` as one step of the run in `root`, laid out as its steps are.
     pub fn of_step(
         root: &str,
         step: u64,
@@ -57,13 +57,22 @@ impl Writer {
                 Error::invalid("a step goes in a folder of Orbax checkpoints").in_file(root)
             );
         }
-        let name = match optional(Folder::open(&Location::parse(root)?))? {
-            Some(root) => steps::name_for(&root, step)?,
-            None => step.to_string(),
+        let run = RunFolder::open(root)?;
+        let layout = run.layout_for(step)?;
+        let options = &mut options.clone();
+        let trees = layout.fit(items, options).map_err(|error| error.in_file(root))?;
+        let items: Vec<_> = trees.iter().map(|(name, tree)| (name.as_str(), tree)).collect();
+        let location = format!("{}/{}", root.trim_end_matches('/'), run.name_for(step));
+        let writer: Box<dyn FormatWriter> = match (layout.form, &items[..]) {
+            (Form::Tree, [(_, tree)]) => Box::new(Orbax::tree(tree, options)?),
+            (Form::Msgpack, [(_, tree)]) => {
+                choose_format(&location, &options.clone().format(Format::Msgpack))?;
+                Box::new(msgpack::writer(tree, options)?)
+            }
+            _ => Box::new(Orbax::step(&items, options)?),
         };
-        let location = format!("{}/{name}", root.trim_end_matches('/'));
-        let destination = Destination::new(&location, true, options)?;
-        Ok(Writer::of(Box::new(Orbax::step(items, options)?), destination, options))
+        let destination = Destination::new(&location, !layout.is_file(), options)?;
+        Ok(Writer::of(writer, destination, options))
     }
 
     fn of(

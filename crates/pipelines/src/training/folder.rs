@@ -6,6 +6,7 @@ use std::{
 };
 
 use splashdown_checkpoint::{Checkpoint, OpenOptions, Reader, write};
+use splashdown_formats::{Retention, RunFolder as Steps, Step};
 use splashdown_models::{Settings, Trainer};
 
 use super::config::RunConfig;
@@ -13,10 +14,6 @@ use crate::error::{At, Result, bail, ensure};
 use crate::lock::{self, FILE as LOCK};
 use crate::media::files;
 use crate::{observer::Observer, output};
-
-/// An old step is renamed to this before it is removed, so that a kill never leaves a half-removed
-/// folder that looks like a step.
-const DISCARDED: &str = ".discarded";
 
 pub struct RunFolder {
     path: PathBuf,
@@ -38,7 +35,9 @@ impl RunFolder {
         fs::create_dir_all(path)?;
         let entries = files::list(path)?;
         ensure!(
-            entries.is_empty() || path.join(LOCK).exists() || entries.iter().any(|at| is_ours(at)),
+            entries.is_empty()
+                || path.join(LOCK).exists()
+                || entries.iter().any(|step| step.join(RunConfig::FILE).exists()),
             "it holds something other than a run of `train`; name a new folder"
         );
         let lock = lock::take(path, "train", observer)?;
@@ -58,11 +57,13 @@ impl RunFolder {
         self.path.to_str().expect("it was checked before it was locked")
     }
 
-    /// The saved steps in ascending order. Each is whole, since only then does its folder get its name.
+    fn list(&self) -> Result<Steps> {
+        Ok(Steps::open(self.location())?)
+    }
+
+    /// The saved steps in ascending order.
     pub fn steps(&self) -> Result<Vec<u64>> {
-        let folders = files::list(&self.path)?.into_iter().filter(|entry| entry.is_dir());
-        let step = |name: String| name.parse().ok().filter(|step: &u64| step.to_string() == name);
-        Ok(folders.filter_map(|folder| step(files::name(&folder))).collect())
+        Ok(self.list()?.steps().map(Step::number).collect())
     }
 
     pub fn latest(&self) -> Result<Option<Checkpoint>> {
@@ -80,32 +81,28 @@ impl RunFolder {
             .file(Settings::FILE, trainer.settings().to_json())
             .file(RunConfig::FILE, config.to_json());
         if step == 0 {
-            self.discard(0)?;
+            self.remove_step_0()?;
         }
         write::save_step(self.location(), step, &items, &options, &Reader::new())?;
         // A step that another program adds has no settings of its own, and may outlive all of ours.
         output::write_bytes(&self.file(Settings::FILE), trainer.settings().to_json())?;
-        let older = self.steps()?.into_iter().rev().enumerate().skip(1);
-        older
-            .filter(|&(newer, step)| newer >= config.keep.get() || step == 0)
-            .try_for_each(|(_, step)| self.discard(step))
+        if step > 0 {
+            self.remove_step_0()?;
+        }
+        Ok(self.list()?.retire(&Retention::new().latest(config.keep), step, is_ours)?)
     }
 
-    /// Removes a step, if `train` wrote it.
-    fn discard(&self, step: u64) -> Result<()> {
-        let (step, discarded) = (self.file(&step.to_string()), self.file(DISCARDED));
-        if !is_ours(&step) {
-            return Ok(());
-        }
-        let removed = fs::rename(&step, &discarded).and_then(|()| fs::remove_dir_all(discarded));
-        removed.at(format_args!("cannot remove {}", step.display()))
+    fn remove_step_0(&self) -> Result<()> {
+        let run = self.list()?;
+        let first = run.steps().next().filter(|step| step.number() == 0 && is_ours(step));
+        Ok(first.map_or(Ok(()), Step::remove)?)
     }
 
     /// Removes what a killed run had half written or half removed.
     fn sweep(&self) -> Result<()> {
         for entry in fs::read_dir(&self.path)? {
             let (path, name) = entry.map(|entry| (entry.path(), files::name(&entry.path())))?;
-            if name == DISCARDED || (name.starts_with('.') && name.contains(".splashdown-")) {
+            if name.starts_with('.') && name.contains(".splashdown-") {
                 if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
             }
         }
@@ -113,8 +110,9 @@ impl RunFolder {
     }
 }
 
-fn is_ours(step: &Path) -> bool {
-    step.join(RunConfig::FILE).exists()
+/// Whether `train` wrote the step.
+fn is_ours(step: &Step) -> bool {
+    step.has_file(RunConfig::FILE)
 }
 
 /// If the run failed before it saved anything, its lock file and any folder that it made are removed.

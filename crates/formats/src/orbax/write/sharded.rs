@@ -8,50 +8,54 @@ use splashdown_storage::{Error, Result};
 
 use super::{Orbax, ShardsByName, commit_mark, names};
 use crate::kvstore::write::KvStoreWriter;
-use crate::names::METRICS_ITEM;
+use crate::names::ORBAX_MARK;
 use crate::writer::{FormatWriter, WriteOptions};
 use crate::zarr::write::shards::ShardedLeaf;
 use crate::zarr::write::{ZarrArray, chunks};
 
-const JSON_HANDLER: &str =
-    "orbax.checkpoint._src.handlers.json_checkpoint_handler.JsonCheckpointHandler";
-
 pub(crate) struct ShardedOrbax {
     orbax: Orbax,
-    /// The files of the items that are JSON.
-    json: Files,
+    /// The files that belong to no tree.
+    beside: Files,
+}
+
+/// An item that is one file of JSON.
+pub(crate) struct JsonItem<'a> {
+    pub name: &'a str,
+    pub file: String,
+    pub text: &'a str,
 }
 
 impl ShardedOrbax {
     /// One tree that stands alone.
-    pub fn tree(leaves: &[ShardedLeaf], compress: bool) -> Result<ShardedOrbax> {
-        let mut options = WriteOptions::new();
-        options.orbax.uncompressed = !compress;
-        let orbax = Orbax::sharded_tree(&tree_of(leaves)?, shards_of(leaves), &options)?;
-        Ok(ShardedOrbax { orbax, json: Files::new() })
+    pub fn tree(leaves: &[ShardedLeaf], options: &WriteOptions) -> Result<ShardedOrbax> {
+        let orbax = Orbax::sharded_tree(&tree_of(leaves)?, shards_of(leaves), options)?;
+        Ok(ShardedOrbax { orbax, beside: Files::new() })
     }
 
-    /// A step with `trees` and `json` as its items.
+    /// A step with `trees` and `json` as its items, whose handlers are in `options`.
     pub fn step(
         trees: &BTreeMap<String, Vec<ShardedLeaf>>,
-        json: &BTreeMap<String, String>,
-        compress: bool,
+        json: Vec<JsonItem>,
+        options: &WriteOptions,
     ) -> Result<ShardedOrbax> {
-        let (mut options, mut files) = (WriteOptions::new(), Files::new());
-        options.orbax.uncompressed = !compress;
-        for (name, text) in json {
+        let mut beside = Files::new();
+        for JsonItem { name, file, text } in json {
             if !names::suits_item(name) || trees.contains_key(name) {
                 return Err(Error::invalid(format!("the item's name {name:?} is unsafe or taken")));
             }
-            options.carried.handlers.insert(format!("{name}/"), JSON_HANDLER.into());
-            let file = if name == METRICS_ITEM { METRICS_ITEM } else { "metadata" };
-            let own = [(file.to_owned(), text.clone().into_bytes()), commit_mark()];
-            files.extend(own.map(|(file, bytes)| (format!("{name}/{file}"), bytes)));
+            let own = [(file, text.into()), commit_mark()];
+            beside.extend(own.map(|(file, bytes)| (format!("{name}/{file}"), bytes)));
         }
         let described = trees.values().map(|it| tree_of(it)).collect::<Result<Vec<_>>>()?;
         let items: Vec<_> = trees.keys().map(String::as_str).zip(&described).collect();
         let shards = trees.values().map(|leaves| shards_of(leaves)).collect();
-        Ok(ShardedOrbax { orbax: Orbax::sharded_step(&items, shards, &options)?, json: files })
+        Ok(ShardedOrbax { orbax: Orbax::sharded_step(&items, shards, options)?, beside })
+    }
+
+    /// Marks the save as one of Orbax's newer interface.
+    pub fn mark_as_v1(&mut self) {
+        self.beside.push((ORBAX_MARK.into(), Vec::new()));
     }
 
     pub fn marker(&self) -> Files {
@@ -76,11 +80,11 @@ impl ShardedOrbax {
 
     /// Once all `processes` have written, the files that complete the save, in their order.
     pub fn finish(&self, processes: usize, output: &Output) -> Result<Files> {
-        Ok([self.json.clone(), self.orbax.complete(|_| processes, output)?].concat())
+        Ok([self.beside.clone(), self.orbax.complete(|_| processes, output)?].concat())
     }
 }
 
-fn tree_of(leaves: &[ShardedLeaf]) -> Result<Tree> {
+pub(crate) fn tree_of(leaves: &[ShardedLeaf]) -> Result<Tree> {
     leaves.iter().find_map(|it| it.leaf.fault()).map_or(Ok(()), Err)?;
     Tree::new(leaves.iter().map(|it| it.leaf.clone()).collect())
 }

@@ -1,0 +1,131 @@
+//! Which steps of a run stay.
+
+use std::{collections::HashSet, num::NonZero};
+
+use serde_json::Value;
+use splashdown_storage::json::parse_json;
+use splashdown_storage::{Error, Result};
+
+use super::Step;
+use crate::names::METRICS_ITEM;
+
+/// Which steps stay. With no rule all do. Otherwise the latest one stays, with each that some rule
+/// keeps, and each that holds the last copy of an item or a file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Retention {
+    latest: Option<NonZero<usize>>,
+    every: Option<NonZero<u64>>,
+    best: Option<Best>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Best {
+    count: NonZero<usize>,
+    metric: String,
+    is_highest: bool,
+}
+
+impl Retention {
+    /// No rule.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the latest `count` steps.
+    pub fn latest(self, count: NonZero<usize>) -> Self {
+        Self { latest: Some(count), ..self }
+    }
+
+    /// Keeps the steps whose number is a multiple of `period`.
+    pub fn every(self, period: NonZero<u64>) -> Self {
+        Self { every: Some(period), ..self }
+    }
+
+    /// Keeps the `count` steps with the lowest `metric`, and all that do not have it, as Orbax
+    /// does. A step with NaN is never among the best.
+    pub fn lowest(self, count: NonZero<usize>, metric: impl Into<String>) -> Self {
+        Self { best: Some(Best { count, metric: metric.into(), is_highest: false }), ..self }
+    }
+
+    /// As [`Retention::lowest`], for the highest.
+    pub fn highest(self, count: NonZero<usize>, metric: impl Into<String>) -> Self {
+        Self { best: Some(Best { count, metric: metric.into(), is_highest: true }), ..self }
+    }
+
+    /// Fails if the JSON `metrics` lack the number that ranks the steps, as when it is misspelled.
+    #[doc(hidden)]
+    pub fn check_metrics(&self, metrics: &str) -> Result<()> {
+        match &self.best {
+            Some(best) if best.cost(metrics)?.is_none() => {
+                Err(Error::invalid(format!("the metrics have no number `{}`", best.metric)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Those of `steps`, which ascend, that go now that step `saved` is committed.
+    pub(super) fn expired<'a>(
+        &self,
+        steps: &[&'a Step],
+        saved: u64,
+        may_remove: impl Fn(&Step) -> bool,
+    ) -> Result<Vec<&'a Step>> {
+        // To replace an earlier step does not make any other one older.
+        if *self == Retention::new() || steps.last().is_none_or(|last| last.number() != saved) {
+            return Ok(Vec::new());
+        }
+        let best = self.best.as_ref().map(|best| best.kept(steps)).transpose()?.unwrap_or_default();
+        let mut expired = Vec::new();
+        let mut held_later = HashSet::new();
+        for (newer, step) in steps.iter().rev().enumerate() {
+            let is_kept = newer < self.latest.map_or(1, NonZero::get)
+                || step.number() == saved
+                || self.every.is_some_and(|period| step.number() % period == 0)
+                || best.contains(&step.number())
+                || !step.is_understood()
+                || step.is_damaged()
+                || step.contents().any(|name| !held_later.contains(name))
+                || !may_remove(step);
+            if is_kept {
+                held_later.extend(step.contents());
+            } else {
+                expired.push(*step);
+            }
+        }
+        expired.reverse();
+        Ok(expired)
+    }
+}
+
+impl Best {
+    /// The numbers of the best of `steps`, and of those that cannot be ranked. Of equals, the later
+    /// ones win.
+    fn kept(&self, steps: &[&Step]) -> Result<HashSet<u64>> {
+        let mut kept = HashSet::new();
+        let mut ranked = Vec::new();
+        for step in steps.iter().rev() {
+            let metrics = match step.metrics() {
+                Err(error) if error.is_in_data() => None,
+                metrics => metrics?,
+            };
+            match metrics.map(|metrics| self.cost(&metrics)).transpose()?.flatten() {
+                Some(cost) if cost.is_nan() => {}
+                Some(cost) => ranked.push((cost, step.number())),
+                None => drop(kept.insert(step.number())),
+            }
+        }
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        kept.extend(ranked.into_iter().take(self.count.get()).map(|(_, number)| number));
+        Ok(kept)
+    }
+
+    /// The metric in the JSON `metrics`, with a sign that makes the lowest the best.
+    fn cost(&self, metrics: &str) -> Result<Option<f64>> {
+        let value = match &parse_json::<Value>(metrics.as_bytes(), METRICS_ITEM)?[&self.metric] {
+            // A number that is not finite is parsed as a NUL and its name.
+            Value::String(word) => word.strip_prefix('\0').and_then(|word| word.parse().ok()),
+            other => other.as_f64(),
+        };
+        Ok(value.map(|value| if self.is_highest { -value } else { value }))
+    }
+}

@@ -1,0 +1,228 @@
+//! One save in a run's folder: what it holds, and how it is removed.
+
+use std::collections::BTreeMap;
+
+use splashdown_storage::json::to_python;
+use splashdown_storage::{Error, Folder, Result, optional, staging};
+
+use super::layout::{Form, Item, ItemKind, Layout};
+use crate::context::extras::{ASSETS, if_given, read_json_item};
+use crate::info::Format;
+use crate::locate::steps::{self, Save};
+use crate::names::{
+    COMMIT_MARK, MANIFEST, METADATA, METRICS_ITEM, MSGPACK, ORBAX_MARK, SAVE_METADATA, UNFINISHED,
+};
+use crate::options::OpenOptions;
+use crate::output::guard::holds_a_file;
+use crate::{locate, msgpack, orbax, registry};
+
+/// Enough of a file's start to tell its format.
+const HEAD_BYTES: u64 = 512;
+
+/// One save in a run's folder.
+pub struct Step {
+    save: Save,
+    /// `None` if neither Orbax nor Flax wrote it.
+    form: Option<Form>,
+    /// A bare tree has the name `""`.
+    items: BTreeMap<String, Item>,
+}
+
+impl Step {
+    /// `None` if `save` only has the name of a step.
+    pub(super) fn of(save: Save) -> Result<Option<Step>> {
+        let name = save.location.name();
+        let (prefix, _) = steps::prefix_and_digits(&name);
+        let is_usual = prefix.is_empty() || super::ends_in_step_word(prefix);
+        let Some((folder, commit)) = &save.folder else {
+            let form = msgpack::starts(&save.location.head(HEAD_BYTES)?).then_some(Form::Msgpack);
+            let step = Step { save, form, items: BTreeMap::new() };
+            return Ok((form.is_some() || is_usual).then_some(step));
+        };
+        let handlers = commit.metadata.handlers().into_iter();
+        let mut items: BTreeMap<_, _> =
+            handlers.map(|(name, handler)| (name, Item::saved_by(handler))).collect();
+        if items.is_empty() {
+            items = find_items(folder)?;
+        }
+        let has_marks = folder.has_file(SAVE_METADATA)? || folder.has_file(ORBAX_MARK)?;
+        let form = match items.get("") {
+            Some(item) => (item.kind == ItemKind::Tree).then_some(Form::Tree),
+            None if has_marks || items.values().any(|item| item.kind == ItemKind::Tree) => {
+                Some(Form::Items)
+            }
+            // A save that died at its start leaves only folders.
+            None if !save.is_finished && !holds_a_file(folder)? => Some(Form::Items),
+            None if save.is_finished && is_usual && holds_weights(folder, 1)? => None,
+            None => return Ok(None),
+        };
+        Ok(Some(Step { save, form, items }))
+    }
+
+    /// The number of the step.
+    pub fn number(&self) -> u64 {
+        self.save.number
+    }
+
+    /// The name of its folder or file in the root.
+    pub fn name(&self) -> String {
+        self.save.location.name()
+    }
+
+    pub(super) fn prefix(&self) -> String {
+        steps::prefix_and_digits(&self.name()).0.to_owned()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.save.is_finished
+    }
+
+    /// Whether it says of itself that it never finished, where others only lack a mark.
+    pub(super) fn is_marked_unfinished(&self) -> bool {
+        self.save.folder.as_ref().is_some_and(|(_, commit)| !commit.finished)
+    }
+
+    /// Whether Orbax or Flax wrote it.
+    pub(super) fn is_understood(&self) -> bool {
+        self.form.is_some()
+    }
+
+    /// Whether its metadata cannot be read, so that nobody knows which items it has.
+    pub(super) fn is_damaged(&self) -> bool {
+        self.save.folder.as_ref().is_some_and(|(_, commit)| commit.damage.is_some())
+    }
+
+    /// Whether it is a file, or a folder of safetensors.
+    pub(super) fn holds_model(&self) -> bool {
+        self.folder().is_none_or(|folder| folder.files().any(|name| name.ends_with(".safetensors")))
+    }
+
+    fn folder(&self) -> Option<&Folder> {
+        self.save.folder.as_ref().map(|(folder, _)| folder)
+    }
+
+    /// Whether it is a folder with the file `name`.
+    pub fn has_file(&self, name: &str) -> bool {
+        self.folder().is_some_and(|folder| folder.files().any(|file| file == name))
+    }
+
+    fn items_of(&self, kind: ItemKind) -> Vec<String> {
+        let items = self.items.iter().filter(|(name, item)| item.kind == kind && !name.is_empty());
+        items.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The names of the items that are trees. A bare tree has none.
+    pub fn trees(&self) -> Vec<String> {
+        self.items_of(ItemKind::Tree)
+    }
+
+    /// Reads the items that are JSON, the metrics among them. The texts are as Python writes JSON,
+    /// with bare `NaN` and `Infinity`.
+    pub fn json_items(&self) -> Result<BTreeMap<String, String>> {
+        let names = self.items_of(ItemKind::Json).into_iter().filter(|name| name != METRICS_ITEM);
+        let items = names.map(|name| self.read_json(&name).map(|json| (name, json)));
+        items.chain(self.metrics()?.map(|json| Ok((METRICS_ITEM.into(), json)))).collect()
+    }
+
+    fn read_json(&self, item: &str) -> Result<String> {
+        Ok(to_python(read_json_item(&self.save.location.join_untrusted(item)?)?.to_string()))
+    }
+
+    /// The metrics, which a step without an item for them may have in its own metadata.
+    pub(super) fn metrics(&self) -> Result<Option<String>> {
+        if self.items.get(METRICS_ITEM).is_some_and(|item| item.kind == ItemKind::Json) {
+            return self.read_json(METRICS_ITEM).map(Some);
+        }
+        let own = self.save.folder.as_ref().and_then(|(_, commit)| commit.metadata.metrics.clone());
+        Ok(if_given(own).map(|json| to_python(json.to_string())))
+    }
+
+    /// The names of its items, and of whatever else was put in its folder.
+    pub(super) fn contents(&self) -> impl Iterator<Item = &str> {
+        let is_bare = self.form == Some(Form::Tree);
+        let entries = self.folder().map(Folder::entries).unwrap_or_default().iter();
+        let entries = entries.filter(move |entry| match &*entry.name {
+            name if name.starts_with('.') || name == METRICS_ITEM => false,
+            name if entry.is_folder => !is_bare || name == ASSETS,
+            name => {
+                !name.starts_with('_')
+                    && ![COMMIT_MARK, ORBAX_MARK, MANIFEST, MSGPACK].contains(&name)
+            }
+        });
+        entries.map(|entry| &*entry.name)
+    }
+
+    /// What a new step needs in order to be like this one. Fails if we cannot write such a step.
+    pub(super) fn layout(&self) -> Result<Layout> {
+        let location = &self.save.location;
+        // T5X and Levanter also keep arrays as Zarr, without these files.
+        let is_in_doubt = self.form == Some(Form::Tree)
+            && !self.has_file(METADATA)
+            && !self.has_file(SAVE_METADATA);
+        let is_foreign = is_in_doubt
+            && locate::open(location, &OpenOptions::new())?.1.info.format != Format::Orbax;
+        let Some(form) = self.form.filter(|_| !is_foreign) else {
+            let cause =
+                "this step is neither Orbax nor Flax's msgpack, so no step like it can be added";
+            return Err(Error::invalid(cause).hint("save to a new folder").in_file(location));
+        };
+        let mut items = self.items.clone();
+        for (name, item) in items.iter_mut().filter(|(_, item)| item.kind == ItemKind::Json) {
+            let folder = optional(Folder::open(&location.join_untrusted(name)?))?;
+            let mut files = folder.iter().flat_map(Folder::files);
+            item.file = files.find(|it| *it != COMMIT_MARK && !it.starts_with('.')).map(Into::into);
+        }
+        Ok(Layout { form, items, is_v1: self.has_file(ORBAX_MARK), step: Some(self.name()) })
+    }
+
+    /// Deletes the step. At no moment does a part of it pass for a finished one.
+    pub fn remove(&self) -> Result<()> {
+        let location = &self.save.location;
+        if self.save.folder.is_some() {
+            let marker = (SAVE_METADATA, &br#"{"commit_timestamp_nsecs": null}"#[..]);
+            return staging::remove_folder(location, UNFINISHED, marker, COMMIT_MARK);
+        }
+        let removed = if location.is_remote() {
+            location.delete()
+        } else {
+            std::fs::remove_file(location.to_string()).map_err(Error::from)
+        };
+        optional(removed).map(drop).map_err(|error| error.in_file(location))
+    }
+}
+
+/// The items of a step that does not record them, as those of Orbax before 0.6 do not.
+fn find_items(step: &Folder) -> Result<BTreeMap<String, Item>> {
+    let mut items = BTreeMap::new();
+    if orbax::is_tree(step)? {
+        items.insert(String::new(), Item::of(ItemKind::Tree));
+        return Ok(items);
+    }
+    for name in step.folders().filter(|name| !name.starts_with('.')) {
+        let folder = Folder::open(&step.location.join(name))?;
+        if orbax::is_tree(&folder)? {
+            items.insert(name.into(), Item::of(ItemKind::Tree));
+        } else if folder.files().any(|file| ["metadata", METRICS_ITEM].contains(&file)) {
+            items.insert(name.into(), Item::of(ItemKind::Json));
+        }
+    }
+    Ok(items)
+}
+
+/// Whether there are weights of any format in `folder`, or up to `depth` folders below it.
+fn holds_weights(folder: &Folder, depth: usize) -> Result<bool> {
+    if folder.files().any(has_ending_of_weights) || locate::holds_tree(folder)? {
+        return Ok(true);
+    }
+    for name in folder.folders().take(if depth == 0 { 0 } else { locate::LOOK_INTO }) {
+        if holds_weights(&Folder::open(&folder.location.join(name))?, depth - 1)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+pub(super) fn has_ending_of_weights(name: &str) -> bool {
+    let mut endings = registry::FORMATS.iter().flat_map(|row| [row.endings, row.shared_endings]);
+    endings.any(|endings| endings.contains(&registry::ending(name).as_str()))
+}
