@@ -14,6 +14,8 @@ from ._options import Location, refuse_unknown
 class DatasetOptions(TypedDict, total=False):
     """The keyword arguments of `dataset`."""
 
+    class_depth: int | None
+    """How many folders deep the class folders lie; 0 for none. By default it is worked out."""
     flip: bool
     """Whether each picture is also encoded mirrored."""
     frames: int | None
@@ -40,7 +42,7 @@ class Dataset:
     classes: list[str]
     """The names of the class folders, in the order of their labels."""
     skipped: dict[str, str]
-    """What is wrong with each picture or video that could not be read."""
+    """What is wrong with each picture or video that is in no shard."""
 
 
 def dataset(
@@ -77,6 +79,7 @@ def plan(
         "data": os.fspath(data),
         "output": os.fspath(output),
         "size": height_and_width(size),
+        "class_depth": None,
         "flip": False,
         "frames": None,
         "samples_per_shard": None,

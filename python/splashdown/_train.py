@@ -41,6 +41,7 @@ class Request(NamedTuple):
     resume: bool
     init: tuple[str, Selection] | None
     vae: str | None
+    class_depth: int | None
     running: Running
     recipe: str
     save_every: int | None
@@ -55,6 +56,7 @@ def train(
     resume: bool = False,
     init: Location | None = None,
     vae: Location | None = None,
+    class_depth: int | None = None,
     settings: Mapping[str, Any] | None = None,
     save_every: int | None = None,
     preview_every: int | None = None,
@@ -80,6 +82,8 @@ def train(
         resume: Whether to carry on from the run's latest step, with the arguments that it had.
         init: A checkpoint whose weights and settings a new run starts from.
         vae: The VAE that decodes previews of latents; by default the one that made them.
+        class_depth: How many folders deep the class folders lie; 0 for none. By default it is
+            worked out.
         settings: The UNet's settings, such as `{"objective": "v"}`.
         callback: It is called after each step. If it returns a true value, the run stops there.
         progress: It is called with a word for the work, how much is done, and the total.
@@ -97,6 +101,7 @@ def train(
         resume,
         None if init is None else (absolute(init), chosen),
         None if vae is None else absolute(vae),
+        class_depth,
         Running("cpu", "f32", threads, in_bytes(max_memory), as_json(settings)),
         json.dumps(recipe, default=lambda number: number.item(), allow_nan=False),
         save_every,

@@ -122,7 +122,7 @@ def test_captions_as_editors_save_them(dataset, draw, data):
         Path(f"told/{name}.txt").write_bytes(text)
     said = dataset(source="told", status=1)
     assert (
-        "c.jpg: its caption: it is neither UTF-8" in said and "d.jpg: there is no caption" in said
+        "c.jpg: its caption: it is not valid UTF-8" in said and "d.jpg: there is no caption" in said
     )
     captions = {name: sample["txt"] for name, sample in by_source().items()}
     assert captions == {"a.jpg": "un café", "b.jpg": "猫", "d.jpg": ""}

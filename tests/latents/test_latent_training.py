@@ -79,6 +79,10 @@ def test_what_cannot_be_trained_on_is_refused(splashdown, dataset):
     ]:
         assert cause in splashdown("train", *words, "-o", "run", status=2).stderr
     with open("set/latents-000000.tar", "r+b") as shard:
+        shard.seek(700)
+        shard.write(bytes(4))
+        shard.flush()
+        assert "its checksum" in splashdown("train", "set", "-o", "run", status=2).stderr
         shard.truncate(3000)
     assert "has 3000 bytes" in splashdown("train", "set", "-o", "run", status=2).stderr
 

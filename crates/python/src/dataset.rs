@@ -19,6 +19,7 @@ struct Request {
     data: PathBuf,
     output: PathBuf,
     size: [usize; 2],
+    class_depth: Option<usize>,
     flip: bool,
     frames: Option<NonZero<usize>>,
     samples_per_shard: Option<NonZero<usize>>,
@@ -67,6 +68,7 @@ impl DatasetJob {
                 request.samples_per_shard.unwrap_or(options.samples_per_shard);
             (options.format, options.dtype) = (request.format.parse()?, request.dtype.parse()?);
             options.channels_last = request.channels_last;
+            options.class_depth = request.class_depth;
             let (paths, normalize) =
                 ([&*request.data, &request.output], normalize(&request.normalize)?);
             pipelines::DatasetJob::plan(net.vae()?, paths, options, normalize, request.force, relay)

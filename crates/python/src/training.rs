@@ -17,6 +17,7 @@ pub struct Request {
     resume: bool,
     init: Option<(String, Selection)>,
     vae: Option<String>,
+    class_depth: Option<usize>,
     running: Running,
     /// The fields of the recipe that were given, as a JSON object.
     recipe: String,
@@ -51,6 +52,7 @@ pub fn train(request: Request, listener: Bound<PyAny>) -> PyResult<u64> {
         let mut run = TrainingRequest::new(&request.data, &request.output);
         (run.resume, run.vae) = (request.resume, request.vae.as_deref());
         run.init = request.init.as_ref().map(|(location, part)| (&**location, part.options()));
+        run.class_depth = request.class_depth;
         run.options = request.running.options()?;
         let adjust = |config: &mut RunConfig| {
             *config = request.adjusted(config).expect("it was tried above")

@@ -25,6 +25,9 @@ pub struct Args {
     /// The size to scale and crop each picture to, as ADM and DiT do
     #[arg(long, value_name = "WIDTHxHEIGHT", value_parser = running::size)]
     size: [usize; 2],
+    /// How many folders deep the class folders lie; 0 for none [default: worked out from the data]
+    #[arg(long, value_name = "N")]
+    class_depth: Option<usize>,
     /// Also encode each picture mirrored
     #[arg(long)]
     flip: bool,
@@ -56,6 +59,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     options.samples_per_shard = args.samples_per_shard.unwrap_or(options.samples_per_shard);
     (options.format, options.dtype) = (args.format.parse()?, args.dtype.parse()?);
     options.channels_last = args.vae.layout.channels_last;
+    options.class_depth = args.class_depth;
     let paths = [&*args.data, &args.output];
     let job = DatasetJob::plan(&vae, paths, options, args.normalize, args.force, &Terminal)?;
     let is_whole = job.run(&vae, &Terminal)?.skipped.is_empty();

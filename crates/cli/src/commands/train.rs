@@ -29,6 +29,9 @@ pub struct Args {
     /// The run's folder
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
+    /// How many folders deep the class folders lie; 0 for none [default: worked out from the data]
+    #[arg(long, value_name = "N")]
+    class_depth: Option<usize>,
     /// Carry on from the run's latest step, with the flags that it had
     #[arg(long)]
     resume: bool,
@@ -94,6 +97,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     request.resume = args.resume;
     request.init = args.init.as_deref().map(|location| (location, selection.options()));
     request.vae = args.vae.as_deref();
+    request.class_depth = args.class_depth;
     request.options = running.uninterrupted(&settings.0);
     let training = Training::prepare(&request, |config| args.adjust(config), &Terminal)?;
     // Until here Ctrl-C may simply kill. From here on there are steps to save first.

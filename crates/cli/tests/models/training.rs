@@ -52,7 +52,8 @@ fn a_run_keeps_its_last_steps_and_is_sampled_with_no_flags() {
     user.write("data/README.txt", "about");
     user.write("data/bag/cut.png", &fs::read(user.file("data/bag/a.png")).unwrap()[..70]);
     user.draw("data/loose.png", [8, 8], 0);
-    let said = user.types(0, "train data -o run --init @unet --batch 2 --size 8x4 --steps 7 --save-every 2 --objective flow");
+    user.types(2, "train data -o run").says("loose.png lies beside").says("--class-depth 1");
+    let said = user.types(0, "train data -o run --class-depth 1 --init @unet --batch 2 --size 8x4 --steps 7 --save-every 2 --objective flow");
     said.says("README.txt").says("cut.png").says("loose.png").says("4 pictures of 8x4");
     assert_eq!(steps(&user, "run"), json!([4, 6, 7]));
     assert_eq!(rows(&user, "run").len(), 7);
@@ -160,9 +161,12 @@ fn metrics_that_a_spreadsheet_saved_again_are_kept() {
     let user = with_data();
     user.types(0, &format!("{QUICK} -o run --steps 1"));
     user.write("run/metrics.csv", b"step;loss \xB5\r\n1;0,5\r\n2;0,4\r\n");
+    user.types(2, "train data -o run --resume --steps 2").says("metrics.csv").says("UTF-8");
+    let marked = "\u{FEFF}step;loss µ\r\n1;0,5\r\n2;0,4\r\n".encode_utf16();
+    user.write("run/metrics.csv", marked.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     user.types(0, "train data -o run --resume --steps 2");
     let text = fs::read_to_string(user.file("run/metrics.csv")).unwrap();
-    assert!(text.lines().count() == 3 && text.contains("\n1;0,5\r\n2,"), "{text}");
+    assert!(text.lines().count() == 3 && text.contains("µ\r\n1;0,5\r\n2,"), "{text}");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //! by the hash's top bits, and each bucket is then sorted by itself.
 
 use std::{
-    collections::BTreeSet,
+    collections::HashMap,
     fs::File,
     io::{BufRead, BufReader, BufWriter, Seek, SeekFrom, Write},
     ops::Range,
@@ -14,11 +14,15 @@ use std::{
 };
 
 use crc32c::{crc32c, crc32c_append};
-use splashdown_checkpoint::Key;
+use serde::{Serialize, de::DeserializeOwned};
 
+use super::classes::{Folders, class_of};
+use super::manifest::Skipped;
+use super::metadata::Table;
+use super::sidecars::{Sidecar, Sidecars};
 use super::source::Source;
-use super::walk::{Found, walk};
-use crate::error::{At, Result, ensure};
+use super::walk::{Found, Wanted, file_of, joined, walk};
+use crate::error::{At, Result, bail, ensure};
 use crate::observer::{Observer, Unit, check_stop};
 
 /// There are 128 buckets, which is within the 256 open files that macOS allows.
@@ -26,13 +30,26 @@ const BUCKET_BITS: u32 = 7;
 /// The listing remembers where one line in so many starts.
 const LINES_A_MARK: usize = 256;
 
+/// What to list, and what is known of its classes.
+pub struct Scan<'a> {
+    pub data: &'a Path,
+    pub wanted: Wanted,
+    /// How deep the class folders lie. Without it that is worked out, or the data is refused.
+    pub class_depth: Option<usize>,
+    /// The classes of the job that is resumed.
+    pub earlier_classes: &'a [String],
+}
+
 pub struct Listing {
     /// The folder that the sources' names start from.
     pub root: PathBuf,
     pub len: usize,
     pub names_crc32c: u32,
+    pub class_depth: usize,
     pub classes: Vec<String>,
     pub has_captions: bool,
+    /// The pictures and videos that cannot be sources.
+    pub left_out: Vec<Skipped>,
     /// A line of JSON for each source.
     file: File,
     marks: Vec<u64>,
@@ -60,13 +77,63 @@ impl Passed {
 
 /// What the walk found, besides the sources themselves.
 #[derive(Default)]
-struct Survey {
-    folders: BTreeSet<Key>,
-    has_captions: bool,
-    /// A captioned file at the top shows that the subfolders are no classes.
-    has_loose_captions: bool,
+struct Seen {
+    folders: Folders,
+    sidecars: Sidecars,
+    /// Whether a member of a tar file has a class of its own.
     has_labels: bool,
     strays: Passed,
+    left_out: Vec<Skipped>,
+}
+
+impl Seen {
+    fn add(&mut self, found: Found, root: &Path) -> Result<()> {
+        match found {
+            // This is a damaged tar file, or members of one that have no picture.
+            Found::Source(source, folder) if source.media.file.is_empty() => {
+                self.folders.add_other(&joined(&folder, file_of(&source.name)));
+            }
+            Found::Source(source, folder) => {
+                self.folders.add_picture(&folder, &source.name);
+                self.has_labels |= source.label.is_some();
+            }
+            Found::LeftOut(skipped) => self.left_out.push(skipped),
+            Found::Folder(name) => {
+                self.folders.add_folder(&name);
+                self.sidecars.see_folder(&name);
+            }
+            Found::PackedFolder(name) => self.folders.add_packed_folder(&name),
+            Found::Output(name) => self.folders.add_output(&name),
+            Found::Other(name) => {
+                self.folders.add_other(&name);
+                if !self.sidecars.see_file(root, &name)? {
+                    self.strays.add(name);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the pictures lack captions or classes that a file which is not read seems to list.
+    fn check_tables(&self, wanted: Wanted, listing: &Listing) -> Result<()> {
+        let lacks_captions = wanted == Wanted::Everything && !listing.has_captions;
+        let lacks_labels = !self.has_labels && listing.classes.len() < 2;
+        for name in self.sidecars.unused().filter(|name| Table::may_be(name)) {
+            let is_lost = Table::of(&listing.root, name).is_some_and(|table| match table {
+                Table::Captions => lacks_captions,
+                Table::Labels => lacks_labels,
+                Table::Either => lacks_labels && !listing.has_captions,
+            });
+            ensure!(
+                !is_lost,
+                "{name} seems to list captions or classes, which are read only from a \
+                 metadata.csv or metadata.jsonl with `file_name`, and `text` or `label`. \
+                 Write one, or give --class-depth {} to go on without them",
+                listing.class_depth
+            );
+        }
+        Ok(())
+    }
 }
 
 fn hash(source: &Source) -> u32 {
@@ -75,98 +142,136 @@ fn hash(source: &Source) -> u32 {
     (mixed ^ (mixed >> 15)).wrapping_mul(0x85EB_CA6B)
 }
 
-/// Whether it is a file of its own, and not a member of a tar file or the fault of one.
-fn is_plain(source: &Source) -> bool {
-    source.media.range.is_none() && source.fault.is_none()
-}
-
-fn folder_of(source: &Source) -> Option<Key> {
-    source.name.split_once('/').filter(|_| is_plain(source)).map(|(top, _)| Key::Name(top.into()))
-}
-
 impl Listing {
-    /// Lists `data`. Scratch files go into `output`, as the system's temporary folder may be in memory.
-    pub fn of(data: &Path, output: &Path, observer: &dyn Observer) -> Result<Self> {
-        let whole = std::path::absolute(data)?;
-        let root = if whole.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
+    /// Scratch files go into `output`, as the system's temporary folder may be in memory.
+    pub fn of(scan: &Scan, output: &Path, observer: &dyn Observer) -> Result<Self> {
         let scratch = || tempfile::tempfile_in(output).at(output.display());
         let buckets = (0..1 << BUCKET_BITS).map(|_| scratch().map(BufWriter::new));
-        let (mut buckets, mut survey) = (buckets.collect::<Result<Vec<_>>>()?, Survey::default());
-        let (progress, mut seen) = (observer.start("listing", Unit::Steps), 0);
-        walk(root, &whole, output, |found| {
+        let buckets = buckets.collect::<Result<_>>()?;
+        Self::through(scan, buckets, scratch()?, observer).at(scan.data.display())
+    }
+
+    fn through(
+        scan: &Scan,
+        mut buckets: Vec<BufWriter<File>>,
+        file: File,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let whole = std::path::absolute(scan.data)?;
+        let root = if whole.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
+        let progress = observer.start("listing", Unit::Steps);
+        let mut seen = Seen::default();
+        let mut count = 0;
+        walk(root, &whole, scan.wanted, &mut |found| {
             check_stop(observer)?;
-            seen += 1;
-            if seen % 1000 == 0 {
-                progress.set(seen, seen);
+            count += 1;
+            if count % 1000 == 0 {
+                progress.set(count, count);
             }
-            match found {
-                Found::Stray(name) => survey.strays.add(name),
-                Found::Source(source) => {
-                    let (folder, has_caption) = (folder_of(&source), source.caption.is_some());
-                    survey.has_loose_captions |= has_caption && folder.is_none();
-                    survey.has_captions |= has_caption;
-                    survey.has_labels |= source.label.is_some();
-                    survey.folders.extend(folder);
-                    let bucket = &mut buckets[(hash(&source) >> (32 - BUCKET_BITS)) as usize];
-                    write_line(bucket, &source).at(output.display())?;
-                }
+            if let Found::Source(source, folder) = &found {
+                let bucket = &mut buckets[(hash(source) >> (32 - BUCKET_BITS)) as usize];
+                write_line(bucket, &(source, folder))?;
             }
-            Ok(())
+            seen.add(found, root)
         })?;
-        drop(progress);
-        if let Some(strays) = survey.strays.words() {
-            observer.note(&format!("skipped {strays}: not a kind of file that the command takes"));
-        }
-        let classes =
-            Vec::from_iter(survey.folders.into_iter().filter(|_| !survey.has_loose_captions));
+
+        let named_by_metadata = seen.sidecars.metadata.number_labels();
+        seen.has_labels |= seen.sidecars.metadata.has_labels || seen.sidecars.has(Sidecar::Label);
+        let class_depth = match scan.class_depth {
+            Some(depth) => depth,
+            None if seen.has_labels => 0,
+            None => seen.folders.class_depth(seen.sidecars.has(Sidecar::Caption))?,
+        };
+        let classes = seen.folders.classes(class_depth, scan.earlier_classes);
         ensure!(
-            classes.is_empty() || !survey.has_labels,
-            "{}: it has both class folders and tar files with labels of their own",
-            data.display()
+            class_depth < 2 || !classes.is_empty(),
+            "no pictures lie {class_depth} folders deep"
         );
         let mut listing = Self {
             root: root.to_owned(),
             len: 0,
             names_crc32c: 0,
-            classes: classes.iter().map(Key::to_string).collect(),
-            has_captions: survey.has_captions,
-            file: scratch()?,
+            class_depth,
+            classes,
+            has_captions: false,
+            left_out: std::mem::take(&mut seen.left_out),
+            file,
             marks: Vec::new(),
         };
-        listing.fill(buckets, &classes, observer).at(output.display())?;
-        ensure!(
-            listing.len > 0,
-            "{}: it holds no pictures, videos or tar files of them",
-            data.display()
-        );
+        let uncaptioned = listing.fill(buckets, &mut seen, scan, observer)?;
+        drop(progress);
+        if listing.classes.is_empty() {
+            listing.classes = named_by_metadata;
+        }
+        if listing.len == 0 {
+            let first =
+                listing.left_out.first().map(|it| format!(" that can be read: {}", it.error()));
+            bail!("it holds no pictures{}", first.unwrap_or_default());
+        }
+        if scan.wanted == Wanted::Everything {
+            seen.sidecars.check_captions()?;
+        }
+        seen.sidecars.unused().for_each(|name| seen.strays.add(name.to_owned()));
+        if scan.class_depth.is_none() {
+            seen.check_tables(scan.wanted, &listing)?;
+        }
+        listing.left_out.extend(seen.sidecars.metadata.missing());
+        listing.left_out.sort_by(|a, b| a.source.cmp(&b.source));
+        listing.left_out.dedup_by(|a, b| a.source == b.source);
+        if let Some(strays) = seen.strays.words() {
+            observer.note(&format!("skipped {strays}: neither a picture nor a part of a sample"));
+        }
+        let is_told = listing.has_captions && scan.wanted == Wanted::Everything;
+        if let Some(names) = uncaptioned.words().filter(|_| is_told) {
+            observer.warn(&format!("{names}: there is no caption, so an empty one is stored"));
+        }
         Ok(listing)
     }
 
-    /// Sorts the buckets into the one file, and gives each source the label of its folder.
+    /// Sorts the buckets into the one file, and gives each source its label and its sidecars.
+    /// Returns those without a caption.
     fn fill(
         &mut self,
         buckets: Vec<BufWriter<File>>,
-        classes: &[Key],
+        seen: &mut Seen,
+        scan: &Scan,
         observer: &dyn Observer,
-    ) -> Result<()> {
-        let (mut out, mut loose, mut uncaptioned) =
-            (BufWriter::new(&self.file), Passed::default(), Passed::default());
+    ) -> Result<Passed> {
+        let labels: HashMap<_, _> = self.classes.iter().map(String::as_str).zip(0..).collect();
+        let mut out = BufWriter::new(&self.file);
+        let mut uncaptioned = Passed::default();
         for bucket in buckets {
             let mut bucket = bucket.into_inner().map_err(|error| error.into_error())?;
             bucket.rewind()?;
-            let mut sources = read_lines(&bucket).collect::<Result<Vec<_>>>()?;
-            sources.sort_by_cached_key(|source| (hash(source), source.name.clone()));
-            for mut source in sources {
-                if !classes.is_empty() && is_plain(&source) {
-                    source.label =
-                        folder_of(&source).and_then(|it| classes.binary_search(&it).ok());
-                    if source.label.is_none() {
-                        loose.add(source.name);
-                        continue;
-                    }
+            let mut sources: Vec<(Source, String)> = read_lines(&bucket).collect::<Result<_>>()?;
+            sources.sort_by_cached_key(|(source, _)| (hash(source), source.name.clone()));
+            for (mut source, folder) in sources {
+                check_stop(observer)?;
+                if source.media.range.is_none() && source.fault.is_none() {
+                    seen.sidecars.attach(&self.root, &mut source);
                 }
-                if self.has_captions && source.caption.is_none() && source.fault.is_none() {
-                    uncaptioned.add(source.name.clone());
+                if source.fault.is_none() {
+                    if !labels.is_empty() {
+                        let class = class_of(&folder, self.class_depth);
+                        source.label = class.and_then(|class| labels.get(class)).copied();
+                        if source.label.is_none() {
+                            let cause = "it lies in no class's folder".to_owned();
+                            self.left_out.push(Skipped { source: source.name, cause });
+                            continue;
+                        }
+                    }
+                    let lacks_label = seen.has_labels && source.label.is_none();
+                    ensure!(
+                        !lacks_label || scan.class_depth.is_some(),
+                        "{} has no class of its own, as others have; give it one. Or \
+                         --class-depth 0 stores it without one, and --class-depth 1 takes the \
+                         folders for the classes",
+                        source.name
+                    );
+                    self.has_captions |= source.has_caption();
+                    if !source.has_caption() {
+                        uncaptioned.add(source.name.clone());
+                    }
                 }
                 if self.len.is_multiple_of(LINES_A_MARK) {
                     self.marks.push(out.stream_position()?);
@@ -176,28 +281,22 @@ impl Listing {
                 write_line(&mut out, &source)?;
             }
         }
-        if let Some(loose) = loose.words() {
-            observer.warn(&format!("skipped {loose}: in no class's folder"));
-        }
-        if let Some(uncaptioned) = uncaptioned.words() {
-            observer
-                .warn(&format!("{uncaptioned}: there is no caption, so an empty one is stored"));
-        }
-        Ok(out.flush()?)
+        out.flush()?;
+        Ok(uncaptioned)
     }
 
-    pub fn sources(&self, range: Range<usize>) -> Result<Vec<Source>> {
+    pub fn sources(&self, range: Range<usize>) -> Result<impl Iterator<Item = Result<Source>>> {
         (&self.file).seek(SeekFrom::Start(self.marks[range.start / LINES_A_MARK]))?;
-        read_lines(&self.file).skip(range.start % LINES_A_MARK).take(range.len()).collect()
+        Ok(read_lines(&self.file).skip(range.start % LINES_A_MARK).take(range.len()))
     }
 }
 
-fn write_line(out: &mut impl Write, source: &Source) -> Result<()> {
-    serde_json::to_writer(&mut *out, source).map_err(std::io::Error::from)?;
+fn write_line(out: &mut impl Write, value: &impl Serialize) -> Result<()> {
+    serde_json::to_writer(&mut *out, value).map_err(std::io::Error::from)?;
     Ok(out.write_all(b"\n")?)
 }
 
-fn read_lines(file: &File) -> impl Iterator<Item = Result<Source>> {
+fn read_lines<T: DeserializeOwned>(file: &File) -> impl Iterator<Item = Result<T>> {
     BufReader::new(file)
         .lines()
         .map(|line| Ok(serde_json::from_str(&line?).map_err(std::io::Error::from)?))

@@ -5,7 +5,7 @@ use std::{fs, io::ErrorKind, num::NonZero, path::Path};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use splashdown_models::LatentScale;
-use splashdown_storage::versioned;
+use splashdown_storage::{text, versioned};
 
 use super::DatasetOptions;
 use crate::error::{At, Error, Result, invalid};
@@ -21,6 +21,8 @@ pub struct Manifest {
     pub settings: DatasetSettings,
     /// The names of the class folders, in the order of their labels.
     pub classes: Vec<String>,
+    /// How deep the class folders lie in the data. The first release did not record it.
+    pub class_depth: Option<usize>,
     /// How many pictures and videos there are, and a checksum of their names.
     pub sources: usize,
     pub sources_crc32c: u32,
@@ -92,7 +94,7 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    pub(super) fn error(&self) -> Error {
+    pub(crate) fn error(&self) -> Error {
         invalid!("{}: {}", self.source, self.cause)
     }
 }
@@ -106,8 +108,8 @@ impl Manifest {
 
     /// Whether the folder has a manifest of ours. Other programs use the same name for theirs.
     pub fn is_in(folder: &Path) -> bool {
-        let text = fs::read(folder.join(Self::FILE)).unwrap_or_default();
-        String::from_utf8_lossy(&text).contains("\"sources_crc32c\"")
+        let bytes = fs::read(folder.join(Self::FILE)).unwrap_or_default();
+        text::decode(&bytes).is_ok_and(|text| text.contains("\"sources_crc32c\""))
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {
@@ -200,9 +202,9 @@ impl Totals {
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        text => {
-            let text = text.at(path.display())?;
-            let (text, ..) = encoding_rs::UTF_8.decode(&text);
+        bytes => {
+            let bytes = bytes.at(path.display())?;
+            let text = text::decode(&bytes).at(path.display())?;
             versioned::from_json(text.as_bytes(), FORMAT_VERSION).at(path.display())
         }
     }

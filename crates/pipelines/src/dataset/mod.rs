@@ -5,12 +5,16 @@
 //! with its task is done, which is how a killed job resumes. The job finishes by summing the
 //! receipts into the manifest. [`Shards`] reads the samples back for training.
 
+mod archive;
+mod classes;
 mod encode;
 mod listing;
 mod manifest;
+mod metadata;
 mod options;
 mod read;
 mod shard;
+mod sidecars;
 mod source;
 mod task;
 mod walk;
@@ -26,14 +30,22 @@ pub use self::manifest::Skipped;
 use self::manifest::{DatasetSettings, Receipt, Totals, VaeRecord};
 pub use self::options::{DatasetOptions, ShardFormat, ValueType};
 pub use self::task::ShardTask;
-use self::{encode::Encoder, listing::Listing, task::RECEIPTS};
-pub(crate) use self::{manifest::Manifest, read::Shards, walk::MOST_CLASSES};
+use self::{encode::Encoder, task::RECEIPTS};
+pub(crate) use self::{
+    listing::{Listing, Scan},
+    manifest::Manifest,
+    read::Shards,
+    walk::Wanted,
+};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{files, pictures};
 use crate::observer::{Observer, Unit, check_stop};
 use crate::text::plural;
 use crate::vae::{Normalize, VaePipeline};
 use crate::{Error, lock};
+
+/// More classes than any data set has. A larger label is probably something else, such as an ID.
+pub(crate) const MOST_CLASSES: usize = 100_000;
 
 const CARRIES_ON: &str = "; the same command carries on";
 const FORCE: &str = "name another folder, or give --force to start afresh";
@@ -58,7 +70,7 @@ pub struct DatasetSummary {
     pub shards: Vec<String>,
     /// The names of the class folders, in the order of their labels.
     pub classes: Vec<String>,
-    /// The pictures and videos that could not be read.
+    /// The pictures and videos that are in no shard.
     pub skipped: Vec<Skipped>,
 }
 
@@ -111,7 +123,15 @@ impl DatasetJob {
 
         let is_new = !output.exists();
         let (lock, earlier) = claim(output, observer).at(output.display())?;
-        let listing = Listing::of(data, output, observer).inspect_err(|_| {
+        let resumed = earlier.as_ref().filter(|_| !force);
+        let depth_of = |job: &Manifest| job.class_depth.unwrap_or(job.classes.len().min(1));
+        let scan = Scan {
+            data,
+            wanted: Wanted::Everything,
+            class_depth: settings.options.class_depth.or(resumed.map(depth_of)),
+            earlier_classes: resumed.map_or(&[], |job| &job.classes),
+        };
+        let listing = Listing::of(&scan, output, observer).inspect_err(|_| {
             if is_new {
                 let _only_to_be_tidy =
                     (fs::remove_file(output.join(lock::FILE)), fs::remove_dir(output));
@@ -121,6 +141,7 @@ impl DatasetJob {
             vae: vae_record,
             settings: settings.clone(),
             classes: listing.classes.clone(),
+            class_depth: Some(listing.class_depth),
             sources: listing.len,
             sources_crc32c: listing.names_crc32c,
             contents: None,
@@ -154,6 +175,7 @@ impl DatasetJob {
     pub fn task(&self, index: usize) -> Result<ShardTask> {
         ensure!(index < self.shards(), "the data set has no shard {index}");
         let (samples, copies) = (self.samples_of(index), self.manifest.settings.options.copies());
+        let sources = self.listing.sources(samples.start / copies..samples.end.div_ceil(copies))?;
         Ok(ShardTask {
             root: self.listing.root.clone(),
             output: self.output.clone(),
@@ -161,7 +183,7 @@ impl DatasetJob {
             settings: self.manifest.settings.clone(),
             has_captions: self.listing.has_captions,
             index,
-            sources: self.listing.sources(samples.start / copies..samples.end.div_ceil(copies))?,
+            sources: sources.collect::<Result<_>>()?,
             samples,
         })
     }
@@ -216,6 +238,8 @@ impl DatasetJob {
                 skipped.push(one);
             }
         }
+        self.listing.left_out.iter().for_each(|one| observer.failed(&one.error()));
+        skipped.append(&mut self.listing.left_out);
         let contents = totals.into_contents(shards, skipped);
         ensure!(contents.samples > 0, "none of the pictures and videos could be read");
         let summary = DatasetSummary {
@@ -328,6 +352,7 @@ fn check_same(now: &Manifest, earlier: &Manifest) -> Result<()> {
         earlier.sources,
         now.sources
     );
+    ensure!(now.classes == earlier.classes, "it was made with other classes; {FORCE}");
     Ok(())
 }
 

@@ -26,6 +26,10 @@ pub struct DatasetOptions {
     pub dtype: ValueType,
     /// Whether the channels are the moments' last axis, instead of their first.
     pub channels_last: bool,
+    /// How many folders deep the class folders lie, where 0 is for none. By default that is worked
+    /// out, and data that leaves it open is refused.
+    #[serde(skip)]
+    pub class_depth: Option<usize>,
 }
 
 impl DatasetOptions {
@@ -40,6 +44,7 @@ impl DatasetOptions {
             format: ShardFormat::WebDataset,
             dtype: ValueType::Float32,
             channels_last: false,
+            class_depth: None,
         }
     }
 

@@ -3,13 +3,15 @@
 
 use std::{
     fs::File,
+    io::{self, BufReader},
     path::{Path, PathBuf},
 };
 
+use crc32c::Crc32cWriter;
 use splashdown_models::{Array, LatentScale, LatentSpace, Shape};
 
+use super::MOST_CLASSES;
 use super::manifest::{Contents, Manifest};
-use super::walk::MOST_CLASSES;
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::arrays::transposed;
 use crate::observer::{Observer, Unit, check_stop};
@@ -25,7 +27,7 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// Reads the manifest, and finds the samples in each shard.
+    /// Reads the manifest, checks each shard, and finds the samples in it.
     pub fn open(folder: &Path, observer: &dyn Observer) -> Result<Self> {
         let manifest = Manifest::read(folder)?
             .ok_or_else(|| invalid!("{}: it has no manifest", folder.display()))?;
@@ -39,6 +41,9 @@ impl Shards {
                 let file = File::open(&path)?;
                 let (found, stated) = (file.metadata()?.len(), shard.bytes);
                 ensure!(found == stated, "it has {found} bytes, and the manifest says {stated}");
+                let mut sum = Crc32cWriter::new(io::sink());
+                io::copy(&mut BufReader::with_capacity(1 << 20, File::open(&path)?), &mut sum)?;
+                ensure!(sum.crc32c() == shard.crc32c, "its checksum is not the manifest's");
                 let offsets = shards.manifest.settings.options.format.offsets(file)?;
                 let (found, stated) = (offsets.len(), shard.samples);
                 ensure!(found == stated, "it has {found} samples, and the manifest says {stated}");
@@ -46,7 +51,7 @@ impl Shards {
             };
             let offsets = scan()
                 .at(path.display())
-                .map_err(|error| error.advise("; `dataset` writes a missing shard again"))?;
+                .map_err(|error| error.advise("; remove it, and `dataset` writes it again"))?;
             shards.places.extend(offsets.into_iter().map(|offset| (index, offset)));
         }
         ensure!(!shards.places.is_empty(), "{}: it holds no samples", folder.display());

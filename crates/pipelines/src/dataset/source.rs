@@ -5,15 +5,19 @@ use std::{
     io::{Read, Seek, SeekFrom, Write},
     ops::Range,
     path::Path,
+    time::UNIX_EPOCH,
 };
 
+use crc32c::crc32c_append;
 use image::DynamicImage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use splashdown_models::Array;
+use splashdown_storage::text;
 use tempfile::NamedTempFile;
 
 use super::manifest::DatasetSettings;
+use super::metadata::{self, Row};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
 use crate::observer::Silent;
@@ -27,8 +31,11 @@ pub struct Source {
     pub name: String,
     pub media: Place,
     pub caption: Option<Place>,
-    /// The JSON of a WebDataset sample.
+    /// Its JSON file.
     pub about: Option<Place>,
+    /// Its row in a table of metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub row: Option<Row>,
     pub label: Option<usize>,
     /// Why it cannot be read, if the listing has already shown that.
     pub fault: Option<String>,
@@ -58,7 +65,7 @@ pub enum Pixels {
 }
 
 impl Place {
-    fn read(&self, root: &Path, most: u64) -> Result<Vec<u8>> {
+    pub fn read(&self, root: &Path, most: u64) -> Result<Vec<u8>> {
         let (path, mut bytes) = (root.join(&self.file), Vec::new());
         // Opening a pipe would wait for ever.
         let found = fs::metadata(&path)?;
@@ -75,13 +82,36 @@ impl Place {
     /// The text, as an editor may have saved it: with a byte order mark, and either line ending.
     pub fn text(&self, root: &Path) -> Result<String> {
         let bytes = self.read(root, MOST_TEXT_BYTES)?;
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_malformed, "it is neither UTF-8 nor marked as UTF-16");
-        Ok(text.replace("\r\n", "\n").trim_end().to_owned())
+        Ok(text::decode(&bytes)?.replace("\r\n", "\n").trim_end().to_owned())
     }
 }
 
+/// Adds the size and the date of a file to a stamp.
+pub fn stamped(stamp: u32, file: &fs::Metadata) -> u32 {
+    let age = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    // Machines that share a disk may not agree on a date's fraction of a second.
+    let words = [file.len(), age.unwrap_or_default().as_secs()].map(u64::to_le_bytes);
+    crc32c_append(stamp, words.as_flattened())
+}
+
 impl Source {
+    pub fn of(media: Place, name: String) -> Self {
+        Self { name, media, ..Self::default() }
+    }
+
+    pub fn faulty(name: String, cause: impl ToString) -> Self {
+        Self { name, fault: Some(cause.to_string()), ..Self::default() }
+    }
+
+    /// A label that could not be read is a fault of the source.
+    pub fn set_label(&mut self, label: Result<usize>) {
+        self.label = label.inspect_err(|why| self.fault = Some(why.to_string())).ok();
+    }
+
+    pub fn has_caption(&self) -> bool {
+        self.caption.is_some() || self.row.as_ref().and_then(metadata::caption).is_some()
+    }
+
     pub fn load(&self, root: &Path, settings: &DatasetSettings, channels: usize) -> Result<Loaded> {
         /// A larger file is no picture that could be decoded, nor a clip that belongs in a tar file.
         const MOST_BYTES: u64 = 1 << 30;
@@ -108,7 +138,14 @@ impl Source {
             let picture = pictures::decode(&self.media.read(root, MOST_BYTES)?)?;
             Pixels::Still(cropped(picture, settings, channels)?)
         };
-        Ok(Loaded { pixels, caption: caption.transpose()?, about: about.transpose()? })
+        let caption = self.row.as_ref().and_then(metadata::caption).or(caption.transpose()?);
+        let mut about: Option<Value> = about.transpose()?;
+        match (&mut about, self.row.clone()) {
+            (Some(Value::Object(fields)), Some(row)) => fields.extend(row),
+            (_, Some(row)) => about = Some(row.into()),
+            (_, None) => {}
+        }
+        Ok(Loaded { pixels, caption, about })
     }
 
     /// To a VAE for stills, an animation is its first frame, as it is to Pillow.

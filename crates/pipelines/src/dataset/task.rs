@@ -13,7 +13,7 @@ use serde_json::{Map, json};
 use splashdown_storage::staging::StagedFile;
 
 use super::manifest::{DatasetSettings, Receipt, Skipped, Totals};
-use super::shard::Sample;
+use super::shard::{Sample, SampleWriter};
 use super::source::{Loaded, Source};
 use crate::error::{At, Result};
 use crate::media::{Extent, arrays::transposed};
@@ -72,7 +72,7 @@ impl ShardTask {
 /// A shard that is being written. It appears only when it is whole.
 pub struct ShardWriter<'a> {
     task: &'a ShardTask,
-    out: Crc32cWriter<BufWriter<fs::File>>,
+    out: SampleWriter<Crc32cWriter<BufWriter<fs::File>>>,
     staged: StagedFile,
     receipt: Receipt,
 }
@@ -89,6 +89,7 @@ impl<'a> ShardWriter<'a> {
     pub fn begin(task: &'a ShardTask) -> Result<Self> {
         let staged = StagedFile::create(&task.output.join(task.file()), true)?;
         let out = Crc32cWriter::new(BufWriter::new(staged.file().try_clone()?));
+        let out = task.settings.options.format.writer(out);
         Ok(Self { task, out, staged, receipt: Receipt::default() })
     }
 
@@ -121,10 +122,7 @@ impl<'a> ShardWriter<'a> {
             about,
         };
         self.receipt.shard.samples += 1;
-        options
-            .format
-            .write(&mut self.out, &sample)
-            .at(format_args!("cannot write {}", task.file()))
+        self.out.write(&sample).at(format_args!("cannot write {}", task.file()))
     }
 
     pub fn skip(&mut self, skipped: Skipped) {
@@ -132,17 +130,17 @@ impl<'a> ShardWriter<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        let Self { task, mut out, staged, mut receipt } = self;
-        let mut complete = || {
-            out.write_all(task.settings.options.format.ending())?;
+        let Self { task, out, staged, mut receipt } = self;
+        let complete = || -> Result<_> {
+            let mut out = out.finish()?;
             out.flush()?;
             staged.file().sync_all()?;
-            staged.file().metadata()
+            Ok((staged.file().metadata()?.len(), out.crc32c()))
         };
-        receipt.shard.bytes = complete().at(format_args!("cannot write {}", task.file()))?.len();
-        (receipt.shard.file, receipt.shard.crc32c) = (task.file(), out.crc32c());
+        (receipt.shard.bytes, receipt.shard.crc32c) =
+            complete().at(format_args!("cannot write {}", task.file()))?;
+        receipt.shard.file = task.file();
         receipt.task_crc32c = task.checksum();
-        drop(out);
         staged.commit()?;
         receipt.write(&task.receipt())
     }

@@ -40,6 +40,9 @@ impl Filter {
 /// until it just covers the size, and cuts out the middle.
 pub fn centre_crop(mut picture: RgbImage, [height, width]: [usize; 2]) -> RgbImage {
     let sides = |picture: &RgbImage| [picture.height() as usize, picture.width() as usize];
+    if sides(&picture) == [height, width] {
+        return picture;
+    }
     while let [down, across] = sides(&picture)
         && down >= 2 * height
         && across >= 2 * width

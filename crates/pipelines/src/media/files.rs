@@ -83,31 +83,47 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// All that lies in and below a folder, where a subfolder that `is_whole` is not entered.
-/// A link that leads back to a folder above it is passed over.
+/// `top` and all that lies below it but is not hidden, in the file system's order, each with whether
+/// it is a folder. A folder that `is_whole` is not entered, nor a link back to a folder above it.
+pub fn entries(
+    top: &Path,
+    is_whole: &dyn Fn(&Path) -> bool,
+) -> impl Iterator<Item = Result<(PathBuf, bool)>> {
+    let is_shown = |entry: &walkdir::DirEntry| entry.depth() == 0 || !is_hidden(entry.path());
+    let mut entries = WalkDir::new(top).follow_links(true).into_iter().filter_entry(is_shown);
+    std::iter::from_fn(move || {
+        loop {
+            match entries.next()? {
+                Ok(entry) => {
+                    let is_folder = entry.file_type().is_dir();
+                    if is_folder && entry.depth() > 0 && is_whole(entry.path()) {
+                        entries.skip_current_dir();
+                    }
+                    return Some(Ok((entry.into_path(), is_folder)));
+                }
+                Err(error) if error.loop_ancestor().is_some() => {}
+                // A broken link is listed like a file, so that the job reports it and goes on.
+                Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists())
+                {
+                    Some(link) if is_hidden(link) => {}
+                    Some(link) => return Some(Ok((link.to_owned(), false))),
+                    None => return Some(Err(io::Error::from(error).into())),
+                },
+            }
+        }
+    })
+}
+
+/// The files below a folder and the subfolders that are whole, in natural order.
 pub fn walk(folder: &Path, is_whole: &dyn Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    let walk = WalkDir::new(folder).follow_links(true).min_depth(1);
-    let mut entries = walk.sort_by_key(|entry| Key::Name(name(entry.path()))).into_iter();
-    while let Some(entry) = entries.next() {
-        let (path, is_folder) = match entry {
-            Ok(entry) => (entry.path().to_owned(), entry.file_type().is_dir()),
-            Err(error) if error.loop_ancestor().is_some() => continue,
-            // A broken link is listed like a file, so that the job reports it and goes on.
-            Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
-                Some(link) => (link.to_owned(), false),
-                None => return Err(io::Error::from(error).into()),
-            },
-        };
-        let is_listed = !is_hidden(&path) && (!is_folder || is_whole(&path));
-        if is_folder && (is_listed || is_hidden(&path) || is_same(&path, folder)) {
-            entries.skip_current_dir();
-        }
-        if is_listed {
-            found.push(path);
-        }
-    }
-    Ok(found)
+    let mut found = entries(folder, is_whole).skip(1).collect::<Result<Vec<_>>>()?;
+    found.retain(|(path, is_folder)| !is_folder || is_whole(path));
+    found.sort_by_cached_key(|(path, _)| natural_order(path));
+    Ok(found.into_iter().map(|(path, _)| path).collect())
+}
+
+pub fn natural_order(path: &Path) -> Vec<Key> {
+    path.iter().map(|part| Key::Name(part.to_string_lossy().into_owned())).collect()
 }
 
 pub fn is_hidden(path: &Path) -> bool {

@@ -43,14 +43,20 @@ fn reader_of<R: BufRead + Seek>(content: R) -> Result<ImageReader<R>> {
 
 /// What a picture's file says before its pixels.
 pub struct Header {
-    /// The height and the width, as they are stored.
+    /// The height and the width, once it is turned as its EXIF data says.
     pub size: [usize; 2],
     pub has_colour: bool,
 }
 
 pub fn header(path: &Path) -> Result<Header> {
-    let decoder = reader(path)?.into_decoder()?;
-    let (width, height) = decoder.dimensions();
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let mut decoder = reader(path)?.into_decoder()?;
+    let (width, height) = match (decoder.dimensions(), decoder.orientation()) {
+        ((across, down), Ok(Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH)) => {
+            (down, across)
+        }
+        (stored, _) => stored,
+    };
     let has_colour = decoder.color_type().has_color();
     Ok(Header { size: [height as usize, width as usize], has_colour })
 }

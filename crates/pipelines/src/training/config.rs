@@ -23,6 +23,10 @@ pub struct RunConfig {
     pub preview_every: Option<u64>,
     /// How many saved steps to keep.
     pub keep: NonZero<usize>,
+    /// How deep the class folders lie, which is 0 for arrays and latents. A run of the first release
+    /// has none, and goes on with that release's labels and crop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) class_depth: Option<usize>,
     /// A checksum of the pictures as they are stored, and of their labels. It is not taken of the
     /// decoded and scaled pixels, because those may change with the release or the processor.
     pub(super) data_crc32c: u32,
@@ -35,6 +39,7 @@ impl Default for RunConfig {
             save_every: const { NonZero::new(500).unwrap() },
             preview_every: None,
             keep: const { NonZero::new(3).unwrap() },
+            class_depth: None,
             data_crc32c: 0,
         }
     }

@@ -4,8 +4,8 @@ use std::{num::NonZero, path::Path};
 
 use splashdown_models::{Metrics, Settings, Trainer};
 
-use super::{fitted::Fitted, survey::Survey};
-use crate::dataset::{Manifest, Shards};
+use super::{RunConfig, TrainingRequest, fitted::Fitted, survey::Survey};
+use crate::dataset::{Manifest, Scan, Shards, Wanted};
 use crate::error::{Result, ensure};
 use crate::observer::Observer;
 
@@ -21,11 +21,56 @@ pub enum Data {
 }
 
 impl Found {
-    pub fn at(path: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
-        Ok(match Manifest::is_in(path) {
-            true => Self::Latents(Shards::open(path, observer)?.into()),
-            false => Self::Pictures(Survey::of(path, run, observer)?.into()),
-        })
+    /// Finds the data of a request. A run that is resumed reads it as its `earlier` steps did.
+    pub fn at(
+        request: &TrainingRequest,
+        earlier: Option<&RunConfig>,
+        observer: &dyn Observer,
+    ) -> Result<Self> {
+        let data = request.data;
+        let is_latent = Manifest::is_in(data);
+        ensure!(
+            request.class_depth.is_none() || (data.is_dir() && !is_latent),
+            "--class-depth is for a folder of pictures"
+        );
+        if is_latent {
+            return Ok(Self::Latents(Shards::open(data, observer)?.into()));
+        }
+        let class_depth = request.class_depth.or(earlier.map(|run| run.class_depth.unwrap_or(1)));
+        let scan = Scan { data, wanted: Wanted::Pictures, class_depth, earlier_classes: &[] };
+        let mut survey = Survey::of(&scan, request.folder, observer)?;
+        if earlier.is_some_and(|run| run.class_depth.is_none()) {
+            survey.follow_first_release();
+        }
+        Ok(Self::Pictures(survey.into()))
+    }
+
+    pub fn class_depth(&self) -> usize {
+        match self {
+            Self::Pictures(survey) => survey.class_depth,
+            Self::Latents(_) => 0,
+        }
+    }
+
+    fn class_names(&self) -> &[String] {
+        match self {
+            Self::Pictures(survey) => &survey.class_names,
+            Self::Latents(shards) => &shards.manifest.classes,
+        }
+    }
+
+    /// Fails if the `given` settings put the name of one of the data's classes on another.
+    pub fn check_class_names(&self, given: &Settings) -> Result<()> {
+        let given = given.get("class_names").and_then(|names| serde_json::from_str(&names).ok());
+        let given: Vec<String> = given.unwrap_or_default();
+        for (label, name) in self.class_names().iter().enumerate() {
+            ensure!(
+                given.get(label) == Some(name) || !given.contains(name),
+                "`{name}` is class {label} of the data, and `class_names` has it elsewhere; \
+                 give the names in the data's order, which is natural order for folders"
+            );
+        }
+        Ok(())
     }
 
     pub fn latents(&self) -> Option<&Shards> {
@@ -45,10 +90,8 @@ impl Found {
     /// The settings that the data gives a new run, which may start from weights with `inherited` ones.
     pub fn settings(&self, inherited: &Settings) -> Result<Settings> {
         let mut implied = Settings::default();
-        let ([height, width], class_names) = match self {
-            Self::Pictures(survey) => {
-                (inherited.size().unwrap_or(survey.usual_size()), &survey.class_names)
-            }
+        let [height, width] = match self {
+            Self::Pictures(survey) => inherited.size().unwrap_or(survey.usual_size()),
             Self::Latents(shards) => {
                 // Weights that know this VAE's latents keep the scale that they learnt them at.
                 let (space, options) = (shards.space(), &shards.manifest.settings.options);
@@ -57,11 +100,11 @@ impl Found {
                     .filter(|it| (&it.vae, &it.stored) == (&space.vae, &space.stored));
                 implied = implied.with_latents(Some(known.cloned().unwrap_or(space)));
                 implied.set("clip_sample", "false")?;
-                ([options.height, options.width], &shards.manifest.classes)
+                [options.height, options.width]
             }
         };
         implied.set("size", &format!("{width}x{height}"))?;
-        if !class_names.is_empty() {
+        if let class_names @ [_, ..] = self.class_names() {
             implied.set("class_names", &serde_json::json!(class_names).to_string())?;
         }
         Ok(implied)

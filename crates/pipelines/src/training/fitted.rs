@@ -10,14 +10,14 @@ use std::{
 };
 
 use crc32c::{crc32c, crc32c_append};
-use image::{DynamicImage, imageops::FilterType};
+use image::{DynamicImage, Rgb, RgbImage, imageops::FilterType};
 use rayon::prelude::*;
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::{Array, Shape};
 
 use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
-use crate::media::pictures;
+use crate::media::{crop::centre_crop, pictures};
 use crate::observer::{Observer, Progress, Unit, check_stop};
 
 /// Files that are decoded side by side, and then stored in order.
@@ -30,6 +30,7 @@ pub struct Fitted {
     shape: Shape,
     labels: Vec<usize>,
     checksum: u32,
+    cuts_first: bool,
 }
 
 impl Fitted {
@@ -43,7 +44,8 @@ impl Fitted {
     ) -> Result<Self> {
         let file = tempfile::tempfile_in(folder).at(folder.display())?;
         let shape = Shape { pictures: 1, channels: data.channels, height, width };
-        let mut all = Self { file, shape, labels: Vec::new(), checksum: 0 };
+        let mut all =
+            Self { file, shape, labels: Vec::new(), checksum: 0, cuts_first: data.cuts_first };
         let progress = observer.start("reading pictures", Unit::Steps);
         match &data.source {
             Source::Files(paths) => {
@@ -54,6 +56,12 @@ impl Fitted {
             }
         }
         ensure!(!all.labels.is_empty(), "none of the pictures could be read");
+        let mut is_seen = vec![false; data.classes];
+        all.labels.iter().for_each(|&label| is_seen[label] = true);
+        if let Some(label) = is_seen.iter().position(|is_seen| !is_seen) {
+            let name = data.class_names.get(label).cloned().unwrap_or(label.to_string());
+            observer.warn(&format!("class {name} has no pictures, so the model will not learn it"));
+        }
         Ok(all)
     }
 
@@ -99,10 +107,11 @@ impl Fitted {
     ) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
         let (pool, shape) = (pool.build().map_err(std::io::Error::other)?, self.shape);
+        let cuts_first = self.cuts_first;
         let read = |path: &PathBuf| -> Result<_> {
             let picture = pictures::opaque(pictures::read(path)?)?;
             let stored = fs::read(path).at(path.display())?;
-            Ok((fitted(picture, shape), crc32c(&stored)))
+            Ok((fitted(picture, shape, cuts_first), crc32c(&stored)))
         };
         for start in (0..paths.len()).step_by(FILES_AT_ONCE) {
             check_stop(observer)?;
@@ -112,7 +121,7 @@ impl Fitted {
             for (picture, &label) in read.into_iter().zip(&labels[start..]) {
                 match picture {
                     Ok((bytes, source)) => self.add(&bytes, source, label)?,
-                    Err(error) => observer.note(&format!("skipped {error}")),
+                    Err(error) => observer.warn(&format!("skipped {error}")),
                 }
             }
         }
@@ -136,7 +145,11 @@ impl Fitted {
             let added = unused[..whole].chunks(length).try_for_each(|bytes| {
                 let picture = pictures::from_bytes(stored, bytes.to_vec())?;
                 progress.set(all.len() as u64, labels.len() as u64);
-                all.add(&fitted(picture, all.shape), crc32c(bytes), labels[all.len()])
+                all.add(
+                    &fitted(picture, all.shape, all.cuts_first),
+                    crc32c(bytes),
+                    labels[all.len()],
+                )
             });
             unused.drain(..whole);
             Ok(added.map_err(|error| std::io::Error::other(error.to_string()))?)
@@ -144,10 +157,10 @@ impl Fitted {
     }
 }
 
-/// Crops the picture about its middle to the proportions of `shape`, and scales it to that size.
-fn fitted(mut picture: DynamicImage, shape: Shape) -> Vec<u8> {
+/// The bytes of the picture at this shape, cropped as `dataset` crops.
+fn fitted(mut picture: DynamicImage, shape: Shape, cuts_first: bool) -> Vec<u8> {
     let (across, down) = (picture.width() as usize, picture.height() as usize);
-    if (across, down) != (shape.width, shape.height) {
+    if cuts_first && (across, down) != (shape.width, shape.height) {
         let width = (down * shape.width).div_ceil(shape.height).min(across);
         let height = (across * shape.height).div_ceil(shape.width).min(down);
         let [x, y, width, height] =
@@ -156,9 +169,17 @@ fn fitted(mut picture: DynamicImage, shape: Shape) -> Vec<u8> {
         picture =
             middle.resize_exact(shape.width as u32, shape.height as u32, FilterType::CatmullRom);
     }
+    let cropped = |picture| centre_crop(picture, [shape.height, shape.width]).into_raw();
+    let colours = cropped(picture.to_rgb8());
     match shape.channels {
-        1 => picture.into_luma8().into_raw(),
-        3 => picture.into_rgb8().into_raw(),
-        _ => picture.into_rgba8().into_raw(),
+        1 => colours.into_iter().step_by(3).collect(),
+        3 => colours,
+        _ => {
+            let rgba = picture.into_rgba8();
+            let alpha = |x, y| Rgb([rgba[(x, y)][3]; 3]);
+            let alphas = cropped(RgbImage::from_fn(rgba.width(), rgba.height(), alpha));
+            let pixels = colours.chunks(3).zip(alphas.chunks(3));
+            pixels.flat_map(|(rgb, alpha)| [rgb[0], rgb[1], rgb[2], alpha[0]]).collect()
+        }
     }
 }

@@ -7,6 +7,7 @@ use std::{
 };
 
 use splashdown_models::Metrics;
+use splashdown_storage::text;
 
 use crate::error::{At, Result};
 use crate::output;
@@ -40,7 +41,7 @@ impl Log {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             read => read.at(path.display())?,
         };
-        let old = String::from_utf8_lossy(&old);
+        let old = text::decode(&old).at(path.display())?;
         let is_kept = |row: &&str| row.ends_with('\n') && step(row).is_none_or(|step| step <= done);
         let rows: Vec<_> = old.split_inclusive('\n').filter(is_kept).collect();
         let text = if rows.is_empty() { format!("{HEADER}\n") } else { rows.concat() };

@@ -50,6 +50,9 @@ pub struct TrainingRequest<'a> {
     pub init: Option<(&'a str, OpenOptions)>,
     /// The VAE that decodes the previews of latents; by default the one that made the data set.
     pub vae: Option<&'a str>,
+    /// How many folders deep the class folders lie, where 0 is for none. By default that is worked
+    /// out, and data that leaves it open is refused.
+    pub class_depth: Option<usize>,
     /// The model's settings, and how it runs.
     pub options: Options,
 }
@@ -57,7 +60,15 @@ pub struct TrainingRequest<'a> {
 impl<'a> TrainingRequest<'a> {
     /// A new run on `data` in `folder`, with the default settings.
     pub fn new(data: &'a Path, folder: &'a Path) -> Self {
-        Self { data, folder, resume: false, init: None, vae: None, options: Options::default() }
+        Self {
+            data,
+            folder,
+            resume: false,
+            init: None,
+            vae: None,
+            class_depth: None,
+            options: Options::default(),
+        }
     }
 }
 
@@ -81,15 +92,18 @@ impl<'a> Training<'a> {
         observer: &'a dyn Observer,
     ) -> Result<Self> {
         let folder = RunFolder::lock(request.folder, request.resume, observer)?;
-        let data = Found::at(request.data, request.folder, observer)?;
         let latest = if request.resume { folder.latest()? } else { None };
         let earlier = latest.as_ref().map(RunConfig::beside).transpose()?;
+        let data = Found::at(request, earlier.as_ref(), observer)?;
         let (mut config, is_latent) =
             (earlier.clone().unwrap_or_default(), data.latents().is_some());
         ensure!(
             is_latent || request.vae.is_none(),
             "--vae is for a data set of latents, which `dataset` makes"
         );
+        if earlier.is_none() {
+            config.class_depth = Some(data.class_depth());
+        }
         config.recipe.flip &= !is_latent;
         adjust(&mut config);
         ensure!(
@@ -266,6 +280,7 @@ fn begin(
     if request.resume {
         observer.note("there is no step to resume from, so training begins");
     }
+    data.check_class_names(&request.options.settings)?;
     let open = |(location, part): &(&str, _)| opening::open(location, part, observer);
     let init = request.init.as_ref().map(open).transpose()?;
     let inherited = init.as_ref().map(Settings::beside).transpose()?.unwrap_or_default();

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
-use crate::dataset::MOST_CLASSES;
+use crate::dataset::{Listing, MOST_CLASSES, Scan};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{Format, arrays, files, pictures};
 use crate::observer::Observer;
@@ -20,6 +20,9 @@ pub struct Survey {
     pub classes: usize,
     /// The names of the classes' folders. It is empty if the labels came from an array.
     pub class_names: Vec<String>,
+    pub class_depth: usize,
+    /// Whether pictures are cut before they are scaled, as a run of the first release expects.
+    pub cuts_first: bool,
     pub channels: usize,
     /// The height and the width, if all the pictures share them.
     size: Option<[usize; 2]>,
@@ -32,10 +35,12 @@ pub enum Source {
 }
 
 impl Survey {
-    /// Looks at a folder or an array file. The `run`'s folder is skipped if it lies among the pictures.
-    pub fn of(path: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
+    /// Looks at a folder or an array file. Scratch files go into the `run`'s folder.
+    pub fn of(scan: &Scan, run: &Path, observer: &dyn Observer) -> Result<Self> {
+        let path = scan.data;
         if path.is_dir() {
-            return Self::of_folder(path, run, observer);
+            return Self::of_listing(&Listing::of(scan, run, observer)?, observer)
+                .at(path.display());
         }
         ensure!(
             !path.exists() || Format::of(path).is_array(),
@@ -52,47 +57,55 @@ impl Survey {
         own.map_or([64, 64], |sides| sides.map(|side| side.next_multiple_of(SIDE_UNIT)))
     }
 
-    /// A folder whose pictures lie in no subfolder is one class.
-    fn of_folder(folder: &Path, run: &Path, observer: &dyn Observer) -> Result<Self> {
-        let mut paths = files::walk(folder, &|path| files::is_same(path, run))?;
-        paths.retain(|path| !path.is_dir());
-        let (mut found, mut stray) = (Vec::new(), Vec::new());
-        for path in paths {
-            match path.is_file().then(|| pictures::header(&path)) {
-                Some(Ok(header)) => found.push((path, header)),
-                _ => stray.push(path),
+    /// Pictures without labels are one class, which has the name of their folder.
+    fn of_listing(listing: &Listing, observer: &dyn Observer) -> Result<Self> {
+        listing.left_out.iter().for_each(|it| observer.warn(&format!("skipped {}", it.error())));
+        let mut found = Vec::new();
+        for source in listing.sources(0..listing.len)? {
+            let source = source?;
+            let path = listing.root.join(&source.name);
+            let header = match source.fault {
+                Some(fault) => Err(invalid!("{fault}")),
+                None if !path.is_file() => Err(invalid!("it is not a plain file")),
+                None => pictures::header(&path),
+            };
+            match header {
+                Ok(header) => found.push((path, source.label, header)),
+                Err(error) => observer.warn(&format!("skipped {}: {error}", source.name)),
             }
         }
-        files::note_skipped(&stray, &format!("not {}", pictures::FORMATS), observer);
-        ensure!(!found.is_empty(), "{}: it holds no pictures", folder.display());
-        let is_loose = |(path, _): &(PathBuf, _)| path.parent() == Some(folder);
-        let has_classes = !found.iter().all(is_loose);
-        let loose = found.extract_if(.., |picture| has_classes && is_loose(picture));
-        files::note_skipped(
-            &loose.map(|(path, _)| path).collect::<Vec<_>>(),
-            "in no class's folder",
-            observer,
-        );
-
-        let (mut class_names, mut labels) = (Vec::new(), Vec::new());
-        let own_name = files::name(&folder.canonicalize()?);
-        for (path, _) in &found {
-            let class = path.ancestors().find(|above| above.parent() == Some(folder));
-            let name = class.filter(|_| has_classes).map_or(own_name.clone(), files::name);
-            if class_names.last() != Some(&name) {
-                class_names.push(name);
-            }
-            labels.push(class_names.len() - 1);
-        }
-        let size = found[0].1.size;
+        ensure!(!found.is_empty(), "it holds no pictures that can be read");
+        found.sort_by_cached_key(|(path, ..)| files::natural_order(path));
+        let labels: Vec<_> = found.iter().filter_map(|(_, label, _)| *label).collect();
+        let (labelled, all) = (labels.len(), found.len());
+        ensure!([0, all].contains(&labelled), "only {labelled} of its {all} pictures have a class");
+        let class_names = match labelled {
+            0 => vec![files::name(&listing.root.canonicalize()?)],
+            _ => listing.classes.clone(),
+        };
+        let size = found[0].2.size;
         Ok(Self {
-            size: found.iter().all(|(_, header)| header.size == size).then_some(size),
-            channels: if found.iter().any(|(_, header)| header.has_colour) { 3 } else { 1 },
-            source: Source::Files(found.into_iter().map(|(path, _)| path).collect()),
-            classes: class_names.len(),
+            size: found.iter().all(|(.., header)| header.size == size).then_some(size),
+            channels: if found.iter().any(|(.., header)| header.has_colour) { 3 } else { 1 },
+            source: Source::Files(found.into_iter().map(|(path, ..)| path).collect()),
+            classes: labels.iter().fold(class_names.len(), |most, label| most.max(label + 1)),
+            labels: if labelled == 0 { vec![0; all] } else { labels },
+            class_depth: listing.class_depth,
+            cuts_first: false,
             class_names,
-            labels,
         })
+    }
+
+    /// Gives the samples that a run of the first release began with. Its classes were only the
+    /// folders with pictures in them.
+    pub fn follow_first_release(&mut self) {
+        self.cuts_first = true;
+        let Source::Files(paths) = &self.source else { return };
+        let are_folders = paths.iter().any(|path| path.parent() != paths[0].parent());
+        let mut present = self.labels.clone();
+        present.dedup();
+        let rank = |label: &usize| present.partition_point(|other| are_folders && other < label);
+        self.labels = self.labels.iter().map(rank).collect();
     }
 
     fn of_arrays(file: &Checkpoint) -> Result<Self> {
@@ -129,6 +142,8 @@ impl Survey {
             source: Source::Array(images.clone(), size),
             classes: labels.iter().max().map_or(0, |last| last + 1),
             class_names: Vec::new(),
+            class_depth: 0,
+            cuts_first: false,
             size: Some(size),
             labels,
             channels,

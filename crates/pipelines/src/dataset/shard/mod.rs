@@ -34,6 +34,27 @@ pub struct Stored {
     pub label: Option<usize>,
 }
 
+pub enum SampleWriter<W: Write> {
+    Tar(tar::Builder<W>),
+    Records(W),
+}
+
+impl<W: Write> SampleWriter<W> {
+    pub fn write(&mut self, sample: &Sample) -> Result<()> {
+        match self {
+            Self::Tar(out) => webdataset::write(out, sample),
+            Self::Records(out) => tfrecord::write(out, sample),
+        }
+    }
+
+    pub fn finish(self) -> std::io::Result<W> {
+        match self {
+            Self::Tar(out) => out.into_inner(),
+            Self::Records(out) => Ok(out),
+        }
+    }
+}
+
 impl ShardFormat {
     pub(super) fn extension(self) -> &'static str {
         match self {
@@ -42,18 +63,10 @@ impl ShardFormat {
         }
     }
 
-    pub(super) fn write(self, out: &mut impl Write, sample: &Sample) -> Result<()> {
+    pub(super) fn writer<W: Write>(self, out: W) -> SampleWriter<W> {
         match self {
-            Self::WebDataset => webdataset::write(out, sample),
-            Self::TfRecord => tfrecord::write(out, sample),
-        }
-    }
-
-    /// What follows the last sample.
-    pub(super) fn ending(self) -> &'static [u8] {
-        match self {
-            Self::WebDataset => &webdataset::ENDING,
-            Self::TfRecord => &[],
+            Self::WebDataset => SampleWriter::Tar(tar::Builder::new(out)),
+            Self::TfRecord => SampleWriter::Records(out),
         }
     }
 

@@ -7,38 +7,30 @@ use std::{
 };
 
 use splashdown_formats::npy_header;
-use tar::{Archive, Header};
+use tar::{Archive, Builder, Header};
 
 use super::{Sample, Stored};
 use crate::error::{Result, invalid};
 
-const BLOCK_BYTES: usize = 512;
-pub const ENDING: [u8; 2 * BLOCK_BYTES] = [0; _];
-
-pub fn write(out: &mut impl Write, sample: &Sample) -> Result<()> {
-    let mut add = |extension: &str, parts: &[&[u8]]| -> io::Result<()> {
-        let (mut header, size) =
-            (Header::new_ustar(), parts.iter().map(|part| part.len()).sum::<usize>());
-        header.set_path(format!("{}.{extension}", sample.key))?;
-        header.set_size(size as u64);
+pub fn write(out: &mut Builder<impl Write>, sample: &Sample) -> Result<()> {
+    let mut add = |extension: &str, bytes: &[u8]| {
+        let mut header = Header::new_ustar();
+        header.set_size(bytes.len() as u64);
         header.set_mode(0o644);
         // No date and no owner are recorded, so that the same job gives the same bytes.
         header.set_mtime(0);
         header.set_uid(0);
         header.set_gid(0);
-        header.set_cksum();
-        out.write_all(header.as_bytes())?;
-        parts.iter().try_for_each(|part| out.write_all(part))?;
-        out.write_all(&ENDING[..size.next_multiple_of(BLOCK_BYTES) - size])
+        out.append_data(&mut header, format!("{}.{extension}", sample.key), bytes)
     };
-    add("npy", &[&npy_header(sample.dtype.dtype(), &sample.shape)?, &sample.moments])?;
+    add("npy", &[&npy_header(sample.dtype.dtype(), &sample.shape)?[..], &sample.moments].concat())?;
     if let Some(label) = sample.label {
-        add("cls", &[label.to_string().as_bytes()])?;
+        add("cls", label.to_string().as_bytes())?;
     }
     if let Some(caption) = sample.caption {
-        add("txt", &[caption.as_bytes()])?;
+        add("txt", caption.as_bytes())?;
     }
-    Ok(add("json", &[&serde_json::to_vec(&sample.about).map_err(io::Error::from)?])?)
+    Ok(add("json", &serde_json::to_vec(&sample.about).map_err(io::Error::from)?)?)
 }
 
 pub fn offsets(shard: File) -> Result<Vec<u64>> {
