@@ -209,6 +209,8 @@ def test_jobs_that_record_no_depth_counted_no_empty_folder(splashdown, dataset, 
         path.write_text(json.dumps(fields))
     lay_out("empty/")
     assert "1 of 1 shards are done already" in dataset()
+    said = splashdown("train", "data", "-o", "run", "--resume").stderr
+    assert "warning" not in said
     assert (
         "from step 1 to 2"
         in splashdown("train", "data", "-o", "run", "--resume", "--steps=2").stderr

@@ -36,15 +36,6 @@ pub(crate) fn write_bytes(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     write_file(path, |out| Ok(out.write_all(bytes.as_ref())?))
 }
 
-/// As [`write_bytes`], for a file that must not be found empty after a power cut.
-pub(crate) fn write_durably(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    write_file(path, |out| {
-        out.write_all(bytes.as_ref())?;
-        out.flush()?;
-        Ok(out.get_ref().sync_all()?)
-    })
-}
-
 /// Has `fill` fill a hidden folder, which becomes `path` only if it succeeds. A folder that is there
 /// already is replaced if `check_old` accepts it, both before the work and after it.
 pub(crate) fn fill_folder(

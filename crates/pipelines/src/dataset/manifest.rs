@@ -203,13 +203,11 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         bytes => {
-            let bytes = bytes.at(path.display())?;
-            let text = text::decode(&bytes).at(path.display())?;
-            versioned::from_json(text.as_bytes(), FORMAT_VERSION).at(path.display())
+            versioned::from_json(&bytes.at(path.display())?, FORMAT_VERSION).at(path.display())
         }
     }
 }
 
 fn write(path: &Path, fields: &impl Serialize) -> Result<()> {
-    output::write_durably(path, format!("{:#}\n", versioned::to_json(fields, FORMAT_VERSION)))
+    output::write_bytes(path, format!("{:#}\n", versioned::to_json(fields, FORMAT_VERSION)))
 }

@@ -134,7 +134,6 @@ impl<'a> ShardWriter<'a> {
         let complete = || -> Result<_> {
             let mut out = out.finish()?;
             out.flush()?;
-            staged.file().sync_all()?;
             Ok((staged.file().metadata()?.len(), out.crc32c()))
         };
         (receipt.shard.bytes, receipt.shard.crc32c) =

@@ -106,6 +106,8 @@ impl Survey {
         present.dedup();
         let rank = |label: &usize| present.partition_point(|other| are_folders && other < label);
         self.labels = self.labels.iter().map(rank).collect();
+        self.classes = if are_folders { present.len() } else { 1 };
+        self.class_names.clear();
     }
 
     fn of_arrays(file: &Checkpoint) -> Result<Self> {
