@@ -32,7 +32,7 @@ def write_pictures(folder: Path, count: int) -> None:
 
 
 def write_diffusers(path: Path, bench: Bench, checkpoint: Path) -> None:
-    bench.call("convert", checkpoint, path, "--preset", "diffusers")
+    bench.call("convert", checkpoint, path, "--preset", "diffusers", "--normalize", "flux")
 
 
 class Crops:

@@ -28,6 +28,8 @@ class RuleOptions(TypedDict, total=False):
     rule: str | Iterable[str] | None
     """Rules as their TOML fields, such as `'match = "kernel$", transpose = [1, 0]'`."""
     preset: Preset | None
+    normalize: Literal["flux", "sd3", "sd", "sdxl", "wan", "wan2.2", "none"] | None
+    """For the preset `diffusers`, the pipeline whose latent scale the VAE has."""
     rename: Mapping[str, str] | None
     """For each regular expression, the text that replaces its matches in the leaves' names."""
     dtype: Any
@@ -105,6 +107,7 @@ class Reshaping(NamedTuple):
     lora_scale: float | None = None
     scan_axis: int | None = None
     normalized_logits: bool | None = None
+    normalize: str | None = None
 
 
 def reshaping_in(options: RuleOptions) -> Reshaping:
@@ -129,6 +132,7 @@ def reshaping_in(options: RuleOptions) -> Reshaping:
         lora_scale=options.get("lora_scale"),
         scan_axis=options.get("scan_axis"),
         normalized_logits=options.get("normalized_logits"),
+        normalize=options.get("normalize"),
     )
 
 

@@ -172,7 +172,8 @@ def test_other_namings(splashdown, name, naming):
     source = naming(model)
     splashdown("roundtrip", source, "x.npy", "-o", "y.npy")
     assert_holds("y.npy", model.decode(posterior.mean).sample)
-    splashdown("convert", source, "back", "--preset", "diffusers")
+    scale = ["--normalize", "sdxl"] if name == "sdxl" else []
+    splashdown("convert", source, "back", "--preset", "diffusers", *scale)
     back = assert_same_weights(model, "back")
     assert_holds("y.npy", back.decode(posterior.mean).sample)
 

@@ -53,6 +53,10 @@ def assert_decodes(splashdown, location, folder, tmp_path):
     np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max())
 
 
+# The flags for a VAE that has lost its `config.json`.
+WITHOUT_CONFIG = ["--preset", "diffusers", "--normalize", "none"]
+
+
 def assert_loads(model, folder):
     loaded, report = type(model).from_pretrained(folder, output_loading_info=True)
     assert not any(report.values()), report
@@ -66,7 +70,7 @@ def test_a_vae_goes_to_flax_and_back_to_diffusers(splashdown, vae, tmp_path):
     assert_decodes(splashdown, flax, folder, tmp_path)
     # Without it, the configuration has to come from the leaves.
     (flax / "config.json").unlink()
-    splashdown("convert", flax, tmp_path / "back", "--preset", "diffusers")
+    splashdown("convert", flax, tmp_path / "back", *WITHOUT_CONFIG)
     loaded = assert_loads(model, tmp_path / "back")
     with torch.no_grad():
         decoded = loaded.decode(torch.tensor(np.load(folder / "latent.npy"))).sample
@@ -80,7 +84,8 @@ def test_a_vae_goes_to_flax_and_back_to_diffusers(splashdown, vae, tmp_path):
 @pytest.mark.parametrize("name", ["image-vae", "video-vae"])
 def test_a_flax_vae_loads_in_diffusers_and_comes_back(splashdown, fixtures, tmp_path, name):
     flax = fixtures / "models" / name / "checkpoint"
-    splashdown("convert", flax, tmp_path / "out", "--preset", "diffusers")
+    scale = ["--normalize", "flux"] if name == "image-vae" else []
+    splashdown("convert", flax, tmp_path / "out", "--preset", "diffusers", *scale)
     kind = AutoencoderKL if name == "image-vae" else AutoencoderKLWan
     model, report = kind.from_pretrained(tmp_path / "out", output_loading_info=True)
     assert not any(report.values()), report
@@ -98,7 +103,7 @@ def test_an_original_file_runs_and_converts_also_under_a_prefix(splashdown, vae,
     state = {f"first_stage_model.{name}": tensor for name, tensor in original_state(model).items()}
     torch.save(state | {"text.encoder.conv1.weight": torch.ones(2, 3)}, tmp_path / "all.pth")
     assert_decodes(splashdown, tmp_path / "all.pth", folder, tmp_path)
-    done = splashdown("convert", tmp_path / "all.pth", tmp_path / "out", "--preset", "diffusers")
+    done = splashdown("convert", tmp_path / "all.pth", tmp_path / "out", *WITHOUT_CONFIG)
     assert "not a part of the VAE: text.encoder.conv1.weight" in done.stderr
     assert_loads(model, tmp_path / "out")
 

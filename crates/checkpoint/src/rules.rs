@@ -120,6 +120,13 @@ impl Rules {
         self
     }
 
+    /// Names the pipeline, such as `sdxl`, whose latent scale the preset `diffusers` is to write.
+    /// With `none`, the latents are raw.
+    pub fn normalize(mut self, pipeline: impl Into<Option<String>>) -> Rules {
+        self.mapping.options.normalize = pipeline.into();
+        self
+    }
+
     /// Merges the LoRA factors in `adapter` into their weights. Its names may be those of the
     /// source or those of the result.
     pub fn lora(mut self, adapter: &Checkpoint) -> Result<Rules> {

@@ -124,6 +124,9 @@ impl Mapping {
                 "none of its factors has a weight of that name in the source or in the result";
             return Err(Error::invalid(cause).in_file(&adapter.name));
         }
+        if state.options.normalize.is_some() {
+            return Err(Error::invalid("--normalize goes with the preset diffusers"));
+        }
         if state.options != ModelOptions::default() {
             return Err(Error::invalid(
                 "--model, --config and --family go with the presets transformers, maxtext and \

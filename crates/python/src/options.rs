@@ -48,6 +48,7 @@ pub struct Reshaping {
     lora_scale: Option<f64>,
     scan_axis: Option<usize>,
     normalized_logits: Option<bool>,
+    normalize: Option<String>,
 }
 
 impl Reshaping {
@@ -66,6 +67,7 @@ impl Reshaping {
             };
         }
         rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
+        rules = rules.normalize(self.normalize.clone());
         rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
         rules = self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
         self.dtype.iter().try_fold(rules, |rules, name| rules.cast(parse_dtype(name)?))

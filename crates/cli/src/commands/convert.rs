@@ -27,7 +27,7 @@ const NAMED: usize = 5;
   splashdown convert hf://Qwen/Qwen3-8B checkpoints --preset maxtext
   splashdown convert run/checkpoints model.safetensors --item params --dtype bfloat16
   splashdown convert model.safetensors gs://bucket/model --chunk-axis 0:8
-  splashdown convert vae vae-for-diffusers --preset diffusers")]
+  splashdown convert vae vae-for-diffusers --preset diffusers --normalize flux")]
 pub struct Args {
     /// The checkpoint to read: a folder, a file or a URL
     source: String,

@@ -31,7 +31,8 @@ fn a_leaf_that_the_vae_lacks_is_refused_by_name() {
         for preset in ["diffusers", "flax-vae"] {
             let line = format!("convert vae.safetensors {preset} --preset {preset}");
             user.types(2, &line).says(&format!("has no {name}"));
-            user.types(0, &format!("{line} --exclude {name}"));
+            let scale = if preset == "diffusers" { " --normalize none" } else { "" };
+            user.types(0, &format!("{line} --exclude {name}{scale}"));
         }
     }
 }
@@ -71,7 +72,7 @@ fn a_pipelines_vae_keeps_its_own_config() {
 #[test]
 fn a_relative_of_the_video_vae_keeps_its_class_and_statistics() {
     let user = User::new();
-    user.types(0, "convert @video-vae vae --preset diffusers").says("assumed diffusers' default");
+    user.types(0, "convert @video-vae vae --preset diffusers");
     let own = json!({"_class_name": "AutoencoderKLQwenImage", "latents_mean": vec![0.5; 16]});
     user.configure("vae/config.json", own);
     user.types(0, "convert vae flax.safetensors --preset flax-vae");
@@ -87,6 +88,35 @@ fn the_settings_reach_the_config_or_are_refused() {
     assert_eq!(user.json("out/config.json")["norm_num_groups"], 4);
     user.write("vae/splashdown.json", r#"{"epsilon": 1e-5}"#);
     user.types(2, "convert vae other --preset diffusers").says("`epsilon` is");
+}
+
+#[test]
+fn a_latent_scale_is_never_guessed() {
+    let user = User::with_copy("models/sd-vae/checkpoint", "vae");
+    user.write("vae/config.json", r#"{"norm_num_groups": 2}"#);
+    let line = "convert vae out --preset diffusers";
+    user.types(2, line).says("give --normalize sd or sdxl or none");
+    user.types(2, &format!("{line} --normalize flux")).says("4 channels");
+    user.types(2, "convert vae out --normalize sd").says("goes with the preset diffusers");
+    user.types(0, &format!("{line} --normalize sdxl"));
+    assert_eq!(user.json("out/config.json")["scaling_factor"], 0.13025);
+
+    user.types(2, "convert @image-vae wide --preset diffusers").says("flux or sd3");
+    user.types(0, "convert @image-vae wide --preset diffusers --normalize sd3");
+    assert_eq!(user.json("wide/config.json")["shift_factor"], 0.0609);
+
+    // diffusers' own files from before the option mean its default.
+    user.configure("vae/config.json", json!({"_class_name": "AutoencoderKL"}));
+    user.types(0, "convert vae old --preset diffusers");
+    assert_eq!(user.json("old/config.json")["scaling_factor"], 0.18215);
+}
+
+#[test]
+fn diffusers_gets_a_size_for_its_tiles() {
+    let user = User::with_copy("models/image-vae/checkpoint", "vae");
+    user.write("vae/config.json", r#"{"scaling_factor": 0.3611, "shift_factor": 0.1159}"#);
+    user.types(0, "convert vae out --preset diffusers");
+    assert_eq!(user.json("out/config.json")["sample_size"], 1024);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Either VAE to a diffusers folder, and back to Flax NNX.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use splashdown_array::{DType, Key, Kind, Leaf};
 use splashdown_storage::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
 use splashdown_storage::{Error, Result, some_of};
@@ -10,7 +10,7 @@ use super::shapes::Shapes;
 use super::vae::Vae;
 use super::vae_config::VaeConfig;
 use super::wan_vae::WanVaeSizes;
-use super::{latents, only_prefix, run, torch, vae};
+use super::{latent_config, latents, only_prefix, run, torch, vae};
 use crate::rules::source::object_beside;
 use crate::rules::state::{State, TrackedLeaf};
 
@@ -41,6 +41,13 @@ enum Sizes {
 }
 
 impl Sizes {
+    fn latent_channels(&self) -> usize {
+        match self {
+            Self::Image(sizes) => sizes.latent_channels,
+            Self::Video(sizes) => sizes.latent_channels,
+        }
+    }
+
     fn has_statistics(&self) -> bool {
         matches!(self, Self::Image(sizes) if sizes.has_statistics)
     }
@@ -79,14 +86,14 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     let is_state = |name: &str| name.contains(".rngs.") || name.starts_with(BATCH_COUNT);
     let weights = leaves.filter(|leaf| leaf.kind().has_data() && !is_state(leaf.name()));
     let shapes = Shapes::of(weights.clone().map(|leaf| (leaf.name(), leaf)));
-    let (latent_channels, mut wanted, sizes) = match vae {
+    let (mut wanted, sizes) = match vae {
         Vae::Image => {
             let sizes = ImageVaeSizes::infer(&shapes, 1);
-            (sizes.latent_channels, sizes.weights().0, Sizes::Image(sizes))
+            (sizes.weights().0, Sizes::Image(sizes))
         }
         Vae::Video => {
             let sizes = WanVaeSizes::infer(&shapes);
-            (sizes.latent_channels, sizes.weights().0, Sizes::Video(sizes))
+            (sizes.weights().0, Sizes::Video(sizes))
         }
     };
     let (config, has_statistics) =
@@ -95,7 +102,7 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
     if weights.clone().all(|leaf| leaf.shape().is_some()) {
         if let Some(config) = &config {
-            config.check_describes(vae, latent_channels, has_statistics)?;
+            config.check_describes(vae, sizes.latent_channels(), has_statistics)?;
         }
         if !strays.is_empty() {
             let cause = format!("{} has no {}", vae.classes(has_statistics)[0], some_of(strays));
@@ -143,12 +150,19 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
         Sizes::Video(sizes) => (sizes.options()?, Some(sizes.numbering())),
     };
     let mut config = Value::Object(config.unwrap_or_default());
+    let pipeline = state.options.normalize.take();
+    let (channels, has_statistics) = (sizes.latent_channels(), sizes.has_statistics());
+    let scale =
+        latent_config::options(&config, vae, channels, has_statistics, pipeline.as_deref())?;
+    for (option, value) in scale.as_object().into_iter().flatten() {
+        config[option] = value.clone();
+    }
     if config["_class_name"].as_str().is_none_or(|class| class.starts_with("Flax")) {
         config["_class_name"] = vae.classes(sizes.has_statistics())[0].into();
         config["_diffusers_version"] = "0.33.0".into();
     }
     let assumed = match &sizes {
-        Sizes::Image(sizes) => complete_image_config(state, &mut config, sizes)?,
+        Sizes::Image(_) => complete_image_config(state, &mut config)?,
         Sizes::Video(sizes) => complete_video_config(&mut config, sizes),
     };
     if !assumed.is_empty() {
@@ -174,11 +188,7 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
 
 /// Gives `config` the options that the image VAE's leaves do not record, and says which of them are
 /// guesses. As when the model runs, `splashdown.json` takes precedence over `config.json`.
-fn complete_image_config(
-    state: &State,
-    config: &mut Value,
-    sizes: &ImageVaeSizes,
-) -> Result<Vec<String>> {
+fn complete_image_config(state: &State, config: &mut Value) -> Result<Vec<String>> {
     let settings = Value::Object(object_beside(state.source(), SETTINGS_FILE)?.unwrap_or_default());
     if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != EPSILON as f32) {
         let cause =
@@ -195,47 +205,23 @@ fn complete_image_config(
         config["act_fn"] = "silu".into();
         assumed.push("the activation SiLU".into());
     }
-    if config["scaling_factor"].is_null() && !sizes.has_statistics {
-        let (pipeline, (shift, scale), size) = match sizes.latent_channels {
-            4 => ("SD 1.x (SDXL has 0.13025)", latents::SD, 512),
-            16 => ("FLUX (SD3 has 1.5305 and 0.0609)", latents::FLUX, 1024),
-            _ => ("raw latents, since no known pipeline has such channels", (0.0, 1.0), 1024),
-        };
-        let shift = json!((shift != 0.0).then_some(shift));
-        config["scaling_factor"] = scale.into();
-        for (option, value) in [("shift_factor", shift), ("sample_size", size.into())] {
-            if config[option].is_null() {
-                config[option] = value;
-            }
-        }
-        assumed.push(format!("the latent scale and shift of {pipeline}"));
+    // This only sets the size of the tiles in `enable_tiling`, which by default are far too small.
+    if config["sample_size"].is_null() {
+        let size = if config["scaling_factor"] == latents::SD.1 { 512 } else { 1024 };
+        config["sample_size"] = size.into();
+        assumed.push(format!("tiles of {size}x{size} pixels"));
     }
     Ok(assumed)
 }
 
-/// Does the same for the video VAE: its patches, and the statistics of its latents.
+/// Does the same for the video VAE's patches.
 fn complete_video_config(config: &mut Value, sizes: &WanVaeSizes) -> Vec<String> {
-    let (mut assumed, channels, patch) = (Vec::new(), sizes.latent_channels, sizes.usual_patch());
+    let mut assumed = Vec::new();
+    let patch = sizes.usual_patch();
     if config.get("patch_size").is_none() && patch > 1 {
         config["patch_size"] = patch.into();
         config["scale_factor_spatial"] = (patch << (sizes.down.len() - 1)).into();
         assumed.push(format!("patches of {patch}x{patch} pixels"));
     }
-    if !config["latents_mean"].is_null() {
-        return assumed;
-    }
-    if channels == latents::WAN_MEAN.len() {
-        assumed.push("diffusers' default mean and deviation for the latents".into());
-        return assumed;
-    }
-    let (mean, deviation, whose) = if channels == latents::WAN22_MEAN.len() {
-        let whose = "Wan 2.2's mean and deviation for the latents";
-        (latents::WAN22_MEAN.to_vec(), latents::WAN22_DEVIATION.to_vec(), whose)
-    } else {
-        let whose = "raw latents, since no known pipeline has such channels";
-        (vec![0.0; channels], vec![1.0; channels], whose)
-    };
-    (config["latents_mean"], config["latents_std"]) = (json!(mean), json!(deviation));
-    assumed.push(whose.into());
     assumed
 }

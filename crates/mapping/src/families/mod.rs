@@ -4,6 +4,7 @@
 mod diffusers;
 mod gemma;
 mod image_vae;
+mod latent_config;
 pub mod latents;
 mod maxtext;
 mod namings;

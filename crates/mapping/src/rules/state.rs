@@ -14,7 +14,7 @@ use super::pattern::renamed_path;
 use super::source::Source;
 use super::split_join::SplitSpec;
 
-/// What a language model's presets need to be told.
+/// What the presets need to be told.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ModelOptions {
     /// One of MaxText's names for a model.
@@ -31,6 +31,8 @@ pub struct ModelOptions {
     pub normalized_logits: Option<bool>,
     /// What the product of LoRA factors is multiplied by, in place of any recorded scale.
     pub lora_scale: Option<f64>,
+    /// The pipeline whose shift and scale a VAE's latents have.
+    pub normalize: Option<String>,
 }
 
 #[derive(Clone)]

@@ -22,6 +22,10 @@ pub struct RuleFlags {
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Rules::PRESETS))]
     #[arg(hide_possible_values = true)]
     preset: Option<String>,
+    /// With --preset diffusers, the pipeline whose latent scale the VAE has [default: as recorded]
+    #[arg(long, value_name = "NAME")]
+    #[arg(value_parser = ["flux", "sd3", "sd", "sdxl", "wan", "wan2.2", "none"])]
+    normalize: Option<String>,
     /// Replace matches in the leaves' names; $1 is the first group
     #[arg(long, value_name = "REGEX=TEXT", value_parser = rename, allow_hyphen_values = true)]
     rename: Vec<(String, String)>,
@@ -84,6 +88,7 @@ impl RuleFlags {
         if let Some(name) = &self.preset {
             rules = rules.preset(name)?;
         }
+        let rules = rules.normalize(self.normalize.clone());
         let rules =
             self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
         match self.dtype {
