@@ -177,7 +177,7 @@ class Race:
             copies = self.args.work / "copies.npy"
             save_npy(copies, torch.cat([load_npy(self.input)] * count))
             words = [self.name.split("-")[1], self.checkpoint, copies]
-        words += ["-o", self.output, "--device", "gpu", "--precision", precision]
+        words += ["-o", self.output, "--force", "--device", "gpu", "--precision", precision]
         return best(self.args.repeats, lambda: output_of(self.args.bin, *words))
 
     def our_times(self, precision: str) -> tuple[float, float]:

@@ -159,12 +159,12 @@ def vaes() -> None:
     both_ways("video-vae", video, (1, 3, 13, 16, 24))
 
 
-def walk(scheduler: Any, steps: int, x: np.ndarray, predict: Any) -> np.ndarray:
+def walk(scheduler: Any, steps: int, x: np.ndarray, predict: Any, **options: Any) -> np.ndarray:
     scheduler.set_timesteps(steps)
     sample = torch.tensor(x)
     for time in scheduler.timesteps:
         prediction = torch.tensor(np.asarray(predict(sample.numpy(), float(time))))
-        sample = scheduler.step(prediction, time, sample).prev_sample.double()
+        sample = scheduler.step(prediction, time, sample, **options).prev_sample.double()
     return sample.numpy()
 
 
@@ -190,7 +190,8 @@ def unet() -> None:
         return null + 1.5 * (asked - null)
 
     for sampler in ("ddim", "dpm++", "euler"):
-        outputs[sampler] = walk(SCHEDULERS[sampler](), 4, x, guided)
+        options = {"use_clipped_model_output": True} if sampler == "ddim" else {}
+        outputs[sampler] = walk(SCHEDULERS[sampler](), 4, x, guided, **options)
     save_expected("unet", x=x, t=times, labels=labels, **outputs)
 
 

@@ -163,7 +163,7 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
     peaks = []
     for frames in (5, 56):
         np.save("z.npy", np.zeros((1, 16, frames, 16, 16), np.float32))
-        command = [splashdown.binary, "decode", model("video-vae"), "z.npy", "-o", "out.npy"]
+        command = [splashdown.binary, "decode", model("video-vae"), "z.npy", "-o", f"{frames}.npy"]
         # A child of this large process would start with its peak.
         script = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
         script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"

@@ -28,7 +28,7 @@ def test_flax_restores_a_run_and_gives_the_same_output(splashdown, tmp_path):
     x, times = rng.standard_normal((2, 1, 8, 12), np.float32), np.float32([20, 600])
     for name, array in {"x": x, "t": times, "labels": np.array([1, 3])}.items():
         np.save(f"{name}.npy", array)
-    inputs = ["--x", "x.npy", "--t", "t.npy", "--labels", "labels.npy", "-o", "out.npy"]
+    inputs = ["--x", "x.npy", "--t", "t.npy", "--labels", "labels.npy", "-o", "out.npy", "--force"]
     for item, flags in {"ema": [], "params": ["--item", "params"]}.items():
         splashdown("predict", "run", *inputs, *flags)
         model = restore("run", item)

@@ -48,5 +48,5 @@ def test_every_naming_gives_diffusers_numbers(splashdown, tmp_path, kind, dtype)
         flags = [] if kind == "wan" or isinstance(path, str) else ["--groups", 2]
         if kind == "wan" and path == tmp_path / "old.bin":
             continue
-        splashdown("roundtrip", path, "pixels.npy", "-o", "out.npy", *flags)
+        splashdown("roundtrip", path, "pixels.npy", "-o", "out.npy", "--force", *flags)
         np.testing.assert_allclose(np.load("out.npy"), expected, atol=3e-4, err_msg=str(path))

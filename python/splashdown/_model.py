@@ -2,6 +2,7 @@
 
 import json
 import math
+import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +19,7 @@ from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown,
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Output: TypeAlias = tuple[list[int], bytearray]
-Normalization: TypeAlias = Literal["auto", "flux", "sd3", "sd", "sdxl", "wan", "wan2.2"]
+Normalization: TypeAlias = Literal["auto", "flux", "sd3", "sd", "sdxl", "wan", "wan2.2", "none"]
 Posterior: TypeAlias = Literal["mean", "moments", "sample"]
 PictureSize: TypeAlias = int | str
 """The side of a square, or `"WIDTHxHEIGHT"`."""
@@ -35,6 +36,7 @@ class SampleOptions(TypedDict, total=False):
     noise: npt.ArrayLike | None
     vae: "Model | Location | None"
     normalize: Normalization | None
+    any_vae: bool
     channels_last: bool
     progress: Progress | None
 
@@ -63,6 +65,7 @@ class Decoding(NamedTuple):
     frames: int | None = None
     fps: float | None = None
     leaf: str | None = None
+    any_vae: bool = False
 
 
 class Files(NamedTuple):
@@ -203,6 +206,7 @@ class Model:
         frames: int | None = None,
         fps: float | None = None,
         leaf: str | None = None,
+        any_vae: bool = False,
         format: Literal["png", "jpg", "gif", "mp4", "webm", "npy", "frames"] | None = None,
         force: bool = False,
         channels_last: bool = False,
@@ -213,7 +217,7 @@ class Model:
             raise ValueError(f"`fps` must be a number above 0, not {fps}")
         files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
         sides = None if size is None else height_and_width(size)
-        decoding = Decoding(normalize, clamp, sides, frames, fps, leaf)
+        decoding = Decoding(normalize, clamp, sides, frames, fps, leaf, any_vae)
         return Tally(*self._model.decode_files(files, decoding, Listener(progress)))
 
     def roundtrip(
@@ -221,11 +225,12 @@ class Model:
         source: Location,
         destination: Location | None = None,
         *,
+        force: bool = False,
         channels_last: bool = False,
         progress: Progress | None = None,
     ) -> float:
         """As the command: writes a file beside its reconstruction, and returns the PSNR in dB."""
-        return self._model.roundtrip(source, destination, channels_last, Listener(progress))
+        return self._model.roundtrip(source, destination, force, channels_last, Listener(progress))
 
     def predict(
         self,
@@ -245,7 +250,8 @@ class Model:
         """Draws pictures with a UNet. The defaults are the command's.
 
         Args:
-            classes: Classes by name or number, which the pictures take in turn; by default all.
+            classes: The classes that the pictures take in turn; by default all. An integer is a label,
+                as in `predict`, and a string is a name.
             guidance: The scale of classifier-free guidance; 1 is none.
             sampler: How to step from noise to a picture.
             steps: How many steps to take.
@@ -254,6 +260,8 @@ class Model:
             vae: The VAE that decodes the samples of a UNet that draws latents. Without it they are
                 raw latents.
             normalize: The shift and scale to undo before that, for a UNet that `train` did not make.
+                By default they are the VAE's own.
+            any_vae: Whether to decode although the UNet learnt the latents of another encoder.
             progress: It is called with a word for the work, how much is done, and the total.
         """
         refuse_unknown(options, SampleOptions, "sample")
@@ -266,13 +274,14 @@ class Model:
             vae = Model(vae, **running)
         args = {
             "count": count,
-            "classes": class_names(options.get("classes")),
+            "classes": labels_and_names(options.get("classes")),
             "guidance": options.get("guidance"),
             "sampler": options.get("sampler"),
             "steps": options.get("steps"),
             "seed": options.get("seed", 0),
             "noise": None if noise is None else to_native(floats(noise, 4, channels_last)),
             "normalize": options.get("normalize"),
+            "any_vae": options.get("any_vae", False),
         }
         drawn = self._model.sample(
             args, vae._model if vae else None, Listener(options.get("progress"))
@@ -309,12 +318,20 @@ def height_and_width(size: PictureSize) -> tuple[int, int]:
     return int(sides[2] or sides[1]), int(sides[1])
 
 
-def class_names(classes: int | str | Iterable[int | str] | None) -> list[str]:
+def labels_and_names(classes: int | str | Iterable[int | str] | None) -> list[int | str]:
     if classes is None:
         return []
-    if isinstance(classes, str) or not isinstance(classes, Iterable):
-        return [str(classes)]
-    return [str(name) for name in classes]
+    is_one = isinstance(classes, str) or getattr(classes, "ndim", None) == 0
+    each = classes if isinstance(classes, Iterable) and not is_one else [classes]
+    return [label_or_name(one) for one in each]
+
+
+def label_or_name(one: Any) -> int | str:
+    if isinstance(one, str):
+        return one
+    if (label := operator.index(one)) < 0:
+        raise ValueError(f"the model has no class `{label}`")
+    return label
 
 
 def floats(values: npt.ArrayLike, rank: int, channels_last: bool) -> Floats:

@@ -105,6 +105,7 @@ class Model:
         self,
         source: Location,
         destination: Location | None,
+        force: bool,
         channels_last: bool,
         listener: Listener,
     ) -> float: ...

@@ -47,7 +47,7 @@ def test_how_the_latents_are_stored_makes_no_difference(splashdown, dataset):
         splashdown(
             "train", f"set{index}", "-o", f"run{index}", "--steps=2", "--objective=v", *QUICK
         )
-        splashdown("sample", f"run{index}", *DRAW, "-o", "raw.npy")
+        splashdown("sample", f"run{index}", *DRAW, "-o", "raw.npy", "--force")
         drawn.append(np.load("raw.npy"))
     np.testing.assert_allclose(drawn[1], drawn[0], atol=1e-4)
     np.testing.assert_allclose(drawn[2], drawn[0], atol=2e-2)
@@ -99,5 +99,5 @@ def test_a_step_that_flax_adds_has_the_runs_settings(splashdown, dataset, tmp_pa
     Path("older/splashdown.json").unlink()
     shutil.rmtree("run/2")
     for location in ["run", "run/3", "run/3/ema", "older"]:
-        splashdown("sample", location, *DRAW, "-o", "after.npy")
+        splashdown("sample", location, *DRAW, "-o", "after.npy", "--force")
         np.testing.assert_array_equal(np.load("after.npy"), np.load("before.npy"), location)

@@ -126,8 +126,28 @@ def test_a_vae_takes_its_configs_scale_and_warns_as_the_command_does(case):
     assert_close(vae.decode(arrays["latent"] * 0.18215, normalize="auto"), arrays["decoded"])
     with pytest.warns(UserWarning, match="config.json gives"):
         vae.encode(pixels, normalize="sdxl")
-    with pytest.warns(UserWarning, match=r"pixels lie in \[-1, 1\]"):
+    with pytest.raises(ValueError, match=r"pixels lie in \[-1, 1\]"):
         vae.encode(pixels * 255)
+
+
+def test_an_integer_is_a_label_and_a_string_a_name(model):
+    settings = {"class_names": ["1", "2", "3"], "size": 8, "objective": "noise"}
+    unet = sd.Model(model("unet"), settings=settings)
+    named = unet.sample(3, classes=["1", "2", "3"], steps=1)
+    assert np.array_equal(unet.sample(3, classes=np.arange(3), steps=1), named)
+    assert np.array_equal(unet.sample(1, classes=np.array(0), steps=1), named[:1])
+
+
+def test_a_file_is_replaced_only_with_force(model, tmp_path):
+    vae, source, output = sd.Model(model("sd-vae")), tmp_path / "x.npy", tmp_path / "out.npy"
+    for job, channels in [(vae.encode_files, 3), (vae.decode_files, 4), (vae.roundtrip, 3)]:
+        np.save(source, np.zeros((1, channels, 8, 8), np.float32))
+        output.write_bytes(b"mine")
+        with pytest.raises(FileExistsError):
+            job(source, output)
+        assert output.read_bytes() == b"mine"
+        job(source, output, force=True)
+        assert np.load(output).ndim == 4
 
 
 def test_each_clip_of_a_batch_is_decoded_by_itself(case):

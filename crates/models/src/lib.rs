@@ -20,6 +20,7 @@
 
 mod config;
 mod diffusion;
+mod digest;
 mod error;
 mod kind;
 mod named;
@@ -33,6 +34,7 @@ mod vae;
 mod weights;
 
 pub use diffusion::{Denoiser, Sampler, Sampling};
+pub use digest::EncoderDigest;
 pub use error::{Error, Result};
 pub use kind::{Kind, detect};
 pub use normalization::{LatentScale, Normalization};

@@ -104,14 +104,17 @@ impl LatentScale {
     }
 
     /// Reads the numbers as diffusers' pipelines use them. An option that is absent has diffusers'
-    /// default, but only for latents with the channels that the default was measured on.
+    /// default, but only in a file that diffusers wrote, and only for latents with the channels that
+    /// the default was measured on.
     pub(crate) fn from_config(mut config: Config, family: Family, channels: usize) -> Result<Self> {
         let factor: Option<f32> = config.take("scaling_factor", None)?;
         let shift: Option<f32> = config.take("shift_factor", None)?;
         let mean: Option<Vec<f32>> = config.take("latents_mean", None)?;
         let deviation: Option<Vec<f32>> = config.take("latents_std", None)?;
+        let class: Option<String> = config.take("_class_name", None)?;
+        let has_default = class.is_some() && channels == 4;
         let factor = match family {
-            Family::Image => factor.or((channels == 4).then_some(latents::SD.1 as f32)),
+            Family::Image => factor.or(has_default.then_some(latents::SD.1 as f32)),
             Family::Video => Some(1.0),
         };
         let found = match (factor, mean, deviation) {

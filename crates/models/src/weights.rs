@@ -6,7 +6,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use splashdown_checkpoint::{Checkpoint, Leaf, Reader, sha256};
+use splashdown_checkpoint::{Checkpoint, DType, Key, Leaf, Reader, rules::Rules, sha256};
 use splashdown_kernels::{Weight, Weights};
 use splashdown_mapping::Shapes;
 use splashdown_mapping::config_file;
@@ -60,6 +60,17 @@ impl Leaves {
         let changed = self.by_name.iter().map(|(name, leaf)| change(name, leaf));
         self.by_name = changed.collect::<splashdown_checkpoint::Result<_>>()?;
         Ok(self)
+    }
+
+    /// The leaves of these weights alone, cast to `dtype`.
+    pub fn rounded(&self, weights: &[Weight], dtype: DType) -> Result<Self> {
+        let named = |Weight { name, .. }: &Weight| {
+            Some(self.by_name.get(name)?.clone().with_path(Key::split(name)))
+        };
+        let chosen = Checkpoint::from_leaves(weights.iter().filter_map(named).collect())?;
+        let cast = Rules::new().cast(dtype)?.apply(&chosen)?.checkpoint;
+        let by_name = cast.leaves().iter().map(|leaf| (leaf.name().to_owned(), leaf.clone()));
+        Ok(Self { by_name: by_name.collect(), ..self.clone() })
     }
 
     /// An error about this model.

@@ -30,14 +30,15 @@ pub struct Tally {
 pub struct Batch {
     /// Each input that is still to be done, with its output.
     pub pending: Vec<(PathBuf, PathBuf)>,
-    /// The outputs that are there already, and will be kept.
-    pub done_before: Vec<PathBuf>,
+    /// The same for the outputs that are there already, and will be kept.
+    pub done_before: Vec<(PathBuf, PathBuf)>,
     folder: PathBuf,
 }
 
 impl Batch {
     /// Outputs end in `extension`, or are folders if there is none. An output appears whole or not
-    /// at all, so one that exists is done, unless `force` is set.
+    /// at all, so one that exists is done, unless `force` is set. The caller must check that it was
+    /// made from the same input, in the same way.
     pub fn plan(
         from: &Path,
         to: &Path,
@@ -64,9 +65,8 @@ impl Batch {
 
         let names: Vec<_> = inputs.iter().map(|input| (mirrored(input), input.is_dir())).collect();
         let all = inputs.into_iter().zip(output_names(&names, extension)?);
-        let (pending, done): (Vec<_>, Vec<_>) =
+        let (pending, done_before): (Vec<_>, Vec<_>) =
             all.partition(|(_, output)| force || !output.exists());
-        let done_before = done.into_iter().map(|(_, output)| output).collect();
         Ok(Self { pending, done_before, folder: to.to_owned() })
     }
 

@@ -9,10 +9,14 @@ use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, Settings};
 
 use crate::error::{At, Result, ensure};
-use crate::media::{Extent, Format, Stream, arrays, files, pixels};
+use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
 use crate::observer::{Observer, Unit, check_stop, note_profile};
 use crate::opening::warn_of_hardware;
+use crate::output;
 use crate::vae::{Normalize, VaePipeline};
+
+/// Where samples go by default.
+const SAMPLES: &str = "samples.png";
 
 /// A UNet that reads and writes files, and warns when its settings are guesses.
 /// Clones share the model.
@@ -22,6 +26,7 @@ pub struct DenoiserPipeline {
     location: PathBuf,
     decoder: Option<Decoder>,
     channels_last: bool,
+    force: bool,
 }
 
 /// The VAE that makes pictures of the latents that a UNet draws.
@@ -56,14 +61,12 @@ impl Decoder {
                 scale == wanted,
                 "the UNet's latents are 1/{wanted} of a picture's size, and the VAE's 1/{scale}"
             );
-            // A VAE whose decoder alone was fine-tuned is as good, so this is no error.
-            if vae.fingerprint()? != space.vae {
-                observer.warn("the VAE's weights are not those that made the latents that the UNet was trained on");
-            }
-        } else if normalize.is_none() {
-            observer.warn("the UNet records no scale for its latents, so they are taken as raw: see --normalize");
+            vae.check_made(space.encoder.as_ref(), Some(&space.vae))?;
+            return Ok(Self { vae, scale: None });
         }
-        Ok(Self { scale: vae.scaling(normalize, observer)?.map(|scaling| scaling.numbers), vae })
+        // Diffusion models work on normalised latents, so the VAE's own scale is the default.
+        let scaling = vae.scaling(normalize.or(Some(Normalize::Auto)), observer)?;
+        Ok(Self { scale: scaling.map(|scaling| scaling.numbers), vae })
     }
 }
 
@@ -88,11 +91,11 @@ impl DenoiserPipeline {
         warn_of_hardware(options, observer);
         let location = checkpoint.info().location.clone().into();
         let model = Denoiser::load(checkpoint, options)?.into();
-        Ok(Self { model, location, decoder: None, channels_last: false })
+        Ok(Self { model, location, decoder: None, channels_last: false, force: false })
     }
 
-    /// Has the samples decoded by `vae`. A UNet that `train` did not make may need a normalisation
-    /// to be undone first.
+    /// Has the samples decoded by `vae`. If `train` did not make the UNet, a normalisation is undone
+    /// first: by default the VAE's own.
     pub fn with_vae(
         self,
         vae: VaePipeline,
@@ -101,18 +104,17 @@ impl DenoiserPipeline {
     ) -> Result<Self> {
         let (channels, settings) = (self.model.channels(), self.model.settings());
         let decoder = Decoder::new(vae, channels, settings, normalize, observer)?;
-        let [clips, objective] = ["clip_sample", "objective"].map(|name| settings.get(name));
-        if clips.as_deref() != Some("false") && objective.as_deref() != Some("flow") {
-            observer.warn(
-                "DDPM and DDIM will clip the latents to [-1, 1]: see the setting `clip_sample`",
-            );
-        }
         Ok(Self { decoder: Some(decoder), ..self })
     }
 
     /// Sets whether the array files that it reads and writes have the channels as their last axis.
     pub fn channels_last(self, channels_last: bool) -> Self {
         Self { channels_last, ..self }
+    }
+
+    /// Sets whether an output may replace a file that is there already.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
     }
 
     /// The model itself.
@@ -129,10 +131,7 @@ impl DenoiserPipeline {
         observer: &dyn Observer,
     ) -> Result<Array> {
         let predicted = self.model.predict(noisy, times, labels)?;
-        // A `UNet2DModel` has its architecture in `config.json`, and one pass needs no schedule.
-        if self.model.kind() == Kind::Unet {
-            self.warn_of_guesses(observer);
-        }
+        self.warn_of_guesses(observer);
         Ok(predicted)
     }
 
@@ -146,12 +145,15 @@ impl DenoiserPipeline {
         let others = [inputs.times, &self.location].into_iter().chain(inputs.labels);
         files::refuse_inputs(output, others)?;
         files::refuse_pixels(output, inputs.noisy)?;
+        if !self.force {
+            output::check_free(output)?;
+        }
         let (noisy, times) = (self.read_pictures(inputs.noisy, observer)?, numbers(inputs.times)?);
         let labels = inputs.labels.map_or(Ok(Vec::new()), labels)?;
         let extent = Extent::pictures(noisy.shape());
         let predicted =
             Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels, observer));
-        pixels::write(predicted.with_channels_last(self.channels_last), output, None)?;
+        pixels::write(predicted.with_channels_last(self.channels_last), output, None, self.force)?;
         observer.note(&format!("wrote {}: {extent}", output.display()));
         note_profile(observer, self.model.profile());
         Ok(())
@@ -172,29 +174,42 @@ impl DenoiserPipeline {
     }
 
     /// Draws pictures into a grid of so many `columns`, a folder or a `.npy` file. If there is a
-    /// file of `noise`, they start from that.
+    /// file of `noise`, they start from that. Without an `output`, they go to `samples.png`, or to
+    /// a free name like it.
     pub fn sample_to_file(
         &self,
         mut sampling: Sampling,
         noise: Option<&Path>,
-        output: &Path,
+        output: Option<&Path>,
         columns: Option<usize>,
         observer: &dyn Observer,
     ) -> Result<()> {
+        let output = &output::choose(output, Path::new(SAMPLES), self.force)?;
         files::refuse_inputs(output, [&*self.location])?;
         if let Some(noise) = noise {
             files::refuse_pixels(output, noise)?;
             sampling.noise = Some(self.read_pictures(noise, observer)?);
         }
         self.decoder.iter().try_for_each(|decoder| decoder.vae.refuse_model(output))?;
-        let is_latent = self.decoder.is_none() && self.model.settings().latents().is_some();
+        let space = self.model.settings().latents().filter(|_| self.decoder.is_none());
         ensure!(
-            !is_latent || Format::of(output) == Format::Npy,
+            space.is_none() || Format::of(output) == Format::Npy,
             "the model draws latents: give --vae to decode them, or write them to a .npy file"
         );
         let drawn = draw(&self.model, self.decoder.as_ref(), &sampling, observer)?;
-        let (extent, what) = (drawn.extent, if is_latent { "raw latents, as " } else { "" });
-        pixels::write(drawn.with_channels_last(self.channels_last), output, columns)?;
+        let (extent, what) = (drawn.extent, if space.is_some() { "raw latents, as " } else { "" });
+        if let Some(space) = space {
+            let provenance = Provenance {
+                model: Some(space.vae.clone()),
+                encoder: space.encoder.clone(),
+                channels_last: self.channels_last,
+                ..Provenance::default()
+            };
+            latents::write(drawn, output, &provenance, self.force)?;
+        } else {
+            let drawn = drawn.with_channels_last(self.channels_last);
+            pixels::write(drawn, output, columns, self.force)?;
+        }
         observer.note(&format!("wrote {}: {what}{extent}", output.display()));
         self.warn_of_guesses(observer);
         note_profile(observer, self.model.profile());
@@ -221,14 +236,11 @@ impl DenoiserPipeline {
 
 /// Warns if no file gave the model's settings, since a wrong guess gives wrong pictures and no error.
 pub fn warn_of_guesses(kind: Kind, settings: &Settings, observer: &dyn Observer) {
-    let (setting, file) = match kind {
-        Kind::Unet => ("objective", Settings::FILE),
-        _ => ("beta_schedule", "scheduler_config.json"),
-    };
-    // Flow matching has no betas to guess.
-    if settings.get(setting).is_none() && settings.get("objective").as_deref() != Some("flow") {
+    // A `UNet2DModel` has its architecture in `config.json`, and draws nothing without a schedule.
+    if kind == Kind::Unet && settings.get("objective").is_none() {
         observer.warn(&format!(
-            "no {file} gives the model's `{setting}`, so its settings are guesses: see `info`"
+            "no {} gives the model's `objective`, so its settings are guesses: see `info`",
+            Settings::FILE
         ));
     }
 }
@@ -250,7 +262,9 @@ pub fn draw<'a>(
     observer: &'a dyn Observer,
 ) -> Result<Stream<'a>> {
     let extent = Extent::pictures(model.shape(sampling));
-    let drawn = Stream::in_chunks(extent, || sample(model, sampling, observer));
+    let mut sampling = sampling.clone();
+    sampling.latents |= decoder.is_some();
+    let drawn = Stream::in_chunks(extent, move || sample(model, &sampling, observer));
     let Some(Decoder { vae, scale }) = decoder else { return Ok(drawn) };
     ensure!(extent.batch > 0, "the count must be at least 1");
     let raw = vae.suit(drawn.map(extent, move |mut latent| {

@@ -21,7 +21,7 @@
 //! let mut sampling = Sampling::default();
 //! (sampling.count, sampling.steps) = (1, Some(1));
 //! let picture = folder.path().join("sample.png");
-//! unet.sample_to_file(sampling, None, &picture, None, &Silent)?;
+//! unet.sample_to_file(sampling, None, Some(&picture), None, &Silent)?;
 //! assert!(picture.is_file());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -30,6 +30,7 @@ mod batch;
 mod dataset;
 mod denoiser;
 mod error;
+mod freshness;
 mod lock;
 mod media;
 mod observer;

@@ -12,6 +12,16 @@ use crate::observer::{Observer, Unit};
 /// Opens a checkpoint and passes on its warnings. A model is read whole and often, so one at `hf://`
 /// is first downloaded, once, into the cache.
 pub fn open(location: &str, options: &OpenOptions, observer: &dyn Observer) -> Result<Checkpoint> {
+    // A pipeline's UNet is opened from the top, so that the scheduler beside it is downloaded too.
+    let top = location
+        .strip_prefix("hf://")
+        .and_then(|it| it.trim_end_matches('/').strip_suffix("/unet"));
+    if let Some(top) = top.filter(|top| top.contains('/') && !options.has_item())
+        && let Ok(unet) =
+            open_cached(&format!("hf://{top}"), &options.clone().item("unet"), observer)
+    {
+        return Ok(warned(unet, observer));
+    }
     Ok(warned(open_cached(location, options, observer)?, observer))
 }
 

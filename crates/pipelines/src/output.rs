@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{BufWriter, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use splashdown_storage::staging::Staged;
@@ -11,12 +11,41 @@ use splashdown_storage::staging::StagedFile;
 
 use crate::error::{At, Result};
 
-/// Has `fill` fill a hidden file, which replaces `path` only if it succeeds.
+/// Fails if a file is at `output`, or a folder that is not empty.
+pub(crate) fn check_free(output: &Path) -> Result<()> {
+    let is_empty_folder = output.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+    if is_empty_folder || output.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    Err(splashdown_storage::Error::exists().in_file(output.display()).into())
+}
+
+/// Where a job writes: the output that was `given`, or else its `default`. Without `force`, the
+/// first must be free, and the second gets a number if it is not, as in `samples-2.png`.
+pub(crate) fn choose(given: Option<&Path>, default: &Path, force: bool) -> Result<PathBuf> {
+    if force {
+        return Ok(given.unwrap_or(default).into());
+    }
+    if let Some(given) = given {
+        return check_free(given).map(|()| given.into());
+    }
+    let numbered = (2u64..).map(|number| {
+        let mut name = default.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{number}"));
+        default.with_file_name(name).with_added_extension(default.extension().unwrap_or_default())
+    });
+    let mut names = [default.to_owned()].into_iter().chain(numbered);
+    Ok(names.find(|name| name.symlink_metadata().is_err()).expect("the numbers do not run out"))
+}
+
+/// Has `fill` fill a hidden file, which becomes `path` only if it succeeds. Unless `replace` is set,
+/// nothing may be there, before the work or after it.
 pub fn fill_file(
     path: &Path,
+    replace: bool,
     fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
-    let staged = StagedFile::create(path, true)?;
+    let staged = StagedFile::create(path, replace)?;
     let mut out = BufWriter::new(staged.file());
     fill(&mut out)?;
     out.flush().at(cannot_write(path))?;
@@ -24,12 +53,13 @@ pub fn fill_file(
     Ok(staged.commit()?)
 }
 
-/// As [`fill_file`], for a `write` that does nothing else, so that any error is about the file.
+/// As [`fill_file`], for a `write` that does nothing else, so that any error is about the file. It
+/// replaces what is there.
 pub fn write_file(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
-    fill_file(path, |out| write(out).at(cannot_write(path)))
+    fill_file(path, true, |out| write(out).at(cannot_write(path)))
 }
 
 pub(crate) fn write_bytes(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {

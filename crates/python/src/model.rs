@@ -132,18 +132,26 @@ impl Running {
     }
 }
 
+/// A class, by its label or by its name.
+#[derive(FromPyObject)]
+enum Class {
+    Label(usize),
+    Name(String),
+}
+
 /// The arguments of `sample`.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct SampleArgs {
     count: usize,
-    classes: Vec<String>,
+    classes: Vec<Class>,
     guidance: Option<f32>,
     sampler: Option<String>,
     steps: Option<usize>,
     seed: u64,
     noise: Option<Input>,
     normalize: Option<String>,
+    any_vae: bool,
 }
 
 /// `splashdown._model.Encoding`
@@ -172,6 +180,7 @@ struct DecodeArgs {
     frames: Option<NonZero<usize>>,
     fps: Option<f64>,
     leaf: Option<String>,
+    any_vae: bool,
 }
 
 impl DecodeArgs {
@@ -279,14 +288,15 @@ impl Model {
     ) -> PyResult<[usize; 3]> {
         self.call(listener, move |net, relay| {
             let vae = net.vae()?.clone().channels_last(files.channels_last);
-            vae.decode_files(
-                &files.source,
-                &files.destination,
-                &args.decoding()?,
-                files.folder(),
-                relay,
-            )
-            .map(counts)
+            vae.any_vae(args.any_vae)
+                .decode_files(
+                    &files.source,
+                    &files.destination,
+                    &args.decoding()?,
+                    files.folder(),
+                    relay,
+                )
+                .map(counts)
         })
     }
 
@@ -294,6 +304,7 @@ impl Model {
         &self,
         source: PathBuf,
         destination: Option<PathBuf>,
+        force: bool,
         channels_last: bool,
         listener: Listener,
     ) -> PyResult<f64> {
@@ -301,6 +312,7 @@ impl Model {
             net.vae()?.clone().channels_last(channels_last).roundtrip(
                 &source,
                 destination.as_deref(),
+                force,
                 relay,
             )
         })
@@ -337,12 +349,17 @@ impl Model {
         self.compute(listener, move |net, relay| {
             let (mut unet, mut sampling) = (net.denoiser()?.clone(), Sampling::default());
             if let Some(vae) = vae {
-                unet = unet.with_vae(vae.vae()?.clone(), normalize(&args.normalize)?, relay)?;
+                let vae = vae.vae()?.clone().any_vae(args.any_vae);
+                unet = unet.with_vae(vae, normalize(&args.normalize)?, relay)?;
             }
             (sampling.count, sampling.guidance) = (args.count, args.guidance);
             (sampling.steps, sampling.seed) = (args.steps, args.seed);
-            sampling.classes =
-                args.classes.iter().map(|c| unet.model().class(c)).collect::<Result<_, _>>()?;
+            for class in args.classes {
+                sampling.classes.push(match class {
+                    Class::Label(label) => label,
+                    Class::Name(name) => unet.model().class(&name)?,
+                });
+            }
             sampling.sampler = args.sampler.map(|name| name.parse()).transpose()?;
             sampling.noise = args.noise.map(array).transpose()?;
             unet.sample(&sampling, relay)

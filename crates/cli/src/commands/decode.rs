@@ -37,13 +37,16 @@ pub struct Args {
     /// The array to decode, in a file of several
     #[arg(long, value_name = "NAME")]
     leaf: Option<String>,
+    /// Decode although the latents record another encoder than this VAE's
+    #[arg(long)]
+    any_vae: bool,
     /// Let the video VAE's pixels stray outside [-1, 1] in a .npy file, as the image VAE's do
     #[arg(long)]
     no_clamp: bool,
     /// What each file of an input folder becomes [default: png, or frames with the video VAE]
     #[arg(long, value_parser = ["png", "jpg", "gif", "mp4", "webm", "npy", "frames"])]
     format: Option<String>,
-    /// Do again what is in the output folder already
+    /// Replace an output that exists; in a folder, do again what is there already
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -51,7 +54,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (vae, mut decoding) = (args.vae.load(&args.model)?, Decoding::default());
+    let vae = args.vae.load(&args.model)?.any_vae(args.any_vae);
+    let mut decoding = Decoding::default();
     decoding.normalize = args.normalize;
     decoding.size = args.size;
     decoding.frames = args.frames;

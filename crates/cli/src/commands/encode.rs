@@ -35,7 +35,7 @@ pub struct Args {
     /// The kind of the files in an output folder [default: npy]
     #[arg(long, value_parser = ["npy", "safetensors", "latent"])]
     format: Option<String>,
-    /// Do again what is in the output folder already
+    /// Replace an output that exists; in a folder, do again what is there already
     #[arg(long)]
     force: bool,
     #[command(flatten)]

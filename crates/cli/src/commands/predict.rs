@@ -29,6 +29,9 @@ pub struct Args {
     /// The .npy file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// Replace an output that exists
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
@@ -38,6 +41,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let inputs = Predicting { noisy: &args.x, times: &args.t, labels: args.labels.as_deref() };
     let unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
-    unet.predict_to_file(inputs, &args.output, &Terminal)?;
+    unet.force(args.force).predict_to_file(inputs, &args.output, &Terminal)?;
     Ok(Outcome::Done)
 }

@@ -20,13 +20,16 @@ pub struct Args {
     /// [default: NAME.roundtrip.png or the like, beside the input]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// Replace an output that exists
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     vae: VaeFlags,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let vae = args.vae.load(&args.model)?;
-    let psnr = vae.roundtrip(&args.input, args.output.as_deref(), &Terminal)?;
+    let psnr = vae.roundtrip(&args.input, args.output.as_deref(), args.force, &Terminal)?;
     terminal::print(|out| writeln!(out, "PSNR {psnr:.2} dB"))?;
     Ok(Outcome::Done)
 }

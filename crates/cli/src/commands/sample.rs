@@ -22,8 +22,12 @@ pub struct Args {
     /// The UNet's checkpoint, or a training run: a folder, a file or a URL
     model: String,
     /// A .png or .jpg file for a grid, a folder for separate files, or a .npy file
-    #[arg(short, long, value_name = "PATH", default_value = "samples.png")]
-    output: PathBuf,
+    /// [default: samples.png, or samples-2.png and so on if that is taken]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Replace an output that exists
+    #[arg(long)]
+    force: bool,
     /// How many pictures
     #[arg(long, value_name = "N", default_value = "16", conflicts_with = "noise")]
     count: NonZero<usize>,
@@ -49,8 +53,12 @@ pub struct Args {
     #[arg(long, value_name = "CHECKPOINT")]
     vae: Option<String>,
     /// The shift and scale to undo before decoding, for a UNet that `train` did not make
+    /// [default: auto]
     #[arg(long, value_name = "NAME", value_parser = running::normalize(), requires = "vae")]
     normalize: Option<Normalize>,
+    /// Decode although the latents record another encoder than this VAE's
+    #[arg(long, requires = "vae")]
+    any_vae: bool,
     #[command(flatten)]
     layout: Layout,
     #[command(flatten)]
@@ -60,7 +68,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let mut unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
     if let Some(vae) = &args.vae {
-        unet = unet.with_vae(args.unet.load_vae(vae)?, args.normalize, &Terminal)?;
+        let vae = args.unet.load_vae(vae)?.any_vae(args.any_vae);
+        unet = unet.with_vae(vae, args.normalize, &Terminal)?;
     }
     let (model, mut sampling) = (unet.model(), Sampling::default());
     sampling.count = args.count.get();
@@ -80,6 +89,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
     sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
     let (noise, columns) = (args.noise.as_deref(), args.columns.map(NonZero::get));
-    unet.sample_to_file(sampling, noise, &args.output, columns, &Terminal)?;
+    unet.force(args.force).sample_to_file(
+        sampling,
+        noise,
+        args.output.as_deref(),
+        columns,
+        &Terminal,
+    )?;
     Ok(Outcome::Done)
 }

@@ -15,12 +15,10 @@ fn a_folder_is_done_once_and_a_bad_file_does_not_stop_it() {
     assert_eq!(user.load("z/a.npy"), user.load("alone.npy"));
 
     user.draw("in/broken.png", [8, 8], 0);
-    user.draw("in/a.png", [8, 8], 9);
     user.types(0, "encode @image-vae in -o z").says("wrote 1 output in z; 4 already done");
     assert_eq!(user.load("z/a.npy"), user.load("alone.npy"));
     user.types(2, "encode @image-vae in -o z --normalize flux").says("is raw, not normalised");
     user.types(0, "encode @image-vae in -o z --force").says("wrote 5 outputs");
-    assert_ne!(user.load("z/a.npy"), user.load("alone.npy"));
 
     user.types(0, "decode @image-vae z -o out --format jpg").says("as raw");
     assert_eq!(user.picture("out/deep/c.v2.jpg").dimensions(), (12, 8));
@@ -65,7 +63,7 @@ fn latents_on_two_scales_do_not_pass_as_done() {
     (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [8, 8], at)));
     user.types(0, "encode @image-vae in -o z");
     // As a `--force` that was stopped after one file leaves it.
-    user.types(0, "encode @image-vae in/0.png -o z/0.npy --normalize flux");
+    user.types(0, "encode @image-vae in/0.png -o z --force --normalize flux");
     user.types(2, "encode @image-vae in -o z --normalize flux").says("1.npy is raw");
 }
 
@@ -121,14 +119,17 @@ fn an_array_of_pixels_is_never_taken_for_an_output() {
     user.types(2, "encode @image-vae in -o in").says("a.npy: it holds pixels");
     user.types(1, "encode @image-vae in -o in --force").says("a.npy: it holds pixels");
     assert_eq!(user.load("in/a.npy"), pixels);
-    user.types(2, "roundtrip @image-vae in -o in/a.png").says("would replace an input");
+    user.types(2, "roundtrip @image-vae in -o in/a.png --force").says("would replace an input");
 }
 
-/// Someone with two latents, the fixture's VAE under other names, and a VAE that differs from it.
+/// Someone with two latents, the fixture's VAE under other names, and one with another decoder.
 fn with_two_vaes() -> User {
     let user = User::new();
     user.types(0, "convert @sd-vae same --preset flax-vae");
-    user.run(0, &["convert", "same", "other", "--rule", "match = 'conv_in.bias', scale = 2.0"]);
+    user.run(
+        0,
+        &["convert", "same", "other", "--rule", "match = 'decoder.conv_in.bias', scale = 2.0"],
+    );
     user.write("other/splashdown.json", r#"{"groups": 2}"#);
     (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [8, 8], at)));
     user.types(0, "encode @sd-vae in -o z");
@@ -144,8 +145,8 @@ fn encoding_carries_on_only_with_the_same_weights() {
     assert!(!user.types(0, "encode same in -o z").says("1 already done").err.contains("warning"));
     user.types(0, "encode other in -o z --force");
     user.types(2, "encode same in -o z").says("other weights");
-    user.types(0, "encode same in/0.png -o z/0.npy");
-    user.types(0, "encode other in -o z").says("warning: kept 1 output with no record");
+    user.types(0, "encode same in/1.png -o z/0.npy --force");
+    user.types(2, "encode other in -o z").says("0.npy does not record what it was made from");
 }
 
 #[test]
@@ -168,7 +169,36 @@ fn decoding_carries_on_only_with_the_same_weights_and_options() {
     user.types(0, "decode other z -o out --force");
     user.types(0, "decode other z -o out").says("2 already done");
     std::fs::remove_file(user.file("out/.decoded-with.json")).unwrap();
-    user.types(0, "decode same z -o out").says("warning: out does not record");
+    user.types(2, "decode same z -o out").says("0.png does not record what it was made from");
+}
+
+#[test]
+fn no_output_of_an_input_that_has_changed_passes_as_done() {
+    let user = User::new();
+    (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [8, 8], at)));
+    user.types(0, "encode @sd-vae in -o z");
+    user.types(0, "decode @sd-vae z -o out");
+    user.draw("in/0.png", [8, 8], 9);
+    user.types(0, "encode @sd-vae in -o z").says("wrote 1 output in z; 1 already done");
+    user.types(0, "encode @sd-vae in/0.png -o alone.npy");
+    assert_eq!(user.load("z/0.npy"), user.load("alone.npy"));
+
+    // A picture may have been edited since, so it is not replaced unasked.
+    user.types(2, "decode @sd-vae z -o out").says("latents have changed").says("0.png;");
+    std::fs::remove_file(user.file("out/0.png")).unwrap();
+    user.types(0, "decode @sd-vae z -o out").says("wrote 1 output in out; 1 already done");
+    user.types(0, "decode @sd-vae z -o out").says("2 already done");
+}
+
+#[test]
+fn a_clip_is_encoded_again_if_a_frame_has_changed() {
+    let user = User::new();
+    (0..2).for_each(|at| drop(user.draw(&format!("in/walk/{at}.png"), [8, 8], at)));
+    user.draw("in/still.png", [8, 8], 0);
+    user.types(0, "encode @video-vae in -o z");
+    user.draw("in/walk/1.png", [8, 8], 9);
+    user.types(0, "encode @video-vae in -o z").says("wrote 1 output in z; 1 already done");
+    user.types(2, "encode @video-vae in -o z --single-frames").says("another --single-frames");
 }
 
 #[cfg(unix)]

@@ -24,12 +24,12 @@ fn frames_go_in_natural_order_and_the_last_one_pads_them() {
         user.draw(&format!("plain/frame{}.png", at.min(10)), [8, 8], at.min(10));
     }
     user.write("plain/notes.txt", "");
-    user.types(0, "encode @video-vae plain -o a.npy").says("11 frames").says("notes.txt");
-    user.types(0, "encode @video-vae padded -o b.npy");
+    user.types(0, "encode @video-vae plain -o a.npy --force").says("11 frames").says("notes.txt");
+    user.types(0, "encode @video-vae padded -o b.npy --force");
     assert_eq!(user.load("a.npy"), user.load("b.npy"));
 
     user.draw("plain/frame11.png", [8, 16], 0);
-    user.types(2, "encode @video-vae plain -o a.npy").says("frame11.png: it is 8x16");
+    user.types(2, "encode @video-vae plain -o a.npy --force").says("frame11.png: it is 8x16");
 }
 
 #[test]
@@ -38,13 +38,13 @@ fn each_clip_of_a_batch_starts_afresh() {
     user.save("one.npy", &one);
     user.save("two.npy", &Numbers { shape: vec![2, 3, 6, 8, 8], values: one.values.repeat(2) });
     for name in ["one", "two"] {
-        user.types(0, &format!("encode @video-vae {name}.npy -o z.npy"));
+        user.types(0, &format!("encode @video-vae {name}.npy -o z.npy --force"));
         user.types(0, &format!("decode @video-vae z.npy -o {name}-again.npy"));
     }
     let two = user.load("two-again.npy");
     assert_eq!(two.shape, [2, 3, 6, 8, 8]);
     assert_eq!(two.values, user.load("one-again.npy").values.repeat(2));
-    user.types(2, "decode @video-vae z.npy -o both.gif").says("2 clips");
+    user.types(2, "decode @video-vae z.npy -o both.gif --force").says("2 clips");
     user.types(0, "decode @video-vae z.npy -o both --frames 2");
     let files = ["00000/00000.png", "00000/00001.png", "00001/00000.png", "00001/00001.png"];
     assert_eq!(user.files("both"), files);

@@ -11,7 +11,7 @@ fn every_model_matches_its_oracle() {
             [("encode", "pixels", "encoded"), ("decode", "latent", "decoded")]
         {
             user.save("in.npy", &Numbers::expected(model, input));
-            user.types(0, &format!("{verb} @{model} in.npy -o out.npy --device gpu"));
+            user.types(0, &format!("{verb} @{model} in.npy -o out.npy --force --device gpu"));
             user.load("out.npy").assert_close(&Numbers::expected(model, output));
         }
     }
@@ -24,7 +24,7 @@ fn sampling_gives_what_the_cpu_does() {
     for model in ["unet", "ddpm"] {
         for device in ["cpu", "gpu"] {
             let flags = format!("--count 2 --size 8x8 --steps 2 --device {device}");
-            user.types(0, &format!("sample @{model} -o {device}.npy {flags}"));
+            user.types(0, &format!("sample @{model} -o {device}.npy --force {flags}"));
         }
         user.load("gpu.npy").assert_close(&user.load("cpu.npy"));
     }
@@ -89,6 +89,6 @@ fn a_missing_adapter_is_an_error_that_says_what_to_do() {
 fn the_cpu_loads_no_graphics_library() {
     let user = User::new().with("LD_DEBUG", "libs");
     let loads_vulkan = |line| user.types(0, line).err.contains("libvulkan");
-    assert!(!loads_vulkan("sample @unet -o out.png --count 1 --size 8x8 --steps 1"));
+    assert!(!loads_vulkan("sample @unet -o out.png --force --count 1 --size 8x8 --steps 1"));
     assert!(loads_vulkan("devices"));
 }

@@ -6,40 +6,55 @@ use crate::{files::Numbers, support::User};
 fn a_normalisation_is_applied_noted_and_undone() {
     let user = User::new();
     user.save("a.npy", &Numbers::expected("image-vae", "pixels"));
-    user.types(0, "encode @image-vae a.npy -o z.npy --normalize flux").says("normalised for flux");
+    user.types(0, "encode @image-vae a.npy -o z.npy --force --normalize flux")
+        .says("normalised for flux");
     let mut expected = Numbers::expected("image-vae", "encoded");
     user.save("raw.npy", &expected);
     expected.values.iter_mut().for_each(|raw| *raw = (*raw - 0.1159) * 0.3611);
     user.load("z.npy").assert_close(&expected);
     user.save("unnoted.npy", &expected);
 
-    user.types(0, "decode @image-vae raw.npy -o plain.npy").says("as raw");
+    user.types(0, "decode @image-vae raw.npy -o plain.npy --force").says("as raw");
     for input in ["z.npy", "unnoted.npy --normalize flux"] {
-        user.types(0, &format!("decode @image-vae {input} -o out.npy")).says("undid the flux");
+        user.types(0, &format!("decode @image-vae {input} -o out.npy --force"))
+            .says("undid the flux");
         user.load("out.npy").assert_close(&user.load("plain.npy"));
     }
-    user.types(2, "decode @image-vae z.npy -o out.npy --normalize sd3").says("for flux, not");
-    user.types(2, "encode @image-vae a.npy -o z.latent --normalize flux").says("ComfyUI");
+    user.types(2, "decode @image-vae z.npy -o out.npy --force --normalize sd3")
+        .says("for flux, not");
+    user.types(2, "encode @image-vae a.npy -o z.latent --force --normalize flux").says("ComfyUI");
 }
 
 #[test]
 fn a_latent_may_lack_its_batch_axis_unless_that_is_ambiguous() {
     let user = User::new();
     user.save("z.npy", &Numbers::expected("sd-vae", "latent").reshaped(&[4, 3, 2]));
-    user.types(0, "decode @sd-vae z.npy -o out.npy");
+    user.types(0, "decode @sd-vae z.npy -o out.npy --force");
     user.load("out.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
     user.save("z.npy", &Numbers::waves(&[16, 16, 1, 1]));
-    user.types(2, "decode @video-vae z.npy -o out.npy").says("one clip or 16 pictures");
+    user.types(2, "decode @video-vae z.npy -o out.npy --force").says("one clip or 16 pictures");
     user.save("z.npy", &Numbers::waves(&[16, 256, 64]));
-    user.types(2, "decode @image-vae z.npy -o out.npy").says("--size");
+    user.types(2, "decode @image-vae z.npy -o out.npy --force").says("--size");
 }
 
 #[test]
-fn packed_latents_need_a_size_unless_they_are_square() {
+fn packed_latents_need_a_size_unless_they_show_it() {
     let user = User::new();
+    // Nine rows of sixteen tokens are as many as make a square.
+    let smooth = |at: usize| {
+        let (token, channel, place) = (at / 64, at / 4 % 16, at % 4);
+        let (y, x) = (token / 16 * 2 + place / 2, token % 16 * 2 + place % 2);
+        (0.1 * y as f32 + channel as f32).sin() + (0.13 * x as f32 + 2.0 * channel as f32).sin()
+    };
+    user.save(
+        "z.npy",
+        &Numbers { shape: vec![1, 144, 64], values: (0..144 * 64).map(smooth).collect() },
+    );
+    user.types(0, "decode @image-vae z.npy -o wide.png").says("256x144");
+
     user.save("z.npy", &Numbers::waves(&[1, 4, 64]));
-    user.types(0, "decode @image-vae z.npy -o a.png").says("as a square").says("32x32");
-    user.types(0, "decode @image-vae z.npy -o a.png --size 64x16").says("64x16");
+    user.types(2, "decode @image-vae z.npy -o a.png").says("do not show their shape");
+    user.types(0, "decode @image-vae z.npy -o given.png --size 64x16").says("64x16");
     user.types(2, "decode @image-vae z.npy -o a.png --size 48x16").says("4 tokens");
     user.save("z.npy", &Numbers::waves(&[6, 64]));
     user.types(2, "decode @image-vae z.npy -o a.png").says("--size");
@@ -56,6 +71,35 @@ fn a_file_of_several_arrays_needs_a_name() {
     user.load("usual.npy").assert_close(&Numbers::expected("sd-vae", "decoded"));
     user.types(0, "decode @sd-vae many.safetensors -o other.npy --leaf encoded");
     assert_ne!(user.load("other.npy"), user.load("usual.npy"));
+}
+
+#[test]
+fn latents_are_decoded_only_by_a_vae_with_their_encoder() {
+    let user = User::new();
+    for half in ["encoder", "decoder"] {
+        let rule = format!("match = '{half}.conv_in.bias', scale = 2.0");
+        let vae = crate::support::fixture("models/sd-vae/checkpoint");
+        user.run(0, &["convert", &vae, half, "--preset", "flax-vae", "--rule", &rule]);
+    }
+    user.types(0, "convert @sd-vae narrow --preset diffusers --dtype bfloat16");
+    (0..2).for_each(|at| drop(user.draw(&format!("in/{at}.png"), [32, 32], at)));
+    user.types(0, "encode @sd-vae in/0.png -o z.npy");
+    user.types(0, "encode @sd-vae in/0.png -o z.latent");
+    user.types(0, "dataset @sd-vae in -o set --size 32x32");
+    user.types(0, "train set -o run --steps 1 --batch 1 --preview-every 0");
+    user.types(0, "sample run --count 1 --steps 1 -o drawn.npy");
+    for job in [
+        "decode VAE z.npy",
+        "decode VAE z.latent",
+        "decode VAE drawn.npy",
+        "sample run --count 1 --steps 1 --vae VAE",
+    ] {
+        let with = |vae| format!("{} -o out.png --force", job.replace("VAE", vae));
+        user.types(2, &with("encoder")).says("made by another encoder");
+        for vae in ["decoder", "narrow", "encoder --any-vae"] {
+            assert!(!user.types(0, &with(vae)).err.contains("warning"));
+        }
+    }
 }
 
 #[test]
@@ -88,18 +132,19 @@ fn auto_takes_the_numbers_of_the_models_config() {
         for (at, value) in expected.values.iter_mut().enumerate() {
             *value = (*value - shift[at / area % 4]) * scale[at / area % 4];
         }
-        user.types(0, "encode vae a.npy -o z.npy --normalize auto");
+        user.types(0, "encode vae a.npy -o z.npy --force --normalize auto");
         user.load("z.npy").assert_close(&expected);
 
         // The note has the numbers, so a copy of the model with another config undoes them too.
-        user.types(0, "decode vae raw.npy -o plain.npy");
+        user.types(0, "decode vae raw.npy -o plain.npy --force");
         for line in ["@sd-vae z.npy", "vae z.npy --normalize auto"] {
-            user.types(0, &format!("decode {line} -o out.npy"));
+            user.types(0, &format!("decode {line} -o out.npy --force"));
             user.load("out.npy").assert_close(&user.load("plain.npy"));
         }
-        user.types(2, "decode @sd-vae z.npy -o out.npy --normalize auto").says("not for sd");
+        user.types(2, "decode @sd-vae z.npy -o out.npy --force --normalize auto")
+            .says("not for sd");
         for line in ["encode vae a.npy", "decode vae raw.npy"] {
-            let said = user.types(0, &format!("{line} -o out.npy --normalize sd"));
+            let said = user.types(0, &format!("{line} -o out.npy --force --normalize sd"));
             said.says("warning: the sd normalisation").says("config.json gives");
         }
     }
@@ -109,15 +154,18 @@ fn auto_takes_the_numbers_of_the_models_config() {
 fn auto_is_refused_without_a_config_that_gives_the_numbers() {
     let user = User::with_copy("models/sd-vae/checkpoint", "vae");
     user.draw("a.png", [8, 8], 0);
-    assert!(!user.types(0, "encode vae a.png -o z.npy --normalize sd").err.contains("warning"));
-    user.types(2, "encode @image-vae a.png -o z.npy --normalize auto").says("no config.json");
+    assert!(
+        !user.types(0, "encode vae a.png -o z.npy --force --normalize sd").err.contains("warning")
+    );
+    user.types(2, "encode @image-vae a.png -o z.npy --force --normalize auto")
+        .says("no config.json");
     for (options, cause) in [
         (json!({"scaling_factor": 0}), "cannot be 0"),
         (json!({"latents_mean": [0, 0], "latents_std": [1, 1]}), "2 shifts"),
         (json!({"_class_name": "AutoencoderKLFlux2"}), "AutoencoderKLFlux2"),
     ] {
         user.configure("vae/config.json", options);
-        user.types(2, "encode vae a.png -o z.npy --normalize auto").says(cause);
-        user.types(0, "encode vae a.png -o z.npy");
+        user.types(2, "encode vae a.png -o z.npy --force --normalize auto").says(cause);
+        user.types(0, "encode vae a.png -o z.npy --force");
     }
 }

@@ -6,6 +6,7 @@ mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod latents;
+mod outputs;
 mod pictures;
 mod presets;
 mod sampling;

@@ -10,14 +10,14 @@ fn arrays_match_diffusers() {
             [("encode", "pixels", "encoded"), ("decode", "latent", "decoded")]
         {
             user.save("in.npy", &Numbers::expected(model, input));
-            user.types(0, &format!("{verb} @{model} in.npy -o out.npy")).says("raw");
+            user.types(0, &format!("{verb} @{model} in.npy -o out.npy --force")).says("raw");
             user.load("out.npy").assert_close(&Numbers::expected(model, output));
         }
     }
 }
 
 fn encoded(user: &User, name: &str) -> Numbers {
-    user.types(0, &format!("encode @image-vae {name} -o latent.npy"));
+    user.types(0, &format!("encode @image-vae {name} -o latent.npy --force"));
     user.load("latent.npy")
 }
 
@@ -91,12 +91,13 @@ fn odd_sizes_are_padded_and_come_back_whole() {
     for (size, latent) in [([1, 1], "z.npy"), ([13, 8], "z.safetensors"), ([9, 23], "z.latent")] {
         user.draw("a.png", size, 0);
         user.types(0, &format!("encode @image-vae a.png -o {latent}")).says("padded");
-        user.types(0, &format!("decode @image-vae {latent} -o b.jpg"));
+        user.types(0, &format!("decode @image-vae {latent} -o b.jpg --force"));
         assert_eq!(user.picture("b.jpg").dimensions(), size.into());
     }
-    user.types(0, "decode @image-vae z.latent -o b.png --size 16x24");
+    user.types(0, "decode @image-vae z.latent -o b.png --force --size 16x24");
     assert_eq!(user.picture("b.png").dimensions(), (16, 24));
-    user.types(2, "decode @image-vae z.latent -o b.png --size 17x24").says("cannot be trimmed");
+    user.types(2, "decode @image-vae z.latent -o b.png --force --size 17x24")
+        .says("cannot be trimmed");
 }
 
 #[test]
@@ -123,6 +124,7 @@ fn bad_input_names_its_cause_and_leaves_nothing() {
     user.save("last.npy", &Numbers::waves(&[1, 8, 8, 3]));
     user.save("nan.npy", &Numbers { shape: vec![1, 3, 8, 8], values: vec![f32::NAN; 192] });
     user.save("z.npy", &Numbers::waves(&[1, 16, 2, 2]));
+    user.save("bytes.npy", &Numbers { shape: vec![1, 3, 8, 8], values: vec![200.0; 192] });
     let before = user.files("");
     for (line, cause) in [
         ("encode @image-vae absent.png -o o.npy", "absent.png"),
@@ -130,6 +132,7 @@ fn bad_input_names_its_cause_and_leaves_nothing() {
         ("encode @image-vae text.png -o o.npy", "not a PNG, JPEG"),
         ("encode @image-vae last.npy -o o.npy", "channels must come first"),
         ("encode @image-vae nan.npy -o o.npy", "nan.npy: the pixels hold NaN"),
+        ("encode @image-vae bytes.npy -o o.npy", "bytes.npy: pixels lie in [-1, 1], not up to 200"),
         ("encode @image-vae a.png -o o.png", "latents are written to"),
         ("encode @image-vae a.png -o o.npy --normalize wan", "not for the image VAE"),
         ("encode @image-vae a.png -o o.npy --normalize sdxl", "4 channels"),
@@ -142,7 +145,7 @@ fn bad_input_names_its_cause_and_leaves_nothing() {
         ("encode @image-vae a.png -o o.npy --format latent", "--format is for"),
         ("decode @image-vae z.npy -o o.tiff", "pixels are written to"),
         ("decode @image-vae z.npy -o absent/o.png", "absent"),
-        ("decode @image-vae z.npy -o .", "exists already"),
+        ("decode @image-vae z.npy -o .", "would replace an input"),
         ("decode @video-vae z.npy -o o.mp4", "need ffmpeg"),
     ] {
         user.types(2, line).says(cause);

@@ -17,7 +17,9 @@ fn settings_come_from_a_flag_or_else_from_the_file() {
     let predicts = |flags: &str, expected: &str| {
         user.types(
             0,
-            &format!("predict model --x x.npy --t t.npy --labels labels.npy{flags} -o y.npy"),
+            &format!(
+                "predict model --x x.npy --t t.npy --labels labels.npy{flags} -o y.npy --force"
+            ),
         );
         user.load("y.npy").assert_close(&Numbers::expected("unet", expected));
     };
@@ -71,12 +73,77 @@ fn samples_go_to_a_grid_to_files_or_to_an_array() {
 }
 
 #[test]
-fn a_missing_scheduler_is_noted() {
+fn the_schedule_and_the_size_are_never_guessed() {
     let (user, line) = (copy_of("ddpm"), "sample model --count 1 --steps 1");
     assert!(!user.types(0, line).err.contains("guesses"));
     std::fs::remove_file(user.file("model/scheduler_config.json")).unwrap();
-    user.types(0, line).says("no scheduler_config.json");
+    user.types(2, line).says("no scheduler_config.json");
     user.types(0, "info model").says("linear (assumed)");
+    let line = format!("{line} --objective noise --beta-schedule linear");
+    user.types(0, &line);
+    user.configure("model/config.json", json!({"sample_size": null}));
+    user.types(2, &line).says("give the setting `size`");
+    user.types(0, &format!("{line} --size 8x8"));
+    user.types(2, "sample @unet --objective v").says("give the setting `size`");
+}
+
+#[test]
+fn a_pipelines_unet_finds_the_scheduler_next_door() {
+    let user = User::with_copy("models/ddpm/checkpoint", "all/unet");
+    let scheduler = user.file("all/unet/scheduler_config.json");
+    user.write("all/scheduler/scheduler_config.json", std::fs::read(&scheduler).unwrap());
+    std::fs::remove_file(scheduler).unwrap();
+    user.save("x.npy", &Numbers::expected("ddpm", "x"));
+    for model in ["all/unet", "all/unet/", "all/unet/diffusion_pytorch_model.safetensors"] {
+        user.types(0, &format!("sample {model} --noise x.npy --steps 4 -o y.npy --force"));
+        user.load("y.npy").assert_close(&Numbers::expected("ddpm", "ddim"));
+    }
+}
+
+#[test]
+fn a_number_never_stands_for_a_class_that_another_number_names() {
+    let user = copy_of("unet");
+    user.write("model/splashdown.json", r#"{"class_names": ["1", "2", "3"]}"#);
+    let line = "--count 1 --steps 1 --size 8x8 --class";
+    user.types(2, &format!("sample model {line} 0")).says("label 0 is `1`");
+    user.types(0, &format!("sample model {line} 1 -o named.npy"));
+    user.types(0, &format!("sample @unet {line} 0 -o first.npy"));
+    assert_eq!(user.load("named.npy"), user.load("first.npy"));
+}
+
+#[test]
+fn a_foreign_unets_latents_are_not_clipped_and_have_the_vaes_scale() {
+    let user = User::with_copy("models/sd-vae/checkpoint", "vae");
+    user.draw("in/a.png", [32, 32], 0);
+    user.types(0, "dataset vae in -o set --size 32x32");
+    user.types(0, "train set -o run --steps 1 --batch 1 --preview-every 0");
+    user.types(0, "convert run unet --item ema");
+    user.write("unet/splashdown.json", r#"{"objective": "noise", "size": "4x4"}"#);
+    let line = "sample unet --vae vae --count 1 --steps 2 -o y.npy --force";
+    let draw = |flags: &str| {
+        user.types(0, &format!("{line}{flags}"));
+        user.load("y.npy")
+    };
+    let usual = draw("");
+    assert_eq!(usual, draw(" --clip-sample false --normalize sd"));
+    assert_ne!(usual, draw(" --clip-sample true"));
+    assert_ne!(usual, draw(" --normalize none"));
+    user.write("vae/config.json", r#"{"norm_num_groups": 2}"#);
+    user.types(2, line).says("name the pipeline with --normalize");
+}
+
+#[test]
+fn a_models_files_may_have_a_byte_order_mark_and_no_invalid_bytes() {
+    for file in ["splashdown.json", "config.json", "scheduler_config.json"] {
+        let (user, file) = (copy_of("ddpm"), format!("model/{file}"));
+        user.write("model/splashdown.json", r#"{"class_names": []}"#);
+        let text = std::fs::read_to_string(user.file(&file)).unwrap();
+        let wide = "\u{feff}".encode_utf16().chain(text.encode_utf16());
+        user.write(&file, wide.flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+        user.types(0, "sample model --count 1 --steps 1");
+        user.write(&file, b"{\"class_names\": [\"caf\xe9\"]}");
+        user.types(2, "sample model").says("not valid UTF-8");
+    }
 }
 
 #[test]

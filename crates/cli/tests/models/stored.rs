@@ -5,6 +5,8 @@ use std::fs;
 
 use image::AnimationDecoder;
 use serde_json::{Value, json};
+use splashdown_checkpoint::Checkpoint;
+use splashdown_models::{Options, Vae};
 
 use crate::{
     files::Numbers,
@@ -25,10 +27,13 @@ fn the_settings_mean_what_they_did() {
     let (user, file) = (with_run(), fixture("stored/training-1/expected.safetensors"));
     user.save("x.npy", &Numbers::of(&file, "x"));
     // What real Flax gave for this run.
-    user.types(0, "predict run --x x.npy --t 0.3 --labels 1 -o out.npy");
+    user.types(0, "predict run --x x.npy --t 0.3 --labels 1 -o out.npy --force");
     user.load("out.npy").assert_close(&Numbers::of(&file, "output"));
     // What the release that wrote the run drew from it.
-    user.types(0, "sample run --noise x.npy --class cat,dog --steps 3 --sampler ddim -o out.npy");
+    user.types(
+        0,
+        "sample run --noise x.npy --class cat,dog --steps 3 --sampler ddim -o out.npy --force",
+    );
     user.load("out.npy").assert_close(&Numbers::of(&file, "sampled"));
 }
 
@@ -78,13 +83,14 @@ fn a_run_of_a_later_format_is_refused_and_left_as_it_is() {
 #[test]
 fn the_note_in_a_latents_file_gives_back_what_went_in() {
     let user = User::with_copy("stored/latents-1", ".");
-    user.types(0, "decode @video-vae latent.latent -o raw.npy").says("as raw");
+    user.types(0, "decode @video-vae latent.latent -o raw.npy --force").says("as raw");
     assert_eq!(user.load("raw.npy").shape, [1, 3, 6, 7, 13]);
     for name in ["latent.npy", "latent.safetensors"] {
-        user.types(0, &format!("decode @video-vae {name} -o out.npy")).says("undid the wan");
+        user.types(0, &format!("decode @video-vae {name} -o out.npy --force"))
+            .says("undid the wan");
         user.load("out.npy").assert_close(&user.load("raw.npy"));
     }
-    user.types(0, "decode @video-vae latent.npy -o out.gif");
+    user.types(0, "decode @video-vae latent.npy -o out.gif --force");
     let gif = std::io::Cursor::new(fs::read(user.file("out.gif")).unwrap());
     let mut frames = image::codecs::gif::GifDecoder::new(gif).unwrap().into_frames();
     assert_eq!(frames.next().unwrap().unwrap().delay().numer_denom_ms(), (200, 1));
@@ -107,6 +113,33 @@ fn folder_jobs_carry_on_from_what_they_recorded() {
     user.types(0, "decode vae raw.npy -o expected.npy");
     user.types(0, "decode @sd-vae latents/a.npy -o out.npy");
     user.load("out.npy").assert_close(&user.load("expected.npy"));
+}
+
+/// These records have no checksums of their inputs.
+#[test]
+fn folder_jobs_tell_by_the_time_that_an_input_has_changed() {
+    let user = User::with_copy("stored/decoded-1", ".");
+    user.types(0, "convert @sd-vae vae --to safetensors");
+    user.configure("vae/config.json", json!({"scaling_factor": 2.0, "shift_factor": 0.5}));
+    for (name, hours) in [("latents/a.npy", 1), ("decoded/a.png", 2)] {
+        let then = std::time::SystemTime::now() - std::time::Duration::from_secs(3600 * hours);
+        fs::File::options().write(true).open(user.file(name)).unwrap().set_modified(then).unwrap();
+    }
+    user.types(2, "decode vae latents -o decoded").says("latents have changed");
+    user.types(0, "encode vae pictures -o latents --normalize auto").says("wrote 1 output");
+}
+
+/// Or else no VAE would decode the latents that an earlier release made with it.
+#[test]
+fn an_encoder_has_the_digest_that_it_had() {
+    for (model, bf16, f16) in [
+        ("sd-vae", "4a163bdcdb5f5274", "135bbdb3352dea57"),
+        ("video-vae", "f2a44cbfbf2cb872", "13cd36354fa687e7"),
+    ] {
+        let checkpoint = Checkpoint::open(&fixture(&format!("models/{model}/checkpoint"))).unwrap();
+        let vae = Vae::load(&checkpoint, &Options::default()).unwrap();
+        assert_eq!(json!(vae.encoder_digest().unwrap()), json!({"bf16": bf16, "f16": f16}));
+    }
 }
 
 #[test]
@@ -136,6 +169,12 @@ fn data_sets_of_latents_and_a_run_on_them_mean_what_they_did() {
     fs::copy(user.file("splashdown.json"), user.file("webdataset-run/1/splashdown.json")).unwrap();
     let said = user.types(0, "sample webdataset-run/1 --vae @sd-vae --class dog --steps 1");
     assert!(!said.says("16 pictures of 32x32").err.contains("warning"));
+    let line = "sample webdataset-run/1 --count 1 --steps 1 --vae tuned";
+    let rule = "match = 'decoder.conv_in.bias', scale = 2.0";
+    let vae = fixture("models/sd-vae/checkpoint");
+    user.run(0, &["convert", &vae, "tuned", "--preset", "flax-vae", "--rule", rule]);
+    user.types(2, line).says("--any-vae if only its decoder differs");
+    user.types(0, &format!("{line} --any-vae"));
 
     user.configure("tfrecord/manifest.json", json!({"format_version": 2}));
     user.types(2, "train tfrecord -o later").says("manifest.json").says("needs a newer");

@@ -88,7 +88,19 @@ fn a_model_is_downloaded_once_and_then_only_its_revision_is_asked_for() {
     let user = member_of(&hub).with("SPLASHDOWN_CACHE", "cache");
     for model in ["models/unet/checkpoint", "models/ddpm/checkpoint"] {
         let draw = |model: &str| {
-            user.run(0, &["sample", model, "--steps=1", "--count=1", "--size=8x8", "-o", "x.npy"]);
+            user.run(
+                0,
+                &[
+                    "sample",
+                    model,
+                    "--steps=1",
+                    "--count=1",
+                    "--size=8x8",
+                    "-o",
+                    "x.npy",
+                    "--force",
+                ],
+            );
             fs::read(user.file("x.npy")).unwrap()
         };
         let (url, wanted) = (format!("hf://owner/repo@v1/{model}"), draw(&fixture(model)));
@@ -115,6 +127,49 @@ fn a_push_is_followed_and_a_hub_that_is_down_is_done_without() {
     }
     user.with("HF_HUB_OFFLINE", "1").run(0, &DRAW);
     assert_eq!(down.take_requests().len(), 1);
+}
+
+#[test]
+fn a_pipelines_unet_is_downloaded_with_its_scheduler() {
+    let files = ["model_index.json", "scheduler/scheduler_config.json", "unet/config.json"];
+    let files = [files.map(String::from).as_slice(), &[format!("unet/{WEIGHTS}")]].concat();
+    let content = |path: &str| match path.split_once('/') {
+        Some((_, name)) => fs::read(fixture(&format!("models/ddpm/checkpoint/{name}"))).unwrap(),
+        None => b"{}".to_vec(),
+    };
+    let hub = Server::start(move |request| {
+        let Some((route, path)) = request.path.split_once(COMMIT) else { return revision() };
+        let path = path.trim_matches('/');
+        if files.iter().any(|file| file == path) && route.contains("resolve") {
+            return match path.split_once('/') {
+                Some((_, name)) => request.fixture(&format!("models/ddpm/checkpoint/{name}")),
+                None => Reply::whole("{}".to_owned()),
+            };
+        }
+        let is_here = |file: &&String| file.rsplit_once('/').unwrap_or_default().0 == path;
+        let entry =
+            |file: &String| json!({"type": "file", "path": file, "size": content(file).len()});
+        let mut entries: Vec<_> = files.iter().filter(is_here).map(entry).collect();
+        if path.is_empty() {
+            entries.extend(
+                ["scheduler", "unet"].map(|name| json!({"type": "directory", "path": name})),
+            );
+        }
+        if entries.is_empty() {
+            Reply::status(404)
+        } else {
+            Reply::whole(json!(entries).to_string())
+        }
+    });
+    let user = User::new().with("SPLASHDOWN_CACHE", "cache").with("HF_ENDPOINT", &hub.url);
+    let draw = |model: &str, output| {
+        user.run(0, &["sample", model, "--steps=2", "--count=1", "-o", output]);
+        fs::read(user.file(output)).unwrap()
+    };
+    assert_eq!(
+        draw("hf://owner/repo/unet", "a.npy"),
+        draw(&fixture("models/ddpm/checkpoint"), "b.npy")
+    );
 }
 
 /// A Hub whose one repository holds the DDPM fixture's files, with `digest` for its weights.

@@ -36,7 +36,10 @@ pub struct Denoiser {
     values: Values,
     /// The height and the width of what the network draws, which may be latents.
     size: [usize; 2],
-    timing: Timing,
+    /// What the scheduler that was saved with the model says, if there is one.
+    timing: Option<Timing>,
+    /// Whether `clip_sample` was turned on for this model, and not by a default or its scheduler's.
+    clips_latents: bool,
     runtime: Runtime,
 }
 
@@ -48,13 +51,12 @@ impl Denoiser {
         // Any other checkpoint is tried as the UNet, which gives an error that says what it is.
         let kind = detect(checkpoint).filter(|kind| !kind.is_vae()).unwrap_or(Kind::Unet);
         let (net, leaves, settings) = nets::load_denoiser(checkpoint, kind, given)?;
-        let (scheduled, timing) = if kind == Kind::Ddpm {
-            scheduler_config::read(checkpoint)?
-        } else {
-            Default::default()
-        };
-        let settings = scheduled.overridden_by(&settings);
-        Ok(Self { timing, ..Self::new(kind, net, settings, Folded(leaves), options)? })
+        let saved = if kind == Kind::Ddpm { scheduler_config::read(checkpoint)? } else { None };
+        let (scheduled, timing) = saved.unzip();
+        let clips_latents = settings.get("clip_sample").as_deref() == Some("true");
+        let settings = scheduled.unwrap_or_default().overridden_by(&settings);
+        let model = Self::new(kind, net, settings, Folded(leaves), options)?;
+        Ok(Self { timing, clips_latents, ..model })
     }
 
     pub(crate) fn new(
@@ -66,7 +68,8 @@ impl Denoiser {
     ) -> Result<Self> {
         let runtime = Runtime::new(weights, Reuse::Kernels, options)?;
         let (values, size) = (settings.values(), settings.drawn_size(net.scale())?);
-        Ok(Self { kind, net, values, size, timing: Timing::default(), settings, runtime })
+        let clips_latents = values.clip_sample;
+        Ok(Self { kind, net, values, size, timing: None, clips_latents, settings, runtime })
     }
 
     /// [`Kind::Unet`] or [`Kind::Ddpm`].
@@ -89,7 +92,8 @@ impl Denoiser {
         self.net.classes()
     }
 
-    /// The class with this name in the setting `class_names`, or else with this number.
+    /// The class with this name in the setting `class_names`, or else with this number. Where
+    /// the names are themselves numbers, only they count.
     pub fn class(&self, name: &str) -> Result<usize> {
         let names = &self.values.class_names;
         let exact = names.iter().position(|known| known == name);
@@ -104,6 +108,13 @@ impl Denoiser {
             Error::Input(format!("the model has no class `{name}`: {known}"))
         })?;
         self.net.check_labels(&[class])?;
+        if let Some(own) = names.get(class).filter(|_| named.is_none()) {
+            require!(
+                own.parse::<usize>().map_or(true, |number| number == class),
+                "the model has no class `{name}`: its classes are named by numbers, and label \
+                 {class} is `{own}`"
+            );
+        }
         Ok(class)
     }
 

@@ -18,7 +18,7 @@ use crate::{
 pub enum Sampler {
     /// `DDPMScheduler`, which adds fresh noise at each step.
     Ddpm,
-    /// `DDIMScheduler` with an eta of 0.
+    /// `DDIMScheduler` with an eta of 0. Under guidance, it has `use_clipped_model_output`.
     Ddim,
     /// `DPMSolverMultistepScheduler`: DPM-Solver++ (2M).
     #[strum(serialize = "dpm++")]
@@ -67,8 +67,6 @@ pub(crate) fn steps(
     timing: Timing,
 ) -> Result<Vec<Step>> {
     let (schedule, flow) = (Schedule::new(settings), settings.objective == Objective::Flow);
-    // Guidance overshoots [-1, 1]. DDIM clips the picture but not the noise that goes with it, and
-    // the excess then builds up until shapes are lost. DDPM clips both at once.
     let usual = timing.sampler.unwrap_or(if is_guided { Sampler::Ddpm } else { Sampler::Ddim });
     let sampler = asked.unwrap_or(if flow { Sampler::Euler } else { usual });
     require!(
@@ -117,6 +115,13 @@ pub(crate) fn steps(
                 clip: settings.clip_sample,
                 ..ancestral(step, here, next, settings.variance)
             },
+            // Guidance overshoots [-1, 1]. If the noise that went with the unclipped picture were
+            // kept, the excess would build up until shapes are lost. So it is worked out again.
+            Sampler::Ddim if is_guided && settings.clip_sample => {
+                let of_noisy = next.noise / here.noise;
+                let of_picture = next.signal - of_noisy * here.signal;
+                Step { clip: true, of_noisy, of_picture, ..step }
+            }
             Sampler::Ddim => Step { clip: settings.clip_sample, ..straight },
             Sampler::DpmSolver if index > 0 && !last => {
                 second_order(straight, [level(index - 1), here, next])

@@ -7,10 +7,11 @@ use splashdown_kernels::{Array, Shape};
 use super::Denoiser;
 use super::sampler::{self, Sampler, Step};
 use crate::{
-    Error, Result,
+    Error, Kind, Result,
     error::require,
     random::{Purpose, normals, stream},
     runtime::{check_finite, check_result},
+    settings::Values,
 };
 
 /// What pictures to draw, and how. Their size is the setting `size`.
@@ -32,6 +33,9 @@ pub struct Sampling {
     pub seed: u64,
     /// The noise to start from, in place of the seed's. It sets the count and the size.
     pub noise: Option<Array>,
+    /// Whether the model draws latents, although its settings do not record that. Latents do not
+    /// lie in [-1, 1], so they are clipped only if `clip_sample` was given.
+    pub latents: bool,
 }
 
 impl Default for Sampling {
@@ -44,6 +48,7 @@ impl Default for Sampling {
             steps: None,
             seed: 0,
             noise: None,
+            latents: false,
         }
     }
 }
@@ -74,12 +79,15 @@ impl Denoiser {
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
         let (classes, guidance) = (self.classes_to_draw(sampling)?, self.guidance(sampling)?);
+        self.check_known(sampling)?;
+        let draws_latents = sampling.latents || self.settings.latents().is_some();
+        let clip_sample = if draws_latents { self.clips_latents } else { self.values.clip_sample };
         let steps = sampler::steps(
             sampling.sampler,
             sampling.steps,
             guidance.is_some(),
-            &self.values,
-            self.timing,
+            &Values { clip_sample, ..self.values.clone() },
+            self.timing.unwrap_or_default(),
         )?;
 
         let mut values = self.runtime.room_for(shape)?;
@@ -99,6 +107,26 @@ impl Denoiser {
             values.extend(walk.noisy);
         }
         Ok(Array::new(shape, values)?)
+    }
+
+    /// Fails if the noise schedule or the pictures' size would be a guess.
+    fn check_known(&self, sampling: &Sampling) -> Result<()> {
+        let is_given = |name| self.settings.get(name).is_some();
+        let is_flow = self.settings.get("objective").as_deref() == Some("flow");
+        let has_schedule = is_flow || (is_given("objective") && is_given("beta_schedule"));
+        require!(
+            self.kind != Kind::Ddpm || self.timing.is_some() || has_schedule,
+            "no scheduler_config.json gives the model's noise schedule: put the one that it was \
+             trained with beside it, or give the settings `objective` and `beta_schedule`"
+        );
+        // A Flax UNet that comes without settings is run on the defaults for all of them.
+        let is_on_defaults = self.kind == Kind::Unet && !is_given("objective");
+        require!(
+            is_given("size") || sampling.noise.is_some() || is_on_defaults,
+            "no file gives the size that the model was trained at: give the setting `size`, as in \
+             --size 64x64"
+        );
+        Ok(())
     }
 
     /// The classes that the pictures take in turn. An unconditional model gets one, which it ignores.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_storage::json::parse_json;
+use splashdown_storage::{Location, json::parse_json};
 
 use super::Sampler;
 use crate::{Result, Settings, config::Config};
@@ -74,15 +74,36 @@ const SWITCHES: [&str; 10] = [
     "stochastic_sampling",
 ];
 
-/// How the model was trained and is to be sampled. Without a scheduler, nothing is given.
-pub fn read(checkpoint: &Checkpoint) -> Result<(Settings, Timing)> {
-    let (mut settings, mut timing) = (Settings::default(), Timing::default());
-    let beside = Config::beside(checkpoint, "scheduler_config.json")?;
-    let Some(mut config) =
-        beside.or(Config::beside(checkpoint, "scheduler/scheduler_config.json")?)
-    else {
-        return Ok((settings, timing));
+const FILE: &str = "scheduler_config.json";
+const IN_A_PIPELINE: &str = "scheduler/scheduler_config.json";
+
+/// The scheduler's file: beside the weights, or in the pipeline that they are a part of.
+fn find(checkpoint: &Checkpoint) -> Result<Option<Config>> {
+    for name in [FILE, IN_A_PIPELINE] {
+        if let Some(config) = Config::beside(checkpoint, name)? {
+            return Ok(Some(config));
+        }
+    }
+    let Some(file) = pipeline_above(checkpoint).map(|top| top.join(IN_A_PIPELINE)) else {
+        return Ok(None);
     };
+    // The user named only the UNet, and may have no right to read what is above it.
+    let Ok(Some(text)) = file.read_if_there() else { return Ok(None) };
+    Ok(Some(Config::new(checkpoint, &format!("../{IN_A_PIPELINE}"), parse_json(&text, &file)?)))
+}
+
+/// The top of the pipeline, if the checkpoint was opened by its `unet` folder or a file in that.
+fn pipeline_above(checkpoint: &Checkpoint) -> Option<Location> {
+    let opened = Location::parse(&checkpoint.info().location).ok()?;
+    let folder = if opened.is_file().unwrap_or(false) { opened.parent()? } else { opened };
+    // A loop that keeps an average of the weights saves that as `unet_ema`.
+    folder.parent().filter(|_| folder.name().starts_with("unet"))
+}
+
+/// How the model was trained and is to be sampled, if a scheduler was saved with it.
+pub fn read(checkpoint: &Checkpoint) -> Result<Option<(Settings, Timing)>> {
+    let Some(mut config) = find(checkpoint)? else { return Ok(None) };
+    let (mut settings, mut timing) = (Settings::default(), Timing::default());
     for (option, setting) in SETTINGS {
         let value = config.take(option, Json::Null)?;
         if !value.is_null() && settings.put(setting, value.clone()).is_err() {
@@ -127,5 +148,5 @@ pub fn read(checkpoint: &Checkpoint) -> Result<(Settings, Timing)> {
     }
     SWITCHES.iter().try_for_each(|switch| config.allow(switch, &[json!(false)]))?;
     config.finish(&harmless)?;
-    Ok((settings, timing))
+    Ok(Some((settings, timing)))
 }

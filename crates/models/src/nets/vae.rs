@@ -77,16 +77,23 @@ impl dyn VaeNet {
         graph
     }
 
-    /// The weights that the two halves use, found by building their graphs for the smallest input.
-    pub fn weights(&self) -> Vec<Weight> {
+    /// The stored weights that a half uses, found by building its graph for the smallest input.
+    pub fn weights_of(&self, half: Half) -> Vec<Weight> {
         let VaeSizes { pixel_channels, latent_channels, scale, .. } = self.sizes();
-        let weights = |half, shape: [usize; 4]| {
-            self.next_graph(half, shape.into(), &mut History::default()).weights()
+        let shape = match half {
+            Half::Encoder => [1, pixel_channels, scale, scale],
+            Half::Decoder => [1, latent_channels, 1, 1],
         };
-        let encoder = weights(Half::Encoder, [1, pixel_channels, scale, scale]);
-        let mut all = [encoder, weights(Half::Decoder, [1, latent_channels, 1, 1])].concat();
+        let mut weights = self.next_graph(half, shape.into(), &mut History::default()).weights();
         let fixed: Vec<_> = self.fixed_kernels().iter().map(Shortcut::name).collect();
-        all.retain(|weight| !fixed.contains(&weight.name));
+        weights.retain(|weight| !fixed.contains(&weight.name));
+        weights
+    }
+
+    /// All the stored weights.
+    pub fn weights(&self) -> Vec<Weight> {
+        let mut all = [self.weights_of(Half::Encoder), self.weights_of(Half::Decoder)].concat();
+        let latent_channels = self.sizes().latent_channels;
         // There are statistics for each channel at each of the four places in a square of positions.
         let statistic = |name| Graph::new().weight(name, &[4 * latent_channels]);
         all.extend(self.statistics().into_iter().flatten().map(statistic));

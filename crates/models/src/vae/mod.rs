@@ -12,7 +12,7 @@ use splashdown_mapping::flax_vae;
 
 pub use self::{clip::Clip, posterior::Posterior};
 use crate::{
-    Error, Kind, LatentScale, Normalization, Options, Result, Settings,
+    EncoderDigest, Error, Kind, LatentScale, Normalization, Options, Result, Settings,
     config::{Config, refusal},
     detect,
     error::require,
@@ -118,6 +118,11 @@ impl Vae {
     /// naming they are stored in. It reads every weight.
     pub fn fingerprint(&self) -> Result<String> {
         self.leaves.fingerprint(&self.net.settings())
+    }
+
+    /// What stands for the encoder alone, which is what gives latents their meaning.
+    pub fn encoder_digest(&self) -> Result<EncoderDigest> {
+        EncoderDigest::of(self.net.weights_of(Half::Encoder), &self.leaves, &self.net.settings())
     }
 
     /// [`Kind::ImageVae`] or [`Kind::VideoVae`].

@@ -4,7 +4,7 @@ use std::{fs, io::ErrorKind, num::NonZero, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use splashdown_models::LatentScale;
+use splashdown_models::{EncoderDigest, LatentScale};
 use splashdown_storage::{text, versioned};
 
 use super::DatasetOptions;
@@ -33,6 +33,9 @@ pub struct Manifest {
 pub struct VaeRecord {
     /// The VAE's fingerprint.
     pub digest: String,
+    /// The digest of its encoder, which the first release did not record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoder: Option<EncoderDigest>,
     pub location: String,
     pub latent_channels: usize,
     pub scale: NonZero<usize>,

@@ -116,6 +116,7 @@ impl DatasetJob {
         }
         let vae_record = VaeRecord {
             digest: vae.fingerprint()?,
+            encoder: Some(vae.encoder_digest()?),
             location: vae.location(),
             latent_channels: model.latent_channels(),
             scale: NonZero::new(model.scale()).expect("it is a power of two"),

@@ -110,6 +110,7 @@ impl Shards {
     pub fn space(&self) -> LatentSpace {
         LatentSpace {
             vae: self.manifest.vae.digest.clone(),
+            encoder: self.manifest.vae.encoder.clone(),
             scale: self.manifest.vae.scale,
             stored: self.manifest.settings.normalize.clone(),
             standard: LatentScale::standardizing(&self.contents.mean, &self.contents.std),

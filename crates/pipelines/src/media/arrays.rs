@@ -7,7 +7,7 @@ use splashdown_formats::npy_header;
 use splashdown_models::Array;
 use splashdown_storage::staging::StagedFile;
 
-use super::{Extent, Stream};
+use super::{Extent, Levels, Stream};
 use crate::error::{Result, bail, ensure, invalid};
 
 pub fn open(path: &Path) -> Result<Checkpoint> {
@@ -134,23 +134,19 @@ pub fn float_shape<'a>(leaf: &'a Leaf, what: &str) -> Result<&'a [usize]> {
     Ok(shape)
 }
 
-/// The largest magnitude in a leaf. It fails on NaN or infinity, so that no model's work is wasted.
-pub fn survey(leaf: &Leaf, what: &str) -> Result<f64> {
-    let largest = std::sync::Mutex::new(0u32);
+/// The levels of a leaf's values. It fails on NaN or infinity, so that no model's work is wasted.
+pub fn survey(leaf: &Leaf, what: &str) -> Result<Levels> {
+    let levels = std::sync::Mutex::new(Levels::default());
     let dtype = leaf.dtype().ok_or_else(|| invalid!("it holds no array"))?;
     let reader = splashdown_checkpoint::Reader::new().threads(1);
     reader.in_order(std::slice::from_ref(leaf), |_, _, bytes| {
         let mut values = vec![0.0; bytes.len() / dtype.size()];
         dtype.decode_f32(bytes, &mut values);
-        // Compared as bits, magnitudes keep their order, and NaN is larger than infinity.
-        let here = values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0);
-        let mut largest = largest.lock().expect("there is one thread");
-        *largest = here.max(*largest);
+        levels.lock().expect("there is one thread").add(&values);
         Ok(())
     })?;
-    let largest = f32::from_bits(largest.into_inner().expect("there is one thread"));
-    ensure!(largest.is_finite(), "the {what} hold NaN or infinite values");
-    Ok(largest.into())
+    let levels = levels.into_inner().expect("there is one thread");
+    levels.check_finite(what).map(|()| levels)
 }
 
 /// Writes the frames as they come, and then `trailer`, which NumPy does not look at.

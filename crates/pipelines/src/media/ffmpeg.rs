@@ -160,7 +160,13 @@ pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
 }
 
 /// Writes a video with the codec that ffmpeg prefers for the container, at a visually lossless quality.
-pub fn write(mut stream: Stream, path: &Path, container: &str, rate: f64) -> Result<()> {
+pub fn write(
+    mut stream: Stream,
+    path: &Path,
+    container: &str,
+    rate: f64,
+    replace: bool,
+) -> Result<()> {
     let Extent { height, width, .. } = stream.extent;
     // Every player can show 4:2:0 colour, but H.264 allows it only with an even width and height.
     let is_even = width % 2 == 0 && height % 2 == 0;
@@ -170,7 +176,7 @@ pub fn write(mut stream: Stream, path: &Path, container: &str, rate: f64) -> Res
          -vf scale=out_color_matrix=bt709 -colorspace bt709 -color_primaries bt709 \
          -color_trc bt709 -pix_fmt {colour} -crf 17 -b:v 0 -f {container} -y"
     );
-    let staged = StagedFile::create(path, true)?;
+    let staged = StagedFile::create(path, replace)?;
     let mut process = Process::start(&words, staged.path(), "", path)?;
     for _ in 0..stream.extent.total() {
         let picture = pictures::from_frame(&stream.frame()?)?.into_rgb8();

@@ -139,9 +139,11 @@ pub fn is_same(a: &Path, b: &Path) -> bool {
     a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
-/// Fails if writing `output` would replace one of the `inputs`. Any other file may be replaced.
+/// Fails if writing `output` would replace one of the `inputs`, which not even `--force` may do.
 pub fn refuse_inputs<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let is_input = inputs.into_iter().any(|input| is_same(input, output));
+    let Ok(real) = output.canonicalize() else { return Ok(()) };
+    let is_inside = |input: &Path| input.canonicalize().is_ok_and(|input| input.starts_with(&real));
+    let is_input = inputs.into_iter().any(is_inside);
     ensure!(!is_input, "{}: the output would replace an input", output.display());
     Ok(())
 }

@@ -7,18 +7,17 @@ use splashdown_models::{Array, Normalization, Posterior};
 use splashdown_storage::staging::StagedFile;
 
 use super::arrays::{self, InputSpec};
+use super::tokens::{PATCH, find_grid};
 use super::{Extent, Format, Provenance, Stream};
-use crate::error::{At, Result, bail, ensure, invalid};
+use crate::error::{At, Result, ensure, invalid};
 
 const COMFY_TENSOR: &str = "latent_tensor";
 /// An empty tensor by which ComfyUI marks raw latents. Its older files lack it, and hold latents that
 /// are normalised for SD.
 const COMFY_MARK: &str = "latent_format_version_0";
 const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples"];
-/// FLUX packs each square of positions with this side into a token.
-const PATCH: usize = 2;
 /// One latent of `C,H,W` and a batch of packed ones can have the same shape. With fewer tokens than
-/// this it is taken for one latent, and with more the user has to say.
+/// this, and values that do not fit together as tokens, it is taken for one latent.
 const MANY_TOKENS: usize = 256;
 
 pub struct Latents {
@@ -57,7 +56,7 @@ pub fn read(
         let is_moments = provenance.posterior.as_deref() == Some(Posterior::Moments.name());
         let squares = arrays::frames(leaf, times(PATCH * PATCH)).ok();
         let squares = squares.filter(|_| has_squares && shape.len() == 4);
-        let packing = if is_moments { None } else { packing(shape, spec, grid)? };
+        let packing = if is_moments { None } else { packing(leaf, shape, spec, grid)? };
         let stream = match (packing, squares) {
             (Some(extent), _) => unpacked(leaf.clone(), extent),
             (None, Some(squares)) => from_squares(squares),
@@ -72,25 +71,32 @@ pub fn read(
 }
 
 /// What latents of this shape unpack to, if it is FLUX's `N, tokens, 4 C`.
-fn packing(shape: &[usize], spec: InputSpec, grid: Option<[usize; 2]>) -> Result<Option<Extent>> {
+fn packing(
+    leaf: &Leaf,
+    shape: &[usize],
+    spec: InputSpec,
+    grid: Option<[usize; 2]>,
+) -> Result<Option<Extent>> {
     let channels = spec.channels;
     let (batch, tokens) = match *shape {
         [tokens, last] | [1, tokens, last] if last == channels * PATCH * PATCH => (1, tokens),
         [batch, tokens, last] if last == channels * PATCH * PATCH => (batch, tokens),
         _ => return Ok(None),
     };
-    let square = [tokens.isqrt(); 2];
-    let [rows, columns] = grid.map_or(square, |sides| sides.map(|side| side.div_ceil(PATCH)));
-    let fits = rows.checked_mul(columns) == Some(tokens);
-    if shape.len() == 3 && batch == channels && !(fits && grid.is_some()) {
-        let is_clear = tokens < MANY_TOKENS || grid.is_some();
+    let given = grid.map(|sides| sides.map(|side| side.div_ceil(PATCH)));
+    let found = match given {
+        Some([rows, columns]) => given.filter(|_| rows.checked_mul(columns) == Some(tokens)),
+        None => find_grid(&packed_picture(leaf, 0)?, channels),
+    };
+    if shape.len() == 3 && batch == channels && found.and(given).is_none() {
+        let is_clear = (tokens < MANY_TOKENS && found.is_none()) || given.is_some();
         ensure!(is_clear, "the shape {shape:?} may be one latent or packed ones: give --size");
         return Ok(None);
     }
-    if !fits {
-        let cause = if grid.is_some() { "do not make that size" } else { "are not a square" };
-        bail!("the {tokens} tokens of these packed latents {cause}: give the picture's --size");
-    }
+    let cause = if given.is_some() { "do not make that size" } else { "do not show their shape" };
+    let [rows, columns] = found.ok_or_else(|| {
+        invalid!("the {tokens} tokens of these packed latents {cause}: give the picture's --size")
+    })?;
     Ok(Some(Extent { batch, frames: None, channels, height: rows * PATCH, width: columns * PATCH }))
 }
 
@@ -116,14 +122,19 @@ fn from_squares(squares: Stream) -> Stream {
     })
 }
 
+/// The tokens of one picture.
+fn packed_picture(leaf: &Leaf, index: usize) -> Result<Vec<f32>> {
+    let mut ranges: Vec<_> = Region::whole(leaf.shape().unwrap_or_default()).ranges().collect();
+    if let [batch, _, _] = &mut ranges[..] {
+        *batch = index..index + 1;
+    }
+    Ok(leaf.slice(&Region::from_ranges(ranges))?.read_f32()?)
+}
+
 fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
     let Extent { channels, height, width, .. } = extent;
     let read = move |index: usize| {
-        let mut ranges: Vec<_> = Region::whole(leaf.shape().unwrap_or_default()).ranges().collect();
-        if let [batch, _, _] = &mut ranges[..] {
-            *batch = index..index + 1;
-        }
-        let packed = leaf.slice(&Region::from_ranges(ranges))?.read_f32()?;
+        let packed = packed_picture(&leaf, index)?;
         let value = |at: usize| {
             let (channel, y, x) = (at / (height * width), at / width % height, at % width);
             let token = y / PATCH * (width / PATCH) + x / PATCH;
@@ -134,7 +145,7 @@ fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
     Stream::new(extent, (0..extent.batch).map(read))
 }
 
-pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()> {
+pub fn write(stream: Stream, path: &Path, provenance: &Provenance, replace: bool) -> Result<()> {
     let (format, name) = (Format::of(path), path.display());
     let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
     ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
@@ -147,7 +158,7 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
         "{name}: ComfyUI takes one latent, channels first"
     );
     let stream = stream.with_channels_last(provenance.channels_last);
-    let npy = StagedFile::create(path, true)?;
+    let npy = StagedFile::create(path, replace)?;
     if format == Format::Npy {
         arrays::write_npy(stream, &npy, &provenance.as_trailer()?)?;
         return Ok(npy.commit()?);
@@ -163,6 +174,6 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance) -> Result<()>
     }
     let name =
         path.to_str().ok_or_else(|| invalid!("{}: the name is not Unicode", path.display()))?;
-    let options = write::WriteOptions::new().replace(true);
+    let options = write::WriteOptions::new().replace(replace);
     Ok(write::save(&Checkpoint::from_leaves(leaves)?, name, &options, &Reader::new())?)
 }

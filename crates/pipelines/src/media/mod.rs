@@ -6,11 +6,14 @@ mod ffmpeg;
 pub mod files;
 mod grid;
 pub mod latents;
+mod levels;
 pub mod pictures;
 pub mod pixels;
 mod provenance;
 mod stream;
+mod tokens;
 
 pub use files::Format;
+pub use levels::Levels;
 pub use provenance::Provenance;
 pub use stream::{Extent, Stream};

@@ -200,13 +200,13 @@ pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Se
 }
 
 /// Writes a GIF that loops.
-pub fn write_gif(mut stream: Stream, path: &Path, rate: f64) -> Result<()> {
+pub fn write_gif(mut stream: Stream, path: &Path, rate: f64, replace: bool) -> Result<()> {
     let extent = stream.extent;
     let fits = u16::try_from(extent.width.max(extent.height));
     ensure!(fits.is_ok(), "{}: a GIF cannot hold {extent}", path.display());
     // A GIF counts hundredths of a second. Rounding each frame's end keeps the clip's length.
     let end = |frames: usize| (100.0 * frames as f64 / rate).round() as u32;
-    output::fill_file(path, |out| {
+    output::fill_file(path, replace, |out| {
         let mut encoder = GifEncoder::new_with_speed(out, GIF_SPEED);
         encoder.set_repeat(Repeat::Infinite)?;
         for index in 0..extent.total() {

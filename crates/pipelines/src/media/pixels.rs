@@ -1,7 +1,6 @@
 //! Pixels in any of their forms: a picture, a video, a folder of frames or an array.
 
 use std::{
-    fmt::Display,
     fs::{self, File},
     io::{BufWriter, Write},
     path::Path,
@@ -17,8 +16,6 @@ use crate::{observer::Observer, output};
 
 /// The frames a second of a clip whose source gives none. It is the rate that Wan generates at.
 const USUAL_RATE: f64 = 16.0;
-/// Pixels may stray outside [-1, 1], but this far they are on another scale.
-const FAR_OUTSIDE: f64 = 8.0;
 
 /// Opens pixels of any form. When this returns, the number of frames is known and the first is sound.
 pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Stream<'static>> {
@@ -28,7 +25,11 @@ pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Str
         let read = || -> Result<_> {
             let leaf = arrays::choose(&file, &["pixels", "images"])?;
             let stream = arrays::frames(leaf, spec)?;
-            warn_if_far_outside(&name, arrays::survey(leaf, spec.what)?, observer);
+            let levels = arrays::survey(leaf, spec.what)?;
+            // A UNet's noisy pictures may be on any scale.
+            if spec.what == "pixels" {
+                levels.check_pixels()?;
+            }
             Ok(stream)
         };
         return read().at(&name);
@@ -39,13 +40,6 @@ pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Str
         Format::Folder => read_frames(path, spec.channels, observer),
         Format::Video(_) => ffmpeg::read(path, spec.channels),
         _ => read_picture(path, spec.channels),
-    }
-}
-
-/// Warns of pixels whose `largest` magnitude shows that they were never scaled to [-1, 1].
-pub fn warn_if_far_outside(source: impl Display, largest: f64, observer: &dyn Observer) {
-    if largest > FAR_OUTSIDE {
-        observer.warn(&format!("{source}: pixels lie in [-1, 1], not up to {largest}"));
     }
 }
 
@@ -91,7 +85,7 @@ fn read_frames(folder: &Path, channels: usize, observer: &dyn Observer) -> Resul
 
 /// Writes whatever the name calls for. Several pictures in one PNG or JPEG make a grid of
 /// `columns`. A name that cannot be written fails before the first frame is asked for.
-pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> {
+pub fn write(stream: Stream, path: &Path, columns: Option<usize>, replace: bool) -> Result<()> {
     let (format, extent, name) = (Format::of(path), stream.extent, path.display());
     if format != Format::Npy {
         pictures::check_channels(extent.channels)?;
@@ -101,22 +95,22 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
     let rate = stream.rate.unwrap_or(USUAL_RATE);
     match format {
         Format::Npy => {
-            let file = StagedFile::create(path, true)?;
+            let file = StagedFile::create(path, replace)?;
             arrays::write_npy(stream, &file, "")?;
             Ok(file.commit()?)
         }
         Format::Png | Format::Jpeg => {
             let grid = Grid::plan(extent, columns, format).at(&name)?;
-            output::fill_file(path, |out| {
+            output::fill_file(path, replace, |out| {
                 let written = pictures::encode(&grid.draw(stream)?, format, out);
                 written.at(&name)
             })
         }
-        Format::Gif => pictures::write_gif(stream, path, rate),
+        Format::Gif => pictures::write_gif(stream, path, rate, replace),
         Format::Video(container) if container != "avi" => {
-            ffmpeg::write(stream, path, container, rate)
+            ffmpeg::write(stream, path, container, rate, replace)
         }
-        Format::Folder => write_frames(stream, path, false),
+        Format::Folder => write_frames(stream, path, replace),
         _ => bail!("{name}: pixels are written to .png, .jpg, .gif, .mp4, .webm, .npy or a folder"),
     }
 }
@@ -126,7 +120,7 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>) -> Result<()> 
 pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<()> {
     let extent = stream.extent;
     pictures::check_channels(extent.channels)?;
-    let check_old = if replace { check_only_frames } else { check_empty };
+    let check_old = if replace { check_only_frames } else { output::check_free };
     output::fill_folder(folder, check_old, |staged| {
         for index in 0..extent.total() {
             let path = staged.join(match (extent.batch, extent.length()) {
@@ -144,11 +138,6 @@ pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<
         }
         Ok(())
     })
-}
-
-fn check_empty(folder: &Path) -> Result<()> {
-    ensure!(folder.read_dir()?.next().is_none(), "{}: it exists already", folder.display());
-    Ok(())
 }
 
 /// Fails if the folder holds anything that [`write_frames`] did not write, hidden or not.

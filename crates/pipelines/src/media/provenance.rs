@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
-use splashdown_models::LatentScale;
+use splashdown_models::{EncoderDigest, LatentScale};
 use splashdown_storage::versioned;
 
 use crate::error::{At, Result, ensure};
@@ -41,6 +41,15 @@ pub struct Provenance {
     /// The fingerprint of the VAE, which only a folder job notes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// The digest of the VAE's encoder, which the first release did not note.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoder: Option<EncoderDigest>,
+    /// The checksum of the input, by which a folder job tells that it has changed since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_crc32c: Option<u32>,
+    /// Whether a folder job of the video VAE took each frame by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub single_frames: Option<bool>,
     /// `moments` or `sample`, unless the file holds the posterior's mean.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub posterior: Option<String>,
@@ -76,19 +85,20 @@ impl Provenance {
     /// Reads the note of the file at `path`, which is open as `file`.
     pub fn read(path: &Path, file: &Checkpoint) -> Result<Self> {
         let json = match file.get(NAME).map(Leaf::kind) {
-            Some(Kind::String(json)) => Some(json.clone()),
+            Some(Kind::String(json)) => Some(json.clone().into_bytes()),
             _ if file.info().format == Format::Npy && path.is_file() => trailer(path)?,
             _ => None,
         };
         let Some(json) = json else { return Ok(Self::default()) };
-        versioned::from_json(json.as_bytes(), FORMAT_VERSION).at("the note that `encode` left")
+        versioned::from_json(&json, FORMAT_VERSION).at("the note that `encode` left")
     }
 }
 
-fn trailer(path: &Path) -> Result<Option<String>> {
+fn trailer(path: &Path) -> Result<Option<Vec<u8>>> {
     let (mut file, mut tail) = (File::open(path)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TRAILER_BYTES)))?;
     file.read_to_end(&mut tail)?;
-    let tail = String::from_utf8_lossy(&tail);
-    Ok(tail.rsplit_once(&format!("\n{NAME} ")).map(|(_, json)| json.to_owned()))
+    let start = format!("\n{NAME} ");
+    let found = tail.windows(start.len()).rposition(|window| window == start.as_bytes());
+    Ok(found.map(|at| tail.split_off(at + start.len())))
 }

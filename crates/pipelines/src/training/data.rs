@@ -95,9 +95,7 @@ impl Found {
             Self::Latents(shards) => {
                 // Weights that know this VAE's latents keep the scale that they learnt them at.
                 let (space, options) = (shards.space(), &shards.manifest.settings.options);
-                let known = inherited
-                    .latents()
-                    .filter(|it| (&it.vae, &it.stored) == (&space.vae, &space.stored));
+                let known = inherited.latents().filter(|known| known.agrees_with(&space));
                 implied = implied.with_latents(Some(known.cloned().unwrap_or(space)));
                 implied.set("clip_sample", "false")?;
                 [options.height, options.width]

@@ -230,7 +230,7 @@ impl<'a> Training<'a> {
         let path = folder.join(format!("step-{:07}.png", self.trainer.steps_done()));
         let model = self.trainer.denoiser()?;
         let pictures = denoiser::draw(&model, self.decoder.as_ref(), &sampling, self.observer)?;
-        pixels::write(pictures, &path, Some(columns))
+        pixels::write(pictures, &path, Some(columns), true)
     }
 }
 

@@ -11,6 +11,7 @@ use crate::error::{At, Result, bail, ensure};
 use crate::media::latents::{self, Latents};
 use crate::media::{Extent, Format, Stream, files, pixels};
 use crate::observer::{Observer, note_profile};
+use crate::output;
 
 /// How to decode a file. Whatever is not given comes from the note that `encode` left in it.
 #[derive(Clone, Debug, Default)]
@@ -70,11 +71,14 @@ impl VaePipeline {
         );
         files::refuse_inputs(output, [input])?;
         self.refuse_model(output)?;
+        if !folder.force {
+            output::check_free(output)?;
+        }
         let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
         let (vae, trimmed) = (self.only_for(file.latents.extent)?, file.trimmed);
         file.remarks.iter().for_each(|remark| observer.note(remark));
         let pixels = with_progress("decoding", file.decode(&vae)?, observer);
-        pixels::write(pixels.with_channels_last(vae.channels_last), output, None)?;
+        pixels::write(pixels.with_channels_last(vae.channels_last), output, None, folder.force)?;
         observer.note(&format!("wrote {}: {trimmed}", output.display()));
         note_profile(observer, vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
@@ -95,7 +99,7 @@ impl VaePipeline {
         let extension = (format != "frames").then_some(format);
         let is_input = |path: &Path| Format::of(path).is_array();
         let batch = Batch::plan(from, to, &is_input, extension, force, observer)?;
-        let record = DecodeRecord {
+        let mut record = DecodeRecord {
             model: Some(self.fingerprint()?),
             latent_scale: scaling.map(|scaling| scaling.numbers.clone()),
             size: decoding.size,
@@ -104,9 +108,10 @@ impl VaePipeline {
             leaf: decoding.leaf.clone(),
             unclamped: decoding.unclamped,
             channels_last: self.channels_last,
+            sources: None,
         };
         let replaces = batch.pending.iter().any(|(_, output)| output.exists());
-        record.begin(to, [!batch.done_before.is_empty(), replaces], observer)?;
+        record.begin(to, &batch, observer)?;
 
         let (mut remarks, mut is_mixed) = (BTreeSet::new(), false);
         let mut decode = |input: &Path, output: &Path| {
@@ -117,6 +122,7 @@ impl VaePipeline {
                     file.decode(self)?.with_channels_last(self.channels_last),
                     output,
                     None,
+                    force,
                 ),
                 // `write` would take a folder with a dot in its name for a file.
                 None => pixels::write_frames(file.decode(self)?, output, force),
@@ -176,7 +182,11 @@ impl LatentFile {
     ) -> Result<Self> {
         let Latents { stream, provenance, was_packed } = latents;
         vae.check_axes(stream.extent)?;
+        vae.check_made(provenance.encoder.as_ref(), provenance.model.as_deref())?;
         let noted = Scaling::noted_in(&provenance)?;
+        if let (Some(Normalize::Raw), Some(noted)) = (decoding.normalize, &noted) {
+            bail!("these latents were normalised for {noted}, and are not raw");
+        }
         if let Some((given, noted)) = given.zip(noted.as_ref()).filter(|(a, b)| a != b) {
             bail!("these latents were normalised for {noted}, not for {given}");
         }
@@ -206,9 +216,8 @@ impl LatentFile {
             (None, _) => "took the latents as raw; --normalize undoes a normalisation".into(),
         }];
         if was_packed {
-            let square =
-                if decoding.size.is_none() { " as a square; --size shapes them" } else { "" };
-            remarks.push(format!("unpacked FLUX's tokens{square}"));
+            let shape = if decoding.size.is_none() { ", in the shape that they show" } else { "" };
+            remarks.push(format!("unpacked FLUX's tokens{shape}"));
         }
         if provenance.posterior.as_deref() == Some(Posterior::Moments.name()) {
             remarks.push("took the mean from the moments".into());

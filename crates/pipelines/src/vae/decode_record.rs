@@ -1,26 +1,32 @@
-//! What a folder of decoded pictures was made with, so that a resumed job never mixes two models.
+//! What a folder of decoded pictures was made with, so that a resumed job never mixes two models,
+//! nor keeps a picture of other latents.
 //!
 //! A latent records its model in its own note. Pictures and videos have no such place in common, so
 //! the output folder gets one hidden file.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
-use splashdown_storage::versioned;
+use splashdown_storage::{some_of, versioned};
 
-use crate::error::{At, Result, ensure};
-use crate::observer::Observer;
+use crate::batch::Batch;
+use crate::error::{At, Result, bail, ensure};
+use crate::freshness;
+use crate::observer::{Observer, check_stop};
 use crate::output;
 
 const FILE: &str = ".decoded-with.json";
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
-/// All that decides the pixels, apart from the latents' files.
+const REDO: &str = "--force does it all again";
+
+/// All that decides the pixels.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct DecodeRecord {
@@ -33,34 +39,58 @@ pub struct DecodeRecord {
     pub leaf: Option<String>,
     pub unclamped: bool,
     pub channels_last: bool,
+    /// For each output, by its path in the folder, the checksum of the latents' file. The first
+    /// release did not record these.
+    pub sources: Option<BTreeMap<String, u32>>,
 }
 
 impl DecodeRecord {
-    /// Claims the folder before a job that `keeps` some outputs and `replaces` some. It fails if
-    /// those that are kept were made in another way.
-    pub fn begin(
-        &self,
-        folder: &Path,
-        [keeps, replaces]: [bool; 2],
-        observer: &dyn Observer,
-    ) -> Result<()> {
-        let (earlier, name) = (Self::read(&path(folder))?, folder.display());
-        match &earlier {
-            Some(earlier) if keeps => {
-                let other =
-                    if earlier.model == self.model { "other options" } else { "other weights" };
-                ensure!(
-                    earlier == self,
-                    "{name} holds what was decoded with {other}; --force does it all again"
+    /// Adds the batch's sources, and claims the folder. It fails if an output that is to be kept was
+    /// made in another way, or from other latents.
+    pub fn begin(&mut self, folder: &Path, batch: &Batch, observer: &dyn Observer) -> Result<()> {
+        let mut earlier = Self::read(&path(folder))?;
+        let recorded = earlier.as_mut().and_then(|earlier| earlier.sources.take());
+        let is_same_job = earlier.as_ref() == Some(self);
+        if let Some((_, kept)) = batch.done_before.first().filter(|_| !is_same_job) {
+            let Some(earlier) = earlier else {
+                bail!(
+                    "{} does not record what it was made from: remove it, or {REDO}",
+                    kept.display()
                 );
-            }
-            None if keeps => observer.warn(&format!(
-                "{name} does not record which VAE decoded what is there; --force does it all again"
-            )),
-            _ => {}
+            };
+            let other = if earlier.model == self.model { "other options" } else { "other weights" };
+            bail!("{} holds what was decoded with {other}; {REDO}", folder.display());
         }
+
+        let mut sources = recorded.clone().filter(|_| is_same_job).unwrap_or_default();
+        // Adds an output's source, and tells whether that is the one on record.
+        let mut add = |input: &Path, output: &Path| -> Result<bool> {
+            check_stop(observer)?;
+            // A file that cannot be read is reported when the job comes to it.
+            let Ok(checksum) = freshness::checksum(input) else { return Ok(false) };
+            let before = sources.insert(name_in(folder, output), checksum);
+            Ok(match recorded {
+                Some(_) => before == Some(checksum),
+                None => is_same_job && !freshness::is_newer(input, output),
+            })
+        };
+        let mut stale = Vec::new();
+        for (input, output) in &batch.done_before {
+            if !add(input, output)? {
+                stale.push(output.display());
+            }
+        }
+        ensure!(
+            stale.is_empty(),
+            "the latents have changed since these were made: {}; remove them, or {REDO}",
+            some_of(&stale)
+        );
         // If the job is stopped while it replaces other work, no later job may carry on from there.
-        let is_mixed = replaces && earlier.as_ref() != Some(self);
+        let mut is_mixed = false;
+        for (input, output) in &batch.pending {
+            is_mixed |= !add(input, output)? && output.exists();
+        }
+        self.sources = Some(sources);
         Self { model: self.model.clone().filter(|_| !is_mixed), ..self.clone() }.write(folder)
     }
 
@@ -88,6 +118,12 @@ impl DecodeRecord {
             }
         }
     }
+}
+
+/// The path of an output in the folder, spelled the same on every system.
+fn name_in(folder: &Path, output: &Path) -> String {
+    let parts = output.strip_prefix(folder).expect("it lies in the folder").iter();
+    parts.map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
 }
 
 fn path(folder: &Path) -> PathBuf {

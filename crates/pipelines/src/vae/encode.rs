@@ -1,14 +1,20 @@
 //! Pixels to latents.
 
-use std::{num::NonZero, path::Path};
+use std::{
+    collections::HashSet,
+    num::NonZero,
+    path::{Path, PathBuf},
+};
 
 use splashdown_models::{Array, Posterior};
 
 use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
 use crate::batch::{Batch, Tally};
 use crate::error::{At, Result, bail, ensure};
-use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
+use crate::freshness;
+use crate::media::{Extent, Format, Levels, Provenance, Stream, arrays, files, latents};
 use crate::observer::{Observer, check_stop, note_profile};
+use crate::output;
 use crate::text::plural;
 
 /// What `encode` makes of pixels.
@@ -35,8 +41,7 @@ impl VaePipeline {
     ) -> Result<Array> {
         let scaling = self.scaling(encoding.normalize, observer)?;
         let extent = self.extent_of(pixels, batch, self.pixels())?;
-        let largest = pixels.values().iter().fold(0.0, |largest, x| x.abs().max(largest));
-        pixels::warn_if_far_outside("the array", largest.into(), observer);
+        Levels::of(pixels.values()).check_pixels()?;
         let padded = self.pixels_for(self.latents_for(extent));
         if padded != extent {
             let [from, to] = [extent, padded].map(|it| format!("{:?}", it.dims()));
@@ -68,15 +73,19 @@ impl VaePipeline {
         );
         files::refuse_pixels(output, input)?;
         self.refuse_weights(output)?;
+        if !folder.force {
+            output::check_free(output)?;
+        }
         let pixels = self.read_pixels(input, observer)?;
         let vae = self.only_for(pixels.extent)?;
         if let Some(padding) = vae.padding(pixels.extent) {
             observer.note(&format!("{padding}; `decode` will trim that off"));
         }
-        let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding);
+        let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding)?;
         let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
         let (dims, form) = (latents.extent.stored_dims(vae.channels_last), form(scaling.as_ref()));
-        latents::write(with_progress("encoding", latents, observer), output, &provenance)?;
+        let latents = with_progress("encoding", latents, observer);
+        latents::write(latents, output, &provenance, folder.force)?;
         let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
         observer.note(&format!("wrote {}: {what} of shape {dims:?}, {form}", output.display()));
         note_profile(observer, vae.model.profile());
@@ -96,20 +105,30 @@ impl VaePipeline {
             Format::Folder => self.takes_clips() && is_clip(path),
             format => format.is_picture() || format.is_moving() || format == Format::Npy,
         };
-        let batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force, observer)?;
+        let mut batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force, observer)?;
         let model = self.fingerprint()?;
-        self.check_done(&batch, scaling, encoding, &model, observer)?;
+        let stale = self.check_done(&batch, scaling, encoding, &model, observer)?;
+        if !stale.is_empty() {
+            let inputs = plural(stale.len(), "input has", "inputs have");
+            observer.note(&format!("{inputs} changed, and will be encoded again"));
+        }
+        batch.pending.extend(batch.done_before.extract_if(.., |(_, done)| stale.contains(done)));
         let mut padded = 0;
         let tally = batch.run("encoding", observer, |input, output| {
             self.refuse_weights(output)?;
             self.refuse_pixel_array(output)?;
+            // This comes first, so that an input that changes meanwhile is found stale next time.
+            let checksum = freshness::checksum(input)?;
             let pixels = self.read_pixels(input, observer)?;
             let is_padded = self.padding(pixels.extent).is_some();
             let provenance = Provenance {
                 model: Some(model.clone()),
-                ..self.provenance(&pixels, scaling, encoding)
+                source_crc32c: Some(checksum),
+                single_frames: self.is_video().then_some(self.single_frames),
+                ..self.provenance(&pixels, scaling, encoding)?
             };
-            latents::write(self.encode_scaled(pixels, scaling, encoding)?, output, &provenance)?;
+            let latents = self.encode_scaled(pixels, scaling, encoding)?;
+            latents::write(latents, output, &provenance, force || stale.contains(output))?;
             padded += usize::from(is_padded);
             Ok(())
         })?;
@@ -124,6 +143,8 @@ impl VaePipeline {
     /// Fails unless the outputs that a job keeps match those that it adds, since latents of two
     /// models or two scales in one folder would spoil whatever is trained on them. Every file is
     /// looked at, because a `--force` that was stopped leaves some of each kind.
+    ///
+    /// Returns the outputs whose inputs have changed since.
     fn check_done(
         &self,
         batch: &Batch,
@@ -131,10 +152,10 @@ impl VaePipeline {
         encoding: Encoding,
         model: &str,
         observer: &dyn Observer,
-    ) -> Result<()> {
+    ) -> Result<HashSet<PathBuf>> {
         const REDO: &str = "--force does them all again";
-        let mut unknown = 0;
-        for done in &batch.done_before {
+        let mut stale = HashSet::new();
+        for (input, done) in &batch.done_before {
             check_stop(observer)?;
             let (name, file) = (done.display(), arrays::open(done)?);
             let noted = Provenance::read(done, &file).at(&name)?;
@@ -148,22 +169,25 @@ impl VaePipeline {
                     == (&wanted.posterior, wanted.seed, wanted.channels_last),
                 "{name} was encoded with another --posterior, --seed or --channels-last; {REDO}"
             );
-            match noted.model {
-                Some(other) if other != model => {
-                    bail!("{name} was encoded with other weights; {REDO}")
-                }
-                Some(_) => {}
-                None => {
-                    self.refuse_pixel_array(done)?;
-                    unknown += 1;
-                }
+            ensure!(
+                noted.single_frames.is_none_or(|single| single == self.single_frames),
+                "{name} was encoded with another --single-frames; {REDO}"
+            );
+            let Some(maker) = noted.model else {
+                self.refuse_pixel_array(done)?;
+                bail!("{name} does not record what it was made from: remove it, or {REDO}");
+            };
+            ensure!(maker == model, "{name} was encoded with other weights; {REDO}");
+            // An input that cannot be read counts as changed, so that the job reports it.
+            let has_changed = match noted.source_crc32c {
+                Some(checksum) => freshness::checksum(input).ok() != Some(checksum),
+                None => freshness::is_newer(input, done),
+            };
+            if has_changed {
+                stale.insert(done.clone());
             }
         }
-        if unknown > 0 {
-            let kept = plural(unknown, "output", "outputs");
-            observer.warn(&format!("kept {kept} with no record of which VAE made them; {REDO}"));
-        }
-        Ok(())
+        Ok(stale)
     }
 
     /// Latents are the only output of a model that can have the name of one of its own files.
@@ -217,7 +241,7 @@ impl VaePipeline {
         pixels: &Stream,
         scaling: Option<&Scaling>,
         encoding: Encoding,
-    ) -> Provenance {
+    ) -> Result<Provenance> {
         let (original, padded) = (pixels.extent, self.pixels_for(self.latents_for(pixels.extent)));
         let if_padded = |dim: fn(Extent) -> usize| {
             NonZero::new(dim(original)).filter(|_| dim(original) != dim(padded))
@@ -227,12 +251,13 @@ impl VaePipeline {
             height: if_padded(|extent| extent.height),
             width: if_padded(|extent| extent.width),
             fps: pixels.rate,
+            encoder: Some(self.encoder_digest()?),
             ..self.note_of(encoding)
         };
         if let Some(scaling) = scaling {
             scaling.note_in(&mut provenance);
         }
-        provenance
+        Ok(provenance)
     }
 
     fn encode_scaled<'a>(

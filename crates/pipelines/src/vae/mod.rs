@@ -12,7 +12,9 @@ use std::{
 };
 
 use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{self as models, Array, Clip, Kind, Options, Posterior, Shape, Vae};
+use splashdown_models::{
+    self as models, Array, Clip, EncoderDigest, Kind, Options, Posterior, Shape, Vae,
+};
 
 pub(crate) use self::normalize::Scaling;
 pub use self::{decode::Decoding, encode::Encoding, normalize::Normalize};
@@ -29,18 +31,21 @@ pub struct VaePipeline {
     checkpoint: Checkpoint,
     options: Options,
     fingerprint: Arc<OnceLock<String>>,
+    encoder_digest: Arc<OnceLock<EncoderDigest>>,
+    any_vae: bool,
     channels_last: bool,
     single_frames: bool,
 }
 
-/// How a job turns each file of a folder into a file in another.
+/// How a job writes its output, which may be a file for each file of a folder.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct FolderOptions<'a> {
     /// The outputs' extension, or `frames` for folders of pictures. By default it is `npy` for
     /// latents, `png` for pictures and `frames` for clips.
     pub format: Option<&'a str>,
-    /// Whether outputs that are there already are done again, instead of being kept.
+    /// Whether outputs that are there already are replaced. Otherwise a folder job keeps its own,
+    /// and any other is refused.
     pub force: bool,
 }
 
@@ -66,6 +71,8 @@ impl VaePipeline {
             checkpoint: checkpoint.clone(),
             options: options.clone(),
             fingerprint: Arc::default(),
+            encoder_digest: Arc::default(),
+            any_vae: false,
             channels_last: false,
         })
     }
@@ -79,6 +86,11 @@ impl VaePipeline {
     /// Qwen-Image's does so anyway, if a `config.json` tells it from Wan's.
     pub fn single_frames(self, single_frames: bool) -> Self {
         Self { single_frames: single_frames || self.model.is_for_stills(), ..self }
+    }
+
+    /// With `true`, it decodes latents although their record names another encoder.
+    pub fn any_vae(self, any_vae: bool) -> Self {
+        Self { any_vae, ..self }
     }
 
     /// The model itself.
@@ -115,12 +127,49 @@ impl VaePipeline {
         Ok(self.fingerprint.get_or_init(|| found).clone())
     }
 
+    pub(crate) fn encoder_digest(&self) -> Result<EncoderDigest> {
+        if let Some(known) = self.encoder_digest.get() {
+            return Ok(known.clone());
+        }
+        let found = self.model.encoder_digest()?;
+        Ok(self.encoder_digest.get_or_init(|| found).clone())
+    }
+
+    /// Fails if some latents record an `encoder` other than this model's. The first release recorded
+    /// only the `fingerprint` of the whole VAE, which must then be the same.
+    pub(crate) fn check_made(
+        &self,
+        encoder: Option<&EncoderDigest>,
+        fingerprint: Option<&str>,
+    ) -> Result<()> {
+        let name = &self.checkpoint.info().location;
+        match (encoder, fingerprint) {
+            _ if self.any_vae => {}
+            (Some(encoder), _) => {
+                ensure!(
+                    self.encoder_digest()?.matches(encoder),
+                    "the latents were made by another encoder than that of {name}: give the VAE \
+                     that made them, or --any-vae if the two share their latents"
+                );
+            }
+            (None, Some(fingerprint)) => {
+                ensure!(
+                    self.fingerprint()? == fingerprint,
+                    "the latents were made with other weights than those of {name}: give the VAE \
+                     that made them, or --any-vae if only its decoder differs"
+                );
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+
     pub(crate) fn scaling(
         &self,
         asked: Option<Normalize>,
         observer: &dyn Observer,
     ) -> Result<Option<Scaling>> {
-        asked.map(|asked| Scaling::resolve(asked, &self.model, observer)).transpose()
+        asked.map_or(Ok(None), |asked| Scaling::resolve(asked, &self.model, observer))
     }
 
     pub(crate) fn refuse_model(&self, output: &Path) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::media::Provenance;
 use crate::observer::Observer;
 
 const AUTO: &str = "auto";
+const NONE: &str = "none";
 
 /// Where the shift and the scale of normalised latents come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +19,14 @@ pub enum Normalize {
     Auto,
     /// From the published constants of a pipeline.
     Named(Normalization),
+    /// There are none, as the latents are raw.
+    Raw,
 }
 
 impl Normalize {
     /// The names that it is parsed from.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        [AUTO].into_iter().chain(Normalization::ALL.iter().map(|named| named.name()))
+        [AUTO].into_iter().chain(Normalization::ALL.iter().map(|named| named.name())).chain([NONE])
     }
 }
 
@@ -31,8 +34,10 @@ impl FromStr for Normalize {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        if name == AUTO {
-            return Ok(Self::Auto);
+        match name {
+            AUTO => return Ok(Self::Auto),
+            NONE => return Ok(Self::Raw),
+            _ => {}
         }
         let known = || Self::names().collect::<Vec<_>>().join(", ");
         name.parse().map(Self::Named).map_err(|_| invalid!("`{name}` is not one of {}", known()))
@@ -48,11 +53,15 @@ pub struct Scaling {
 impl Scaling {
     /// A name takes precedence over the model's `config.json`, which is often a library's default or
     /// a converter's guess. But the user is warned if the two differ.
-    pub fn resolve(asked: Normalize, vae: &Vae, observer: &dyn Observer) -> Result<Self> {
-        let Normalize::Named(name) = asked else {
-            let advice = "; name the pipeline instead of `auto`";
-            let numbers = vae.latent_scale().map_err(|error| Error::from(error).advise(advice))?;
-            return Ok(Self { numbers });
+    pub fn resolve(asked: Normalize, vae: &Vae, observer: &dyn Observer) -> Result<Option<Self>> {
+        let name = match asked {
+            Normalize::Named(name) => name,
+            Normalize::Raw => return Ok(None),
+            Normalize::Auto => {
+                let advice = "; name the pipeline with --normalize, or `none` for raw latents";
+                let own = vae.latent_scale().map_err(|error| Error::from(error).advise(advice))?;
+                return Ok(Some(Self { numbers: own }));
+            }
         };
         vae.check_normalization(name)?;
         let numbers = LatentScale::from(name);
@@ -62,7 +71,7 @@ impl Scaling {
                  `auto` takes those"
             ));
         }
-        Ok(Self { numbers })
+        Ok(Some(Self { numbers }))
     }
 
     /// The pipeline that has exactly these numbers, if one has.
@@ -76,6 +85,7 @@ impl Scaling {
         let numbers = match name.parse()? {
             Normalize::Named(name) => Some(name.into()),
             Normalize::Auto => provenance.latent_scale.clone(),
+            Normalize::Raw => return Ok(None),
         };
         let numbers = numbers.ok_or_else(|| invalid!("its note lacks the `latent_scale`"))?;
         Ok(Some(Self { numbers }))

@@ -12,15 +12,17 @@ use super::{VaePipeline, with_progress};
 use crate::error::Result;
 use crate::media::{Extent, Format, files, pixels};
 use crate::observer::{Observer, note_profile};
+use crate::output;
 
 impl VaePipeline {
     /// Encodes and decodes `input`, and returns the PSNR in decibels. The `output`, by default a file
     /// beside the input, shows the original with the result on its right. A `.npy` file gets the
-    /// result alone.
+    /// result alone. Only with `force` is a file replaced.
     pub fn roundtrip(
         self,
         input: &Path,
         output: Option<&Path>,
+        force: bool,
         observer: &dyn Observer,
     ) -> Result<f64> {
         let original = self.read_pixels(input, observer)?;
@@ -31,7 +33,7 @@ impl VaePipeline {
         let mut model = Vae::load(&vae.checkpoint, &vae.options)?;
         model.run_halves_together(padded.shape(padded.length()))?;
         vae.model = model.into();
-        let output = output.map_or_else(|| beside(input, extent), |given| Ok(given.into()))?;
+        let output = output::choose(output, &beside(input, extent)?, force)?;
         files::refuse_pixels(&output, input)?;
         vae.refuse_model(&output)?;
         if let Some(padding) = vae.padding(extent) {
@@ -55,7 +57,7 @@ impl VaePipeline {
             if is_alone { Ok(after) } else { side_by_side(&before, &after) }
         });
         let compared = with_progress("reconstructing", compared, observer);
-        pixels::write(compared.with_channels_last(vae.channels_last), &output, Some(1))?;
+        pixels::write(compared.with_channels_last(vae.channels_last), &output, Some(1), force)?;
 
         let mean = squared_error / extent.dims().iter().product::<usize>() as f64;
         observer.note(&format!("wrote {}: {extent}", output.display()));
