@@ -186,6 +186,20 @@ def save_keras() -> None:
         file["note"] = "text of any length"
 
 
+def save_hdf5_links() -> None:
+    """Each kind of link, in old groups and in new ones. A large group keeps its links in a heap."""
+    for libver in ("earliest", "latest"):
+        with h5py.File(OUT / f"links-{libver}.h5", "w", libver=libver) as file:
+            file["dense/kernel"] = GRID
+            file["type"] = np.dtype("f4")
+            file["tied"] = h5py.SoftLink("/dense/kernel")
+            file["alias"] = h5py.SoftLink("dense")
+            file["dangling"] = h5py.SoftLink("/nowhere")
+            file["far/kernel"] = h5py.ExternalLink("other.h5", "/kernel")
+            for number in range(60):
+                file[f"many/{number}"] = file["dense/kernel"]
+
+
 if __name__ == "__main__":
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir()
@@ -195,3 +209,4 @@ if __name__ == "__main__":
     save_stores()
     save_archives()
     save_keras()
+    save_hdf5_links()

@@ -1,17 +1,14 @@
 """Checking one checkpoint, and comparing two. The results' fields are those of `--json`."""
 
+import json
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NoReturn, TypeAlias, Unpack
+from typing import Literal, NamedTuple, NoReturn, Unpack
 
 from . import _native, _options
-from ._checkpoint import Checkpoint, open_native
-from ._errors import DamagedError, warn_of_overflows
-from ._options import Globs, Location, RuleOptions, Selection, selection
-
-Findings: TypeAlias = "_native._Findings"
+from ._checkpoint import Checkpoint, open_native, with_warnings
+from ._errors import warn_of_overflows
+from ._options import Globs, Location, RuleOptions, Selection, absolute, selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +46,12 @@ class Report:
     """The leaves in which, for want of a checksum, a flipped bit may not show."""
     omitted_chunks: list[str] = field(default_factory=list, repr=False)
     """The leaves with chunks that are not stored, which look the same as lost ones."""
+    unchecked_files: list[str] = field(default_factory=list, repr=False)
+    """The items and files beside the leaves in which a change may not show."""
+    absent_files: list[str] = field(default_factory=list, repr=False)
+    """The recorded items and files for which this copy's format has no place."""
+    may_lack_leaves: bool = field(default=False, repr=False)
+    """Whether the format does not say how many leaves it has, so that a lost one would not show."""
     digests: dict[str, str] = field(default_factory=dict, repr=False)
     """If they were asked for, the SHA-256 of each sound leaf's bytes."""
 
@@ -61,11 +64,24 @@ class Report:
         return self.ok
 
 
+class Verifying(NamedTuple):
+    """How to verify, as the native module takes it."""
+
+    quick: bool = False
+    digests: bool = False
+    record: Location | None = None
+    force: bool = False
+    against: Location | None = None
+
+
 def verify(
     path: Location,
     *,
     quick: bool = False,
     digests: bool = False,
+    record: Location | None = None,
+    force: bool = False,
+    against: Location | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = None,
@@ -74,49 +90,24 @@ def verify(
 ) -> Report:
     """Reads everything, and reports damage instead of raising it.
 
-    `quick` checks only the structure and the files' sizes. `digests` also hashes each leaf. The
-    other arguments are those of `load`.
+    `quick` checks only the structure and the files' sizes. `digests` also hashes each leaf.
+    `record` writes the digests to a file if all is sound, and replaces one only with `force`.
+    `against` also compares the checkpoint with such a file. The other arguments are those of `load`.
     """
-    if quick and digests:
-        raise ValueError("a quick check reads no data, so it cannot give digests")
     chosen = selection(step, item, include, exclude, void_dtype)
-    return verified(path, chosen, lambda tree: [_native.verify(tree, quick=quick, digests=digests)])
+    how = Verifying(quick=quick, digests=digests, record=record, force=force, against=against)
+    verification = _native.Verification(absolute(path), chosen, how)
+    with_warnings(verification.checkpoint())
+    return report_of(verification.run())
 
 
-def verified(
-    path: Location, chosen: Selection, check: Callable[[_native.Checkpoint], Sequence[Findings]]
-) -> Report:
-    """The report on a checkpoint that `check` goes through in parts. They may share a leaf."""
-    try:
-        tree = open_native(path, chosen, salvage=True)
-    except DamagedError as error:
-        return report_of([Damage(name=error.leaf, file=error.file, cause=error.cause)], [])
-    parts = check(tree)
-    return report_of([Damage(**found) for part in parts for found in part["damage"]], parts)
-
-
-def report_of(damage: list[Damage], parts: Sequence[Findings]) -> Report:
-    damage = list(dict.fromkeys(damage))
-    unread = dict.fromkeys(Damage(**found) for part in parts for found in part["unsupported"])
-    hit = {found.name for found in [*damage, *unread]}
-
-    def sound(names: Iterable[str]) -> list[str]:
-        return [name for name in dict.fromkeys(names) if name not in hit]
-
-    nans, infs = Counter[str](), Counter[str]()
-    for part in parts:
-        for name, nan, inf in part["not_finite"]:
-            nans[name] += nan
-            infs[name] += inf
-    return Report(
-        bad=[found for found in damage if found.name is not None],
-        problems=[found for found in damage if found.name is None],
-        unsupported=list(unread),
-        not_finite=[NotFinite(name=name, nan=nans[name], inf=infs[name]) for name in sound(nans)],
-        unchecked=sound(name for part in parts for name in part["unchecked"]),
-        omitted_chunks=sound(name for part in parts for name in part["omitted_chunks"]),
-        digests={name: digest for part in parts for name, digest in part["digests"]},
-    )
+def report_of(findings: str) -> Report:
+    """The report whose fields the native module gave as JSON."""
+    fields = json.loads(findings)
+    for name in ("bad", "problems", "unsupported"):
+        fields[name] = [Damage(**found) for found in fields[name]]
+    fields["not_finite"] = [NotFinite(**found) for found in fields["not_finite"]]
+    return Report(**fields)
 
 
 @dataclass(frozen=True, kw_only=True)

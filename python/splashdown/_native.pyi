@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict, final
+from typing import Any, Literal, Self, TypeAlias, TypedDict, final
 
+from ._checks import Verifying
 from ._convert import Request
 from ._listener import Listener
 from ._model import Decoding, Encoding, Files, Running
@@ -19,15 +20,17 @@ class _Damage(TypedDict):
     file: str | None
     cause: str
 
-class _Findings(TypedDict):
-    damage: list[_Damage]
-    unsupported: list[_Damage]
-    not_finite: list[tuple[str, int, int]]
-    unchecked: list[str]
-    omitted_chunks: list[str]
-    digests: list[tuple[str, str]]
-
 __version__: str
+
+@final
+class Verification:
+    def __new__(cls, location: str, selection: Selection, how: Verifying) -> Self: ...
+    def checkpoint(self) -> Checkpoint: ...
+    def run(self) -> str: ...
+    @staticmethod
+    def of_part(part: Checkpoint, digests: bool) -> str: ...
+    @staticmethod
+    def merge(parts: Sequence[str]) -> str: ...
 
 @final
 class Leaf:
@@ -181,9 +184,10 @@ def fill(leaves: Sequence[Leaf], buffers: Sequence[_Bytes]) -> None: ...
 def blocks(
     leaves: Sequence[Leaf], take: Callable[[int, list[int], list[int], bytes], None]
 ) -> None: ...
-def save(leaves: Sequence[Leaf], destination: str, writing: Writing) -> None: ...
+def save(
+    leaves: Sequence[Leaf], destination: str, writing: Writing, leaf_order: list[str]
+) -> None: ...
 def train(request: Training, listener: Listener) -> int: ...
-def verify(tree: Checkpoint, *, quick: bool = False, digests: bool = False) -> _Findings: ...
 def diff(a: Checkpoint, b: Checkpoint, atol: float, rtol: float, sort: str) -> dict[str, Any]: ...
 def history(
     run: str, selection: Selection, steps: Steps, unstack: Sequence[str]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -38,7 +39,23 @@ def save(
         chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
     """
     writing = Writing(force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size))
-    _native.save(list(leaves(tree, [])), absolute(path), writing)
+    location = absolute(path)
+    # Only Equinox's format goes by the order, as it has no names.
+    order = list(flattening_order(tree, [])) if location.lower().endswith(".eqx") else []
+    _native.save(list(leaves(tree, [])), location, writing, order)
+
+
+def flattening_order(node: Any, path: list[Key]) -> Iterator[str]:
+    """The leaves' names as JAX orders them, without those of open checkpoints, which do not say."""
+    if isinstance(node, Checkpoint):
+        return
+    if (below := children(node)) is None:
+        yield ".".join(map(str, path))
+        return
+    if isinstance(node, Mapping) and not isinstance(node, OrderedDict):
+        below = ((str(key), node[key]) for key in sorted(node))
+    for key, child in below:
+        yield from flattening_order(child, [*path, key])
 
 
 def leaves(node: Any, path: list[Key], *, copy: bool = False) -> Iterator[_native.Leaf]:

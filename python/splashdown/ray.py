@@ -19,7 +19,8 @@ except ModuleNotFoundError as error:
 
 from . import _checks, _convert, _dataset, _native, _pieces
 from ._arrays import Array
-from ._checks import Findings, Report
+from ._checkpoint import with_warnings
+from ._checks import Report, Verifying
 from ._convert import Converted, ConvertOptions
 from ._dataset import Dataset, DatasetOptions
 from ._listener import Listener
@@ -76,19 +77,17 @@ def verify(
     """
     location, chosen = absolute(path), selection(step, item, include, exclude)
     size = _native.parse_size(str(task_size))
-
-    def check(tree: _native.Checkpoint) -> list[Findings]:
-        info = tree.info()
-        # A run that is still training may have a later step by the time a task starts.
-        pinned = chosen._replace(step=info["step"])
-        # A member of a zip file has one checksum, so each piece would read all of it.
-        whole = digests or info["format"] in ("npz", "torch")
-        parts = _pieces.deal(tree.leaves(), size, whole=whole)
-        tasks = [(location, pinned, pieces, digests) for pieces in parts]
-        of_the_whole = _native.verify(tree.without_leaves(), quick=True)
-        return [of_the_whole, *_run(_verify_part, tasks, ray_remote_args)]
-
-    return _checks.verified(location, chosen, check)
+    tree = with_warnings(_native.Verification(location, chosen, Verifying()).checkpoint())
+    info = tree.info()
+    # A run that is still training may have a later step by the time a task starts.
+    pinned = chosen._replace(step=info["step"])
+    # A member of a zip file has one checksum, so each piece would read all of it.
+    whole = digests or info["format"] in ("npz", "torch")
+    parts = _pieces.deal(tree.leaves(), size, whole=whole)
+    tasks = [(location, pinned, pieces, digests) for pieces in parts]
+    of_the_whole = _native.Verification.of_part(tree.without_leaves(), digests=False)
+    of_the_parts = _run(_verify_part, tasks, ray_remote_args) if tasks else []
+    return _checks.report_of(_native.Verification.merge([of_the_whole, *of_the_parts]))
 
 
 def dataset(
@@ -229,7 +228,7 @@ def _write_shard(location: str, chosen: Selection, running: Running, task: str) 
 
 def _verify_part(
     location: str, chosen: Selection, pieces: list[_pieces.Piece], digests: bool
-) -> Findings:
+) -> str:
     leaves = _native.Checkpoint(location, chosen, salvage=True).leaves()
     part = [leaves[at] if box is None else leaves[at].slice(*box) for at, box in pieces]
-    return _native.verify(_native.Checkpoint.of(part), digests=digests)
+    return _native.Verification.of_part(_native.Checkpoint.of(part), digests)

@@ -196,3 +196,14 @@ def test_load_file_takes_the_rules_of_convert_and_warns_of_overflow(tmp_path):
     np.testing.assert_array_equal(arrays["x"], np.float16([1, np.inf]), strict=True)
     with pytest.raises(TypeError, match="force"):
         sd.numpy.load_file(tmp_path / "x.npz", force=True)
+
+
+def test_verify_records_digests_and_compares_with_them(tmp_path):
+    file, record = tmp_path / "w.safetensors", tmp_path / "digests.json"
+    sd.save(file, {"w": np.ones(2)})
+    assert sd.verify(file, record=record).unchecked == ["w"]
+    with pytest.raises(FileExistsError):
+        sd.verify(file, record=record)
+    assert sd.verify(file, against=record).unchecked == []
+    sd.save(file, {"w": np.zeros(2)}, force=True)
+    assert [damage.name for damage in sd.verify(file, against=record).bad] == ["w"]

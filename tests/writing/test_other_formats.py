@@ -6,6 +6,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import orbax.checkpoint as ocp
+import splashdown as sd
 from flax import serialization
 from safetensors.numpy import save_file
 
@@ -58,10 +60,49 @@ def test_equinox_takes_a_model_back_with_its_hyperparameters(splashdown, tmp_pat
     assert_same(eqx.tree_deserialise_leaves(tmp_path / "back.eqx", make(0)), make(1))
 
 
-def test_equinox_takes_named_leaves_in_the_order_of_a_dict(splashdown, tmp_path):
-    tree = {f"layer_{n}": np.full(2, n, np.float32) for n in (2, 10, 1)}
+def attention(seed):
+    return eqx.nn.MultiheadAttention(2, 4, key=jax.random.key(seed))
+
+
+def test_equinox_takes_named_leaves_in_the_order_of_the_fields(splashdown, tmp_path):
+    weights = [eqx.filter(attention(seed), eqx.is_array) for seed in (0, 1)]
+    ocp.PyTreeCheckpointer().save(tmp_path / "saved", weights[1])
+    splashdown("convert", tmp_path / "saved", tmp_path / "out.eqx")
+    assert_same(eqx.tree_deserialise_leaves(tmp_path / "out.eqx", weights[0]), weights[1])
+
+    for copy in ("flat.safetensors", "ours"):
+        splashdown("convert", tmp_path / "saved", tmp_path / copy)
+        out = tmp_path / f"{copy}.eqx"
+        assert "comes first" in splashdown("convert", tmp_path / copy, out, status=2).stderr
+        splashdown("convert", tmp_path / copy, out, "--like", tmp_path / "saved")
+        assert_same(eqx.tree_deserialise_leaves(out, weights[0]), weights[1])
+
+
+def test_equinox_takes_a_tree_that_python_saves(tmp_path):
+    def make(seed):
+        return {"late": np.full(2, seed), "early": np.full(2, -seed), "net": attention(seed)}
+
+    trees = [eqx.filter(make(seed), eqx.is_array) for seed in (0, 1)]
+    sd.save(tmp_path / "out.eqx", trees[1])
+    assert_same(eqx.tree_deserialise_leaves(tmp_path / "out.eqx", trees[0]), trees[1])
+
+
+def test_equinox_takes_leaves_that_cannot_be_mixed_up_in_the_order_of_a_dict(splashdown, tmp_path):
+    tree = {f"layer_{n}": np.full(n, n, np.float32) for n in (2, 10, 1)}
     save_file(tree, tmp_path / "in.safetensors")
     done = splashdown("convert", tmp_path / "in.safetensors", tmp_path / "out.eqx")
     assert "no names" in done.stderr
     like = jax.tree.map(np.zeros_like, tree)
     assert_same(eqx.tree_deserialise_leaves(tmp_path / "out.eqx", like), tree)
+
+
+def test_a_cast_leaves_python_floats_alone(splashdown, tmp_path):
+    eqx.tree_serialise_leaves(tmp_path / "in.eqx", (jnp.ones(3), jnp.ones(()), 1e-8))
+    splashdown("convert", tmp_path / "in.eqx", tmp_path / "out.eqx", "--dtype", "float16")
+    like = jnp.zeros(3, jnp.float16), jnp.zeros((), jnp.float16), 0.0
+    assert eqx.tree_deserialise_leaves(tmp_path / "out.eqx", like)[2] == 1e-8
+
+    np.savez(tmp_path / "in.npz", weight=np.ones(3), epsilon=1e-8)
+    splashdown("convert", tmp_path / "in.npz", tmp_path / "out.npz", "--dtype", "float16")
+    cast = np.load(tmp_path / "out.npz")
+    assert cast["weight"].dtype == np.float16 and cast["epsilon"] == 1e-8

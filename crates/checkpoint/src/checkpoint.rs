@@ -69,6 +69,14 @@ impl Checkpoint {
         Ok(Checkpoint { tree: Tree::new(leaves)?, origin: Arc::default() })
     }
 
+    /// What stands for a checkpoint that `damage` keeps from opening.
+    pub(crate) fn unopened(damage: Error) -> Checkpoint {
+        let mut origin = Origin::default();
+        origin.info.problems.push(damage);
+        let tree = Tree::new(Vec::new()).expect("an empty tree breaks no rule");
+        Checkpoint { tree, origin: Arc::new(origin) }
+    }
+
     /// This checkpoint with other leaves, such as views of some of its own.
     pub fn with_leaves(&self, leaves: Vec<Leaf>) -> Result<Checkpoint> {
         Ok(Checkpoint { tree: Tree::new(leaves)?, origin: self.origin.clone() })
@@ -222,6 +230,10 @@ impl splashdown_mapping::Source for Checkpoint {
 
     fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.read_beside(name)
+    }
+
+    fn stores_floats_as_arrays(&self) -> bool {
+        self.info().format == crate::Format::Npz && !self.origin.has_notes
     }
 
     fn custom_metadata(&self) -> serde_json::Value {

@@ -121,19 +121,24 @@ impl Descr {
         let letter = |&code: &[u8; 4]| {
             let code =
                 if self.big_endian { u32::from_be_bytes(code) } else { u32::from_le_bytes(code) };
-            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+            char::from_u32(code)
         };
         if self.shape.contains(&0) {
             return tree.bare(Kind::Empty(Container::List));
         }
         (0..self.shape.iter().product()).try_for_each(|index: usize| {
             let bytes = &bytes[index * size..][..size];
-            let text: String = match self.element {
+            let text: Option<String> = match self.element {
                 Element::Text(_) => bytes.as_chunks().0.iter().map(letter).collect(),
-                _ => text_of(bytes),
+                _ => Some(text_of(bytes)),
             };
             let depth = tree.enter(keys_of(index, &self.shape))?;
-            tree.bare(Kind::String(text.trim_end_matches('\0').into()))?;
+            match text {
+                Some(text) => tree.bare(Kind::String(text.trim_end_matches('\0').into()))?,
+                None => {
+                    tree.stored(Kind::Array, Err(Error::damaged("its text is not valid UTF-32")))?
+                }
+            }
             tree.leave(depth);
             Ok(())
         })

@@ -21,7 +21,7 @@ pub(crate) const ROOT_METADATA: &str = "metadata/_ROOT_METADATA";
 /// The item that holds a step's metrics, and its one file.
 pub const METRICS_ITEM: &str = "metrics";
 /// Where renaming is not atomic, Orbax takes a folder without this file for unfinished.
-pub(crate) const COMMIT_MARK: &str = "commit_success.txt";
+pub const COMMIT_MARK: &str = "commit_success.txt";
 /// Follows the final name of a folder whose save has not finished.
 pub(crate) const UNFINISHED: &str = ".orbax-checkpoint-tmp";
 

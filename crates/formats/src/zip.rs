@@ -2,7 +2,10 @@
 
 use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+};
 
 use ::zip::{CompressionMethod, ZipArchive, result::ZipError};
 use splashdown_array::{Codec, DType, LazyArray, ZipMember, explain, limits};
@@ -35,21 +38,90 @@ pub(crate) struct Member {
     pub size: u64,
 }
 
+/// An entry of the zip file's directory. The library lists only the last one of each name.
+struct Entry {
+    name: Vec<u8>,
+    /// Whether the name is declared to be UTF-8.
+    is_utf8: bool,
+    /// Where the member's own header lies, unless the entry fails to say.
+    header_start: Option<u64>,
+}
+
+fn corrupt_directory() -> Error {
+    Error::damaged("the zip file's directory is corrupt")
+}
+
+/// The entries of the directory at `start`, by where each lies.
+fn directory(input: &mut Cursor, start: u64) -> Result<BTreeMap<u64, Entry>> {
+    const FIXED_BYTES: u64 = 46;
+    let mut entries = BTreeMap::new();
+    input.position = start;
+    while input.peek(4)? == b"PK\x01\x02" {
+        let position = input.position;
+        let fixed = input.bytes(FIXED_BYTES)?;
+        let field = |at: usize| u16::from_le_bytes([fixed[at], fixed[at + 1]]);
+        let long_field = |at: usize| u32::from(field(at)) | u32::from(field(at + 2)) << 16;
+        let name = input.bytes(field(28).into())?;
+        let extra = input.bytes(field(30).into())?;
+        // A comment ends the entry.
+        input.position += u64::from(field(32));
+        let header_start = match long_field(42) {
+            // The two sizes come first among the wide numbers, if they are wide too.
+            u32::MAX => zip64_number(
+                &extra,
+                [20, 24].iter().filter(|&&at| long_field(at) == u32::MAX).count(),
+            ),
+            start => Some(start.into()),
+        };
+        let entry = Entry { name, is_utf8: field(8) & 1 << 11 != 0, header_start };
+        entries.insert(position, entry);
+        limits::check_leaves(entries.len())?;
+    }
+    Ok(entries)
+}
+
+/// The number at `index` in the Zip64 record of an entry's `extra` field.
+fn zip64_number(mut extra: &[u8], index: usize) -> Option<u64> {
+    while let [a, b, c, d, rest @ ..] = extra {
+        let (record, after) = rest.split_at_checked(u16::from_le_bytes([*c, *d]).into())?;
+        if [*a, *b] == [1, 0] {
+            return record.as_chunks().0.get(index).copied().map(u64::from_le_bytes);
+        }
+        extra = after;
+    }
+    None
+}
+
+impl Entry {
+    /// Fails unless this entry was written again under its name, as appending to a zip file does.
+    /// Otherwise damage has hidden it, or has given it another's name.
+    fn check_superseded(&self, file: &Location, listed: &HashSet<u32>) -> Result<()> {
+        let name_crc = ZipMember::crc_of(&self.name);
+        let start = self
+            .header_start
+            .filter(|_| listed.contains(&name_crc))
+            .ok_or_else(corrupt_directory)?;
+        let member = ZipMember { deflated: false, stored_bytes: 0, crc: 0, name_crc };
+        let longest = ZipMember::HEADER_BYTES + 2 * u64::from(u16::MAX);
+        member.read_header(&mut file.open(start..start.saturating_add(longest))?).map(drop)
+    }
+}
+
 impl Archive {
     pub fn open(file: &Location) -> Result<Archive> {
         let damaged = |error| match error {
             ZipError::Io(error) if let Some(ours) = Error::inside(&error) => ours,
             other => Error::damaged(format!("the zip file is cut off or corrupt ({other})")),
         };
-        let cursor = Cursor::new(file)?;
+        let mut cursor = Cursor::new(file)?;
         let size = cursor.size;
-        let zip = ZipArchive::new(cursor).map_err(damaged)?;
+        let zip = ZipArchive::new(&mut cursor).map_err(damaged)?;
         limits::check_leaves(zip.len())?;
         let start = |index| Ok(zip.by_index_data(index).map_err(damaged)?.header_start());
         let mut starts = (0..zip.len()).map(start).collect::<Result<Vec<u64>>>()?;
         starts.extend([zip.central_directory_start(), size]);
         starts.sort_unstable();
-        let mut members = BTreeMap::new();
+        let mut found = Vec::new();
         for index in 0..zip.len() {
             let member = zip.by_index_data(index).map_err(damaged)?;
             let deflated = member.compression() == CompressionMethod::DEFLATE;
@@ -66,11 +138,34 @@ impl Archive {
             }
             let next = starts[starts.partition_point(|&other| other < least)];
             let place = start..next.min(least + 2 * u64::from(u16::MAX));
-            let listed = ZipMember { deflated, stored_bytes, crc: member.crc32() };
+            let listed = ZipMember { deflated, stored_bytes, crc: member.crc32(), name_crc: 0 };
             let (name, size) = (member.name().map_err(damaged)?.into_owned(), member.size());
-            members.insert(name.clone(), Member { name, file: file.clone(), place, listed, size });
+            let position = member.central_header_start();
+            found.push((position, Member { name, file: file.clone(), place, listed, size }));
         }
+        let start = zip.central_directory_start();
+        let mut unlisted = directory(&mut cursor, start)?;
+        let mut members = BTreeMap::new();
+        for (position, mut member) in found {
+            let entry = unlisted.remove(&position).ok_or_else(corrupt_directory)?;
+            if entry.is_utf8 && str::from_utf8(&entry.name).is_err() {
+                let name = entry.name.escape_ascii();
+                return Err(Error::damaged(format!("the name `{name}` is not valid UTF-8")));
+            }
+            member.listed.name_crc = ZipMember::crc_of(&entry.name);
+            members.insert(member.name.clone(), member);
+        }
+        let listed = members.values().map(|member| member.listed.name_crc).collect();
+        unlisted.values().try_for_each(|entry| entry.check_superseded(file, &listed))?;
         Ok(Archive { file: file.clone(), members })
+    }
+
+    /// Some of the members, as files for `verify` to [check](Location::check).
+    pub fn checkable(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Location> {
+        let wanted = || self.members.iter().filter(|(name, _)| is_wanted(name));
+        let content = |(name, member): (&String, &Member)| (name.clone(), member.packed());
+        let folder = self.file.archive(wanted().map(content));
+        wanted().map(|(name, _)| folder.join(name)).collect()
     }
 
     /// The members, with the header and the first bytes of each at hand.
@@ -134,25 +229,32 @@ impl Member {
 
     /// How a folder that stands for the archive gets at the member's bytes.
     pub fn content(&self, context: &mut OpenContext) -> Result<Content> {
-        if !self.listed.deflated {
-            let head = Blob::Part(self.file.clone(), self.head());
-            let rest = self.listed.rest_of_header(&mut head.open()?)?;
-            let start = self.place.start + ZipMember::HEADER_BYTES + rest;
-            return Ok(Content::Stored(start..start + self.listed.stored_bytes));
+        if self.listed.deflated {
+            return context.unpacking.spend(self.size).map(|()| self.packed());
         }
-        context.unpacking.spend(self.size)?;
+        let head = Blob::Part(self.file.clone(), self.head());
+        let start = self.place.start + self.listed.read_header(&mut head.open()?)?;
+        let range = start..start + self.listed.stored_bytes;
+        if self.listed.crc == 0 {
+            return Ok(Content::Stored(range));
+        }
         let member = self.clone();
-        let unpack = move |out: &mut dyn Write| {
-            member.with_bytes(|bytes| {
-                let copied = io::copy(&mut BufReader::with_capacity(1 << 16, bytes), out);
-                copied.map(drop).map_err(|error| explain(error, member.size))
-            })
-        };
-        Ok(Content::Packed(self.size, Box::new(unpack)))
+        Ok(Content::Checked(range, Box::new(move || member.copy_to(&mut io::sink()))))
     }
 
-    /// The member as a file that can be sought in. Reading a part of a large one that is not
-    /// compressed goes without its checksum.
+    fn packed(&self) -> Content {
+        let member = self.clone();
+        Content::Packed(self.size, Box::new(move |out| member.copy_to(out)))
+    }
+
+    fn copy_to(&self, out: &mut dyn Write) -> Result<()> {
+        self.with_bytes(|bytes| {
+            let copied = io::copy(&mut BufReader::with_capacity(1 << 16, bytes), out);
+            copied.map(drop).map_err(|error| explain(error, self.size))
+        })
+    }
+
+    /// The member as a file that can be sought in.
     pub fn file(&self, context: &mut OpenContext) -> Result<Location> {
         let content = if self.size <= SMALL_BYTES {
             context.unpacking.spend(self.size)?;

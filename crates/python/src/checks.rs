@@ -1,13 +1,18 @@
-//! `verify` and `diff`. Their results reach Python as dicts.
+//! `verify` and `diff`. Findings reach Python as JSON, which a Ray task can also send back.
+
+use std::path::PathBuf;
 
 use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_checkpoint::{
-    self as checkpoint, Depth, Error, ErrorKind, Leaf, SortBy, Tolerance, Verdict,
+    self as checkpoint, Depth, Error, Findings, Leaf, SortBy, Tolerance, Verification,
+    VerifyOptions,
 };
 
-use crate::calls::blocking;
+use crate::calls::{blocking, exception};
+use crate::options::Selection;
 use crate::tree::PyCheckpoint;
 
+/// An error as the fields of Python's `Damage`.
 #[derive(IntoPyObject)]
 pub struct Damage {
     name: Option<String>,
@@ -17,65 +22,61 @@ pub struct Damage {
 
 impl From<&Error> for Damage {
     fn from(error: &Error) -> Damage {
-        Damage {
-            name: error.leaf().map(Into::into),
-            file: error.file().map(Into::into),
-            cause: error.cause().into(),
-        }
+        let checkpoint::Damage { name, file, cause, .. } = error.into();
+        Damage { name, file, cause }
     }
 }
 
-/// Apart from `damage` and `unsupported`, each list is of sound leaves.
-#[derive(Default, IntoPyObject)]
-pub struct Findings {
-    damage: Vec<Damage>,
-    unsupported: Vec<Damage>,
-    /// A leaf's name, its NaN and its Inf.
-    not_finite: Vec<(String, u64, u64)>,
-    unchecked: Vec<String>,
-    omitted_chunks: Vec<String>,
-    digests: Vec<(String, String)>,
+fn to_json(findings: &Findings) -> Result<String, Error> {
+    serde_json::to_string(findings).map_err(Error::invalid)
 }
 
-impl Findings {
-    fn add_fault(&mut self, fault: &Error) {
-        match fault.kind() {
-            ErrorKind::Unsupported => self.unsupported.push(fault.into()),
-            _ => self.damage.push(fault.into()),
-        }
-    }
-
-    fn add(&mut self, leaf: &Leaf, verdict: Verdict) {
-        if !verdict.faults.is_empty() {
-            return verdict.faults.iter().for_each(|fault| self.add_fault(fault));
-        }
-        let name = || leaf.name().to_owned();
-        let (nan, inf) = (verdict.nan, verdict.infinite);
-        self.not_finite.extend((nan + inf > 0).then(|| (name(), nan, inf)));
-        self.unchecked.extend(verdict.unchecked.then(name));
-        self.omitted_chunks.extend((verdict.omitted_chunks > 0).then(name));
-        self.digests.extend(verdict.sha256.map(|digest| (name(), digest)));
-    }
+/// The fields of Python's `Verifying`.
+#[derive(FromPyObject)]
+pub struct Verifying {
+    quick: bool,
+    digests: bool,
+    record: Option<PathBuf>,
+    force: bool,
+    against: Option<PathBuf>,
 }
 
-#[pyfunction]
-#[pyo3(signature = (tree, *, quick = false, digests = false))]
-pub fn verify(py: Python, tree: &PyCheckpoint, quick: bool, digests: bool) -> PyResult<Findings> {
-    let depth = match (digests, quick) {
-        (true, _) => Depth::Digests,
-        (_, true) => Depth::Quick,
-        _ => Depth::Full,
-    };
-    let tree = tree.0.clone();
-    blocking(py, move |reader| {
-        let report = checkpoint::verify(&tree, depth, reader)?;
-        let mut findings = Findings::default();
-        report.problems.iter().for_each(|problem| findings.add_fault(problem));
-        for (leaf, verdict) in tree.leaves().iter().zip(report.verdicts) {
-            findings.add(leaf, verdict);
-        }
-        Ok(findings)
-    })
+#[pyclass(frozen, name = "Verification")]
+pub struct PyVerification(Verification);
+
+#[pymethods]
+impl PyVerification {
+    #[new]
+    fn new(py: Python, location: String, selection: Selection, how: Verifying) -> PyResult<Self> {
+        let options = VerifyOptions::new().open(selection.options());
+        let options = options.quick(how.quick).digests(how.digests).against(how.against);
+        let options = options.record(how.record).replace(how.force);
+        blocking(py, move |_| Verification::plan(&location, &options)).map(PyVerification)
+    }
+
+    fn checkpoint(&self) -> PyCheckpoint {
+        PyCheckpoint(self.0.checkpoint().clone())
+    }
+
+    fn run(&self, py: Python) -> PyResult<String> {
+        let verification = self.0.clone();
+        blocking(py, move |reader| to_json(&verification.run(reader)?))
+    }
+
+    /// The findings of one part of a checkpoint.
+    #[staticmethod]
+    fn of_part(py: Python, part: &PyCheckpoint, digests: bool) -> PyResult<String> {
+        let part = part.0.clone();
+        let depth = if digests { Depth::Digests } else { Depth::Full };
+        blocking(py, move |reader| to_json(&checkpoint::verify(&part, depth, reader)?.findings()))
+    }
+
+    #[staticmethod]
+    fn merge(parts: Vec<String>) -> PyResult<String> {
+        let parse = |json: &String| serde_json::from_str(json).map_err(Error::invalid);
+        let parts: Result<Vec<Findings>, Error> = parts.iter().map(parse).collect();
+        parts.and_then(|parts| to_json(&Findings::merge(parts))).map_err(exception)
+    }
 }
 
 #[derive(IntoPyObject)]

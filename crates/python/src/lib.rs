@@ -24,7 +24,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::checks::{diff, verify};
+    use crate::checks::{PyVerification, diff};
     #[pymodule_export]
     use crate::convert::{Conversion, convert_part};
     #[pymodule_export]

@@ -13,9 +13,12 @@ pub fn save(
     leaves: Vec<PyLeaf>,
     destination: String,
     writing: Writing,
+    leaf_order: Vec<String>,
 ) -> PyResult<()> {
     blocking(py, move |reader| {
         let tree = Checkpoint::from_leaves(inner(leaves))?;
-        write::save(&tree, &destination, &writing.options()?, reader)
+        let mut options = writing.options()?;
+        options.leaf_order = leaf_order;
+        write::save(&tree, &destination, &options, reader)
     })
 }

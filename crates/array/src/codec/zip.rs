@@ -5,7 +5,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use flate2::{CrcReader, bufread::DeflateDecoder};
+use flate2::{Crc, CrcReader, bufread::DeflateDecoder};
 use splashdown_storage::{Blob, Error, Result};
 
 use super::explain;
@@ -19,27 +19,44 @@ pub struct ZipMember {
     pub stored_bytes: u64,
     /// The CRC-32 of all its decoded bytes, or zero for none.
     pub crc: u32,
+    /// The CRC-32 of its name's bytes, which its own header must repeat.
+    pub name_crc: u32,
 }
 
 impl ZipMember {
     /// The length of a header, without the name and the extra field that end it.
     pub const HEADER_BYTES: u64 = 30;
 
-    /// Reads the fixed part of a header, and returns the length of its rest.
-    pub fn rest_of_header(&self, input: &mut dyn BufRead) -> Result<u64> {
+    /// Reads a header, and returns its length.
+    pub fn read_header(&self, input: &mut dyn BufRead) -> Result<u64> {
         let mut header = [0; Self::HEADER_BYTES as usize];
         input.read_exact(&mut header).map_err(|error| explain(error, self.stored_bytes))?;
         let [b'P', b'K', 3, 4, .., a, b, c, d] = header else {
             return Err(Error::damaged("a member of the zip file has a corrupt header"));
         };
-        Ok(u64::from(u16::from_le_bytes([a, b])) + u64::from(u16::from_le_bytes([c, d])))
+        let name_bytes = usize::from(u16::from_le_bytes([a, b]));
+        let mut rest = vec![0; name_bytes + usize::from(u16::from_le_bytes([c, d]))];
+        input.read_exact(&mut rest).map_err(|error| explain(error, self.stored_bytes))?;
+        if Self::crc_of(&rest[..name_bytes]) != self.name_crc {
+            let name = rest[..name_bytes].escape_ascii();
+            return Err(Error::damaged(format!(
+                "the zip file's directory has another name for the member `{name}`"
+            )));
+        }
+        Ok(Self::HEADER_BYTES + rest.len() as u64)
+    }
+
+    /// The CRC-32 of `bytes`.
+    pub fn crc_of(bytes: &[u8]) -> u32 {
+        let mut crc = Crc::new();
+        crc.update(bytes);
+        crc.sum()
     }
 
     /// The decoded bytes of the member whose header starts `blob`. They are checked at their end.
     pub fn open(self, blob: &Blob) -> Result<impl Read + '_> {
         let mut input = blob.open()?;
-        let rest = self.rest_of_header(&mut input)?;
-        io::copy(&mut (&mut input).take(rest), &mut io::sink())?;
+        self.read_header(&mut input)?;
         let stored = input.take(self.stored_bytes);
         let bytes: Box<dyn Read> =
             if self.deflated { Box::new(DeflateDecoder::new(stored)) } else { Box::new(stored) };

@@ -77,7 +77,10 @@ impl<'o> BlockEmitter<'o> {
 
         let Scratch { block: buffer, context } = &mut *self.scratch;
         let (mut stream, has_checksum) = codec.open(&blob, bytes, context)?;
-        if !has_checksum && !route.is_inline() {
+        if !has_checksum
+            && !route.is_inline()
+            && !route.check_file(&blob, wanted.len() * item_size)?
+        {
             route.report(&Event::Unchecked);
         }
         let last = needed.end - 1;
@@ -149,6 +152,15 @@ impl Route<'_> {
     /// Whether the chunk came out of an index, whose checksum covers it.
     fn is_inline(&self) -> bool {
         matches!(self.task.chunk.blob, Some(Blob::Memory(..)))
+    }
+
+    /// Whether an archive's checksum shows that the file of `blob` is sound, of which `wanted` bytes
+    /// will be used. Whoever observes the events wants to know, whatever that costs.
+    fn check_file(&self, blob: &Blob, wanted: usize) -> Result<bool> {
+        let wanted = if self.observer.is_some() { u64::MAX } else { wanted as u64 };
+        blob.file()
+            .or(self.task.chunk.blob.as_ref().and_then(Blob::file))
+            .map_or(Ok(false), |file| file.check(wanted))
     }
 
     fn report(&self, event: &Event) {

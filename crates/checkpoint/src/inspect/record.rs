@@ -3,17 +3,25 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use serde::{Deserialize, Serialize};
-use splashdown_storage::{staging::StagedFile, versioned};
+use splashdown_storage::{Folder, staging::StagedFile, versioned};
 
+use super::verify::Compared;
 use crate::{Checkpoint, Error, Kind, Leaf, Report, Result, Verdict};
 
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
 
-/// The name, type, shape and SHA-256 of each leaf of a checkpoint, whatever its format.
+/// The name, type, shape and SHA-256 of each leaf of a checkpoint, whatever its format, and the
+/// SHA-256 of each item and file beside them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DigestRecord {
     leaves: Vec<Entry>,
+    /// The first releases recorded only the leaves.
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+    /// What [`layout`] gave. A copy in the same layout has a place for every one of the `files`.
+    #[serde(default)]
+    layout: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, PartialEq)]
@@ -42,11 +50,27 @@ impl Entry {
     }
 }
 
+/// The format, and whether it is a step, a folder or a single file.
+fn layout(checkpoint: &Checkpoint) -> String {
+    let (format, extras) = (checkpoint.info().format, &checkpoint.origin().extras);
+    match (&extras.step, checkpoint.origin().item_was_chosen) {
+        (Some(_), _) => format!("{format} step"),
+        (_, true) => format!("{format} item"),
+        _ if extras.trees.is_empty() => format!("{format} file"),
+        _ => format!("{format} folder"),
+    }
+}
+
 impl DigestRecord {
-    /// The record of `checkpoint`, whose `report` is from [`Depth::Digests`](crate::Depth::Digests).
-    pub fn new(checkpoint: &Checkpoint, report: &Report) -> DigestRecord {
-        let leaves = checkpoint.leaves().iter().zip(&report.verdicts);
-        DigestRecord { leaves: leaves.map(Entry::of).collect() }
+    /// The record of a `report` from [`Depth::Digests`](crate::Depth::Digests).
+    pub fn new(report: &Report) -> DigestRecord {
+        let digested =
+            |(name, digest): (&String, &Option<String>)| Some((name.clone(), digest.clone()?));
+        DigestRecord {
+            leaves: report.leaves().map(Entry::of).collect(),
+            files: report.files.iter().filter_map(digested).collect(),
+            layout: layout(&report.checkpoint),
+        }
     }
 
     /// Reads a record that any release wrote.
@@ -58,23 +82,55 @@ impl DigestRecord {
         })
     }
 
-    /// Writes the record, whole or not at all. It replaces any file that is there.
-    pub fn write(&self, file: &Path) -> Result<()> {
-        let staged = StagedFile::create(file, true)?;
+    /// Writes the record, whole or not at all. It fails if a file is there, unless told to `replace` it.
+    pub fn write(&self, file: &Path, replace: bool) -> Result<()> {
+        let staged = StagedFile::create(file, replace)?;
         staged.write_at(0, format!("{}\n", versioned::to_json(self, FORMAT_VERSION)).as_bytes())?;
         staged.commit()
     }
 
-    /// An error for each leaf in which `checkpoint` differs from the record. Unless it is the
-    /// `whole` checkpoint, the record may hold more leaves.
-    pub fn mismatches(&self, checkpoint: &Checkpoint, report: &Report, whole: bool) -> Vec<Error> {
+    /// Adds a problem to `report` for each leaf and file in which it differs from the record. Unless
+    /// it is of the `whole` checkpoint, the record may hold more leaves.
+    pub fn compare(&self, report: &mut Report, whole: bool) {
+        let mut mismatches = self.changed_leaves(report, whole);
+        let mut compared = Compared { is_whole: whole, ..Compared::default() };
+        for (name, digest) in &report.files {
+            match self.files.get(name).zip(digest.as_ref()) {
+                Some((then, now)) if then == now => {}
+                Some(_) => mismatches
+                    .push(Error::damaged("it differs from the recorded digest").in_file(name)),
+                None => compared.unrecorded_files.push(name.clone()),
+            }
+        }
+        // A whole item stands for its files where it is lost, or cannot be listed.
+        let is_accounted_for = |name: &str| {
+            let item = name.split('/').next().unwrap_or_default();
+            [name, item].iter().any(|name| {
+                report.files.contains_key(*name) || report.damaged_files.iter().any(|it| it == name)
+            })
+        };
+        // On a server that lists no folders, a file may be there and not be found.
+        let is_listed = report.checkpoint.origin().extras.trees.values().all(Folder::is_listed);
+        let has_place = is_listed && self.layout == layout(&report.checkpoint);
+        for name in self.files.keys().filter(|name| !is_accounted_for(name)) {
+            if has_place {
+                mismatches.push(Error::damaged("it is in the record, and not here").in_file(name));
+            } else {
+                compared.absent_files.push(name.clone());
+            }
+        }
+        report.problems.extend(mismatches);
+        report.compared = Some(compared);
+    }
+
+    fn changed_leaves(&self, report: &Report, whole: bool) -> Vec<Error> {
         // Several paths may share a name, and those are paired in their order.
         let mut by_name: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
         for entry in self.leaves.iter().rev() {
             by_name.entry(&entry.name).or_default().push(entry);
         }
         let mut found = Vec::new();
-        for (leaf, verdict) in checkpoint.leaves().iter().zip(&report.verdicts) {
+        for (leaf, verdict) in report.leaves() {
             let now = Entry::of((leaf, verdict));
             let cause = match by_name.get_mut(leaf.name()).and_then(Vec::pop) {
                 None => "the leaf is not in the record",

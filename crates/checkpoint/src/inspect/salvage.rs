@@ -1,6 +1,7 @@
 //! Keeping what is sound of a damaged checkpoint.
 
-use crate::{Checkpoint, Depth, Error, Reader, Result, verify};
+use super::verify::verify_leaves;
+use crate::{Checkpoint, Depth, Error, Reader, Result};
 
 /// The sound leaves of a damaged checkpoint, and why the others are not.
 #[derive(Clone, Debug)]
@@ -22,7 +23,7 @@ pub fn salvage(checkpoint: &Checkpoint, reader: &Reader) -> Result<Salvaged> {
     let (mut sound, mut left) = (Vec::new(), Vec::from_iter(lost_items));
     let beside = checkpoint.origin().damage_beside.iter();
     left.extend(beside.filter_map(|(item, error)| Some(error.for_leaf(item.as_ref()?))));
-    let verdicts = verify(checkpoint, Depth::Full, reader)?.verdicts;
+    let verdicts = verify_leaves(checkpoint.leaves(), Depth::Full, reader)?;
     for (leaf, verdict) in checkpoint.leaves().iter().zip(verdicts) {
         match verdict.faults.into_iter().next() {
             Some(fault) => left.push(fault),

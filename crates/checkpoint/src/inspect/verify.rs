@@ -1,13 +1,17 @@
 //! Reading everything, to say what is wrong and what cannot be known.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Mutex,
+};
 
 use splashdown_array::{Event, nonfinite};
 use splashdown_formats::check_side_files;
 use splashdown_storage::parallel::lock;
 
+use super::beside::verify_beside;
 use super::digest::Digests;
-use crate::{Checkpoint, Error, Leaf, Reader, Result};
+use crate::{Checkpoint, Error, Findings, Leaf, NotFinite, Reader, Result};
 
 /// How far [`verify`] goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,14 +44,32 @@ pub struct Verdict {
     pub sha256: Option<String>,
 }
 
-/// What [`verify`] found.
-#[derive(Clone, Debug, Default)]
+/// What [`verify`] found. [`Report::findings`] sorts it by what it means.
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
     /// The damage to the checkpoint as a whole.
     pub problems: Vec<Error>,
     /// The verdict on each leaf, in the checkpoint's order.
     pub verdicts: Vec<Verdict>,
+    pub(super) checkpoint: Checkpoint,
+    /// The sound items and files beside the leaves, with their SHA-256 if that was worked out.
+    pub(super) files: BTreeMap<String, Option<String>>,
+    /// The names of those that are damaged.
+    pub(super) damaged_files: Vec<String>,
+    /// What a record of digests has shown, if the checkpoint was compared with one.
+    pub(super) compared: Option<Compared>,
+}
+
+/// What a record of digests settles, besides the mismatches.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Compared {
+    /// Whether a lost leaf would have shown.
+    pub is_whole: bool,
+    /// The files beside the leaves that it does not cover.
+    pub unrecorded_files: Vec<String>,
+    /// The files in it for which the checkpoint's format has no place.
+    pub absent_files: Vec<String>,
 }
 
 impl Report {
@@ -56,23 +78,81 @@ impl Report {
     pub fn is_ok(&self) -> bool {
         self.problems.is_empty() && self.verdicts.iter().all(|verdict| verdict.faults.is_empty())
     }
+
+    /// The damage, and what could not be checked, by the leaves' names.
+    pub fn findings(&self) -> Findings {
+        let mut findings = Findings::default();
+        self.problems.iter().for_each(|problem| findings.add_fault(problem));
+        let is_in_doubt = self.compared.is_none();
+        for (leaf, verdict) in self.leaves() {
+            if !verdict.faults.is_empty() {
+                verdict.faults.iter().for_each(|fault| findings.add_fault(fault));
+                continue;
+            }
+            let name = || leaf.name().to_owned();
+            let &Verdict { nan, infinite: inf, unchecked, omitted_chunks, .. } = verdict;
+            findings.not_finite.extend((nan + inf > 0).then(|| NotFinite {
+                name: name(),
+                nan,
+                inf,
+            }));
+            findings.unchecked.extend((unchecked && is_in_doubt).then(name));
+            findings.omitted_chunks.extend((omitted_chunks > 0 && is_in_doubt).then(name));
+            findings.digests.extend(verdict.sha256.clone().map(|digest| (name(), digest)));
+        }
+        findings.may_lack_leaves = self.checkpoint.origin().may_lack_leaves;
+        match &self.compared {
+            Some(compared) => {
+                findings.may_lack_leaves &= !compared.is_whole;
+                findings.unchecked_files.clone_from(&compared.unrecorded_files);
+                findings.absent_files.clone_from(&compared.absent_files);
+            }
+            None => findings.unchecked_files.extend(self.files.keys().cloned()),
+        }
+        findings
+    }
+
+    pub(super) fn leaves(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
+        self.checkpoint.leaves().iter().zip(&self.verdicts)
+    }
 }
 
 /// Checks all of `checkpoint`. Damage goes in the report; only a failure to look is an error.
 pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<Report> {
-    let mut problems = checkpoint.info().problems.clone();
-    problems.extend(checkpoint.origin().lost_items.iter().map(|(_, lost)| lost.clone()));
-    problems.extend(checkpoint.origin().damage_beside.iter().map(|(_, error)| error.clone()));
-    for tree in &checkpoint.origin().orbax_trees {
-        for fault in check_side_files(tree)? {
-            if !problems.contains(&fault) {
-                problems.push(fault);
-            }
+    let origin = checkpoint.origin();
+    let verdicts = verify_leaves(checkpoint.leaves(), depth, reader)?;
+    let beside = verify_beside(origin, depth)?;
+    let (mut damaged_files, mut faults): (Vec<_>, Vec<_>) = beside.faults.into_iter().unzip();
+    damaged_files.extend(origin.damage_beside.iter().filter_map(|(item, _)| item.clone()));
+    for tree in &origin.orbax_trees {
+        faults.extend(check_side_files(tree)?);
+    }
+    for member in origin.zip_members.iter().filter(|_| depth != Depth::Quick) {
+        let hits_leaf = |fault: &Error| {
+            let mut of_leaves = verdicts.iter().flat_map(|verdict| &verdict.faults);
+            of_leaves.any(|other| other.file() == fault.file())
+        };
+        match member.check(u64::MAX) {
+            Err(failure) if !failure.is_in_data() => return Err(failure),
+            checked => faults.extend(checked.err().filter(|fault| !hits_leaf(fault))),
         }
     }
-    let mut verdicts = verify_leaves(checkpoint.leaves(), depth, reader)?;
-    unify_cut_offs(checkpoint.leaves(), &mut verdicts);
-    Ok(Report { problems, verdicts })
+    let mut problems = origin.info.problems.clone();
+    problems.extend(origin.lost_items.iter().map(|(_, lost)| lost.clone()));
+    problems.extend(origin.damage_beside.iter().map(|(_, error)| error.clone()));
+    for fault in faults {
+        if !problems.contains(&fault) {
+            problems.push(fault);
+        }
+    }
+    Ok(Report {
+        problems,
+        verdicts,
+        checkpoint: checkpoint.clone(),
+        files: beside.digests,
+        damaged_files,
+        compared: None,
+    })
 }
 
 /// Gives all leaves in one cut-off file the same error. Each chunk knows only where it ends itself,
@@ -93,7 +173,11 @@ fn unify_cut_offs(leaves: &[Leaf], verdicts: &mut [Verdict]) {
     }
 }
 
-fn verify_leaves(leaves: &[Leaf], depth: Depth, reader: &Reader) -> Result<Vec<Verdict>> {
+pub(super) fn verify_leaves(
+    leaves: &[Leaf],
+    depth: Depth,
+    reader: &Reader,
+) -> Result<Vec<Verdict>> {
     // Neighbours share a lock, so that the list that is filled is the one that is returned.
     const GROUP: usize = 16;
     let mut verdicts = vec![Verdict::default(); leaves.len()];
@@ -123,6 +207,7 @@ fn verify_leaves(leaves: &[Leaf], depth: Depth, reader: &Reader) -> Result<Vec<V
             }
         }
     }
+    unify_cut_offs(leaves, &mut verdicts);
     Ok(verdicts)
 }
 

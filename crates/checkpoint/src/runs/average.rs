@@ -1,7 +1,7 @@
 //! The weighted mean of several checkpoints, as a lazy checkpoint.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,8 +11,9 @@ use std::{
 use splashdown_array::LazyArray;
 use splashdown_storage::Location;
 
+use super::quantized::{self, Scales};
 use super::{Steps, identified, is_fractional};
-use crate::{Checkpoint, DType, Error, Leaf, OpenOptions, Result};
+use crate::{Checkpoint, DType, Error, Leaf, OpenOptions, Reader, Result, sha256};
 
 /// How many differences between the sources an error lists.
 const LISTED: usize = 20;
@@ -86,14 +87,9 @@ impl Average {
                 warnings.push(warning.clone());
             }
         }
-        let is_narrow =
-            |leaf: &&Leaf| leaf.dtype().is_some_and(|it| it.is_float() && it.size() == 1);
-        warnings.extend(last.leaves().iter().find(is_narrow).map(|leaf| {
-            let name = leaf.name();
-            format!("leaves such as `{name}` are quantized, and are averaged apart from any scales")
-        }));
+        let quantized = quantized_names(&checkpoints)?;
         let not_finite = last.leaves().iter().map(|_| Arc::default()).collect();
-        Ok(Sources { checkpoints, weights, warnings, not_finite })
+        Ok(Sources { checkpoints, weights, warnings, quantized, not_finite })
     }
 }
 
@@ -207,6 +203,32 @@ fn check_alike(checkpoints: &[Checkpoint]) -> Result<()> {
     Err(Error::invalid(cause).listing(differences))
 }
 
+/// The names of the quantized leaves whose values the sources must share.
+fn quantized_names(checkpoints: &[Checkpoint]) -> Result<HashSet<String>> {
+    let mut names = HashSet::new();
+    let mut has_same_scales = HashMap::new();
+    for checkpoint in checkpoints {
+        let scales = Scales::new(checkpoint.leaves());
+        for leaf in checkpoint.leaves().iter().filter(|leaf| scales.is_quantized(leaf)) {
+            // Floats that have the same scales in all sources are averaged as any others are.
+            let mut can_be_averaged = is_fractional(leaf);
+            for scale in scales.of(leaf) {
+                if can_be_averaged && !has_same_scales.contains_key(scale.name()) {
+                    has_same_scales.insert(scale.name(), is_same_in_all(scale, checkpoints)?);
+                }
+                can_be_averaged = can_be_averaged && has_same_scales[scale.name()];
+            }
+            names.extend((!can_be_averaged).then(|| leaf.name().to_owned()));
+        }
+    }
+    Ok(names)
+}
+
+fn is_same_in_all(leaf: &Leaf, checkpoints: &[Checkpoint]) -> Result<bool> {
+    let copies: Vec<_> = checkpoints.iter().filter_map(|it| it.get(leaf.name()).cloned()).collect();
+    Ok(sha256(&copies, &Reader::new())?.windows(2).all(|pair| pair[0] == pair[1]))
+}
+
 /// A source's location, with the step if that is a run.
 fn label(checkpoint: &Checkpoint) -> String {
     let info = checkpoint.info();
@@ -221,6 +243,8 @@ pub(crate) struct Sources {
     pub checkpoints: Vec<Checkpoint>,
     weights: Vec<f64>,
     pub warnings: Vec<String>,
+    /// The leaves that have a mean only where the sources agree.
+    quantized: HashSet<String>,
     /// For each leaf of the last source, the NaN and Inf that have been read from its mean.
     pub not_finite: Vec<Arc<AtomicU64>>,
 }
@@ -240,14 +264,20 @@ impl Sources {
         let mut leaves = Vec::new();
         for ((identity, leaf), not_finite) in identified(self.last().leaves()).zip(&self.not_finite)
         {
+            let inputs = || -> Result<Vec<_>> {
+                let input = |(leaves, weight): &(HashMap<_, &Leaf>, f64)| {
+                    Ok((leaves[&identity].array()?.clone(), *weight))
+                };
+                sources.iter().map(input).collect()
+            };
             leaves.push(match dtype(leaf).filter(|_| is_fractional(leaf)) {
+                _ if self.quantized.contains(leaf.name()) => {
+                    let copies = inputs()?.into_iter().map(|(array, _)| array).collect();
+                    leaf.clone().with_array(quantized::shared(leaf.name(), copies)?)
+                }
                 None => leaf.clone(),
                 Some(dtype) => {
-                    let inputs = sources
-                        .iter()
-                        .map(|(leaves, weight)| Ok((leaves[&identity].array()?.clone(), *weight)));
-                    let mean =
-                        LazyArray::mean(inputs.collect::<Result<_>>()?, dtype, not_finite.clone());
+                    let mean = LazyArray::mean(inputs()?, dtype, not_finite.clone());
                     leaf.clone().with_array(mean.map_err(|error| error.in_leaf(leaf.name()))?)
                 }
             });

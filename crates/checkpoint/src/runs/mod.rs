@@ -30,6 +30,7 @@
 
 mod average;
 mod history;
+mod quantized;
 mod steps;
 
 use std::collections::HashMap;

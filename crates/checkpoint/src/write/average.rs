@@ -11,8 +11,8 @@ impl Conversion {
     /// As [`Conversion::plan`], for the mean of several checkpoints.
     ///
     /// Floating-point leaves are summed in `float64` and rounded once: to the last source's type, or
-    /// to that of a rule which casts them. All else comes from the last source. No source can be
-    /// overwritten.
+    /// to that of a rule which casts them. All else comes from the last source. Quantized weights
+    /// that differ between the sources fail as they are read. No source can be overwritten.
     pub fn plan_average(
         average: &Average,
         destination: &str,

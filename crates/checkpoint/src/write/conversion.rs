@@ -10,6 +10,7 @@ use splashdown_storage::model_files::DIFFUSERS_STEM;
 use super::carry;
 use super::carry::Target;
 use super::like::check_like;
+use super::order::leaf_order;
 use crate::rules::{LeftOut, Reshaped, Rules};
 use crate::runs::Sources;
 use crate::{Checkpoint, Error, Format, Key, Leaf, OpenOptions, Reader, Result, salvage};
@@ -151,7 +152,11 @@ impl Conversion {
         }
 
         let mut write = write_options(&result, destination, options);
-        let is_orbax = choose_format(destination, &write)?.0 == Format::Orbax;
+        let (format, _) = choose_format(destination, &write)?;
+        if format == Format::Equinox {
+            write.leaf_order = leaf_order(source, &result, options.like.as_deref())?;
+        }
+        let is_orbax = format == Format::Orbax;
         let layout = result.account.step.as_ref().filter(|_| is_orbax);
         let step = options.into_step.or(layout.map(|_| 0));
         let items = match layout {

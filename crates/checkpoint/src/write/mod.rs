@@ -23,6 +23,7 @@ mod carry;
 mod conversion;
 mod job;
 mod like;
+mod order;
 mod resume;
 
 use splashdown_formats::Writer;

@@ -1,5 +1,6 @@
 //! The library as its users see it, on checkpoints that real Orbax and Flax wrote.
 
+mod averaging;
 mod changing;
 mod damage;
 mod equations;
@@ -14,4 +15,5 @@ mod rules;
 mod sharded;
 mod sharing;
 mod support;
+mod verifying;
 mod writing;

@@ -1,22 +1,21 @@
 //! `verify`: read everything, and say what is wrong and what cannot be known.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     io::{self, Write},
     path::PathBuf,
 };
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use splashdown_checkpoint::{
-    Checkpoint, Depth, DigestRecord, Error, ErrorKind, Leaf, Report, Verdict, verify,
-};
+use splashdown_checkpoint::{Checkpoint, Damage, Findings, NotFinite, Verification, VerifyOptions};
+use splashdown_storage::some_of;
 
 use super::Outcome;
-use super::flags::selection::{self, Selection};
+use super::flags::selection::Selection;
 use crate::ui::terminal::{self, BAD, CAUTION, GOOD, Safe, Styled};
 use crate::ui::units::{self, Totals};
-use crate::ui::{json, output, progress};
+use crate::ui::{json, progress};
 
 /// Read everything, and say what is damaged and why
 #[derive(clap::Args)]
@@ -31,238 +30,140 @@ pub struct Args {
     /// Check only the structure and the files' sizes; decode nothing
     #[arg(long, conflicts_with_all = ["record", "against"])]
     quick: bool,
-    /// If all is sound, write each leaf's SHA-256 to this file
+    /// If all is sound, write the SHA-256 of each leaf, item and file to this file
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Replace that file if it exists
     #[arg(long, requires = "record")]
     force: bool,
-    /// Also check each leaf against the digests recorded in this file
+    /// Also check against the digests recorded in this file
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
     #[command(flatten)]
     selection: Selection,
 }
 
-/// Something that is wrong, and the leaf that it hits, if it is one.
-struct Damage {
-    leaf: Option<String>,
-    file: Option<String>,
-    cause: String,
-}
-
-impl From<&Error> for Damage {
-    fn from(error: &Error) -> Damage {
-        let (leaf, file) = (error.leaf().map(str::to_owned), error.file().map(str::to_owned));
-        Damage { leaf, file, cause: error.cause().to_owned() }
-    }
-}
-
-struct Findings<'a> {
-    args: &'a Args,
-    checkpoint: Checkpoint,
-    report: Report,
-    damage: Vec<Damage>,
-    /// What may be sound, and could not be read.
-    unsupported: Vec<Error>,
-}
-
 pub fn run(args: &Args) -> Result<Outcome> {
-    let recorded = args.against.as_deref().map(DigestRecord::read).transpose()?;
-    let mut findings = look(args)?;
-    if let Some(recorded) = recorded {
-        let whole = args.selection.include.is_empty() && args.selection.exclude.is_empty();
-        let mismatches = recorded.mismatches(&findings.checkpoint, &findings.report, whole);
-        findings.damage.extend(mismatches.iter().map(Damage::from));
-    }
-    if let Some(file) = args.record.as_ref().filter(|_| findings.is_ok()) {
-        DigestRecord::new(&findings.checkpoint, &findings.report).write(file)?;
-    }
+    let options = VerifyOptions::new().open(args.selection.options()).quick(args.quick);
+    let options = options.against(args.against.clone()).record(args.record.clone());
+    let verification = Verification::plan(&args.path, &options.replace(args.force))?;
+    let checkpoint = verification.checkpoint();
+    checkpoint.info().warnings.iter().for_each(terminal::warn);
+    let findings =
+        progress::reading("verifying", checkpoint.leaves(), |reader| verification.run(reader))?;
     if args.json {
-        json::print(&findings.as_json())?;
+        let mut fields = json!(findings);
+        fields["ok"] = findings.is_ok().into();
+        fields["decoded"] = (!args.quick).into();
+        fields["leaves"] = checkpoint.leaves().len().into();
+        fields["step"] = checkpoint.info().step.into();
+        json::print(&fields)?;
     } else {
-        terminal::print(|out| findings.print(out))?;
+        terminal::print(|out| {
+            print_faults(out, &findings)?;
+            print_verdict(out, &findings, checkpoint, args)?;
+            print_doubts(out, &findings, args)
+        })?;
     }
-    if !findings.damage.is_empty() {
+    if findings.damage().next().is_some() {
         return Ok(Outcome::Findings);
     }
-    match findings.unsupported.into_iter().next() {
+    match findings.unsupported.first() {
         Some(first) => {
-            Err(anyhow!(first).context("no damage was found, but not all could be read"))
+            Err(anyhow!("{first}").context("no damage was found, but not all could be read"))
         }
         None => Ok(Outcome::Done),
     }
 }
 
-fn look(args: &Args) -> Result<Findings<'_>> {
-    // The checkpoint is opened as `--salvage` would open it, so that even a badly damaged one opens
-    // and the report shows which leaves could be saved.
-    let checkpoint = match selection::open(&args.path, &args.selection.options().salvage(true)) {
-        Err(error) if error.kind() == ErrorKind::Damaged => {
-            let (checkpoint, damage) = (Checkpoint::from_leaves(vec![])?, vec![(&error).into()]);
-            return Ok(Findings {
-                args,
-                checkpoint,
-                report: Report::default(),
-                damage,
-                unsupported: Vec::new(),
-            });
-        }
-        opened => opened?,
-    };
-    if let Some(file) = &args.record {
-        output::check_free(file, &checkpoint, args.force)?;
+fn print_faults(out: &mut dyn Write, findings: &Findings) -> io::Result<()> {
+    let mut causes: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for Damage { name, file, cause, .. } in findings.damage() {
+        causes.entry((file, cause)).or_default().extend(name.as_deref());
     }
-    let depth = match (args.quick, args.record.is_some() || args.against.is_some()) {
-        (true, _) => Depth::Quick,
-        (_, true) => Depth::Digests,
-        _ => Depth::Full,
-    };
-    let report = progress::reading("verifying", checkpoint.leaves(), |reader| {
-        verify(&checkpoint, depth, reader)
-    })?;
-    let faults = report.verdicts.iter().flat_map(|verdict| &verdict.faults);
-    let (unsupported, damage): (Vec<_>, Vec<_>) = report
-        .problems
-        .iter()
-        .chain(faults)
-        .cloned()
-        .partition(|e| e.kind() == ErrorKind::Unsupported);
-    let damage = damage.iter().map(Damage::from).collect();
-    Ok(Findings { args, checkpoint, report, damage, unsupported })
+    for ((file, cause), leaves) in causes {
+        let file = file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
+        writeln!(out, "{}{}", Styled(BAD, Safe(file)), Safe(cause))?;
+        leaves.iter().try_for_each(|leaf| writeln!(out, "    {}", Safe(leaf)))?;
+    }
+    for unread in &findings.unsupported {
+        writeln!(out, "{} {}", Styled(CAUTION, "not supported:"), Safe(unread))?;
+    }
+    out.flush()?;
+    for NotFinite { name, nan, inf, .. } in &findings.not_finite {
+        terminal::warn(format_args!("{} holds {nan} NaN and {inf} Inf", Safe(name)));
+    }
+    Ok(())
 }
 
-impl Findings<'_> {
-    fn is_ok(&self) -> bool {
-        self.damage.is_empty() && self.unsupported.is_empty()
+fn print_verdict(
+    out: &mut dyn Write,
+    findings: &Findings,
+    checkpoint: &Checkpoint,
+    args: &Args,
+) -> io::Result<()> {
+    let step = checkpoint.info().step.map(|step| format!("step {step}: ")).unwrap_or_default();
+    let all = checkpoint.leaves();
+    if findings.is_ok() {
+        let how = match (args.quick, &args.against) {
+            (true, _) => "; nothing was decoded",
+            (_, Some(_)) => "; all match their digests",
+            _ => "",
+        };
+        return writeln!(out, "{} {step}{}{how}", Styled(GOOD, "ok:"), Totals::of(all));
     }
-
-    fn leaves(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
-        self.checkpoint.leaves().iter().zip(&self.report.verdicts)
+    if findings.damage().next().is_none() {
+        return Ok(());
     }
-
-    /// The sound leaves for which `holds` is true.
-    fn sound(&self, holds: fn(&Verdict) -> bool) -> impl Iterator<Item = (&Leaf, &Verdict)> {
-        self.leaves().filter(move |(_, verdict)| verdict.faults.is_empty() && holds(verdict))
+    let hit: HashSet<_> = findings.bad.iter().filter_map(|damage| damage.name.as_deref()).collect();
+    let spared = all.iter().filter(|leaf| !hit.contains(leaf.name())).count();
+    write!(out, "{} {step}", Styled(BAD, "damaged:"))?;
+    match all.len() {
+        0 => writeln!(out, "the checkpoint does not open"),
+        count if spared == count && args.against.is_none() => {
+            writeln!(out, "`convert --salvage` can recover the {} here", units::leaves(count))
+        }
+        count if spared > 0 && args.against.is_none() => {
+            let of = units::leaves(count);
+            writeln!(out, "{} of {of} hit; `convert --salvage` saves the rest", count - spared)
+        }
+        count => writeln!(out, "{} of {} hit", count - spared, units::leaves(count)),
     }
+}
 
-    fn not_finite(&self) -> impl Iterator<Item = (&Leaf, &Verdict)> {
-        self.sound(|verdict| verdict.nan + verdict.infinite > 0)
-    }
-
-    /// The leaves in which a change could have gone unnoticed, for want of a checksum or a digest.
-    fn in_doubt(&self, holds: fn(&Verdict) -> bool) -> impl Iterator<Item = &str> {
-        let leaves = self.sound(holds).map(|(leaf, _)| leaf.name());
-        leaves.filter(|_| self.args.against.is_none())
-    }
-
-    fn as_json(&self) -> serde_json::Value {
-        let (bad, problems): (Vec<_>, Vec<_>) = self.damage.iter().partition(|d| d.leaf.is_some());
-        let bad = bad.iter().map(|d| json!({"name": d.leaf, "cause": d.cause, "file": d.file}));
-        let problems = problems.iter().map(|d| json!({"cause": d.cause, "file": d.file}));
-        let not_finite = self.not_finite().map(|(leaf, verdict)| {
-            json!({"name": leaf.name(), "nan": verdict.nan, "inf": verdict.infinite})
-        });
-        let unsupported =
-            |e: &Error| json!({"name": e.leaf(), "cause": e.cause(), "file": e.file()});
-        json!({
-            "ok": self.is_ok(),
-            "unsupported": self.unsupported.iter().map(unsupported).collect::<Vec<_>>(),
-            "bad": bad.collect::<Vec<_>>(),
-            "problems": problems.collect::<Vec<_>>(),
-            "not_finite": not_finite.collect::<Vec<_>>(),
-            "unchecked": self.in_doubt(|verdict| verdict.unchecked).collect::<Vec<_>>(),
-            "omitted_chunks": self.in_doubt(|verdict| verdict.omitted_chunks > 0).collect::<Vec<_>>(),
-            "decoded": !self.args.quick,
-            "leaves": self.report.verdicts.len(),
-            "step": self.checkpoint.info().step,
-        })
-    }
-
-    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut causes: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-        for Damage { leaf, file, cause } in &self.damage {
-            causes.entry((file, cause)).or_default().extend(leaf.as_deref());
-        }
-        for ((file, cause), leaves) in causes {
-            let file = file.as_ref().map(|file| format!("{file}: ")).unwrap_or_default();
-            writeln!(out, "{}{}", Styled(BAD, Safe(file)), Safe(cause))?;
-            leaves.iter().try_for_each(|leaf| writeln!(out, "    {}", Safe(leaf)))?;
-        }
-        for error in &self.unsupported {
-            writeln!(out, "{} {}", Styled(CAUTION, "not supported:"), Safe(error))?;
-        }
-        out.flush()?;
-        for (leaf, Verdict { nan, infinite, .. }) in self.not_finite() {
-            terminal::warn(format_args!(
-                "{} holds {nan} NaN and {infinite} Inf",
-                Safe(leaf.name())
-            ));
-        }
-        self.print_verdict(out)?;
-        self.print_doubts(out)
-    }
-
-    fn print_verdict(&self, out: &mut dyn Write) -> io::Result<()> {
-        let step = self.checkpoint.info().step.map(|step| format!("step {step}: "));
-        let (step, all) = (step.unwrap_or_default(), self.checkpoint.leaves());
-        if self.damage.is_empty() && !self.is_ok() {
-            return Ok(());
-        }
-        if self.damage.is_empty() {
-            let how = match (self.args.quick, &self.args.against) {
-                (true, _) => "; nothing was decoded",
-                (_, Some(_)) => "; all match their digests",
-                _ => "",
-            };
-            return writeln!(out, "{} {step}{}{how}", Styled(GOOD, "ok:"), Totals::of(all));
-        }
-        let hit: std::collections::HashSet<_> =
-            self.damage.iter().filter_map(|d| d.leaf.as_deref()).collect();
-        let spared = all.iter().filter(|leaf| !hit.contains(leaf.name())).count();
-        write!(out, "{} {step}", Styled(BAD, "damaged:"))?;
-        match all.len() {
-            0 => writeln!(out, "the checkpoint does not open"),
-            count if spared == count && self.args.against.is_none() => {
-                writeln!(out, "`convert --salvage` can recover the {} here", units::leaves(count))
-            }
-            count if spared > 0 && self.args.against.is_none() => {
-                let of = units::leaves(count);
-                writeln!(out, "{} of {of} hit; `convert --salvage` saves the rest", count - spared)
-            }
-            count => writeln!(out, "{} of {} hit", count - spared, units::leaves(count)),
-        }
-    }
-
-    fn print_doubts(&self, out: &mut dyn Write) -> io::Result<()> {
-        let unchecked = self.in_doubt(|verdict| verdict.unchecked).count();
-        if unchecked > 0 {
-            let leaves = units::leaves(unchecked);
-            writeln!(
-                out,
-                "not checked: the data of {leaves} has no checksum, so a flipped bit may not show"
-            )?;
-        }
-        let omitted = self.in_doubt(|verdict| verdict.omitted_chunks > 0).count();
-        if omitted > 0 {
-            let leaves = units::leaves(omitted);
-            writeln!(
-                out,
-                "not checked: chunks of {leaves} are not stored and read as the fill value; \
+fn print_doubts(out: &mut dyn Write, findings: &Findings, args: &Args) -> io::Result<()> {
+    let count = |names: &[String]| (!names.is_empty()).then(|| units::leaves(names.len()));
+    let list = |names: &[String]| (!names.is_empty()).then(|| some_of(names));
+    let safeguard = if args.against.is_some() { "recorded digest" } else { "checksum" };
+    let doubts = [
+        count(&findings.unchecked).map(|leaves| {
+            format!("the data of {leaves} has no checksum, so a flipped bit may not show")
+        }),
+        count(&findings.omitted_chunks).map(|leaves| {
+            format!(
+                "chunks of {leaves} are not stored and read as the fill value; \
                  this format cannot tell them from lost ones"
-            )?;
+            )
+        }),
+        findings.may_lack_leaves.then(|| {
+            "this format does not say how many leaves were saved, so it looks whole if it was cut \
+             between two or has lost one"
+                .to_owned()
+        }),
+        list(&findings.unchecked_files)
+            .map(|names| format!("beside the leaves, there is no {safeguard} for {names}")),
+        list(&findings.absent_files)
+            .map(|names| format!("the record also has {names}, which this copy does not hold")),
+    ];
+    for doubt in doubts.iter().flatten() {
+        writeln!(out, "not checked: {}", Safe(doubt))?;
+    }
+    match &args.record {
+        _ if !findings.is_ok() => Ok(()),
+        Some(file) => writeln!(out, "recorded the digests in {}", Safe(file.display())),
+        None if args.against.is_none() && doubts.iter().any(Option::is_some) => {
+            writeln!(out, "to catch later changes, use --record FILE now and --against FILE then")
         }
-        match &self.args.record {
-            Some(file) if self.is_ok() => {
-                writeln!(out, "recorded the digests in {}", Safe(file.display()))
-            }
-            None if unchecked + omitted > 0 && self.is_ok() => {
-                writeln!(
-                    out,
-                    "to catch later changes, use --record FILE now and --against FILE then"
-                )
-            }
-            _ => Ok(()),
-        }
+        None => Ok(()),
     }
 }

@@ -10,9 +10,31 @@ use super::{mount, plain_path};
 use crate::context::OpenContext;
 
 const BLOCK_BYTES: u64 = 512;
+/// Symbolic links can form a loop.
+const LINKS_FOLLOWED: usize = 40;
 
 pub(crate) fn starts(head: &[u8]) -> bool {
     head.get(257..262) == Some(b"ustar")
+}
+
+fn text(name: &[u8]) -> Result<&str> {
+    str::from_utf8(name).map_err(|_| {
+        Error::unsupported(format!("the name `{}` is not UTF-8; unpack it", name.escape_ascii()))
+    })
+}
+
+/// The path that the symbolic link at `link` points to, unless that lies outside the tar file.
+fn resolved(link: &str, target: &str) -> Option<String> {
+    let mut parts: Vec<&str> = link.split('/').collect();
+    parts.pop();
+    for part in target.split('/').filter(|part| !["", "."].contains(part)) {
+        if part == ".." {
+            parts.pop()?;
+        } else {
+            parts.push(part);
+        }
+    }
+    (!target.starts_with('/')).then(|| parts.join("/"))
 }
 
 /// The folder that a tar file holds.
@@ -21,16 +43,16 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Locatio
         let corrupt = || Error::damaged(format!("the tar file is cut off or corrupt ({error})"));
         Error::inside(&error).unwrap_or_else(corrupt)
     };
-    let text = |bytes: &[u8]| plain_path(&String::from_utf8_lossy(bytes));
     let (cursor, mut end) = (Cursor::new(file)?, 0);
     let size = cursor.size;
     let (mut members, mut left_out) = (BTreeMap::<String, Range<u64>>::new(), Vec::new());
+    let mut links = BTreeMap::new();
     for entry in Archive::new(cursor).entries_with_seek().map_err(damaged)? {
         let entry = entry.map_err(damaged)?;
-        let (path, start) = (text(&entry.path_bytes()), entry.raw_file_position());
+        let (path, start) = (plain_path(text(&entry.path_bytes())?), entry.raw_file_position());
         end = start.saturating_add(entry.size());
-        let target = entry.link_name_bytes().and_then(|target| members.get(&text(&target)));
-        match (entry.header().entry_type(), target.cloned()) {
+        let target = entry.link_name_bytes();
+        match (entry.header().entry_type(), target.as_deref().map(text).transpose()?) {
             (EntryType::Directory | EntryType::XGlobalHeader, _) => {}
             (EntryType::GNUSparse, _) => {
                 return Err(Error::unsupported("the tar file has sparse members; unpack it"));
@@ -39,20 +61,33 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Locatio
             (EntryType::Regular | EntryType::Continuous, _) => {
                 members.insert(path, start..end);
             }
-            (EntryType::Link, Some(range)) => {
-                members.insert(path, range);
+            (EntryType::Link, Some(target))
+                if let Some(range) = members.get(&plain_path(target)) =>
+            {
+                members.insert(path, range.clone());
+            }
+            (EntryType::Symlink, Some(target)) if let Some(target) = resolved(&path, target) => {
+                links.insert(path, target);
             }
             _ => left_out.push(path),
         }
-        limits::check_leaves(members.len() + left_out.len())?;
+        limits::check_leaves(members.len() + links.len() + left_out.len())?;
     }
     // Only the empty block at the end shows that no member was lost after the last one here.
     let closed = end.next_multiple_of(BLOCK_BYTES) + BLOCK_BYTES;
     if size < closed {
         return Err(file.cut_off(closed));
     }
+    for path in links.keys() {
+        let chain = std::iter::successors(Some(path), |path| links.get(*path));
+        match chain.take(LINKS_FOLLOWED).find_map(|path| members.get(path)) {
+            Some(range) => drop(members.insert(path.clone(), range.clone())),
+            None => left_out.push(path.clone()),
+        }
+    }
     if !left_out.is_empty() {
-        let warning = format!("{file}: left out links and devices: {}", some_of(left_out));
+        let warning =
+            format!("{file}: left out devices, and links to no file in it: {}", some_of(left_out));
         context.origin.info.warnings.push(warning);
     }
     context.origin.info.feature("in a tar file");

@@ -1,6 +1,7 @@
 //! What the formats share while a checkpoint is opened, and what they find out about it.
 
 pub mod extras;
+mod order;
 mod origin;
 mod unpacking;
 

@@ -28,6 +28,10 @@ pub struct Origin {
     pub has_notes: bool,
     /// Whether only one item was asked for, so that the others are not missed.
     pub item_was_chosen: bool,
+    /// Whether nothing says how many leaves were saved, so that a lost one leaves no trace.
+    pub may_lack_leaves: bool,
+    /// The files in a zip file that was opened as a whole. Each has a checksum.
+    pub zip_members: Vec<Location>,
     /// What the checkpoint holds besides its leaves.
     pub extras: Extras,
     /// Damage to a JSON item, with its name, or to the save's own metadata.

@@ -91,7 +91,12 @@ fn open_zip(zip: &Archive, path: &str, context: &mut OpenContext) -> Result<Vec<
             return open(zip, context);
         }
     }
-    packed::open(&archive::open_zip(zip, context)?, path, context)
+    let folder = archive::open_zip(zip, context)?;
+    if path.is_empty() && context.options.without_globs().is_none() && !context.options.has_item() {
+        let members = folder.files_below()?.into_iter().map(|name| folder.join(&name));
+        context.origin.zip_members.extend(members);
+    }
+    packed::open(&folder, path, context)
 }
 
 fn open_json(file: &Location, head: &[u8], context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {

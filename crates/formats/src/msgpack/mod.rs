@@ -4,7 +4,7 @@
 mod read;
 mod write;
 
-pub(crate) use read::{collect_embedded, open, parse, starts, stored_name};
+pub(crate) use read::{collect_embedded, is_stream, open, parse, starts, stored_name};
 pub(crate) use write::writer;
 
 /// Flax's codes of extensions, and Orbax's for a tuple.

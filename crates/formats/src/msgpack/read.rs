@@ -33,7 +33,7 @@ fn is_text(marker: u8) -> bool {
 }
 
 /// Whether the file starts with a pair whose first part is a path, as EasyLM's streams do.
-fn is_stream(head: &[u8]) -> bool {
+pub(crate) fn is_stream(head: &[u8]) -> bool {
     matches!(*head, [0x92, 0x91..=0x9f, key, ..] if is_text(key))
 }
 

@@ -1,7 +1,7 @@
 //! Equinox's files: a `.npy` for each leaf, one after another and without names. By a convention
 //! from its documentation, a line of JSON with the hyperparameters may come first.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, collections::HashMap};
 
 use splashdown_array::{DType, Key, Kind, Leaf, Tree};
 use splashdown_storage::json::parse_json;
@@ -15,6 +15,9 @@ use crate::writer::{Sequence, WriteOptions};
 
 /// The most text before the arrays, or after them.
 pub(crate) const TEXT_BYTES: u64 = 1 << 20;
+
+const HOW_TO_ORDER: &str =
+    "give --like a checkpoint that Orbax saved of the model, or rename the leaves to their numbers";
 
 /// The length of the text before the first array, if `head` has such text and then an array.
 fn text_length(head: &[u8]) -> Option<usize> {
@@ -30,6 +33,7 @@ pub(crate) fn starts(head: &[u8]) -> bool {
 
 pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     context.origin.info.format = Format::Equinox;
+    context.origin.may_lack_leaves = true;
     let (mut input, mut tree) = (Cursor::new(file)?, Collector::new(file, 0));
     if input.peek(MAGIC.len() as u64)? != MAGIC {
         let length = text_length(&input.peek(TEXT_BYTES)?).unwrap_or_default();
@@ -59,7 +63,14 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
             Err(failure) => return Err(failure),
         }
     }
-    tree.report(context)
+    Ok(tree.report(context)?.into_iter().map(with_python_kind).collect())
+}
+
+/// Equinox saves a Python number, such as a dropout rate, as an array of no axes and of the widest
+/// type. As a scalar it is safe from casts.
+fn with_python_kind(leaf: Leaf) -> Leaf {
+    let is_widest = matches!(leaf.dtype(), Some(DType::F64 | DType::I64 | DType::C128));
+    if is_widest { leaf.clone().with_kind(Kind::Scalar).unwrap_or(leaf) } else { leaf }
 }
 
 /// Accounts for what follows the first `count` arrays. Text is harmless, and bytes may be leaves.
@@ -80,15 +91,29 @@ fn explain_rest(input: &mut Cursor, count: usize, context: &mut OpenContext) -> 
     Ok(())
 }
 
-/// Lays out the leaves with data in the order in which JAX flattens dicts and lists.
+/// Lays out the leaves with data in the order in which JAX flattens their tree.
 pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
     let (mut leaves, others): (Vec<&Leaf>, Vec<&Leaf>) =
         tree.leaves().iter().partition(|leaf| leaf.kind().has_data());
-    leaves.sort_by(|a, b| flattening_order(a.path(), b.path()));
     if leaves.is_empty() {
         return Err(Error::invalid("it has no arrays, and Equinox's format holds nothing else"));
     }
     let mut file = Sequence::new("Equinox's format", options);
+    let places: HashMap<&str, usize> =
+        options.leaf_order.iter().map(String::as_str).zip(0..).collect();
+    let has_names = leaves.iter().flat_map(|leaf| leaf.path()).any(|key| number(key).is_none());
+    if has_names && leaves.iter().all(|leaf| places.contains_key(leaf.name())) {
+        leaves.sort_by_key(|leaf| places[leaf.name()]);
+    } else {
+        leaves.sort_by(|a, b| sorted_order(a.path(), b.path()));
+        check_unmistakable(&leaves)?;
+        if has_names {
+            file.warn(format!(
+                "Equinox's format has no names, so the leaves are in the order of their sorted keys, \
+                 which a module with another order will refuse; {HOW_TO_ORDER}"
+            ));
+        }
+    }
     if let Some(json) = &options.carried.custom_metadata {
         // Outside of strings, where it is escaped, a line break in JSON is only white space.
         file.bytes(format!("{}\n", json.get().replace(['\n', '\r'], " ")).as_bytes());
@@ -103,11 +128,6 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
         );
         file.bytes(&npy::header_of(&array.dtype.numpy_code().unwrap_or_else(void), &array.shape));
         file.data(leaf, 0..leaf.bytes());
-    }
-    if leaves.iter().any(|leaf| {
-        !matches!(leaf.path(), [] | [_]) || leaf.path().iter().any(|key| number(key).is_none())
-    }) {
-        file.warn("Equinox's format has no names, so the leaves are in the order of their sorted keys; a module takes its fields in their own order, so rename its leaves to their numbers".into());
     }
     if !untyped.is_empty() {
         file.warn(format!(
@@ -124,12 +144,33 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
     Ok(file)
 }
 
+/// Fails if some of the `sorted` leaves could take each other's place unnoticed. A module's fields
+/// are in the order of their declaration, and Equinox checks only types and shapes as it loads.
+fn check_unmistakable(sorted: &[&Leaf]) -> Result<()> {
+    let mut latest: HashMap<_, &Leaf> = HashMap::new();
+    for &leaf in sorted {
+        // Equinox turns any array without axes into the Python number that it expects.
+        let form = leaf.dtype().zip(leaf.shape()).filter(|(_, shape)| !shape.is_empty());
+        let Some(other) = latest.insert(form, leaf) else { continue };
+        let fork = other.path().iter().zip(leaf.path()).find(|(a, b)| a != b);
+        if fork.is_some_and(|(a, b)| number(a).is_none() || number(b).is_none()) {
+            let cause = format!(
+                "Equinox's format has no names, and nothing says whether `{}` or `{}` comes first",
+                other.name(),
+                leaf.name()
+            );
+            return Err(Error::invalid(cause).hint(HOW_TO_ORDER));
+        }
+    }
+    Ok(())
+}
+
 fn number(key: &Key) -> Option<usize> {
     key.text().parse().ok()
 }
 
 /// Positions go by their value, and names as Python sorts them: `layer_10` before `layer_2`.
-fn flattening_order(a: &[Key], b: &[Key]) -> Ordering {
+fn sorted_order(a: &[Key], b: &[Key]) -> Ordering {
     let rank = |key: &Key| (number(key), key.text().into_owned());
     a.iter().map(rank).cmp(b.iter().map(rank))
 }

@@ -51,7 +51,11 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
             let note = note.map_err(|_| Error::damaged("the note after its array is damaged"))?;
             context.origin.latent_note = Some(note.trim_end().into());
         }
-        _ => context.note_unread(&input, "the array"),
+        _ => {
+            // Equinox's file looks like this if it is cut after its first array.
+            context.origin.may_lack_leaves |= !file.name().ends_with(".npy");
+            context.note_unread(&input, "the array");
+        }
     }
     tree.report(context)
 }

@@ -36,6 +36,7 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
     });
     let mut leaves = Unflatten::new(notes.transpose()?, &mut context.origin)?;
     let others: Vec<_> = archive.members.keys().filter(|name| !name.ends_with(".npy")).collect();
+    context.origin.zip_members.extend(archive.checkable(|name| !name.ends_with(".npy")));
     if !others.is_empty() {
         let (file, others) = (&archive.file, splashdown_storage::some_of(others));
         context.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));

@@ -29,6 +29,8 @@ pub(crate) struct Pickle {
     pub discarded: Vec<Id>,
     /// How many bytes of the file it takes, without those that were stepped over.
     pub opcode_bytes: u64,
+    /// Whether the root is the list of several pickles.
+    pub is_repeated: bool,
 }
 
 impl Pickle {
@@ -42,12 +44,19 @@ impl Pickle {
         while repeated && super::starts(&machine.input.peek(3)?) {
             roots.push(machine.run(0)?);
         }
+        let is_repeated = roots.len() > 1;
         let root = match roots[..] {
             [only] => only,
             _ => machine.add(Value::List(roots)),
         };
         let opcode_bytes = machine.input.position - start - machine.skipped;
-        Ok(Pickle { values: machine.values, root, discarded: machine.discarded, opcode_bytes })
+        Ok(Pickle {
+            values: machine.values,
+            root,
+            discarded: machine.discarded,
+            opcode_bytes,
+            is_repeated,
+        })
     }
 }
 

@@ -34,6 +34,7 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
     }
     let (pickle, mut tree) = (Pickle::parse(&mut input, true)?, Collector::new(file, 0));
     collect(&pickle, file, &mut tree, context.options.void_dtype, None)?;
+    context.origin.may_lack_leaves |= pickle.is_repeated;
     context.note_unread(&input, "the pickle");
     tree.report(context)
 }

@@ -72,6 +72,8 @@ fn is_bookkeeping(name: &str) -> bool {
 
 pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     context.origin.info.format = Format::Zarr;
+    // Only an index shows which arrays there were.
+    context.origin.may_lack_leaves |= !folder.has_file(MANIFEST)?;
     context.note_tree(folder, None);
     let (store, keys) = if folder.has_file(MANIFEST)? {
         context.origin.info.feature("OCDBT");

@@ -18,6 +18,7 @@ const GDA_SUFFIX: &str = "_gda";
 
 /// The leaves of a msgpack file, with the arrays that it points at.
 pub(crate) fn open_msgpack(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    context.origin.may_lack_leaves |= msgpack::is_stream(&file.head(64)?);
     resolve(msgpack::open(file)?, file, context)
 }
 

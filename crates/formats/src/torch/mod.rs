@@ -53,6 +53,9 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
     {
         return Err(Error::unsupported("it was saved on a big-endian machine"));
     }
+    // The storages are checked as their tensors are read.
+    let storages = format!("{folder}data/");
+    context.origin.zip_members.extend(archive.checkable(|name| !name.starts_with(&storages)));
     let file = archive.members[name].file(context)?;
     let pickle = Pickle::parse(&mut Cursor::new(&file)?, false)?;
     let (values, mut tree) = (&pickle.values, Collector::new(&archive.file, 0));

@@ -23,6 +23,9 @@ pub struct WriteOptions {
     /// What safetensors files in a folder are called, if not `model`.
     #[doc(hidden)]
     pub stem: Option<&'static str>,
+    /// The leaves' names in the order in which JAX flattens their tree, if that is known.
+    #[doc(hidden)]
+    pub leaf_order: Vec<String>,
 }
 
 /// What a conversion takes over from its source besides the leaves. An item is given by its folder

@@ -66,21 +66,25 @@ impl Rule {
         matches!(self.action, Action::Cast(_)) && !self.pattern.renames()
     }
 
-    fn selects(&self, leaf: &Leaf) -> bool {
+    fn selects(&self, leaf: &Leaf, floats_are_arrays: bool) -> bool {
+        let is_python_float =
+            floats_are_arrays && leaf.dtype() == Some(DType::F64) && leaf.shape() == Some(&[]);
         // A leaf whose type is lost may be one to cast, and must not pass in silence.
         let may_be_float = *leaf.kind() == Kind::Array && leaf.dtype().is_none_or(DType::is_float);
         self.pattern.matches(leaf.name())
             && self.rank.is_none_or(|rank| {
                 leaf.shape().or(leaf.shard_shape()).map(<[_]>::len) == Some(rank)
             })
-            && (may_be_float || !matches!(self.action, Action::Cast(_)))
+            && ((may_be_float && !is_python_float) || !matches!(self.action, Action::Cast(_)))
     }
 
     pub fn apply(&self, state: &mut State) -> Result<()> {
         if let Action::Preset(preset) = self.action {
             return preset(state);
         }
-        let selected = || state.leaves.iter().filter(|tracked| self.selects(&tracked.leaf));
+        let floats_are_arrays = state.source().stores_floats_as_arrays();
+        let selects = |leaf: &Leaf| self.selects(leaf, floats_are_arrays);
+        let selected = || state.leaves.iter().filter(|tracked| selects(&tracked.leaf));
         let (count, names) = (selected().count(), selected().map(|tracked| tracked.leaf.name()));
         match (&self.action, count) {
             (_, 0) if self.optional => return Ok(()),
@@ -104,16 +108,14 @@ impl Rule {
             state.account.notes.push(format!("{first}{others}: {note}"));
         }
         match self.action {
-            Action::Drop => {
-                state.leave_out(&format!("dropped by {}", self.label), |leaf| self.selects(leaf))
-            }
+            Action::Drop => state.leave_out(&format!("dropped by {}", self.label), selects),
             Action::Keep => {
-                state.leave_out(&format!("not kept by {}", self.label), |leaf| !self.selects(leaf))
+                state.leave_out(&format!("not kept by {}", self.label), |leaf| !selects(leaf))
             }
             _ => {}
         }
         let selected: Vec<TrackedLeaf> =
-            state.leaves.extract_if(.., |tracked| self.selects(&tracked.leaf)).collect();
+            state.leaves.extract_if(.., |tracked| selects(&tracked.leaf)).collect();
         if let Action::Join(spec) = &self.action {
             let wholes = spec.join(selected, &self.pattern, state)?;
             state.leaves.extend(wholes);

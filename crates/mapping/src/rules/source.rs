@@ -18,6 +18,9 @@ pub trait Source {
 
     /// The `custom_metadata` of an Orbax save; null if there is none.
     fn custom_metadata(&self) -> Value;
+
+    /// Whether its format stores a Python float as a `float64` array without axes, as `.npz` does.
+    fn stores_floats_as_arrays(&self) -> bool;
 }
 
 /// The JSON object in the file `name` beside the source, if there is such a file.

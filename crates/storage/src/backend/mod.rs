@@ -61,6 +61,11 @@ pub(crate) trait Backend: Send + Sync {
 
     fn is_remote(&self) -> bool;
 
+    /// See [`Location::check`](crate::Location::check).
+    fn check(&self, _path: &str, _wanted: u64) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether ranges of the file come sooner if several are asked for at once.
     fn gains_from_connections(&self, _path: &str) -> bool {
         false

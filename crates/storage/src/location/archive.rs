@@ -5,7 +5,10 @@ use std::{
     collections::BTreeMap,
     io::{self, BufRead, Write},
     ops::Range,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use super::Location;
@@ -16,14 +19,23 @@ use crate::error::Result;
 /// Writes all of a member's bytes.
 pub type Unpack = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync>;
 
+/// Reads all of a member's bytes, and fails unless they have their checksum.
+pub type Check = Box<dyn Fn() -> Result<()> + Send + Sync>;
+
+/// A remote member is checked once one part in this many has been asked for. So a look at a few
+/// values does not fetch all of it.
+const SHARE_WORTH_CHECKING: u64 = 16;
+
 /// Where the bytes of an archive's member come from.
 pub enum Content {
     /// They lie as they are in this range of the archive.
     Stored(Range<u64>),
+    /// The same, and the archive has a checksum of them.
+    Checked(Range<u64>, Check),
     /// They are in memory.
     Memory(Vec<u8>),
     /// They are compressed, and of this size once unpacked. A compressed stream cannot be sought
-    /// in, so the first read unpacks it into a temporary file.
+    /// in, so the first read unpacks it into a temporary file, and checks it.
     Packed(u64, Unpack),
 }
 
@@ -31,13 +43,23 @@ struct Member {
     content: Content,
     /// Where a packed member lies in the spool, once it has been read.
     unpacked: OnceLock<Result<Range<u64>>>,
+    /// Whether a member that is read in place has its checksum, once that is known.
+    checked: OnceLock<Result<()>>,
+    /// How many of its bytes have been asked for until then.
+    wanted: AtomicU64,
+}
+
+impl Member {
+    fn new(content: Content) -> Member {
+        Member { content, unpacked: OnceLock::new(), checked: OnceLock::new(), wanted: 0.into() }
+    }
 }
 
 /// Opening what a file holds.
 impl Location {
     /// The folder of this file's `members`, by their paths.
     pub fn archive(&self, members: impl IntoIterator<Item = (String, Content)>) -> Location {
-        let member = |(path, content)| (path, Member { content, unpacked: OnceLock::new() });
+        let member = |(path, content)| (path, Member::new(content));
         self.holding(members.into_iter().map(member).collect(), Arc::default())
     }
 
@@ -47,8 +69,14 @@ impl Location {
         unpack(&mut part)?;
         let size = part.range.start;
         let content = Content::Packed(size, Box::new(|_| Ok(())));
-        let member = Member { content, unpacked: OnceLock::from(Ok(0..size)) };
+        let member = Member { unpacked: OnceLock::from(Ok(0..size)), ..Member::new(content) };
         Ok(self.holding([(String::new(), member)].into(), part.spool))
+    }
+
+    /// Checks this file against the checksum that its archive has, before `wanted` bytes of it are
+    /// used. All of it is read for that, once. Returns whether a checksum has vouched for it.
+    pub fn check(&self, wanted: u64) -> Result<bool> {
+        self.backend.check(&self.path, wanted).map_err(|error| error.in_file(self))
     }
 
     fn holding(&self, members: BTreeMap<String, Member>, spool: Arc<Spool>) -> Location {
@@ -82,9 +110,14 @@ impl Backend for Archive {
         let (member, size) = (self.member(path)?, self.size(path)?);
         let end = range.end.min(size);
         let start = range.start.min(end);
+        if end - start == size && matches!(member.content, Content::Checked(..)) {
+            self.check(path, size)?;
+        }
         match &member.content {
             _ if start == end => Ok(Box::new(io::empty())),
-            Content::Stored(whole) => self.file.stream(whole.start + start..whole.start + end),
+            Content::Stored(whole) | Content::Checked(whole, _) => {
+                self.file.stream(whole.start + start..whole.start + end)
+            }
             Content::Memory(bytes) => {
                 Ok(Box::new(io::Cursor::new(bytes[start as usize..end as usize].to_vec())))
             }
@@ -113,9 +146,34 @@ impl Backend for Archive {
         self.file.audience()
     }
 
+    fn check(&self, path: &str, wanted: u64) -> Result<bool> {
+        // A chunk that is not there is for its reader to explain.
+        let Some(member) = self.members.get(path) else { return Ok(false) };
+        let checked = match &member.content {
+            Content::Stored(_) | Content::Memory(_) => return self.file.check(wanted),
+            // This is a whole compressed stream, which need not have a checksum.
+            Content::Packed(..) if path.is_empty() => return Ok(false),
+            Content::Packed(_, unpack) => match member.unpacked.get() {
+                Some(unpacked) => return unpacked.clone().map(|_| true),
+                None => member.checked.get_or_init(|| unpack(&mut io::sink())),
+            },
+            Content::Checked(range, check) => {
+                let size = range.end - range.start;
+                let wanted = wanted.min(size);
+                let so_far = member.wanted.fetch_add(wanted, Relaxed) + wanted;
+                if self.is_remote() && so_far < size / SHARE_WORTH_CHECKING {
+                    return Ok(false);
+                }
+                member.checked.get_or_init(check)
+            }
+        };
+        checked.clone().map(|()| true)
+    }
+
     fn gains_from_connections(&self, path: &str) -> bool {
-        self.member(path).is_ok_and(|member| matches!(member.content, Content::Stored(_)))
-            && self.file.gains_from_connections()
+        let is_in_place =
+            |it: &Member| matches!(it.content, Content::Stored(_) | Content::Checked(..));
+        self.member(path).is_ok_and(is_in_place) && self.file.gains_from_connections()
     }
 
     fn reopened(&self) -> Arc<dyn Backend> {
@@ -124,7 +182,7 @@ impl Backend for Archive {
 
     fn size(&self, path: &str) -> Result<u64> {
         Ok(match &self.member(path)?.content {
-            Content::Stored(range) => range.end - range.start,
+            Content::Stored(range) | Content::Checked(range, _) => range.end - range.start,
             Content::Memory(bytes) => bytes.len() as u64,
             Content::Packed(size, _) => *size,
         })

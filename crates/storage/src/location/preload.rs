@@ -89,6 +89,10 @@ impl<O: Overlay> Backend for Overlaid<O> {
         self.file.is_remote()
     }
 
+    fn check(&self, path: &str, wanted: u64) -> Result<bool> {
+        self.file.backend.check(path, wanted)
+    }
+
     fn gains_from_connections(&self, path: &str) -> bool {
         self.overlay.is_sparse() && self.file.backend.gains_from_connections(path)
     }

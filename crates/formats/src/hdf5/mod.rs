@@ -1,9 +1,12 @@
 //! HDF5, in which Keras saves weights. A group is a branch, and a dataset is a leaf.
 //!
-//! A library finds the datasets. Keras stores each in one piece, which is then read as any other
+//! `links` lists each group's members, and a library opens them. Keras stores each dataset in one piece, which is then read as any other
 //! plain array is.
 
+mod links;
+
 use std::{
+    collections::HashMap,
     io::Read,
     sync::{Arc, Mutex},
 };
@@ -19,6 +22,7 @@ use splashdown_storage::{Blob, Cursor, Error, Location, Result};
 use crate::context::OpenContext;
 use crate::descr::{Descr, Element};
 use crate::nested::Collector;
+use links::{Links, Target};
 
 pub(crate) const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// A dataset in chunks is decoded whole rows of chunks at a time: about this much, and at most that.
@@ -26,15 +30,22 @@ const USUAL_SLAB_BYTES: usize = 16 << 20;
 const MOST_SLAB_BYTES: u64 = 256 << 20;
 
 const LEFT_OUT: &str = "left out datasets that hold no numbers";
+const GROUP_LINKS: &str = "left out links to groups, whose datasets are here by their own names";
 const FILLED: &str = "these have chunks that are not stored and read as the fill value";
 
 pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let cursor = Cursor::new(file)?;
     let (size, input) = (cursor.size, Input(Arc::new(Mutex::new((cursor, None)))));
-    let root = File::from_source(input.clone()).map_err(|error| input.explain(error))?.root();
+    let opened = File::from_source(input.clone()).map_err(|error| input.explain(error))?;
+    let superblock = opened.superblock();
+    let links = Links {
+        input: Cursor::new(file)?,
+        address_bytes: superblock.offset_size.into(),
+        length_bytes: superblock.length_size.into(),
+    };
     let (tree, void_dtype) = (Collector::new(file, size), context.options.void_dtype);
-    let mut walk = Walk { file, size, input, tree, void_dtype };
-    walk.group(&root)?;
+    let mut walk = Walk { file, size, input, root: opened.root(), links, tree, void_dtype };
+    walk.group(&opened.root(), superblock.root_group_address)?;
     walk.tree.report(context)
 }
 
@@ -70,32 +81,75 @@ impl Source for Input {
     }
 }
 
+/// What a group's link leads to.
+enum Member {
+    Dataset(Box<Dataset>),
+    /// A group, and the address of its header.
+    Group(Group, u64),
+    NoData,
+}
+
 struct Walk<'a> {
     file: &'a Location,
     size: u64,
     input: Input,
+    root: Group,
+    links: Links,
     tree: Collector,
     void_dtype: Option<DType>,
 }
 
 impl Walk<'_> {
-    fn group(&mut self, group: &Group) -> Result<()> {
+    /// Adds all below `group`, whose header lies at `address`.
+    fn group(&mut self, group: &Group, address: u64) -> Result<()> {
         // Links can make a group hold itself, or the same group many times.
         self.tree.spend(4 << 10)?;
-        for (name, dataset) in group.iter_datasets().map_err(|error| self.input.explain(error))? {
-            let depth = self.tree.enter([Key::Name(name)])?;
-            match self.dataset(dataset) {
+        // These fail as a whole for one bad member. Each is then looked up by itself, which is slower.
+        let mut datasets: HashMap<_, _> = group.iter_datasets().into_iter().flatten().collect();
+        let mut groups: HashMap<_, _> = group.iter_groups().into_iter().flatten().collect();
+        for (name, target) in self.links.of_group(address)? {
+            let depth = self.tree.enter([Key::Name(name.clone())])?;
+            let member = match (datasets.remove(&name), groups.remove(&name), target) {
+                (Some(dataset), ..) => Ok(Member::Dataset(Box::new(dataset))),
+                (_, Some(inner), Target::Hard(address)) => Ok(Member::Group(inner, address)),
+                (.., target) => self.look_up(group, &name, target),
+            };
+            let added = match member {
+                Ok(Member::Dataset(dataset)) => self.dataset(*dataset),
+                Ok(Member::Group(inner, address)) => Ok(self.group(&inner, address)?),
+                Ok(Member::NoData) => Ok(()),
+                Err(fault) => Err(fault),
+            };
+            match added {
                 Err(fault) if fault.is_in_data() => self.tree.stored(Kind::Array, Err(fault))?,
                 done => done?,
             }
             self.tree.leave(depth);
         }
-        for (name, inner) in group.iter_groups().map_err(|error| self.input.explain(error))? {
-            let depth = self.tree.enter([Key::Name(name)])?;
-            self.group(&inner)?;
-            self.tree.leave(depth);
-        }
         Ok(())
+    }
+
+    /// What the link `name` of `group` leads to.
+    fn look_up(&mut self, group: &Group, name: &str, target: Target) -> Result<Member> {
+        let (from, path) = match &target {
+            Target::Hard(_) => (group, name),
+            Target::Soft(path) if let Some(path) = path.strip_prefix('/') => (&self.root, path),
+            Target::Soft(path) => (group, path.as_str()),
+            Target::External => return Err(Error::unsupported("it is a link to another file")),
+        };
+        let error = match from.dataset(path) {
+            Ok(dataset) => return Ok(Member::Dataset(Box::new(dataset))),
+            Err(error) => error,
+        };
+        match (from.group(path), &target) {
+            (Ok(inner), &Target::Hard(address)) => Ok(Member::Group(inner, address)),
+            (Ok(_), _) => self.tree.note(GROUP_LINKS, "").map(|()| Member::NoData),
+            (_, &Target::Hard(address)) if self.links.is_named_type(address)? => Ok(Member::NoData),
+            (_, Target::Soft(path)) if lock(&self.input.0).1.is_none() => {
+                Err(Error::unsupported(format!("it is a link to {path}, where no dataset lies")))
+            }
+            _ => Err(self.input.explain(error)),
+        }
     }
 
     fn dataset(&mut self, dataset: Dataset) -> Result<()> {
