@@ -31,7 +31,7 @@ def moments_of(splashdown, model):
     def moments_of(levels, vae="sd-vae"):
         np.save("x.npy", np.asarray(levels)[None] / 127.5 - 1)
         flags = ["--posterior", "moments", "--channels-last"]
-        splashdown("encode", model(vae), "x.npy", "-o", "z.npy", *flags)
+        splashdown("encode", model(vae), "x.npy", "-o", "z.npy", "--force", *flags)
         return np.moveaxis(np.load("z.npy")[0], -1, 0)
 
     return moments_of

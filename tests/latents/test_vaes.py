@@ -185,7 +185,16 @@ def test_flux2_is_normalised_and_unpacked_as_its_pipeline_does(splashdown):
     squares = (Flux2Pipeline._patchify_latents(posterior.mean) - mean) / deviation
     spread = Flux2Pipeline._patchify_latents(posterior.std) / deviation
     moments = torch.cat(list(map(Flux2Pipeline._unpatchify_latents, [squares, spread])), 1)
-    splashdown("encode", "vae", "x.npy", "-o", "z.npy", "--normalize=auto", "--posterior=moments")
+    splashdown(
+        "encode",
+        "vae",
+        "x.npy",
+        "-o",
+        "z.npy",
+        "--force",
+        "--normalize=auto",
+        "--posterior=moments",
+    )
     assert_holds("z.npy", moments)
     np.save("squares.npy", squares.numpy())
     np.save("tokens.npy", Flux2Pipeline._pack_latents(squares).numpy())
@@ -194,7 +203,7 @@ def test_flux2_is_normalised_and_unpacked_as_its_pipeline_does(splashdown):
         ["squares.npy", "--normalize=auto"],
         ["tokens.npy", "--normalize=auto"],
     ]:
-        splashdown("decode", "vae", *words, "-o", "y.npy", "--size", "24x16")
+        splashdown("decode", "vae", *words, "-o", "y.npy", "--force", "--size", "24x16")
         assert_holds("y.npy", model.decode(posterior.mean).sample)
 
 
@@ -213,7 +222,9 @@ def test_a_sample_depends_on_the_seed_and_its_own_input(splashdown, name):
     np.save("swapped.npy", np.load("x.npy")[::-1])
 
     def sample(source, *flags):
-        splashdown("encode", "vae", source, "-o", "z.npy", "--posterior", "sample", *flags)
+        splashdown(
+            "encode", "vae", source, "-o", "z.npy", "--force", "--posterior", "sample", *flags
+        )
         return np.load("z.npy")
 
     first = sample("x.npy")
@@ -232,12 +243,14 @@ def test_channels_last_in_and_out(splashdown, name):
     np.save("z.npy", load_file("z.safetensors")["latent"])
     assert_holds("z.npy", posterior.mean.movedim(1, -1))
     pixels = model.decode(posterior.mean).sample
-    splashdown("decode", "vae", "z.npy", "-o", "y.npy", "--channels-last")
+    splashdown("decode", "vae", "z.npy", "-o", "y.npy", "--force", "--channels-last")
     assert_holds("y.npy", pixels.movedim(1, -1))
     # The file's note says how its own array is laid out, and nothing of the output.
-    splashdown("decode", "vae", "z.safetensors", "-o", "y.npy")
+    splashdown("decode", "vae", "z.safetensors", "-o", "y.npy", "--force")
     assert_holds("y.npy", pixels)
-    refused = splashdown("encode", "vae", "x.npy", "-o", "z.npy", "--channels-last", status=2)
+    refused = splashdown(
+        "encode", "vae", "x.npy", "-o", "z.npy", "--force", "--channels-last", status=2
+    )
     assert "with the channels last" in refused.stderr
 
 
@@ -283,7 +296,9 @@ def test_a_data_set_has_the_moments_that_encode_gives(splashdown, draw, tmp_path
     assert len(samples) == 3
     for sample in samples:
         flags = ["--posterior", "moments", "--normalize", "auto"]
-        splashdown("encode", "vae", f"data/{sample['json']['source']}", "-o", "z.npy", *flags)
+        splashdown(
+            "encode", "vae", f"data/{sample['json']['source']}", "-o", "z.npy", "--force", *flags
+        )
         assert_holds("z.npy", sample["npy"][None])
 
 
