@@ -81,6 +81,20 @@ fn a_record_covers_what_lies_beside_the_leaves() {
 }
 
 #[test]
+fn an_item_of_a_step_that_never_finished_is_not_ok() {
+    let step = Copied::of("orbax/manager/10");
+    let item = format!("{}/state", step.location());
+    assert!(findings(&item).is_ok());
+    fs::remove_file(step.path.join("commit_success.txt")).unwrap();
+    fs::write(step.path.join("_CHECKPOINT_METADATA"), r#"{"commit_timestamp_nsecs": null}"#)
+        .unwrap();
+    for location in [step.location(), &item] {
+        assert_damage(&findings(location), "10: the save never finished");
+        assert_eq!(findings(location).problems.len(), 1);
+    }
+}
+
+#[test]
 fn a_format_that_cannot_show_a_cut_says_so() {
     for file in ["plain.eqx", "settings.eqx", "streaming_params", "twice.pkl"] {
         assert!(findings(&fixture(&format!("formats/{file}"))).may_lack_leaves, "{file}");

@@ -28,6 +28,12 @@ pub(crate) struct OpenContext<'a> {
     pub unpacking: Unpacking,
 }
 
+/// The damage of a save in `folder` that never finished.
+pub(crate) fn never_finished(folder: &Location) -> Error {
+    let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
+    Error::damaged(cause).in_file(folder)
+}
+
 impl<'a> OpenContext<'a> {
     pub fn new(options: &'a OpenOptions, selector: &'a Selector) -> Self {
         OpenContext {
@@ -50,8 +56,7 @@ impl<'a> OpenContext<'a> {
 
     /// Records that all from `folder` on belongs to a save that never finished.
     pub fn enter_unfinished(&mut self, folder: &Location) -> Result<()> {
-        let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
-        let error = self.unfinished.get_or_insert(Error::damaged(cause).in_file(folder)).clone();
+        let error = self.unfinished.get_or_insert(never_finished(folder)).clone();
         self.problem(error)
     }
 

@@ -10,11 +10,11 @@ use super::detect::has_data;
 use super::metadata_alone::without_data;
 use super::recover::{from_store_alone, open_store};
 use super::resolve::Resolver;
-use super::{array_metadatas, shardings};
-use crate::context::OpenContext;
+use super::{array_metadatas, commit, shardings};
+use crate::context::{OpenContext, never_finished};
 use crate::info::Format;
 use crate::kvstore::{Index, KvStore};
-use crate::names::{MANIFEST, METADATA, MSGPACK};
+use crate::names::{MANIFEST, METADATA, MSGPACK, SAVE_METADATA, UNFINISHED};
 
 /// A local description of this size is parsed before the index is read, so that both are never in
 /// memory together.
@@ -127,13 +127,23 @@ fn stored_leaves(
     Ok(leaves)
 }
 
-/// The damage in files that we can do without, and Orbax cannot.
+/// The damage in files that we can do without, and Orbax cannot. That includes the marks of a
+/// finished save in the step above an item that was opened by itself.
 pub fn check_side_files(tree: &Location) -> Result<Vec<Error>> {
     let mut results = vec![shardings(std::slice::from_ref(tree)).map(drop)];
     let files = array_metadatas::files(&Folder::open(tree)?)?;
     results.extend(parallel::map(&files, tree.threads(), |file| {
         array_metadatas::parse(file).map(drop)
     }));
+    // The folder above may be anything, and may not be ours to read.
+    let is_step = |above: &Location| {
+        above.name().contains(UNFINISHED) || above.join(SAVE_METADATA).is_file() == Ok(true)
+    };
+    if let Some(step) = tree.parent().filter(is_step)
+        && !commit(&Folder::open(&step)?)?.finished
+    {
+        results.push(Err(never_finished(&step)));
+    }
     let faults = results.into_iter().filter_map(Result::err);
     faults.map(|fault| if fault.is_in_data() { Ok(fault) } else { Err(fault) }).collect()
 }
