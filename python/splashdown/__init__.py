@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ._checks import Change, Damage, Diff, NotFinite, Report, diff, verify
     from ._convert import Converted, ConvertOptions, convert, families, family_file
     from ._dataset import Dataset, DatasetOptions, dataset
-    from ._listener import StepMetrics
+    from ._job import StepMetrics
     from ._load import load
     from ._model import Model, Tally, decode, encode, sample
     from ._runs import History, Jump, LeafMeasures, NotFiniteStep, StepMeasures, average, history
@@ -67,7 +67,7 @@ _HOMES = {
     "_checks": ("Change", "Damage", "Diff", "NotFinite", "Report", "diff", "verify"),
     "_convert": ("ConvertOptions", "Converted", "convert", "families", "family_file"),
     "_dataset": ("Dataset", "DatasetOptions", "dataset"),
-    "_listener": ("StepMetrics",),
+    "_job": ("StepMetrics",),
     "_load": ("load",),
     "_model": ("Model", "Tally", "decode", "encode", "sample"),
     "_native": ("__version__",),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, TypedDict, Unpack
 
 from . import _native
-from ._listener import Listener, Progress
+from ._job import Progress, job
 from ._model import Model, Normalization, PictureSize, height_and_width
 from ._options import Location, refuse_unknown
 
@@ -63,8 +63,9 @@ def dataset(
         output: The data set's folder.
         size: What each picture is scaled and cropped to: a side, or `"WIDTHxHEIGHT"`.
     """
-    job = plan(loaded(vae), data, output, size, options)
-    return summary(output, *job.run(Listener(options.get("progress"))))
+    planned = plan(loaded(vae), data, output, size, options)
+    with job(options.get("progress")):
+        return summary(output, *planned.run())
 
 
 def loaded(vae: Model | Location) -> Model:
@@ -90,7 +91,8 @@ def plan(
         "force": False,
         **options,
     }
-    return _native.DatasetJob(vae._model, request, Listener(options.get("progress")))
+    with job(options.get("progress")):
+        return _native.DatasetJob(vae._model, request)
 
 
 def summary(

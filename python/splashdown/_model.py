@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from . import _arrays, _native
-from ._listener import Listener, Progress
+from ._job import Progress, job
 from ._mesa import quiet_mesa
 from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown, selection
 
@@ -136,7 +136,7 @@ class Model:
         if os.getpid() not in self._loaded:
             *_, running = self._source
             with quiet_mesa() if running.device == "gpu" else nullcontext():
-                self._loaded[os.getpid()] = _native.Model(*self._source, Listener())
+                self._loaded[os.getpid()] = _native.Model(*self._source)
         return self._loaded[os.getpid()]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -193,7 +193,8 @@ class Model:
         """As the command `encode`: a picture, a video or a folder of them, to a file or a folder."""
         files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
         encoding = Encoding(normalize, posterior, seed)
-        return Tally(*self._model.encode_files(files, encoding, Listener(progress)))
+        with job(progress):
+            return Tally(*self._model.encode_files(files, encoding))
 
     def decode_files(
         self,
@@ -218,7 +219,8 @@ class Model:
         files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
         sides = None if size is None else height_and_width(size)
         decoding = Decoding(normalize, clamp, sides, frames, fps, leaf, any_vae)
-        return Tally(*self._model.decode_files(files, decoding, Listener(progress)))
+        with job(progress):
+            return Tally(*self._model.decode_files(files, decoding))
 
     def roundtrip(
         self,
@@ -230,7 +232,8 @@ class Model:
         progress: Progress | None = None,
     ) -> float:
         """As the command: writes a file beside its reconstruction, and returns the PSNR in dB."""
-        return self._model.roundtrip(source, destination, force, channels_last, Listener(progress))
+        with job(progress):
+            return self._model.roundtrip(source, destination, force, channels_last)
 
     def predict(
         self,
@@ -243,7 +246,7 @@ class Model:
         """One pass of a UNet. `t` and `labels` have a value for each picture, or one for all."""
         classes = [] if labels is None else np.ravel(labels).tolist()
         noisy = to_native(floats(x, 4, channels_last))
-        predicted = self._model.predict(noisy, np.ravel(t).tolist(), classes, Listener())
+        predicted = self._model.predict(noisy, np.ravel(t).tolist(), classes)
         return laid_out(from_native(predicted), channels_last)
 
     def sample(self, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
@@ -283,9 +286,8 @@ class Model:
             "normalize": options.get("normalize"),
             "any_vae": options.get("any_vae", False),
         }
-        drawn = self._model.sample(
-            args, vae._model if vae else None, Listener(options.get("progress"))
-        )
+        with job(options.get("progress")):
+            drawn = self._model.sample(args, vae._model if vae else None)
         return laid_out(from_native(drawn), channels_last)
 
     def _through(
@@ -298,11 +300,11 @@ class Model:
         """Runs a half of a VAE, which takes the frames of all the clips along one axis."""
         if self.kind != "video-vae":
             pictures = floats(values, 4, channels_last)
-            pictures = from_native(half(to_native(pictures), len(pictures), options, Listener()))
+            pictures = from_native(half(to_native(pictures), len(pictures), options))
             return laid_out(pictures, channels_last)
         clips = floats(values, 5, channels_last).swapaxes(1, 2)
         frames = clips.reshape(-1, *clips.shape[2:])
-        frames = from_native(half(to_native(frames), len(clips), options, Listener()))
+        frames = from_native(half(to_native(frames), len(clips), options))
         clips = frames.reshape(len(clips), -1, *frames.shape[1:])
         return laid_out(clips.swapaxes(1, 2), channels_last)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from . import _native
-from ._listener import Listener, Progress, StepMetrics
+from ._job import Progress, StepMetrics, job
 from ._model import Running, as_json
 from ._options import (
     Globs,
@@ -108,4 +108,5 @@ def train(
         preview_every,
         keep,
     )
-    return _native.train(request, Listener(progress, callback))
+    with job(progress, callback=callback):
+        return _native.train(request)

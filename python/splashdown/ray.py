@@ -23,7 +23,7 @@ from ._checkpoint import with_warnings
 from ._checks import Report, Verifying
 from ._convert import Converted, ConvertOptions
 from ._dataset import Dataset, DatasetOptions
-from ._listener import Listener
+from ._job import Job
 from ._model import Model, Normalization, PictureSize, Running
 from ._options import Globs, Location, Selection, Size, absolute, is_url, selection
 
@@ -106,7 +106,8 @@ def dataset(
     Args:
         ray_remote_args: The tasks' options. Each uses as many threads as it has `num_cpus`.
     """
-    model, listener = _dataset.loaded(vae), Listener(options.get("progress"))
+    model = _dataset.loaded(vae)
+    listener = Job(options.get("progress"))
     job = _dataset.plan(model, data, output, size, options)
     remote: Any = ray.remote(_write_shard)
     waiting, total = job.pending[::-1], len(job.pending)
@@ -122,7 +123,7 @@ def dataset(
             done, running = ray.wait(running)
             ray.get(done)
             listener.advanced("shards", total - len(waiting) - len(running), total)
-        return _dataset.summary(output, *job.finish(listener))
+        return _dataset.summary(output, *job.finish())
     finally:
         _cancel(running)
         job.abandon()
@@ -223,7 +224,7 @@ def _write_shard(location: str, chosen: Selection, running: Running, task: str) 
     # The driver warns of the same, and of each skipped file once the job is done.
     with warnings.catch_warnings(action="ignore"):
         running = running._replace(threads=running.threads or _cpus())
-        _native.Model(location, chosen, running, Listener()).write_shard(task, Listener())
+        _native.Model(location, chosen, running).write_shard(task)
 
 
 def _verify_part(

@@ -45,7 +45,7 @@
 //! let layer = kernel.array()?.slice(&Region::from_ranges([0..4, 1..2, 0..8]))?;
 //! let view = layer.reshape(&[4, 8])?.transpose(&[1, 0])?;
 //! assert_eq!(kernel.with_array(view).read_f32()?[..5], [8.0, 32.0, 56.0, 80.0, 9.0]);
-//! # Ok::<(), splashdown_storage::Error>(())
+//! # Ok::<(), splashdown_base::Error>(())
 //! ```
 //!
 //! # Several arrays in step

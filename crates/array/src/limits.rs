@@ -1,8 +1,8 @@
 //! Bounds on what a checkpoint may declare. All lie well above real use, and `docs/limits.md`
 //! lists them.
 
-pub use splashdown_storage::limits::{METADATA_BYTES, check_depth, check_leaves, check_metadata};
-use splashdown_storage::{Error, Result};
+pub use splashdown_base::limits::{METADATA_BYTES, check_depth, check_leaves, check_metadata};
+use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
 

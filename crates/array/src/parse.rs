@@ -1,6 +1,6 @@
 //! Sizes, types and slices as people write them in flags and rules.
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
 use crate::region::Region;

@@ -5,8 +5,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use splashdown_storage::Result;
-use splashdown_storage::parallel::lock;
+use splashdown_base::Result;
+use splashdown_base::parallel::lock;
 
 use crate::pool::{Log, TilePool};
 use crate::region::{Block, Grid, Region, with_buffer};

@@ -3,10 +3,11 @@
 use std::{fmt, sync::Arc};
 
 use splashdown_array::Tree;
+use splashdown_base::Audience;
+use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_formats::names::SAVE_METADATA;
 use splashdown_formats::{Origin, UnmatchedOption};
-use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Audience, Location};
+use splashdown_storage::Location;
 
 use crate::model_config::ModelConfig;
 use crate::{Error, ErrorKind, Info, Kind, Leaf, OpenOptions, Result, Sharding};

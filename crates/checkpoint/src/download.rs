@@ -7,19 +7,14 @@ use crate::{OpenOptions, Result};
 ///
 /// Any other location is returned as it is. The copy lies in the cache of Hugging Face's own tools,
 /// or in `$SPLASHDOWN_CACHE`, and what they have fetched is not fetched again. A second call only
-/// asks whether the revision has moved on, and uses the copy if the Hub does not answer. `progress` gets the
-/// bytes done and their total, and may return `false` to stop.
-pub fn download(
-    location: &str,
-    options: &OpenOptions,
-    progress: &(dyn Fn(u64, u64) -> bool + Sync),
-) -> Result<String> {
+/// asks whether the revision has moved on, and uses the copy if the Hub does not answer.
+pub fn download(location: &str, options: &OpenOptions) -> Result<String> {
     #[cfg(feature = "remote")]
     if let Some(location) = location.strip_prefix("hf://") {
-        return hub::download(location, options, progress);
+        return hub::download(location, options);
     }
     #[cfg(not(feature = "remote"))]
-    let _unused = (options, progress);
+    let _unused = options;
     Ok(location.to_owned())
 }
 
@@ -36,11 +31,11 @@ pub fn is_downloaded(location: &str, options: &OpenOptions) -> bool {
 #[cfg(feature = "remote")]
 mod hub {
     use crate::Checkpoint;
+    use splashdown_base::{Error, Result};
     use splashdown_formats::OpenOptions;
     use splashdown_formats::names::INDEX_SUFFIX;
     use splashdown_storage::hub_cache::CachedRepository;
     use splashdown_storage::{Entry, Folder, Location};
-    use splashdown_storage::{Error, Result};
 
     /// Settings are smaller than this, and tokenizers are larger.
     const SETTINGS_BYTES: u64 = 1 << 20;
@@ -49,17 +44,13 @@ mod hub {
         CachedRepository::open(location, &format!("{:?}\n{:?}", options.step, options.item))
     }
 
-    pub fn download(
-        location: &str,
-        options: &OpenOptions,
-        progress: &(dyn Fn(u64, u64) -> bool + Sync),
-    ) -> Result<String> {
+    pub fn download(location: &str, options: &OpenOptions) -> Result<String> {
         let cache = cache(location, options)?;
         let path = match cache.current_copy()? {
             Some(path) => path,
             None => {
                 let (checkpoint, unmatched) = Checkpoint::open_at(&cache.location, options)?;
-                cache.fetch(&needed_files(&checkpoint.require_matched(&unmatched)?)?, progress)?
+                cache.fetch(&needed_files(&checkpoint.require_matched(&unmatched)?)?)?
             }
         };
         let path = path.into_os_string().into_string();

@@ -61,7 +61,5 @@ pub use inspect::stats::{Histogram, Stats, stats};
 pub use inspect::verification::{Verification, VerifyOptions};
 pub use inspect::verify::{Depth, Report, Verdict, verify};
 pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
+pub use splashdown_base::{Context, Error, ErrorKind, Observer, Progress, Result, Unit};
 pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};
-#[doc(hidden)]
-pub use splashdown_storage::Audience;
-pub use splashdown_storage::{Error, ErrorKind, Result};

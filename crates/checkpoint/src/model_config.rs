@@ -6,9 +6,9 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use splashdown_storage::json::{parse_json, to_python};
-use splashdown_storage::model_files::{CONFIG_FILE, names_credential};
-use splashdown_storage::redact;
+use splashdown_base::json::{parse_json, to_python};
+use splashdown_base::model_files::{CONFIG_FILE, names_credential};
+use splashdown_base::redact;
 
 use crate::Leaf;
 

@@ -6,10 +6,10 @@ mod ui;
 use std::{ffi::OsString, io::Write};
 
 use clap::Parser;
-use splashdown_storage::{network, redact};
+use splashdown_base::redact;
 
 use crate::commands::{Cli, Outcome};
-use crate::ui::{interrupt, terminal};
+use crate::ui::terminal;
 
 /// Runs a command line, whose first word is the program's name, and returns its exit status.
 pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
@@ -27,8 +27,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
         }
     };
     ui::memory::exit_when_denied();
-    network::listen(|news| terminal::note(news));
-    match interrupt::stop().obey(|| cli.run()) {
+    match cli.run() {
         Ok(Outcome::Done) => 0,
         Ok(Outcome::Findings) => 1,
         Err(error) => {

@@ -2,7 +2,7 @@
 //! such an array makes.
 
 use splashdown_array::{Container, DType, Key, Kind, LazyArray, Leaf, limits};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::nested::Collector;
 

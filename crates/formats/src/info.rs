@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use splashdown_storage::Error;
+use splashdown_base::Error;
 
 /// How a checkpoint is stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -8,6 +8,7 @@
 //! `splashdown-checkpoint`, which re-exports what is stable.
 
 mod archive;
+pub mod beside;
 mod context;
 mod descr;
 mod hdf5;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, join, limits};
-use splashdown_storage::{Error, Location, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
+use splashdown_storage::Location;
 
 use crate::context::OpenContext;
 

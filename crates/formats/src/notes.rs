@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 use splashdown_array::{Container, DType, Key, KeyRef, Kind, LazyArray, Leaf};
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
+use splashdown_storage::Location;
 
 use crate::context::Origin;
 
@@ -98,7 +99,7 @@ impl Notes {
         format: &str,
     ) -> Option<String> {
         let types = leaves.into_iter().filter_map(Leaf::dtype).filter(|&dtype| !is_native(dtype));
-        let types = splashdown_storage::some_of(std::collections::BTreeSet::from_iter(types));
+        let types = splashdown_base::some_of(std::collections::BTreeSet::from_iter(types));
         let seen = "splashdown reads them back as they were, \
                     and other programs see their raw bits or parts";
         (!types.is_empty())

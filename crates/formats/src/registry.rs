@@ -1,7 +1,8 @@
 //! The one list of formats. A new format is a module, a variant of [`Format`], and a row here.
 
 use splashdown_array::{Leaf, Tree};
-use splashdown_storage::{Error, Location, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
+use splashdown_storage::Location;
 
 use crate::context::OpenContext;
 use crate::info::Format;

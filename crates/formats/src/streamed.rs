@@ -3,7 +3,8 @@
 use splashdown_array::{
     ArraySource, BlockEmitter, Chunk, Codec, DType, Decode, LazyArray, ReadPlan, Region, SharedSink,
 };
-use splashdown_storage::{Blob, Result};
+use splashdown_base::Result;
+use splashdown_storage::Blob;
 
 /// The array whose C-order bytes `blob` holds under `codec`.
 pub(crate) fn streamed(

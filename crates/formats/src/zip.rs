@@ -9,7 +9,8 @@ use std::{
 
 use ::zip::{CompressionMethod, ZipArchive, result::ZipError};
 use splashdown_array::{Codec, DType, LazyArray, ZipMember, explain, limits};
-use splashdown_storage::{Blob, Content, Cursor, Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Blob, Content, Cursor, Location};
 
 use crate::context::OpenContext;
 use crate::streamed::streamed;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use splashdown_array::{DType, Leaf};
-use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Error, ErrorKind, Location, Result};
+use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::{Error, ErrorKind, Result};
+use splashdown_storage::Location;
 
 use crate::equations::{Direction, Table};
 use crate::families;

@@ -20,16 +20,13 @@ pub enum Error {
     /// The device could not do the work, for want of memory for instance.
     #[error(transparent)]
     Device(splashdown_kernels::Error),
-    /// [`Options::interrupt`](crate::Options::interrupt) was raised.
-    #[error("interrupted")]
-    Interrupted,
 }
 
 impl From<splashdown_kernels::Error> for Error {
     fn from(error: splashdown_kernels::Error) -> Self {
         use splashdown_kernels::Error as Kernels;
         match error {
-            Kernels::Interrupted => Self::Interrupted,
+            Kernels::Interrupted => splashdown_base::Error::interrupted().into(),
             Kernels::Shape(cause) => Self::Input(cause),
             Kernels::Weights(cause) => match cause.downcast() {
                 Ok(cause) => Self::Checkpoint(*cause),

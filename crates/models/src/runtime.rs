@@ -1,10 +1,8 @@
 //! Where a model runs, and the checks on what goes in and comes out.
 
-use std::{
-    num::NonZero,
-    sync::{Arc, atomic::AtomicBool},
-};
+use std::{num::NonZero, sync::Arc};
 
+use splashdown_base::context;
 use splashdown_kernels::{
     Array, Backend, Cpu, CpuOptions, Graph, Isa, Reuse, Shape, Tensor, Weights,
 };
@@ -48,7 +46,8 @@ pub enum Precision {
 
 named!(Precision);
 
-/// How to load and run a model.
+/// How to load and run a model. It is cancelled through the
+/// [`Context`](splashdown_base::Context) in which it was loaded, and has that one's limits by default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -56,9 +55,9 @@ pub struct Options {
     pub device: Device,
     /// What convolutions multiply in.
     pub precision: Precision,
-    /// The threads to use; by default, one for each core.
+    /// The threads to use; by default the context's, or one for each core.
     pub threads: Option<NonZero<usize>>,
-    /// Bytes that the model may take; by default, those that are free. To stay within them, large
+    /// Bytes that the model may take; by default the context's, or what is free. To stay within them, large
     /// pictures are worked in bands, which takes longer and gives the same numbers. On a GPU it
     /// bounds the device's memory, and a job that would take more is refused.
     pub max_memory: Option<usize>,
@@ -66,8 +65,6 @@ pub struct Options {
     pub once: bool,
     /// Whether to time each operator, for the model's `profile` method.
     pub profile: bool,
-    /// Raising this flag makes work in progress stop with [`Error::Interrupted`].
-    pub interrupt: Option<Arc<AtomicBool>>,
     /// Settings that take the place of those beside the checkpoint. One that the model does not
     /// have is refused.
     pub settings: Settings,
@@ -84,16 +81,25 @@ impl Options {
         }
     }
 
+    fn given_limit(&self) -> Option<usize> {
+        self.max_memory.or(context::memory().limit().map(|bytes| bytes as usize))
+    }
+
+    fn thread_count(&self) -> Option<NonZero<usize>> {
+        self.threads.or(context::threads().and_then(NonZero::new))
+    }
+
     pub(crate) fn memory_limit(&self) -> usize {
         // A larger limit than the system allows would end in an abort or a kill.
-        let allowed = splashdown_storage::memory::room().map_or(usize::MAX, |room| room as usize);
-        self.max_memory.unwrap_or_else(free_memory).min(allowed)
+        let allowed = splashdown_base::memory::room().map_or(usize::MAX, |room| room as usize);
+        self.given_limit().unwrap_or_else(free_memory).min(allowed)
     }
 
     pub(crate) fn for_cpu(&self, reuse: Reuse) -> CpuOptions {
         let mut cpu = CpuOptions::default();
-        (cpu.threads, cpu.reuse, cpu.profile) = (self.threads, reuse, self.profile);
-        (cpu.memory_limit, cpu.interrupt) = (Some(self.memory_limit()), self.interrupt.clone());
+        (cpu.threads, cpu.reuse, cpu.profile) = (self.thread_count(), reuse, self.profile);
+        (cpu.memory_limit, cpu.interrupt) =
+            (Some(self.memory_limit()), Some(context::cancel_flag()));
         cpu.bfloat16 = self.precision == Precision::Bf16;
         cpu
     }
@@ -103,10 +109,11 @@ impl Options {
         use splashdown_gpu::{Adapter, AdapterKind, Gpu, GpuOptions};
         let (adapter, mut gpu) = (Adapter::preferred()?, GpuOptions::default());
         let has_own_memory = adapter.kind == AdapterKind::Discrete;
-        gpu.memory_limit = if has_own_memory { self.max_memory } else { Some(self.memory_limit()) };
+        gpu.memory_limit =
+            if has_own_memory { self.given_limit() } else { Some(self.memory_limit()) };
         (gpu.adapter, gpu.half_precision) = (Some(adapter), self.precision == Precision::F16);
-        (gpu.threads, gpu.reuse, gpu.profile) = (self.threads, reuse, self.profile);
-        gpu.interrupt = self.interrupt.clone();
+        (gpu.threads, gpu.reuse, gpu.profile) = (self.thread_count(), reuse, self.profile);
+        gpu.interrupt = Some(context::cancel_flag());
         Ok(Box::new(Gpu::new(weights, gpu)?))
     }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
-use splashdown_checkpoint::{Checkpoint, DType, Key, Leaf, Reader, rules::Rules, sha256};
+use splashdown_checkpoint::{Checkpoint, Context, DType, Key, Leaf, Reader, rules::Rules, sha256};
 use splashdown_kernels::{Weight, Weights};
 use splashdown_mapping::Shapes;
 use splashdown_mapping::config_file;
@@ -21,6 +21,8 @@ pub struct Leaves {
     /// What comes before those names in the checkpoint.
     pub prefix: String,
     by_name: BTreeMap<String, Leaf>,
+    /// The job that loaded the model. A back end reads weights on threads that have no context.
+    context: Context,
 }
 
 impl Leaves {
@@ -44,7 +46,7 @@ impl Leaves {
                     .insert(name.strip_suffix(".value").unwrap_or(name).to_owned(), leaf.clone());
             }
         }
-        Ok(Self { kind, location, prefix: prefix.to_owned(), by_name })
+        Ok(Self { kind, location, prefix: prefix.to_owned(), by_name, context: Context::current() })
     }
 
     /// diffusers' `config.json`. In a pipeline, each part has its own.
@@ -136,7 +138,7 @@ impl Weights for Leaves {
     fn read(&self, name: &str) -> splashdown_kernels::Result<Arc<Vec<f32>>> {
         let leaf =
             self.by_name.get(name).ok_or_else(|| format!("there is no weight {name}").into());
-        let values = leaf.and_then(|leaf| Ok(leaf.read_f32()?));
+        let values = leaf.and_then(|leaf| Ok(self.context.run(|| leaf.read_f32())?));
         values.map(Arc::new).map_err(splashdown_kernels::Error::Weights)
     }
 }

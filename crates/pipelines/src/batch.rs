@@ -6,12 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::text::plural;
+use splashdown_base::{Audience, Unit, context};
+
 use splashdown_models::Error as ModelError;
 
 use crate::error::{At, Error, Result, ensure};
 use crate::media::files;
-use crate::observer::{Observer, Unit, check_stop};
-use crate::text::plural;
 
 const CARRIES_ON: &str = "; the same command carries on";
 
@@ -33,6 +34,8 @@ pub struct Batch {
     /// The same for the outputs that are there already, and will be kept.
     pub done_before: Vec<(PathBuf, PathBuf)>,
     folder: PathBuf,
+    /// Who may read the folder of inputs.
+    audience: Audience,
 }
 
 impl Batch {
@@ -45,8 +48,12 @@ impl Batch {
         is_input: &dyn Fn(&Path) -> bool,
         extension: Option<&str>,
         force: bool,
-        observer: &dyn Observer,
     ) -> Result<Self> {
+        ensure!(
+            !to.to_string_lossy().contains("://"),
+            "{}: it must be a local folder",
+            to.display()
+        );
         let (root, mut found) = if fs::metadata(from).at(from.display())?.is_dir() {
             (from, files::walk(from, &|path| is_input(path) || files::is_same(path, to))?)
         } else {
@@ -61,13 +68,13 @@ impl Batch {
         });
         let (inputs, others): (Vec<_>, Vec<_>) = found.into_iter().partition(|at| is_input(at));
         ensure!(!inputs.is_empty(), "{}: it holds nothing that the command takes", from.display());
-        files::note_skipped(&others, "not a kind of file that the command takes", observer);
+        files::note_skipped(&others, "not a kind of file that the command takes");
 
         let names: Vec<_> = inputs.iter().map(|input| (mirrored(input), input.is_dir())).collect();
         let all = inputs.into_iter().zip(output_names(&names, extension)?);
         let (pending, done_before): (Vec<_>, Vec<_>) =
             all.partition(|(_, output)| force || !output.exists());
-        Ok(Self { pending, done_before, folder: to.to_owned() })
+        Ok(Self { pending, done_before, folder: to.to_owned(), audience: Audience::of_path(from) })
     }
 
     /// Calls `work` with each input and its output. A file that fails is reported, and does not
@@ -75,10 +82,9 @@ impl Batch {
     pub fn run(
         self,
         label: &str,
-        observer: &dyn Observer,
         mut work: impl FnMut(&Path, &Path) -> Result<()>,
     ) -> Result<Tally> {
-        let (progress, total) = (observer.start(label, Unit::Steps), self.pending.len());
+        let (progress, total) = (context::start(label, Unit::Steps), self.pending.len());
         let (mut written, mut device_failed) = (HashSet::new(), false);
         let mut attempt = |input: &Path, output: &Path| {
             // A file system that ignores case gives `A.png` and `a.jpg` one output.
@@ -86,7 +92,9 @@ impl Batch {
             ensure!(!is_taken, "another input has just been written to {}", output.display());
             let folder = output.parent().expect("it lies in the folder");
             fs::create_dir_all(folder).at(folder.display())?;
-            work(input, output)?;
+            context::made_from(self.audience.and(Audience::of_path(input)), || {
+                work(input, output)
+            })?;
             written.insert(output.canonicalize()?);
             Ok(())
         };
@@ -94,10 +102,10 @@ impl Batch {
             progress.set(done as u64, total as u64);
             progress.describe(&files::name(input));
             let result = attempt(input, output);
-            check_stop(observer).map_err(|stopped| stopped.advise(CARRIES_ON))?;
+            context::check().map_err(|stopped| Error::from(stopped).advise(CARRIES_ON))?;
             if let Err(error) = result {
                 device_failed |= matches!(error.root(), Error::Model(ModelError::Device(_)));
-                observer.failed(&naming(input, error));
+                context::failed(naming(input, error));
             }
         }
         drop(progress);
@@ -111,7 +119,7 @@ impl Batch {
                 summary += &format!("; {count} {what}");
             }
         }
-        observer.note(&summary);
+        context::note(summary);
         ensure!(!device_failed, "the device could not do all the work{CARRIES_ON}");
         Ok(tally)
     }

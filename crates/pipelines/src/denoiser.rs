@@ -5,12 +5,13 @@ use std::{
     sync::Arc,
 };
 
+use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, Settings};
 
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
-use crate::observer::{Observer, Unit, check_stop, note_profile};
+use crate::opening::note_profile;
 use crate::opening::warn_of_hardware;
 use crate::output;
 use crate::vae::{Normalize, VaePipeline};
@@ -44,7 +45,6 @@ impl Decoder {
         channels: usize,
         settings: &Settings,
         normalize: Option<Normalize>,
-        observer: &dyn Observer,
     ) -> Result<Self> {
         let (found, scale) = (vae.model().latent_channels(), vae.model().scale());
         ensure!(
@@ -65,7 +65,7 @@ impl Decoder {
             return Ok(Self { vae, scale: None });
         }
         // Diffusion models work on normalised latents, so the VAE's own scale is the default.
-        let scaling = vae.scaling(normalize.or(Some(Normalize::Auto)), observer)?;
+        let scaling = vae.scaling(normalize.or(Some(Normalize::Auto)))?;
         Ok(Self { scale: scaling.map(|scaling| scaling.numbers), vae })
     }
 }
@@ -83,12 +83,8 @@ pub struct Predicting<'a> {
 
 impl DenoiserPipeline {
     /// Loads the model as [`Denoiser::load`] does.
-    pub fn load(
-        checkpoint: &Checkpoint,
-        options: &Options,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
-        warn_of_hardware(options, observer);
+    pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
+        warn_of_hardware(options);
         let location = checkpoint.info().location.clone().into();
         let model = Denoiser::load(checkpoint, options)?.into();
         Ok(Self { model, location, decoder: None, channels_last: false, force: false })
@@ -96,14 +92,9 @@ impl DenoiserPipeline {
 
     /// Has the samples decoded by `vae`. If `train` did not make the UNet, a normalisation is undone
     /// first: by default the VAE's own.
-    pub fn with_vae(
-        self,
-        vae: VaePipeline,
-        normalize: Option<Normalize>,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
+    pub fn with_vae(self, vae: VaePipeline, normalize: Option<Normalize>) -> Result<Self> {
         let (channels, settings) = (self.model.channels(), self.model.settings());
-        let decoder = Decoder::new(vae, channels, settings, normalize, observer)?;
+        let decoder = Decoder::new(vae, channels, settings, normalize)?;
         Ok(Self { decoder: Some(decoder), ..self })
     }
 
@@ -123,53 +114,48 @@ impl DenoiserPipeline {
     }
 
     /// Runs one forward pass, as [`Denoiser::predict`] does.
-    pub fn predict(
-        &self,
-        noisy: &Array,
-        times: &[f32],
-        labels: &[usize],
-        observer: &dyn Observer,
-    ) -> Result<Array> {
+    pub fn predict(&self, noisy: &Array, times: &[f32], labels: &[usize]) -> Result<Array> {
         let predicted = self.model.predict(noisy, times, labels)?;
-        self.warn_of_guesses(observer);
+        self.warn_of_guesses();
         Ok(predicted)
     }
 
     /// Runs one forward pass on files.
-    pub fn predict_to_file(
-        &self,
-        inputs: Predicting,
-        output: &Path,
-        observer: &dyn Observer,
-    ) -> Result<()> {
+    pub fn predict_to_file(&self, inputs: Predicting, output: &Path) -> Result<()> {
         let others = [inputs.times, &self.location].into_iter().chain(inputs.labels);
         files::refuse_inputs(output, others)?;
         files::refuse_pixels(output, inputs.noisy)?;
         if !self.force {
             output::check_free(output)?;
         }
-        let (noisy, times) = (self.read_pictures(inputs.noisy, observer)?, numbers(inputs.times)?);
+        let (noisy, times) = (self.read_pictures(inputs.noisy)?, numbers(inputs.times)?);
         let labels = inputs.labels.map_or(Ok(Vec::new()), labels)?;
         let extent = Extent::pictures(noisy.shape());
-        let predicted =
-            Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels, observer));
-        pixels::write(predicted.with_channels_last(self.channels_last), output, None, self.force)?;
-        observer.note(&format!("wrote {}: {extent}", output.display()));
-        note_profile(observer, self.model.profile());
+        let predicted = Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels));
+        output::made_from(inputs.noisy, || {
+            pixels::write(
+                predicted.with_channels_last(self.channels_last),
+                output,
+                None,
+                self.force,
+            )
+        })?;
+        context::note(format!("wrote {}: {extent}", output.display()));
+        note_profile(self.model.profile());
         Ok(())
     }
 
     /// Draws pictures, as [`Denoiser::sample`] does. Latents are decoded if there is a VAE, and
     /// are otherwise raw.
-    pub fn sample(&self, sampling: &Sampling, observer: &dyn Observer) -> Result<Array> {
+    pub fn sample(&self, sampling: &Sampling) -> Result<Array> {
         let pictures = match &self.decoder {
-            None => sample(&self.model, sampling, observer)?,
+            None => sample(&self.model, sampling)?,
             decoder => {
-                let mut decoded = draw(&self.model, decoder.as_ref(), sampling, observer)?;
+                let mut decoded = draw(&self.model, decoder.as_ref(), sampling)?;
                 decoded.take(decoded.extent.total())?
             }
         };
-        self.warn_of_guesses(observer);
+        self.warn_of_guesses();
         Ok(pictures)
     }
 
@@ -182,13 +168,12 @@ impl DenoiserPipeline {
         noise: Option<&Path>,
         output: Option<&Path>,
         columns: Option<usize>,
-        observer: &dyn Observer,
     ) -> Result<()> {
         let output = &output::choose(output, Path::new(SAMPLES), self.force)?;
         files::refuse_inputs(output, [&*self.location])?;
         if let Some(noise) = noise {
             files::refuse_pixels(output, noise)?;
-            sampling.noise = Some(self.read_pictures(noise, observer)?);
+            sampling.noise = Some(self.read_pictures(noise)?);
         }
         self.decoder.iter().try_for_each(|decoder| decoder.vae.refuse_model(output))?;
         let space = self.model.settings().latents().filter(|_| self.decoder.is_none());
@@ -196,7 +181,7 @@ impl DenoiserPipeline {
             space.is_none() || Format::of(output) == Format::Npy,
             "the model draws latents: give --vae to decode them, or write them to a .npy file"
         );
-        let drawn = draw(&self.model, self.decoder.as_ref(), &sampling, observer)?;
+        let drawn = draw(&self.model, self.decoder.as_ref(), &sampling)?;
         let (extent, what) = (drawn.extent, if space.is_some() { "raw latents, as " } else { "" });
         if let Some(space) = space {
             let provenance = Provenance {
@@ -210,18 +195,18 @@ impl DenoiserPipeline {
             let drawn = drawn.with_channels_last(self.channels_last);
             pixels::write(drawn, output, columns, self.force)?;
         }
-        observer.note(&format!("wrote {}: {what}{extent}", output.display()));
-        self.warn_of_guesses(observer);
-        note_profile(observer, self.model.profile());
+        context::note(format!("wrote {}: {what}{extent}", output.display()));
+        self.warn_of_guesses();
+        note_profile(self.model.profile());
         Ok(())
     }
 
-    fn warn_of_guesses(&self, observer: &dyn Observer) {
-        warn_of_guesses(self.model.kind(), self.model.settings(), observer);
+    fn warn_of_guesses(&self) {
+        warn_of_guesses(self.model.kind(), self.model.settings());
     }
 
     /// All the pictures of a file, as the model takes them.
-    fn read_pictures(&self, path: &Path, observer: &dyn Observer) -> Result<Array> {
+    fn read_pictures(&self, path: &Path) -> Result<Array> {
         let channels = self.model.channels();
         let spec = arrays::InputSpec {
             what: "pictures",
@@ -229,24 +214,24 @@ impl DenoiserPipeline {
             is_video: false,
             channels_last: self.channels_last,
         };
-        let mut pictures = pixels::read(path, spec, observer)?;
+        let mut pictures = pixels::read(path, spec)?;
         pictures.take(pictures.extent.total())
     }
 }
 
 /// Warns if no file gave the model's settings, since a wrong guess gives wrong pictures and no error.
-pub fn warn_of_guesses(kind: Kind, settings: &Settings, observer: &dyn Observer) {
+pub fn warn_of_guesses(kind: Kind, settings: &Settings) {
     // A `UNet2DModel` has its architecture in `config.json`, and draws nothing without a schedule.
     if kind == Kind::Unet && settings.get("objective").is_none() {
-        observer.warn(&format!(
+        context::warn(format!(
             "no {} gives the model's `objective`, so its settings are guesses: see `info`",
             Settings::FILE
         ));
     }
 }
 
-fn sample(model: &Denoiser, sampling: &Sampling, observer: &dyn Observer) -> Result<Array> {
-    let progress = observer.start("sampling", Unit::Steps);
+fn sample(model: &Denoiser, sampling: &Sampling) -> Result<Array> {
+    let progress = context::start("sampling", Unit::Steps);
     let mut drawn =
         model.sample(sampling, |done, total| progress.set(done as u64, total as u64))?;
     model.settings().latents().map_or(Ok(()), |space| space.undo(&mut drawn))?;
@@ -259,12 +244,11 @@ pub fn draw<'a>(
     model: &'a Denoiser,
     decoder: Option<&'a Decoder>,
     sampling: &'a Sampling,
-    observer: &'a dyn Observer,
 ) -> Result<Stream<'a>> {
     let extent = Extent::pictures(model.shape(sampling));
     let mut sampling = sampling.clone();
     sampling.latents |= decoder.is_some();
-    let drawn = Stream::in_chunks(extent, move || sample(model, &sampling, observer));
+    let drawn = Stream::in_chunks(extent, move || sample(model, &sampling));
     let Some(Decoder { vae, scale }) = decoder else { return Ok(drawn) };
     ensure!(extent.batch > 0, "the count must be at least 1");
     let raw = vae.suit(drawn.map(extent, move |mut latent| {
@@ -275,10 +259,10 @@ pub fn draw<'a>(
     let (mut decoded, mut progress, mut done) = (vae.decode_stream(raw, whole, false)?, None, 0);
     // This count starts with the first picture, so that it is not shown beside that of the sampling.
     Ok(Stream::in_chunks(decoded.extent, move || {
-        check_stop(observer)?;
+        context::check()?;
         let picture = decoded.frame()?;
         done += 1;
-        let progress = progress.get_or_insert_with(|| observer.start("decoding", Unit::Steps));
+        let progress = progress.get_or_insert_with(|| context::start("decoding", Unit::Steps));
         progress.set(done, extent.batch as u64);
         Ok(picture)
     })

@@ -3,6 +3,8 @@
 use std::{fmt::Display, io};
 
 use image::ImageError;
+use splashdown_base::ErrorKind;
+use splashdown_models::Error as ModelError;
 
 /// What this crate's functions answer with.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,16 +18,13 @@ pub enum Error {
     Checkpoint(#[from] splashdown_checkpoint::Error),
     /// The model could not be loaded, run or trained.
     #[error(transparent)]
-    Model(#[from] splashdown_models::Error),
+    Model(#[from] ModelError),
     /// The file system failed.
     #[error(transparent)]
     Io(#[from] io::Error),
     /// A file or a request is not one that the job can take.
     #[error("{0}")]
     Input(String),
-    /// [`Observer::should_stop`](crate::Observer::should_stop) asked the job to stop.
-    #[error("interrupted")]
-    Interrupted,
     /// Another error, with the file or the step that it happened in.
     #[error("{place}: {cause}")]
     In {
@@ -51,6 +50,11 @@ impl Error {
             Self::In { cause, .. } | Self::Advised { cause, .. } => cause.root(),
             root => root,
         }
+    }
+
+    pub(crate) fn is_interrupted(&self) -> bool {
+        matches!(self.root(), Self::Checkpoint(cause) | Self::Model(ModelError::Checkpoint(cause))
+            if cause.kind() == ErrorKind::Interrupted)
     }
 
     pub(crate) fn advise(self, advice: impl Display) -> Self {

@@ -4,7 +4,8 @@
 //! `splashdown-models` works on arrays. This crate opens a model ([`open`]), streams pictures, videos
 //! and latents through it ([`VaePipeline`], [`DenoiserPipeline`]), writes data sets of latents
 //! ([`DatasetJob`]), and keeps a training run's folder ([`Training`]).
-//! It prints nothing and handles no signal: each job reports to an [`Observer`], so
+//! It prints nothing and handles no signal: each job reports to its
+//! [`Context`](splashdown_base::Context), so
 //! the command and Python give the same warnings.
 //!
 //! This crate is a part of splashdown and may change in any release.
@@ -12,16 +13,16 @@
 //! ```
 //! use splashdown_checkpoint::OpenOptions;
 //! use splashdown_models::{Options, Sampling};
-//! use splashdown_pipelines::{DenoiserPipeline, Silent, open};
+//! use splashdown_pipelines::{DenoiserPipeline, open};
 //!
 //! # let location = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/models/unet/checkpoint");
 //! # let folder = tempfile::tempdir()?;
-//! let checkpoint = open(location, &OpenOptions::new(), &Silent)?;
-//! let unet = DenoiserPipeline::load(&checkpoint, &Options::default(), &Silent)?;
+//! let checkpoint = open(location, &OpenOptions::new())?;
+//! let unet = DenoiserPipeline::load(&checkpoint, &Options::default())?;
 //! let mut sampling = Sampling::default();
 //! (sampling.count, sampling.steps) = (1, Some(1));
 //! let picture = folder.path().join("sample.png");
-//! unet.sample_to_file(sampling, None, Some(&picture), None, &Silent)?;
+//! unet.sample_to_file(sampling, None, Some(&picture), None)?;
 //! assert!(picture.is_file());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -33,12 +34,9 @@ mod error;
 mod freshness;
 mod lock;
 mod media;
-mod observer;
 mod opening;
 #[doc(hidden)]
 pub mod output;
-#[doc(hidden)]
-pub mod text;
 mod training;
 mod vae;
 
@@ -48,7 +46,6 @@ pub use dataset::{
 };
 pub use denoiser::{DenoiserPipeline, Predicting};
 pub use error::{Error, Result};
-pub use observer::{Observer, Progress, Silent, Unit};
 pub use opening::{open, open_vae};
 pub use training::{RunConfig, Training, TrainingRequest};
 pub use vae::{Decoding, Encoding, FolderOptions, Normalize, VaePipeline};

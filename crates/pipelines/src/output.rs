@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use splashdown_storage::staging::Staged;
-use splashdown_storage::staging::StagedFile;
+use splashdown_base::{Audience, context};
+use splashdown_storage::staging::{Staged, StagedFile};
 
 use crate::error::{At, Result};
 
@@ -17,7 +17,7 @@ pub(crate) fn check_free(output: &Path) -> Result<()> {
     if is_empty_folder || output.symlink_metadata().is_err() {
         return Ok(());
     }
-    Err(splashdown_storage::Error::exists().in_file(output.display()).into())
+    Err(splashdown_base::Error::exists().in_file(output.display()).into())
 }
 
 /// Where a job writes: the output that was `given`, or else its `default`. Without `force`, the
@@ -36,6 +36,11 @@ pub(crate) fn choose(given: Option<&Path>, default: &Path, force: bool) -> Resul
     });
     let mut names = [default.to_owned()].into_iter().chain(numbered);
     Ok(names.find(|name| name.symlink_metadata().is_err()).expect("the numbers do not run out"))
+}
+
+/// Runs `write`, whose outputs are made from `input`, and so are no more readable than that.
+pub fn made_from<T>(input: &Path, write: impl FnOnce() -> T) -> T {
+    context::made_from(Audience::of_path(input), write)
 }
 
 /// Has `fill` fill a hidden file, which becomes `path` only if it succeeds. Unless `replace` is set,

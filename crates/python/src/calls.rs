@@ -1,102 +1,212 @@
-//! Long calls: off the GIL, stopped by Ctrl-C, and failing with ordinary exceptions.
+//! The one way to run a long call: off the GIL, and in a [`Context`] that Ctrl-C cancels.
+//!
+//! The work has a thread of its own, since only the calling one can run signal handlers. What it
+//! reports is passed to the current `splashdown._job.Job` on the calling thread. So a warning points
+//! at the user's line, and a callback may use whatever is bound to that thread.
 
 use std::{
-    io::Write,
-    panic::resume_unwind,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc::{self, RecvTimeoutError},
+        mpsc::{self, Sender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use pyo3::exceptions::{
-    PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyError, PyKeyboardInterrupt,
-    PyOSError, PyPermissionError, PyRuntimeError, PyValueError,
-};
-use pyo3::prelude::*;
-use splashdown_checkpoint::{Error, ErrorKind, Reader};
-use splashdown_storage::{network, stop::Stop};
+use pyo3::{prelude::*, sync::PyOnceLock};
+use splashdown_base::context::POLL;
+use splashdown_base::{Context, Observer, Progress, Unit, parallel::lock};
+use splashdown_checkpoint::{Leaf, Reader};
+use splashdown_models::Metrics;
 
-pyo3::import_exception!(splashdown._errors, DamagedError);
+use crate::exceptions::model_exception;
 
-/// How often Python's signal handlers get to run.
-pub const POLL: Duration = Duration::from_millis(50);
-/// How long stopped work may take to clean up. After that it is left to end by itself.
+/// How long cancelled work may take to clean up. After that it is left to end by itself.
 /// It owns the buffers that it writes to, so they are not freed before then.
-pub const GRACE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(2);
 
-/// Runs `work` with a reader that Ctrl-C stops.
+/// Runs `work` with a reader of the call's context.
 pub fn blocking<T: Send + 'static>(
     py: Python,
-    work: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
+    work: impl FnOnce(&Reader) -> splashdown_base::Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    let stop = Arc::<AtomicBool>::default();
-    let stopped = stop.clone();
-    let work = move || work(&Reader::new().progress(&|_| !stopped.load(Relaxed)));
-    until_signal(py, &stop, work)?.map_err(exception)
+    Call::new().run(py, |_| Ok(work(&Reader::new())?))
 }
 
-/// Runs `work` on a thread of its own, since only the calling one can run signal handlers. If one
-/// raises an exception, `stop` is set.
-pub fn until_signal<T: Send + 'static>(
+/// As [`blocking`], for work that reads `leaves`, and reports its progress under `label`.
+pub fn reading<T: Send + 'static>(
     py: Python,
-    stop: &Arc<AtomicBool>,
-    work: impl FnOnce() -> T + Send + 'static,
+    label: &'static str,
+    leaves: Vec<Leaf>,
+    work: impl FnOnce(&[Leaf], &Reader) -> splashdown_base::Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    // The line goes past `sys.stderr`, as the thread that has it to say must not wait for the GIL.
-    network::listen(|news| drop(writeln!(std::io::stderr(), "splashdown: {news}")));
-    py.detach(|| {
-        let (sender, receiver) = mpsc::sync_channel(1);
-        let obeyed = Stop::default().or(stop);
-        let worker = thread::Builder::new().spawn(move || drop(sender.send(obeyed.obey(work))))?;
-        loop {
-            match receiver.recv_timeout(POLL) {
-                Ok(done) => return Ok(done),
-                Err(RecvTimeoutError::Disconnected) => {
-                    resume_unwind(worker.join().expect_err("only a panic sends nothing"))
-                }
-                Err(RecvTimeoutError::Timeout) => {}
-            }
-            // A daemon thread may outlive the interpreter.
-            if let Some(Err(signal)) = Python::try_attach(|py| py.check_signals()) {
-                stop.store(true, Relaxed);
-                let _too_late_to_matter = receiver.recv_timeout(GRACE);
-                return Err(signal);
-            }
-        }
-    })
+    blocking(py, move |_| Reader::reporting(label, &leaves, |reader| work(&leaves, reader)))
 }
 
-pub fn exception(error: Error) -> PyErr {
-    let message = error.to_string();
-    match error.kind() {
-        ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
-        ErrorKind::Exists => PyFileExistsError::new_err(message),
-        ErrorKind::NoSuchKey => PyKeyError::new_err(message),
-        ErrorKind::Damaged => {
-            let [leaf, file] = [error.leaf(), error.file()].map(|text| text.map(str::to_owned));
-            DamagedError::new_err((message, leaf, file, error.cause().to_owned()))
+pub struct Call {
+    /// It is raised by Ctrl-C, by an exception in a callback, and by a callback that asks for it.
+    pub cancelled: Arc<AtomicBool>,
+    /// How long a cancelled job may take to end, before it is left to end by itself.
+    pub patience: Duration,
+}
+
+impl Call {
+    pub fn new() -> Call {
+        Call::cancelled_by(&Arc::default())
+    }
+
+    /// A call of a model, whose kernels watch the flag that it was loaded with.
+    pub fn cancelled_by(flag: &Arc<AtomicBool>) -> Call {
+        flag.store(false, Relaxed);
+        Call { cancelled: flag.clone(), patience: GRACE }
+    }
+
+    pub fn run<T: Send + 'static>(
+        self,
+        py: Python,
+        work: impl FnOnce(&Relay) -> splashdown_pipelines::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        let job = CURRENT.import(py, "splashdown._job", "current")?.call_method0("get")?;
+        let (events, heard) = mpsc::channel();
+        let relay = Relay { events, wants_progress: !job.getattr("progress")?.is_none() };
+        let context = Context::new()
+            .cancelled_by(self.cancelled.clone())
+            .max_memory(job.getattr("max_memory")?.extract::<Option<u64>>()?)
+            .observer(relay.clone());
+        let job = job.unbind();
+        py.detach(move || {
+            let (sender, outcome) = mpsc::channel();
+            thread::Builder::new().spawn(move || {
+                // Nobody receives these if the caller has stopped waiting.
+                let _ =
+                    sender.send(catch_unwind(AssertUnwindSafe(|| context.run(|| work(&relay)))));
+                relay.send(Event::Ended);
+            })?;
+            self.listen(&job, &heard)?;
+            let outcome = outcome.recv().expect("it is sent before the end is announced");
+            outcome.unwrap_or_else(|panic| resume_unwind(panic)).map_err(model_exception)
+        })
+    }
+
+    /// Passes events to `job` until the work has ended. Fails with any exception raised meanwhile.
+    fn listen(&self, job: &Py<PyAny>, heard: &mpsc::Receiver<Event>) -> PyResult<()> {
+        let mut raised: Option<(PyErr, Instant)> = None;
+        loop {
+            let event = heard.recv_timeout(POLL).ok();
+            if let Some(Event::Ended) = event {
+                return raised.map_or(Ok(()), |(error, _)| Err(error));
+            }
+            let to_tell = event.as_ref().filter(|_| raised.is_none());
+            // A daemon thread may outlive the interpreter.
+            let told = Python::try_attach(|py| {
+                py.check_signals()?;
+                to_tell.map_or(Ok(false), |event| event.tell(job.bind(py)))
+            });
+            self.cancelled.fetch_or(!matches!(told, Some(Ok(false)) | None), Relaxed);
+            raised = match (told, raised) {
+                (Some(Err(again)), Some(_)) => return Err(again),
+                (Some(Err(first)), None) => Some((first, Instant::now())),
+                (_, Some((error, since))) if since.elapsed() > self.patience => return Err(error),
+                (_, raised) => raised,
+            };
         }
-        ErrorKind::Denied => PyPermissionError::new_err(message),
-        ErrorKind::Io => PyOSError::new_err(message),
-        ErrorKind::Interrupted => PyKeyboardInterrupt::new_err(message),
-        _ => PyValueError::new_err(message),
     }
 }
 
-pub fn model_exception(error: splashdown_pipelines::Error) -> PyErr {
-    use {splashdown_models::Error as Model, splashdown_pipelines::Error as Job};
-    let message = error.to_string();
-    match error.root() {
-        Job::Checkpoint(cause) | Job::Model(Model::Checkpoint(cause)) => exception(cause.clone()),
-        Job::Input(_) | Job::Model(Model::Model(_) | Model::Input(_)) => {
-            PyValueError::new_err(message)
+enum Event {
+    /// The name of the job's method, and the text for it.
+    Said(&'static str, String),
+    Progress(String, u64, u64),
+    /// The work waits until the sender is dropped, so that a callback can stop it at this very step.
+    Stepped(u64, Metrics, Sender<()>),
+    Ended,
+}
+
+impl Event {
+    /// Returns whether the job asks the work to stop.
+    fn tell(&self, job: &Bound<PyAny>) -> PyResult<bool> {
+        match self {
+            Event::Said(method, text) => job.call_method1(*method, (text,)),
+            Event::Progress(label, done, total) => {
+                job.call_method1("advanced", (label, done, total))
+            }
+            Event::Stepped(step, Metrics { loss, learning_rate, gradient_norm, .. }, _held) => {
+                job.call_method1("stepped", (step, loss, learning_rate, gradient_norm))
+            }
+            Event::Ended => return Ok(false),
+        }?
+        .is_truthy()
+    }
+}
+
+/// Sends what the work reports to the calling thread.
+#[derive(Clone)]
+pub struct Relay {
+    events: Sender<Event>,
+    wants_progress: bool,
+}
+
+impl Relay {
+    fn send(&self, event: Event) {
+        // Nobody receives it if the caller has stopped waiting.
+        let _ = self.events.send(event);
+    }
+
+    /// Tells the callback of a step of training, and waits until it has returned.
+    pub fn stepped(&self, step: u64, metrics: Metrics) {
+        let (heard, waiting) = mpsc::channel();
+        self.send(Event::Stepped(step, metrics, heard));
+        // The wait ends when the sender is dropped.
+        let _ = waiting.recv();
+    }
+}
+
+impl Observer for Relay {
+    fn note(&self, message: &str) {
+        self.send(Event::Said("note", message.into()));
+    }
+
+    fn status(&self, message: &str) {
+        self.send(Event::Said("status", message.into()));
+    }
+
+    fn warn(&self, message: &str) {
+        self.send(Event::Said("warn", message.into()));
+    }
+
+    fn failed(&self, error: &str) {
+        self.send(Event::Said("failed", error.into()));
+    }
+
+    fn start(&self, label: &str, unit: Unit) -> Box<dyn Progress> {
+        Box::new(Counter { relay: self.clone(), label: label.into(), unit, last: Mutex::default() })
+    }
+}
+
+struct Counter {
+    relay: Relay,
+    label: String,
+    unit: Unit,
+    /// When progress was last reported, and how much was done then.
+    last: Mutex<Option<(Instant, u64)>>,
+}
+
+impl Progress for Counter {
+    fn set(&self, done: u64, total: u64) {
+        if !self.relay.wants_progress {
+            return;
         }
-        Job::Model(Model::NotFinite(_)) => PyFloatingPointError::new_err(message),
-        Job::Io(_) => PyOSError::new_err(message),
-        _ => PyRuntimeError::new_err(message),
+        // Bytes advance thousands of times a second, and each report takes the GIL.
+        let mut last = lock(&self.last);
+        let is_due = last.is_none_or(|(time, before)| {
+            before != done && (done == total || time.elapsed() > POLL)
+        });
+        if is_due || self.unit != Unit::Bytes {
+            *last = Some((Instant::now(), done));
+            self.relay.send(Event::Progress(self.label.clone(), done, total));
+        }
     }
 }

@@ -8,7 +8,8 @@ use splashdown_checkpoint::{
     VerifyOptions,
 };
 
-use crate::calls::{blocking, exception};
+use crate::calls::blocking;
+use crate::exceptions::exception;
 use crate::options::Selection;
 use crate::tree::PyCheckpoint;
 

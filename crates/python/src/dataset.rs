@@ -9,7 +9,7 @@ use std::{
 use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_pipelines::{self as pipelines, DatasetOptions, DatasetSummary};
 
-use crate::calls::model_exception;
+use crate::exceptions::model_exception;
 use crate::model::{Model, normalize};
 
 /// What `splashdown._dataset.plan` gives.
@@ -60,8 +60,8 @@ fn ended() -> PyErr {
 #[pymethods]
 impl DatasetJob {
     #[new]
-    fn new(vae: Py<Model>, request: Request, listener: Bound<PyAny>) -> PyResult<Self> {
-        let job = vae.get().call(listener, move |net, relay| {
+    fn new(vae: Py<Model>, request: Request, py: Python) -> PyResult<Self> {
+        let job = vae.get().call(py, move |net| {
             let mut options = DatasetOptions::new(request.size);
             (options.flip, options.frames) = (request.flip, request.frames);
             options.samples_per_shard =
@@ -71,7 +71,7 @@ impl DatasetJob {
             options.class_depth = request.class_depth;
             let (paths, normalize) =
                 ([&*request.data, &request.output], normalize(&request.normalize)?);
-            pipelines::DatasetJob::plan(net.vae()?, paths, options, normalize, request.force, relay)
+            pipelines::DatasetJob::plan(net.vae()?, paths, options, normalize, request.force)
         })?;
         Ok(Self { pending: job.pending().to_vec(), job: Mutex::new(Some(job)), vae })
     }
@@ -82,14 +82,14 @@ impl DatasetJob {
         Ok(serde_json::to_string(&task).map_err(std::io::Error::from)?)
     }
 
-    fn run(&self, listener: Bound<PyAny>) -> PyResult<Summary> {
+    fn run(&self, py: Python) -> PyResult<Summary> {
         let job = self.job().take().ok_or_else(ended)?;
-        self.vae.get().call(listener, |net, relay| job.run(net.vae()?, relay)).map(plain)
+        self.vae.get().call(py, |net| job.run(net.vae()?)).map(plain)
     }
 
-    fn finish(&self, listener: Bound<PyAny>) -> PyResult<Summary> {
+    fn finish(&self, py: Python) -> PyResult<Summary> {
         let job = self.job().take().ok_or_else(ended)?;
-        self.vae.get().call(listener, |_, relay| job.finish(relay)).map(plain)
+        self.vae.get().call(py, |_| job.finish()).map(plain)
     }
 
     fn abandon(&self) {

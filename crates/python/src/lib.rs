@@ -7,7 +7,7 @@ mod calls;
 mod checks;
 mod convert;
 mod dataset;
-mod listener;
+mod exceptions;
 mod model;
 mod options;
 mod reshaped;

@@ -18,7 +18,7 @@ use splashdown_pipelines::{
 };
 
 use crate::buffer::Bytes;
-use crate::listener::{Call, Relay};
+use crate::calls::Call;
 use crate::options::Selection;
 
 pub enum Net {
@@ -38,7 +38,6 @@ pub struct Model {
 /// A shape, and its numbers as bytes.
 type Input = ([usize; 4], Bytes);
 type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>);
-type Listener<'py> = Bound<'py, PyAny>;
 
 fn array((shape, bytes): Input) -> Result<Array> {
     Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
@@ -53,23 +52,16 @@ fn counts(tally: Tally) -> [usize; 3] {
 }
 
 impl Net {
-    fn load(
-        checkpoint: &Checkpoint,
-        options: &Options,
-        single_frames: bool,
-        observer: &Relay,
-    ) -> Result<Net> {
+    fn load(checkpoint: &Checkpoint, options: &Options, single_frames: bool) -> Result<Net> {
         let Some(kind) = detect(checkpoint) else {
             let location = &checkpoint.info().location;
             let cause = format!("{location}: its leaves are those of no known model");
             return Err(ModelError::Model(cause).into());
         };
         if kind.is_vae() {
-            Ok(Net::Vae(
-                VaePipeline::load(checkpoint, options, observer)?.single_frames(single_frames),
-            ))
+            Ok(Net::Vae(VaePipeline::load(checkpoint, options)?.single_frames(single_frames)))
         } else {
-            DenoiserPipeline::load(checkpoint, options, observer).map(Net::Denoiser)
+            DenoiserPipeline::load(checkpoint, options).map(Net::Denoiser)
         }
     }
 
@@ -91,19 +83,19 @@ impl Net {
 impl Model {
     pub fn call<T: Send + 'static>(
         &self,
-        listener: Listener,
-        work: impl FnOnce(&Net, &Relay) -> Result<T> + Send + 'static,
+        py: Python,
+        work: impl FnOnce(&Net) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let net = self.net.clone();
-        Call::new(listener, &self.stop).run(move |relay| work(&net, relay))
+        Call::cancelled_by(&self.stop).run(py, move |_| work(&net))
     }
 
     fn compute<'py>(
         &self,
-        listener: Listener<'py>,
-        work: impl FnOnce(&Net, &Relay) -> Result<Array> + Send + 'static,
+        py: Python<'py>,
+        work: impl FnOnce(&Net) -> Result<Array> + Send + 'static,
     ) -> PyResult<Output<'py>> {
-        let (py, array) = (listener.py(), self.call(listener, work)?);
+        let array = self.call(py, work)?;
         Ok((array.shape().dims(), PyByteArray::new(py, bytemuck::cast_slice(array.values()))))
     }
 }
@@ -216,14 +208,13 @@ impl Model {
         location: String,
         selection: Selection,
         running: Running,
-        listener: Listener,
+        py: Python,
     ) -> PyResult<Model> {
         let stop = Arc::<AtomicBool>::default();
-        Call::new(listener, &stop).run(move |relay| {
-            let mut options = running.options()?;
-            options.interrupt = Some(stop.clone());
-            let checkpoint = open_vae(&location, &selection.options(), relay)?;
-            let net = Net::load(&checkpoint, &options, running.single_frames, relay)?.into();
+        Call::cancelled_by(&stop).run(py, move |_| {
+            let options = running.options()?;
+            let checkpoint = open_vae(&location, &selection.options())?;
+            let net = Net::load(&checkpoint, &options, running.single_frames)?.into();
             Ok(Model { net, stop, step: checkpoint.info().step })
         })
     }
@@ -242,11 +233,9 @@ impl Model {
         pixels: Input,
         batch: usize,
         args: EncodeArgs,
-        listener: Listener<'py>,
+        py: Python<'py>,
     ) -> PyResult<Output<'py>> {
-        self.compute(listener, move |net, relay| {
-            net.vae()?.encode(&array(pixels)?, batch, args.encoding()?, relay)
-        })
+        self.compute(py, move |net| net.vae()?.encode(&array(pixels)?, batch, args.encoding()?))
     }
 
     fn decode<'py>(
@@ -254,48 +243,24 @@ impl Model {
         latents: Input,
         batch: usize,
         args: DecodeArgs,
-        listener: Listener<'py>,
+        py: Python<'py>,
     ) -> PyResult<Output<'py>> {
-        self.compute(listener, move |net, relay| {
-            net.vae()?.decode(array(latents)?, batch, &args.decoding()?, relay)
-        })
+        self.compute(py, move |net| net.vae()?.decode(array(latents)?, batch, &args.decoding()?))
     }
 
-    fn encode_files(
-        &self,
-        files: Files,
-        args: EncodeArgs,
-        listener: Listener,
-    ) -> PyResult<[usize; 3]> {
-        self.call(listener, move |net, relay| {
+    fn encode_files(&self, files: Files, args: EncodeArgs, py: Python) -> PyResult<[usize; 3]> {
+        self.call(py, move |net| {
             let vae = net.vae()?.clone().channels_last(files.channels_last);
-            vae.encode_files(
-                &files.source,
-                &files.destination,
-                args.encoding()?,
-                files.folder(),
-                relay,
-            )
-            .map(counts)
+            vae.encode_files(&files.source, &files.destination, args.encoding()?, files.folder())
+                .map(counts)
         })
     }
 
-    fn decode_files(
-        &self,
-        files: Files,
-        args: DecodeArgs,
-        listener: Listener,
-    ) -> PyResult<[usize; 3]> {
-        self.call(listener, move |net, relay| {
+    fn decode_files(&self, files: Files, args: DecodeArgs, py: Python) -> PyResult<[usize; 3]> {
+        self.call(py, move |net| {
             let vae = net.vae()?.clone().channels_last(files.channels_last);
             vae.any_vae(args.any_vae)
-                .decode_files(
-                    &files.source,
-                    &files.destination,
-                    &args.decoding()?,
-                    files.folder(),
-                    relay,
-                )
+                .decode_files(&files.source, &files.destination, &args.decoding()?, files.folder())
                 .map(counts)
         })
     }
@@ -306,23 +271,22 @@ impl Model {
         destination: Option<PathBuf>,
         force: bool,
         channels_last: bool,
-        listener: Listener,
+        py: Python,
     ) -> PyResult<f64> {
-        self.call(listener, move |net, relay| {
+        self.call(py, move |net| {
             net.vae()?.clone().channels_last(channels_last).roundtrip(
                 &source,
                 destination.as_deref(),
                 force,
-                relay,
             )
         })
     }
 
     /// Runs what `DatasetJob.task` gave, perhaps in another process.
-    fn write_shard(&self, task: String, listener: Listener) -> PyResult<()> {
-        self.call(listener, move |net, relay| {
+    fn write_shard(&self, task: String, py: Python) -> PyResult<()> {
+        self.call(py, move |net| {
             let task: ShardTask = serde_json::from_str(&task).map_err(std::io::Error::from)?;
-            task.run(net.vae()?, relay)
+            task.run(net.vae()?)
         })
     }
 
@@ -331,26 +295,24 @@ impl Model {
         noisy: Input,
         times: Vec<f32>,
         labels: Vec<usize>,
-        listener: Listener<'py>,
+        py: Python<'py>,
     ) -> PyResult<Output<'py>> {
-        self.compute(listener, move |net, relay| {
-            net.denoiser()?.predict(&array(noisy)?, &times, &labels, relay)
-        })
+        self.compute(py, move |net| net.denoiser()?.predict(&array(noisy)?, &times, &labels))
     }
 
     fn sample<'py>(
         &self,
         args: SampleArgs,
         vae: Option<&Model>,
-        listener: Listener<'py>,
+        py: Python<'py>,
     ) -> PyResult<Output<'py>> {
         // The VAE has a flag of its own, which an interrupted call of its own may have left raised.
         let vae = vae.inspect(|vae| vae.stop.store(false, Relaxed)).map(|vae| vae.net.clone());
-        self.compute(listener, move |net, relay| {
+        self.compute(py, move |net| {
             let (mut unet, mut sampling) = (net.denoiser()?.clone(), Sampling::default());
             if let Some(vae) = vae {
                 let vae = vae.vae()?.clone().any_vae(args.any_vae);
-                unet = unet.with_vae(vae, normalize(&args.normalize)?, relay)?;
+                unet = unet.with_vae(vae, normalize(&args.normalize)?)?;
             }
             (sampling.count, sampling.guidance) = (args.count, args.guidance);
             (sampling.steps, sampling.seed) = (args.steps, args.seed);
@@ -362,7 +324,7 @@ impl Model {
             }
             sampling.sampler = args.sampler.map(|name| name.parse()).transpose()?;
             sampling.noise = args.noise.map(array).transpose()?;
-            unet.sample(&sampling, relay)
+            unet.sample(&sampling)
         })
     }
 }

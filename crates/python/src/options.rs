@@ -5,7 +5,7 @@ use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::write::WriteOptions;
 use splashdown_checkpoint::{Checkpoint, DType, Format, OpenOptions, Result, rules::Rules};
 
-use crate::calls::exception;
+use crate::exceptions::exception;
 
 #[derive(FromPyObject)]
 pub struct Selection {

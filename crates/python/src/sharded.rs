@@ -17,7 +17,8 @@ use splashdown_checkpoint::sharded::{
 use splashdown_checkpoint::{Error, ErrorKind, Kind, Reader, Region, Result};
 
 use crate::buffer::Bytes;
-use crate::calls::{blocking, exception};
+use crate::calls::blocking;
+use crate::exceptions::exception;
 use crate::options::Selection;
 use crate::tree::{PyCheckpoint, PyKey, PyLeaf, path_of};
 

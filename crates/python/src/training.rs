@@ -5,7 +5,7 @@ use std::{num::NonZero, path::PathBuf, time::Duration};
 use pyo3::prelude::*;
 use splashdown_pipelines::{Error, RunConfig, Training, TrainingRequest};
 
-use crate::listener::Call;
+use crate::calls::Call;
 use crate::model::Running;
 use crate::options::Selection;
 
@@ -42,10 +42,10 @@ impl Request {
 
 /// Returns the step that the run ends on.
 #[pyfunction]
-pub fn train(request: Request, listener: Bound<PyAny>) -> PyResult<u64> {
+pub fn train(request: Request, py: Python) -> PyResult<u64> {
     // A run that is stopped has a step to save, however long that takes.
-    let call = Call { patience: Duration::MAX, ..Call::new(listener, &Default::default()) };
-    call.run(move |relay| {
+    let call = Call { patience: Duration::MAX, ..Call::new() };
+    call.run(py, move |relay| {
         request
             .adjusted(&RunConfig::default())
             .map_err(|why| Error::Input(format!("an option of `train`: {why}")))?;
@@ -57,6 +57,6 @@ pub fn train(request: Request, listener: Bound<PyAny>) -> PyResult<u64> {
         let adjust = |config: &mut RunConfig| {
             *config = request.adjusted(config).expect("it was tried above")
         };
-        Training::prepare(&run, adjust, relay)?.run()
+        Training::prepare(&run, adjust)?.run(|step, metrics| relay.stepped(step, metrics))
     })
 }

@@ -9,7 +9,8 @@ use pyo3::{
 use splashdown_checkpoint::{Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, Region};
 
 use crate::buffer::Bytes;
-use crate::calls::{blocking, exception};
+use crate::calls::{blocking, reading};
+use crate::exceptions::exception;
 use crate::options::Selection;
 
 #[pyclass(frozen, name = "Checkpoint")]
@@ -51,7 +52,7 @@ impl PyCheckpoint {
     /// What it holds besides its leaves, as Python's JSON.
     fn extras(&self, py: Python) -> PyResult<String> {
         let tree = self.0.clone();
-        blocking(py, move |_| tree.extras().map(splashdown_storage::json::to_python))
+        blocking(py, move |_| tree.extras().map(splashdown_base::json::to_python))
     }
 
     fn families(&self, py: Python) -> PyResult<Vec<String>> {
@@ -190,18 +191,18 @@ impl PyLeaf {
 /// Decodes each leaf into its buffer, which must be new and unshared.
 #[pyfunction]
 pub fn fill(py: Python, leaves: Vec<PyLeaf>, mut buffers: Vec<Bytes>) -> PyResult<()> {
-    blocking(py, move |reader| {
+    reading(py, "reading", inner(leaves), move |leaves, reader| {
         // SAFETY: the package passes only arrays that it has just made and has shown to nobody.
         let buffers = buffers.iter_mut().map(|buffer| unsafe { buffer.as_mut() }).collect();
-        reader.fill(&inner(leaves), buffers)
+        reader.fill(leaves, buffers)
     })
 }
 
 /// Calls `take(leaf's position, start, shape, bytes)` for each block, from any thread.
 #[pyfunction]
 pub fn blocks(py: Python, leaves: Vec<PyLeaf>, take: Py<PyAny>) -> PyResult<()> {
-    blocking(py, move |reader| {
-        reader.blocks(&inner(leaves), |leaf, block| {
+    reading(py, "reading", inner(leaves), move |leaves, reader| {
+        reader.blocks(leaves, |leaf, block| {
             let Region { start, shape } = block.region;
             let taken = Python::try_attach(|py| {
                 let taken = take.call1(py, (leaf, start, shape, PyBytes::new(py, block.bytes)));

@@ -13,14 +13,13 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use splashdown_base::{Error, ErrorKind, Result, context, parallel};
 
 use crate::backend::Entry;
 use crate::backend::remote::environment::{hub_home, is_on, variable};
 use crate::backend::remote::hub::{COMMIT_DIGITS, Hub, is_hex};
 use crate::backend::remote::{Failure, Remote, retry};
-use crate::error::{Error, ErrorKind, Result};
 use crate::location::{Blob, Location, ReadAhead, Wanted};
-use crate::parallel;
 use crate::staging::StagedFile;
 
 const SHA256_DIGITS: usize = 64;
@@ -75,9 +74,7 @@ impl CachedRepository {
             }
             Err(error) => {
                 let (location, cause) = (&self.location, error.cause());
-                crate::network::say(format_args!(
-                    "{location}: {cause}; using the copy in the cache"
-                ));
+                context::status(format_args!("{location}: {cause}; using the copy in the cache"));
                 Ok(Some(copy))
             }
         }
@@ -89,11 +86,7 @@ impl CachedRepository {
     }
 
     /// Downloads those of `files` that the cache lacks, and returns the copy of the location.
-    pub fn fetch(
-        &self,
-        files: &[(Location, Entry)],
-        progress: &(dyn Fn(u64, u64) -> bool + Sync),
-    ) -> Result<PathBuf> {
+    pub fn fetch(&self, files: &[(Location, Entry)]) -> Result<PathBuf> {
         let commit = retry(&*self.hub, || self.hub.commit())?;
         let content = |(file, entry): &(Location, Entry)| match blob_name(entry) {
             Some(name) => self.folder.join("blobs").join(name),
@@ -108,13 +101,14 @@ impl CachedRepository {
 
         let total = lacking.iter().filter_map(|(_, entry)| entry.size).sum();
         let done = AtomicU64::new(0);
-        let advance = |bytes| progress(done.fetch_add(bytes, Relaxed) + bytes, total);
+        let progress = context::start("downloading", splashdown_base::Unit::Bytes);
+        let advance = |bytes| progress.set(done.fetch_add(bytes, Relaxed) + bytes, total);
         let whole = |(file, _): &&(Location, Entry)| {
             Ok(Wanted::all_of(Blob::Part(file.clone(), 0..file.size()?)))
         };
         let ahead = ReadAhead::new(
             lacking.iter().map(whole).collect::<Result<_>>()?,
-            crate::memory::data_bytes(),
+            context::memory().data_bytes(),
         );
         parallel::for_each(lacking.len(), parallel::cores().min(4), |(), index| {
             let (file, entry) = lacking[index];
@@ -208,7 +202,7 @@ fn download(
     blob: &Blob,
     entry: &Entry,
     path: &Path,
-    advance: &dyn Fn(u64) -> bool,
+    advance: &dyn Fn(u64),
 ) -> Result<()> {
     // A whole copy that has appeared meanwhile stays, as another process may be reading it.
     let is_broken = path.symlink_metadata().is_ok() && !is_whole(path, entry);
@@ -226,9 +220,8 @@ fn download(
         hasher.update(bytes);
         staged.file().write_all(bytes).map_err(|error| failed(error, path))?;
         stream.consume(count);
-        if !advance(count as u64) {
-            return Err(Error::interrupted());
-        }
+        advance(count as u64);
+        context::check()?;
     }
     let sha256 = entry.digest.as_deref().filter(|digest| is_hex(digest, SHA256_DIGITS));
     if sha256.is_some_and(|digest| digest != format!("{:x}", hasher.finalize())) {

@@ -11,27 +11,13 @@
 #[cfg(not(all(target_endian = "little", target_pointer_width = "64")))]
 compile_error!("splashdown needs a little-endian, 64-bit target");
 
-mod audience;
 mod backend;
-mod error;
 #[cfg(feature = "remote")]
 pub mod hub_cache;
-pub mod json;
-pub mod limits;
 mod location;
-pub mod memory;
-pub mod model_files;
-pub mod network;
-pub mod parallel;
-pub mod redact;
 pub mod staging;
-pub mod stop;
-pub mod text;
-pub mod versioned;
 
-pub use audience::Audience;
 pub use backend::Entry;
-pub use error::{Error, ErrorKind, Result, optional, some_of};
 pub use location::Content;
 pub use location::{Blob, Cursor, Folder, Location};
 pub use location::{ReadAhead, Wanted};

@@ -2,7 +2,9 @@
 
 use std::io::{self, BufRead, Read};
 
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Blob;
 
 use super::{check_length, explain};
 

@@ -7,7 +7,9 @@ mod zip;
 use std::io::{self, Read};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Blob;
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use blosc::Blosc;

@@ -6,7 +6,9 @@
 use std::io::{self, BufRead, Read};
 
 use flate2::{Crc, CrcReader, bufread::DeflateDecoder};
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Blob;
 
 use super::explain;
 

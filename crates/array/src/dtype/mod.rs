@@ -6,7 +6,7 @@ use std::{fmt, str::FromStr, sync::OnceLock};
 
 use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 macro_rules! dtypes {
     ($($variant:ident $name:literal $size:literal $class:ident,)*) => {

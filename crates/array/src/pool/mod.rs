@@ -4,7 +4,7 @@ mod spill;
 
 use std::{path::PathBuf, sync::Mutex};
 
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 pub(crate) use spill::Log;
 use spill::Spill;

@@ -15,8 +15,8 @@ use std::{
     },
 };
 
-use splashdown_storage::parallel::lock;
-use splashdown_storage::{Error, ErrorKind, Result};
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind, Result};
 
 use crate::region::{Block, Region};
 

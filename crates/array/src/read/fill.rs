@@ -2,8 +2,8 @@
 
 use std::sync::Mutex;
 
-use splashdown_storage::Result;
-use splashdown_storage::parallel::lock;
+use splashdown_base::Result;
+use splashdown_base::parallel::lock;
 
 use crate::region::{Block, Grid, Region};
 use crate::source::{BLOCK_BYTES, BlockSink, Fill, LazyArray};

@@ -13,7 +13,7 @@ use std::{
     sync::{Condvar, Mutex, PoisonError},
 };
 
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 use crate::source::DecodeTask;
 

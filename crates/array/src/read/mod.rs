@@ -9,9 +9,13 @@ mod sizes;
 mod tests;
 mod whole;
 
-use std::{ops::Range, path::PathBuf, sync::Arc};
+use std::{
+    ops::Range,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
-use splashdown_storage::{Error, Result, memory, parallel};
+use splashdown_base::{Error, Result, Unit, context, parallel};
 
 use crate::pool::TilePool;
 use crate::region::{Block, Grid, Region, boxes_of};
@@ -71,11 +75,12 @@ impl Default for Reader<'_> {
 }
 
 impl<'a> Reader<'a> {
-    /// A reader that uses all cores and 192 MiB, or less if the system limits the process to little.
+    /// A reader within the limits of the current [`Context`](splashdown_base::Context). By default it
+    /// uses all cores and 192 MiB, or less if the system limits the process to little.
     pub fn new() -> Self {
         Reader {
-            threads: None,
-            memory: memory::data_bytes() as usize,
+            threads: context::threads(),
+            memory: context::memory().data_bytes() as usize,
             spill_folder: None,
             progress: None,
             observer: None,
@@ -103,7 +108,7 @@ impl<'a> Reader<'a> {
 
     /// Calls `progress` with the size of each block that is read; the sizes add up to the leaves'
     /// [`Leaf::bytes`]. If it returns `false`, reading stops with
-    /// [`ErrorKind::Interrupted`](splashdown_storage::ErrorKind::Interrupted).
+    /// [`ErrorKind::Interrupted`](splashdown_base::ErrorKind::Interrupted).
     pub fn progress(self, progress: &'a (dyn Fn(u64) -> bool + Sync)) -> Self {
         Reader { progress: Some(progress), ..self }
     }
@@ -131,10 +136,24 @@ impl<'a> Reader<'a> {
         self.thread_count(false, 1)
     }
 
-    /// Fails if the progress callback asks to stop. It is for work that reads nothing.
+    /// Runs `work` with a reader whose progress through `leaves` the job's observer hears of under
+    /// `label`. Fails at once if the lists of leaves leave too little of the job's memory.
     #[doc(hidden)]
-    pub fn check_stop(&self) -> Result<()> {
-        self.skip(0)
+    pub fn reporting<T>(
+        label: &str,
+        leaves: &[Leaf],
+        work: impl FnOnce(&Reader) -> Result<T>,
+    ) -> Result<T> {
+        context::memory().share_out()?;
+        let total = leaves.iter().fold(0, |sum: u64, leaf| sum.saturating_add(leaf.bytes()));
+        let (progress, done) = (context::start(label, Unit::Bytes), Mutex::new(0));
+        work(&Reader::new().progress(&|bytes| {
+            // The lock keeps the reports in order.
+            let mut done = parallel::lock(&done);
+            *done += bytes;
+            progress.set(*done, total);
+            true
+        }))
     }
 
     /// Gives `take` each element once, in blocks, in whatever order they are stored.
@@ -217,6 +236,7 @@ impl<'a> Reader<'a> {
     /// Counts `bytes` that need not be read towards the progress.
     #[doc(hidden)]
     pub fn skip(&self, bytes: u64) -> Result<()> {
+        context::check()?;
         self.progress
             .is_none_or(|progress| progress(bytes))
             .then_some(())
@@ -260,9 +280,7 @@ impl<'a> Reader<'a> {
         let zips: Vec<_> = leaves.iter().enumerate().map(zip).collect();
         let take = |index, region: &Region, inputs: &[&[u8]]| {
             take(index, region, inputs)?;
-            let bytes = inputs.iter().map(|bytes| bytes.len() as u64).sum();
-            let go_on = self.progress.is_none_or(|progress| progress(bytes));
-            go_on.then_some(()).ok_or_else(Error::interrupted)
+            self.skip(inputs.iter().map(|bytes| bytes.len() as u64).sum())
         };
         let take = &take;
         rounds::plan(
@@ -337,7 +355,7 @@ impl<'a> Reader<'a> {
                 observer(index, Event::Failed(error.in_leaf(leaves[index].name())));
                 Ok(())
             }
-            _ if error.kind() == splashdown_storage::ErrorKind::Interrupted => Err(error),
+            _ if error.kind() == splashdown_base::ErrorKind::Interrupted => Err(error),
             _ => Err(error.in_leaf(leaves[index].name())),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Reader;
 use crate::pool::TilePool;

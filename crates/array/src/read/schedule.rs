@@ -9,10 +9,9 @@ use std::{
     },
 };
 
-use splashdown_storage::stop::{self, Stop};
-use splashdown_storage::{
-    Blob, Error, Location, ReadAhead, Request, Result, parallel, share_requests,
-};
+use splashdown_base::{Context, Result, context, parallel};
+
+use splashdown_storage::{Blob, Location, ReadAhead, Request, share_requests};
 
 use super::Reader;
 use super::lanes::{self, Lane, Pace};
@@ -61,8 +60,13 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
         }
     }
     let halt = Arc::<AtomicBool>::default();
-    let run = || Stop::current().or(&halt).obey(|| run_work(reader, leaves, work, remote, &halt));
-    if remote || reader.uploads { watched(reader, &halt, run) } else { run() }?;
+    let run = || {
+        Context::current()
+            .also_cancelled_by(&halt)
+            .run(|| run_work(reader, leaves, work, remote, &halt))
+    };
+    let may_wait = remote || reader.uploads;
+    if may_wait && reader.progress.is_some() { watched(reader, &halt, run) } else { run() }?;
     to_confirm.iter().try_for_each(Location::confirm)
 }
 
@@ -72,10 +76,10 @@ fn watched<T>(reader: &Reader, halt: &AtomicBool, work: impl FnOnce() -> T) -> T
     let (running, ended) = mpsc::channel::<()>();
     let ended = Mutex::new(ended);
     let watch = || {
-        while parallel::lock(&ended).recv_timeout(stop::POLL)
+        while parallel::lock(&ended).recv_timeout(context::POLL)
             == Err(mpsc::RecvTimeoutError::Timeout)
         {
-            halt.fetch_or(reader.check_stop().is_err(), Relaxed);
+            halt.fetch_or(reader.skip(0).is_err(), Relaxed);
         }
     };
     let work = move || {
@@ -117,7 +121,7 @@ fn run_work(
         let runner = lane.as_ref().map(|lane| pace.start(index, lane));
         let gate = |bytes| {
             runner.iter().for_each(|runner| runner.advance(bytes));
-            failure.get().map_or(Ok(()), |_| Err(Error::interrupted()))
+            context::check()
         };
         let done =
             batches.iter().try_for_each(|batch| batch.run(reader, leaves, &ahead, scratch, &gate));

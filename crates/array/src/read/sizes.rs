@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use splashdown_storage::{Blob, Location, Result, optional, parallel};
+use splashdown_base::{Result, optional, parallel};
+
+use splashdown_storage::{Blob, Location};
 
 use super::Reader;
 use crate::source::{DecodeTask, Event, sink_fn};

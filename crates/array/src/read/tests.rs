@@ -5,7 +5,9 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use splashdown_storage::{Blob, ErrorKind};
+use splashdown_base::ErrorKind;
+
+use splashdown_storage::Blob;
 
 use super::*;
 use crate::codec::Codec;

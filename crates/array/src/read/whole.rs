@@ -1,6 +1,6 @@
 //! Reading one leaf into memory.
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Reader;
 use crate::source::LazyArray;

@@ -2,7 +2,9 @@
 
 use std::{io::Read, ops::Range};
 
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Blob;
 
 use super::BLOCK_BYTES;
 use super::plan::DecodeTask;

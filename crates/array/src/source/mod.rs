@@ -6,7 +6,9 @@ mod plan;
 
 use std::{cell::RefCell, sync::Arc};
 
-use splashdown_storage::{Blob, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Blob;
 
 use crate::codec::Codec;
 use crate::dtype::DType;

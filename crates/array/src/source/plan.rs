@@ -3,7 +3,9 @@
 use std::collections::{HashMap, hash_map::Entry};
 use std::{ops::Range, sync::Arc};
 
-use splashdown_storage::{Blob, Error, Result, Wanted};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::{Blob, Wanted};
 
 use super::emit::{BlockEmitter, blocks_around};
 use super::{LazyArray, SharedSink};

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::key::{Key, join};
 use super::kind::Kind;

@@ -7,7 +7,7 @@ mod path;
 
 use std::sync::{Arc, OnceLock};
 
-use splashdown_storage::{Error, ErrorKind, Result, some_of};
+use splashdown_base::{Error, ErrorKind, Result, some_of};
 
 use crate::limits;
 pub use key::{Key, KeyRef, join};

@@ -7,7 +7,7 @@ use std::sync::{
 
 use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
-use splashdown_storage::Error;
+use splashdown_base::Error;
 
 use crate::dtype::{DType, Number, nonfinite};
 use crate::simd::vectorized;

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use splashdown_storage::Result;
+use splashdown_base::Result;
 
 use super::cast::{BATCH, round};
 use crate::dtype::{DType, nonfinite};

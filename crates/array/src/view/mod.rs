@@ -10,7 +10,7 @@ mod zip;
 
 use std::sync::Arc;
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
 use crate::region::{Block, Region, contiguous_strides, gather, permute, with_buffer};

@@ -1,6 +1,6 @@
 //! Arrays end to end, and mirrored.
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::region::{Block, Region, contiguous_strides};
 use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};

@@ -8,7 +8,7 @@
 
 use std::{ops::Range, sync::OnceLock};
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::region::{Block, Grid, Region, boxes_of, contiguous_strides};
 use crate::reorder::{Order, Tiler};

@@ -40,7 +40,7 @@ impl ArraySource for Chunked {
         region: &Region,
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
-    ) -> splashdown_storage::Result<()> {
+    ) -> splashdown_base::Result<()> {
         let cut = sink_fn(move |block| {
             self.1.cells_in(block.region).into_iter().rev().try_for_each(|cell| {
                 let part = self.1.clipped_cell(cell).intersect(block.region).unwrap();
@@ -156,7 +156,7 @@ impl ArraySource for Tallied {
         region: &Region,
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
-    ) -> splashdown_storage::Result<()> {
+    ) -> splashdown_base::Result<()> {
         let counted = sink_fn(move |block| {
             self.1.fetch_add(1, Relaxed);
             sink.put(block)

@@ -5,11 +5,12 @@ use std::{collections::BTreeMap, io::BufRead};
 
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
-use splashdown_formats::extras::{files_below, files_beside};
+use splashdown_base::json::{parse_json, to_python};
+use splashdown_base::parallel;
+use splashdown_formats::beside::{files_below, files_beside};
 use splashdown_formats::names::COMMIT_MARK;
 use splashdown_formats::{Origin, saves_trees};
-use splashdown_storage::json::{parse_json, to_python};
-use splashdown_storage::{Blob, Folder, Location, parallel};
+use splashdown_storage::{Blob, Folder, Location};
 
 use crate::{Depth, Error, Result};
 

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use sha2::{Digest, Sha256};
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 use crate::{Leaf, Reader, Result};
 

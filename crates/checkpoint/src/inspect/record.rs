@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use serde::{Deserialize, Serialize};
-use splashdown_storage::{Folder, staging::StagedFile, versioned};
+use splashdown_base::versioned;
+
+use splashdown_storage::{Folder, staging::StagedFile};
 
 use super::verify::Compared;
 use crate::{Checkpoint, Error, Kind, Leaf, Report, Result, Verdict};

@@ -6,8 +6,8 @@ use std::{
 };
 
 use splashdown_array::{Event, nonfinite};
+use splashdown_base::parallel::lock;
 use splashdown_formats::check_side_files;
-use splashdown_storage::parallel::lock;
 
 use super::beside::verify_beside;
 use super::digest::Digests;

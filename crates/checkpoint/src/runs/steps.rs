@@ -2,8 +2,9 @@
 
 use std::{ops::RangeInclusive, str::FromStr};
 
+use splashdown_base::some_of;
 use splashdown_formats::{SavedStep, list_steps};
-use splashdown_storage::{Location, some_of};
+use splashdown_storage::Location;
 
 use crate::{Error, ErrorKind, Result};
 

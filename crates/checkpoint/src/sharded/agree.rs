@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Error, ErrorKind, Reader, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How long one wait lasts, and so how soon a waiting process notices that it is to stop. A shorter
 /// one would have a thousand hosts ask the store thousands of times a second.
@@ -77,13 +77,12 @@ impl Processes {
         key: &str,
         from: usize,
         (since, patience): (Instant, Duration),
-        reader: &Reader,
     ) -> Result<T> {
         let json = loop {
             if let Some(json) = self.rendezvous.get(key, POLL.min(patience))? {
                 break json;
             }
-            reader.check_stop()?;
+            splashdown_base::context::check()?;
             if since.elapsed() > patience {
                 let cause = format!("process {from} has not answered in {patience:?}");
                 return Err(Error::new(ErrorKind::Io, cause)

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use splashdown_base::json::parse_json;
 use splashdown_formats::names::METRICS_ITEM;
 use splashdown_formats::{Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step};
-use splashdown_storage::json::parse_json;
 
 use super::save::{Begun, SaveJob, SaveOptions};
 use crate::{Checkpoint, Error, OpenOptions, Reader, Result};

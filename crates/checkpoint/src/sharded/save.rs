@@ -9,8 +9,8 @@ use std::{collections::BTreeMap, time::Instant};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+use splashdown_base::json::parse_json;
 use splashdown_formats::{Layout, ShardedLeaf, ShardedStage, ShardedWriter};
-use splashdown_storage::json::parse_json;
 use splashdown_storage::staging::{Address, Output};
 
 use super::agree::Processes;
@@ -137,9 +137,11 @@ impl SaveJob<'_> {
         // Even after a failure all are heard, so that none still writes when the output is removed.
         let wait = (Instant::now(), processes.timeout);
         for other in 1..processes.count {
-            let report = processes.hear::<()>(&format!("{REPORTS}/{other}"), other, wait, reader);
+            let report = processes.hear::<()>(&format!("{REPORTS}/{other}"), other, wait);
             written = written.and(report);
-            if written.is_err() && (wait.0.elapsed() > wait.1 || reader.check_stop().is_err()) {
+            if written.is_err()
+                && (wait.0.elapsed() > wait.1 || splashdown_base::context::check().is_err())
+            {
                 break;
             }
         }
@@ -166,13 +168,13 @@ impl SaveJob<'_> {
     fn follow(&self, processes: &Processes, reader: &Reader) -> Result<()> {
         // The longer wait lets process 0 say which other one is missing.
         let wait = || (Instant::now(), processes.timeout.saturating_mul(2));
-        let invitation = processes.hear(INVITATION, 0, wait(), reader);
+        let invitation = processes.hear(INVITATION, 0, wait());
         let written = invitation.and_then(|invitation: Invitation| {
             let writer = (self.writer)(&invitation.layout)?;
             writer.write(processes.index, &self.accept(invitation, reader)?, reader)
         });
         let told = processes.tell(&format!("{REPORTS}/{}", processes.index), written.as_ref());
-        let outcome = written.and(told).and_then(|()| processes.hear(OUTCOME, 0, wait(), reader));
+        let outcome = written.and(told).and_then(|()| processes.hear(OUTCOME, 0, wait()));
         outcome.map_err(|error| error.in_file(&self.purpose))
     }
 

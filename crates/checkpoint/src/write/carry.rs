@@ -2,12 +2,14 @@
 
 use regex::Regex;
 use serde_json::value::to_raw_value;
-use splashdown_formats::extras::{ASSETS, files_below, files_beside};
+use splashdown_base::model_files::{CONFIG_FILE, SETTINGS_FILE};
+use splashdown_base::{parallel, some_of, text};
+use splashdown_formats::beside::{files_below, files_beside};
+use splashdown_formats::extras::ASSETS;
 use splashdown_formats::names::ORBAX_MARK;
 use splashdown_formats::{Carried, WriteOptions, choose_format, saves_trees};
 use splashdown_mapping::Account;
-use splashdown_storage::model_files::{CONFIG_FILE, SETTINGS_FILE};
-use splashdown_storage::{Blob, Folder, Location, parallel, some_of, text};
+use splashdown_storage::{Blob, Folder, Location};
 
 use crate::model_config::ModelConfig;
 use crate::rules::Reshaped;

@@ -2,10 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
+use splashdown_base::model_files::DIFFUSERS_STEM;
 use splashdown_formats::{WriteOptions, Writer, choose_format, named_format};
 use splashdown_mapping::StepLayout;
 use splashdown_storage::Location;
-use splashdown_storage::model_files::DIFFUSERS_STEM;
 
 use super::carry;
 use super::carry::Target;

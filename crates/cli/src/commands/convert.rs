@@ -7,7 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use splashdown_array::parse::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
-use splashdown_checkpoint::{ErrorKind, Format};
+use splashdown_checkpoint::{ErrorKind, Format, Reader};
 
 use super::Outcome;
 use super::flags::rules::{self, RuleFlags};
@@ -15,7 +15,7 @@ use super::flags::selection::Selection;
 use crate::ui::table::{Align, Table};
 use crate::ui::terminal::{BOLD, Safe, Styled};
 use crate::ui::units::{self, Totals};
-use crate::ui::{interrupt, progress, terminal};
+use crate::ui::{interrupt, terminal};
 
 /// How many of the leaves that are left out for one reason are named outside a dry run.
 const NAMED: usize = 5;
@@ -111,7 +111,7 @@ impl ConvertFlags {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.flags.options(args.salvage)?;
-    let conversion = progress::reading_unsized("looking for damage", |reader| {
+    let conversion = Reader::reporting("looking for damage", &[], |reader| {
         Conversion::plan(&args.source, &args.destination, &options, reader)
     })?;
     carry_out(&conversion, &args.flags, "converting")
@@ -137,7 +137,7 @@ pub fn carry_out(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> 
         result.left_out.chunk_by(|a, b| a.reason == b.reason).for_each(print_left_out);
         interrupt::watch();
         let leaves = result.checkpoint.leaves();
-        progress::reading(label, leaves, |reader| conversion.run(reader))?;
+        Reader::reporting(label, leaves, |reader| conversion.run(reader))?;
         rules::print_overflows(result);
         terminal::note(format_args!("wrote {}: {totals}{left_out}", conversion.destination()));
     }

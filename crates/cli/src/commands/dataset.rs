@@ -7,7 +7,6 @@ use splashdown_pipelines::{DatasetJob, DatasetOptions, Normalize};
 
 use super::Outcome;
 use super::flags::running::{self, VaeFlags};
-use crate::ui::observer::Terminal;
 
 /// Crop and encode pictures or videos into shards of latents, for training
 #[derive(clap::Args)]
@@ -61,7 +60,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     options.channels_last = args.vae.layout.channels_last;
     options.class_depth = args.class_depth;
     let paths = [&*args.data, &args.output];
-    let job = DatasetJob::plan(&vae, paths, options, args.normalize, args.force, &Terminal)?;
-    let is_whole = job.run(&vae, &Terminal)?.skipped.is_empty();
+    let job = DatasetJob::plan(&vae, paths, options, args.normalize, args.force)?;
+    let is_whole = job.run(&vae)?.skipped.is_empty();
     Ok(if is_whole { Outcome::Done } else { Outcome::Findings })
 }

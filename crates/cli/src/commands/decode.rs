@@ -7,7 +7,6 @@ use splashdown_pipelines::{Decoding, FolderOptions, Normalize};
 
 use super::Outcome;
 use super::flags::running::{self, VaeFlags};
-use crate::ui::observer::Terminal;
 
 /// Turn latents into pictures or videos with a VAE
 #[derive(clap::Args)]
@@ -63,5 +62,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     decoding.leaf = args.leaf.clone();
     decoding.unclamped = args.no_clamp;
     let folder = FolderOptions::new(args.format.as_deref(), args.force);
-    Ok(vae.decode_files(&args.input, &args.output, &decoding, folder, &Terminal)?.into())
+    Ok(vae.decode_files(&args.input, &args.output, &decoding, folder)?.into())
 }

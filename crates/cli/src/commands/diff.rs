@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Change, Diff, Kind, Leaf, SortBy, Tolerance, diff};
+use splashdown_checkpoint::{Change, Diff, Kind, Leaf, Reader, SortBy, Tolerance, diff};
 
 use super::Outcome;
 use super::flags::rules::{self, RuleFlags};
 use super::flags::selection::Selection;
 use crate::ui::table::{Align, Table};
 use crate::ui::terminal::{self, BAD, BOLD, GOOD, Safe, Styled};
-use crate::ui::{json, progress, units};
+use crate::ui::{json, units};
 
 /// Compare two checkpoints of any formats, leaf by leaf
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let a = reshaped.checkpoint.clone();
     let tolerance = Tolerance::new(args.atol, args.rtol);
     let both = [a.leaves(), b.leaves()].concat();
-    let mut diff = progress::reading("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
+    let mut diff = Reader::reporting("comparing", &both, |reader| diff(&a, &b, tolerance, reader))?;
     diff.sort(match args.sort {
         SortKey::MaxAbs => SortBy::MaxAbsolute,
         SortKey::RelL2 => SortBy::RelativeL2,
@@ -115,7 +115,7 @@ fn as_json(diff: &Diff) -> Value {
 
 fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {
     for (location, leaves) in [(&args.a, &diff.only_in_a), (&args.b, &diff.only_in_b)] {
-        let location = splashdown_storage::redact::location(location);
+        let location = splashdown_base::redact::location(location);
         if !leaves.is_empty() {
             writeln!(out, "{}", Styled(BOLD, format_args!("only in {}", Safe(location))))?;
         }

@@ -8,7 +8,6 @@ use splashdown_pipelines::{Encoding, FolderOptions, Normalize};
 
 use super::Outcome;
 use super::flags::running::{self, VaeFlags};
-use crate::ui::observer::Terminal;
 
 /// Turn pictures or videos into latents with a VAE
 #[derive(clap::Args)]
@@ -47,5 +46,5 @@ pub fn run(args: &Args) -> Result<Outcome> {
     (encoding.normalize, encoding.posterior, encoding.seed) =
         (args.normalize, args.posterior, args.seed);
     let folder = FolderOptions::new(args.format.as_deref(), args.force);
-    Ok(vae.encode_files(&args.input, &args.output, encoding, folder, &Terminal)?.into())
+    Ok(vae.encode_files(&args.input, &args.output, encoding, folder)?.into())
 }

@@ -47,7 +47,7 @@ pub fn man(Man { folder }: &Man) -> Result<Outcome> {
         let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let page = clap_mangen::Man::new(command.clone().after_help(None::<&str>))
             .source(concat!("splashdown ", env!("CARGO_PKG_VERSION")));
-        output::write_file(&folder.join(page.get_filename()), |out| {
+        output::write_file(&folder.join(page.get_filename()), Default::default(), |out| {
             page.render(out)?;
             let examples = examples.replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq");
             Ok(writeln!(out, ".SH NOTES\n.nf\n{examples}\n.fi")?)

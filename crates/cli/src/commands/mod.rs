@@ -23,8 +23,11 @@ mod train;
 mod verify;
 
 use clap::{Parser, Subcommand};
+use splashdown_base::context;
+
 use splashdown_pipelines::Tally;
-use splashdown_storage::{memory, network};
+
+use crate::ui::progress;
 
 /// Inspect, check, convert and run JAX checkpoints without JAX.
 #[derive(Parser)]
@@ -35,7 +38,7 @@ pub struct Cli {
     command: Command,
     /// How many requests to a bucket or a server run at once [default: 32]
     #[arg(long, global = true, value_name = "N", help_heading = "Resources")]
-    #[arg(value_parser = clap::value_parser!(u64).range(network::CONNECTION_COUNTS))]
+    #[arg(value_parser = clap::value_parser!(u64).range(context::CONNECTION_COUNTS))]
     connections: Option<u64>,
     // The commands that run a model declare this again, and clap hands their value up.
     /// Stay within this much memory, such as 256MiB
@@ -85,13 +88,16 @@ impl From<Tally> for Outcome {
 
 impl Cli {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        if let Some(count) = self.connections {
-            network::set_connections(count as usize);
-        }
-        if let Some(bytes) = self.max_memory {
-            memory::set_limit(bytes);
-        }
-        match self.command {
+        let context = progress::context()
+            .connections(self.connections.map(|count| count as usize))
+            .max_process_memory(self.max_memory);
+        context.run(|| self.command.run())
+    }
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<Outcome> {
+        match self {
             Command::Ls(args) => ls::run(&args),
             Command::Info(args) => info::run(&args),
             Command::Show(args) => show::run(&args),

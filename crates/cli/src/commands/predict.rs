@@ -7,7 +7,6 @@ use splashdown_pipelines::Predicting;
 
 use super::Outcome;
 use super::flags::running::{Layout, UnetFlags};
-use crate::ui::observer::Terminal;
 
 /// Run one forward pass of a UNet
 #[derive(clap::Args)]
@@ -41,6 +40,6 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let inputs = Predicting { noisy: &args.x, times: &args.t, labels: args.labels.as_deref() };
     let unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
-    unet.force(args.force).predict_to_file(inputs, &args.output, &Terminal)?;
+    unet.force(args.force).predict_to_file(inputs, &args.output)?;
     Ok(Outcome::Done)
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::Outcome;
 use super::flags::running::VaeFlags;
-use crate::ui::{observer::Terminal, terminal};
+use crate::ui::terminal;
 
 /// Encode and decode again: write the result beside the original, and print the PSNR
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let vae = args.vae.load(&args.model)?;
-    let psnr = vae.roundtrip(&args.input, args.output.as_deref(), args.force, &Terminal)?;
+    let psnr = vae.roundtrip(&args.input, args.output.as_deref(), args.force)?;
     terminal::print(|out| writeln!(out, "PSNR {psnr:.2} dB"))?;
     Ok(Outcome::Done)
 }

@@ -8,7 +8,6 @@ use splashdown_pipelines::Normalize;
 
 use super::Outcome;
 use super::flags::running::{self, Layout, UnetFlags, among_the_first};
-use crate::ui::observer::Terminal;
 
 /// Draw pictures with a UNet
 #[derive(clap::Args)]
@@ -69,7 +68,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut unet = args.unet.load(&args.model)?.channels_last(args.layout.channels_last);
     if let Some(vae) = &args.vae {
         let vae = args.unet.load_vae(vae)?.any_vae(args.any_vae);
-        unet = unet.with_vae(vae, args.normalize, &Terminal)?;
+        unet = unet.with_vae(vae, args.normalize)?;
     }
     let (model, mut sampling) = (unet.model(), Sampling::default());
     sampling.count = args.count.get();
@@ -89,12 +88,6 @@ pub fn run(args: &Args) -> Result<Outcome> {
     sampling.seed = args.seed;
     (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
     let (noise, columns) = (args.noise.as_deref(), args.columns.map(NonZero::get));
-    unet.force(args.force).sample_to_file(
-        sampling,
-        noise,
-        args.output.as_deref(),
-        columns,
-        &Terminal,
-    )?;
+    unet.force(args.force).sample_to_file(sampling, noise, args.output.as_deref(), columns)?;
     Ok(Outcome::Done)
 }

@@ -7,7 +7,7 @@ use splashdown_pipelines::{RunConfig, Training, TrainingRequest};
 
 use super::Outcome;
 use super::flags::running::{UnetFlags, among_the_first};
-use crate::ui::{interrupt, observer::Terminal};
+use crate::ui::interrupt;
 
 /// Train the class-conditional UNet, in checkpoints that Flax can pick up
 #[derive(clap::Args)]
@@ -99,10 +99,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     request.vae = args.vae.as_deref();
     request.class_depth = args.class_depth;
     request.options = running.uninterrupted(&settings.0);
-    let training = Training::prepare(&request, |config| args.adjust(config), &Terminal)?;
+    let training = Training::prepare(&request, |config| args.adjust(config))?;
     // Until here Ctrl-C may simply kill. From here on there are steps to save first.
     interrupt::watch();
-    training.run()?;
+    training.run(|_, _| ())?;
     Ok(Outcome::Done)
 }
 

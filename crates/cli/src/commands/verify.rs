@@ -8,14 +8,16 @@ use std::{
 
 use anyhow::{Result, anyhow};
 use serde_json::json;
-use splashdown_checkpoint::{Checkpoint, Damage, Findings, NotFinite, Verification, VerifyOptions};
-use splashdown_storage::some_of;
+use splashdown_base::some_of;
+use splashdown_checkpoint::{
+    Checkpoint, Damage, Findings, NotFinite, Reader, Verification, VerifyOptions,
+};
 
 use super::Outcome;
 use super::flags::selection::Selection;
+use crate::ui::json;
 use crate::ui::terminal::{self, BAD, CAUTION, GOOD, Safe, Styled};
 use crate::ui::units::{self, Totals};
-use crate::ui::{json, progress};
 
 /// Read everything, and say what is damaged and why
 #[derive(clap::Args)]
@@ -50,7 +52,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = verification.checkpoint();
     checkpoint.info().warnings.iter().for_each(terminal::warn);
     let findings =
-        progress::reading("verifying", checkpoint.leaves(), |reader| verification.run(reader))?;
+        Reader::reporting("verifying", checkpoint.leaves(), |reader| verification.run(reader))?;
     if args.json {
         let mut fields = json!(findings);
         fields["ok"] = findings.is_ok().into();

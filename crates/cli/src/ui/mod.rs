@@ -3,7 +3,6 @@
 pub mod interrupt;
 pub mod json;
 pub mod memory;
-pub mod observer;
 pub mod output;
 pub mod page;
 pub mod progress;

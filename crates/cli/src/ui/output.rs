@@ -7,15 +7,19 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use splashdown_base::{Audience, context};
 use splashdown_checkpoint::Checkpoint;
 
-/// Has `write` fill a hidden file, which replaces `path` only if it succeeds.
+/// Has `write` fill a hidden file, which replaces `path` only if it succeeds. Only those in
+/// `audience` may read it.
 pub fn write_file(
     path: &Path,
+    audience: Audience,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
     let write = |out: &mut BufWriter<&File>| write(out).map_err(io::Error::other);
-    Ok(splashdown_pipelines::output::write_file(path, |out| Ok(write(out)?))?)
+    let publish = || splashdown_pipelines::output::write_file(path, |out| Ok(write(out)?));
+    Ok(context::made_from(audience, publish)?)
 }
 
 /// Fails if writing `path` would touch `source`, or replace anything without `force`.

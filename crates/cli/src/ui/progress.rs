@@ -1,47 +1,76 @@
-//! Progress bars. They go to standard error, only on a terminal, and vanish when dropped.
+//! Showing what a job reports. Its progress bars go to standard error, only on a terminal, and
+//! vanish when their work ends.
+
+use std::sync::{Arc, Once, atomic::AtomicBool};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use splashdown_checkpoint::{Leaf, Reader, Result};
-use splashdown_storage::memory;
+use splashdown_base::{Context, Observer, Progress, Unit};
 
-use super::{interrupt, terminal::BARS, units::Totals};
+use super::{interrupt, terminal};
 
-/// A bar that counts bytes.
-pub fn bytes(label: &str, total: u64) -> ProgressBar {
-    bar(label, total, "{prefix} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}")
+/// The context of a command.
+pub fn context() -> Context {
+    let cancelled = Arc::<AtomicBool>::default();
+    Context::new().cancelled_by(cancelled.clone()).observer(Terminal { cancelled })
 }
 
-/// A bar that counts steps, files or frames.
-pub fn steps(label: &str, total: u64) -> ProgressBar {
-    bar(label, total, "{prefix} {wide_bar} {pos}/{len} {eta} {msg}")
+struct Terminal {
+    cancelled: Arc<AtomicBool>,
 }
 
-fn bar(label: &str, total: u64, template: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(template).expect("the template is ours");
-    let bar = BARS.add(ProgressBar::new(total)).with_style(style).with_prefix(label.to_owned());
-    bar.with_finish(ProgressFinish::AndClear)
+impl Observer for Terminal {
+    fn note(&self, message: &str) {
+        terminal::note(message);
+    }
+
+    fn warn(&self, message: &str) {
+        terminal::warn(message);
+    }
+
+    fn failed(&self, error: &str) {
+        terminal::error(error);
+    }
+
+    fn start(&self, label: &str, unit: Unit) -> Box<dyn Progress> {
+        let bar = terminal::BARS.add(ProgressBar::no_length()).with_prefix(label.to_owned());
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        Box::new(Bar { bar, unit, started: Once::new(), cancelled: self.cancelled.clone() })
+    }
 }
 
-/// Runs `work` with a reader that shows its progress through `leaves`. Fails at once if
-/// the list of them leaves too little of `--max-memory`.
-pub fn reading<T>(
-    label: &str,
-    leaves: &[Leaf],
-    work: impl FnOnce(&Reader) -> Result<T>,
-) -> Result<T> {
-    memory::share_out()?;
-    read_with(bytes(label, Totals::of(leaves).bytes), work)
+struct Bar {
+    bar: ProgressBar,
+    unit: Unit,
+    started: Once,
+    cancelled: Arc<AtomicBool>,
 }
 
-/// As [`reading`], where it is not known how much will be read, if anything.
-pub fn reading_unsized<T>(label: &str, work: impl FnOnce(&Reader) -> T) -> T {
-    read_with(bar(label, u64::MAX, "{prefix} {bytes} {bytes_per_sec}"), work)
-}
+impl Progress for Bar {
+    fn set(&self, done: u64, total: u64) {
+        self.started.call_once(|| {
+            // Work that reports its progress also looks whether it has been cancelled.
+            interrupt::raise_on_signal(&self.cancelled);
+            let template = match (self.unit, total) {
+                (Unit::Bytes, 0) => "{prefix} {bytes} {bytes_per_sec}",
+                (Unit::Bytes, _) => {
+                    "{prefix} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}"
+                }
+                _ => "{prefix} {wide_bar} {pos}/{len} {eta} {msg}",
+            };
+            self.bar
+                .set_style(ProgressStyle::with_template(template).expect("the template is ours"));
+            self.bar.set_length(total);
+            // A resumed run starts with many steps done, which must not count towards its speed.
+            self.bar.set_position(done);
+            self.bar.reset_eta();
+        });
+        self.bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+    }
 
-fn read_with<T>(bar: ProgressBar, work: impl FnOnce(&Reader) -> T) -> T {
-    work(&Reader::new().progress(&|bytes| {
-        bar.inc(bytes);
-        interrupt::watch();
-        !interrupt::requested()
-    }))
+    fn describe(&self, state: &str) {
+        self.bar.set_message(terminal::Safe(state).to_string());
+    }
 }

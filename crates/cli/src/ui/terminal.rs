@@ -8,7 +8,8 @@ use std::{
 
 use anstyle::{AnsiColor, Style};
 use indicatif::MultiProgress;
-use splashdown_storage::redact;
+use splashdown_base::redact;
+
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use bytesize::ByteSize;
+pub use splashdown_base::text::{plural, real};
 use splashdown_checkpoint::{Kind, Leaf};
-pub use splashdown_pipelines::text::{plural, real};
 
 use super::terminal::Safe;
 

@@ -2,7 +2,9 @@
 
 use std::io::{self, BufRead, Read};
 
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Location;
 
 use crate::context::OpenContext;
 

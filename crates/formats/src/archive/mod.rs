@@ -3,7 +3,9 @@
 mod compression;
 mod tar;
 
-use splashdown_storage::{Content, Error, Location, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
+
+use splashdown_storage::{Content, Location};
 
 use crate::context::OpenContext;
 use crate::zip::Archive;

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, io, ops::Range};
 
 use ::tar::{Archive, EntryType};
 use splashdown_array::limits;
-use splashdown_storage::{Content, Cursor, Error, Location, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
+use splashdown_storage::{Content, Cursor, Location};
 
 use super::{mount, plain_path};
 use crate::context::OpenContext;

@@ -1,31 +1,17 @@
-//! What a checkpoint holds besides its leaves: its saver's metadata, and the files beside it.
+//! What a checkpoint holds besides its leaves: its saver's metadata.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use splashdown_array::limits;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::model_files::{CONFIG_FILE, goes_with_weights, names_credential};
-use splashdown_storage::{Error, Folder, Location, Result, optional, parallel};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result, optional};
+use splashdown_storage::{Folder, Location};
 
-use crate::names::{COMMIT_MARK, MSGPACK, ORBAX_MARK, V2_FILE, V3_FILE, indexed_by};
-use crate::registry::{FORMATS, Row, ending};
+use crate::names::COMMIT_MARK;
 
 /// The folder in which openpi and others keep what a model needs, such as its inputs' statistics.
 pub const ASSETS: &str = "assets";
-/// What to try on a web server, which cannot list.
-const USUAL_FILES: &[&str] = &[
-    CONFIG_FILE,
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "tokenizer.model",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "vocab.json",
-    "merges.txt",
-];
 /// What Orbax's handlers of JSON call their one file.
 const JSON_ITEM_FILES: [&str; 3] = ["metadata", "metrics", "data.json"];
 
@@ -76,100 +62,4 @@ pub(crate) fn read_json_item(location: &Location) -> Result<Json> {
         }
     }
     Err(lost())
-}
-
-/// The files that lie beside the weights in a folder, by their paths in it.
-#[derive(Default)]
-pub struct FilesBeside {
-    /// Those that go with the weights, such as the tokenizer and the assets.
-    pub known: Vec<(String, Location)>,
-    /// The others, apart from hidden files and from weights in any format.
-    pub unknown: Vec<String>,
-}
-
-/// Sorts the files in `folder` and in its assets.
-pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
-    let mut names: Vec<&str> = folder.files().filter(|name| !holds_weights(name)).collect();
-    if !folder.is_listed() {
-        let found =
-            parallel::map(USUAL_FILES, folder.location.threads(), |name| folder.has_file(name));
-        for (name, is_there) in USUAL_FILES.iter().zip(found) {
-            names.extend(is_there?.then_some(name));
-        }
-    }
-    let mut files = FilesBeside::default();
-    for name in names {
-        files.add(name.into(), folder.location.join(name), goes_with_weights(name));
-    }
-    if folder.has_folder(ASSETS) {
-        let assets = files_below(&folder.location, ASSETS)?;
-        // Without OCDBT, a leaf of that name has this folder.
-        let is_array =
-            |(name, _): &(String, Location)| name.ends_with(V2_FILE) || name.ends_with(V3_FILE);
-        if !assets.iter().any(is_array) {
-            for (path, file) in assets {
-                let is_asset = !path.contains("/.") && !names_credential(&file.name());
-                files.add(path, file, is_asset);
-            }
-        }
-    }
-    Ok(files)
-}
-
-impl FilesBeside {
-    fn add(&mut self, path: String, file: Location, is_known: bool) {
-        if is_known {
-            self.known.push((path, file));
-        } else if !path.starts_with('.') {
-            self.unknown.push(path);
-        }
-    }
-}
-
-/// Whether `name` is a file of this checkpoint, or of the same weights in another format.
-fn holds_weights(name: &str) -> bool {
-    let has_ending =
-        |row: &Row| row.endings.iter().chain(row.shared_endings).any(|it| *it == ending(name));
-    [COMMIT_MARK, V3_FILE, MSGPACK, ORBAX_MARK].contains(&name)
-        || name.starts_with('_')
-        || name.starts_with("manifest.")
-        || indexed_by(name).is_some()
-        || FORMATS.iter().any(has_ending)
-}
-
-/// All files in the folder `path` of `root`, by their paths in `root`.
-pub fn files_below(root: &Location, path: &str) -> Result<Vec<(String, Location)>> {
-    // Links can make a folder hold itself.
-    limits::check_depth(path.matches('/').count())?;
-    let mut files = Vec::new();
-    for entry in Folder::open(&root.join(path))?.entries() {
-        let path = format!("{path}/{}", entry.name);
-        if entry.is_folder {
-            files.extend(files_below(root, &path)?);
-        } else {
-            files.push((path.clone(), root.join(&path)));
-        }
-    }
-    Ok(files)
-}
-
-impl Extras {
-    /// All of it as a JSON object, with the paths of the files that go along under `files`.
-    pub fn to_json(&self) -> Result<String> {
-        #[derive(Serialize)]
-        struct Described<'a> {
-            #[serde(flatten)]
-            extras: &'a Extras,
-            files: Vec<String>,
-        }
-        let mut files = Vec::new();
-        let trees = self.trees.iter().map(|(item, folder)| (item.as_str(), folder));
-        for (item, folder) in self.step.iter().map(|step| ("", step)).chain(trees) {
-            let slash = if item.is_empty() { "" } else { "/" };
-            files.extend(
-                files_beside(folder)?.known.iter().map(|(name, _)| format!("{item}{slash}{name}")),
-            );
-        }
-        serde_json::to_string(&Described { extras: self, files }).map_err(Error::invalid)
-    }
 }

@@ -5,7 +5,9 @@ mod order;
 mod origin;
 mod unpacking;
 
-use splashdown_storage::{Cursor, Error, Folder, Location, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::{Cursor, Folder, Location};
 
 use crate::options::{OpenOptions, Selector};
 pub use origin::Origin;
@@ -72,7 +74,7 @@ impl<'a> OpenContext<'a> {
     /// Records the folder of the weights that are being opened, if it is a model's. The other files
     /// in a folder such as `Downloads` have nothing to do with them.
     pub fn note_model_folder(&mut self, folder: &Folder) -> Result<()> {
-        if folder.has_file(splashdown_storage::model_files::CONFIG_FILE)? {
+        if folder.has_file(splashdown_base::model_files::CONFIG_FILE)? {
             self.origin.extras.trees.insert(self.item.clone(), folder.clone());
         }
         Ok(())

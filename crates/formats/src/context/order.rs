@@ -1,8 +1,8 @@
 //! The order in which JAX flattened a saved tree. Equinox's format has nothing else to go by.
 
 use serde::{Deserialize, Deserializer};
-use splashdown_storage::Result;
-use splashdown_storage::json::{for_each_value, parse_json};
+use splashdown_base::Result;
+use splashdown_base::json::{for_each_value, parse_json};
 
 use super::Origin;
 use crate::names::METADATA;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use splashdown_storage::{Error, Location};
+use splashdown_base::Error;
+
+use splashdown_storage::Location;
 
 use super::extras::Extras;
 use crate::info::Info;

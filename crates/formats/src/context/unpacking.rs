@@ -1,6 +1,8 @@
 //! Bounds on what one file may unpack to, through all of its layers.
 
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Location;
 
 /// A file may unpack to this much, and [`RATIO`] times its size on top.
 const FREE_BYTES: u64 = 256 << 20;

@@ -6,7 +6,9 @@
 
 use std::collections::HashSet;
 
-use splashdown_storage::{Cursor, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Cursor;
 
 /// The types of the messages in an object's header.
 const DATASPACE: u64 = 0x01;

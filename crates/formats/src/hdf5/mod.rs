@@ -16,8 +16,9 @@ use splashdown_array::{
     ArraySource, BlockEmitter, Chunk, Codec, DType, Decode, Grid, Key, Kind, LazyArray, Leaf,
     ReadPlan, Region, SharedSink, limits,
 };
-use splashdown_storage::parallel::lock;
-use splashdown_storage::{Blob, Cursor, Error, Location, Result};
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Blob, Cursor, Location};
 
 use crate::context::OpenContext;
 use crate::descr::{Descr, Element};

@@ -4,8 +4,9 @@ pub(crate) mod write;
 
 use std::{io, ops::Range};
 
+use splashdown_base::{Error, Result};
 use splashdown_ocdbt::{self as ocdbt, Database, MANIFEST, Value};
-use splashdown_storage::{Blob, Error, Folder, Location, Result, read_parts};
+use splashdown_storage::{Blob, Folder, Location, read_parts};
 
 pub(crate) enum KvStore {
     /// Each key is a file's path.

@@ -10,11 +10,11 @@ use std::{
 
 use crc32fast::Hasher;
 
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, Result, parallel};
 use splashdown_ocdbt::write::Builder;
 use splashdown_ocdbt::{Database, MANIFEST};
-use splashdown_storage::parallel::lock;
 use splashdown_storage::staging::{Output, OutputFile, Piece, unique};
-use splashdown_storage::{Error, Result, parallel};
 
 use super::DatabaseFiles;
 use crate::names::PROCESS_PREFIX;

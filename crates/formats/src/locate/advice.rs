@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
-use splashdown_storage::{Error, ErrorKind, Folder, Location, optional, some_of};
+use splashdown_base::{Error, ErrorKind, optional, some_of};
+
+use splashdown_storage::{Folder, Location};
 
 use super::{LOOK_INTO, holds_tree, hub_layout, steps};
 use crate::names::{METADATA, MSGPACK, SAVE_METADATA};

@@ -1,7 +1,8 @@
 //! Telling a file's format by its content, whatever its name.
 
 use splashdown_array::Leaf;
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::Location;
 
 use super::{hub_layout, packed, unknown};
 use crate::archive::{self, Compression};

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use splashdown_array::{Key, Kind, Leaf};
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Folder, Location, Result, optional, some_of};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result, optional, some_of};
+use splashdown_storage::{Folder, Location};
 
 use super::{advice, file};
 use crate::archive;
@@ -134,7 +135,7 @@ pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<
     }
     let folder = index.parent().ok_or_else(|| Error::invalid("the index lies in no folder"))?;
     let shards: Vec<_> = shards.into_iter().collect();
-    let opened = splashdown_storage::parallel::map(&shards, folder.threads(), |(shard, _)| {
+    let opened = splashdown_base::parallel::map(&shards, folder.threads(), |(shard, _)| {
         let shard = folder.join_untrusted(shard)?;
         let mut alone = OpenContext {
             in_index: true,

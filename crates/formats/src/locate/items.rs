@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use splashdown_array::{Key, Kind, Leaf};
-use splashdown_storage::{Error, ErrorKind, Folder, Result, optional, parallel, some_of};
+use splashdown_base::{Error, ErrorKind, Result, optional, parallel, some_of};
+use splashdown_storage::Folder;
 
 use super::advice::nothing_in;
 use super::{LOOK_INTO, enter, holds_tree, hub_layout, open_tree, steps};

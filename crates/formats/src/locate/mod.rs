@@ -9,7 +9,8 @@ pub(crate) mod steps;
 mod unknown;
 
 use splashdown_array::{Leaf, Tree};
-use splashdown_storage::{Error, ErrorKind, Folder, Location, Result};
+use splashdown_base::{Error, ErrorKind, Result};
+use splashdown_storage::{Folder, Location};
 
 use crate::context::extras::if_given;
 use crate::context::{OpenContext, Origin};

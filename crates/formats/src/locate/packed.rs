@@ -1,7 +1,8 @@
 //! Finding the checkpoint in an archive, and the archive in a path that leads into one.
 
 use splashdown_array::Leaf;
-use splashdown_storage::{Entry, Folder, Location, Result, some_of};
+use splashdown_base::{Result, some_of};
+use splashdown_storage::{Entry, Folder, Location};
 
 use super::{file, holds_tree, hub_layout, open_any, steps};
 use crate::context::OpenContext;

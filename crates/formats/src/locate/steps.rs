@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{
-    Entry, Error, ErrorKind, Folder, Location, Result, optional, parallel, some_of,
-};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, ErrorKind, Result, optional, parallel, some_of};
+
+use splashdown_storage::{Entry, Folder, Location};
 
 use super::hub_layout;
 use crate::context::OpenContext;

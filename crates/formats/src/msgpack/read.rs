@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use rmp::Marker;
 use splashdown_array::{Container, DType, Key, Kind, LazyArray, Leaf};
-use splashdown_storage::{Blob, Cursor, Error, ErrorKind, Location, Result};
+use splashdown_base::{Error, ErrorKind, Result};
+use splashdown_storage::{Blob, Cursor, Location};
 
 use super::{ARRAY, CHUNKED, COMPLEX, NUMPY_SCALAR, TUPLE};
 use crate::nested::Collector;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rmp::{Marker, encode};
 use splashdown_array::{DType, Kind, Leaf, Tree};
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
 
 use super::{ARRAY, CHUNKED, NUMPY_SCALAR};
 use crate::writer::{Sequence, WriteOptions};

@@ -4,8 +4,9 @@
 use std::{cmp::Ordering, collections::HashMap};
 
 use splashdown_array::{DType, Key, Kind, Leaf, Tree};
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Cursor, Error, Location, Result, some_of};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result, some_of};
+use splashdown_storage::{Cursor, Location};
 
 use super::npy::{self, MAGIC};
 use crate::context::OpenContext;

@@ -3,7 +3,8 @@
 use std::io::Read;
 
 use splashdown_array::{DType, Kind, LazyArray, Leaf, limits};
-use splashdown_storage::{Blob, Cursor, Error, Location, Result, text};
+use splashdown_base::{Error, Result, text};
+use splashdown_storage::{Blob, Cursor, Location};
 
 use super::equinox;
 use crate::context::OpenContext;

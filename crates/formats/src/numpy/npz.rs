@@ -1,7 +1,8 @@
 //! NumPy's `.npz`: a zip file with a `.npy` for each array.
 
 use splashdown_array::{Key, Kind, Leaf};
-use splashdown_storage::{Cursor, Result};
+use splashdown_base::Result;
+use splashdown_storage::Cursor;
 
 use super::npy::{self, Header};
 use crate::context::OpenContext;
@@ -38,7 +39,7 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
     let others: Vec<_> = archive.members.keys().filter(|name| !name.ends_with(".npy")).collect();
     context.origin.zip_members.extend(archive.checkable(|name| !name.ends_with(".npy")));
     if !others.is_empty() {
-        let (file, others) = (&archive.file, splashdown_storage::some_of(others));
+        let (file, others) = (&archive.file, splashdown_base::some_of(others));
         context.origin.info.warnings.push(format!("{file}: left out what is no array: {others}"));
     }
     let members = members.iter().filter(|(name, _)| *name != NOTES_MEMBER);
@@ -46,7 +47,7 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
     let arrays: Vec<(&str, &Member)> = arrays.collect();
     let header =
         |(_, member): &(&str, &Member)| member.parse_head(|mut bytes| Header::read(&mut bytes));
-    let headers = splashdown_storage::parallel::map(&arrays, archive.file.threads().min(4), header);
+    let headers = splashdown_base::parallel::map(&arrays, archive.file.threads().min(4), header);
     let mut tree = Collector::new(&archive.file, 0);
     for ((name, member), header) in arrays.into_iter().zip(headers) {
         let fault = match header {

@@ -12,9 +12,9 @@ use std::{
 
 use crc32fast::Hasher;
 use splashdown_array::{DType, Leaf, Reader, Tree};
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Output, OutputFile, gaps_in, pieces_in};
-use splashdown_storage::{Error, Result};
 
 use super::npy::npy_header;
 use super::npz::NOTES_MEMBER;

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Folder, Location, Result, parallel};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Result, parallel};
+
+use splashdown_storage::{Folder, Location};
 
 use crate::context::OpenContext;
 use crate::names::ARRAY_METADATAS;

@@ -1,7 +1,8 @@
 //! Opening the Zarr arrays of a store that something other than Orbax describes.
 
 use splashdown_array::{Key, Leaf, Path, join};
-use splashdown_storage::{Folder, Result, parallel};
+use splashdown_base::{Result, parallel};
+use splashdown_storage::Folder;
 
 use super::description::{Stored, ValueType};
 use super::resolve::Resolver;

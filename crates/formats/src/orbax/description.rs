@@ -5,8 +5,9 @@ use std::{collections::HashMap, sync::Arc};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use splashdown_array::{Key, Kind, Leaf, Path, shared_shape};
-use splashdown_storage::json::{for_each_value, parse_json};
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::json::{for_each_value, parse_json};
+use splashdown_base::{Error, Result};
+use splashdown_storage::Location;
 
 use super::array_metadatas::Record;
 use super::schema::{Entry, KeyMetadata, Metadata, ValueMetadata};
@@ -167,7 +168,7 @@ impl Description {
 /// The leaves at `paths` in the msgpack file, which may spell an index as a name.
 fn look_up(paths: Vec<Vec<Key>>, file: &Location) -> Result<Vec<Leaf>> {
     let texts = |path: &[Key]| path.iter().map(Key::to_string).collect::<Vec<_>>();
-    let parsed = splashdown_storage::optional(msgpack::open(file)).transpose();
+    let parsed = splashdown_base::optional(msgpack::open(file)).transpose();
     let (mut values, fault): (HashMap<_, _>, _) = match parsed.unwrap_or(Err(file.missing())) {
         Ok(leaves) => (
             leaves.into_iter().map(|leaf| (texts(leaf.path()), leaf)).collect(),

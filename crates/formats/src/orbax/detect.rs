@@ -1,6 +1,8 @@
 //! Telling from a folder's entries whether it is a tree, and whether its data is there.
 
-use splashdown_storage::{Folder, Result};
+use splashdown_base::Result;
+
+use splashdown_storage::Folder;
 
 use super::description::Stored;
 use crate::names::{

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use splashdown_array::{Kind, Leaf};
-use splashdown_storage::{Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::Location;
 
 use super::array_metadatas;
 use super::description::{Description, Stored, ValueType};

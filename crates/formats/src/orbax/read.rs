@@ -3,7 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use splashdown_array::{DType, Kind, Leaf};
-use splashdown_storage::{Error, Folder, Location, Result, parallel};
+use splashdown_base::{Error, Result, parallel};
+use splashdown_storage::{Folder, Location};
 
 use super::description::{Description, Stored, ValueType};
 use super::detect::has_data;

@@ -1,6 +1,8 @@
 //! Opening a tree's store, and making do if its root index or its description is lost.
 
-use splashdown_storage::{Error, ErrorKind, Folder, Location, Result, parallel};
+use splashdown_base::{Error, ErrorKind, Result, parallel};
+
+use splashdown_storage::{Folder, Location};
 
 use super::description::{Description, Stored, ValueType};
 use super::detect::{has_data, process_folders};

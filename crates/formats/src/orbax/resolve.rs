@@ -6,8 +6,9 @@ use std::{
 };
 
 use splashdown_array::{Kind, LazyArray, Leaf};
-use splashdown_storage::parallel::lock;
-use splashdown_storage::{Blob, Error, Folder, Result, optional, read_parts, some_of};
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, Result, optional, some_of};
+use splashdown_storage::{Blob, Folder, read_parts};
 
 use super::description::{Stored, ValueType};
 use super::strings::Strings;
@@ -125,8 +126,9 @@ impl<'a> Resolver<'a> {
         let json = match self.store.get(&key)? {
             _ if let Some(json) = self.fetched.get(&key) => json.clone()?,
             Some(Blob::File(file)) => file.read()?.ok_or_else(|| self.lost_file(name, &key))?,
-            Some(blob) => splashdown_storage::limits::check_metadata(blob.len()?)
-                .and_then(|()| blob.read())?,
+            Some(blob) => {
+                splashdown_base::limits::check_metadata(blob.len()?).and_then(|()| blob.read())?
+            }
             None => {
                 let cause = format!("its index has no entry for {key}");
                 return Err(Error::damaged(cause).in_file(&self.tree.location));

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Folder, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Folder;
 
 use crate::context::extras::Json;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, SAVE_METADATA, UNFINISHED};

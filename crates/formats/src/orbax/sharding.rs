@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::Value;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Location, Result};
+use splashdown_base::Result;
+use splashdown_base::json::parse_json;
+
+use splashdown_storage::Location;
 
 use crate::info::Sharding;
 use crate::names::SHARDING;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Folder, Location, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::{Folder, Location};
 
 use crate::names::STRINGS;
 

@@ -6,9 +6,11 @@ use std::{
     sync::Mutex,
 };
 
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
+use splashdown_base::{Audience, Error, Result};
+
+use splashdown_storage::Location;
 use splashdown_storage::staging::{Files, Protocol, Resume, Stage, Target, resolve_parent};
-use splashdown_storage::{Audience, Error, Location, Result};
 
 use super::guard::{self, check_apart};
 use super::inventory;

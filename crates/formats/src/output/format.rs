@@ -1,6 +1,6 @@
 //! Choosing the format from the destination's name and the options.
 
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
 
 use crate::info::Format;
 use crate::registry::{self, ending, named_format, writable_formats};

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use splashdown_base::{Error, ErrorKind, Result, optional, some_of};
 use splashdown_storage::staging::{Role, Roles, is_bookkeeping, is_seen_in, resolve_parent};
-use splashdown_storage::{Error, ErrorKind, Folder, Location, Result, optional, some_of};
+use splashdown_storage::{Folder, Location};
 
 use super::destination::Destination;
 use super::inventory;

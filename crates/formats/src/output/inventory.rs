@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use splashdown_storage::model_files::{
-    CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE, TRANSFORMERS_STEM,
-};
+use splashdown_base::Result;
+use splashdown_base::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE, TRANSFORMERS_STEM};
+
+use splashdown_storage::Folder;
 use splashdown_storage::staging::{Role, Roles};
-use splashdown_storage::{Folder, Result};
 
 use crate::info::Format;
 use crate::names::{

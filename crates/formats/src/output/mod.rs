@@ -10,8 +10,9 @@ mod sharded;
 use std::{collections::BTreeMap, ops::Range};
 
 use splashdown_array::{Reader, Tree};
+use splashdown_base::{Error, Result};
+use splashdown_storage::Blob;
 use splashdown_storage::staging::{Files, Output, Resume, Stage};
-use splashdown_storage::{Blob, Error, Result};
 
 use crate::context::Origin;
 use crate::info::Format;

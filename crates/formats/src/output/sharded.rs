@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use splashdown_array::Reader;
-use splashdown_storage::json::parse_json;
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output, Stage};
-use splashdown_storage::{Error, Result};
 
 use super::destination::Destination;
 use super::run::{Form, Layout};

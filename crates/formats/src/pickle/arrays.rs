@@ -1,7 +1,8 @@
 //! Recognising the calls by which NumPy, JAX, dill and joblib rebuild an array.
 
 use splashdown_array::{Codec, DType, Kind, LazyArray};
-use splashdown_storage::{Blob, Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Blob, Location};
 
 use super::value::{Id, Record, Value, Values, last_name};
 use crate::descr::Descr;

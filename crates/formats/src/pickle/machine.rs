@@ -5,7 +5,9 @@
 
 use std::{collections::HashMap, io::Read, ops::Range};
 
-use splashdown_storage::{Cursor, Error, Result};
+use splashdown_base::{Error, Result};
+
+use splashdown_storage::Cursor;
 
 use super::arrays;
 use super::opcodes::*;

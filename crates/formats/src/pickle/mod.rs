@@ -11,7 +11,8 @@ mod value;
 mod walk;
 
 use splashdown_array::Leaf;
-use splashdown_storage::{Cursor, Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Cursor, Location};
 
 use crate::context::OpenContext;
 use crate::nested::Collector;

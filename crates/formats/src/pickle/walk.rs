@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use splashdown_array::{Container, DType, Key, Kind, LazyArray};
-use splashdown_storage::{Blob, Error, Location, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Blob, Location};
 
 use super::arrays::{self, Bytes, Pickled};
 use super::classes;

@@ -5,8 +5,9 @@ use std::{borrow::Cow, cell::OnceCell};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use splashdown_array::{LazyArray, Leaf, limits};
-use splashdown_storage::json::{Pairs, parse_json, parse_strict_json};
-use splashdown_storage::{Blob, Error, Location, Result};
+use splashdown_base::json::{Pairs, parse_json, parse_strict_json};
+use splashdown_base::{Error, Result};
+use splashdown_storage::{Blob, Location};
 
 use super::{DTYPES, METADATA_KEY, NOTES_KEY, Tensor};
 use crate::context::OpenContext;

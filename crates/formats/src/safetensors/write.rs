@@ -4,9 +4,9 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
 use serde_json::json;
 use splashdown_array::{Leaf, Reader, Tree};
-use splashdown_storage::model_files::TRANSFORMERS_STEM;
+use splashdown_base::model_files::TRANSFORMERS_STEM;
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output, OutputFile, gaps_in};
-use splashdown_storage::{Error, Result};
 
 use super::{METADATA_KEY, NOTES_KEY, Tensor, WITHOUT_DATA_KEY, is_native};
 use crate::notes::Notes;

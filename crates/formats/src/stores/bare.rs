@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use splashdown_array::{Key, Kind, Leaf};
-use splashdown_storage::{Error, Folder, Result, optional, some_of};
+use splashdown_base::{Error, Result, optional, some_of};
+use splashdown_storage::Folder;
 
 use crate::context::OpenContext;
 use crate::info::Format;

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use splashdown_array::{DType, Key, Kind, LazyArray, Leaf};
-use splashdown_storage::{Error, Folder, Location, Result, optional};
+use splashdown_base::{Error, Result, optional};
+use splashdown_storage::{Folder, Location};
 
 use crate::context::OpenContext;
 use crate::info::Format;

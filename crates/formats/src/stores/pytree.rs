@@ -3,8 +3,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use splashdown_array::{Container, Key, Kind, Leaf};
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Folder, Result, optional};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result, optional};
+use splashdown_storage::Folder;
 
 use crate::context::OpenContext;
 use crate::info::Format;

@@ -5,7 +5,8 @@ mod strided;
 use std::collections::HashMap;
 
 use splashdown_array::{DType, LazyArray, Leaf};
-use splashdown_storage::{Cursor, Error, Result};
+use splashdown_base::{Error, Result};
+use splashdown_storage::Cursor;
 
 use crate::context::OpenContext;
 use crate::nested::Collector;

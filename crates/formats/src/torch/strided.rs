@@ -3,7 +3,7 @@
 use splashdown_array::{
     ArraySource, Block, Grid, LazyArray, ReadPlan, Region, SharedSink, gather, sink_fn,
 };
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 /// The most bytes in a block, however often a view repeats its elements.
 const BLOCK_BYTES: usize = 1 << 20;

@@ -6,8 +6,8 @@ mod sequence;
 use std::ops::Range;
 
 use splashdown_array::{Leaf, Reader};
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
-use splashdown_storage::{Error, Result};
 
 pub(crate) use options::OrbaxOptions;
 pub use options::{Carried, Cut, WriteOptions};

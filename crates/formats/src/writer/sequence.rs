@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use splashdown_array::{Leaf, Reader};
+use splashdown_base::{Result, some_of};
 use splashdown_storage::staging::{Output, gaps_in};
-use splashdown_storage::{Result, some_of};
 
 use super::{FormatWriter, WriteOptions};
 

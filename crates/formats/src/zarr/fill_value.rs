@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use half::{bf16, f16};
 use serde_json::Value;
 use splashdown_array::DType;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 /// The bytes of the element that `json` spells, in the order in which chunks hold them.
 pub(super) fn parse(json: &Value, dtype: DType, big_endian: bool) -> Result<Vec<u8>> {

@@ -10,7 +10,8 @@ use splashdown_array::{
     ArraySource, BlockEmitter, Chunk, Codec, Decode, Grid, LazyArray, ReadPlan, Region, SharedSink,
     check_length,
 };
-use splashdown_storage::{Blob, Error, Result, optional};
+use splashdown_base::{Error, Result, optional};
+use splashdown_storage::Blob;
 
 use crate::kvstore::KvStore;
 pub(crate) use schema::Metadata;

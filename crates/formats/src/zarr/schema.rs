@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use splashdown_array::{Codec, DType, Grid, Region, limits};
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
 
 use super::fill_value;
 

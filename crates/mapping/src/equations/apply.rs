@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{Grid, Key, LazyArray, Leaf, Region, limits};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::{Direction, Equation, Side, Sizes};
 use crate::rules::state::{State, TrackedLeaf};

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 /// No formula that a person writes comes near this, and it bounds the parser's recursion.
 const MAX_LENGTH: usize = 200;

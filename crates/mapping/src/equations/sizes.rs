@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use serde_json::{Map, Value};
 use splashdown_array::Leaf;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::expression::Unknown;
 use super::syntax::{Part, Template};

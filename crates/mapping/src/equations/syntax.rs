@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::LazyLock};
 
 use regex::Regex;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Expression;
 

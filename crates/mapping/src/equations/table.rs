@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::syntax::Template;
 use super::{Direction, Equation, Expression, Sizes};

@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 use splashdown_array::{DType, Key, Kind, Leaf};
-use splashdown_storage::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
+use splashdown_base::{Error, Result, some_of};
 
 use super::image_vae::ImageVaeSizes;
 use super::shapes::Shapes;

@@ -1,8 +1,8 @@
 //! A Gemma text model in Google's layout to a folder that transformers loads.
 
 use serde_json::{Map, Value, json};
-use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
-use splashdown_storage::{Error, Result};
+use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
+use splashdown_base::{Error, Result};
 
 use super::{before, dims, only_prefix, run};
 use crate::equations::{Sizes, Table};

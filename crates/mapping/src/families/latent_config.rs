@@ -1,7 +1,7 @@
 //! The options of diffusers' `config.json` that give the shift and the scale of a VAE's latents.
 
 use serde_json::{Value, json};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::latents::{self, FLUX, SD, SD3, SDXL};
 use super::vae::Vae;

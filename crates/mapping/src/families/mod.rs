@@ -16,7 +16,7 @@ mod wan_vae;
 
 use std::collections::BTreeSet;
 
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
 
 use crate::rules::parse;
 use crate::rules::rule::{self, Preset};

@@ -1,8 +1,8 @@
 //! A pi0 or pi0.5 policy of openpi, in the layout of its PyTorch model.
 
 use serde_json::Map;
-use splashdown_storage::Result;
-use splashdown_storage::model_files::TRANSFORMERS_STEM;
+use splashdown_base::Result;
+use splashdown_base::model_files::TRANSFORMERS_STEM;
 
 use super::{before, only_prefix, run};
 use crate::equations::Table;

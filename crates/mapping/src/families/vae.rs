@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use splashdown_array::Leaf;
-use splashdown_storage::Result;
+use splashdown_base::Result;
 
 use super::wan_vae::Numbering;
 use super::{before, indices, namings};

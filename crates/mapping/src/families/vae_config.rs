@@ -1,8 +1,8 @@
 //! diffusers' `config.json` for a VAE, which says what the weights cannot.
 
 use serde_json::{Map, Value};
-use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Error, Result};
+use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::{Error, Result};
 
 use super::vae::Vae;
 use crate::rules::source::{Source, object_beside};

@@ -1,7 +1,7 @@
 //! The architecture of Wan's video VAE, which is diffusers' `AutoencoderKLWan`.
 
 use serde_json::{Value, json};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::indices;
 use super::shapes::Shapes;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use splashdown_array::Leaf;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::peft_config::PeftConfig;
 use crate::rules::source::Source;

@@ -1,7 +1,7 @@
 //! A weight plus the product of its factors, as a view.
 
 use splashdown_array::{Block, DType, Grid, LazyArray, Region, contiguous_strides};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::factors::{Factors, Layout};
 use crate::rules::state::{State, TrackedLeaf};

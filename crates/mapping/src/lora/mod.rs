@@ -7,8 +7,8 @@ mod peft_config;
 use std::{collections::HashMap, sync::Arc};
 
 use splashdown_array::Leaf;
-use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::{Error, Result, some_of};
 
 use crate::rules::compare::same_values;
 use crate::rules::source::{Source, object_beside};

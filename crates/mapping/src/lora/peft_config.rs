@@ -3,8 +3,8 @@
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
-use splashdown_storage::json::{Pairs, parse_json, to_python};
-use splashdown_storage::{Error, Result};
+use splashdown_base::json::{Pairs, parse_json, to_python};
+use splashdown_base::{Error, Result};
 
 use crate::rules::source::{Source, is_set, parse_object};
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use splashdown_array::{Leaf, Reader};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 /// Reads both arrays, up to their first difference.
 pub(crate) fn same_values(leaf: &Leaf, other: &Leaf) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, de::DeserializeOwned};
 use splashdown_array::parse::parse_dtype;
-use splashdown_storage::{Error, Result, text, versioned};
+use splashdown_base::{Error, Result, text, versioned};
 use toml::Spanned;
 
 use super::pattern::Pattern;

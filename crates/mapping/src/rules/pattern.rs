@@ -2,7 +2,7 @@
 
 use regex::{Captures, Regex};
 use splashdown_array::Key;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 /// The group that tells apart the leaves to join, and the variable that names those split off.
 pub(crate) const PART: &str = "part";

@@ -3,7 +3,7 @@
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::parse::parse_slice;
 use splashdown_array::{DType, Kind, Leaf};
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
 
 use super::pattern::Pattern;
 use super::split_join::SplitSpec;

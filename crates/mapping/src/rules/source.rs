@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value};
 use splashdown_array::Leaf;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
 
 /// What rules are applied to.
 pub trait Source {

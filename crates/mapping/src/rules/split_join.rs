@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use splashdown_array::{LazyArray, Leaf, axis, limits};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::pattern::Pattern;
 use super::state::{State, TrackedLeaf};

@@ -7,7 +7,7 @@ use std::{
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{DType, LazyArray, Leaf, cast};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::account::{Account, History, LeftOut};
 use super::pattern::renamed_path;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use splashdown_storage::{Result, parallel::lock};
+use splashdown_base::{Result, parallel::lock};
 
 /// A value that is loaded when the first block of a leaf passes, and dropped after the last. So
 /// only the leaves that are under way hold theirs in memory.

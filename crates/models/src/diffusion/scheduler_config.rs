@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
+use splashdown_base::json::parse_json;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_storage::{Location, json::parse_json};
+use splashdown_storage::Location;
 
 use super::Sampler;
 use crate::{Result, Settings, config::Config};

@@ -5,8 +5,9 @@ mod values;
 
 use serde::Deserialize;
 use serde_json::{Map, Value as Json, json};
+use splashdown_base::{json::parse_json, versioned};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_storage::{Location, json::parse_json, versioned};
+use splashdown_storage::Location;
 
 pub use self::latent_space::LatentSpace;
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
@@ -41,7 +42,7 @@ pub struct Setting {
 
 impl Settings {
     /// The file that holds settings, in a checkpoint's folder or beside its file.
-    pub const FILE: &str = splashdown_storage::model_files::SETTINGS_FILE;
+    pub const FILE: &str = splashdown_base::model_files::SETTINGS_FILE;
 
     /// Reads the settings file beside a checkpoint. A step that another program added to a run has
     /// none, and takes the run's. Without any such file, no setting is given.

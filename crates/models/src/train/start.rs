@@ -121,7 +121,10 @@ impl Trainer {
         require!(options.device == Device::Cpu, "training runs only on the CPU");
         require!(options.precision == Precision::F32, "training runs only in float32");
         let current = Arc::new(Current::default());
-        let cpu = Cpu::new(current.clone(), options.for_cpu(Reuse::Kernels))?;
+        let mut cpu = options.for_cpu(Reuse::Kernels);
+        // A step that was cut short would leave the weights half updated.
+        cpu.interrupt = None;
+        let cpu = Cpu::new(current.clone(), cpu)?;
         let settings = unet.settings().with_latents(options.settings.latents().cloned());
         let net = &unet as &dyn DenoiserNet;
         let [height, width] = settings.drawn_size(net.scale())?;

@@ -9,6 +9,9 @@ use std::{
 };
 
 use rayon::prelude::*;
+use splashdown_base::Progress;
+use splashdown_base::context;
+
 use splashdown_models::{Array, Posterior, Shape};
 
 use super::manifest::{DatasetSettings, Skipped};
@@ -16,7 +19,7 @@ use super::source::{Loaded, Pixels, Source};
 use super::task::{Moments, ShardTask, ShardWriter};
 use crate::error::{At, Error, Result, ensure};
 use crate::media::{Extent, Stream};
-use crate::observer::{Observer, Progress, check_stop, note_profile};
+use crate::opening::note_profile;
 use crate::vae::VaePipeline;
 
 /// The pixels that go through the VAE at once. It takes this many to spread the cost of reading
@@ -35,16 +38,11 @@ pub struct Encoder<'a> {
     settings: &'a DatasetSettings,
     /// The pictures in a batch.
     batch: usize,
-    observer: &'a dyn Observer,
 }
 
 impl<'a> Encoder<'a> {
     /// Fails if the VAE cannot take pictures of this size.
-    pub fn new(
-        vae: &'a VaePipeline,
-        settings: &'a DatasetSettings,
-        observer: &'a dyn Observer,
-    ) -> Result<Self> {
+    pub fn new(vae: &'a VaePipeline, settings: &'a DatasetSettings) -> Result<Self> {
         let (height, width) = (settings.options.height, settings.options.width);
         let shape =
             |pictures| Shape { pictures, channels: vae.model().pixel_channels(), height, width };
@@ -53,7 +51,7 @@ impl<'a> Encoder<'a> {
         while batch > 1 && vae.model().check_stills(shape(batch)).is_err() {
             batch /= 2;
         }
-        Ok(Self { vae, settings, batch, observer })
+        Ok(Self { vae, settings, batch })
     }
 
     /// Writes the shard of each task. `progress` counts on from `done` samples towards `total`.
@@ -99,7 +97,7 @@ impl<'a> Encoder<'a> {
             }
             reader.join().expect("the reader does not panic")
         })?;
-        note_profile(self.observer, self.vae.model().profile());
+        note_profile(self.vae.model().profile());
         Ok(())
     }
 
@@ -117,7 +115,7 @@ impl<'a> Encoder<'a> {
         // The pictures that wait for a batch to fill, each with the number of its sample.
         let mut waiting = Vec::new();
         for (index, source) in task.sources.iter().enumerate() {
-            check_stop(self.observer)?;
+            context::check()?;
             let Ok(Read::Source(loaded)) = read.recv() else { unreachable!("each source is sent") };
             let (samples, mut fault) = (task.samples_of(index), None);
             match loaded.map(Arc::new) {
@@ -150,11 +148,11 @@ impl<'a> Encoder<'a> {
             }
             if let Some(error) = fault {
                 // Ctrl-C reaches ffmpeg too, which must not get a sound video listed as broken.
-                check_stop(self.observer)?;
+                context::check()?;
                 let skipped = Skipped { source: source.name.clone(), cause: error.to_string() };
                 // A source whose two samples lie in two shards is reported by the first.
                 if !task.is_flipped(samples.start) {
-                    self.observer.failed(&skipped.error());
+                    context::failed(skipped.error());
                 }
                 shard.skip(skipped);
             }

@@ -15,6 +15,7 @@ use std::{
 
 use crc32c::{crc32c, crc32c_append};
 use serde::{Serialize, de::DeserializeOwned};
+use splashdown_base::{Unit, context};
 
 use super::classes::{Folders, class_of};
 use super::manifest::Skipped;
@@ -23,7 +24,6 @@ use super::sidecars::{Sidecar, Sidecars};
 use super::source::Source;
 use super::walk::{Found, Wanted, file_of, joined, walk};
 use crate::error::{At, Result, bail, ensure};
-use crate::observer::{Observer, Unit, check_stop};
 
 /// There are 128 buckets, which is within the 256 open files that macOS allows.
 const BUCKET_BITS: u32 = 7;
@@ -144,26 +144,21 @@ fn hash(source: &Source) -> u32 {
 
 impl Listing {
     /// Scratch files go into `output`, as the system's temporary folder may be in memory.
-    pub fn of(scan: &Scan, output: &Path, observer: &dyn Observer) -> Result<Self> {
+    pub fn of(scan: &Scan, output: &Path) -> Result<Self> {
         let scratch = || tempfile::tempfile_in(output).at(output.display());
         let buckets = (0..1 << BUCKET_BITS).map(|_| scratch().map(BufWriter::new));
         let buckets = buckets.collect::<Result<_>>()?;
-        Self::through(scan, buckets, scratch()?, observer).at(scan.data.display())
+        Self::through(scan, buckets, scratch()?).at(scan.data.display())
     }
 
-    fn through(
-        scan: &Scan,
-        mut buckets: Vec<BufWriter<File>>,
-        file: File,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
+    fn through(scan: &Scan, mut buckets: Vec<BufWriter<File>>, file: File) -> Result<Self> {
         let whole = std::path::absolute(scan.data)?;
         let root = if whole.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
-        let progress = observer.start("listing", Unit::Steps);
+        let progress = context::start("listing", Unit::Steps);
         let mut seen = Seen::default();
         let mut count = 0;
         walk(root, &whole, scan.wanted, &mut |found| {
-            check_stop(observer)?;
+            context::check()?;
             count += 1;
             if count % 1000 == 0 {
                 progress.set(count, count);
@@ -198,7 +193,7 @@ impl Listing {
             file,
             marks: Vec::new(),
         };
-        let uncaptioned = listing.fill(buckets, &mut seen, scan, observer)?;
+        let uncaptioned = listing.fill(buckets, &mut seen, scan)?;
         drop(progress);
         if listing.classes.is_empty() {
             listing.classes = named_by_metadata;
@@ -219,11 +214,11 @@ impl Listing {
         listing.left_out.sort_by(|a, b| a.source.cmp(&b.source));
         listing.left_out.dedup_by(|a, b| a.source == b.source);
         if let Some(strays) = seen.strays.words() {
-            observer.note(&format!("skipped {strays}: neither a picture nor a part of a sample"));
+            context::note(format!("skipped {strays}: neither a picture nor a part of a sample"));
         }
         let is_told = listing.has_captions && scan.wanted == Wanted::Everything;
         if let Some(names) = uncaptioned.words().filter(|_| is_told) {
-            observer.warn(&format!("{names}: there is no caption, so an empty one is stored"));
+            context::warn(format!("{names}: there is no caption, so an empty one is stored"));
         }
         Ok(listing)
     }
@@ -235,7 +230,6 @@ impl Listing {
         buckets: Vec<BufWriter<File>>,
         seen: &mut Seen,
         scan: &Scan,
-        observer: &dyn Observer,
     ) -> Result<Passed> {
         let labels: HashMap<_, _> = self.classes.iter().map(String::as_str).zip(0..).collect();
         let mut out = BufWriter::new(&self.file);
@@ -246,7 +240,7 @@ impl Listing {
             let mut sources: Vec<(Source, String)> = read_lines(&bucket).collect::<Result<_>>()?;
             sources.sort_by_cached_key(|(source, _)| (hash(source), source.name.clone()));
             for (mut source, folder) in sources {
-                check_stop(observer)?;
+                context::check()?;
                 if source.media.range.is_none() && source.fault.is_none() {
                     seen.sidecars.attach(&self.root, &mut source);
                 }

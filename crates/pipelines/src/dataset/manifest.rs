@@ -4,8 +4,8 @@ use std::{fs, io::ErrorKind, num::NonZero, path::Path};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use splashdown_base::{text, versioned};
 use splashdown_models::{EncoderDigest, LatentScale};
-use splashdown_storage::{text, versioned};
 
 use super::DatasetOptions;
 use crate::error::{At, Error, Result, invalid};

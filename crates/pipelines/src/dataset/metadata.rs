@@ -10,8 +10,8 @@ use std::{
 
 use crc32c::crc32c_append;
 use serde_json::{Map, Value};
+use splashdown_base::text;
 use splashdown_checkpoint::Key;
-use splashdown_storage::text;
 
 use super::manifest::Skipped;
 use super::sidecars::parse_label;

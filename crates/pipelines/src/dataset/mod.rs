@@ -37,12 +37,13 @@ pub(crate) use self::{
     read::Shards,
     walk::Wanted,
 };
+use splashdown_base::text::plural;
+use splashdown_base::{Audience, Unit, context};
+
 use crate::error::{At, Result, bail, ensure, invalid};
+use crate::lock;
 use crate::media::{files, pictures};
-use crate::observer::{Observer, Unit, check_stop};
-use crate::text::plural;
 use crate::vae::{Normalize, VaePipeline};
-use crate::{Error, lock};
 
 /// More classes than any data set has. A larger label is probably something else, such as an ID.
 pub(crate) const MOST_CLASSES: usize = 100_000;
@@ -83,7 +84,6 @@ impl DatasetJob {
         options: DatasetOptions,
         normalize: Option<Normalize>,
         force: bool,
-        observer: &dyn Observer,
     ) -> Result<Self> {
         for path in [data, output] {
             let is_local = path.to_str().is_some_and(|text| !text.contains("://"));
@@ -100,12 +100,12 @@ impl DatasetJob {
             output.display()
         );
         let settings = DatasetSettings {
-            normalize: vae.scaling(normalize, observer)?.map(|scaling| scaling.numbers),
+            normalize: vae.scaling(normalize)?.map(|scaling| scaling.numbers),
             precision: vae.options().effective_precision().to_string(),
             single_frames: !vae.takes_clips(),
             options,
         };
-        let (model, encoder) = (vae.model(), Encoder::new(vae, &settings, observer)?);
+        let (model, encoder) = (vae.model(), Encoder::new(vae, &settings)?);
         pictures::check_channels(model.pixel_channels())?;
         if let Some(frames) = settings.options.frames.filter(|_| vae.takes_clips()) {
             let unit = model.time_scale();
@@ -123,7 +123,8 @@ impl DatasetJob {
         };
 
         let is_new = !output.exists();
-        let (lock, earlier) = claim(output, observer).at(output.display())?;
+        let (lock, earlier) = claim(output).at(output.display())?;
+        Audience::of_path(data).restrict(output).at(output.display())?;
         let resumed = earlier.as_ref().filter(|_| !force);
         let depth_of = |job: &Manifest| job.class_depth.unwrap_or(job.classes.len().min(1));
         let scan = Scan {
@@ -132,7 +133,7 @@ impl DatasetJob {
             class_depth: settings.options.class_depth.or(resumed.map(depth_of)),
             earlier_classes: resumed.map_or(&[], |job| &job.classes),
         };
-        let listing = Listing::of(&scan, output, observer).inspect_err(|_| {
+        let listing = Listing::of(&scan, output).inspect_err(|_| {
             if is_new {
                 let _only_to_be_tidy =
                     (fs::remove_file(output.join(lock::FILE)), fs::remove_dir(output));
@@ -159,7 +160,7 @@ impl DatasetJob {
             pending: Vec::new(),
             _lock: lock,
         };
-        job.pending = job.find_pending(&encoder, observer)?;
+        job.pending = job.find_pending(&encoder)?;
         if !job.pending.is_empty() {
             job.manifest.write(output)?;
             fs::create_dir_all(output.join(RECEIPTS)).at(output.display())?;
@@ -190,32 +191,27 @@ impl DatasetJob {
     }
 
     /// Writes every pending shard on this machine, and [finishes](Self::finish).
-    pub fn run(self, vae: &VaePipeline, observer: &dyn Observer) -> Result<DatasetSummary> {
+    pub fn run(self, vae: &VaePipeline) -> Result<DatasetSummary> {
         let left: usize = self.pending.iter().map(|&index| self.samples_of(index).len()).sum();
         let tasks = self.pending.iter().map(|&index| self.task(index));
-        let (encoder, progress) = (
-            Encoder::new(vae, &self.manifest.settings, observer)?,
-            observer.start("encoding", Unit::Steps),
-        );
+        let (encoder, progress) =
+            (Encoder::new(vae, &self.manifest.settings)?, context::start("encoding", Unit::Steps));
         let counts = [self.samples() - left, self.samples()];
-        encoder.run(tasks, &*progress, counts).map_err(|error| match error.root() {
-            Error::Interrupted | Error::Model(splashdown_models::Error::Interrupted) => {
-                error.advise(CARRIES_ON)
-            }
-            _ => error,
+        encoder.run(tasks, &*progress, counts).map_err(|error| {
+            if error.is_interrupted() { error.advise(CARRIES_ON) } else { error }
         })?;
         drop(progress);
         let reported = self.pending.clone();
-        self.summarize(&reported, observer)
+        self.summarize(&reported)
     }
 
     /// Writes the manifest, once every task has been run. The observer hears of each skipped file.
-    pub fn finish(self, observer: &dyn Observer) -> Result<DatasetSummary> {
-        self.summarize(&[], observer)
+    pub fn finish(self) -> Result<DatasetSummary> {
+        self.summarize(&[])
     }
 
     /// The observer has already heard of the skipped files of the shards in `reported`.
-    fn summarize(mut self, reported: &[usize], observer: &dyn Observer) -> Result<DatasetSummary> {
+    fn summarize(mut self, reported: &[usize]) -> Result<DatasetSummary> {
         let (mut totals, mut shards, mut skipped) =
             (Totals::default(), Vec::new(), Vec::<Skipped>::new());
         for index in 0..self.shards() {
@@ -234,12 +230,12 @@ impl DatasetJob {
                     continue;
                 }
                 if reported.binary_search(&index).is_err() {
-                    observer.failed(&one.error());
+                    context::failed(one.error());
                 }
                 skipped.push(one);
             }
         }
-        self.listing.left_out.iter().for_each(|one| observer.failed(&one.error()));
+        self.listing.left_out.iter().for_each(|one| context::failed(one.error()));
         skipped.append(&mut self.listing.left_out);
         let contents = totals.into_contents(shards, skipped);
         ensure!(contents.samples > 0, "none of the pictures and videos could be read");
@@ -261,7 +257,7 @@ impl DatasetJob {
             let files = plural(summary.skipped.len(), "file", "files");
             words += &format!("; skipped {files}, which {} lists", Manifest::FILE);
         }
-        observer.note(&words);
+        context::note(words);
         Ok(summary)
     }
 
@@ -280,10 +276,10 @@ impl DatasetJob {
     }
 
     /// A shard is done again if one of its files has changed, or if one that it skipped can now be read.
-    fn find_pending(&self, encoder: &Encoder, observer: &dyn Observer) -> Result<Vec<usize>> {
+    fn find_pending(&self, encoder: &Encoder) -> Result<Vec<usize>> {
         let (mut pending, mut stale) = (Vec::new(), 0);
         for index in 0..self.shards() {
-            check_stop(observer)?;
+            context::check()?;
             let task = self.task(index)?;
             let is_done = receipt_of(&task).is_some_and(|receipt| {
                 let skipped: BTreeSet<_> = receipt.skipped.iter().map(|it| &it.source).collect();
@@ -298,7 +294,7 @@ impl DatasetJob {
             }
         }
         if pending.len() < self.shards() {
-            observer.note(&format!(
+            context::note(format!(
                 "{} of {} shards are done already",
                 self.shards() - pending.len(),
                 self.shards()
@@ -306,8 +302,7 @@ impl DatasetJob {
         }
         if stale > 0 {
             let shards = plural(stale, "shard", "shards");
-            observer
-                .note(&format!("doing {shards} again, since the data or the shard has changed"));
+            context::note(format!("doing {shards} again, since the data or the shard has changed"));
         }
         Ok(pending)
     }
@@ -315,10 +310,10 @@ impl DatasetJob {
 
 impl ShardTask {
     /// Writes the shard and its receipt. To run a task twice does no harm.
-    pub fn run(&self, vae: &VaePipeline, observer: &dyn Observer) -> Result<()> {
-        let progress = observer.start("encoding", Unit::Steps);
+    pub fn run(&self, vae: &VaePipeline) -> Result<()> {
+        let progress = context::start("encoding", Unit::Steps);
         let tasks = std::iter::once(Ok(self.clone()));
-        Encoder::new(vae, &self.settings, observer)?.run(tasks, &*progress, [0, self.samples.len()])
+        Encoder::new(vae, &self.settings)?.run(tasks, &*progress, [0, self.samples.len()])
     }
 }
 
@@ -330,12 +325,12 @@ fn receipt_of(task: &ShardTask) -> Option<Receipt> {
 }
 
 /// Makes and locks the folder, and reads the manifest of an earlier job.
-fn claim(output: &Path, observer: &dyn Observer) -> Result<(File, Option<Manifest>)> {
+fn claim(output: &Path) -> Result<(File, Option<Manifest>)> {
     ensure!(!output.exists() || output.is_dir(), "it is a file, and a data set needs a folder");
     fs::create_dir_all(output)?;
     let is_free = files::list(output)?.is_empty() || Manifest::is_in(output);
     ensure!(is_free, "it holds something other than a data set; name a new folder");
-    Ok((lock::take(output, "dataset", observer)?, Manifest::read(output)?))
+    Ok((lock::take(output, "dataset")?, Manifest::read(output)?))
 }
 
 fn check_same(now: &Manifest, earlier: &Manifest) -> Result<()> {

@@ -8,13 +8,14 @@ use std::{
 };
 
 use crc32c::Crc32cWriter;
+use splashdown_base::{Unit, context};
+
 use splashdown_models::{Array, LatentScale, LatentSpace, Shape};
 
 use super::MOST_CLASSES;
 use super::manifest::{Contents, Manifest};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::arrays::transposed;
-use crate::observer::{Observer, Unit, check_stop};
 
 pub struct Shards {
     folder: PathBuf,
@@ -28,13 +29,13 @@ pub struct Shards {
 
 impl Shards {
     /// Reads the manifest, checks each shard, and finds the samples in it.
-    pub fn open(folder: &Path, observer: &dyn Observer) -> Result<Self> {
+    pub fn open(folder: &Path) -> Result<Self> {
         let manifest = Manifest::read(folder)?
             .ok_or_else(|| invalid!("{}: it has no manifest", folder.display()))?;
         let mut shards = Self::described(folder, manifest).at(folder.display())?;
-        let progress = observer.start("reading shards", Unit::Steps);
+        let progress = context::start("reading shards", Unit::Steps);
         for (index, shard) in shards.contents.shards.iter().enumerate() {
-            check_stop(observer)?;
+            context::check()?;
             progress.set(index as u64, shards.contents.shards.len() as u64);
             let path = folder.join(&shard.file);
             let scan = || {

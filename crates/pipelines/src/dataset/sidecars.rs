@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use splashdown_storage::text;
+use splashdown_base::text;
 
 use super::MOST_CLASSES;
 use super::metadata::{Metadata, Table};

@@ -12,15 +12,14 @@ use crc32c::crc32c_append;
 use image::DynamicImage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use splashdown_base::text;
 use splashdown_models::Array;
-use splashdown_storage::text;
 use tempfile::NamedTempFile;
 
 use super::manifest::DatasetSettings;
 use super::metadata::{self, Row};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
-use crate::observer::Silent;
 
 /// No caption or JSON of a sample is longer. A longer file is something else with the same name.
 const MOST_TEXT_BYTES: u64 = 1 << 20;
@@ -173,7 +172,7 @@ impl Source {
         let unnamed = |error: Error| {
             invalid!("{}", error.to_string().replace(&format!("{}: ", path.display()), ""))
         };
-        let mut video = pixels::read(&path, spec, &Silent).map_err(unnamed)?;
+        let mut video = pixels::read(&path, spec).map_err(unnamed)?;
         let (found, options) = (video.extent.length(), &settings.options);
         let frames = options.frames.map_or(found - (found - 1) % time_scale, |frames| frames.get());
         ensure!(found >= frames, "it has only {found} of the {frames} frames");

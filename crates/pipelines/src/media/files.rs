@@ -5,11 +5,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::context;
+
 use splashdown_checkpoint::Key;
 use walkdir::WalkDir;
 
 use crate::error::{At, Result, ensure};
-use crate::observer::Observer;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -156,9 +157,9 @@ pub fn refuse_pixels(output: &Path, pixels: &Path) -> Result<()> {
 }
 
 /// Tells the user of files that were passed over, and `why`.
-pub fn note_skipped(paths: &[PathBuf], why: &str, observer: &dyn Observer) {
+pub fn note_skipped(paths: &[PathBuf], why: &str) {
     let Some(first) = paths.first() else { return };
     let more =
         if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-    observer.note(&format!("skipped {}{more}: {why}", first.display()));
+    context::note(format!("skipped {}{more}: {why}", first.display()));
 }

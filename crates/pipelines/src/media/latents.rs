@@ -40,7 +40,7 @@ pub fn read(
     ensure!(!is_pixels, "{}: it holds pixels, not latents; `encode` takes it", path.display());
     let file = arrays::open(path)?;
     let read = || -> Result<_> {
-        let mut provenance = Provenance::read(path, &file)?;
+        let mut provenance = Provenance::read(&file)?;
         let leaf = match leaf {
             Some(name) => file.leaf(name)?,
             None => arrays::choose(&file, USUAL_NAMES)

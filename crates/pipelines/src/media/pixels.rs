@@ -12,13 +12,13 @@ use walkdir::WalkDir;
 use super::arrays::{self, InputSpec};
 use super::{Extent, Format, Stream, ffmpeg, files, grid::Grid, pictures};
 use crate::error::{At, Result, bail, ensure};
-use crate::{observer::Observer, output};
+use crate::output;
 
 /// The frames a second of a clip whose source gives none. It is the rate that Wan generates at.
 const USUAL_RATE: f64 = 16.0;
 
 /// Opens pixels of any form. When this returns, the number of frames is known and the first is sound.
-pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Stream<'static>> {
+pub fn read(path: &Path, spec: InputSpec) -> Result<Stream<'static>> {
     let (format, name) = (Format::of(path), path.display());
     if format.is_array() {
         let file = arrays::open(path)?;
@@ -37,7 +37,7 @@ pub fn read(path: &Path, spec: InputSpec, observer: &dyn Observer) -> Result<Str
     fs::metadata(path).at(&name)?;
     pictures::check_channels(spec.channels)?;
     match format {
-        Format::Folder => read_frames(path, spec.channels, observer),
+        Format::Folder => read_frames(path, spec.channels),
         Format::Video(_) => ffmpeg::read(path, spec.channels),
         _ => read_picture(path, spec.channels),
     }
@@ -63,11 +63,11 @@ fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
 }
 
 /// Every frame is decoded once beforehand, so that a bad one wastes none of a model's work.
-fn read_frames(folder: &Path, channels: usize, observer: &dyn Observer) -> Result<Stream<'static>> {
+fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
     let (frames, others): (Vec<_>, Vec<_>) =
         files::list(folder)?.into_iter().partition(|path| Format::of(path).is_picture());
     ensure!(!frames.is_empty(), "{}: it holds no pictures", folder.display());
-    files::note_skipped(&others, "not a still picture", observer);
+    files::note_skipped(&others, "not a still picture");
     let size = |path: &Path| pictures::read(path).map(|found| (found.width(), found.height()));
     let (width, height) = size(&frames[0])?;
     for path in &frames[1..] {

@@ -1,16 +1,11 @@
 //! What `encode` notes in a latent's file, so that `decode` can give back what went in.
 
-use std::{
-    fs::File,
-    io::{Read, Seek, SeekFrom},
-    num::NonZero,
-    path::Path,
-};
+use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
-use splashdown_checkpoint::{Checkpoint, Format, Kind, Leaf};
+use splashdown_base::versioned;
+use splashdown_checkpoint::{Checkpoint, Kind, Leaf};
 use splashdown_models::{EncoderDigest, LatentScale};
-use splashdown_storage::versioned;
 
 use crate::error::{At, Result, ensure};
 
@@ -82,23 +77,13 @@ impl Provenance {
         Ok(self.to_json().map(leaf).transpose()?)
     }
 
-    /// Reads the note of the file at `path`, which is open as `file`.
-    pub fn read(path: &Path, file: &Checkpoint) -> Result<Self> {
+    /// Reads the note of a latent's `file`.
+    pub fn read(file: &Checkpoint) -> Result<Self> {
         let json = match file.get(NAME).map(Leaf::kind) {
-            Some(Kind::String(json)) => Some(json.clone().into_bytes()),
-            _ if file.info().format == Format::Npy && path.is_file() => trailer(path)?,
-            _ => None,
+            Some(Kind::String(json)) => Some(json.as_str()),
+            _ => file.latent_note(),
         };
         let Some(json) = json else { return Ok(Self::default()) };
-        versioned::from_json(&json, FORMAT_VERSION).at("the note that `encode` left")
+        versioned::from_json(json.as_bytes(), FORMAT_VERSION).at("the note that `encode` left")
     }
-}
-
-fn trailer(path: &Path) -> Result<Option<Vec<u8>>> {
-    let (mut file, mut tail) = (File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TRAILER_BYTES)))?;
-    file.read_to_end(&mut tail)?;
-    let start = format!("\n{NAME} ");
-    let found = tail.windows(start.len()).rposition(|window| window == start.as_bytes());
-    Ok(found.map(|at| tail.split_off(at + start.len())))
 }

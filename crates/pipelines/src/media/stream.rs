@@ -2,10 +2,10 @@
 
 use std::{fmt, iter};
 
+use splashdown_base::text::plural;
 use splashdown_models::{Array, Shape};
 
 use crate::error::{Result, invalid};
-use crate::text::plural;
 
 /// The size of a batch of pictures or of clips.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -3,9 +3,9 @@
 use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::versioned;
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::Recipe;
-use splashdown_storage::versioned;
 
 use crate::error::{At, Result, invalid};
 

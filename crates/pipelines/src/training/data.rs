@@ -7,7 +7,6 @@ use splashdown_models::{Metrics, Settings, Trainer};
 use super::{RunConfig, TrainingRequest, fitted::Fitted, survey::Survey};
 use crate::dataset::{Manifest, Scan, Shards, Wanted};
 use crate::error::{Result, ensure};
-use crate::observer::Observer;
 
 /// The data before the model is known, which decides the size that pictures are fitted to.
 pub enum Found {
@@ -22,11 +21,7 @@ pub enum Data {
 
 impl Found {
     /// Finds the data of a request. A run that is resumed reads it as its `earlier` steps did.
-    pub fn at(
-        request: &TrainingRequest,
-        earlier: Option<&RunConfig>,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
+    pub fn at(request: &TrainingRequest, earlier: Option<&RunConfig>) -> Result<Self> {
         let data = request.data;
         let is_latent = Manifest::is_in(data);
         ensure!(
@@ -34,11 +29,11 @@ impl Found {
             "--class-depth is for a folder of pictures"
         );
         if is_latent {
-            return Ok(Self::Latents(Shards::open(data, observer)?.into()));
+            return Ok(Self::Latents(Shards::open(data)?.into()));
         }
         let class_depth = request.class_depth.or(earlier.map(|run| run.class_depth.unwrap_or(1)));
         let scan = Scan { data, wanted: Wanted::Pictures, class_depth, earlier_classes: &[] };
-        let mut survey = Survey::of(&scan, request.folder, observer)?;
+        let mut survey = Survey::of(&scan, request.folder)?;
         if earlier.is_some_and(|run| run.class_depth.is_none()) {
             survey.follow_first_release();
         }
@@ -114,7 +109,6 @@ impl Found {
         trainer: &Trainer,
         run: &Path,
         threads: Option<NonZero<usize>>,
-        observer: &dyn Observer,
     ) -> Result<Data> {
         let size = trainer.settings().size().expect("a trainer's settings are complete");
         let shards = match self {
@@ -123,7 +117,7 @@ impl Found {
                     trainer.settings().latents().is_none(),
                     "the run is trained on latents, not on pictures"
                 );
-                return Fitted::fill(*survey, size, run, threads, observer).map(Data::Pictures);
+                return Fitted::fill(*survey, size, run, threads).map(Data::Pictures);
             }
             Self::Latents(shards) => shards,
         };

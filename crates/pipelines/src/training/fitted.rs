@@ -12,13 +12,14 @@ use std::{
 use crc32c::{crc32c, crc32c_append};
 use image::{DynamicImage, Rgb, RgbImage, imageops::FilterType};
 use rayon::prelude::*;
+use splashdown_base::Progress;
+use splashdown_base::{Unit, context};
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::{Array, Shape};
 
 use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
 use crate::media::{crop::centre_crop, pictures};
-use crate::observer::{Observer, Progress, Unit, check_stop};
 
 /// Files that are decoded side by side, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
@@ -40,17 +41,14 @@ impl Fitted {
         [height, width]: [usize; 2],
         folder: &Path,
         threads: Option<NonZero<usize>>,
-        observer: &dyn Observer,
     ) -> Result<Self> {
         let file = tempfile::tempfile_in(folder).at(folder.display())?;
         let shape = Shape { pictures: 1, channels: data.channels, height, width };
         let mut all =
             Self { file, shape, labels: Vec::new(), checksum: 0, cuts_first: data.cuts_first };
-        let progress = observer.start("reading pictures", Unit::Steps);
+        let progress = context::start("reading pictures", Unit::Steps);
         match &data.source {
-            Source::Files(paths) => {
-                all.add_files(paths, &data.labels, threads, &*progress, observer)?
-            }
+            Source::Files(paths) => all.add_files(paths, &data.labels, threads, &*progress)?,
             Source::Array(images, size) => {
                 all.add_array(images, *size, &data.labels, &*progress)?
             }
@@ -60,7 +58,7 @@ impl Fitted {
         all.labels.iter().for_each(|&label| is_seen[label] = true);
         if let Some(label) = is_seen.iter().position(|is_seen| !is_seen) {
             let name = data.class_names.get(label).cloned().unwrap_or(label.to_string());
-            observer.warn(&format!("class {name} has no pictures, so the model will not learn it"));
+            context::warn(format!("class {name} has no pictures, so the model will not learn it"));
         }
         Ok(all)
     }
@@ -103,7 +101,6 @@ impl Fitted {
         labels: &[usize],
         threads: Option<NonZero<usize>>,
         progress: &dyn Progress,
-        observer: &dyn Observer,
     ) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
         let (pool, shape) = (pool.build().map_err(std::io::Error::other)?, self.shape);
@@ -114,14 +111,14 @@ impl Fitted {
             Ok((fitted(picture, shape, cuts_first), crc32c(&stored)))
         };
         for start in (0..paths.len()).step_by(FILES_AT_ONCE) {
-            check_stop(observer)?;
+            context::check()?;
             progress.set(start as u64, paths.len() as u64);
             let some = &paths[start..paths.len().min(start + FILES_AT_ONCE)];
             let read: Vec<_> = pool.install(|| some.par_iter().map(read).collect());
             for (picture, &label) in read.into_iter().zip(&labels[start..]) {
                 match picture {
                     Ok((bytes, source)) => self.add(&bytes, source, label)?,
-                    Err(error) => observer.warn(&format!("skipped {error}")),
+                    Err(error) => context::warn(format!("skipped {error}")),
                 }
             }
         }

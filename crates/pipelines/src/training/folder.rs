@@ -13,7 +13,7 @@ use super::config::RunConfig;
 use crate::error::{At, Result, bail, ensure};
 use crate::lock::{self, FILE as LOCK};
 use crate::media::files;
-use crate::{observer::Observer, output};
+use crate::output;
 
 pub struct RunFolder {
     path: PathBuf,
@@ -23,11 +23,11 @@ pub struct RunFolder {
 
 impl RunFolder {
     /// Makes the folder if there is none. Unless it is to be resumed, it may hold no work.
-    pub fn lock(path: &Path, resume: bool, observer: &dyn Observer) -> Result<Self> {
-        Self::try_lock(path, resume, observer).at(path.display())
+    pub fn lock(path: &Path, resume: bool) -> Result<Self> {
+        Self::try_lock(path, resume).at(path.display())
     }
 
-    fn try_lock(path: &Path, resume: bool, observer: &dyn Observer) -> Result<Self> {
+    fn try_lock(path: &Path, resume: bool) -> Result<Self> {
         let is_remote = path.to_str().is_none_or(|text| text.contains("://"));
         ensure!(!is_remote, "a run needs a local folder, whose name is UTF-8");
         let is_new = !path.exists();
@@ -40,7 +40,7 @@ impl RunFolder {
                 || entries.iter().any(|step| step.join(RunConfig::FILE).exists()),
             "it holds something other than a run of `train`; name a new folder"
         );
-        let lock = lock::take(path, "train", observer)?;
+        let lock = lock::take(path, "train")?;
         let folder = Self { path: path.to_owned(), is_new, _lock: lock };
         if let Some(step @ 1..) = folder.steps()?.pop().filter(|_| !resume) {
             bail!("it holds a run at step {step}; --resume carries on from there");

@@ -6,8 +6,8 @@ use std::{
     path::PathBuf,
 };
 
+use splashdown_base::text;
 use splashdown_models::Metrics;
-use splashdown_storage::text;
 
 use crate::error::{At, Result};
 use crate::output;

@@ -10,8 +10,10 @@ mod survey;
 
 use std::{path::Path, time::Instant};
 
+use splashdown_base::text::{plural, real};
+use splashdown_base::{Audience, Context, Unit, context};
 use splashdown_checkpoint::{Checkpoint, OpenOptions};
-use splashdown_models::{Kind, Options, Sampling, Settings, Trainer};
+use splashdown_models::{Kind, Metrics, Options, Sampling, Settings, Trainer};
 
 pub use self::config::RunConfig;
 use self::metrics::{Log, Recent};
@@ -23,8 +25,7 @@ use crate::dataset::Shards;
 use crate::denoiser::Decoder;
 use crate::error::{At, Result, ensure};
 use crate::media::pixels;
-use crate::observer::{Observer, Unit, note_profile};
-use crate::text::{plural, real};
+use crate::opening::note_profile;
 use crate::vae::VaePipeline;
 use crate::{denoiser, opening};
 
@@ -73,28 +74,24 @@ impl<'a> TrainingRequest<'a> {
 }
 
 /// A run that holds its folder's lock, has read its pictures, and is ready for its next step.
-pub struct Training<'a> {
+pub struct Training {
     folder: RunFolder,
     config: RunConfig,
     trainer: Trainer,
     data: Data,
     decoder: Option<Decoder>,
     log: Log,
-    observer: &'a dyn Observer,
 }
 
-impl<'a> Training<'a> {
+impl Training {
     /// Begins or resumes a run. `adjust` changes its configuration, which starts as that of the step
     /// that is resumed, or as the default.
-    pub fn prepare(
-        request: &TrainingRequest,
-        adjust: impl FnOnce(&mut RunConfig),
-        observer: &'a dyn Observer,
-    ) -> Result<Self> {
-        let folder = RunFolder::lock(request.folder, request.resume, observer)?;
+    pub fn prepare(request: &TrainingRequest, adjust: impl FnOnce(&mut RunConfig)) -> Result<Self> {
+        let folder = RunFolder::lock(request.folder, request.resume)?;
+        Audience::of_path(request.data).restrict(request.folder).at(request.folder.display())?;
         let latest = if request.resume { folder.latest()? } else { None };
         let earlier = latest.as_ref().map(RunConfig::beside).transpose()?;
-        let data = Found::at(request, earlier.as_ref(), observer)?;
+        let data = Found::at(request, earlier.as_ref())?;
         let (mut config, is_latent) =
             (earlier.clone().unwrap_or_default(), data.latents().is_some());
         ensure!(
@@ -113,18 +110,16 @@ impl<'a> Training<'a> {
         if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.recipe != config.recipe) {
             let seed = earlier.recipe.seed;
             ensure!(config.recipe.seed == seed, "the run's seed is {seed}, and cannot be changed");
-            observer.note("the flags change the run's recipe from this step on");
+            context::note("the flags change the run's recipe from this step on");
         }
         let trainer = match &latest {
             Some(step) => resume(step, &config, &request.options)?,
-            None => begin(request, &config, &data, observer)?,
+            None => begin(request, &config, &data)?,
         };
         let previewed = data.latents().filter(|_| config.preview_every != Some(0));
-        let decoder = previewed
-            .map(|shards| decoder(request, shards, &trainer, observer))
-            .transpose()?
-            .flatten();
-        let data = data.prepare(&trainer, request.folder, request.options.threads, observer)?;
+        let decoder =
+            previewed.map(|shards| decoder(request, shards, &trainer)).transpose()?.flatten();
+        let data = data.prepare(&trainer, request.folder, request.options.threads)?;
         config.data_crc32c = data.checksum();
         ensure!(
             earlier.is_none_or(|earlier| earlier.data_crc32c == config.data_crc32c),
@@ -135,7 +130,7 @@ impl<'a> Training<'a> {
 
         let [height, width] = trainer.settings().size().expect("a trainer's settings are complete");
         let (done, what) = (trainer.steps_done(), if is_latent { "the latents of " } else { "" });
-        observer.note(&format!(
+        context::note(format!(
             "training on {what}{} of {width}x{height}, with {} and {}, from step {done} to {}",
             plural(data.len(), "picture", "pictures"),
             plural(trainer.channels(), "channel", "channels"),
@@ -143,7 +138,7 @@ impl<'a> Training<'a> {
             config.recipe.steps.max(done),
         ));
         let log = Log::open(folder.file("metrics.csv"), done)?;
-        let training = Self { folder, config, trainer, data, decoder, log, observer };
+        let training = Self { folder, config, trainer, data, decoder, log };
         match latest {
             // The curve may be stale, if a kill came between the last save and its drawing.
             Some(_) => training.draw_curve()?,
@@ -152,29 +147,35 @@ impl<'a> Training<'a> {
         Ok(training)
     }
 
-    /// Trains until the last step, or until the observer asks to stop. Either way, the step that it
-    /// ends on is saved, and its number is returned.
-    pub fn run(mut self) -> Result<u64> {
-        let trained = self.take_steps();
+    /// Trains until the last step, or until the job is cancelled. Either way, the step that it ends
+    /// on is saved, and its number is returned. `stepped` hears of each step, and may cancel the job
+    /// to make that one the last.
+    pub fn run(self, stepped: impl FnMut(u64, Metrics)) -> Result<u64> {
+        let job = Context::current();
+        context::uncancellable(|| self.run_until(&job, stepped))
+    }
+
+    fn run_until(mut self, job: &Context, stepped: impl FnMut(u64, Metrics)) -> Result<u64> {
+        let trained = self.take_steps(job, stepped);
         let (name, saved) = (self.folder.location(), self.folder.steps()?.pop().unwrap_or(0));
         if let Err(error) = trained {
             let _the_first_error_matters_more = self.draw_curve();
             let advice = format!("\n  {name} holds step {saved}, the last good one that was saved");
             return Err(error.advise(advice));
         }
-        self.observer.note(&if saved < self.config.recipe.steps {
+        context::note(if saved < self.config.recipe.steps {
             format!("stopped at step {saved}; --resume carries on")
         } else {
             format!("{name} is at step {saved}; `sample` draws from it")
         });
-        note_profile(self.observer, self.trainer.profile());
+        note_profile(self.trainer.profile());
         Ok(saved)
     }
 
-    fn take_steps(&mut self) -> Result<()> {
+    fn take_steps(&mut self, job: &Context, mut stepped: impl FnMut(u64, Metrics)) -> Result<()> {
         let RunConfig { save_every, preview_every, .. } = self.config;
-        let (last, observer) = (self.config.recipe.steps, self.observer);
-        let progress = observer.start("training", Unit::Steps);
+        let last = self.config.recipe.steps;
+        let progress = context::start("training", Unit::Steps);
         progress.set(self.trainer.steps_done(), last);
         let mut batches = self.trainer.batches(self.data.len());
         while self.trainer.steps_done() < last {
@@ -186,14 +187,14 @@ impl<'a> Training<'a> {
             let state = format!("loss {}, {speed:.0} pictures/s", real(loss));
             progress.describe(&state);
             progress.set(step, last);
-            observer.stepped(step, metrics);
+            stepped(step, metrics);
 
-            let stops = observer.should_stop();
+            let stops = job.run(context::check).is_err();
             let is_due = |every| step.is_multiple_of(every) || step == last;
             if stops || is_due(save_every.get()) {
                 self.folder.save(&self.trainer, &self.config)?;
                 self.draw_curve()?;
-                observer.note(&format!("saved step {step}: {state}"));
+                context::note(format!("saved step {step}: {state}"));
             }
             if stops {
                 break;
@@ -203,7 +204,7 @@ impl<'a> Training<'a> {
                 && is_due(every)
                 && let Err(error) = self.draw_preview()
             {
-                observer.warn(&format!("no preview: {error}"));
+                context::warn(format!("no preview: {error}"));
             }
         }
         Ok(())
@@ -229,7 +230,7 @@ impl<'a> Training<'a> {
         std::fs::create_dir_all(&folder).at(folder.display())?;
         let path = folder.join(format!("step-{:07}.png", self.trainer.steps_done()));
         let model = self.trainer.denoiser()?;
-        let pictures = denoiser::draw(&model, self.decoder.as_ref(), &sampling, self.observer)?;
+        let pictures = denoiser::draw(&model, self.decoder.as_ref(), &sampling)?;
         pixels::write(pictures, &path, Some(columns), true)
     }
 }
@@ -239,20 +240,19 @@ fn decoder(
     request: &TrainingRequest,
     shards: &Shards,
     trainer: &Trainer,
-    observer: &dyn Observer,
 ) -> Result<Option<Decoder>> {
     let load = |location| {
         let (checkpoint, mut options) =
-            (opening::open_vae(location, &OpenOptions::new(), observer)?, request.options.clone());
+            (opening::open_vae(location, &OpenOptions::new())?, request.options.clone());
         (options.settings, options.profile) = (Settings::default(), false);
-        let vae = VaePipeline::load(&checkpoint, &options, observer)?;
-        Decoder::new(vae, trainer.channels(), trainer.settings(), None, observer)
+        let vae = context::uncancellable(|| VaePipeline::load(&checkpoint, &options))?;
+        Decoder::new(vae, trainer.channels(), trainer.settings(), None)
     };
     if let Some(given) = request.vae {
         return load(given).map(Some);
     }
     let warn =
-        |error: &_| observer.warn(&format!("no previews, unless --vae names the VAE: {error}"));
+        |error: &_| context::warn(format!("no previews, unless --vae names the VAE: {error}"));
     Ok(load(&shards.manifest.vae.location).inspect_err(warn).ok())
 }
 
@@ -271,17 +271,12 @@ fn resume(step: &Checkpoint, config: &RunConfig, options: &Options) -> Result<Tr
 
 /// A trainer at step 0. The request's settings take precedence over what the data implies, and
 /// that over the settings of the checkpoint that the run starts from.
-fn begin(
-    request: &TrainingRequest,
-    config: &RunConfig,
-    data: &Found,
-    observer: &dyn Observer,
-) -> Result<Trainer> {
+fn begin(request: &TrainingRequest, config: &RunConfig, data: &Found) -> Result<Trainer> {
     if request.resume {
-        observer.note("there is no step to resume from, so training begins");
+        context::note("there is no step to resume from, so training begins");
     }
     data.check_class_names(&request.options.settings)?;
-    let open = |(location, part): &(&str, _)| opening::open(location, part, observer);
+    let open = |(location, part): &(&str, _)| opening::open(location, part);
     let init = request.init.as_ref().map(open).transpose()?;
     let inherited = init.as_ref().map(Settings::beside).transpose()?.unwrap_or_default();
     let (mut options, (channels, classes)) = (request.options.clone(), data.channels_and_classes());
@@ -290,6 +285,6 @@ fn begin(
         return Ok(Trainer::new(channels, classes, config.recipe.clone(), &options)?);
     };
     let trainer = Trainer::fine_tune(&init, classes, config.recipe.clone(), &options)?;
-    denoiser::warn_of_guesses(Kind::Unet, &inherited.overridden_by(&options.settings), observer);
+    denoiser::warn_of_guesses(Kind::Unet, &inherited.overridden_by(&options.settings));
     Ok(trainer)
 }

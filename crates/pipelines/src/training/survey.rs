@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use splashdown_base::context;
+
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
 use crate::dataset::{Listing, MOST_CLASSES, Scan};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{Format, arrays, files, pictures};
-use crate::observer::Observer;
 
 /// Larger pictures are scaled down unless the user gives a size, since a laptop would take too long.
 const LONGEST_USUAL_SIDE: usize = 128;
@@ -36,11 +37,10 @@ pub enum Source {
 
 impl Survey {
     /// Looks at a folder or an array file. Scratch files go into the `run`'s folder.
-    pub fn of(scan: &Scan, run: &Path, observer: &dyn Observer) -> Result<Self> {
+    pub fn of(scan: &Scan, run: &Path) -> Result<Self> {
         let path = scan.data;
         if path.is_dir() {
-            return Self::of_listing(&Listing::of(scan, run, observer)?, observer)
-                .at(path.display());
+            return Self::of_listing(&Listing::of(scan, run)?).at(path.display());
         }
         ensure!(
             !path.exists() || Format::of(path).is_array(),
@@ -58,8 +58,8 @@ impl Survey {
     }
 
     /// Pictures without labels are one class, which has the name of their folder.
-    fn of_listing(listing: &Listing, observer: &dyn Observer) -> Result<Self> {
-        listing.left_out.iter().for_each(|it| observer.warn(&format!("skipped {}", it.error())));
+    fn of_listing(listing: &Listing) -> Result<Self> {
+        listing.left_out.iter().for_each(|it| context::warn(format!("skipped {}", it.error())));
         let mut found = Vec::new();
         for source in listing.sources(0..listing.len)? {
             let source = source?;
@@ -71,7 +71,7 @@ impl Survey {
             };
             match header {
                 Ok(header) => found.push((path, source.label, header)),
-                Err(error) => observer.warn(&format!("skipped {}: {error}", source.name)),
+                Err(error) => context::warn(format!("skipped {}: {error}", source.name)),
             }
         }
         ensure!(!found.is_empty(), "it holds no pictures that can be read");

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, num::NonZero, path::Path};
 
+use splashdown_base::context;
+
 use splashdown_models::{Array, Posterior};
 
 use super::decode_record::DecodeRecord;
@@ -10,7 +12,7 @@ use crate::batch::{Batch, Tally};
 use crate::error::{At, Result, bail, ensure};
 use crate::media::latents::{self, Latents};
 use crate::media::{Extent, Format, Stream, files, pixels};
-use crate::observer::{Observer, note_profile};
+use crate::opening::note_profile;
 use crate::output;
 
 /// How to decode a file. Whatever is not given comes from the note that `encode` left in it.
@@ -34,15 +36,9 @@ pub struct Decoding {
 impl VaePipeline {
     /// Decodes `batch` latents, or `batch` clips whose latent frames follow one another in the array.
     /// Of `decoding`, only `normalize` and `unclamped` apply.
-    pub fn decode(
-        &self,
-        mut latents: Array,
-        batch: usize,
-        decoding: &Decoding,
-        observer: &dyn Observer,
-    ) -> Result<Array> {
+    pub fn decode(&self, mut latents: Array, batch: usize, decoding: &Decoding) -> Result<Array> {
         let extent = self.extent_of(&latents, batch, self.latents())?;
-        if let Some(scaling) = self.scaling(decoding.normalize, observer)? {
+        if let Some(scaling) = self.scaling(decoding.normalize)? {
             scaling.numbers.undo(&mut latents)?;
         }
         let whole = self.pixels_for(extent);
@@ -58,12 +54,11 @@ impl VaePipeline {
         output: &Path,
         decoding: &Decoding,
         folder: FolderOptions,
-        observer: &dyn Observer,
     ) -> Result<Tally> {
-        let scaling = self.scaling(decoding.normalize, observer)?;
+        let scaling = self.scaling(decoding.normalize)?;
         ensure!(decoding.frames.is_none() || self.is_video(), "--frames is for the video VAE");
         if input.is_dir() {
-            return self.decode_folder(input, output, decoding, scaling.as_ref(), folder, observer);
+            return self.decode_folder(input, output, decoding, scaling.as_ref(), folder);
         }
         ensure!(
             folder.format.is_none(),
@@ -76,11 +71,13 @@ impl VaePipeline {
         }
         let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
         let (vae, trimmed) = (self.only_for(file.latents.extent)?, file.trimmed);
-        file.remarks.iter().for_each(|remark| observer.note(remark));
-        let pixels = with_progress("decoding", file.decode(&vae)?, observer);
-        pixels::write(pixels.with_channels_last(vae.channels_last), output, None, folder.force)?;
-        observer.note(&format!("wrote {}: {trimmed}", output.display()));
-        note_profile(observer, vae.model.profile());
+        file.remarks.iter().for_each(context::note);
+        let pixels = with_progress("decoding", file.decode(&vae)?);
+        output::made_from(input, || {
+            pixels::write(pixels.with_channels_last(vae.channels_last), output, None, folder.force)
+        })?;
+        context::note(format!("wrote {}: {trimmed}", output.display()));
+        note_profile(vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
     }
 
@@ -91,14 +88,13 @@ impl VaePipeline {
         decoding: &Decoding,
         scaling: Option<&Scaling>,
         FolderOptions { format, force }: FolderOptions,
-        observer: &dyn Observer,
     ) -> Result<Tally> {
         let is_folder = Format::of(to) == Format::Folder;
         ensure!(is_folder, "{}: a folder of latents is decoded into a folder", to.display());
         let format = format.unwrap_or(if self.takes_clips() { "frames" } else { "png" });
         let extension = (format != "frames").then_some(format);
         let is_input = |path: &Path| Format::of(path).is_array();
-        let batch = Batch::plan(from, to, &is_input, extension, force, observer)?;
+        let batch = Batch::plan(from, to, &is_input, extension, force)?;
         let mut record = DecodeRecord {
             model: Some(self.fingerprint()?),
             latent_scale: scaling.map(|scaling| scaling.numbers.clone()),
@@ -111,7 +107,7 @@ impl VaePipeline {
             sources: None,
         };
         let replaces = batch.pending.iter().any(|(_, output)| output.exists());
-        record.begin(to, &batch, observer)?;
+        record.begin(to, &batch)?;
 
         let (mut remarks, mut is_mixed) = (BTreeSet::new(), false);
         let mut decode = |input: &Path, output: &Path| {
@@ -128,7 +124,7 @@ impl VaePipeline {
                 None => pixels::write_frames(file.decode(self)?, output, force),
             }
         };
-        let tally = batch.run("decoding", observer, |input, output| {
+        let tally = batch.run("decoding", |input, output| {
             decode(input, output).inspect_err(|_| is_mixed |= output.exists())
         });
         let withdrawn = DecodeRecord::withdraw_if_alone(to);
@@ -137,8 +133,8 @@ impl VaePipeline {
         if replaces && !is_mixed {
             record.write(to)?;
         }
-        remarks.iter().for_each(|remark| observer.note(remark));
-        note_profile(observer, self.model.profile());
+        remarks.iter().for_each(context::note);
+        note_profile(self.model.profile());
         Ok(tally)
     }
 }

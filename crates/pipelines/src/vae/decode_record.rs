@@ -12,12 +12,11 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use splashdown_storage::{some_of, versioned};
+use splashdown_base::{context, some_of, versioned};
 
 use crate::batch::Batch;
 use crate::error::{At, Result, bail, ensure};
 use crate::freshness;
-use crate::observer::{Observer, check_stop};
 use crate::output;
 
 const FILE: &str = ".decoded-with.json";
@@ -47,7 +46,7 @@ pub struct DecodeRecord {
 impl DecodeRecord {
     /// Adds the batch's sources, and claims the folder. It fails if an output that is to be kept was
     /// made in another way, or from other latents.
-    pub fn begin(&mut self, folder: &Path, batch: &Batch, observer: &dyn Observer) -> Result<()> {
+    pub fn begin(&mut self, folder: &Path, batch: &Batch) -> Result<()> {
         let mut earlier = Self::read(&path(folder))?;
         let recorded = earlier.as_mut().and_then(|earlier| earlier.sources.take());
         let is_same_job = earlier.as_ref() == Some(self);
@@ -65,7 +64,7 @@ impl DecodeRecord {
         let mut sources = recorded.clone().filter(|_| is_same_job).unwrap_or_default();
         // Adds an output's source, and tells whether that is the one on record.
         let mut add = |input: &Path, output: &Path| -> Result<bool> {
-            check_stop(observer)?;
+            context::check()?;
             // A file that cannot be read is reported when the job comes to it.
             let Ok(checksum) = freshness::checksum(input) else { return Ok(false) };
             let before = sources.insert(name_in(folder, output), checksum);

@@ -6,6 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::context;
+use splashdown_base::text::plural;
+
 use splashdown_models::{Array, Posterior};
 
 use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
@@ -13,9 +16,8 @@ use crate::batch::{Batch, Tally};
 use crate::error::{At, Result, bail, ensure};
 use crate::freshness;
 use crate::media::{Extent, Format, Levels, Provenance, Stream, arrays, files, latents};
-use crate::observer::{Observer, check_stop, note_profile};
+use crate::opening::note_profile;
 use crate::output;
-use crate::text::plural;
 
 /// What `encode` makes of pixels.
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,21 +34,15 @@ pub struct Encoding {
 impl VaePipeline {
     /// Encodes `batch` pictures, or `batch` clips whose frames follow one another in the array. The
     /// pixels are padded, with a warning, to what the model needs.
-    pub fn encode(
-        &self,
-        pixels: &Array,
-        batch: usize,
-        encoding: Encoding,
-        observer: &dyn Observer,
-    ) -> Result<Array> {
-        let scaling = self.scaling(encoding.normalize, observer)?;
+    pub fn encode(&self, pixels: &Array, batch: usize, encoding: Encoding) -> Result<Array> {
+        let scaling = self.scaling(encoding.normalize)?;
         let extent = self.extent_of(pixels, batch, self.pixels())?;
         Levels::of(pixels.values()).check_pixels()?;
         let padded = self.pixels_for(self.latents_for(extent));
         if padded != extent {
             let [from, to] = [extent, padded].map(|it| format!("{:?}", it.dims()));
             let message = format!("padded the pixels from {from} to {to}");
-            observer.warn(&message.replace('[', "(").replace(']', ")"));
+            context::warn(message.replace('[', "(").replace(']', ")"));
         }
         let mut latents =
             self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref(), encoding)?;
@@ -61,11 +57,10 @@ impl VaePipeline {
         output: &Path,
         encoding: Encoding,
         folder: FolderOptions,
-        observer: &dyn Observer,
     ) -> Result<Tally> {
-        let scaling = self.scaling(encoding.normalize, observer)?;
+        let scaling = self.scaling(encoding.normalize)?;
         if Format::of(output) == Format::Folder {
-            return self.encode_folder(input, output, scaling.as_ref(), encoding, folder, observer);
+            return self.encode_folder(input, output, scaling.as_ref(), encoding, folder);
         }
         ensure!(
             folder.format.is_none(),
@@ -76,19 +71,19 @@ impl VaePipeline {
         if !folder.force {
             output::check_free(output)?;
         }
-        let pixels = self.read_pixels(input, observer)?;
+        let pixels = self.read_pixels(input)?;
         let vae = self.only_for(pixels.extent)?;
         if let Some(padding) = vae.padding(pixels.extent) {
-            observer.note(&format!("{padding}; `decode` will trim that off"));
+            context::note(format!("{padding}; `decode` will trim that off"));
         }
         let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding)?;
         let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
         let (dims, form) = (latents.extent.stored_dims(vae.channels_last), form(scaling.as_ref()));
-        let latents = with_progress("encoding", latents, observer);
-        latents::write(latents, output, &provenance, folder.force)?;
+        let latents = with_progress("encoding", latents);
+        output::made_from(input, || latents::write(latents, output, &provenance, folder.force))?;
         let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
-        observer.note(&format!("wrote {}: {what} of shape {dims:?}, {form}", output.display()));
-        note_profile(observer, vae.model.profile());
+        context::note(format!("wrote {}: {what} of shape {dims:?}, {form}", output.display()));
+        note_profile(vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
     }
 
@@ -99,27 +94,26 @@ impl VaePipeline {
         scaling: Option<&Scaling>,
         encoding: Encoding,
         FolderOptions { format, force }: FolderOptions,
-        observer: &dyn Observer,
     ) -> Result<Tally> {
         let is_input = |path: &Path| match Format::of(path) {
             Format::Folder => self.takes_clips() && is_clip(path),
             format => format.is_picture() || format.is_moving() || format == Format::Npy,
         };
-        let mut batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force, observer)?;
+        let mut batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force)?;
         let model = self.fingerprint()?;
-        let stale = self.check_done(&batch, scaling, encoding, &model, observer)?;
+        let stale = self.check_done(&batch, scaling, encoding, &model)?;
         if !stale.is_empty() {
             let inputs = plural(stale.len(), "input has", "inputs have");
-            observer.note(&format!("{inputs} changed, and will be encoded again"));
+            context::note(format!("{inputs} changed, and will be encoded again"));
         }
         batch.pending.extend(batch.done_before.extract_if(.., |(_, done)| stale.contains(done)));
         let mut padded = 0;
-        let tally = batch.run("encoding", observer, |input, output| {
+        let tally = batch.run("encoding", |input, output| {
             self.refuse_weights(output)?;
             self.refuse_pixel_array(output)?;
             // This comes first, so that an input that changes meanwhile is found stale next time.
             let checksum = freshness::checksum(input)?;
-            let pixels = self.read_pixels(input, observer)?;
+            let pixels = self.read_pixels(input)?;
             let is_padded = self.padding(pixels.extent).is_some();
             let provenance = Provenance {
                 model: Some(model.clone()),
@@ -133,10 +127,10 @@ impl VaePipeline {
             Ok(())
         })?;
         if padded > 0 {
-            observer.note(&format!("padded {padded} of them, which `decode` will trim"));
+            context::note(format!("padded {padded} of them, which `decode` will trim"));
         }
-        observer.note(&format!("the latents are {}", form(scaling)));
-        note_profile(observer, self.model.profile());
+        context::note(format!("the latents are {}", form(scaling)));
+        note_profile(self.model.profile());
         Ok(tally)
     }
 
@@ -151,14 +145,13 @@ impl VaePipeline {
         scaling: Option<&Scaling>,
         encoding: Encoding,
         model: &str,
-        observer: &dyn Observer,
     ) -> Result<HashSet<PathBuf>> {
         const REDO: &str = "--force does them all again";
         let mut stale = HashSet::new();
         for (input, done) in &batch.done_before {
-            check_stop(observer)?;
+            context::check()?;
             let (name, file) = (done.display(), arrays::open(done)?);
-            let noted = Provenance::read(done, &file).at(&name)?;
+            let noted = Provenance::read(&file).at(&name)?;
             let found = Scaling::noted_in(&noted).at(&name)?;
             if found.as_ref() != scaling {
                 bail!("{name} is {}, not {}; {REDO}", form(found.as_ref()), form(scaling));

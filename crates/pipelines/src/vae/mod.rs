@@ -11,6 +11,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{
     self as models, Array, Clip, EncoderDigest, Kind, Options, Posterior, Shape, Vae,
@@ -20,7 +21,6 @@ pub(crate) use self::normalize::Scaling;
 pub use self::{decode::Decoding, encode::Encoding, normalize::Normalize};
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, files, pixels};
-use crate::observer::{Observer, Unit};
 use crate::opening::warn_of_hardware;
 
 /// A VAE that pads and normalises, and streams files through itself a few frames at a time.
@@ -58,12 +58,8 @@ impl<'a> FolderOptions<'a> {
 
 impl VaePipeline {
     /// Loads the model as [`Vae::load`] does.
-    pub fn load(
-        checkpoint: &Checkpoint,
-        options: &Options,
-        observer: &dyn Observer,
-    ) -> Result<Self> {
-        warn_of_hardware(options, observer);
+    pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
+        warn_of_hardware(options);
         let model = Vae::load(checkpoint, options)?;
         Ok(Self {
             single_frames: model.is_for_stills(),
@@ -164,12 +160,8 @@ impl VaePipeline {
         Ok(())
     }
 
-    pub(crate) fn scaling(
-        &self,
-        asked: Option<Normalize>,
-        observer: &dyn Observer,
-    ) -> Result<Option<Scaling>> {
-        asked.map_or(Ok(None), |asked| Scaling::resolve(asked, &self.model, observer))
+    pub(crate) fn scaling(&self, asked: Option<Normalize>) -> Result<Option<Scaling>> {
+        asked.map_or(Ok(None), |asked| Scaling::resolve(asked, &self.model))
     }
 
     pub(crate) fn refuse_model(&self, output: &Path) -> Result<()> {
@@ -196,12 +188,8 @@ impl VaePipeline {
     }
 
     /// Pixels of any form, as this model sees them. An array keeps the clips that its shape gives it.
-    pub(crate) fn read_pixels(
-        &self,
-        path: &Path,
-        observer: &dyn Observer,
-    ) -> Result<Stream<'static>> {
-        let pixels = pixels::read(path, self.pixels(), observer)?;
+    pub(crate) fn read_pixels(&self, path: &Path) -> Result<Stream<'static>> {
+        let pixels = pixels::read(path, self.pixels())?;
         self.check_axes(pixels.extent).at(path.display())?;
         let is_clip = self.takes_clips() || Format::of(path).is_array();
         Ok(self.suit(if is_clip { pixels } else { pixels.into_pictures() }))
@@ -319,8 +307,8 @@ fn clip_by_clip<'a>(
 }
 
 /// The same frames, which the observer counts as they pass.
-fn with_progress<'a>(label: &str, frames: Stream<'a>, observer: &dyn Observer) -> Stream<'a> {
-    let (progress, extent, mut done) = (observer.start(label, Unit::Steps), frames.extent, 0);
+fn with_progress<'a>(label: &str, frames: Stream<'a>) -> Stream<'a> {
+    let (progress, extent, mut done) = (context::start(label, Unit::Steps), frames.extent, 0);
     progress.set(done, extent.total() as u64);
     frames.map(extent, move |frame| {
         done += 1;

@@ -2,11 +2,12 @@
 
 use std::{fmt, str::FromStr};
 
+use splashdown_base::context;
+
 use splashdown_models::{LatentScale, Normalization, Vae};
 
 use crate::error::{Error, Result, invalid};
 use crate::media::Provenance;
-use crate::observer::Observer;
 
 const AUTO: &str = "auto";
 const NONE: &str = "none";
@@ -53,7 +54,7 @@ pub struct Scaling {
 impl Scaling {
     /// A name takes precedence over the model's `config.json`, which is often a library's default or
     /// a converter's guess. But the user is warned if the two differ.
-    pub fn resolve(asked: Normalize, vae: &Vae, observer: &dyn Observer) -> Result<Option<Self>> {
+    pub fn resolve(asked: Normalize, vae: &Vae) -> Result<Option<Self>> {
         let name = match asked {
             Normalize::Named(name) => name,
             Normalize::Raw => return Ok(None),
@@ -66,7 +67,7 @@ impl Scaling {
         vae.check_normalization(name)?;
         let numbers = LatentScale::from(name);
         if let Some(own) = vae.latent_scale().ok().filter(|own| *own != numbers) {
-            observer.warn(&format!(
+            context::warn(format!(
                 "the {name} normalisation has {numbers}, but the model's config.json gives {own}; \
                  `auto` takes those"
             ));

@@ -6,26 +6,22 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::context;
+
 use splashdown_models::{Array, Posterior, Shape, Vae};
 
 use super::{VaePipeline, with_progress};
 use crate::error::Result;
 use crate::media::{Extent, Format, files, pixels};
-use crate::observer::{Observer, note_profile};
+use crate::opening::note_profile;
 use crate::output;
 
 impl VaePipeline {
     /// Encodes and decodes `input`, and returns the PSNR in decibels. The `output`, by default a file
     /// beside the input, shows the original with the result on its right. A `.npy` file gets the
     /// result alone. Only with `force` is a file replaced.
-    pub fn roundtrip(
-        self,
-        input: &Path,
-        output: Option<&Path>,
-        force: bool,
-        observer: &dyn Observer,
-    ) -> Result<f64> {
-        let original = self.read_pixels(input, observer)?;
+    pub fn roundtrip(self, input: &Path, output: Option<&Path>, force: bool) -> Result<f64> {
+        let original = self.read_pixels(input)?;
         let extent = original.extent;
         let mut vae = self.only_for(extent)?;
         let padded = vae.pixels_for(vae.latents_for(extent));
@@ -37,7 +33,7 @@ impl VaePipeline {
         files::refuse_pixels(&output, input)?;
         vae.refuse_model(&output)?;
         if let Some(padding) = vae.padding(extent) {
-            observer.note(&padding);
+            context::note(padding);
         }
 
         // The frames that have gone in and not yet come out are kept, to compare with the results.
@@ -56,12 +52,14 @@ impl VaePipeline {
             squared_error += before.values().iter().zip(after.values()).map(error).sum::<f64>();
             if is_alone { Ok(after) } else { side_by_side(&before, &after) }
         });
-        let compared = with_progress("reconstructing", compared, observer);
-        pixels::write(compared.with_channels_last(vae.channels_last), &output, Some(1), force)?;
+        let compared = with_progress("reconstructing", compared);
+        output::made_from(input, || {
+            pixels::write(compared.with_channels_last(vae.channels_last), &output, Some(1), force)
+        })?;
 
         let mean = squared_error / extent.dims().iter().product::<usize>() as f64;
-        observer.note(&format!("wrote {}: {extent}", output.display()));
-        note_profile(observer, vae.model.profile());
+        context::note(format!("wrote {}: {extent}", output.display()));
+        note_profile(vae.model.profile());
         // The peak signal is 2, which is the width of [-1, 1].
         Ok(10.0 * (2.0 * 2.0 / mean).log10())
     }

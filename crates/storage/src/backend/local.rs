@@ -10,11 +10,11 @@ use std::{
     time::SystemTime,
 };
 
+use splashdown_base::parallel::lock;
+use splashdown_base::{Audience, Error, ErrorKind, Result};
+
 use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
-use crate::audience::Audience;
-use crate::error::{Error, ErrorKind, Result};
-use crate::parallel::lock;
 
 /// Files are read in pieces that stay in the processor's cache while they are decoded.
 const BUFFER_BYTES: u64 = 256 << 10;

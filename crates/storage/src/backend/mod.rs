@@ -7,11 +7,10 @@ pub(crate) mod snapshot;
 
 use std::{io::BufRead, ops::Range, sync::Arc};
 
-use crate::audience::Audience;
-use crate::error::Result;
+use splashdown_base::{Audience, Result};
 
 /// A kind of storage. Paths are its own, with `/` between their parts, and a missing file is an
-/// error of the kind [`NotFound`](crate::ErrorKind::NotFound).
+/// error of the kind [`NotFound`](splashdown_base::ErrorKind::NotFound).
 ///
 /// A backend serves one opening of one location. It remembers the version of each file that it has
 /// met, and fails rather than read another.

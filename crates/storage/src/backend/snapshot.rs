@@ -9,8 +9,8 @@ use std::{
     sync::Mutex,
 };
 
-use crate::error::{Error, ErrorKind};
-use crate::parallel::lock;
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind};
 
 /// The error for a source that is no longer what was opened. It says nothing of damage.
 pub fn changed() -> Error {

@@ -11,10 +11,11 @@ use std::{
     },
 };
 
+use splashdown_base::Result;
+
 use super::Location;
 use super::spool::{Part, Spool, wrong_size};
 use crate::backend::{Backend, Entry};
-use crate::error::Result;
 
 /// Writes all of a member's bytes.
 pub type Unpack = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync>;
@@ -142,7 +143,7 @@ impl Backend for Archive {
         self.file.versions()
     }
 
-    fn audience(&self) -> crate::Audience {
+    fn audience(&self) -> splashdown_base::Audience {
         self.file.audience()
     }
 

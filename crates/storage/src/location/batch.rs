@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use splashdown_base::{Result, parallel};
+
 use super::Location;
 use super::ahead::SMALLEST_PIECE;
 use super::blob::Blob;
-use crate::error::Result;
-use crate::parallel;
 
 /// The most that one shared request fetches from a disk.
 const LOCAL_REQUEST_BYTES: u64 = 4 << 20;

@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
+use splashdown_base::{Error, ErrorKind, Result, optional};
+
 use super::Location;
-use crate::error::{Error, ErrorKind, Result, optional};
 
 type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -96,7 +97,7 @@ impl Blob {
     /// because whatever consumes the decoded bytes can fail to find some other file.
     pub fn is_absent(&self, error: &Error) -> bool {
         matches!(self, Blob::File(file) if error.kind() == ErrorKind::NotFound
-            && error.file() == Some(&crate::redact::location(&file.to_string())))
+            && error.file() == Some(&splashdown_base::redact::location(&file.to_string())))
     }
 
     /// Names this blob's file in an `error` from decoding it. If the file turns out to be empty or

@@ -5,10 +5,11 @@ use std::{
     ops::Range,
 };
 
+use splashdown_base::Result;
+
 use super::Location;
 use super::batch::GAP_BYTES;
 use super::blob::Blob;
-use crate::error::Result;
 
 const LOCAL_WINDOW_BYTES: u64 = 8 << 10;
 const REMOTE_WINDOW_BYTES: Range<u64> = 128 << 10..32 << 20;

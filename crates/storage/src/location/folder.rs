@@ -1,8 +1,9 @@
 //! A folder that has been listed once, so that asking what it holds costs no more requests.
 
+use splashdown_base::Result;
+
 use super::Location;
 use crate::backend::Entry;
-use crate::error::Result;
 
 /// A folder, with its entries if its storage can list them.
 #[derive(Clone)]

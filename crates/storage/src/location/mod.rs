@@ -16,10 +16,10 @@ use std::{
     sync::Arc,
 };
 
-use crate::audience::Audience;
+use splashdown_base::limits::{METADATA_BYTES, check_depth, check_metadata};
+use splashdown_base::{Audience, Error, ErrorKind, Result, optional};
+
 use crate::backend::{Backend, Writable, local::Local};
-use crate::error::{Error, ErrorKind, Result, optional};
-use crate::limits::{METADATA_BYTES, check_depth, check_metadata};
 pub use ahead::{ReadAhead, Wanted};
 pub use archive::Content;
 pub use batch::{Request, read_parts, share_requests};
@@ -97,9 +97,9 @@ impl Location {
     /// How many threads are worth using on many small files here.
     pub fn threads(&self) -> usize {
         if self.is_remote() {
-            crate::network::connections()
+            splashdown_base::context::connections()
         } else {
-            crate::parallel::cores().min(4)
+            splashdown_base::parallel::cores().min(4)
         }
     }
 
@@ -207,7 +207,7 @@ impl Location {
                 "" => optional(Folder::open(self)),
                 inner => optional(Folder::open(&self.join(inner))),
             };
-            let listed = crate::parallel::map(&level, self.threads(), list);
+            let listed = splashdown_base::parallel::map(&level, self.threads(), list);
             for (prefix, folder) in std::mem::take(&mut level).iter().zip(listed) {
                 let Some(folder) = folder? else { continue };
                 files.extend(folder.files().map(|name| format!("{prefix}{name}")));

@@ -7,11 +7,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use splashdown_base::Result;
+use splashdown_base::parallel::{self, lock};
+
 use super::spool::{Part, Spool};
 use super::{Location, share_requests};
 use crate::backend::{Backend, Entry};
-use crate::error::Result;
-use crate::parallel::{self, lock};
 
 /// The most that is kept of what lies between the headers.
 const KEPT_BYTES: u64 = 2 << 30;
@@ -61,7 +62,7 @@ impl<O: Overlay> Backend for Overlaid<O> {
         self.file.versions()
     }
 
-    fn audience(&self) -> crate::Audience {
+    fn audience(&self) -> splashdown_base::Audience {
         self.file.audience()
     }
 

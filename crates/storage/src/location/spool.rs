@@ -7,8 +7,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use crate::error::Error;
-use crate::parallel::lock;
+use splashdown_base::Error;
+use splashdown_base::parallel::lock;
 
 const BUFFER_BYTES: u64 = 256 << 10;
 
@@ -48,7 +48,7 @@ impl Spool {
         };
         attempt().map_err(|error| {
             let cause = format!("it cannot be unpacked into the temporary folder ({error})");
-            Error::new(crate::ErrorKind::Io, cause).hint("TMPDIR names another").into()
+            Error::new(splashdown_base::ErrorKind::Io, cause).hint("TMPDIR names another").into()
         })
     }
 }

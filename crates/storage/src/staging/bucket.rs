@@ -3,15 +3,14 @@
 
 use std::{collections::BTreeSet, fs::File, sync::Arc};
 
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind, Result, context, optional, parallel};
+
 use super::claim::Claim;
 use super::journal::{Event, Journal, Past, Resume};
 use super::output::{Address, Output};
 use super::{Files, Protocol, Role, Roles, Target, claim, recover, unique};
-use crate::error::{Error, ErrorKind, Result, optional};
 use crate::location::Location;
-use crate::parallel;
-use crate::parallel::lock;
-use crate::stop;
 
 pub struct Stage {
     pub(super) output: Output,
@@ -152,7 +151,7 @@ impl Stage {
         if target.is_folder {
             note(Event::Claiming { token: token.clone(), marker: marker.clone() });
         }
-        let claim = stop::with_grace(|| match (target.is_folder, is_new) {
+        let claim = context::with_grace(|| match (target.is_folder, is_new) {
             (false, _) => Claim::on_object(root, token, target.replace),
             (true, true) => claim_new_folder(root, token, &marker),
             (true, false) => Claim::on_folder(root, token, take_over),
@@ -161,7 +160,7 @@ impl Stage {
         let mut stage = Stage::new(location, claim.clone(), tag.clone(), marker, data_among)?;
         // A single object appears whole or not at all by itself.
         if target.is_folder {
-            stop::with_grace(|| stage.settle_in(is_new, survey))?;
+            context::with_grace(|| stage.settle_in(is_new, survey))?;
         }
         note(Event::Claimed { claim, tag, old: stage.old.clone() });
         stage.output.journal = journal;
@@ -295,7 +294,7 @@ impl Drop for Stage {
             return;
         }
         let Output { root, journal, .. } = &self.output;
-        let tidied = stop::cleaning_up(|| {
+        let tidied = context::cleaning_up(|| {
             if let Some(journal) = journal.as_ref().filter(|_| !self.is_committed) {
                 recover::abort_uploads(root, &mut journal.past());
             }

@@ -8,11 +8,11 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::context::sleep;
+use splashdown_base::{Error, ErrorKind, Result, optional};
 
 use super::{overtaken, unique};
-use crate::error::{Error, ErrorKind, Result, optional};
 use crate::location::Location;
-use crate::stop::sleep;
 
 const CLAIM: &str = ".splashdown-claim";
 const LOCK: &str = ".splashdown-lock";

@@ -7,12 +7,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use splashdown_base::parallel::{self, lock};
+use splashdown_base::{Error, Result};
+
 use super::journal::{Event, Journal, Piece};
 use super::output::Output;
 use super::upload::Object;
 use super::write_back::WriteBack;
-use crate::error::{Error, Result};
-use crate::parallel::{self, lock};
 
 /// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`]. Only those
 /// that an earlier run has [kept](super::Output::kept) may be left out.

@@ -20,14 +20,13 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::parallel::{self, lock};
+use splashdown_base::{Audience, Error, ErrorKind, Result, optional};
 
 use super::claim::Claim;
 use super::{Files, Roles};
-use crate::audience::Audience;
 use crate::backend::snapshot::changed;
-use crate::error::{Error, ErrorKind, Result, optional};
 use crate::location::Location;
-use crate::parallel::{self, lock};
 
 const CHECKSUM_DIGITS: usize = 8;
 /// With a local source, less than this is sooner uploaded again than explained.
@@ -269,7 +268,9 @@ impl Journal {
     pub fn carry_on(&self, kept: &Past, shown: &str) {
         lock(&self.waiting).bytes = kept.bytes();
         let mib = kept.bytes() as f64 / f64::from(1 << 20);
-        crate::network::say(format_args!("{shown}: resuming, with {mib:.1} MiB of an earlier run"));
+        splashdown_base::context::status(format_args!(
+            "{shown}: resuming, with {mib:.1} MiB of an earlier run"
+        ));
     }
 
     pub fn note(&self, event: &Event) {

@@ -7,14 +7,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::{Audience, Error, Result, parallel};
 use tempfile::TempDir;
 
 use super::sweep::{JOURNAL, LOCK, NEW, OLD, hidden_prefix, inherit, sweep};
 use super::{Target, overtaken};
-use crate::audience::Audience;
 use crate::backend::local::Stamp;
-use crate::error::{Error, Result};
-use crate::parallel;
 
 const SYNC_THREADS: usize = 32;
 
@@ -114,7 +112,7 @@ impl Staged {
             destination,
             shown: shown.to_owned(),
             old,
-            audience: Audience::Everyone,
+            audience: splashdown_base::context::audience(),
             _lock,
             hidden,
         };

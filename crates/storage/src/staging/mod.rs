@@ -23,9 +23,8 @@ mod write_back;
 use std::{collections::BTreeMap, io, path::Path, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::{Audience, Error, ErrorKind, Result};
 
-use crate::audience::Audience;
-use crate::error::{Error, ErrorKind, Result};
 use crate::location::Location;
 pub use claim::{is_bookkeeping, is_seen_in};
 pub use file::OutputFile;

@@ -7,15 +7,15 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, Result};
 
 use super::claim::{Claim, Gate};
 use super::file::{Notes, OutputFile};
 use super::journal::{Event, Journal, Past, Piece};
 use super::unique;
 use super::upload::{Flight, Object};
-use crate::error::{Error, Result};
 use crate::location::Location;
-use crate::parallel::lock;
 
 /// What another process needs to add files to a [`Stage`](super::Stage).
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

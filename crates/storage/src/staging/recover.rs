@@ -8,12 +8,12 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use splashdown_base::parallel::{self, lock};
+use splashdown_base::{Result, optional};
 
 use super::journal::{Event, Journal, Past, PastFile, PastUpload, Piece};
 use super::upload::PROBED_PART;
-use crate::error::{Result, optional};
 use crate::location::Location;
-use crate::parallel::{self, lock};
 
 /// Where the journal for a destination in a bucket lies.
 pub(super) fn journal_of(root: &Location) -> Option<PathBuf> {
@@ -44,10 +44,10 @@ pub(super) fn on_disk(root: &Location, past: &mut Past) -> Result<()> {
         let path = file_in(root, name)?.path;
         let file = File::options().read(true).write(true).open(&*path);
         past.keep(|piece| {
-            crate::stop::check().is_ok()
+            splashdown_base::context::check().is_ok()
                 && file.as_ref().is_ok_and(|file| matches(file, piece).unwrap_or(false))
         });
-        crate::stop::check()?;
+        splashdown_base::context::check()?;
         // Nothing is added to a file of values, so what follows the last of them is waste.
         match (file, past.pieces.last()) {
             (Ok(file), Some(last)) if last.key.is_some() => Ok(file.set_len(last.range.end)?),

@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
+use splashdown_base::{Error, Result, optional, parallel};
+
 use super::sweep::{LOCK, hidden_prefix};
-use crate::error::{Error, Result, optional};
 use crate::location::Location;
-use crate::parallel;
 
 /// Deletes `folder` and all that is in it, if it exists.
 ///

@@ -2,11 +2,11 @@
 
 use std::{fs::File, path::Path};
 
+use splashdown_base::{Audience, Error, Result};
+
 use super::file::{close, write_all_at};
 use super::local::Staged;
 use super::write_back::WriteBack;
-use crate::audience::Audience;
-use crate::error::{Error, Result};
 
 /// A file that is written under a hidden name and takes its real one on [`StagedFile::commit`].
 /// If it is dropped before that, it is removed.

@@ -7,13 +7,13 @@ use std::{
     thread::JoinHandle,
 };
 
+use splashdown_base::parallel::lock;
+use splashdown_base::{Context, Error, Result, context};
+
 use super::claim::Gate;
 use super::file::Notes;
 use super::journal::{Event, PastFile};
-use crate::error::{Error, Result};
 use crate::location::Location;
-use crate::parallel::lock;
-use crate::stop::{self, Stop};
 
 /// S3 and Google take 10,000 parts of 5 MiB or more.
 const MIN_PART_BYTES: u64 = 5 << 20;
@@ -36,8 +36,10 @@ struct Seat(Arc<Flight>, usize);
 
 impl Flight {
     fn board(self: &Arc<Self>, bytes: usize) -> Seat {
-        let (connections, most) =
-            (crate::network::connections(), crate::memory::data_bytes() / 3 * 2);
+        let (connections, most) = (
+            splashdown_base::context::connections(),
+            splashdown_base::context::memory().data_bytes() / 3 * 2,
+        );
         let is_full = |(parts, all): &mut (usize, usize)| {
             *parts >= connections || (*parts >= FEW_PARTS && *all + bytes > most as usize)
         };
@@ -137,12 +139,12 @@ impl Object {
 
     /// Starts to send a part, once there is room for it. Fails if an earlier one has failed.
     fn send(&self, index: usize, bytes: Vec<u8>) -> Result<()> {
-        let (seat, upload, stop) =
-            (self.flight.board(bytes.len()), self.upload.clone(), Stop::current());
+        let (seat, upload, job) =
+            (self.flight.board(bytes.len()), self.upload.clone(), Context::current());
         self.upload.check()?;
         let sender =
             std::thread::Builder::new().name("splashdown-send".into()).spawn(move || {
-                if let Err(error) = stop.obey(|| upload.put_part(index, bytes)) {
+                if let Err(error) = job.run(|| upload.put_part(index, bytes)) {
                     upload.failure.get_or_init(|| error);
                 }
                 drop(seat);
@@ -208,7 +210,7 @@ impl Upload {
         let begin = || {
             // An upload whose answer was not waited for could never be ended.
             let begin = || self.location.write(|bucket| bucket.begin_upload(&self.location.path));
-            let id = stop::check().and_then(|()| stop::with_grace(begin))?;
+            let id = context::check().and_then(|()| context::with_grace(begin))?;
             let part_bytes = self.part_bytes as u64;
             self.notes.note(|file| Event::Upload { file, id: id.clone(), part_bytes });
             Ok(id)
@@ -233,7 +235,7 @@ impl Drop for Object {
         // With a journal, the stage decides whether the parts stay.
         if let Some(Ok(id)) = id.get().filter(|_| !self.is_whole && !notes.are_taken()) {
             let abort = || location.write(|bucket| bucket.abort_upload(&location.path, id));
-            let _best_effort = stop::cleaning_up(abort);
+            let _best_effort = context::cleaning_up(abort);
         }
     }
 }

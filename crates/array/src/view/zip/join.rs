@@ -8,8 +8,8 @@ use std::{
     },
 };
 
-use splashdown_storage::Result;
-use splashdown_storage::parallel::lock;
+use splashdown_base::Result;
+use splashdown_base::parallel::lock;
 
 use super::Zip;
 use crate::pool::{Log, TilePool};

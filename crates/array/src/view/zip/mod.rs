@@ -4,7 +4,7 @@ mod join;
 
 use std::sync::Arc;
 
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
 use crate::region::{Block, Grid, Region, with_buffer};

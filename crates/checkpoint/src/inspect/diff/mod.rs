@@ -7,7 +7,7 @@ mod pair;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
 
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 use crate::{Checkpoint, Kind, Leaf, Reader, Result};
 pub use distance::Distance;

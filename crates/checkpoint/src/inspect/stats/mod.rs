@@ -4,7 +4,7 @@ mod histogram;
 
 use std::sync::Mutex;
 
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 use crate::{DType, Leaf, Reader, Result};
 pub use histogram::Histogram;

@@ -10,7 +10,7 @@ use std::{
 };
 
 use splashdown_array::Event;
-use splashdown_storage::parallel::lock;
+use splashdown_base::parallel::lock;
 
 use super::unstack::{self, Unstack};
 use crate::inspect::norms::{BATCH, Batch, Norm};

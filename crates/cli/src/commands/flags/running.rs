@@ -10,7 +10,7 @@ use splashdown_pipelines::{
 };
 
 use super::selection::Selection;
-use crate::ui::{interrupt, observer::Terminal};
+use crate::ui::interrupt;
 
 // The flags of `predict`, `sample` and `train`. A doc comment here would become their help text.
 #[derive(clap::Args)]
@@ -25,14 +25,14 @@ pub struct UnetFlags {
 
 impl UnetFlags {
     pub fn load(&self, model: &str) -> Loaded<DenoiserPipeline> {
-        let checkpoint = open(model, &self.selection.options(), &Terminal)?;
-        DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)
+        let checkpoint = open(model, &self.selection.options())?;
+        DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0))
     }
 
     /// A VAE that runs where the UNet does. The other flags are about the UNet alone.
     pub fn load_vae(&self, model: &str) -> Loaded<VaePipeline> {
-        let checkpoint = open_vae(model, &Default::default(), &Terminal)?;
-        VaePipeline::load(&checkpoint, &self.running.options(&Settings::default()), &Terminal)
+        let checkpoint = open_vae(model, &Default::default())?;
+        VaePipeline::load(&checkpoint, &self.running.options(&Settings::default()))
     }
 }
 
@@ -57,9 +57,8 @@ pub struct VaeFlags {
 
 impl VaeFlags {
     pub fn load(&self, model: &str) -> Loaded<VaePipeline> {
-        let checkpoint = open_vae(model, &self.selection.options(), &Terminal)?;
-        let vae =
-            VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0), &Terminal)?;
+        let checkpoint = open_vae(model, &self.selection.options())?;
+        let vae = VaePipeline::load(&checkpoint, &self.running.options(&self.settings.0))?;
         Ok(vae.channels_last(self.layout.channels_last).single_frames(self.single_frames))
     }
 }
@@ -85,6 +84,7 @@ pub struct Running {
     precision: Precision,
     /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
     #[arg(long, value_name = "SIZE", value_parser = splashdown_array::parse::parse_size)]
+    // clap hands the value up to the flag of the same name that all commands have.
     max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]
@@ -95,9 +95,8 @@ impl Running {
     /// Options with which Ctrl-C makes the model fail instead of killing the process, so that
     /// half-written output is removed.
     pub fn options(&self, settings: &Settings) -> Options {
-        let mut options = self.uninterrupted(settings);
-        options.interrupt = Some(interrupt::flag());
-        options
+        interrupt::watch();
+        self.uninterrupted(settings)
     }
 
     pub fn uninterrupted(&self, settings: &Settings) -> Options {
@@ -105,7 +104,6 @@ impl Running {
         options.device = self.device;
         options.precision = self.precision;
         options.threads = self.threads;
-        options.max_memory = self.max_memory.map(|bytes| bytes as usize);
         options.profile = self.profile;
         options.settings = settings.clone();
         options

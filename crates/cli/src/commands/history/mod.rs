@@ -6,12 +6,14 @@ mod summary;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
+use splashdown_base::{Audience, Unit, context};
+use splashdown_checkpoint::Reader;
 use splashdown_checkpoint::runs::{Unstack, Walk, WalkOptions};
 
 use super::Outcome;
 use super::flags::selection::Selection;
 use super::flags::steps::StepFlags;
-use crate::ui::{json, output, page, progress, terminal};
+use crate::ui::{json, output, page, terminal};
 
 /// Find where a run went wrong: NaN and Inf, sudden jumps and frozen leaves
 #[derive(clap::Args)]
@@ -57,7 +59,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
                 page::around_data(include_str!("page.html"), include_str!("page.js"));
             // A failure of the walk must not be told as one to write the page.
             let mut walked = Ok(());
-            let written = output::write_file(file, |out| {
+            let written = output::write_file(file, Audience::of_path(args.run.as_ref()), |out| {
                 write!(out, "{before}")?;
                 walked = report_steps(&mut walk, args, Some(out));
                 anyhow::ensure!(walked.is_ok());
@@ -78,9 +80,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
 /// Walks the run. The JSON and the page's data are written step by step, so that the memory does
 /// not grow with the run.
 fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) -> Result<()> {
-    let bar = progress::steps("measuring", walk.step_count() as u64);
+    let (bar, total) = (context::start("measuring", Unit::Steps), walk.step_count() as u64);
+    let mut done = 0;
     let mut lead = r#"{"steps":["#;
-    while let Some(step) = progress::reading_unsized("read", |reader| walk.next_step(reader))? {
+    while let Some(step) = Reader::reporting("read", &[], |reader| walk.next_step(reader))? {
         summary::warn_of_damage(&step);
         if args.json {
             terminal::print(|out| {
@@ -91,7 +94,8 @@ fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) 
             write!(out, "{lead}{}", page::data(&report::column(&step)))?;
         }
         lead = ",";
-        bar.inc(1);
+        done += 1;
+        bar.set(done, total);
     }
     let mut findings = report::findings(&walk.findings());
     if args.json {
@@ -107,7 +111,7 @@ fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) 
     if let Some(out) = page {
         findings.extend([
             ("names", walk.names().into()),
-            ("location", splashdown_storage::redact::location(&args.run).into()),
+            ("location", splashdown_base::redact::location(&args.run).into()),
         ]);
         write!(out, "]")?;
         for (key, value) in &findings {

@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 fn extras(checkpoint: &Checkpoint) -> Result<Value> {
-    Ok(serde_json::from_str(&splashdown_storage::json::to_strict(checkpoint.extras()?))?)
+    Ok(serde_json::from_str(&splashdown_base::json::to_strict(checkpoint.extras()?))?)
 }
 
 /// A line for each entry of the JSON object `entries`, cut to a length that a terminal shows.

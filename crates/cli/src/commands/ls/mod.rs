@@ -7,11 +7,11 @@ use std::{borrow::Cow, collections::HashMap};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
-use splashdown_checkpoint::{Kind, Leaf, sha256};
+use splashdown_checkpoint::{Kind, Leaf, Reader, sha256};
 
 use super::Outcome;
 use super::flags::selection::{Selection, warn_of_damage};
-use crate::ui::{json, progress, terminal};
+use crate::ui::{json, terminal};
 
 /// List the leaves as a tree, with dtypes, shapes and sizes
 #[derive(clap::Args)]
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut digests = Vec::new();
     if args.digest {
         checkpoint.check()?;
-        digests = progress::reading("reading", leaves, |reader| sha256(leaves, reader))?;
+        digests = Reader::reporting("reading", leaves, |reader| sha256(leaves, reader))?;
     }
     if args.json {
         // Whatever can fail comes before the first byte is printed.

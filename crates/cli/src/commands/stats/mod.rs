@@ -8,12 +8,12 @@ use std::{
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use splashdown_checkpoint::{Histogram, Leaf, Stats, stats};
+use splashdown_checkpoint::{Checkpoint, Histogram, Leaf, Reader, Stats, stats};
 
 use super::Outcome;
 use super::flags::selection::Selection;
 use crate::ui::table::{Align, Table};
-use crate::ui::{json, output, page, progress, terminal, units};
+use crate::ui::{json, output, page, terminal, units};
 
 /// The most characters that a histogram takes in the terminal.
 const BARS: usize = 16;
@@ -46,10 +46,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     }
     checkpoint.check()?;
     let leaves = checkpoint.leaves();
-    let all = progress::reading("reading", leaves, |reader| stats(leaves, reader))?;
+    let all = Reader::reporting("reading", leaves, |reader| stats(leaves, reader))?;
     let arrays: Vec<_> = leaves.iter().zip(all).filter_map(|(leaf, s)| Some((leaf, s?))).collect();
     if let Some(file) = &args.html {
-        write_page(file, &checkpoint.info().location, &arrays)?;
+        write_page(file, &checkpoint, &arrays)?;
         terminal::note(format_args!("wrote {}", file.display()));
     }
     match (args.json, &args.html) {
@@ -87,9 +87,10 @@ fn entry((leaf, stats): &(&Leaf, Stats)) -> Value {
     })
 }
 
-fn write_page(file: &Path, location: &str, arrays: &[(&Leaf, Stats)]) -> Result<()> {
+fn write_page(file: &Path, checkpoint: &Checkpoint, arrays: &[(&Leaf, Stats)]) -> Result<()> {
     let [before, after] = page::around_data(include_str!("page.html"), include_str!("page.js"));
-    output::write_file(file, |out| {
+    let location = checkpoint.info().location.as_str();
+    output::write_file(file, checkpoint.audience(), |out| {
         write!(out, r#"{before}{{"location":{},"leaves":["#, page::data(&location.into()))?;
         for (index, array) in arrays.iter().enumerate() {
             write!(out, "{}{}", if index == 0 { "" } else { "," }, page::data(&entry(array)))?;

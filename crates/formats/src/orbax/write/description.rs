@@ -6,9 +6,9 @@ use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use splashdown_array::{Key, KeyRef, Kind, Leaf, Tree};
-use splashdown_storage::json::to_python;
+use splashdown_base::json::to_python;
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::Files;
-use splashdown_storage::{Error, Result};
 
 use crate::context::extras::Json;
 use crate::names::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};

@@ -13,9 +13,9 @@ use std::{
 
 use serde_json::{Value, json, value::RawValue};
 use splashdown_array::{Reader, Tree};
-use splashdown_storage::json::to_python;
+use splashdown_base::json::to_python;
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
-use splashdown_storage::{Error, Result};
 
 use super::SaveMetadata;
 use crate::context::extras::Json;

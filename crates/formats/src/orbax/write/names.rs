@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use splashdown_array::Leaf;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::names::{
     ARRAY_METADATAS, COMMIT_MARK, MANIFEST, METADATA, MSGPACK, ORBAX_MARK, PROCESS_PREFIX,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use splashdown_array::{Reader, Tree};
+use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
-use splashdown_storage::{Error, Result};
 
 use super::{Orbax, ShardsByName, commit_mark, names};
 use crate::kvstore::write::KvStoreWriter;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use splashdown_array::{Key, Leaf, Tree};
-use splashdown_storage::{Blob, Error, Result, some_of};
+use splashdown_base::{Error, Result, some_of};
+use splashdown_storage::Blob;
 
 use crate::context::extras::ASSETS;
 use crate::names::{COMMIT_MARK, METRICS_ITEM, ORBAX_MARK};

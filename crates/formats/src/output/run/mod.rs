@@ -7,8 +7,9 @@ mod layout;
 mod retention;
 mod step;
 
+use splashdown_base::{Error, ErrorKind, Result, optional, parallel, some_of};
 use splashdown_storage::staging;
-use splashdown_storage::{Error, ErrorKind, Folder, Location, Result, optional, parallel, some_of};
+use splashdown_storage::{Folder, Location};
 
 use crate::locate::steps;
 pub(crate) use layout::Form;

@@ -3,8 +3,8 @@
 use std::{collections::HashSet, num::NonZero};
 
 use serde_json::Value;
-use splashdown_storage::json::parse_json;
-use splashdown_storage::{Error, Result};
+use splashdown_base::json::parse_json;
+use splashdown_base::{Error, Result};
 
 use super::Step;
 use crate::names::METRICS_ITEM;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use splashdown_storage::json::to_python;
-use splashdown_storage::{Error, Folder, Result, optional, staging};
+use splashdown_base::json::to_python;
+use splashdown_base::{Error, Result, optional};
+
+use splashdown_storage::{Folder, staging};
 
 use super::layout::{Form, Item, ItemKind, Layout};
 use crate::context::extras::{ASSETS, if_given, read_json_item};

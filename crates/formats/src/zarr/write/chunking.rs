@@ -1,7 +1,7 @@
 //! Choosing the shape of each array's chunks.
 
 use splashdown_array::{Grid, Leaf, Region, limits};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::options::Glob;
 use crate::writer::{Cut, OrbaxOptions};

@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Mutex};
 
 use splashdown_array::{Block, Grid, Reader, Region, boxes_of, contiguous_strides};
-use splashdown_storage::Result;
-use splashdown_storage::parallel::{self, lock};
+use splashdown_base::Result;
+use splashdown_base::parallel::{self, lock};
 use zstd::bulk::Compressor;
 use zstd::stream::raw::{CParameter, Encoder, InBuffer, Operation, OutBuffer};
 
@@ -95,7 +95,7 @@ pub(crate) fn write_shards(
         chunks.extend(own.into_iter().map(|(start, bytes)| (array, start, bytes)));
     }
     parallel::for_each(chunks.len(), reader.local_threads(), |framer: &mut Framer, index| {
-        reader.check_stop()?;
+        splashdown_base::context::check()?;
         let (array, start, bytes) = &chunks[index];
         let (key, size) = (array.chunk_key(start), bytes.len());
         if size <= HELD_CHUNK_BYTES {

@@ -7,7 +7,7 @@ pub(crate) mod shards;
 use std::sync::Arc;
 
 use splashdown_array::{DType, Grid, Leaf, Region};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::{key, schema};
 use crate::names::{V2_FILE, V3_FILE};

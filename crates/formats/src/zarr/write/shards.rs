@@ -5,7 +5,7 @@ use std::sync::Arc;
 use splashdown_array::{
     ArraySource, DType, Grid, Key, Kind, LazyArray, Leaf, ReadPlan, Region, SharedSink, join,
 };
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 

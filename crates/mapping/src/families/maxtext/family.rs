@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use splashdown_storage::{Error, Location, Result, optional, some_of};
+use splashdown_base::{Error, Result, optional, some_of};
+
+use splashdown_storage::Location;
 
 use super::layout::EMBEDDING;
 use crate::equations::{Table, TableFields};

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use splashdown_storage::json::to_python;
-use splashdown_storage::{Error, Result};
+use splashdown_base::json::to_python;
+use splashdown_base::{Error, Result};
 
 use super::Family;
 use super::family::none_as_null;

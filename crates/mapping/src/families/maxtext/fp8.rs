@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 use splashdown_array::{Block, DType, LazyArray};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use crate::rules::source::is_set;
 use crate::rules::state::{State, TrackedLeaf};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 use splashdown_array::Region;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Family;
 use crate::rules::state::{State, TrackedLeaf};

@@ -18,9 +18,9 @@ mod vocabulary;
 
 use serde_json::{Value, json};
 use splashdown_array::{Key, commonest_float};
-use splashdown_storage::json::to_python;
-use splashdown_storage::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
-use splashdown_storage::{Error, Result, some_of};
+use splashdown_base::json::to_python;
+use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
+use splashdown_base::{Error, Result, some_of};
 
 use super::{before, only_prefix};
 use crate::equations::{Direction, Sizes};

@@ -1,8 +1,10 @@
 //! Which model a checkpoint is: its family and its `config.json`, from what the user gave.
 
 use serde_json::{Map, Value};
-use splashdown_storage::model_files::CONFIG_FILE;
-use splashdown_storage::{Error, ErrorKind, Location, Result};
+use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::{Error, ErrorKind, Result};
+
+use splashdown_storage::Location;
 
 use super::Family;
 use super::fields::Fields;

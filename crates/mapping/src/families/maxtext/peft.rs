@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::{Model, fp8, isolate, layout};
 use crate::equations::{Direction, Equation, Group, Side, Table};

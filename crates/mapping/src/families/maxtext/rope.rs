@@ -1,7 +1,7 @@
 //! The rotary position embedding of a `config.json`, as MaxText's settings.
 
 use serde_json::{Map, Value};
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Family;
 use super::fields::{Fields, cannot_run};

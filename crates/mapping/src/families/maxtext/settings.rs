@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
-use splashdown_storage::Result;
+use splashdown_base::Result;
 
 use super::fields::{Fields, cannot_run};
 use super::{Family, rope};

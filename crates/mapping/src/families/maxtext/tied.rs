@@ -1,7 +1,7 @@
 //! Models whose logits come from the embedding, and not from a head of their own.
 
 use splashdown_array::cast::Arithmetic;
-use splashdown_storage::{Error, Result};
+use splashdown_base::{Error, Result};
 
 use super::Model;
 use super::layout::{FINAL_NORM, HEAD};

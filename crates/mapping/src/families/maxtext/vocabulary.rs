@@ -4,7 +4,7 @@
 //! rows of zeros are surely padding, so only those are ever cut.
 
 use splashdown_array::LazyArray;
-use splashdown_storage::Result;
+use splashdown_base::Result;
 
 use super::layout::{EMBEDDING, HEAD, part};
 use super::{Family, Model};

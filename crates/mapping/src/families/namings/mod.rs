@@ -1,6 +1,6 @@
 //! Namings of the VAEs that differ from diffusers' or the authors' own by a file of rules.
 
-use splashdown_storage::Result;
+use splashdown_base::Result;
 
 use super::run;
 use crate::rules::state::State;

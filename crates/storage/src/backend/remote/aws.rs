@@ -11,9 +11,9 @@ use reqsign_aws_core::{Credential, DefaultCredentialProvider, Profile, SharedCon
 use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend};
 use reqsign_core::{OsEnv, ProvideCredential, SigningCredential, crypto::CryptoProvider};
 use ring::{digest, hmac};
+use splashdown_base::{Error, ErrorKind, Result};
 
 use super::runtime::wait;
-use crate::error::{Error, ErrorKind, Result};
 
 /// Off a cloud the metadata service never answers, and the user waits this long to hear so.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -6,6 +6,7 @@ use futures_util::TryStreamExt;
 use object_store::client::HttpError;
 use object_store::multipart::PartId;
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutMode, PutPayload, path::Path};
+use splashdown_base::{Error, ErrorKind, Result};
 
 use super::clients::{self, Access, Client};
 use super::connector::{Status, cause_of};
@@ -13,7 +14,6 @@ use super::environment::{SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
 use super::{Attempt, Failure, Response, Service, denied, network, not_found, retry, web};
 use crate::backend::{Entry, Writable};
-use crate::error::{Error, ErrorKind, Result};
 
 pub(crate) struct Bucket {
     scheme: String,

@@ -11,6 +11,7 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use object_store::{StaticCredentialProvider, gcp::GcpCredential};
+use splashdown_base::{Error, Result};
 
 use super::aws::{self, Chain};
 use super::bucket::describe;
@@ -18,7 +19,6 @@ use super::connector::Connector;
 use super::environment::{in_home, is_on, variable};
 use super::runtime::wait;
 use super::{CONNECT_TIMEOUT, READ_TIMEOUT, denied};
-use crate::error::{Error, Result};
 
 pub(super) trait Store: ObjectStore + MultipartStore {}
 

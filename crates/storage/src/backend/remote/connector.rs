@@ -11,10 +11,10 @@ use object_store::client::{HttpClient, HttpConnector, HttpError, HttpErrorKind};
 use object_store::client::{HttpRequest, HttpResponse, HttpService, ReqwestConnector};
 use object_store::{ClientOptions, path::Path};
 use regex::bytes::{Captures, Regex};
+use splashdown_base::Error;
 
 use super::READ_TIMEOUT;
 use super::retry::Failure;
-use crate::error::Error;
 
 /// An upload that is slower than this on one connection counts as stalled.
 const SLOWEST_BYTES_A_SECOND: usize = 8 << 10;

@@ -37,8 +37,8 @@ pub(crate) fn hub_token() -> Option<String> {
     let file =
         || variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hub_home()?.join("token")));
     let token = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN"));
-    let token =
-        token.or_else(|| Some(crate::text::decode(&fs::read(file()?).ok()?).ok()?.into()))?;
+    let token = token
+        .or_else(|| Some(splashdown_base::text::decode(&fs::read(file()?).ok()?).ok()?.into()))?;
     Some(token.trim().to_owned())
         .filter(|token| !token.is_empty() && !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
 }

@@ -7,14 +7,14 @@ use std::{
 
 use reqwest::{Url, header::LINK};
 use serde::{Deserialize, de::DeserializeOwned};
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind, Result};
 
 use super::environment::{hub_token, is_on, variable};
 use super::runtime::wait;
 use super::web::{Web, describe, header, percent_decode};
 use super::{Attempt, Failure, Response, Service, network, not_found};
 use crate::backend::Entry;
-use crate::error::{Error, ErrorKind, Result};
-use crate::parallel::lock;
 
 const REFUSED: &str = "the repository is private, gated or does not exist; if you have access, \
                        set HF_TOKEN or run `hf auth login`";
@@ -192,7 +192,7 @@ impl Service for Hub {
                     digest: listed.lfs.map(|lfs| lfs.oid).or(listed.oid),
                 }
             }));
-            crate::limits::check_leaves(entries.len())?;
+            splashdown_base::limits::check_leaves(entries.len())?;
         }
         Ok(Some(entries))
     }

@@ -22,12 +22,11 @@ use std::{
 };
 
 use futures_util::stream::BoxStream;
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind, Result, parallel};
 
 use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry, Writable};
-use crate::error::{Error, ErrorKind, Result};
-use crate::parallel;
-use crate::parallel::lock;
 use retry::Attempt;
 pub(crate) use retry::{Failure, retry};
 
@@ -37,7 +36,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The backend and the path for `url`, whose scheme is `scheme` and which goes on with `rest`.
 pub(crate) fn connect(url: &str, scheme: &str, rest: &str) -> Result<(Arc<dyn Backend>, String)> {
-    crate::network::checked_connections().and(crate::network::patience())?;
+    splashdown_base::context::check_network_settings()?;
     let (service, path): (Arc<dyn Service>, String) = match scheme {
         "s3" | "gs" => {
             bucket::Bucket::parse(scheme, rest).map(|(s, path)| (Arc::new(s) as _, path))?

@@ -8,13 +8,12 @@ use std::{
 };
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
+use splashdown_base::context::patience;
+use splashdown_base::parallel::lock;
+use splashdown_base::{Error, ErrorKind, Result, context};
 
 use super::runtime::PerProcess;
 use super::{Service, network};
-use crate::error::{Error, ErrorKind, Result};
-use crate::network::{patience, say};
-use crate::parallel::lock;
-use crate::stop;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Pauses stop doubling here, so that the end of an outage is soon noticed.
@@ -121,7 +120,7 @@ impl Backoff {
             (self.since.get_or_insert_with(Instant::now).elapsed(), patience()?);
         if waited >= patience
             || (!is_known && self.tries >= TRIES_OF_A_STRANGER)
-            || (stop::is_cleaning_up()
+            || (context::is_cleaning_up()
                 && (self.tries >= TRIES_WHILE_CLEANING_UP || waited > NOTABLE))
         {
             let (tries, seconds) = (self.tries, waited.as_secs());
@@ -131,7 +130,7 @@ impl Backoff {
         let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
         let own =
             (FIRST_PAUSE * (1 << (self.tries - 1).min(16))).min(LONGEST_PAUSE).mul_f64(jitter);
-        let asked = asked.filter(|_| !stop::is_cleaning_up()).unwrap_or_default();
+        let asked = asked.filter(|_| !context::is_cleaning_up()).unwrap_or_default();
         let pause = own.max(asked).min(patience - waited);
         if is_known && waited + pause > NOTABLE {
             let mut servers = lock(&servers);
@@ -140,10 +139,10 @@ impl Backoff {
                 *told = Some(Instant::now());
                 drop(servers);
                 let (cause, left) = (error.cause(), (patience - waited).as_secs());
-                say(format_args!("{server}: {cause}; trying again for up to {left} s"));
+                context::status(format_args!("{server}: {cause}; trying again for up to {left} s"));
             }
         }
-        stop::sleep(pause)
+        context::sleep(pause)
     }
 }
 

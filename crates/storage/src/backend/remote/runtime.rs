@@ -5,11 +5,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use splashdown_base::parallel::{cores, lock};
+use splashdown_base::{Result, context};
 use tokio::runtime::{Builder, Runtime};
-
-use crate::error::Result;
-use crate::parallel::{cores, lock};
-use crate::stop;
 
 /// A value that each process makes for itself. A forked child has its parent's sockets but not
 /// its threads, so it must neither use nor drop what the parent made.
@@ -51,9 +49,9 @@ pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output
     let _context = runtime.enter();
     let mut future = pin!(start().into_future());
     loop {
-        stop::check()?;
+        context::check()?;
         if let Ok(output) =
-            futures_executor::block_on(tokio::time::timeout(stop::POLL, &mut future))
+            futures_executor::block_on(tokio::time::timeout(context::POLL, &mut future))
         {
             return Ok(output);
         }

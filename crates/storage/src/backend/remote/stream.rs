@@ -7,12 +7,12 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
+use splashdown_base::parallel::lock;
+use splashdown_base::{ErrorKind, Result};
 
 use super::retry::Backoff;
 use super::runtime::wait;
 use super::{Attempt, Failure, Remote, Response, network, retry};
-use crate::error::{ErrorKind, Result};
-use crate::parallel::lock;
 
 pub(crate) struct Stream {
     remote: Remote,

@@ -9,6 +9,7 @@ use reqwest::header::{
     ETAG, HeaderName, HeaderValue, LAST_MODIFIED, LOCATION, RANGE,
 };
 use reqwest::{Client, StatusCode, Url, redirect::Policy};
+use splashdown_base::{Error, ErrorKind, Result};
 
 use super::runtime::{PerProcess, prepare_tls, wait};
 use super::web_path::GivenPath;
@@ -16,7 +17,6 @@ use super::{
     Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, Response, Service, denied, network, not_found,
 };
 use crate::backend::Entry;
-use crate::error::{Error, ErrorKind, Result};
 
 const REDIRECTS: usize = 10;
 

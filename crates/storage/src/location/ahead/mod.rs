@@ -23,8 +23,8 @@ use super::Location;
 use super::batch::GAP_BYTES;
 use super::blob::Blob;
 use super::preload::{Overlaid, Overlay};
-use crate::error::Result;
 use queue::{Queue, Stretch, piece_bytes};
+use splashdown_base::Result;
 use stream::Stream;
 
 /// A smaller request would spend most of its time waiting for its answer to start.
@@ -76,7 +76,8 @@ pub struct ReadAhead {
 impl ReadAhead {
     /// Starts to fetch `wanted`, for a reader with this much `memory` of its own.
     pub fn new(wanted: Vec<Wanted>, memory: u64) -> ReadAhead {
-        let connections = if wanted.is_empty() { 1 } else { crate::network::connections() };
+        let connections =
+            if wanted.is_empty() { 1 } else { splashdown_base::context::connections() };
         ReadAhead::with_connections(wanted, budget_beside(memory), connections)
     }
 
@@ -156,14 +157,14 @@ impl Overlay for Lease {
 /// `range` of `file` as one stream, which is fetched over many connections.
 pub(super) fn open(file: &Location, range: Range<u64>) -> Result<Box<dyn BufRead>> {
     // A range of this length stands for all that there is.
-    let stretch = match range.end - range.start > crate::limits::METADATA_BYTES {
+    let stretch = match range.end - range.start > splashdown_base::limits::METADATA_BYTES {
         true => Stretch::of_unknown_size(file.clone(), range.clone(), SMALLEST_PIECE),
         false => Stretch::new(file.clone(), range.clone()),
     };
     let queue = Queue::start(
         vec![stretch],
-        budget_beside(crate::memory::data_bytes()),
-        crate::network::connections(),
+        budget_beside(splashdown_base::context::memory().data_bytes()),
+        splashdown_base::context::connections(),
     );
     queue.enter(0);
     let owner = ReadAhead { queue: queue.clone(), blobs: Vec::new() };

@@ -10,11 +10,11 @@ use std::{
     },
 };
 
+use splashdown_base::parallel::lock;
+use splashdown_base::{Context, Error, Result, context};
+
 use super::SMALLEST_PIECE;
-use crate::error::{Error, Result};
 use crate::location::Location;
-use crate::parallel::lock;
-use crate::stop::{self, Stop};
 
 /// What is in flight at the start. It is what a kill can waste, so it grows only with the job.
 const FIRST_FLIGHT_BYTES: u64 = 32 << 20;
@@ -110,7 +110,7 @@ pub(super) struct Queue {
     /// Wakes the threads that fetch.
     room: Condvar,
     pub ended: Arc<AtomicBool>,
-    stop: Stop,
+    job: Context,
     budget: u64,
     connections: usize,
 }
@@ -133,8 +133,8 @@ impl Queue {
         let entered = BTreeSet::new();
         let state = State { stretches, entered, first: 0, held: 0, asked: 0, threads: 0, idle: 0 };
         let (ended, arrived, room) = Default::default();
-        let (stop, state) = (Stop::current().or(&ended), Mutex::new(state));
-        let queue = Arc::new(Queue { state, arrived, room, ended, stop, budget, connections });
+        let (job, state) = (Context::current().also_cancelled_by(&ended), Mutex::new(state));
+        let queue = Arc::new(Queue { state, arrived, room, ended, job, budget, connections });
         queue.hire(&mut lock(&queue.state));
         queue
     }
@@ -191,8 +191,8 @@ impl Queue {
                 None if moves_on && left.contains(&wanted.start) && state.threads > 0 => {}
                 None => return Ok(Found::Nothing),
             }
-            stop::check()?;
-            let woken = self.arrived.wait_timeout(state, stop::POLL);
+            context::check()?;
+            let woken = self.arrived.wait_timeout(state, context::POLL);
             state = woken.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
@@ -234,8 +234,7 @@ impl Queue {
             let queue = self.clone();
             let thread = std::thread::Builder::new().name("splashdown-fetch".into());
             // If the system refuses every thread, the readers fetch for themselves.
-            let started =
-                thread.stack_size(1 << 20).spawn(move || queue.stop.obey(|| queue.work()));
+            let started = thread.stack_size(1 << 20).spawn(move || queue.job.run(|| queue.work()));
             state.threads += usize::from(started.is_ok());
         }
     }

@@ -6,9 +6,10 @@ use std::{
     sync::Arc,
 };
 
+use splashdown_base::Result;
+
 use super::queue::Found;
 use super::{Lease, ReadAhead, SMALLEST_PIECE};
-use crate::error::Result;
 use crate::location::Location;
 
 pub(super) struct Stream {

@@ -6,9 +6,9 @@ use std::{
 };
 
 use fastrand::Rng;
+use splashdown_base::parallel;
 
 use super::*;
-use crate::parallel;
 
 const SIZE: u64 = 12 << 20;
 

@@ -41,7 +41,7 @@ pub enum ErrorKind {
     Denied,
     /// The file system or the network failed.
     Io,
-    /// The progress callback asked to stop.
+    /// The job was cancelled, or its progress callback asked to stop.
     Interrupted,
 }
 
@@ -209,14 +209,4 @@ pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
 /// text of an error passes through here, so this is also where URLs lose their secrets.
 fn one_line(text: impl fmt::Display) -> String {
     redact::urls_in(&text.to_string()).replace('\n', "\\n").replace('\r', "\\r")
-}
-
-/// The first few of `names`, for a message.
-pub fn some_of(names: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    let mut names = names.into_iter();
-    let shown: Vec<_> = names.by_ref().take(8).map(|name| name.to_string()).collect();
-    match names.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

@@ -6,8 +6,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+use crate::context::Context;
 use crate::error::Result;
-use crate::stop::Stop;
 
 /// How many threads this process can run at once.
 pub fn cores() -> usize {
@@ -52,11 +52,11 @@ pub fn for_each_or_fewer<State: Default>(
             }
         }
     };
-    let stop = Stop::current();
+    let context = Context::current();
     std::thread::scope(|scope| {
         for _ in 1..threads.min(count) {
             // If the system refuses a thread, the others do its share.
-            if std::thread::Builder::new().spawn_scoped(scope, || stop.obey(worker)).is_err() {
+            if std::thread::Builder::new().spawn_scoped(scope, || context.run(worker)).is_err() {
                 refused();
             }
         }
@@ -80,11 +80,23 @@ pub fn map<T: Sync, U: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> U
 
 /// Runs `first` on the calling thread while `second` runs on another.
 pub fn join<A, B: Send>(first: impl FnOnce() -> A, second: impl Fn() -> B + Sync) -> (A, B) {
-    let stop = Stop::current();
+    let context = Context::current();
     std::thread::scope(|scope| {
-        let other = std::thread::Builder::new().spawn_scoped(scope, || stop.obey(&second));
+        let other = std::thread::Builder::new().spawn_scoped(scope, || context.run(&second));
         let first = first();
         let joined = other.map_or_else(|_refused| Ok(second()), |other| other.join());
         (first, joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+#[test]
+fn a_jobs_threads_inherit_its_context_and_another_job_is_untouched() {
+    use crate::context::{check, connections, uncancellable};
+    let (first, second) = (Context::new().connections(3), Context::new().connections(5));
+    first.cancel();
+    let seen = |job: &Context| job.run(|| map(&[(); 8], 4, |()| (connections(), check().is_ok())));
+    assert_eq!(seen(&first), [(3, false); 8]);
+    assert_eq!(first.run(|| seen(&second)), [(5, true); 8]);
+    assert!(first.run(|| uncancellable(check).is_ok() && check().is_err()));
+    assert!(check().is_ok());
 }

@@ -39,7 +39,8 @@ impl FromIterator<Audience> for Audience {
 
 #[cfg(unix)]
 impl Audience {
-    pub(crate) fn of(file: &Metadata) -> Audience {
+    /// Those who may read the file or folder with this metadata.
+    pub fn of(file: &Metadata) -> Audience {
         use std::os::unix::fs::MetadataExt;
         // The files in a folder can be read by whoever may enter it, even without listing it.
         let others = if file.is_dir() { 0o001 } else { 0o004 };
@@ -63,8 +64,8 @@ impl Audience {
             // FAT and mounts of buckets have no modes: the mount decides who reads them.
             Err(error)
                 if matches!(
-                    error.raw_os_error(),
-                    Some(libc::EPERM | libc::ENOSYS | libc::ENOTSUP)
+                    error.kind(),
+                    io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported
                 ) =>
             {
                 Ok(())
@@ -76,7 +77,8 @@ impl Audience {
 
 #[cfg(not(unix))]
 impl Audience {
-    pub(crate) fn of(_: &Metadata) -> Audience {
+    /// Those who may read the file or folder with this metadata.
+    pub fn of(_: &Metadata) -> Audience {
         Audience::Everyone
     }
 

@@ -1,0 +1,75 @@
+"""How a long call is heard and limited. crates/python/src/calls.rs reads the current `Job`."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ._errors import printable, warn
+from ._options import Size, in_bytes
+
+Progress: TypeAlias = Callable[[str, int, int], object]
+"""It is called with a word for the work, such as `"encoding"`, how much is done, and the total."""
+
+
+class StepMetrics(NamedTuple):
+    """What a step of training came to."""
+
+    step: int
+    loss: float
+    learning_rate: float
+    gradient_norm: float
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its methods hear what the native work reports, on the thread that called that."""
+
+    progress: Progress | None = None
+    max_memory: int | None = None
+    callback: Callable[[StepMetrics], object] | None = None
+
+    def note(self, message: str) -> None:
+        logging.getLogger("splashdown").info("%s", printable(message))
+
+    def status(self, message: str) -> None:
+        logging.getLogger("splashdown").warning("%s", printable(message))
+
+    def warn(self, message: str) -> None:
+        warn(message)
+
+    def failed(self, message: str) -> None:
+        warn(f"skipped {message}")
+
+    def advanced(self, work: str, done: int, total: int) -> None:
+        if self.progress:
+            # What the callback itself reads is no part of this job.
+            with job():
+                self.progress(work, done, total)
+
+    def stepped(self, step: int, loss: float, learning_rate: float, gradient_norm: float) -> bool:
+        """Whether training is to stop here."""
+        metrics = StepMetrics(step, loss, learning_rate, gradient_norm)
+        with job():
+            return bool(self.callback and self.callback(metrics))
+
+
+_UNOBSERVED = Job()
+current = ContextVar("job", default=_UNOBSERVED)
+
+
+@contextmanager
+def job(
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
+    callback: Callable[[StepMetrics], object] | None = None,
+) -> Iterator[Job]:
+    """Has the native calls inside report to `progress` and stay within `max_memory`."""
+    begun = Job(progress, in_bytes(max_memory), callback)
+    token = current.set(begun)
+    try:
+        yield begun
+    finally:
+        current.reset(token)
