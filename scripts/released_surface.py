@@ -1,4 +1,4 @@
-"""Record a release's JSON keys and Python signatures, which tests/test_released.py then holds.
+"""Record a release's JSON keys and Python signatures, which the tests then hold.
 
     python scripts/released_surface.py BINARY > tests/released/X.Y.Z.json
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parent.parent
+ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(
     r"^(<!-- not run: .+ -->\n+)?```(sh|console|python)\n((?:.*\n)*?)```$", re.MULTILINE

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from released_surface import json_keys, python_names
 
-RELEASES = sorted(Path(__file__).with_name("released").glob("*.json"))
+RELEASES = sorted((Path(__file__).parents[1] / "released").glob("*.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda file: file.stem)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-CRATES = sorted((Path(__file__).parent.parent / "crates").glob("*/src/lib.rs"))
+CRATES = sorted((Path(__file__).parents[2] / "crates").glob("*/src/lib.rs"))
 
 
 def first_names(code, root):

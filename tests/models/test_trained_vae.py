@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 
 VAE = "stabilityai/sd-vae-ft-mse"
-PICTURE = Path(__file__).resolve().parent.parent / "docs/images/cifar.png"
+PICTURE = Path(__file__).resolve().parents[2] / "docs/images/cifar.png"
 
 
 @pytest.fixture(scope="module")
