@@ -10,6 +10,7 @@ use splashdown_base::text::plural;
 use splashdown_base::{Audience, Unit, context};
 
 use splashdown_models::Error as ModelError;
+use splashdown_storage::Location;
 
 use crate::error::{At, Error, Result, ensure};
 use crate::media::files;
@@ -49,11 +50,7 @@ impl Batch {
         extension: Option<&str>,
         force: bool,
     ) -> Result<Self> {
-        ensure!(
-            !to.to_string_lossy().contains("://"),
-            "{}: it must be a local folder",
-            to.display()
-        );
+        ensure!(!Location::is_url(to), "{}: it must be a local folder", to.display());
         let (root, mut found) = if fs::metadata(from).at(from.display())?.is_dir() {
             (from, files::walk(from, &|path| is_input(path) || files::is_same(path, to))?)
         } else {

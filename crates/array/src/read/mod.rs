@@ -1,7 +1,7 @@
 //! Reading the data of many leaves in one pass, in parallel, in bounded memory.
 
 mod fill;
-mod lanes;
+mod lockstep;
 mod rounds;
 mod schedule;
 mod sizes;
@@ -323,11 +323,11 @@ impl<'a> Reader<'a> {
         Arc::new(TilePool::new(self.memory / 2, folder))
     }
 
-    /// How many threads to use if up to `lanes` of them have to work side by side.
-    fn thread_count(&self, remote: bool, lanes: usize) -> usize {
+    /// How many threads to use if up to `at_once` of them have to work side by side.
+    fn thread_count(&self, remote: bool, at_once: usize) -> usize {
         // Other threads fetch, but a decoder still waits for what it has to ask for by itself.
         let useful = || parallel::cores().max(if remote { 4 } else { 1 });
-        self.threads.unwrap_or_else(useful).max(lanes).min(self.memory / 2 / THREAD_BYTES).max(1)
+        self.threads.unwrap_or_else(useful).max(at_once).min(self.memory / 2 / THREAD_BYTES).max(1)
     }
 
     fn run<'s>(

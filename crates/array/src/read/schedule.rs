@@ -14,7 +14,7 @@ use splashdown_base::{Context, Result, context, parallel};
 use splashdown_storage::{Blob, Location, ReadAhead, Request, share_requests};
 
 use super::Reader;
-use super::lanes::{self, Lane, Pace};
+use super::lockstep::{self, InputStream, Throttle};
 use crate::source::{BlockEmitter, Chunk, DecodeTask, Gate, Scratch};
 use crate::tree::Leaf;
 
@@ -35,28 +35,29 @@ enum Batch<'a> {
     Shared(Request<DecodeTask<'a>>),
 }
 
-/// The batches that one thread runs in turn: a single one, or a lane's.
+/// The batches that one thread runs in turn: a single one, or a stream's.
 struct Work<'a> {
     batches: Vec<Batch<'a>>,
-    lane: Option<Lane>,
+    stream: Option<InputStream>,
 }
 
 pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) -> Result<()> {
     let remote = tasks.iter().any(|task| task.chunk.blob.as_ref().is_some_and(is_remote));
     // Only one thread can decode a chunk, so a huge one starts first. If it started last, the other
-    // threads would sit idle while it finished. A zipped one has to stay with its partners.
+    // threads would sit idle while it finished. The inputs of a zip keep their order.
     let total = tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.chunk.bytes()));
     let huge = (total / (4 * reader.thread_count(remote, 1) as u64)).max(WINDOW_BYTES);
     tasks.sort_by_key(|task| task.chunk.bytes() <= huge || task.zipped.is_some());
 
     let to_confirm = remote_chunks(&tasks);
     let mut work = Vec::new();
-    for (tasks, lane) in lanes::arrange(tasks) {
+    for (tasks, stream) in lockstep::arrange(tasks) {
         let batches = coalesce(tasks, remote && !reader.uploads);
-        match lane {
-            Some(_) => work.push(Work { batches, lane }),
-            None => work
-                .extend(batches.into_iter().map(|batch| Work { batches: vec![batch], lane: None })),
+        match stream {
+            Some(_) => work.push(Work { batches, stream }),
+            None => work.extend(
+                batches.into_iter().map(|batch| Work { batches: vec![batch], stream: None }),
+            ),
         }
     }
     let halt = Arc::<AtomicBool>::default();
@@ -83,7 +84,8 @@ fn watched<T>(reader: &Reader, halt: &AtomicBool, work: impl FnOnce() -> T) -> T
         }
     };
     let work = move || {
-        let _until_the_end = running;
+        // Dropping the sender ends the watch.
+        let _running = running;
         work()
     };
     parallel::join(work, watch).0
@@ -112,15 +114,17 @@ fn run_work(
     halt: &AtomicBool,
 ) -> Result<()> {
     let ahead = read_ahead(reader, &mut work);
-    let widest = work.iter().filter_map(|work| work.lane.as_ref()).map(Lane::heat_size).max();
+    let widest =
+        work.iter().filter_map(|work| work.stream.as_ref()).map(InputStream::group_size).max();
     let threads = reader.thread_count(remote, widest.unwrap_or(1));
-    let pace = Pace::new(work.iter().map(|work| work.lane.as_ref()), threads);
-    let (failure, refused) = (OnceLock::new(), || pace.lose_thread());
+    let throttle = Throttle::new(work.iter().map(|work| work.stream.as_ref()), threads);
+    let failure = OnceLock::new();
+    let refused = || throttle.lose_thread();
     let _ = parallel::for_each_or_fewer(work.len(), threads, refused, |scratch, index| {
-        let Work { batches, lane } = &work[index];
-        let runner = lane.as_ref().map(|lane| pace.start(index, lane));
+        let Work { batches, stream } = &work[index];
+        let guard = stream.as_ref().map(|stream| throttle.start(index, stream));
         let gate = |bytes| {
-            runner.iter().for_each(|runner| runner.advance(bytes));
+            guard.iter().for_each(|guard| guard.advance(bytes));
             context::check()
         };
         let done =
@@ -130,7 +134,7 @@ fn run_work(
             // will only say that they were interrupted.
             failure.get_or_init(|| error.clone());
             halt.store(true, Relaxed);
-            pace.abandon();
+            throttle.release_all();
         })
     });
     failure.into_inner().map_or(Ok(()), Err)

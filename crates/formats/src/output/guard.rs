@@ -49,7 +49,7 @@ fn never_written(cause: &str) -> Error {
 /// A location as itself and, if it is a link, as what that points at.
 fn spellings(location: &str) -> Vec<PathBuf> {
     let path = Path::new(location);
-    if location.contains("://") {
+    if Location::is_url(location) {
         return vec![path.to_owned()];
     }
     let mut found: Vec<_> = resolve_parent(path).into_iter().chain(path.canonicalize()).collect();
@@ -102,7 +102,7 @@ pub(crate) fn check_no_alias(destination: &Destination, sources: &[Location]) ->
 pub(crate) fn old_files(destination: &Destination) -> Result<Roles> {
     let (location, target) = (&destination.location.reopened(), destination.target);
     let refuse = |cause: &str| Err(Error::invalid(cause).in_file(location));
-    if location.is_remote() && !["s3://", "gs://"].iter().any(|s| destination.name.starts_with(s)) {
+    if location.is_remote() && !location.is_in_bucket() {
         return refuse("only s3:// and gs:// can be uploaded to");
     }
     let is_file = optional(location.size())?.is_some();

@@ -39,6 +39,7 @@ pub(crate) use self::{
 };
 use splashdown_base::text::plural;
 use splashdown_base::{Audience, Unit, context};
+use splashdown_storage::Location;
 
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::lock;
@@ -86,7 +87,7 @@ impl DatasetJob {
         force: bool,
     ) -> Result<Self> {
         for path in [data, output] {
-            let is_local = path.to_str().is_some_and(|text| !text.contains("://"));
+            let is_local = path.to_str().is_some() && !Location::is_url(path);
             ensure!(
                 is_local,
                 "{}: it must be a local path in UTF-8; mount a bucket",

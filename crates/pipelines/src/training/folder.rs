@@ -8,6 +8,7 @@ use std::{
 use splashdown_checkpoint::{Checkpoint, OpenOptions, Reader, write};
 use splashdown_formats::{Retention, RunFolder as Steps, Step};
 use splashdown_models::{Settings, Trainer};
+use splashdown_storage::Location;
 
 use super::config::RunConfig;
 use crate::error::{At, Result, bail, ensure};
@@ -28,8 +29,8 @@ impl RunFolder {
     }
 
     fn try_lock(path: &Path, resume: bool) -> Result<Self> {
-        let is_remote = path.to_str().is_none_or(|text| text.contains("://"));
-        ensure!(!is_remote, "a run needs a local folder, whose name is UTF-8");
+        let is_local = path.to_str().is_some() && !Location::is_url(path);
+        ensure!(is_local, "a run needs a local folder, whose name is UTF-8");
         let is_new = !path.exists();
         ensure!(is_new || path.is_dir(), "it is a file, and a run needs a folder");
         fs::create_dir_all(path)?;
@@ -122,7 +123,8 @@ impl Drop for RunFolder {
             && fs::remove_file(self.file(LOCK)).is_ok()
             && self.is_new
         {
-            let _unless_something_is_in_it = fs::remove_dir(&self.path);
+            // This fails, as it should, if something is in the folder.
+            let _ = fs::remove_dir(&self.path);
         }
     }
 }

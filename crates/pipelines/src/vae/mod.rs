@@ -16,6 +16,7 @@ use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{
     self as models, Array, Clip, EncoderDigest, Kind, Options, Posterior, Shape, Vae,
 };
+use splashdown_storage::Location;
 
 pub(crate) use self::normalize::Scaling;
 pub use self::{decode::Decoding, encode::Encoding, normalize::Normalize};
@@ -106,7 +107,7 @@ impl VaePipeline {
     /// Where the model can be opened again, from any working folder.
     pub(crate) fn location(&self) -> String {
         let location = &self.checkpoint.info().location;
-        let whole = std::path::absolute(location).ok().filter(|_| !location.contains("://"));
+        let whole = std::path::absolute(location).ok().filter(|_| !Location::is_url(location));
         whole.map_or_else(|| location.clone(), |path| path.display().to_string())
     }
 

@@ -13,6 +13,7 @@ use std::{
     fmt,
     io::{BufRead, Read},
     ops::Range,
+    path::Path,
     sync::Arc,
 };
 
@@ -27,8 +28,6 @@ pub use blob::Blob;
 pub use cursor::Cursor;
 pub use folder::Folder;
 
-/// Starts the name of a folder that one process of an Orbax job saved.
-const PROCESS_PREFIX: &str = "ocdbt.process_";
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
 /// A file or folder, which need not exist.
@@ -53,6 +52,11 @@ impl Location {
             }
         };
         Ok(Location { backend, path: path.into() })
+    }
+
+    /// Whether `location` is a URL, and so cannot be given to the operating system as a path.
+    pub fn is_url(location: impl AsRef<Path>) -> bool {
+        location.as_ref().to_string_lossy().contains("://")
     }
 
     /// The location of `name` in this folder. The name is not checked, so it must be a constant or
@@ -92,6 +96,11 @@ impl Location {
     /// Whether it is reached over a network.
     pub fn is_remote(&self) -> bool {
         self.backend.is_remote()
+    }
+
+    /// Whether it lies in a bucket, which is the only remote storage that can be written to.
+    pub fn is_in_bucket(&self) -> bool {
+        self.backend.writable().is_some()
     }
 
     /// How many threads are worth using on many small files here.
@@ -268,14 +277,15 @@ impl Location {
         }
     }
 
-    /// The error for a file that the checkpoint needs and lacks.
+    /// The error for a file that is needed and absent. If its folder is gone too, that is named.
     pub fn missing(&self) -> Error {
-        let mut folders = std::iter::successors(self.parent(), Location::parent).take(2);
-        let process = folders.find(|folder| folder.name().starts_with(PROCESS_PREFIX));
-        match process {
-            Some(folder) if matches!(optional(Folder::open(&folder)), Ok(None)) => {
-                let cause = "the folder is missing, with all that this process of the job saved";
-                Error::damaged(cause).in_file(folder)
+        let above = std::iter::successors(self.parent(), Location::parent);
+        let is_gone = |folder: &Location| matches!(optional(Folder::open(folder)), Ok(None));
+        // A bucket has no empty folders, so there a folder vanishes with its last file.
+        match above.take_while(is_gone).enumerate().last() {
+            Some((depth, folder)) if depth > 0 || !self.is_remote() => {
+                Error::damaged("the folder is missing, with all that was saved in it")
+                    .in_file(folder)
             }
             _ => Error::damaged("the file is missing").in_file(self),
         }

@@ -1,7 +1,7 @@
-//! Fetching ahead of those who decode, over many connections and within a budget of bytes.
+//! Fetching bytes before the decoders need them, over many connections and within a budget of bytes.
 //!
 //! The caller lists the blobs that it will read, in order. Small neighbours are joined into one
-//! *stretch*, and a large blob is a stretch of its own. Each stretch is fetched in *pieces*, one
+//! *span*, and a large blob is a span of its own. Each span is fetched in *pieces*, one
 //! request each, by threads that do nothing else; [`queue`] decides which piece is next. The caller
 //! then gets blobs that read from the pieces.
 //!
@@ -23,17 +23,17 @@ use super::Location;
 use super::batch::GAP_BYTES;
 use super::blob::Blob;
 use super::preload::{Overlaid, Overlay};
-use queue::{Queue, Stretch, piece_bytes};
+use queue::{Queue, Span, piece_bytes};
 use splashdown_base::Result;
 use stream::Stream;
 
 /// A smaller request would spend most of its time waiting for its answer to start.
 pub(super) const SMALLEST_PIECE: u64 = 1 << 20;
-/// How many of the latest stretches a blob may join. Writers fill several files in turn.
-const OPEN_STRETCHES: usize = 64;
+/// How many of the latest spans a blob may join. Writers fill several files in turn.
+const JOINABLE_SPANS: usize = 64;
 
-/// The most that is fetched and not yet read.
-fn budget_beside(memory: u64) -> u64 {
+/// How many bytes may be fetched and not yet read, for a reader with this much `memory`.
+fn budget_for(memory: u64) -> u64 {
     memory / 3 * 2
 }
 
@@ -54,14 +54,14 @@ impl Wanted {
     }
 
     /// The file and the range in it, if fetching it ahead is of any use.
-    fn stretch(&self) -> Option<Stretch> {
+    fn span(&self) -> Option<Span> {
         let file = self.blob.file().filter(|file| file.gains_from_connections())?.clone();
         Some(match &self.blob {
             Blob::Part(_, whole) => {
                 let at = |offset: u64| whole.start.saturating_add(offset).min(whole.end);
-                Stretch::new(file, at(self.part.start)..at(self.part.end))
+                Span::new(file, at(self.part.start)..at(self.part.end))
             }
-            _ => Stretch::of_unknown_size(file, self.part.clone(), self.estimate),
+            _ => Span::of_unknown_size(file, self.part.clone(), self.estimate),
         })
     }
 }
@@ -69,7 +69,7 @@ impl Wanted {
 /// Blobs that are being fetched. Dropping it ends the requests.
 pub struct ReadAhead {
     queue: Arc<Queue>,
-    /// Each blob, with the number of its stretch.
+    /// Each blob, with the number of its span.
     blobs: Vec<(Blob, Option<usize>)>,
 }
 
@@ -78,37 +78,35 @@ impl ReadAhead {
     pub fn new(wanted: Vec<Wanted>, memory: u64) -> ReadAhead {
         let connections =
             if wanted.is_empty() { 1 } else { splashdown_base::context::connections() };
-        ReadAhead::with_connections(wanted, budget_beside(memory), connections)
+        ReadAhead::with_connections(wanted, budget_for(memory), connections)
     }
 
     fn with_connections(wanted: Vec<Wanted>, budget: u64, connections: usize) -> ReadAhead {
-        let (mut stretches, mut blobs) = (Vec::<Stretch>::new(), Vec::new());
+        let (mut spans, mut blobs) = (Vec::<Span>::new(), Vec::new());
         let mut before = 0u64;
         for wanted in wanted {
-            let number = wanted.stretch().map(|new| {
+            let number = wanted.span().map(|new| {
                 let most = piece_bytes(before, budget, connections);
                 before = before.saturating_add(new.forecast());
-                let mut latest = (0..stretches.len()).rev().take(OPEN_STRETCHES);
-                latest.find(|&old| stretches[old].join(&new, GAP_BYTES, most)).unwrap_or_else(
-                    || {
-                        stretches.push(new);
-                        stretches.len() - 1
-                    },
-                )
+                let mut latest = (0..spans.len()).rev().take(JOINABLE_SPANS);
+                latest.find(|&old| spans[old].join(&new, GAP_BYTES, most)).unwrap_or_else(|| {
+                    spans.push(new);
+                    spans.len() - 1
+                })
             });
             blobs.push((wanted.blob, number));
         }
-        ReadAhead { queue: Queue::start(stretches, budget, connections), blobs }
+        ReadAhead { queue: Queue::start(spans, budget, connections), blobs }
     }
 
-    /// The blob at `index` in the list. Each is taken once, and gives up its bytes when it is dropped.
+    /// The blob at `index` in the list. Each is taken once, and frees its bytes when it is dropped.
     pub fn take(&self, index: usize) -> Taken {
-        let (blob, stretch) = &self.blobs[index];
-        let (Some(file), &Some(stretch)) = (blob.file(), stretch) else {
+        let (blob, span) = &self.blobs[index];
+        let (Some(file), &Some(span)) = (blob.file(), span) else {
             return Taken { blob: blob.clone(), lease: None };
         };
-        self.queue.enter(stretch);
-        let lease = Lease { queue: self.queue.clone(), stretch };
+        self.queue.enter(span);
+        let lease = Lease { queue: self.queue.clone(), span };
         Taken { blob: blob.in_file(Overlaid::on(file, lease.clone())), lease: Some(lease) }
     }
 }
@@ -136,8 +134,8 @@ impl Deref for Taken {
 
 impl Drop for Taken {
     fn drop(&mut self) {
-        if let Some(Lease { queue, stretch }) = &self.lease {
-            queue.leave(*stretch);
+        if let Some(Lease { queue, span }) = &self.lease {
+            queue.leave(*span);
         }
     }
 }
@@ -145,7 +143,7 @@ impl Drop for Taken {
 #[derive(Clone)]
 struct Lease {
     queue: Arc<Queue>,
-    stretch: usize,
+    span: usize,
 }
 
 impl Overlay for Lease {
@@ -156,17 +154,17 @@ impl Overlay for Lease {
 
 /// `range` of `file` as one stream, which is fetched over many connections.
 pub(super) fn open(file: &Location, range: Range<u64>) -> Result<Box<dyn BufRead>> {
-    // A range of this length stands for all that there is.
-    let stretch = match range.end - range.start > splashdown_base::limits::METADATA_BYTES {
-        true => Stretch::of_unknown_size(file.clone(), range.clone(), SMALLEST_PIECE),
-        false => Stretch::new(file.clone(), range.clone()),
+    // Callers ask for such a long range when they want the rest of a file of unknown size.
+    let span = match range.end - range.start > splashdown_base::limits::METADATA_BYTES {
+        true => Span::of_unknown_size(file.clone(), range.clone(), SMALLEST_PIECE),
+        false => Span::new(file.clone(), range.clone()),
     };
     let queue = Queue::start(
-        vec![stretch],
-        budget_beside(splashdown_base::context::memory().data_bytes()),
+        vec![span],
+        budget_for(splashdown_base::context::memory().data_bytes()),
         splashdown_base::context::connections(),
     );
     queue.enter(0);
     let owner = ReadAhead { queue: queue.clone(), blobs: Vec::new() };
-    Ok(Box::new(Stream::open(Lease { queue, stretch: 0 }, file, range, Some(owner))?))
+    Ok(Box::new(Stream::open(Lease { queue, span: 0 }, file, range, Some(owner))?))
 }

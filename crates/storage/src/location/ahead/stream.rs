@@ -1,4 +1,4 @@
-//! Reading a range from the pieces of its stretch.
+//! Reading a range from the pieces of its span.
 
 use std::{
     io::{self, BufRead, Read},
@@ -17,7 +17,7 @@ pub(super) struct Stream {
     file: Location,
     unread: Range<u64>,
     /// Whether what lies before the position will not be read again.
-    moves_on: bool,
+    is_sequential: bool,
     source: Source,
     /// Set if the pieces are fetched for this stream alone.
     owner: Option<ReadAhead>,
@@ -39,10 +39,11 @@ impl Stream {
         owner: Option<ReadAhead>,
     ) -> Result<Stream> {
         // A Zarr shard's index lies at its end, and is read before its chunks are.
-        let is_glance = unread.end.saturating_sub(unread.start) <= SMALLEST_PIECE
-            && lease.queue.is_first_jump(lease.stretch, unread.start);
-        let (file, source) = (file.clone(), Source::Piece(Arc::default(), 0..0));
-        let mut stream = Stream { lease, file, unread, moves_on: !is_glance, source, owner };
+        let is_peek = unread.end.saturating_sub(unread.start) <= SMALLEST_PIECE
+            && lease.queue.is_first_read_past_start(lease.span, unread.start);
+        let file = file.clone();
+        let source = Source::Piece(Arc::default(), 0..0);
+        let mut stream = Stream { lease, file, unread, is_sequential: !is_peek, source, owner };
         stream.refill()?;
         Ok(stream)
     }
@@ -52,8 +53,9 @@ impl Stream {
         {
             return Ok(());
         }
-        let (Lease { queue, stretch }, unread) = (&self.lease, self.unread.clone());
-        self.source = match queue.find(*stretch, &unread, self.moves_on)? {
+        let Lease { queue, span } = &self.lease;
+        let unread = self.unread.clone();
+        self.source = match queue.find(*span, &unread, self.is_sequential)? {
             Found::Piece(start, bytes) => {
                 let at = |offset: u64| (offset - start).min(bytes.len() as u64) as usize;
                 let part = at(unread.start)..at(unread.end);

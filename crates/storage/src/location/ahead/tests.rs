@@ -23,14 +23,14 @@ impl Overlay for Counted {
     }
 }
 
-/// The stretches of `ranges`, as [`ReadAhead`] would have them of a remote file.
+/// The spans of `ranges`, as [`ReadAhead`] would have them of a remote file.
 fn ahead(file: &Location, ranges: &[Range<u64>], budget: u64, connections: usize) -> ReadAhead {
-    let stretches = ranges.iter().map(|range| Stretch::new(file.clone(), range.clone()));
+    let spans = ranges.iter().map(|range| Span::new(file.clone(), range.clone()));
     let blob = |(index, range): (usize, &Range<u64>)| {
         (Blob::Part(file.clone(), range.clone()), Some(index))
     };
     let blobs = ranges.iter().enumerate().map(blob).collect();
-    ReadAhead { queue: Queue::start(stretches.collect(), budget, connections), blobs }
+    ReadAhead { queue: Queue::start(spans.collect(), budget, connections), blobs }
 }
 
 fn file() -> (Location, Arc<Vec<u8>>, Arc<AtomicU64>) {
