@@ -26,7 +26,11 @@ def dtype_of(leaf: _native.Leaf) -> np.dtype[Any]:
         raise TypeError(f"leaf `{leaf.name}` is of the kind `{leaf.kind}` and holds no array")
     if leaf.kind == "prng_key":
         return np.dtype(name, metadata={PRNG_IMPL: leaf.detail})
-    return np.dtype(getattr(ml_dtypes, name, name))
+    try:
+        return np.dtype(getattr(ml_dtypes, name, name))
+    except TypeError:
+        cause = f"ml_dtypes {ml_dtypes.__version__} has no {name}"
+        raise TypeError(f"leaf `{leaf.name}`: {cause}; upgrade it, or cast the leaf") from None
 
 
 @functools.cache

@@ -120,7 +120,10 @@ def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
         and isinstance(value, jax.Array)
         and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
     ):
-        generator, value = str(jax.random.key_impl(value)), jax.random.key_data(value)
+        # That module imports JAX, which most programs that save do not have.
+        from .jax._compat import generator_of
+
+        generator, value = generator_of(value.dtype).name, jax.random.key_data(value)
     if np.ma.is_masked(value):
         raise TypeError("a masked array would lose its mask")
     array = _arrays.to_numpy(value)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 
 from .. import _native
+from . import _compat
 
 Shape: TypeAlias = tuple[int, ...]
 Start: TypeAlias = tuple[int, ...]
@@ -58,9 +59,10 @@ def described(sharding: jax.sharding.Sharding) -> _native.Sharding | None:
             "sharding_type": "NamedSharding",
             "shape": mesh.devices.shape,
             "axis_names": mesh.axis_names,
-            "axis_types": [str(kind) for kind in mesh.axis_types],
             "partition_spec": tuple(sharding.spec),
         }
+        if kinds := _compat.axis_types(mesh):
+            entry["axis_types"] = kinds
         # Every leaf repeats this list, and without it Orbax takes all devices in their order.
         if list(mesh.devices.flat) != jax.devices():
             ids = jax.tree.map(lambda device: {"id": device.id}, mesh.devices.tolist())

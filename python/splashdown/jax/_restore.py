@@ -14,6 +14,7 @@ from .._checkpoint import open_native
 from .._errors import warn_of_overflows
 from .._options import LoadOptions, Location
 from .._save import jax_key
+from . import _compat
 from ._layout import Shape, Start, is_key, layout_of, start_of
 
 # On the CPU, JAX takes over memory with this alignment instead of copying it.
@@ -48,7 +49,7 @@ def restore(
 
 def restore_from(tree: _native.Checkpoint, like: Any, partial: bool, options: LoadOptions) -> Any:
     reshaped = _native.Reshaped(tree, _options.reshaping_in(options))
-    found, structure = jax.tree.flatten_with_path(like)
+    found, structure = _compat.flatten_with_path(like)
     targets = [target_of(".".join(str(jax_key(key)) for key in path), it) for path, it in found]
     expected = [(it.name, it.dtype_name, it.shape, it.generator) for it in targets]
     selected = _native.Selected(reshaped.checkpoint(), expected, partial)
@@ -112,7 +113,8 @@ def target_of(name: str, like: Any) -> Target:
         raise TypeError(f"leaf `{name}`: a `{type(like).__name__}` cannot be restored")
     sharding = sharding_of(name, like)
     if is_key(like.dtype):
-        generator, shape = key_data_of(like)
+        generator, data_shape, _ = _compat.generator_of(like.dtype)
+        shape = (*like.shape, *data_shape)
         return Target(name, like, np.dtype("uint32"), "uint32", shape, sharding, generator)
     # Unless it is told otherwise, JAX has no 64-bit types, and would narrow them unchecked.
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(like.dtype))
@@ -128,23 +130,11 @@ def sharding_of(name: str, like: Any) -> jax.sharding.Sharding | None:
     if isinstance(sharding, jax.NamedSharding) and not isinstance(sharding.mesh, jax.sharding.Mesh):
         if sharding.mesh.empty:
             return None
-        mesh = jax.sharding.get_mesh()
-        if mesh.shape != sharding.mesh.shape:
+        mesh = _compat.current_mesh()
+        if mesh is None or mesh.shape != sharding.mesh.shape:
             raise ValueError(f"leaf `{name}`: its mesh has no devices; use `jax.set_mesh`")
         return sharding.update(mesh=mesh)
     return sharding
-
-
-def key_data_of(like: Any) -> tuple[str, Shape]:
-    """The name of the keys' generator, and the shape of their data."""
-    generators = []
-
-    def trace(key: jax.Array) -> jax.Array:
-        generators.append(str(jax.random.key_impl(key)))
-        return jax.random.key_data(key)
-
-    data = jax.eval_shape(trace, jax.ShapeDtypeStruct((), like.dtype))
-    return generators[0], (*like.shape, *data.shape)
 
 
 def batches(targets: list[Target]) -> Iterator[list[int]]:
@@ -199,5 +189,7 @@ def value_of(target: Target, buffers: Buffers) -> Any:
         def shard_at(index: Any) -> Array:
             return by_start[start_of(index)]
 
-        array = jax.make_array_from_callback(target.shape, target.sharding, shard_at, target.dtype)
-    return jax.random.wrap_key_data(array, dtype=like.dtype) if target.generator else array
+        array = _compat.array_from_shards(target.shape, target.sharding, target.dtype, shard_at)
+    if target.generator:
+        return _compat.wrap_keys(array, _compat.generator_of(like.dtype).impl)
+    return _compat.weakly_typed(array) if like.weak_type else array

@@ -13,6 +13,7 @@ from jax._src.distributed import global_state
 from .. import _arrays, _native, _save
 from .._arrays import Array
 from .._options import Location, absolute
+from . import _compat
 from ._background import Background
 from ._layout import Layout, Shape, Start, described, is_key, layout_of
 
@@ -103,14 +104,14 @@ def snapshot(state: Any, *, copy: bool) -> list[_native.Leaf | Shards]:
     """
     leaves: list[_native.Leaf | Shards] = []
     turns: dict[tuple[Any, Shape], Iterator[int]] = {}
-    for keys, value in jax.tree.leaves_with_path(state, is_leaf=is_empty):
+    for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
         path = [_save.jax_key(key) for key in keys]
         if not is_shared(value):
             leaves += _save.leaves(value, path, copy=copy)
             continue
         generator = None
         if is_key(value.dtype):
-            generator, value = str(jax.random.key_impl(value)), jax.random.key_data(value)
+            generator, value = _compat.generator_of(value.dtype).name, jax.random.key_data(value)
         sharding, shape = value.sharding, value.shape
         layout = layout_of(sharding, shape)
         # The holders of replicas take turns among arrays of one size, so all write equally much.
@@ -128,7 +129,7 @@ def snapshot(state: Any, *, copy: bool) -> list[_native.Leaf | Shards]:
 def snapshot_for_msgpack(state: Any) -> list[_native.Leaf | Shards]:
     """Copies of the whole leaves. Flax expects a dict for an empty container of any type."""
     leaves: list[_native.Leaf | Shards] = []
-    for keys, value in jax.tree.leaves_with_path(state, is_leaf=is_empty):
+    for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
         node = {} if value is not None and is_empty(value) else value
         leaves += _save.leaves(node, [_save.jax_key(key) for key in keys], copy=True)
     return leaves
