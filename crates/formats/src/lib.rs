@@ -45,5 +45,5 @@ pub use output::{
     choose_format,
 };
 pub use registry::{named_format, writable_formats};
-pub use writer::{Carried, Cut, WriteOptions};
+pub use writer::{Carried, Compression, Cut, WriteOptions};
 pub use zarr::write::shards::ShardedLeaf;

@@ -93,7 +93,7 @@ impl Manager {
         reader: &Reader,
     ) -> Result<()> {
         let writer = |layout: &Layout| {
-            ShardedWriter::step(&items.trees, &items.json, layout, !options.uncompressed)
+            ShardedWriter::step(&items.trees, &items.json, layout, &options.write)
         };
         let job = SaveJob {
             leaves: items.trees.values().flatten().map(ShardedLeaf::leaf).collect(),

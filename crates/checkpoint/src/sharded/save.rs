@@ -14,6 +14,7 @@ use splashdown_formats::{Layout, ShardedLeaf, ShardedStage, ShardedWriter};
 use splashdown_storage::staging::{Address, Output};
 
 use super::agree::Processes;
+use crate::write::{Compression, WriteOptions};
 use crate::{Error, Leaf, Reader, Result, sha256};
 
 /// The keys of the three messages. That of a report is followed by the process's number.
@@ -25,7 +26,7 @@ const OUTCOME: &str = "outcome";
 #[derive(Clone, Debug, Default)]
 pub struct SaveOptions {
     pub(super) replace: bool,
-    pub(super) uncompressed: bool,
+    pub(super) write: WriteOptions,
     processes: Option<Processes>,
 }
 
@@ -40,9 +41,19 @@ impl SaveOptions {
         Self { replace, ..self }
     }
 
-    /// Whether to compress. Either way each chunk is a zstd frame with a checksum.
+    /// Chooses between the default [`Compression`] and none.
     pub fn compress(self, compress: bool) -> Self {
-        Self { uncompressed: !compress, ..self }
+        self.compression((!compress).then_some(Compression::None))
+    }
+
+    /// How the chunks are compressed.
+    pub fn compression(self, compression: impl Into<Option<Compression>>) -> Self {
+        Self { write: self.write.compression(compression), ..self }
+    }
+
+    /// The version of Zarr: 2, which is the default, or 3.
+    pub fn zarr(self, version: impl Into<Option<u8>>) -> Self {
+        Self { write: self.write.zarr(version), ..self }
     }
 
     /// Saves together with other processes, all of which make the same call.
@@ -54,15 +65,15 @@ impl SaveOptions {
 /// Writes one tree as Orbax, to a path or to an `s3://` or `gs://` location.
 ///
 /// The checkpoint appears whole or not at all, and is on the disk when this returns. If a process
-/// fails, all do. They also fail if they differ in the destination, in a leaf's dtype, shape or
-/// shards, or in the value of a leaf that is not in shards.
+/// fails, all do. They also fail if they differ in the destination, in how chunks are stored, in a
+/// leaf's dtype, shape or shards, or in the value of a leaf that is not in shards.
 pub fn save(
     leaves: &[ShardedLeaf],
     destination: &str,
     options: &SaveOptions,
     reader: &Reader,
 ) -> Result<()> {
-    let writer = |_: &Layout| ShardedWriter::tree(leaves, !options.uncompressed);
+    let writer = |_: &Layout| ShardedWriter::tree(leaves, &options.write);
     let job = SaveJob {
         leaves: leaves.iter().map(ShardedLeaf::leaf).collect(),
         json: &BTreeMap::new(),
@@ -104,6 +115,8 @@ pub(super) struct Begun {
 struct Invitation {
     address: Address,
     purpose: String,
+    /// The version of Zarr and the compression, which process 0 declares for all chunks.
+    storage: String,
     layout: Layout,
     fingerprints: Vec<u32>,
     json: BTreeMap<String, u32>,
@@ -116,10 +129,11 @@ impl SaveJob<'_> {
             begun.writer.write(0, begun.stage.output(), reader)?;
             return self.commit(begun, 1);
         };
+        let storage = options.write.describe_chunks();
         if processes.index == 0 {
-            self.lead(processes, reader)
+            self.lead(processes, &storage, reader)
         } else {
-            self.follow(processes, reader)
+            self.follow(processes, &storage, reader)
         }
     }
 
@@ -128,8 +142,8 @@ impl SaveJob<'_> {
         (self.after_commit)()
     }
 
-    fn lead(&self, processes: &Processes, reader: &Reader) -> Result<()> {
-        let begun = self.invite(reader);
+    fn lead(&self, processes: &Processes, storage: &str, reader: &Reader) -> Result<()> {
+        let begun = self.invite(storage, reader);
         processes.tell(INVITATION, begun.as_ref().map(|(_, invitation)| invitation))?;
         let (begun, _) = begun?;
 
@@ -152,12 +166,13 @@ impl SaveJob<'_> {
         processes.forget(REPORTS)
     }
 
-    fn invite(&self, reader: &Reader) -> Result<(Begun, Invitation)> {
+    fn invite(&self, storage: &str, reader: &Reader) -> Result<(Begun, Invitation)> {
         let fingerprints = self.fingerprints(reader)?;
         let begun = (self.begin)()?;
         let invitation = Invitation {
             address: begun.stage.output().address.clone(),
             purpose: self.purpose.clone(),
+            storage: storage.into(),
             layout: begun.layout.clone(),
             fingerprints,
             json: self.json_fingerprints()?,
@@ -165,13 +180,13 @@ impl SaveJob<'_> {
         Ok((begun, invitation))
     }
 
-    fn follow(&self, processes: &Processes, reader: &Reader) -> Result<()> {
+    fn follow(&self, processes: &Processes, storage: &str, reader: &Reader) -> Result<()> {
         // The longer wait lets process 0 say which other one is missing.
         let wait = || (Instant::now(), processes.timeout.saturating_mul(2));
         let invitation = processes.hear(INVITATION, 0, wait());
         let written = invitation.and_then(|invitation: Invitation| {
             let writer = (self.writer)(&invitation.layout)?;
-            writer.write(processes.index, &self.accept(invitation, reader)?, reader)
+            writer.write(processes.index, &self.accept(invitation, storage, reader)?, reader)
         });
         let told = processes.tell(&format!("{REPORTS}/{}", processes.index), written.as_ref());
         let outcome = written.and(told).and_then(|()| processes.hear(OUTCOME, 0, wait()));
@@ -179,9 +194,13 @@ impl SaveJob<'_> {
     }
 
     /// The output of `invitation`, if this process is saving the same thing.
-    fn accept(&self, invitation: Invitation, reader: &Reader) -> Result<Output> {
+    fn accept(&self, invitation: Invitation, storage: &str, reader: &Reader) -> Result<Output> {
         if invitation.purpose != self.purpose {
             return Err(Error::invalid(format!("process 0 saves {} instead", invitation.purpose)));
+        }
+        if invitation.storage != storage {
+            let cause = format!("process 0 writes {}, not {storage}", invitation.storage);
+            return Err(Error::invalid(cause));
         }
         let (ours, theirs) = (self.fingerprints(reader)?, invitation.fingerprints);
         if ours.len() != theirs.len() {

@@ -27,7 +27,7 @@ mod order;
 mod resume;
 
 use splashdown_formats::Writer;
-pub use splashdown_formats::{Cut, WriteOptions};
+pub use splashdown_formats::{Compression, Cut, WriteOptions};
 
 use crate::{Checkpoint, Reader, Result};
 pub use conversion::{Conversion, ConvertOptions};

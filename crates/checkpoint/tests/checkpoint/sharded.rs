@@ -209,7 +209,7 @@ fn any_shards_read_back_as_any_regions() {
             leaf.add_shard(&region.start, cut(&region)).unwrap();
         }
         let location = format!("{}/{case}", folder.path().display());
-        let options = SaveOptions::new().compress(case % 2 == 0);
+        let options = SaveOptions::new().compress(case % 2 == 0).zarr(2 + case as u8 / 2 % 2);
         sharded::save(&[leaf], &location, &options, &Reader::new()).unwrap();
 
         let checkpoint = Checkpoint::open(&location).unwrap();

@@ -31,9 +31,9 @@ pub struct ShardedStage {
 }
 
 impl ShardedWriter {
-    /// Prepares to write one tree.
-    pub fn tree(leaves: &[ShardedLeaf], compress: bool) -> Result<ShardedWriter> {
-        let orbax = ShardedOrbax::tree(leaves, &options_for(compress))?;
+    /// Prepares to write one tree. `options` give the version of Zarr and the compression.
+    pub fn tree(leaves: &[ShardedLeaf], options: &WriteOptions) -> Result<ShardedWriter> {
+        let orbax = ShardedOrbax::tree(leaves, options)?;
         Ok(ShardedWriter(Content::Orbax(orbax.into())))
     }
 
@@ -42,10 +42,10 @@ impl ShardedWriter {
         trees: &BTreeMap<String, Vec<ShardedLeaf>>,
         json: &BTreeMap<String, String>,
         layout: &Layout,
-        compress: bool,
+        options: &WriteOptions,
     ) -> Result<ShardedWriter> {
         layout.check(trees.keys(), json.keys())?;
-        let mut options = options_for(compress);
+        let mut options = options.clone();
         let carried = &mut options.carried;
         let mut orbax = match (layout.form, trees.values().next()) {
             (Form::Msgpack, Some(leaves)) => return ShardedWriter::msgpack(leaves),
@@ -118,12 +118,6 @@ impl ShardedWriter {
         };
         staged.destination.commit(staged.stage, files)
     }
-}
-
-fn options_for(compress: bool) -> WriteOptions {
-    let mut options = WriteOptions::new();
-    options.orbax.uncompressed = !compress;
-    options
 }
 
 impl ShardedStage {

@@ -10,7 +10,7 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
 
 pub(crate) use options::OrbaxOptions;
-pub use options::{Carried, Cut, WriteOptions};
+pub use options::{Carried, Compression, Cut, WriteOptions};
 pub(crate) use sequence::Sequence;
 
 /// How a format lays leaves out in files. Making one checks all that can be checked.

@@ -64,7 +64,31 @@ pub(crate) struct OrbaxOptions {
     pub folders: bool,
     pub chunk_bytes: Option<u64>,
     pub cuts: Vec<Cut>,
-    pub uncompressed: bool,
+    pub compression: Compression,
+}
+
+/// How the chunks of an Orbax checkpoint are stored. Orbax restores each form, and each has
+/// checksums. It is written `zstd` or `none`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// One zstd frame for each chunk, as Orbax itself writes.
+    #[default]
+    Zstd,
+    /// The bytes as they are, inside a zstd frame for the sake of its checksum.
+    None,
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Compression> {
+        match text {
+            "zstd" => Ok(Compression::Zstd),
+            "none" => Ok(Compression::None),
+            _ => Err(Error::invalid(format!("the compression `{text}` is not zstd or none"))),
+        }
+    }
 }
 
 impl WriteOptions {
@@ -113,6 +137,19 @@ impl WriteOptions {
     pub fn chunk_bytes(mut self, bytes: impl Into<Option<u64>>) -> Self {
         self.orbax.chunk_bytes = bytes.into();
         self
+    }
+
+    /// For Orbax, how the chunks are compressed.
+    pub fn compression(mut self, compression: impl Into<Option<Compression>>) -> Self {
+        self.orbax.compression = compression.into().unwrap_or_default();
+        self
+    }
+
+    /// How chunks are stored, in words on which the processes of one save must agree.
+    #[doc(hidden)]
+    pub fn describe_chunks(&self) -> String {
+        let OrbaxOptions { zarr, compression, .. } = self.orbax;
+        format!("Zarr v{} with the compression {compression:?}", zarr.unwrap_or(2))
     }
 
     /// For Orbax, cuts arrays as a mesh will. Of several cuts of one axis, the last counts.

@@ -122,7 +122,7 @@ impl Orbax {
                 };
                 let shapes = (grid.bounds.shape.clone(), grid.cell.clone());
                 let grid = grids.entry(shapes).or_insert_with(|| Arc::new(grid)).clone();
-                let mut array = ZarrArray::new(leaf, grid, zarr3, !options.orbax.uncompressed)?;
+                let mut array = ZarrArray::new(leaf, grid, zarr3, options.orbax.compression)?;
                 array.shards = shards.map(Box::new);
                 Ok(array)
             });

@@ -11,6 +11,7 @@ use splashdown_base::{Error, Result};
 
 use super::{key, schema};
 use crate::names::{V2_FILE, V3_FILE};
+use crate::writer::Compression;
 use shards::Shards;
 
 /// The level that Orbax uses too. A higher one gains nothing, because weights have no repeats to
@@ -33,14 +34,19 @@ pub(crate) struct ZarrArray {
 }
 
 impl ZarrArray {
-    pub fn new(leaf: &Leaf, grid: Arc<Grid>, zarr3: bool, compress: bool) -> Result<ZarrArray> {
+    pub fn new(
+        leaf: &Leaf,
+        grid: Arc<Grid>,
+        zarr3: bool,
+        compression: Compression,
+    ) -> Result<ZarrArray> {
         let dtype = leaf.array()?.dtype;
         if [DType::U2, DType::U4, DType::F8E4M3].contains(&dtype) {
             let cause =
                 format!("Orbax cannot restore {dtype}; leave the leaf out, or write safetensors");
             return Err(Error::unsupported(cause).in_leaf(leaf.name()));
         }
-        let level = if compress { ZSTD_LEVEL } else { STORING_LEVEL };
+        let level = if compression == Compression::None { STORING_LEVEL } else { ZSTD_LEVEL };
         Ok(ZarrArray { leaf: leaf.clone(), dtype, grid, shards: None, level, zarr3 })
     }
 
