@@ -1,4 +1,4 @@
-"""Draw the README's chart from the files that `run.py --json` wrote, one for each machine.
+"""Draw the chart in docs/speed.md from the files that `run.py --json` wrote, one for each machine.
 
 python benches/chart.py RESULTS.json... -o docs/images/speed.svg
 """

@@ -11,7 +11,7 @@ DEVICES = 64
 
 
 def write_case(path: Path, name: str, tiny: bool) -> None:
-    """Has Orbax save one of the cases that docs/reading-speed.md describes."""
+    """Has Orbax save one of the cases that docs/speed.md describes."""
     os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={DEVICES}"
     import jax
     import numpy as np

@@ -1,4 +1,4 @@
-"""The examples in the README and the docs.
+"""The examples and the links in the README and the docs.
 
 Each page runs from top to bottom in an empty folder that holds `fixtures/` and `models/`. Its `sh`
 and `python` blocks must succeed, and its `console` blocks must print what they show, where a line
@@ -22,6 +22,8 @@ BLOCK = re.compile(
 )
 COMMAND = re.compile(r"^(?:\$ )?splashdown ([a-z]+)([^#|;&\n]*)", re.MULTILINE)
 REACHES_OUT = re.compile(r"\w://|\b(?:pip|cargo|maturin|apt-get|git|curl) ")
+LINK = re.compile(r"\]\((?!\w+://)([^)#]*)(?:#([^)]*))?\)")
+FENCED = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -63,6 +65,29 @@ def test_the_examples_run(page, splashdown, fixtures, tmp_path):
     if python:
         assert not REACHES_OUT.search("".join(python)), "mark what needs a network as not run"
         run(sys.executable, "-c", "".join(python))
+
+
+@pytest.mark.parametrize("page", sorted({*ROOT.glob("*.md"), *PAGES}), ids=lambda page: page.stem)
+def test_every_link_resolves(page):
+    for path, anchor in LINK.findall(prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = {ROOT / path for path, _ in LINK.findall(prose_of(ROOT / "README.md"))}
+    assert set(ROOT.glob("docs/*.md")) <= linked
+
+
+def prose_of(page):
+    return FENCED.sub("", page.read_text())
+
+
+def anchors_of(page):
+    """The anchors that GitHub makes of the page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def pattern_of(shown):
