@@ -1,7 +1,7 @@
 //! Matching a checkpoint's leaves with those that a program expects, and reading parts of them.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -9,8 +9,9 @@ use std::{
 };
 
 use splashdown_array::cast;
+use splashdown_formats::Glob;
 
-use crate::{Checkpoint, DType, Error, ErrorKind, Kind, Leaf, Reader, Region, Result};
+use crate::{Checkpoint, DType, Error, ErrorKind, Key, Kind, Leaf, Reader, Region, Result};
 
 /// Flax NNX ends the path of each variable in this key, which other savers leave out.
 const NNX_ENDING: &str = ".value";
@@ -22,12 +23,16 @@ pub struct Expected {
     /// `None` for a string.
     array: Option<(DType, Vec<usize>)>,
     generator: Option<String>,
+    /// The leaf's name in the checkpoint, if that is another.
+    saved_name: Option<String>,
+    is_optional: bool,
+    may_grow: bool,
 }
 
 impl Expected {
     /// An array or a scalar. One that is stored with another dtype is cast.
     pub fn array(name: impl Into<String>, dtype: DType, shape: &[usize]) -> Expected {
-        Expected { name: name.into(), array: Some((dtype, shape.to_vec())), generator: None }
+        Expected { array: Some((dtype, shape.to_vec())), ..Expected::string(name) }
     }
 
     /// PRNG keys of `generator`, whose `uint32` data has `shape`.
@@ -37,7 +42,49 @@ impl Expected {
 
     /// A string.
     pub fn string(name: impl Into<String>) -> Expected {
-        Expected { name: name.into(), array: None, generator: None }
+        Expected {
+            name: name.into(),
+            array: None,
+            generator: None,
+            saved_name: None,
+            is_optional: false,
+            may_grow: false,
+        }
+    }
+
+    /// Takes the leaf that the checkpoint calls `name`, as where it has positions for names.
+    pub fn saved_as(self, name: impl Into<Option<String>>) -> Expected {
+        Expected { saved_name: name.into(), ..self }
+    }
+
+    /// Whether the checkpoint may have no value for it. It is then listed in [`Selected::absent`].
+    pub fn optional(self, is_optional: bool) -> Expected {
+        Expected { is_optional, ..self }
+    }
+
+    /// Lets those of `expected` that match `glob` be saved with shorter axes, as an embedding is
+    /// whose vocabulary has grown since. Fails if it matches none.
+    pub fn allow_growth(expected: &mut [Expected], glob: &str) -> Result<()> {
+        let pattern = Glob::new(glob);
+        let mut matching = expected.iter_mut().filter(|it| pattern.matches(&it.name)).peekable();
+        if matching.peek().is_none() {
+            let cause = format!("no leaf that could grow has a name that matches `{glob}`");
+            return Err(Error::new(ErrorKind::NoSuchKey, cause));
+        }
+        matching.for_each(|it| it.may_grow = it.generator.is_none());
+        Ok(())
+    }
+
+    fn name_in_checkpoint(&self) -> &str {
+        self.saved_name.as_ref().unwrap_or(&self.name)
+    }
+
+    /// The leaf as messages call it.
+    fn label(&self) -> String {
+        match &self.saved_name {
+            Some(saved) => format!("`{saved}`, for `{}`,", self.name),
+            None => format!("`{}`", self.name),
+        }
     }
 
     /// `leaf` with the expected dtype, or else how it differs.
@@ -54,7 +101,10 @@ impl Expected {
         {
             return Err(format!("holds keys of {saved}, not of {wanted}"));
         }
-        if *array.shape != **shape {
+        let has_grown = self.may_grow
+            && array.shape.len() == shape.len()
+            && array.shape.iter().zip(shape).all(|(saved, wanted)| saved <= wanted);
+        if *array.shape != **shape && !has_grown {
             return Err(format!("has the shape {:?}, not {shape:?}", array.shape));
         }
         let cast = cast::converted(array, dtype, overflows.clone());
@@ -64,12 +114,25 @@ impl Expected {
     }
 }
 
+impl Checkpoint {
+    /// Reads each leaf's sharding as Orbax records it, in JSON, by the leaf's name.
+    #[doc(hidden)]
+    pub fn sharding_entries(&self) -> Result<HashMap<String, String>> {
+        self.origin().sharding_entries()
+    }
+}
+
 /// The leaves that [`select`] found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Selected {
-    /// For each expected leaf, a lazy view with its dtype and shape.
+    /// For each expected leaf, a lazy view with its dtype and shape. One that has grown has its
+    /// saved shape, and one that is absent is a placeholder.
     pub leaves: Vec<Leaf>,
+    /// The positions of the optional leaves for which the checkpoint has no value.
+    pub absent: Vec<usize>,
+    /// The names of the checkpoint's leaves that are not expected.
+    pub unused: Vec<String>,
     overflows: Vec<Arc<AtomicU64>>,
 }
 
@@ -85,44 +148,79 @@ impl Selected {
 /// Finds each expected leaf by its name, with or without the `.value` in which Flax NNX ends it.
 ///
 /// One error lists every leaf that is missing or does not fit, and, unless `partial` is set, every
-/// leaf of the checkpoint that is not expected. Floats are rounded to an expected type of float. A
-/// value that is cast to an integer has to fit it exactly, or else reading fails.
+/// leaf of the checkpoint that is not expected. Optional leaves count as missing if none at all is
+/// found. Floats are rounded to an expected type of float. A value that is cast to an integer has
+/// to fit it exactly, or else reading fails.
 pub fn select(checkpoint: &Checkpoint, expected: &[Expected], partial: bool) -> Result<Selected> {
     checkpoint.info().problems.first().cloned().map_or(Ok(()), Err)?;
-    let names: HashSet<&str> = expected.iter().map(|it| it.name.as_str()).collect();
-    let (mut used, mut mismatches) = (HashSet::new(), Vec::new());
-    let mut selected = Selected { leaves: Vec::new(), overflows: Vec::new() };
-    for wanted in expected {
-        let name = &wanted.name;
+    let names: HashSet<&str> = expected.iter().map(Expected::name_in_checkpoint).collect();
+    let find = |wanted: &Expected| {
+        let name = wanted.name_in_checkpoint();
         let other = || {
             let other =
                 name.strip_suffix(NNX_ENDING).map_or(format!("{name}{NNX_ENDING}"), Into::into);
             checkpoint.get(&other).filter(|leaf| !names.contains(leaf.name()))
         };
-        let Some(found) = checkpoint.get(name).or_else(other) else {
-            mismatches.push(format!("missing: `{name}`"));
+        let found = checkpoint.get(name).or_else(other);
+        found.filter(|leaf| has_value(leaf) || !wanted.is_optional)
+    };
+    let found: Vec<_> = expected.iter().map(find).collect();
+    // Otherwise a wrong checkpoint or prefix would pass for a model that is all new.
+    let is_any_found = found.iter().any(Option::is_some);
+
+    let mut used = HashSet::new();
+    let mut mismatches = Vec::new();
+    let mut selected = Selected::default();
+    for (at, (wanted, found)) in expected.iter().zip(found).enumerate() {
+        let overflows = Arc::default();
+        selected.overflows.push(Arc::clone(&overflows));
+        let Some(found) = found else {
+            if wanted.is_optional && is_any_found {
+                check_not_lost(checkpoint, &wanted.name)?;
+                selected.absent.push(at);
+                selected
+                    .leaves
+                    .push(Leaf::without_data(Key::split(&wanted.name), Kind::Placeholder)?);
+            } else {
+                mismatches.push(format!("missing: `{}`", wanted.name));
+            }
             continue;
         };
         // Two paths may share the name, and neither must pass for the other.
         let leaf = checkpoint.leaf(found.name())?;
         leaf.fault().map_or(Ok(()), Err)?;
         used.insert(leaf.name());
-        let overflows = Arc::default();
         match wanted.fit(leaf, &overflows) {
             Ok(leaf) => selected.leaves.push(leaf),
-            Err(how) => mismatches.push(format!("misshapen: the saved `{name}` {how}")),
+            Err(how) => mismatches.push(format!("misshapen: the saved {} {how}", wanted.label())),
         }
-        selected.overflows.push(overflows);
     }
-    let has_value = |leaf: &&Leaf| leaf.kind().has_data() || matches!(leaf.kind(), Kind::String(_));
-    let unused = checkpoint.leaves().iter().filter(has_value).map(Leaf::name);
-    let unused = unused.filter(|name| !partial && !used.contains(name));
-    mismatches.extend(unused.map(|name| format!("unused: `{name}`")));
+    let saved = checkpoint.leaves().iter().filter(|leaf| has_value(leaf)).map(Leaf::name);
+    selected.unused = saved.filter(|name| !used.contains(name)).map(Into::into).collect();
+    if !partial || !is_any_found && !mismatches.is_empty() {
+        mismatches.extend(selected.unused.iter().map(|name| format!("unused: `{name}`")));
+    }
     if mismatches.is_empty() {
         return Ok(selected);
     }
     let error = Error::new(ErrorKind::Invalid, "its leaves are not those that are expected:");
     Err(error.listing(mismatches).in_file(&checkpoint.info().location))
+}
+
+fn has_value(leaf: &Leaf) -> bool {
+    leaf.kind().has_data() || matches!(leaf.kind(), Kind::String(_))
+}
+
+/// Fails if the leaf `name` is absent because a branch above it is damaged or gone. It must not be
+/// taken for one that was added after the save.
+fn check_not_lost(checkpoint: &Checkpoint, name: &str) -> Result<()> {
+    for (dot, _) in name.match_indices('.').chain([(name.len(), "")]) {
+        let branch = &name[..dot];
+        let lost = checkpoint.origin().lost_items.iter().find(|(item, _)| item == branch);
+        let damage = checkpoint.get(branch).and_then(Leaf::fault);
+        damage.or(lost.map(|(_, error)| error.clone())).map_or(Ok(()), Err)?;
+    }
+    Ok(())
 }
 
 /// Decodes each region of a leaf into its buffer, in C order.

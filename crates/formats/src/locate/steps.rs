@@ -1,6 +1,6 @@
 //! A manager's steps, and choosing one.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use splashdown_base::json::parse_json;
 use splashdown_base::{Error, ErrorKind, Result, optional, parallel, some_of};
@@ -50,34 +50,53 @@ pub(crate) struct Save {
     pub number: u64,
     pub location: Location,
     /// Unless it is a file, its entries and what it says about itself.
-    pub folder: Option<(Folder, Commit)>,
+    pub folder: Option<Arc<(Folder, Commit)>>,
     pub is_finished: bool,
 }
 
 /// The saves in `root`, in ascending order. Whatever reads, adds or removes steps lists them here.
 pub(crate) fn saves(root: &Folder) -> Result<Vec<Save>> {
-    let looked = parallel::map(&candidates(root), root.location.threads(), |&(number, entry)| {
+    saves_knowing(root, |_| None)
+}
+
+/// As [`saves`], without looking into an entry whose save is `known` by its name.
+pub(crate) fn saves_knowing<'a>(
+    root: &Folder,
+    known: impl Fn(&str) -> Option<&'a Save>,
+) -> Result<Vec<Save>> {
+    let mut saves = Vec::new();
+    let mut unknown = Vec::new();
+    for (number, entry) in candidates(root) {
+        match known(&entry.name) {
+            Some(save) => saves.push(save.clone()),
+            None => unknown.push((number, entry)),
+        }
+    }
+    let looked = parallel::map(&unknown, root.location.threads(), |&(number, entry)| {
         let location = root.location.join(&entry.name);
         let open = || Folder::open(&location).and_then(|folder| Ok((commit(&folder)?, folder)));
-        let folder =
-            entry.is_folder.then(open).transpose()?.map(|(commit, folder)| (folder, commit));
+        let opened = entry.is_folder.then(open).transpose()?;
+        let folder = opened.map(|(commit, folder)| Arc::new((folder, commit)));
         Ok(Save { number, location, folder, is_finished: true })
     });
     // The job that saves here may remove a step at any time.
-    let looked = looked.into_iter().filter_map(|save| optional(save).transpose());
-    let mut saves = looked.collect::<Result<Vec<Save>>>()?;
+    for save in looked {
+        saves.extend(optional(save)?);
+    }
+    saves.sort_by_key(|save| save.number);
 
     // A save that was killed has none of its last marks. Only the other saves show that it would
     // have had them, since a run may also have been copied here from a disk.
     let has = |folder: &Folder, mark: &str| folder.files().any(|name| name == mark);
     let prefix_of = |folder: &Folder| prefix_and_digits(&folder.location.name()).0.to_owned();
-    let folders = saves.iter().flat_map(|save| &save.folder).map(|(folder, _)| folder);
-    let marked = folders.filter(|it| is_on_google(&root.location) && has(it, COMMIT_MARK));
+    let folders = saves.iter().flat_map(|save| save.folder.as_deref()).map(|(folder, _)| folder);
+    let is_on_google = is_on_google(&root.location);
+    let marked = folders.filter(|it| is_on_google && has(it, COMMIT_MARK));
     let marked_prefixes: HashSet<_> = marked.map(prefix_of).collect();
     let mut needs_some_mark = false;
     for save in &mut saves {
-        let Some((folder, commit)) = &save.folder else { continue };
-        let needs_commit_mark = marked_prefixes.contains(&prefix_of(folder));
+        let Some((folder, commit)) = save.folder.as_deref() else { continue };
+        let needs_commit_mark = is_on_google && marked_prefixes.contains(&prefix_of(folder));
         let lacks_mark = !has(folder, COMMIT_MARK)
             && (needs_commit_mark || (needs_some_mark && !has(folder, SAVE_METADATA)));
         save.is_finished = commit.finished && (!lacks_mark || hub_layout::holds_weights(folder));

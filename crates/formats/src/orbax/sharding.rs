@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Deserialize;
 use serde_json::Value;
 use splashdown_base::Result;
@@ -9,6 +10,7 @@ use splashdown_base::json::parse_json;
 
 use splashdown_storage::Location;
 
+use crate::context::Origin;
 use crate::info::Sharding;
 use crate::names::SHARDING;
 
@@ -39,6 +41,25 @@ pub fn shardings(trees: &[Location]) -> Result<Vec<Sharding>> {
     counts.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
     let sharding = |((mesh, placement), arrays)| Sharding { mesh, placement, arrays };
     Ok(counts.into_iter().map(sharding).collect())
+}
+
+impl Origin {
+    /// Reads each leaf's entry in `_sharding`, which is JSON, by the leaf's name.
+    pub fn sharding_entries(&self) -> Result<HashMap<String, String>> {
+        let mut entries = HashMap::new();
+        let is_prefixed = self.extras.trees.len() + self.lost_items.len() > 1;
+        for (item, folder) in &self.extras.trees {
+            let Some(json) = folder.read(SHARDING)? else { continue };
+            let file = folder.location.join(SHARDING);
+            for (key, entry) in parse_json::<HashMap<String, String>>(&json, &file)? {
+                // Old releases of Orbax did not encode the names.
+                let decoded = BASE64_URL_SAFE.decode(&key).ok();
+                let name = decoded.and_then(|name| String::from_utf8(name).ok()).unwrap_or(key);
+                entries.insert(if is_prefixed { format!("{item}.{name}") } else { name }, entry);
+            }
+        }
+        Ok(entries)
+    }
 }
 
 /// A partition spec, much as Python prints it.

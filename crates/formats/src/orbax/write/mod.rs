@@ -1,7 +1,7 @@
 //! Writing Orbax: one tree, or a step that holds several.
 
 mod description;
-mod names;
+pub(crate) mod names;
 pub(crate) mod sharded;
 
 use std::{
@@ -258,7 +258,7 @@ impl FormatWriter for Orbax {
     }
 }
 
-fn commit_mark() -> (String, Vec<u8>) {
+pub(crate) fn commit_mark() -> (String, Vec<u8>) {
     (COMMIT_MARK.to_owned(), b"Checkpoint commit was successful.".to_vec())
 }
 

@@ -15,8 +15,11 @@ use crate::writer::{Carried, WriteOptions};
 
 const JSON_HANDLER: &str =
     "orbax.checkpoint._src.handlers.json_checkpoint_handler.JsonCheckpointHandler";
+const GRAIN_HANDLER: &str = "grain._src.python.checkpoint.handler.CheckpointHandler";
 /// The module of the handlers of Orbax's newer interface.
 const V1_HANDLERS: &str = "orbax.checkpoint.experimental.v1._src.handlers";
+
+const NEW_FOLDER: &str = "save to a new folder";
 
 /// What a step is.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -45,11 +48,13 @@ pub(super) struct Item {
     pub handler: Option<String>,
     /// What the one file of a JSON item is called.
     pub file: Option<String>,
+    /// Whether it is known to have the files of a Grain iterator.
+    pub is_iterator: bool,
 }
 
 impl Item {
     pub fn of(kind: ItemKind) -> Item {
-        Item { kind, handler: None, file: None }
+        Item { kind, handler: None, file: None, is_iterator: false }
     }
 
     pub fn saved_by(handler: String) -> Item {
@@ -58,7 +63,7 @@ impl Item {
             handler if orbax::saves_json(handler) => ItemKind::Json,
             _ => ItemKind::Other,
         };
-        Item { kind, handler: Some(handler), file: None }
+        Item { handler: Some(handler), ..Item::of(kind) }
     }
 
     /// Releases of Orbax keep one class in different modules.
@@ -67,13 +72,15 @@ impl Item {
     }
 
     fn can_stand_for(&self, other: &Item) -> bool {
-        self.kind == other.kind && (self.kind != ItemKind::Other || self.class() == other.class())
+        let is_alike = self.class() == other.class() || (self.is_iterator && other.is_iterator);
+        self.kind == other.kind && (self.kind != ItemKind::Other || is_alike)
     }
 
     fn describe(&self) -> String {
         match self.kind {
             ItemKind::Tree => "a tree".into(),
             ItemKind::Json => "JSON".into(),
+            ItemKind::Other if self.handler.is_none() => "an iterator".into(),
             ItemKind::Other => format!("saved by {}", self.class().unwrap_or_default()),
         }
     }
@@ -102,31 +109,40 @@ impl Layout {
         self.form == Form::Msgpack
     }
 
-    /// Fails unless a training loop can add a step with these `trees` and `json` items. It chooses
-    /// which of those to save, but it has no way to save an item with a handler of its own.
+    /// Fails unless a training loop can add a step with these `trees`, `json` items and `iterators`.
+    /// It chooses which trees and JSON to save. It must go on saving each iterator, and has no way
+    /// to save any other item with a handler of its own.
     pub fn check<'a>(
         &self,
         trees: impl Iterator<Item = &'a String>,
         json: impl Iterator<Item = &'a String>,
+        iterators: impl Iterator<Item = &'a String>,
     ) -> Result<()> {
         let trees = trees.map(|name| (name.clone(), Item::of(ItemKind::Tree)));
         let json = json.map(|name| (name.clone(), Item::of(ItemKind::Json)));
-        let mut items: BTreeMap<_, _> = trees.chain(json).collect();
+        let iterator = Item { is_iterator: true, ..Item::of(ItemKind::Other) };
+        let iterators = iterators.map(|name| (name.clone(), iterator.clone()));
+        let mut items: BTreeMap<_, _> = trees.chain(json).chain(iterators).collect();
         if self.form == Form::Items {
-            return self.check_items(&items, |item| item.kind == ItemKind::Other);
+            let hint = |name: &str, old: &Item| match old.is_iterator {
+                true => format!("give its Grain iterator, as in `iterators={{{name:?}: ...}}`"),
+                false => NEW_FOLDER.into(),
+            };
+            return self.check_items(&items, |item| item.kind == ItemKind::Other, hint);
         }
         // A bare tree's own metadata has a place for them.
         if self.form == Form::Tree {
             items.remove(METRICS_ITEM);
         }
         items.retain(|name, item| name != "default" || item.kind != ItemKind::Tree);
-        self.check_nothing_beside(items.keys(), "save to a new folder")
+        self.check_nothing_beside(items.keys(), NEW_FOLDER)
     }
 
     fn check_items(
         &self,
         new: &BTreeMap<String, Item>,
         is_required: impl Fn(&Item) -> bool,
+        hint: impl Fn(&str, &Item) -> String,
     ) -> Result<()> {
         let Some(step) = &self.step else { return Ok(()) };
         for (name, old) in self.items.iter().filter(|(name, _)| *name != METRICS_ITEM) {
@@ -142,7 +158,7 @@ impl Layout {
                  script could not resume",
                 old.describe()
             ))
-            .hint("save to a new folder"));
+            .hint(hint(name, old)));
         }
         Ok(())
     }
@@ -181,6 +197,17 @@ impl Layout {
         (handler, known.and_then(|item| item.file.clone()).unwrap_or(file.into()))
     }
 
+    /// The class that the run's script expects for the Grain iterator `name`.
+    pub(crate) fn iterator_handler(&self, name: &str) -> String {
+        let known = self.items.get(name).and_then(|item| item.handler.clone());
+        known.unwrap_or_else(|| match self.is_v1 {
+            true => format!(
+                "{V1_HANDLERS}.stateful_checkpointable_handler.StatefulCheckpointableHandler"
+            ),
+            false => GRAIN_HANDLER.into(),
+        })
+    }
+
     /// The `trees` of a converted step under the run's names, with `options` changed to match. A
     /// tree that stands alone gets the name `""`. Fails unless the step has all the run's items.
     pub(crate) fn fit(
@@ -209,7 +236,7 @@ impl Layout {
         for (folder, handler) in &carried.handlers {
             new.insert(folder.trim_end_matches('/').into(), Item::saved_by(handler.clone()));
         }
-        self.check_items(&new, |_| true)?;
+        self.check_items(&new, |_| true, |_, _| NEW_FOLDER.into())?;
         for (name, item) in &new {
             let folder = format!("{name}/");
             match item.kind {

@@ -63,45 +63,66 @@ impl Retention {
         }
     }
 
-    /// Those of `steps`, which ascend, that go now that step `saved` is committed.
-    pub(super) fn expired<'a>(
+    /// What becomes of `steps`, which ascend, now that step `saved` is committed.
+    pub(super) fn judge<'a>(
         &self,
         steps: &[&'a Step],
         saved: u64,
         may_remove: impl Fn(&Step) -> bool,
-    ) -> Result<Vec<&'a Step>> {
+    ) -> Result<Verdict<'a>> {
+        let mut verdict = Verdict::default();
         // To replace an earlier step does not make any other one older.
         if *self == Retention::new() || steps.last().is_none_or(|last| last.number() != saved) {
-            return Ok(Vec::new());
+            return Ok(verdict);
         }
-        let best = self.best.as_ref().map(|best| best.kept(steps)).transpose()?.unwrap_or_default();
-        let mut expired = Vec::new();
+        let ranking = self.best.as_ref().map(|best| best.rank(steps)).transpose()?;
+        let Ranking { best, unranked } = ranking.unwrap_or_default();
         let mut held_later = HashSet::new();
         for (newer, step) in steps.iter().rev().enumerate() {
-            let is_kept = newer < self.latest.map_or(1, NonZero::get)
+            let displaces_others = newer < self.latest.map_or(1, NonZero::get)
                 || step.number() == saved
-                || self.every.is_some_and(|period| step.number() % period == 0)
                 || best.contains(&step.number())
-                || !step.is_understood()
-                || step.is_damaged()
-                || step.contents().any(|name| !held_later.contains(name))
-                || !may_remove(step);
-            if is_kept {
+                || step.contents().any(|name| !held_later.contains(name));
+            let stays_for_itself = || {
+                self.every.is_some_and(|period| step.number() % period == 0)
+                    || unranked.contains(&step.number())
+                    || !step.is_understood()
+                    || step.is_damaged()
+                    || !may_remove(step)
+            };
+            if displaces_others {
                 held_later.extend(step.contents());
-            } else {
-                expired.push(*step);
+                verdict.successors.push(*step);
+            } else if !stays_for_itself() {
+                verdict.expired.push(*step);
             }
         }
-        expired.reverse();
-        Ok(expired)
+        verdict.expired.reverse();
+        Ok(verdict)
     }
 }
 
+/// What a [`Retention`] makes of a run's steps. Those in neither list stay.
+#[derive(Default)]
+pub(super) struct Verdict<'a> {
+    /// The steps that go, in ascending order.
+    pub expired: Vec<&'a Step>,
+    /// The steps that make those needless: the latest, the best, and the last copies of things.
+    pub successors: Vec<&'a Step>,
+}
+
+/// Steps by their numbers.
+#[derive(Default)]
+struct Ranking {
+    best: HashSet<u64>,
+    /// Those that lack the metric.
+    unranked: HashSet<u64>,
+}
+
 impl Best {
-    /// The numbers of the best of `steps`, and of those that cannot be ranked. Of equals, the later
-    /// ones win.
-    fn kept(&self, steps: &[&Step]) -> Result<HashSet<u64>> {
-        let mut kept = HashSet::new();
+    /// Of equals, the later ones win.
+    fn rank(&self, steps: &[&Step]) -> Result<Ranking> {
+        let mut unranked = HashSet::new();
         let mut ranked = Vec::new();
         for step in steps.iter().rev() {
             let metrics = match step.metrics() {
@@ -111,12 +132,12 @@ impl Best {
             match metrics.map(|metrics| self.cost(&metrics)).transpose()?.flatten() {
                 Some(cost) if cost.is_nan() => {}
                 Some(cost) => ranked.push((cost, step.number())),
-                None => drop(kept.insert(step.number())),
+                None => drop(unranked.insert(step.number())),
             }
         }
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        kept.extend(ranked.into_iter().take(self.count.get()).map(|(_, number)| number));
-        Ok(kept)
+        let best = ranked.into_iter().take(self.count.get()).map(|(_, number)| number).collect();
+        Ok(Ranking { best, unranked })
     }
 
     /// The metric in the JSON `metrics`, with a sign that makes the lowest the best.

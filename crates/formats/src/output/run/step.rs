@@ -1,9 +1,9 @@
 //! One save in a run's folder: what it holds, and how it is removed.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::OnceLock};
 
 use splashdown_base::json::to_python;
-use splashdown_base::{Error, Result, optional};
+use splashdown_base::{Error, Result, optional, text};
 
 use splashdown_storage::{Folder, staging};
 
@@ -21,13 +21,19 @@ use crate::{locate, msgpack, orbax, registry};
 /// Enough of a file's start to tell its format.
 const HEAD_BYTES: u64 = 512;
 
+/// The texts of small files, by their names.
+pub type Texts = BTreeMap<String, String>;
+
 /// One save in a run's folder.
 pub struct Step {
-    save: Save,
+    pub(super) save: Save,
+    name: String,
     /// `None` if neither Orbax nor Flax wrote it.
     form: Option<Form>,
     /// A bare tree has the name `""`.
     items: BTreeMap<String, Item>,
+    /// They are read once, since each save of a run ranks all its steps.
+    metrics: OnceLock<Option<String>>,
 }
 
 impl Step {
@@ -36,9 +42,9 @@ impl Step {
         let name = save.location.name();
         let (prefix, _) = steps::prefix_and_digits(&name);
         let is_usual = prefix.is_empty() || super::ends_in_step_word(prefix);
-        let Some((folder, commit)) = &save.folder else {
+        let Some((folder, commit)) = save.folder.as_deref() else {
             let form = msgpack::starts(&save.location.head(HEAD_BYTES)?).then_some(Form::Msgpack);
-            let step = Step { save, form, items: BTreeMap::new() };
+            let step = Step { save, name, form, items: BTreeMap::new(), metrics: OnceLock::new() };
             return Ok((form.is_some() || is_usual).then_some(step));
         };
         let handlers = commit.metadata.handlers().into_iter();
@@ -58,7 +64,7 @@ impl Step {
             None if save.is_finished && is_usual && holds_weights(folder, 1)? => None,
             None => return Ok(None),
         };
-        Ok(Some(Step { save, form, items }))
+        Ok(Some(Step { save, name, form, items, metrics: OnceLock::new() }))
     }
 
     /// The number of the step.
@@ -67,12 +73,12 @@ impl Step {
     }
 
     /// The name of its folder or file in the root.
-    pub fn name(&self) -> String {
-        self.save.location.name()
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
-    pub(super) fn prefix(&self) -> String {
-        steps::prefix_and_digits(&self.name()).0.to_owned()
+    pub(super) fn prefix(&self) -> &str {
+        steps::prefix_and_digits(&self.name).0
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -81,7 +87,7 @@ impl Step {
 
     /// Whether it says of itself that it never finished, where others only lack a mark.
     pub(super) fn is_marked_unfinished(&self) -> bool {
-        self.save.folder.as_ref().is_some_and(|(_, commit)| !commit.finished)
+        self.save.folder.as_deref().is_some_and(|(_, commit)| !commit.finished)
     }
 
     /// Whether Orbax or Flax wrote it.
@@ -91,7 +97,7 @@ impl Step {
 
     /// Whether its metadata cannot be read, so that nobody knows which items it has.
     pub(super) fn is_damaged(&self) -> bool {
-        self.save.folder.as_ref().is_some_and(|(_, commit)| commit.damage.is_some())
+        self.save.folder.as_deref().is_some_and(|(_, commit)| commit.damage.is_some())
     }
 
     /// Whether it is a file, or a folder of safetensors.
@@ -100,7 +106,7 @@ impl Step {
     }
 
     fn folder(&self) -> Option<&Folder> {
-        self.save.folder.as_ref().map(|(folder, _)| folder)
+        self.save.folder.as_deref().map(|(folder, _)| folder)
     }
 
     /// Whether it is a folder with the file `name`.
@@ -132,11 +138,72 @@ impl Step {
 
     /// The metrics, which a step without an item for them may have in its own metadata.
     pub(super) fn metrics(&self) -> Result<Option<String>> {
+        if let Some(known) = self.metrics.get() {
+            return Ok(known.clone());
+        }
+        let read = self.read_metrics()?;
+        Ok(self.metrics.get_or_init(|| read).clone())
+    }
+
+    fn read_metrics(&self) -> Result<Option<String>> {
         if self.items.get(METRICS_ITEM).is_some_and(|item| item.kind == ItemKind::Json) {
             return self.read_json(METRICS_ITEM).map(Some);
         }
-        let own = self.save.folder.as_ref().and_then(|(_, commit)| commit.metadata.metrics.clone());
+        let own =
+            self.save.folder.as_deref().and_then(|(_, commit)| commit.metadata.metrics.clone());
         Ok(if_given(own).map(|json| to_python(json.to_string())))
+    }
+
+    /// What the program gave Orbax to keep with the step, as Python writes JSON.
+    pub fn custom_metadata(&self) -> Result<Option<String>> {
+        let Some((_, commit)) = self.save.folder.as_deref() else { return Ok(None) };
+        commit.damage.clone().map_or(Ok(()), Err)?;
+        let json = if_given(commit.metadata.custom_metadata.clone());
+        Ok(json.map(|json| to_python(json.to_string())))
+    }
+
+    /// Reads the states of its Grain iterators for `process` of `count`, each as the texts of its
+    /// files by their names. If another number of processes saved one, all its files are given,
+    /// from which an elastic iterator can take its share.
+    pub fn iterators(&self, process: usize, count: usize) -> Result<BTreeMap<String, Texts>> {
+        let own = format!("process_{process}-of-{count}.json");
+        let mut iterators = BTreeMap::new();
+        for (name, folder) in self.iterator_folders()? {
+            let has_own = folder.has_file(&own)?;
+            let wanted = |file: &&str| if has_own { *file == own } else { file.ends_with(".json") };
+            let read = |file: &str| {
+                let location = folder.location.join(file);
+                let bytes = location.read()?.ok_or_else(|| location.missing())?;
+                let text = text::decode(&bytes).map_err(|error| error.in_file(&location))?;
+                Ok((file.to_owned(), text.to_string()))
+            };
+            let files = folder.files().filter(wanted).map(read).collect::<Result<_>>()?;
+            iterators.insert(name.to_owned(), files);
+        }
+        Ok(iterators)
+    }
+
+    /// Whether [`Step::iterators`] finds any.
+    pub fn has_iterators(&self) -> Result<bool> {
+        Ok(!self.iterator_folders()?.is_empty())
+    }
+
+    /// The items that Grain's iterators saved. Programs wrap those in handlers of many names, so
+    /// they are known by their files.
+    fn iterator_folders(&self) -> Result<Vec<(&str, Folder)>> {
+        let is_state = |file: &str| {
+            let numbers = file.strip_prefix("process_").and_then(|it| it.strip_suffix(".json"));
+            numbers.is_some_and(|numbers| numbers.contains("-of-"))
+        };
+        let mut found = Vec::new();
+        let step = self.folder().filter(|_| self.form == Some(Form::Items));
+        for name in step.into_iter().flat_map(Folder::folders) {
+            if self.items.get(name).is_none_or(|item| item.kind == ItemKind::Other) {
+                let folder = optional(Folder::open(&self.save.location.join(name)))?;
+                found.extend(folder.filter(|it| it.files().any(is_state)).map(|it| (name, it)));
+            }
+        }
+        Ok(found)
     }
 
     /// The names of its items, and of whatever else was put in its folder.
@@ -174,7 +241,10 @@ impl Step {
             let mut files = folder.iter().flat_map(Folder::files);
             item.file = files.find(|it| *it != COMMIT_MARK && !it.starts_with('.')).map(Into::into);
         }
-        Ok(Layout { form, items, is_v1: self.has_file(ORBAX_MARK), step: Some(self.name()) })
+        for (name, _) in self.iterator_folders()? {
+            items.entry(name.into()).and_modify(|item| item.is_iterator = true);
+        }
+        Ok(Layout { form, items, is_v1: self.has_file(ORBAX_MARK), step: Some(self.name.clone()) })
     }
 
     /// Deletes the step. At no moment does a part of it pass for a finished one.
