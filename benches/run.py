@@ -23,6 +23,7 @@ import datasets_of_latents  # noqa: F401  It registers its jobs.
 import language_models  # noqa: F401  It registers its jobs.
 import remote  # noqa: F401  It registers its jobs.
 import runs  # noqa: F401  It registers its jobs.
+import stored_forms  # noqa: F401  It registers its jobs.
 import training_state  # noqa: F401  It registers its jobs.
 from harness import JOBS, Bench, Timing, remove
 from peers import THREADS

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import tensorstore as ts
 
+import splashdown
+
 FUZZ = Path(__file__).resolve().parent
 FIXTURES = FUZZ.parent / "fixtures"
 
@@ -26,6 +28,7 @@ def zarr_arrays() -> Iterator[bytes]:
     compressors = [None, {"id": "zstd"}, {"id": "gzip"}, *({**blosc, "shuffle": n} for n in (1, 2))]
     shards = [{"chunk_shape": [8, 4], "index_codecs": ["bytes", *crc]} for crc in ([], ["crc32c"])]
     codecs = [[{"name": "sharding_indexed", "configuration": shard}] for shard in shards]
+    codecs += [[{"name": name}, {"name": "crc32c"}] for name in ("bytes", "blosc")]
     kinds: list[tuple[str, dict[str, Any], list[str]]] = [
         *(("zarr", {"compressor": c}, [".zarray", "0.0"]) for c in compressors),
         *(("zarr3", {"codecs": c}, ["zarr.json", "c/0/0"]) for c in codecs),
@@ -38,6 +41,15 @@ def zarr_arrays() -> Iterator[bytes]:
             ).result()
             array[...] = np.arange(8, dtype=np.float32)
             yield joined(Path(folder), *names)
+
+
+def our_planes() -> Iterator[bytes]:
+    """Sealed Blosc buffers, which only we write: one in planes, and one that is a single frame."""
+    noise = np.random.default_rng(0).standard_normal((32, 32), np.float32)
+    for values in (noise, np.zeros_like(noise)):
+        with tempfile.TemporaryDirectory() as folder:
+            splashdown.save(f"{folder}/tree", {"x": values}, ocdbt=False)
+            yield joined(Path(folder, "tree/x"), ".zarray", "0.0")
 
 
 def ocdbt_tree() -> bytes:
@@ -82,7 +94,7 @@ def main() -> None:
         "ocdbt": [ocdbt_tree()],
         "pickle": [archive.read(f"{name}/data.pkl") for archive, name in pickles],
         "tree": [joined(FIXTURES / "orbax/folders", *described)],
-        "zarr": list(zarr_arrays()),
+        "zarr": [*zarr_arrays(), *our_planes()],
     }
     for target, inputs in other_formats().items():
         seeds.setdefault(target, []).extend(inputs)

@@ -26,6 +26,7 @@ class ConvertOptions(LoadOptions, total=False):
     zarr: Literal[2, 3] | None
     ocdbt: bool
     chunk_size: Size | None
+    compress: _options.Compress
     chunk_axis: str | Iterable[str] | None
     """Cuts such as `"0:8"` or `"*.kernel=-1:4"`, to suit the mesh that will restore the result."""
     as_step: int | None
@@ -99,6 +100,7 @@ def request(
             zarr=options.get("zarr"),
             ocdbt=options.get("ocdbt", True),
             chunk_size=_options.in_bytes(options.get("chunk_size")),
+            compress=options.get("compress", True),
             chunk_axis=_options.texts(options.get("chunk_axis")),
             to=options.get("to"),
             max_shard_size=_options.in_bytes(options.get("max_shard_size")),

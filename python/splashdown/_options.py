@@ -15,6 +15,8 @@ Location: TypeAlias = str | os.PathLike[str]
 Globs: TypeAlias = str | Iterable[str] | None
 Size: TypeAlias = int | str
 """Bytes, as a number or as in `"64MiB"`."""
+Compress: TypeAlias = bool | Literal["planes", "zstd", "none"]
+"""How Orbax's chunks are compressed. True stands for `"planes"`, and False for `"none"`."""
 Preset: TypeAlias = Literal[
     "transformers", "maxtext", "peft", "gemma", "openpi", "diffusers", "flax-vae", "torch"
 ]
@@ -141,6 +143,7 @@ class Writing(NamedTuple):
     zarr: int | None
     ocdbt: bool
     chunk_size: int | None
+    compress: Compress
     chunk_axis: tuple[str, ...] = ()
     to: str | None = None
     max_shard_size: int | None = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _arrays, _native
 from ._checkpoint import Checkpoint, Leaf
-from ._options import Location, Size, Writing, absolute, in_bytes
+from ._options import Compress, Location, Size, Writing, absolute, in_bytes
 
 Key: TypeAlias = str | int
 
@@ -23,6 +23,7 @@ def save(
     zarr: Literal[2, 3] | None = None,
     ocdbt: bool = True,
     chunk_size: Size | None = None,
+    compress: Compress = True,
 ) -> None:
     """Writes a tree as an Orbax checkpoint, which appears whole or not at all.
 
@@ -37,8 +38,9 @@ def save(
         zarr: The version of Zarr; 2 by default.
         ocdbt: Whether to pack the chunks into a few files.
         chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
+        compress: `"planes"`, which True stands for, `"zstd"`, or `"none"`, which False stands for.
     """
-    writing = Writing(force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size))
+    writing = Writing(force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size), compress=compress)
     location = absolute(path)
     # Only Equinox's format goes by the order, as it has no names.
     order = list(flattening_order(tree, [])) if location.lower().endswith(".eqx") else []

@@ -41,7 +41,9 @@ def zarr2_layout(rng, chunks):
 
 def zarr3_layout(rng, chunks):
     order = {"name": "bytes", "configuration": {"endian": pick(rng, "little", "big")}}
-    codecs = [order, *pick(rng, [], ["zstd"], ["gzip"])]
+    shuffle = pick(rng, "noshuffle", "shuffle", "bitshuffle")
+    blosc = {"name": "blosc", "configuration": {"cname": "zstd", "shuffle": shuffle}}
+    codecs = [order, *pick(rng, [], ["zstd"], ["gzip"], [blosc]), *pick(rng, [], ["crc32c"])]
     if rng.random() < 0.7:
         inner = {
             "chunk_shape": chunks,

@@ -24,8 +24,8 @@ OUTPUTS = [
     ["out.msgpack"],
     ["out", *SHARDS],
     ["out"],
-    ["out", "--no-ocdbt"],
-    ["out", "--chunk-size", "6MiB", "--as-step", "1"],
+    ["out", "--no-ocdbt", "--zarr", "3"],
+    ["out", "--chunk-size", "6MiB", "--compress", "zstd", "--as-step", "1"],
 ]
 
 

@@ -125,24 +125,28 @@ def test_into_an_nnx_model_with_its_keys(splashdown, tmp_path):
     np.testing.assert_array_equal(restored(x), model(x))
 
 
-def test_streamed_chunks_that_overhang_and_an_array_with_no_element(splashdown, tmp_path):
+@pytest.mark.parametrize("compress", ["planes", "zstd"])
+def test_large_chunks_that_overhang_and_an_array_with_no_element(splashdown, tmp_path, compress):
     tree = {"large": weights(2, 1021, 2053), "none": weights(0, 3)}
     save_file(tree, tmp_path / "in.safetensors")
-    splashdown("convert", tmp_path / "in.safetensors", tmp_path / "out", "--chunk-size", "5MiB")
+    flags = ["--chunk-size", "5MiB", "--compress", compress]
+    splashdown("convert", tmp_path / "in.safetensors", tmp_path / "out", *flags)
     assert_same(ocp.PyTreeCheckpointer().restore(tmp_path / "out"), tree)
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("zarr", [2, 3])
-def test_a_flipped_bit_is_caught_by_orbax_and_by_us(splashdown, tmp_path, zarr):
+@pytest.mark.parametrize("compress", ["planes", "zstd", "none"])
+def test_a_flipped_bit_is_caught_by_orbax_and_by_us(splashdown, tmp_path, zarr, compress):
     # zstd stores random bytes as they are, so only the checksum can tell.
     noise = np.random.default_rng(0).integers(256, size=50_000, dtype=np.uint8)
     save_file({"w": noise}, tmp_path / "in.safetensors")
-    splashdown("convert", tmp_path / "in.safetensors", tmp_path / "out", "--zarr", zarr)
+    flags = ["--zarr", zarr, "--compress", compress]
+    splashdown("convert", tmp_path / "in.safetensors", tmp_path / "out", *flags)
     file = max(tmp_path.glob("out/*/d/*"), key=lambda file: file.stat().st_size)
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 1
     file.write_bytes(data)
     assert "checksum" in splashdown("verify", tmp_path / "out", status=1).stdout
-    with pytest.raises(Exception, match="checksum"):
+    with pytest.raises(Exception, match="checksum|Blosc error"):
         ocp.PyTreeCheckpointer().restore(tmp_path / "out")

@@ -73,7 +73,7 @@ mod source;
 mod tree;
 mod view;
 
-pub use codec::{Codec, ZipMember, check_length, explain};
+pub use codec::{Codec, Encoding, PlaneEncoder, ZipMember, check_length, explain};
 pub use dtype::{DType, Number, commonest_float, nonfinite};
 pub use read::Reader;
 pub use region::{Block, Grid, Region, boxes_of, contiguous_strides, gather};

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
-use splashdown_checkpoint::write::WriteOptions;
+use splashdown_checkpoint::write::{Compression, WriteOptions};
 use splashdown_checkpoint::{Checkpoint, DType, Format, OpenOptions, Result, rules::Rules};
 
 use crate::exceptions::exception;
@@ -74,12 +74,32 @@ impl Reshaping {
     }
 }
 
+/// The argument `compress`.
+#[derive(FromPyObject)]
+pub enum Compress {
+    #[pyo3(annotation = "bool")]
+    Whether(bool),
+    #[pyo3(annotation = "str")]
+    Named(String),
+}
+
+impl Compress {
+    pub fn compression(&self) -> Result<Compression> {
+        match self {
+            Compress::Whether(true) => Ok(Compression::default()),
+            Compress::Whether(false) => Ok(Compression::None),
+            Compress::Named(name) => name.parse(),
+        }
+    }
+}
+
 #[derive(FromPyObject)]
 pub struct Writing {
     force: bool,
     zarr: Option<u8>,
     ocdbt: bool,
     chunk_size: Option<u64>,
+    compress: Compress,
     chunk_axis: Vec<String>,
     to: Option<String>,
     max_shard_size: Option<u64>,
@@ -93,6 +113,7 @@ impl Writing {
             .max_shard_bytes(self.max_shard_size)
             .zarr(self.zarr)
             .ocdbt(self.ocdbt)
+            .compression(self.compress.compression()?)
             .chunk_bytes(self.chunk_size);
         self.chunk_axis.iter().try_fold(options, |options, cut| Ok(options.cut(cut.parse()?)))
     }

@@ -1,10 +1,11 @@
 //! The compressors that stored chunks use, each as a stream.
 
 mod blosc;
+mod checked;
 mod latin1;
 mod zip;
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use splashdown_base::{Error, Result};
@@ -12,7 +13,8 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::Blob;
 use zstd::zstd_safe::{DCtx, ResetDirective};
 
-use blosc::Blosc;
+pub use blosc::PlaneEncoder;
+use checked::Checked;
 use latin1::Latin1;
 pub use zip::ZipMember;
 
@@ -40,9 +42,37 @@ pub enum Codec {
     },
 }
 
-/// A decoder's memory, made on first use and kept for the next chunk.
+/// All that was done to a chunk's bytes to store them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding {
+    /// How they were compressed.
+    pub codec: Codec,
+    /// Whether the CRC-32C of the compressed bytes follows them.
+    pub has_crc32c: bool,
+}
+
+/// A chunk's elements as they are decoded.
+pub(crate) struct Decoded<'a> {
+    pub stream: Box<dyn Read + 'a>,
+    /// Whether a checksum guards them. It is checked when the stream is read to its end.
+    pub has_checksum: bool,
+}
+
+/// The decoders' memory, made on first use and kept for the next chunk.
 #[derive(Default)]
-pub(crate) struct Context(Option<DCtx<'static>>);
+pub(crate) struct Context {
+    zstd: Option<DCtx<'static>>,
+    blosc: blosc::Buffers,
+}
+
+impl Context {
+    /// A zstd decoder with its default settings, and Blosc's buffers.
+    fn parts(&mut self) -> (&mut DCtx<'static>, &mut blosc::Buffers) {
+        let zstd = self.zstd.get_or_insert_with(DCtx::create);
+        zstd.reset(ResetDirective::SessionAndParameters).expect("a session can always be reset");
+        (zstd, &mut self.blosc)
+    }
+}
 
 impl Codec {
     /// The name that `info` shows.
@@ -57,21 +87,37 @@ impl Codec {
             Codec::Zip { .. } => "zip",
         }
     }
+}
 
-    /// The decoded bytes of `blob`, which should number `length`, and whether a checksum guards
-    /// them. It is checked when the stream is read to its end.
+impl From<Codec> for Encoding {
+    fn from(codec: Codec) -> Encoding {
+        Encoding { codec, has_crc32c: false }
+    }
+}
+
+impl Encoding {
+    /// Whether the stored bytes are the elements themselves, so that any part can be read alone.
+    pub fn is_raw(self) -> bool {
+        self == Codec::Raw.into()
+    }
+
+    /// The decoded bytes of `blob`, which should number `length`.
     pub(crate) fn open<'a>(
         self,
         blob: &'a Blob,
         length: u64,
         context: &'a mut Context,
-    ) -> Result<(Box<dyn Read + 'a>, bool)> {
-        Ok(match self {
-            Codec::Raw => (blob.open()?, false),
-            Codec::Gzip => (Box::new(MultiGzDecoder::new(blob.open()?)), true),
-            Codec::Zlib => (Box::new(ZlibDecoder::new(blob.open()?)), true),
-            Codec::Blosc => (Box::new(Blosc::open(blob, length)?), false),
-            Codec::Latin1 => (Box::new(Latin1::new(blob.open()?)), false),
+    ) -> Result<Decoded<'a>> {
+        let stored = Stored { blob, has_crc32c: self.has_crc32c };
+        let (stream, has_checksum): (Box<dyn Read>, _) = match self.codec {
+            Codec::Raw => (stored.open()?, false),
+            Codec::Gzip => (Box::new(MultiGzDecoder::new(stored.open()?)), true),
+            Codec::Zlib => (Box::new(ZlibDecoder::new(stored.open()?)), true),
+            Codec::Blosc => {
+                let Decoded { stream, has_checksum } = blosc::open(stored, length, context)?;
+                (stream, has_checksum)
+            }
+            Codec::Latin1 => (Box::new(Latin1::new(stored.open()?)), false),
             Codec::Zip { member: listed, skip } => {
                 let mut member = listed.open(blob)?;
                 let skipped = io::copy(&mut (&mut member).take(skip), &mut io::sink());
@@ -79,13 +125,30 @@ impl Codec {
                 (Box::new(member), listed.crc != 0)
             }
             Codec::Zstd => {
-                let mut frame = blob.open()?;
-                let has_checksum = frame.fill_buf()?.get(4).is_some_and(|flags| flags & 4 != 0);
-                let context = context.0.get_or_insert_with(DCtx::create);
-                context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
-                (Box::new(zstd::Decoder::with_context(frame, context)), has_checksum)
+                let mut frame = stored.open()?;
+                let head = frame.fill_buf().map_err(|error| explain(error, length))?;
+                let has_checksum = head.get(4).is_some_and(|flags| flags & 4 != 0);
+                (Box::new(zstd::Decoder::with_context(frame, context.parts().0)), has_checksum)
             }
-        })
+        };
+        Ok(Decoded { stream, has_checksum: has_checksum || self.has_crc32c })
+    }
+}
+
+/// A chunk's bytes as its codec wrote them.
+#[derive(Clone, Copy)]
+struct Stored<'a> {
+    blob: &'a Blob,
+    has_crc32c: bool,
+}
+
+impl<'a> Stored<'a> {
+    fn open(self) -> Result<Box<dyn BufRead + 'a>> {
+        let input = self.blob.open()?;
+        if !self.has_crc32c {
+            return Ok(input);
+        }
+        Ok(Box::new(Checked::by_crc32c(input, self.blob.len()?.saturating_sub(4))))
     }
 }
 

@@ -9,7 +9,7 @@ use splashdown_storage::Blob;
 use super::BLOCK_BYTES;
 use super::plan::DecodeTask;
 use crate::codec;
-use crate::codec::{Codec, Context};
+use crate::codec::{Context, Decoded, Encoding};
 use crate::region::{Block, Grid, Region};
 
 /// What befell a leaf's stored chunks.
@@ -60,8 +60,14 @@ impl<'o> BlockEmitter<'o> {
         BlockEmitter { route: Route { task, observer, gate }, scratch }
     }
 
-    /// Hands on the elements of `region`, whose C-order bytes `blob` holds under `codec`.
-    pub fn emit_stored(&mut self, region: &Region, blob: &Blob, codec: Codec) -> Result<()> {
+    /// Hands on the elements of `region`, whose C-order bytes `blob` holds in `encoding`.
+    pub fn emit_stored(
+        &mut self,
+        region: &Region,
+        blob: &Blob,
+        encoding: impl Into<Encoding>,
+    ) -> Result<()> {
+        let encoding = encoding.into();
         let (route, item_size) = (self.route, self.route.task.chunk.item_size);
         let Some(wanted) = route.task.wanted_span(region) else { return Ok(()) };
         let bytes = (region.len() * item_size) as u64;
@@ -70,7 +76,7 @@ impl<'o> BlockEmitter<'o> {
         let mut needed = 0..blocks.len();
         let mut blob = std::borrow::Cow::Borrowed(blob);
         let partial = wanted.len() < region.len();
-        if partial && codec == Codec::Raw {
+        if partial && encoding.is_raw() {
             codec::check_length(blob.len()?, bytes)?;
             let stored;
             (needed, stored) = blocks_around(region, item_size, &wanted);
@@ -78,7 +84,7 @@ impl<'o> BlockEmitter<'o> {
         }
 
         let Scratch { block: buffer, context } = &mut *self.scratch;
-        let (mut stream, has_checksum) = codec.open(&blob, bytes, context)?;
+        let Decoded { mut stream, has_checksum } = encoding.open(&blob, bytes, context)?;
         if !has_checksum
             && !route.is_inline()
             && !route.check_file(&blob, wanted.len() * item_size)?

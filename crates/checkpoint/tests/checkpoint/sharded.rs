@@ -192,7 +192,7 @@ fn any_shards_read_back_as_any_regions() {
     let (mut rng, folder) = (fastrand::Rng::with_seed(17), tempfile::tempdir().unwrap());
     // The last two shards are too large for one chunk, and one of them cannot be cut.
     let mut shards: Vec<_> = (0..30).map(|_| [rng.usize(1..6), rng.usize(1..6)]).collect();
-    shards.extend([[6, 1 << 20], [1, 4_194_319]]);
+    shards.extend([[6, 1 << 20], [1, 4_194_319], [1, 8_388_617], [1, 8_388_617]]);
     for (case, shard) in shards.into_iter().enumerate() {
         let most = if shard[1] > 6 { 1 } else { 3 };
         let counts = [rng.usize(1..=most), rng.usize(1..=most)];

@@ -3,7 +3,9 @@
 use std::{fs, path::Path};
 
 use splashdown_checkpoint::rules::Rules;
-use splashdown_checkpoint::write::{Conversion, ConvertOptions, WriteOptions, save, save_step};
+use splashdown_checkpoint::write::{
+    Compression, Conversion, ConvertOptions, WriteOptions, save, save_step,
+};
 use splashdown_checkpoint::{
     Checkpoint, DType, ErrorKind, Format, Key, Kind, Leaf, OpenOptions, Reader, Result,
 };
@@ -47,7 +49,7 @@ fn every_layout_keeps_every_leaf_and_the_files_beside_them() {
 
 #[test]
 fn chunks_of_any_size_hold_arrays_of_awkward_shapes() {
-    // The last two have chunks too large to hold, which overhang the first and an inner axis.
+    // The last two have chunks of plain zstd too large to hold, which overhang the first and an inner axis.
     let cases: [(&[usize], u64); 6] = [
         (&[], 1),
         (&[0, 3], 8),
@@ -58,8 +60,8 @@ fn chunks_of_any_size_hold_arrays_of_awkward_shapes() {
     ];
     for (shape, chunk_bytes) in cases {
         let (scratch, source) = (Scratch::new(), tree([counting("w", shape)]));
-        let copy = write(&source, &scratch.at("out"), WriteOptions::new().chunk_bytes(chunk_bytes))
-            .unwrap();
+        let options = WriteOptions::new().chunk_bytes(chunk_bytes).compression(Compression::Zstd);
+        let copy = write(&source, &scratch.at("out"), options).unwrap();
         let leaf = &copy.leaves()[0];
         assert!(
             leaf.read_bytes().unwrap() == source.leaves()[0].read_bytes().unwrap(),

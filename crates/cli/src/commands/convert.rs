@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use splashdown_array::parse::parse_size;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
-use splashdown_checkpoint::write::{Conversion, ConvertOptions, Cut, WriteOptions};
+use splashdown_checkpoint::write::{Compression, Conversion, ConvertOptions, Cut, WriteOptions};
 use splashdown_checkpoint::{ErrorKind, Format, Reader};
 
 use super::Outcome;
@@ -78,6 +78,9 @@ struct OrbaxFlags {
     /// The most bytes in a chunk [default: 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     chunk_size: Option<u64>,
+    /// How to compress the chunks, which have checksums in any case [default: planes]
+    #[arg(long, value_name = "planes|zstd|none")]
+    compress: Option<Compression>,
     /// Cut an axis into equal parts, as the mesh that restores it will: 0:8, '*.kernel=-1:4'
     #[arg(long, value_name = "[GLOB=]AXIS:PARTS", allow_hyphen_values = true)]
     chunk_axis: Vec<Cut>,
@@ -97,6 +100,7 @@ impl ConvertFlags {
         let write = WriteOptions::new().format(self.to).replace(self.force);
         let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
         let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
+        let write = write.compression(self.orbax.compress);
         let options = ConvertOptions::new()
             .open(self.selection.options().salvage(salvage))
             .rules(self.rules.rules()?)

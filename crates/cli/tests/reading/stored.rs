@@ -49,3 +49,11 @@ fn equations_and_families_of_version_2_still_do_the_same() {
     let flags = ["--preset", "transformers", "--family", &family, "--model", "llama3.1-8b"];
     user.run(0, &[&["diff", &source, &result], &flags[..]].concat());
 }
+
+#[test]
+fn sealed_blosc_buffers_of_version_1_give_the_tree_that_was_written() {
+    let stored = |name: &str| fixture(&format!("stored/planes-1/{name}"));
+    for name in ["zarr2", "zarr3"] {
+        User::new().run(0, &["diff", &stored(name), &stored("tree.safetensors")]);
+    }
+}

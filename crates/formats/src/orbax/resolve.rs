@@ -104,7 +104,7 @@ impl<'a> Resolver<'a> {
 
     /// The compressors of the arrays resolved so far.
     pub fn codecs(&self) -> BTreeSet<&'static str> {
-        lock(&self.parsed).values().map(|layout| layout.metadata.codec.name()).collect()
+        lock(&self.parsed).values().map(|layout| layout.metadata.encoding.codec.name()).collect()
     }
 
     /// A warning, if any of the arrays resolved so far has chunks that are not stored.

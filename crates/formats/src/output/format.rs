@@ -31,7 +31,7 @@ pub fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, 
                 .into(),
         )
     } else if format != Format::Orbax && options.orbax != OrbaxOptions::default() {
-        refuse(format!("Zarr, OCDBT and chunks are options of Orbax, not of {format}"))
+        refuse(format!("Zarr, OCDBT, chunks and compression are options of Orbax, not of {format}"))
     } else if options.max_shard_bytes.is_some() && (format != Format::Safetensors || !is_folder) {
         refuse(
             "shards go in a folder of safetensors: name a folder, and pass --to safetensors".into(),

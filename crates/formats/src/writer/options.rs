@@ -10,7 +10,7 @@ use crate::context::extras::Json;
 use crate::info::Format;
 
 /// How to write a checkpoint. By default the destination's name picks the format, nothing is
-/// replaced, and Orbax gets OCDBT, Zarr v2 and chunks of up to 4 MiB.
+/// replaced, and Orbax gets OCDBT, Zarr v2 and chunks of up to 4 MiB in planes of bytes.
 #[derive(Clone, Debug, Default)]
 pub struct WriteOptions {
     #[doc(hidden)]
@@ -68,12 +68,16 @@ pub(crate) struct OrbaxOptions {
 }
 
 /// How the chunks of an Orbax checkpoint are stored. Orbax restores each form, and each has
-/// checksums. It is written `zstd` or `none`.
+/// checksums. It is written `planes`, `zstd` or `none`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// One zstd frame for each chunk, as Orbax itself writes.
+    /// The first bytes of all elements together, then the second bytes, and so on, in a Blosc
+    /// buffer. For weights it is smaller and faster than [`Compression::Zstd`], which chunks under
+    /// 4 KiB or over 8 MiB still get.
     #[default]
+    Planes,
+    /// One zstd frame for each chunk, as Orbax itself writes.
     Zstd,
     /// The bytes as they are, inside a zstd frame for the sake of its checksum.
     None,
@@ -84,9 +88,12 @@ impl FromStr for Compression {
 
     fn from_str(text: &str) -> Result<Compression> {
         match text {
+            "planes" => Ok(Compression::Planes),
             "zstd" => Ok(Compression::Zstd),
             "none" => Ok(Compression::None),
-            _ => Err(Error::invalid(format!("the compression `{text}` is not zstd or none"))),
+            _ => {
+                Err(Error::invalid(format!("the compression `{text}` is not planes, zstd or none")))
+            }
         }
     }
 }

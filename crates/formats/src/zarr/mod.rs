@@ -7,7 +7,7 @@ pub(crate) mod write;
 use std::sync::Arc;
 
 use splashdown_array::{
-    ArraySource, BlockEmitter, Chunk, Codec, Decode, Grid, LazyArray, ReadPlan, Region, SharedSink,
+    ArraySource, BlockEmitter, Chunk, Decode, Grid, LazyArray, ReadPlan, Region, SharedSink,
     check_length,
 };
 use splashdown_base::{Error, Result, optional};
@@ -97,15 +97,17 @@ impl Zarr {
         emitter: &mut BlockEmitter,
     ) -> Result<()> {
         let Some(shards) = &self.layout.metadata.shards else {
-            return emitter.emit_stored(region, blob, self.layout.metadata.codec);
+            return emitter.emit_stored(region, blob, self.layout.metadata.encoding);
         };
         let inner = Grid { bounds: region.clone(), cell: shards.inner.clone() };
         for (cell, place) in read_index(blob, shards, inner.len())?.into_iter().enumerate() {
             let region = inner.full_cell(cell);
             match place {
-                Some(range) => {
-                    emitter.emit_stored(&region, &blob.slice(range), self.layout.metadata.codec)?
-                }
+                Some(range) => emitter.emit_stored(
+                    &region,
+                    &blob.slice(range),
+                    self.layout.metadata.encoding,
+                )?,
                 None if !region.overlaps(&self.layout.metadata.chunks.bounds) => {}
                 None => {
                     let missing = || Error::damaged("a shard lacks one of its chunks");
@@ -152,7 +154,7 @@ impl ArraySource for Zarr {
 
 impl Decode for Zarr {
     fn is_raw(&self) -> bool {
-        self.layout.metadata.codec == Codec::Raw && self.layout.metadata.shards.is_none()
+        self.layout.metadata.encoding.is_raw() && self.layout.metadata.shards.is_none()
     }
 
     fn decode(&self, Chunk { region, blob, .. }: &Chunk, emitter: &mut BlockEmitter) -> Result<()> {
@@ -172,7 +174,7 @@ impl Decode for Zarr {
                 let inner = Grid { bounds: chunk.region.clone(), cell: shards.inner.clone() };
                 read_index(shard, shards, inner.len()).map(drop)
             }
-            (Some((size, _)), None) if self.layout.metadata.codec == Codec::Raw => {
+            (Some((size, _)), None) if self.layout.metadata.encoding.is_raw() => {
                 check_length(size, chunk.bytes())
             }
             (Some(_), None) => Ok(()),

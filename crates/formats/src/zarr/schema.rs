@@ -2,17 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use splashdown_array::{Codec, DType, Grid, Region, limits};
+use splashdown_array::{Codec, DType, Encoding, Grid, Region, limits};
 use splashdown_base::json::parse_json;
 use splashdown_base::{Error, Result};
 
 use super::fill_value;
+use crate::writer::Compression;
+
+/// The level of zstd that Orbax uses too. A higher one gains nothing, because weights have no
+/// repeats to find.
+pub(super) const LEVEL: i32 = 1;
 
 pub(crate) struct Metadata {
     pub dtype: DType,
     pub big_endian: bool,
     pub chunks: Grid,
-    pub codec: Codec,
+    pub encoding: Encoding,
     pub shards: Option<Shards>,
     /// One element; an error in it matters only once a chunk is missing.
     pub fill: Option<Result<Vec<u8>>>,
@@ -81,6 +86,8 @@ struct Configuration {
     checksum: Option<bool>,
     #[serde(skip_serializing_if = "is_default")]
     level: Option<i32>,
+    #[serde(flatten, skip_deserializing)]
+    blosc: Option<Blosc>,
     #[serde(skip_serializing)]
     separator: Option<String>,
     #[serde(skip_serializing)]
@@ -91,16 +98,32 @@ struct Configuration {
     index_location: Option<String>,
 }
 
+/// The settings of Zarr v3's codec `blosc`. Only writers go by them: a buffer describes itself.
+#[derive(Serialize, PartialEq)]
+struct Blosc {
+    blocksize: usize,
+    clevel: i32,
+    cname: &'static str,
+    shuffle: &'static str,
+    typesize: usize,
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The `.zarray` of an array whose chunks are zstd frames of `level`.
-pub(super) fn write_v2(dtype: DType, chunks: &Grid, level: i32) -> Vec<u8> {
+/// The `.zarray` of an array whose chunks have `compression`.
+pub(super) fn write_v2(dtype: DType, chunks: &Grid, compression: Compression) -> Vec<u8> {
+    let compressor = match compression {
+        Compression::Planes => {
+            json!({"blocksize": 0, "clevel": LEVEL, "cname": "zstd", "id": "blosc", "shuffle": 1})
+        }
+        // TensorStore refuses a `checksum` field here, but it checks the one in each frame.
+        Compression::Zstd | Compression::None => json!({"id": "zstd", "level": LEVEL}),
+    };
     let zarray = V2 {
         chunks: chunks.cell.clone(),
-        // TensorStore refuses a `checksum` field here, but it checks the one in each frame.
-        compressor: json!({"id": "zstd", "level": level}),
+        compressor,
         dimension_separator: Some(".".into()),
         dtype: dtype.numpy_code().unwrap_or_else(|| dtype.to_string()).into(),
         fill_value: Value::Null,
@@ -112,20 +135,33 @@ pub(super) fn write_v2(dtype: DType, chunks: &Grid, level: i32) -> Vec<u8> {
     serde_json::to_vec(&zarray).expect("it is plain data")
 }
 
-/// The `zarr.json` of an array whose chunks are zstd frames of `level`.
-pub(super) fn write_v3(dtype: DType, chunks: &Grid, level: i32) -> Vec<u8> {
+/// The `zarr.json` of an array whose chunks have `compression`.
+pub(super) fn write_v3(dtype: DType, chunks: &Grid, compression: Compression) -> Vec<u8> {
     let named = |name: &str, configuration| Named { name: name.into(), configuration };
     let (none, endian) = (Configuration::default, (dtype.size() > 1).then(|| "little".into()));
+    let mut codecs = vec![named("bytes", Configuration { endian, ..none() })];
+    match compression {
+        Compression::Planes => {
+            let typesize = dtype.size();
+            let blosc =
+                Blosc { blocksize: 0, clevel: LEVEL, cname: "zstd", shuffle: "shuffle", typesize };
+            codecs.push(named("blosc", Configuration { blosc: Some(blosc), ..none() }));
+            codecs.push(named("crc32c", none()));
+        }
+        Compression::Zstd | Compression::None => {
+            codecs.push(named(
+                "zstd",
+                Configuration { checksum: Some(true), level: Some(LEVEL), ..none() },
+            ));
+        }
+    }
     let array = V3 {
         chunk_grid: named(
             "regular",
             Configuration { chunk_shape: Some(chunks.cell.clone()), ..none() },
         ),
         chunk_key_encoding: named("default", none()),
-        codecs: vec![
-            named("bytes", Configuration { endian, ..none() }),
-            named("zstd", Configuration { checksum: Some(true), level: Some(level), ..none() }),
-        ],
+        codecs,
         data_type: dtype.to_string(),
         fill_value: fill_value::zero(dtype),
         node_type: "array".into(),
@@ -170,7 +206,7 @@ impl Metadata {
             dtype,
             big_endian,
             chunks: grid(dtype, &zarray.shape, zarray.chunks)?,
-            codec,
+            encoding: codec.into(),
             shards: None,
             fill: fill.map(|fill| fill_value::parse(fill, dtype, big_endian)),
             separator: zarray.dimension_separator.unwrap_or(".".into()),
@@ -194,21 +230,23 @@ impl Metadata {
             }
             codecs => (codecs, None),
         };
-        let (bytes, codec) = match codecs {
+        let has_crc32c = codecs.last().is_some_and(|last| last.name == "crc32c");
+        let (bytes, codec) = match &codecs[..codecs.len() - usize::from(has_crc32c)] {
             [bytes] if bytes.name == "bytes" => (bytes, Codec::Raw),
             [bytes, compressor] if bytes.name == "bytes" => (bytes, codec(&compressor.name)?),
             _ => return Err(unsupported(format!("the codecs {:?}", names(codecs)))),
         };
         let big_endian = bytes.configuration.endian.as_deref() == Some("big");
-        let Named { name: encoding, configuration } = array.chunk_key_encoding;
-        let (prefixed, separator) = match encoding.as_str() {
+        let encoding = Encoding { codec, has_crc32c };
+        let Named { name, configuration } = array.chunk_key_encoding;
+        let (prefixed, separator) = match name.as_str() {
             "default" => (true, "/"),
             "v2" => (false, "."),
             other => return Err(unsupported(format!("the key encoding `{other}`"))),
         };
         let separator = configuration.separator.unwrap_or(separator.into());
         let fill = Some(fill_value::parse(&array.fill_value, dtype, big_endian));
-        Ok(Metadata { dtype, big_endian, chunks, codec, shards, fill, separator, prefixed })
+        Ok(Metadata { dtype, big_endian, chunks, encoding, shards, fill, separator, prefixed })
     }
 
     /// The name of chunk number `chunk` within the array's folder.

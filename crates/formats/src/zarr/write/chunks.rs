@@ -5,21 +5,16 @@ use std::{ops::Range, sync::Mutex};
 use splashdown_array::{Block, Grid, Reader, Region, boxes_of, contiguous_strides};
 use splashdown_base::Result;
 use splashdown_base::parallel::{self, lock};
-use zstd::bulk::Compressor;
-use zstd::stream::raw::{CParameter, Encoder, InBuffer, Operation, OutBuffer};
+use zstd::stream::raw::{Encoder, InBuffer, Operation, OutBuffer};
 
+use super::encode::{ChunkEncoder, zstd_parameters};
 use super::{Share, ZarrArray};
 use crate::kvstore::write::{DataFile, KvStoreWriter};
 
-/// A chunk up to this size is gathered and compressed at once. A larger one streams.
-const HELD_CHUNK_BYTES: usize = 4 << 20;
 /// How many streamed chunks share one pass over the source. In the worst case all are under way at
 /// once, each with an encoder and a file, or a part to upload.
 const OPEN_STREAMS: usize = 48;
 const OPEN_UPLOADS: usize = 12;
-/// Each frame gets a checksum, which makes a flipped bit an error, in Orbax too. Without one it
-/// often decodes to a wrong number.
-const CHECKSUM: CParameter = CParameter::ChecksumFlag(true);
 
 pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let missing;
@@ -31,7 +26,7 @@ pub(crate) fn write(shares: &[Share], store: &KvStoreWriter, reader: &Reader) ->
         shares
     };
     let (held, streamed): (Vec<_>, Vec<_>) =
-        shares.iter().partition(|(array, _)| array.chunk_bytes() <= HELD_CHUNK_BYTES);
+        shares.iter().partition(|(array, _)| array.has_held_chunks());
     write_held(&held, store, reader)?;
     let chunks = streamed.into_iter().flat_map(|(array, region)| {
         array.grid.cells_in(region).into_iter().map(|cell| (*array, array.grid.clipped_cell(cell)))
@@ -66,18 +61,18 @@ fn missing_of<'a>((array, region): &Share<'a>, store: &KvStoreWriter) -> Vec<Sha
 
 fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Result<()> {
     let leaves = shares.iter().map(|(array, region)| array.leaf.slice(region));
-    let idle: Mutex<Vec<Framer>> = Mutex::default();
+    let idle: Mutex<Vec<ChunkEncoder>> = Mutex::default();
     let cell = |index: usize| shares[index].0.grid.cell.clone();
     reader.tiles(&leaves.collect::<Result<Vec<_>>>()?, cell, |index, tile| {
         let (array, share) = shares[index];
-        let mut framer = lock(&idle).pop().unwrap_or_default();
-        let frame = if tile.region.shape == array.grid.cell {
-            framer.frame(tile.bytes, array.level)?
+        let mut encoder = lock(&idle).pop().unwrap_or_default();
+        let stored = if tile.region.shape == array.grid.cell {
+            encoder.encode(tile.bytes, array)?
         } else {
-            framer.frame(&padded(tile, array), array.level)?
+            encoder.encode(&padded(tile, array), array)?
         };
-        store.put_chunk(array.chunk_key(&tile.region.offset_by(&share.start).start), frame)?;
-        lock(&idle).push(framer);
+        store.put_chunk(array.chunk_key(&tile.region.offset_by(&share.start).start), stored)?;
+        lock(&idle).push(encoder);
         Ok(())
     })
 }
@@ -94,35 +89,17 @@ pub(crate) fn write_shards(
         let own = shards.chunks(&array.grid, array.dtype.size());
         chunks.extend(own.into_iter().map(|(start, bytes)| (array, start, bytes)));
     }
-    parallel::for_each(chunks.len(), reader.local_threads(), |framer: &mut Framer, index| {
+    parallel::for_each(chunks.len(), reader.local_threads(), |encoder: &mut ChunkEncoder, index| {
         splashdown_base::context::check()?;
         let (array, start, bytes) = &chunks[index];
         let (key, size) = (array.chunk_key(start), bytes.len());
-        if size <= HELD_CHUNK_BYTES {
-            return store.put_chunk(key, framer.frame(bytes, array.level)?);
+        if array.has_held_chunks() {
+            return store.put_chunk(key, encoder.encode(bytes, array)?);
         }
-        let mut stream = Stream::new(store.begin_value(&key, size as u64)?, size, array.level)?;
+        let mut stream = Stream::new(store.begin_value(&key, size as u64)?, size, array)?;
         stream.write_at(0, bytes)?;
         store.end_value(key, stream.finish(size)?)
     })
-}
-
-/// Makes one zstd frame after another in the same memory.
-#[derive(Default)]
-struct Framer {
-    compressor: Compressor<'static>,
-    frame: Vec<u8>,
-}
-
-impl Framer {
-    fn frame(&mut self, bytes: &[u8], level: i32) -> Result<&[u8]> {
-        self.compressor.set_parameter(CParameter::CompressionLevel(level))?;
-        self.compressor.set_parameter(CHECKSUM)?;
-        self.frame.clear();
-        self.frame.reserve(zstd::compress_bound(bytes.len()));
-        self.compressor.compress_to_buffer(bytes, &mut self.frame)?;
-        Ok(&self.frame)
-    }
 }
 
 /// A chunk that overhangs the array's edge is stored at full size.
@@ -141,10 +118,9 @@ fn write_streamed(chunks: &[Share], store: &KvStoreWriter, reader: &Reader) -> R
     reader.in_order(&leaves, |index, offset, bytes| {
         let ((array, region), mut slot) = (&chunks[index], lock(&streams[index]));
         let (key, size) = (array.chunk_key(&region.start), array.chunk_bytes());
-        let mut stream = slot.take().map_or_else(
-            || Stream::new(store.begin_value(&key, size as u64)?, size, array.level),
-            Ok,
-        )?;
+        let mut stream = slot
+            .take()
+            .map_or_else(|| Stream::new(store.begin_value(&key, size as u64)?, size, array), Ok)?;
         stream.write_run(offset as usize, bytes, &region.shape, array)?;
         if offset + (bytes.len() as u64) < leaves[index].bytes() {
             *slot = Some(stream);
@@ -164,9 +140,11 @@ struct Stream {
 }
 
 impl Stream {
-    fn new(file: DataFile, size: usize, level: i32) -> Result<Stream> {
-        let mut encoder = Encoder::new(level)?;
-        encoder.set_parameter(CHECKSUM)?;
+    fn new(file: DataFile, size: usize, array: &ZarrArray) -> Result<Stream> {
+        let mut encoder = Encoder::new(0)?;
+        for parameter in zstd_parameters(array.compression) {
+            encoder.set_parameter(parameter)?;
+        }
         encoder.set_pledged_src_size(Some(size as u64))?;
         Ok(Stream { encoder, buffer: vec![0; 256 << 10], file, length: 0 })
     }

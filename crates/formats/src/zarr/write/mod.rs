@@ -2,9 +2,10 @@
 
 pub(crate) mod chunking;
 pub(crate) mod chunks;
+mod encode;
 pub(crate) mod shards;
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use splashdown_array::{DType, Grid, Leaf, Region};
 use splashdown_base::{Error, Result};
@@ -14,13 +15,12 @@ use crate::names::{V2_FILE, V3_FILE};
 use crate::writer::Compression;
 use shards::Shards;
 
-/// The level that Orbax uses too. A higher one gains nothing, because weights have no repeats to
-/// find.
-pub(crate) const ZSTD_LEVEL: i32 = 1;
-
-/// At this level zstd hardly looks for repeats and stores other bytes as they are. The frame still
-/// has its checksum, which a chunk without a compressor could not.
-const STORING_LEVEL: i32 = -(1 << 17);
+/// The sizes of chunk that are stored in planes. In a smaller one the planes' headers cost more than
+/// they save. A larger one is compressed as it streams by, which Blosc's offsets do not allow. The
+/// limit is twice the default size, since a shard's chunks are larger if nothing smaller divides it.
+const PLANE_CHUNK_BYTES: RangeInclusive<usize> = 4 << 10..=8 << 20;
+/// A zstd frame up to this size is made at once.
+const HELD_FRAME_BYTES: usize = 4 << 20;
 
 pub(crate) struct ZarrArray {
     pub leaf: Leaf,
@@ -29,7 +29,7 @@ pub(crate) struct ZarrArray {
     pub grid: Arc<Grid>,
     /// Set if processes write the shards that they hold, instead of reading the leaf.
     pub shards: Option<Box<Shards>>,
-    level: i32,
+    compression: Compression,
     zarr3: bool,
 }
 
@@ -46,21 +46,30 @@ impl ZarrArray {
                 format!("Orbax cannot restore {dtype}; leave the leaf out, or write safetensors");
             return Err(Error::unsupported(cause).in_leaf(leaf.name()));
         }
-        let level = if compression == Compression::None { STORING_LEVEL } else { ZSTD_LEVEL };
-        Ok(ZarrArray { leaf: leaf.clone(), dtype, grid, shards: None, level, zarr3 })
+        let mut array =
+            ZarrArray { leaf: leaf.clone(), dtype, grid, shards: None, compression, zarr3 };
+        if compression == Compression::Planes && !PLANE_CHUNK_BYTES.contains(&array.chunk_bytes()) {
+            array.compression = Compression::Zstd;
+        }
+        Ok(array)
     }
 
     pub fn chunk_bytes(&self) -> usize {
         self.grid.cell.iter().product::<usize>() * self.dtype.size()
     }
 
+    /// Whether a chunk is gathered whole and then encoded. Otherwise it streams.
+    fn has_held_chunks(&self) -> bool {
+        self.compression == Compression::Planes || self.chunk_bytes() <= HELD_FRAME_BYTES
+    }
+
     /// The key and the JSON of the metadata.
     pub fn metadata(&self) -> (String, Vec<u8>) {
         let name = self.leaf.name();
         if self.zarr3 {
-            (key(name, V3_FILE), schema::write_v3(self.dtype, &self.grid, ZSTD_LEVEL))
+            (key(name, V3_FILE), schema::write_v3(self.dtype, &self.grid, self.compression))
         } else {
-            (key(name, V2_FILE), schema::write_v2(self.dtype, &self.grid, ZSTD_LEVEL))
+            (key(name, V2_FILE), schema::write_v2(self.dtype, &self.grid, self.compression))
         }
     }
 
