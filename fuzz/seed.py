@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorstore as ts
-
 import splashdown
+import tensorstore as ts
 
 FUZZ = Path(__file__).resolve().parent
 FIXTURES = FUZZ.parent / "fixtures"

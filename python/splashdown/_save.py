@@ -40,7 +40,9 @@ def save(
         chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
         compress: `"planes"`, which True stands for, `"zstd"`, or `"none"`, which False stands for.
     """
-    writing = Writing(force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size), compress=compress)
+    writing = Writing(
+        force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size), compress=compress
+    )
     location = absolute(path)
     # Only Equinox's format goes by the order, as it has no names.
     order = list(flattening_order(tree, [])) if location.lower().endswith(".eqx") else []

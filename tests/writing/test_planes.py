@@ -7,10 +7,9 @@ import ml_dtypes
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+import splashdown as sd
 import tensorstore as ts
 import zarr
-
-import splashdown as sd
 
 NUMPY_DTYPES = [np.uint8, np.float16, np.int32, np.float32, np.float64, np.complex128]
 
