@@ -90,6 +90,15 @@ pub fn room() -> Option<u64> {
     mappable.into_iter().chain(left(*CGROUP, "VmRSS:")).min()
 }
 
+/// How many more bytes the process can take before it or its neighbours are killed, now. The page
+/// cache counts as free. Only Linux tells.
+pub fn free() -> Option<u64> {
+    let machine = number_after(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? << 10;
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let in_groups = cgroup_free(&groups, Path::new("/sys/fs/cgroup"));
+    [Some(machine), in_groups, room()].into_iter().flatten().min()
+}
+
 fn number_after(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }
@@ -97,6 +106,22 @@ fn number_after(table: &str, name: &str) -> Option<u64> {
 /// The lowest limit of the `groups` and of those above them. A batch system sets it on a job's
 /// group, and a container shows its own as the root.
 fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
+    least_of_cgroups(groups, root, |_, limit| limit)
+}
+
+/// The least that any of those groups has left, which all of its processes share.
+fn cgroup_free(groups: &str, root: &Path) -> Option<u64> {
+    least_of_cgroups(groups, root, |group, limit| {
+        let table = fs::read_to_string(group.join("memory.stat")).unwrap_or_default();
+        // The first name of each pair is that of cgroups v1.
+        let used = [["total_rss ", "anon "], ["total_shmem ", "shmem "]]
+            .map(|names| names.iter().find_map(|name| number_after(&table, name)).unwrap_or(0));
+        limit.saturating_sub(used.iter().sum())
+    })
+}
+
+/// `measure` gets the folder and the limit of each group that has one.
+fn least_of_cgroups(groups: &str, root: &Path, measure: fn(&Path, u64) -> u64) -> Option<u64> {
     let of_line = |line: &str| {
         let (root, file, group) = match line.split_once(':')?.1.split_once(':')? {
             ("", group) => (root.to_owned(), "memory.max", group),
@@ -104,7 +129,9 @@ fn cgroup_limit(groups: &str, root: &Path) -> Option<u64> {
             _ => return None,
         };
         let limit = |group: &Path| {
-            fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse::<u64>().ok()
+            let group = root.join(group);
+            let limit = fs::read_to_string(group.join(file)).ok()?.trim().parse().ok()?;
+            Some(measure(&group, limit))
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
     };
@@ -116,7 +143,9 @@ fn the_lowest_limit_on_the_way_to_the_root_counts() {
     let root = tempfile::tempdir().unwrap();
     for (file, limit) in [
         ("job/memory.max", "500\n"),
+        ("job/memory.stat", "anon 100\nfile 300\nshmem 20\nanon_thp 7\n"),
         ("job/step/memory.max", "max\n"),
+        ("memory/memory.stat", "rss 1\nshmem 1\ntotal_rss 200\ntotal_shmem 30\n"),
         ("memory/memory.limit_in_bytes", "700\n"),
     ] {
         fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
@@ -127,4 +156,5 @@ fn the_lowest_limit_on_the_way_to_the_root_counts() {
         limits.map(|groups| cgroup_limit(groups, root.path())),
         [Some(500), Some(700), None]
     );
+    assert_eq!(limits.map(|groups| cgroup_free(groups, root.path())), [Some(380), Some(470), None]);
 }

@@ -39,11 +39,12 @@ pub use locate::open;
 pub use locate::steps::{SavedStep, list_steps};
 pub use numpy::npy::npy_header;
 pub use options::{Glob, OpenOptions, UnmatchedOption};
-pub use orbax::{check_side_files, saves_trees, shardings};
+pub use orbax::{ArrayStore, Part, check_side_files, saves_trees, shardings};
 pub use output::{
     Layout, Retention, RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart,
     choose_format,
 };
 pub use registry::{named_format, writable_formats};
 pub use writer::{Carried, Compression, Cut, WriteOptions};
+pub use zarr::write::deferred::{DeferredShard, Transfer};
 pub use zarr::write::shards::ShardedLeaf;

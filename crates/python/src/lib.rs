@@ -10,6 +10,7 @@ mod dataset;
 mod exceptions;
 mod model;
 mod options;
+mod part;
 mod reshaped;
 mod runs;
 mod save;
@@ -34,13 +35,15 @@ mod _native {
     #[pymodule_export]
     use crate::options::{families, family_file, parse_size};
     #[pymodule_export]
+    use crate::part::{Part, open_arrays, zarr_metadata};
+    #[pymodule_export]
     use crate::reshaped::Reshaped;
     #[pymodule_export]
     use crate::runs::history;
     #[pymodule_export]
     use crate::save::save;
     #[pymodule_export]
-    use crate::sharded::{Manager, Save, Selected, Sharding};
+    use crate::sharded::{Manager, Save, Selected, Sharding, free_memory};
     #[pymodule_export]
     use crate::training::train;
     #[pymodule_export]

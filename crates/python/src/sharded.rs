@@ -1,18 +1,12 @@
 //! Restoring and saving shards, for `splashdown.jax`.
 
-use std::{
-    collections::BTreeMap,
-    num::NonZero,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, num::NonZero, sync::Arc, time::Duration};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
+use splashdown_base::Context;
 use splashdown_checkpoint::sharded::{
-    self, Expected, Items, Processes, Rendezvous, Retention, SaveOptions, ShardedLeaf,
+    self, DeferredShard, Expected, Items, Processes, Rendezvous, Retention, SaveOptions,
+    ShardedLeaf, Transfer,
 };
 use splashdown_checkpoint::{Error, ErrorKind, Kind, Reader, Region, Result};
 
@@ -119,7 +113,55 @@ pub struct Shards {
     shape: Vec<usize>,
     shard_shape: Vec<usize>,
     sharding: Option<Sharding>,
-    owned: Vec<(Vec<usize>, Bytes)>,
+    owned: Vec<(Vec<usize>, Shard)>,
+}
+
+enum Shard {
+    InMemory(Bytes),
+    Deferred(PyDeferred),
+}
+
+impl FromPyObject<'_, '_> for Shard {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<PyAny>) -> PyResult<Shard> {
+        object.extract().map(Shard::InMemory).or_else(|_| {
+            let batch_bytes = object.getattr("batch_bytes")?.extract()?;
+            Ok(Shard::Deferred(PyDeferred { shard: object.to_owned().unbind(), batch_bytes }))
+        })
+    }
+}
+
+/// A `splashdown.jax._transfers.Deferred`.
+struct PyDeferred {
+    shard: Py<PyAny>,
+    batch_bytes: usize,
+}
+
+impl DeferredShard for PyDeferred {
+    fn batch_bytes(&self) -> usize {
+        self.batch_bytes
+    }
+
+    fn fetch(&self, region: &Region) -> Result<Transfer> {
+        let piece = (&region.start, &region.shape);
+        let arrival = attached(|py| self.shard.call_method1(py, "fetch", piece))?;
+        Ok(Box::new(move || {
+            let bytes: Bytes = attached(|py| arrival.into_bound(py).call0()?.extract())?;
+            Ok(Arc::new(bytes))
+        }))
+    }
+}
+
+fn attached<T>(call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
+    let called = Python::try_attach(|py| call(py).map_err(|it| Error::new(ErrorKind::Io, it)));
+    called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is exiting")))
+}
+
+/// How many bytes of main memory are free for this process, if the system tells.
+#[pyfunction]
+pub fn free_memory() -> Option<u64> {
+    splashdown_base::memory::free()
 }
 
 impl LeafToSave {
@@ -131,12 +173,17 @@ impl LeafToSave {
         let (path, sharding) = (path_of(it.path), it.sharding.map(|sharding| sharding.0));
         let leaf = ShardedLeaf::new(path, it.dtype.parse()?, &it.shape, &it.shard_shape, sharding)?;
         let mut leaf = leaf.with_kind(it.generator.map_or(Kind::Array, Kind::PrngKey))?;
-        it.owned.into_iter().try_for_each(|(start, bytes)| leaf.add_shard(&start, bytes))?;
+        for (start, shard) in it.owned {
+            match shard {
+                Shard::InMemory(bytes) => leaf.add_shard(&start, bytes)?,
+                Shard::Deferred(source) => leaf.add_deferred_shard(&start, source)?,
+            }
+        }
         Ok(leaf)
     }
 }
 
-fn leaves_of(leaves: Vec<LeafToSave>) -> Result<Vec<ShardedLeaf>> {
+pub fn leaves_of(leaves: Vec<LeafToSave>) -> Result<Vec<ShardedLeaf>> {
     leaves.into_iter().map(LeafToSave::into_leaf).collect()
 }
 
@@ -155,10 +202,7 @@ struct PyRendezvous(Py<PyAny>);
 
 impl PyRendezvous {
     fn call<T>(&self, call: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T> {
-        let called = Python::try_attach(|py| {
-            call(self.0.bind(py)).map_err(|error| Error::new(ErrorKind::Io, error))
-        });
-        called.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is exiting")))
+        attached(|py| call(self.0.bind(py)))
     }
 }
 
@@ -180,14 +224,13 @@ impl Rendezvous for PyRendezvous {
 #[pyclass(frozen)]
 pub struct Save {
     options: SaveOptions,
-    stop: AtomicBool,
+    context: Context,
 }
 
 impl Save {
     /// Runs `work` on the calling thread. That is not the main one, so it has no signals to handle.
-    fn run(&self, py: Python, work: impl FnOnce(&Reader) -> Result<()> + Send) -> PyResult<()> {
-        py.detach(|| work(&Reader::new().progress(&|_| !self.stop.load(Relaxed))))
-            .map_err(exception)
+    pub fn run(&self, py: Python, work: impl FnOnce(&Reader) -> Result<()> + Send) -> PyResult<()> {
+        py.detach(|| self.context.run(|| work(&Reader::new()))).map_err(exception)
     }
 }
 
@@ -197,16 +240,17 @@ impl Save {
     #[new]
     fn new(
         force: bool,
-        compress: bool,
+        compression: Option<&str>,
         processes: Option<(usize, usize, Py<PyAny>, f64)>,
     ) -> PyResult<Self> {
         let processes = processes.map(|(index, count, store, seconds)| {
             let timeout = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
             Processes::new(index, count, Arc::new(PyRendezvous(store)), timeout)
         });
-        let options = SaveOptions::new().replace(force).compress(compress);
+        let compression = compression.map(str::parse).transpose().map_err(exception)?;
+        let options = SaveOptions::new().replace(force).compression(compression);
         let options = options.processes(processes.transpose().map_err(exception)?);
-        Ok(Save { options, stop: AtomicBool::new(false) })
+        Ok(Save { options, context: Context::new() })
     }
 
     fn tree(&self, py: Python, location: &str, leaves: Vec<LeafToSave>) -> PyResult<()> {
@@ -255,7 +299,7 @@ impl Save {
     }
 
     fn stop(&self) {
-        self.stop.store(true, Relaxed);
+        self.context.cancel();
     }
 }
 

@@ -66,14 +66,18 @@ class Background:
 
     def finish(self) -> None:
         """Waits for the save and raises its error. Ctrl-C stops it, and waits for its clean-up."""
+        self.hold_caller(self.wait)
+        self.report()
+
+    def hold_caller(self, until: Callable[[], None]) -> None:
+        """Runs a wait before whose end the state must not change, so that Ctrl-C stops the save."""
         try:
-            self.wait()
+            until()
         except BaseException:
             self.job.stop()
             self.wait()
             self.mark_told()
             raise
-        self.report()
 
 
 def print_unreported() -> bool:

@@ -1,26 +1,28 @@
 """Taking the shards that this process owns off the devices, and writing them."""
 
+import hashlib
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 # JAX has no public name for its runtime's key-value store. Orbax reaches it in the same way.
 from jax._src.distributed import global_state
 
 from .. import _arrays, _native, _save
-from .._arrays import Array
-from .._options import Location, absolute
+from .._options import Location, Size, absolute, in_bytes
 from . import _compat
 from ._background import Background
-from ._layout import Layout, Shape, Start, described, is_key, layout_of
+from ._layout import Shape, described, is_key, layout_of
+from ._transfers import Owned, Transfers, without_cache
 
 TIMEOUT = 600.0
 
-# All processes make the same saves in the same order, so a number names one in each of them.
-save_numbers = itertools.count()
+# A save is known to all processes by its destination, and by how often that was saved to before.
+# So one that only some of them make does not confuse the others.
+attempts = defaultdict[str, Iterator[int]](itertools.count)
 
 
 def save(
@@ -30,6 +32,7 @@ def save(
     force: bool = False,
     compress: bool = True,
     timeout: float = TIMEOUT,
+    max_memory: Size | None = None,
 ) -> None:
     """Writes a pytree as an Orbax checkpoint, which appears whole or not at all.
 
@@ -42,23 +45,34 @@ def save(
         compress: Whether to compress the chunks. They have checksums either way.
         timeout: How many seconds process 0 waits for another once it has written its own part.
             The others wait twice as long for it.
+        max_memory: The most that this process copies into main memory at once, as a number of
+            bytes or as in `"8GiB"`. By default half of what is free.
     """
-    job = new_job(force, compress, timeout)
-    destination, leaves = absolute(location), snapshot(state, copy=False)
-    Background(job, lambda: job.tree(destination, leaves)).finish()
+    destination = absolute(location)
+    job = new_job(force, compress, timeout, destination)
+    transfers, leaves = Transfers(in_bytes(max_memory)), []
+    try:
+        leaves += snapshot(state, transfers, copy=False)
+        Background(job, lambda: job.tree(destination, leaves)).finish()
+    finally:
+        # An error may be kept for long, and its traceback would keep the copies.
+        leaves.clear()
+        transfers.close()
 
 
-def new_job(force: bool, compress: bool, timeout: float) -> _native.Save:
+def new_job(force: bool, compress: bool, timeout: float, destination: str = "") -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
-    rendezvous = Rendezvous(f"splashdown/{next(save_numbers)}")
+    compression = None if compress else "none"
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
     if jax.process_count() == 1:
-        return _native.Save(force, compress, None)
+        return _native.Save(force, compression, None)
+    name = hashlib.sha256(destination.encode(errors="surrogateescape")).hexdigest()[:32]
+    rendezvous = Rendezvous(f"splashdown/{name}/{next(attempts[name])}")
     if global_state.client is None:
         raise RuntimeError("several processes can only save after `jax.distributed.initialize`")
     processes = jax.process_index(), jax.process_count(), rendezvous, timeout
-    return _native.Save(force, compress, processes)
+    return _native.Save(force, compression, processes)
 
 
 class Rendezvous:
@@ -85,7 +99,7 @@ class Rendezvous:
 
 
 class Shards(NamedTuple):
-    """An array, with the bytes of the shards that this process writes."""
+    """An array, with the shards that this process writes."""
 
     path: list[_save.Key]
     dtype: str
@@ -93,46 +107,78 @@ class Shards(NamedTuple):
     shape: Shape
     shard_shape: Shape
     sharding: _native.Sharding | None
-    owned: list[tuple[Start, Any]]
+    owned: Owned
 
 
-def snapshot(state: Any, *, copy: bool) -> list[_native.Leaf | Shards]:
-    """The leaves of `state` in main memory, whatever becomes of the devices' buffers.
+class ShardPicker:
+    """Chooses the shards that this process writes, so that each has exactly one writer."""
 
-    On the CPU nothing is copied: JAX does not reuse a donated buffer while NumPy has a view of it.
-    With `copy`, all other arrays may change afterwards too.
-    """
-    leaves: list[_native.Leaf | Shards] = []
-    turns: dict[tuple[Any, Shape], Iterator[int]] = {}
-    for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
-        path = [_save.jax_key(key) for key in keys]
-        if not is_shared(value):
-            leaves += _save.leaves(value, path, copy=copy)
-            continue
+    def __init__(self, *, take_turns: bool = True) -> None:
+        """Without `take_turns`, a shard is written by the process that has its first replica."""
+        self.take_turns = take_turns
+        self.turns: dict[tuple[Any, Shape], Iterator[int]] = {}
+
+    def shards_of(self, array: jax.Array, path: list[_save.Key]) -> Shards:
+        """The array with those shards, which are still on their devices."""
         generator = None
-        if is_key(value.dtype):
-            generator, value = _compat.generator_of(value.dtype).name, jax.random.key_data(value)
-        sharding, shape = value.sharding, value.shape
+        if is_key(array.dtype):
+            generator, array = _compat.generator_of(array.dtype).name, jax.random.key_data(array)
+        sharding, shape = array.sharding, array.shape
         layout = layout_of(sharding, shape)
         # The holders of replicas take turns among arrays of one size, so all write equally much.
-        turn = next(turns.setdefault((sharding, shape), itertools.count(len(turns))))
-        dtype, owned = _arrays.name_of(value.dtype), start_transfers(value, layout, turn)
-        leaves.append(
-            Shards(path, dtype, generator, shape, layout.shard_shape, described(sharding), owned)
-        )
-    for leaf in leaves:
-        if isinstance(leaf, Shards):
-            leaf.owned[:] = [(start, bytes_of(shard)) for start, shard in leaf.owned]
+        turn = next(self.turns.setdefault((sharding, shape), itertools.count(len(self.turns))))
+        here, owned = jax.process_index(), {}
+        for shard in array.addressable_shards if array.size else []:
+            at = layout.shard_of[shard.device]
+            holders = layout.holders[at]
+            if holders[turn % len(holders)] == here if self.take_turns else shard.replica_id == 0:
+                owned.setdefault(at, (layout.starts[at], shard.data))
+        dtype, cut = _arrays.name_of(array.dtype), layout.shard_shape
+        return Shards(path, dtype, generator, shape, cut, described(sharding), [*owned.values()])
+
+
+def snapshot(
+    state: Any, transfers: Transfers | None = None, *, copy: bool
+) -> list[_native.Leaf | Shards]:
+    """The leaves of `state`, which no longer need the devices' buffers after `transfers.wait`.
+
+    With `copy`, all other arrays may change by then too.
+    """
+    leaves: list[_native.Leaf | Shards] = []
+    picker = ShardPicker()
+    transfers = transfers or Transfers(1 << 62)
+    for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
+        path = [_save.jax_key(key) for key in keys]
+        if is_shared(value):
+            leaves.append(picker.shards_of(value, path))
+        else:
+            leaves += whole_leaves(value, path, transfers, copy=copy)
+    transfers.take(leaf.owned for leaf in leaves if isinstance(leaf, Shards))
     return leaves
 
 
-def snapshot_for_msgpack(state: Any) -> list[_native.Leaf | Shards]:
+def snapshot_for_msgpack(
+    state: Any, transfers: Transfers | None = None
+) -> list[_native.Leaf | Shards]:
     """Copies of the whole leaves. Flax expects a dict for an empty container of any type."""
+    transfers = transfers or Transfers(1 << 62)
     leaves: list[_native.Leaf | Shards] = []
     for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
         node = {} if value is not None and is_empty(value) else value
-        leaves += _save.leaves(node, [_save.jax_key(key) for key in keys], copy=True)
+        leaves += whole_leaves(node, [_save.jax_key(key) for key in keys], transfers, copy=True)
     return leaves
+
+
+def whole_leaves(
+    value: Any, path: list[_save.Key], transfers: Transfers, *, copy: bool
+) -> Iterator[_native.Leaf]:
+    if isinstance(value, jax.Array) and not is_key(value.dtype):
+        transfers.reserve(value.nbytes)
+        return _save.leaves(without_cache(value), path)
+    if copy and not transfers.reserve(getattr(value, "nbytes", 0)):
+        transfers.borrows = True
+        copy = False
+    return _save.leaves(value, path, copy=copy)
 
 
 def is_empty(node: Any) -> bool:
@@ -144,19 +190,3 @@ def is_shared(value: Any) -> bool:
     if not isinstance(value, jax.Array):
         return False
     return jax.process_count() == 1 or not value.is_fully_addressable
-
-
-def start_transfers(array: jax.Array, layout: Layout, turn: int) -> list[tuple[Start, jax.Array]]:
-    """The shards that this process writes, which are on their way to main memory."""
-    here, owned = jax.process_index(), {}
-    for shard in array.addressable_shards if array.size else []:
-        at = layout.shard_of[shard.device]
-        holders = layout.holders[at]
-        if at not in owned and holders[turn % len(holders)] == here:
-            owned[at] = shard.data
-            owned[at].copy_to_host_async()
-    return [(layout.starts[at], data) for at, data in owned.items()]
-
-
-def bytes_of(shard: jax.Array) -> Array:
-    return _arrays.as_bytes(np.asarray(shard, order="C"))

@@ -85,8 +85,9 @@ impl Processes {
             splashdown_base::context::check()?;
             if since.elapsed() > patience {
                 let cause = format!("process {from} has not answered in {patience:?}");
-                return Err(Error::new(ErrorKind::Io, cause)
-                    .hint("it has died, is stuck, or did not call this save"));
+                return Err(Error::new(ErrorKind::Io, cause).hint(
+                    "it has died, is stuck, or did not call this save with the same location",
+                ));
             }
         };
         let outcome: Result<T, Failure> = serde_json::from_str(&json).map_err(Error::invalid)?;

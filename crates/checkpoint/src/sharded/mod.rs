@@ -38,4 +38,6 @@ pub use agree::{Processes, Rendezvous};
 pub use manager::{Items, Manager};
 pub use restore::{Expected, Selected, read_regions, select};
 pub use save::{SaveOptions, save};
-pub use splashdown_formats::{Retention, ShardedLeaf};
+#[doc(hidden)]
+pub use splashdown_formats::{ArrayStore, Part};
+pub use splashdown_formats::{DeferredShard, Retention, ShardedLeaf, Transfer};

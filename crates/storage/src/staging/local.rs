@@ -159,14 +159,7 @@ impl Staged {
     fn publish(&self) -> io::Result<()> {
         let (new, destination) = (&self.new, &self.destination);
         let parent = destination.parent().expect("it was staged in a folder above it");
-        let mut paths = Vec::new();
-        list_tree(new.clone(), &mut paths)?;
-        // A disk commits the syncs that wait together, so many small files gain from many threads.
-        let threads = paths.len().div_ceil(2).min(SYNC_THREADS);
-        parallel::for_each(paths.len(), threads, |(), index| {
-            self.audience.restrict(&paths[index])?;
-            Ok(sync(&paths[index])?)
-        })?;
+        sync_tree(new, self.audience)?;
         fs::create_dir_all(parent)?;
         match (&self.old, occupant(destination)) {
             (None, _) | (_, None) => rename_to_vacant(new, destination)?,
@@ -198,6 +191,19 @@ pub fn resolve_parent(path: &Path) -> io::Result<PathBuf> {
     Ok(resolved)
 }
 
+/// Keeps all at and below `root` from those who are not in `audience`, and waits until it is on the
+/// disk.
+pub(super) fn sync_tree(root: &Path, audience: Audience) -> io::Result<()> {
+    let mut paths = Vec::new();
+    list_tree(root.to_owned(), &mut paths)?;
+    // A disk commits the syncs that wait together, so many small files gain from many threads.
+    let threads = paths.len().div_ceil(2).min(SYNC_THREADS);
+    Ok(parallel::for_each(paths.len(), threads, |(), index| {
+        audience.restrict(&paths[index])?;
+        Ok(sync(&paths[index])?)
+    })?)
+}
+
 fn list_tree(path: PathBuf, paths: &mut Vec<PathBuf>) -> io::Result<()> {
     if path.is_dir() {
         fs::read_dir(&path)?.try_for_each(|entry| list_tree(entry?.path(), paths))?;
@@ -206,7 +212,7 @@ fn list_tree(path: PathBuf, paths: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
-fn sync(path: &Path) -> io::Result<()> {
+pub(super) fn sync(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
         return File::options().write(true).open(path)?.sync_all();
     }

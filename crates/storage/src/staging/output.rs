@@ -13,8 +13,8 @@ use splashdown_base::{Error, Result};
 use super::claim::{Claim, Gate};
 use super::file::{Notes, OutputFile};
 use super::journal::{Event, Journal, Past, Piece};
-use super::unique;
 use super::upload::{Flight, Object};
+use super::{local, unique};
 use crate::location::Location;
 
 /// What another process needs to add files to a [`Stage`](super::Stage).
@@ -56,6 +56,30 @@ impl Output {
         }
         let (uploaded, flight, kept) = Default::default();
         Ok(Output { address, root, uploaded, flight, journal: None, kept })
+    }
+
+    /// An output straight into the existing folder `location`, which another program publishes, and
+    /// to which other writers add too. Its [tag](Output::tag) is random.
+    pub fn among_others(location: &str) -> Result<Output> {
+        let (root, shown) = (location.into(), Location::parse(location)?.to_string());
+        let tag = Some(format!("{:016x}p", unique()? as u64));
+        Output::at(Address { root, shown, tag, claim: None })
+    }
+
+    /// Waits until what lies in the folder under a name with this output's tag is on the disk.
+    pub fn sync_own(&self) -> Result<()> {
+        let Some(tag) = self.tag().filter(|_| !self.is_remote()) else { return Ok(()) };
+        let sync = |root: &Path| {
+            for entry in std::fs::read_dir(root)? {
+                let entry = entry?;
+                if entry.file_name().to_string_lossy().contains(tag) {
+                    local::sync_tree(&entry.path(), splashdown_base::context::audience())?;
+                }
+            }
+            local::sync(root)
+        };
+        sync(Path::new(&self.address.root))
+            .map_err(|error| Error::from(error).in_file(&self.address.shown))
     }
 
     /// Whether pieces are noted, so that the job can be resumed.
@@ -113,11 +137,12 @@ impl Output {
         if kept.is_none() {
             notes.note(Event::Begun);
         }
-        if let Some(claim) = &self.address.claim {
+        if self.is_remote() {
             lock(&self.uploaded).insert(name.into());
             // A file at the top can be a whole output, and so hide another writer's. Only those are
             // worth the request that checks the claim.
-            let gate = (!name.contains('/')).then(|| Gate::new(claim, &self.root));
+            let claim = self.address.claim.as_ref().filter(|_| !name.contains('/'));
+            let gate = claim.map(|claim| Gate::new(claim, &self.root));
             let (location, flight) = (self.location(name), self.flight.clone());
             let object = Object::new(location, bytes, gate, flight, notes.clone(), kept);
             return Ok(OutputFile::remote(object, notes));

@@ -11,7 +11,7 @@ use crate::kvstore::write::KvStoreWriter;
 use crate::names::ORBAX_MARK;
 use crate::writer::{FormatWriter, WriteOptions};
 use crate::zarr::write::shards::ShardedLeaf;
-use crate::zarr::write::{ZarrArray, chunks};
+use crate::zarr::write::{ZarrArray, chunks, deferred};
 
 pub(crate) struct ShardedOrbax {
     orbax: Orbax,
@@ -62,10 +62,21 @@ impl ShardedOrbax {
         self.orbax.marker()
     }
 
+    pub fn chunk_shapes(&self) -> Vec<(&str, &[usize])> {
+        let arrays = self.orbax.trees.iter().flat_map(|tree| &tree.arrays);
+        arrays.map(|array| (array.leaf.name(), &array.grid.cell[..])).collect()
+    }
+
     /// Writes the database of `process` in each tree.
     pub fn write(&self, process: usize, output: &Output, reader: &Reader) -> Result<()> {
+        let mut stores = Vec::new();
+        // The training loop waits for the deferred shards of all trees.
         for tree in &self.orbax.trees {
             let store = KvStoreWriter::new(output, &tree.prefix, Some(process))?;
+            deferred::write(&tree.arrays, &store, reader)?;
+            stores.push(store);
+        }
+        for (tree, store) in self.orbax.trees.iter().zip(stores) {
             if process == 0 {
                 store.put_metadata(&tree.arrays, ZarrArray::metadata)?;
                 let whole = tree.arrays.iter().filter(|array| array.shards.is_none());

@@ -2,6 +2,7 @@
 
 pub(crate) mod chunking;
 pub(crate) mod chunks;
+pub(crate) mod deferred;
 mod encode;
 pub(crate) mod shards;
 
@@ -52,6 +53,12 @@ impl ZarrArray {
             array.compression = Compression::Zstd;
         }
         Ok(array)
+    }
+
+    /// The same array, of which this process holds other shards.
+    pub fn with_shards(&self, shards: Shards) -> ZarrArray {
+        let shards = Some(Box::new(shards));
+        ZarrArray { leaf: self.leaf.clone(), grid: self.grid.clone(), shards, ..*self }
     }
 
     pub fn chunk_bytes(&self) -> usize {

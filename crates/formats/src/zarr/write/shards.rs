@@ -7,7 +7,9 @@ use splashdown_array::{
 };
 use splashdown_base::{Error, Result};
 
-type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+use super::deferred::DeferredShard;
+
+pub(super) type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// A leaf that several processes save together.
 ///
@@ -26,6 +28,8 @@ pub(crate) struct Shards {
     /// The array's entry in `_sharding`.
     pub sharding: Option<Arc<str>>,
     pub owned: Vec<(Region, Bytes)>,
+    /// More that it writes, which are not in main memory yet.
+    pub deferred: Vec<(Region, Arc<dyn DeferredShard>)>,
 }
 
 impl ShardedLeaf {
@@ -50,7 +54,7 @@ impl ShardedLeaf {
         let leaf = Leaf::new(path, Kind::Array, Some(array));
         Ok(ShardedLeaf {
             leaf: leaf.with_shard_shape(Some(&shard_shape)),
-            shards: Some(Shards { shape: shard_shape, sharding, owned: Vec::new() }),
+            shards: Some(Shards::new(shard_shape, sharding)),
         })
     }
 
@@ -66,20 +70,39 @@ impl ShardedLeaf {
         start: &[usize],
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<()> {
+        let region = self.shard_at(start)?;
+        let needed = region.len() * self.leaf.array()?.dtype.size();
+        let found = bytes.as_ref().len();
+        if needed != found {
+            let cause = format!("a shard takes {needed} bytes, but there are {found}");
+            return Err(Error::invalid(cause).in_leaf(self.leaf.name()));
+        }
+        self.shards.as_mut().expect("it has a shard").owned.push((region, Arc::new(bytes)));
+        Ok(())
+    }
+
+    /// As [`ShardedLeaf::add_shard`], for a shard that is fetched in pieces as it is written. Such
+    /// shards are written before all others, so that their source is free again soon.
+    pub fn add_deferred_shard(
+        &mut self,
+        start: &[usize],
+        source: impl DeferredShard + 'static,
+    ) -> Result<()> {
+        let region = self.shard_at(start)?;
+        self.shards.as_mut().expect("it has a shard").deferred.push((region, Arc::new(source)));
+        Ok(())
+    }
+
+    fn shard_at(&self, start: &[usize]) -> Result<Region> {
         let refuse = |cause: String| Err(Error::invalid(cause).in_leaf(self.leaf.name()));
-        let Some(shards) = &mut self.shards else { return refuse("it is not sharded".into()) };
+        let Some(shards) = &self.shards else { return refuse("it is not sharded".into()) };
         let array = self.leaf.array()?;
         let region = Region { start: start.to_vec(), shape: shards.shape.clone() };
         let is_aligned = start.iter().zip(&shards.shape).all(|(at, dim)| at.is_multiple_of(*dim));
         if start.len() != array.shape.len() || !is_aligned || !array.region().contains(&region) {
             return refuse(format!("none of its shards starts at {start:?}"));
         }
-        let (needed, found) = (region.len() * array.dtype.size(), bytes.as_ref().len());
-        if needed != found {
-            return refuse(format!("a shard takes {needed} bytes, but there are {found}"));
-        }
-        shards.owned.push((region, Arc::new(bytes)));
-        Ok(())
+        Ok(region)
     }
 
     /// The leaf's path, kind, dtype and shape. Only a whole leaf can be read through it.
@@ -101,6 +124,10 @@ impl std::fmt::Debug for ShardedLeaf {
 }
 
 impl Shards {
+    pub fn new(shape: Vec<usize>, sharding: Option<Arc<str>>) -> Shards {
+        Shards { shape, sharding, owned: Vec::new(), deferred: Vec::new() }
+    }
+
     /// The start and the bytes of each chunk of `grid` that this process writes. Such a chunk is a
     /// slab of one shard, so its bytes are one run of the shard's.
     pub fn chunks(&self, grid: &Grid, item_size: usize) -> Vec<(Vec<usize>, &[u8])> {

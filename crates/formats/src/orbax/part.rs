@@ -1,0 +1,40 @@
+//! One process's arrays in a save that Orbax itself leads.
+
+use splashdown_array::Reader;
+use splashdown_base::Result;
+use splashdown_storage::{Location, staging::Output};
+
+use super::write::sharded::ShardedOrbax;
+use crate::names::MANIFEST;
+use crate::writer::WriteOptions;
+use crate::zarr::write::shards::ShardedLeaf;
+
+/// The database that one process adds to a tree's folder. Orbax makes that folder, waits for all
+/// processes, merges their databases, describes the tree and commits it.
+pub struct Part(ShardedOrbax);
+
+impl Part {
+    /// Checks that `leaves` can be written, with no I/O. Each has one key, its name in the store.
+    pub fn new(leaves: &[ShardedLeaf], options: &WriteOptions) -> Result<Part> {
+        ShardedOrbax::tree(leaves, options).map(Part)
+    }
+
+    /// The name of each array, and the shape of its chunks.
+    pub fn chunk_shapes(&self) -> Vec<(&str, &[usize])> {
+        self.0.chunk_shapes()
+    }
+
+    /// Fails if the bucket of `location` turns this process away. Orbax has other ways to find
+    /// credentials, and may still reach it.
+    pub fn check_access(location: &str) -> Result<()> {
+        Location::parse(location)?.join(MANIFEST).is_file().map(drop)
+    }
+
+    /// Writes the shards that are here into the existing folder `location`, and waits until they are
+    /// on the disk. Process 0 adds the metadata of all arrays.
+    pub fn write(&self, location: &str, process: usize, reader: &Reader) -> Result<()> {
+        let output = Output::among_others(location)?;
+        self.0.write(process, &output, &reader.clone().for_output(output.scratch()))?;
+        output.sync_own()
+    }
+}

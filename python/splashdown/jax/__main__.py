@@ -1,0 +1,50 @@
+"""Runs a Python program, unchanged, whose Orbax saves and restores its arrays through splashdown."""
+
+import argparse
+import os
+import runpy
+import sys
+
+from ._install import install
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m splashdown.jax",
+        usage="%(prog)s [OPTION]... (SCRIPT | -m MODULE) [ARGUMENT]...",
+        description=__doc__,
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "--compress", default=True, metavar="FORM", help="zstd or none, in place of the default"
+    )
+    parser.add_argument(
+        "--max-memory",
+        metavar="SIZE",
+        help="the most that a save copies into main memory at once (half of what is free)",
+    )
+    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if not given.program:
+        parser.error("give a script, or -m and a module")
+    program = given.program[0]
+    if not given.is_module and not os.path.exists(program):
+        parser.error(f"{program}: there is no such file")
+    try:
+        install(compress=given.compress, max_memory=given.max_memory)
+    except ValueError as error:
+        parser.error(str(error))
+
+    sys.argv[:] = given.program
+    if given.is_module:
+        runpy.run_module(program, run_name="__main__", alter_sys=True)
+        return
+    # Python has put the current folder there, where a script expects its own.
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(program))
+    runpy.run_path(os.path.abspath(program), run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()
