@@ -1,6 +1,7 @@
 """`convert` against NumPy, ml_dtypes and the safetensors library."""
 
 import json
+import subprocess
 import zipfile
 
 import ml_dtypes
@@ -68,7 +69,8 @@ def test_numpy_loads_an_npz(splashdown, source, tmp_path):
 
 def test_shards_have_the_hugging_face_index(splashdown, source, tmp_path):
     out = tmp_path / "out"
-    (tmp_path / "config.json").write_text("{}")
+    config = json.dumps({"model_type": "mine", "hidden_size": source[1]["layer_0.w"].shape[-1]})
+    (tmp_path / "config.json").write_text(config)
     splashdown("convert", source[0], out, "--to", "safetensors", "--max-shard-size", "5KB")
     index = json.loads((out / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == sum(array.nbytes for array in source[1].values())
@@ -77,7 +79,7 @@ def test_shards_have_the_hugging_face_index(splashdown, source, tmp_path):
     }
     found = {name: load_file(out / file)[name] for name, file in index["weight_map"].items()}
     np.testing.assert_equal(found, source[1])
-    assert (out / "config.json").read_text() == "{}"
+    assert (out / "config.json").read_text() == config
 
 
 def test_a_dry_run_accounts_for_every_leaf_and_writes_nothing(splashdown, source, tmp_path):
@@ -142,3 +144,13 @@ def test_flags_that_cannot_be_honoured_are_refused(splashdown, source, tmp_path,
         cause in splashdown("convert", source[0], tmp_path / flags[0], *flags[1:], status=2).stderr
     )
     assert list(tmp_path.iterdir()) == [source[0]]
+
+
+def test_man_replaces_pages_only_with_force(splashdown, tmp_path):
+    page = tmp_path / "splashdown-ls.1"
+    page.write_text("mine")
+    done = subprocess.run([splashdown.binary, "man", tmp_path], check=False, capture_output=True)
+    assert done.returncode == 2
+    assert [path.read_text() for path in tmp_path.glob("*.1")] == ["mine"]
+    splashdown("man", tmp_path, "--force")
+    assert ".TH" in page.read_text()

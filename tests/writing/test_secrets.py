@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,3 +195,53 @@ def test_a_private_source_makes_a_private_output(splashdown, tmp_path, out, priv
     splashdown("convert", "tiny", out / "copy")
     splashdown("average", "tiny", "tiny", "-o", out / "mean.npz")
     assert all(open_modes(path) == {0} for path in out.iterdir())
+
+
+@pytest.mark.usefixtures("usual_umask")
+@pytest.mark.parametrize(
+    ("private", "line"),
+    [
+        ("unet", "verify unet --record OUT.json"),
+        ("unet", "sample unet --count 1 --steps 1 --size 8x8 -o OUT.png"),
+        ("unet", "train pictures --init unet --steps 1 --batch 2 --size 8x8 -o OUT"),
+        ("pictures/b.png", "train pictures --steps 1 --batch 2 --size 8x8 -o OUT"),
+        ("pictures/b.png", "dataset vae pictures --size 16x16 -o OUT"),
+        ("pictures/a.txt", "dataset vae pictures --size 16x16 -o OUT"),
+        ("run/9", "history run --html OUT.html"),
+    ],
+)
+def test_any_private_input_makes_any_output_private(splashdown, fixtures, out, private, line):
+    from PIL import Image
+
+    models = {"unet": "models/unet/checkpoint", "vae": "models/sd-vae/checkpoint"}
+    for name, source in {**models, "run": "orbax/manager"}.items():
+        shutil.copytree(fixtures / source, name)
+    os.mkdir("pictures")
+    for name in "ab":
+        Image.new("RGB", (16, 16)).save(f"pictures/{name}.png")
+        Path(f"pictures/{name}.txt").write_text(name)
+    subprocess.run(["chmod", "-R", "a+rX", "."], check=True)
+    splashdown(*line.replace("OUT", "out/open").split())
+    os.chmod(private, 0o700)
+    splashdown(*line.replace("OUT", "out/closed").split())
+    is_open = {path.stem: bool(path.stat().st_mode & 0o077) for path in out.iterdir()}
+    assert is_open == {"open": True, "closed": False}
+
+
+def test_keys_are_known_by_their_form_and_in_any_settings(splashdown, project, out):
+    save_file(TREE, project / "model.safetensors")
+    config = {"model_type": "llama", "hidden_size": 6, "tokenizer": "hf_tokenizer"}
+    secrets = {"judge": f"sk-proj-{CANARY}", "data": [f"https://host/set?sig={CANARY}"]}
+    for name in "config.json", "training.json":
+        (project / name).write_text(json.dumps(config | secrets))
+    splashdown("convert", project, out / "model", "--to", "safetensors")
+    assert not holders(out)
+    assert json.loads((out / "model/config.json").read_text()) == config
+
+
+def test_a_url_that_went_through_a_path_keeps_its_secrets():
+    import splashdown
+
+    with pytest.raises(FileNotFoundError) as raised:
+        splashdown.load(Path(f"http://me:{CANARY}@127.0.0.1:1/run?sig={CANARY}"))
+    assert CANARY not in str(raised.value)

@@ -10,7 +10,7 @@ use std::{
     fmt::{self, Display},
     ops::RangeInclusive,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -20,6 +20,7 @@ use crate::audience::Audience;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::observer::{Observer, Progress, Silent, Unit};
+use crate::parallel::lock;
 use crate::redact;
 
 /// How often a thread that waits looks whether its job has been cancelled.
@@ -56,7 +57,8 @@ pub struct Context {
     is_cleaning_up: bool,
     observer: Arc<dyn Observer>,
     memory: Arc<Budget>,
-    audience: Audience,
+    /// Who may read all that the job has read so far. Each outermost [`Context::run`] starts its own.
+    audience: Option<Arc<Mutex<Audience>>>,
     threads: Option<usize>,
     connections: Option<usize>,
 }
@@ -70,7 +72,7 @@ impl Default for Context {
             is_cleaning_up: false,
             observer: Arc::new(Silent),
             memory: Arc::default(),
-            audience: Audience::Everyone,
+            audience: None,
             threads: None,
             connections: None,
         }
@@ -139,7 +141,9 @@ impl Context {
                 self.0.take().into_iter().for_each(|outer| CURRENT.set(outer));
             }
         }
-        let _restore = Restore(Some(CURRENT.replace(self.clone())));
+        let mut job = self.clone();
+        job.audience.get_or_insert_default();
+        let _restore = Restore(Some(CURRENT.replace(job)));
         work()
     }
 
@@ -227,15 +231,26 @@ pub fn start(label: &str, unit: Unit) -> Box<dyn Progress> {
     Context::current().observer.start(label, unit)
 }
 
-/// Runs `work`, whose outputs are made from what only `audience` may read.
-pub fn made_from<T>(audience: Audience, work: impl FnOnce() -> T) -> T {
-    let job = Context::current();
-    Context { audience: job.audience.and(audience), ..job }.run(work)
+/// Runs `work`, whose outputs are made from what only `readers` may read. Neither that nor anything
+/// that `work` reads restricts the job's other outputs.
+pub fn made_from<T>(readers: Audience, work: impl FnOnce() -> T) -> T {
+    let audience = Some(Arc::new(audience().and(readers).into()));
+    Context { audience, ..Context::current() }.run(work)
 }
 
-/// Who may read the outputs that are begun now.
+/// Notes that the job has read something that only `readers` may read.
+pub fn note_input(readers: Audience) {
+    CURRENT.with_borrow(|job| {
+        if let Some(audience) = job.audience.as_ref().filter(|_| readers != Audience::Everyone) {
+            let mut audience = lock(audience);
+            *audience = audience.and(readers);
+        }
+    });
+}
+
+/// Who may read all that the job has read so far, and so may read its outputs.
 pub fn audience() -> Audience {
-    CURRENT.with_borrow(|job| job.audience)
+    CURRENT.with_borrow(|job| job.audience.as_ref().map_or(Audience::Everyone, |it| *lock(it)))
 }
 
 /// The job's memory.

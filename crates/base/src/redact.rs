@@ -8,15 +8,19 @@ use regex::{Captures, Regex};
 ///
 /// It works on the text alone, because a URL that does not parse has to be named in an error too.
 pub fn location(location: &str) -> Cow<'_, str> {
-    let Some((scheme, rest)) = location.split_once("://") else { return location.into() };
+    // Python's `Path` and `os.path.normpath` leave a URL with one slash.
+    let is_squeezed = !location.contains("://");
+    let slashes = if is_squeezed { ":/" } else { "://" };
+    let Some((scheme, rest)) = location.split_once(slashes) else { return location.into() };
+    let is_web =
+        scheme.rsplit('/').next().is_some_and(|it| it.to_ascii_lowercase().contains("http"));
     // On the Hub an `@` starts a revision, and in a file's name it means nothing.
-    if ["hf", "file"].contains(&scheme) {
+    if ["hf", "file"].contains(&scheme) || (is_squeezed && !is_web) {
         return location.into();
     }
-    let is_web = scheme.to_ascii_lowercase().contains("http");
     let rest = without_login(rest);
     let rest = if is_web { rest.split(['?', '#']).next().unwrap_or_default() } else { rest };
-    format!("{scheme}://{rest}").into()
+    format!("{scheme}{slashes}{rest}").into()
 }
 
 fn without_login(rest: &str) -> &str {
@@ -36,9 +40,9 @@ fn without_login(rest: &str) -> &str {
 pub fn urls_in(text: &str) -> Cow<'_, str> {
     // The punctuation after a URL belongs to the sentence.
     static URL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"[A-Za-z][A-Za-z0-9]*://\S*[^\s:;,.)`'"]"#).expect("the pattern is ours")
+        Regex::new(r#"[A-Za-z][A-Za-z0-9]*:/\S*[^\s:;,.)`'"]"#).expect("the pattern is ours")
     });
-    if !text.contains("://") {
+    if !text.contains(":/") {
         return text.into();
     }
     URL.replace_all(text, |url: &Captures| location(&url[0]).into_owned())
@@ -55,6 +59,8 @@ fn logins_and_queries_go_and_the_rest_stays() {
         ("http://host:80/a@b", "http://host:80/a@b"),
         ("gs://bucket/what?", "gs://bucket/what?"),
         ("hf://owner/repo@v1/x", "hf://owner/repo@v1/x"),
+        ("/home/https:/me:pw@host/a?sig=x", "/home/https:/host/a"),
+        ("C:/me@work/a?b", "C:/me@work/a?b"),
         ("run/a:b@c?d", "run/a:b@c?d"),
     ] {
         assert_eq!(location(given), wanted);

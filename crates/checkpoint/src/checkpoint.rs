@@ -3,7 +3,6 @@
 use std::{fmt, sync::Arc};
 
 use splashdown_array::Tree;
-use splashdown_base::Audience;
 use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_formats::names::SAVE_METADATA;
 use splashdown_formats::{Origin, UnmatchedOption};
@@ -169,13 +168,6 @@ impl Checkpoint {
         let is_step = opened == tree && parent.join(SAVE_METADATA).is_file()?;
         let run = parent.parent().filter(|_| is_step);
         Ok([parent].into_iter().chain(run).collect())
-    }
-
-    /// Who may read all that has been read of it so far. An output must not be open to others.
-    #[doc(hidden)]
-    pub fn audience(&self) -> Audience {
-        let Origin { folders, files, .. } = &*self.origin;
-        folders.iter().chain(files).map(Location::audience).collect()
     }
 
     /// This checkpoint as `encode` would have written it with names, if it is a latent's `.npy`

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 use splashdown_base::json::{parse_json, to_python};
-use splashdown_base::model_files::{CONFIG_FILE, names_credential};
+use splashdown_base::model_files::{CONFIG_FILE, is_service_key, names_credential};
 use splashdown_base::redact;
 
 use crate::Leaf;
@@ -95,9 +95,14 @@ fn is_credential(key: &str, value: &Value) -> bool {
     match value {
         Value::String(text) => {
             let is_one_word = !text.contains(char::is_whitespace);
-            names_credential(key) || (is_one_word && redact::location(text) != *text)
+            names_credential(key)
+                || is_service_key(text)
+                || (is_one_word && redact::location(text) != *text)
         }
-        Value::Object(_) | Value::Array(_) => names_credential(key),
+        Value::Array(items) => {
+            names_credential(key) || items.iter().any(|it| is_credential(key, it))
+        }
+        Value::Object(_) => names_credential(key),
         _ => false,
     }
 }

@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 use splashdown_array::limits;
-use splashdown_base::model_files::{CONFIG_FILE, goes_with_weights, names_credential};
-use splashdown_base::{Error, Result, parallel};
+use splashdown_base::model_files::{
+    CONFIG_FILE, goes_with_weights, modules_named_in, names_credential,
+};
+use splashdown_base::{Error, Result, parallel, text};
 use splashdown_storage::{Folder, Location};
 
 use crate::context::extras::{ASSETS, Extras};
@@ -32,7 +34,7 @@ pub struct FilesBeside {
     pub unknown: Vec<String>,
 }
 
-/// Sorts the files in `folder` and in its assets.
+/// Sorts the files in `folder`, and in those of its folders that are a part of the model.
 pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
     let mut names: Vec<&str> = folder.files().filter(|name| !holds_weights(name)).collect();
     if !folder.is_listed() {
@@ -45,6 +47,15 @@ pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
     let mut files = FilesBeside::default();
     for name in names {
         files.add(name.into(), folder.location.join(name), goes_with_weights(name));
+    }
+    files.add_modules(folder)?;
+    for name in folder.folders().filter(|name| is_part_of_model(folder, name)) {
+        for (path, file) in files_below(&folder.location, name)? {
+            let name = file.name();
+            let is_known =
+                goes_with_weights(&name) || name.ends_with(".jinja") || holds_weights(&name);
+            files.add(path, file, is_known);
+        }
     }
     if folder.has_folder(ASSETS) {
         let assets = files_below(&folder.location, ASSETS)?;
@@ -61,7 +72,38 @@ pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
     Ok(files)
 }
 
+/// Whether the subfolder `name` holds further chat templates, or a module of sentence-transformers,
+/// such as `1_Pooling`.
+fn is_part_of_model(folder: &Folder, name: &str) -> bool {
+    let is_numbered = name.split_once('_').is_some_and(|(number, _)| number.parse::<u8>().is_ok());
+    name == "additional_chat_templates"
+        || (is_numbered && folder.files().any(|file| file == "modules.json"))
+}
+
 impl FilesBeside {
+    /// Adds the Python files that the configurations name, and all that the model's code imports.
+    fn add_modules(&mut self, folder: &Folder) -> Result<()> {
+        /// No configuration and no module that a person wrote is longer.
+        const SOURCE_BYTES: u64 = 16 << 20;
+        let mut next = 0;
+        while next < self.known.len() && self.unknown.iter().any(|name| name.ends_with(".py")) {
+            let (name, file) = &self.known[next];
+            next += 1;
+            if !name.ends_with(".py") && !name.ends_with(CONFIG_FILE) {
+                continue;
+            }
+            let bytes = file.head(SOURCE_BYTES)?;
+            // Listing the files must not fail for a damaged one, which `verify` is to report.
+            let Ok(source) = text::decode(&bytes) else { continue };
+            for module in modules_named_in(&source).map(|module| format!("{module}.py")) {
+                for name in self.unknown.extract_if(.., |name| *name == module) {
+                    self.known.push((name, folder.location.join(&module)));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add(&mut self, path: String, file: Location, is_known: bool) {
         if is_known {
             self.known.push((path, file));

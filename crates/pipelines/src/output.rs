@@ -50,25 +50,26 @@ pub fn fill_file(
     replace: bool,
     fill: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
-    let staged = StagedFile::create(path, replace)?;
+    let mut staged = StagedFile::create(path, replace)?;
     let mut out = BufWriter::new(staged.file());
     fill(&mut out)?;
     out.flush().at(cannot_write(path))?;
     drop(out);
+    staged.restrict(context::audience())?;
     Ok(staged.commit()?)
 }
 
-/// As [`fill_file`], for a `write` that does nothing else, so that any error is about the file. It
-/// replaces what is there.
+/// As [`fill_file`], for a `write` that does nothing else, so that any error is about the file.
 pub fn write_file(
     path: &Path,
+    replace: bool,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
-    fill_file(path, true, |out| write(out).at(cannot_write(path)))
+    fill_file(path, replace, |out| write(out).at(cannot_write(path)))
 }
 
 pub(crate) fn write_bytes(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    write_file(path, |out| Ok(out.write_all(bytes.as_ref())?))
+    write_file(path, true, |out| Ok(out.write_all(bytes.as_ref())?))
 }
 
 /// Has `fill` fill a hidden folder, which becomes `path` only if it succeeds. A folder that is there

@@ -115,6 +115,7 @@ def test_dataset_and_train_find_the_same_classes(
         ("images/a.png masks/a.png", "images does not seem to be a class"),
         ("ant/a.png bee/a.raw= cat/a.png", "bee holds files but no pictures"),
         ("a.png b.png labels.csv=a.png,1", "labels.csv seems to list"),
+        ('00000/a.png 00001/b.png dataset.json={"labels":[]}', "dataset.json seems to list"),
         ("a.png a.cls=1 b.png", "b.png has no class"),
     ],
 )

@@ -2,7 +2,9 @@
 
 use regex::Regex;
 use serde_json::value::to_raw_value;
-use splashdown_base::model_files::{CONFIG_FILE, SETTINGS_FILE};
+use splashdown_base::model_files::{
+    ADAPTER_CONFIG_FILE, ADAPTER_STEM, CONFIG_FILE, SETTINGS_FILE, holds_settings,
+};
 use splashdown_base::{parallel, some_of, text};
 use splashdown_formats::beside::{files_below, files_beside};
 use splashdown_formats::extras::ASSETS;
@@ -60,7 +62,7 @@ pub(super) fn add(
     let unknown = (!carrier.unknown.is_empty()).then(|| {
         format!(
             "left behind, as not known to belong to these weights: {}",
-            some_of(&carrier.unknown)
+            carrier.unknown.join(", ")
         )
     });
     Ok(carrier.warnings.into_iter().chain(no_place).chain(unknown).collect())
@@ -205,6 +207,14 @@ impl Carrier<'_> {
         for (from, to) in step.chain(trees).collect::<Vec<_>>() {
             let beside = files_beside(from)?;
             self.unknown.extend(beside.unknown);
+            // The folders of a step are its items, and those of an Orbax tree hold its arrays.
+            if extras.step.is_none() && self.source.info().format != Format::Orbax {
+                let is_carried =
+                    |folder: &String| beside.known.iter().any(|(path, _)| path.starts_with(folder));
+                let folders = from.folders().filter(|name| !name.starts_with(['.', '_']));
+                self.unknown
+                    .extend(folders.map(|name| format!("{name}/")).filter(|it| !is_carried(it)));
+            }
             for (name, file) in beside.known {
                 let is_settled = self.write.files.contains_key(&name)
                     || self.left.contains(&name)
@@ -212,6 +222,7 @@ impl Carrier<'_> {
                 match &to {
                     _ if is_settled => {}
                     Some(_) if name == CONFIG_FILE && !self.target.same_model => {}
+                    Some(_) if !self.describes_output(&name) => self.unknown.push(name),
                     Some(folder) if self.is_folder => self.add_file(folder, name, file)?,
                     _ => self.left.push(name),
                 }
@@ -220,9 +231,21 @@ impl Carrier<'_> {
         Ok(())
     }
 
+    /// Whether the file `name` is still true of the output, if it says how weights are stored.
+    fn describes_output(&self, name: &str) -> bool {
+        match name {
+            // transformers takes any folder with this file for an adapter.
+            ADAPTER_CONFIG_FILE => self.target.same_model && has_stem(self.source, ADAPTER_STEM),
+            "quantize_config.json" | "quantization_config.json" | "hf_quant_config.json" => {
+                self.target.same_model
+            }
+            _ => true,
+        }
+    }
+
     fn add_file(&mut self, folder: &str, name: String, file: Location) -> Result<()> {
         let mut content = Blob::File(file);
-        if name.ends_with(CONFIG_FILE) {
+        if holds_settings(&name) {
             let bytes = content.read()?;
             if name == CONFIG_FILE && !self.keeps_config(&bytes)? {
                 return Ok(());
@@ -239,7 +262,7 @@ impl Carrier<'_> {
 
     /// Adds the tokenizer and the generation settings of another model's folder.
     fn add_tokenizer(&mut self, folder: &Location) -> Result<()> {
-        const STARTS: [&str; 10] = [
+        const STARTS: [&str; 12] = [
             "tokenization_",
             "tiktoken",
             "tokenizer",
@@ -249,6 +272,8 @@ impl Carrier<'_> {
             "special_tokens_map",
             "added_tokens",
             "chat_template",
+            "additional_chat_templates/",
+            "tekken",
             "generation_config",
         ];
         let files = files_beside(&Folder::open(folder)?)?.known.into_iter();
@@ -290,6 +315,11 @@ impl Carrier<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether the weights of `checkpoint` come from files whose names start with `stem`.
+pub(super) fn has_stem(checkpoint: &Checkpoint, stem: &str) -> bool {
+    checkpoint.origin().files.iter().any(|file| file.name().starts_with(stem))
 }
 
 /// Whether the file `name` is what a library calls the weights in a model's folder.

@@ -2,13 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use splashdown_base::model_files::DIFFUSERS_STEM;
+use splashdown_base::model_files::{ADAPTER_STEM, DIFFUSERS_STEM};
 use splashdown_formats::{WriteOptions, Writer, choose_format, named_format};
 use splashdown_mapping::StepLayout;
-use splashdown_storage::Location;
 
 use super::carry;
-use super::carry::Target;
+use super::carry::{Target, has_stem};
 use super::like::check_like;
 use super::order::leaf_order;
 use crate::rules::{LeftOut, Reshaped, Rules};
@@ -248,12 +247,10 @@ fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions)
     if write.stem.is_some() && write.format.is_none() && !is_single_file() {
         write.format = Some(Format::Safetensors);
     }
-    // diffusers looks for its weights under the name that they had.
-    let from_diffusers = |file: &Location| file.name().starts_with(DIFFUSERS_STEM);
-    if options.rules.mapping.only_cast()
-        && result.checkpoint.origin().files.iter().any(from_diffusers)
-    {
-        write.stem = Some(DIFFUSERS_STEM);
+    // diffusers and PEFT look for their weights under the name that they had.
+    if options.rules.mapping.only_cast() {
+        let had = |stem: &&str| has_stem(&result.checkpoint, stem);
+        write.stem = [DIFFUSERS_STEM, ADAPTER_STEM].into_iter().find(had).or(write.stem);
     }
     write
 }

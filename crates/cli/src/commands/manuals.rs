@@ -25,6 +25,9 @@ pub struct Completions {
 pub struct Man {
     /// The folder to write them in, which is made if need be
     folder: PathBuf,
+    /// Replace the pages that are there
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn completions(args: &Completions) -> Result<Outcome> {
@@ -36,18 +39,22 @@ pub fn completions(args: &Completions) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
-pub fn man(Man { folder }: &Man) -> Result<Outcome> {
+pub fn man(Man { folder, force }: &Man) -> Result<Outcome> {
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let mut program = Cli::command().disable_help_subcommand(true);
     program.build();
     let commands: Vec<_> = [&program].into_iter().chain(program.get_subcommands()).collect();
+    let file_of = |command: &clap::Command| {
+        folder.join(clap_mangen::Man::new(command.clone()).get_filename())
+    };
+    commands.iter().try_for_each(|command| output::check_new(&file_of(command), *force))?;
     for &command in &commands {
         // The examples are taken out and added below, because the generator would run them together
         // as one paragraph.
         let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default();
         let page = clap_mangen::Man::new(command.clone().after_help(None::<&str>))
             .source(concat!("splashdown ", env!("CARGO_PKG_VERSION")));
-        output::write_file(&folder.join(page.get_filename()), Default::default(), |out| {
+        output::write_file(&file_of(command), *force, |out| {
             page.render(out)?;
             let examples = examples.replace('\\', r"\e").replace('-', r"\-").replace('\'', r"\(aq");
             Ok(writeln!(out, ".SH NOTES\n.nf\n{examples}\n.fi")?)

@@ -7,19 +7,17 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use splashdown_base::{Audience, context};
 use splashdown_checkpoint::Checkpoint;
 
-/// Has `write` fill a hidden file, which replaces `path` only if it succeeds. Only those in
-/// `audience` may read it.
+/// Has `write` fill a hidden file, which becomes `path` only if it succeeds. Without `force`, it
+/// fails if another program has written there meanwhile.
 pub fn write_file(
     path: &Path,
-    audience: Audience,
+    force: bool,
     write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>,
 ) -> Result<()> {
     let write = |out: &mut BufWriter<&File>| write(out).map_err(io::Error::other);
-    let publish = || splashdown_pipelines::output::write_file(path, |out| Ok(write(out)?));
-    Ok(context::made_from(audience, publish)?)
+    Ok(splashdown_pipelines::output::write_file(path, force, |out| Ok(write(out)?))?)
 }
 
 /// Fails if writing `path` would touch `source`, or replace anything without `force`.

@@ -5,6 +5,7 @@ mod order;
 mod origin;
 mod unpacking;
 
+use splashdown_base::model_files::{ADAPTER_CONFIG_FILE, CONFIG_FILE, goes_with_weights};
 use splashdown_base::{Error, Result};
 
 use splashdown_storage::{Cursor, Folder, Location};
@@ -74,7 +75,11 @@ impl<'a> OpenContext<'a> {
     /// Records the folder of the weights that are being opened, if it is a model's. The other files
     /// in a folder such as `Downloads` have nothing to do with them.
     pub fn note_model_folder(&mut self, folder: &Folder) -> Result<()> {
-        if folder.has_file(splashdown_base::model_files::CONFIG_FILE)? {
+        let is_tokenizer = |name: &str| name.starts_with("tekken") || name.starts_with("tokenizer");
+        let marks_model = |name: &str| {
+            name == ADAPTER_CONFIG_FILE || (is_tokenizer(name) && goes_with_weights(name))
+        };
+        if folder.has_file(CONFIG_FILE)? || folder.files().any(marks_model) {
             self.origin.extras.trees.insert(self.item.clone(), folder.clone());
         }
         Ok(())

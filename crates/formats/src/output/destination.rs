@@ -7,7 +7,7 @@ use std::{
 };
 
 use splashdown_base::parallel::lock;
-use splashdown_base::{Audience, Error, Result};
+use splashdown_base::{Audience, Error, Result, context};
 
 use splashdown_storage::Location;
 use splashdown_storage::staging::{Files, Protocol, Resume, Stage, Target, resolve_parent};
@@ -74,9 +74,9 @@ impl Destination {
         Ok(stage)
     }
 
-    /// Who may read all that has been read of the sources so far.
+    /// Who may read all that has been read so far. The sources may have been opened by another job.
     fn audience(&self) -> Audience {
-        lock(&self.sources).iter().map(Location::audience).collect()
+        lock(&self.sources).iter().map(Location::audience).chain([context::audience()]).collect()
     }
 
     /// Adds `files` in their order, the last of which says that all is there, and publishes.

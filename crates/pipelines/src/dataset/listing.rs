@@ -118,10 +118,14 @@ impl Seen {
     fn check_tables(&self, wanted: Wanted, listing: &Listing) -> Result<()> {
         let lacks_captions = wanted == Wanted::Everything && !listing.has_captions;
         let lacks_labels = !self.has_labels && listing.classes.len() < 2;
+        // StyleGAN's tool and those after it put each thousand pictures in a folder such as `00012`,
+        // and list their classes in a file.
+        let is_batch = |name: &String| name.len() >= 5 && name.parse::<u32>().is_ok();
+        let has_batches = !self.has_labels && listing.classes.iter().all(is_batch);
         for name in self.sidecars.unused().filter(|name| Table::may_be(name)) {
             let is_lost = Table::of(&listing.root, name).is_some_and(|table| match table {
                 Table::Captions => lacks_captions,
-                Table::Labels => lacks_labels,
+                Table::Labels => lacks_labels || has_batches,
                 Table::Either => lacks_labels && !listing.has_captions,
             });
             ensure!(

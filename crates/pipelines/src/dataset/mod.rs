@@ -125,7 +125,6 @@ impl DatasetJob {
 
         let is_new = !output.exists();
         let (lock, earlier) = claim(output).at(output.display())?;
-        Audience::of_path(data).restrict(output).at(output.display())?;
         let resumed = earlier.as_ref().filter(|_| !force);
         let depth_of = |job: &Manifest| job.class_depth.unwrap_or(job.classes.len().min(1));
         let scan = Scan {
@@ -140,6 +139,8 @@ impl DatasetJob {
                     (fs::remove_file(output.join(lock::FILE)), fs::remove_dir(output));
             }
         })?;
+        let audience = context::audience().and(Audience::of_path(data));
+        audience.restrict(output).at(output.display())?;
         let manifest = Manifest {
             vae: vae_record,
             settings: settings.clone(),

@@ -87,6 +87,8 @@ impl Place {
 
 /// Adds the size and the date of a file to a stamp.
 pub fn stamped(stamp: u32, file: &fs::Metadata) -> u32 {
+    // Every file that goes into a data set or a run is stamped before anything is written.
+    splashdown_base::context::note_input(splashdown_base::Audience::of(file));
     let age = file.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     // Machines that share a disk may not agree on a date's fraction of a second.
     let words = [file.len(), age.unwrap_or_default().as_secs()].map(u64::to_le_bytes);

@@ -32,7 +32,7 @@ pub fn write(losses: &[(u64, f64)], path: &Path) -> Result<()> {
     }
     let mut picture = RgbImage::new(SIZE.0, SIZE.1);
     draw(&points, &mut picture).map_err(|error| io::Error::other(error.to_string()))?;
-    output::write_file(path, |out| pictures::encode(&picture.into(), Format::Png, out))
+    output::write_file(path, true, |out| pictures::encode(&picture.into(), Format::Png, out))
 }
 
 fn draw(points: &[(f64, f64)], pixels: &mut [u8]) -> Result<(), Box<dyn Error>> {

@@ -88,7 +88,7 @@ impl Training {
     /// that is resumed, or as the default.
     pub fn prepare(request: &TrainingRequest, adjust: impl FnOnce(&mut RunConfig)) -> Result<Self> {
         let folder = RunFolder::lock(request.folder, request.resume)?;
-        Audience::of_path(request.data).restrict(request.folder).at(request.folder.display())?;
+        context::note_input(Audience::of_path(request.data));
         let latest = if request.resume { folder.latest()? } else { None };
         let earlier = latest.as_ref().map(RunConfig::beside).transpose()?;
         let data = Found::at(request, earlier.as_ref())?;
@@ -120,6 +120,7 @@ impl Training {
         let decoder =
             previewed.map(|shards| decoder(request, shards, &trainer)).transpose()?.flatten();
         let data = data.prepare(&trainer, request.folder, request.options.threads)?;
+        context::audience().restrict(request.folder).at(request.folder.display())?;
         config.data_crc32c = data.checksum();
         ensure!(
             earlier.is_none_or(|earlier| earlier.data_crc32c == config.data_crc32c),

@@ -11,7 +11,7 @@ use std::{
 };
 
 use splashdown_base::parallel::lock;
-use splashdown_base::{Audience, Error, ErrorKind, Result};
+use splashdown_base::{Audience, Error, ErrorKind, Result, context};
 
 use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
@@ -97,6 +97,7 @@ impl Local {
     }
 
     fn narrow_audience(&self, to: Audience) {
+        context::note_input(to);
         let mut audience = lock(&self.audience);
         *audience = audience.and(to);
     }

@@ -6,7 +6,7 @@ mod summary;
 use std::{io::Write, path::PathBuf};
 
 use anyhow::Result;
-use splashdown_base::{Audience, Unit, context};
+use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Reader;
 use splashdown_checkpoint::runs::{Unstack, Walk, WalkOptions};
 
@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
                 page::around_data(include_str!("page.html"), include_str!("page.js"));
             // A failure of the walk must not be told as one to write the page.
             let mut walked = Ok(());
-            let written = output::write_file(file, Audience::of_path(args.run.as_ref()), |out| {
+            let written = output::write_file(file, args.force, |out| {
                 write!(out, "{before}")?;
                 walked = report_steps(&mut walk, args, Some(out));
                 anyhow::ensure!(walked.is_ok());

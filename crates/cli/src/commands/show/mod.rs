@@ -10,7 +10,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use splashdown_array::parse::parse_slice;
-use splashdown_base::Audience;
 use splashdown_checkpoint::{DType, Kind, Leaf, Reader};
 use splashdown_formats::npy_header;
 
@@ -62,7 +61,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let part = leaf.slice(&region)?;
     if let Some(file) = &args.output {
         output::check_free(file, &checkpoint, args.force)?;
-        return save(&part, &shape, file, checkpoint.audience()).map(|()| Outcome::Done);
+        return save(&part, &shape, file, args.force).map(|()| Outcome::Done);
     }
     // A user who chose a slice wants to see all of it, so more values are shown before it is cut short.
     let values = values::text(&part, &shape, if text.is_some() { 10_000 } else { 1000 })?;
@@ -72,7 +71,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 /// A dtype that NumPy lacks is saved as `float32` or `int8`, which hold each of its values exactly.
-fn save(leaf: &Leaf, shape: &[usize], file: &Path, audience: Audience) -> Result<()> {
+fn save(leaf: &Leaf, shape: &[usize], file: &Path, force: bool) -> Result<()> {
     let dtype = leaf.dtype().expect("a leaf with a shape has a dtype");
     let wider = if dtype.is_float() { DType::F32 } else { DType::I8 };
     let saved = if npy_header(dtype, &[]).is_ok() { dtype } else { wider };
@@ -85,7 +84,7 @@ fn save(leaf: &Leaf, shape: &[usize], file: &Path, audience: Audience) -> Result
         }
     };
     interrupt::watch();
-    output::write_file(file, audience, |out| {
+    output::write_file(file, force, |out| {
         out.write_all(&npy_header(saved, shape)?)?;
         let (out, leaves) = (Mutex::new(out), std::slice::from_ref(leaf));
         Ok(Reader::reporting("saving", leaves, |reader| {

@@ -49,7 +49,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let all = Reader::reporting("reading", leaves, |reader| stats(leaves, reader))?;
     let arrays: Vec<_> = leaves.iter().zip(all).filter_map(|(leaf, s)| Some((leaf, s?))).collect();
     if let Some(file) = &args.html {
-        write_page(file, &checkpoint, &arrays)?;
+        write_page(file, args.force, &checkpoint, &arrays)?;
         terminal::note(format_args!("wrote {}", file.display()));
     }
     match (args.json, &args.html) {
@@ -87,10 +87,15 @@ fn entry((leaf, stats): &(&Leaf, Stats)) -> Value {
     })
 }
 
-fn write_page(file: &Path, checkpoint: &Checkpoint, arrays: &[(&Leaf, Stats)]) -> Result<()> {
+fn write_page(
+    file: &Path,
+    force: bool,
+    checkpoint: &Checkpoint,
+    arrays: &[(&Leaf, Stats)],
+) -> Result<()> {
     let [before, after] = page::around_data(include_str!("page.html"), include_str!("page.js"));
     let location = checkpoint.info().location.as_str();
-    output::write_file(file, checkpoint.audience(), |out| {
+    output::write_file(file, force, |out| {
         write!(out, r#"{before}{{"location":{},"leaves":["#, page::data(&location.into()))?;
         for (index, array) in arrays.iter().enumerate() {
             write!(out, "{}{}", if index == 0 { "" } else { "," }, page::data(&entry(array)))?;
