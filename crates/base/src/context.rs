@@ -21,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::observer::{Observer, Progress, Silent, Unit};
 use crate::parallel::lock;
+use crate::options::Face;
 use crate::redact;
 
 /// How often a thread that waits looks whether its job has been cancelled.
@@ -59,6 +60,7 @@ pub struct Context {
     memory: Arc<Budget>,
     /// Who may read all that the job has read so far. Each outermost [`Context::run`] starts its own.
     audience: Option<Arc<Mutex<Audience>>>,
+    face: Face,
     threads: Option<usize>,
     connections: Option<usize>,
 }
@@ -73,6 +75,7 @@ impl Default for Context {
             observer: Arc::new(Silent),
             memory: Arc::default(),
             audience: None,
+            face: Face::Command,
             threads: None,
             connections: None,
         }
@@ -120,6 +123,12 @@ impl Context {
     /// Has `count` requests run at once in each direction, whatever `SPLASHDOWN_CONNECTIONS` says.
     pub fn connections(self, count: impl Into<Option<usize>>) -> Context {
         Context { connections: count.into().map(|count| count.max(1)), ..self }
+    }
+
+    /// Has messages name options as `face` spells them.
+    #[doc(hidden)]
+    pub fn face(self, face: Face) -> Context {
+        Context { face, ..self }
     }
 
     /// Makes `flag` the one that cancels the job, as a signal handler may raise it.
@@ -251,6 +260,10 @@ pub fn note_input(readers: Audience) {
 /// Who may read all that the job has read so far, and so may read its outputs.
 pub fn audience() -> Audience {
     CURRENT.with_borrow(|job| job.audience.as_ref().map_or(Audience::Everyone, |it| *lock(it)))
+}
+
+pub(crate) fn face() -> Face {
+    CURRENT.with_borrow(|job| job.face)
 }
 
 /// The job's memory.

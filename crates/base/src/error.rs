@@ -1,5 +1,6 @@
 //! The one error type.
 
+use crate::options::FORCE;
 use std::{fmt, io, sync::Arc};
 
 use crate::redact;
@@ -88,7 +89,7 @@ impl Error {
 
     #[doc(hidden)]
     pub fn exists() -> Error {
-        Error::new(ErrorKind::Exists, "it exists already; --force replaces it")
+        Error::new(ErrorKind::Exists, format!("it exists already; {FORCE} replaces it"))
     }
 
     #[doc(hidden)]

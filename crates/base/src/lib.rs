@@ -13,6 +13,7 @@ pub mod limits;
 pub mod memory;
 pub mod model_files;
 mod observer;
+pub mod options;
 pub mod parallel;
 pub mod redact;
 pub mod text;

@@ -2,12 +2,10 @@
 //! such an array makes.
 
 use splashdown_array::{Container, DType, Key, Kind, LazyArray, Leaf, limits};
+use splashdown_base::options::VOID_DTYPE;
 use splashdown_base::{Error, Result};
 
 use crate::nested::Collector;
-
-const UNTYPED: &str = "NumPy saved these without their type, so their bytes are kept as uint8; \
-                       --void-dtype names the type, such as float8_e4m3fn";
 
 /// What an array's elements are.
 #[derive(Clone, Copy, PartialEq)]
@@ -99,7 +97,11 @@ impl Descr {
                 // ml_dtypes has one type of two bytes, and JAX loads these as that too.
                 None if size == 2 => (DType::BF16, None),
                 None => {
-                    tree.note(UNTYPED, "").map(|()| (DType::U8, Some(size).filter(|&n| n != 1)))?
+                    let note = format!(
+                        "NumPy saved these without their type, so their bytes are kept as \
+                         uint8; {VOID_DTYPE} names the type, such as float8_e4m3fn"
+                    );
+                    tree.note(&note, "").map(|()| (DType::U8, Some(size).filter(|&n| n != 1)))?
                 }
             },
             Element::Text(size) | Element::Ascii(size) => {

@@ -24,7 +24,7 @@ pub(crate) struct Collector {
     allowance: usize,
     added: u64,
     /// What the user should know, with the places that it is true of.
-    notes: BTreeMap<&'static str, BTreeSet<String>>,
+    notes: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Collector {
@@ -43,7 +43,7 @@ impl Collector {
     }
 
     /// Records that the warning `what` is true of the current path, which holds `detail`.
-    pub fn note(&mut self, what: &'static str, detail: &str) -> Result<()> {
+    pub fn note(&mut self, what: &str, detail: &str) -> Result<()> {
         self.spend(detail.len())?;
         let place = match (join(&self.path), detail) {
             (name, "") if name.is_empty() => "the array".into(),
@@ -51,7 +51,7 @@ impl Collector {
             (name, detail) if name.is_empty() => detail.into(),
             (name, detail) => format!("{name} ({detail})"),
         };
-        self.notes.entry(what).or_default().insert(place);
+        self.notes.entry(what.into()).or_default().insert(place);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use splashdown_array::DType;
+use splashdown_base::options::INCLUDE;
 use wildmatch::WildMatch;
 
 /// Which step, item and leaves to open. By default: the latest finished step, and everything in it.
@@ -108,7 +109,7 @@ impl fmt::Display for UnmatchedOption {
             }
             UnmatchedOption::Item(item) => write!(
                 f,
-                "it has no item `{item}`, as it is a single tree; --include picks a branch"
+                "it has no item `{item}`, as it is a single tree; {INCLUDE} picks a branch"
             ),
             UnmatchedOption::Include(glob) => write!(f, "no leaf's name matches `{glob}`"),
             UnmatchedOption::Exclude(glob) => write!(f, "the exclusion `{glob}` matches no leaf"),

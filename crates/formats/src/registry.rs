@@ -1,6 +1,7 @@
 //! The one list of formats. A new format is a module, a variant of [`Format`], and a row here.
 
 use splashdown_array::{Leaf, Tree};
+use splashdown_base::options::TO;
 use splashdown_base::{Error, Result, some_of};
 use splashdown_storage::Location;
 
@@ -160,7 +161,7 @@ impl Format {
     #[doc(hidden)]
     pub fn writable_called(name: &str) -> Result<Format> {
         writable_formats().find(|format| format.name() == name).ok_or_else(|| {
-            Error::invalid(format!("`to` is one of {}, not {name}", some_of(writable_formats())))
+            Error::invalid(format!("{TO} is one of {}, not {name}", some_of(writable_formats())))
         })
     }
 }

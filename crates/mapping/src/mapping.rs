@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use splashdown_array::{DType, Leaf};
 use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::options::{
+    CONFIG, FAMILY, LORA, LORA_SCALE, MODEL, NO_SCAN, NORMALIZE, NORMALIZED_LOGITS, SCAN_AXIS,
+};
 use splashdown_base::{Error, ErrorKind, Result};
 use splashdown_storage::Location;
 
@@ -126,14 +129,14 @@ impl Mapping {
             return Err(Error::invalid(cause).in_file(&adapter.name));
         }
         if state.options.normalize.is_some() {
-            return Err(Error::invalid("--normalize goes with the preset diffusers"));
+            return Err(Error::invalid(format!("{NORMALIZE} goes with the preset diffusers")));
         }
         if state.options != ModelOptions::default() {
-            return Err(Error::invalid(
-                "--model, --config and --family go with the presets transformers, maxtext and \
-                 peft, --no-scan with maxtext, --scan-axis with transformers and peft, \
-                 --normalized-logits with transformers, and --lora-scale with --lora or peft",
-            ));
+            return Err(Error::invalid(format!(
+                "{MODEL}, {CONFIG} and {FAMILY} go with the presets transformers, maxtext and \
+                 peft, {NO_SCAN} with maxtext, {SCAN_AXIS} with transformers and peft, \
+                 {NORMALIZED_LOGITS} with transformers, and {LORA_SCALE} with {LORA} or peft"
+            )));
         }
         state.finish()
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use sha2::{Digest, Sha256};
+use splashdown_base::options::INCLUDE;
 use splashdown_checkpoint::{Checkpoint, Context, DType, Key, Leaf, Reader, rules::Rules, sha256};
 use splashdown_kernels::{Weight, Weights};
 use splashdown_mapping::Shapes;
@@ -162,7 +163,7 @@ fn choose_prefix(checkpoint: &Checkpoint, kind: Kind) -> std::result::Result<&st
         ([], Some(other)) => Err(format!("this is the {other}, not the {kind}")),
         ([], None) => Err(format!("its leaves are not those of the {kind}")),
         (several, _) => Err(format!(
-            "the {kind} is there {} times, under {}: choose one with --include",
+            "the {kind} is there {} times, under {}: choose one with {INCLUDE}",
             several.len(),
             several.iter().map(|prefix| format!("`{prefix}`")).collect::<Vec<_>>().join(", ")
         )),

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use splashdown_base::options::{NORMALIZE, VAE};
 use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, Settings};
@@ -54,7 +55,7 @@ impl Decoder {
         if let Some(space) = settings.latents() {
             ensure!(
                 normalize.is_none(),
-                "the run records its latents' scale, so it takes no --normalize"
+                "the run records its latents' scale, so it takes no {NORMALIZE}"
             );
             let wanted = space.scale.get();
             ensure!(
@@ -179,7 +180,7 @@ impl DenoiserPipeline {
         let space = self.model.settings().latents().filter(|_| self.decoder.is_none());
         ensure!(
             space.is_none() || Format::of(output) == Format::Npy,
-            "the model draws latents: give --vae to decode them, or write them to a .npy file"
+            "the model draws latents: give {VAE} to decode them, or write them to a .npy file"
         );
         let drawn = draw(&self.model, self.decoder.as_ref(), &sampling)?;
         let (extent, what) = (drawn.extent, if space.is_some() { "raw latents, as " } else { "" });

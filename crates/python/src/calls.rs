@@ -16,8 +16,8 @@ use std::{
 };
 
 use pyo3::{prelude::*, sync::PyOnceLock};
-use splashdown_base::context::POLL;
 use splashdown_base::{Context, Observer, Progress, Unit, parallel::lock};
+use splashdown_base::{context::POLL, options::Face};
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::Metrics;
 
@@ -26,6 +26,11 @@ use crate::exceptions::model_exception;
 /// How long cancelled work may take to clean up. After that it is left to end by itself.
 /// It owns the buffers that it writes to, so they are not freed before then.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// The context that every call starts from, whose messages name keyword arguments.
+pub fn context() -> Context {
+    Context::new().face(Face::Python)
+}
 
 /// Runs `work` with a reader of the call's context.
 pub fn blocking<T: Send + 'static>(
@@ -72,7 +77,7 @@ impl Call {
         let job = CURRENT.import(py, "splashdown._job", "current")?.call_method0("get")?;
         let (events, heard) = mpsc::channel();
         let relay = Relay { events, wants_progress: !job.getattr("progress")?.is_none() };
-        let context = Context::new()
+        let context = context()
             .cancelled_by(self.cancelled.clone())
             .max_memory(job.getattr("max_memory")?.extract::<Option<u64>>()?)
             .observer(relay.clone());

@@ -9,6 +9,7 @@ use std::{
 use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_pipelines::{self as pipelines, DatasetOptions, DatasetSummary};
 
+use crate::calls::context;
 use crate::exceptions::model_exception;
 use crate::model::{Model, normalize};
 
@@ -78,7 +79,9 @@ impl DatasetJob {
 
     /// The task of one shard, for `Model.write_shard`.
     fn task(&self, index: usize) -> PyResult<String> {
-        let task = self.job().as_ref().ok_or_else(ended)?.task(index).map_err(model_exception)?;
+        let job = self.job();
+        let job = job.as_ref().ok_or_else(ended)?;
+        let task = context().run(|| job.task(index)).map_err(model_exception)?;
         Ok(serde_json::to_string(&task).map_err(std::io::Error::from)?)
     }
 

@@ -9,6 +9,7 @@ use std::{
 };
 
 use splashdown_array::LazyArray;
+use splashdown_base::options::{EXCLUDE, LAST, STEP, STEPS};
 use splashdown_storage::Location;
 
 use super::quantized::{self, Scales};
@@ -72,7 +73,9 @@ impl Average {
                 ));
             }
             ([] | [_], None) => {
-                let cause = "an average takes several checkpoints, or a run with --last or --steps";
+                let cause = format!(
+                    "an average takes several checkpoints, or a run with {LAST} or {STEPS}"
+                );
                 return Err(Error::invalid(cause));
             }
             (sources, None) => open_all(sources, options)?,
@@ -128,7 +131,9 @@ fn open_steps(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Checkpoint>> {
     if options.step.is_some() {
-        return Err(Error::invalid("--step opens one step; --steps chooses those to average"));
+        return Err(Error::invalid(format!(
+            "{STEP} opens one step; {STEPS} chooses those to average"
+        )));
     }
     let root = Location::parse(run)?;
     let (finished, unfinished): (Vec<_>, Vec<_>) =
@@ -199,7 +204,7 @@ fn check_alike(checkpoints: &[Checkpoint]) -> Result<()> {
     let more = differences.split_off(LISTED.min(differences.len())).len();
     differences.extend((more > 0).then(|| format!("and {more} more")));
     let cause =
-        format!("the sources differ from the last, {}; --exclude leaves a leaf out", label(last));
+        format!("the sources differ from the last, {}; {EXCLUDE} leaves a leaf out", label(last));
     Err(Error::invalid(cause).listing(differences))
 }
 

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use splashdown_array::LazyArray;
+use splashdown_base::options::EXCLUDE;
 
 use crate::{DType, Error, Kind, Leaf, Result};
 
@@ -76,7 +77,9 @@ impl<'a> Scales<'a> {
 pub(super) fn shared(name: &str, copies: Vec<LazyArray>) -> Result<LazyArray> {
     let cause = "it is quantized and differs between the sources, so its mean cannot be worked out";
     let refusal = Error::invalid(cause)
-        .hint("average the weights before they are quantized, or leave it out with --exclude")
+        .hint(format!(
+            "average the weights before they are quantized, or leave it out with {EXCLUDE}"
+        ))
         .in_leaf(name);
     let dtype = copies[0].dtype;
     if copies.iter().any(|copy| copy.dtype != dtype) {

@@ -2,6 +2,7 @@
 
 use std::{ops::RangeInclusive, str::FromStr};
 
+use splashdown_base::options::STEPS;
 use splashdown_base::some_of;
 use splashdown_formats::{SavedStep, list_steps};
 use splashdown_storage::Location;
@@ -77,7 +78,8 @@ impl Steps {
     /// The steps of a run on a server that lists no folders.
     fn named(&self, root: &Location) -> Result<Vec<SavedStep>> {
         if self.ranges.is_empty() || self.ranges.iter().any(|range| range.start() != range.end()) {
-            let cause = "its server lists no folders, so name each step, as in --steps 100,200";
+            let example = STEPS.with("100,200");
+            let cause = format!("its server lists no folders, so name each step, as in {example}");
             return Err(Error::invalid(cause).in_file(root));
         }
         let steps: std::collections::BTreeSet<u64> =

@@ -5,6 +5,7 @@ use serde_json::value::to_raw_value;
 use splashdown_base::model_files::{
     ADAPTER_CONFIG_FILE, ADAPTER_STEM, CONFIG_FILE, SETTINGS_FILE, holds_settings,
 };
+use splashdown_base::options::AS_STEP;
 use splashdown_base::{parallel, some_of, text};
 use splashdown_formats::beside::{files_below, files_beside};
 use splashdown_formats::extras::ASSETS;
@@ -53,7 +54,7 @@ pub(super) fn add(
     carrier.add_other_items()?;
     let no_place = (!carrier.left.is_empty()).then(|| {
         let is_step = source.origin().extras.step.is_some() && target.items.is_none();
-        let hint = if is_step { "; --as-step keeps a whole step" } else { "" };
+        let hint = if is_step { format!("; {AS_STEP} keeps a whole step") } else { String::new() };
         format!(
             "not converted, as the output has no place for it: {}{hint}",
             some_of(&carrier.left)

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use splashdown_base::model_files::{ADAPTER_STEM, DIFFUSERS_STEM};
+use splashdown_base::options::SALVAGE;
 use splashdown_formats::{WriteOptions, Writer, choose_format, named_format};
 use splashdown_mapping::StepLayout;
 
@@ -171,7 +172,7 @@ impl Conversion {
         };
         let beside = source.origin().damage_beside.iter().find(|(item, _)| item.is_some());
         if let Some((_, error)) = beside.filter(|_| items.is_some() && !options.open.salvage) {
-            return Err(error.clone().hint("--salvage writes the step without this item"));
+            return Err(error.clone().hint(format!("{SALVAGE} writes the step without this item")));
         }
         let target = Target {
             location: destination,

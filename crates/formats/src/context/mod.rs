@@ -6,6 +6,7 @@ mod origin;
 mod unpacking;
 
 use splashdown_base::model_files::{ADAPTER_CONFIG_FILE, CONFIG_FILE, goes_with_weights};
+use splashdown_base::options::CONVERT_SALVAGE;
 use splashdown_base::{Error, Result};
 
 use splashdown_storage::{Cursor, Folder, Location};
@@ -33,7 +34,8 @@ pub(crate) struct OpenContext<'a> {
 
 /// The damage of a save in `folder` that never finished.
 pub(crate) fn never_finished(folder: &Location) -> Error {
-    let cause = "the save never finished; `convert --salvage` saves the leaves that are whole";
+    let cause =
+        format!("the save never finished; {CONVERT_SALVAGE} saves the leaves that are whole");
     Error::damaged(cause).in_file(folder)
 }
 

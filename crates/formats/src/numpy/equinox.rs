@@ -5,6 +5,7 @@ use std::{cmp::Ordering, collections::HashMap};
 
 use splashdown_array::{DType, Key, Kind, Leaf, Tree};
 use splashdown_base::json::parse_json;
+use splashdown_base::options::LIKE;
 use splashdown_base::{Error, Result, some_of};
 use splashdown_storage::{Cursor, Location};
 
@@ -17,8 +18,11 @@ use crate::writer::{Sequence, WriteOptions};
 /// The most text before the arrays, or after them.
 pub(crate) const TEXT_BYTES: u64 = 1 << 20;
 
-const HOW_TO_ORDER: &str =
-    "give --like a checkpoint that Orbax saved of the model, or rename the leaves to their numbers";
+fn how_to_order() -> String {
+    format!(
+        "give {LIKE} a checkpoint that Orbax saved of the model, or rename the leaves to their numbers"
+    )
+}
 
 /// The length of the text before the first array, if `head` has such text and then an array.
 fn text_length(head: &[u8]) -> Option<usize> {
@@ -111,7 +115,7 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
         if has_names {
             file.warn(format!(
                 "Equinox's format has no names, so the leaves are in the order of their sorted keys, \
-                 which a module with another order will refuse; {HOW_TO_ORDER}"
+                 which a module with another order will refuse; {}", how_to_order()
             ));
         }
     }
@@ -160,7 +164,7 @@ fn check_unmistakable(sorted: &[&Leaf]) -> Result<()> {
                 other.name(),
                 leaf.name()
             );
-            return Err(Error::invalid(cause).hint(HOW_TO_ORDER));
+            return Err(Error::invalid(cause).hint(how_to_order()));
         }
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! Opening a tree's store, and making do if its root index or its description is lost.
 
+use splashdown_base::options::CONVERT_SALVAGE;
 use splashdown_base::{Error, ErrorKind, Result, parallel};
 
 use splashdown_storage::{Folder, Location};
@@ -47,7 +48,7 @@ pub(super) fn open_store(
         context.problem(if spares.is_empty() {
             fault
         } else {
-            fault.hint("`convert --salvage` reads the per-process stores instead")
+            fault.hint(format!("{CONVERT_SALVAGE} reads the per-process stores instead"))
         })?;
     }
     if !context.options.salvage {
@@ -65,7 +66,8 @@ pub(super) fn from_store_alone(
     if lost.kind() != ErrorKind::Damaged || !has_data(tree, &[], None)? {
         return Err(lost);
     }
-    let lost = lost.hint("`convert --salvage` recovers the arrays and strings from the store");
+    let lost =
+        lost.hint(format!("{CONVERT_SALVAGE} recovers the arrays and strings from the store"));
     if !context.options.salvage {
         return Err(lost);
     }

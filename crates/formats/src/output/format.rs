@@ -1,5 +1,6 @@
 //! Choosing the format from the destination's name and the options.
 
+use splashdown_base::options::TO;
 use splashdown_base::{Error, Result, some_of};
 
 use crate::info::Format;
@@ -25,17 +26,18 @@ pub fn choose_format(location: &str, options: &WriteOptions) -> Result<(Format, 
     } else if let Some(named) = named.filter(|&named| named != format) {
         refuse(format!("its name says {named}, but {format} was asked for"))
     } else if options.format.is_none() && FOREIGN_ENDINGS.contains(&ending(location).as_str()) {
-        refuse(
+        refuse(format!(
             "that format cannot be written; end the name in .safetensors, .npz, .msgpack or \
-             .eqx, or pass --to orbax for a folder of this name"
-                .into(),
-        )
+             .eqx, or pass {} for a folder of this name",
+            TO.with("orbax")
+        ))
     } else if format != Format::Orbax && options.orbax != OrbaxOptions::default() {
         refuse(format!("Zarr, OCDBT, chunks and compression are options of Orbax, not of {format}"))
     } else if options.max_shard_bytes.is_some() && (format != Format::Safetensors || !is_folder) {
-        refuse(
-            "shards go in a folder of safetensors: name a folder, and pass --to safetensors".into(),
-        )
+        refuse(format!(
+            "shards go in a folder of safetensors: name a folder, and pass {}",
+            TO.with("safetensors")
+        ))
     } else if let Some(name) = options.files.keys().find(|name| !is_plain(name)) {
         refuse(format!("{name:?} cannot be the name of a file in it"))
     } else {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use splashdown_base::options::FORCE;
 use splashdown_base::{Error, ErrorKind, Result, optional, some_of};
 use splashdown_storage::staging::{Role, Roles, is_bookkeeping, is_seen_in, resolve_parent};
 use splashdown_storage::{Folder, Location};
@@ -145,7 +146,7 @@ pub(super) fn holds_a_file(folder: &Folder) -> Result<bool> {
 /// The files below `folder`, if it is one checkpoint and nothing else.
 fn checkpoint_files(folder: &Folder, destination: &Destination) -> Result<Roles> {
     let refuse = |why: String| {
-        Err(Error::invalid(format!("--force replaces only a checkpoint, and {why}"))
+        Err(Error::invalid(format!("{FORCE} replaces only a checkpoint, and {why}"))
             .in_file(&folder.location))
     };
     // This is asked first, so that a large folder that was named by mistake is not walked.

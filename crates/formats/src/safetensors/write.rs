@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 use serde_json::json;
 use splashdown_array::{Leaf, Reader, Tree};
 use splashdown_base::model_files::TRANSFORMERS_STEM;
+use splashdown_base::options::MAX_SHARD_SIZE;
 use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output, OutputFile, gaps_in};
 
@@ -170,7 +171,7 @@ impl Shard {
         if length > MAX_HEADER_BYTES {
             let cause =
                 format!("the header would take {length} bytes, more than safetensors allows");
-            return Err(Error::unsupported(cause).hint("--max-shard-size splits it"));
+            return Err(Error::unsupported(cause).hint(format!("{MAX_SHARD_SIZE} splits it")));
         }
         Ok(Shard { header_bytes: 8 + length, ..shard })
     }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 use splashdown_array::{DType, Key, Kind, Leaf};
 use splashdown_base::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
+use splashdown_base::options::EXCLUDE;
 use splashdown_base::{Error, Result, some_of};
 
 use super::image_vae::ImageVaeSizes;
@@ -106,9 +107,8 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
         }
         if !strays.is_empty() {
             let cause = format!("{} has no {}", vae.classes(has_statistics)[0], some_of(strays));
-            return Err(
-                Error::invalid(cause).hint("if the model is one, --exclude leaves them out")
-            );
+            return Err(Error::invalid(cause)
+                .hint(format!("if the model is one, {EXCLUDE} leaves them out")));
         }
     }
     let (config, missing) = (config.map(|config| config.options), wanted.into_iter().collect());

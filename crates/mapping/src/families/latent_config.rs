@@ -1,6 +1,7 @@
 //! The options of diffusers' `config.json` that give the shift and the scale of a VAE's latents.
 
 use serde_json::{Value, json};
+use splashdown_base::options::NORMALIZE;
 use splashdown_base::{Error, Result};
 
 use super::latents::{self, FLUX, SD, SD3, SDXL};
@@ -19,7 +20,9 @@ pub(super) fn options(
     pipeline: Option<&str>,
 ) -> Result<Value> {
     if has_statistics {
-        let cause = "this VAE has its latents' scale among its weights, so it takes no --normalize";
+        let cause = format!(
+            "this VAE has its latents' scale among its weights, so it takes no {NORMALIZE}"
+        );
         return if pipeline.is_none() { Ok(json!({})) } else { Err(Error::invalid(cause)) };
     }
     let known = pipelines(vae, channels);
@@ -45,7 +48,7 @@ pub(super) fn options(
         None => "no file gives the scale of the latents, and the weights cannot tell it".into(),
     };
     let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
-    Err(Error::invalid(cause).hint(format!("give --normalize {}", names.join(" or "))))
+    Err(Error::invalid(cause).hint(format!("give {}", NORMALIZE.with_one_of(&names))))
 }
 
 /// Each pipeline that has such latents, with its options. Raw latents come last.

@@ -16,6 +16,7 @@ mod wan_vae;
 
 use std::collections::BTreeSet;
 
+use splashdown_base::options::{INCLUDE, ITEM};
 use splashdown_base::{Error, Result, some_of};
 
 use crate::rules::parse;
@@ -84,7 +85,7 @@ fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Resu
         several => {
             let prefixes = some_of(several.iter().map(|prefix| format!("`{prefix}`")));
             let cause = format!("{model} is there {} times, under {prefixes}", several.len());
-            Err(Error::invalid(cause).hint("choose one with --item or --include"))
+            Err(Error::invalid(cause).hint(format!("choose one with {ITEM} or {INCLUDE}")))
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use splashdown_array::Leaf;
+use splashdown_base::options::LORA_SCALE;
 use splashdown_base::{Error, Result};
 
 use super::peft_config::PeftConfig;
@@ -96,10 +97,10 @@ impl Factors {
             let recorded =
                 peft.as_ref().map_or(alpha.map(|it| it / rank), |it| it.scale(&stem, rank));
             let scale = scale.or(recorded).ok_or_else(|| {
-                Error::invalid("the adapter does not record its scale").hint(
-                    "give --lora-scale: alpha over the rank, which is 1 for nnx.LoRA and for \
-                     openpi's own configurations",
-                )
+                Error::invalid("the adapter does not record its scale").hint(format!(
+                    "give {LORA_SCALE}: alpha over the rank, which is 1 for nnx.LoRA and for \
+                     openpi's own configurations"
+                ))
             })?;
             all.push(Factors { a: (*a).clone(), b: b.clone(), layout, scale, stem, endings });
         }

@@ -8,6 +8,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use splashdown_array::Leaf;
 use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::options::{EXCLUDE, INCLUDE, LORA, PRESET};
 use splashdown_base::{Error, Result, some_of};
 
 use crate::rules::compare::same_values;
@@ -49,10 +50,12 @@ pub(crate) fn refuse_factors(state: &State) -> Result<()> {
     if factors.is_empty() {
         return Ok(());
     }
-    Err(Error::invalid(format!("it holds LoRA factors, such as {}", factors[0])).hint(
-        "--lora with this checkpoint merges them, --preset peft makes an adapter of them, and \
-         --exclude '*lora_*' leaves them out",
-    ))
+    Err(Error::invalid(format!("it holds LoRA factors, such as {}", factors[0])).hint(format!(
+        "{LORA} with this checkpoint merges them, {} makes an adapter of them, and \
+         {} leaves them out",
+        PRESET.with("peft"),
+        EXCLUDE.with("*lora_*")
+    )))
 }
 
 /// Whether a leaf of an adapter is a whole weight, and no factor, counter or moment.
@@ -75,10 +78,11 @@ fn refuse_trained(weight: &Leaf, position: Option<usize>, state: &mut State) -> 
         return Ok(());
     }
     let cause = "it is no LoRA factor, and the model does not have these values";
-    Err(Error::invalid(cause).in_leaf(weight.name()).hint(
+    Err(Error::invalid(cause).in_leaf(weight.name()).hint(format!(
         "if the adapter holds the whole model, give it as the source too; to merge its factors \
-         alone, first convert it with --include '*lora_*'",
-    ))
+         alone, first convert it with {}",
+        INCLUDE.with("*lora_*")
+    )))
 }
 
 /// Fails if `name` is an embedding that gives the logits too. PEFT adapts only its use for inputs.

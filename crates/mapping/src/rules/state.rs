@@ -7,6 +7,7 @@ use std::{
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{DType, LazyArray, Leaf, cast};
+use splashdown_base::options::DTYPE;
 use splashdown_base::{Error, Result};
 
 use super::account::{Account, History, LeftOut};
@@ -230,7 +231,7 @@ impl State {
             computed.filter_map(TrackedLeaf::dtype).find(|it| it.size() < DType::F32.size());
         if let Some(dtype) = narrow.filter(|_| self.notes_rounding) {
             let cause = format!("this family scales some weights, which {dtype} rounds");
-            self.account.notes.push(format!("{cause}; --dtype float32 avoids that"));
+            self.account.notes.push(format!("{cause}; {DTYPE} float32 avoids that"));
         }
         let leaves =
             std::mem::take(&mut self.leaves).into_iter().map(|tracked| tracked.settled(&mut self));

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use splashdown_base::options::SIZE_SETTING;
 use splashdown_kernels::{Array, Shape};
 
 use super::Denoiser;
@@ -124,7 +125,7 @@ impl Denoiser {
         require!(
             is_given("size") || sampling.noise.is_some() || is_on_defaults,
             "no file gives the size that the model was trained at: give the setting `size`, as in \
-             --size 64x64"
+             {SIZE_SETTING}"
         );
         Ok(())
     }

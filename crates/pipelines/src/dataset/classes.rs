@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use splashdown_base::options::CLASS_DEPTH;
 use splashdown_checkpoint::Key;
 
 use super::sidecars::{PICTURE_FOLDERS, is_caption_folder};
 use super::walk::{file_of, folder_of};
 use crate::error::{Result, bail, ensure};
-
-const NO_CLASSES: &str = "--class-depth 0 takes every picture, and no folder for a class";
 
 /// What each folder holds, by its name in the data.
 #[derive(Default)]
@@ -134,21 +133,23 @@ impl Folders {
 
     /// Fails unless these folders, which lie in `parent`, can be nothing but classes.
     fn check(&self, depth: usize, parent: &Folder, classes: &[(&str, &Folder)]) -> Result<()> {
-        let as_classes = format!("--class-depth {depth} takes");
+        let as_classes = format!("{} takes", CLASS_DEPTH.with(depth));
+        let deeper = CLASS_DEPTH.with(depth + 1);
+        let no_classes =
+            format!("{} takes every picture, and no folder for a class", CLASS_DEPTH.with(0));
         let first = classes[0].0;
         ensure!(
             parent.own_pictures == 0,
             "{} lies beside folders such as {first}, in no class; move it. Or {as_classes} the \
-             folders for classes and skips the pictures beside them, and {NO_CLASSES}",
+             folders for classes and skips the pictures beside them, and {no_classes}",
             parent.example
         );
         let names: Vec<_> = classes.iter().map(|(name, _)| *name).collect();
         if let Some(train) = training_split(&names) {
             bail!(
                 "its folders seem to be splits, not classes; name one of them, such as {train}. \
-                 Or {as_classes} them for classes, --class-depth {} the folders in them, and \
-                 {NO_CLASSES}",
-                depth + 1
+                 Or {as_classes} them for classes, {deeper} the folders in them, and \
+                 {no_classes}",
             );
         }
         let is_general =
@@ -156,15 +157,14 @@ impl Folders {
         if let Some(name) = names.iter().copied().find(is_general) {
             bail!(
                 "{name} does not seem to be a class, but other folders of pictures lie beside it; \
-                 name one of them. Or {as_classes} them for classes, and {NO_CLASSES}"
+                 name one of them. Or {as_classes} them for classes, and {no_classes}"
             );
         }
         let inner = self.with_pictures(depth + 1);
         ensure!(
             inner.len() <= classes.len() || classes.iter().any(|it| it.1.own_pictures > 0),
             "its folders hold only more folders, so either may be the classes: {as_classes} those \
-             such as {first}, --class-depth {} those such as {}, and {NO_CLASSES}",
-            depth + 1,
+             such as {first}, {deeper} those such as {}, and {no_classes}",
             inner[0].0
         );
         let last = names.iter().map(|&name| Key::from(name)).max();

@@ -15,6 +15,7 @@ use std::{
 
 use crc32c::{crc32c, crc32c_append};
 use serde::{Serialize, de::DeserializeOwned};
+use splashdown_base::options::CLASS_DEPTH;
 use splashdown_base::{Unit, context};
 
 use super::classes::{Folders, class_of};
@@ -132,8 +133,8 @@ impl Seen {
                 !is_lost,
                 "{name} seems to list captions or classes, which are read only from a \
                  metadata.csv or metadata.jsonl with `file_name`, and `text` or `label`. \
-                 Write one, or give --class-depth {} to go on without them",
-                listing.class_depth
+                 Write one, or give {} to go on without them",
+                CLASS_DEPTH.with(listing.class_depth)
             );
         }
         Ok(())
@@ -262,9 +263,11 @@ impl Listing {
                     ensure!(
                         !lacks_label || scan.class_depth.is_some(),
                         "{} has no class of its own, as others have; give it one. Or \
-                         --class-depth 0 stores it without one, and --class-depth 1 takes the \
+                         {} stores it without one, and {} takes the \
                          folders for the classes",
-                        source.name
+                        source.name,
+                        CLASS_DEPTH.with(0),
+                        CLASS_DEPTH.with(1)
                     );
                     self.has_captions |= source.has_caption();
                     if !source.has_caption() {

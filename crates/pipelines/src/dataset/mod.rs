@@ -37,6 +37,7 @@ pub(crate) use self::{
     read::Shards,
     walk::Wanted,
 };
+use splashdown_base::options::FORCE;
 use splashdown_base::text::plural;
 use splashdown_base::{Audience, Unit, context};
 use splashdown_storage::Location;
@@ -50,7 +51,6 @@ use crate::vae::{Normalize, VaePipeline};
 pub(crate) const MOST_CLASSES: usize = 100_000;
 
 const CARRIES_ON: &str = "; the same command carries on";
-const FORCE: &str = "name another folder, or give --force to start afresh";
 
 /// A data set that is being made. It holds the lock of its folder.
 pub struct DatasetJob {
@@ -336,21 +336,22 @@ fn claim(output: &Path) -> Result<(File, Option<Manifest>)> {
 }
 
 fn check_same(now: &Manifest, earlier: &Manifest) -> Result<()> {
+    let advice = format!("name another folder, or give {FORCE} to start afresh");
     ensure!(
         now.vae.digest == earlier.vae.digest,
-        "it was made with another VAE, {}; {FORCE}",
+        "it was made with another VAE, {}; {advice}",
         earlier.vae.location
     );
     if let Some(difference) = now.settings.difference(&earlier.settings) {
-        bail!("it was made with {difference}; {FORCE}");
+        bail!("it was made with {difference}; {advice}");
     }
     ensure!(
         (now.sources, now.sources_crc32c) == (earlier.sources, earlier.sources_crc32c),
-        "it was made from other files: {} then, and {} now; {FORCE}",
+        "it was made from other files: {} then, and {} now; {advice}",
         earlier.sources,
         now.sources
     );
-    ensure!(now.classes == earlier.classes, "it was made with other classes; {FORCE}");
+    ensure!(now.classes == earlier.classes, "it was made with other classes; {advice}");
     Ok(())
 }
 

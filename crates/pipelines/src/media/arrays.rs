@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use splashdown_base::options::CHANNELS_LAST;
 use splashdown_checkpoint::{Checkpoint, DType, Kind, Leaf, Region};
 use splashdown_formats::npy_header;
 use splashdown_models::Array;
@@ -64,9 +65,9 @@ pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
             let layout = if is_video { "N,C,T,H,W" } else { "N,C,H,W" };
             let is_last = shape.last() == Some(&channels);
             let hint = if is_last {
-                "; the channels must come first, unless --channels-last is given"
+                format!("; the channels must come first, unless {CHANNELS_LAST} is given")
             } else {
-                ""
+                String::new()
             };
             bail!(
                 "the model takes {what} as {layout} with {channels} channels, \

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use splashdown_base::options::{LEAF, NORMALIZE, SIZE};
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
 use splashdown_models::{Array, Normalization, Posterior};
 use splashdown_storage::staging::StagedFile;
@@ -44,7 +45,7 @@ pub fn read(
         let leaf = match leaf {
             Some(name) => file.leaf(name)?,
             None => arrays::choose(&file, USUAL_NAMES)
-                .map_err(|error| error.advise(": name one with --leaf"))?,
+                .map_err(|error| error.advise(format!(": name one with {LEAF}")))?,
         };
         if leaf.name() == COMFY_TENSOR && file.get(COMFY_MARK).is_none() && spec.channels == 4 {
             provenance.normalization = Some(Normalization::Sd.to_string());
@@ -90,12 +91,12 @@ fn packing(
     };
     if shape.len() == 3 && batch == channels && found.and(given).is_none() {
         let is_clear = (tokens < MANY_TOKENS && found.is_none()) || given.is_some();
-        ensure!(is_clear, "the shape {shape:?} may be one latent or packed ones: give --size");
+        ensure!(is_clear, "the shape {shape:?} may be one latent or packed ones: give {SIZE}");
         return Ok(None);
     }
     let cause = if given.is_some() { "do not make that size" } else { "do not show their shape" };
     let [rows, columns] = found.ok_or_else(|| {
-        invalid!("the {tokens} tokens of these packed latents {cause}: give the picture's --size")
+        invalid!("the {tokens} tokens of these packed latents {cause}: give the picture's {SIZE}")
     })?;
     Ok(Some(Extent { batch, frames: None, channels, height: rows * PATCH, width: columns * PATCH }))
 }
@@ -150,7 +151,7 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance, replace: bool
     let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
     ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
     let is_raw = provenance.normalization.is_none();
-    ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without --normalize");
+    ensure!(is_raw || format != Format::Comfy, "{name}: ComfyUI takes latents without {NORMALIZE}");
     let is_plain = !provenance.channels_last
         && provenance.posterior.as_deref() != Some(Posterior::Moments.name());
     ensure!(

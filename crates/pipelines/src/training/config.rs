@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::options::INIT;
 use splashdown_base::versioned;
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::Recipe;
@@ -52,7 +53,7 @@ impl RunConfig {
         let location = &step.info().location;
         let text = step.read_beside(Self::FILE)?.ok_or_else(|| {
             invalid!(
-                "{location}: `train` did not write it; --init starts a new run from its weights"
+                "{location}: `train` did not write it; {INIT} starts a new run from its weights"
             )
         })?;
         let config = versioned::from_json(&text, FORMAT_VERSION);

@@ -2,6 +2,7 @@
 
 use std::{num::NonZero, path::Path};
 
+use splashdown_base::options::CLASS_DEPTH;
 use splashdown_models::{Metrics, Settings, Trainer};
 
 use super::{RunConfig, TrainingRequest, fitted::Fitted, survey::Survey};
@@ -26,7 +27,7 @@ impl Found {
         let is_latent = Manifest::is_in(data);
         ensure!(
             request.class_depth.is_none() || (data.is_dir() && !is_latent),
-            "--class-depth is for a folder of pictures"
+            "{CLASS_DEPTH} is for a folder of pictures"
         );
         if is_latent {
             return Ok(Self::Latents(Shards::open(data)?.into()));

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use splashdown_base::options::RESUME;
 use splashdown_checkpoint::{Checkpoint, OpenOptions, Reader, write};
 use splashdown_formats::{Retention, RunFolder as Steps, Step};
 use splashdown_models::{Settings, Trainer};
@@ -44,7 +45,7 @@ impl RunFolder {
         let lock = lock::take(path, "train")?;
         let folder = Self { path: path.to_owned(), is_new, _lock: lock };
         if let Some(step @ 1..) = folder.steps()?.pop().filter(|_| !resume) {
-            bail!("it holds a run at step {step}; --resume carries on from there");
+            bail!("it holds a run at step {step}; {RESUME} carries on from there");
         }
         folder.sweep()?;
         Ok(folder)

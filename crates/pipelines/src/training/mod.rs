@@ -10,6 +10,7 @@ mod survey;
 
 use std::{path::Path, time::Instant};
 
+use splashdown_base::options::{DATASET_FLIP, INIT, RESUME, VAE};
 use splashdown_base::text::{plural, real};
 use splashdown_base::{Audience, Context, Unit, context};
 use splashdown_checkpoint::{Checkpoint, OpenOptions};
@@ -96,7 +97,7 @@ impl Training {
             (earlier.clone().unwrap_or_default(), data.latents().is_some());
         ensure!(
             is_latent || request.vae.is_none(),
-            "--vae is for a data set of latents, which `dataset` makes"
+            "{VAE} is for a data set of latents, which `dataset` makes"
         );
         if earlier.is_none() {
             config.class_depth = Some(data.class_depth());
@@ -105,7 +106,7 @@ impl Training {
         adjust(&mut config);
         ensure!(
             !(is_latent && config.recipe.flip),
-            "a mirrored latent is not that of the mirrored picture: `dataset --flip` encodes both"
+            "a mirrored latent is not that of the mirrored picture: {DATASET_FLIP} encodes both"
         );
         if let Some(earlier) = earlier.as_ref().filter(|earlier| earlier.recipe != config.recipe) {
             let seed = earlier.recipe.seed;
@@ -125,7 +126,7 @@ impl Training {
         ensure!(
             earlier.is_none_or(|earlier| earlier.data_crc32c == config.data_crc32c),
             "{}: these are not the pictures and labels that the run began with; \
-             to carry on with others, start a new run with --init",
+             to carry on with others, start a new run with {INIT}",
             request.data.display()
         );
 
@@ -165,7 +166,7 @@ impl Training {
             return Err(error.advise(advice));
         }
         context::note(if saved < self.config.recipe.steps {
-            format!("stopped at step {saved}; --resume carries on")
+            format!("stopped at step {saved}; {RESUME} carries on")
         } else {
             format!("{name} is at step {saved}; `sample` draws from it")
         });
@@ -253,7 +254,7 @@ fn decoder(
         return load(given).map(Some);
     }
     let warn =
-        |error: &_| context::warn(format!("no previews, unless --vae names the VAE: {error}"));
+        |error: &_| context::warn(format!("no previews, unless {VAE} names the VAE: {error}"));
     Ok(load(&shards.manifest.vae.location).inspect_err(warn).ok())
 }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, num::NonZero, path::Path};
 
 use splashdown_base::context;
+use splashdown_base::options::{FORMAT, FRAMES, NORMALIZE, OUTPUT};
 
 use splashdown_models::{Array, Posterior};
 
@@ -56,13 +57,13 @@ impl VaePipeline {
         folder: FolderOptions,
     ) -> Result<Tally> {
         let scaling = self.scaling(decoding.normalize)?;
-        ensure!(decoding.frames.is_none() || self.is_video(), "--frames is for the video VAE");
+        ensure!(decoding.frames.is_none() || self.is_video(), "{FRAMES} is for the video VAE");
         if input.is_dir() {
             return self.decode_folder(input, output, decoding, scaling.as_ref(), folder);
         }
         ensure!(
             folder.format.is_none(),
-            "--format is for a folder of latents; here -o gives the format"
+            "{FORMAT} is for a folder of latents; here {OUTPUT} gives the format"
         );
         files::refuse_inputs(output, [input])?;
         self.refuse_model(output)?;
@@ -209,7 +210,7 @@ impl LatentFile {
         let mut remarks = vec![match (&scaling, given) {
             (Some(name), Some(_)) => format!("undid the {name} normalisation"),
             (Some(name), None) => format!("undid the {name} normalisation, which the file records"),
-            (None, _) => "took the latents as raw; --normalize undoes a normalisation".into(),
+            (None, _) => format!("took the latents as raw; {NORMALIZE} undoes a normalisation"),
         }];
         if was_packed {
             let shape = if decoding.size.is_none() { ", in the shape that they show" } else { "" };

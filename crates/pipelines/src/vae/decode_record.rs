@@ -12,6 +12,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use splashdown_base::options::FORCE;
 use splashdown_base::{context, some_of, versioned};
 
 use crate::batch::Batch;
@@ -22,8 +23,6 @@ use crate::output;
 const FILE: &str = ".decoded-with.json";
 /// Every later release must go on reading this one.
 const FORMAT_VERSION: u64 = 1;
-
-const REDO: &str = "--force does it all again";
 
 /// All that decides the pixels.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
@@ -53,12 +52,15 @@ impl DecodeRecord {
         if let Some((_, kept)) = batch.done_before.first().filter(|_| !is_same_job) {
             let Some(earlier) = earlier else {
                 bail!(
-                    "{} does not record what it was made from: remove it, or {REDO}",
+                    "{} does not record what it was made from: remove it, or {FORCE} does it all again",
                     kept.display()
                 );
             };
             let other = if earlier.model == self.model { "other options" } else { "other weights" };
-            bail!("{} holds what was decoded with {other}; {REDO}", folder.display());
+            bail!(
+                "{} holds what was decoded with {other}; {FORCE} does it all again",
+                folder.display()
+            );
         }
 
         let mut sources = recorded.clone().filter(|_| is_same_job).unwrap_or_default();
@@ -81,7 +83,7 @@ impl DecodeRecord {
         }
         ensure!(
             stale.is_empty(),
-            "the latents have changed since these were made: {}; remove them, or {REDO}",
+            "the latents have changed since these were made: {}; remove them, or {FORCE} does it all again",
             some_of(&stale)
         );
         // If the job is stopped while it replaces other work, no later job may carry on from there.

@@ -7,6 +7,9 @@ use std::{
 };
 
 use splashdown_base::context;
+use splashdown_base::options::{
+    CHANNELS_LAST, FORCE, FORMAT, OUTPUT, POSTERIOR, SEED, SINGLE_FRAMES,
+};
 use splashdown_base::text::plural;
 
 use splashdown_models::{Array, Posterior};
@@ -64,7 +67,7 @@ impl VaePipeline {
         }
         ensure!(
             folder.format.is_none(),
-            "--format is for an output folder; here -o gives the format"
+            "{FORMAT} is for an output folder; here {OUTPUT} gives the format"
         );
         files::refuse_pixels(output, input)?;
         self.refuse_weights(output)?;
@@ -146,7 +149,6 @@ impl VaePipeline {
         encoding: Encoding,
         model: &str,
     ) -> Result<HashSet<PathBuf>> {
-        const REDO: &str = "--force does them all again";
         let mut stale = HashSet::new();
         for (input, done) in &batch.done_before {
             context::check()?;
@@ -154,23 +156,32 @@ impl VaePipeline {
             let noted = Provenance::read(&file).at(&name)?;
             let found = Scaling::noted_in(&noted).at(&name)?;
             if found.as_ref() != scaling {
-                bail!("{name} is {}, not {}; {REDO}", form(found.as_ref()), form(scaling));
+                bail!(
+                    "{name} is {}, not {}; {FORCE} does them all again",
+                    form(found.as_ref()),
+                    form(scaling)
+                );
             }
             let wanted = self.note_of(encoding);
             ensure!(
                 (&noted.posterior, noted.seed, noted.channels_last)
                     == (&wanted.posterior, wanted.seed, wanted.channels_last),
-                "{name} was encoded with another --posterior, --seed or --channels-last; {REDO}"
+                "{name} was encoded with another {POSTERIOR}, {SEED} or {CHANNELS_LAST}; {FORCE} does them all again"
             );
             ensure!(
                 noted.single_frames.is_none_or(|single| single == self.single_frames),
-                "{name} was encoded with another --single-frames; {REDO}"
+                "{name} was encoded with another {SINGLE_FRAMES}; {FORCE} does them all again"
             );
             let Some(maker) = noted.model else {
                 self.refuse_pixel_array(done)?;
-                bail!("{name} does not record what it was made from: remove it, or {REDO}");
+                bail!(
+                    "{name} does not record what it was made from: remove it, or {FORCE} does them all again"
+                );
             };
-            ensure!(maker == model, "{name} was encoded with other weights; {REDO}");
+            ensure!(
+                maker == model,
+                "{name} was encoded with other weights; {FORCE} does them all again"
+            );
             // An input that cannot be read counts as changed, so that the job reports it.
             let has_changed = match noted.source_crc32c {
                 Some(checksum) => freshness::checksum(input).ok() != Some(checksum),

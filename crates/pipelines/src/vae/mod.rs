@@ -11,6 +11,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use splashdown_base::options::ANY_VAE;
 use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{
@@ -146,14 +147,14 @@ impl VaePipeline {
                 ensure!(
                     self.encoder_digest()?.matches(encoder),
                     "the latents were made by another encoder than that of {name}: give the VAE \
-                     that made them, or --any-vae if the two share their latents"
+                     that made them, or {ANY_VAE} if the two share their latents"
                 );
             }
             (None, Some(fingerprint)) => {
                 ensure!(
                     self.fingerprint()? == fingerprint,
                     "the latents were made with other weights than those of {name}: give the VAE \
-                     that made them, or --any-vae if only its decoder differs"
+                     that made them, or {ANY_VAE} if only its decoder differs"
                 );
             }
             (None, None) => {}

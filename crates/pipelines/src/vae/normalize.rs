@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use splashdown_base::context;
+use splashdown_base::options::NORMALIZE;
 
 use splashdown_models::{LatentScale, Normalization, Vae};
 
@@ -59,7 +60,8 @@ impl Scaling {
             Normalize::Named(name) => name,
             Normalize::Raw => return Ok(None),
             Normalize::Auto => {
-                let advice = "; name the pipeline with --normalize, or `none` for raw latents";
+                let advice =
+                    format!("; name the pipeline with {NORMALIZE}, or `none` for raw latents");
                 let own = vae.latent_scale().map_err(|error| Error::from(error).advise(advice))?;
                 return Ok(Some(Self { numbers: own }));
             }

@@ -6,6 +6,7 @@ mod unstack;
 
 use std::{collections::VecDeque, fmt, sync::Arc};
 
+use splashdown_base::options::{STEP, STEPS};
 use splashdown_formats::SavedStep;
 use splashdown_storage::Location;
 
@@ -105,7 +106,9 @@ impl Walk {
     /// Lists the steps of the run at a path or URL. Fails if none of them can be opened.
     pub fn open(run: &str, options: &WalkOptions) -> Result<Walk> {
         if options.open.step.is_some() {
-            return Err(Error::invalid("--step opens one step; --steps chooses those to measure"));
+            return Err(Error::invalid(format!(
+                "{STEP} opens one step; {STEPS} chooses those to measure"
+            )));
         }
         let root = Location::parse(run)?;
         let steps = options.steps.find(&root)?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use splashdown_array::{Key, Leaf, Tree};
+use splashdown_base::options::ITEM;
 use splashdown_base::{Error, Result, some_of};
 use splashdown_storage::Blob;
 
@@ -303,7 +304,7 @@ impl Layout {
         let items = trees.iter().map(|(name, _)| name.as_str()).chain(folders);
         let mut items: Vec<_> = items.filter(|name| !["", ASSETS].contains(name)).collect();
         items.dedup();
-        self.check_nothing_beside(items, "--item chooses one tree")?;
+        self.check_nothing_beside(items, &format!("{ITEM} chooses one tree"))?;
         if !self.is_file() {
             return Ok(());
         }

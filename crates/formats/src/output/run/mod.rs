@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 use splashdown_base::json::{parse_json, to_python};
+use splashdown_base::options::FORCE;
 use splashdown_base::{Error, ErrorKind, Result, optional, parallel, some_of};
 use splashdown_storage::staging::{self, StagedFile};
 use splashdown_storage::{Folder, Location};
@@ -147,7 +148,7 @@ impl RunFolder {
         let exists = self.step(Some(number)).is_ok();
         let error = if exists && !replace {
             Error::new(ErrorKind::Exists, format!("step {number} is saved already"))
-                .hint("go on from the step after it, or pass `force=True` to replace it")
+                .hint(format!("go on from the step after it, or pass {FORCE} to replace it"))
         } else if !exists && !later.is_empty() {
             Error::invalid(format!("step {number} would come before the saved steps {later}"))
                 .hint("to go back, move those out of the folder, or save to a new one")

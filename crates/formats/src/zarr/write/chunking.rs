@@ -1,6 +1,7 @@
 //! Choosing the shape of each array's chunks.
 
 use splashdown_array::{Grid, Leaf, Region, limits};
+use splashdown_base::options::CHUNK_SIZE;
 use splashdown_base::{Error, Result};
 
 use crate::options::Glob;
@@ -34,7 +35,8 @@ impl<'a> Chunking<'a> {
         }
         let largest = Grid::slabs(Region::whole(&part), array.dtype.size(), self.bytes).cell;
         let cell = part.iter().zip(largest).map(|(&dim, most)| even_share(dim, most)).collect();
-        within_limit(leaf, cell).map_err(|error| error.hint("choose a larger --chunk-size"))
+        within_limit(leaf, cell)
+            .map_err(|error| error.hint(format!("choose a larger {CHUNK_SIZE}")))
     }
 
     /// Each shard is cut into equal slabs, so that no chunk has two writers.

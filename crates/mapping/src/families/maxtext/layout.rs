@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 use splashdown_array::Region;
+use splashdown_base::options::SCAN_AXIS;
 use splashdown_base::{Error, Result};
 
 use super::Family;
@@ -13,7 +14,7 @@ pub(super) const EMBEDDING: &str = "token_embedder.embedding";
 pub(super) const HEAD: &str = "decoder.logits_dense.kernel";
 pub(super) const FINAL_NORM: &str = "decoder.decoder_norm.scale";
 /// Where MaxText stacks scanned layers unless it is told otherwise.
-pub(super) const SCAN_AXIS: usize = 1;
+pub(super) const DEFAULT_SCAN_AXIS: usize = 1;
 /// The Flax collection of the routers' biases, which no gradient reaches. Its layers are always
 /// stacked on axis 0.
 pub(super) const BIAS_COLLECTION: &str = "MoEBiasVar.";
@@ -33,7 +34,7 @@ pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
 
 /// Where `name` has its layers, if they are scanned as MaxText does by default.
 pub(super) fn default_scan_axis(name: &str) -> usize {
-    if name.starts_with(BIAS_COLLECTION) { 0 } else { SCAN_AXIS }
+    if name.starts_with(BIAS_COLLECTION) { 0 } else { DEFAULT_SCAN_AXIS }
 }
 
 /// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
@@ -114,7 +115,7 @@ fn scan_axis(
     choice: Option<usize>,
 ) -> Result<(usize, usize)> {
     let shapes = leaves.iter().map(|it| Ok(&it.leaf.array()?.shape)).collect::<Result<Vec<_>>>()?;
-    let Some(first) = shapes.first() else { return Ok((SCAN_AXIS, 0)) };
+    let Some(first) = shapes.first() else { return Ok((DEFAULT_SCAN_AXIS, 0)) };
     let fits = |axis: usize| {
         first.get(axis).is_some() && shapes.iter().all(|shape| shape.get(axis) == first.get(axis))
     };
@@ -128,7 +129,7 @@ fn scan_axis(
         }
         (true, true) => choice.ok_or_else(|| {
             Error::invalid(format!("the layers of `{stack}` may be on axis 0 or on axis 1"))
-                .hint("give --scan-axis, the run's param_scan_axis, which is 1 by default")
+                .hint(format!("give {SCAN_AXIS}, the run's param_scan_axis, which is 1 by default"))
         })?,
         (false, false) => {
             let cause =

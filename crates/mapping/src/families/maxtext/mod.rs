@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 use splashdown_array::{Key, commonest_float};
 use splashdown_base::json::to_python;
 use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
+use splashdown_base::options::{CONFIG, MODEL, NO_SCAN, PRESET};
 use splashdown_base::{Error, Result, some_of};
 
 use super::{before, only_prefix};
@@ -40,9 +41,10 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
     isolate(state, layout::EMBEDDING)?;
     if state.options.unscanned {
-        return Err(Error::invalid(
-            "--no-scan is for --preset maxtext; the source's layout is found",
-        ));
+        return Err(Error::invalid(format!(
+            "{NO_SCAN} is for {}; the source's layout is found",
+            PRESET.with("maxtext")
+        )));
     }
     let Some(mut model) = Model::chosen(state)? else { return Err(unnamed(state)) };
     let family = model.family.clone();
@@ -70,7 +72,7 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
     let scanned = !std::mem::take(&mut state.options.unscanned);
     let unnamed =
-        || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give --config or --model"));
+        || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give {CONFIG} or {MODEL}"));
     let mut model = Model::chosen(state)?.ok_or_else(unnamed)?;
     let family = model.family.clone();
     fp8::dequantise(state, &mut model.config)?;
@@ -203,7 +205,7 @@ fn fitting(state: &State) -> Vec<Family> {
     let fits = |family: &Family| {
         let mut state = state.clone();
         // If both axes fit, the shapes are the same on either.
-        state.options.scan_axis = Some(layout::SCAN_AXIS);
+        state.options.scan_axis = Some(layout::DEFAULT_SCAN_AXIS);
         layout::to_plain(&mut state, family)?;
         let (leaves, nothing) = (state.views(), serde_json::Map::new());
         Sizes::find(&family.table, &nothing, &leaves, Direction::Forward)
@@ -226,7 +228,9 @@ fn unnamed(state: &State) -> Error {
     let candidates = fitting(state);
     let models = |it: &Family| format!("{}: {}", it.name, some_of(it.models.keys()));
     let fit = if candidates.is_empty() { "It fits no built-in family." } else { "It fits:" };
-    let cause = "a checkpoint does not record which model it is, and models that list alike \
-                 compute differently; give --model or --config.";
+    let cause = format!(
+        "a checkpoint does not record which model it is, and models that list alike \
+                 compute differently; give {MODEL} or {CONFIG}."
+    );
     Error::invalid(format!("{cause} {fit}")).listing(candidates.iter().map(models))
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::options::{CONFIG, FAMILY, MODEL};
 use splashdown_base::{Error, ErrorKind, Result};
 
 use splashdown_storage::Location;
@@ -55,7 +56,7 @@ impl Model {
         let (config, config_file) = found.unzip();
         let config = config.or_else(|| family.config_of(name.as_ref()?)).ok_or_else(|| {
             let models = family.models.keys().cloned().collect::<Vec<_>>().join(", ");
-            Error::invalid(format!("give --config, or a --model of {}: {models}", family.name))
+            Error::invalid(format!("give {CONFIG}, or a {MODEL} of {}: {models}", family.name))
         })?;
         Ok(Some(Model {
             family,
@@ -71,7 +72,8 @@ impl Model {
     /// The settings with which MaxText computes this model. Fails if there are none.
     pub fn settings(&self) -> Result<Settings> {
         Settings::of(&self.family, &self.config).map_err(|error| {
-            let hint = "give as --config a copy that describes the model as MaxText runs it";
+            let hint =
+                format!("give as {CONFIG} a copy that describes the model as MaxText runs it");
             error.hint(hint).in_file(self.config_file.as_deref().unwrap_or(&self.family.name))
         })
     }
@@ -109,8 +111,8 @@ impl Model {
              what its run had"
         );
         Err(Error::invalid(cause).in_file(file).hint(format!(
-            "if the run overrode these, add --family {}; if not, give its --model without --config",
-            self.family.name
+            "if the run overrode these, add {}; if not, give its {MODEL} without {CONFIG}",
+            FAMILY.with(&self.family.name)
         )))
     }
 
@@ -206,7 +208,7 @@ fn described(config: &Map<String, Value>, model: Option<&str>) -> Result<Family>
     let family = fitting.max_by_key(|family| family.identify.len()).ok_or_else(|| {
         let model_type = config.get("model_type").unwrap_or(&Value::Null);
         Error::unsupported(format!("no built-in family has the model_type {model_type}"))
-            .hint("--family takes a file of your own")
+            .hint(format!("{FAMILY} takes a file of your own"))
     })?;
     let named = model.map(Family::of_model).transpose()?.filter(|named| named.name != family.name);
     match named.zip(model) {
@@ -215,6 +217,6 @@ fn described(config: &Map<String, Value>, model: Option<&str>) -> Result<Family>
             "it describes the family {}, and {model} is of the family {}",
             family.name, named.name
         ))
-        .hint("give only the one that describes the run, or choose with --family")),
+        .hint(format!("give only the one that describes the run, or choose with {FAMILY}"))),
     }
 }

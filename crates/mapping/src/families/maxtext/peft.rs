@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::json;
+use splashdown_base::options::{CONFIG, LORA_SCALE};
 use splashdown_base::{Error, Result};
 
 use super::{Model, fp8, isolate, layout};
@@ -22,7 +23,7 @@ pub(crate) fn to_peft(state: &mut State) -> Result<()> {
     }
     isolate(state, "decoder.")?;
     let needs_config =
-        || Error::invalid("factors do not show the model's sizes; give its --config");
+        || Error::invalid(format!("factors do not show the model's sizes; give its {CONFIG}"));
     let mut model =
         Model::chosen(state)?.filter(|it| it.config_file.is_some()).ok_or_else(needs_config)?;
     // PEFT takes the tokenizer from the base model.
@@ -45,8 +46,11 @@ pub(crate) fn to_peft(state: &mut State) -> Result<()> {
     model.check_run(&whole)?;
 
     let rank = sizes.length(RANK)?;
-    let unrecorded =
-        || Error::invalid("it does not record its scale; give --lora-scale, alpha over the rank");
+    let unrecorded = || {
+        Error::invalid(format!(
+            "it does not record its scale; give {LORA_SCALE}, alpha over the rank"
+        ))
+    };
     let alpha = scale.map(|scale| scale * rank as f64).or(alpha).ok_or_else(unrecorded)?;
     let modules = state
         .names()

@@ -1,6 +1,7 @@
 //! Models whose logits come from the embedding, and not from a head of their own.
 
 use splashdown_array::cast::Arithmetic;
+use splashdown_base::options::NORMALIZED_LOGITS;
 use splashdown_base::{Error, Result};
 
 use super::Model;
@@ -52,10 +53,11 @@ pub(super) fn match_logits(state: &mut State, model: &mut Model) -> Result<()> {
     let usual = (assumed || model.is_imported).then_some(assumed).or(family.normalized_logits);
     let is_normalized = given.or(recorded).or(usual).ok_or_else(|| {
         let cause = format!("its embedding is tied, and it does not record MaxText's {NORMALIZE}");
-        Error::invalid(cause).hint(
-            "give --normalized-logits true, which is MaxText's default, or false if the run \
+        Error::invalid(cause).hint(format!(
+            "give {}, which is MaxText's default, or false if the run \
              turned it off, as one that starts from a model of transformers must",
-        )
+            NORMALIZED_LOGITS.with(true)
+        ))
     })?;
     if is_normalized == assumed {
         return Ok(());
