@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, NoReturn, Unpack
 
 from . import _native, _options
 from ._checkpoint import Checkpoint, open_native, with_warnings
-from ._errors import warn_of_overflows
-from ._options import Globs, Location, RuleOptions, Selection, absolute, selection
+from ._job import Progress, job
+from ._load import reshaped
+from ._options import Globs, LoadOptions, Location, Selection, Size, absolute, selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,8 @@ def verify(
     include: Globs = None,
     exclude: Globs = None,
     void_dtype: object = None,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
 ) -> Report:
     """Reads everything, and reports damage instead of raising it.
 
@@ -96,9 +99,10 @@ def verify(
     """
     chosen = selection(step, item, include, exclude, void_dtype)
     how = Verifying(quick=quick, digests=digests, record=record, force=force, against=against)
-    verification = _native.Verification(absolute(path), chosen, how)
-    with_warnings(verification.checkpoint())
-    return report_of(verification.run())
+    with job(progress, max_memory):
+        verification = _native.Verification(absolute(path), chosen, how)
+        with_warnings(verification.checkpoint())
+        return report_of(verification.run())
 
 
 def report_of(findings: str) -> Report:
@@ -159,23 +163,37 @@ def diff(
     atol: float = 0.0,
     rtol: float = 0.0,
     sort: Literal["max_abs", "rel_l2", "cosine"] = "max_abs",
-    **rules: Unpack[RuleOptions],
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
+    **options: Unpack[LoadOptions],
 ) -> Diff:
     """Compares two checkpoints of any formats, as streams. Leaves are paired by name.
 
-    Numbers may differ by `atol + rtol * |b|`; with neither, they must have the same bits. To
-    compare a step, an item or some leaves, pass what `open` returns. `sort` says what puts a change
-    first. `rules`, `rule`, `preset`, `rename` and `dtype` apply to `a`, as in `convert`.
+    Numbers may differ by `atol + rtol * |b|`; with neither, they must have the same bits. `sort`
+    says what puts a change first. `step`, `item`, `include` and `exclude` apply to each location
+    that has what they name; to choose for one side alone, pass what `open` returns. The rules apply
+    to `a`. The other arguments are those of `load`.
     """
-    _options.refuse_unknown(rules, RuleOptions, "diff")
+    _options.refuse_unknown(options, LoadOptions, "diff")
     if not all(math.isfinite(tolerance) and tolerance >= 0 for tolerance in (atol, rtol)):
         raise ValueError("a tolerance is a number of zero or more")
-    first, second = (
-        it._tree if isinstance(it, Checkpoint) else open_native(it, Selection()) for it in (a, b)
-    )
-    first.check()
-    reshaped = _native.Reshaped(first, _options.reshaping_in(rules))
-    found = _native.diff(reshaped.checkpoint(), second, atol, rtol, sort)
-    warn_of_overflows(reshaped)
+    with job(progress, max_memory):
+        first, second = both_sides(a, b, _options.selection_in(options))
+        with reshaped(first, options) as result:
+            found = _native.diff(result, second, atol, rtol, sort)
     changed = [Change(**change) for change in found.pop("changed")]
     return Diff(changed=changed, **found)
+
+
+def both_sides(
+    a: Location | Checkpoint, b: Location | Checkpoint, chosen: Selection
+) -> list[_native.Checkpoint]:
+    if not (isinstance(a, Checkpoint) or isinstance(b, Checkpoint)):
+        return [
+            with_warnings(it) for it in _native.Checkpoint.pair(absolute(a), absolute(b), chosen)
+        ]
+    if chosen != Selection():
+        raise TypeError(
+            "a checkpoint that is open has its leaves chosen; give those options to `open`"
+        )
+    return [it._tree if isinstance(it, Checkpoint) else open_native(it, chosen) for it in (a, b)]

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple, Unpack
 from . import _native, _options
 from ._checks import Damage
 from ._errors import warn, warn_of_overflows
-from ._options import LoadOptions, Location, Reshaping, Selection, Size, Writing, absolute
+from ._job import Progress, job
+from ._options import Format, LoadOptions, Location, Reshaping, Selection, Size, Writing, absolute
 
 
 class ConvertOptions(LoadOptions, total=False):
@@ -19,7 +20,7 @@ class ConvertOptions(LoadOptions, total=False):
 
     like: Location | None
     """A checkpoint whose names and shapes the result must have."""
-    to: Literal["orbax", "safetensors", "npz", "msgpack", "equinox"] | None
+    to: Format | None
     """The format; by default the one that the name's ending or the preset says, or else Orbax."""
     max_shard_size: Size | None
     """The most data in one file of a safetensors folder."""
@@ -56,16 +57,20 @@ def convert(
     *,
     salvage: bool = False,
     dry_run: bool = False,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
     **options: Unpack[ConvertOptions],
 ) -> Converted:
     """Writes `source` as Orbax, safetensors or `.npz`, streaming and in bounded memory.
 
     The destination appears whole or not at all. `salvage` leaves out damaged leaves instead of
-    failing, and `dry_run` only plans. See `ConvertOptions` for the other arguments.
+    failing, and `dry_run` only plans. `progress` and `max_memory` are those of `load`. See
+    `ConvertOptions` for the other arguments.
     """
-    conversion = _native.Conversion(request(source, destination, options, salvage=salvage))
-    if not dry_run:
-        conversion.run()
+    with job(progress, max_memory):
+        conversion = _native.Conversion(request(source, destination, options, salvage=salvage))
+        if not dry_run:
+            conversion.run()
     return account(conversion)
 
 

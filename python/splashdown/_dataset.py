@@ -8,7 +8,7 @@ from typing import Literal, TypedDict, Unpack
 from . import _native
 from ._job import Progress, job
 from ._model import Model, Normalization, PictureSize, height_and_width
-from ._options import Location, refuse_unknown
+from ._options import Location, Size, refuse_unknown
 
 
 class DatasetOptions(TypedDict, total=False):
@@ -30,6 +30,8 @@ class DatasetOptions(TypedDict, total=False):
     """Whether to remove the shards that are in the folder, and start afresh."""
     progress: Progress | None
     """It is called with a word for the work, how much is done, and the total."""
+    max_memory: Size | None
+    """As for `Model`."""
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,15 @@ def dataset(
         output: The data set's folder.
         size: What each picture is scaled and cropped to: a side, or `"WIDTHxHEIGHT"`.
     """
-    planned = plan(loaded(vae), data, output, size, options)
+    planned = plan(loaded(vae, options), data, output, size, options)
     with job(options.get("progress")):
         return summary(output, *planned.run())
 
 
-def loaded(vae: Model | Location) -> Model:
-    return vae if isinstance(vae, Model) else Model(vae)
+def loaded(vae: Model | Location, options: DatasetOptions) -> Model:
+    if isinstance(vae, Model):
+        return vae._within(options.get("max_memory"))
+    return Model(vae, progress=options.get("progress"), max_memory=options.get("max_memory"))
 
 
 def plan(

@@ -1,5 +1,6 @@
 """The models, on arrays and on files."""
 
+import copy
 import json
 import math
 import operator
@@ -39,6 +40,7 @@ class SampleOptions(TypedDict, total=False):
     any_vae: bool
     channels_last: bool
     progress: Progress | None
+    max_memory: Size | None
 
 
 class Running(NamedTuple):
@@ -98,11 +100,12 @@ class Model:
             AVX-512 BF16; any other warns, and computes in float32.
         threads: By default one for each core.
         max_memory: The bytes to stay within, as a number or as in `"2GiB"`; by default those that
-            are free.
+            are free. A method that is given another limit loads the model anew for that call.
         settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
         single_frames: Whether the video VAE takes each picture and frame of a file by itself, as
             Qwen-Image's does anyway.
-        step, item, include, exclude: As for `load`.
+        step, item, include, exclude, void_dtype: As for `load`.
+        progress: As for `load`. It hears of the download.
     """
 
     def __init__(
@@ -119,14 +122,19 @@ class Model:
         item: str | None = None,
         include: Globs = None,
         exclude: Globs = None,
+        void_dtype: object = None,
+        progress: Progress | None = None,
     ) -> None:
-        memory, texts = in_bytes(max_memory), as_json(settings)
-        running = Running(device, precision, threads, memory, texts, single_frames)
-        location, chosen = absolute(path), selection(step, item, include, exclude)
+        running = Running(
+            device, precision, threads, in_bytes(max_memory), as_json(settings), single_frames
+        )
+        location = absolute(path)
+        chosen = selection(step, item, include, exclude, void_dtype)
         self._source = location, chosen, running
         self._loaded: dict[int, _native.Model] = {}
-        # A worker must run the same weights, even if a later step has been saved since.
-        self._source = location, chosen._replace(step=self._model.step), running
+        with job(progress):
+            # A worker must run the same weights, even if a later step has been saved since.
+            self._source = location, chosen._replace(step=self._model.step), running
         self.kind: str = self._model.kind
         """`image-vae`, `video-vae`, `unet` or `ddpm`."""
 
@@ -138,6 +146,15 @@ class Model:
             with quiet_mesa() if running.device == "gpu" else nullcontext():
                 self._loaded[os.getpid()] = _native.Model(*self._source)
         return self._loaded[os.getpid()]
+
+    def _within(self, max_memory: Size | None) -> "Model":
+        """This model, or a copy with another limit, since a model keeps the one it was loaded with."""
+        location, chosen, running = self._source
+        if in_bytes(max_memory) in (None, running.max_memory):
+            return self
+        other = copy.copy(self)
+        other._source = location, chosen, running._replace(max_memory=in_bytes(max_memory))
+        return other
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_loaded": {}}
@@ -189,12 +206,13 @@ class Model:
         force: bool = False,
         channels_last: bool = False,
         progress: Progress | None = None,
+        max_memory: Size | None = None,
     ) -> Tally:
         """As the command `encode`: a picture, a video or a folder of them, to a file or a folder."""
         files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
         encoding = Encoding(normalize, posterior, seed)
         with job(progress):
-            return Tally(*self._model.encode_files(files, encoding))
+            return Tally(*self._within(max_memory)._model.encode_files(files, encoding))
 
     def decode_files(
         self,
@@ -212,6 +230,7 @@ class Model:
         force: bool = False,
         channels_last: bool = False,
         progress: Progress | None = None,
+        max_memory: Size | None = None,
     ) -> Tally:
         """As the command `decode`: a file of latents or a folder of them, to pictures or videos."""
         if fps is not None and not 0 < fps < math.inf:
@@ -220,7 +239,7 @@ class Model:
         sides = None if size is None else height_and_width(size)
         decoding = Decoding(normalize, clamp, sides, frames, fps, leaf, any_vae)
         with job(progress):
-            return Tally(*self._model.decode_files(files, decoding))
+            return Tally(*self._within(max_memory)._model.decode_files(files, decoding))
 
     def roundtrip(
         self,
@@ -230,10 +249,13 @@ class Model:
         force: bool = False,
         channels_last: bool = False,
         progress: Progress | None = None,
+        max_memory: Size | None = None,
     ) -> float:
         """As the command: writes a file beside its reconstruction, and returns the PSNR in dB."""
         with job(progress):
-            return self._model.roundtrip(source, destination, force, channels_last)
+            return self._within(max_memory)._model.roundtrip(
+                source, destination, force, channels_last
+            )
 
     def predict(
         self,
@@ -266,14 +288,18 @@ class Model:
                 By default they are the VAE's own.
             any_vae: Whether to decode although the UNet learnt the latents of another encoder.
             progress: It is called with a word for the work, how much is done, and the total.
+            max_memory: As for `Model`.
         """
         refuse_unknown(options, SampleOptions, "sample")
-        noise, vae = options.get("noise"), options.get("vae")
+        limit = options.get("max_memory")
+        unet = self._within(limit)
+        noise = options.get("noise")
+        vae = options.get("vae")
         channels_last = options.get("channels_last", False)
         if vae is None and options.get("normalize"):
             raise ValueError("`normalize` is undone before decoding, so it needs a `vae`")
         if vae is not None and not isinstance(vae, Model):
-            running: dict[str, Any] = self._source[2]._asdict() | {"settings": None}
+            running: dict[str, Any] = unet._source[2]._asdict() | {"settings": None}
             vae = Model(vae, **running)
         args = {
             "count": count,
@@ -287,7 +313,7 @@ class Model:
             "any_vae": options.get("any_vae", False),
         }
         with job(options.get("progress")):
-            drawn = self._model.sample(args, vae._model if vae else None)
+            drawn = unet._model.sample(args, vae._within(limit)._model if vae else None)
         return laid_out(from_native(drawn), channels_last)
 
     def _through(
@@ -369,9 +395,11 @@ def encode(
     posterior: Posterior = "mean",
     seed: int = 0,
     channels_last: bool = False,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
 ) -> Floats:
     """Loads a VAE for one call of `Model.encode`."""
-    return Model(model).encode(
+    return Model(model, progress=progress, max_memory=max_memory).encode(
         pixels, normalize=normalize, posterior=posterior, seed=seed, channels_last=channels_last
     )
 
@@ -383,13 +411,16 @@ def decode(
     normalize: Normalization | None = None,
     clamp: bool = True,
     channels_last: bool = False,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
 ) -> Floats:
     """Loads a VAE for one call of `Model.decode`."""
-    return Model(model).decode(
+    return Model(model, progress=progress, max_memory=max_memory).decode(
         latents, normalize=normalize, clamp=clamp, channels_last=channels_last
     )
 
 
 def sample(model: Location, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
     """Loads a UNet for one call of `Model.sample`."""
-    return Model(model).sample(count, **options)
+    unet = Model(model, progress=options.get("progress"), max_memory=options.get("max_memory"))
+    return unet.sample(count, **options)

@@ -17,6 +17,7 @@ Size: TypeAlias = int | str
 """Bytes, as a number or as in `"64MiB"`."""
 Compress: TypeAlias = bool | Literal["planes", "zstd", "none"]
 """How Orbax's chunks are compressed. True stands for `"planes"`, and False for `"none"`."""
+Format: TypeAlias = Literal["orbax", "safetensors", "npz", "msgpack", "equinox"]
 Preset: TypeAlias = Literal[
     "transformers", "maxtext", "peft", "gemma", "openpi", "diffusers", "flax-vae", "torch"
 ]

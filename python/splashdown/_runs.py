@@ -9,7 +9,8 @@ from . import _native, _options
 from ._checks import Damage
 from ._convert import Converted, ConvertOptions, account, request
 from ._errors import warn
-from ._options import Globs, Location, absolute
+from ._job import Progress, job
+from ._options import Globs, Location, Size, absolute
 
 StepList: TypeAlias = str | Iterable[int] | None
 """Steps by their numbers, or as text such as `"1000..5000"`, which includes both ends."""
@@ -46,6 +47,8 @@ def average(
     weights: Iterable[float] | None = None,
     decay: float | None = None,
     dry_run: bool = False,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
     **options: Unpack[ConvertOptions],
 ) -> Converted:
     """Writes the mean of several checkpoints, or of the `steps` or the `last` ones of one run.
@@ -63,9 +66,10 @@ def average(
     given = None if weights is None else [float(weight) for weight in weights]
     averaging = Averaging(locations, chosen(steps, last), given, decay)
     converting = request(locations[-1], destination, options)
-    conversion = _native.Conversion.of_average(averaging, converting)
-    if not dry_run:
-        conversion.run()
+    with job(progress, max_memory):
+        conversion = _native.Conversion.of_average(averaging, converting)
+        if not dry_run:
+            conversion.run()
     for name in conversion.not_finite():
         warn(f"leaf `{name}`: its average has NaN or Inf")
     return account(conversion)
@@ -141,15 +145,19 @@ def history(
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
 ) -> History:
     """Measures each leaf at each step of a run. Damage is reported instead of raised.
 
     `unstack` gives, for a glob, the axis along which those leaves hold their layers, which are then
-    measured one by one. `item`, `include` and `exclude` choose leaves as in `load`.
+    measured one by one. The other arguments are those of `load`, and `progress` counts steps.
     """
-    selection = _options.selection(None, item, include, exclude)
+    selection = _options.selection(None, item, include, exclude, void_dtype)
     stacked = [f"{glob}={axis}" for glob, axis in dict(unstack or {}).items()]
-    found = _native.history(absolute(run), selection, chosen(steps, last), stacked)
+    with job(progress, max_memory):
+        found = _native.history(absolute(run), selection, chosen(steps, last), stacked)
     for warning in found["warnings"]:
         warn(warning)
     names, first = found["names"], found["first_not_finite"]

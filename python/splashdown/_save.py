@@ -10,7 +10,8 @@ import numpy as np
 
 from . import _arrays, _native
 from ._checkpoint import Checkpoint, Leaf
-from ._options import Compress, Location, Size, Writing, absolute, in_bytes
+from ._job import Progress, job
+from ._options import Compress, Format, Location, Size, Writing, absolute, in_bytes
 
 Key: TypeAlias = str | int
 
@@ -23,6 +24,10 @@ def save(
     zarr: Literal[2, 3] | None = None,
     ocdbt: bool = True,
     chunk_size: Size | None = None,
+    to: Format | None = None,
+    max_shard_size: Size | None = None,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
     compress: Compress = True,
 ) -> None:
     """Writes a tree as an Orbax checkpoint, which appears whole or not at all.
@@ -38,15 +43,25 @@ def save(
         zarr: The version of Zarr; 2 by default.
         ocdbt: Whether to pack the chunks into a few files.
         chunk_size: The most bytes in a chunk, as a number or as in `"64MiB"`.
+        to, max_shard_size: As for `convert`.
+        progress, max_memory: As for `load`.
         compress: `"planes"`, which True stands for, `"zstd"`, or `"none"`, which False stands for.
     """
     writing = Writing(
-        force=force, zarr=zarr, ocdbt=ocdbt, chunk_size=in_bytes(chunk_size), compress=compress
+        force=force,
+        zarr=zarr,
+        ocdbt=ocdbt,
+        chunk_size=in_bytes(chunk_size),
+        to=to,
+        max_shard_size=in_bytes(max_shard_size),
+        compress=compress,
     )
     location = absolute(path)
     # Only Equinox's format goes by the order, as it has no names.
-    order = list(flattening_order(tree, [])) if location.lower().endswith(".eqx") else []
-    _native.save(list(leaves(tree, [])), location, writing, order)
+    is_equinox = to == "equinox" or location.lower().endswith(".eqx")
+    order = list(flattening_order(tree, [])) if is_equinox else []
+    with job(progress, max_memory):
+        _native.save(list(leaves(tree, [])), location, writing, order)
 
 
 def flattening_order(node: Any, path: list[Key]) -> Iterator[str]:

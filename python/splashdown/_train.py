@@ -14,7 +14,6 @@ from ._options import (
     Selection,
     Size,
     absolute,
-    in_bytes,
     refuse_unknown,
     selection,
 )
@@ -69,6 +68,7 @@ def train(
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
     **recipe: Unpack[Recipe],
 ) -> int:
     """Trains the UNet as the command does, and returns the step that the run ends on.
@@ -87,10 +87,10 @@ def train(
         settings: The UNet's settings, such as `{"objective": "v"}`.
         callback: It is called after each step. If it returns a true value, the run stops there.
         progress: It is called with a word for the work, how much is done, and the total.
-        step, item, include, exclude: The part of `init` to open, as for `load`.
+        step, item, include, exclude, void_dtype: The part of `init` to open, as for `load`.
     """
     refuse_unknown(recipe, Recipe, "train")
-    chosen = selection(step, item, include, exclude)
+    chosen = selection(step, item, include, exclude, void_dtype)
     if init is None and chosen != Selection():
         raise TypeError(
             "`step`, `item`, `include` and `exclude` are about `init`; is `steps` meant?"
@@ -102,11 +102,11 @@ def train(
         None if init is None else (absolute(init), chosen),
         None if vae is None else absolute(vae),
         class_depth,
-        Running("cpu", "f32", threads, in_bytes(max_memory), as_json(settings)),
+        Running("cpu", "f32", threads, None, as_json(settings)),
         json.dumps(recipe, default=lambda number: number.item(), allow_nan=False),
         save_every,
         preview_every,
         keep,
     )
-    with job(progress, callback=callback):
+    with job(progress, max_memory, callback):
         return _native.train(request)

@@ -23,7 +23,7 @@ from ._checkpoint import with_warnings
 from ._checks import Report, Verifying
 from ._convert import Converted, ConvertOptions
 from ._dataset import Dataset, DatasetOptions
-from ._job import Job
+from ._job import Job, Progress, job
 from ._model import Model, Normalization, PictureSize, Running
 from ._options import Globs, Location, Selection, Size, absolute, is_url, selection
 
@@ -37,6 +37,8 @@ def convert(
     destination: Location,
     *,
     task_size: Size = "4GiB",
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
     ray_remote_args: Mapping[str, Any] | None = None,
     **options: Unpack[ConvertOptions],
 ) -> Converted:
@@ -47,14 +49,16 @@ def convert(
     Args:
         task_size: For Orbax, the data in one task's `ocdbt.process_N`; a larger leaf is shared
             out. For safetensors a task writes one file, so `max_shard_size` sets its size.
+        progress: It is called with `"tasks"`, how many are done, and their total.
+        max_memory: The limit of each task.
         ray_remote_args: The tasks' options, such as `num_cpus` or `max_retries`.
     """
     request = _convert.request(source, destination, options)
     conversion = _native.Conversion(request)
     ticket, parts = conversion.share(_native.parse_size(str(task_size)))
     try:
-        tasks = [(request, ticket, part) for part in range(parts)]
-        conversion.commit(_run(_convert_part, tasks, ray_remote_args))
+        tasks = [(request, ticket, part, max_memory) for part in range(parts)]
+        conversion.commit(_run(_convert_part, tasks, ray_remote_args, progress))
     finally:
         conversion.abandon()
     return _convert.account(conversion)
@@ -65,17 +69,22 @@ def verify(
     *,
     digests: bool = False,
     task_size: Size = "4GiB",
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
     ray_remote_args: Mapping[str, Any] | None = None,
     step: int | None = None,
     item: str | None = None,
     include: Globs = None,
     exclude: Globs = None,
+    void_dtype: object = None,
 ) -> Report:
     """As `splashdown.verify`, with a task for each `task_size` of the data.
 
-    A larger leaf is shared out along its chunks, unless `digests` needs it whole.
+    A larger leaf is shared out along its chunks, unless `digests` needs it whole. `progress` and
+    `max_memory` are those of `convert`.
     """
-    location, chosen = absolute(path), selection(step, item, include, exclude)
+    location = absolute(path)
+    chosen = selection(step, item, include, exclude, void_dtype)
     size = _native.parse_size(str(task_size))
     tree = with_warnings(_native.Verification(location, chosen, Verifying()).checkpoint())
     info = tree.info()
@@ -84,9 +93,9 @@ def verify(
     # A member of a zip file has one checksum, so each piece would read all of it.
     whole = digests or info["format"] in ("npz", "torch")
     parts = _pieces.deal(tree.leaves(), size, whole=whole)
-    tasks = [(location, pinned, pieces, digests) for pieces in parts]
+    tasks = [(location, pinned, pieces, digests, max_memory) for pieces in parts]
     of_the_whole = _native.Verification.of_part(tree.without_leaves(), digests=False)
-    of_the_parts = _run(_verify_part, tasks, ray_remote_args) if tasks else []
+    of_the_parts = _run(_verify_part, tasks, ray_remote_args, progress) if tasks else []
     return _checks.report_of(_native.Verification.merge([of_the_whole, *of_the_parts]))
 
 
@@ -106,27 +115,28 @@ def dataset(
     Args:
         ray_remote_args: The tasks' options. Each uses as many threads as it has `num_cpus`.
     """
-    model = _dataset.loaded(vae)
+    model = _dataset.loaded(vae, options)
     listener = Job(options.get("progress"))
-    job = _dataset.plan(model, data, output, size, options)
+    planned = _dataset.plan(model, data, output, size, options)
     remote: Any = ray.remote(_write_shard)
-    waiting, total = job.pending[::-1], len(job.pending)
+    waiting = planned.pending[::-1]
+    total = len(waiting)
     running: list[Any] = []
     try:
         while waiting or running:
             # A task carries the names of its files, so the driver holds few more than can run.
             while waiting and (not running or len(running) < 2 * _cluster_cpus()):
-                task = job.task(waiting.pop())
+                task = planned.task(waiting.pop())
                 running.append(
                     remote.options(**(ray_remote_args or {})).remote(*model._source, task)
                 )
             done, running = ray.wait(running)
             ray.get(done)
             listener.advanced("shards", total - len(waiting) - len(running), total)
-        return _dataset.summary(output, *job.finish())
+        return _dataset.summary(output, *planned.finish())
     finally:
         _cancel(running)
-        job.abandon()
+        planned.abandon()
 
 
 class Encoder:
@@ -178,12 +188,20 @@ class Encoder:
 
 
 def _run(
-    work: Callable[..., _Result], tasks: list[Any], ray_remote_args: Mapping[str, Any] | None
+    work: Callable[..., _Result],
+    tasks: list[Any],
+    ray_remote_args: Mapping[str, Any] | None,
+    progress: Progress | None,
 ) -> list[_Result]:
     """The result of `work` for each task's arguments. If one fails, the others are stopped."""
     remote: Any = ray.remote(work)
     pending = [remote.options(**(ray_remote_args or {})).remote(*task) for task in tasks]
     try:
+        running = pending if progress else []
+        while running:
+            done, running = ray.wait(running)
+            ray.get(done)
+            Job(progress).advanced("tasks", len(pending) - len(running), len(pending))
         results: list[_Result] = ray.get(pending)
         return results
     except BaseException:
@@ -214,10 +232,13 @@ def _cpus() -> int | None:
     return None
 
 
-def _convert_part(request: _convert.Request, ticket: str, part: int) -> str:
+def _convert_part(
+    request: _convert.Request, ticket: str, part: int, max_memory: Size | None
+) -> str:
     # Threads that wait for a network do not count against the task's cores.
     is_local = not (is_url(request.source) or is_url(request.destination))
-    return _native.convert_part(request, ticket, part, _cpus() if is_local else None)
+    with job(max_memory=max_memory):
+        return _native.convert_part(request, ticket, part, _cpus() if is_local else None)
 
 
 def _write_shard(location: str, chosen: Selection, running: Running, task: str) -> None:
@@ -228,8 +249,13 @@ def _write_shard(location: str, chosen: Selection, running: Running, task: str) 
 
 
 def _verify_part(
-    location: str, chosen: Selection, pieces: list[_pieces.Piece], digests: bool
+    location: str,
+    chosen: Selection,
+    pieces: list[_pieces.Piece],
+    digests: bool,
+    max_memory: Size | None,
 ) -> str:
     leaves = _native.Checkpoint(location, chosen, salvage=True).leaves()
     part = [leaves[at] if box is None else leaves[at].slice(*box) for at, box in pieces]
-    return _native.Verification.of_part(_native.Checkpoint.of(part), digests)
+    with job(max_memory=max_memory):
+        return _native.Verification.of_part(_native.Checkpoint.of(part), digests)

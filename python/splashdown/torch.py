@@ -6,7 +6,8 @@ from typing import Unpack
 import torch
 
 from . import _arrays, _load, _native
-from ._options import LoadOptions, Location
+from ._job import Progress, job
+from ._options import LoadOptions, Location, Size
 
 __all__ = ["load_file"]
 
@@ -17,15 +18,21 @@ _PACKED = ("int2", "int4", "uint2", "uint4")
 
 
 def load_file(
-    filename: Location, device: str | int | torch.device = "cpu", **options: Unpack[LoadOptions]
+    filename: Location,
+    device: str | int | torch.device = "cpu",
+    *,
+    progress: Progress | None = None,
+    max_memory: Size | None = None,
+    **options: Unpack[LoadOptions],
 ) -> dict[str, torch.Tensor]:
     """Reads each leaf that holds numbers, by name, straight into its tensor's memory.
 
     The options are those of `splashdown.numpy.load_file`. `preset="torch"` gives Flax's layers
     PyTorch's names and axes.
     """
-    device, tensors = torch.device(device), {}
-    with _load.tensors(filename, options) as leaves:
+    device = torch.device(device)
+    tensors = {}
+    with job(progress, max_memory), _load.tensors(filename, options) as leaves:
         dtypes = {name: _dtype_of(leaf) for name, leaf in leaves.items()}
         for batch in [list(leaves.values())] if device.type == "cpu" else _batches(leaves.values()):
             for leaf, array in zip(batch, _arrays.read(batch), strict=True):

@@ -160,11 +160,11 @@ def test_one_error_lists_every_mismatch(tmp_path):
     with pytest.raises(ValueError) as raised:
         ours.restore(tmp_path / "c", like)
     assert [line.strip() for line in str(raised.value).splitlines()[1:]] == [
-        "misshapen: the saved `a` has the shape [2], not [3]",
-        "misshapen: the saved `key` holds keys of threefry2x32, not of rbg",
-        "missing: `new`",
-        "misshapen: the saved `text` is of the kind `string`",
-        "unused: `b`",
+        "missing    new",
+        "extra      b",
+        "misshapen  a has the shape [2], not [3]",
+        "misshapen  key holds keys of threefry2x32, not of rbg",
+        "misshapen  text is of the kind `string`",
     ]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import splashdown as sd
+from splashdown import _model, _options
 
 CRATES = Path(__file__).parents[2] / "crates"
 TABLE = CRATES / "base/src/options.rs"
@@ -73,3 +74,42 @@ def test_each_face_hears_its_own_spelling(
     assert said in splashdown("convert", source, taken, *flags, status=2).stderr
     with pytest.raises((ValueError, FileExistsError), match=raised):
         sd.convert(source, taken, **options)
+
+
+@pytest.mark.parametrize("command", ["convert", "average", "verify", "diff", "history"])
+def test_a_function_has_every_flag_of_its_command(command):
+    only_printing = {"--help", "--json", "--html"} | ({"--force"} if command == "history" else set())
+    # `history` takes `--step` only to refuse it, and the others are aliases or Python's variables.
+    elsewhere = {"--format", "--output", "--connections"} | ({"--step"} if command == "history" else set())
+    flags = {flag for flag in FLAGS[command] - only_printing - elsewhere if flag.startswith("--")}
+    names = {flag[2:].removeprefix("no-").replace("-", "_") for flag in flags}
+    assert names - keywords(*FUNCTIONS[command]) == set()
+
+
+def choices(annotation):
+    if typing.get_origin(annotation) is typing.Literal:
+        return set(typing.get_args(annotation))
+    return set().union(*map(choices, typing.get_args(annotation)))
+
+
+@pytest.mark.parametrize(
+    ("command", "flag", "annotation"),
+    [
+        ("convert", "--preset", _options.Preset),
+        ("convert", "--to", _options.Format),
+        ("convert", "--normalize", _options.RuleOptions.__annotations__["normalize"]),
+        ("encode", "--normalize", _model.Normalization),
+        ("encode", "--posterior", _model.Posterior),
+        ("encode", "--precision", sd.Model.__init__.__annotations__["precision"]),
+        ("sample", "--sampler", _model.SampleOptions.__annotations__["sampler"]),
+    ],
+)
+def test_pythons_choices_are_the_commands(splashdown, command, flag, annotation):
+    refusal = splashdown(command, flag, "?", status=2).stderr
+    listed = re.search(r"possible values: (.*)\]", refusal)[1]
+    assert choices(annotation) == set(listed.split(", "))
+
+
+def test_convert_takes_the_spellings_of_the_other_commands(splashdown, fixtures, tmp_path):
+    splashdown("convert", fixtures / "orbax/tiny", "-o", tmp_path / "out", "--format=safetensors")
+    assert sd.open(tmp_path / "out").format == "safetensors"

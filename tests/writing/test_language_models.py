@@ -139,7 +139,7 @@ def test_a_wrong_model_is_refused(splashdown, fixtures, tmp_path, flags, says):
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("layers", "says"), [(5, "missing    model.layers.4."), (3, "unused")])
+@pytest.mark.parametrize(("layers", "says"), [(5, "missing    model.layers.4."), (3, "extra  ")])
 def test_a_missing_or_extra_layer_is_refused(splashdown, tmp_path, layers, says):
     random_model("hf")
     edit_config(tmp_path / "hf", num_hidden_layers=layers)

@@ -4,7 +4,7 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 /// A hash of serialised values. Their `Debug` text would not do, since it may leave fields out.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Fingerprint(Sha256);
 
 impl Fingerprint {

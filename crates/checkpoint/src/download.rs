@@ -31,7 +31,7 @@ pub fn is_downloaded(location: &str, options: &OpenOptions) -> bool {
 #[cfg(feature = "remote")]
 mod hub {
     use crate::Checkpoint;
-    use splashdown_base::{Error, Result};
+    use splashdown_base::{Error, Result, fingerprint::Fingerprint};
     use splashdown_formats::OpenOptions;
     use splashdown_formats::names::INDEX_SUFFIX;
     use splashdown_storage::hub_cache::CachedRepository;
@@ -41,7 +41,8 @@ mod hub {
     const SETTINGS_BYTES: u64 = 1 << 20;
 
     pub fn cache(location: &str, options: &OpenOptions) -> Result<CachedRepository> {
-        CachedRepository::open(location, &format!("{:?}\n{:?}", options.step, options.item))
+        let selection = Fingerprint::default().add(&(options.step, &options.item)).finish();
+        CachedRepository::open(location, &selection)
     }
 
     pub fn download(location: &str, options: &OpenOptions) -> Result<String> {

@@ -37,6 +37,8 @@
 //! The default feature `remote` adds `gs://`, `s3://`, `https://` and `hf://` locations. Every call
 //! blocks, and none needs an asynchronous runtime of yours.
 
+#[doc(hidden)]
+pub mod arguments;
 mod checkpoint;
 mod download;
 mod inspect;

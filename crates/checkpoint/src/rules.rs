@@ -20,6 +20,7 @@ use std::{
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_mapping::{Account, Adapter, Mapping, Source};
 pub use splashdown_mapping::{History, LeftOut, family_file};
 
@@ -32,11 +33,6 @@ pub struct Rules {
     /// The adapter that the mapping merges, which must never be written over.
     pub(crate) adapter: Option<Checkpoint>,
 }
-
-// Released programs may rely on these. An adapter is only ever read, so a panic cannot leave it
-// half changed.
-impl std::panic::UnwindSafe for Rules {}
-impl std::panic::RefUnwindSafe for Rules {}
 
 impl Rules {
     /// The names that [`Rules::preset`] takes.
@@ -171,6 +167,12 @@ pub fn families() -> Vec<(String, Vec<String>)> {
     splashdown_mapping::family_models()
 }
 
+/// All that a leaf is apart from its data, to be compared or hashed.
+pub(crate) fn signature(leaf: &Leaf) -> impl serde::Serialize + PartialEq {
+    let dtype = leaf.dtype().map(|dtype| dtype.name());
+    (leaf.name(), leaf.kind().name(), leaf.kind().detail(), dtype, leaf.shape())
+}
+
 /// What rules made of a checkpoint.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -196,6 +198,14 @@ impl Reshaped {
             (leaf.name().to_owned(), history)
         };
         untouched.get_or_init(|| self.checkpoint.leaves().iter().map(itself).collect()).get(name)
+    }
+
+    /// Adds each leaf of the result to `job`, with its history.
+    pub(crate) fn add_to(&self, job: &mut Fingerprint) {
+        for leaf in self.checkpoint.leaves() {
+            let history = self.account.histories.get(leaf.name());
+            job.add(&(signature(leaf), history.map(|history| (&history.sources, &history.steps))));
+        }
     }
 
     /// The leaves in which finite values have become infinite or NaN, or have hit the limit of a

@@ -5,7 +5,7 @@ use std::fmt;
 use splashdown_base::Error;
 
 /// How a checkpoint is stored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub enum Format {
     /// An Orbax directory of any release.

@@ -13,7 +13,7 @@ use wildmatch::WildMatch;
 ///
 /// In a glob, `*` stands for any text, dots included, and `?` for one character. A glob that
 /// matches a branch, such as `params.layer_?`, matches all leaves below it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct OpenOptions {
     #[doc(hidden)]
     pub step: Option<u64>,
@@ -24,7 +24,12 @@ pub struct OpenOptions {
     exclude: Vec<String>,
     #[doc(hidden)]
     pub salvage: bool,
+    #[serde(serialize_with = "by_name")]
     pub(crate) void_dtype: Option<DType>,
+}
+
+fn by_name<S: serde::Serializer>(dtype: &Option<DType>, out: S) -> Result<S::Ok, S::Error> {
+    out.serialize_str(dtype.map_or("", |dtype| dtype.name()))
 }
 
 impl OpenOptions {

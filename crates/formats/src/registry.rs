@@ -151,12 +151,6 @@ pub fn writable_formats() -> impl Iterator<Item = Format> {
 }
 
 impl Format {
-    /// The formats that can be written.
-    #[doc(hidden)]
-    pub fn writable() -> impl Iterator<Item = Format> {
-        writable_formats()
-    }
-
     /// The format of this `name`, which must be one that can be written.
     #[doc(hidden)]
     pub fn writable_called(name: &str) -> Result<Format> {

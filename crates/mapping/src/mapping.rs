@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use splashdown_array::{DType, Leaf};
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_base::options::{
     CONFIG, FAMILY, LORA, LORA_SCALE, MODEL, NO_SCAN, NORMALIZE, NORMALIZED_LOGITS, SCAN_AXIS,
@@ -24,6 +25,8 @@ use crate::rules::state::{ModelOptions, State};
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
     stages: Vec<Stage>,
+    /// A hash of the arguments that the stages were made from.
+    arguments: Fingerprint,
     /// What the presets of language models are told.
     pub options: ModelOptions,
     /// LoRA factors to merge into the weights.
@@ -53,6 +56,7 @@ impl Mapping {
     /// Adds the rules in the content of a TOML file. Errors give `name` and the line.
     pub fn toml(mut self, content: impl AsRef<[u8]>, name: &str) -> Result<Mapping> {
         let content = content.as_ref();
+        self.arguments.add(&("toml", content));
         if parse::has_equations(content, name)? {
             let (table, direction) = Table::parse(content, name)?;
             self.stages.push(Stage::Equations(table, direction, name.into()));
@@ -64,13 +68,15 @@ impl Mapping {
     }
 
     /// Adds one rule, given as its TOML fields with commas between them.
-    pub fn rule(self, fields: &str) -> Result<Mapping> {
+    pub fn rule(mut self, fields: &str) -> Result<Mapping> {
+        self.arguments.add(&("rule", fields));
         Ok(self.with(parse::inline(fields, families::named)?))
     }
 
     /// Replaces each match of `regex` in the leaves' names by `text`, in which `$1` or `${name}`
     /// stands for a group.
-    pub fn rename(self, regex: &str, text: &str) -> Result<Mapping> {
+    pub fn rename(mut self, regex: &str, text: &str) -> Result<Mapping> {
+        self.arguments.add(&("rename", regex, text));
         let label = format!("rename `{regex}`");
         let pattern =
             Pattern::new(Some(regex), Some(text), false).map_err(|e| e.in_file(&label))?;
@@ -78,13 +84,15 @@ impl Mapping {
     }
 
     /// Casts the floating-point arrays to `dtype`, which must be such a type too.
-    pub fn cast(self, dtype: DType) -> Result<Mapping> {
+    pub fn cast(mut self, dtype: DType) -> Result<Mapping> {
+        self.arguments.add(&("cast", dtype.name()));
         let action = Action::cast(dtype)?;
         Ok(self.with(Rule::new(format!("cast to {dtype}"), Pattern::everything(), action)))
     }
 
     /// Adds one of the [`PRESETS`](crate::PRESETS).
-    pub fn preset(self, name: &str) -> Result<Mapping> {
+    pub fn preset(mut self, name: &str) -> Result<Mapping> {
+        self.arguments.add(&("preset", name));
         let action = Action::Preset(families::named(name)?);
         Ok(self.with(Rule::new(format!("preset {name}"), Pattern::everything(), action)))
     }
@@ -92,6 +100,12 @@ impl Mapping {
     fn with(mut self, rule: Rule) -> Mapping {
         self.stages.push(Stage::Rule(rule));
         self
+    }
+
+    /// A text that two mappings share if they were given the same rules and options.
+    pub fn fingerprint(&self) -> String {
+        let adapter = self.adapter.as_ref().map(|adapter| &adapter.name);
+        self.arguments.clone().add(&(&self.options, adapter)).finish()
     }
 
     /// Whether it leaves every leaf as it is.

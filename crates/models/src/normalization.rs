@@ -39,22 +39,6 @@ impl Normalization {
             Self::Wan22 => 48,
         }
     }
-
-    /// Turns raw latents into normalised ones.
-    pub fn apply(self, latents: &mut Array) -> Result<()> {
-        self.check(latents)?.apply(latents)
-    }
-
-    /// Turns normalised latents into raw ones.
-    pub fn undo(self, latents: &mut Array) -> Result<()> {
-        self.check(latents)?.undo(latents)
-    }
-
-    fn check(self, latents: &Array) -> Result<LatentScale> {
-        let (wanted, found) = (self.channels(), latents.shape().channels);
-        require!(found == wanted, "{self} latents have {wanted} channels, and these have {found}");
-        Ok(self.into())
-    }
 }
 
 /// The numbers in `(raw - shift) * scale`: either one of each, or one of each for every channel.
@@ -184,7 +168,8 @@ impl LatentScale {
 
     fn change(&self, values: &mut [f32], shape: Shape, change: fn(f32, f32, f32) -> f32) {
         for (index, row) in values.chunks_mut(shape.width).enumerate() {
-            let (channel, y) = (index / shape.height % shape.channels, index % shape.height);
+            let channel = index / shape.height % shape.channels;
+            let y = index % shape.height;
             for (x, value) in row.iter_mut().enumerate() {
                 let at = match self.by_squares {
                     true => 4 * channel + y % 2 * 2 + x % 2,

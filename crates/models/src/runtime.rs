@@ -97,9 +97,11 @@ impl Options {
 
     pub(crate) fn for_cpu(&self, reuse: Reuse) -> CpuOptions {
         let mut cpu = CpuOptions::default();
-        (cpu.threads, cpu.reuse, cpu.profile) = (self.thread_count(), reuse, self.profile);
-        (cpu.memory_limit, cpu.interrupt) =
-            (Some(self.memory_limit()), Some(context::cancel_flag()));
+        cpu.threads = self.thread_count();
+        cpu.reuse = reuse;
+        cpu.profile = self.profile;
+        cpu.memory_limit = Some(self.memory_limit());
+        cpu.interrupt = Some(context::cancel_flag());
         cpu.bfloat16 = self.precision == Precision::Bf16;
         cpu
     }
@@ -107,12 +109,16 @@ impl Options {
     #[cfg(feature = "gpu")]
     fn gpu(&self, weights: Arc<dyn Weights>, reuse: Reuse) -> Result<Box<dyn Backend>> {
         use splashdown_gpu::{Adapter, AdapterKind, Gpu, GpuOptions};
-        let (adapter, mut gpu) = (Adapter::preferred()?, GpuOptions::default());
+        let adapter = Adapter::preferred()?;
+        let mut gpu = GpuOptions::default();
         let has_own_memory = adapter.kind == AdapterKind::Discrete;
         gpu.memory_limit =
             if has_own_memory { self.given_limit() } else { Some(self.memory_limit()) };
-        (gpu.adapter, gpu.half_precision) = (Some(adapter), self.precision == Precision::F16);
-        (gpu.threads, gpu.reuse, gpu.profile) = (self.thread_count(), reuse, self.profile);
+        gpu.adapter = Some(adapter);
+        gpu.half_precision = self.precision == Precision::F16;
+        gpu.threads = self.thread_count();
+        gpu.reuse = reuse;
+        gpu.profile = self.profile;
         gpu.interrupt = Some(context::cancel_flag());
         Ok(Box::new(Gpu::new(weights, gpu)?))
     }
@@ -179,7 +185,8 @@ impl Runtime {
     /// Room for the numbers of a result, which is refused if it alone would not fit.
     pub fn room_for(&self, shape: Shape) -> Result<Vec<f32>> {
         let needed = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
-        let (mut values, limit) = (Vec::new(), self.memory_limit);
+        let mut values = Vec::new();
+        let limit = self.memory_limit;
         if needed > limit {
             return Err(splashdown_kernels::Error::memory(needed, limit).into());
         }

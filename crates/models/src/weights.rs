@@ -7,6 +7,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 use splashdown_base::options::INCLUDE;
+use splashdown_base::text::Mismatches;
 use splashdown_checkpoint::{Checkpoint, Context, DType, Key, Leaf, Reader, rules::Rules, sha256};
 use splashdown_kernels::{Weight, Weights};
 use splashdown_mapping::Shapes;
@@ -96,42 +97,37 @@ impl Leaves {
         Ok(format!("{:.16x}", hasher.finalize()))
     }
 
-    /// Fails with a list of every leaf that is missing, extra or misshapen.
+    /// Fails with a list of the leaves that are missing, extra or misshapen.
     pub fn check(&self, wanted: &[Weight]) -> Result<()> {
         // Leading axes of length one are ignored, since a dense layer and a 1x1 convolution are the
         // same thing and files have either.
         let squeezed =
             |shape: &[usize]| shape.iter().copied().skip_while(|&n| n == 1).collect::<Vec<_>>();
-        let mut faults = Vec::new();
+        let mut faults = Mismatches::default();
         for Weight { name, shape, .. } in wanted {
             match self
                 .by_name
                 .get(name)
                 .map(|leaf| (leaf.shape().unwrap_or_default(), leaf.dtype()))
             {
-                None => faults.push(format!("missing    {name} {shape:?}")),
+                None => faults.missing.push(format!("{name} {shape:?}")),
                 Some((found, _)) if squeezed(found) != squeezed(shape) => {
-                    faults.push(format!("misshapen  {name} is {found:?}, not {shape:?}"));
+                    faults.misshapen.push(format!("{name} is {found:?}, not {shape:?}"));
                 }
                 Some((_, Some(dtype))) if !dtype.is_float() => {
-                    faults.push(format!("not float  {name} is {dtype}"));
+                    faults.misshapen.push(format!("{name} is {dtype}, not float"));
                 }
                 Some(_) => {}
             }
         }
         let wanted: BTreeSet<_> = wanted.iter().map(|weight| &weight.name).collect();
         let extra = self.by_name.iter().filter(|(name, _)| !wanted.contains(name));
-        faults.extend(extra.map(|(name, leaf)| {
-            format!("extra      {} {:?}", name.escape_debug(), leaf.shape().unwrap_or_default())
-        }));
-        if faults.is_empty() {
-            return Ok(());
-        }
-        Err(self.error(format!(
-            "the weights do not fit the {}:\n  {}",
-            self.kind,
-            faults.join("\n  ")
-        )))
+        faults.extra.extend(
+            extra.map(|(name, leaf)| format!("{name} {:?}", leaf.shape().unwrap_or_default())),
+        );
+        faults
+            .check(format!("the weights do not fit the {}:", self.kind))
+            .map_err(|error| self.error(error))
     }
 }
 

@@ -81,8 +81,10 @@ impl Batch {
         label: &str,
         mut work: impl FnMut(&Path, &Path) -> Result<()>,
     ) -> Result<Tally> {
-        let (progress, total) = (context::start(label, Unit::Steps), self.pending.len());
-        let (mut written, mut device_failed) = (HashSet::new(), false);
+        let progress = context::start(label, Unit::Steps);
+        let total = self.pending.len();
+        let mut written = HashSet::new();
+        let mut device_failed = false;
         let mut attempt = |input: &Path, output: &Path| {
             // A file system that ignores case gives `A.png` and `a.jpg` one output.
             let is_taken = output.canonicalize().is_ok_and(|real| written.contains(&real));

@@ -47,7 +47,8 @@ impl Decoder {
         settings: &Settings,
         normalize: Option<Normalize>,
     ) -> Result<Self> {
-        let (found, scale) = (vae.model().latent_channels(), vae.model().scale());
+        let found = vae.model().latent_channels();
+        let scale = vae.model().scale();
         ensure!(
             found == channels,
             "the UNet draws {channels} channels, and the VAE's latents have {found}"
@@ -94,7 +95,8 @@ impl DenoiserPipeline {
     /// Has the samples decoded by `vae`. If `train` did not make the UNet, a normalisation is undone
     /// first: by default the VAE's own.
     pub fn with_vae(self, vae: VaePipeline, normalize: Option<Normalize>) -> Result<Self> {
-        let (channels, settings) = (self.model.channels(), self.model.settings());
+        let channels = self.model.channels();
+        let settings = self.model.settings();
         let decoder = Decoder::new(vae, channels, settings, normalize)?;
         Ok(Self { decoder: Some(decoder), ..self })
     }
@@ -129,7 +131,8 @@ impl DenoiserPipeline {
         if !self.force {
             output::check_free(output)?;
         }
-        let (noisy, times) = (self.read_pictures(inputs.noisy)?, numbers(inputs.times)?);
+        let noisy = self.read_pictures(inputs.noisy)?;
+        let times = numbers(inputs.times)?;
         let labels = inputs.labels.map_or(Ok(Vec::new()), labels)?;
         let extent = Extent::pictures(noisy.shape());
         let predicted = Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels));
@@ -183,7 +186,8 @@ impl DenoiserPipeline {
             "the model draws latents: give {VAE} to decode them, or write them to a .npy file"
         );
         let drawn = draw(&self.model, self.decoder.as_ref(), &sampling)?;
-        let (extent, what) = (drawn.extent, if space.is_some() { "raw latents, as " } else { "" });
+        let extent = drawn.extent;
+        let what = if space.is_some() { "raw latents, as " } else { "" };
         if let Some(space) = space {
             let provenance = Provenance {
                 model: Some(space.vae.clone()),
@@ -257,7 +261,9 @@ pub fn draw<'a>(
         Ok(latent)
     }));
     let whole = vae.pixels_for(raw.extent);
-    let (mut decoded, mut progress, mut done) = (vae.decode_stream(raw, whole, false)?, None, 0);
+    let mut decoded = vae.decode_stream(raw, whole, false)?;
+    let mut progress = None;
+    let mut done = 0;
     // This count starts with the first picture, so that it is not shown beside that of the sampling.
     Ok(Stream::in_chunks(decoded.extent, move || {
         context::check()?;

@@ -8,7 +8,7 @@ use splashdown_checkpoint::{
     VerifyOptions,
 };
 
-use crate::calls::blocking;
+use crate::calls::{blocking, reading};
 use crate::exceptions::exception;
 use crate::options::Selection;
 use crate::tree::PyCheckpoint;
@@ -61,7 +61,8 @@ impl PyVerification {
 
     fn run(&self, py: Python) -> PyResult<String> {
         let verification = self.0.clone();
-        blocking(py, move |reader| to_json(&verification.run(reader)?))
+        let leaves = verification.checkpoint().leaves().to_vec();
+        reading(py, "verifying", leaves, move |_, reader| to_json(&verification.run(reader)?))
     }
 
     /// The findings of one part of a checkpoint.
@@ -69,7 +70,10 @@ impl PyVerification {
     fn of_part(py: Python, part: &PyCheckpoint, digests: bool) -> PyResult<String> {
         let part = part.0.clone();
         let depth = if digests { Depth::Digests } else { Depth::Full };
-        blocking(py, move |reader| to_json(&checkpoint::verify(&part, depth, reader)?.findings()))
+        let leaves = part.leaves().to_vec();
+        reading(py, "verifying", leaves, move |_, reader| {
+            to_json(&checkpoint::verify(&part, depth, reader)?.findings())
+        })
     }
 
     #[staticmethod]
@@ -120,8 +124,11 @@ pub fn diff(
             )));
         }
     };
-    let (a, b, tolerance) = (a.0.clone(), b.0.clone(), Tolerance::new(atol, rtol));
-    let mut found = blocking(py, move |reader| checkpoint::diff(&a, &b, tolerance, reader))?;
+    let (a, b) = (a.0.clone(), b.0.clone());
+    let both = [a.leaves(), b.leaves()].concat();
+    let mut found = reading(py, "comparing", both, move |_, reader| {
+        checkpoint::diff(&a, &b, Tolerance::new(atol, rtol), reader)
+    })?;
     found.sort(key);
     let names = |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect();
     let change =

@@ -6,7 +6,7 @@ use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_checkpoint::Error;
 use splashdown_checkpoint::write::{self, ConvertOptions};
 
-use crate::calls::blocking;
+use crate::calls::{blocking, reading};
 use crate::checks::Damage;
 use crate::options::{Reshaping, Selection, Writing};
 use crate::reshaped::Reshaped;
@@ -29,7 +29,7 @@ impl Request {
     fn options(&self) -> Result<ConvertOptions, Error> {
         let options = ConvertOptions::new()
             .open(self.selection.options().salvage(self.salvage))
-            .rules(self.reshaping.rules()?)
+            .rules(self.reshaping.0.rules()?)
             .into_step(self.as_step)
             .write(self.writing.options()?);
         Ok(match &self.like {
@@ -94,7 +94,9 @@ impl Conversion {
 
     fn run(&self, py: Python) -> PyResult<()> {
         let plan = self.plan.clone();
-        blocking(py, move |reader| plan.run(reader))
+        let label = if plan.shares().is_empty() { "converting" } else { "averaging" };
+        let leaves = plan.result().checkpoint.leaves().to_vec();
+        reading(py, label, leaves, move |_, reader| plan.run(reader))
     }
 
     /// Starts a job, and returns its ticket and its number of parts.
@@ -127,6 +129,7 @@ pub fn convert_part(
     threads: Option<usize>,
 ) -> PyResult<String> {
     blocking(py, move |reader| {
+        splashdown_base::context::memory().share_out()?;
         let reader = threads.map_or_else(|| reader.clone(), |count| reader.clone().threads(count));
         let Request { source, destination, .. } = &request;
         write::Conversion::run_part(

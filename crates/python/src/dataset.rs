@@ -64,14 +64,16 @@ impl DatasetJob {
     fn new(vae: Py<Model>, request: Request, py: Python) -> PyResult<Self> {
         let job = vae.get().call(py, move |net| {
             let mut options = DatasetOptions::new(request.size);
-            (options.flip, options.frames) = (request.flip, request.frames);
+            options.flip = request.flip;
+            options.frames = request.frames;
             options.samples_per_shard =
                 request.samples_per_shard.unwrap_or(options.samples_per_shard);
-            (options.format, options.dtype) = (request.format.parse()?, request.dtype.parse()?);
+            options.format = request.format.parse()?;
+            options.dtype = request.dtype.parse()?;
             options.channels_last = request.channels_last;
             options.class_depth = request.class_depth;
-            let (paths, normalize) =
-                ([&*request.data, &request.output], normalize(&request.normalize)?);
+            let paths = [&*request.data, &request.output];
+            let normalize = normalize(&request.normalize)?;
             pipelines::DatasetJob::plan(net.vae()?, paths, options, normalize, request.force)
         })?;
         Ok(Self { pending: job.pending().to_vec(), job: Mutex::new(Some(job)), vae })

@@ -115,8 +115,10 @@ pub struct Running {
 impl Running {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        (options.device, options.precision) = (self.device.parse()?, self.precision.parse()?);
-        (options.threads, options.max_memory) = (self.threads, self.max_memory);
+        options.device = self.device.parse()?;
+        options.precision = self.precision.parse()?;
+        options.threads = self.threads;
+        options.max_memory = self.max_memory;
         for (name, value) in &self.settings {
             options.settings.set(name, value)?;
         }
@@ -158,7 +160,8 @@ impl EncodeArgs {
     fn encoding(&self) -> Result<Encoding> {
         let mut encoding = Encoding::default();
         encoding.normalize = normalize(&self.normalize)?;
-        (encoding.posterior, encoding.seed) = (self.posterior.parse()?, self.seed);
+        encoding.posterior = self.posterior.parse()?;
+        encoding.seed = self.seed;
         Ok(encoding)
     }
 }
@@ -178,9 +181,12 @@ struct DecodeArgs {
 impl DecodeArgs {
     fn decoding(self) -> Result<Decoding> {
         let mut decoding = Decoding::default();
-        (decoding.normalize, decoding.unclamped) = (normalize(&self.normalize)?, !self.clamp);
+        decoding.normalize = normalize(&self.normalize)?;
+        decoding.unclamped = !self.clamp;
         decoding.size = self.size.map(|sides| sides.map(NonZero::get));
-        (decoding.frames, decoding.fps, decoding.leaf) = (self.frames, self.fps, self.leaf);
+        decoding.frames = self.frames;
+        decoding.fps = self.fps;
+        decoding.leaf = self.leaf;
         Ok(decoding)
     }
 }
@@ -309,13 +315,16 @@ impl Model {
         // The VAE has a flag of its own, which an interrupted call of its own may have left raised.
         let vae = vae.inspect(|vae| vae.stop.store(false, Relaxed)).map(|vae| vae.net.clone());
         self.compute(py, move |net| {
-            let (mut unet, mut sampling) = (net.denoiser()?.clone(), Sampling::default());
+            let mut unet = net.denoiser()?.clone();
+            let mut sampling = Sampling::default();
             if let Some(vae) = vae {
                 let vae = vae.vae()?.clone().any_vae(args.any_vae);
                 unet = unet.with_vae(vae, normalize(&args.normalize)?)?;
             }
-            (sampling.count, sampling.guidance) = (args.count, args.guidance);
-            (sampling.steps, sampling.seed) = (args.steps, args.seed);
+            sampling.count = args.count;
+            sampling.guidance = args.guidance;
+            sampling.steps = args.steps;
+            sampling.seed = args.seed;
             for class in args.classes {
                 sampling.classes.push(match class {
                     Class::Label(label) => label,

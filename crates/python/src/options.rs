@@ -2,76 +2,47 @@
 
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
+use splashdown_checkpoint::arguments::{RuleArgs, SelectionArgs};
 use splashdown_checkpoint::write::{Compression, WriteOptions};
-use splashdown_checkpoint::{Checkpoint, DType, Format, OpenOptions, Result, rules::Rules};
+use splashdown_checkpoint::{DType, Format, OpenOptions, Result};
 
 use crate::exceptions::exception;
 
-#[derive(FromPyObject)]
-pub struct Selection {
-    step: Option<u64>,
-    item: Option<String>,
-    include: Vec<String>,
-    exclude: Vec<String>,
-    #[pyo3(from_py_with = dtype_called)]
-    void_dtype: Option<DType>,
+/// Makes a struct of the library from the attributes that have the names of its fields.
+macro_rules! from_attributes {
+    ($object:ident, $name:ident { $dtype:ident; $($field:ident),* }) => {
+        Ok($name {
+            $dtype: dtype_called(&$object.getattr(stringify!($dtype))?)?,
+            $($field: $object.getattr(stringify!($field))?.extract()?,)*
+        })
+    };
 }
 
 fn dtype_called(name: &Bound<PyAny>) -> PyResult<Option<DType>> {
     name.extract::<Option<String>>()?.as_deref().map(parse_dtype).transpose().map_err(exception)
 }
 
+#[derive(FromPyObject)]
+pub struct Selection(#[pyo3(from_py_with = selection)] SelectionArgs);
+
+fn selection(tuple: &Bound<PyAny>) -> PyResult<SelectionArgs> {
+    from_attributes!(tuple, SelectionArgs { void_dtype; step, item, include, exclude })
+}
+
 impl Selection {
     pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new().step(self.step).void_dtype(self.void_dtype);
-        if let Some(item) = &self.item {
-            options = options.item(item);
-        }
-        let options = self.include.iter().fold(options, OpenOptions::include);
-        self.exclude.iter().fold(options, OpenOptions::exclude)
+        self.0.options()
     }
 }
 
 #[derive(FromPyObject)]
-pub struct Reshaping {
-    /// The location of each file, and its content if it has been read.
-    files: Vec<(String, Option<Vec<u8>>)>,
-    rule: Vec<String>,
-    preset: Option<String>,
-    rename: Vec<(String, String)>,
-    dtype: Option<String>,
-    model: Option<String>,
-    config: Option<String>,
-    family: Option<String>,
-    scan: bool,
-    lora: Option<String>,
-    lora_scale: Option<f64>,
-    scan_axis: Option<usize>,
-    normalized_logits: Option<bool>,
-    normalize: Option<String>,
-}
+pub struct Reshaping(#[pyo3(from_py_with = reshaping)] pub RuleArgs);
 
-impl Reshaping {
-    pub fn rules(&self) -> Result<Rules> {
-        let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
-        let mut rules =
-            rules.family(self.family.clone()).scan(self.scan).lora_scale(self.lora_scale)?;
-        rules = rules.scan_axis(self.scan_axis)?.normalized_logits(self.normalized_logits);
-        if let Some(adapter) = &self.lora {
-            rules = rules.lora(&Checkpoint::open(adapter)?)?;
-        }
-        for (location, content) in &self.files {
-            rules = match content {
-                Some(toml) => rules.toml(toml, location)?,
-                None => rules.file(location)?,
-            };
-        }
-        rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
-        rules = rules.normalize(self.normalize.clone());
-        rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
-        rules = self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
-        self.dtype.iter().try_fold(rules, |rules, name| rules.cast(parse_dtype(name)?))
-    }
+fn reshaping(tuple: &Bound<PyAny>) -> PyResult<RuleArgs> {
+    from_attributes!(tuple, RuleArgs {
+        dtype; files, rule, preset, rename, normalize, model, config, family, scan, scan_axis,
+        normalized_logits, lora, lora_scale
+    })
 }
 
 /// The argument `compress`.

@@ -15,7 +15,7 @@ impl Reshaped {
     #[new]
     fn new(py: Python, tree: &PyCheckpoint, reshaping: Reshaping) -> PyResult<Self> {
         let tree = tree.0.clone();
-        blocking(py, move |_| reshaping.rules()?.apply(&tree)).map(Reshaped)
+        blocking(py, move |_| reshaping.0.rules()?.apply(&tree)).map(Reshaped)
     }
 
     fn checkpoint(&self) -> PyCheckpoint {

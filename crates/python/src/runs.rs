@@ -1,10 +1,11 @@
 //! `history`, and what `average` adds to a conversion.
 
 use pyo3::prelude::*;
-use splashdown_checkpoint::Result;
+use splashdown_base::{Unit, context};
 use splashdown_checkpoint::runs::{
     self, Average, LeafMeasures, StepMeasures, Walk, WalkOptions, Weights,
 };
+use splashdown_checkpoint::{Reader, Result};
 
 use crate::calls::blocking;
 use crate::checks::Damage;
@@ -20,7 +21,7 @@ pub struct Steps {
 impl Steps {
     fn chosen(&self) -> Result<Option<runs::Steps>> {
         let listed = self.listed.as_deref().map(str::parse).transpose()?;
-        Ok(listed.or(self.last.map(|_| runs::Steps::all())).map(|steps| steps.last(self.last)))
+        Ok(runs::Steps::chosen(listed, self.last))
     }
 }
 
@@ -86,14 +87,20 @@ pub fn history(
     steps: Steps,
     unstack: Vec<String>,
 ) -> PyResult<History> {
-    blocking(py, move |reader| {
+    blocking(py, move |_| {
         let mut options = WalkOptions::new().open(selection.options());
         for text in &unstack {
             options = options.unstack(text.parse()?);
         }
         let mut walk = Walk::open(&run, &options.steps(steps.chosen()?.unwrap_or_default()))?;
-        let measured = std::iter::from_fn(|| walk.next_step(reader).transpose());
-        let steps = measured.map(|step| step.map(Step::from)).collect::<Result<_>>()?;
+        context::memory().share_out()?;
+        let progress = context::start("measuring", Unit::Steps);
+        let total = walk.step_count() as u64;
+        let mut steps = Vec::new();
+        while let Some(step) = walk.next_step(&Reader::new())? {
+            steps.push(step.into());
+            progress.set(steps.len() as u64, total);
+        }
         let found = walk.findings();
         Ok(History {
             warnings: walk.warnings().to_vec(),

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use splashdown_checkpoint::{Checkpoint, write};
 
-use crate::calls::blocking;
+use crate::calls::reading;
 use crate::options::Writing;
 use crate::tree::{PyLeaf, inner};
 
@@ -15,8 +15,8 @@ pub fn save(
     writing: Writing,
     leaf_order: Vec<String>,
 ) -> PyResult<()> {
-    blocking(py, move |reader| {
-        let tree = Checkpoint::from_leaves(inner(leaves))?;
+    reading(py, "saving", inner(leaves), move |leaves, reader| {
+        let tree = Checkpoint::from_leaves(leaves.to_vec())?;
         let mut options = writing.options()?;
         options.leaf_order = leaf_order;
         write::save(&tree, &destination, &options, reader)

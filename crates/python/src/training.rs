@@ -50,7 +50,8 @@ pub fn train(request: Request, py: Python) -> PyResult<u64> {
             .adjusted(&RunConfig::default())
             .map_err(|why| Error::Input(format!("an option of `train`: {why}")))?;
         let mut run = TrainingRequest::new(&request.data, &request.output);
-        (run.resume, run.vae) = (request.resume, request.vae.as_deref());
+        run.resume = request.resume;
+        run.vae = request.vae.as_deref();
         run.init = request.init.as_ref().map(|(location, part)| (&**location, part.options()));
         run.class_depth = request.class_depth;
         run.options = request.running.options()?;

@@ -25,6 +25,13 @@ impl PyCheckpoint {
         blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
     }
 
+    /// The two sides of a comparison. Each part of `selection` applies to those that have it.
+    #[staticmethod]
+    fn pair(py: Python, a: String, b: String, selection: Selection) -> PyResult<[Self; 2]> {
+        blocking(py, move |_| splashdown_checkpoint::open_pair([&a, &b], &selection.options()))
+            .map(|pair| pair.map(PyCheckpoint))
+    }
+
     /// These leaves and nothing else.
     #[staticmethod]
     fn of(leaves: Vec<PyLeaf>) -> PyResult<Self> {
@@ -61,7 +68,8 @@ impl PyCheckpoint {
     }
 
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (info, fields) = (self.0.info(), PyDict::new(py));
+        let info = self.0.info();
+        let fields = PyDict::new(py);
         fields.set_item("location", &info.location)?;
         fields.set_item("format", info.format.to_string())?;
         fields.set_item("step", info.step)?;
@@ -148,11 +156,7 @@ impl PyLeaf {
     /// A key's generator, a string's text or an empty container's type.
     #[getter]
     fn detail(&self) -> &str {
-        match self.0.kind() {
-            Kind::PrngKey(text) | Kind::String(text) => text,
-            Kind::Empty(container) => container.name(),
-            _ => "",
-        }
+        self.0.kind().detail()
     }
 
     #[getter]

@@ -1,5 +1,9 @@
 """`average`, and the distances of `diff`, against NumPy."""
 
+import base64
+import functools
+import http.server
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,7 +78,7 @@ def test_differences_are_listed_and_no_source_is_overwritten(splashdown, tmp_pat
     np.savez(a, same=[1.0], shape=[1.0], kind=[1], extra=[1.0])
     np.savez(b, same=[1.0], shape=[1.0, 2.0], kind=[1.0], missing=[1.0])
     said = splashdown("average", a, b, "-o", out, status=2).stderr
-    for line in ("lacks `missing`", "also has `extra`", "`shape` as float64 [1]", "`kind` as int"):
+    for line in ("missing    missing", "extra      extra", "shape is float64 [1]", "kind is int"):
         assert line in said
     for source in (a, b):
         done = splashdown("average", a, b, "--include", "same", "-o", source, "--force", status=2)
@@ -122,3 +126,19 @@ def test_diff_gives_distances_and_sorts_by_them(splashdown, tmp_path):
     np.testing.assert_allclose(list(found.values()), wanted, rtol=1e-12)
     assert list(changes("--sort", "rel-l2")) == ["scaled", "turned", "tiny", "touched"]
     assert list(changes("--sort", "cosine")) == ["turned", "tiny", "touched", "scaled"]
+
+
+def test_chosen_leaves_are_averaged_from_a_server_that_needs_a_login(splashdown, serve, tmp_path):
+    class Private(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.headers["Authorization"] == f"Basic {base64.b64encode(b'me:secret').decode()}":
+                return super().send_head()
+            return self.send_error(401)
+
+    for name, value in (("a", 1.0), ("b", 3.0)):
+        np.savez(tmp_path / name, kept=np.full(2, value), other=np.zeros(2))
+    url = serve(functools.partial(Private, directory=tmp_path)).replace("//", "//me:secret@")
+    mean = tmp_path / "mean.npz"
+    done = splashdown("average", f"{url}/a.npz", f"{url}/b.npz", "--include=kept", "-o", mean)
+    assert "not selected: other" in done.stderr
+    assert np.load(mean)["kept"].tolist() == [2, 2]

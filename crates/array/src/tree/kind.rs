@@ -34,6 +34,16 @@ impl Kind {
         }
     }
 
+    /// A key's generator, a string's text or an empty container's type. Other kinds have `""`.
+    #[doc(hidden)]
+    pub fn detail(&self) -> &str {
+        match self {
+            Kind::PrngKey(text) | Kind::String(text) => text,
+            Kind::Empty(container) => container.name(),
+            _ => "",
+        }
+    }
+
     /// Whether a leaf of this kind has a dtype, a shape and bytes.
     pub fn has_data(&self) -> bool {
         matches!(self, Kind::Array | Kind::PrngKey(_) | Kind::Scalar)

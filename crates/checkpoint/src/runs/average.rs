@@ -10,19 +10,17 @@ use std::{
 
 use splashdown_array::LazyArray;
 use splashdown_base::options::{EXCLUDE, LAST, STEP, STEPS};
+use splashdown_base::text::Mismatches;
 use splashdown_storage::Location;
 
 use super::quantized::{self, Scales};
 use super::{Steps, identified, is_fractional};
 use crate::{Checkpoint, DType, Error, Leaf, OpenOptions, Reader, Result, sha256};
 
-/// How many differences between the sources an error lists.
-const LISTED: usize = 20;
-
 /// Which checkpoints to average, and with what weights.
 #[derive(Clone, Debug)]
 pub struct Average {
-    sources: Vec<String>,
+    pub(crate) sources: Vec<String>,
     steps: Option<Steps>,
     weights: Weights,
 }
@@ -178,34 +176,29 @@ fn check_alike(checkpoints: &[Checkpoint]) -> Result<()> {
         None => leaf.kind().name().to_owned(),
     };
     let form = |leaf: &Leaf| (is_fractional(leaf), leaf.dtype().map(DType::is_complex));
-    let mut differences = Vec::new();
+    let mut differences = Mismatches::default();
     for other in others {
         let place = label(other);
         let mut theirs: HashMap<_, _> = identified(other.leaves()).collect();
         for (identity, ours) in identified(last.leaves()) {
             let name = ours.name();
-            differences.extend(match theirs.remove(&identity) {
-                None => Some(format!("{place} lacks `{name}`")),
-                Some(leaf) if leaf.shape() == ours.shape() && form(leaf) == form(ours) => None,
-                Some(leaf) => Some(format!(
-                    "{place} has `{name}` as {}, not {}",
+            match theirs.remove(&identity) {
+                None => differences.missing.push(format!("{name} in {place}")),
+                Some(leaf) if leaf.shape() == ours.shape() && form(leaf) == form(ours) => {}
+                Some(leaf) => differences.misshapen.push(format!(
+                    "{name} is {} in {place}, not {}",
                     describe(leaf),
                     describe(ours)
                 )),
-            });
+            }
         }
         let extra =
             identified(other.leaves()).filter(|(identity, _)| theirs.contains_key(identity));
-        differences.extend(extra.map(|((name, _), _)| format!("{place} also has `{name}`")));
+        differences.extra.extend(extra.map(|((name, _), _)| format!("{name} in {place}")));
     }
-    if differences.is_empty() {
-        return Ok(());
-    }
-    let more = differences.split_off(LISTED.min(differences.len())).len();
-    differences.extend((more > 0).then(|| format!("and {more} more")));
     let cause =
         format!("the sources differ from the last, {}; {EXCLUDE} leaves a leaf out", label(last));
-    Err(Error::invalid(cause).listing(differences))
+    differences.check(cause)
 }
 
 /// The names of the quantized leaves whose values the sources must share.

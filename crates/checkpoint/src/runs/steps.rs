@@ -24,6 +24,12 @@ impl Steps {
         Steps::default()
     }
 
+    /// The `last` ones of the `listed` steps, or `None` if neither is given.
+    #[doc(hidden)]
+    pub fn chosen(listed: Option<Steps>, last: Option<usize>) -> Option<Steps> {
+        listed.or(last.map(|_| Steps::all())).map(|steps| steps.last(last))
+    }
+
     /// Only the last `count` finished ones of these steps.
     pub fn last(self, count: impl Into<Option<usize>>) -> Steps {
         Steps { last: count.into(), ..self }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use splashdown_array::cast;
+use splashdown_base::text::Mismatches;
 use splashdown_formats::Glob;
 
 use crate::{Checkpoint, DType, Error, ErrorKind, Key, Kind, Leaf, Reader, Region, Result};
@@ -82,8 +83,8 @@ impl Expected {
     /// The leaf as messages call it.
     fn label(&self) -> String {
         match &self.saved_name {
-            Some(saved) => format!("`{saved}`, for `{}`,", self.name),
-            None => format!("`{}`", self.name),
+            Some(saved) => format!("{saved}, for {},", self.name),
+            None => format!("{}", self.name),
         }
     }
 
@@ -147,9 +148,9 @@ impl Selected {
 
 /// Finds each expected leaf by its name, with or without the `.value` in which Flax NNX ends it.
 ///
-/// One error lists every leaf that is missing or does not fit, and, unless `partial` is set, every
-/// leaf of the checkpoint that is not expected. Optional leaves count as missing if none at all is
-/// found. Floats are rounded to an expected type of float. A value that is cast to an integer has
+/// One error lists the leaves that are missing or do not fit, and, unless `partial` is set, the
+/// leaves of the checkpoint that are not expected. Optional leaves count as missing if none at all
+/// is found. Floats are rounded to an expected type of float. A value that is cast to an integer has
 /// to fit it exactly, or else reading fails.
 pub fn select(checkpoint: &Checkpoint, expected: &[Expected], partial: bool) -> Result<Selected> {
     checkpoint.info().problems.first().cloned().map_or(Ok(()), Err)?;
@@ -169,7 +170,7 @@ pub fn select(checkpoint: &Checkpoint, expected: &[Expected], partial: bool) -> 
     let is_any_found = found.iter().any(Option::is_some);
 
     let mut used = HashSet::new();
-    let mut mismatches = Vec::new();
+    let mut mismatches = Mismatches::default();
     let mut selected = Selected::default();
     for (at, (wanted, found)) in expected.iter().zip(found).enumerate() {
         let overflows = Arc::default();
@@ -182,7 +183,7 @@ pub fn select(checkpoint: &Checkpoint, expected: &[Expected], partial: bool) -> 
                     .leaves
                     .push(Leaf::without_data(Key::split(&wanted.name), Kind::Placeholder)?);
             } else {
-                mismatches.push(format!("missing: `{}`", wanted.name));
+                mismatches.missing.push(wanted.name.clone());
             }
             continue;
         };
@@ -192,19 +193,16 @@ pub fn select(checkpoint: &Checkpoint, expected: &[Expected], partial: bool) -> 
         used.insert(leaf.name());
         match wanted.fit(leaf, &overflows) {
             Ok(leaf) => selected.leaves.push(leaf),
-            Err(how) => mismatches.push(format!("misshapen: the saved {} {how}", wanted.label())),
+            Err(how) => mismatches.misshapen.push(format!("{} {how}", wanted.label())),
         }
     }
     let saved = checkpoint.leaves().iter().filter(|leaf| has_value(leaf)).map(Leaf::name);
     selected.unused = saved.filter(|name| !used.contains(name)).map(Into::into).collect();
-    if !partial || !is_any_found && !mismatches.is_empty() {
-        mismatches.extend(selected.unused.iter().map(|name| format!("unused: `{name}`")));
+    if !partial || !is_any_found && !mismatches.missing.is_empty() {
+        mismatches.extra.clone_from(&selected.unused);
     }
-    if mismatches.is_empty() {
-        return Ok(selected);
-    }
-    let error = Error::new(ErrorKind::Invalid, "its leaves are not those that are expected:");
-    Err(error.listing(mismatches).in_file(&checkpoint.info().location))
+    let checked = mismatches.check("its leaves are not those that are expected:");
+    checked.map(|()| selected).map_err(|error| error.in_file(&checkpoint.info().location))
 }
 
 fn has_value(leaf: &Leaf) -> bool {

@@ -8,12 +8,13 @@ use std::{collections::BTreeMap, time::Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_base::json::parse_json;
 use splashdown_formats::{Layout, ShardedLeaf, ShardedStage, ShardedWriter};
 use splashdown_storage::staging::{Address, Output};
 
 use super::agree::Processes;
+use crate::rules::signature;
 use crate::write::{Compression, WriteOptions};
 use crate::{Error, Leaf, Reader, Result, sha256};
 
@@ -230,9 +231,8 @@ impl SaveJob<'_> {
         let mut digests = sha256(&whole.cloned().collect::<Vec<_>>(), reader)?.into_iter();
         let of_leaf = |leaf: &&Leaf| {
             let values = if is_whole(leaf) { digests.next() } else { None };
-            // The kind of a string holds its text.
-            let form = (leaf.name(), leaf.kind(), leaf.dtype(), leaf.shape());
-            fingerprint(&format!("{form:?} {:?} {values:?}", leaf.shard_shape()))
+            // A string's signature holds its text.
+            fingerprint(&(signature(leaf), leaf.shard_shape(), values))
         };
         Ok(self.leaves.iter().map(of_leaf).collect())
     }
@@ -246,15 +246,18 @@ impl SaveJob<'_> {
     }
 }
 
-fn fingerprint(text: &str) -> u32 {
-    u32::from_le_bytes(*Sha256::digest(text).first_chunk().expect("a digest has 32 bytes"))
+fn fingerprint(value: &impl serde::Serialize) -> u32 {
+    let digest = Fingerprint::default().add(value).finish();
+    u32::from_str_radix(&digest[..8], 16).expect("a digest is hexadecimal")
 }
 
 /// A text that does not depend on the order of keys, which may differ between processes. Numbers
 /// stay as they were written, since parsing would round the 128 bits of a NumPy generator's state.
 fn with_sorted_keys(json: &RawValue) -> String {
     if let Ok(object) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json.get()) {
-        let fields = object.iter().map(|(key, it)| format!("{key:?}:{},", with_sorted_keys(it)));
+        let fields = object
+            .iter()
+            .map(|(key, it)| format!("{}:{},", serde_json::json!(key), with_sorted_keys(it)));
         format!("{{{}}}", fields.collect::<String>())
     } else if let Ok(list) = serde_json::from_str::<Vec<&RawValue>>(json.get()) {
         format!("[{}]", list.into_iter().map(with_sorted_keys).collect::<Vec<_>>().join(","))

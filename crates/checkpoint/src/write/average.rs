@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::conversion::{Conversion, ConvertOptions, unselected};
-use crate::rules::{Reshaped, Rules};
+use crate::rules::{Reshaped, Rules, signature};
 use crate::runs::{Average, Sources};
 use crate::{DType, Leaf, Result};
 
@@ -20,7 +20,9 @@ impl Conversion {
     ) -> Result<Conversion> {
         let sources = average.open(&options.open)?;
         let last = sources.last();
-        let left_out = unselected(&last.info().location, &options.open, last)?;
+        // The checkpoint knows its location only without the login.
+        let location = average.sources.last().expect("there is a source");
+        let left_out = unselected(location, &options.open, last)?;
         let result = reshaped_mean(&sources, &options.rules)?;
         let mut conversion = Conversion::of_result(last, result, left_out, destination, options)?;
         conversion.warnings.extend_from_slice(&sources.warnings);
@@ -60,10 +62,10 @@ fn reshaped_mean(sources: &Sources, rules: &Rules) -> Result<Reshaped> {
         if is_cast.get(leaf.name()) == Some(&true) { Some(DType::F64) } else { leaf.dtype() }
     };
     // Some rules depend on a leaf's type, and the result must be the one that `convert` would give.
-    let form = |result: &Reshaped| {
-        result.checkpoint.leaves().iter().map(|leaf| format!("{leaf:?}")).collect::<Vec<_>>()
+    let is_alike = |exact: &Reshaped| {
+        let leaves = exact.checkpoint.leaves().iter().map(signature);
+        leaves.eq(rounded.checkpoint.leaves().iter().map(signature))
     };
-    let exact =
-        rules.apply(&sources.mean(dtype)?).ok().filter(|exact| form(exact) == form(&rounded));
+    let exact = rules.apply(&sources.mean(dtype)?).ok().filter(is_alike);
     Ok(exact.unwrap_or(rounded))
 }

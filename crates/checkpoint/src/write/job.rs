@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_formats::Writer;
 use splashdown_formats::names::{MANIFEST, METADATA};
 use splashdown_storage::staging::{Address, Output, Stage};
@@ -95,21 +95,19 @@ impl Conversion {
     }
 
     fn fingerprint(&self, part_bytes: u64) -> String {
-        let (checkpoint, layout) = (&self.result.checkpoint, &self.writer.layout);
-        let whole =
-            (env!("CARGO_PKG_VERSION"), checkpoint.info().committed_ns, layout.parts(part_bytes));
-        let mut digest = Sha256::new_with_prefix(format!("{whole:?}{}", self.writer.options));
+        let checkpoint = &self.result.checkpoint;
+        let mut plan = Fingerprint::default();
+        plan.add(&(env!("CARGO_PKG_VERSION"), checkpoint.info().committed_ns));
+        plan.add(&(self.writer.layout.parts(part_bytes), &self.writer.options));
         // Each worker opens the source for itself, and all must find the same version of it.
         let origin = checkpoint.origin();
         let trees = origin.orbax_trees.iter();
         let indexes = trees.flat_map(|tree| [tree.join(METADATA), tree.join(MANIFEST)]);
         for file in indexes.chain(origin.files.iter().cloned()) {
-            digest.update(file.version().unwrap_or_default());
+            plan.add(&file.version());
         }
-        for leaf in checkpoint.leaves() {
-            digest.update(format!("{leaf:?}{:?}", self.result.history(leaf.name())));
-        }
-        format!("{:x}", digest.finalize())
+        self.result.add_to(&mut plan);
+        plan.finish()
     }
 }
 

@@ -1,11 +1,10 @@
 //! Checking a result's names and shapes against another checkpoint.
 
-use crate::{Checkpoint, Error, Leaf, Result};
+use splashdown_base::text::Mismatches;
 
-/// How many faults of each sort are listed.
-const SHOWN: usize = 20;
+use crate::{Checkpoint, Leaf, Result};
 
-/// Fails with every name or shape in which `result` differs from `target`. A target of which only
+/// Fails with the names and shapes in which `result` differs from `target`. A target of which only
 /// metadata is there has no shapes, so then only ranks are compared.
 pub(crate) fn check_like(result: &Checkpoint, target: &Checkpoint) -> Result<()> {
     let shape = |leaf: &Leaf| leaf.shape().map(|shape| format!(" {shape:?}")).unwrap_or_default();
@@ -27,20 +26,10 @@ pub(crate) fn check_like(result: &Checkpoint, target: &Checkpoint) -> Result<()>
         };
         Some(format!("{}{} should be {wanted}", ours.name(), shape(ours)))
     });
-    let faults = [
-        ("missing", only_in(target, result)),
-        ("extra", only_in(result, target)),
-        ("misshapen", misshapen.collect()),
-    ];
-    let mut lines = Vec::new();
-    for (sort, faults) in faults {
-        let more = (faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN));
-        let shown = faults.into_iter().take(SHOWN).chain(more);
-        lines.extend(shown.map(|fault| format!("{sort:<11}{fault}")));
-    }
-    if lines.is_empty() {
-        return Ok(());
-    }
-    let cause = format!("the result is not like {}:", target.info().location);
-    Err(Error::invalid(cause).listing(lines))
+    let mismatches = Mismatches {
+        missing: only_in(target, result),
+        extra: only_in(result, target),
+        misshapen: misshapen.collect(),
+    };
+    mismatches.check(format!("the result is not like {}:", target.info().location))
 }

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use sha2::{Digest, Sha256};
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_storage::Location;
 use splashdown_storage::staging::Resume;
 
@@ -27,20 +27,17 @@ impl Conversion {
         if !openings.iter().any(Location::is_remote) && !self.destination().contains("://") {
             return None;
         }
-        let (mut plan, release) = (Sha256::new(), env!("CARGO_PKG_VERSION"));
-        let (options, shares) = (options.without_force(), self.shares());
-        plan.update(format!("{release} {:?} {options:?} {shares:?}", self.destination()));
+        let mut plan = Fingerprint::default();
+        plan.add(&(env!("CARGO_PKG_VERSION"), self.destination(), self.shares()));
+        plan.add(&(&options.open, options.rules.mapping.fingerprint(), &self.writer.options));
         for opening in &openings {
-            plan.update(opening.versions()?);
+            plan.add(&opening.versions()?);
         }
-        for leaf in self.result.checkpoint.leaves() {
-            plan.update(format!("{leaf:?}{:?}", self.result.account.histories.get(leaf.name())));
-        }
-        plan.update(&self.writer.options);
+        self.result.add_to(&mut plan);
         let overflows = self.result.account.counters.iter().map(|(_, count)| count);
         let not_finite = self.averaged.iter().flat_map(|sources| &sources.not_finite);
         let counters: Vec<Arc<AtomicU64>> = overflows.chain(not_finite).cloned().collect();
         let is_uneventful = Arc::new(move || counters.iter().all(|count| count.load(Relaxed) == 0));
-        Some(Resume { plan: format!("{:x}", plan.finalize()), sources: openings, is_uneventful })
+        Some(Resume { plan: plan.finish(), sources: openings, is_uneventful })
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use splashdown_array::parse::parse_size;
+use splashdown_base::text;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
 use splashdown_checkpoint::write::{Compression, Conversion, ConvertOptions, Cut, WriteOptions};
 use splashdown_checkpoint::{ErrorKind, Format, Reader};
@@ -91,7 +92,7 @@ struct OrbaxFlags {
 
 /// Takes the name of any format that can be written.
 fn format_parser() -> impl TypedValueParser<Value = Format> {
-    let names = PossibleValuesParser::new(Format::writable().map(Format::name));
+    let names = PossibleValuesParser::new(splashdown_formats::writable_formats().map(Format::name));
     names.try_map(|name| Format::writable_called(&name))
 }
 
@@ -155,11 +156,9 @@ pub fn carry_out(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> 
 
 /// Names some of the leaves that are left out for one reason.
 fn print_left_out(leaves: &[LeftOut]) {
-    let mut names: Vec<_> = leaves.iter().take(NAMED).map(|leaf| leaf.name.clone()).collect();
-    if leaves.len() > NAMED {
-        names.push(format!("and {} more, which --dry-run lists", leaves.len() - NAMED));
-    }
-    terminal::note(format_args!("left out, {}: {}", leaves[0].reason, names.join(", ")));
+    let names = text::shortened(leaves.iter().map(|leaf| leaf.name.clone()), NAMED).join(", ");
+    let others = if leaves.len() > NAMED { ", which --dry-run lists" } else { "" };
+    terminal::note(format_args!("left out, {}: {names}{others}", leaves[0].reason));
 }
 
 fn print_plan(out: &mut dyn Write, result: &Reshaped) -> io::Result<()> {

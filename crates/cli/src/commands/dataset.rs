@@ -53,10 +53,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (vae, mut options) = (args.vae.load(&args.model)?, DatasetOptions::new(args.size));
-    (options.flip, options.frames) = (args.flip, args.frames);
+    let vae = args.vae.load(&args.model)?;
+    let mut options = DatasetOptions::new(args.size);
+    options.flip = args.flip;
+    options.frames = args.frames;
     options.samples_per_shard = args.samples_per_shard.unwrap_or(options.samples_per_shard);
-    (options.format, options.dtype) = (args.format.parse()?, args.dtype.parse()?);
+    options.format = args.format.parse()?;
+    options.dtype = args.dtype.parse()?;
     options.channels_last = args.vae.layout.channels_last;
     options.class_depth = args.class_depth;
     let paths = [&*args.data, &args.output];

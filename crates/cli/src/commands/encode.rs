@@ -42,9 +42,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let (vae, mut encoding) = (args.vae.load(&args.model)?, Encoding::default());
-    (encoding.normalize, encoding.posterior, encoding.seed) =
-        (args.normalize, args.posterior, args.seed);
+    let vae = args.vae.load(&args.model)?;
+    let mut encoding = Encoding::default();
+    encoding.normalize = args.normalize;
+    encoding.posterior = args.posterior;
+    encoding.seed = args.seed;
     let folder = FolderOptions::new(args.format.as_deref(), args.force);
     Ok(vae.encode_files(&args.input, &args.output, encoding, folder)?.into())
 }

@@ -40,8 +40,7 @@ pub struct Cli {
     #[arg(long, global = true, value_name = "N", help_heading = "Resources")]
     #[arg(value_parser = clap::value_parser!(u64).range(context::CONNECTION_COUNTS))]
     connections: Option<u64>,
-    // The commands that run a model declare this again, and clap hands their value up.
-    /// Stay within this much memory, such as 256MiB
+    /// Stay within this much memory, such as 256MiB; it costs time, not accuracy
     #[arg(long, global = true, value_name = "SIZE", help_heading = "Resources")]
     #[arg(value_parser = splashdown_array::parse::parse_size)]
     max_memory: Option<u64>,

@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         let vae = args.unet.load_vae(vae)?.any_vae(args.any_vae);
         unet = unet.with_vae(vae, args.normalize)?;
     }
-    let (model, mut sampling) = (unet.model(), Sampling::default());
+    let model = unet.model();
+    let mut sampling = Sampling::default();
     sampling.count = args.count.get();
     for list in &args.class {
         // The list is first tried as one name, since a class's own name may hold commas.
@@ -86,8 +87,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     sampling.guidance =
         args.unet.settings.0.get("guidance").map(|scale| scale.parse()).transpose()?;
     sampling.seed = args.seed;
-    (sampling.sampler, sampling.steps) = (args.sampler, args.steps);
-    let (noise, columns) = (args.noise.as_deref(), args.columns.map(NonZero::get));
+    sampling.sampler = args.sampler;
+    sampling.steps = args.steps;
+    let noise = args.noise.as_deref();
+    let columns = args.columns.map(NonZero::get);
     unet.force(args.force).sample_to_file(sampling, noise, args.output.as_deref(), columns)?;
     Ok(Outcome::Done)
 }

@@ -15,7 +15,7 @@ pub fn exit_when_denied() {
         }
     };
     // SAFETY: the handler reads `errno` and calls `write` and `_exit`, all of which a handler may.
-    let _else_it_aborts = unsafe { low_level::register(SIGABRT, handler) };
+    let _ = unsafe { low_level::register(SIGABRT, handler) };
 }
 
 #[cfg(not(unix))]

@@ -59,8 +59,8 @@ mod tests {
 
     #[test]
     fn wide_characters_take_two_columns() {
-        let (mut table, mut out) =
-            (Table::new([("name", Align::Left), ("n", Align::Right)]), Vec::new());
+        let mut table = Table::new([("name", Align::Left), ("n", Align::Right)]);
+        let mut out = Vec::new();
         table.push(["重み層".into(), "1".into()]);
         table.push(["bias".into(), "20".into()]);
         table.print(&mut out).unwrap();

@@ -92,6 +92,7 @@ fn say(style: Style, label: &str, message: impl Display) {
     let message = message.to_string();
     let message = redact::urls_in(&message);
     BARS.suspend(|| {
-        let _nowhere_to_say_so = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
+        // If standard error is closed, there is nowhere to report that.
+        let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{message}");
     });
 }

@@ -10,6 +10,7 @@ mod sharded;
 use std::{collections::BTreeMap, ops::Range};
 
 use splashdown_array::{Reader, Tree};
+use splashdown_base::fingerprint::Fingerprint;
 use splashdown_base::{Error, Result};
 use splashdown_storage::Blob;
 use splashdown_storage::staging::{Files, Output, Resume, Stage};
@@ -84,7 +85,7 @@ impl Writer {
         let copies = options.carried.files.clone();
         Writer {
             layout,
-            options: format!("{:?}", options.clone().replace(false)),
+            options: Fingerprint::default().add(options).finish(),
             destination,
             copies,
         }

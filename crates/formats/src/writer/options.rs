@@ -11,10 +11,12 @@ use crate::info::Format;
 
 /// How to write a checkpoint. By default the destination's name picks the format, nothing is
 /// replaced, and Orbax gets OCDBT, Zarr v2 and chunks of up to 4 MiB in planes of bytes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 pub struct WriteOptions {
     #[doc(hidden)]
     pub format: Option<Format>,
+    /// It is no part of a job's fingerprint, since a job may be resumed with or without it.
+    #[serde(skip)]
     pub(crate) replace: bool,
     #[doc(hidden)]
     pub files: BTreeMap<String, String>,
@@ -32,7 +34,7 @@ pub struct WriteOptions {
 
 /// What a conversion takes over from its source besides the leaves. An item is given by its folder
 /// with a slash, and a tree that stands alone by `""`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize)]
 pub struct Carried {
     /// That of an Orbax save as a whole.
     pub custom_metadata: Option<Json>,
@@ -45,12 +47,16 @@ pub struct Carried {
     /// The `__metadata__` of safetensors.
     pub safetensors: BTreeMap<String, String>,
     /// Files to copy, by their paths in the output.
+    #[serde(serialize_with = "paths_only")]
     pub files: BTreeMap<String, Blob>,
 }
 
-// The files are only ever read, and the released options could cross `catch_unwind`.
-impl std::panic::UnwindSafe for Carried {}
-impl std::panic::RefUnwindSafe for Carried {}
+fn paths_only<S: serde::Serializer>(
+    files: &BTreeMap<String, Blob>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    out.collect_seq(files.keys())
+}
 
 impl std::fmt::Debug for Carried {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -58,7 +64,7 @@ impl std::fmt::Debug for Carried {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub(crate) struct OrbaxOptions {
     pub zarr: Option<u8>,
     pub folders: bool,
@@ -69,7 +75,7 @@ pub(crate) struct OrbaxOptions {
 
 /// How the chunks of an Orbax checkpoint are stored. Orbax restores each form, and each has
 /// checksums. It is written `planes`, `zstd` or `none`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub enum Compression {
     /// The first bytes of all elements together, then the second bytes, and so on, in a Blosc
@@ -170,7 +176,7 @@ impl WriteOptions {
 ///
 /// It is written `[GLOB=]AXIS:PARTS`, such as `*.kernel=-1:8`. Arrays that lack the axis, or in
 /// which it does not divide, are passed over; it is an error if all are.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Cut {
     pub(crate) glob: String,
     pub(crate) axis: isize,

@@ -4,13 +4,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{Grid, Key, LazyArray, Leaf, Region, limits};
+use splashdown_base::text::Mismatches;
 use splashdown_base::{Error, Result};
 
 use super::{Direction, Equation, Side, Sizes};
 use crate::rules::state::{State, TrackedLeaf};
-
-/// How many faults of each sort an error lists.
-const SHOWN: usize = 8;
 
 /// A value for each of some indices.
 type Indices<'a> = Vec<(&'a str, usize)>;
@@ -36,7 +34,8 @@ impl Sizes<'_> {
                     missing.push(name);
                     continue;
                 };
-                let (found, wanted) = (&leaf.array()?.shape, self.shape(given));
+                let found = &leaf.array()?.shape;
+                let wanted = self.shape(given);
                 if wanted.as_ref().is_ok_and(|wanted| **wanted == **found) {
                     continue;
                 }
@@ -48,19 +47,11 @@ impl Sizes<'_> {
         let ignored: Vec<_> =
             self.table.ignored.iter().flat_map(|it| self.spell(it, &[])).collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
-        let (left_out, unused): (Vec<_>, Vec<_>) =
+        let (left_out, extra): (Vec<_>, Vec<_>) =
             unused.partition(|name| ignored.iter().any(|part| name.contains(part)));
 
-        let mut lines = Vec::new();
-        for (sort, faults) in [("missing", missing), ("misshapen", misshapen), ("unused", unused)] {
-            let more = (faults.len() > SHOWN).then(|| format!("and {} more", faults.len() - SHOWN));
-            let shown = faults.into_iter().take(SHOWN).chain(more);
-            lines.extend(shown.map(|fault| format!("{sort:<11}{fault}")));
-        }
-        if lines.is_empty() {
-            return Ok(left_out.into_iter().collect());
-        }
-        Err(Error::invalid("the leaves do not fit:").listing(lines))
+        Mismatches { missing, extra, misshapen }.check("the leaves do not fit:")?;
+        Ok(left_out.into_iter().collect())
     }
 
     /// Replaces the leaves of `state` by the other side of each equation, once all are checked.

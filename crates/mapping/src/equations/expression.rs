@@ -84,7 +84,8 @@ fn atom(rest: &mut &str) -> Option<Node> {
     if symbol(rest, "(").is_some() {
         return sum(rest).filter(|_| symbol(rest, ")").is_some());
     }
-    let (text, word) = (rest.trim_start(), rest.trim_start().split(|c| !is_in_word(c)).next()?);
+    let text = rest.trim_start();
+    let word = rest.trim_start().split(|c| !is_in_word(c)).next()?;
     *rest = &text[word.len()..];
     match word {
         "sqrt" => atom(rest).map(|inner| Node::SquareRoot(inner.into())),

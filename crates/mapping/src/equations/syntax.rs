@@ -75,7 +75,8 @@ impl Equation {
 /// Parses `a (b c) 1`, in which `1` is an axis of length one.
 fn dims(text: &str) -> Result<Vec<Vec<String>>> {
     let wrong = || Error::invalid(format!("`[{text}]` is not a list of axes, such as [a (b c)]"));
-    let (mut dims, mut merged) = (Vec::new(), None);
+    let mut dims = Vec::new();
+    let mut merged = None;
     for word in text.replace('(', " ( ").replace(')', " ) ").split_whitespace() {
         match (word, &mut merged) {
             ("(", None) => merged = Some(Vec::new()),
@@ -118,7 +119,8 @@ impl FromStr for Template {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Template> {
-        let (mut parts, mut rest) = (Vec::new(), text);
+        let mut parts = Vec::new();
+        let mut rest = text;
         while let Some((before, open)) = rest.split_once('{') {
             let unclosed = || Error::invalid(format!("a brace in `{text}` is not closed"));
             let (formula, after) = open.split_once('}').ok_or_else(unclosed)?;

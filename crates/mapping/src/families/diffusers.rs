@@ -97,8 +97,8 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
             (sizes.weights().0, Sizes::Video(sizes))
         }
     };
-    let (config, has_statistics) =
-        (VaeConfig::find(state.source(), &prefix)?, sizes.has_statistics());
+    let config = VaeConfig::find(state.source(), &prefix)?;
+    let has_statistics = sizes.has_statistics();
     let strays: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
     // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
     if weights.clone().all(|leaf| leaf.shape().is_some()) {
@@ -111,7 +111,8 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
                 .hint(format!("if the model is one, {EXCLUDE} leaves them out")));
         }
     }
-    let (config, missing) = (config.map(|config| config.options), wanted.into_iter().collect());
+    let config = config.map(|config| config.options);
+    let missing = wanted.into_iter().collect();
     Ok(Found { vae, sizes, config, missing })
 }
 
@@ -151,7 +152,8 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     };
     let mut config = Value::Object(config.unwrap_or_default());
     let pipeline = state.options.normalize.take();
-    let (channels, has_statistics) = (sizes.latent_channels(), sizes.has_statistics());
+    let channels = sizes.latent_channels();
+    let has_statistics = sizes.has_statistics();
     let scale =
         latent_config::options(&config, vae, channels, has_statistics, pipeline.as_deref())?;
     for (option, value) in scale.as_object().into_iter().flatten() {

@@ -65,7 +65,8 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
     let (table, direction) = Table::parse(include_bytes!("gemma.toml"), "gemma")?;
     let sizes = Sizes::find(&table, &switches, &state.views(), direction);
     sizes.apply(state, direction)?;
-    let (layers, kv_heads) = (sizes.length("layer")?, sizes.length("kv_heads").unwrap_or(heads));
+    let layers = sizes.length("layer")?;
+    let kv_heads = sizes.length("kv_heads").unwrap_or(heads);
     let mut config = json!({
         "vocab_size": vocabulary,
         "hidden_size": width,

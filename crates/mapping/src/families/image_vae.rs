@@ -66,8 +66,8 @@ impl ImageVaeSizes {
     /// The weights that a model of these sizes has.
     pub(super) fn weights(&self) -> WeightNames {
         let mut names = WeightNames::default();
-        let (fine_first, coarse_first) =
-            (self.widths.clone(), self.decoder_widths.iter().rev().copied());
+        let fine_first = self.widths.clone();
+        let coarse_first = self.decoder_widths.iter().rev().copied();
         for (half, list, resampler, widths, resnets) in [
             ("encoder", "down_blocks", "downsamplers", fine_first, self.resnets),
             ("decoder", "up_blocks", "upsamplers", coarse_first.collect(), self.resnets + 1),

@@ -45,7 +45,8 @@ const TABLE: [(&str, Preset); 8] = [
 /// The names of the presets.
 pub const PRESETS: [&str; TABLE.len()] = {
     // Iterators cannot be used in a constant.
-    let (mut names, mut at) = ([""; TABLE.len()], 0);
+    let mut names = [""; TABLE.len()];
+    let mut at = 0;
     while at < names.len() {
         names[at] = TABLE[at].0;
         at += 1;

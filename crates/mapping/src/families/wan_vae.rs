@@ -153,7 +153,8 @@ impl WanVaeSizes {
 
     /// The sizes as options of diffusers' `config.json`, which can only describe regular levels.
     pub(super) fn options(&self) -> Result<Value> {
-        let (base, resnets) = (self.encoder_width, self.numbering().resnets);
+        let base = self.encoder_width;
+        let resnets = self.numbering().resnets;
         let in_time: Vec<_> = self.down.iter().filter_map(WanLevel::resampling).collect();
         let is_regular = resnets > 0
             && [self.down.len(), self.up.len()] == [in_time.len() + 1; 2]

@@ -77,7 +77,8 @@ impl Factors {
         }
         let mut unpaired: HashMap<_, _> =
             factors.iter().map(|it| (without_value(it.name()), *it)).collect();
-        let (mut all, alpha) = (Vec::new(), recorded_alpha(source));
+        let mut all = Vec::new();
+        let alpha = recorded_alpha(source);
         for a in &factors {
             let name = without_value(a.name());
             let Some(&(end, b_end, endings, mut layout)) =

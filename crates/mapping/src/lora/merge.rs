@@ -101,8 +101,11 @@ impl Product {
             let ordered = factor.transpose(&[batch, &matrix].concat()).ok()?;
             ordered.reshape(&[counts.iter().product(), rows, columns]).ok()
         };
-        let (left, right, matrix) = (as_batch(left)?, as_batch(right)?, others(shape.len()));
-        // The weight may keep heads apart, which the factors have merged.
+        let left = as_batch(left)?;
+        let right = as_batch(right)?;
+        let matrix = others(shape.len());
+        // The weight may have separate axes for heads and head size, where the LoRA factors
+        // have one.
         let count = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
         let mut splits = (1..matrix.len()).map(|at| matrix.split_at(at));
         let wanted = (left.shape[1], right.shape[2]);
@@ -143,7 +146,8 @@ impl Product {
         let Region { shape, .. } = block.region;
         let width = shape[shape.len() - 1];
         let cell = [vec![1; shape.len() - 1], vec![width]].concat();
-        let (lines, mut sum) = (Grid { bounds: block.region.clone(), cell }, vec![0f32; width]);
+        let lines = Grid { bounds: block.region.clone(), cell };
+        let mut sum = vec![0f32; width];
         for (line, out) in out.chunks_mut(width).enumerate() {
             let start = lines.full_cell(line).start;
             let at = |role: usize| {

@@ -12,7 +12,8 @@ pub(crate) fn same_values(leaf: &Leaf, other: &Leaf) -> Result<bool> {
         return Ok(false);
     }
     if a.dtype != b.dtype {
-        (a, b) = (a.to_f32(), b.to_f32());
+        a = a.to_f32();
+        b = b.to_f32();
     }
     let differs = AtomicBool::new(false);
     let compare = |_, _: &_, parts: &[&[u8]]| {

@@ -92,7 +92,8 @@ fn group_called(regex: &Regex, name: &str) -> Option<usize> {
 /// would read `$1_w` as a group called `1_w`, and put nothing in its place.
 fn pieces(text: &str, regex: &Regex, splits: bool) -> Result<Vec<Piece>> {
     let reference = Regex::new(r"\$\$|\$\{(\w+)\}|\\g<(\w+)>|[$\\]([0-9]+)|\$(\w*)");
-    let (mut pieces, mut end) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut end = 0;
     for found in reference.expect("the pattern is ours").captures_iter(text) {
         let whole = found.get_match();
         pieces.push(Piece::Text(text[end..whole.start()].into()));
@@ -119,11 +120,13 @@ fn pieces(text: &str, regex: &Regex, splits: bool) -> Result<Vec<Piece>> {
 /// The path for the new `name` of the leaf at `old`. The keys at either end that the name keeps
 /// stay what they were, such as a list's index or a key with dots; the rest is split at its dots.
 pub(crate) fn renamed_path(old: &[Key], name: &str) -> Vec<Key> {
-    let (mut kept, mut rest) = ([0, 0], name);
+    let mut kept = [0, 0];
+    let mut rest = name;
     for key in old {
         let after = rest.strip_prefix(&*key.text()).and_then(|after| after.strip_prefix('.'));
         let Some(after) = after else { break };
-        (kept[0], rest) = (kept[0] + 1, after);
+        kept[0] += 1;
+        rest = after;
     }
     let mut middle = Some(rest);
     for key in old[kept[0]..].iter().rev() {
@@ -133,7 +136,8 @@ pub(crate) fn renamed_path(old: &[Key], name: &str) -> Vec<Key> {
         if !before.is_empty() && !before.ends_with('.') {
             break;
         }
-        (kept[1], middle) = (kept[1] + 1, before.strip_suffix('.'));
+        kept[1] += 1;
+        middle = before.strip_suffix('.');
     }
     [&old[..kept[0]], &middle.map(Key::split).unwrap_or_default(), &old[old.len() - kept[1]..]]
         .concat()

@@ -3,6 +3,7 @@
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::parse::parse_slice;
 use splashdown_array::{DType, Kind, Leaf};
+use splashdown_base::text::and_more;
 use splashdown_base::{Error, Result, some_of};
 
 use super::pattern::Pattern;
@@ -85,7 +86,8 @@ impl Rule {
         let floats_are_arrays = state.source().stores_floats_as_arrays();
         let selects = |leaf: &Leaf| self.selects(leaf, floats_are_arrays);
         let selected = || state.leaves.iter().filter(|tracked| selects(&tracked.leaf));
-        let (count, names) = (selected().count(), selected().map(|tracked| tracked.leaf.name()));
+        let count = selected().count();
+        let names = selected().map(|tracked| tracked.leaf.name());
         match (&self.action, count) {
             (_, 0) if self.optional => return Ok(()),
             (Action::Cast(_), 0) => {
@@ -104,7 +106,7 @@ impl Rule {
         }
         if let Some(note) = &self.note {
             let first = selected().next().map_or("", |tracked| tracked.leaf.name());
-            let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            let others = and_more(count.saturating_sub(1));
             state.account.notes.push(format!("{first}{others}: {note}"));
         }
         match self.action {

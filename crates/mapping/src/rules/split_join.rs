@@ -66,7 +66,8 @@ impl SplitSpec {
 
     /// The length of each part, if together they make up `axis` of `shape`.
     fn sizes_along(&self, axis: usize, shape: &[usize]) -> Result<Vec<usize>> {
-        let (dim, named) = (shape[axis], self.parts.as_ref().map(Vec::len));
+        let dim = shape[axis];
+        let named = self.parts.as_ref().map(Vec::len);
         let count = if self.own_axis { dim } else { named.unwrap_or(1) };
         limits::check_leaves(count)?;
         let sizes = self.sizes.clone().unwrap_or_else(|| vec![dim / count.max(1); count]);
@@ -140,7 +141,8 @@ impl SplitSpec {
                 let describe = |leaf: &Leaf, array: &LazyArray| {
                     format!("`{}` ({} {:?})", leaf.name(), array.dtype, array.shape)
                 };
-                let (a, b) = (describe(&parts[0].leaf, first), describe(&part.leaf, array));
+                let a = describe(&parts[0].leaf, first);
+                let b = describe(&part.leaf, array);
                 return Err(Error::invalid(format!("its parts {a} and {b} do not fit together")));
             }
             if self.own_axis {

@@ -16,7 +16,7 @@ use super::source::Source;
 use super::split_join::SplitSpec;
 
 /// What the presets need to be told.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct ModelOptions {
     /// One of MaxText's names for a model.
     pub model: Option<String>,
@@ -88,7 +88,8 @@ impl TrackedLeaf {
 
     /// This leaf with its pending arithmetic done, and the result rounded to `dtype`.
     pub fn rounded(mut self, dtype: DType, state: &mut State) -> Result<TrackedLeaf> {
-        let (array, chain) = (self.leaf.array()?.clone(), std::mem::take(&mut self.pending));
+        let array = self.leaf.array()?.clone();
+        let chain = std::mem::take(&mut self.pending);
         let before = self.narrow.take().unwrap_or(array.dtype);
         if dtype != before {
             self.history.steps.push(format!("cast from {before}"));

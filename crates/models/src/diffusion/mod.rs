@@ -67,7 +67,8 @@ impl Denoiser {
         options: &Options,
     ) -> Result<Self> {
         let runtime = Runtime::new(weights, Reuse::Kernels, options)?;
-        let (values, size) = (settings.values(), settings.drawn_size(net.scale())?);
+        let values = settings.values();
+        let size = settings.drawn_size(net.scale())?;
         let clips_latents = values.clip_sample;
         Ok(Self { kind, net, values, size, timing: None, clips_latents, settings, runtime })
     }
@@ -132,7 +133,8 @@ impl Denoiser {
         require!(!labels.is_empty(), "the model has no null class, so it needs labels");
         let times = one_each("times", times, shape.pictures)?;
         let labels = one_each("labels", labels, shape.pictures)?;
-        let (mut values, size) = (self.runtime.room_for(shape)?, shape.channels * shape.area());
+        let mut values = self.runtime.room_for(shape)?;
+        let size = shape.channels * shape.area();
         for group in self.groups(shape, 1)? {
             let noisy = &noisy.values()[group.start * size..group.end * size];
             values.extend(self.pass(

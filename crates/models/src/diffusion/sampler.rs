@@ -66,7 +66,8 @@ pub(crate) fn steps(
     settings: &Values,
     timing: Timing,
 ) -> Result<Vec<Step>> {
-    let (schedule, flow) = (Schedule::new(settings), settings.objective == Objective::Flow);
+    let schedule = Schedule::new(settings);
+    let flow = settings.objective == Objective::Flow;
     let usual = timing.sampler.unwrap_or(if is_guided { Sampler::Ddpm } else { Sampler::Ddim });
     let sampler = asked.unwrap_or(if flow { Sampler::Euler } else { usual });
     require!(
@@ -105,7 +106,8 @@ pub(crate) fn steps(
         }
     };
     let step = |index: usize| {
-        let (here, last) = (level(index), index + 1 == count);
+        let here = level(index);
+        let last = index + 1 == count;
         let next = if last { Level::CLEAN } else { level(index + 1) };
         let step =
             Step { time: here.time, solved: here.solve(settings.objective), ..Step::default() };
@@ -135,7 +137,8 @@ pub(crate) fn steps(
 /// A draw from the posterior of Ho et al. (2020), equation 7.
 fn ancestral(step: Step, here: Level, next: Level, variance: Variance) -> Step {
     let kept = here.signal / next.signal;
-    let (beta, left) = (1.0 - kept * kept, (next.noise / here.noise).powi(2));
+    let beta = 1.0 - kept * kept;
+    let left = (next.noise / here.noise).powi(2);
     let variance = match variance {
         Variance::FixedLarge if next.noise > 0.0 => beta,
         _ => beta * left,
@@ -176,7 +179,8 @@ mod tests {
         let cases: Vec<Case> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         assert!(!cases.is_empty());
         for case in cases {
-            let (mut settings, count) = (Settings::default(), case.times.len());
+            let mut settings = Settings::default();
+            let count = case.times.len();
             let name = format!("{count} steps of {} with {:?}", case.sampler, case.settings);
             case.settings.into_iter().for_each(|(name, value)| settings.put(&name, value).unwrap());
             let steps = super::steps(
@@ -186,7 +190,8 @@ mod tests {
                 &settings.values(),
                 Default::default(),
             );
-            let (mut x, mut estimates) = (case.start, vec![0.0; case.end.len()]);
+            let mut x = case.start;
+            let mut estimates = vec![0.0; case.end.len()];
             for (index, step) in steps.unwrap().iter().enumerate() {
                 assert!((step.time - case.times[index]).abs() < 1e-3, "{name}: {}", step.time);
                 step.take(&mut x, &case.predictions[index], &mut estimates);

@@ -79,7 +79,8 @@ impl Denoiser {
         require!(shape.pictures > 0, "the count must be at least 1");
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
-        let (classes, guidance) = (self.classes_to_draw(sampling)?, self.guidance(sampling)?);
+        let classes = self.classes_to_draw(sampling)?;
+        let guidance = self.guidance(sampling)?;
         self.check_known(sampling)?;
         let draws_latents = sampling.latents || self.settings.latents().is_some();
         let clip_sample = if draws_latents { self.clips_latents } else { self.values.clip_sample };
@@ -93,7 +94,8 @@ impl Denoiser {
 
         let mut values = self.runtime.room_for(shape)?;
         let groups = self.groups(shape, if guidance.is_some() { 2 } else { 1 })?;
-        let (total, mut done) = (groups.len() * steps.len(), 0);
+        let total = groups.len() * steps.len();
+        let mut done = 0;
         progress(done, total);
         for group in groups {
             let labels: Vec<_> = group.clone().map(|at| classes[at % classes.len()]).collect();
@@ -133,7 +135,8 @@ impl Denoiser {
     /// The classes that the pictures take in turn. An unconditional model gets one, which it ignores.
     fn classes_to_draw(&self, sampling: &Sampling) -> Result<Vec<usize>> {
         self.net.check_labels(&sampling.classes)?;
-        let (mut classes, null) = (sampling.classes.clone(), self.null_class()?);
+        let mut classes = sampling.classes.clone();
+        let null = self.null_class()?;
         if classes.is_empty() {
             classes.extend((0..self.classes()).filter(|&class| Some(class) != null));
         }

@@ -71,7 +71,8 @@ impl Schedule {
 
     /// The level at a timestep of diffusion.
     pub fn at(&self, timestep: usize) -> Level {
-        let (share, time) = (self.shares[timestep], (timestep as f64 * self.time_unit) as f32);
+        let share = self.shares[timestep];
+        let time = (timestep as f64 * self.time_unit) as f32;
         Level { time, signal: share.sqrt(), noise: (1.0 - share).sqrt() }
     }
 

@@ -104,7 +104,8 @@ fn pipeline_above(checkpoint: &Checkpoint) -> Option<Location> {
 /// How the model was trained and is to be sampled, if a scheduler was saved with it.
 pub fn read(checkpoint: &Checkpoint) -> Result<Option<(Settings, Timing)>> {
     let Some(mut config) = find(checkpoint)? else { return Ok(None) };
-    let (mut settings, mut timing) = (Settings::default(), Timing::default());
+    let mut settings = Settings::default();
+    let mut timing = Timing::default();
     for (option, setting) in SETTINGS {
         let value = config.take(option, Json::Null)?;
         if !value.is_null() && settings.put(setting, value.clone()).is_err() {

@@ -58,7 +58,8 @@ impl dyn DenoiserNet {
     /// One pass, whose inputs are the pictures and then their [`conditions`](Self::conditions).
     pub fn graph(&self, shape: Shape) -> Graph {
         let graph = Graph::new();
-        let (at, x) = (Scope::root(&graph), graph.input(shape));
+        let at = Scope::root(&graph);
+        let x = graph.input(shape);
         let vectors = |width| graph.input([shape.pictures, width, 1, 1]);
         let time = vectors(self.time_features().width);
         let class = (self.classes() > 0).then(|| vectors(self.classes()));

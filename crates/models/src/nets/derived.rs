@@ -82,11 +82,15 @@ impl Shortcut {
 
     fn kernel(self) -> Vec<f32> {
         let (Self { inputs, outputs, frames, frame, .. }, side) = (self, self.side());
-        let ([many, few], taps) = (self.lined_up(), self.taps());
-        let (run, mut kernel) = (many / few, vec![0.0; taps * taps * inputs * outputs]);
+        let [many, few] = self.lined_up();
+        let taps = self.taps();
+        let run = many / few;
+        let mut kernel = vec![0.0; taps * taps * inputs * outputs];
         for place in (0..many).filter(|place| place / (side * side) % frames == frame) {
-            let (y, x) = (place / side % side, place % side);
-            let (fine, coarse) = (place / (frames * side * side), place / run);
+            let y = place / side % side;
+            let x = place % side;
+            let fine = place / (frames * side * side);
+            let coarse = place / run;
             // A transposed convolution gives even rows and columns its last tap, and odd ones the middle.
             let (tap, input, output, weight) = match self.window {
                 Self::UP => ((2 - y) * taps + 2 - x, coarse, fine, 1.0),

@@ -34,7 +34,8 @@ impl<W: Weights> Weights for Folded<W> {
             return Ok(Arc::new(add_product(vec![0.0; queries.len()], &queries, &keys)));
         }
         let Some((at, part)) = split(OUTPUT) else { return self.0.read(name) };
-        let (values, output) = (read(at, "to_v", part)?, read(at, "to_out.0", "kernel")?);
+        let values = read(at, "to_v", part)?;
+        let output = read(at, "to_out.0", "kernel")?;
         let start = match part {
             "bias" => read(at, "to_out.0", part)?.to_vec(),
             _ => vec![0.0; values.len()],

@@ -15,7 +15,9 @@ pub struct ImageVae {
 
 impl VaeNet for ImageVae {
     fn encode<'g>(&self, root: &Scope<'g>, _: &mut History, pixels: Value<'g>) -> Value<'g> {
-        let (at, blocks, sizes) = (root.at("encoder"), self.blocks, &self.sizes);
+        let at = root.at("encoder");
+        let blocks = self.blocks;
+        let sizes = &self.sizes;
         let mut x = at.at("conv_in").conv(pixels, Window::Same, sizes.widths[0]);
         for (level, &width) in sizes.widths.iter().enumerate() {
             let at = at.at("down_blocks").at(level);
@@ -35,7 +37,9 @@ impl VaeNet for ImageVae {
     }
 
     fn decode<'g>(&self, root: &Scope<'g>, _: &mut History, mut x: Value<'g>) -> Value<'g> {
-        let (at, blocks, sizes) = (root.at("decoder"), self.blocks, &self.sizes);
+        let at = root.at("decoder");
+        let blocks = self.blocks;
+        let sizes = &self.sizes;
         if sizes.has_post_quant_conv {
             x = root.at("post_quant_conv").conv(x, Window::Point, sizes.latent_channels);
         }

@@ -13,8 +13,11 @@ pub fn shape(pixels: Shape, side: usize) -> Shape {
 fn places(pixels: Shape, side: usize) -> impl Iterator<Item = usize> {
     let Shape { pictures, channels, height, width } = shape(pixels, side);
     (0..pictures * channels * height).flat_map(move |row| {
-        let (channel, y) = (row / height, row % height);
-        let (plane, across, down) = (channel / side / side, channel / side % side, channel % side);
+        let channel = row / height;
+        let y = row % height;
+        let plane = channel / side / side;
+        let across = channel / side % side;
+        let down = channel % side;
         let start = plane * pixels.area() + (y * side + down) * pixels.width + across;
         (start..).step_by(side).take(width)
     })

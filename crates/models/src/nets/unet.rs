@@ -69,8 +69,8 @@ impl DenoiserNet for Unet {
     ) -> Value<'g> {
         let class = class.expect("the embedding has at least one row");
         let Self { sizes, settings } = self;
-        let ([fine, coarse, deep], activation) =
-            (sizes.widths, Activation::from(settings.activation));
+        let [fine, coarse, deep] = sizes.widths;
+        let activation = Activation::from(settings.activation);
         let join = |a: Value<'g>, b, in_order| if in_order { a.concat(b) } else { b.concat(a) };
 
         let table = at.at("class_emb").weight("embedding", &[sizes.classes, sizes.class_width]);

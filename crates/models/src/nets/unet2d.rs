@@ -52,7 +52,8 @@ impl DenoiserNet for Unet2d {
         time: Value<'g>,
         class: Option<Value<'g>>,
     ) -> Value<'g> {
-        let (blocks, last) = (self.blocks, self.widths.len() - 1);
+        let blocks = self.blocks;
+        let last = self.widths.len() - 1;
         let time = at.at("time_embedding.linear_1").dense(time, self.time_width).activate(Silu);
         let mut time = at.at("time_embedding.linear_2").dense(time, self.time_width);
         if let Some(class) = class {
@@ -60,7 +61,8 @@ impl DenoiserNet for Unet2d {
                 at.at("class_embedding").weight("embedding", &[self.classes, self.time_width]);
             time = time + class.conv(Conv::new(Window::Point, table));
         }
-        let (time, groups) = (Some(time.activate(Silu)), Some(blocks.groups));
+        let time = Some(time.activate(Silu));
+        let groups = Some(blocks.groups);
         let block = |at: &Scope<'g>, index, x, width, attends| {
             let x = blocks.resnet(&at.at("resnets").at(index), x, time, width);
             if attends { blocks.attention(&at.at("attentions").at(index), x, groups) } else { x }
@@ -111,7 +113,8 @@ impl Unet2d {
         if !size.is_null() && settings.put("size", as_setting).is_err() {
             return Err(config.unimplemented("sample_size", size));
         }
-        let (mut model, leaves) = (Self::from_config(config)?, leaves.map(flax_parameter)?);
+        let mut model = Self::from_config(config)?;
+        let leaves = leaves.map(flax_parameter)?;
         leaves.check(&<dyn DenoiserNet>::weights(&model))?;
         // The check above needed the names of the stored weights.
         model.blocks.folds = true;
@@ -175,7 +178,8 @@ impl Unet2d {
 }
 
 fn blocks(config: &mut Config, widths: &[usize], attention: &Attention) -> Result<Blocks> {
-    let (groups, last) = (config.take("norm_num_groups", 32)?, widths.len() - 1);
+    let groups = config.take("norm_num_groups", 32)?;
+    let last = widths.len() - 1;
     let scale_shift = match &*config.take("resnet_time_scale_shift", "default".to_owned())? {
         "default" => false,
         "scale_shift" => true,

@@ -68,7 +68,8 @@ impl dyn VaeNet {
             Half::Encoder => patches::shape(past.next_frames(chunk), self.sizes().patch),
             Half::Decoder => past.next_frames(chunk),
         };
-        let (root, x) = (Scope::root(&graph), graph.input(shape));
+        let root = Scope::root(&graph);
+        let x = graph.input(shape);
         graph.output(match half {
             Half::Encoder => self.encode(&root, past, x),
             Half::Decoder => self.decode(&root, past, x),

@@ -16,7 +16,8 @@ pub struct WanVae {
 
 impl VaeNet for WanVae {
     fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let (at, sizes) = (root.at("encoder"), &self.sizes);
+        let at = root.at("encoder");
+        let sizes = &self.sizes;
         let mut x = causal(&at.at("conv1"), past, x, |seen| seen, sizes.encoder_width);
         for level in &sizes.down {
             let input = x;
@@ -39,7 +40,8 @@ impl VaeNet for WanVae {
     }
 
     fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g> {
-        let (at, sizes) = (root.at("decoder"), &self.sizes);
+        let at = root.at("decoder");
+        let sizes = &self.sizes;
         let x = point(&root.at("conv2"), x, sizes.latent_channels);
         let x = causal(&at.at("conv1"), past, x, |seen| seen, sizes.decoder_width);
         let mut x = middle(&at.at("middle"), past, x);
@@ -76,7 +78,8 @@ impl VaeNet for WanVae {
     }
 
     fn fixed_kernels(&self) -> Vec<Shortcut> {
-        let (mut all, sizes) = (Vec::new(), &self.sizes);
+        let mut all = Vec::new();
+        let sizes = &self.sizes;
         for (levels, window, mut width) in [
             (&sizes.down, Shortcut::DOWN, sizes.encoder_width),
             (&sizes.up, Shortcut::UP, sizes.decoder_width),
@@ -209,7 +212,8 @@ fn causal<'g>(
     prepare: impl FnOnce(Value<'g>) -> Value<'g>,
     width: usize,
 ) -> Value<'g> {
-    let (seen, inputs) = (prepare(past.before(at.graph, x, 2)), x.shape().channels);
+    let seen = prepare(past.before(at.graph, x, 2));
+    let inputs = x.shape().channels;
     if past.is_stills() {
         let kernel = at.weight(&format!("kernel{PRESENT}"), &[3, 3, inputs, width]);
         return seen.conv(Conv::new(Window::Same, kernel).bias(at.weight("bias", &[width])));

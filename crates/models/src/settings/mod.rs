@@ -13,7 +13,7 @@ pub use self::latent_space::LatentSpace;
 pub(crate) use self::values::{BetaSchedule, NullClass, NullWord, Objective, Values, Variance};
 use crate::{Error, Kind, Result, config::Config, error::require};
 
-/// The version of the settings file. Every later release must go on reading this one.
+/// The version of the settings file. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
 /// Each step that is looked into for settings may cost a request, and a run may have thousands.
@@ -157,7 +157,8 @@ impl Settings {
 /// The settings of the run that a step belongs to: those of its nearest step that has any or, if the
 /// step was opened by its own folder, those at the top of the run.
 fn of_the_run(checkpoint: &Checkpoint) -> Result<Option<Config>> {
-    let (info, file) = (checkpoint.info(), Settings::FILE);
+    let info = checkpoint.info();
+    let file = Settings::FILE;
     let mut steps = info.steps.clone();
     steps.sort_by_key(|&other| info.step.map(|step| (other > step, other.abs_diff(step))));
     for step in steps.iter().take(MOST_STEPS_SOUGHT) {

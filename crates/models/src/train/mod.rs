@@ -98,7 +98,8 @@ impl Trainer {
     /// Flips and noises pictures in [-1, 1], drops some labels, and takes a step on the result.
     /// After an error, such as a loss that is not finite, nothing has changed.
     pub fn step(&mut self, pictures: &Array, labels: &[usize]) -> Result<Metrics> {
-        let (shape, settings) = (pictures.shape(), self.settings.values());
+        let shape = pictures.shape();
+        let settings = self.settings.values();
         let null = self.classes();
         // The labels are checked before dropout, which could replace an invalid one.
         self.net().check_labels(labels)?;
@@ -132,7 +133,8 @@ impl Trainer {
     /// As [`step`](Self::step), on a fresh draw from each picture's posterior, given as its moments.
     #[doc(hidden)]
     pub fn step_on_moments(&mut self, moments: &Array, labels: &[usize]) -> Result<Metrics> {
-        let (found, wanted) = (moments.shape().channels, 2 * self.channels());
+        let found = moments.shape().channels;
+        let wanted = 2 * self.channels();
         require!(found == wanted, "the model takes moments of {wanted} channels, not {found}");
         let mut rng = stream(self.recipe.seed, Purpose::Posterior, self.state.done);
         let mut latents = posterior::sample(moments, &mut rng);
@@ -177,7 +179,8 @@ impl Trainer {
         labels: &[usize],
         target: &Array,
     ) -> Result<(Gradients, f64)> {
-        let (net, shape) = (self.net(), noisy.shape());
+        let net = self.net();
+        let shape = noisy.shape();
         net.check(shape)?;
         net.check_labels(labels)?;
         check_finite("pictures", noisy.values())?;
@@ -194,7 +197,8 @@ impl Trainer {
         // place instead of copying them.
         self.current.set(HashMap::new());
         let squares = gradients.weights.values().flatten().map(|&slope| f64::from(slope).powi(2));
-        let (loss, gradient_norm) = (gradients.loss, squares.sum::<f64>().sqrt());
+        let loss = gradients.loss;
+        let gradient_norm = squares.sum::<f64>().sqrt();
         if !(loss + gradient_norm).is_finite() {
             let step = self.state.done;
             return Err(Error::NotFinite(format!(

@@ -90,7 +90,9 @@ impl Recipe {
         done: u64,
         count: usize,
     ) -> impl Iterator<Item = Vec<usize>> + use<> {
-        let (seed, batch, count) = (self.seed, self.batch, count.max(1));
+        let seed = self.seed;
+        let batch = self.batch;
+        let count = count.max(1);
         let taken = u128::from(done) * batch as u128;
         let epochs = ((taken / count as u128) as u64..).flat_map(move |epoch| {
             let mut order: Vec<_> = (0..count).collect();

@@ -56,9 +56,11 @@ impl Trainer {
             checkpoint.info().location
         );
         let settings = inherited.clone().overridden_by(&options.settings).values();
-        let (leaves, null_class) = (Leaves::find(checkpoint, Kind::Unet)?, settings.null_class);
+        let leaves = Leaves::find(checkpoint, Kind::Unet)?;
+        let null_class = settings.null_class;
         let sizes = Unet::infer(&leaves, settings)?.sizes;
-        let (old_names, null) = (inherited.values().class_names, null_class.among(sizes.classes)?);
+        let old_names = inherited.values().class_names;
+        let null = null_class.among(sizes.classes)?;
         if old_names.len() != classes {
             inherited.set("class_names", "[]")?;
         }
@@ -75,7 +77,8 @@ impl Trainer {
             if !weight.name.ends_with(".embedding") {
                 return Ok(old);
             }
-            let (mut new, width) = (initial(recipe.seed, index, weight), sizes.class_width);
+            let mut new = initial(recipe.seed, index, weight);
+            let width = sizes.class_width;
             for (row, old_row) in Arc::make_mut(&mut new).chunks_mut(width).zip(&old_rows) {
                 if let Some(kept) = old_row.and_then(|at| old.chunks(width).nth(at)) {
                     row.copy_from_slice(kept);
@@ -158,7 +161,8 @@ fn initial(seed: u64, index: usize, weight: &Weight) -> Arc<Vec<f32>> {
     const TRUNCATED_DEVIATION: f32 = 0.879_625_7;
     let mut rng = stream(seed, Purpose::Weights, index as u64);
     let normals = std::iter::repeat_with(|| rng.sample::<f32, _>(StandardNormal));
-    let (size, outputs) = (weight.size(), weight.shape[weight.shape.len() - 1]);
+    let size = weight.size();
+    let outputs = weight.shape[weight.shape.len() - 1];
     Arc::new(match weight.name.rsplit('.').next() {
         Some("kernel") => {
             let scale = ((size / outputs) as f32).sqrt() * TRUNCATED_DEVIATION;

@@ -37,7 +37,8 @@ impl State {
         values: impl Fn(usize, &Weight) -> Result<Arc<Vec<f32>>>,
     ) -> Result<Self> {
         let parameter = |(index, weight): (usize, Weight)| {
-            let (values, zeros) = (values(index, &weight)?, Arc::new(vec![0.0; weight.size()]));
+            let values = values(index, &weight)?;
+            let zeros = Arc::new(vec![0.0; weight.size()]);
             Ok(Parameter { weight, arrays: [values.clone(), values, zeros.clone(), zeros] })
         };
         Ok(Self {
@@ -127,9 +128,11 @@ impl State {
         let [first_debias, second_debias] =
             betas.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32);
         let [first_share, second_share] = betas.map(|beta| (1.0 - beta) as f32);
-        let (rate, decay) = (recipe.rate(self.done) as f32, recipe.weight_decay as f32);
+        let rate = recipe.rate(self.done) as f32;
+        let decay = recipe.weight_decay as f32;
         let kept = recipe.ema_decay.min((1 + self.done) as f64 / (10 + self.done) as f64);
-        let (share, clip) = ((1.0 - kept) as f32, (recipe.clip_norm / norm).min(1.0) as f32);
+        let share = (1.0 - kept) as f32;
+        let clip = (recipe.clip_norm / norm).min(1.0) as f32;
         for Parameter { weight, arrays } in &mut self.parameters {
             let gradient = &gradients[&weight.name];
             let [values, averages, first, second] =

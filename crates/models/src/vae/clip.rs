@@ -67,7 +67,8 @@ impl<'a> Clip<'a> {
 
     /// Takes the clip's next frames, and gives the frames that they yield.
     pub fn push(&mut self, frames: &Array) -> Result<Array> {
-        let (what, wanted) = (self.half.input(), self.past.next_frames(self.chunk));
+        let what = self.half.input();
+        let wanted = self.past.next_frames(self.chunk);
         let found = frames.shape();
         require!(found == wanted, "the clip's next {what} must be {wanted}, not {found}");
         check_finite(what, frames.values())?;
@@ -118,7 +119,8 @@ pub(super) fn first_graphs(
     shape: Shape,
     at_once: usize,
 ) -> (Vec<Graph>, usize) {
-    let (chunk, mut past) = (Shape { pictures: at_once, ..shape }, History::default());
+    let chunk = Shape { pictures: at_once, ..shape };
+    let mut past = History::default();
     let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(at_once);
     let mut graphs: Vec<Graph> = (0..chunks.min(CHUNKS_TO_FILL))
         .map(|_| vae.net.next_graph(half, chunk, &mut past))

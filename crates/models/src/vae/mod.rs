@@ -63,7 +63,8 @@ impl Vae {
             |found: &VaeConfig| Config::new(checkpoint, &found.file, found.options.clone());
         let net = nets::load_vae(&leaves, found.as_ref().map(as_config), &settings)?;
 
-        let (channels, statistics) = (net.sizes().latent_channels, net.statistics());
+        let channels = net.sizes().latent_channels;
+        let statistics = net.statistics();
         let described = found.as_ref().map(|found| {
             let checked = found.check_describes(family, channels, statistics.is_some());
             checked.map(|()| as_config(found)).map_err(|error| refusal(checkpoint, error))
@@ -152,7 +153,9 @@ impl Vae {
 
     /// Fails if this model's latents cannot be those of the normalisation's pipeline.
     pub fn check_normalization(&self, normalization: Normalization) -> Result<()> {
-        let (kind, wanted, found) = (self.kind(), normalization.channels(), self.latent_channels());
+        let kind = self.kind();
+        let wanted = normalization.channels();
+        let found = self.latent_channels();
         require!(
             matches!(normalization, Normalization::Wan | Normalization::Wan22)
                 == (kind == Kind::VideoVae),
@@ -169,7 +172,8 @@ impl Vae {
     /// their number one more than a multiple of the time scale.
     pub fn encode(&self, pixels: &Array) -> Result<Array> {
         let (shape, VaeSizes { scale, time_scale, .. }) = (pixels.shape(), self.net.sizes());
-        let (clip, frames) = (self.encoder(shape)?, shape.pictures);
+        let clip = self.encoder(shape)?;
+        let frames = shape.pictures;
         require!(
             (frames - 1).is_multiple_of(time_scale),
             "a clip must have {time_scale}k + 1 frames, and this has {frames}"
@@ -287,7 +291,8 @@ impl Vae {
     /// Pushes all of `input` through `clip`, which yields an array of the shape `result`.
     fn whole(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
         check_finite(clip.half.input(), input.values())?;
-        let (mut values, mut frames) = (self.runtime.room_for(result)?, input.pictures());
+        let mut values = self.runtime.room_for(result)?;
+        let mut frames = input.pictures();
         while frames.len() > 0 {
             let chunk = Shape { pictures: clip.frames_wanted(), ..input.shape() };
             let next: Vec<_> = frames.by_ref().take(chunk.pictures).collect();

@@ -37,9 +37,9 @@ fn missing_extra_and_misshapen_weights_are_listed_in_one_error() {
     let message = Vae::load(&broken, &Options::default()).err().unwrap().to_string();
     let faults: Vec<_> = message.lines().skip(1).map(str::trim).collect();
     let expected = [
-        "misshapen  encoder.mid_block.resnets.1.conv2.kernel is [3, 3, 5, 12], not [3, 3, 12, 12]",
         "missing    decoder.conv_in.bias [12]",
         "extra      encoder.stray.encoder.conv_out.bias [32]",
+        "misshapen  encoder.mid_block.resnets.1.conv2.kernel is [3, 3, 5, 12], not [3, 3, 12, 12]",
     ];
     assert_eq!(faults, expected);
 }

@@ -114,7 +114,8 @@ impl Folders {
 
     /// How deep the class folders lie: where the folders of pictures first branch.
     pub fn class_depth(&self, has_captions: bool) -> Result<usize> {
-        let (mut depth, mut parent) = (1, self.0.get(""));
+        let mut depth = 1;
+        let mut parent = self.0.get("");
         while let Some(above) = parent {
             let classes = self.with_pictures(depth);
             match classes[..] {

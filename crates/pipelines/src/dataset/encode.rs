@@ -64,8 +64,8 @@ impl<'a> Encoder<'a> {
         let threads = self.vae.options().threads.map_or(0, NonZero::get);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(std::io::Error::other)?;
-        let (at_once, channels) =
-            (self.batch.max(pool.current_num_threads()), self.vae.model().pixel_channels());
+        let at_once = self.batch.max(pool.current_num_threads());
+        let channels = self.vae.model().pixel_channels();
         let (sender, receiver) = sync_channel(at_once);
         // A failed send means that the VAE's side has failed, and has an error to give.
         let read = move || -> Result<()> {
@@ -88,7 +88,8 @@ impl<'a> Encoder<'a> {
         };
         progress.set(done as u64, total as u64);
         std::thread::scope(|scope| {
-            let (reader, receiver) = (scope.spawn(read), receiver);
+            let reader = scope.spawn(read);
+            let receiver = receiver;
             while let Ok(Read::Task(task)) = receiver.recv() {
                 self.write_shard(&task, &receiver, &mut |samples| {
                     done += samples;
@@ -117,7 +118,8 @@ impl<'a> Encoder<'a> {
         for (index, source) in task.sources.iter().enumerate() {
             context::check()?;
             let Ok(Read::Source(loaded)) = read.recv() else { unreachable!("each source is sent") };
-            let (samples, mut fault) = (task.samples_of(index), None);
+            let samples = task.samples_of(index);
+            let mut fault = None;
             match loaded.map(Arc::new) {
                 Err(error) => fault = Some(error),
                 Ok(loaded) => {

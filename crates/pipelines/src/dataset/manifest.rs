@@ -11,7 +11,7 @@ use super::DatasetOptions;
 use crate::error::{At, Error, Result, invalid};
 use crate::output;
 
-/// The version of the manifest, the receipts and the shards. Every later release must go on reading it.
+/// The version of the manifest, the receipts and the shards. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
 /// It is written when a job starts, and again with the `contents` when every shard is there.

@@ -40,13 +40,15 @@ impl Shards {
             let path = folder.join(&shard.file);
             let scan = || {
                 let file = File::open(&path)?;
-                let (found, stated) = (file.metadata()?.len(), shard.bytes);
+                let found = file.metadata()?.len();
+                let stated = shard.bytes;
                 ensure!(found == stated, "it has {found} bytes, and the manifest says {stated}");
                 let mut sum = Crc32cWriter::new(io::sink());
                 io::copy(&mut BufReader::with_capacity(1 << 20, File::open(&path)?), &mut sum)?;
                 ensure!(sum.crc32c() == shard.crc32c, "its checksum is not the manifest's");
                 let offsets = shards.manifest.settings.options.format.offsets(file)?;
-                let (found, stated) = (offsets.len(), shard.samples);
+                let found = offsets.len();
+                let stated = shard.samples;
                 ensure!(found == stated, "it has {found} samples, and the manifest says {stated}");
                 Ok(offsets)
             };
@@ -64,11 +66,9 @@ impl Shards {
             bail!("the data set is not finished; the same `dataset` command carries on");
         };
         let (options, vae) = (&manifest.settings.options, &manifest.vae);
-        let (channels, height, width) = (
-            vae.latent_channels.saturating_mul(2),
-            options.height / vae.scale,
-            options.width / vae.scale,
-        );
+        let channels = vae.latent_channels.saturating_mul(2);
+        let height = options.height / vae.scale;
+        let width = options.width / vae.scale;
         let mut stored = contents.shape.clone().unwrap_or_default();
         let turns = usize::from(options.channels_last).min(stored.len());
         stored.rotate_right(turns);
@@ -133,10 +133,10 @@ impl Shards {
     }
 
     fn sample(&self, shard: &Path, offset: u64) -> Result<(Vec<f32>, usize)> {
-        let (options, count) =
-            (&self.manifest.settings.options, self.shape.channels * self.shape.area());
-        let (stored, dtype) =
-            (options.format.read(File::open(shard)?, offset)?, options.dtype.dtype());
+        let options = &self.manifest.settings.options;
+        let count = self.shape.channels * self.shape.area();
+        let stored = options.format.read(File::open(shard)?, offset)?;
+        let dtype = options.dtype.dtype();
         let start = stored.bytes.len().checked_sub(count * dtype.size());
         let start =
             start.ok_or_else(|| invalid!("the sample is smaller than the manifest says"))?;

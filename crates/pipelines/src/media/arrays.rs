@@ -28,7 +28,8 @@ pub fn choose<'a>(file: &'a Checkpoint, usual: &[&str]) -> Result<&'a Leaf> {
         (None, []) => bail!("it holds no array"),
         (None, several) => {
             let names: Vec<_> = several.iter().take(8).map(|leaf| leaf.name()).collect();
-            let (count, names) = (several.len(), names.join(", "));
+            let count = several.len();
+            let names = names.join(", ");
             bail!("it holds {count} arrays ({names}), and none is called `{}`", usual[0])
         }
     }
@@ -80,7 +81,8 @@ pub fn frames(leaf: &Leaf, spec: InputSpec) -> Result<Stream<'static>> {
     let leaf = leaf.clone();
     let read = move |index: usize| {
         let one = |axis: Option<usize>, at: usize| axis.map(|_| at..at + 1);
-        let (clip, frame) = (index / extent.length(), index % extent.length());
+        let clip = index / extent.length();
+        let frame = index % extent.length();
         let ranges = [
             one(batch, clip),
             Some(0..channels),
@@ -163,7 +165,8 @@ pub fn write_npy(mut stream: Stream, file: &StagedFile, trailer: &str) -> Result
             file.write_at(start(index * extent.channels), bytemuck::cast_slice(&values))?;
             continue;
         }
-        let (clip, frame) = (index / extent.length(), index % extent.length());
+        let clip = index / extent.length();
+        let frame = index % extent.length();
         for (channel, plane) in stream.frame()?.values().chunks(area).enumerate() {
             let place = (clip * extent.channels + channel) * extent.length() + frame;
             file.write_at(start(place), bytemuck::cast_slice(plane))?;

@@ -71,7 +71,8 @@ struct Taps {
 /// The taps for the `kept` pixels of an axis whose length goes `from` one `to` another.
 fn taps(filter: Filter, from: usize, to: usize, kept: Range<usize>) -> Vec<Taps> {
     let scale = from as f64 / to as f64;
-    let (support, step) = (filter.support() * scale.max(1.0), scale.max(1.0).recip());
+    let support = filter.support() * scale.max(1.0);
+    let step = scale.max(1.0).recip();
     let of_pixel = |at: usize| {
         let centre = (at as f64 + 0.5) * scale;
         let [first, end] = [-support, support].map(|reach| (centre + reach + 0.5) as usize);
@@ -104,7 +105,8 @@ fn resized(
     }
     let rows = taps(filter, picture.height() as usize, height, rows);
     let columns = taps(filter, picture.width() as usize, width, columns);
-    let (top, last) = (rows[0].first, &rows[rows.len() - 1]);
+    let top = rows[0].first;
+    let last = &rows[rows.len() - 1];
 
     let old_rows = picture.as_chunks::<3>().0.chunks(picture.width() as usize);
     let mut narrow = Vec::new();
@@ -116,7 +118,8 @@ fn resized(
             row[*first..].iter().zip(weights).fold([HALF; 3], add).map(level)
         }));
     }
-    let (mut bytes, length) = (Vec::new(), 3 * columns.len());
+    let mut bytes = Vec::new();
+    let length = 3 * columns.len();
     for Taps { first, weights } in &rows {
         let mut sums = vec![HALF; length];
         for (row, weight) in narrow.chunks(length).skip(first - top).zip(weights) {
@@ -139,7 +142,8 @@ mod tests {
 
     #[test]
     fn any_picture_of_one_colour_fills_any_size_with_it() {
-        let (sides, colour) = ([1, 2, 7, 16, 33, 500], Rgb([0, 77, 255]));
+        let sides = [1, 2, 7, 16, 33, 500];
+        let colour = Rgb([0, 77, 255]);
         for (across, down) in sides.into_iter().flat_map(|a| sides.map(|b| (a, b))) {
             for [height, width] in [[16, 16], [8, 24], [1, 3]] {
                 let crop = centre_crop(RgbImage::from_pixel(across, down, colour), [height, width]);

@@ -80,7 +80,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let _ended_already = (self.child.kill(), self.child.wait());
+        // These fail only if ffmpeg has ended already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 }
 
@@ -101,8 +103,8 @@ impl Survey {
             let (first, second) = text.split_once(between)?;
             first.trim().parse().ok().zip(second.trim().parse().ok())
         }
-        let (mut process, mut survey) =
-            (Process::decoding(path, decoder, "framecrc")?, Self::default());
+        let mut process = Process::decoding(path, decoder, "framecrc")?;
+        let mut survey = Self::default();
         for line in BufReader::new(process.child.stdout.take().expect("it is piped")).lines() {
             let line = line?;
             if let Some(size) = line.strip_prefix("#dimensions 0:") {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use splashdown_base::context;
+use splashdown_base::text::and_more;
 
 use splashdown_checkpoint::Key;
 use walkdir::WalkDir;
@@ -159,7 +160,6 @@ pub fn refuse_pixels(output: &Path, pixels: &Path) -> Result<()> {
 /// Tells the user of files that were passed over, and `why`.
 pub fn note_skipped(paths: &[PathBuf], why: &str) {
     let Some(first) = paths.first() else { return };
-    let more =
-        if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
+    let more = and_more(paths.len() - 1);
     context::note(format!("skipped {}{more}: {why}", first.display()));
 }

@@ -111,11 +111,15 @@ fn mean_of(moments: Stream) -> Stream {
 /// Spreads each four channels over a square of positions.
 fn from_squares(squares: Stream) -> Stream {
     let Extent { channels, height: rows, width: columns, .. } = squares.extent;
-    let (channels, height, width) = (channels / PATCH / PATCH, rows * PATCH, columns * PATCH);
+    let channels = channels / PATCH / PATCH;
+    let height = rows * PATCH;
+    let width = columns * PATCH;
     let extent = Extent { channels, height, width, ..squares.extent };
     squares.map(extent, move |frame| {
         let value = |at: usize| {
-            let (channel, y, x) = (at / (height * width), at / width % height, at % width);
+            let channel = at / (height * width);
+            let y = at / width % height;
+            let x = at % width;
             let plane = (channel * PATCH + y % PATCH) * PATCH + x % PATCH;
             frame.values()[(plane * rows + y / PATCH) * columns + x / PATCH]
         };
@@ -137,7 +141,9 @@ fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
     let read = move |index: usize| {
         let packed = packed_picture(&leaf, index)?;
         let value = |at: usize| {
-            let (channel, y, x) = (at / (height * width), at / width % height, at % width);
+            let channel = at / (height * width);
+            let y = at / width % height;
+            let x = at % width;
             let token = y / PATCH * (width / PATCH) + x / PATCH;
             packed[((token * channels + channel) * PATCH + y % PATCH) * PATCH + x % PATCH]
         };
@@ -147,7 +153,8 @@ fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
 }
 
 pub fn write(stream: Stream, path: &Path, provenance: &Provenance, replace: bool) -> Result<()> {
-    let (format, name) = (Format::of(path), path.display());
+    let format = Format::of(path);
+    let name = path.display();
     let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
     ensure!(is_known, "{name}: latents are written to .npy, .safetensors, .latent or a folder/");
     let is_raw = provenance.normalization.is_none();

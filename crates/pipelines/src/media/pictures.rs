@@ -133,7 +133,8 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
 /// there is a fourth channel for it.
 pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
     check_channels(channels)?;
-    let (height, width) = (picture.height() as usize, picture.width() as usize);
+    let height = picture.height() as usize;
+    let width = picture.width() as usize;
     let mut values = vec![0.0; channels * height * width];
     for (at, pixel) in picture.into_rgba16().as_chunks::<4>().0.iter().enumerate() {
         let rgba = pixel.map(|level| f32::from(level) / f32::from(u16::MAX));
@@ -153,7 +154,8 @@ pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
 
 /// The nearest picture of 8 bits a channel.
 pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
-    let (shape, values) = (frame.shape(), frame.values());
+    let shape = frame.shape();
+    let values = frame.values();
     check_channels(shape.channels)?;
     let mut bytes = vec![0; values.len()];
     for (channel, plane) in values.chunks(shape.area()).enumerate() {

@@ -19,7 +19,8 @@ const USUAL_RATE: f64 = 16.0;
 
 /// Opens pixels of any form. When this returns, the number of frames is known and the first is sound.
 pub fn read(path: &Path, spec: InputSpec) -> Result<Stream<'static>> {
-    let (format, name) = (Format::of(path), path.display());
+    let format = Format::of(path);
+    let name = path.display();
     if format.is_array() {
         let file = arrays::open(path)?;
         let read = || -> Result<_> {
@@ -44,12 +45,15 @@ pub fn read(path: &Path, spec: InputSpec) -> Result<Stream<'static>> {
 }
 
 fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
-    let (mut count, mut seconds, mut size) = (0, 0.0, (0, 0));
+    let mut count = 0;
+    let mut seconds = 0.0;
+    let mut size = (0, 0);
     let animation = || pictures::animation(path).map(|frames| frames.into_iter().flatten());
     for frame in animation()? {
         let frame = frame.at(path.display())?;
         seconds += std::time::Duration::from(frame.delay()).as_secs_f64();
-        (count, size) = (count + 1, frame.buffer().dimensions());
+        count += 1;
+        size = frame.buffer().dimensions();
     }
     if count <= 1 {
         let frame = pictures::to_frame(pictures::read(path)?, channels)?;
@@ -73,7 +77,8 @@ fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
     for path in &frames[1..] {
         let (across, down) = size(path)?;
         if (across, down) != (width, height) {
-            let (path, first) = (path.display(), files::name(&frames[0]));
+            let path = path.display();
+            let first = files::name(&frames[0]);
             bail!("{path}: it is {across}x{down}, but {first} is {width}x{height}");
         }
     }
@@ -86,7 +91,9 @@ fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
 /// Writes whatever the name calls for. Several pictures in one PNG or JPEG make a grid of
 /// `columns`. A name that cannot be written fails before the first frame is asked for.
 pub fn write(stream: Stream, path: &Path, columns: Option<usize>, replace: bool) -> Result<()> {
-    let (format, extent, name) = (Format::of(path), stream.extent, path.display());
+    let format = Format::of(path);
+    let extent = stream.extent;
+    let name = path.display();
     if format != Format::Npy {
         pictures::check_channels(extent.channels)?;
     }
@@ -145,7 +152,8 @@ fn check_only_frames(folder: &Path) -> Result<()> {
     let is_number = |name: &str| name.len() >= 5 && name.bytes().all(|byte| byte.is_ascii_digit());
     for entry in WalkDir::new(folder).min_depth(1) {
         let entry = entry.map_err(std::io::Error::from)?;
-        let (name, kind) = (files::name(entry.path()), entry.file_type());
+        let name = files::name(entry.path());
+        let kind = entry.file_type();
         let is_clip = kind.is_dir() && is_number(&name);
         let is_frame = kind.is_file() && name.strip_suffix(".png").is_some_and(is_number);
         // macOS leaves this file in any folder that was looked at.

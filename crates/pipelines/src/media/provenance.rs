@@ -9,7 +9,7 @@ use splashdown_models::{EncoderDigest, LatentScale};
 
 use crate::error::{At, Result, ensure};
 
-/// Every later release must go on reading this one.
+/// The version of the note in a latent's file. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 /// The name of the leaf that holds it. In a `.npy` file, it starts a line after the numbers.
 const NAME: &str = "splashdown";

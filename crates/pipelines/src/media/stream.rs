@@ -142,9 +142,13 @@ impl<'a> Stream<'a> {
         if extent == self.extent {
             return self;
         }
-        let (length, rate, mut last, mut read) = (self.extent.length(), self.rate, None, 0);
+        let length = self.extent.length();
+        let rate = self.rate;
+        let mut last = None;
+        let mut read = 0;
         let frames = (0..extent.total()).map(move |index| {
-            let (clip, frame) = (index / extent.length(), index % extent.length());
+            let clip = index / extent.length();
+            let frame = index % extent.length();
             while read <= clip * length + frame.min(length - 1) {
                 last = Some(self.frame()?);
                 read += 1;

@@ -40,8 +40,10 @@ mod tests {
 
     fn packed(rows: usize, columns: usize, value: impl Fn(usize, usize, usize) -> f32) -> Vec<f32> {
         let at = |index: usize| {
-            let (token, place) = (index / 64, index % 4);
-            let (y, x) = (token / columns * 2 + place / 2, token % columns * 2 + place % 2);
+            let token = index / 64;
+            let place = index % 4;
+            let y = token / columns * 2 + place / 2;
+            let x = token % columns * 2 + place % 2;
             value(index / 4 % 16, y, x)
         };
         (0..rows * columns * 64).map(at).collect()

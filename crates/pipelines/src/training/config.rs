@@ -10,7 +10,7 @@ use splashdown_models::Recipe;
 
 use crate::error::{At, Result, invalid};
 
-/// Every later release must go on reading this one.
+/// The version of `training.json`. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
 /// What a run was asked to do.

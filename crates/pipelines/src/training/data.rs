@@ -90,7 +90,8 @@ impl Found {
             Self::Pictures(survey) => inherited.size().unwrap_or(survey.usual_size()),
             Self::Latents(shards) => {
                 // Weights that know this VAE's latents keep the scale that they learnt them at.
-                let (space, options) = (shards.space(), &shards.manifest.settings.options);
+                let space = shards.space();
+                let options = &shards.manifest.settings.options;
                 let known = inherited.latents().filter(|known| known.agrees_with(&space));
                 implied = implied.with_latents(Some(known.cloned().unwrap_or(space)));
                 implied.set("clip_sample", "false")?;
@@ -122,9 +123,11 @@ impl Found {
             }
             Self::Latents(shards) => shards,
         };
-        let (options, found) =
-            (&shards.manifest.settings.options, shards.manifest.vae.latent_channels);
-        let (wanted, height, width) = (trainer.channels(), options.height, options.width);
+        let options = &shards.manifest.settings.options;
+        let found = shards.manifest.vae.latent_channels;
+        let wanted = trainer.channels();
+        let height = options.height;
+        let width = options.width;
         ensure!(found == wanted, "the model takes {wanted} channels, and the latents have {found}");
         ensure!(
             size == [height, width],

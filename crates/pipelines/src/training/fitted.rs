@@ -73,7 +73,8 @@ impl Fitted {
 
     /// These pictures, as a model of so many channels takes them, and their labels.
     pub fn batch(&self, indices: &[usize], channels: usize) -> Result<(Array, Vec<usize>)> {
-        let (mut values, mut file) = (Vec::new(), &self.file);
+        let mut values = Vec::new();
+        let mut file = &self.file;
         for &index in indices {
             let mut bytes = vec![0; self.shape.channels * self.shape.area()];
             file.seek(SeekFrom::Start((index * bytes.len()) as u64))?;
@@ -103,7 +104,8 @@ impl Fitted {
         progress: &dyn Progress,
     ) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
-        let (pool, shape) = (pool.build().map_err(std::io::Error::other)?, self.shape);
+        let pool = pool.build().map_err(std::io::Error::other)?;
+        let shape = self.shape;
         let cuts_first = self.cuts_first;
         let read = |path: &PathBuf| -> Result<_> {
             let picture = pictures::opaque(pictures::read(path)?)?;
@@ -134,7 +136,8 @@ impl Fitted {
         progress: &dyn Progress,
     ) -> Result<()> {
         let stored = Shape { height, width, ..self.shape };
-        let (length, state) = (stored.channels * stored.area(), Mutex::new((self, Vec::new())));
+        let length = stored.channels * stored.area();
+        let state = Mutex::new((self, Vec::new()));
         Ok(Reader::new().in_order(std::slice::from_ref(images), |_, _, bytes| {
             let (all, unused) = &mut *state.lock().expect("calls for one leaf never overlap");
             unused.extend_from_slice(bytes);
@@ -156,7 +159,8 @@ impl Fitted {
 
 /// The bytes of the picture at this shape, cropped as `dataset` crops.
 fn fitted(mut picture: DynamicImage, shape: Shape, cuts_first: bool) -> Vec<u8> {
-    let (across, down) = (picture.width() as usize, picture.height() as usize);
+    let across = picture.width() as usize;
+    let down = picture.height() as usize;
     if cuts_first && (across, down) != (shape.width, shape.height) {
         let width = (down * shape.width).div_ceil(shape.height).min(across);
         let height = (across * shape.height).div_ceil(shape.width).min(down);

@@ -77,7 +77,8 @@ impl RunFolder {
     /// Step 0 is saved only so that an early kill can be resumed, and goes once there is another.
     pub fn save(&self, trainer: &Trainer, config: &RunConfig) -> Result<()> {
         trainer.check()?;
-        let (step, items) = (trainer.steps_done(), trainer.items()?);
+        let step = trainer.steps_done();
+        let items = trainer.items()?;
         let items: Vec<_> = items.iter().map(|(name, tree)| (*name, tree)).collect();
         let options = write::WriteOptions::new()
             .file(Settings::FILE, trainer.settings().to_json())

@@ -71,7 +71,8 @@ impl VaePipeline {
             output::check_free(output)?;
         }
         let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
-        let (vae, trimmed) = (self.only_for(file.latents.extent)?, file.trimmed);
+        let vae = self.only_for(file.latents.extent)?;
+        let trimmed = file.trimmed;
         file.remarks.iter().for_each(context::note);
         let pixels = with_progress("decoding", file.decode(&vae)?);
         output::made_from(input, || {
@@ -110,7 +111,8 @@ impl VaePipeline {
         let replaces = batch.pending.iter().any(|(_, output)| output.exists());
         record.begin(to, &batch)?;
 
-        let (mut remarks, mut is_mixed) = (BTreeSet::new(), false);
+        let mut remarks = BTreeSet::new();
+        let mut is_mixed = false;
         let mut decode = |input: &Path, output: &Path| {
             let file = LatentFile::read(self, input, decoding, scaling)?;
             remarks.extend(file.remarks.iter().cloned());

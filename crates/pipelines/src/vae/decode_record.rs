@@ -21,7 +21,7 @@ use crate::freshness;
 use crate::output;
 
 const FILE: &str = ".decoded-with.json";
-/// Every later release must go on reading this one.
+/// The version of `.decoded-with.json`. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
 /// All that decides the pixels.

@@ -81,7 +81,8 @@ impl VaePipeline {
         }
         let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding)?;
         let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
-        let (dims, form) = (latents.extent.stored_dims(vae.channels_last), form(scaling.as_ref()));
+        let dims = latents.extent.stored_dims(vae.channels_last);
+        let form = form(scaling.as_ref());
         let latents = with_progress("encoding", latents);
         output::made_from(input, || latents::write(latents, output, &provenance, folder.force))?;
         let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
@@ -152,7 +153,8 @@ impl VaePipeline {
         let mut stale = HashSet::new();
         for (input, done) in &batch.done_before {
             context::check()?;
-            let (name, file) = (done.display(), arrays::open(done)?);
+            let name = done.display();
+            let file = arrays::open(done)?;
             let noted = Provenance::read(&file).at(&name)?;
             let found = Scaling::noted_in(&noted).at(&name)?;
             if found.as_ref() != scaling {
@@ -246,7 +248,8 @@ impl VaePipeline {
         scaling: Option<&Scaling>,
         encoding: Encoding,
     ) -> Result<Provenance> {
-        let (original, padded) = (pixels.extent, self.pixels_for(self.latents_for(pixels.extent)));
+        let original = pixels.extent;
+        let padded = self.pixels_for(self.latents_for(pixels.extent));
         let if_padded = |dim: fn(Extent) -> usize| {
             NonZero::new(dim(original)).filter(|_| dim(original) != dim(padded))
         };

@@ -230,7 +230,8 @@ impl VaePipeline {
 
     /// The smallest latents that cover these pixels.
     fn latents_for(&self, pixels: Extent) -> Extent {
-        let (side, time) = (self.model.scale(), self.model.time_scale());
+        let side = self.model.scale();
+        let time = self.model.time_scale();
         Extent {
             frames: pixels.frames.map(|frames| 1 + (frames - 1).div_ceil(time)),
             channels: self.latents().channels,
@@ -241,7 +242,8 @@ impl VaePipeline {
     }
 
     pub(crate) fn pixels_for(&self, latents: Extent) -> Extent {
-        let (side, time) = (self.model.scale(), self.model.time_scale());
+        let side = self.model.scale();
+        let time = self.model.time_scale();
         Extent {
             frames: latents.frames.map(|frames| 1 + (frames - 1) * time),
             channels: self.pixels().channels,
@@ -281,7 +283,8 @@ impl VaePipeline {
         unclamped: bool,
     ) -> Result<Stream<'a>> {
         let needed = Extent { frames: self.latents_for(trimmed).frames, ..latents.extent };
-        let (latents, extent) = (latents.refit(needed), self.pixels_for(needed));
+        let latents = latents.refit(needed);
+        let extent = self.pixels_for(needed);
         let begin = move |shape| {
             self.model.decoder(shape).map(|clip| if unclamped { clip.unclamped() } else { clip })
         };
@@ -296,11 +299,14 @@ fn clip_by_clip<'a>(
     extent: Extent,
     begin: impl Fn(Shape) -> models::Result<Clip<'a>> + 'a,
 ) -> Result<Stream<'a>> {
-    let (shape, rate) = (input.extent.shape(input.extent.length()), input.rate);
-    let (mut clip, mut left) = (begin(shape)?, shape.pictures);
+    let shape = input.extent.shape(input.extent.length());
+    let rate = input.rate;
+    let mut clip = begin(shape)?;
+    let mut left = shape.pictures;
     let next = move || {
         if left == 0 {
-            (clip, left) = (begin(shape)?, shape.pictures);
+            clip = begin(shape)?;
+            left = shape.pictures;
         }
         left -= clip.frames_wanted();
         Ok(clip.push(&input.take(clip.frames_wanted())?)?)
@@ -310,7 +316,9 @@ fn clip_by_clip<'a>(
 
 /// The same frames, which the observer counts as they pass.
 fn with_progress<'a>(label: &str, frames: Stream<'a>) -> Stream<'a> {
-    let (progress, extent, mut done) = (context::start(label, Unit::Steps), frames.extent, 0);
+    let progress = context::start(label, Unit::Steps);
+    let extent = frames.extent;
+    let mut done = 0;
     progress.set(done, extent.total() as u64);
     frames.map(extent, move |frame| {
         done += 1;

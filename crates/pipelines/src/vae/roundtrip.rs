@@ -42,7 +42,8 @@ impl VaePipeline {
             inside.borrow_mut().push_back(frame.clone());
             Ok(frame)
         });
-        let (is_alone, mut squared_error) = (Format::of(&output) == Format::Npy, 0.0);
+        let is_alone = Format::of(&output) == Format::Npy;
+        let mut squared_error = 0.0;
         let shown = if is_alone { extent } else { Extent { width: 2 * extent.width, ..extent } };
         let latents = vae.encode_stream(original, Posterior::Mean, 0)?;
         let compared = vae.decode_stream(latents, extent, false)?.map(shown, |after| {

@@ -3,11 +3,11 @@
 use clap::builder::PossibleValuesParser;
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::rules::{Reshaped, Rules};
-use splashdown_checkpoint::{Checkpoint, DType, Result};
+use splashdown_checkpoint::{DType, Result, arguments::RuleArgs};
 
 use crate::ui::{terminal, units};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Rules, applied in this order")]
 pub struct RuleFlags {
     /// A TOML file of rules
@@ -36,7 +36,7 @@ pub struct RuleFlags {
     model: ModelFlags,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Language models")]
 struct ModelFlags {
     /// MaxText's name for the model, such as qwen3-8b; `splashdown families` lists them
@@ -65,16 +65,6 @@ struct ModelFlags {
     lora_scale: Option<f64>,
 }
 
-impl ModelFlags {
-    fn rules(&self) -> Result<Rules> {
-        let rules = Rules::new().model(self.model.clone()).config(self.config.clone());
-        let rules =
-            rules.family(self.family.clone()).scan(!self.no_scan).lora_scale(self.lora_scale)?;
-        let rules = rules.scan_axis(self.scan_axis)?.normalized_logits(self.normalized_logits);
-        self.lora.iter().try_fold(rules, |rules, adapter| rules.lora(&Checkpoint::open(adapter)?))
-    }
-}
-
 fn rename(text: &str) -> Result<(String, String), &'static str> {
     let (regex, text) = text.split_once('=').ok_or("write it as REGEX=TEXT")?;
     Ok((regex.into(), text.into()))
@@ -82,19 +72,35 @@ fn rename(text: &str) -> Result<(String, String), &'static str> {
 
 impl RuleFlags {
     pub fn rules(&self) -> Result<Rules> {
-        let rules =
-            self.rules.iter().try_fold(self.model.rules()?, |rules, file| rules.file(file))?;
-        let mut rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
-        if let Some(name) = &self.preset {
-            rules = rules.preset(name)?;
+        let RuleFlags { rules, rule, preset, normalize, rename, dtype, model } = self.clone();
+        let ModelFlags {
+            model,
+            config,
+            family,
+            no_scan,
+            scan_axis,
+            normalized_logits,
+            lora,
+            lora_scale,
+        } = model;
+        let files = rules.into_iter().map(|location| (location, None)).collect();
+        RuleArgs {
+            files,
+            rule,
+            preset,
+            rename,
+            dtype,
+            normalize,
+            model,
+            config,
+            family,
+            scan: !no_scan,
+            scan_axis,
+            normalized_logits,
+            lora,
+            lora_scale,
         }
-        let rules = rules.normalize(self.normalize.clone());
-        let rules =
-            self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
-        match self.dtype {
-            Some(dtype) => rules.cast(dtype),
-            None => Ok(rules),
-        }
+        .rules()
     }
 }
 

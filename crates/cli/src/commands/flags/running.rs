@@ -82,10 +82,6 @@ pub struct Running {
     /// What convolutions multiply in; bf16 is for CPUs with AMX or AVX-512 BF16, and f16 for GPUs
     #[arg(long, default_value = "f32", value_parser = one_of(Precision::ALL, Precision::name))]
     precision: Precision,
-    /// Stay within this much memory, such as 2GiB; it costs time, not accuracy [default: what is free]
-    #[arg(long, value_name = "SIZE", value_parser = splashdown_array::parse::parse_size)]
-    // clap hands the value up to the flag of the same name that all commands have.
-    max_memory: Option<u64>,
     /// Print the time spent in each operator
     #[arg(long)]
     profile: bool,

@@ -1,5 +1,6 @@
 //! The flags that choose a part of a checkpoint, wherever one is named.
 
+use splashdown_checkpoint::arguments::SelectionArgs;
 use splashdown_checkpoint::{Checkpoint, DType, OpenOptions, Result};
 
 use crate::ui::terminal;
@@ -20,18 +21,14 @@ pub struct Selection {
     #[arg(long, value_name = "GLOB")]
     pub exclude: Vec<String>,
     /// The type of the arrays that NumPy saved without one, such as float8_e4m3fn
-    #[arg(long, value_name = "DTYPE")]
+    #[arg(long, value_name = "DTYPE", value_parser = splashdown_array::parse::parse_dtype)]
     pub void_dtype: Option<DType>,
 }
 
 impl Selection {
     pub fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new().step(self.step).void_dtype(self.void_dtype);
-        if let Some(item) = &self.item {
-            options = options.item(item);
-        }
-        let options = self.include.iter().fold(options, OpenOptions::include);
-        self.exclude.iter().fold(options, OpenOptions::exclude)
+        let Selection { step, item, include, exclude, void_dtype } = self.clone();
+        SelectionArgs { step, item, include, exclude, void_dtype }.options()
     }
 
     /// Opens the selected part of the checkpoint at `location`, and prints its warnings.

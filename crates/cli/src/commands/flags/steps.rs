@@ -15,7 +15,6 @@ pub struct StepFlags {
 impl StepFlags {
     /// The chosen steps, if any flag is set.
     pub fn steps(&self) -> Option<Steps> {
-        let steps = self.steps.clone().or(self.last.map(|_| Steps::all()));
-        steps.map(|steps| steps.last(self.last))
+        Steps::chosen(self.steps.clone(), self.last)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use splashdown_base::text::{and_more, shortened};
 use splashdown_checkpoint::runs::{Findings, StepMeasures, Walk};
 
 use crate::ui::terminal::{self, BAD, CAUTION, GOOD, Safe, Styled};
@@ -14,8 +15,7 @@ const JUMP_STEPS: usize = 3;
 
 pub fn warn_of_damage(step: &StepMeasures) {
     if let Some((first, others)) = step.damage.split_first() {
-        let more =
-            if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+        let more = and_more(others.len());
         terminal::warn(format_args!("step {}: {first}{more}", step.step));
     }
 }
@@ -27,7 +27,7 @@ pub fn print(out: &mut dyn Write, walk: &Walk, findings: &Findings) -> io::Resul
         [("never finished:", CAUTION, &findings.unfinished), ("damaged:", BAD, &findings.damaged)]
     {
         if !steps.is_empty() {
-            let steps = shortened(steps.iter().map(|step| format!("step {step}")));
+            let steps = shortened(steps.iter().map(|step| format!("step {step}")), NAMED);
             writeln!(out, "{} {}", Styled(style, what), steps.join(", "))?;
         }
     }
@@ -71,13 +71,5 @@ pub fn print(out: &mut dyn Write, walk: &Walk, findings: &Findings) -> io::Resul
 }
 
 fn list(out: &mut dyn Write, lines: impl Iterator<Item = String>) -> io::Result<()> {
-    shortened(lines).iter().try_for_each(|line| writeln!(out, "    {}", Safe(line)))
-}
-
-fn shortened(mut items: impl Iterator<Item = String>) -> Vec<String> {
-    let mut shown: Vec<String> = items.by_ref().take(NAMED).collect();
-    if let more @ 1.. = items.count() {
-        shown.push(format!("and {more} more"));
-    }
-    shown
+    shortened(lines, NAMED).iter().try_for_each(|line| writeln!(out, "    {}", Safe(line)))
 }

@@ -32,7 +32,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let checkpoint = args.selection.open(&args.path)?;
     let shardings = checkpoint.shardings().inspect_err(|error| terminal::warn(error));
-    let (shardings, model) = (shardings.unwrap_or_default(), describe(&checkpoint));
+    let shardings = shardings.unwrap_or_default();
+    let model = describe(&checkpoint);
     let extras = extras(&checkpoint).inspect_err(|error| terminal::warn(error)).unwrap_or_default();
     if args.json {
         let mut json = as_json(&checkpoint, &shardings, model);
@@ -88,7 +89,8 @@ fn as_json(
     shardings: &[Sharding],
     model: Option<Model>,
 ) -> serde_json::Value {
-    let (info, totals) = (checkpoint.info(), Totals::of(checkpoint.leaves()));
+    let info = checkpoint.info();
+    let totals = Totals::of(checkpoint.leaves());
     let dtypes = by_dtype(checkpoint.leaves()).into_iter().map(|(dtype, totals)| {
         (dtype.name(), json!({"leaves": totals.leaves, "bytes": totals.bytes}))
     });

@@ -65,11 +65,13 @@ impl Model {
     }
 
     fn load(&mut self, checkpoint: &Checkpoint) -> Result<String> {
-        let (kind, mut options) = (self.kind, Options::default());
+        let kind = self.kind;
+        let mut options = Options::default();
         options.threads = std::num::NonZero::new(1);
         if kind.is_vae() {
             let vae = Vae::load(checkpoint, &options)?;
-            let (channels, scale) = (vae.latent_channels(), vae.scale());
+            let channels = vae.latent_channels();
+            let scale = vae.scale();
             let text = format!("{kind}; latents of {channels} channels, 1/{scale} the size");
             return Ok(match vae.time_scale() {
                 1 => text,

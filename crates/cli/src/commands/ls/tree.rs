@@ -31,7 +31,8 @@ fn visit_rows(
     let mut start = range.start;
     let same_child = |a: &Leaf, b: &Leaf| a.keys().iter().nth(level) == b.keys().iter().nth(level);
     for group in leaves[range.clone()].chunk_by(same_child).filter(|_| depth > 0) {
-        let (members, path) = (start..start + group.len(), Vec::from_iter(group[0].keys().iter()));
+        let members = start..start + group.len();
+        let path = Vec::from_iter(group[0].keys().iter());
         start = members.end;
         // A chain without forks, such as `bias.value`, takes one line.
         let last = group[group.len() - 1].keys().iter();
@@ -41,7 +42,8 @@ fn visit_rows(
         let (here, below) =
             if start == range.end { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         let (here, below) = if level == 0 { ("", "") } else { (here, below) };
-        let (guides, is_leaf) = (format!("{indent}{here}"), shared == path.len());
+        let guides = format!("{indent}{here}");
+        let is_leaf = shared == path.len();
         take(Row { guides, label: Safe(label).to_string(), leaves: members.clone(), is_leaf })?;
         if !is_leaf && shared < depth {
             visit_rows(take, leaves, members, shared, &format!("{indent}{below}"), depth)?;
@@ -56,7 +58,8 @@ pub fn print(
     digests: &[Option<String>],
     depth: Option<usize>,
 ) -> io::Result<()> {
-    let (leaves, depth) = (checkpoint.leaves(), depth.unwrap_or(usize::MAX));
+    let leaves = checkpoint.leaves();
+    let depth = depth.unwrap_or(usize::MAX);
     let width = |row: &Row| row.guides.width() + row.label.width();
     // The rows are made twice, as keeping them would take more memory than the leaves do.
     let mut name_width = 0;
@@ -72,12 +75,14 @@ pub fn print(
     // Leaves often look like the one before, and making this text is much of a large listing's time.
     let mut latest: Option<(&Leaf, String)> = None;
     let mut print = |row: Row| {
-        let (guides, gap) = (Styled(DIM, &row.guides), name_width.saturating_sub(width(&row)) + 2);
+        let guides = Styled(DIM, &row.guides);
+        let gap = name_width.saturating_sub(width(&row)) + 2;
         if !row.is_leaf {
             let totals = Styled(DIM, Totals::of(&leaves[row.leaves.clone()]));
             return writeln!(out, "{guides}{}{:gap$}{totals}", Styled(BRANCH, &row.label), "");
         }
-        let (index, leaf) = (row.leaves.start, &leaves[row.leaves.start]);
+        let index = row.leaves.start;
+        let leaf = &leaves[row.leaves.start];
         latest.take_if(|(before, _)| !look_alike(before, leaf));
         let (_, text) = latest.get_or_insert_with(|| (leaf, type_and_size(leaf, type_width)));
         write!(out, "{guides}{}{:gap$}{text}", row.label, "")?;

@@ -58,7 +58,8 @@ fn scaled(weight: &LazyArray, scales: &LazyArray, block: [usize; 2]) -> Result<L
             "{shape:?} in blocks of {block:?} cannot have scales of {found:?}"
         )));
     }
-    let (scales, loaded) = (scales.clone(), WhileRead::new(weight.region().len()));
+    let scales = scales.clone();
+    let loaded = WhileRead::new(weight.region().len());
     Ok(weight.to_f32().map_blocks(DType::F32, move |Block { region, bytes, .. }, out| {
         out.copy_from_slice(bytes);
         let rows = bytemuck::cast_slice_mut::<_, f32>(out).chunks_mut(region.shape[1]);

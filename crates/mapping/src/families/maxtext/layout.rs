@@ -46,7 +46,8 @@ pub(super) fn part(
 ) -> Result<TrackedLeaf> {
     let array = whole.leaf.array()?;
     let mut region = array.region();
-    (region.start[axis], region.shape[axis]) = (start, length.unwrap_or(1));
+    region.start[axis] = start;
+    region.shape[axis] = length.unwrap_or(1);
     let (slice, Region { mut shape, .. }) = (array.slice(&region)?, region);
     let step = match length {
         Some(length) => format!("{start}:{} of axis {axis}", start + length),

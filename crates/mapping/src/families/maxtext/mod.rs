@@ -207,7 +207,8 @@ fn fitting(state: &State) -> Vec<Family> {
         // If both axes fit, the shapes are the same on either.
         state.options.scan_axis = Some(layout::DEFAULT_SCAN_AXIS);
         layout::to_plain(&mut state, family)?;
-        let (leaves, nothing) = (state.views(), serde_json::Map::new());
+        let leaves = state.views();
+        let nothing = serde_json::Map::new();
         Sizes::find(&family.table, &nothing, &leaves, Direction::Forward)
             .check(&leaves, Direction::Forward)
     };

@@ -88,7 +88,8 @@ pub fn write(out: &mut impl Write, sample: &Sample) -> Result<()> {
 
 /// So many bytes, once they agree with the checksum after them.
 fn checked(shard: &mut impl Read, length: u64) -> Result<Vec<u8>> {
-    let (mut bytes, mut stated) = (Vec::new(), [0; 4]);
+    let mut bytes = Vec::new();
+    let mut stated = [0; 4];
     shard.take(length).read_to_end(&mut bytes)?;
     let is_sound = shard.read_exact(&mut stated).is_ok() && stated == checksum(&bytes);
     ensure!(is_sound, "a record is cut off or damaged");
@@ -100,7 +101,9 @@ fn length(shard: &mut impl Read) -> Result<u64> {
 }
 
 pub fn offsets(mut shard: File) -> Result<Vec<u64>> {
-    let (mut offsets, mut at, size) = (Vec::new(), 0, shard.metadata()?.len());
+    let mut offsets = Vec::new();
+    let mut at = 0;
+    let size = shard.metadata()?.len();
     while at < size {
         offsets.push(at);
         shard.seek(SeekFrom::Start(at))?;
@@ -127,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_record_reads_back_and_no_changed_or_missing_byte_goes_unseen() {
-        let (moments, mut record) = ((0..200).collect::<Vec<u8>>(), Vec::new());
+        let moments = (0..200).collect::<Vec<u8>>();
+        let mut record = Vec::new();
         let sample = Sample {
             key: "7".into(),
             shape: vec![2, 5, 5],

@@ -46,8 +46,8 @@ pub fn offsets(shard: File) -> Result<Vec<u64>> {
 
 /// Reads the sample that starts here.
 pub fn read(shard: impl Read) -> Result<Stored> {
-    let (mut archive, mut stored) =
-        (Archive::new(shard), Stored { bytes: Vec::new(), label: None });
+    let mut archive = Archive::new(shard);
+    let mut stored = Stored { bytes: Vec::new(), label: None };
     for member in archive.entries()?.take(2) {
         let mut member = member?;
         if member.path_bytes().ends_with(b".npy") {

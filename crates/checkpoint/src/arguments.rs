@@ -1,0 +1,70 @@
+//! The options that the command and Python share, as plain values. Each fills in every field, so
+//! neither can lack one, and what the values mean is decided here.
+
+use crate::rules::Rules;
+use crate::{Checkpoint, DType, OpenOptions, Result};
+
+/// Which part of a checkpoint to open.
+#[derive(Clone)]
+pub struct SelectionArgs {
+    pub step: Option<u64>,
+    pub item: Option<String>,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub void_dtype: Option<DType>,
+}
+
+impl SelectionArgs {
+    pub fn options(&self) -> OpenOptions {
+        let options = OpenOptions::new().step(self.step).void_dtype(self.void_dtype);
+        let options = self.item.iter().fold(options, OpenOptions::item);
+        let options = self.include.iter().fold(options, OpenOptions::include);
+        self.exclude.iter().fold(options, OpenOptions::exclude)
+    }
+}
+
+/// What reshapes leaves. The first five fields apply in their order.
+pub struct RuleArgs {
+    /// The location of each file of rules, and its content if it has been read.
+    pub files: Vec<(String, Option<Vec<u8>>)>,
+    pub rule: Vec<String>,
+    pub preset: Option<String>,
+    pub rename: Vec<(String, String)>,
+    pub dtype: Option<DType>,
+    pub normalize: Option<String>,
+    pub model: Option<String>,
+    pub config: Option<String>,
+    pub family: Option<String>,
+    pub scan: bool,
+    pub scan_axis: Option<usize>,
+    pub normalized_logits: Option<bool>,
+    pub lora: Option<String>,
+    pub lora_scale: Option<f64>,
+}
+
+impl RuleArgs {
+    pub fn rules(&self) -> Result<Rules> {
+        let mut rules = Rules::new()
+            .normalize(self.normalize.clone())
+            .model(self.model.clone())
+            .config(self.config.clone())
+            .family(self.family.clone())
+            .scan(self.scan)
+            .scan_axis(self.scan_axis)?
+            .normalized_logits(self.normalized_logits)
+            .lora_scale(self.lora_scale)?;
+        if let Some(adapter) = &self.lora {
+            rules = rules.lora(&Checkpoint::open(adapter)?)?;
+        }
+        for (location, content) in &self.files {
+            rules = match content {
+                Some(toml) => rules.toml(toml, location)?,
+                None => rules.file(location)?,
+            };
+        }
+        rules = self.rule.iter().try_fold(rules, |rules, fields| rules.rule(fields))?;
+        rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
+        rules = self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
+        self.dtype.into_iter().try_fold(rules, Rules::cast)
+    }
+}
