@@ -14,7 +14,7 @@ TABLE = CRATES / "base/src/options.rs"
 NAMED = re.findall(r'^ +[A-Z_]+: "(.*)", "(.*)";$', TABLE.read_text(), re.MULTILINE)
 FLAGS = {
     line.split()[0]: set(line.split()[1:])
-    for line in (CRATES / "cli/src/released_flags.txt").read_text().splitlines()
+    for line in (CRATES / "cli/src/flags_snapshot.txt").read_text().splitlines()
 }
 FUNCTIONS = {
     "convert": [sd.convert],
@@ -78,9 +78,13 @@ def test_each_face_hears_its_own_spelling(
 
 @pytest.mark.parametrize("command", ["convert", "average", "verify", "diff", "history"])
 def test_a_function_has_every_flag_of_its_command(command):
-    only_printing = {"--help", "--json", "--html"} | ({"--force"} if command == "history" else set())
+    only_printing = {"--help", "--json", "--html"} | (
+        {"--force"} if command == "history" else set()
+    )
     # `history` takes `--step` only to refuse it, and the others are aliases or Python's variables.
-    elsewhere = {"--format", "--output", "--connections"} | ({"--step"} if command == "history" else set())
+    elsewhere = {"--format", "--output", "--connections"} | (
+        {"--step"} if command == "history" else set()
+    )
     flags = {flag for flag in FLAGS[command] - only_printing - elsewhere if flag.startswith("--")}
     names = {flag[2:].removeprefix("no-").replace("-", "_") for flag in flags}
     assert names - keywords(*FUNCTIONS[command]) == set()

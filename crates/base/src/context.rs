@@ -20,8 +20,8 @@ use crate::audience::Audience;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::observer::{Observer, Progress, Silent, Unit};
-use crate::parallel::lock;
 use crate::options::Face;
+use crate::parallel::lock;
 use crate::redact;
 
 /// How often a thread that waits looks whether its job has been cancelled.

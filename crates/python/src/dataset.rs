@@ -72,9 +72,15 @@ impl DatasetJob {
             options.dtype = request.dtype.parse()?;
             options.channels_last = request.channels_last;
             options.class_depth = request.class_depth;
-            let paths = [&*request.data, &request.output];
             let normalize = normalize(&request.normalize)?;
-            pipelines::DatasetJob::plan(net.vae()?, paths, options, normalize, request.force)
+            pipelines::DatasetJob::plan(
+                net.vae()?,
+                &request.data,
+                &request.output,
+                options,
+                normalize,
+                request.force,
+            )
         })?;
         Ok(Self { pending: job.pending().to_vec(), job: Mutex::new(Some(job)), vae })
     }

@@ -84,7 +84,7 @@ impl Expected {
     fn label(&self) -> String {
         match &self.saved_name {
             Some(saved) => format!("{saved}, for {},", self.name),
-            None => format!("{}", self.name),
+            None => self.name.clone(),
         }
     }
 

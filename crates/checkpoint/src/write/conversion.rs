@@ -55,10 +55,6 @@ impl ConvertOptions {
     pub fn write(self, write: WriteOptions) -> Self {
         Self { write, ..self }
     }
-
-    pub(super) fn without_force(&self) -> Self {
-        self.clone().write(self.write.clone().replace(false))
-    }
 }
 
 /// A conversion that has been planned and checked. Nothing is written until it is run.

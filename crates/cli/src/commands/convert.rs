@@ -33,7 +33,11 @@ pub struct Args {
     /// The checkpoint to read: a folder, a file or a URL
     source: String,
     /// A .safetensors, .npz, .msgpack or .eqx file, or a folder; also on s3:// or gs://
-    destination: String,
+    #[arg(required_unless_present = "output")]
+    destination: Option<String>,
+    /// The destination, as the other commands take it
+    #[arg(short, long, value_name = "DESTINATION", conflicts_with = "destination")]
+    output: Option<String>,
     /// Write the sound leaves of a damaged checkpoint, and list the others
     #[arg(long)]
     salvage: bool,
@@ -45,7 +49,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct ConvertFlags {
     /// The format [default: by the name's ending or the preset, or else orbax]
-    #[arg(long, value_name = "FORMAT", value_parser = format_parser())]
+    #[arg(long, visible_alias = "format", value_name = "FORMAT", value_parser = format_parser())]
     to: Option<Format>,
     /// Check the result's names and shapes against this checkpoint first
     #[arg(long, value_name = "TARGET")]
@@ -116,8 +120,9 @@ impl ConvertFlags {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.flags.options(args.salvage)?;
+    let destination = args.destination.as_ref().or(args.output.as_ref()).expect("one is required");
     let conversion = Reader::reporting("looking for damage", &[], |reader| {
-        Conversion::plan(&args.source, &args.destination, &options, reader)
+        Conversion::plan(&args.source, destination, &options, reader)
     })?;
     carry_out(&conversion, &args.flags, "converting")
 }

@@ -62,8 +62,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     options.dtype = args.dtype.parse()?;
     options.channels_last = args.vae.layout.channels_last;
     options.class_depth = args.class_depth;
-    let paths = [&*args.data, &args.output];
-    let job = DatasetJob::plan(&vae, paths, options, args.normalize, args.force)?;
+    let job =
+        DatasetJob::plan(&vae, &args.data, &args.output, options, args.normalize, args.force)?;
     let is_whole = job.run(&vae)?.skipped.is_empty();
     Ok(if is_whole { Outcome::Done } else { Outcome::Findings })
 }

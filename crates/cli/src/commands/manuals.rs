@@ -71,7 +71,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_flags_are_those_that_were_released() {
+    fn the_flags_are_those_of_the_snapshot() {
         let mut program = Cli::command();
         program.build();
         let line = |command: &clap::Command| {
@@ -86,9 +86,13 @@ mod tests {
         };
         let commands = program.get_subcommands().filter(|command| command.get_name() != "help");
         let now: Vec<_> = commands.map(line).collect();
-        let mut released: Vec<_> = include_str!("../released_flags.txt").lines().collect();
-        released.retain(|line| cfg!(feature = "gpu") || !line.starts_with("devices"));
-        assert!(now == released, "flags may be added, never taken away:\n{}", now.join("\n"));
+        let mut snapshot: Vec<_> = include_str!("../flags_snapshot.txt").lines().collect();
+        snapshot.retain(|line| cfg!(feature = "gpu") || !line.starts_with("devices"));
+        assert!(
+            now == snapshot,
+            "the snapshot is out of date; the flags are now:\n{}",
+            now.join("\n")
+        );
     }
 
     #[test]

@@ -16,6 +16,7 @@ use std::{
 use crc32c::{crc32c, crc32c_append};
 use serde::{Serialize, de::DeserializeOwned};
 use splashdown_base::options::CLASS_DEPTH;
+use splashdown_base::text::and_more;
 use splashdown_base::{Unit, context};
 
 use super::classes::{Folders, class_of};
@@ -70,9 +71,7 @@ impl Passed {
     }
 
     fn words(&self) -> Option<String> {
-        let more =
-            if self.count > 1 { format!(" and {} more", self.count - 1) } else { String::new() };
-        self.first.as_ref().map(|first| format!("{first}{more}"))
+        self.first.as_ref().map(|first| format!("{first}{}", and_more(self.count - 1)))
     }
 }
 

@@ -81,7 +81,8 @@ impl DatasetJob {
     /// were made in another way, unless `force` has them removed.
     pub fn plan(
         vae: &VaePipeline,
-        [data, output]: [&Path; 2],
+        data: &Path,
+        output: &Path,
         options: DatasetOptions,
         normalize: Option<Normalize>,
         force: bool,
