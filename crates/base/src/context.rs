@@ -10,7 +10,7 @@ use std::{
     fmt::{self, Display},
     ops::RangeInclusive,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -20,8 +20,7 @@ use crate::audience::Audience;
 use crate::error::{Error, Result};
 use crate::memory::Budget;
 use crate::observer::{Observer, Progress, Silent, Unit};
-use crate::options::Face;
-use crate::parallel::lock;
+use crate::options::{FACE, Face};
 use crate::redact;
 
 /// How often a thread that waits looks whether its job has been cancelled.
@@ -147,11 +146,15 @@ impl Context {
         struct Restore(Option<Context>);
         impl Drop for Restore {
             fn drop(&mut self) {
-                self.0.take().into_iter().for_each(|outer| CURRENT.set(outer));
+                if let Some(outer) = self.0.take() {
+                    FACE.set(outer.face);
+                    CURRENT.set(outer);
+                }
             }
         }
         let mut job = self.clone();
         job.audience.get_or_insert_default();
+        FACE.set(job.face);
         let _restore = Restore(Some(CURRENT.replace(job)));
         work()
     }
@@ -251,7 +254,7 @@ pub fn made_from<T>(readers: Audience, work: impl FnOnce() -> T) -> T {
 pub fn note_input(readers: Audience) {
     CURRENT.with_borrow(|job| {
         if let Some(audience) = job.audience.as_ref().filter(|_| readers != Audience::Everyone) {
-            let mut audience = lock(audience);
+            let mut audience = audience.lock().unwrap_or_else(PoisonError::into_inner);
             *audience = audience.and(readers);
         }
     });
@@ -259,11 +262,11 @@ pub fn note_input(readers: Audience) {
 
 /// Who may read all that the job has read so far, and so may read its outputs.
 pub fn audience() -> Audience {
-    CURRENT.with_borrow(|job| job.audience.as_ref().map_or(Audience::Everyone, |it| *lock(it)))
-}
-
-pub(crate) fn face() -> Face {
-    CURRENT.with_borrow(|job| job.face)
+    CURRENT.with_borrow(|job| {
+        job.audience
+            .as_ref()
+            .map_or(Audience::Everyone, |it| *it.lock().unwrap_or_else(PoisonError::into_inner))
+    })
 }
 
 /// The job's memory.

@@ -10,9 +10,15 @@
 //! assert_eq!(in_python, "give `force=True` or `preset=\"peft\"`");
 //! ```
 
-use std::fmt::{self, Display};
+use std::{
+    cell::Cell,
+    fmt::{self, Display},
+};
 
-use crate::context;
+thread_local! {
+    /// The face of the current `Context`, which sets it.
+    pub(crate) static FACE: Cell<Face> = const { Cell::new(Face::Command) };
+}
 
 /// The interface through which a job was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +40,7 @@ impl OptionName {
     /// The option set to `value`, ready to be pasted into a shell or a call.
     pub fn with(self, value: impl Display) -> String {
         let OptionName { flag, keyword } = self;
-        match (context::face(), value.to_string().as_str()) {
+        match (FACE.get(), value.to_string().as_str()) {
             (Face::Command, glob) if glob.contains('*') => format!("{flag} '{glob}'"),
             (Face::Command, value) => format!("{flag} {value}"),
             (Face::Python, "true") => format!("`{keyword}=True`"),
@@ -48,7 +54,7 @@ impl OptionName {
 
     /// The option set to the first of `values`, and then the others as alternatives.
     pub fn with_one_of(self, values: &[&str]) -> String {
-        let spell = |(position, value): (usize, &&str)| match (position, context::face()) {
+        let spell = |(position, value): (usize, &&str)| match (position, FACE.get()) {
             (1.., Face::Command) => value.to_string(),
             _ => self.with(value),
         };
@@ -58,7 +64,7 @@ impl OptionName {
 
 impl Display for OptionName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match context::face() {
+        match FACE.get() {
             Face::Command => f.write_str(self.flag),
             Face::Python => write!(f, "`{}`", self.keyword),
         }

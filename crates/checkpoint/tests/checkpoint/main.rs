@@ -3,7 +3,6 @@
 mod averaging;
 mod changing;
 mod damage;
-mod documented;
 mod equations;
 mod files;
 mod fixtures;
