@@ -3,6 +3,7 @@
 mod averaging;
 mod changing;
 mod damage;
+mod documented;
 mod equations;
 mod files;
 mod fixtures;
