@@ -59,3 +59,12 @@ def test_parts_are_uploaded_side_by_side(splashdown, served, s3):
         splashdown("convert", served / "one.pt", s3.url("out.npz"), env=env)
     assert link.most_running >= 3
     splashdown("diff", served / "one.pt", s3.url("out.npz"), env=s3.env)
+
+
+@pytest.mark.parametrize("name", ["one.npz", "one.pt"])
+@pytest.mark.parametrize("part", ["-2:,:3", "9000,5:9", ":2,-2:"])
+def test_a_slice_of_a_zip_fetches_little(splashdown, served, name, part):
+    with Link(served) as link:
+        shown = splashdown("show", f"{link.url}/{name}", "w0", "--slice", part).stdout
+    assert shown == splashdown("show", served / name, "w0", "--slice", part).stdout
+    assert link.asked < 4 * MIB

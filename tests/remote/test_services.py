@@ -142,3 +142,87 @@ def test_odd_keys_and_empty_credentials_do_no_harm(splashdown, fixtures, s3):
         link.before = lambda request: 400 if request.headers["Authorization"] else None
         unset = {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": "", "AWS_SESSION_TOKEN": ""}
         splashdown("verify", url, env=s3.env | unset | {"AWS_ENDPOINT_URL": link.url})
+
+
+def test_google_bills_the_project_that_is_named(splashdown, fixtures, s3, google):
+    (link, bucket, env, _), key = google, "state.pt"
+    s3.upload(fixtures / "files/state.pt", key)
+    as_google = link.before
+
+    def requester_pays(request):
+        if request.headers["x-goog-user-project"] == "ours":
+            return as_google(request)
+        code = (
+            b"" if request.command == "HEAD" else b"<Error><Code>UserProjectMissing</Code></Error>"
+        )
+        request.pass_on = lambda url: (400, {}, code)
+
+    link.before = requester_pays
+    said = splashdown("ls", f"{bucket}/{key}", env=env, status=2).stderr
+    assert "requester-pays" in said and "GOOGLE_CLOUD_QUOTA_PROJECT" in said
+    splashdown("verify", f"{bucket}/{key}", env=env | {"GOOGLE_CLOUD_QUOTA_PROJECT": "ours"})
+
+
+def test_amazon_bills_a_requester_who_agrees(splashdown, fixtures, s3):
+    url = s3.upload(fixtures / "orbax/tiny", "tiny")
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        link.before = lambda request: None if request.headers["x-amz-request-payer"] else 403
+        env = s3.env | {"AWS_ENDPOINT_URL": link.url}
+        assert "AWS_REQUEST_PAYER" in splashdown("ls", url, env=env, status=2).stderr
+        splashdown("verify", url, env=env | {"AWS_REQUEST_PAYER": "requester"})
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+@pytest.mark.parametrize("is_general", [False, True])
+def test_requests_go_through_the_proxy(splashdown, source, s3, scheme, is_general):
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as direct, Link(s3.env["AWS_ENDPOINT_URL"]) as proxy:
+        s3.publish()
+        proxy.before = lambda request: setattr(
+            request, "path", request.path.removeprefix(direct.url)
+        )
+        own = {"s3": "AWS_PROXY_URL", "gs": "GOOGLE_PROXY_URL"}[scheme]
+        env = s3.env | {"AWS_ENDPOINT_URL": direct.url, "STORAGE_EMULATOR_HOST": direct.url}
+        env |= {"HTTP_PROXY" if is_general else own: proxy.url, "NO_PROXY": "", "no_proxy": ""}
+        splashdown("convert", source, s3.url("m.npz"), env=env if scheme == "s3" else s3.env)
+        splashdown("diff", source, f"{scheme}://{s3.bucket}/m.npz", env=env)
+    assert direct.requests == 0 and proxy.requests > 0
+
+
+@pytest.mark.parametrize("fails_from", [0, 1], ids=["first", "renewal"])
+def test_a_token_service_that_fails_for_a_while_is_asked_again(
+    splashdown, fixtures, s3, tmp_path, fails_from
+):
+    url = s3.upload(fixtures / "orbax/tiny", "tiny")
+
+    def issue(request):
+        if fails_from < tokens.requests <= fails_from + 3:
+            return 503
+        is_stale = tokens.requests <= fails_from
+        keys = {"AccessKeyId": "stale" if is_stale else "fresh", "SecretAccessKey": "dummy"}
+        keys |= {"Token": "dummy", "Expiration": f"{2000 if is_stale else 2999}-01-01T00:00:00Z"}
+        (tmp_path / "keys").write_text(json.dumps(keys))
+
+    with Link(tmp_path) as tokens, Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        tokens.before = issue
+        link.before = lambda it: None if "fresh" in it.headers.get("Authorization", "") else 403
+        env = s3.env | {
+            "AWS_ENDPOINT_URL": link.url,
+            "AWS_ACCESS_KEY_ID": "",
+            "AWS_SECRET_ACCESS_KEY": "",
+        }
+        env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{tokens.url}/keys"
+        splashdown("verify", url, env=env)
+    assert tokens.requests == fails_from + 4
+
+
+def test_buckets_of_one_name_on_two_servers_keep_their_own_journals(splashdown, fixtures, s3):
+    url, tree = s3.url("tree"), fixtures / "orbax/tiny"
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as ours, Link(s3.env["AWS_ENDPOINT_URL"]) as other:
+        env = s3.env | {"AWS_ENDPOINT_URL": ours.url, "SPLASHDOWN_PATIENCE": "0"}
+        ours.before = lambda _: 503 if any("manifest" in key for key in s3.stored()) else None
+        splashdown("convert", tree, url, env=env, status=2)
+        s3.client.create_bucket(Bucket=f"{s3.bucket}2")
+        other.before = lambda it: setattr(it, "path", it.path.replace(s3.bucket, f"{s3.bucket}2"))
+        splashdown("convert", tree, url, env=env | {"AWS_ENDPOINT_URL": other.url})
+        ours.before = lambda _: None
+        assert "resuming" in splashdown("convert", tree, url, env=env).stderr

@@ -5,18 +5,25 @@ use std::ops::Range;
 use std::{
     borrow::Cow,
     collections::{BTreeMap, HashSet},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use ::zip::{CompressionMethod, ZipArchive, result::ZipError};
+use splashdown_array::{ArraySource, ReadPlan, Region, SharedSink};
 use splashdown_array::{Codec, DType, LazyArray, ZipMember, explain, limits};
 use splashdown_base::{Error, Result};
-use splashdown_storage::{Blob, Content, Cursor, Location};
+use splashdown_storage::{Blob, Content, Cursor, Location, SHARE_WORTH_CHECKING};
 
 use crate::context::OpenContext;
 use crate::streamed::streamed;
 
 /// A member up to this size is read at once when it is opened as a file.
 const SMALL_BYTES: u64 = 16 << 20;
+/// A smaller remote member is fetched whole, and checked, whatever part of it is wanted.
+const SLICED_BYTES: u64 = 2 << 20;
 const HEAD_BYTES: u64 = 1 << 10;
 
 pub(crate) fn starts(head: &[u8]) -> bool {
@@ -225,7 +232,21 @@ impl Member {
                 format!("{dtype} {shape:?} takes {needed} bytes, but its member has {found}");
             return Err(Error::damaged(cause));
         }
-        streamed(dtype, shape, self.stored(), Codec::Zip { member: self.listed, skip })
+        let whole =
+            streamed(dtype, shape, self.stored(), Codec::Zip { member: self.listed, skip })?;
+        if self.listed.deflated || !self.file.is_remote() || self.size <= SLICED_BYTES {
+            return Ok(whole);
+        }
+        let member = self.clone();
+        let sliced = Sliced { member, skip, whole, in_place: OnceLock::new(), wanted: 0.into() };
+        LazyArray::new(dtype, shape, sliced)
+    }
+
+    /// Where the member's stored bytes lie in the zip file, which only its own header says.
+    fn range(&self) -> Result<Range<u64>> {
+        let head = Blob::Part(self.file.clone(), self.head());
+        let start = self.place.start + self.listed.read_header(&mut head.open()?)?;
+        Ok(start..start + self.listed.stored_bytes)
     }
 
     /// How a folder that stands for the archive gets at the member's bytes.
@@ -233,9 +254,7 @@ impl Member {
         if self.listed.deflated {
             return context.unpacking.spend(self.size).map(|()| self.packed());
         }
-        let head = Blob::Part(self.file.clone(), self.head());
-        let start = self.place.start + self.listed.read_header(&mut head.open()?)?;
-        let range = start..start + self.listed.stored_bytes;
+        let range = self.range()?;
         if self.listed.crc == 0 {
             return Ok(Content::Stored(range));
         }
@@ -264,5 +283,47 @@ impl Member {
             self.content(context)?
         };
         Ok(self.file.archive([(self.name.clone(), content)]).join(&self.name))
+    }
+}
+
+/// An uncompressed array in a remote zip file. A few of its values are read in place. Once more
+/// have been asked for, all of it is read, so that its checksum is checked.
+struct Sliced {
+    member: Member,
+    skip: u64,
+    whole: LazyArray,
+    in_place: OnceLock<LazyArray>,
+    /// How many of its bytes have been asked for so far.
+    wanted: AtomicU64,
+}
+
+impl ArraySource for Sliced {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let Sliced { member, whole, .. } = self;
+        let bytes = (region.len() * whole.dtype.size()) as u64;
+        let is_few =
+            self.wanted.fetch_add(bytes, Relaxed) + bytes < member.size / SHARE_WORTH_CHECKING;
+        if !is_few || member.size != member.listed.stored_bytes {
+            return whole.source.plan(region, sink, plan);
+        }
+        let in_place = match self.in_place.get() {
+            Some(array) => array,
+            None => {
+                let Range { start, end } = member.range().map_err(|it| it.in_file(&member.file))?;
+                let blob = Blob::Part(member.file.clone(), start + self.skip..end);
+                let array = LazyArray::plain(whole.dtype, &whole.shape, blob)?;
+                self.in_place.get_or_init(|| array)
+            }
+        };
+        in_place.source.plan(region, sink, plan)
+    }
+
+    fn is_sequential(&self) -> bool {
+        true
     }
 }

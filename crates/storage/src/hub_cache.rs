@@ -170,7 +170,8 @@ fn link(target: &str, path: &Path) -> io::Result<()> {
     if fs::read_link(path).is_ok_and(|found| found == Path::new(target)) {
         return Ok(());
     }
-    let _usually_absent = fs::remove_file(path);
+    // Usually there is no such file.
+    let _ = fs::remove_file(path);
     #[cfg(unix)]
     match std::os::unix::fs::symlink(target, path) {
         // Another process that fetches the same model has just made it.

@@ -10,7 +10,7 @@ use splashdown_base::parallel::lock;
 use splashdown_base::{Audience, Error, Result, context};
 
 use splashdown_storage::Location;
-use splashdown_storage::staging::{Files, Protocol, Resume, Stage, Target, resolve_parent};
+use splashdown_storage::staging::{CommitHooks, Files, Resume, Stage, Target, resolve_parent};
 
 use super::guard::{self, check_apart};
 use super::inventory;
@@ -66,10 +66,15 @@ impl Destination {
     /// a job that runs `in_one_process` can be resumed.
     pub fn stage(&self, marker: Files, in_one_process: bool) -> Result<Stage> {
         guard::check_no_alias(self, &lock(&self.sources))?;
-        let survey = &|| guard::old_files(self);
+        let list_replaced_files = &|| guard::old_files(self);
         let resume = self.resume.as_ref().filter(|_| in_one_process);
-        let protocol = Protocol { marker, survey, data_among: inventory::data_among, resume };
-        let mut stage = Stage::begin(&self.name, self.target, protocol)?;
+        let hooks = CommitHooks {
+            marker,
+            list_replaced_files,
+            select_data_files: inventory::data_among,
+            resume,
+        };
+        let mut stage = Stage::begin(&self.name, self.target, hooks)?;
         stage.restrict(self.audience())?;
         Ok(stage)
     }
@@ -85,7 +90,7 @@ impl Destination {
         if !self.location.is_remote() && self.target.replace {
             guard::old_files(self)?;
         }
-        // The files of data have been met only since the start.
+        // The sources' data files, which may be more private, have been opened since the start.
         stage.restrict(self.audience())?;
         stage.commit(files)
     }

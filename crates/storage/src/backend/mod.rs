@@ -83,6 +83,14 @@ pub(crate) trait Backend: Send + Sync {
 
 /// A bucket, in which an object appears whole or not at all.
 pub(crate) trait Writable {
+    /// The address of the bucket's server; empty for the cloud's own.
+    fn endpoint(&self) -> Result<String>;
+
+    /// How large each part of an upload but the last has to be. This is S3's and Google's limit.
+    fn min_part_bytes(&self) -> u64 {
+        5 << 20
+    }
+
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()>;
 
     /// Puts an object only if there is none, in one step. Returns whether it did.
@@ -91,12 +99,12 @@ pub(crate) trait Writable {
     /// Starts an object that is sent in parts, and returns the upload's ID.
     fn begin_upload(&self, path: &str) -> Result<String>;
 
-    /// Returns the part's receipt. Parts count from zero, up to 10,000 of them, and may be sent in
-    /// any order. All but the last take 5 MiB or more.
+    /// Returns the part's ETag. Parts count from zero, up to 10,000 of them, and may be sent in
+    /// any order.
     fn put_part(&self, path: &str, upload: &str, index: usize, bytes: Vec<u8>) -> Result<String>;
 
-    /// Makes the object of the first parts, whose `receipts` these are. Any others are dropped.
-    fn complete_upload(&self, path: &str, upload: &str, receipts: Vec<String>) -> Result<()>;
+    /// Makes the object of the first parts, whose `etags` these are. Any others are dropped.
+    fn complete_upload(&self, path: &str, upload: &str, etags: Vec<String>) -> Result<()>;
 
     fn abort_upload(&self, path: &str, upload: &str) -> Result<()>;
 

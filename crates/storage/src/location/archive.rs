@@ -25,7 +25,7 @@ pub type Check = Box<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// A remote member is checked once one part in this many has been asked for. So a look at a few
 /// values does not fetch all of it.
-const SHARE_WORTH_CHECKING: u64 = 16;
+pub const SHARE_WORTH_CHECKING: u64 = 16;
 
 /// Where the bytes of an archive's member come from.
 pub enum Content {

@@ -22,7 +22,7 @@ use splashdown_base::{Audience, Error, ErrorKind, Result, optional};
 
 use crate::backend::{Backend, Writable, local::Local};
 pub use ahead::{ReadAhead, Wanted};
-pub use archive::Content;
+pub use archive::{Content, SHARE_WORTH_CHECKING};
 pub use batch::{Request, read_parts, share_requests};
 pub use blob::Blob;
 pub use cursor::Cursor;

@@ -1,37 +1,60 @@
 //! Output to a bucket, where nothing can be renamed. The data goes to its final place, under names
 //! that no old file has, and the small files that make it whole come last.
+//!
+//! A job moves through the [`Phase`]s below, and may end in any of them. The phase alone decides
+//! what is then cleaned up.
+//!
+//! ```text
+//! Claimed -> Uploading -> Committing -> Published
+//!                \____________\____________\______> Suspended
+//! ```
 
-use std::{collections::BTreeSet, fs::File, sync::Arc};
+use std::{collections::BTreeSet, fs::File, path::Path, sync::Arc};
 
 use splashdown_base::parallel::lock;
 use splashdown_base::{Error, ErrorKind, Result, context, optional, parallel};
 
-use super::claim::Claim;
+use super::claim::{self, Claim};
 use super::journal::{Event, Journal, Past, Resume};
 use super::output::{Address, Output};
-use super::{Files, Protocol, Role, Roles, Target, claim, recover, unique};
+use super::{CommitHooks, Files, Role, Roles, Target, recover, unique};
 use crate::location::Location;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    /// The job holds the claim, but what lies in the folder may be another job's. If it ends here,
+    /// only the claim is released.
+    Claimed,
+    /// Any old output is still whole. If the job ends here, what it has uploaded is deleted.
+    Uploading,
+    /// The old output may be partly deleted, or an earlier run may have made the new one whole. If
+    /// the job ends here, its data stays, as that may be the only copy.
+    Committing,
+    /// The new output is whole. Only old data and the claim are left to remove.
+    Published,
+    /// The job has failed, and all stays as it is for the next run to resume.
+    Suspended,
+}
 
 pub struct Stage {
     pub(super) output: Output,
+    phase: Phase,
     claim: Claim,
     /// The files that are being replaced.
     old: Roles,
     marker: Files,
-    data_among: fn(&[String]) -> Vec<String>,
-    /// Whether what has been uploaded goes again when this is dropped.
-    discard: bool,
+    select_data_files: fn(&[String]) -> Vec<String>,
     /// Objects that an earlier run of this job has left, and that are of no use.
-    litter: Vec<String>,
-    /// Whether all stays as it is when this is dropped, for another run to resume.
-    is_left: bool,
-    is_committed: bool,
+    unused: Vec<String>,
+    /// The names of the files that the commit has begun to put, in order.
+    metadata: Vec<String>,
 }
 
 /// Whether what lies at `root` was left by a killed job with this plan.
-pub(super) fn is_resumable(root: &Location, resume: &Resume) -> Result<bool> {
-    let journal = recover::journal_of(root).and_then(|path| File::open(path).ok());
-    let Some(journal) = journal.filter(|file| file.try_lock().is_ok()) else { return Ok(false) };
+pub(super) fn is_resumable(root: &Location, resume: &Resume, journal: &Path) -> Result<bool> {
+    let Some(journal) = File::open(journal).ok().filter(|file| file.try_lock().is_ok()) else {
+        return Ok(false);
+    };
     match Past::read(&journal) {
         past if !past.is_of(resume)? => Ok(false),
         Past { claimed: Some((claim, ..)), .. } => claim.is_kept(root),
@@ -43,12 +66,6 @@ pub(super) fn is_resumable(root: &Location, resume: &Resume) -> Result<bool> {
         }
         _ => Ok(false),
     }
-}
-
-fn open_journal(root: &Location, resume: &Resume) -> Option<Journal> {
-    let path = recover::journal_of(root)?;
-    std::fs::create_dir_all(path.parent()?).ok()?;
-    Journal::open(&path, resume)
 }
 
 /// Undoes what a dead job has left that would be in the way, or that nobody else could find.
@@ -64,84 +81,62 @@ fn clear_away(root: &Location, mut past: Past) -> Result<()> {
     }
 }
 
-impl Stage {
-    pub(super) fn begin(
-        location: &str,
-        root: &Location,
-        target: Target,
-        protocol: Protocol,
-    ) -> Result<Stage> {
-        let Some((journal, resume)) =
-            protocol.resume.and_then(|it| Some((open_journal(root, it)?, it)))
-        else {
-            return Stage::anew(location, root, target, protocol, None);
+/// Where a job writes, and how.
+pub(super) struct Job<'a> {
+    /// The destination's URL as it was given, which workers parse again.
+    pub url: &'a str,
+    pub root: &'a Location,
+    pub target: Target,
+    pub hooks: CommitHooks<'a>,
+}
+
+impl Job<'_> {
+    /// Resumes the run that the file `journal` tells of, if it can, or else starts anew.
+    pub fn begin(&self, journal: Option<&Path>) -> Result<Stage> {
+        let open = |(path, resume): (&Path, _)| {
+            std::fs::create_dir_all(path.parent()?).ok()?;
+            Some((Arc::new(Journal::open(path, resume)?), resume))
         };
-        let (mut past, journal) = (journal.past(), Arc::new(journal));
+        let Some((journal, resume)) = journal.zip(self.hooks.resume).and_then(open) else {
+            return self.start(None);
+        };
+        let past = journal.state();
         if past.is_of(resume)?
             && let Some((claim, tag, old)) = past.claimed.clone()
-            && claim.is_kept(root)?
+            && claim.is_kept(self.root)?
         {
-            let finds_old_object = claim.finds_old_object(root)?;
-            if (finds_old_object || !old.is_empty()) && !target.replace {
-                return Err(Error::exists().in_file(root));
-            }
-            // The old object may well have the size of the new one.
-            if finds_old_object {
-                past.files.values_mut().for_each(|file| file.whole = None);
-            }
-            let litter = recover::in_bucket(root, &mut past, &journal)?;
-            let marker = past.claiming.take().map_or(protocol.marker, |(_, marker)| marker);
-            let mut stage = Stage::new(location, claim, tag, marker, protocol.data_among)?;
-            journal.carry_on(&past, &root.to_string());
-            lock(&stage.output.uploaded).extend(past.files.keys().cloned());
-            (stage.output.journal, stage.output.kept) = (Some(journal), past);
-            // The killed run may have begun to delete the old output.
-            (stage.discard, stage.old, stage.litter) =
-                (target.is_folder && old.is_empty(), old, litter);
-            return Ok(stage);
+            return self.resume(claim, tag, old, past, journal);
         }
-        clear_away(root, past)?;
-        let noted = journal.start_anew().map(|()| journal.clone());
-        Stage::anew(location, root, target, protocol, noted).inspect_err(|error| {
+        clear_away(self.root, past)?;
+        self.start(journal.start_anew().map(|()| journal.clone())).inspect_err(|error| {
             if error.kind() != ErrorKind::Io && error.kind() != ErrorKind::Interrupted {
                 journal.remove();
             }
         })
     }
 
-    fn new(
-        location: &str,
-        claim: Claim,
-        tag: Option<String>,
-        marker: Files,
-        data_among: fn(&[String]) -> Vec<String>,
-    ) -> Result<Stage> {
-        let shown = Location::parse(location)?.to_string();
-        let output =
-            Output::at(Address { root: location.into(), shown, tag, claim: Some(claim.clone()) })?;
-        let (old, litter) = Default::default();
+    fn stage(&self, claim: Claim, tag: Option<String>) -> Result<Stage> {
+        let shown = self.root.to_string();
+        let address = Address { root: self.url.into(), shown, tag, claim: Some(claim.clone()) };
+        let mut output = Output::at(address)?;
+        // This shares the connections that have been made so far.
+        output.root = self.root.reopened();
         Ok(Stage {
             output,
+            phase: Phase::Claimed,
             claim,
-            old,
-            marker,
-            data_among,
-            discard: false,
-            litter,
-            is_left: false,
-            is_committed: false,
+            old: Roles::new(),
+            marker: self.hooks.marker.clone(),
+            select_data_files: self.hooks.select_data_files,
+            unused: Vec::new(),
+            metadata: Vec::new(),
         })
     }
 
-    fn anew(
-        location: &str,
-        root: &Location,
-        target: Target,
-        Protocol { marker, survey, data_among, .. }: Protocol,
-        journal: Option<Arc<Journal>>,
-    ) -> Result<Stage> {
+    fn start(&self, journal: Option<Arc<Journal>>) -> Result<Stage> {
+        let Job { root, target, hooks, .. } = self;
         let note = |event| journal.iter().for_each(|journal| journal.note(&event));
-        let is_vacant = survey()?.is_empty();
+        let is_vacant = (hooks.list_replaced_files)()?.is_empty();
         let take_over = target.is_folder && claim::is_claimed(root)?;
         if take_over && !target.replace {
             return Err(claim::taken(root));
@@ -149,35 +144,69 @@ impl Stage {
         let is_new = is_vacant && !take_over;
         let token = claim::token()?;
         if target.is_folder {
-            note(Event::Claiming { token: token.clone(), marker: marker.clone() });
+            note(Event::Claiming { token: token.clone(), marker: hooks.marker.clone() });
         }
         let claim = context::with_grace(|| match (target.is_folder, is_new) {
             (false, _) => Claim::on_object(root, token, target.replace),
-            (true, true) => claim_new_folder(root, token, &marker),
+            (true, true) => claim_new_folder(root, token, &hooks.marker),
             (true, false) => Claim::on_folder(root, token, take_over),
         })?;
         let tag = (target.is_folder && !is_new).then_some(format!("{:08x}", unique()? as u32));
-        let mut stage = Stage::new(location, claim.clone(), tag.clone(), marker, data_among)?;
-        // A single object appears whole or not at all by itself.
+        let mut stage = self.stage(claim.clone(), tag.clone())?;
         if target.is_folder {
-            context::with_grace(|| stage.settle_in(is_new, survey))?;
+            context::with_grace(|| stage.list_again(is_new, hooks.list_replaced_files))?;
         }
+        stage.phase = Phase::Uploading;
         note(Event::Claimed { claim, tag, old: stage.old.clone() });
         stage.output.journal = journal;
         Ok(stage)
     }
 
-    /// Looks at the folder again, now that it is claimed.
-    fn settle_in(&mut self, is_new: bool, survey: &dyn Fn() -> Result<Roles>) -> Result<()> {
+    fn resume(
+        &self,
+        claim: Claim,
+        tag: Option<String>,
+        old: Roles,
+        mut past: Past,
+        journal: Arc<Journal>,
+    ) -> Result<Stage> {
+        let finds_old_object = claim.finds_old_object(self.root)?;
+        if (finds_old_object || !old.is_empty()) && !self.target.replace {
+            return Err(Error::exists().in_file(self.root));
+        }
+        // The old object may have the size of the new one, and must not be taken for it.
+        if finds_old_object {
+            past.files.values_mut().for_each(|file| file.whole = None);
+        }
+        let unused = recover::in_bucket(self.root, &mut past, &journal)?;
+        let mut stage = self.stage(claim, tag)?;
+        // The journal may have lost its last lines, so any old output could be partly deleted.
+        let may_be_committing = past.is_committing || !old.is_empty();
+        stage.phase = if may_be_committing { Phase::Committing } else { Phase::Uploading };
+        stage.unused = unused;
+        stage.old = old;
+        if let Some((_, marker)) = past.claiming.take() {
+            stage.marker = marker;
+        }
+        journal.resume_after(&past, &self.root.to_string());
+        lock(&stage.output.uploaded).extend(past.files.keys().cloned());
+        stage.output.journal = Some(journal);
+        stage.output.kept = past;
+        Ok(stage)
+    }
+}
+
+impl Stage {
+    /// Another job may have come and gone between the first listing of the folder and the claim.
+    fn list_again(&mut self, is_new: bool, list: &dyn Fn() -> Result<Roles>) -> Result<()> {
         let root = &self.output.root;
-        // Another job may have come and gone between the first look and the claim.
         if !is_new {
-            self.old = survey()?;
-        } else if root.reopened().files_below()?.iter().any(|name| !self.is_scaffold(name)) {
+            self.old = list()?;
+        } else if root.reopened().files_below()?.iter().any(|name| !self.is_marker_or_claim(name)) {
             remove_marker(root, &self.marker)?;
             return Err(super::overtaken().in_file(root));
         }
-        self.discard = true;
+        self.phase = Phase::Uploading;
         if !is_new && self.old.is_empty() {
             self.marker.iter().try_for_each(|(name, bytes)| self.output.put(name, bytes))?;
         }
@@ -187,44 +216,41 @@ impl Stage {
     /// Ends the job after `error`. What it has uploaded stays if another run can use it.
     pub(super) fn abandon(mut self, error: Error) -> Error {
         let advised = self.output.journal.as_ref().and_then(|journal| journal.keep_after(&error));
-        self.is_left = advised.is_some();
-        advised.unwrap_or(error)
-    }
-
-    fn is_scaffold(&self, name: &str) -> bool {
-        claim::is_bookkeeping(name) || self.marker.iter().any(|(marker, _)| marker == name)
+        advised.inspect(|_| self.phase = Phase::Suspended).unwrap_or(error)
     }
 
     pub(super) fn commit(mut self, files: Files) -> Result<()> {
-        let made = self.make_whole(files);
-        self.is_committed = made.is_ok();
-        made.map_err(|error| self.abandon(error))
-    }
-
-    fn make_whole(&mut self, files: Files) -> Result<()> {
+        // A single object has appeared whole by itself.
         if let Claim::Object { .. } = self.claim {
+            self.phase = Phase::Published;
             return Ok(());
         }
-        let root = &self.output.root;
-        self.claim.lock(root)?;
-        // Once the old output starts to go, the new data is the only copy here.
-        self.discard &= self.old.is_empty();
+        self.commit_folder(files).map_err(|error| self.abandon(error))
+    }
+
+    fn commit_folder(&mut self, files: Files) -> Result<()> {
+        self.claim.lock(&self.output.root)?;
+        self.output.journal.iter().for_each(|journal| journal.note(&Event::Committing));
         if !self.old.is_empty() {
-            // The marker replaces its namesake at once, so the folder always says what it is.
-            self.delete(self.old(Role::Mark).into_iter().filter(|name| !self.is_scaffold(name)))?;
-            self.publish(&self.marker)?;
-            self.claim.check_lock(root)?;
+            self.phase = Phase::Committing;
+            // The marker overwrites the file of its name, so the folder always says what it is.
+            let marks = self.old(Role::Mark).into_iter();
+            self.delete(marks.filter(|name| !self.is_marker_or_claim(name)))?;
+            self.put_metadata(self.marker.clone())?;
+            self.claim.check_lock(&self.output.root)?;
             self.delete(self.old(Role::Detail))?;
         }
-        self.publish(&files)?;
-        self.discard = false;
-        let uploaded = std::mem::take(&mut *lock(&self.output.uploaded));
-        self.old.extend(self.litter.drain(..).map(|name| (name, Role::Data)));
-        self.old.retain(|name, _| !uploaded.contains(name));
+        self.put_metadata(files)?;
+        self.phase = Phase::Published;
+        self.old.extend(self.unused.drain(..).map(|name| (name, Role::Data)));
         self.delete(self.old(Role::Data))
     }
 
-    /// The old files with `role`, but for those that new ones have been written over.
+    fn is_marker_or_claim(&self, name: &str) -> bool {
+        claim::is_bookkeeping(name) || self.marker.iter().any(|(marker, _)| marker == name)
+    }
+
+    /// The old files with `role`, except those that new ones have overwritten.
     fn old(&self, role: Role) -> Vec<String> {
         let uploaded = lock(&self.output.uploaded);
         let old = self.old.iter().filter(|(name, its)| **its == role && !uploaded.contains(*name));
@@ -232,11 +258,12 @@ impl Stage {
     }
 
     /// Puts small files in their order, for as long as the lock is held.
-    fn publish(&self, files: &Files) -> Result<()> {
-        files.iter().try_for_each(|(name, bytes)| {
+    fn put_metadata(&mut self, files: Files) -> Result<()> {
+        files.into_iter().try_for_each(|(name, bytes)| {
             self.claim.check_lock(&self.output.root)?;
             lock(&self.output.uploaded).insert(name.clone());
-            self.output.location(name).put(bytes.clone())
+            self.metadata.push(name.clone());
+            self.output.location(&name).put(bytes)
         })
     }
 
@@ -246,11 +273,11 @@ impl Stage {
         parallel::for_each(places.len(), self.output.root.threads(), delete)
     }
 
-    /// Deletes what this job has uploaded, and nothing that may be another's.
+    /// Deletes what this job has uploaded to its folder, and nothing that may be another's.
     fn discard(&self) -> Result<()> {
         let root = &self.output.root;
         let present = root.reopened().files_below()?;
-        let mut ours: BTreeSet<_> = (self.data_among)(&present).into_iter().collect();
+        let mut ours: BTreeSet<_> = (self.select_data_files)(&present).into_iter().collect();
         let tag = self.output.tag();
         ours.retain(|name| tag.is_none_or(|tag| name.contains(tag)));
         match self.claim.check(root) {
@@ -259,12 +286,50 @@ impl Stage {
             Err(lost) if lost.kind() == ErrorKind::Exists => return self.delete(ours),
             kept => kept?,
         }
-        ours.extend(lock(&self.output.uploaded).iter().chain(&self.litter).cloned());
-        ours.retain(|name| !self.old.contains_key(name) && !self.is_scaffold(name));
+        // A request that failed may still have made the output whole. So the commit is undone
+        // before any data goes, and the marker goes last: what is left never looks finished.
+        for name in self.metadata.iter().rev() {
+            match self.marker.iter().find(|(marker, _)| marker == name) {
+                Some((_, bytes)) => root.join(name).put(bytes.clone())?,
+                None => self.delete([name.clone()])?,
+            }
+        }
+        ours.extend(lock(&self.output.uploaded).iter().chain(&self.unused).cloned());
+        ours.retain(|name| !self.old.contains_key(name) && !self.is_marker_or_claim(name));
         self.delete(ours)?;
-        // The marker goes last, so that what is left never looks finished.
         self.claim.release(root)?;
         remove_marker(root, &self.marker)
+    }
+
+    /// Does what the job's phase calls for when it ends.
+    fn clean_up(&self) -> Result<()> {
+        let Output { root, journal, .. } = &self.output;
+        let abort_uploads = || {
+            journal.iter().for_each(|journal| recover::abort_uploads(root, &mut journal.state()));
+        };
+        match (self.phase, &self.claim) {
+            (Phase::Suspended, _) => return Ok(()),
+            (Phase::Claimed | Phase::Published, _) => self.claim.release(root)?,
+            (Phase::Committing, _) | (Phase::Uploading, Claim::Object { .. }) => {
+                abort_uploads();
+                self.claim.release(root)?;
+            }
+            (Phase::Uploading, Claim::Folder { .. }) => {
+                abort_uploads();
+                let discarded = self.discard();
+                self.claim.release(root).and(discarded)?;
+            }
+        }
+        journal.iter().for_each(|journal| journal.remove());
+        Ok(())
+    }
+}
+
+/// A job that is dropped without a commit, as after a panic or a worker's failure, cleans up too.
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // If the bucket is out of reach, the journal stays and tells the next run what to remove.
+        let _ = context::cleaning_up(|| self.clean_up());
     }
 }
 
@@ -280,28 +345,5 @@ fn claim_new_folder(root: &Location, token: String, marker: &Files) -> Result<Cl
 
 /// Deletes the marker's files if they are still this job's.
 fn remove_marker(root: &Location, marker: &Files) -> Result<()> {
-    for (name, bytes) in marker {
-        if claim::holds(&root.join(name), bytes)? {
-            optional(root.join(name).delete())?;
-        }
-    }
-    Ok(())
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        if self.is_left {
-            return;
-        }
-        let Output { root, journal, .. } = &self.output;
-        let tidied = context::cleaning_up(|| {
-            if let Some(journal) = journal.as_ref().filter(|_| !self.is_committed) {
-                recover::abort_uploads(root, &mut journal.past());
-            }
-            let discarded = if self.discard { self.discard() } else { Ok(()) };
-            self.claim.release(root).and(discarded)
-        });
-        // If the bucket is out of reach, the journal is all that says whose its leftovers are.
-        journal.iter().filter(|_| tidied.is_ok()).for_each(|journal| journal.remove());
-    }
+    marker.iter().try_for_each(|(name, bytes)| claim::remove_own(&root.join(name), bytes))
 }

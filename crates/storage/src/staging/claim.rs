@@ -20,8 +20,8 @@ const PROBE: &str = ".splashdown-probe";
 /// How long another job's lock is respected before it is taken for a killed job's. A folder's
 /// writer checks its lock before each step, so breaking a live one only stops it. An object's
 /// writer has one step, which can be slow.
-const FOLDER_PATIENCE: Duration = Duration::from_secs(2);
-const OBJECT_PATIENCE: Duration = Duration::from_secs(30);
+const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
+const OBJECT_LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(250);
 
 /// Whether the file at `path` in a destination is one of those that keep writers apart.
@@ -58,7 +58,7 @@ impl Claim {
             file.put(token.clone().into())?;
             // The other job locks and then reads the claim, and this one does the reverse. So
             // either it sees that it has lost, or this one sees that it is publishing.
-            take_lock(&folder.join(LOCK), &token, FOLDER_PATIENCE)?;
+            take_lock(&folder.join(LOCK), &token, FOLDER_LOCK_TIMEOUT)?;
             remove_own(&folder.join(LOCK), &token)?;
         } else if !create(&file, token.as_bytes())? {
             return Err(taken(folder));
@@ -72,11 +72,11 @@ impl Claim {
         match self {
             Claim::Folder { token } => {
                 self.check(root)?;
-                take_lock(&lock, token, FOLDER_PATIENCE)?;
+                take_lock(&lock, token, FOLDER_LOCK_TIMEOUT)?;
             }
             // An earlier try at the same part has passed the check, and may have put the object.
             Claim::Object { token, .. } if holds(&lock, token.as_bytes())? => return Ok(()),
-            Claim::Object { token, .. } => take_lock(&lock, token, OBJECT_PATIENCE)?,
+            Claim::Object { token, .. } => take_lock(&lock, token, OBJECT_LOCK_TIMEOUT)?,
         }
         self.check(root).or_else(|lost| remove_own(&lock, self.token()).and(Err(lost)))
     }
@@ -87,18 +87,21 @@ impl Claim {
             Err(lost) if lost.kind() == ErrorKind::Exists => Ok(false),
             outcome => outcome.map(|()| true),
         };
-        // With the lock, what has appeared in an object's place is the job's own.
+        // If the job holds the lock, a new version of the object can only be its own.
         let is_object = matches!(self, Claim::Object { .. });
         Ok(is_kept(self.check(root))? || (is_object && is_kept(self.check_lock(root))?))
     }
 
     /// Whether the object that is to be replaced is still there.
     pub fn finds_old_object(&self, root: &Location) -> Result<bool> {
+        Ok(self.replaces().is_some() && current_version(root)?.as_deref() == self.replaces())
+    }
+
+    /// The version of the object that is to be replaced, if there is one.
+    pub fn replaces(&self) -> Option<&str> {
         match self {
-            Claim::Object { replaces: Some(old), .. } => {
-                Ok(current_version(root)?.as_ref() == Some(old))
-            }
-            _ => Ok(false),
+            Claim::Object { replaces, .. } => replaces.as_deref(),
+            Claim::Folder { .. } => None,
         }
     }
 
@@ -140,18 +143,21 @@ impl Claim {
     }
 }
 
-/// What an object has to pass just before it appears.
-pub(super) struct Gate(Claim, Location);
+/// The check that a job still holds its claim, which is made just before an object appears.
+pub(super) struct Gate {
+    pub claim: Claim,
+    pub root: Location,
+}
 
 impl Gate {
     pub fn new(claim: &Claim, root: &Location) -> Gate {
-        Gate(claim.clone(), root.clone())
+        Gate { claim: claim.clone(), root: root.clone() }
     }
 
-    pub fn pass(&self) -> Result<()> {
-        match self {
-            Gate(claim @ Claim::Folder { .. }, root) => claim.check(root),
-            Gate(claim @ Claim::Object { .. }, root) => claim.lock(root),
+    pub fn run(&self) -> Result<()> {
+        match self.claim {
+            Claim::Folder { .. } => self.claim.check(&self.root),
+            Claim::Object { .. } => self.claim.lock(&self.root),
         }
     }
 }
@@ -168,7 +174,8 @@ pub(super) fn taken(folder: &Location) -> Error {
 /// Whether `folder`, in a bucket, is one of `others` under another name, such as its web address or
 /// a mount. Nothing but writing to the one and reading from the other can tell.
 pub fn is_seen_in(folder: &Location, others: &[Location]) -> Result<bool> {
-    let (token, probe) = (token()?, folder.join(PROBE));
+    let token = token()?;
+    let probe = folder.join(PROBE);
     probe.put(token.clone().into())?;
     let is_seen = others.iter().any(|it| holds(&it.join(PROBE), token.as_bytes()) == Ok(true));
     optional(probe.delete())?;
@@ -179,7 +186,7 @@ pub(super) fn token() -> Result<String> {
     Ok(format!("{:032x}", unique()?))
 }
 
-fn current_version(object: &Location) -> Result<Option<String>> {
+pub(super) fn current_version(object: &Location) -> Result<Option<String>> {
     let object = object.reopened();
     Ok(optional(object.head(1))?.map(|_| object.version().unwrap_or_default()))
 }
@@ -194,10 +201,10 @@ pub(super) fn create(file: &Location, bytes: &[u8]) -> Result<bool> {
     Ok(file.create(bytes.to_vec())? || holds(file, bytes)?)
 }
 
-fn take_lock(lock: &Location, token: &str, patience: Duration) -> Result<()> {
+fn take_lock(lock: &Location, token: &str, timeout: Duration) -> Result<()> {
     let started = Instant::now();
     while !create(lock, token.as_bytes())? {
-        if started.elapsed() > patience {
+        if started.elapsed() > timeout {
             return lock.put(token.into());
         }
         sleep(POLL)?;
@@ -205,8 +212,9 @@ fn take_lock(lock: &Location, token: &str, patience: Duration) -> Result<()> {
     Ok(())
 }
 
-fn remove_own(file: &Location, token: &str) -> Result<()> {
-    if holds(file, token.as_bytes())? {
+/// Deletes `file` if it holds `ours`, which no other job writes.
+pub(super) fn remove_own(file: &Location, ours: impl AsRef<[u8]>) -> Result<()> {
+    if holds(file, ours.as_ref())? {
         optional(file.delete())?;
     }
     Ok(())

@@ -19,7 +19,7 @@ use super::write_back::WriteBack;
 /// that an earlier run has [kept](super::Output::kept) may be left out.
 pub struct OutputFile {
     place: Place,
-    notes: Notes,
+    journal: Notes,
 }
 
 enum Place {
@@ -33,7 +33,7 @@ enum Place {
 pub(super) struct Notes(pub Option<(Arc<Journal>, String)>);
 
 impl Notes {
-    pub fn are_taken(&self) -> bool {
+    pub fn exists(&self) -> bool {
         self.0.is_some()
     }
 
@@ -51,7 +51,7 @@ impl OutputFile {
         root: &Path,
         name: &str,
         shown: String,
-        notes: Notes,
+        journal: Notes,
     ) -> Result<OutputFile> {
         let path = if name.is_empty() { root.to_owned() } else { root.join(name) };
         // The file is never truncated. A worker that was given up for dead may still be writing the
@@ -70,14 +70,14 @@ impl OutputFile {
         });
         match file {
             Ok(file) => {
-                Ok(OutputFile { place: Place::Local(file, shown, WriteBack::default()), notes })
+                Ok(OutputFile { place: Place::Local(file, shown, WriteBack::default()), journal })
             }
             Err(error) => Err(Error::from(error).in_file(shown)),
         }
     }
 
-    pub(super) fn remote(object: Object, notes: Notes) -> OutputFile {
-        OutputFile { place: Place::Remote(Box::new(object)), notes }
+    pub(super) fn remote(object: Object, journal: Notes) -> OutputFile {
+        OutputFile { place: Place::Remote(Box::new(object)), journal }
     }
 
     /// As [`OutputFile::write_at`], for data that a resumed job need not make again.
@@ -88,9 +88,9 @@ impl OutputFile {
         Ok(())
     }
 
-    /// Says that `piece` has been written. It is called only if the job can be resumed.
+    /// Notes that a piece has been written. The closure is called only if the job can be resumed.
     pub fn note_piece(&self, piece: impl FnOnce() -> Piece) {
-        if let Some((journal, file)) = &self.notes.0 {
+        if let Some((journal, file)) = &self.journal.0 {
             let piece = piece();
             let bytes = piece.range.end - piece.range.start;
             journal.note_data(&Event::Piece(file.clone(), piece), bytes);
@@ -113,7 +113,8 @@ impl OutputFile {
     /// Ends `files` of `output`, side by side if that takes requests.
     pub fn finish_all(files: Vec<OutputFile>, output: &Output) -> Result<()> {
         let threads = if output.is_remote() { output.root.threads() } else { 1 };
-        let (count, files) = (files.len(), Mutex::new(files.into_iter()));
+        let count = files.len();
+        let files = Mutex::new(files.into_iter());
         parallel::for_each(count, threads, |(), _| {
             let next = lock(&files).next();
             next.map_or(Ok(()), OutputFile::finish)

@@ -1,4 +1,4 @@
-//! A job's notes on what it has written, from which the same job carries on after a kill.
+//! A job's record of what it has written, from which the same job carries on after a kill.
 //!
 //! The journal is a local file with a line for each event: a checksum, and JSON. Each checksum
 //! covers the lines before it too, so a journal that is damaged reads as one that ends there, as
@@ -29,7 +29,7 @@ use crate::backend::snapshot::changed;
 use crate::location::Location;
 
 const CHECKSUM_DIGITS: usize = 8;
-/// With a local source, less than this is sooner uploaded again than explained.
+/// With a local source, a failed job that has uploaded less than this cleans up and starts anew.
 const WORTH_KEEPING_BYTES: u64 = 32 << 20;
 
 /// What makes a job resumable.
@@ -40,8 +40,8 @@ pub struct Resume {
     /// One location from the opening of each source. The journal notes the version of every file
     /// that is read through them, since a store with a file for each chunk has no single version.
     pub sources: Vec<Location>,
-    /// Whether nothing has come up so far that the job reports at its end, such as an overflow. From
-    /// then on nothing is noted, so that a second run meets it again.
+    /// False once the job has a warning to give at its end, as when a cast has overflowed. Later
+    /// pieces are not noted, so that a second run gives the warning too.
     pub is_uneventful: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
@@ -81,6 +81,8 @@ pub(super) enum Event {
         tag: Option<String>,
         old: Roles,
     },
+    /// The job is about to change the metadata in a bucket.
+    Committing,
     /// The file starts anew.
     Begun(String),
     Piece(String, Piece),
@@ -95,7 +97,7 @@ pub(super) enum Event {
         file: String,
         index: usize,
         bytes: u64,
-        receipt: String,
+        etag: String,
     },
     /// The request that makes the object appear, with this size, is about to be sent.
     Whole(String, u64),
@@ -105,27 +107,29 @@ pub(super) enum Event {
 #[derive(Default)]
 pub(super) struct Past {
     pub plan: String,
-    /// That of the last sound line, which the next one has to cover.
+    /// The checksum of the last sound line, which the next one has to cover.
     checksum: u32,
     read: HashSet<(usize, String, Option<String>)>,
     pub claiming: Option<(String, Files)>,
     pub claimed: Option<(Claim, Option<String>, Roles)>,
-    pub files: HashMap<String, PastFile>,
+    pub is_committing: bool,
+    pub files: HashMap<String, FileState>,
     pub inline: HashMap<String, Vec<u8>>,
 }
 
 #[derive(Default)]
-pub(super) struct PastFile {
+pub(super) struct FileState {
     pub pieces: Vec<Piece>,
-    pub upload: Option<PastUpload>,
+    pub upload: Option<UploadState>,
+    /// The object's size, once the request that makes it appear may have been sent.
     pub whole: Option<u64>,
 }
 
 #[derive(Clone)]
-pub(super) struct PastUpload {
+pub(super) struct UploadState {
     pub id: String,
     pub part_bytes: u64,
-    /// The size and the receipt of each part that has arrived.
+    /// The size and the ETag of each part that has arrived.
     pub parts: BTreeMap<usize, (u64, String)>,
 }
 
@@ -133,7 +137,8 @@ impl Past {
     /// Lines that fail their checksum are passed over, such as one that a kill has cut off.
     pub fn read(mut file: &File) -> Past {
         let mut past = Past::default();
-        let _an_empty_past_will_do = file.rewind();
+        // A journal that cannot be read counts as empty.
+        let _ = file.rewind();
         for line in BufReader::new(file).split(b'\n').map_while(Result::ok) {
             let Some((stated, json)) = line.split_at_checked(CHECKSUM_DIGITS) else { continue };
             let checksum = chain(past.checksum, json);
@@ -176,16 +181,17 @@ impl Past {
             }
             Event::Claiming { token, marker } => self.claiming = Some((token, marker)),
             Event::Claimed { claim, tag, old } => self.claimed = Some((claim, tag, old)),
-            Event::Begun(file) => drop(self.files.insert(file, PastFile::default())),
+            Event::Committing => self.is_committing = true,
+            Event::Begun(file) => drop(self.files.insert(file, FileState::default())),
             Event::Piece(file, piece) => self.files.entry(file).or_default().pieces.push(piece),
             Event::Inline(key, bytes) => drop(self.inline.insert(key, bytes)),
             Event::Upload { file, id, part_bytes } => {
-                let upload = PastUpload { id, part_bytes, parts: BTreeMap::new() };
+                let upload = UploadState { id, part_bytes, parts: BTreeMap::new() };
                 self.files.entry(file).or_default().upload = Some(upload);
             }
-            Event::Part { file, index, bytes, receipt } => {
+            Event::Part { file, index, bytes, etag } => {
                 if let Some(upload) = &mut self.files.entry(file).or_default().upload {
-                    upload.parts.insert(index, (bytes, receipt));
+                    upload.parts.insert(index, (bytes, etag));
                 }
             }
             Event::Whole(file, size) => self.files.entry(file).or_default().whole = Some(size),
@@ -198,9 +204,9 @@ impl Past {
     }
 }
 
-impl PastFile {
+impl FileState {
     /// Keeps the pieces that `is_there`, in order. Two runs may have cut the same bytes differently,
-    /// so one that overlaps an earlier one goes too.
+    /// so a piece that overlaps an earlier one is dropped too.
     pub fn keep(&mut self, mut is_there: impl FnMut(&Piece) -> bool) {
         self.pieces.sort_by_key(|piece| piece.range.start);
         let mut end = 0;
@@ -216,12 +222,13 @@ pub(super) struct Journal {
     file: File,
     path: PathBuf,
     resume: Resume,
-    waiting: Mutex<Waiting>,
-    /// That of the last line.
+    pending: Mutex<Pending>,
+    /// The checksum of the last line.
     checksum: Mutex<u32>,
 }
 
-struct Waiting {
+/// Lines about data that have not been written to the journal yet.
+struct Pending {
     lines: Vec<Vec<u8>>,
     until: Instant,
     /// The bytes of all pieces so far.
@@ -233,15 +240,15 @@ impl Journal {
     /// without one, and merely cannot be resumed.
     pub fn open(path: &Path, resume: &Resume) -> Option<Journal> {
         let file = File::options().read(true).append(true).create(true).open(path).ok()?;
-        // It holds the values of small leaves.
+        // The journal holds small values of the output.
         Audience::Owner.restrict(path).ok()?;
         file.try_lock().ok()?;
-        let waiting = Mutex::new(Waiting { lines: Vec::new(), until: Instant::now(), bytes: 0 });
+        let pending = Mutex::new(Pending { lines: Vec::new(), until: Instant::now(), bytes: 0 });
         let journal = Journal {
             file,
             path: path.into(),
             resume: resume.clone(),
-            waiting,
+            pending,
             checksum: Mutex::new(0),
         };
         // This starts the record. The plan has the versions of what was read before.
@@ -250,7 +257,7 @@ impl Journal {
     }
 
     /// Reads the journal. The next line will follow the last sound one.
-    pub fn past(&self) -> Past {
+    pub fn state(&self) -> Past {
         let mut checksum = lock(&self.checksum);
         let past = Past::read(&self.file);
         *checksum = past.checksum;
@@ -264,9 +271,9 @@ impl Journal {
         Some(())
     }
 
-    /// Goes on after `kept`, and tells the user so.
-    pub fn carry_on(&self, kept: &Past, shown: &str) {
-        lock(&self.waiting).bytes = kept.bytes();
+    /// Continues the journal after `kept`, and tells the user that the job resumes.
+    pub fn resume_after(&self, kept: &Past, shown: &str) {
+        lock(&self.pending).bytes = kept.bytes();
         let mib = kept.bytes() as f64 / f64::from(1 << 20);
         splashdown_base::context::status(format_args!(
             "{shown}: resuming, with {mib:.1} MiB of an earlier run"
@@ -279,24 +286,24 @@ impl Journal {
 
     /// Notes a piece or an inline value.
     pub fn note_data(&self, event: &Event, bytes: u64) {
-        let mut waiting = lock(&self.waiting);
-        waiting.lines.push(to_json(event));
-        waiting.bytes += bytes;
-        if Instant::now() >= waiting.until {
-            self.flush(&mut waiting);
+        let mut pending = lock(&self.pending);
+        pending.lines.push(to_json(event));
+        pending.bytes += bytes;
+        if Instant::now() >= pending.until {
+            self.flush(&mut pending);
         }
     }
 
-    fn flush(&self, waiting: &mut Waiting) {
+    fn flush(&self, pending: &mut Pending) {
         let start = Instant::now();
         let is_uneventful = (self.resume.is_uneventful)();
-        // That question takes longer the more leaves there are, so it gets a fixed share of the time.
-        waiting.until = start + 50 * start.elapsed();
+        // That check takes longer the more leaves there are, so it gets a fiftieth of the time.
+        pending.until = start + 50 * start.elapsed();
         if is_uneventful {
             self.write(&self.newly_read());
-            self.write(&waiting.lines);
+            self.write(&pending.lines);
         }
-        waiting.lines.clear();
+        pending.lines.clear();
     }
 
     /// A line for each file of the sources that has been read since the last call.
@@ -323,18 +330,19 @@ impl Journal {
 
     /// If the output is worth keeping after `error`, returns that with the advice to run again.
     pub fn keep_after(&self, error: &Error) -> Option<Error> {
-        let mut waiting = lock(&self.waiting);
-        self.flush(&mut waiting);
-        let may_pass =
+        let mut pending = lock(&self.pending);
+        self.flush(&mut pending);
+        let is_transient =
             matches!(error.kind(), ErrorKind::Io | ErrorKind::Interrupted | ErrorKind::Denied)
                 && error.cause() != changed().cause();
         let least = if self.resume.has_remote_source() { 1 } else { WORTH_KEEPING_BYTES };
-        (may_pass && waiting.bytes >= least)
+        (is_transient && pending.bytes >= least)
             .then(|| error.clone().hint("what is finished is kept, and the same command resumes"))
     }
 
     pub fn remove(&self) {
-        let _best_effort = fs::remove_file(&self.path);
+        // A journal that stays is checked against the output before it is believed.
+        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -376,7 +384,7 @@ mod tests {
 
     fn note_inline(journal: &Journal, key: &str) {
         journal.note_data(&Event::Inline(key.into(), key.into()), 0);
-        journal.flush(&mut lock(&journal.waiting));
+        journal.flush(&mut lock(&journal.pending));
     }
 
     #[test]
@@ -394,11 +402,11 @@ mod tests {
             damaged[at] ^= 1;
             fs::write(&path, damaged).unwrap();
             let journal = open();
-            let past = journal.past();
+            let past = journal.state();
             let kept = &["a", "b", "c"][..past.inline.len()];
             assert!(kept.len() < 3 && kept.iter().all(|key| past.inline[*key] == key.as_bytes()));
             note_inline(&journal, "d");
-            assert_eq!(journal.past().inline.len(), kept.len() + 1);
+            assert_eq!(journal.state().inline.len(), kept.len() + 1);
         }
     }
 
@@ -413,9 +421,9 @@ mod tests {
             first.sources[0].join("stored").open_data(0..1).unwrap();
             assert!(first.sources[0].join("absent").open_data(0..1).is_err());
             note_inline(&journal, "a");
-            assert!(journal.past().is_of(&resume(folder.path())).unwrap());
+            assert!(journal.state().is_of(&resume(folder.path())).unwrap());
             fs::write(folder.path().join(changed), "22").unwrap();
-            assert!(!journal.past().is_of(&resume(folder.path())).unwrap());
+            assert!(!journal.state().is_of(&resume(folder.path())).unwrap());
         }
     }
 }

@@ -8,9 +8,8 @@ use std::{
 };
 
 use splashdown_base::{Audience, Error, Result, parallel};
-use tempfile::TempDir;
 
-use super::sweep::{JOURNAL, LOCK, NEW, OLD, hidden_prefix, inherit, sweep};
+use super::hidden::{self, HiddenFolder, JOURNAL, NEW, OLD};
 use super::{Target, overtaken};
 use crate::backend::local::Stamp;
 
@@ -28,10 +27,9 @@ pub struct Staged {
     /// What is to be replaced, as it was at the start.
     old: Option<Occupant>,
     /// The nearest folder above the destination that existed at the start.
-    near: PathBuf,
+    nearest: PathBuf,
     audience: Audience,
-    _lock: File,
-    hidden: TempDir,
+    hidden: HiddenFolder,
 }
 
 /// The stamp of the file at a destination, or of each file at the top of the folder there.
@@ -68,11 +66,20 @@ impl Staged {
         if let Some(parent) = destination.parent().filter(|parent| !parent.as_os_str().is_empty()) {
             fs::metadata(parent).map_err(|error| Error::from(error).in_file(parent.display()))?;
         }
-        Staged::begin(destination, target, None)
+        Staged::new(destination, target, None, false)
     }
 
     /// With a `plan`, it takes over what a killed job with the same one has left.
     pub(super) fn begin(shown: &Path, target: Target, plan: Option<&str>) -> Result<Staged> {
+        Staged::new(shown, target, plan, true)
+    }
+
+    fn new(
+        shown: &Path,
+        target: Target,
+        plan: Option<&str>,
+        makes_folders: bool,
+    ) -> Result<Staged> {
         let failed = |error: io::Error| Error::from(error).in_file(shown.display());
         let destination = resolve_parent(shown).map_err(failed)?;
         let old = occupant(&destination);
@@ -80,40 +87,35 @@ impl Staged {
             return Err(Error::exists().in_file(shown.display()));
         }
         // Missing folders are made last, as an empty `run/100` would look like a step.
-        let near = destination.ancestors().skip(1).find(|above| above.exists());
-        let (Some(near), Some(name)) = (near, destination.file_name()) else {
+        let nearest = destination.ancestors().skip(1).find(|above| above.exists());
+        let Some(nearest) = nearest.filter(|_| destination.file_name().is_some()) else {
             return Err(Error::invalid("it cannot be replaced").in_file(shown.display()));
         };
-        let prefix = hidden_prefix(name);
+        let (mut earlier, others) = hidden::in_folder(nearest, &destination);
+        if makes_folders {
+            earlier.extend(hidden::further_up(nearest, &destination));
+        }
+        others.iter().for_each(|other| hidden::sweep_if_published(other));
+        // Sweeping first makes room on a disk that a killed job has filled.
         if plan.is_none() {
-            sweep(near, &prefix);
+            earlier.drain(..).for_each(|earlier| hidden::sweep(&earlier));
         }
-        let make = || {
-            let hidden =
-                tempfile::Builder::new().prefix(&prefix).suffix(target.ending).tempdir_in(near)?;
-            // The output comes before the lock, so a lock alone means that it has been published.
-            let new = hidden.path().join(NEW);
-            if target.is_folder { fs::create_dir(&new) } else { File::create(&new).map(drop) }?;
-            let lock = File::create(hidden.path().join(LOCK))?;
-            // Without locks, a killed job's folder is merely never swept.
-            let _unsupported = lock.lock();
-            Ok((hidden, lock, new))
+        let make = |new: &Path| {
+            if target.is_folder { fs::create_dir(new) } else { File::create(new).map(drop) }
         };
-        let (hidden, _lock, new) = make().map_err(failed)?;
-        if let Some(plan) = plan {
-            inherit(hidden.path(), &prefix, plan);
-            sweep(near, &prefix);
-        }
+        let hidden =
+            HiddenFolder::create(nearest, &destination, target.ending, make).map_err(failed)?;
+        earlier.iter().find_map(|earlier| hidden.inherit(earlier, plan?));
+        earlier.iter().for_each(|earlier| hidden::sweep(earlier));
         let replaced = old.iter().flatten().map(|(_, stamp)| stamp.audience);
         let replaced = replaced.chain([Audience::of_path(&destination)]).collect();
         let mut staged = Staged {
-            new,
-            near: near.to_owned(),
+            new: hidden.path.join(NEW),
+            nearest: nearest.to_owned(),
             destination,
             shown: shown.to_owned(),
             old,
             audience: splashdown_base::context::audience(),
-            _lock,
             hidden,
         };
         staged.restrict(replaced)?;
@@ -123,7 +125,7 @@ impl Staged {
     /// Keeps the output from all who are not in `audience`, from now on.
     pub fn restrict(&mut self, audience: Audience) -> Result<()> {
         self.audience = self.audience.and(audience);
-        self.audience.restrict(self.hidden.path()).map_err(|error| self.failed(error))
+        self.audience.restrict(&self.hidden.path).map_err(|error| self.failed(error))
     }
 
     /// Where the output lies until it is committed.
@@ -132,12 +134,12 @@ impl Staged {
     }
 
     pub(super) fn journal(&self) -> PathBuf {
-        self.hidden.path().join(JOURNAL)
+        self.hidden.path.join(JOURNAL)
     }
 
     /// Leaves the hidden folder behind, as a kill would.
     pub(super) fn leave(&mut self) {
-        self.hidden.disable_cleanup(true);
+        self.hidden.leave();
     }
 
     pub(super) fn failed(&self, error: io::Error) -> Error {
@@ -147,27 +149,38 @@ impl Staged {
     /// Waits until the output is on the disk, and gives it its real name. Fails if another writer
     /// has got there first.
     pub fn commit(mut self) -> Result<()> {
-        let Err(error) = self.publish() else { return Ok(()) };
-        let (error, old) = (self.failed(error), self.hidden.path().join(OLD));
-        if !old.exists() {
-            return Err(error);
-        }
-        self.hidden.disable_cleanup(true);
-        Err(error.hint(format!("what was there before is in {}", old.display())))
+        self.publish()
     }
 
-    fn publish(&self) -> io::Result<()> {
-        let (new, destination) = (&self.new, &self.destination);
+    pub(super) fn publish(&mut self) -> Result<()> {
+        let Err(error) = self.sync_and_rename() else { return Ok(()) };
+        let old = self.hidden.path.join(OLD);
+        if !old.exists() {
+            return Err(self.failed(error));
+        }
+        self.leave();
+        Err(self.failed(error).hint(format!("what was there before is in {}", old.display())))
+    }
+
+    fn sync_and_rename(&self) -> io::Result<()> {
+        let Staged { new, destination, .. } = self;
         let parent = destination.parent().expect("it was staged in a folder above it");
         sync_tree(new, self.audience)?;
         fs::create_dir_all(parent)?;
-        match (&self.old, occupant(destination)) {
-            (None, _) | (_, None) => rename_to_vacant(new, destination)?,
-            (Some(old), Some(now)) if !is_same(old, &now) => return Err(overtaken().into()),
-            _ if new.is_dir() => swap(new, destination, &self.hidden.path().join(OLD))?,
-            _ => fs::rename(new, destination)?,
+        // After the rename, the hidden folder may hold the old output, which no journal describes.
+        let set_aside = self.hidden.path.join("journal.done");
+        let had_journal = fs::rename(self.journal(), &set_aside).is_ok();
+        let renamed = match (&self.old, occupant(destination)) {
+            (None, _) | (_, None) => rename_to_vacant(new, destination),
+            (Some(old), Some(now)) if !is_same(old, &now) => Err(overtaken().into()),
+            _ if new.is_dir() => swap(new, destination, &self.hidden.path.join(OLD)),
+            _ => fs::rename(new, destination),
+        };
+        if renamed.is_err() && had_journal {
+            fs::rename(set_aside, self.journal())?;
         }
-        parent.ancestors().take_while(|folder| folder.starts_with(&self.near)).try_for_each(sync)
+        renamed?;
+        parent.ancestors().take_while(|folder| folder.starts_with(&self.nearest)).try_for_each(sync)
     }
 }
 
@@ -214,10 +227,18 @@ fn list_tree(path: PathBuf, paths: &mut Vec<PathBuf>) -> io::Result<()> {
 
 pub(super) fn sync(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
-        return File::options().write(true).open(path)?.sync_all();
+        let file = File::options().write(true).open(path)?;
+        let synced = file.sync_all();
+        // Linux keeps in its cache the pages that it failed to write, and reports that only once. A
+        // resumed job must check what is really on the disk.
+        #[cfg(target_os = "linux")]
+        if synced.is_err() {
+            rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+        return synced;
     }
     // Windows and some network file systems cannot sync a folder.
-    let _unsupported = File::open(path).and_then(|folder| folder.sync_all());
+    let _ = File::open(path).and_then(|folder| folder.sync_all());
     Ok(())
 }
 

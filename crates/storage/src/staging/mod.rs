@@ -10,13 +10,15 @@
 mod bucket;
 mod claim;
 mod file;
+mod hidden;
 mod journal;
 mod local;
 mod output;
 mod recover;
 mod remove;
 mod staged_file;
-mod sweep;
+#[cfg(all(test, feature = "remote"))]
+mod tests;
 mod upload;
 mod write_back;
 
@@ -28,14 +30,13 @@ use splashdown_base::{Audience, Error, ErrorKind, Result};
 use crate::location::Location;
 pub use claim::{is_bookkeeping, is_seen_in};
 pub use file::OutputFile;
+pub use hidden::sweep_folder;
 use journal::Journal;
 pub use journal::{Piece, Resume, gaps_in, pieces_in};
-pub use local::Staged;
-pub use local::resolve_parent;
+pub use local::{Staged, resolve_parent};
 pub use output::{Address, Output};
 pub use remove::remove_folder;
 pub use staged_file::StagedFile;
-pub use sweep::sweep_folder;
 
 /// Small files by name.
 pub type Files = Vec<(String, Vec<u8>)>;
@@ -43,11 +44,11 @@ pub type Files = Vec<(String, Vec<u8>)>;
 /// What a file is to the output that it belongs to. In a bucket, this decides when it is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
-    /// It makes its folder look whole, so it goes first.
+    /// The file makes its folder look whole, so it is deleted first.
     Mark,
-    /// Other metadata, which goes before the new metadata comes.
+    /// Other metadata is deleted before the new metadata is written.
     Detail,
-    /// It goes last, once the new output is whole.
+    /// Data is deleted last, once the new output is whole.
     Data,
 }
 
@@ -71,14 +72,14 @@ impl Target {
     }
 }
 
-/// What has to be known of the job. Most of it is for a bucket, which cannot rename a folder.
-pub struct Protocol<'a> {
+/// The steps of a commit that depend on the format. Most are for a bucket, which cannot rename.
+pub struct CommitHooks<'a> {
     /// Files that show the folder to be unfinished, until the commit writes them again.
     pub marker: Files,
     /// The files that are to be replaced. Fails if what is at the destination must stay.
-    pub survey: &'a dyn Fn() -> Result<Roles>,
+    pub list_replaced_files: &'a dyn Fn() -> Result<Roles>,
     /// Picks the data that workers have uploaded from all files in the folder.
-    pub data_among: fn(&[String]) -> Vec<String>,
+    pub select_data_files: fn(&[String]) -> Vec<String>,
     /// Set if a later run of the same job may carry on from this one.
     pub resume: Option<&'a Resume>,
 }
@@ -93,16 +94,16 @@ pub enum Stage {
 
 impl Stage {
     /// Starts the output for the path or URL `name`.
-    pub fn begin(name: &str, target: Target, protocol: Protocol) -> Result<Stage> {
+    pub fn begin(name: &str, target: Target, hooks: CommitHooks) -> Result<Stage> {
         let location = Location::parse(name)?;
         if location.is_remote() {
-            return bucket::Stage::begin(name, &location, target, protocol)
-                .map(Box::new)
-                .map(Stage::Bucket);
+            let job = bucket::Job { url: name, root: &location, target, hooks };
+            let stage = job.begin(recover::journal_of(&location).as_deref())?;
+            return Ok(Stage::Bucket(Box::new(stage)));
         }
-        (protocol.survey)()?;
+        (hooks.list_replaced_files)()?;
         // From disk to disk, checking what is there would take as long as writing it again.
-        let resume = protocol.resume.filter(|resume| resume.has_remote_source());
+        let resume = hooks.resume.filter(|resume| resume.has_remote_source());
         let mut staged = Staged::begin(Path::new(name), target, resume.map(|it| &*it.plan))?;
         let root = staged.path().to_str();
         let root = root.ok_or_else(|| Error::invalid("its folder's name is not Unicode"))?.into();
@@ -110,14 +111,14 @@ impl Stage {
         let mut output = Output::at(address)?;
         if let Some(resume) = resume {
             let journal = Journal::open(&staged.journal(), resume);
-            output.kept = journal.iter().map(Journal::past).next().unwrap_or_default();
+            output.kept = journal.as_ref().map(Journal::state).unwrap_or_default();
             let is_same_job = output.kept.is_of(resume).inspect_err(|_| staged.leave())?;
             if !is_same_job {
                 output.kept = Default::default();
             }
             recover::on_disk(&output.root, &mut output.kept).inspect_err(|_| staged.leave())?;
             match &journal {
-                Some(journal) if is_same_job => journal.carry_on(&output.kept, name),
+                Some(journal) if is_same_job => journal.resume_after(&output.kept, name),
                 journal => drop(journal.as_ref().map(Journal::start_anew)),
             }
             output.journal = journal.map(Arc::new);
@@ -127,7 +128,8 @@ impl Stage {
 
     /// Whether what lies at `destination` is the unfinished output of the job that `resume` names.
     pub fn is_resumable(destination: &Location, resume: &Resume) -> Result<bool> {
-        Ok(destination.is_remote() && bucket::is_resumable(destination, resume)?)
+        let journal = recover::journal_of(destination);
+        journal.map_or(Ok(false), |journal| bucket::is_resumable(destination, resume, &journal))
     }
 
     /// Ends the job after `error`. What it has written stays if another run can use it, and the
@@ -161,11 +163,10 @@ impl Stage {
     /// Adds `files` in their order, the last of which says that all is there, and publishes.
     pub fn commit(self, files: Files) -> Result<()> {
         match self {
-            Stage::Local(staged, output) => {
-                files.iter().try_for_each(|(name, bytes)| output.put(name, bytes))?;
-                // Once the output is published, the hidden folder may hold the old one in its place.
-                output.journal.iter().for_each(|journal| journal.remove());
-                staged.commit()
+            Stage::Local(mut staged, output) => {
+                let written = files.iter().try_for_each(|(name, bytes)| output.put(name, bytes));
+                let published = written.and_then(|()| staged.publish());
+                published.map_err(|error| Stage::Local(staged, output).abandon(error))
             }
             Stage::Bucket(stage) => stage.commit(files),
         }

@@ -7,19 +7,21 @@ use std::{
     sync::Mutex,
 };
 
-use sha2::{Digest, Sha256};
 use splashdown_base::parallel::{self, lock};
-use splashdown_base::{Result, optional};
+use splashdown_base::{Result, context, fingerprint::Fingerprint, optional};
 
-use super::journal::{Event, Journal, Past, PastFile, PastUpload, Piece};
-use super::upload::PROBED_PART;
+use super::journal::{Event, FileState, Journal, Past, Piece, UploadState};
+use super::upload::{PROBED_PART, complete};
 use crate::location::Location;
 
-/// Where the journal for a destination in a bucket lies.
+/// Where the journal for `root` lies, if that is in a bucket. Two servers can each have a bucket of
+/// the same name.
 pub(super) fn journal_of(root: &Location) -> Option<PathBuf> {
+    let endpoint = root.backend.writable()?.endpoint().ok()?;
     let cache = std::env::var_os("XDG_CACHE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
     let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
-    Some(cache.join(format!("splashdown/jobs/{:x}", Sha256::digest(root.to_string()))))
+    let name = Fingerprint::default().add(&(endpoint, root.to_string())).finish();
+    Some(cache.join("splashdown/jobs").join(name))
 }
 
 fn file_in(root: &Location, name: &str) -> Result<Location> {
@@ -29,7 +31,7 @@ fn file_in(root: &Location, name: &str) -> Result<Location> {
 fn check_each(
     past: &mut Past,
     threads: usize,
-    check: impl Fn(&str, &mut PastFile) -> Result<()> + Sync,
+    check: impl Fn(&str, &mut FileState) -> Result<()> + Sync,
 ) -> Result<()> {
     let files: Vec<_> = past.files.iter_mut().map(Mutex::new).collect();
     parallel::for_each(files.len(), threads, |(), index| {
@@ -44,11 +46,11 @@ pub(super) fn on_disk(root: &Location, past: &mut Past) -> Result<()> {
         let path = file_in(root, name)?.path;
         let file = File::options().read(true).write(true).open(&*path);
         past.keep(|piece| {
-            splashdown_base::context::check().is_ok()
+            context::check().is_ok()
                 && file.as_ref().is_ok_and(|file| matches(file, piece).unwrap_or(false))
         });
-        splashdown_base::context::check()?;
-        // Nothing is added to a file of values, so what follows the last of them is waste.
+        context::check()?;
+        // A resumed job adds nothing to a file of keyed pieces, so it ends with the last one.
         match (file, past.pieces.last()) {
             (Ok(file), Some(last)) if last.key.is_some() => Ok(file.set_len(last.range.end)?),
             _ => Ok(()),
@@ -64,7 +66,8 @@ pub(super) fn on_disk(root: &Location, past: &mut Past) -> Result<()> {
 }
 
 fn matches(mut file: &File, piece: &Piece) -> io::Result<bool> {
-    let (mut left, mut hasher) = (piece.range.end - piece.range.start, crc32fast::Hasher::new());
+    let mut left = piece.range.end - piece.range.start;
+    let mut hasher = crc32fast::Hasher::new();
     let mut buffer = vec![0; left.min(256 << 10) as usize];
     file.seek(SeekFrom::Start(piece.range.start))?;
     while left > 0 {
@@ -96,9 +99,9 @@ pub(super) fn in_bucket(
             file.pieces.clear();
             return Ok(());
         };
-        // A file of values cannot be filled in, so it ends before the first part that it lacks.
-        let has_values = file.pieces.iter().any(|piece| piece.key.is_some());
-        if has_values {
+        // The gaps in a file of keyed pieces cannot be filled, so it ends before the first one.
+        let is_append_only = file.pieces.iter().any(|piece| piece.key.is_some());
+        if is_append_only {
             upload.parts.split_off(&(0..).find(|it| !upload.parts.contains_key(it)).unwrap_or(0));
         }
         let part = |offset: u64| (offset / upload.part_bytes) as usize;
@@ -112,11 +115,11 @@ pub(super) fn in_bucket(
         let probe = object.write(|it| it.put_part(&object.path, &upload.id, PROBED_PART, vec![0]));
         if optional(probe)?.is_none() {
             file.pieces.clear();
-        } else if has_values {
-            let (sizes, receipts): (Vec<u64>, _) = upload.parts.into_values().unzip();
-            file.whole = Some(sizes.iter().sum());
-            journal.note(&Event::Whole(name.into(), sizes.iter().sum()));
-            object.write(|it| it.complete_upload(&object.path, &upload.id, receipts))?;
+        } else if is_append_only {
+            let size = upload.parts.values().map(|(size, _)| size).sum();
+            file.whole = Some(size);
+            journal.note(&Event::Whole(name.into(), size));
+            complete(&object, &upload.id, upload.parts, None)?;
         } else {
             file.upload = Some(upload);
         }
@@ -126,13 +129,14 @@ pub(super) fn in_bucket(
     Ok(useless.filter(|(_, file)| file.whole.is_some()).map(|(name, _)| name).collect())
 }
 
-fn abort(object: &Location, upload: &PastUpload) -> Result<()> {
+fn abort(object: &Location, upload: &UploadState) -> Result<()> {
     optional(object.write(|bucket| bucket.abort_upload(&object.path, &upload.id))).map(drop)
 }
 
 /// Ends the uploads that `past` has left open, whose parts would otherwise be paid for.
 pub(super) fn abort_uploads(root: &Location, past: &mut Past) {
-    let _best_effort = check_each(past, root.threads(), |name, file| {
+    // An upload that cannot be ended must not stop the job, or hide its own error.
+    let _ = check_each(past, root.threads(), |name, file| {
         file.upload.iter().try_for_each(|upload| abort(&file_in(root, name)?, upload))
     });
 }

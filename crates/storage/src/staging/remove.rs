@@ -1,14 +1,10 @@
 //! Deleting a published folder, so that what a killed job leaves of it never looks whole.
 
-use std::{
-    fs::{self, File},
-    io,
-    path::Path,
-};
+use std::{fs, io, path::Path};
 
 use splashdown_base::{Error, Result, optional, parallel};
 
-use super::sweep::{LOCK, hidden_prefix};
+use super::hidden::{HiddenFolder, NEW};
 use crate::location::Location;
 
 /// Deletes `folder` and all that is in it, if it exists.
@@ -35,15 +31,11 @@ pub fn remove_folder(
 }
 
 fn remove_local(folder: &Path, ending: &str) -> io::Result<()> {
-    let (Some(parent), Some(name)) = (folder.parent(), folder.file_name()) else {
-        return Err(io::ErrorKind::InvalidInput.into());
-    };
-    let prefix = hidden_prefix(name);
-    let hidden = tempfile::Builder::new().prefix(&prefix).suffix(ending).tempdir_in(parent)?;
-    // If this job is killed, the next sweep finds a lock that nobody holds, and carries on.
-    let lock = File::create(hidden.path().join(LOCK))?;
-    let _unsupported = lock.lock();
-    let moved = hidden.path().join("removed");
+    let parent = folder.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let hidden = HiddenFolder::create(parent, folder, ending, |new| fs::create_dir(new))?;
+    // If this job is killed, any later sweep takes the hidden folder for a published one's.
+    fs::remove_dir(hidden.path.join(NEW))?;
+    let moved = hidden.path.join("removed");
     fs::rename(folder, &moved)?;
     fs::remove_dir_all(moved)
 }

@@ -8,61 +8,69 @@ use std::{
 };
 
 use splashdown_base::parallel::lock;
-use splashdown_base::{Context, Error, Result, context};
+use splashdown_base::{Context, Error, ErrorKind, Result, context, optional};
 
-use super::claim::Gate;
+use super::claim::{Gate, current_version};
 use super::file::Notes;
-use super::journal::{Event, PastFile};
+use super::journal::{Event, FileState};
 use crate::location::Location;
 
-/// S3 and Google take 10,000 parts of 5 MiB or more.
-const MIN_PART_BYTES: u64 = 5 << 20;
+/// S3 and Google take 10,000 parts, and an object may turn out larger than was said.
 const MAX_PARTS: u64 = 9_000;
-/// A part that no object uses, even one that turns out larger than was said.
+/// No object uses this part, so sending it only tests whether an upload is still open.
 pub(super) const PROBED_PART: usize = 9_999;
 /// So many parts may be in flight however large they are.
 const FEW_PARTS: usize = 2;
 
-/// The parts of one output that are on their way.
+/// Limits the parts of one output that are being sent at once, in number and in bytes.
 #[derive(Default)]
 pub(super) struct Flight {
-    /// Their number and their bytes.
-    load: Mutex<(usize, usize)>,
-    landed: Condvar,
+    load: Mutex<Load>,
+    released: Condvar,
 }
 
-/// One part's share of the [`Flight`], until it is dropped.
-struct Seat(Arc<Flight>, usize);
+#[derive(Default)]
+struct Load {
+    parts: usize,
+    bytes: usize,
+}
+
+/// The right to send one part, until it is dropped.
+struct Permit {
+    limiter: Arc<Flight>,
+    bytes: usize,
+}
 
 impl Flight {
-    fn board(self: &Arc<Self>, bytes: usize) -> Seat {
-        let (connections, most) = (
-            splashdown_base::context::connections(),
-            splashdown_base::context::memory().data_bytes() / 3 * 2,
-        );
-        let is_full = |(parts, all): &mut (usize, usize)| {
-            *parts >= connections || (*parts >= FEW_PARTS && *all + bytes > most as usize)
+    fn acquire(self: &Arc<Self>, bytes: usize) -> Permit {
+        let connections = context::connections();
+        let most_bytes = (context::memory().data_bytes() / 3 * 2) as usize;
+        let is_full = |load: &mut Load| {
+            load.parts >= connections
+                || (load.parts >= FEW_PARTS && load.bytes + bytes > most_bytes)
         };
-        let load = self.landed.wait_while(lock(&self.load), is_full);
+        let load = self.released.wait_while(lock(&self.load), is_full);
         let mut load = load.unwrap_or_else(PoisonError::into_inner);
-        *load = (load.0 + 1, load.1 + bytes);
-        Seat(self.clone(), bytes)
+        load.parts += 1;
+        load.bytes += bytes;
+        Permit { limiter: self.clone(), bytes }
     }
 }
 
-impl Drop for Seat {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut load = lock(&self.0.load);
-        *load = (load.0 - 1, load.1 - self.1);
-        self.0.landed.notify_all();
+        let mut load = lock(&self.limiter.load);
+        load.parts -= 1;
+        load.bytes -= self.bytes;
+        self.limiter.released.notify_all();
     }
 }
 
 pub(super) struct Object {
     upload: Arc<Upload>,
     /// Set if the object could take the place of another writer's.
-    gate: Option<Gate>,
-    flight: Arc<Flight>,
+    claim_check: Option<Gate>,
+    limiter: Arc<Flight>,
     open: Mutex<HashMap<usize, Arc<Mutex<Part>>>>,
     senders: Mutex<Vec<JoinHandle<()>>>,
     /// Whether the object has appeared, perhaps in an earlier run.
@@ -74,10 +82,10 @@ struct Upload {
     part_bytes: usize,
     /// The upload begins only when a part is full, since a small object needs just one request.
     id: OnceLock<Result<String>>,
-    /// The size and the receipt of each part that has arrived.
+    /// The size and the ETag of each part that has arrived.
     parts: Mutex<BTreeMap<usize, (u64, String)>>,
     failure: OnceLock<Error>,
-    notes: Notes,
+    journal: Notes,
 }
 
 #[derive(Default)]
@@ -91,22 +99,30 @@ impl Object {
     pub fn new(
         location: Location,
         bytes: u64,
-        gate: Option<Gate>,
-        flight: Arc<Flight>,
-        notes: Notes,
-        kept: Option<&PastFile>,
+        claim_check: Option<Gate>,
+        limiter: Arc<Flight>,
+        journal: Notes,
+        kept: Option<&FileState>,
     ) -> Object {
-        let (id, parts, part_bytes) = match kept.and_then(|kept| kept.upload.clone()) {
-            Some(past) => (OnceLock::from(Ok(past.id)), past.parts, past.part_bytes),
-            None => {
-                (OnceLock::new(), BTreeMap::new(), bytes.div_ceil(MAX_PARTS).max(MIN_PART_BYTES))
-            }
+        let min_part_bytes = location.backend.writable().map_or(1, |it| it.min_part_bytes());
+        let past = kept.and_then(|kept| kept.upload.as_ref());
+        let part_bytes = bytes.div_ceil(MAX_PARTS).max(min_part_bytes);
+        let upload = Upload {
+            location,
+            part_bytes: past.map_or(part_bytes, |past| past.part_bytes) as usize,
+            id: past.map_or_else(OnceLock::new, |past| Ok(past.id.clone()).into()),
+            parts: past.map(|past| past.parts.clone()).unwrap_or_default().into(),
+            failure: OnceLock::new(),
+            journal,
         };
-        let (parts, part_bytes) = (Mutex::new(parts), part_bytes as usize);
-        let upload =
-            Arc::new(Upload { location, part_bytes, id, parts, failure: OnceLock::new(), notes });
-        let is_whole = kept.is_some_and(|kept| kept.whole.is_some());
-        Object { upload, gate, flight, open: Mutex::default(), senders: Mutex::default(), is_whole }
+        Object {
+            upload: upload.into(),
+            claim_check,
+            limiter,
+            open: Mutex::default(),
+            senders: Mutex::default(),
+            is_whole: kept.is_some_and(|kept| kept.whole.is_some()),
+        }
     }
 
     /// Bytes for a part that an earlier run has sent are passed over.
@@ -122,7 +138,8 @@ impl Object {
             }
             let part = lock(&self.open).entry(index).or_default().clone();
             let mut part = lock(&part);
-            let (length, end) = (part.bytes.len(), start + piece.len());
+            let length = part.bytes.len();
+            let end = start + piece.len();
             part.bytes
                 .try_reserve_exact(part_bytes - length)
                 .map_err(|_| Error::out_of_memory())?;
@@ -139,15 +156,16 @@ impl Object {
 
     /// Starts to send a part, once there is room for it. Fails if an earlier one has failed.
     fn send(&self, index: usize, bytes: Vec<u8>) -> Result<()> {
-        let (seat, upload, job) =
-            (self.flight.board(bytes.len()), self.upload.clone(), Context::current());
+        let permit = self.limiter.acquire(bytes.len());
+        let upload = self.upload.clone();
+        let job = Context::current();
         self.upload.check()?;
         let sender =
             std::thread::Builder::new().name("splashdown-send".into()).spawn(move || {
                 if let Err(error) = job.run(|| upload.put_part(index, bytes)) {
                     upload.failure.get_or_init(|| error);
                 }
-                drop(seat);
+                drop(permit);
             })?;
         let mut senders = lock(&self.senders);
         senders.retain(|sender| !sender.is_finished());
@@ -157,7 +175,7 @@ impl Object {
 
     fn await_senders(&self) {
         let senders = std::mem::take(&mut *lock(&self.senders));
-        // One that has panicked leaves its part without a receipt, which is noticed at the end.
+        // One that has panicked leaves its part without an ETag, which is noticed at the end.
         senders.into_iter().for_each(|sender| drop(sender.join()));
     }
 
@@ -169,10 +187,10 @@ impl Object {
         let last = open.next().map(|(index, part)| (index, std::mem::take(&mut *lock(&part))));
         let has_gap = last.as_ref().is_some_and(|(_, part)| part.filled != part.bytes.len());
         assert!(!has_gap && open.next().is_none(), "every byte of a file is written");
-        let Upload { location, notes, .. } = &*self.upload;
+        let Upload { location, journal, .. } = &*self.upload;
         let about_to_appear = |size| {
-            self.gate.iter().try_for_each(Gate::pass)?;
-            notes.note(|file| Event::Whole(file, size));
+            self.claim_check.iter().try_for_each(Gate::run)?;
+            journal.note(|file| Event::Whole(file, size));
             Ok::<_, Error>(())
         };
         match last {
@@ -192,13 +210,36 @@ impl Object {
         if parts.is_empty() || !parts.keys().copied().eq(0..parts.len()) {
             return Err(Error::invalid("a part of the upload was never sent").in_file(location));
         }
-        let (sizes, receipts): (Vec<u64>, _) = parts.into_values().unzip();
-        about_to_appear(sizes.iter().sum())?;
-        let id = self.upload.id()?;
-        location.write(|bucket| bucket.complete_upload(&location.path, id, receipts))?;
+        about_to_appear(parts.values().map(|(size, _)| size).sum())?;
+        let replaces = self.claim_check.as_ref().and_then(|check| check.claim.replaces());
+        complete(location, self.upload.id()?, parts, replaces)?;
         self.is_whole = true;
         Ok(())
     }
+}
+
+/// Makes `object` of the `parts` of the upload `id`. `replaces` is its old version, if it has one.
+pub(super) fn complete(
+    object: &Location,
+    id: &str,
+    parts: BTreeMap<usize, (u64, String)>,
+    replaces: Option<&str>,
+) -> Result<()> {
+    let (sizes, etags): (Vec<u64>, _) = parts.into_values().unzip();
+    if optional(object.write(|bucket| bucket.complete_upload(&object.path, id, etags)))?.is_some() {
+        return Ok(());
+    }
+    // If the first response was lost, the retry no longer finds the upload that it has completed.
+    let has_size = optional(object.reopened().size())? == Some(sizes.iter().sum());
+    if has_size && current_version(object)?.as_deref() != replaces {
+        return Ok(());
+    }
+    Err(upload_ended(object))
+}
+
+/// A lifecycle rule can end an upload. The job's other files are still good for a second run.
+fn upload_ended(object: &Location) -> Error {
+    Error::new(ErrorKind::Io, "the bucket has ended the upload before it was whole").in_file(object)
 }
 
 impl Upload {
@@ -208,22 +249,23 @@ impl Upload {
 
     fn id(&self) -> Result<&str> {
         let begin = || {
-            // An upload whose answer was not waited for could never be ended.
+            // Only the response has the ID, without which a cancelled upload could not be aborted.
             let begin = || self.location.write(|bucket| bucket.begin_upload(&self.location.path));
             let id = context::check().and_then(|()| context::with_grace(begin))?;
             let part_bytes = self.part_bytes as u64;
-            self.notes.note(|file| Event::Upload { file, id: id.clone(), part_bytes });
+            self.journal.note(|file| Event::Upload { file, id: id.clone(), part_bytes });
             Ok(id)
         };
         self.id.get_or_init(begin).as_deref().map_err(Error::clone)
     }
 
     fn put_part(&self, index: usize, bytes: Vec<u8>) -> Result<()> {
-        let (id, size) = (self.id()?, bytes.len() as u64);
-        let receipt =
-            self.location.write(|it| it.put_part(&self.location.path, id, index, bytes))?;
-        self.notes.note(|file| Event::Part { file, index, bytes: size, receipt: receipt.clone() });
-        lock(&self.parts).insert(index, (size, receipt));
+        let id = self.id()?;
+        let size = bytes.len() as u64;
+        let sent = self.location.write(|it| it.put_part(&self.location.path, id, index, bytes));
+        let etag = optional(sent)?.ok_or_else(|| upload_ended(&self.location))?;
+        self.journal.note(|file| Event::Part { file, index, bytes: size, etag: etag.clone() });
+        lock(&self.parts).insert(index, (size, etag));
         Ok(())
     }
 }
@@ -231,11 +273,12 @@ impl Upload {
 impl Drop for Object {
     fn drop(&mut self) {
         self.await_senders();
-        let Upload { location, id, notes, .. } = &*self.upload;
+        let Upload { location, id, journal, .. } = &*self.upload;
         // With a journal, the stage decides whether the parts stay.
-        if let Some(Ok(id)) = id.get().filter(|_| !self.is_whole && !notes.are_taken()) {
+        if let Some(Ok(id)) = id.get().filter(|_| !self.is_whole && !journal.exists()) {
             let abort = || location.write(|bucket| bucket.abort_upload(&location.path, id));
-            let _best_effort = context::cleaning_up(abort);
+            // The job's own error matters more than a failure to abort.
+            let _ = context::cleaning_up(abort);
         }
     }
 }

@@ -2,31 +2,47 @@
 //!
 //! reqsign does no I/O or cryptography of its own, so most of this file lends it ours.
 
-use std::{process::Command, sync::Arc, time::Duration};
+use std::{
+    process::Command,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::lock::Mutex;
+use object_store::client::{HttpConnector, ReqwestConnector};
 use object_store::{CredentialProvider, aws::AwsCredential};
 use reqsign_aws_core::{Credential, DefaultCredentialProvider, Profile, SharedConfig};
 use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend};
-use reqsign_core::{OsEnv, ProvideCredential, SigningCredential, crypto::CryptoProvider};
+use reqsign_core::{
+    ProvideCredential, SigningCredential, StaticEnv, crypto::CryptoProvider, time::Timestamp,
+};
 use ring::{digest, hmac};
 use splashdown_base::{Error, ErrorKind, Result};
 
+use super::clients::options;
+use super::connector::{Status, without_proxy};
+use super::environment::variable;
 use super::runtime::wait;
+use super::{Attempt, Failure, network};
 
 /// Off a cloud the metadata service never answers, and the user waits this long to hear so.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Credentials that expire within this time may be refused by the time that they arrive.
+const LAST_MOMENT: Duration = Duration::from_secs(15);
 
-fn context() -> Context {
-    let context = Context::new().with_env(OsEnv).with_file_read(Host).with_http_send(Host);
+fn context(http: Http) -> Context {
+    // An empty key would otherwise count as found, and hide the later providers.
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let envs = names.filter_map(|name| variable(&name).map(|value| (name, value))).collect();
+    let env = StaticEnv { home_dir: std::env::home_dir(), envs };
+    let context = Context::new().with_env(env).with_file_read(Host).with_http_send(http);
     context.with_command_execute(Host).with_crypto(Host)
 }
 
 /// The settings in `~/.aws` of the profile that the user has chosen, unless they cannot be parsed.
 pub(super) fn profile() -> Result<Option<Profile>> {
-    wait(async || SharedConfig::new().load(&context()).await.ok())
+    wait(async || SharedConfig::new().load(&context(Http::default())).await.ok())
 }
 
 /// Credentials that are fetched again shortly before they expire.
@@ -38,10 +54,17 @@ pub(super) struct Chain {
 
 impl Chain {
     /// The chain, if one of its providers has credentials.
-    pub fn find(ask_instance: bool) -> Result<Option<Chain>> {
+    pub fn find(ask_instance: bool) -> Attempt<Option<Chain>> {
         let builder = DefaultCredentialProvider::builder();
         let providers = if ask_instance { builder } else { builder.no_imds() }.build();
-        let found = wait(async || providers.provide_credential(&context()).await)?;
+        let http = Http::default();
+        let found = wait(async || providers.provide_credential(&context(http.clone())).await)?;
+        if let Some(outage) = http.outage.get() {
+            return Err(match outage.clone() {
+                Outage::Busy(error, pause) => Failure::Busy(error, pause),
+                Outage::Silent(error) => Failure::Cut(error),
+            });
+        }
         let found = found.map_err(|error| {
             Error::new(ErrorKind::Denied, format!("the AWS profile gives no credentials: {error}"))
         })?;
@@ -55,11 +78,20 @@ impl CredentialProvider for Chain {
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
         let mut current = self.current.lock().await;
-        // If they cannot be renewed, the old ones serve until the bucket refuses them.
-        if !current.is_valid()
-            && let Ok(Some(renewed)) = self.providers.provide_credential(&context()).await
-        {
-            *current = renewed;
+        if !current.is_valid() {
+            let http = Http { is_renewal: true, ..Http::default() };
+            let renewed = self.providers.provide_credential(&context(http.clone())).await;
+            match (http.outage.get(), renewed) {
+                (None, Ok(Some(renewed))) => *current = renewed,
+                (Some(Outage::Busy(error, _) | Outage::Silent(error)), _)
+                    if !current.is_valid_at(Timestamp::now() + LAST_MOMENT) =>
+                {
+                    let source = Box::new(Status::Busy(error.clone(), None));
+                    return Err(object_store::Error::Generic { store: "S3", source });
+                }
+                // The old ones serve until the bucket refuses them.
+                _ => {}
+            }
         }
         Ok(Arc::new(AwsCredential {
             key_id: current.access_key_id.clone(),
@@ -69,7 +101,7 @@ impl CredentialProvider for Chain {
     }
 }
 
-/// This machine's files, programs and network. Blocking does no harm, as each request is awaited on
+/// This machine's files and programs. Blocking does no harm, as each request is awaited on
 /// its caller's own thread.
 #[derive(Debug)]
 struct Host;
@@ -96,21 +128,53 @@ impl CommandExecute for Host {
     }
 }
 
-impl HttpSend for Host {
+/// Sends the providers' requests, and remembers an outage. reqsign would pass over it, and go on to
+/// the next provider, which has no credentials or another identity's.
+#[derive(Clone, Debug, Default)]
+struct Http {
+    outage: Arc<OnceLock<Outage>>,
+    /// Whether credentials have been found before. Until then, an instance that does not answer
+    /// only means that this machine is not one.
+    is_renewal: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Outage {
+    Busy(Error, Option<Duration>),
+    Silent(Error),
+}
+
+impl HttpSend for Http {
     async fn http_send(
         &self,
         request: http::Request<Bytes>,
     ) -> reqsign_core::Result<http::Response<Bytes>> {
-        let send = async {
-            let client = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
-            let response = client.timeout(TIMEOUT).build()?.execute(request.try_into()?).await?;
-            let (status, headers) = (response.status(), response.headers().clone());
-            let mut whole = http::Response::new(response.bytes().await?);
-            (*whole.status_mut(), *whole.headers_mut()) = (status, headers);
-            Ok(whole)
+        let is_instance = request.uri().path().starts_with("/latest/");
+        // Only the services of an instance or a container are reached without TLS.
+        let client = match request.uri().scheme_str() {
+            Some("http") => without_proxy(CONNECT_TIMEOUT).map_err(failed)?,
+            _ => ReqwestConnector::default().connect(&options("AWS_")).map_err(failed)?,
         };
-        // The URL may hold a token.
-        send.await.map_err(|error: reqwest::Error| failed(error.without_url()))
+        let exchange = async {
+            let (head, body) = client.execute(request.map(Into::into)).await?.into_parts();
+            body.bytes().await.map(|body| http::Response::from_parts(head, body))
+        };
+        let response = exchange.await;
+        let unfetched = |cause: &str| network(format!("credentials cannot be fetched: {cause}"));
+        let outage = match response.as_ref().map(|it| Failure::busy(it.status(), it.headers())) {
+            Ok(Some(Failure::Busy(error, pause))) => {
+                Some(Outage::Busy(unfetched(error.cause()), pause))
+            }
+            Err(_) if self.is_renewal || !is_instance => {
+                Some(Outage::Silent(unfetched("there is no answer")))
+            }
+            _ => None,
+        };
+        if let Some(outage) = outage {
+            self.outage.get_or_init(|| outage);
+        }
+        // The error's own text has the URL, which may hold a token.
+        response.map_err(|_| failed("the request failed"))
     }
 }
 

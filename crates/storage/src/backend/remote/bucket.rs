@@ -1,14 +1,15 @@
 //! S3 and Google Cloud Storage, through object_store.
 
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use futures_util::TryStreamExt;
 use object_store::client::HttpError;
 use object_store::multipart::PartId;
 use object_store::{GetOptions, GetRange, ObjectStoreExt, PutMode, PutPayload, path::Path};
+use splashdown_base::parallel::lock;
 use splashdown_base::{Error, ErrorKind, Result};
 
-use super::clients::{self, Access, Client};
+use super::clients::{self, Access, Client, Search};
 use super::connector::{Status, cause_of};
 use super::environment::{SECRETS, variable};
 use super::runtime::{PerProcess, prepare_tls, wait};
@@ -23,8 +24,24 @@ pub(crate) struct Bucket {
 
 struct Clients {
     access: Access,
+    endpoint: String,
     /// The outcome of the search for credentials, once a refusal has started it.
-    found: OnceLock<Result<Option<Client>>>,
+    found: Mutex<Option<Result<Option<Client>>>>,
+}
+
+impl Clients {
+    /// The client that `search` finds. A search that was cancelled or met an outage is made again.
+    fn signed(&self, search: &Search) -> Attempt<Option<Client>> {
+        let mut found = lock(&self.found);
+        let outcome = match found.clone() {
+            Some(outcome) => outcome,
+            None => match search() {
+                Err(Failure::Final(error)) if error.kind() != ErrorKind::Interrupted => Err(error),
+                outcome => Ok(outcome?),
+            },
+        };
+        Ok(found.insert(outcome).clone()?)
+    }
 }
 
 impl Bucket {
@@ -43,7 +60,8 @@ impl Bucket {
     fn connect(&self) -> Result<Clients> {
         prepare_tls();
         let connect = if self.scheme == "s3" { clients::s3 } else { clients::gcs };
-        Ok(Clients { access: connect(&self.name)?, found: OnceLock::new() })
+        let (access, endpoint) = connect(&self.name)?;
+        Ok(Clients { access, endpoint: endpoint.unwrap_or_default(), found: Mutex::default() })
     }
 
     /// Makes a request about the object at `path`. If it is refused unsigned, it is made again with
@@ -55,28 +73,43 @@ impl Bucket {
     ) -> Attempt<T> {
         let clients = self.clients.get(|| self.connect())?;
         let path = Path::parse(path).map_err(|_| Error::invalid("no object can have this name"))?;
-        let unless_refused = |client: &Client| match wait(|| request(client.clone(), path.clone()))?
-        {
-            Err(error) if Status::of(&error) == Some(Status::Refused) => Ok(None),
-            answer => answer.map(Some).map_err(failure),
-        };
-        let signed = match (&clients.access, clients.found.get()) {
-            (Access::Signed(signed), _) | (_, Some(Ok(Some(signed)))) => signed,
-            (Access::Unsigned(unsigned, search), _) => {
-                if let Some(answer) = unless_refused(unsigned)? {
-                    return Ok(answer);
+        let send = |client: &Client| wait(|| request(client.clone(), path.clone()));
+        let is_refusal =
+            |error: &_| matches!(Status::of(error), Some(Status::Refused | Status::RequesterPays));
+        let found = lock(&clients.found).clone();
+        let signed = match (&clients.access, found) {
+            (Access::Signed(signed), _) => signed.clone(),
+            (_, Some(Ok(Some(signed)))) => signed,
+            (Access::Unsigned(unsigned, search), _) => match send(unsigned)? {
+                Err(error) if is_refusal(&error) => {
+                    let none = || {
+                        denied(format!(
+                            "{}, and no credentials were found",
+                            describe(error).cause()
+                        ))
+                    };
+                    clients.signed(search)?.ok_or_else(none)?
                 }
-                let found = clients.found.get_or_init(search).as_ref().map_err(Error::clone)?;
-                let none = || denied("access is denied, and no credentials were found");
-                found.as_ref().ok_or_else(none)?
-            }
+                answer => return answer.map_err(failure),
+            },
         };
-        let refused = || denied("access is denied with the credentials that were found");
-        Ok(unless_refused(signed)?.ok_or_else(refused)?)
+        send(&signed)?.map_err(|error| match Status::of(&error) {
+            Some(Status::Refused) => self.refused().into(),
+            _ => failure(error),
+        })
+    }
+
+    fn refused(&self) -> Error {
+        let error = denied("access is denied with the credentials that were found");
+        // S3 gives no sign that this is the reason.
+        if self.scheme == "s3" && variable("AWS_REQUEST_PAYER").is_none() {
+            return error.hint("a requester-pays bucket also needs AWS_REQUEST_PAYER=requester");
+        }
+        error
     }
 
     /// As [`Bucket::ask`], until it succeeds or fails for good.
-    fn insist<T, F: Future<Output = object_store::Result<T>>>(
+    fn ask_with_retries<T, F: Future<Output = object_store::Result<T>>>(
         &self,
         path: &str,
         request: impl Fn(Client, Path) -> F,
@@ -88,13 +121,13 @@ impl Bucket {
 /// Whether a request that failed with `error` is worth another try.
 fn failure(error: object_store::Error) -> Failure {
     // S3 sends these with the status 200 or 400.
-    const PASSING: [&str; 3] = ["InternalError", "SlowDown", "RequestTimeout"];
+    const TRANSIENT: [&str; 3] = ["InternalError", "SlowDown", "RequestTimeout"];
     match (Status::of(&error), cause_of::<reqwest::Error>(&error)) {
         (Some(Status::Busy(error, pause)), _) => Failure::Busy(error, pause),
         (Some(_), _) => describe(error).into(),
         (None, Some(cause)) => Failure::unanswered(cause, web::describe(cause)),
         _ if cause_of::<HttpError>(&error).is_some() => Failure::Cut(describe(error)),
-        _ if PASSING.iter().any(|code| error.to_string().contains(&format!("<Code>{code}<"))) => {
+        _ if TRANSIENT.iter().any(|code| error.to_string().contains(&format!("<Code>{code}<"))) => {
             Failure::Busy(describe(error), None)
         }
         _ => describe(error).into(),
@@ -107,6 +140,7 @@ pub(super) fn describe(error: object_store::Error) -> Error {
     match Status::of(&error) {
         Some(Status::NotFound) => return not_found(),
         Some(refused @ Status::Refused) => return denied(refused),
+        Some(unpaid @ Status::RequesterPays) => return denied(unpaid),
         Some(transcoded @ Status::Transcoded) => return network(transcoded),
         _ => {}
     }
@@ -138,7 +172,13 @@ impl Service for Bucket {
     }
 
     fn size(&self, path: &str) -> Attempt<u64> {
-        Ok(self.ask(path, async |store, path| store.head(&path).await)?.size)
+        match self.ask(path, async |store, path| store.head(&path).await) {
+            // The response to HEAD has no body, which is where Google says that the requester pays.
+            Err(Failure::Final(error)) if error.kind() == ErrorKind::Io => {
+                Ok(self.get(path, 0, Some(1))?.size.unwrap_or(0))
+            }
+            head => Ok(head?.size),
+        }
     }
 
     fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>> {
@@ -178,14 +218,20 @@ impl Service for Bucket {
 }
 
 impl Writable for Bucket {
+    fn endpoint(&self) -> Result<String> {
+        Ok(self.clients.get(|| self.connect())?.endpoint.clone())
+    }
+
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
         let payload = PutPayload::from(bytes);
-        self.insist(path, async |store, path| store.put(&path, payload.clone()).await.map(drop))
+        self.ask_with_retries(path, async |store, path| {
+            store.put(&path, payload.clone()).await.map(drop)
+        })
     }
 
     fn create(&self, path: &str, bytes: Vec<u8>) -> Result<bool> {
         let payload = PutPayload::from(bytes);
-        self.insist(path, async |store, path| {
+        self.ask_with_retries(path, async |store, path| {
             match store.put_opts(&path, payload.clone(), PutMode::Create.into()).await {
                 Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
                 // `AWS_CONDITIONAL_PUT=disabled` says that this store has no such writes.
@@ -200,30 +246,30 @@ impl Writable for Bucket {
     }
 
     fn delete(&self, path: &str) -> Result<()> {
-        self.insist(path, async |store, path| store.delete(&path).await)
+        self.ask_with_retries(path, async |store, path| store.delete(&path).await)
     }
 
     fn begin_upload(&self, path: &str) -> Result<String> {
-        self.insist(path, async |store, path| store.create_multipart(&path).await)
+        self.ask_with_retries(path, async |store, path| store.create_multipart(&path).await)
     }
 
     fn put_part(&self, path: &str, upload: &str, index: usize, bytes: Vec<u8>) -> Result<String> {
         let (id, payload) = (upload.to_owned(), PutPayload::from(bytes));
         let put =
             async |store: Client, path| store.put_part(&path, &id, index, payload.clone()).await;
-        Ok(self.insist(path, put)?.content_id)
+        Ok(self.ask_with_retries(path, put)?.content_id)
     }
 
-    fn complete_upload(&self, path: &str, upload: &str, receipts: Vec<String>) -> Result<()> {
+    fn complete_upload(&self, path: &str, upload: &str, etags: Vec<String>) -> Result<()> {
         let id = upload.to_owned();
-        let parts: Vec<_> = receipts.into_iter().map(|content_id| PartId { content_id }).collect();
-        self.insist(path, async |store, path| {
+        let parts: Vec<_> = etags.into_iter().map(|content_id| PartId { content_id }).collect();
+        self.ask_with_retries(path, async |store, path| {
             store.complete_multipart(&path, &id, parts.clone()).await.map(drop)
         })
     }
 
     fn abort_upload(&self, path: &str, upload: &str) -> Result<()> {
         let id = upload.to_owned();
-        self.insist(path, async |store, path| store.abort_multipart(&path, &id).await)
+        self.ask_with_retries(path, async |store, path| store.abort_multipart(&path, &id).await)
     }
 }

@@ -1,6 +1,6 @@
 //! Clients for S3 and Google Cloud Storage, and when their requests are signed.
 //!
-//! Keys that lie at hand are used from the start. Without them requests go unsigned, and only a
+//! Keys that are in the environment or a file are used from the start. Without them requests go unsigned, and only a
 //! refusal starts the search for credentials, which may run a program or ask a service. So a public
 //! bucket opens without that search.
 
@@ -9,16 +9,19 @@ use std::{path::PathBuf, str::FromStr, sync::Arc};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key, resolve_bucket_region};
 use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GcsKey};
 use object_store::multipart::MultipartStore;
-use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 use object_store::{StaticCredentialProvider, gcp::GcpCredential};
 use splashdown_base::{Error, Result};
 
 use super::aws::{self, Chain};
 use super::bucket::describe;
-use super::connector::Connector;
+use super::connector::{Connector, Status};
 use super::environment::{in_home, is_on, variable};
 use super::runtime::wait;
-use super::{CONNECT_TIMEOUT, READ_TIMEOUT, denied};
+use super::{Attempt, CONNECT_TIMEOUT, Failure, READ_TIMEOUT, denied};
+
+/// Google's variable for the project that pays for requests.
+pub(super) const BILLED_PROJECT: &str = "GOOGLE_CLOUD_QUOTA_PROJECT";
 
 pub(super) trait Store: ObjectStore + MultipartStore {}
 
@@ -26,7 +29,7 @@ impl<S: ObjectStore + MultipartStore> Store for S {}
 
 pub(super) type Client = Arc<dyn Store>;
 /// Makes a client that signs, if there are credentials to be found.
-pub(super) type Search = Box<dyn Fn() -> Result<Option<Client>> + Send + Sync>;
+pub(super) type Search = Box<dyn Fn() -> Attempt<Option<Client>> + Send + Sync>;
 
 pub(super) enum Access {
     Signed(Client),
@@ -42,9 +45,16 @@ fn client(built: object_store::Result<impl Store>) -> Result<Client> {
     Ok(Arc::new(built.map_err(describe)?))
 }
 
-fn options() -> ClientOptions {
+/// The options of an HTTP client, with the proxy that the variables starting with `prefix` name.
+pub(super) fn options(prefix: &str) -> ClientOptions {
     // Plain HTTP is used only if the user names such an endpoint.
-    let options = ClientOptions::new().with_allow_http(true).with_timeout_disabled();
+    let mut options = ClientOptions::new().with_allow_http(true).with_timeout_disabled();
+    use ClientConfigKey::{ProxyCaCertificate, ProxyExcludes, ProxyUrl};
+    for key in [ProxyUrl, ProxyExcludes, ProxyCaCertificate] {
+        if let Some(value) = variable(&format!("{prefix}{}", key.as_ref().to_uppercase())) {
+            options = options.with_config(key, value);
+        }
+    }
     options.with_connect_timeout(CONNECT_TIMEOUT).with_read_timeout(READ_TIMEOUT)
 }
 
@@ -62,11 +72,12 @@ fn settings<Key: FromStr>(prefix: &str) -> impl Iterator<Item = (Key, String)> {
     })
 }
 
-pub(super) fn s3(bucket: &str) -> Result<Access> {
+/// The access to an S3 bucket, and its endpoint unless that is Amazon's.
+pub(super) fn s3(bucket: &str) -> Result<(Access, Option<String>)> {
     let configure = |builder: AmazonS3Builder, (key, value)| builder.with_config(key, value);
     let mut builder = (settings("AWS_").fold(AmazonS3Builder::new(), configure))
         .with_bucket_name(bucket)
-        .with_client_options(options())
+        .with_client_options(options("AWS_"))
         .with_retry(no_retries())
         .with_http_connector(Connector);
     let has = |builder: &AmazonS3Builder, key| builder.get_config_value(&key).is_some();
@@ -77,47 +88,59 @@ pub(super) fn s3(bucket: &str) -> Result<Access> {
             builder = builder.with_config(key, value);
         }
     }
-    let is_amazon = !has(&builder, S3Key::Endpoint) && !has(&builder, S3Key::S3Endpoint);
+    let endpoint =
+        [S3Key::S3Endpoint, S3Key::Endpoint].iter().find_map(|key| builder.get_config_value(key));
+    let is_amazon = endpoint.is_none();
     // A bucket answers only in its own region, which need not be the user's.
-    if is_amazon && let Ok(region) = wait(async || resolve_bucket_region(bucket, &options()).await)?
+    if is_amazon
+        && let Ok(region) = wait(async || resolve_bucket_region(bucket, &options("AWS_")).await)?
     {
         builder = builder.with_region(region);
     }
 
     let unsigned = builder.clone().with_skip_signature(true);
     if is_on("AWS_SKIP_SIGNATURE") {
-        return Ok(anonymous(client(unsigned.build())?));
+        return Ok((anonymous(client(unsigned.build())?), endpoint));
     }
     if has(&builder, S3Key::AccessKeyId) {
-        return Ok(Access::Signed(client(builder.build())?));
+        return Ok((Access::Signed(client(builder.build())?), endpoint));
     }
     // An instance's role is of no use to another store than Amazon's, which must not see it.
     let ask_instance = is_amazon || variable("AWS_EC2_METADATA_SERVICE_ENDPOINT").is_some();
     let search = move || {
         let signing = |chain| client(builder.clone().with_credentials(Arc::new(chain)).build());
-        Chain::find(ask_instance)?.map(signing).transpose()
+        Ok(Chain::find(ask_instance)?.map(signing).transpose()?)
     };
     if setting("aws_access_key_id").is_some()
-        && let Some(signed) = search()?
+        && let Some(signed) = search().map_err(Failure::into_error)?
     {
-        return Ok(Access::Signed(signed));
+        return Ok((Access::Signed(signed), endpoint));
     }
-    Ok(Access::Unsigned(client(unsigned.build())?, Box::new(search)))
+    Ok((Access::Unsigned(client(unsigned.build())?, Box::new(search)), endpoint))
 }
 
-pub(super) fn gcs(bucket: &str) -> Result<Access> {
+/// The access to a bucket of Google's, and its endpoint unless that is Google's own.
+pub(super) fn gcs(bucket: &str) -> Result<(Access, Option<String>)> {
     let emulator = variable("STORAGE_EMULATOR_HOST").map(|host| {
         let scheme = if host.contains("://") { "" } else { "http://" };
         format!("{scheme}{}", host.trim_end_matches('/'))
     });
     let configured = |builder: GoogleCloudStorageBuilder| {
         let builder = builder.with_bucket_name(bucket).with_http_connector(Connector);
-        builder.with_client_options(options()).with_retry(no_retries())
+        builder.with_client_options(options("GOOGLE_")).with_retry(no_retries())
     };
     let configure =
         |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
-    let builder = configured(settings("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), configure));
+    let mut builder =
+        configured(settings("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), configure));
     let base_url = emulator.clone().or(builder.get_config_value(&GcsKey::BaseUrl));
+
+    if let Some(project) = variable(BILLED_PROJECT) {
+        let invalid = |_| Error::invalid(format!("{BILLED_PROJECT} is not a project's ID"));
+        let name = http::HeaderName::from_static("x-goog-user-project");
+        let headers = [(name, project.parse().map_err(invalid)?)].into_iter().collect();
+        builder = builder.with_client_options(options("GOOGLE_").with_default_headers(headers));
+    }
 
     // Given no credentials at all, the builder would read the user's, and fail if it cannot.
     let none = Arc::new(StaticCredentialProvider::new(GcpCredential { bearer: String::new() }));
@@ -128,32 +151,42 @@ pub(super) fn gcs(bucket: &str) -> Result<Access> {
     let unsigned = || client(unsigned.with_skip_signature(true).build());
     // An emulator has no use for real credentials, and must not see them.
     if emulator.is_some() || is_on("GOOGLE_SKIP_SIGNATURE") {
-        return Ok(anonymous(unsigned()?));
+        return Ok((anonymous(unsigned()?), base_url));
     }
     let keys = [GcsKey::ServiceAccount, GcsKey::ServiceAccountKey, GcsKey::ApplicationCredentials];
     let has_key = keys.iter().any(|key| builder.get_config_value(key).is_some());
     if has_key || variable("GOOGLE_BEARER_TOKEN").is_some() {
-        return Ok(match client(builder.build()) {
+        let access = match client(builder.build()) {
             Ok(signed) => Access::Signed(signed),
             // Credentials that cannot be used are an error only if the bucket wants any.
-            Err(error) => Access::Unsigned(unsigned()?, Box::new(move || Err(unusable(&error)))),
-        });
+            Err(error) => {
+                Access::Unsigned(unsigned()?, Box::new(move || Err(unusable(&error).into())))
+            }
+        };
+        return Ok((access, base_url));
     }
+    let is_google = base_url.is_none();
     let search = move || {
         if let Some(file) = google_login() {
             let builder = builder.clone().with_application_credentials(file.to_string_lossy());
-            return client(builder.build()).map(Some).map_err(|error| unusable(&error));
+            return client(builder.build()).map(Some).map_err(|error| unusable(&error).into());
         }
-        // Without a login, object_store asks the instance, which off a cloud never answers. One try
-        // tells that soon enough.
-        let is_instance = || {
-            let once = builder.clone().build().map_err(describe)?;
-            wait(async || once.credentials().get_credential().await.is_ok())
-        };
-        let found = base_url.is_none() && is_instance()?;
-        found.then(|| client(builder.clone().build())).transpose()
+        // An instance's token must not reach another store than Google's.
+        if !is_google {
+            return Ok(None);
+        }
+        // Without a login, object_store asks the instance. Off a cloud that never answers, so only a
+        // server that says it is busy is asked again.
+        let signed = builder.clone().build().map_err(describe)?;
+        match wait(async || signed.credentials().get_credential().await)? {
+            Ok(_) => Ok(Some(Arc::new(signed) as Client)),
+            Err(error) => match Status::of(&error) {
+                Some(Status::Busy(error, pause)) => Err(Failure::Busy(error, pause)),
+                _ => Ok(None),
+            },
+        }
     };
-    Ok(Access::Unsigned(unsigned()?, Box::new(search)))
+    Ok((Access::Unsigned(unsigned()?, Box::new(search)), base_url))
 }
 
 fn unusable(error: &Error) -> Error {

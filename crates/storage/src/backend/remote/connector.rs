@@ -13,16 +13,21 @@ use object_store::{ClientOptions, path::Path};
 use regex::bytes::{Captures, Regex};
 use splashdown_base::Error;
 
-use super::READ_TIMEOUT;
+use super::clients::BILLED_PROJECT;
 use super::retry::Failure;
+use super::{CONNECT_TIMEOUT, READ_TIMEOUT};
 
 /// An upload that is slower than this on one connection counts as stalled.
 const SLOWEST_BYTES_A_SECOND: usize = 8 << 10;
+/// Google may take minutes to join the parts of an upload, and is silent meanwhile.
+const COMPLETION_SECONDS: usize = 600;
 
 /// An answer that we act on. It travels through object_store as the cause of a failed request.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Status {
     Refused,
+    /// Google refuses because the request names no project to bill.
+    RequesterPays,
     NotFound,
     PastTheEnd,
     Busy(Error, Option<Duration>),
@@ -46,6 +51,10 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Status::Refused => "access is denied",
+            Status::RequesterPays => {
+                let advice = format!("{BILLED_PROJECT} must name the project to bill");
+                return write!(f, "access is denied: the bucket is requester-pays, so {advice}");
+            }
             Status::NotFound => "there is no such object",
             Status::PastTheEnd => "the range starts after the object's end",
             Status::Busy(error, _) => error.cause(),
@@ -84,7 +93,12 @@ struct Client {
 
 impl Client {
     async fn send(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let seconds = request.body().content_length() / SLOWEST_BYTES_A_SECOND;
+        if is_for_metadata(&request) {
+            return without_proxy(CONNECT_TIMEOUT)?.execute(request).await;
+        }
+        let completes = request.method() == "POST" && has_in_query(&request, "uploadId=");
+        let seconds = request.body().content_length() / SLOWEST_BYTES_A_SECOND
+            + if completes { COMPLETION_SECONDS } else { 0 };
         if seconds == 0 {
             return self.reading.execute(request).await;
         }
@@ -103,10 +117,29 @@ impl Client {
     }
 }
 
+fn has_in_query(request: &HttpRequest, text: &str) -> bool {
+    request.uri().query().is_some_and(|query| query.contains(text))
+}
+
+/// Whether the request is for the metadata server of a Google instance.
+fn is_for_metadata(request: &HttpRequest) -> bool {
+    request.headers().contains_key("metadata-flavor")
+}
+
+/// A client for an instance's own services. A proxy cannot reach them, and must not see their tokens.
+pub(super) fn without_proxy(connect_timeout: Duration) -> Result<HttpClient, HttpError> {
+    let builder = reqwest::Client::builder().no_proxy().connect_timeout(connect_timeout);
+    let built = builder.timeout(CONNECT_TIMEOUT).build();
+    built.map(HttpClient::new).map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))
+}
+
 #[async_trait::async_trait]
 impl HttpService for Client {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let is_listing = request.uri().query().is_some_and(|query| query.contains("list-type=2"));
+        let is_listing = has_in_query(&request, "list-type=2");
+        let is_form = |kind: &http::HeaderValue| kind == "application/x-www-form-urlencoded";
+        let is_for_token = is_for_metadata(&request)
+            || request.headers().get(http::header::CONTENT_TYPE).is_some_and(is_form);
         let is_ranged = request.headers().contains_key(http::header::RANGE);
         let response = self.send(request).await?;
         let stored_as = response.headers().get("x-goog-stored-content-encoding");
@@ -121,7 +154,17 @@ impl HttpService for Client {
                     without_odd_keys(&body.bytes().await?).into(),
                 ));
             }
+            400 => {
+                let (head, body) = response.into_parts();
+                let body = body.bytes().await?;
+                if !String::from_utf8_lossy(&body).contains("<Code>UserProjectMissing<") {
+                    return Ok(HttpResponse::from_parts(head, body.into()));
+                }
+                return Err(HttpError::new(HttpErrorKind::Unknown, Status::RequesterPays));
+            }
             401 | 403 => Status::Refused,
+            // A token that is not found must not pass for an object that is not there.
+            404 if is_for_token => Status::Refused,
             404 => Status::NotFound,
             416 => Status::PastTheEnd,
             _ => match Failure::busy(response.status(), response.headers()) {
@@ -130,7 +173,7 @@ impl HttpService for Client {
             },
         };
         // Reading the answer to its end lets its connection be used again.
-        let _unneeded = response.into_body().bytes().await;
+        let _ = response.into_body().bytes().await;
         Err(HttpError::new(HttpErrorKind::Unknown, status))
     }
 }

@@ -1,7 +1,7 @@
 //! Repositories on the Hugging Face Hub: `hf://owner/repo[@revision]/path`.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     sync::{Mutex, OnceLock},
 };
 
@@ -12,12 +12,15 @@ use splashdown_base::{Error, ErrorKind, Result};
 
 use super::environment::{hub_token, is_on, variable};
 use super::runtime::wait;
-use super::web::{Web, describe, header, percent_decode};
+use super::web::{Web, describe, percent_decode};
 use super::{Attempt, Failure, Response, Service, network, not_found};
 use crate::backend::Entry;
 
 const REFUSED: &str = "the repository is private, gated or does not exist; if you have access, \
                        set HF_TOKEN or run `hf auth login`";
+
+/// The Hub lists a thousand files on a page, and at most 10,000 in a folder.
+const MOST_PAGES: usize = 10_000;
 
 pub(crate) struct Hub {
     web: Web,
@@ -155,7 +158,7 @@ impl Service for Hub {
             Some(Err(Failure::Final(_))) | None => {
                 self.web.get_url(self.url(&[kind], "resolve", commit, path), start, end)?
             }
-            Some(Err(passing)) => return Err(passing),
+            Some(Err(transient)) => return Err(transient),
         };
         lock(&self.redirects).insert(path.into(), url);
         // The Hub redirects to several kinds of server, whose ETags for one file differ. The commit
@@ -178,11 +181,18 @@ impl Service for Hub {
     fn list(&self, path: &str) -> Attempt<Option<Vec<Entry>>> {
         let mut entries = Vec::new();
         let mut next = Some(self.url(&["api", self.kind], "tree", self.commit()?, path));
+        let mut seen = HashSet::new();
         while let Some(url) = next {
+            if !seen.insert(url.clone()) || seen.len() > MOST_PAGES {
+                return Err(network("the pages of the Hub's listing do not end").into());
+            }
             let response = self.web.send(url, None)?;
-            next = header(&response, LINK).and_then(next_page);
+            next = response
+                .headers()
+                .get_all(LINK)
+                .iter()
+                .find_map(|links| response.url().join(next_page(links.to_str().ok()?)?).ok());
             let page: Vec<Listed> = parse_answer(response)?;
-            next = next.filter(|_| !page.is_empty());
             entries.extend(page.into_iter().map(|listed| {
                 let is_folder = listed.kind == "directory";
                 Entry {
@@ -202,8 +212,25 @@ impl Service for Hub {
     }
 }
 
-/// The URL in `<URL>; rel="next"`.
-fn next_page(links: &str) -> Option<Url> {
-    let link = links.split('<').find(|link| link.contains("rel=\"next\""))?;
-    Url::parse(link.split_once('>')?.0).ok()
+/// The URL in `<URL>; rel="next"`, which may be relative (RFC 8288).
+fn next_page(links: &str) -> Option<&str> {
+    let is_next = |parameter: &str| {
+        let (name, relations) = parameter.split_once('=').unwrap_or_default();
+        name.trim().eq_ignore_ascii_case("rel")
+            && relations.split([' ', '"']).any(|relation| relation.eq_ignore_ascii_case("next"))
+    };
+    let mut links = links.split('<').filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.split([';', ',']).any(is_next)).map(|(url, _)| url)
+}
+
+#[test]
+fn the_next_page_is_found_however_the_link_is_spelt() {
+    for links in [
+        r#"<?cursor=1>; rel="next""#,
+        r#"<a>; rel="prev", <?cursor=1>;rel=next"#,
+        r#"<?cursor=1>; title="x"; REL = "last Next", <a>; rel=first"#,
+    ] {
+        assert_eq!(next_page(links), Some("?cursor=1"), "{links}");
+    }
+    assert_eq!(next_page(r#"<next>; rel="prev"; title="next""#), None);
 }

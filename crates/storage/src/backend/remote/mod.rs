@@ -7,6 +7,8 @@ mod clients;
 mod connector;
 pub(crate) mod environment;
 pub(crate) mod hub;
+#[cfg(test)]
+pub(crate) mod memory;
 mod retry;
 mod runtime;
 mod stream;

@@ -19,10 +19,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Pauses stop doubling here, so that the end of an outage is soon noticed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// A server that has never answered is more likely mistyped than down.
-const TRIES_OF_A_STRANGER: u32 = 7;
-const TRIES_WHILE_CLEANING_UP: u32 = 3;
+const MAX_TRIES_UNKNOWN_HOST: u32 = 7;
+const MAX_TRIES_CLEANING_UP: u32 = 3;
 /// A shorter wait is not worth a message.
-const NOTABLE: Duration = Duration::from_secs(2);
+const LONG_WAIT: Duration = Duration::from_secs(2);
 const BETWEEN_MESSAGES: Duration = Duration::from_secs(30);
 
 pub(crate) type Attempt<T> = Result<T, Failure>;
@@ -107,7 +107,8 @@ pub(super) struct Backoff {
 impl Backoff {
     /// Pauses before the next try at `service`, or gives up.
     pub fn after(&mut self, failure: Failure, service: &dyn Service) -> Result<()> {
-        let (servers, server) = (servers()?, service.display(""));
+        let servers = servers()?;
+        let server = service.display("");
         let is_known = lock(&servers).contains_key(&server);
         let (error, asked, is_known) = match failure {
             Failure::Final(error) => return Err(error),
@@ -116,15 +117,15 @@ impl Backoff {
             Failure::Busy(error, asked) => (error, asked, true),
         };
         self.tries += 1;
-        let (waited, patience) =
-            (self.since.get_or_insert_with(Instant::now).elapsed(), patience()?);
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let patience = patience()?;
         if waited >= patience
-            || (!is_known && self.tries >= TRIES_OF_A_STRANGER)
+            || (!is_known && self.tries >= MAX_TRIES_UNKNOWN_HOST)
             || (context::is_cleaning_up()
-                && (self.tries >= TRIES_WHILE_CLEANING_UP || waited > NOTABLE))
+                && (self.tries >= MAX_TRIES_CLEANING_UP || waited > LONG_WAIT))
         {
-            let (tries, seconds) = (self.tries, waited.as_secs());
-            return Err(error.hint(format!("gave up after {tries} tries in {seconds} s")));
+            let seconds = waited.as_secs();
+            return Err(error.hint(format!("gave up after {} tries in {seconds} s", self.tries)));
         }
         // The pause is partly random, so that threads which failed together retry apart.
         let jitter = 0.5 + (RandomState::new().hash_one(()) % 512) as f64 / 1024.0;
@@ -132,13 +133,14 @@ impl Backoff {
             (FIRST_PAUSE * (1 << (self.tries - 1).min(16))).min(LONGEST_PAUSE).mul_f64(jitter);
         let asked = asked.filter(|_| !context::is_cleaning_up()).unwrap_or_default();
         let pause = own.max(asked).min(patience - waited);
-        if is_known && waited + pause > NOTABLE {
+        if is_known && waited + pause > LONG_WAIT {
             let mut servers = lock(&servers);
             let told = servers.entry(server.clone()).or_default();
             if told.is_none_or(|told| told.elapsed() > BETWEEN_MESSAGES) {
                 *told = Some(Instant::now());
                 drop(servers);
-                let (cause, left) = (error.cause(), (patience - waited).as_secs());
+                let cause = error.cause();
+                let left = (patience - waited).as_secs();
                 context::status(format_args!("{server}: {cause}; trying again for up to {left} s"));
             }
         }

@@ -63,5 +63,5 @@ pub(crate) fn wait<F: IntoFuture>(start: impl FnOnce() -> F) -> Result<F::Output
 pub(crate) fn prepare_tls() {
     // ring has no post-quantum key exchange, but builds in a fraction of aws-lc's time.
     #[allow(deprecated)]
-    let _already_chosen = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

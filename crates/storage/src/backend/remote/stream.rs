@@ -31,8 +31,15 @@ impl Stream {
     pub fn open(remote: Remote, path: &str, wanted: Range<u64>) -> Result<Stream> {
         let first =
             (!wanted.is_empty()).then(|| retry(&*remote.service, || remote.get(path, &wanted)));
-        let (response, received) = (first.transpose()?, Bytes::new());
-        Ok(Stream { remote, path: path.to_owned(), wanted, response, received, ended_at: None })
+        let response = first.transpose()?;
+        Ok(Stream {
+            remote,
+            path: path.into(),
+            wanted,
+            response,
+            received: Bytes::new(),
+            ended_at: None,
+        })
     }
 
     /// Receives the next frame of the body. If the server ignores ranges, that may lie wholly before
@@ -70,7 +77,8 @@ impl Stream {
         frame.advance(early as usize);
         frame.truncate((self.wanted.end - self.wanted.start).min(frame.len() as u64) as usize);
         self.wanted.start += frame.len() as u64;
-        (self.received, self.response) = (frame, Some(response));
+        self.received = frame;
+        self.response = Some(response);
         Ok(())
     }
 }

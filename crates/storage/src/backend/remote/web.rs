@@ -53,10 +53,12 @@ impl Web {
         use base64::Engine;
         let mut root =
             Url::parse(url).map_err(|error| Error::invalid(format!("bad URL: {error}")))?;
-        let (path, user) = (percent_decode(root.path()), percent_decode(root.username()));
+        let path = percent_decode(root.path());
+        let user = percent_decode(root.username());
         let login = format!("{user}:{}", percent_decode(root.password().unwrap_or_default()));
         let basic = || format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(&login));
-        let _always_possible_for_http = (root.set_username(""), root.set_password(None));
+        // These fail only for a URL without a host, which HTTP does not have.
+        let _ = root.set_username("").and(root.set_password(None));
         let given = GivenPath(root.path().trim_start_matches('/').into());
         root.set_path("");
         Ok((
@@ -139,7 +141,8 @@ impl Web {
     pub fn get_url(&self, url: Url, start: u64, end: Option<u64>) -> Attempt<(Response, Url)> {
         let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
         let response = self.send(url, Some(&format!("bytes={start}-{last}")))?;
-        let (url, is_whole) = (response.url().clone(), response.status() == StatusCode::OK);
+        let url = response.url().clone();
+        let is_whole = response.status() == StatusCode::OK;
         let (start, size) = match response.status() {
             StatusCode::RANGE_NOT_SATISFIABLE => return Ok((Response::past_the_end(start), url)),
             StatusCode::PARTIAL_CONTENT => header(&response, CONTENT_RANGE)
