@@ -47,10 +47,10 @@ fn normalisations_have_the_pipelines_constants() {
         let channels = normalization.channels();
         let ones = Array::new([2, channels, 1, 1], vec![1.0; 2 * channels]).unwrap();
         let mut latents = ones.clone();
-        splashdown_models::LatentScale::from(normalization).apply(&mut latents).unwrap();
+        splashdown_models::LatentScale::from(*normalization).apply(&mut latents).unwrap();
         let found = Array::new([1, 2, 1, 1], latents.values()[channels..][..2].to_vec()).unwrap();
         assert_close(&found, &Array::new([1, 2, 1, 1], expected.to_vec()).unwrap());
-        splashdown_models::LatentScale::from(normalization).undo(&mut latents).unwrap();
+        splashdown_models::LatentScale::from(*normalization).undo(&mut latents).unwrap();
         assert_close(&latents, &ones);
     }
 }
