@@ -57,6 +57,16 @@ def test_a_run_resumes_on_another_sharding(tmp_path):
     assert kinds <= {"AxisType.Auto"}
 
 
+def test_a_tree_comes_back_without_like_and_grows(tmp_path):
+    want = state(1, P("a", "b"))
+    ours.save(tmp_path / "c", want)
+    got = ours.restore(tmp_path / "c")
+    assert_same((got["arrays"], got["keys"][1]), (want["arrays"], want["keys"][1]))
+    like = {"arrays": {"int8": jax.device_put(np.full((12, 12), 9, "int8"), on(P("b")))}}
+    grown = ours.restore(tmp_path / "c", like, partial=True, grow="arrays")["arrays"]["int8"]
+    assert grown.tolist() == want["arrays"]["int8"].tolist() + [[9] * 12] * 4
+
+
 @pytest.mark.parametrize("save", [ours.save, splashdown.save])
 def test_generators_are_saved_under_their_full_names(tmp_path, save):
     names = ["threefry2x32", "rbg", "unsafe_rbg"]

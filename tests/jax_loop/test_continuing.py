@@ -220,3 +220,81 @@ def test_a_step_that_is_there_or_is_behind_the_latest_is_refused_at_the_call(tmp
             run.save(20, tree(0), force=True)
         run.save(40, tree(40))
     assert run.steps == [20, 30, 40]
+
+
+def test_the_step_that_was_just_restored_is_not_saved_again(tmp_path, caplog):
+    named_run(tmp_path)
+    with ours.Manager(tmp_path) as run:
+        run.restore(tree(0))
+        for step in 1, 2:
+            run.save(step, tree(step + 10))
+        assert "step 1 has just been restored" in caplog.text
+        with pytest.raises(FileExistsError):
+            run.save(2, tree(0))
+        assert [run.restore(tree(0), step=step)["w"][0] for step in (1, 2)] == [1, 12]
+        run.save(2, tree(22), force=True)
+        assert run.restore(tree(0))["w"][0] == 22
+
+
+def test_a_restore_reads_only_the_managers_trees(tmp_path):
+    saved = ocp.args.StandardSave(tree(1))
+    with ocp.CheckpointManager(tmp_path / "three") as manager:
+        manager.save(1, args=ocp.args.Composite(params=saved, opt=saved, ema=saved))
+    with ocp.CheckpointManager(tmp_path / "one") as manager:
+        manager.save(1, args=ocp.args.Composite(params=saved, n=ocp.args.ArraySave(np.ones(3))))
+    like = {"params": tree(0), "opt": tree(0)}
+    assert ours.Manager(tmp_path / "three", item=list(like)).restore(like)["opt"]["w"][0] == 1
+    assert ours.Manager(tmp_path / "one").restore(tree(0))["w"][0] == 1
+    with pytest.warns(match="stay as in `like`: `opt.w`$"):
+        got = ours.Manager(tmp_path / "one", item=list(like)).restore(like, partial=True)
+    assert (got["params"]["w"][0], got["opt"]["w"][0]) == (1, 0)
+
+
+def test_custom_metadata_is_orbaxs_for_a_step_and_for_the_run(tmp_path):
+    with ours.Manager(tmp_path, custom_metadata={"model": "tiny"}) as run:
+        run.save(1, tree(1))
+        run.save(2, tree(2), custom_metadata={"tokens": np.int64(2**60), "loss": float("inf")})
+    with ocp.CheckpointManager(tmp_path) as manager:
+        assert manager.metadata().custom_metadata == {"model": "tiny"}
+        assert manager.metadata(2).custom_metadata == {"tokens": 2**60, "loss": float("inf")}
+        manager.save(3, args=ocp.args.StandardSave(tree(3)), custom_metadata={"by": "orbax"})
+    assert (run.custom_metadata(), run.custom_metadata(1)) == ({"by": "orbax"}, None)
+    assert run.custom_metadata(2)["loss"] == float("inf")
+    with pytest.warns(match="keeps the `custom_metadata` that it has"):
+        ours.Manager(tmp_path, custom_metadata={"model": "large"})
+    assert sd.open(tmp_path).extras["root_metadata"] == {"model": "tiny"}
+
+    msgpack_run(tmp_path / "flax")
+    with pytest.raises(ValueError, match="no place for custom metadata"):
+        ours.Manager(tmp_path / "flax").save(2, tree(2), custom_metadata={})
+
+
+def test_a_save_in_a_long_run_reads_no_more_than_in_a_short_one(tmp_path):
+    def reads_of(step):
+        def count():
+            with open("/proc/self/io") as counters:
+                return next(int(line.split()[1]) for line in counters if line.startswith("syscr"))
+
+        before = count()
+        run.save(step, tree(step), metrics={"loss": 1 / step})
+        run.wait()
+        return count() - before
+
+    run = ours.Manager(tmp_path, keep=1, keep_every=2, keep_best=1)
+    reads = [reads_of(step) for step in range(1, 81)]
+    assert run.steps == list(range(2, 81, 2))
+    assert sum(reads[-10:]) <= 1.2 * sum(reads[4:14])
+
+
+def test_nothing_is_removed_for_what_the_manager_remembers_of_a_step(tmp_path):
+    with ours.Manager(tmp_path, keep=1, keep_best=2) as run:
+        for step, loss in (1, 1), (2, 2), (3, 3):
+            run.save(step, tree(step), metrics={"loss": loss})
+        assert run.steps == [1, 2, 3]
+        with ours.Manager(tmp_path) as other:
+            other.save(1, tree(1), metrics={"loss": 9}, force=True)
+        run.save(4, tree(4), metrics={"loss": 4})
+        assert run.steps == [2, 3, 4]
+        (tmp_path / "3/notes.txt").write_text("mine")
+        run.save(5, tree(5), metrics={"loss": 0})
+        assert run.steps == [2, 3, 5]

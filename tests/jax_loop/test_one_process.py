@@ -134,8 +134,8 @@ def test_an_accelerators_leaves_go_in_batches(tmp_path, monkeypatch):
     monkeypatch.setattr(_restore.Target, "is_on_accelerator", True)
     monkeypatch.setattr(_restore, "BATCH_BYTES", 800)
     want = arrays(SPECS)
-    targets = [_restore.target_of(*leaf) for leaf in want.items()]
-    assert list(_restore.batches(targets)) == [[0], [1, 2], [3, 4], []]
+    targets = {at: _restore.target_of(*leaf) for at, leaf in enumerate(want.items())}
+    assert list(_restore.batches(targets, 900)) == [[0], [1, 2], [3], [4]]
     ours.save(tmp_path / "c", want)
     assert_same(ours.restore(tmp_path / "c", want), want)
 

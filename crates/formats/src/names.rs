@@ -11,6 +11,8 @@ pub(crate) const SHARDING: &str = "_sharding";
 pub(crate) const ARRAY_METADATAS: &str = "array_metadatas";
 /// Starts the name of one process's store.
 pub(crate) const PROCESS_PREFIX: &str = "ocdbt.process_";
+/// In such a store, says where the chunks of frozen leaves lie. Only the next save reads it.
+pub(crate) const FROZEN_TABLE: &str = "frozen.json";
 /// Marks a folder that Orbax's newer interface saved.
 pub const ORBAX_MARK: &str = "orbax.checkpoint";
 

@@ -8,10 +8,12 @@ mod checks;
 mod convert;
 mod dataset;
 mod exceptions;
+mod manager;
 mod model;
 mod options;
 mod part;
 mod reshaped;
+mod restore;
 mod runs;
 mod save;
 mod sharded;
@@ -31,6 +33,8 @@ mod _native {
     #[pymodule_export]
     use crate::dataset::DatasetJob;
     #[pymodule_export]
+    use crate::manager::Manager;
+    #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
     use crate::options::{families, family_file, parse_size};
@@ -39,11 +43,13 @@ mod _native {
     #[pymodule_export]
     use crate::reshaped::Reshaped;
     #[pymodule_export]
+    use crate::restore::Selected;
+    #[pymodule_export]
     use crate::runs::history;
     #[pymodule_export]
     use crate::save::save;
     #[pymodule_export]
-    use crate::sharded::{Manager, Save, Selected, Sharding, free_memory};
+    use crate::sharded::{Save, Sharding, free_memory};
     #[pymodule_export]
     use crate::training::train;
     #[pymodule_export]

@@ -29,11 +29,12 @@ impl Part {
         leaves: Vec<LeafToSave>,
         zarr: u8,
         compression: Option<&str>,
+        frozen: Vec<String>,
     ) -> PyResult<Self> {
         let compression = compression.map(str::parse).transpose().map_err(exception)?;
         let options = WriteOptions::new().zarr(zarr).compression(compression);
         let part = py.detach(|| sharded::Part::new(&leaves_of(leaves)?, &options));
-        let part = part.map_err(exception)?;
+        let part = part.map_err(exception)?.frozen(frozen);
         let shapes = part.chunk_shapes().into_iter();
         let chunk_shapes = shapes.map(|(name, shape)| (name.into(), shape.into())).collect();
         Ok(Part { part: Mutex::new(Some(part)), chunk_shapes })

@@ -1,90 +1,19 @@
-//! Restoring and saving shards, for `splashdown.jax`.
+//! Saving shards, for `splashdown.jax`.
 
-use std::{collections::BTreeMap, num::NonZero, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use pyo3::{exceptions::PyValueError, prelude::*};
+use pyo3::prelude::*;
 use splashdown_base::Context;
 use splashdown_checkpoint::sharded::{
-    self, DeferredShard, Expected, Items, Processes, Rendezvous, Retention, SaveOptions,
-    ShardedLeaf, Transfer,
+    self, DeferredShard, Items, Processes, Rendezvous, SaveOptions, ShardedLeaf, Transfer,
 };
 use splashdown_checkpoint::{Error, ErrorKind, Kind, Reader, Region, Result};
 
 use crate::buffer::Bytes;
 use crate::calls::blocking;
 use crate::exceptions::exception;
-use crate::options::Selection;
-use crate::tree::{PyCheckpoint, PyKey, PyLeaf, path_of};
-
-/// A leaf's name, dtype, shape and generator. A string has no dtype.
-type Expectation = (String, Option<String>, Vec<usize>, Option<String>);
-/// A leaf's position, its shards' shape and their starts, and memory in which they lie a stride apart.
-type ShardsToRead = (usize, Vec<usize>, Vec<Vec<usize>>, Bytes, usize);
-
-#[pyclass(frozen)]
-pub struct Selected(sharded::Selected);
-
-#[pymethods]
-impl Selected {
-    #[new]
-    fn new(
-        py: Python,
-        tree: &PyCheckpoint,
-        like: Vec<Expectation>,
-        partial: bool,
-    ) -> PyResult<Self> {
-        let expected = |(name, dtype, shape, generator): Expectation| {
-            Ok(match (dtype, generator) {
-                (None, _) => Expected::string(name),
-                (_, Some(generator)) => Expected::prng_key(name, &generator, &shape),
-                (Some(dtype), None) => {
-                    let dtype = dtype.parse().map_err(|error: Error| error.in_leaf(&name))?;
-                    Expected::array(name, dtype, &shape)
-                }
-            })
-        };
-        let select = || {
-            let expected = like.into_iter().map(expected).collect::<Result<Vec<_>>>()?;
-            sharded::select(&tree.0, &expected, partial)
-        };
-        py.detach(select).map(Selected).map_err(exception)
-    }
-
-    /// The text of a leaf that is a string.
-    fn text(&self, index: usize) -> Option<&str> {
-        let Kind::String(text) = self.0.leaves.get(index)?.kind() else { return None };
-        Some(text)
-    }
-
-    /// Decodes shards into memory that is new and unshared.
-    fn read(&self, py: Python, mut shards: Vec<ShardsToRead>) -> PyResult<()> {
-        let leaves = self.0.leaves.clone();
-        blocking(py, move |reader| {
-            let mut regions = Vec::new();
-            for (index, shape, starts, memory, stride) in &mut shards {
-                let leaf = &leaves[*index];
-                let bytes =
-                    shape.iter().product::<usize>() * leaf.dtype().map_or(0, |it| it.size());
-                // SAFETY: the package passes only memory that it has just made and has shown to
-                // nobody. This thread holds it for as long as it writes, also after Ctrl-C.
-                let buffers = unsafe { memory.as_mut() }.chunks_mut(*stride);
-                for (start, buffer) in starts.drain(..).zip(buffers) {
-                    regions.push((
-                        leaf,
-                        Region { start, shape: shape.clone() },
-                        &mut buffer[..bytes],
-                    ));
-                }
-            }
-            sharded::read_regions(regions, reader)
-        })
-    }
-
-    /// Of what has been read so far.
-    fn overflows(&self) -> Vec<(&str, u64)> {
-        self.0.overflows()
-    }
-}
+use crate::manager::{Beside, Manager};
+use crate::tree::{PyKey, PyLeaf, path_of};
 
 /// An array's entry in `_sharding`. Many leaves share one, which is large on a large mesh.
 #[pyclass(frozen, from_py_object)]
@@ -187,11 +116,8 @@ pub fn leaves_of(leaves: Vec<LeafToSave>) -> Result<Vec<ShardedLeaf>> {
     leaves.into_iter().map(LeafToSave::into_leaf).collect()
 }
 
-fn items_of(
-    trees: BTreeMap<String, Vec<LeafToSave>>,
-    json: BTreeMap<String, String>,
-) -> Result<Items> {
-    let items = json.into_iter().fold(Items::new(), |items, (name, text)| items.json(name, text));
+fn items_of(trees: BTreeMap<String, Vec<LeafToSave>>, beside: Beside) -> Result<Items> {
+    let items = beside.into_items();
     trees
         .into_iter()
         .try_fold(items, |items, (name, leaves)| Ok(items.tree(name, leaves_of(leaves)?)))
@@ -263,9 +189,11 @@ impl Save {
         manager: &Manager,
         step: u64,
         trees: BTreeMap<String, Vec<LeafToSave>>,
-        json: BTreeMap<String, String>,
+        beside: Beside,
     ) -> PyResult<()> {
-        self.run(py, |reader| manager.0.save(step, &items_of(trees, json)?, &self.options, reader))
+        self.run(py, |reader| {
+            manager.0.save(step, &items_of(trees, beside)?, &self.options, reader)
+        })
     }
 
     /// Raises what `step` would for these items. Returns whether the step will be one file.
@@ -275,12 +203,12 @@ impl Save {
         manager: &Manager,
         step: u64,
         trees: Vec<String>,
-        json: BTreeMap<String, String>,
+        beside: Beside,
     ) -> PyResult<bool> {
         let manager = manager.0.clone();
         let options = self.options.clone();
         let trees = trees.into_iter().map(|name| (name, Vec::new())).collect();
-        let items = items_of(trees, json).map_err(exception)?;
+        let items = items_of(trees, beside).map_err(exception)?;
         blocking(py, move |_| manager.check(step, &items, &options))
     }
 
@@ -300,58 +228,5 @@ impl Save {
 
     fn stop(&self) {
         self.context.cancel();
-    }
-}
-
-#[pyclass(frozen)]
-pub struct Manager(sharded::Manager);
-
-#[pymethods]
-impl Manager {
-    /// `best` is how many to keep, by which metric, and `min` or `max`.
-    #[new]
-    fn new(
-        root: &str,
-        latest: Option<NonZero<usize>>,
-        every: Option<NonZero<u64>>,
-        best: Option<(NonZero<usize>, String, String)>,
-    ) -> PyResult<Self> {
-        let mut retention = Retention::new();
-        if let Some(count) = latest {
-            retention = retention.latest(count);
-        }
-        if let Some(period) = every {
-            retention = retention.every(period);
-        }
-        if let Some((count, metric, mode)) = best {
-            retention = match mode.as_str() {
-                "min" => retention.lowest(count, metric),
-                "max" => retention.highest(count, metric),
-                _ => {
-                    return Err(PyValueError::new_err(format!("`mode` is min or max, not {mode}")));
-                }
-            };
-        }
-        Ok(Manager(sharded::Manager::new(root, retention)))
-    }
-
-    fn steps(&self, py: Python) -> PyResult<Vec<u64>> {
-        let manager = self.0.clone();
-        blocking(py, move |_| manager.steps())
-    }
-
-    fn tree_names(&self, py: Python) -> PyResult<Vec<String>> {
-        let manager = self.0.clone();
-        blocking(py, move |_| manager.tree_names())
-    }
-
-    fn json_items(&self, py: Python, step: Option<u64>) -> PyResult<BTreeMap<String, String>> {
-        let manager = self.0.clone();
-        blocking(py, move |_| manager.json_items(step))
-    }
-
-    fn open(&self, py: Python, selection: Selection) -> PyResult<PyCheckpoint> {
-        let (manager, options) = (self.0.clone(), selection.options());
-        blocking(py, move |_| manager.open(options.step, &options)).map(PyCheckpoint)
     }
 }

@@ -23,6 +23,12 @@ def main() -> None:
         metavar="SIZE",
         help="the most that a save copies into main memory at once (half of what is free)",
     )
+    parser.add_argument(
+        "--frozen",
+        action="append",
+        metavar="GLOB",
+        help="leaves that do not change, whose files the steps share by hard links",
+    )
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -32,7 +38,7 @@ def main() -> None:
     if not given.is_module and not os.path.exists(program):
         parser.error(f"{program}: there is no such file")
     try:
-        install(compress=given.compress, max_memory=given.max_memory)
+        install(compress=given.compress, max_memory=given.max_memory, frozen=given.frozen)
     except ValueError as error:
         parser.error(str(error))
 

@@ -39,7 +39,8 @@ def generator_of(dtype: Any) -> Generator:
 
 def wrap_keys(data: jax.Array, impl: Any) -> jax.Array:
     """PRNG keys from their data. `impl` is a generator's name, or its `Generator.impl`."""
-    return jax.random.wrap_key_data(data, impl=impl)
+    keys: jax.Array = jax.random.wrap_key_data(data, impl=impl)
+    return keys
 
 
 def array_from_shards(
@@ -70,6 +71,14 @@ def axis_types(mesh: jax.sharding.Mesh) -> list[str] | None:
     """The types of the mesh's axes as Orbax records them, if this JAX has one for each axis."""
     kinds = getattr(mesh, "axis_types", None)
     return [str(kind) for kind in kinds] if isinstance(kinds, tuple) else None
+
+
+def mesh_of(devices: Array, names: list[str], kinds: list[str] | None) -> jax.sharding.Mesh:
+    """A mesh whose axes are of the types that `axis_types` gave, if this JAX has such types."""
+    if not kinds or not hasattr(jax.sharding, "AxisType"):
+        return jax.sharding.Mesh(devices, tuple(names))
+    known = {str(kind): kind for kind in jax.sharding.AxisType}
+    return jax.sharding.Mesh(devices, tuple(names), axis_types=tuple(known[it] for it in kinds))
 
 
 def current_mesh() -> jax.sharding.Mesh | None:

@@ -14,7 +14,7 @@ from . import _compat, _orbax
 from ._install import say_once
 from ._layout import is_key
 from ._orbax import NotUnderstood, require
-from ._restore import restore_from
+from ._restore import Matching, restore_from
 
 # Between these, splashdown rounds as TensorStore does.
 CAST_TYPES = ("float32", "bfloat16", "float16")
@@ -53,7 +53,7 @@ async def restore(handler: Any, infos: Sequence[Any], args: Any) -> dict[int, An
             say_once(f"Orbax restores some arrays by itself, because {reason}")
     if not like:
         return {}
-    values: dict[int, Any] = restore_from(tree, like, True, {})
+    values: dict[int, Any] = restore_from(tree, like, Matching(partial=True), {})
     for at, value in values.items():
         if generator := generators.get(infos[at].name):
             values[at] = _compat.wrap_keys(value, generator)

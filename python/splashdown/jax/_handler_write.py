@@ -40,7 +40,7 @@ def begin(
     compression = compression_for(infos, settings)
     transfers = Transfers(memory_limit(infos[0], settings))
     try:
-        save = PartSave(handler, values, infos, transfers, zarr3, compression)
+        save = PartSave(handler, values, infos, transfers, zarr3, compression, settings.frozen)
     except BaseException:
         transfers.close()
         raise
@@ -115,6 +115,7 @@ class PartSave:
         transfers: Transfers,
         zarr3: bool,
         compression: str | None,
+        frozen: Sequence[str],
     ) -> None:
         self.handler = handler
         self.infos = infos
@@ -126,7 +127,9 @@ class PartSave:
         leaves = self.jax_leaves(values) if self.is_jax else self.numpy_leaves(values)
         transfers.take(leaf.owned for leaf in leaves)
         try:
-            self.part: _native.Part | None = _native.Part(leaves, 3 if zarr3 else 2, compression)
+            self.part: _native.Part | None = _native.Part(
+                leaves, 3 if zarr3 else 2, compression, frozen
+            )
         except (ValueError, NotImplementedError) as error:
             raise NotUnderstood(f"splashdown cannot: {error}") from None
         self.chunk_shapes = self.part.chunk_shapes

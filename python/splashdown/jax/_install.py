@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._options import Size, in_bytes
+from .._options import Globs, Size, in_bytes, texts
 
 ORBAX = "orbax.checkpoint"
 # Orbax does not promise that its handlers' methods can be replaced, so only these are trusted.
@@ -26,13 +26,16 @@ NEWEST = (0, 12, 13)
 class Settings(NamedTuple):
     compression: str | None
     max_memory: int | None
+    frozen: tuple[str, ...]
 
 
 # The methods that have been replaced, by their class and name.
 originals: dict[tuple[type, str], Any] = {}
 
 
-def install(*, compress: bool | str = True, max_memory: Size | None = None) -> None:
+def install(
+    *, compress: bool | str = True, max_memory: Size | None = None, frozen: Globs = None
+) -> None:
     """Has Orbax save and restore arrays through splashdown, from now on.
 
     That holds for its managers, its checkpointers and its v1 API, whenever they were made. Orbax
@@ -42,9 +45,10 @@ def install(*, compress: bool | str = True, max_memory: Size | None = None) -> N
     Args:
         compress: As for `save`. Where Orbax is told not to compress, nothing is.
         max_memory: As for `save`.
+        frozen: As for `Manager`, but a leaf's name never starts with its item's.
     """
     compression = compress if isinstance(compress, str) else None if compress else "none"
-    settings = Settings(compression, in_bytes(max_memory))
+    settings = Settings(compression, in_bytes(max_memory), texts(frozen))
     # This refuses a compression that does not exist.
     _native.Save(False, compression, None)
     uninstall()

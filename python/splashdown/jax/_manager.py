@@ -1,21 +1,35 @@
 """The steps of a training run."""
 
 import json
+import logging
 import operator
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, NamedTuple, Self, Unpack
 
+import jax
 import numpy as np
 
-from .. import _native, _options
+from .. import _job, _native, _options
 from .._checkpoint import with_warnings
-from .._options import LoadOptions, Location, absolute
+from .._errors import warn
+from .._job import Progress
+from .._options import Globs, LoadOptions, Location, Size, absolute
+from . import _grain
 from ._background import Background
-from ._restore import restore_from
+from ._restore import Matching, restore_from
 from ._save import TIMEOUT, new_job, snapshot, snapshot_for_msgpack
 
 METRICS = "metrics"
+
+
+class Beside(NamedTuple):
+    """What a step holds beside its trees, as texts, and the globs of their frozen leaves."""
+
+    json: dict[str, str]
+    iterators: dict[str, _grain.Files]
+    custom_metadata: str | None
+    frozen: tuple[str, ...]
 
 
 class Manager:
@@ -38,6 +52,9 @@ class Manager:
         mode: Whether its lowest or its highest values are the best.
         item: What the state is called in a step. With several names, the state is a dict of that
             many trees. By default as in the latest step, or else `default`.
+        frozen: Globs for leaves that do not change, such as a LoRA run's base. A step shares their
+            files with the one before by hard links. What has changed or cannot be linked is written.
+        custom_metadata: JSON about the run as a whole. As in Orbax, a run that has some keeps it.
         compress: Whether to compress the chunks. They have checksums either way.
         timeout: As for `save`.
     """
@@ -52,6 +69,8 @@ class Manager:
         metric: str = "loss",
         mode: Literal["min", "max"] = "min",
         item: str | Sequence[str] | None = None,
+        frozen: Globs = None,
+        custom_metadata: Mapping[str, Any] | None = None,
         compress: bool = True,
         timeout: float = TIMEOUT,
     ) -> None:
@@ -63,13 +82,19 @@ class Manager:
         self._chosen = _options.texts(item)
         self._trees = self._chosen or tuple(self._run.tree_names()) or ("default",)
         self._compress, self._timeout = compress, timeout
+        self._frozen = _options.texts(frozen)
         self._saves: list[Background] = []
         self._saving = threading.RLock()
         # What is known of the run from the saves so far.
         self._latest: int | None = None
-        self._accepted: set[tuple[frozenset[str], frozenset[str]]] = set()
+        self._accepted: set[tuple[frozenset[str], ...]] = set()
         self._is_msgpack = False
-        self._restored: int | None = None
+        # The step that `restore` was last asked for by its number, and the one it read last, unless
+        # a save has come since.
+        self._went_back_to: int | None = None
+        self._just_restored: int | None = None
+        if custom_metadata is not None and jax.process_index() == 0:
+            self._describe_run(as_json(dict(custom_metadata)))
 
     @property
     def steps(self) -> list[int]:
@@ -84,9 +109,13 @@ class Manager:
         *,
         metrics: Mapping[str, Any] | None = None,
         json_items: Mapping[str, Any] | None = None,
+        iterators: Mapping[str, Any] | None = None,
+        custom_metadata: Mapping[str, Any] | None = None,
         force: bool = False,
     ) -> None:
         """Starts to save a step, and returns once the state may be changed or donated.
+
+        As in Orbax, the step that `restore` has just read is not saved again without `force`.
 
         Args:
             step: Its number.
@@ -94,6 +123,8 @@ class Manager:
             metrics: Numbers by name.
             json_items: Other items of the step by name, such as the position in the data. Like
                 the metrics, they are the same in every process, or given by process 0 alone.
+            iterators: Grain's iterators by the names of their items. Each process gives its own.
+            custom_metadata: JSON about the step, for `custom_metadata` here and in Orbax.
             force: Whether to replace a finished step of this number.
 
         Raises:
@@ -106,20 +137,35 @@ class Manager:
             number = operator.index(step)
             if number < 0:
                 raise ValueError(f"a step is not negative, as {number} is")
+            is_restored = number == self._just_restored
+            self._just_restored = None
             if force:
                 self._refuse_to_overwrite_in_turn(number)
+            elif is_restored and number in self._run.steps():
+                logging.getLogger("splashdown").warning(
+                    "step %d has just been restored, and is not saved again without `force=True`",
+                    number,
+                )
+                return
             items = dict(json_items or {})
             if METRICS in items:
                 raise ValueError("pass the item `metrics` as `metrics=`")
             if metrics is not None:
                 items[METRICS] = dict(metrics)
-            texts = {name: json.dumps(item, default=plain) for name, item in items.items()}
+            beside = Beside(
+                {name: as_json(item) for name, item in items.items()},
+                {name: _grain.files_of(name, it) for name, it in (iterators or {}).items()},
+                None if custom_metadata is None else as_json(dict(custom_metadata)),
+                self._frozen,
+            )
 
             # Listing a long run in a bucket would hold up the loop. So a save that only goes on
             # from the last one is checked in the background alone.
-            names = frozenset(texts), frozenset(metrics or ())
+            names = tuple(
+                frozenset(it or ()) for it in (items, metrics, iterators, custom_metadata)
+            )
             if self._latest is None or number <= self._latest or names not in self._accepted:
-                self._is_msgpack = job.check(self._run, number, self._trees, texts)
+                self._is_msgpack = job.check(self._run, number, self._trees, beside)
                 self._accepted.add(names)
             trees = {
                 name: snapshot_for_msgpack(tree) if self._is_msgpack else snapshot(tree, copy=True)
@@ -128,7 +174,7 @@ class Manager:
 
             def write() -> None:
                 try:
-                    job.step(self._run, number, trees, texts)
+                    job.step(self._run, number, trees, beside)
                 except Exception as error:
                     error.add_note(f"This is the error of the background save of step {number}.")
                     raise
@@ -139,15 +185,41 @@ class Manager:
             self._latest = None if force else number
             self._saves = [*self._unsettled(), Background(job, write)]
 
-    def restore(self, like: Any, *, partial: bool = False, **options: Unpack[LoadOptions]) -> Any:
-        """Reads the latest step, or the one in `step=`, as `splashdown.jax.restore` does."""
+    def restore(
+        self,
+        like: Any = None,
+        *,
+        iterators: Mapping[str, Any] | None = None,
+        partial: bool = False,
+        grow: Globs = None,
+        by_position: bool = False,
+        progress: Progress | None = None,
+        max_memory: Size | None = None,
+        **options: Unpack[LoadOptions],
+    ) -> Any:
+        """Reads the latest step, or the one in `step=`, as `splashdown.jax.restore` does.
+
+        Each of Grain's `iterators` is set to the position that the step has under its name.
+
+        Raises:
+            KeyError: There is no such step, or it has no iterator of such a name.
+        """
         _options.refuse_unknown(options, LoadOptions, "restore")
         self._wait_to_read()
-        if len(self._chosen) == 1:
-            options.setdefault("item", self._chosen[0])
-        tree = with_warnings(self._run.open(_options.selection_in(options)))
-        state = restore_from(tree, like, partial, options)
-        self._restored = options.get("step")
+        selection = _options.selection_in(options)
+        with _job.job(progress, max_memory):
+            # Another job may add a step meanwhile, and all must come from one.
+            step = self._run.find(selection.step)
+            saved = self._iterators(step) if iterators else {}
+            if absent := sorted((iterators or {}).keys() - saved.keys()):
+                others = f"; it has {', '.join(saved)}" if saved else ""
+                raise KeyError(f"step {step} has no iterator called `{absent[0]}`{others}")
+            tree = with_warnings(self._run.open(selection._replace(step=step), self._chosen))
+            state = restore_from(tree, like, Matching(partial, grow, by_position), options)
+        for name, iterator in (iterators or {}).items():
+            _grain.restore(name, iterator, saved[name])
+        self._went_back_to = selection.step
+        self._just_restored = step
         return state
 
     def metrics(self, step: int | None = None) -> dict[str, Any] | None:
@@ -157,10 +229,18 @@ class Manager:
         return None if text is None else dict(json.loads(text))
 
     def json_items(self, step: int | None = None) -> dict[str, Any]:
-        """The JSON items of a step, by default the latest."""
+        """The JSON items of a step, by default the latest, with this process's iterators' states."""
         self._wait_to_read()
+        step = self._run.find(step)
         texts = self._run.json_items(step)
-        return {name: json.loads(text) for name, text in texts.items() if name != METRICS}
+        items = {name: json.loads(text) for name, text in texts.items() if name != METRICS}
+        return items | _grain.positions(self._iterators(step))
+
+    def custom_metadata(self, step: int | None = None) -> dict[str, Any] | None:
+        """What `save` was given for a step, by default the latest; None if it has none."""
+        self._wait_to_read()
+        text = self._run.custom_metadata(step)
+        return None if text is None else json.loads(text)
 
     def wait(self) -> None:
         """Waits until the last save is committed, and raises its error. Ctrl-C leaves it running."""
@@ -179,14 +259,26 @@ class Manager:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _iterators(self, step: int) -> dict[str, _grain.Files]:
+        # To ask JAX for this process's number would start its back end, in a program that only watches.
+        if not self._run.has_iterators(step):
+            return {}
+        return self._run.iterators(step, jax.process_index(), jax.process_count())
+
+    def _describe_run(self, text: str) -> None:
+        kept = self._run.describe_run(text)
+        # As texts, unlike as values, two NaN are equal.
+        if len({json.dumps(json.loads(it), sort_keys=True) for it in (text, kept)}) > 1:
+            warn("the run keeps the `custom_metadata` that it has; `save` takes a step's own")
+
     def _refuse_to_overwrite_in_turn(self, number: int) -> None:
         """A loop that has gone back would replace step after step, and a restart in the meantime
         would resume from the last of the old ones."""
-        if self._restored is not None and self._restored < number:
+        if self._went_back_to is not None and self._went_back_to < number:
             latest = max(self._run.steps(), default=0)
             if number < latest:
                 raise ValueError(
-                    f"step {number} goes on from step {self._restored}, but a restart would resume "
+                    f"step {number} goes on from step {self._went_back_to}, but a restart would resume "
                     f"from step {latest}; move the later steps out of the folder, or save to a new one"
                 )
 
@@ -209,6 +301,10 @@ class Manager:
                 "dict of those; `item` names others"
             )
         return state
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, default=plain)
 
 
 def plain(value: Any) -> Any:

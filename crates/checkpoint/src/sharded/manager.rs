@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use splashdown_base::json::parse_json;
 use splashdown_formats::names::METRICS_ITEM;
-use splashdown_formats::{Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step};
+use splashdown_formats::{Glob, Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step};
 
 use super::save::{Begun, SaveJob, SaveOptions};
-use crate::{Checkpoint, Error, Key, Leaf, OpenOptions, Reader, Result};
+use crate::{Checkpoint, Error, ErrorKind, Key, Leaf, OpenOptions, Reader, Result};
 
 /// What messages call a step's custom metadata. No item can have this name.
 const CUSTOM_METADATA: &str = ".custom_metadata";
@@ -25,6 +25,7 @@ pub struct Items {
     json: BTreeMap<String, String>,
     iterators: BTreeMap<String, IteratorFiles>,
     custom_metadata: Option<String>,
+    frozen: Vec<String>,
 }
 
 impl Items {
@@ -57,6 +58,33 @@ impl Items {
     /// and another gives the same value or none.
     pub fn custom_metadata(self, json: impl Into<Option<String>>) -> Self {
         Self { custom_metadata: json.into(), ..self }
+    }
+
+    /// Stores once the leaves that match `glob`: where a chunk of theirs is as in the latest step,
+    /// the new one gets a hard link to its file. Whatever has changed or cannot be linked is written.
+    /// With several trees, a leaf's name starts with its tree's.
+    pub fn frozen(mut self, glob: impl Into<String>) -> Self {
+        self.frozen.push(glob.into());
+        self
+    }
+
+    /// Fails for a glob of frozen leaves that matches none, as when it is misspelled.
+    fn check_frozen(&self) -> Result<()> {
+        let name = |tree: &str, leaf: &ShardedLeaf| match self.trees.len() {
+            1 => leaf.leaf().name().to_owned(),
+            _ => format!("{tree}.{}", leaf.leaf().name()),
+        };
+        for text in &self.frozen {
+            let glob = Glob::new(text);
+            let mut names =
+                self.trees.iter().flat_map(|(tree, leaves)| leaves.iter().map(|it| name(tree, it)));
+            if !names.any(|name| glob.matches(&name)) {
+                let cause =
+                    format!("no leaf that could be frozen has a name that matches `{text}`");
+                return Err(Error::new(ErrorKind::NoSuchKey, cause));
+            }
+        }
+        Ok(())
     }
 
     /// All the JSON on which the processes have to agree, by name.
@@ -185,11 +213,13 @@ impl Manager {
         reader: &Reader,
     ) -> Result<()> {
         let writer = |layout: &Layout| {
+            items.check_frozen()?;
             let mut write = options.write.clone();
             let json = items.custom_metadata.as_ref();
             let json = json.map(|json| parse_json(json.as_bytes(), CUSTOM_METADATA));
             write.carried.custom_metadata = json.transpose()?;
             ShardedWriter::step(&items.trees, &items.json, &items.iterators, layout, &write)
+                .map(|writer| writer.frozen(&items.frozen))
         };
         let iterators = items.iterators.keys().map(|name| format!(" with the iterator `{name}`"));
         let job = SaveJob {

@@ -1,5 +1,6 @@
 //! The key-value store under an Orbax tree: plain files, or an OCDBT database.
 
+pub(crate) mod frozen;
 pub(crate) mod write;
 
 use std::{io, ops::Range};

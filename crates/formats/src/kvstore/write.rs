@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ops::Range,
     sync::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
@@ -17,6 +18,7 @@ use splashdown_ocdbt::{Database, MANIFEST};
 use splashdown_storage::staging::{Output, OutputFile, Piece, unique};
 
 use super::DatabaseFiles;
+use super::frozen::{self, Frozen};
 use crate::names::PROCESS_PREFIX;
 
 /// Values up to this size lie in the index itself, which is enough for an array's metadata. Orbax
@@ -39,6 +41,9 @@ pub(crate) struct KvStoreWriter<'a> {
     kept: HashSet<&'a str>,
     /// The bytes so far of the chunks that are small enough to lie in the index.
     small_chunks_bytes: AtomicUsize,
+    frozen: Option<Frozen>,
+    /// As `idle`, for the chunks of frozen leaves. A link to a file with others would keep those too.
+    idle_frozen: Mutex<Vec<DataFile>>,
 }
 
 /// A file that grows at its end.
@@ -106,8 +111,49 @@ impl<'a> KvStoreWriter<'a> {
                 index.inline(key.to_owned(), value.to_vec());
             }
         }
-        let (index, (idle, small_chunks_bytes)) = (index.map(Mutex::new), Default::default());
-        Ok(KvStoreWriter { output, prefix, index, idle, kept, small_chunks_bytes })
+        Ok(KvStoreWriter {
+            output,
+            prefix,
+            index: index.map(Mutex::new),
+            idle: Mutex::default(),
+            kept,
+            small_chunks_bytes: AtomicUsize::new(0),
+            frozen: None,
+            idle_frozen: Mutex::default(),
+        })
+    }
+
+    /// Has a database share the chunks of `frozen` leaves with the steps before and after.
+    pub fn sharing(self, frozen: Option<Frozen>) -> Self {
+        Self { frozen, ..self }
+    }
+
+    /// Whether the chunks of the leaf `name` go to [`KvStoreWriter::put_frozen`].
+    pub fn is_frozen(&self, name: &str) -> bool {
+        self.frozen.as_ref().is_some_and(|frozen| frozen.covers(name))
+    }
+
+    /// Puts a chunk with these `elements` of an array with this `metadata`. Its value is asked of
+    /// `encode` only if it cannot be shared with the step before.
+    pub fn put_frozen<'v>(
+        &self,
+        key: String,
+        metadata: &[u8],
+        elements: &[u8],
+        encode: impl FnOnce() -> Result<&'v [u8]>,
+    ) -> Result<()> {
+        let shared = self.frozen.as_ref().zip(self.index.as_ref());
+        let Some((frozen, index)) = shared.filter(|_| elements.len() > INLINE_BYTES) else {
+            return self.put_chunk(key, encode()?);
+        };
+        let digest = frozen::digest(&key, metadata, elements);
+        let (path, range) = match frozen.link(&digest, self.output, &self.prefix) {
+            Some(place) => place,
+            None => self.append(&self.idle_frozen, &key, encode()?)?,
+        };
+        frozen.record(digest, &path, range.clone());
+        lock(index).indirect(key, path, range);
+        Ok(())
     }
 
     /// Whether this run carries on from an earlier one.
@@ -141,17 +187,30 @@ impl<'a> KvStoreWriter<'a> {
             lock(index).inline(key, value.to_vec());
             return Ok(());
         }
-        let idle = lock(&self.idle).pop();
-        let mut data = idle.map_or_else(|| self.create(new_data_path()?, DATA_FILE_BYTES), Ok)?;
+        let (path, range) = self.append(&self.idle, &key, value)?;
+        lock(index).indirect(key, path, range);
+        Ok(())
+    }
+
+    /// Adds the value of `key` to one of the `idle` data files or to a new one, and returns its place.
+    fn append(
+        &self,
+        idle: &Mutex<Vec<DataFile>>,
+        key: &str,
+        value: &[u8],
+    ) -> Result<(Arc<str>, Range<u64>)> {
+        let taken = lock(idle).pop();
+        let mut data = taken.map_or_else(|| self.create(new_data_path()?, DATA_FILE_BYTES), Ok)?;
         let start = data.length;
         data.append(value)?;
-        data.note_value(&self.prefix, &key, start);
-        lock(index).indirect(key, data.path.clone(), start..data.length);
+        data.note_value(&self.prefix, key, start);
+        let place = (data.path.clone(), start..data.length);
         if data.length >= DATA_FILE_BYTES {
-            return data.file.finish();
+            data.file.finish()?;
+        } else {
+            lock(idle).push(data);
         }
-        lock(&self.idle).push(data);
-        Ok(())
+        Ok(place)
     }
 
     /// Puts the metadata of each of `items`, whose key and value `entry` makes.
@@ -190,9 +249,11 @@ impl<'a> KvStoreWriter<'a> {
     }
 
     pub fn finish(self) -> Result<()> {
-        let idle = std::mem::take(&mut *lock(&self.idle));
+        let mut idle = std::mem::take(&mut *lock(&self.idle));
+        idle.append(&mut lock(&self.idle_frozen));
         OutputFile::finish_all(idle.into_iter().map(|data| data.file).collect(), self.output)?;
         let Some(index) = &self.index else { return Ok(()) };
+        self.frozen.iter().try_for_each(|frozen| frozen.finish(self.output, &self.prefix))?;
         let manifest = write_index(std::mem::take(&mut *lock(index)), self.output, &self.prefix)?;
         self.output.replace(&format!("{}{MANIFEST}", self.prefix), &manifest)
     }

@@ -105,6 +105,24 @@ pub(crate) fn saves_knowing<'a>(
     Ok(saves)
 }
 
+/// The folder of the latest finished step that corresponds to `prefix` in `destination`, which is
+/// a step that is being saved, or an item of one. `None` if there is none or it cannot be read.
+pub(crate) fn counterpart_in_latest(destination: &str, prefix: &str) -> Option<Folder> {
+    let destination = Location::parse(destination).ok()?;
+    // Orbax saves each item in a folder of its own, inside the step's unfinished one.
+    let (step, item) = match destination.parent().filter(|it| it.name().contains(UNFINISHED)) {
+        Some(step) => (step, final_name(&destination.name()).to_owned()),
+        None => (destination, prefix.trim_end_matches('/').to_owned()),
+    };
+    let root = Folder::open(&step.parent()?).ok()?;
+    let name = step.name();
+    let is_of_run = |entry: &&Entry| prefix_and_digits(&entry.name).0 == prefix_and_digits(&name).0;
+    let others = candidates(&root).into_iter().rev().map(|(_, entry)| entry).filter(is_of_run);
+    let mut folders = others.filter_map(|it| Folder::open(&root.location.join(&it.name)).ok());
+    let latest = folders.find(|folder| commit(folder).is_ok_and(|commit| commit.finished))?;
+    if item.is_empty() { Some(latest) } else { Folder::open(&latest.location.join(&item)).ok() }
+}
+
 /// There Orbax writes a step under its final name, and counts it once it has the commit mark.
 fn is_on_google(location: &Location) -> bool {
     location.is_remote() && location.to_string().starts_with("gs://")

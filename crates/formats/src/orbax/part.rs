@@ -19,6 +19,13 @@ impl Part {
         ShardedOrbax::tree(leaves, options).map(Part)
     }
 
+    /// Shares with the run's latest step the chunks of the leaves that match `globs`, as far as
+    /// they are unchanged and hard links can be made.
+    pub fn frozen(mut self, globs: Vec<String>) -> Part {
+        self.0.frozen = globs;
+        self
+    }
+
     /// The name of each array, and the shape of its chunks.
     pub fn chunk_shapes(&self) -> Vec<(&str, &[usize])> {
         self.0.chunk_shapes()

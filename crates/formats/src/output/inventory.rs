@@ -13,8 +13,8 @@ use splashdown_storage::staging::{Role, Roles};
 
 use crate::info::Format;
 use crate::names::{
-    ARRAY_METADATAS, COMMIT_MARK, INDEX_SUFFIX, MANIFEST, METADATA, MSGPACK, ORBAX_MARK,
-    PROCESS_PREFIX, SAVE_METADATA, SHARDING, STRINGS, V2_FILE, V3_FILE, is_shard,
+    ARRAY_METADATAS, COMMIT_MARK, FROZEN_TABLE, INDEX_SUFFIX, MANIFEST, METADATA, MSGPACK,
+    ORBAX_MARK, PROCESS_PREFIX, SAVE_METADATA, SHARDING, STRINGS, V2_FILE, V3_FILE, is_shard,
 };
 use crate::{locate, orbax};
 
@@ -161,7 +161,8 @@ fn is_in_database(path: &str) -> bool {
         ["d", name] | [_, "d", name] => is_data_file(name),
         [_, process, "d", name] => process.starts_with(PROCESS_PREFIX) && is_data_file(name),
         [process, name] | [_, process, name] => {
-            process.starts_with(PROCESS_PREFIX) && name.starts_with("manifest.")
+            process.starts_with(PROCESS_PREFIX)
+                && (name.starts_with("manifest.") || name == FROZEN_TABLE)
         }
         _ => false,
     }

@@ -101,6 +101,15 @@ impl ShardedWriter {
         Ok(ShardedWriter { content: Content::File(Box::new(writer)), iterators: BTreeMap::new() })
     }
 
+    /// Shares with the run's latest step the chunks of the leaves that match `globs`, as far as
+    /// they are unchanged and hard links can be made.
+    pub fn frozen(mut self, globs: &[String]) -> ShardedWriter {
+        if let Content::Orbax(orbax) = &mut self.content {
+            orbax.frozen = globs.into();
+        }
+        self
+    }
+
     /// Starts the output at `location`, which only one process does.
     pub fn begin(&self, location: &str, replace: bool) -> Result<ShardedStage> {
         let options = WriteOptions::new().replace(replace);

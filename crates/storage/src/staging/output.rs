@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fs::{self, File},
     path::Path,
     sync::{Arc, Mutex},
 };
@@ -70,7 +71,7 @@ impl Output {
     pub fn sync_own(&self) -> Result<()> {
         let Some(tag) = self.tag().filter(|_| !self.is_remote()) else { return Ok(()) };
         let sync = |root: &Path| {
-            for entry in std::fs::read_dir(root)? {
+            for entry in fs::read_dir(root)? {
                 let entry = entry?;
                 if entry.file_name().to_string_lossy().contains(tag) {
                     local::sync_tree(&entry.path(), splashdown_base::context::audience())?;
@@ -154,6 +155,32 @@ impl Output {
         OutputFile::local(Path::new(&self.address.root), name, shown, notes)
     }
 
+    /// The path or URL that the output will have.
+    pub fn destination(&self) -> &str {
+        &self.address.shown
+    }
+
+    /// Gives the local file `old` the further name `name` in a local output, by a hard link. Fails
+    /// if it has less than `bytes`, or could not be synced with the rest of the output.
+    pub fn link(&self, name: &str, old: &Location, bytes: u64) -> Result<()> {
+        let (root, old) = (Path::new(&self.address.root), Path::new(&*old.path));
+        // A symbolic link would itself be linked, and point elsewhere from its new place.
+        let found = old.symlink_metadata()?;
+        if !found.is_file() || found.len() < bytes {
+            return Err(
+                Error::invalid("it is not the file that was written").in_file(old.display())
+            );
+        }
+        // A file is opened like this to be synced, which fails if it has been made read-only.
+        File::options().write(true).open(old)?;
+        for (end, _) in name.match_indices('/') {
+            let folder = root.join(&name[..end]);
+            fs::create_dir(&folder)
+                .or_else(|error| if folder.is_dir() { Ok(()) } else { Err(error) })?;
+        }
+        Ok(fs::hard_link(old, root.join(name))?)
+    }
+
     /// Writes a whole small file.
     pub fn put(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let file = self.create(name, bytes.len() as u64)?;
@@ -169,7 +196,7 @@ impl Output {
         }
         let (root, draft) = (Path::new(&self.address.root), format!("{name}.{:x}", unique()?));
         self.put(&draft, bytes)?;
-        let renamed = std::fs::rename(root.join(draft), root.join(name));
+        let renamed = fs::rename(root.join(draft), root.join(name));
         renamed.map_err(|error| Error::from(error).in_file(&self.address.shown))
     }
 }

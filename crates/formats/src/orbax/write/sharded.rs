@@ -7,6 +7,7 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
 
 use super::{Orbax, ShardsByName, commit_mark, names};
+use crate::kvstore::frozen::Frozen;
 use crate::kvstore::write::KvStoreWriter;
 use crate::names::ORBAX_MARK;
 use crate::writer::{FormatWriter, WriteOptions};
@@ -17,6 +18,9 @@ pub(crate) struct ShardedOrbax {
     orbax: Orbax,
     /// The files that belong to no tree.
     beside: Files,
+    /// Globs for the leaves whose chunks are shared with the step before. With several trees, a
+    /// leaf's name starts with its tree's.
+    pub frozen: Vec<String>,
 }
 
 /// An item that is one file of JSON.
@@ -30,7 +34,7 @@ impl ShardedOrbax {
     /// One tree that stands alone.
     pub fn tree(leaves: &[ShardedLeaf], options: &WriteOptions) -> Result<ShardedOrbax> {
         let orbax = Orbax::sharded_tree(&tree_of(leaves)?, shards_of(leaves), options)?;
-        Ok(ShardedOrbax { orbax, beside: Files::new() })
+        Ok(ShardedOrbax { orbax, beside: Files::new(), frozen: Vec::new() })
     }
 
     /// A step with `trees` and `json` as its items, whose handlers are in `options`.
@@ -50,7 +54,8 @@ impl ShardedOrbax {
         let described = trees.values().map(|it| tree_of(it)).collect::<Result<Vec<_>>>()?;
         let items: Vec<_> = trees.keys().map(String::as_str).zip(&described).collect();
         let shards = trees.values().map(|leaves| shards_of(leaves)).collect();
-        Ok(ShardedOrbax { orbax: Orbax::sharded_step(&items, shards, options)?, beside })
+        let orbax = Orbax::sharded_step(&items, shards, options)?;
+        Ok(ShardedOrbax { orbax, beside, frozen: Vec::new() })
     }
 
     /// Marks the save as one of Orbax's newer interface.
@@ -72,7 +77,13 @@ impl ShardedOrbax {
         let mut stores = Vec::new();
         // The training loop waits for the deferred shards of all trees.
         for tree in &self.orbax.trees {
-            let store = KvStoreWriter::new(output, &tree.prefix, Some(process))?;
+            let item = if self.orbax.trees.len() > 1 {
+                tree.prefix.replace('/', ".")
+            } else {
+                String::new()
+            };
+            let frozen = Frozen::new(&self.frozen, &item, output, &tree.prefix, process);
+            let store = KvStoreWriter::new(output, &tree.prefix, Some(process))?.sharing(frozen);
             deferred::write(&tree.arrays, &store, reader)?;
             stores.push(store);
         }

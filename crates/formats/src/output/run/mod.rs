@@ -8,6 +8,7 @@ mod retention;
 mod step;
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -91,7 +92,10 @@ impl RunFolder {
         if file.is_remote() {
             file.create(json)?;
         } else {
-            let staged = StagedFile::create(file.to_string().as_ref(), false)?;
+            let path = PathBuf::from(file.to_string());
+            let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+            made.map_err(|error| Error::from(error).in_file(&self.root))?;
+            let staged = StagedFile::create(&path, false)?;
             staged.write_at(0, &json)?;
             staged.commit()?;
         }

@@ -66,12 +66,12 @@ fn write_held(shares: &[&Share], store: &KvStoreWriter, reader: &Reader) -> Resu
     reader.tiles(&leaves.collect::<Result<Vec<_>>>()?, cell, |index, tile| {
         let (array, share) = shares[index];
         let mut encoder = lock(&idle).pop().unwrap_or_default();
-        let stored = if tile.region.shape == array.grid.cell {
-            encoder.encode(tile.bytes, array)?
+        let key = array.chunk_key(&tile.region.offset_by(&share.start).start);
+        if tile.region.shape == array.grid.cell {
+            put_held(key, tile.bytes, array, &mut encoder, store)?;
         } else {
-            encoder.encode(&padded(tile, array), array)?
-        };
-        store.put_chunk(array.chunk_key(&tile.region.offset_by(&share.start).start), stored)?;
+            put_held(key, &padded(tile, array), array, &mut encoder, store)?;
+        }
         lock(&idle).push(encoder);
         Ok(())
     })
@@ -93,13 +93,27 @@ pub(crate) fn write_shards(
         splashdown_base::context::check()?;
         let (array, start, bytes) = &chunks[index];
         let (key, size) = (array.chunk_key(start), bytes.len());
-        if array.has_held_chunks() {
-            return store.put_chunk(key, encoder.encode(bytes, array)?);
+        if array.has_held_chunks() || store.is_frozen(array.leaf.name()) {
+            return put_held(key, bytes, array, encoder, store);
         }
         let mut stream = Stream::new(store.begin_value(&key, size as u64)?, size, array)?;
         stream.write_at(0, bytes)?;
         store.end_value(key, stream.finish(size)?)
     })
+}
+
+fn put_held(
+    key: String,
+    chunk: &[u8],
+    array: &ZarrArray,
+    encoder: &mut ChunkEncoder,
+    store: &KvStoreWriter,
+) -> Result<()> {
+    if store.is_frozen(array.leaf.name()) {
+        return store
+            .put_frozen(key, &array.metadata().1, chunk, move || encoder.encode(chunk, array));
+    }
+    store.put_chunk(key, encoder.encode(chunk, array)?)
 }
 
 /// A chunk that overhangs the array's edge is stored at full size.
