@@ -8,6 +8,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 import splashdown as sd
+import splashdown.jax as sdj
 import tensorstore as ts
 import zarr
 
@@ -105,3 +106,13 @@ def test_each_choice_is_declared_and_has_its_size(tmp_path):
 def test_a_chunk_too_large_to_hold_streams_as_plain_zstd(splashdown, tmp_path):
     sd.save(tmp_path / "out", {"w": np.zeros(9 << 20, np.uint8)}, chunk_size="1GiB")
     assert "Zarr v2, zstd" in splashdown("info", tmp_path / "out").stdout
+
+
+@pytest.mark.parametrize(("compress", "codec"), [(True, "Blosc"), ("zstd", "zstd")])
+def test_a_training_loop_has_the_same_choice(splashdown, tmp_path, compress, codec):
+    state = {"w": jax.numpy.asarray(weights(64, 64))}
+    sdj.save(tmp_path / "alone", state, compress=compress)
+    with sdj.Manager(tmp_path / "run", compress=compress) as run:
+        run.save(1, state)
+    for name in ("alone", "run"):
+        assert f"Zarr v2, {codec}\n" in splashdown("info", tmp_path / name).stdout

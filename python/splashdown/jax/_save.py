@@ -12,7 +12,7 @@ import jax
 from jax._src.distributed import global_state
 
 from .. import _arrays, _native, _save
-from .._options import Location, Size, absolute, in_bytes
+from .._options import Compress, Location, Size, absolute, in_bytes
 from . import _compat
 from ._background import Background
 from ._layout import Shape, described, is_key, layout_of
@@ -30,7 +30,7 @@ def save(
     state: Any,
     *,
     force: bool = False,
-    compress: bool = True,
+    compress: Compress = True,
     timeout: float = TIMEOUT,
     max_memory: Size | None = None,
 ) -> None:
@@ -42,7 +42,8 @@ def save(
         location: A new folder that all processes see, or an `s3://` or `gs://` location.
         state: A pytree of arrays, PRNG keys, numbers and strings.
         force: Whether to replace a checkpoint that is there.
-        compress: Whether to compress the chunks. They have checksums either way.
+        compress: `"planes"`, which True stands for, `"zstd"`, or `"none"`, which False stands for.
+            The chunks have checksums in any case.
         timeout: How many seconds process 0 waits for another once it has written its own part.
             The others wait twice as long for it.
         max_memory: The most that this process copies into main memory at once, as a number of
@@ -60,9 +61,9 @@ def save(
         transfers.close()
 
 
-def new_job(force: bool, compress: bool, timeout: float, destination: str = "") -> _native.Save:
+def new_job(force: bool, compress: Compress, timeout: float, destination: str = "") -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
-    compression = None if compress else "none"
+    compression = compress if isinstance(compress, str) else None if compress else "none"
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
     if jax.process_count() == 1:

@@ -27,6 +27,8 @@ const SKIPPABLE_FRAME: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 0, 0, 0, 0];
 pub struct PlaneEncoder {
     /// It does not look for repeats, and stores a plane as it is unless Huffman coding shrinks it.
     huffman: Compressor<'static>,
+    /// It only copies, where `huffman` would first count all the bytes.
+    storing: Compressor<'static>,
     /// zstd at the level that Orbax uses.
     matcher: Compressor<'static>,
     finder: RepeatFinder,
@@ -41,14 +43,19 @@ impl PlaneEncoder {
 
     /// An encoder that has allocated next to nothing yet.
     pub fn new() -> io::Result<PlaneEncoder> {
-        let mut huffman = Compressor::new(zstd::zstd_safe::min_c_level())?;
-        huffman.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
-        huffman.include_contentsize(false)?;
-        huffman.include_checksum(true)?;
+        let without_matches = |huffman: ParamSwitch| {
+            let mut compressor = Compressor::new(zstd::zstd_safe::min_c_level())?;
+            compressor.set_parameter(CParameter::LiteralCompressionMode(huffman))?;
+            compressor.include_contentsize(false)?;
+            compressor.include_checksum(true)?;
+            io::Result::Ok(compressor)
+        };
+        let huffman = without_matches(ParamSwitch::Enable)?;
+        let storing = without_matches(ParamSwitch::Disable)?;
         let mut matcher = Compressor::new(1)?;
         matcher.include_checksum(true)?;
         let finder = RepeatFinder::default();
-        Ok(PlaneEncoder { huffman, matcher, finder, plane: Vec::new(), other: Vec::new() })
+        Ok(PlaneEncoder { huffman, storing, matcher, finder, plane: Vec::new(), other: Vec::new() })
     }
 
     /// Replaces the content of `out` with the buffer of `chunk`, whose elements have `item_size`.
@@ -109,7 +116,9 @@ impl PlaneEncoder {
                 let start = buffer.begin_stream();
                 for byte in first..first + planes_in_stream {
                     extract_plane(block, item_size, byte, &mut self.plane);
-                    buffer.add_frame(&mut self.huffman, &self.plane)?;
+                    let compressor =
+                        if is_noise(&self.plane) { &mut self.storing } else { &mut self.huffman };
+                    buffer.add_frame(compressor, &self.plane)?;
                 }
                 let is_last =
                     index + 1 == buffer.header.blocks() && first + planes_in_stream == item_size;
@@ -119,6 +128,23 @@ impl PlaneEncoder {
         buffer.seal();
         Ok(())
     }
+}
+
+/// Whether a sample of `plane` is so even that Huffman coding would save about a hundredth at most.
+fn is_noise(plane: &[u8]) -> bool {
+    const RUNS: usize = 32;
+    const RUN_BYTES: usize = 64;
+    const SAMPLED: usize = RUNS * RUN_BYTES;
+    if plane.len() < SAMPLED {
+        return false;
+    }
+    let mut counts = [0u32; 256];
+    for part in plane.chunks_exact(plane.len() / RUNS).take(RUNS) {
+        part[..RUN_BYTES].iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+    }
+    // In pure noise one pair of bytes in 256 is equal. This allows an eighth more.
+    let equal_pairs = counts.iter().map(|count| count * count).sum::<u32>() as usize - SAMPLED;
+    equal_pairs < SAMPLED * (SAMPLED - 1) / 256 * 9 / 8
 }
 
 /// Makes a buffer whose one block is one frame of `compressor`, with nothing shuffled.
