@@ -15,6 +15,10 @@ use super::output::Output;
 use super::upload::Object;
 use super::write_back::WriteBack;
 
+/// The most in one write to a disk. Linux caches a longer one in pages of up to 2 MiB, and in a
+/// virtual machine those are often memory that the host has taken back, which is slow to touch.
+const WRITE_BYTES: usize = 256 << 10;
+
 /// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`]. Only those
 /// that an earlier run has [kept](super::Output::kept) may be left out.
 pub struct OutputFile {
@@ -101,8 +105,12 @@ impl OutputFile {
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.place {
             Place::Local(file, shown, write_back) => {
-                write_all_at(file, offset, bytes)
-                    .map_err(|error| Error::from(error).in_file(shown))?;
+                for (offset, bytes) in
+                    (offset..).step_by(WRITE_BYTES).zip(bytes.chunks(WRITE_BYTES))
+                {
+                    write_all_at(file, offset, bytes)
+                        .map_err(|error| Error::from(error).in_file(shown))?;
+                }
                 write_back.wrote(file, bytes.len());
                 Ok(())
             }
