@@ -268,6 +268,17 @@ def test_a_configuration_that_the_run_may_not_have_had_is_refused(splashdown, fi
     assert "rope_max_timescale=10000" in said
 
 
+def test_a_configuration_in_the_folder_of_a_run_is_checked(splashdown, tmp_path):
+    random_model("hf", "llama")
+    splashdown("convert", "hf", "run", "--preset", "maxtext")
+    for config in tmp_path.glob("run/**/config.json"):
+        config.unlink()
+    shutil.copy("hf/config.json", "run")
+    edit_config(tmp_path / "run", hidden_act="gelu")
+    said = splashdown("convert", "run", "out", "--preset", "transformers", status=2).stderr
+    assert "hidden_act" in said
+
+
 def test_the_written_configuration_describes_the_written_model(splashdown, tmp_path):
     random_model("hf", "mistral", sliding_window=3)
     splashdown("convert", "hf", "maxtext", "--preset", "maxtext")

@@ -225,6 +225,14 @@ impl splashdown_mapping::Source for Checkpoint {
         self.read_beside(name)
     }
 
+    fn holds(&self, name: &str) -> Result<bool> {
+        match self.origin.folders.last() {
+            _ if self.origin.carried.contains_key(name) => Ok(true),
+            Some(folder) => Ok(folder.join_untrusted(name)?.read_if_there()?.is_some()),
+            None => Ok(false),
+        }
+    }
+
     fn stores_floats_as_arrays(&self) -> bool {
         self.info().format == crate::Format::Npz && !self.origin.has_notes
     }

@@ -16,6 +16,9 @@ pub trait Source {
     /// A small file that lies beside the leaves, such as `config.json`, if there is one.
     fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>>;
 
+    /// Whether such a file is in the leaves' own folder or file, and not only in a folder above.
+    fn holds(&self, name: &str) -> Result<bool>;
+
     /// The `custom_metadata` of an Orbax save; null if there is none.
     fn custom_metadata(&self) -> Value;
 

@@ -21,7 +21,7 @@ pub(super) struct Model {
     pub config_file: Option<String>,
     /// MaxText's name for it, if the user gave one.
     pub name: Option<String>,
-    /// Whether the source is weights beside a configuration, as `--preset maxtext` writes them.
+    /// Whether the source is weights with a configuration in their own folder, as we write them.
     /// MaxText's own saves have no configuration.
     pub is_imported: bool,
     /// Whether the user chose the configuration.
@@ -38,7 +38,7 @@ impl Model {
         let has_given_family = state.options.family.is_some();
         let beside = state.source().read_beside(CONFIG_FILE)?;
         let was_trained = state.source().leaves().iter().any(|it| it.name().contains("opt_state"));
-        let is_imported = beside.is_some() && !was_trained;
+        let is_imported = !was_trained && state.source().holds(CONFIG_FILE)?;
         let found = match (state.options.config.take(), beside) {
             (Some(location), _) => Some(read_config(&location, state)?),
             (None, Some(bytes)) => Some((parse_object(&bytes, CONFIG_FILE)?, CONFIG_FILE.into())),
