@@ -42,6 +42,13 @@ def keywords(*functions):
     return found
 
 
+def test_no_library_spells_a_flag_itself():
+    for file in CRATES.glob("*/src/**/*"):
+        if file.suffix in (".rs", ".toml") and file != TABLE and CRATES / "cli" not in file.parents:
+            code = re.sub(r"(?m)^\s*(//|# ).*", "", file.read_text())
+            assert not re.findall(r"(?<![-\w])--[a-z][-a-z]*|\w+=(?:True|False)", code), file
+
+
 def test_a_command_and_its_function_both_have_each_option_that_messages_name():
     assert len(NAMED) > 30
     for spelling, in_python in NAMED:

@@ -180,6 +180,13 @@ impl Checkpoint {
         self.with_leaves(vec![latent.clone().with_path(vec!["latent".into()]), note])
     }
 
+    /// The folder that was opened, or that holds the file that was. Unlike [`Info::location`], it
+    /// still has any login.
+    #[doc(hidden)]
+    pub fn folder(&self) -> Option<&Location> {
+        self.origin.folders.first()
+    }
+
     /// The note that `encode` left after the array of a `.npy` file.
     #[doc(hidden)]
     pub fn latent_note(&self) -> Option<&str> {

@@ -68,7 +68,7 @@ impl<'a> Scales<'a> {
             DType::U8 => has_scale || is_weight,
             _ if dtype.size() == 1 => has_scale || is_weight || shape.len() > 1,
             // Several values may be packed into one.
-            _ => has_scale && is_weight,
+            _ => is_weight && (has_scale || shape.len() > 1),
         }
     }
 }

@@ -28,6 +28,7 @@ fn quantized_weights_that_differ_are_refused_by_name() {
     for (names, dtype) in [
         (["kernel.qvalue", "kernel.scale.0"], DType::I8),
         (["dense.w", "bias"], DType::I8),
+        (["dense.kernel", "bias"], DType::I16),
         (["proj.weight", "proj.weight_scale_inv"], DType::F8E4M3Fn),
         (["params.proj.w", "scales.proj.w"], DType::F8E4M3Fn),
         (["proj.qweight", "proj.scales"], DType::I32),

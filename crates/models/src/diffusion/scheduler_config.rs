@@ -95,8 +95,7 @@ fn find(checkpoint: &Checkpoint) -> Result<Option<Config>> {
 
 /// The top of the pipeline, if the checkpoint was opened by its `unet` folder or a file in that.
 fn pipeline_above(checkpoint: &Checkpoint) -> Option<Location> {
-    let opened = Location::parse(&checkpoint.info().location).ok()?;
-    let folder = if opened.is_file().unwrap_or(false) { opened.parent()? } else { opened };
+    let folder = checkpoint.folder()?;
     // A loop that keeps an average of the weights saves that as `unet_ema`.
     folder.parent().filter(|_| folder.name().starts_with("unet"))
 }

@@ -167,7 +167,7 @@ fn of_the_run(checkpoint: &Checkpoint) -> Result<Option<Config>> {
         }
     }
     // The location is that of a step, or of an item in one.
-    let Ok(location) = Location::parse(&info.location) else { return Ok(None) };
+    let Some(location) = checkpoint.folder() else { return Ok(None) };
     let is_step = |folder: &Location| folder.name().parse::<u64>().is_ok();
     let step = [Some(location.clone()), location.parent()].into_iter().flatten().find(is_step);
     let Some(top) = step.and_then(|step| step.parent()).map(|run| run.join(file)) else {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use splashdown_base::context::sleep;
+use splashdown_base::options::FORCE;
 use splashdown_base::{Error, ErrorKind, Result, optional};
 
 use super::{overtaken, unique};
@@ -167,7 +168,8 @@ pub(super) fn is_claimed(folder: &Location) -> Result<bool> {
 }
 
 pub(super) fn taken(folder: &Location) -> Error {
-    let cause = "another job is writing to it, or was killed as it did; --force takes its place";
+    let cause =
+        format!("another job is writing to it, or was killed as it did; {FORCE} takes its place");
     Error::new(ErrorKind::Exists, cause).in_file(folder)
 }
 

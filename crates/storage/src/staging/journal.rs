@@ -16,7 +16,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use serde::{Deserialize, Serialize};
@@ -231,6 +231,8 @@ pub(super) struct Journal {
 struct Pending {
     lines: Vec<Vec<u8>>,
     until: Instant,
+    /// The least time that asking for warnings has taken.
+    check_time: Duration,
     /// The bytes of all pieces so far.
     bytes: u64,
 }
@@ -243,7 +245,12 @@ impl Journal {
         // The journal holds small values of the output.
         Audience::Owner.restrict(path).ok()?;
         file.try_lock().ok()?;
-        let pending = Mutex::new(Pending { lines: Vec::new(), until: Instant::now(), bytes: 0 });
+        let pending = Mutex::new(Pending {
+            lines: Vec::new(),
+            until: Instant::now(),
+            check_time: Duration::MAX,
+            bytes: 0,
+        });
         let journal = Journal {
             file,
             path: path.into(),
@@ -298,7 +305,9 @@ impl Journal {
         let start = Instant::now();
         let is_uneventful = (self.resume.is_uneventful)();
         // That check takes longer the more leaves there are, so it gets a fiftieth of the time.
-        pending.until = start + 50 * start.elapsed();
+        // The least time counts, as a thread that was once descheduled must not hold up the journal.
+        pending.check_time = pending.check_time.min(start.elapsed());
+        pending.until = start + 50 * pending.check_time;
         if is_uneventful {
             self.write(&self.newly_read());
             self.write(&pending.lines);

@@ -110,8 +110,12 @@ impl Model {
             "it needs {overrides}, which MaxText's {name} lacks, and a checkpoint does not record \
              what its run had"
         );
+        let otherwise = match self.has_given_config {
+            true => format!("give its {MODEL} without {CONFIG}"),
+            false => format!("move this file, which lies beside the run, and give its {MODEL}"),
+        };
         Err(Error::invalid(cause).in_file(file).hint(format!(
-            "if the run overrode these, add {}; if not, give its {MODEL} without {CONFIG}",
+            "if the run overrode these, add {}; if not, {otherwise}",
             FAMILY.with(&self.family.name)
         )))
     }
