@@ -10,8 +10,8 @@ pub fn parse_size(text: &str) -> Result<u64> {
     let lower = text.trim().to_ascii_lowercase();
     let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
     let is_decimal = unit.ends_with('b') && !unit.ends_with("ib");
-    let (prefix, base) =
-        (unit.trim_end_matches(['i', 'b']), if is_decimal { 1000f64 } else { 1024.0 });
+    let prefix = unit.trim_end_matches(['i', 'b']);
+    let base = if is_decimal { 1000f64 } else { 1024.0 };
     let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix);
     let bytes = power.zip(number.trim().parse::<f64>().ok());
     let bytes = bytes.map(|(power, number)| (number * base.powi(power as i32)).round());

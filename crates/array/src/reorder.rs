@@ -1,4 +1,4 @@
-//! The one reordering stage: blocks in any order go in, and whole tiles come out.
+//! Reorders data: blocks go in in any order, and complete tiles come out.
 
 use std::{
     collections::HashMap,
@@ -14,9 +14,9 @@ use crate::source::{BlockSink, SharedSink};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Order {
-    /// A tile leaves as soon as it is whole.
+    /// A tile is sent on as soon as it is complete.
     Any,
-    /// Tiles leave one at a time, in the grid's order.
+    /// Tiles are sent on one at a time, in the grid's order.
     Ascending,
 }
 
@@ -53,7 +53,7 @@ impl Tile {
     }
 
     /// Sends the complete tile to `sink`, and gives its memory back to the pool.
-    fn leave(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
+    fn flush(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
         let region = &self.region;
         match std::mem::replace(&mut self.content, Content::InMemory(Vec::new())) {
             Content::InMemory(bytes) => {
@@ -104,7 +104,7 @@ impl<'a> Tiler<'a> {
         }
         let Some(tile) = self.hold(cell, region, block)? else { return Ok(()) };
         lock(&self.waiting).remove(&cell);
-        lock(&tile).leave(&self.pool, &self.sink)
+        lock(&tile).flush(&self.pool, &self.sink)
     }
 
     fn put_ascending(&self, cell: usize, region: Region, block: Block) -> Result<()> {
@@ -128,7 +128,7 @@ impl<'a> Tiler<'a> {
             let tile = lock(&self.waiting).get(next).cloned();
             let Some(tile) = tile.filter(|tile| lock(tile).missing == 0) else { return Ok(()) };
             lock(&self.waiting).remove(next);
-            lock(&tile).leave(&self.pool, &self.sink)?;
+            lock(&tile).flush(&self.pool, &self.sink)?;
             *next += 1;
         }
     }

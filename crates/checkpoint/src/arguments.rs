@@ -1,5 +1,5 @@
-//! The options that the command and Python share, as plain values. Each fills in every field, so
-//! neither can lack one, and what the values mean is decided here.
+//! The options that the command and Python share, as plain values. Both must fill in every field,
+//! so neither can lack an option, and only this file interprets the values.
 
 use crate::rules::Rules;
 use crate::{Checkpoint, DType, OpenOptions, Result};
@@ -23,7 +23,7 @@ impl SelectionArgs {
     }
 }
 
-/// What reshapes leaves. The first five fields apply in their order.
+/// The arguments that make up [`Rules`]. The first five fields apply in their order.
 pub struct RuleArgs {
     /// The location of each file of rules, and its content if it has been read.
     pub files: Vec<(String, Option<Vec<u8>>)>,

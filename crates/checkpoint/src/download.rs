@@ -1,4 +1,4 @@
-//! A local copy of a model on the Hugging Face Hub, for those who will read all of it often.
+//! Downloads a model from the Hugging Face Hub, so that repeated reads are local.
 
 use crate::{OpenOptions, Result};
 
@@ -71,7 +71,7 @@ mod hub {
                 folders.push((folder, false));
             }
         }
-        // What lies in an archive comes with the archive.
+        // Folders inside an archive are skipped, since the archive is downloaded whole.
         let opened = origin.folders.first().or(origin.files.first());
         folders.retain(|(folder, _)| opened.is_none_or(|opened| folder.shares_opening(opened)));
         let mut files = Vec::new();

@@ -33,11 +33,10 @@ const VAE_KEYS: [&str; 6] = [
 ];
 /// The keys whose number is always the length of some axis of the model's weights.
 const WIDTH_KEYS: [&str; 4] = ["hidden_size", "d_model", "n_embd", "block_out_channels"];
-/// Parts of the keys whose number often is.
+/// A key that contains one of these words often gives the length of an axis.
 const SIZE_WORDS: [&str; 8] =
     ["dim", "channels", "width", "features", "classes", "hidden", "vocab", "d_model"];
 
-/// A file called `config.json`.
 pub(crate) struct ModelConfig(Value);
 
 impl ModelConfig {
@@ -58,9 +57,9 @@ impl ModelConfig {
             let sizes = entries.iter().filter(|(key, _)| is_size(key));
             sizes.filter_map(|(_, size)| size.as_u64()).any(|size| dims.contains(&size))
         };
-        let is_coder =
+        let is_encoder_or_decoder =
             |leaf: &Leaf| ["encoder", "decoder"].iter().any(|it| leaf.name().contains(it));
-        if has(&VAE_KEYS) && leaves.iter().any(is_coder) {
+        if has(&VAE_KEYS) && leaves.iter().any(is_encoder_or_decoder) {
             return true;
         }
         let has_width = fits(&|key| WIDTH_KEYS.contains(&key));
@@ -110,13 +109,13 @@ fn is_credential(key: &str, value: &Value) -> bool {
 fn remove_credentials(value: &mut Value, removed: &mut Vec<String>) {
     match value {
         Value::Object(entries) => entries.retain(|key, value| {
-            let goes = is_credential(key, value);
-            if goes {
+            let is_secret = is_credential(key, value);
+            if is_secret {
                 removed.push(key.clone());
             } else {
                 remove_credentials(value, removed);
             }
-            !goes
+            !is_secret
         }),
         Value::Array(items) => items.iter_mut().for_each(|item| remove_credentials(item, removed)),
         _ => {}

@@ -167,19 +167,19 @@ pub fn families() -> Vec<(String, Vec<String>)> {
     splashdown_mapping::family_models()
 }
 
-/// All that a leaf is apart from its data, to be compared or hashed.
+/// A leaf's name, kind, dtype and shape, to be compared or hashed.
 pub(crate) fn signature(leaf: &Leaf) -> impl serde::Serialize + PartialEq {
     let dtype = leaf.dtype().map(|dtype| dtype.name());
     (leaf.name(), leaf.kind().name(), leaf.kind().detail(), dtype, leaf.shape())
 }
 
-/// What rules made of a checkpoint.
+/// The result of applying [`Rules`] to a checkpoint.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Reshaped {
     /// The result, whose leaves are lazy views of the source's.
     pub checkpoint: Checkpoint,
-    /// The leaves, and the parts of leaves, that went into nothing.
+    /// The source's leaves, and parts of leaves, that are not in the result.
     pub left_out: Vec<LeftOut>,
     /// What the rules assumed, for the user to check.
     pub notes: Vec<String>,

@@ -12,7 +12,7 @@ use crate::context::extras::{ASSETS, Extras};
 use crate::names::{COMMIT_MARK, MSGPACK, ORBAX_MARK, V2_FILE, V3_FILE, indexed_by};
 use crate::registry::{FORMATS, Row, ending};
 
-/// What to try on a web server, which cannot list.
+/// These names are probed on a web server, which cannot list a folder.
 const USUAL_FILES: &[&str] = &[
     CONFIG_FILE,
     "generation_config.json",
@@ -59,7 +59,7 @@ pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
     }
     if folder.has_folder(ASSETS) {
         let assets = files_below(&folder.location, ASSETS)?;
-        // Without OCDBT, a leaf of that name has this folder.
+        // Without OCDBT, a leaf called `assets` is stored in this folder, and is no asset.
         let is_array =
             |(name, _): &(String, Location)| name.ends_with(V2_FILE) || name.ends_with(V3_FILE);
         if !assets.iter().any(is_array) {
@@ -141,7 +141,7 @@ pub fn files_below(root: &Location, path: &str) -> Result<Vec<(String, Location)
 }
 
 impl Extras {
-    /// All of it as a JSON object, with the paths of the files that go along under `files`.
+    /// Serializes the metadata as JSON, with the paths of the accompanying files under `files`.
     pub fn to_json(&self) -> Result<String> {
         #[derive(Serialize)]
         struct Described<'a> {

@@ -7,15 +7,14 @@ use splashdown_base::{Error, Result};
 
 use crate::nested::Collector;
 
-/// What an array's elements are.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Element {
     Number(DType),
-    /// So many bytes of no known type, which is how NumPy saves the types of ml_dtypes.
+    /// This many untyped bytes, which is how NumPy saves the types of ml_dtypes.
     Void(usize),
-    /// So many bytes of UTF-32.
+    /// This many bytes of UTF-32.
     Text(usize),
-    /// So many bytes of 8-bit text.
+    /// This many bytes of 8-bit text.
     Ascii(usize),
     /// A Python object, which only a pickle can hold.
     Object,
@@ -24,7 +23,7 @@ pub(crate) enum Element {
 pub(crate) struct Descr {
     pub element: Element,
     pub big_endian: bool,
-    /// The stored axis that each axis of the array is.
+    /// For each axis of the array, its position among the stored axes.
     pub axes: Vec<usize>,
     pub shape: Vec<usize>,
 }

@@ -11,7 +11,7 @@ pub(crate) const SHARDING: &str = "_sharding";
 pub(crate) const ARRAY_METADATAS: &str = "array_metadatas";
 /// Starts the name of one process's store.
 pub(crate) const PROCESS_PREFIX: &str = "ocdbt.process_";
-/// In such a store, says where the chunks of frozen leaves lie. Only the next save reads it.
+/// A file in a process's store that locates the chunks of frozen leaves for the next save.
 pub(crate) const FROZEN_TABLE: &str = "frozen.json";
 /// Marks a folder that Orbax's newer interface saved.
 pub const ORBAX_MARK: &str = "orbax.checkpoint";
@@ -33,6 +33,15 @@ pub(crate) const V3_FILE: &str = "zarr.json";
 
 /// Follows the name of a file of weights to name the index of its shards.
 pub const INDEX_SUFFIX: &str = ".index.json";
+
+/// Expands the abbreviations under which older releases of JAX name their PRNG generators.
+pub(crate) fn generator_name(name: &str) -> &str {
+    match name {
+        "fry" => "threefry2x32",
+        "urbg" => "unsafe_rbg",
+        name => name,
+    }
+}
 
 /// Whether `name` is like `model-00001-of-00002.safetensors`.
 pub(crate) fn is_shard(name: &str) -> bool {

@@ -12,7 +12,7 @@ use crate::context::OpenContext;
 const LEAF_BYTES: usize = 64;
 const KEY_BYTES: usize = 8;
 /// The most that [`Collector::allow`] adds in all, which is enough for two million leaves.
-const ADDED_BYTES: u64 = 192 << 20;
+const MAX_ADDED_BYTES: u64 = 192 << 20;
 
 /// The leaves found so far, and the path to the next one.
 pub(crate) struct Collector {
@@ -23,7 +23,7 @@ pub(crate) struct Collector {
     /// repeat whole branches, so a small file could stand for a tree that fills any memory.
     allowance: usize,
     added: u64,
-    /// What the user should know, with the places that it is true of.
+    /// Each warning, with the paths that it applies to.
     notes: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -35,9 +35,9 @@ impl Collector {
         Collector { file: file.clone(), path, leaves, allowance, added: 0, notes }
     }
 
-    /// Makes room for a branch whose description takes `size` bytes.
+    /// Raises the allowance for a branch whose description takes `size` bytes.
     pub fn allow(&mut self, size: u64) {
-        let more = size.saturating_mul(64).min(ADDED_BYTES - self.added);
+        let more = size.saturating_mul(64).min(MAX_ADDED_BYTES - self.added);
         self.added += more;
         self.allowance += more as usize;
     }
@@ -119,12 +119,10 @@ impl Collector {
         limits::check_leaves(self.leaves.len())
     }
 
-    /// Adds leaves that were made elsewhere.
     pub fn extend(&mut self, leaves: Vec<Leaf>) {
         self.leaves.extend(leaves);
     }
 
-    /// The leaves so far.
     pub fn leaves(&self) -> &[Leaf] {
         &self.leaves
     }
@@ -139,7 +137,8 @@ impl Collector {
         self.leaves
     }
 
-    /// The leaves, once the notes have become warnings. Fails if there are only notes.
+    /// Turns the notes into warnings, and returns the leaves. Fails if there are notes but no
+    /// leaves.
     pub fn report(self, context: &mut OpenContext) -> Result<Vec<Leaf>> {
         let mut notes =
             self.notes.iter().map(|(what, places)| format!("{what}: {}", some_of(places)));

@@ -36,7 +36,7 @@ struct Note {
     value: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     container: Option<String>,
-    /// Refines the kind `none`, which is what a reader that knows no placeholders takes it for.
+    /// A placeholder has the kind `none` and this flag, so that older releases read it as `None`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     placeholder: bool,
 }

@@ -33,7 +33,7 @@ fn by_name<S: serde::Serializer>(dtype: &Option<DType>, out: S) -> Result<S::Ok,
 }
 
 impl OpenOptions {
-    /// The defaults.
+    /// Returns the default options, which the type's documentation describes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -80,7 +80,7 @@ impl OpenOptions {
         Self { void_dtype: dtype.into(), ..self }
     }
 
-    /// These options for all leaves, if they have any globs.
+    /// Returns these options with their globs removed, or `None` if they have none.
     #[doc(hidden)]
     pub fn without_globs(&self) -> Option<Self> {
         let selects = !self.include.is_empty() || !self.exclude.is_empty();
@@ -93,7 +93,7 @@ impl OpenOptions {
     }
 }
 
-/// An option for which a checkpoint has nothing.
+/// An option that matched nothing in the checkpoint.
 #[derive(Clone, PartialEq)]
 pub enum UnmatchedOption {
     /// A step of something that is no manager's root.

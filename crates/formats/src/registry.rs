@@ -21,7 +21,7 @@ pub(crate) struct Row {
     pub format: Format,
     /// The endings that mark a file in a folder as its weights. Content alone decides the format.
     pub endings: &'static [&'static str],
-    /// Endings that other things have too. They count only in a folder with nothing else to open.
+    /// Endings that other files have too. They count only in a folder with nothing else to open.
     pub shared_endings: &'static [&'static str],
     pub reading: Reading,
     /// The endings of a destination that ask for a file of this format, and its writer.
@@ -54,7 +54,7 @@ pub(crate) const FORMATS: &[Row] = &[
         endings: &["safetensors"],
         shared_endings: &[],
         reading: Reading::File(safetensors::read::starts, safetensors::read::open),
-        // The second is ComfyUI's name for one that holds a latent.
+        // ComfyUI gives the ending `.latent` to a safetensors file that holds a latent.
         file_writer: Some((&["safetensors", "latent"], |tree, options| {
             Ok(Box::new(Safetensors::file(tree, options)?))
         })),

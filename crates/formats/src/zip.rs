@@ -74,7 +74,7 @@ fn directory(input: &mut Cursor, start: u64) -> Result<BTreeMap<u64, Entry>> {
         // A comment ends the entry.
         input.position += u64::from(field(32));
         let header_start = match long_field(42) {
-            // The two sizes come first among the wide numbers, if they are wide too.
+            // In the Zip64 record, the offset follows whichever of the two sizes also overflowed.
             u32::MAX => zip64_number(
                 &extra,
                 [20, 24].iter().filter(|&&at| long_field(at) == u32::MAX).count(),
@@ -176,7 +176,7 @@ impl Archive {
         wanted().map(|(name, _)| folder.join(name)).collect()
     }
 
-    /// The members, with the header and the first bytes of each at hand.
+    /// The members, with each one's header and first bytes prefetched if the file is remote.
     pub fn with_heads(&self) -> Result<Cow<'_, BTreeMap<String, Member>>> {
         if !self.file.is_remote() {
             return Ok(Cow::Borrowed(&self.members));
@@ -198,7 +198,6 @@ impl Member {
         self.place.start..self.place.end - self.listed.stored_bytes.saturating_sub(HEAD_BYTES)
     }
 
-    /// Gives `read` the member's bytes.
     fn with_bytes<T>(&self, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
         read(&mut self.listed.open(&self.stored())?)
     }
@@ -249,7 +248,7 @@ impl Member {
         Ok(start..start + self.listed.stored_bytes)
     }
 
-    /// How a folder that stands for the archive gets at the member's bytes.
+    /// Describes how to read the member when the archive is opened as a folder.
     pub fn content(&self, context: &mut OpenContext) -> Result<Content> {
         if self.listed.deflated {
             return context.unpacking.spend(self.size).map(|()| self.packed());
@@ -274,7 +273,7 @@ impl Member {
         })
     }
 
-    /// The member as a file that can be sought in.
+    /// Opens the member as a seekable file.
     pub fn file(&self, context: &mut OpenContext) -> Result<Location> {
         let content = if self.size <= SMALL_BYTES {
             context.unpacking.spend(self.size)?;

@@ -6,17 +6,17 @@ use splashdown_kernels::{Error, Result};
 
 use crate::tile::Cooperative;
 
-/// Holds a number in the list of adapters, or part of a name.
+/// This variable selects an adapter by its number or by a part of its name.
 const CHOICE: &str = "SPLASHDOWN_GPU";
 
-/// Past this share of what the driver says is ours, it would page buffers out, and crawl.
+/// Past this share of the driver's memory budget, buffers are paged out and runs become very slow.
 const MEMORY_BUDGET_PERCENT: u8 = 97;
 
 /// A GPU as one graphics interface offers it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adapter {
-    /// What its maker calls it.
+    /// The vendor's name for it.
     pub name: String,
     /// What kind of hardware it is.
     pub kind: AdapterKind,
@@ -45,7 +45,7 @@ pub enum AdapterKind {
     Integrated,
     /// Lent by a virtual machine's host, or of a kind that the driver does not say.
     Other,
-    /// The CPU in the guise of a GPU, and far slower than the CPU back end.
+    /// A software renderer, which is far slower than the CPU back end.
     Software,
 }
 

@@ -18,7 +18,7 @@ pub struct Device {
     pub cooperative: Option<Cooperative>,
     adapter: wgpu::Adapter,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
-    /// wgpu reports errors on the side and carries on, which would end in a black picture.
+    /// wgpu reports errors to a callback and carries on, so they are kept here to be checked.
     failure: Arc<Mutex<Option<Failure>>>,
 }
 
@@ -35,7 +35,7 @@ enum Failure {
 }
 
 impl Device {
-    /// A device like this that is open and has not failed, or else a new one.
+    /// Reuses an open device with these settings if it has not failed, or else opens a new one.
     pub fn shared(adapter: &Adapter, half_precision: bool, limits: Limits) -> Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
         let (mut open, limits) = (lock(&OPEN), limits.within(adapter));

@@ -12,7 +12,7 @@ pub struct Limits {
     pub binding: usize,
     /// Bytes in a piece of a tensor, unless the least that it can be cut into takes more.
     pub piece: usize,
-    /// Bytes in a buffer that lives only during a step, likewise.
+    /// Bytes in a step's scratch buffer, unless the smallest possible band takes more.
     pub scratch: usize,
     /// Workgroups along one axis of a dispatch.
     pub workgroups: u32,
@@ -38,14 +38,14 @@ impl Default for Limits {
             work: 32e9,
             cores: 128,
             subgroups: true,
-            // Only on request: `docs/gpu.md` says why.
+            // Cooperative matrices are opt-in, for the reasons in `docs/gpu.md`.
             cooperative: std::env::var_os(COOPERATIVE).is_some_and(|value| value == "1"),
         }
     }
 }
 
 impl Limits {
-    /// Lowered to what the adapter can do.
+    /// Clamps the limits to those of the adapter.
     pub(crate) fn within(self, adapter: &Adapter) -> Self {
         let binding = self.binding.min(adapter.binding_limit.try_into().unwrap_or(usize::MAX));
         let (work, cores) = match adapter.kind {

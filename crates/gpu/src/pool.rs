@@ -13,7 +13,7 @@ pub struct Pool(Arc<Mutex<Shelf>>);
 
 #[derive(Default)]
 struct Shelf {
-    /// The longest unused first.
+    /// The idle buffers, the least recently used first.
     idle: VecDeque<wgpu::Buffer>,
     /// Bytes in buffers that are idle or lent.
     held: u64,
@@ -28,7 +28,7 @@ pub struct Lease {
 }
 
 impl Pool {
-    /// Idle buffers are given up to keep the total within this.
+    /// Sets the pool's limit. Idle buffers are freed to stay within it.
     pub fn allow(&self, bytes: usize) {
         lock(&self.0).allowed = bytes as u64;
     }

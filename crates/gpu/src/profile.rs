@@ -1,4 +1,4 @@
-//! Where the time goes.
+//! Records the time that each kind of step takes.
 
 use std::{fmt::Write, time::Duration};
 
@@ -25,7 +25,7 @@ impl Profile {
         }
     }
 
-    /// Empties the profile.
+    /// Formats the totals as a table, and resets them.
     pub fn table(&mut self) -> String {
         let rows = std::mem::take(&mut self.0);
         let mut total = Row { label: "total".into(), ..Row::default() };

@@ -172,7 +172,6 @@ impl Recorder {
         Ok(())
     }
 
-    /// Sends off what has been recorded.
     pub fn submit(&mut self) -> Result<()> {
         if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
             return Err(Error::Interrupted);
@@ -204,7 +203,7 @@ impl Recorder {
         self.device.wait()
     }
 
-    /// Forgets what has been recorded.
+    /// Discards the commands that have not been submitted.
     pub fn abandon(&mut self) {
         self.commands.clear();
         self.uniforms.clear();

@@ -27,7 +27,7 @@ fn for_each_run(shape: Shape, block: &Block, mut pair: impl FnMut(usize, usize))
     }
 }
 
-/// Nothing may be waiting in the recorder: the write goes ahead of it, into a buffer it may use.
+/// The recorder must be empty, as the write runs before recorded commands that may use its buffer.
 pub fn upload(recorder: &mut Recorder, array: &Array) -> Result<GpuTensor> {
     let (shape, position) = (array.shape(), 4 * quads(array.shape().channels));
     let tensor = GpuTensor::new(recorder, shape)?;

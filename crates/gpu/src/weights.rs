@@ -1,4 +1,4 @@
-//! A model's weights on the device. Each goes up once, and is transformed there.
+//! A model's weights on the device. Each is uploaded once, and is transformed there.
 
 use std::{collections::HashMap, num::NonZero, sync::Arc};
 
@@ -29,7 +29,7 @@ impl WeightCache {
         Self { source, threads, weights: HashMap::new(), keeps_kernels, kernels: HashMap::new() }
     }
 
-    /// Reads, in parallel, those that are not on the device yet.
+    /// Reads and uploads, in parallel, the weights that are not on the device yet.
     pub fn load(&mut self, device: &Device, mut wanted: Vec<&Weight>) -> Result<()> {
         wanted.retain(|weight| !self.weights.contains_key(weight));
         if wanted.is_empty() {

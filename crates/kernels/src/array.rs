@@ -66,17 +66,17 @@ impl Array {
         self.shape
     }
 
-    /// All the numbers.
+    /// The elements in C order.
     pub fn values(&self) -> &[f32] {
         &self.values
     }
 
-    /// All the numbers, to change.
+    /// The elements in C order, as a mutable slice.
     pub fn values_mut(&mut self) -> &mut [f32] {
         &mut self.values
     }
 
-    /// All the numbers, to keep.
+    /// Consumes the array, and returns its elements in C order.
     pub fn into_values(self) -> Vec<f32> {
         self.values
     }

@@ -1,4 +1,4 @@
-//! What stands between a model and the device that runs it.
+//! The interface between a model and the device that runs it.
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 

@@ -1,4 +1,4 @@
-/// What a back end answers with.
+/// The result of a back end's operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a graph could not be run.

@@ -271,7 +271,7 @@ fn count_readers(nodes: &[Node], outputs: &[usize]) -> Vec<usize> {
 
 struct Fuser<'a> {
     nodes: &'a [Node],
-    /// Convolutions that are put off until the addition that is their only reader.
+    /// Which nodes are convolutions that are deferred, to be fused with the addition after them.
     waits: Vec<bool>,
     views: Vec<Option<View>>,
     steps: Vec<Step>,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use crate::node::{Entries, Link, Node, spend};
 use crate::{Error, Files, MANIFEST, MAX_NODE_BYTES, MAX_TREE_BYTES, Value, manifest};
 
-/// How many nodes are asked for at once.
+/// Nodes are requested this many at a time.
 const BATCH: usize = 256;
 
 /// The newest version of a database: every key, and where its value lies.
@@ -13,7 +13,7 @@ const BATCH: usize = 256;
 /// A node that cannot be read costs only the keys below it. Looking one of those up gives the
 /// node's error, never "no such key".
 pub struct Database {
-    /// Sorted; each reaches up to the next one's first key.
+    /// The key ranges in order. Each ends where the next one starts.
     spans: Arc<[Span]>,
 }
 
@@ -25,7 +25,7 @@ struct Span {
 /// A node still to be read, and the key at which its right neighbour starts.
 type Pending = (Link, Option<Vec<u8>>);
 
-/// What keeps a tree from being endless.
+/// The limits that stop a corrupt tree from looping or filling the memory.
 struct Walk {
     /// Where each node so far starts.
     seen: HashSet<(Arc<str>, u64)>,
@@ -63,7 +63,7 @@ impl Database {
         Ok(Database { spans: spans.into() })
     }
 
-    /// The same database, without a copy.
+    /// Returns another handle to this database, without copying it.
     pub(crate) fn shared(&self) -> Database {
         Database { spans: self.spans.clone() }
     }

@@ -3,7 +3,7 @@
 use crate::node::Link;
 use crate::wire::{Input, MANIFEST_MAGIC, Parsed, byte_range, unwrap_envelope};
 
-/// Why a sound manifest of the other kind cannot be read.
+/// The error for a valid manifest of the numbered kind, which is not supported.
 pub(crate) const NUMBERED: &str = "it keeps its versions in numbered files, which Orbax never does";
 
 /// The root of the newest version, or `None` for an empty database.

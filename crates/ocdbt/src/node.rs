@@ -52,7 +52,6 @@ impl std::fmt::Debug for Inline {
     }
 }
 
-/// A pointer to a node.
 pub(crate) struct Link {
     pub file: DataFile,
     pub range: Range<u64>,
@@ -76,7 +75,7 @@ pub(crate) enum Node {
 /// Roughly what a row of a node takes in memory while it is parsed, besides its key.
 const ROW_BYTES: usize = 64;
 
-/// Takes `bytes` out of the `room` that is left for the tree. Once that fails, it always does.
+/// Subtracts `bytes` from the tree's memory budget. After one failure, every call fails.
 pub(crate) fn spend(room: &mut usize, bytes: usize) -> Parsed<()> {
     *room = room.saturating_sub(bytes);
     match room {

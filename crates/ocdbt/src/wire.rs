@@ -146,7 +146,7 @@ impl<'a> Input<'a> {
 /// Byte strings in one allocation.
 pub(crate) struct Strings {
     bytes: Vec<u8>,
-    /// Where each starts, and last where the last one ends.
+    /// The offset of each string, followed by the end of the last one.
     edges: Vec<u32>,
 }
 

@@ -28,7 +28,7 @@ macro_rules! dtypes {
                 match self { $(DType::$variant => $name,)* }
             }
 
-            /// The bytes that an element takes.
+            /// The size of one element in bytes.
             pub fn size(self) -> usize {
                 match self { $(DType::$variant => $size,)* }
             }
@@ -186,7 +186,7 @@ impl DType {
         Some(format!("{}{code}", if self.size() == 1 { '|' } else { '<' }))
     }
 
-    /// Parses NumPy's type string or a name. The flag says that elements are big-endian.
+    /// Parses NumPy's type string or a name. The flag is true if the elements are big-endian.
     #[doc(hidden)]
     pub fn from_numpy_code(text: &str) -> Result<(DType, bool)> {
         let code = text.strip_prefix(['<', '>', '|', '=']);

@@ -1,4 +1,4 @@
-//! Counting NaN and Inf at the speed of memory, as checking a file must not wait for it.
+//! Counts NaN and Inf as fast as memory is read, so that counting does not slow `verify`.
 
 use super::DType;
 

@@ -20,7 +20,7 @@ pub(crate) struct TilePool {
 struct Memory {
     /// The bytes that may still be allocated.
     room: usize,
-    /// Buffers of tiles that have left. Reusing one saves its page faults.
+    /// The buffers of finished tiles are kept, because reusing one saves its page faults.
     spare: Vec<Vec<u8>>,
 }
 

@@ -20,15 +20,14 @@ use splashdown_base::{Error, ErrorKind, Result};
 
 use crate::region::{Block, Region};
 
-/// A log is written to the disk once it has this many bytes, which is enough to make a system call
-/// cheap.
+/// A log is written to the disk in segments of this size, which makes system calls cheap.
 const SEGMENT_BYTES: usize = 64 << 10;
 const WORD: usize = size_of::<usize>();
 
 pub(crate) struct Spill {
     folder: PathBuf,
     disk: Mutex<Disk>,
-    /// The memory that all logs hold, and how much they may.
+    /// The bytes that all logs hold in memory. Past `buffer_limit`, they are written to the disk.
     buffered: AtomicUsize,
     buffer_limit: usize,
 }

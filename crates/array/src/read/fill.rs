@@ -1,4 +1,4 @@
-//! A caller's buffer as a sink.
+//! Decodes blocks into a buffer that the caller provides.
 
 use std::sync::Mutex;
 

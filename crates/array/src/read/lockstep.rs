@@ -18,7 +18,7 @@ use splashdown_base::parallel::lock;
 
 use crate::source::DecodeTask;
 
-/// How far a stream may get ahead.
+/// A stream pauses when it is this far ahead of the slowest one in its group.
 const LEAD_BYTES: f64 = (2 << 20) as f64;
 /// A group of up to this size can wait in memory as a whole, and needs no streams.
 const SMALL_GROUP_BYTES: u64 = 8 << 20;
@@ -27,7 +27,7 @@ const SMALL_GROUP_BYTES: u64 = 8 << 20;
 pub(super) struct InputStream {
     /// How many streams of its group come before it. They are neighbours in what [`arrange`] gives.
     before: usize,
-    /// How many come after it.
+    /// How many streams of its group come after it.
     after: usize,
     start: f64,
     /// How far the position advances for each byte of this input.
@@ -35,7 +35,6 @@ pub(super) struct InputStream {
 }
 
 impl InputStream {
-    /// How many streams its group has.
     pub fn group_size(&self) -> usize {
         self.before + 1 + self.after
     }
@@ -140,7 +139,7 @@ struct State {
 }
 
 impl Throttle {
-    /// `work` has all that the threads will start, in order, whether it is a stream or not.
+    /// `work` lists every job in starting order, with `None` for a job that is not a stream.
     pub fn new<'a>(
         work: impl Iterator<Item = Option<&'a InputStream>>,
         threads: usize,
@@ -153,7 +152,7 @@ impl Throttle {
         Throttle { state: Mutex::new(state), moved: Condvar::new() }
     }
 
-    /// Says that there is one thread less than was planned.
+    /// Records that a thread could not be spawned, so that no stream waits for it.
     pub fn lose_thread(&self) {
         lock(&self.state).threads -= 1;
         self.moved.notify_all();

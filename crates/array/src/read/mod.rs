@@ -27,8 +27,7 @@ use crate::view::Zip;
 /// Blocks that arrive scattered are gathered into contiguous runs of this size, so that a writer
 /// makes few, large writes.
 const RUN_BYTES: usize = 4 << 20;
-/// About how much memory a thread needs: for a block, its copies in views, a decoder's window and a
-/// run.
+/// A thread's approximate memory: a block, its copies in views, a decoder's window and a run.
 const THREAD_BYTES: usize = 8 << 20;
 
 /// Reads leaves.
@@ -54,7 +53,7 @@ pub struct Reader<'a> {
     spill_folder: Option<PathBuf>,
     progress: Option<&'a (dyn Fn(u64) -> bool + Sync)>,
     observer: Option<Observer<'a>>,
-    /// Whether what is read goes to a bucket, which holds each part until it is full.
+    /// Whether the data is uploaded to a bucket. An upload buffers each part until it is full.
     uploads: bool,
 }
 
@@ -136,8 +135,8 @@ impl<'a> Reader<'a> {
         self.thread_count(false, 1)
     }
 
-    /// Runs `work` with a reader whose progress through `leaves` the job's observer hears of under
-    /// `label`. Fails at once if the lists of leaves leave too little of the job's memory.
+    /// Runs `work` with a reader that reports its progress through `leaves` under `label`. Fails at
+    /// once if the lists of leaves take too much of the job's memory.
     #[doc(hidden)]
     pub fn reporting<T>(
         label: &str,

@@ -13,8 +13,7 @@ use crate::tree::Leaf;
 /// A plan is run once it has this many chunks, so that its own size does not grow with the read.
 const ROUND_CHUNKS: usize = 1 << 14;
 
-/// Has `add` put each of `leaves` into a plan, and gives `run` the plan: in several rounds, if it is
-/// large.
+/// Calls `add` to plan each leaf, and `run` to run the plan, in several rounds if it is large.
 pub(super) fn plan<'a>(
     reader: &Reader<'a>,
     leaves: &'a [Leaf],
@@ -39,7 +38,7 @@ pub(super) fn plan<'a>(
     plan.run()
 }
 
-/// `sink`, with the elements that pass counted towards the progress of `reader`.
+/// Wraps `sink` so that the blocks it receives count towards the reader's progress.
 pub(super) fn counted<'a>(
     reader: &Reader<'a>,
     sink: SharedSink<'a>,
@@ -51,7 +50,6 @@ pub(super) fn counted<'a>(
     }
 }
 
-/// Reports the bytes that pass to `progress`.
 struct Counted<'a> {
     sink: SharedSink<'a>,
     item_size: usize,

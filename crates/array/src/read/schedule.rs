@@ -24,12 +24,12 @@ const WINDOW_BYTES: u64 = 32 << 20;
 
 /// On a local disk, opening a file costs more than decoding a chunk of this size.
 const TINY_CHUNK_BYTES: u64 = 16 << 10;
-/// Over a network, a larger chunk gains nothing from lying beside another.
+/// Over a network, a larger chunk gains nothing from sharing a request with its neighbours.
 const SMALL_CHUNK_BYTES: u64 = 4 << 20;
 
-/// What a thread takes on at a time.
+/// The unit of work that a thread takes from the queue.
 enum Batch<'a> {
-    /// A task, with its place among those whose chunks are fetched ahead.
+    /// One task, with its index in the read-ahead queue if its chunk is prefetched.
     Alone(DecodeTask<'a>, Option<usize>),
     /// Tasks whose chunks one request fetches.
     Shared(Request<DecodeTask<'a>>),
@@ -67,13 +67,17 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
             .run(|| run_work(reader, leaves, work, remote, &halt))
     };
     let may_wait = remote || reader.uploads;
-    if may_wait && reader.progress.is_some() { watched(reader, &halt, run) } else { run() }?;
+    if may_wait && reader.progress.is_some() {
+        with_cancel_polling(reader, &halt, run)
+    } else {
+        run()
+    }?;
     to_confirm.iter().try_for_each(Location::confirm)
 }
 
-/// Runs `work`, and sets `halt` if the progress callback asks to stop. While a server is silent no
-/// block arrives, so the callback would not otherwise be heard.
-fn watched<T>(reader: &Reader, halt: &AtomicBool, work: impl FnOnce() -> T) -> T {
+/// Runs `work`, and sets `halt` if the progress callback asks to stop. The callback is polled,
+/// because no block arrives to trigger it while a server is stalled.
+fn with_cancel_polling<T>(reader: &Reader, halt: &AtomicBool, work: impl FnOnce() -> T) -> T {
     let (running, ended) = mpsc::channel::<()>();
     let ended = Mutex::new(ended);
     let watch = || {
@@ -97,10 +101,10 @@ fn read_ahead(reader: &Reader, work: &mut [Work]) -> ReadAhead {
     for batch in work.iter_mut().flat_map(|work| &mut work.batches) {
         if let Batch::Alone(task, place) = batch
             && task.chunk.blob.as_ref().is_some_and(is_remote)
-            && let Some(forecast) = task.forecast()
+            && let Some(expected_read) = task.expected_read()
         {
             *place = Some(wanted.len());
-            wanted.push(forecast);
+            wanted.push(expected_read);
         }
     }
     ReadAhead::new(wanted, reader.memory as u64)
@@ -160,24 +164,24 @@ fn is_remote(blob: &Blob) -> bool {
 }
 
 /// The size of the largest chunk in `file` that is fetched together with its neighbours.
-fn most_to_share(file: &Location) -> u64 {
+fn max_coalesced_bytes(file: &Location) -> u64 {
     if file.is_remote() { SMALL_CHUNK_BYTES } else { TINY_CHUNK_BYTES }
 }
 
-/// Puts small chunks into the order in which they are stored. With `moves_leaves`, one that is all
-/// of its leaf may move any distance, as no tile waits for it.
-fn coalesce(tasks: Vec<DecodeTask>, moves_leaves: bool) -> Vec<Batch> {
+/// Puts small chunks into the order in which they are stored. With `reorders_leaves`, a chunk that
+/// holds a whole leaf may move any distance, as no tile waits for it.
+fn coalesce(tasks: Vec<DecodeTask>, reorders_leaves: bool) -> Vec<Batch> {
     let mut counts = HashMap::<usize, usize>::new();
-    for request in tasks.iter().filter(|_| moves_leaves).flat_map(|task| &task.requests) {
+    for request in tasks.iter().filter(|_| reorders_leaves).flat_map(|task| &task.requests) {
         *counts.entry(request.leaf).or_default() += 1;
     }
     let mut batches = Vec::new();
     let (mut window, mut window_bytes) = (Vec::new(), 0);
     for task in tasks {
-        let is_free = task.requests.iter().all(|request| counts.get(&request.leaf) == Some(&1));
-        window_bytes += if is_free { 0 } else { task.chunk.bytes() };
+        let can_move = task.requests.iter().all(|request| counts.get(&request.leaf) == Some(&1));
+        window_bytes += if can_move { 0 } else { task.chunk.bytes() };
         match &task.chunk.blob {
-            Some(Blob::Part(file, range)) if task.chunk.bytes() <= most_to_share(file) => {
+            Some(Blob::Part(file, range)) if task.chunk.bytes() <= max_coalesced_bytes(file) => {
                 window.push((file.clone(), range.clone(), task));
             }
             _ => batches.push(Batch::Alone(task, None)),
@@ -194,7 +198,7 @@ fn coalesce(tasks: Vec<DecodeTask>, moves_leaves: bool) -> Vec<Batch> {
 fn add_requests<'a>(requests: Vec<Request<DecodeTask<'a>>>, batches: &mut Vec<Batch<'a>>) {
     for request in requests {
         if request.file.gains_from_connections() {
-            // Reading ahead joins them again, into requests of the size that suits the link.
+            // The read-ahead merges these ranges itself, into requests sized for the network.
             batches.extend(request.users.into_iter().map(|task| Batch::Alone(task, None)));
         } else {
             batches.push(Batch::Shared(request));

@@ -17,7 +17,7 @@ const POINTER_BYTES: u64 = 200;
 type Sizes = HashMap<String, Result<Option<u64>>>;
 
 impl Reader<'_> {
-    /// Looks at the size of each file that `leaves` need, and tells the observer what is amiss.
+    /// Checks the size of each file that `leaves` need, and reports missing or short ones.
     #[doc(hidden)]
     pub fn check_sizes(&self, leaves: &[Leaf]) -> Result<()> {
         super::rounds::plan(

@@ -18,7 +18,7 @@ impl<'a> Block<'a> {
         Block { region, bytes }
     }
 
-    /// The bytes that an element takes.
+    /// The size of one element in bytes.
     #[doc(hidden)]
     pub fn item_size(&self) -> usize {
         self.bytes.len() / self.region.len()
@@ -58,8 +58,8 @@ impl<'a> Block<'a> {
                 bytes: &self.bytes[span.start * item_size..span.end * item_size],
             });
         }
-        let (source, strides) =
-            (&self.bytes[span.start * item_size..], contiguous_strides(&self.region.shape, 1));
+        let source = &self.bytes[span.start * item_size..];
+        let strides = contiguous_strides(&self.region.shape, 1);
         gather(source, item_size, &part.shape, &strides, |bytes| {
             take(Block { region: part, bytes })
         })

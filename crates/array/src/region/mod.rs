@@ -58,28 +58,27 @@ impl Region {
         self.ranges().zip(other.ranges()).all(|(a, b)| a.start <= b.start && b.end <= a.end)
     }
 
-    /// The elements in both, if there are any.
     pub(crate) fn intersect(&self, other: &Region) -> Option<Region> {
         let both = self.ranges().zip(other.ranges());
         let common = both.map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
         self.overlaps(other).then(|| Region::from_ranges(common))
     }
 
-    /// This region, moved up by `origin`.
+    /// Adds `origin` to the region's start.
     #[doc(hidden)]
     pub fn offset_by(&self, origin: &[usize]) -> Region {
         let start = self.start.iter().zip(origin).map(|(start, origin)| start + origin).collect();
         Region { start, shape: self.shape.clone() }
     }
 
-    /// This region, counted from `origin`.
+    /// Subtracts `origin` from the region's start.
     pub(crate) fn relative_to(&self, origin: &[usize]) -> Region {
         let start = self.start.iter().zip(origin).map(|(start, origin)| start - origin).collect();
         Region { start, shape: self.shape.clone() }
     }
 
-    /// The elements of `outer`, in its C order, from this region's first to its last. The region
-    /// is one contiguous run if that is as many as it has.
+    /// The range of C-order offsets in `outer` from this region's first element to its last. The
+    /// region is contiguous if the range is as long as the region.
     #[doc(hidden)]
     pub fn span_in(&self, outer: &Region) -> Range<usize> {
         let (mut first, mut last) = (0, 0);
@@ -149,7 +148,6 @@ pub(crate) fn for_each_offset(
     walk(shape, (a, b), (0, 0), visit);
 }
 
-/// `values` in the order of `axes`.
 pub(crate) fn permute(values: &[usize], axes: &[usize]) -> Vec<usize> {
     axes.iter().map(|&axis| values[axis]).collect()
 }

@@ -1,4 +1,4 @@
-//! Cutting a chunk's stream of bytes into blocks for those who want them.
+//! Cuts a chunk's decoded stream into blocks, and passes them to the sinks.
 
 use std::{io::Read, ops::Range};
 
@@ -12,7 +12,7 @@ use crate::codec;
 use crate::codec::{Context, Decoded, Encoding};
 use crate::region::{Block, Grid, Region};
 
-/// What befell a leaf's stored chunks.
+/// Something that was noticed while a leaf's chunks were read.
 #[derive(Clone)]
 pub enum Event {
     /// A chunk is damaged or unsupported.
@@ -23,10 +23,10 @@ pub enum Event {
     Omitted,
 }
 
-/// Hears of each event, with the position of its leaf.
+/// A callback for each event, which also gets the index of the leaf.
 pub(crate) type Observer<'a> = &'a (dyn Fn(usize, Event) + Sync);
 
-/// Is told the size of each block before it is decoded. It may make the thread wait, or stop it.
+/// A callback that gets each block's size before it is decoded. It may block or cancel the read.
 pub(crate) type Gate<'a> = &'a dyn Fn(usize) -> Result<()>;
 
 /// The buffers that a thread keeps from one chunk to the next, because the page faults of fresh
@@ -162,8 +162,8 @@ impl Route<'_> {
         matches!(self.task.chunk.blob, Some(Blob::Memory(..)))
     }
 
-    /// Whether an archive's checksum shows that the file of `blob` is sound, of which `wanted` bytes
-    /// will be used. Whoever observes the events wants to know, whatever that costs.
+    /// Verifies the file of `blob` against its archive's checksum, and returns whether it did. That
+    /// is skipped if few bytes are `wanted`, unless an observer asks for every event.
     fn check_file(&self, blob: &Blob, wanted: usize) -> Result<bool> {
         let wanted = if self.observer.is_some() { u64::MAX } else { wanted as u64 };
         blob.file()
@@ -177,7 +177,7 @@ impl Route<'_> {
         }
     }
 
-    /// Has `fill` make the bytes of `region`, and gives each sink its part of them.
+    /// Calls `fill` to decode `region`, and gives each sink its part.
     fn deliver(&self, region: &Region, buffer: &mut Vec<u8>, fill: super::Fill) -> Result<()> {
         let length = region.len() * self.task.chunk.item_size;
         (self.gate)(length)?;

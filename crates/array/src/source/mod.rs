@@ -59,7 +59,7 @@ pub trait ArraySource: Send + Sync {
     }
 }
 
-/// Takes blocks in any order, from any thread. Any suitable closure is one.
+/// Takes blocks in any order, from any thread. A closure with the signature of `put` implements it.
 pub trait BlockSink: Send + Sync {
     /// Takes one block.
     fn put(&self, block: Block) -> Result<()>;
@@ -82,12 +82,12 @@ impl<F: Fn(Block) -> Result<()> + Send + Sync> BlockSink for F {
     }
 }
 
-/// A closure as a sink.
+/// Wraps a closure as a shared sink.
 pub fn sink_fn<'a>(put: impl Fn(Block) -> Result<()> + Send + Sync + 'a) -> SharedSink<'a> {
     Arc::new(put)
 }
 
-/// `shape`, in the memory of an equal one that was met lately. A large tree has few distinct shapes.
+/// Interns `shape` in a small cache, because a large tree has few distinct shapes.
 pub fn shared_shape(shape: &[usize]) -> Arc<[usize]> {
     const SLOTS: usize = 61;
     thread_local!(static LATEST: RefCell<[Option<Arc<[usize]>>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) });

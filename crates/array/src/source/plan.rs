@@ -1,4 +1,4 @@
-//! Which stored chunks a read needs, and who wants what of each.
+//! Lists the stored chunks that a read needs, and the part of each that each sink wants.
 
 use std::collections::{HashMap, hash_map::Entry};
 use std::{ops::Range, sync::Arc};
@@ -13,9 +13,8 @@ use crate::pool::TilePool;
 use crate::region::Region;
 
 /// A plan that reaches this many chunks is run at once, even in the middle of a leaf.
-const MOST_CHUNKS: usize = 1 << 17;
+const MAX_CHUNKS: usize = 1 << 17;
 
-/// Runs the tasks of a plan.
 pub(crate) type RunTasks<'a> = Box<dyn Fn(Vec<DecodeTask<'a>>) -> Result<()> + 'a>;
 
 /// A part of a stored array that one thread decodes in one pass.
@@ -23,7 +22,7 @@ pub(crate) type RunTasks<'a> = Box<dyn Fn(Vec<DecodeTask<'a>>) -> Result<()> + '
 pub struct Chunk {
     /// The elements that it holds, any overhang included.
     pub region: Region,
-    /// The bytes that an element takes.
+    /// The size of one element in bytes.
     pub item_size: usize,
     /// Where it lies; `None` if it is not stored.
     pub blob: Option<Blob>,
@@ -48,7 +47,7 @@ pub trait Decode: Sync {
 
     /// Checks what can be checked, without decoding, of a chunk that has a file to itself. `size`
     /// is `None` if that file does not exist.
-    fn check_file(&self, _piece: &Chunk, size: Option<u64>) -> Result<()> {
+    fn check_file(&self, _chunk: &Chunk, size: Option<u64>) -> Result<()> {
         size.map(drop).ok_or_else(|| Error::damaged("the file is missing"))
     }
 }
@@ -63,9 +62,9 @@ pub(crate) struct ChunkRequest<'a> {
 /// The input of a zip for which a chunk is read. Both numbers are addresses.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ZipInput {
-    /// Names the zip: the outermost one, where zips are nested.
+    /// Identifies the zip. Where zips are nested, it is the outermost one.
     pub zip: usize,
-    /// Names the input: that of the innermost zip.
+    /// Identifies the input of the innermost zip.
     pub input: usize,
 }
 
@@ -85,7 +84,7 @@ impl DecodeTask<'_> {
     }
 
     /// Which of the chunk's stored bytes the decoder is likely to read.
-    pub fn forecast(&self) -> Option<Wanted> {
+    pub fn expected_read(&self) -> Option<Wanted> {
         let (Chunk { region, item_size, blob }, estimate) = (&self.chunk, self.chunk.bytes());
         let (blob, span) = (blob.clone()?, self.wanted_span(region)?);
         let bytes = blocks_around(region, *item_size, &span).1;
@@ -102,7 +101,7 @@ impl DecodeTask<'_> {
         Some(Wanted { blob, part, estimate })
     }
 
-    /// `error` with the file of the chunk.
+    /// Adds the name of the chunk's file to `error`.
     pub fn blame(&self, error: Error) -> Error {
         match &self.chunk.blob {
             Some(blob) => blob.blame(error),
@@ -116,7 +115,6 @@ pub struct ReadPlan<'a> {
     tasks: Vec<DecodeTask<'a>>,
     /// The task for each chunk, by its decoder's address and its number.
     known: HashMap<(usize, usize), usize>,
-    /// The leaf that is being planned.
     leaf: usize,
     /// The input of a zip that is being planned.
     zipped: Option<ZipInput>,
@@ -129,7 +127,6 @@ impl<'a> ReadPlan<'a> {
         ReadPlan { tasks: Vec::new(), known: HashMap::new(), leaf: 0, zipped: None, pool, run }
     }
 
-    /// Where blocks can wait for others during this read.
     pub(crate) fn pool(&self) -> Arc<TilePool> {
         self.pool.clone()
     }
@@ -176,7 +173,7 @@ impl<'a> ReadPlan<'a> {
         sink: &SharedSink<'a>,
         locate: impl FnOnce() -> Result<Chunk>,
     ) -> Result<()> {
-        if self.tasks.len() >= MOST_CHUNKS {
+        if self.tasks.len() >= MAX_CHUNKS {
             self.run()?;
         }
         let task = match self.known.entry((std::ptr::from_ref(decoder).addr(), number)) {

@@ -101,7 +101,7 @@ impl PartialOrd for Key {
 }
 
 pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
-    // What the two have in common decides nothing, but for digits that may be part of a larger number.
+    // The common prefix is skipped, except for trailing digits, which may start a longer number.
     let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     let start = a[..same].iter().rposition(|it| !it.is_ascii_digit()).unwrap_or(0);
     words(&a[start..]).cmp(words(&b[start..])).then_with(|| a.cmp(b))

@@ -20,17 +20,17 @@ pub struct Leaf(Arc<Fields>);
 struct Fields {
     path: Path,
     array: Option<LazyArray>,
-    rare: Option<Box<Rare>>,
+    rare: Option<Box<RareFields>>,
 }
 
 #[derive(Clone, PartialEq)]
-struct Rare {
+struct RareFields {
     kind: Kind,
     fault: Option<Error>,
     shard_shape: Option<Arc<[usize]>>,
 }
 
-static USUAL: Rare = Rare { kind: Kind::Array, fault: None, shard_shape: None };
+static RARE_DEFAULTS: RareFields = RareFields { kind: Kind::Array, fault: None, shard_shape: None };
 
 impl Leaf {
     /// An array whose C-order, little-endian `bytes` are in memory. They are not copied.
@@ -77,15 +77,15 @@ impl Leaf {
         Ok(self.with_rare(|rare| rare.kind = kind))
     }
 
-    fn rare(&self) -> &Rare {
-        self.0.rare.as_deref().unwrap_or(&USUAL)
+    fn rare(&self) -> &RareFields {
+        self.0.rare.as_deref().unwrap_or(&RARE_DEFAULTS)
     }
 
-    fn with_rare(mut self, change: impl FnOnce(&mut Rare)) -> Leaf {
+    fn with_rare(mut self, change: impl FnOnce(&mut RareFields)) -> Leaf {
         let mut rare = self.rare().clone();
         change(&mut rare);
         if rare != *self.rare() {
-            Arc::make_mut(&mut self.0).rare = (rare != USUAL).then(|| Box::new(rare));
+            Arc::make_mut(&mut self.0).rare = (rare != RARE_DEFAULTS).then(|| Box::new(rare));
         }
         self
     }
@@ -106,7 +106,7 @@ impl Leaf {
         Leaf(Arc::new(Fields { path, array, rare: None })).with_rare(|rare| rare.kind = kind)
     }
 
-    /// A leaf with the data `array`, or with the reason why that cannot be had.
+    /// Makes a leaf of `array`. If that is an error, it becomes the leaf's fault.
     #[doc(hidden)]
     pub fn stored(path: Vec<Key>, kind: Kind, array: Result<LazyArray>) -> Leaf {
         match array {
@@ -137,7 +137,7 @@ impl Leaf {
         self.0.path.keys()
     }
 
-    /// The same keys. Unlike [`Leaf::path`], this makes no list that then stays in memory.
+    /// The path in compact form. Unlike [`Leaf::path`], this does not allocate and cache a list.
     #[doc(hidden)]
     pub fn keys(&self) -> &Path {
         &self.0.path

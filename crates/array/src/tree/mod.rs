@@ -93,7 +93,7 @@ fn move_out_from_under_leaves(sorted: &mut [Leaf]) -> bool {
     let (mut above, mut changed) = (0, false);
     for index in 1..sorted.len() {
         let (parent, path) = (sorted[above].keys(), sorted[index].keys());
-        if !path.starts_with(parent) || [0, path.depth()].contains(&parent.depth()) {
+        if !path.starts_with(parent) || parent.depth() == 0 || parent.depth() == path.depth() {
             above = index;
             continue;
         }

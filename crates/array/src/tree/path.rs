@@ -13,16 +13,16 @@ use super::key::{Key, KeyRef, join, natural_order};
 #[derive(Clone)]
 pub struct Path {
     name: Arc<str>,
-    /// A bit for each key that is an index, or [`LISTED`].
+    /// A bit for each key that is an index, or [`EXPLICIT_KEYS`].
     indices: u64,
     #[expect(clippy::box_collection, reason = "the pointer is half as large")]
     keys: OnceLock<Box<Vec<Key>>>,
 }
 
-/// Says that the name does not give the keys, and so they are listed from the start.
-const LISTED: u64 = u64::MAX;
+/// Marks a path whose keys cannot be recovered from its name, and so are stored as a list.
+const EXPLICIT_KEYS: u64 = u64::MAX;
 
-/// As a set of one, since the search for a single character is made for long texts.
+/// Splitting at an array is faster on short names, as the search for a `char` suits long texts.
 const DOT: [char; 1] = ['.'];
 
 impl Path {
@@ -31,7 +31,7 @@ impl Path {
         let (name, has_dot) =
             (join(&keys).into(), |key: &Key| matches!(key, Key::Name(name) if name.contains('.')));
         if !(1..64).contains(&keys.len()) || keys.iter().any(has_dot) {
-            return Path { name, indices: LISTED, keys: Box::new(keys).into() };
+            return Path { name, indices: EXPLICIT_KEYS, keys: Box::new(keys).into() };
         }
         let bit = |(at, key): (usize, &Key)| u64::from(matches!(key, Key::Index(_))) << at;
         Path { name, indices: keys.iter().enumerate().map(bit).sum(), keys: OnceLock::new() }
@@ -44,7 +44,7 @@ impl Path {
 
     /// The keys, one by one.
     pub fn iter(&self) -> impl Iterator<Item = KeyRef<'_>> {
-        let listed = self.keys.get().filter(|_| self.indices == LISTED);
+        let listed = self.keys.get().filter(|_| self.indices == EXPLICIT_KEYS);
         let split = listed.is_none().then(|| self.split());
         listed
             .into_iter()
@@ -52,7 +52,7 @@ impl Path {
             .chain(split.into_iter().flatten())
     }
 
-    /// The keys that the name gives.
+    /// Recovers the keys by splitting the name at its dots.
     fn split(&self) -> impl Iterator<Item = KeyRef<'_>> {
         self.name.split(DOT).enumerate().map(|(at, text)| match self.indices >> at & 1 {
             0 => KeyRef::Name(text),
@@ -84,11 +84,11 @@ impl Path {
     }
 
     pub(super) fn compare(&self, other: &Path) -> Ordering {
-        if self.indices != other.indices || self.indices == LISTED {
+        if self.indices != other.indices || self.indices == EXPLICIT_KEYS {
             return self.iter().cmp(other.iter());
         }
-        // Only the key in which the names part matters, and indices sort as their digits do. If that
-        // key is the same in both, one of the paths ends with it.
+        // Only the first key that differs matters, and indices sort as their digits do. If that key
+        // is equal in both, one path is a prefix of the other.
         let names = [self.name.as_bytes(), other.name.as_bytes()];
         let same = names[0].iter().zip(names[1]).take_while(|(a, b)| a == b).count();
         let start = names[0][..same].iter().rposition(|&it| it == b'.').map_or(0, |dot| dot + 1);

@@ -13,7 +13,7 @@ use crate::dtype::{DType, Number, nonfinite};
 use crate::simd::vectorized;
 use crate::source::LazyArray;
 
-/// How many elements are widened at a time, to stay in the first cache.
+/// Elements are converted this many at a time, so that they stay in the L1 cache.
 pub(super) const BATCH: usize = 2048;
 
 /// A step of arithmetic on each element.
@@ -85,12 +85,13 @@ pub fn computed(
                 clamped += singles.iter().filter(|x| x.abs() >= 7.0 || x.is_nan()).count() as u64;
             }
         }
-        let lost = |dtype, bytes| {
+        let count_nonfinite = |dtype, bytes| {
             let (nan, infinite) = nonfinite::count(dtype, bytes);
             nan + infinite
         };
-        let after = lost(to, out);
-        let overflowed = if after > 0 { after.saturating_sub(lost(from, bytes)) } else { 0 };
+        let after = count_nonfinite(to, out);
+        let overflowed =
+            if after > 0 { after.saturating_sub(count_nonfinite(from, bytes)) } else { 0 };
         overflows.fetch_add(overflowed + clamped, Relaxed);
         Ok(())
     })
@@ -113,8 +114,9 @@ pub(super) fn round(values: &[f64], dtype: DType, out: &mut [u8]) {
     );
 }
 
-/// `array` as `to`, if that is a cast that we make. A float is rounded, and `overflows` counts as
-/// for [`computed`]. Reading fails for a value that `bool` or a type of integer does not hold.
+/// Casts `array` to `to`, or returns `None` if that cast is not supported. Floats are rounded, and
+/// `overflows` counts as for [`computed`]. Reading fails for a value that does not fit an integer
+/// type or `bool`.
 pub fn converted(array: &LazyArray, to: DType, overflows: Arc<AtomicU64>) -> Option<LazyArray> {
     let from = array.dtype;
     if from == to {
@@ -137,9 +139,9 @@ pub fn converted(array: &LazyArray, to: DType, overflows: Arc<AtomicU64>) -> Opt
     to.numpy_code()?;
     Some(array.map(to, move |bytes, out| {
         for (element, out) in bytes.chunks(from.size()).zip(out.chunks_mut(to.size())) {
-            let value = whole(from.number(element));
+            let value = as_integer(from.number(element));
             out.copy_from_slice(&value.unwrap_or(0).to_le_bytes()[..to.size()]);
-            if value.is_none() || whole(to.number(out)) != value {
+            if value.is_none() || as_integer(to.number(out)) != value {
                 let cause = format!("one of its values does not fit {to}, to which it is cast");
                 return Err(Error::invalid(cause));
             }
@@ -148,8 +150,7 @@ pub fn converted(array: &LazyArray, to: DType, overflows: Arc<AtomicU64>) -> Opt
     }))
 }
 
-/// `number`, if it is an integer.
-fn whole(number: Number) -> Option<i128> {
+fn as_integer(number: Number) -> Option<i128> {
     match number {
         Number::Bool(truth) => Some(truth.into()),
         Number::Int(integer) => Some(integer),
@@ -174,19 +175,13 @@ fn narrow(x: f64, dtype: DType) -> f32 {
 fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
     match dtype {
         DType::F64 => {
-            out.as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(values)
-                .for_each(|(out, &x)| *out = f64::from(x).to_le_bytes());
+            let pairs = out.as_chunks_mut().0.iter_mut().zip(values);
+            pairs.for_each(|(out, &x)| *out = f64::from(x).to_le_bytes());
         }
         DType::F32 => out.copy_from_slice(bytemuck::cast_slice(values)),
         DType::BF16 => {
-            out.as_chunks_mut()
-                .0
-                .iter_mut()
-                .zip(values)
-                .for_each(|(out, &x)| *out = bfloat16(x).to_le_bytes());
+            let pairs = out.as_chunks_mut().0.iter_mut().zip(values);
+            pairs.for_each(|(out, &x)| *out = bfloat16(x).to_le_bytes());
         }
         DType::F16 => {
             let halves = &mut [f16::ZERO; BATCH][..values.len()];
@@ -217,7 +212,7 @@ fn byte_codes(dtype: DType) -> &'static [u8] {
     static TABLES: [OnceLock<Vec<u8>>; DType::ALL.len()] =
         [const { OnceLock::new() }; DType::ALL.len()];
     let code = |x: f32| match dtype {
-        // In three corners microfloat differs from ml_dtypes.
+        // microfloat differs from ml_dtypes in three edge cases.
         DType::F4E2M1Fn if x.is_nan() => u8::from(x.is_sign_positive()) << 3,
         DType::F8E4M3Fn if x.abs() == 464.0 => {
             micro::f8e4m3fn::from_f32(448f32.copysign(x)).to_bits()

@@ -21,7 +21,7 @@ impl LazyArray {
         dtype: DType,
         not_finite: Arc<AtomicU64>,
     ) -> Result<LazyArray> {
-        // A power of two changes no digit, and this one keeps the sum from overflowing.
+        // Scaling the weights by a power of two is exact, and keeps the sum from overflowing.
         let magnitude: f64 = inputs.iter().map(|(_, weight)| weight.abs()).sum();
         let scale = 2f64.powi(-magnitude.log2().ceil() as i32);
         let terms: Vec<_> =
@@ -34,7 +34,8 @@ impl LazyArray {
             for (batch, out) in out.chunks_mut(BATCH * part.size()).enumerate() {
                 let count = out.len() / part.size();
                 let (sums, values) = (&mut sums[..count], &mut values[..count]);
-                // Unlike zero, this leaves the sign of a zero that is added to it.
+                // The sums start at -0.0, because starting at 0.0 would turn a mean of -0.0 into
+                // 0.0.
                 sums.fill(-0.0);
                 for (bytes, &(from, weight)) in inputs.iter().zip(&terms) {
                     let bytes = &bytes[batch * BATCH * from.size()..][..count * from.size()];

@@ -1,4 +1,4 @@
-//! Lazy views of arrays. Each maps a wanted region down, and the blocks that come back up.
+//! Lazy views of arrays. Each maps a requested region to its source, and the blocks back.
 
 pub mod cast;
 mod mean;
@@ -116,7 +116,11 @@ impl ArraySource for Slice {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let origin = &self.region.start;
-        self.whole.source.plan(&region.offset_by(origin), Arc::new(Moved { sink, origin }), plan)
+        self.whole.source.plan(
+            &region.offset_by(origin),
+            Arc::new(SliceSink { sink, origin }),
+            plan,
+        )
     }
 
     fn is_sequential(&self) -> bool {
@@ -125,12 +129,12 @@ impl ArraySource for Slice {
 }
 
 /// Counts regions from a slice's `origin`. The bytes do not change, so they can be decoded in place.
-struct Moved<'a> {
+struct SliceSink<'a> {
     sink: SharedSink<'a>,
     origin: &'a [usize],
 }
 
-impl BlockSink for Moved<'_> {
+impl BlockSink for SliceSink<'_> {
     fn put(&self, block: Block) -> Result<()> {
         self.sink.put(Block { region: &block.region.relative_to(self.origin), bytes: block.bytes })
     }
@@ -188,7 +192,7 @@ impl ArraySource for Transpose {
             below.start[original] = region.start[axis];
             below.shape[original] = region.shape[axis];
         }
-        let turned = sink_fn(move |block| {
+        let transposed = sink_fn(move |block| {
             let Region { start, shape } = block.region;
             let strides = permute(&contiguous_strides(shape, 1), &self.axes);
             let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
@@ -197,6 +201,6 @@ impl ArraySource for Transpose {
                 sink.put(Block { region, bytes })
             })
         });
-        self.original.source.plan(&below, turned, plan)
+        self.original.source.plan(&below, transposed, plan)
     }
 }

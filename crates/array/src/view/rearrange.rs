@@ -1,4 +1,4 @@
-//! Arrays end to end, and mirrored.
+//! Lazy concatenation and flipping of arrays.
 
 use splashdown_base::{Error, Result};
 
@@ -93,8 +93,8 @@ impl ArraySource for Flip {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let flipped = sink_fn(move |block| {
-            let (mut bytes, strides) =
-                (block.bytes.to_vec(), contiguous_strides(&block.region.shape, block.item_size()));
+            let mut bytes = block.bytes.to_vec();
+            let strides = contiguous_strides(&block.region.shape, block.item_size());
             for &axis in self.axes.iter().filter(|&&axis| block.region.shape[axis] > 1) {
                 // Reversing all bytes of a line also reverses the bytes inside each of its cells,
                 // so each cell is then reversed again.

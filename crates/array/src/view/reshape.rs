@@ -15,7 +15,7 @@ use crate::reorder::{Order, Tiler};
 use crate::source::{ArraySource, BlockSink, LazyArray, ReadPlan, SharedSink, sink_fn};
 
 /// Passing on a smaller piece than this costs more than gathering its bytes does.
-const SMALLEST_PIECE_BYTES: usize = 32 << 10;
+const MIN_PIECE_BYTES: usize = 32 << 10;
 const SLAB_BYTES: usize = 4 << 20;
 
 impl LazyArray {
@@ -92,7 +92,7 @@ fn runs_of(region: Region, shape: &[usize]) -> Vec<Run> {
 
 /// Visits each way to pick one run of every group: as a box of all axes, and as a box with one
 /// axis for each group. Both have the same C order.
-fn for_each_pick(
+fn for_each_combination(
     groups: &[Vec<Run>],
     mut visit: impl FnMut(&Region, &Region) -> Result<()>,
 ) -> Result<()> {
@@ -119,34 +119,32 @@ impl Reshape {
         }))
     }
 
-    /// Whether `block` is too small a piece of the array, or would fall into such pieces.
-    fn crumbles(&self, block: Block) -> bool {
+    /// Whether reshaping `block` directly would give pieces too small to be efficient.
+    fn would_fragment(&self, block: Block) -> bool {
         let runs = |Group { old, .. }: &Group| {
-            let (dims, whole) =
-                (&block.region.shape[old.clone()], &self.original.shape[old.clone()]);
+            let dims = &block.region.shape[old.clone()];
+            let whole = &self.original.shape[old.clone()];
             let outer = dims.iter().zip(whole).rposition(|(dim, whole)| dim != whole).unwrap_or(0);
             dims[..outer].iter().product::<usize>()
         };
-        block.bytes.len() / self.groups.iter().map(runs).product::<usize>() < SMALLEST_PIECE_BYTES
+        block.bytes.len() / self.groups.iter().map(runs).product::<usize>() < MIN_PIECE_BYTES
     }
 
-    /// Gives `sink` what a block of the original holds of `wanted`.
-    fn pass_on(&self, block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
+    /// Reshapes a block of the original, and gives `sink` the part of it that lies in `wanted`.
+    fn emit(&self, block: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
         let runs = |Group { old, .. }: &Group| {
             runs_of(on_axes(block.region, old), &self.original.shape[old.clone()])
         };
-        for_each_pick(&self.groups.iter().map(runs).collect::<Vec<_>>(), |old, flat| {
-            block.with_part(old, |part| {
-                self.pass_on_runs(Block::new(flat, part.bytes), wanted, sink)
-            })
+        for_each_combination(&self.groups.iter().map(runs).collect::<Vec<_>>(), |old, flat| {
+            block.with_part(old, |part| self.emit_runs(Block::new(flat, part.bytes), wanted, sink))
         })
     }
 
-    /// The same for a block that has one axis for each group, on which it is one run.
-    fn pass_on_runs(&self, flat: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
+    /// As `emit`, for a block in which each group of axes is flattened to one contiguous run.
+    fn emit_runs(&self, flat: Block, wanted: &Region, sink: &SharedSink) -> Result<()> {
         let runs = flat.region.ranges().zip(&self.groups);
         let boxes = runs.map(|(run, group)| boxes_of(run, &self.shape[group.new.clone()]));
-        for_each_pick(&boxes.collect::<Vec<_>>(), |new, part| {
+        for_each_combination(&boxes.collect::<Vec<_>>(), |new, part| {
             flat.with_part(part, |part| put_within(Block::new(new, part.bytes), wanted, sink))
         })
     }
@@ -165,19 +163,20 @@ impl ArraySource for Reshape {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let wanted = region.clone();
-        let reshaped = sink_fn(move |block| self.pass_on(block, &wanted, &sink));
+        let reshaped = sink_fn(move |block| self.emit(block, &wanted, &sink));
         let cover = self.cover(region);
         if self.original.source.is_sequential() || self.groups.iter().all(|it| it.old.len() < 2) {
             return self.original.source.plan(&cover, reshaped, plan);
         }
         let slabs = Grid::slabs(cover.clone(), self.original.dtype.size(), SLAB_BYTES);
-        let (tiler, gathers) =
-            (Tiler::new(slabs, Order::Any, plan.pool(), reshaped.clone()), OnceLock::new());
+        let tiler = Tiler::new(slabs, Order::Any, plan.pool(), reshaped.clone());
+        let gathers = OnceLock::new();
         // A slab needs all of its elements, so the first block decides for the others.
-        let either = sink_fn(move |block| match gathers.get_or_init(|| self.crumbles(block)) {
-            true => tiler.put(block),
-            false => reshaped.put(block),
-        });
+        let either =
+            sink_fn(move |block| match gathers.get_or_init(|| self.would_fragment(block)) {
+                true => tiler.put(block),
+                false => reshaped.put(block),
+            });
         self.original.source.plan(&cover, either, plan)
     }
 

@@ -14,7 +14,6 @@ use splashdown_storage::{Blob, Folder, Location};
 
 use crate::{Depth, Error, Result};
 
-/// What was found beside the leaves.
 #[derive(Default)]
 pub(super) struct Beside {
     /// Each sound item or file by name, with its SHA-256 if that was asked for and can be had.
@@ -26,7 +25,7 @@ pub(super) struct Beside {
 pub(super) fn verify_beside(origin: &Origin, depth: Depth) -> Result<Beside> {
     let extras = &origin.extras;
     let mut found = Beside::default();
-    // These were parsed on opening.
+    // JSON was already parsed when the checkpoint was opened, so it only needs a digest.
     let metadata = extras.custom_metadata.iter().map(|json| ("custom_metadata", json));
     let items = extras.json_items.iter().map(|(name, json)| (name.as_str(), json));
     for (name, json) in items.chain(metadata) {
@@ -59,7 +58,7 @@ pub(super) fn verify_beside(origin: &Origin, depth: Depth) -> Result<Beside> {
 }
 
 impl Beside {
-    /// The files of the items that are neither trees nor JSON. Notes those that are lost.
+    /// The files of the items that are neither trees nor JSON. Missing ones are recorded as faults.
     fn files_of_items(
         &mut self,
         step: &Folder,

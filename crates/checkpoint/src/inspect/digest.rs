@@ -18,7 +18,7 @@ pub fn sha256(leaves: &[Leaf], reader: &Reader) -> Result<Vec<Option<String>>> {
     Ok(digests.finish())
 }
 
-/// One running digest for each leaf with data.
+/// A hasher for each leaf; `None` for a leaf without data.
 pub(crate) struct Digests(Vec<Option<Mutex<Sha256>>>);
 
 impl Digests {

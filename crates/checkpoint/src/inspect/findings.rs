@@ -1,4 +1,4 @@
-//! The one account of what `verify` found, which the command prints and Python returns.
+//! The results of `verify`, in the form that the command prints and Python returns.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Damage {
-    /// The leaf that is hit; `None` for the checkpoint as a whole.
+    /// The damaged leaf; `None` for the checkpoint as a whole.
     pub name: Option<String>,
     /// The file or folder at fault.
     pub file: Option<String>,

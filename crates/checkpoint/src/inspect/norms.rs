@@ -4,7 +4,7 @@ use splashdown_array::vectorized;
 
 use crate::DType;
 
-/// How many elements are converted at a time, so that two batches stay in the first cache.
+/// Elements are converted this many at a time, so that two batches stay in the L1 cache.
 pub(crate) const BATCH: usize = 1024;
 
 /// Up to a [`BATCH`] of an array's elements, as `f64`.

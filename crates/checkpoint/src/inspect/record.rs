@@ -10,7 +10,7 @@ use splashdown_storage::{Folder, staging::StagedFile};
 use super::verify::Compared;
 use crate::{Checkpoint, Error, Kind, Leaf, Report, Result, Verdict};
 
-/// Every later release must go on reading this one.
+/// The version of the digest file's format. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
 /// The name, type, shape and SHA-256 of each leaf of a checkpoint, whatever its format, and the
@@ -21,7 +21,7 @@ pub struct DigestRecord {
     /// The first releases recorded only the leaves.
     #[serde(default)]
     files: BTreeMap<String, String>,
-    /// What [`layout`] gave. A copy in the same layout has a place for every one of the `files`.
+    /// The checkpoint's [`layout`]. A copy with the same layout must have all of the `files`.
     #[serde(default)]
     layout: String,
 }
@@ -104,7 +104,7 @@ impl DigestRecord {
                 None => compared.unrecorded_files.push(name.clone()),
             }
         }
-        // A whole item stands for its files where it is lost, or cannot be listed.
+        // A missing or unlistable item is reported once, and not again for each of its files.
         let is_accounted_for = |name: &str| {
             let item = name.split('/').next().unwrap_or_default();
             [name, item].iter().any(|name| {

@@ -1,4 +1,4 @@
-//! Keeping what is sound of a damaged checkpoint.
+//! Separates the readable leaves of a damaged checkpoint from the others.
 
 use super::verify::verify_leaves;
 use crate::{Checkpoint, Depth, Error, Reader, Result};
@@ -7,7 +7,7 @@ use crate::{Checkpoint, Depth, Error, Reader, Result};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Salvaged {
-    /// The leaves that were read to their end without a fault. Any writer takes it.
+    /// The leaves that were read to their end without a fault. They can be passed to any writer.
     pub sound: Checkpoint,
     /// One error for each leaf that was left, and each item of a step that is lost, which names it.
     pub left: Vec<Error>,

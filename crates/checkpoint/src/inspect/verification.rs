@@ -19,7 +19,7 @@ pub struct VerifyOptions {
 }
 
 impl VerifyOptions {
-    /// The defaults.
+    /// Returns the default options, which the type's documentation describes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -104,7 +104,8 @@ impl Verification {
         &self.checkpoint
     }
 
-    /// Reads the checkpoint. Damage goes in the findings; only a failure to look is an error.
+    /// Reads the checkpoint. Damage goes in the findings; only a failure such as an I/O error is
+    /// returned as an error.
     pub fn run(&self, reader: &Reader) -> Result<Findings> {
         let VerifyOptions { open, digests, record, replace, .. } = &self.options;
         let mut report = verify(&self.checkpoint, self.depth, reader)?;

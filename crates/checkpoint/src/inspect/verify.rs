@@ -1,4 +1,4 @@
-//! Reading everything, to say what is wrong and what cannot be known.
+//! Reads a whole checkpoint, and reports its damage and what could not be checked.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -61,14 +61,14 @@ pub struct Report {
     pub(super) compared: Option<Compared>,
 }
 
-/// What a record of digests settles, besides the mismatches.
+/// The outcome of a comparison with recorded digests, apart from the mismatches.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Compared {
-    /// Whether a lost leaf would have shown.
+    /// Whether all leaves were compared, so that a missing one would have been noticed.
     pub is_whole: bool,
-    /// The files beside the leaves that it does not cover.
+    /// The files beside the leaves that the record does not cover.
     pub unrecorded_files: Vec<String>,
-    /// The files in it for which the checkpoint's format has no place.
+    /// The recorded files that the checkpoint's format cannot hold.
     pub absent_files: Vec<String>,
 }
 
@@ -83,7 +83,7 @@ impl Report {
     pub fn findings(&self) -> Findings {
         let mut findings = Findings::default();
         self.problems.iter().for_each(|problem| findings.add_fault(problem));
-        let is_in_doubt = self.compared.is_none();
+        let lacks_record = self.compared.is_none();
         for (leaf, verdict) in self.leaves() {
             if !verdict.faults.is_empty() {
                 verdict.faults.iter().for_each(|fault| findings.add_fault(fault));
@@ -96,8 +96,8 @@ impl Report {
                 nan,
                 inf,
             }));
-            findings.unchecked.extend((unchecked && is_in_doubt).then(name));
-            findings.omitted_chunks.extend((omitted_chunks > 0 && is_in_doubt).then(name));
+            findings.unchecked.extend((unchecked && lacks_record).then(name));
+            findings.omitted_chunks.extend((omitted_chunks > 0 && lacks_record).then(name));
             findings.digests.extend(verdict.sha256.clone().map(|digest| (name(), digest)));
         }
         findings.may_lack_leaves = self.checkpoint.origin().may_lack_leaves;
@@ -117,7 +117,8 @@ impl Report {
     }
 }
 
-/// Checks all of `checkpoint`. Damage goes in the report; only a failure to look is an error.
+/// Checks all of `checkpoint`. Damage is reported; only a failure such as an I/O error is returned
+/// as an error.
 pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<Report> {
     let origin = checkpoint.origin();
     let verdicts = verify_leaves(checkpoint.leaves(), depth, reader)?;
@@ -178,7 +179,7 @@ pub(super) fn verify_leaves(
     depth: Depth,
     reader: &Reader,
 ) -> Result<Vec<Verdict>> {
-    // Neighbours share a lock, so that the list that is filled is the one that is returned.
+    // Verdicts are locked in place, a group at a time, which avoids a second list of mutexes.
     const GROUP: usize = 16;
     let mut verdicts = vec![Verdict::default(); leaves.len()];
     let groups: Vec<_> = verdicts.chunks_mut(GROUP).map(Mutex::new).collect();
@@ -213,11 +214,12 @@ pub(super) fn verify_leaves(
 
 impl Verdict {
     fn note(&mut self, event: Event) {
-        /// Only this many faults are kept, because a leaf of a million chunks may have lost them
-        /// all.
-        const KEPT: usize = 16;
+        /// The list is capped, because a leaf of a million chunks may have lost them all.
+        const MAX_FAULTS: usize = 16;
         match event {
-            Event::Failed(fault) if self.faults.len() < KEPT && !self.faults.contains(&fault) => {
+            Event::Failed(fault)
+                if self.faults.len() < MAX_FAULTS && !self.faults.contains(&fault) =>
+            {
                 self.faults.push(fault);
             }
             Event::Failed(_) => {}

@@ -149,13 +149,9 @@ fn open_steps(
         return Err(Error::invalid(cause).in_file(run));
     }
     let (last, others) = finished.split_last().expect("a step was found");
-    let open = |save: &splashdown_formats::SavedStep| {
-        let (checkpoint, unmatched) = Checkpoint::open_at(&save.location, options)?;
-        checkpoint.require_matched(&unmatched)
-    };
     // The last is opened through the run, so that what lies beside the steps goes with it.
     let last = Checkpoint::open_with(run, &options.clone().step(last.step));
-    others.iter().map(open).chain([last]).collect()
+    others.iter().map(|save| super::history::open_step(save, options)).chain([last]).collect()
 }
 
 /// Each option applies to the sources that have what it names, and one at least must.
@@ -241,7 +237,7 @@ pub(crate) struct Sources {
     pub checkpoints: Vec<Checkpoint>,
     weights: Vec<f64>,
     pub warnings: Vec<String>,
-    /// The leaves that have a mean only where the sources agree.
+    /// The names of the quantized leaves, which must be equal in all sources.
     quantized: HashSet<String>,
     /// For each leaf of the last source, the NaN and Inf that have been read from its mean.
     pub not_finite: Vec<Arc<AtomicU64>>,
@@ -254,7 +250,7 @@ impl Sources {
 
     /// The last source with the mean in each fractional leaf, rounded to the type that `dtype` gives.
     pub fn mean(&self, dtype: impl Fn(&Leaf) -> Option<DType>) -> Result<Checkpoint> {
-        // A source without weight must not pass on its NaN.
+        // Sources of weight zero are skipped, because zero times NaN would still be NaN.
         let weighted =
             self.checkpoints.iter().zip(&self.weights).filter(|(_, weight)| **weight != 0.0);
         let sources: Vec<(HashMap<_, _>, f64)> =

@@ -41,8 +41,8 @@ pub use average::{Average, Weights};
 pub use history::{Findings, Jump, LeafMeasures, StepMeasures, Unstack, Walk, WalkOptions};
 pub use steps::Steps;
 
-/// What pairs a leaf with those of other checkpoints: its name, and how many before it have that
-/// name, as the paths `[a, b]` and `[a.b]` do.
+/// The key that matches leaves across checkpoints: a name, and the number of earlier leaves with
+/// that name. The paths `[a, b]` and `[a.b]` share a name.
 type Identity<'a> = (&'a str, usize);
 
 fn identified(leaves: &[Leaf]) -> impl Iterator<Item = (Identity<'_>, &Leaf)> {
@@ -54,7 +54,7 @@ fn identified(leaves: &[Leaf]) -> impl Iterator<Item = (Identity<'_>, &Leaf)> {
     })
 }
 
-/// Whether training moves the leaf by fractions, unlike a count, a mask or a key.
+/// Whether the leaf is floating-point or complex, unlike a count, a mask or a PRNG key.
 fn is_fractional(leaf: &Leaf) -> bool {
     leaf.dtype().is_some_and(|dtype| dtype.is_float() || dtype.is_complex())
 }

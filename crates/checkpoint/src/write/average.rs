@@ -20,7 +20,7 @@ impl Conversion {
     ) -> Result<Conversion> {
         let sources = average.open(&options.open)?;
         let last = sources.last();
-        // The checkpoint knows its location only without the login.
+        // The checkpoint's own location has its credentials removed, so the caller's is used.
         let location = average.sources.last().expect("there is a source");
         let left_out = unselected(location, &options.open, last)?;
         let result = reshaped_mean(&sources, &options.rules)?;
@@ -43,8 +43,8 @@ impl Conversion {
     }
 }
 
-/// What `rules` make of the mean. A leaf that they cast reaches them as `float64`, so that it is not
-/// first rounded to the type that it had.
+/// Applies `rules` to the mean. A leaf that they cast stays `float64` until then, so that it is
+/// rounded only once.
 fn reshaped_mean(sources: &Sources, rules: &Rules) -> Result<Reshaped> {
     let rounded = rules.apply(&sources.mean(Leaf::dtype)?)?;
     let mut is_cast: HashMap<&str, bool> = HashMap::new();

@@ -18,7 +18,7 @@ use crate::model_config::ModelConfig;
 use crate::rules::Reshaped;
 use crate::{Checkpoint, DType, Error, Format, Result};
 
-/// What a conversion writes.
+/// The destination of a conversion, and what decides which files go along.
 pub(super) struct Target<'a> {
     pub location: &'a str,
     /// If it is a step, its items, each with the source's item that it comes from, if one.
@@ -75,9 +75,9 @@ struct Carrier<'a> {
     format: Format,
     is_folder: bool,
     write: &'a mut WriteOptions,
-    /// What the output has no place for.
+    /// The names of what the output's format cannot hold.
     left: Vec<String>,
-    /// The files beside the source that may be anything, a secret too.
+    /// Unrecognised files beside the source. They are not copied, as they may hold secrets.
     unknown: Vec<String>,
     warnings: Vec<String>,
 }
@@ -154,9 +154,9 @@ impl Carrier<'_> {
         let (extras, mut carried) = (&self.source.origin().extras, Carried::default());
         let is_orbax = self.format == Format::Orbax;
         if is_orbax {
-            (carried.custom_metadata, carried.metrics) =
-                (extras.custom_metadata.clone(), extras.metrics.clone());
-        } else if [self.format, self.source.info().format] == [Format::Equinox; 2] {
+            carried.custom_metadata = extras.custom_metadata.clone();
+            carried.metrics = extras.metrics.clone();
+        } else if self.format == Format::Equinox && self.source.info().format == Format::Equinox {
             // This is the line of hyperparameters. A loader expects one only where there was one.
             carried.custom_metadata = extras.custom_metadata.clone();
         } else {
@@ -330,7 +330,6 @@ fn is_usual_weights(name: &str) -> bool {
         || ["pytorch_model", "flax_model", "tf_model"].iter().any(|it| stem.ends_with(it))
 }
 
-/// The floating-point type that most elements have.
 fn commonest_float(checkpoint: &Checkpoint) -> Option<DType> {
     let sized =
         checkpoint.leaves().iter().filter_map(|leaf| Some((leaf.dtype()?, leaf.elements())));

@@ -26,7 +26,7 @@ pub struct ConvertOptions {
 }
 
 impl ConvertOptions {
-    /// The defaults.
+    /// Returns the default options, which the type's documentation describes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -82,8 +82,8 @@ pub struct Conversion {
 }
 
 impl Conversion {
-    /// Plans the conversion, and fails if anything speaks against it. Only salvaging reads data,
-    /// through `reader`, to tell which leaves are sound.
+    /// Plans the conversion, and fails if any check does. Only salvaging reads data, through
+    /// `reader`, to tell which leaves are sound.
     pub fn plan(
         source: &str,
         destination: &str,
@@ -106,7 +106,7 @@ impl Conversion {
         self.writer.check(&inputs.iter().map(|input| input.origin()).collect::<Vec<_>>())
     }
 
-    /// The plan, and the source. The destination is not looked at.
+    /// Plans without checking the destination, and also returns the opened source.
     pub(super) fn unchecked(
         location: &str,
         destination: &str,
@@ -157,7 +157,7 @@ impl Conversion {
         let step = options.into_step.or(layout.map(|_| 0));
         let items = match layout {
             Some(layout) => {
-                write = cut_stacks(write, layout, &result.checkpoint)?;
+                write = chunk_by_layer(write, layout, &result.checkpoint)?;
                 Some(vec![Item {
                     name: layout.item.into(),
                     from: None,
@@ -252,8 +252,8 @@ fn write_options(result: &Reshaped, destination: &str, options: &ConvertOptions)
     write
 }
 
-/// `write` with chunks that each lie within one layer of a stack, and so come from one source.
-fn cut_stacks(
+/// Makes each chunk of a stacked leaf lie within one layer, so that it has a single source.
+fn chunk_by_layer(
     write: WriteOptions,
     layout: &StepLayout,
     result: &Checkpoint,

@@ -1,4 +1,4 @@
-//! What two runs of a conversion must share for the second to carry on from the first.
+//! Fingerprints a conversion, so that a rerun resumes only if nothing has changed.
 
 use std::sync::{
     Arc,
@@ -19,25 +19,25 @@ impl Conversion {
         sources: &[&Checkpoint],
         options: &ConvertOptions,
     ) -> Option<Resume> {
-        let opening = |source: &&Checkpoint| {
+        let first_location = |source: &&Checkpoint| {
             let origin = source.origin();
             origin.files.iter().chain(&origin.orbax_trees).chain(&origin.folders).next().cloned()
         };
-        let openings: Vec<Location> = sources.iter().map(opening).collect::<Option<_>>()?;
-        if !openings.iter().any(Location::is_remote) && !self.destination().contains("://") {
+        let locations: Vec<Location> = sources.iter().map(first_location).collect::<Option<_>>()?;
+        if !locations.iter().any(Location::is_remote) && !self.destination().contains("://") {
             return None;
         }
         let mut plan = Fingerprint::default();
         plan.add(&(env!("CARGO_PKG_VERSION"), self.destination(), self.shares()));
         plan.add(&(&options.open, options.rules.mapping.fingerprint(), &self.writer.options));
-        for opening in &openings {
-            plan.add(&opening.versions()?);
+        for location in &locations {
+            plan.add(&location.versions()?);
         }
         self.result.add_to(&mut plan);
         let overflows = self.result.account.counters.iter().map(|(_, count)| count);
         let not_finite = self.averaged.iter().flat_map(|sources| &sources.not_finite);
         let counters: Vec<Arc<AtomicU64>> = overflows.chain(not_finite).cloned().collect();
         let is_uneventful = Arc::new(move || counters.iter().all(|count| count.load(Relaxed) == 0));
-        Some(Resume { plan: plan.finish(), sources: openings, is_uneventful })
+        Some(Resume { plan: plan.finish(), sources: locations, is_uneventful })
     }
 }

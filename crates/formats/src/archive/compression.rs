@@ -64,7 +64,7 @@ impl Compression {
         read.map(|_| head).map_err(|error| self.explain(error))
     }
 
-    /// What `file` holds, as a file that can be sought in.
+    /// Decompresses `file` into a seekable temporary file.
     pub fn unpack(&self, file: &Location, context: &mut OpenContext) -> Result<Location> {
         context.origin.info.feature(self.name);
         let (mut stream, mut buffer) = (self.open(file)?, vec![0; BUFFER_BYTES]);
@@ -84,7 +84,7 @@ impl Compression {
         (self.decoder)(file.open(0..file.size()?)?).map_err(|error| self.explain(error))
     }
 
-    /// Storage speaks for itself; any other error is the decoder's.
+    /// Passes storage errors through, and reports any other as the decoder's.
     fn explain(&self, error: io::Error) -> Error {
         let name = self.name;
         Error::inside(&error).unwrap_or_else(|| match error.kind() {

@@ -15,7 +15,7 @@ pub(crate) use tar::{open as open_tar, starts as is_tar};
 /// What the names of such files usually end in.
 pub(crate) const ENDINGS: &[&str] = &["zip", "tar", "tgz", "gz", "bz2", "pbz2", "xz", "zst"];
 
-/// The folder that a zip file holds.
+/// Opens a zip file as a folder.
 pub(crate) fn open_zip(zip: &Archive, context: &mut OpenContext) -> Result<Location> {
     let members = zip.with_heads()?;
     let files = members.iter().filter(|(name, _)| !name.ends_with('/'));
@@ -25,12 +25,13 @@ pub(crate) fn open_zip(zip: &Archive, context: &mut OpenContext) -> Result<Locat
     mount(&zip.file, files)
 }
 
-/// The folder of `members`, without what macOS adds to an archive.
+/// Presents `members` as a folder, without the metadata files that macOS adds.
 fn mount(file: &Location, members: Vec<(String, Content)>) -> Result<Location> {
     let members = members.into_iter().map(|(name, content)| (plain_path(&name), content));
-    let is_litter = |part: &str| part == "__MACOSX" || part.starts_with("._");
-    let members: Vec<_> =
-        members.filter(|(path, _)| !path.is_empty() && !path.split('/').any(is_litter)).collect();
+    let is_macos_metadata = |part: &str| part == "__MACOSX" || part.starts_with("._");
+    let members: Vec<_> = members
+        .filter(|(path, _)| !path.is_empty() && !path.split('/').any(is_macos_metadata))
+        .collect();
     for (path, _) in &members {
         splashdown_array::limits::check_depth(path.matches('/').count())?;
     }

@@ -11,8 +11,8 @@ use super::{mount, plain_path};
 use crate::context::OpenContext;
 
 const BLOCK_BYTES: u64 = 512;
-/// Symbolic links can form a loop.
-const LINKS_FOLLOWED: usize = 40;
+/// At most this many symbolic links are followed, because they can form a loop.
+const MAX_LINK_HOPS: usize = 40;
 
 pub(crate) fn starts(head: &[u8]) -> bool {
     head.get(257..262) == Some(b"ustar")
@@ -38,7 +38,7 @@ fn resolved(link: &str, target: &str) -> Option<String> {
     (!target.starts_with('/')).then(|| parts.join("/"))
 }
 
-/// The folder that a tar file holds.
+/// Opens a tar file as a folder.
 pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Location> {
     let damaged = |error: io::Error| {
         let corrupt = || Error::damaged(format!("the tar file is cut off or corrupt ({error})"));
@@ -81,7 +81,7 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Locatio
     }
     for path in links.keys() {
         let chain = std::iter::successors(Some(path), |path| links.get(*path));
-        match chain.take(LINKS_FOLLOWED).find_map(|path| members.get(path)) {
+        match chain.take(MAX_LINK_HOPS).find_map(|path| members.get(path)) {
             Some(range) => drop(members.insert(path.clone(), range.clone())),
             None => left_out.push(path.clone()),
         }

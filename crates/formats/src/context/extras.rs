@@ -12,7 +12,7 @@ use crate::names::COMMIT_MARK;
 
 /// The folder in which openpi and others keep what a model needs, such as its inputs' statistics.
 pub const ASSETS: &str = "assets";
-/// What Orbax's handlers of JSON call their one file.
+/// Orbax's JSON handlers give their one file one of these names.
 const JSON_ITEM_FILES: [&str; 3] = ["metadata", "metrics", "data.json"];
 
 /// JSON that is carried along as it was written.
@@ -21,11 +21,11 @@ pub type Json = Box<RawValue>;
 /// The metadata that a checkpoint's saver gave it. A tree outside any step has the item name `""`.
 #[derive(Clone, Default, Serialize)]
 pub struct Extras {
-    /// That of an Orbax save as a whole.
+    /// The `custom_metadata` of an Orbax save as a whole.
     pub custom_metadata: Option<Json>,
     /// The metrics in an Orbax save's own metadata.
     pub metrics: Option<Json>,
-    /// That of the manager whose step is open.
+    /// The `custom_metadata` of the manager whose step is open.
     pub root_metadata: Option<Json>,
     /// The `custom_metadata` of each Orbax tree, by its item.
     pub tree_metadata: BTreeMap<String, Json>,
@@ -44,7 +44,7 @@ pub struct Extras {
     pub trees: BTreeMap<String, Folder>,
 }
 
-/// `json`, unless it is what Orbax writes where the user gave nothing.
+/// Filters out `{}`, which Orbax writes where the user gave no metadata.
 pub(crate) fn if_given(json: Option<Json>) -> Option<Json> {
     json.filter(|json| json.get() != "{}")
 }

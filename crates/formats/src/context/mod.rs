@@ -15,7 +15,6 @@ use crate::options::{OpenOptions, Selector};
 pub use origin::Origin;
 use unpacking::Unpacking;
 
-/// What formats share while a checkpoint is opened.
 pub(crate) struct OpenContext<'a> {
     pub options: &'a OpenOptions,
     pub selector: &'a Selector,
@@ -101,10 +100,9 @@ impl<'a> OpenContext<'a> {
     /// Warns of any bytes that are left in `input` after `what`.
     pub fn note_unread(&mut self, input: &Cursor, what: &str) {
         let (file, count) = (&input.file, input.size.saturating_sub(input.position));
-        self.origin
-            .info
-            .warnings
-            .extend((count > 0).then(|| format!("{file}: {count} bytes follow {what}")));
+        if count > 0 {
+            self.origin.info.warnings.push(format!("{file}: {count} bytes follow {what}"));
+        }
     }
 
     /// Records damage that need not stop the opening. Any other failure does.

@@ -9,7 +9,7 @@ use splashdown_storage::Location;
 use super::extras::Extras;
 use crate::info::Info;
 
-/// Where the leaves came from.
+/// The files, folders and metadata behind an open checkpoint.
 #[derive(Clone, Default)]
 pub struct Origin {
     /// What a user may want to know.

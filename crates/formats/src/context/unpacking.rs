@@ -6,14 +6,14 @@ use splashdown_storage::Location;
 
 /// A file may unpack to this much, and [`RATIO`] times its size on top.
 const FREE_BYTES: u64 = 256 << 20;
-/// Weights shrink by a tenth or so, and an optimizer's untouched state by far more.
+/// The ratio is generous, because an optimizer's state can be all zeros.
 const RATIO: u64 = 100;
-/// A compressed pickle in a compressed tar has three layers.
-const LAYERS: usize = 6;
+/// The most that archives may nest. A compressed pickle in a compressed tar has three layers.
+const MAX_LAYERS: usize = 6;
 
 #[derive(Clone, Default)]
 pub(crate) struct Unpacking {
-    /// The file that lies in no other.
+    /// The outermost archive, whose size sets the limit.
     outermost: Option<Location>,
     layers: usize,
     unpacked: u64,
@@ -27,9 +27,9 @@ impl Unpacking {
         if self.layers == 0 {
             *self = Unpacking { outermost: Some(file.clone()), ..Unpacking::default() };
         }
-        if self.layers > LAYERS {
+        if self.layers > MAX_LAYERS {
             return Err(Error::unsupported(format!(
-                "archives nest deeper than the limit of {LAYERS}"
+                "archives nest deeper than the limit of {MAX_LAYERS}"
             )));
         }
         self.layers += 1;

@@ -18,7 +18,6 @@ const LINK: u64 = 0x06;
 const CONTINUATION: u64 = 0x10;
 const SYMBOL_TABLE: u64 = 0x11;
 
-/// Where a link leads.
 pub(super) enum Target {
     /// To the object whose header lies at this address.
     Hard(u64),
@@ -36,7 +35,7 @@ pub(super) struct Links {
     pub length_bytes: u64,
 }
 
-/// What it takes to find an object in a fractal heap, whose blocks double in size from row to row.
+/// The layout of a fractal heap, whose blocks double in size from row to row.
 struct Heap {
     width: u64,
     first_block_bytes: u64,
@@ -150,7 +149,6 @@ impl Links {
         Ok(messages)
     }
 
-    /// Reads the link message at the position.
     fn link(&mut self) -> Result<(String, Target)> {
         let flags = self.number(2)? >> 8;
         let kind = if flags & 8 != 0 { self.number(1)? } else { 0 };
@@ -246,7 +244,8 @@ impl Links {
         self.skip(2)?;
         let root = self.address()?;
         let mut nodes = vec![(root, self.number(2)?, depth)];
-        // A pointer has its child's count of records, and above the leaves that of all below it.
+        // A child pointer holds the child's record count and, unless the child is a leaf, its
+        // subtree's.
         let mut most = room / record_bytes;
         let count_bytes = bytes_for(most);
         let mut total_bytes = vec![0];
@@ -300,7 +299,7 @@ impl Links {
         })
     }
 
-    /// The address in the file of `offset` in `heap`.
+    /// Translates an `offset` in `heap` to an address in the file.
     fn find_in_heap(&mut self, heap: &Heap, mut offset: u64) -> Result<u64> {
         let mut block = heap.root;
         let mut is_direct = heap.is_root_direct;

@@ -26,9 +26,9 @@ use crate::nested::Collector;
 use links::{Links, Target};
 
 pub(crate) const MAGIC: &[u8] = b"\x89HDF\r\n\x1a\n";
-/// A dataset in chunks is decoded whole rows of chunks at a time: about this much, and at most that.
+/// A chunked dataset is decoded in slabs of whole rows of chunks, of about this size.
 const USUAL_SLAB_BYTES: usize = 16 << 20;
-const MOST_SLAB_BYTES: u64 = 256 << 20;
+const MAX_SLAB_BYTES: u64 = 256 << 20;
 
 const LEFT_OUT: &str = "left out datasets that hold no numbers";
 const GROUP_LINKS: &str = "left out links to groups, whose datasets are here by their own names";
@@ -50,7 +50,7 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
     walk.tree.report(context)
 }
 
-/// The file, and the failure of its storage if there was one, which the library reduces to text.
+/// The file and its last storage error, which is kept because the library reduces errors to text.
 #[derive(Clone)]
 struct Input(Arc<Mutex<(Cursor, Option<Error>)>>);
 
@@ -82,7 +82,6 @@ impl Source for Input {
     }
 }
 
-/// What a group's link leads to.
 enum Member {
     Dataset(Box<Dataset>),
     /// A group, and the address of its header.
@@ -105,7 +104,7 @@ impl Walk<'_> {
     fn group(&mut self, group: &Group, address: u64) -> Result<()> {
         // Links can make a group hold itself, or the same group many times.
         self.tree.spend(4 << 10)?;
-        // These fail as a whole for one bad member. Each is then looked up by itself, which is slower.
+        // One bad member fails a whole listing. Members are then looked up one by one, more slowly.
         let mut datasets: HashMap<_, _> = group.iter_datasets().into_iter().flatten().collect();
         let mut groups: HashMap<_, _> = group.iter_groups().into_iter().flatten().collect();
         for (name, target) in self.links.of_group(address)? {
@@ -130,7 +129,6 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// What the link `name` of `group` leads to.
     fn look_up(&mut self, group: &Group, name: &str, target: Target) -> Result<Member> {
         let (from, path) = match &target {
             Target::Hard(_) => (group, name),
@@ -244,8 +242,8 @@ fn type_code(datatype: &Datatype) -> Option<String> {
 }
 
 fn check_slab(bytes: u64) -> Result<()> {
-    if bytes > MOST_SLAB_BYTES {
-        let limit = MOST_SLAB_BYTES >> 20;
+    if bytes > MAX_SLAB_BYTES {
+        let limit = MAX_SLAB_BYTES >> 20;
         return Err(Error::unsupported(format!(
             "a row of its chunks is over the limit of {limit} MiB"
         )));

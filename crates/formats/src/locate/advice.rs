@@ -56,15 +56,14 @@ pub(crate) fn checkpoints_in(folder: &Folder) -> Vec<Location> {
 
 /// The error for something that is no checkpoint, with the one that it is a part of, if any.
 pub(crate) fn not_a_checkpoint(location: &Location, why: &str) -> Error {
-    let cause = match whole_of(location) {
+    let cause = match enclosing_checkpoint(location) {
         Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
         None => format!("not a checkpoint: {why}"),
     };
     Error::invalid(cause).in_file(location)
 }
 
-/// The checkpoint that `location` lies in, if any.
-pub(crate) fn whole_of(location: &Location) -> Option<Location> {
+pub(crate) fn enclosing_checkpoint(location: &Location) -> Option<Location> {
     let is_save = |above: &Location| {
         let folder = Folder::open(above)?;
         let marks = [METADATA, SAVE_METADATA, MSGPACK];

@@ -66,7 +66,7 @@ fn open_by_content(
         }
         _ if zip::starts(&head) => open_zip(&Archive::open(file)?, path, context).map(Some),
         _ if let Some(compression) = Compression::of(&head) => {
-            // What cannot be opened anyway is refused before it fills the disk.
+            // The inner format is checked first, so that an unknown file is not unpacked in vain.
             let inner = compression.head(file, HEAD_BYTES)?;
             if row_of(&inner).is_none() && !is_packed(&inner) {
                 let (name, what) = (compression.name, unknown::describe(&file.name(), &inner));

@@ -39,7 +39,7 @@ pub(crate) fn candidates(folder: &Folder) -> Vec<&str> {
     folder.files().filter(is_weights).collect()
 }
 
-/// The files in `folder` that could be the model, and could be anything else too.
+/// The files in `folder` whose endings, such as `.pkl` or `.zip`, do not show if they are weights.
 pub(crate) fn other_candidates(folder: &Folder) -> impl Iterator<Item = &str> {
     let is_shared = |name: &str| {
         let mut endings = FORMATS.iter().flat_map(|row| row.shared_endings).chain(archive::ENDINGS);
@@ -48,8 +48,8 @@ pub(crate) fn other_candidates(folder: &Folder) -> impl Iterator<Item = &str> {
     folder.files().filter(move |name| !name.starts_with('.') && is_shared(name))
 }
 
-/// The leaves of the one file in `folder` that could be the model, if nothing else there is.
-pub(crate) fn open_last_resort(
+/// Opens the only file with an ambiguous ending, if `folder` holds no other checkpoint.
+pub(crate) fn open_sole_candidate(
     folder: &Folder,
     context: &mut OpenContext,
 ) -> Result<Option<Vec<Leaf>>> {

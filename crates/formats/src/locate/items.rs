@@ -15,7 +15,7 @@ use crate::orbax;
 /// The class that saved each item of a step.
 type Handlers = BTreeMap<String, String>;
 
-/// What to try where a folder can neither be listed nor names its items.
+/// These items are probed if a step cannot be listed and its metadata names none.
 const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
 
 pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
@@ -31,8 +31,9 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
         read_json_items(folder, &saved, context)?;
     }
 
-    let has_rivals = !hub_layout::candidates(folder).is_empty() && context.options.item.is_none();
-    if has_rivals && !steps::is_pipeline(folder) && !is_step {
+    let has_weight_files =
+        !hub_layout::candidates(folder).is_empty() && context.options.item.is_none();
+    if has_weight_files && !steps::is_pipeline(folder) && !is_step {
         return Err(nothing_in(folder));
     }
     if let Some(item) = &context.options.item {
@@ -41,7 +42,8 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
     }
     match &trees[..] {
         [] if !is_step && context.options.item.is_none() => {
-            hub_layout::open_last_resort(folder, context)?.ok_or_else(|| no_tree(folder, context))
+            hub_layout::open_sole_candidate(folder, context)?
+                .ok_or_else(|| no_tree(folder, context))
         }
         [] => Err(no_tree(folder, context)),
         // A lone tree's leaves get no prefix. If other items were lost they keep theirs, so that a

@@ -37,7 +37,7 @@ pub fn open(
     };
     let mut context = new_context();
     let leaves = match open_any(location, &mut context) {
-        // A bucket calls a path that is not there an empty folder.
+        // The path may lead into an archive. In a bucket, such a path looks like an empty folder.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => {
             context = new_context();
             packed::open_through(location, &mut context).and_then(|leaves| leaves.ok_or(error))
@@ -129,15 +129,15 @@ pub(crate) fn enter(folder: &Folder, context: &mut OpenContext) -> Result<()> {
     if finished { Ok(()) } else { context.enter_unfinished(&folder.location) }
 }
 
-/// As [`open_tree`], for a folder that is no item of another. Only there can arrays in nested
-/// folders be told from items.
+/// As [`open_tree`], for a folder that is no item of another. Only at that level can nested folders
+/// of arrays be told from a step's items.
 fn open_root(folder: &Folder, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
     if let Some(leaves) = open_tree(folder, context)? {
         return Ok(Some(leaves));
     }
     let is_array = folder.files().any(|name| [V2_FILE, V3_FILE].contains(&name));
     let is_store = if is_array {
-        advice::whole_of(&folder.location).is_none()
+        advice::enclosing_checkpoint(&folder.location).is_none()
     } else {
         context.options.item.is_none()
             && !steps::has_usual_steps(folder)
@@ -165,7 +165,7 @@ pub(crate) fn open_tree(folder: &Folder, context: &mut OpenContext) -> Result<Op
     if stores::is_bare(folder, context)? {
         return stores::open_bare(folder, context).map(Some);
     }
-    // Older Orbax, T5X and people's own scripts all call a file this.
+    // Older Orbax, T5X and users' scripts all name a file `checkpoint`, so its content decides.
     let checkpoint = folder.location.join(MSGPACK);
     if folder.has_file(MSGPACK)? && file::is_other_than_msgpack(&checkpoint)? {
         return file::open(&checkpoint, context);

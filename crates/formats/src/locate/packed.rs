@@ -21,7 +21,7 @@ fn unwrapped(location: &Location, context: &mut OpenContext) -> Result<Location>
     let entries: Vec<&Entry> =
         folder.entries().iter().filter(|entry| !entry.name.starts_with('.')).collect();
     let folders: Vec<&Entry> = entries.iter().copied().filter(|entry| entry.is_folder).collect();
-    let is_meant = holds_tree(&folder)?
+    let is_checkpoint = holds_tree(&folder)?
         || folder.has_file(SAVE_METADATA)?
         || !hub_layout::candidates(&folder).is_empty()
         || (!location.name().is_empty()
@@ -29,7 +29,7 @@ fn unwrapped(location: &Location, context: &mut OpenContext) -> Result<Location>
             && stores::is_nested(&folder)?);
     match (&entries[..], &folders[..]) {
         ([only], []) => Ok(location.join(&only.name)),
-        (_, [only]) if !is_meant && !steps::has_usual_steps(&folder) => {
+        (_, [only]) if !is_checkpoint && !steps::has_usual_steps(&folder) => {
             let files = some_of(folder.files().filter(|name| !name.starts_with('.')));
             let warning = (!files.is_empty())
                 .then(|| format!("{location}: opened {}, and not {files}", only.name));

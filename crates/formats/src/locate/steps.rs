@@ -49,7 +49,7 @@ pub fn list_steps(root: &Location) -> Result<Option<Vec<SavedStep>>> {
 pub(crate) struct Save {
     pub number: u64,
     pub location: Location,
-    /// Unless it is a file, its entries and what it says about itself.
+    /// The folder's listing and commit state; `None` if the save is a single file.
     pub folder: Option<Arc<(Folder, Commit)>>,
     pub is_finished: bool,
 }
@@ -85,8 +85,8 @@ pub(crate) fn saves_knowing<'a>(
     }
     saves.sort_by_key(|save| save.number);
 
-    // A save that was killed has none of its last marks. Only the other saves show that it would
-    // have had them, since a run may also have been copied here from a disk.
+    // A killed save lacks the marker files that are written last. So may a run that was copied from
+    // a disk, so a marker is required only if other saves have it.
     let has = |folder: &Folder, mark: &str| folder.files().any(|name| name == mark);
     let prefix_of = |folder: &Folder| prefix_and_digits(&folder.location.name()).0.to_owned();
     let folders = saves.iter().flat_map(|save| save.folder.as_deref()).map(|(folder, _)| folder);
@@ -123,7 +123,7 @@ pub(crate) fn counterpart_in_latest(destination: &str, prefix: &str) -> Option<F
     if item.is_empty() { Some(latest) } else { Folder::open(&latest.location.join(&item)).ok() }
 }
 
-/// There Orbax writes a step under its final name, and counts it once it has the commit mark.
+/// On Google Cloud Storage, Orbax writes a step under its final name, and commits it with a mark.
 fn is_on_google(location: &Location) -> bool {
     location.is_remote() && location.to_string().starts_with("gs://")
 }
@@ -226,8 +226,8 @@ pub(crate) fn has_usual_steps(folder: &Folder) -> bool {
     candidates(folder).iter().any(|(_, entry)| is_usual_prefix(prefix_and_digits(&entry.name).0))
 }
 
-/// Flax takes any number for a step, such as a metric, and restores the highest. This is that
-/// one, if it is not a whole number from zero up.
+/// Flax takes any number for a step, such as a metric, and restores the highest. Returns that step
+/// if it is fractional or negative.
 pub(crate) fn highest_fractional(folder: &Folder) -> Option<&Entry> {
     let steps = folder.entries().iter().filter_map(|entry| {
         let (prefix, digits) = prefix_and_digits(&entry.name);

@@ -5,7 +5,7 @@ const UNPACK: &str = "it is an archive of a kind that does not open in place, so
 const OLD_PICKLE: &str = "it seems to be a pickle of protocol 0 or 1; if you trust it, load it in Python and dump it again";
 const TENSORFLOW: &str = "it is a part of a TensorFlow checkpoint; read it with `tf.train.load_checkpoint`, and save the arrays with `numpy.savez`";
 
-/// What files start with, and what they then are.
+/// Magic bytes of unsupported formats, each with its explanation.
 const STARTS: &[(&[&[u8]], &str)] = &[
     (&[b"GGUF"], "it is GGUF, which llama.cpp quantises from the original weights; use those"),
     (&[b"7z\xbc\xaf", b"Rar!", b"\x04\x22\x4d\x18", b"\x5d\0\0", b"ZF0x"], UNPACK),

@@ -19,7 +19,8 @@ pub(crate) fn starts(head: &[u8]) -> bool {
         {
             true
         }
-        // A list, or a map keyed by integers, is known by what it holds first.
+        // These first bytes are too common to identify msgpack, so the first element is checked
+        // too.
         [0x81..=0x8f, 0..=0x7f, inner @ ..] | [0x91..=0x9f, inner @ ..] if starts(inner) => true,
         [0xc7, _, code, 0x93, ..]
         | [0xc8, _, _, code, 0x93, ..]
@@ -38,7 +39,6 @@ pub(crate) fn is_stream(head: &[u8]) -> bool {
     matches!(*head, [0x92, 0x91..=0x9f, key, ..] if is_text(key))
 }
 
-/// The leaves of a Flax file.
 pub(crate) fn open(file: &Location) -> Result<Vec<Leaf>> {
     let elsewhere =
         || Error::damaged("its value is stored elsewhere; pass the checkpoint's folder");
@@ -90,7 +90,7 @@ pub(crate) fn collect_embedded(
     })
 }
 
-/// A value's head. What it announces follows it.
+/// The type and length of a value. Its content follows in the input.
 enum Token {
     Nil,
     Bool(bool),

@@ -27,7 +27,7 @@ fn lay_out(tree: &Tree, options: &WriteOptions, chunk_bytes: u64) -> Result<Sequ
     Ok(layout.file)
 }
 
-/// What `write` encodes. Writing to memory cannot fail.
+/// Returns the bytes that `write` produces. Writing to memory cannot fail.
 fn encoded<T, E: std::fmt::Debug>(write: impl FnOnce(&mut Vec<u8>) -> Result<T, E>) -> Vec<u8> {
     let mut bytes = Vec::new();
     write(&mut bytes).expect("it is written to memory");
@@ -82,7 +82,7 @@ impl Layout {
             (Kind::String(text), _) => self.text(text),
             (Kind::Empty(_), _) => self.map(0),
             (kind, _) if !kind.has_data() => self.marker(Marker::Null),
-            // These three are Python's own numbers.
+            // Python's `bool`, `int` and `float` are written as native msgpack values.
             (Kind::Scalar, _) if leaf.dtype() == Some(DType::Bool) => {
                 self.file.scalar(leaf, |byte| {
                     vec![if byte == [0] { Marker::False } else { Marker::True }.to_u8()]

@@ -31,7 +31,7 @@ fn text_length(head: &[u8]) -> Option<usize> {
     (text.ends_with('\n') && !text.contains('\0')).then_some(length)
 }
 
-/// Without a line of text, the file starts as any `.npy` does.
+/// Detects only files with a line of text. Without one, the file is detected as a `.npy`.
 pub(crate) fn starts(head: &[u8]) -> bool {
     text_length(head).is_some()
 }
@@ -72,13 +72,13 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
 }
 
 /// Equinox saves a Python number, such as a dropout rate, as an array of no axes and of the widest
-/// type. As a scalar it is safe from casts.
+/// type. It is marked as a scalar, so that casts leave it alone.
 fn with_python_kind(leaf: Leaf) -> Leaf {
     let is_widest = matches!(leaf.dtype(), Some(DType::F64 | DType::I64 | DType::C128));
     if is_widest { leaf.clone().with_kind(Kind::Scalar).unwrap_or(leaf) } else { leaf }
 }
 
-/// Accounts for what follows the first `count` arrays. Text is harmless, and bytes may be leaves.
+/// Checks what follows the first `count` arrays. Text is harmless; other bytes may be leaves.
 fn explain_rest(input: &mut Cursor, count: usize, context: &mut OpenContext) -> Result<()> {
     match str::from_utf8(&input.peek(TEXT_BYTES)?) {
         Ok(text)
@@ -111,7 +111,7 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
         leaves.sort_by_key(|leaf| places[leaf.name()]);
     } else {
         leaves.sort_by(|a, b| sorted_order(a.path(), b.path()));
-        check_unmistakable(&leaves)?;
+        check_order_is_unambiguous(&leaves)?;
         if has_names {
             file.warn(format!(
                 "Equinox's format has no names, so the leaves are in the order of their sorted keys, \
@@ -151,7 +151,7 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
 
 /// Fails if some of the `sorted` leaves could take each other's place unnoticed. A module's fields
 /// are in the order of their declaration, and Equinox checks only types and shapes as it loads.
-fn check_unmistakable(sorted: &[&Leaf]) -> Result<()> {
+fn check_order_is_unambiguous(sorted: &[&Leaf]) -> Result<()> {
     let mut latest: HashMap<_, &Leaf> = HashMap::new();
     for &leaf in sorted {
         // Equinox turns any array without axes into the Python number that it expects.

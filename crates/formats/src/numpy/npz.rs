@@ -15,7 +15,7 @@ use crate::zip::{Archive, Member};
 /// The array of bytes that holds the JSON of our [`Notes`].
 pub(crate) const NOTES_MEMBER: &str = "__splashdown__.npy";
 
-/// A packed folder may have a few arrays beside its checkpoint, and is no `.npz` for that.
+/// A zipped folder may hold `.npy` files beside its checkpoint, which does not make it a `.npz`.
 pub(crate) fn is_npz(archive: &Archive) -> bool {
     let names = archive.members.keys().filter(|name| !name.ends_with('/'));
     let (arrays, others): (Vec<_>, Vec<_>) = names.partition(|name| name.ends_with(".npy"));

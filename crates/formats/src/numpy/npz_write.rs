@@ -117,7 +117,7 @@ impl Npz {
         let locator: [&[u8]; 4] = [b"PK\x06\x07", &[0; 4], &directory.end.to_le_bytes(), &one_disk];
         let end: [&[u8]; 4] = [b"PK\x05\x06", &[0; 4], &[0xff; 12], &[0; 2]];
         match members {
-            // NumPy knows an empty archive only by this start.
+            // NumPy recognises an empty archive only if it starts with the plain end record.
             0 => [&b"PK\x05\x06"[..], &[0; 18]].concat(),
             _ => [end64.concat(), locator.concat(), end.concat()].concat(),
         }
@@ -155,8 +155,8 @@ impl FormatWriter for Npz {
                 add(index, 0, 0, Hasher::new())?;
             }
             for piece in pieces_in(output.kept(""), data) {
-                let (offset, length) =
-                    (piece.range.start - data.start, piece.range.end - piece.range.start);
+                let offset = piece.range.start - data.start;
+                let length = piece.range.end - piece.range.start;
                 add(index, offset, length, Hasher::new_with_initial_len(piece.crc, length))?;
             }
         }

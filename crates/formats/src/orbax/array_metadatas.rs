@@ -36,13 +36,8 @@ struct Extra {
 impl Record {
     /// The generator's name, if the array is a PRNG key.
     pub fn generator(&self) -> Option<String> {
-        // Under JAX 0.4, Orbax saved the names abbreviated.
-        let name = match self.ext_metadata.as_ref()?.random_key_impl.as_deref()? {
-            "fry" => "threefry2x32",
-            "urbg" => "unsafe_rbg",
-            name => name,
-        };
-        Some(name.into())
+        let name = self.ext_metadata.as_ref()?.random_key_impl.as_deref()?;
+        Some(crate::names::generator_name(name).into())
     }
 }
 

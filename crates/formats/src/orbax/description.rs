@@ -78,7 +78,7 @@ impl ValueMetadata {
     }
 }
 
-/// The entries of `_METADATA`. Each is made small as soon as it is parsed.
+/// The entries of `_METADATA`. Each is reduced to a compact form as soon as it is parsed.
 #[derive(Default)]
 struct Entries {
     stored: Vec<Stored>,

@@ -40,7 +40,7 @@ pub(crate) fn has_data(
     described: &[Stored],
     use_ocdbt: Option<bool>,
 ) -> Result<bool> {
-    const LOOK_INTO: usize = 16;
+    const MAX_PROBED_FOLDERS: usize = 16;
     let has_folder =
         |leaf: &Stored| leaf.name.split('/').next().is_some_and(|n| tree.has_folder(n));
     Ok(process_folders(tree).next().is_some()
@@ -49,5 +49,5 @@ pub(crate) fn has_data(
         || tree.has_folder("d")
         || tree.files().any(|name| [V2_FILE, V3_FILE].contains(&name))
         || described.iter().any(has_folder)
-        || holds_arrays(tree, LOOK_INTO))
+        || holds_arrays(tree, MAX_PROBED_FOLDERS))
 }

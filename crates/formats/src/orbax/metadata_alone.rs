@@ -36,7 +36,7 @@ pub(crate) fn open_metadata_file(
     Ok(Some(leaves))
 }
 
-/// The leaves of a tree of which only metadata is there.
+/// Lists the leaves of a tree whose data is absent, each with that fault.
 pub(super) fn without_data(
     stored: Vec<Stored>,
     records: &HashMap<String, array_metadatas::Record>,

@@ -18,8 +18,8 @@ pub struct ArrayStore {
 }
 
 impl ArrayStore {
-    /// Opens the store at `location`, whose form the tree's description gives. It looks at no
-    /// other file, and makes up for no damage.
+    /// Opens the store at `location`, whose form the tree's description gives. It reads no other
+    /// file, and has no fallback for damage.
     pub fn open(location: &str, ocdbt: bool, zarr3: bool) -> Result<ArrayStore> {
         let folder = Folder::open(&Location::parse(location)?)?;
         let store = match ocdbt {

@@ -31,7 +31,7 @@ impl Part {
         self.0.chunk_shapes()
     }
 
-    /// Fails if the bucket of `location` turns this process away. Orbax has other ways to find
+    /// Fails if this process is denied access to `location`. Orbax has other ways to find
     /// credentials, and may still reach it.
     pub fn check_access(location: &str) -> Result<()> {
         Location::parse(location)?.join(MANIFEST).is_file().map(drop)

@@ -20,7 +20,7 @@ use crate::names::{MANIFEST, METADATA, MSGPACK, SAVE_METADATA, UNFINISHED};
 /// A local description of this size is parsed before the index is read, so that both are never in
 /// memory together.
 const LARGE_DESCRIPTION_BYTES: u64 = 32 << 20;
-/// How many descriptions are given up at a time, as their leaves are made.
+/// Descriptions become leaves in batches of this size, and are then freed to bound the memory.
 const BATCH: usize = 1 << 16;
 
 pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
@@ -59,8 +59,7 @@ pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>
     Ok(leaves)
 }
 
-/// What can stand in for a description that has `damage`, or is missing. If that is the store's
-/// keys, the store is returned too.
+/// Rebuilds a damaged or missing description, and returns the store if it had to be opened.
 fn without_description(
     tree: &Folder,
     damage: Option<Error>,
@@ -85,8 +84,8 @@ fn stored_leaves(
     // In a save that never finished, nothing says that a missing chunk was meant to be missing.
     let all_stored = all_chunks_stored || context.unfinished.is_some();
     let mut resolver = Resolver::new(tree, store, &stored, all_stored);
-    let (zarr3, shared) =
-        (stored.iter().find(|leaf| leaf.is_array()).map(|leaf| leaf.zarr3), shared_slots(&stored));
+    let zarr3 = stored.iter().find(|leaf| leaf.is_array()).map(|leaf| leaf.zarr3);
+    let shared = colliding_keys(&stored);
     stored.retain(|leaf| context.keeps(&leaf.name));
     if tree.location.is_remote() {
         resolver.read_ahead(&stored);
@@ -103,7 +102,7 @@ fn stored_leaves(
             if stored.value_type == ValueType::JaxArray && leaf.dtype() == Some(DType::U32) {
                 key_like.push((leaves.len(), stored.name.clone()));
             }
-            let (name, is_string) = slot(stored);
+            let (name, is_string) = storage_key(stored);
             leaves.push(
                 match !shared.is_empty() && shared.contains(&(name.to_owned(), is_string)) {
                     true if leaf.fault().is_none_or(|fault| fault.is_in_data()) => {
@@ -128,8 +127,8 @@ fn stored_leaves(
     Ok(leaves)
 }
 
-/// The damage in files that we can do without, and Orbax cannot. That includes the marks of a
-/// finished save in the step above an item that was opened by itself.
+/// Finds damage in the files that only Orbax needs. For an item that was opened by itself, that
+/// includes the commit marks of its step.
 pub fn check_side_files(tree: &Location) -> Result<Vec<Error>> {
     let mut results = vec![shardings(std::slice::from_ref(tree)).map(drop)];
     let files = array_metadatas::files(&Folder::open(tree)?)?;
@@ -186,20 +185,23 @@ fn mark_prng_keys(
     Ok(())
 }
 
-/// Strings lie apart from arrays, and an array's key is the same with a closing slash or not.
-fn slot(leaf: &Stored) -> (&str, bool) {
+/// A leaf's key in the store. Strings are kept apart, and an array's last slash is ignored.
+fn storage_key(leaf: &Stored) -> (&str, bool) {
     match leaf.value_type {
         ValueType::String => (&leaf.name, true),
         _ => (leaf.name.strip_suffix('/').unwrap_or(&leaf.name), false),
     }
 }
 
-/// Orbax saves the paths `[a, b]` and `[a.b]` under one name, and keeps one of them unasked.
-fn shared_slots(all: &[Stored]) -> HashSet<(String, bool)> {
+/// Orbax saves the paths `[a, b]` and `[a.b]` under one name, and silently keeps only one.
+fn colliding_keys(all: &[Stored]) -> HashSet<(String, bool)> {
     let mut sorted: Vec<&Stored> = all.iter().collect();
-    sorted.sort_unstable_by_key(|leaf| slot(leaf));
-    let twice = sorted.windows(2).filter(|pair| slot(pair[0]) == slot(pair[1]));
-    twice.map(|pair| slot(pair[0])).map(|(name, is_string)| (name.to_owned(), is_string)).collect()
+    sorted.sort_unstable_by_key(|leaf| storage_key(leaf));
+    let twice = sorted.windows(2).filter(|pair| storage_key(pair[0]) == storage_key(pair[1]));
+    twice
+        .map(|pair| storage_key(pair[0]))
+        .map(|(name, is_string)| (name.to_owned(), is_string))
+        .collect()
 }
 
 fn collision(tree: &Location) -> Error {

@@ -1,4 +1,4 @@
-//! Opening a tree's store, and making do if its root index or its description is lost.
+//! Opens a tree's store, with fallbacks for a lost root index or description.
 
 use splashdown_base::options::CONVERT_SALVAGE;
 use splashdown_base::{Error, ErrorKind, Result, parallel};

@@ -37,19 +37,17 @@ pub(super) struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     pub fn new(tree: &'a Folder, store: KvStore, described: &[Stored], all_stored: bool) -> Self {
-        let (store, strings, parsed) = (Arc::new(store), OnceLock::new(), Mutex::default());
-        let (fetched, with_omitted_chunks) = Default::default();
         let may_be_text =
             |leaf: &&Stored| matches!(leaf.value_type, ValueType::String | ValueType::Unknown);
         Resolver {
             tree,
-            store,
+            store: Arc::new(store),
             texts: described.iter().filter(may_be_text).map(|leaf| leaf.name.clone()).collect(),
             all_chunks_stored: all_stored,
-            strings,
-            parsed,
-            fetched,
-            with_omitted_chunks,
+            strings: OnceLock::new(),
+            parsed: Mutex::default(),
+            fetched: HashMap::new(),
+            with_omitted_chunks: Mutex::default(),
         }
     }
 

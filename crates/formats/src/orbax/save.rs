@@ -12,7 +12,7 @@ use splashdown_storage::Folder;
 use crate::context::extras::Json;
 use crate::names::{COMMIT_MARK, ORBAX_MARK, SAVE_METADATA, UNFINISHED};
 
-/// What a folder says about the save that made it.
+/// Whether a save was committed, and its metadata.
 #[derive(Clone)]
 pub(crate) struct Commit {
     pub finished: bool,

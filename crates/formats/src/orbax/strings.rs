@@ -35,7 +35,6 @@ impl Strings {
         text.ok_or_else(|| Error::damaged("it lacks the leaf's text").in_file(&self.file))
     }
 
-    /// The name of every string.
     pub fn names(&self) -> Vec<String> {
         fn below(json: &Value) -> Vec<String> {
             let entries = json.as_object().into_iter().flatten();

@@ -134,7 +134,6 @@ pub(super) fn joblib_header(values: &Values, id: Id) -> Result<Option<(Descr, bo
     Ok(Some((joblib_descr(values, record).ok_or_else(unknown)??, is_padded)))
 }
 
-/// Bytes in a pickle.
 pub(super) enum Bytes {
     Plain(Blob),
     /// Protocol 2 has no opcode for bytes, and writes each as the character of that number.
@@ -170,13 +169,13 @@ impl Bytes {
         }
     }
 
-    /// The array that they are, in C order.
+    /// Reads the bytes as a C-order array.
     pub fn array(self, dtype: DType, shape: &[usize]) -> Result<LazyArray> {
         match self {
             Bytes::Plain(blob) => LazyArray::plain(dtype, shape, blob),
             Bytes::Latin1(blob) => {
-                let (needed, found) =
-                    (splashdown_array::limits::array_bytes(dtype, shape)?, blob.len()?);
+                let needed = splashdown_array::limits::array_bytes(dtype, shape)?;
+                let found = blob.len()?;
                 if !(needed..=2 * needed).contains(&found) {
                     let cause =
                         format!("{dtype} {shape:?} takes {needed} bytes, but its text has {found}");

@@ -2,8 +2,8 @@
 
 use super::value::{Id, Record, Value, Values, last_name};
 
-/// Calls that make a container, with nothing in the arguments that belongs to the tree.
-const EMPTY_AT_FIRST: &[&str] =
+/// These calls make an empty container, so their arguments are no part of the tree.
+const EMPTY_CONSTRUCTORS: &[&str] =
     &["collections.defaultdict", "copyreg._reconstructor", "copy_reg._reconstructor"];
 
 /// Classes that only wrap one attribute, with its name.
@@ -17,7 +17,7 @@ const WRAPPERS: &[(&str, &str)] = &[
     ("VariableState", "value"),
 ];
 
-/// Calls that make code, or an object that means nothing outside its process.
+/// Whether `callee` makes code, or an object that means nothing outside its process.
 pub(super) fn is_code(callee: &str) -> bool {
     let is_by_value =
         ["cloudpickle", "dill"].iter().any(|name| callee.split('.').any(|part| part == *name));
@@ -25,7 +25,7 @@ pub(super) fn is_code(callee: &str) -> bool {
         || ["getattr", "PyTreeDef", "PjitFunction", "CompiledFunction"].contains(&last_name(callee))
 }
 
-/// Calls that are only a way to spell a container.
+/// Whether `callee` only builds a container, such as an `OrderedDict`.
 pub(super) fn is_container(callee: &str) -> bool {
     let builtin = callee.strip_prefix("builtins.").or(callee.strip_prefix("__builtin__."));
     ["collections.", "copyreg.", "copy_reg.", "types.SimpleNamespace"]
@@ -41,21 +41,21 @@ pub(super) fn is_container(callee: &str) -> bool {
 /// The arguments of `record` that belong to the tree.
 pub(super) fn contents<'a>(values: &'a Values, record: &Record) -> &'a [Id] {
     match (values.callee(record), values.arguments(record)) {
-        // This one takes a class, a built-in base, and the value of that base.
+        // `_reconstructor` takes a class, a built-in base, and the value of that base.
         (callee, [_, _, base])
             if callee.ends_with("reg._reconstructor") && *values.get(*base) != Value::None =>
         {
             std::slice::from_ref(base)
         }
-        (callee, _) if EMPTY_AT_FIRST.contains(&callee) => &[],
+        (callee, _) if EMPTY_CONSTRUCTORS.contains(&callee) => &[],
         (_, arguments) => arguments,
     }
 }
 
 /// The one attribute that stands for `record`, as in NNX's `to_pure_dict`.
 pub(super) fn wrapped(values: &Values, record: &Record) -> Option<Id> {
-    let (class, attribute) =
-        (last_name(values.callee(record)), |name| values.attribute(record, name));
+    let class = last_name(values.callee(record));
+    let attribute = |name| values.attribute(record, name);
     let known = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == class);
     // People subclass NNX's variables, so those are known by their attributes.
     let is_variable = attribute("_trace_state").or(attribute("_var_metadata")).is_some();
@@ -78,10 +78,5 @@ pub(super) fn prng_key(values: &Values, record: &Record) -> Option<(Id, String)>
     let generator = values.record(attribute("_impl").or(attribute("impl"))?)?;
     // Its fields end with a name and a tag, or in older releases with only the tag.
     let name = values.arguments(generator).iter().take(16).find_map(|&field| values.text(field))?;
-    let name = match name {
-        "fry" => "threefry2x32",
-        "urbg" => "unsafe_rbg",
-        name => name,
-    };
-    Some((attribute("_base_array")?, name.into()))
+    Some((attribute("_base_array")?, crate::names::generator_name(name).into()))
 }

@@ -16,13 +16,13 @@ use crate::descr::Element;
 
 /// The most memory for a pickle's values, stack and memo. An array takes about 1 KiB of it.
 const MEMORY_BYTES: usize = 512 << 20;
-/// What a place on the stack or in a container, and an entry of the memo, count for.
+/// The memory that is charged for a reference to a value, and for an entry of the memo.
 const REFERENCE_BYTES: usize = 16;
 const MEMO_BYTES: usize = 24;
 /// Longer text stays in the file until it is wanted.
 const SHORT_BYTES: u64 = 1024;
 /// How deep joblib's pickles of object arrays may lie in one another.
-const NESTING: usize = 8;
+const MAX_NESTING: usize = 8;
 
 pub(crate) struct Pickle {
     pub values: Values,
@@ -83,9 +83,9 @@ struct Frame {
 impl Machine<'_> {
     /// Reads opcodes up to a `STOP`, and returns the value that they make.
     fn run(&mut self, nesting: usize) -> Result<Id> {
-        if nesting > NESTING {
+        if nesting > MAX_NESTING {
             return Err(Error::unsupported(format!(
-                "pickles nest deeper than the limit of {NESTING}"
+                "pickles nest deeper than the limit of {MAX_NESTING}"
             )));
         }
         let outer = std::mem::replace(&mut self.frame, Frame { nesting, ..Frame::default() });
@@ -231,7 +231,7 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Gives the record on top of the stack its state.
+    /// Runs `BUILD`, which sets the state of the record on top of the stack.
     fn build(&mut self) -> Result<()> {
         let (state, top) = (self.pop()?, self.top()?);
         if let Value::Record(record) = &mut self.values.0[top as usize] {
@@ -291,7 +291,7 @@ impl Machine<'_> {
         }
     }
 
-    /// Carries out an opcode that makes a new value.
+    /// Runs an opcode that pushes a new value.
     fn value(&mut self, opcode: u8) -> Result<Value> {
         let str = |bytes: Vec<u8>| Value::Str(bytes.into());
         Ok(match opcode {

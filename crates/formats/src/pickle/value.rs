@@ -36,7 +36,7 @@ pub(crate) enum Value {
     Persistent(Id),
 }
 
-/// A call that was never made, with all that would have been put into its result.
+/// A call that is recorded and not run, with the state and items that its result would get.
 #[derive(Default, PartialEq)]
 pub(crate) struct Record {
     pub callee: Id,

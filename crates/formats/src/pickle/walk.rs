@@ -18,7 +18,7 @@ const LEFT_OUT: &str = "left out Python objects";
 const NOT_CALLED: &str = "these calls were not made, and only their arguments are kept";
 const EFFECTS: &str = "the pickle would also call these, which nothing here did";
 /// How deep values may lie in one another, counting the wrappers that add no key to the path.
-const NESTING: usize = 320;
+const MAX_NESTING: usize = 320;
 
 /// Makes the tensor that a record would rebuild; `None` if it would make something else.
 pub(crate) type Tensors<'a> = &'a mut dyn FnMut(&Record) -> Option<Result<LazyArray>>;
@@ -35,7 +35,8 @@ pub(crate) fn collect(
     tensors: Option<Tensors>,
 ) -> Result<()> {
     tree.allow(pickle.opcode_bytes);
-    let (values, (open, without_arrays)) = (&pickle.values, Default::default());
+    let values = &pickle.values;
+    let (open, without_arrays) = Default::default();
     let mut walk = Walk { values, file, tree, void_dtype, tensors, open, without_arrays };
     walk.visit(pickle.root)?;
     let callees = pickle.discarded.iter().filter_map(|&id| Some(values.callee(values.record(id)?)));
@@ -60,9 +61,9 @@ impl<'a> Walk<'a, '_> {
         if self.open.contains(&id) {
             return self.tree.note(LEFT_OUT, "a reference to what holds it");
         }
-        if self.open.len() >= NESTING {
+        if self.open.len() >= MAX_NESTING {
             return Err(Error::unsupported(format!(
-                "its objects nest deeper than the limit of {NESTING}"
+                "its objects nest deeper than the limit of {MAX_NESTING}"
             )));
         }
         self.tree.spend_bytes(size_of::<Id>())?;
@@ -109,8 +110,8 @@ impl<'a> Walk<'a, '_> {
         (items.iter().enumerate()).try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))
     }
 
-    /// Visits the entries of `dicts` as one dict. An object that is its own `__dict__` has each
-    /// twice. Keys that differ and are spelled alike, such as `1` and `"1"`, get a number.
+    /// Visits the entries of `dicts` as one dict. An object that is its own `__dict__` lists each
+    /// entry twice. Distinct keys that print alike, such as `1` and `"1"`, get a numeric suffix.
     fn entries(&mut self, dicts: &[&[Id]]) -> Result<()> {
         let mut seen: HashMap<Vec<Key>, Id> = HashMap::new();
         let pairs = dicts.iter().flat_map(|items| items.as_chunks().0);
@@ -306,11 +307,11 @@ impl<'a> Walk<'a, '_> {
     /// or a lone state, stands for the whole.
     fn parts(&mut self, record: &'a Record) -> Result<()> {
         let (values, callee) = (self.values, self.values.callee(record));
-        let (arguments, attributes) =
-            (classes::contents(values, record), values.attributes(record));
+        let arguments = classes::contents(values, record);
+        let attributes = values.attributes(record);
         let state = record.state.filter(|_| attributes.is_none());
         let mut dicts = vec![&record.entries[..]];
-        // A state dict's one attribute has the versions of its modules.
+        // A state dict's only attribute holds its modules' versions, which are no weights.
         if self.tensors.is_none() || callee != "collections.OrderedDict" {
             dicts.extend(attributes.into_iter().flatten());
         }
@@ -330,10 +331,8 @@ impl<'a> Walk<'a, '_> {
             (&[only], [], None, []) if !record.is_instance => self.visit(only),
             ([], [], Some(only), []) => self.visit(only),
             (arguments, elements, state, dicts) => {
-                let numbered = elements.iter().chain(arguments).enumerate();
-                numbered
-                    .into_iter()
-                    .try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))?;
+                let mut numbered = elements.iter().chain(arguments).enumerate();
+                numbered.try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))?;
                 state.map_or(Ok(()), |state| self.below(vec!["__state__".into()], state))?;
                 self.entries(dicts)
             }
@@ -370,7 +369,6 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    /// Whether an array lies anywhere below `id`.
     fn holds_array(&mut self, id: Id) -> Result<bool> {
         let (mut seen, mut waiting) = (HashSet::new(), vec![id]);
         while let Some(id) = waiting.pop() {

@@ -61,7 +61,6 @@ fn code(dtype: DType) -> Option<&'static str> {
     DTYPES.iter().find(|(known, _)| *known == dtype).map(|(_, code)| *code)
 }
 
-/// Whether safetensors has a name for `dtype`.
 fn is_native(dtype: DType) -> bool {
     code(dtype).is_some()
 }

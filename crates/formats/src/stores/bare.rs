@@ -17,8 +17,8 @@ use crate::orbax::{self, StoredArray};
 const LEVANTER_METADATA: &str = "metadata.json";
 const PAX_METADATA: &str = "metadata/metadata";
 /// How many of a folder's subfolders are followed in search of an array, and how far.
-const TRIED: usize = 4;
-const DEPTH: usize = 24;
+const MAX_PROBED_FOLDERS: usize = 4;
+const MAX_PROBE_DEPTH: usize = 24;
 
 /// Whether `folder` holds something that only Orbax writes.
 fn has_orbax_mark(folder: &Folder) -> Result<bool> {
@@ -30,7 +30,7 @@ fn has_orbax_mark(folder: &Folder) -> Result<bool> {
     Ok(folder.folders().any(|name| name == ARRAY_METADATAS || name.starts_with(PROCESS_PREFIX)))
 }
 
-/// Whether `tree`, which has arrays, never had a description. One of Orbax's has lost it.
+/// Whether `tree` never had a description, as opposed to an Orbax tree that has lost it.
 pub(crate) fn is_bare(tree: &Folder, context: &OpenContext) -> Result<bool> {
     match context.origin.extras.handlers.get(&context.item) {
         _ if context.unfinished.is_some() => Ok(false),
@@ -49,9 +49,9 @@ pub(crate) fn is_nested(folder: &Folder) -> Result<bool> {
     if !folder.is_listed() || is_pax_step || has_orbax_mark(folder)? {
         return Ok(false);
     }
-    for name in folder.folders().filter(|name| !name.starts_with('.')).take(TRIED) {
+    for name in folder.folders().filter(|name| !name.starts_with('.')).take(MAX_PROBED_FOLDERS) {
         let mut location = folder.location.join(name);
-        for _ in 0..DEPTH {
+        for _ in 0..MAX_PROBE_DEPTH {
             let Ok(inner) = Folder::open(&location) else { break };
             if inner.has_file(V2_FILE)?
                 || (inner.has_file(V3_FILE)? && inner.folders().all(|name| name == "c"))
@@ -73,7 +73,7 @@ fn is_bookkeeping(name: &str) -> bool {
 
 pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     context.origin.info.format = Format::Zarr;
-    // Only an index shows which arrays there were.
+    // Without an OCDBT index, a deleted array leaves no trace.
     context.origin.may_lack_leaves |= !folder.has_file(MANIFEST)?;
     context.note_tree(folder, None);
     let (store, keys) = if folder.has_file(MANIFEST)? {
@@ -86,7 +86,7 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
         context.origin.info.feature("a folder for each array");
         (KvStore::Files(folder.location.clone()), folder.location.files_below()?)
     };
-    let Survey { arrays, lost, others } = survey(&keys);
+    let ClassifiedKeys { arrays, lost, others } = classify_keys(&keys);
     let arrays = arrays.into_iter().map(|(name, zarr3)| StoredArray {
         path: path_of(name),
         name: name.into(),
@@ -118,8 +118,7 @@ fn path_of(name: &str) -> Vec<Key> {
     name.split(['/', '.']).filter(|_| !name.is_empty()).map(Key::from).collect()
 }
 
-/// What the keys of a store are.
-struct Survey<'a> {
+struct ClassifiedKeys<'a> {
     /// The name of each array, and whether it is of Zarr v3.
     arrays: BTreeMap<&'a str, bool>,
     /// The names of the arrays of which only chunks are left.
@@ -127,7 +126,7 @@ struct Survey<'a> {
     others: Vec<&'a str>,
 }
 
-fn survey(keys: &[String]) -> Survey<'_> {
+fn classify_keys(keys: &[String]) -> ClassifiedKeys<'_> {
     fn split(key: &str) -> (&str, &str) {
         key.rsplit_once('/').unwrap_or(("", key))
     }
@@ -147,7 +146,8 @@ fn survey(keys: &[String]) -> Survey<'_> {
         let (folder, file) = split(key);
         let is_chunk = file == "c" || file.split('.').all(|index| index.parse::<u64>().is_ok());
         match folder {
-            // The files at the top go along as the files beside any tree do.
+            // Top-level files are handled with the other files beside a tree, so they need no
+            // warning.
             _ if folder.is_empty() || is_bookkeeping(file) || key.starts_with('.') => {}
             _ if is_chunk => {
                 lost.insert(key.rsplit_once("/c/").map_or(folder, |(name, _)| name));
@@ -155,5 +155,5 @@ fn survey(keys: &[String]) -> Survey<'_> {
             _ => others.push(key.as_str()),
         }
     }
-    Survey { arrays, lost, others }
+    ClassifiedKeys { arrays, lost, others }
 }

@@ -85,7 +85,7 @@ fn damaged() -> Error {
     Error::damaged("its definition of the tree is damaged")
 }
 
-/// The little of FlatBuffers that a tree's definition needs. Everything is named by its offset.
+/// A minimal FlatBuffers reader for a tree's definition. Objects are addressed by their offsets.
 struct FlatBuffer<'a>(&'a [u8]);
 
 impl FlatBuffer<'_> {

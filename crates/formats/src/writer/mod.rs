@@ -21,7 +21,7 @@ pub trait FormatWriter: Send + Sync {
     /// How many parts there are.
     fn parts(&self, part_bytes: u64) -> usize;
 
-    /// Writes the data of `parts`.
+    /// Writes the data of `parts` to `output`.
     fn write(
         &self,
         parts: Range<usize>,

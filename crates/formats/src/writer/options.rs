@@ -36,7 +36,7 @@ pub struct WriteOptions {
 /// with a slash, and a tree that stands alone by `""`.
 #[derive(Clone, Default, serde::Serialize)]
 pub struct Carried {
-    /// That of an Orbax save as a whole.
+    /// The `custom_metadata` of an Orbax save as a whole.
     pub custom_metadata: Option<Json>,
     /// The metrics in an Orbax save's own metadata.
     pub metrics: Option<Json>,
@@ -105,7 +105,7 @@ impl FromStr for Compression {
 }
 
 impl WriteOptions {
-    /// The defaults.
+    /// Returns the default options, which the type's documentation describes.
     pub fn new() -> Self {
         Self::default()
     }

@@ -28,7 +28,7 @@ struct Piece {
     offset: u64,
     prefix: Vec<u8>,
     range: Range<u64>,
-    /// What a scalar's bytes become. It keeps their number.
+    /// How a scalar's bytes are encoded. The length must not change.
     encode: Option<Encode>,
 }
 
@@ -103,8 +103,8 @@ impl FormatWriter for Sequence {
         };
         reader.runs_within(&self.leaves, missing, |leaf, offset, run| {
             for Piece { offset: place, prefix, range, encode } in &self.pieces[leaf] {
-                let (start, end) =
-                    (range.start.max(offset), range.end.min(offset + run.len() as u64));
+                let start = range.start.max(offset);
+                let end = range.end.min(offset + run.len() as u64);
                 if start >= end {
                     continue;
                 }

@@ -33,8 +33,8 @@ pub(crate) struct Layout {
 
 /// The array called `name`, and whether some of its chunks are not stored and read as the fill value.
 pub(crate) fn array(layout: &Arc<Layout>, name: &Arc<str>) -> Result<(LazyArray, bool)> {
-    let (source, metadata) =
-        (Zarr { layout: layout.clone(), name: name.clone() }, &layout.metadata);
+    let source = Zarr { layout: layout.clone(), name: name.clone() };
+    let metadata = &layout.metadata;
     let omits_chunks = source.omits_chunks()?;
     let array = LazyArray::new(metadata.dtype, &metadata.chunks.bounds.shape, source)?;
     Ok((if metadata.big_endian { array.swap_bytes() } else { array }, omits_chunks))

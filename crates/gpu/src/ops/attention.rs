@@ -18,7 +18,7 @@ use crate::{
     tensor::{GpuTensor, QUAD_BYTES, Window, quads},
 };
 
-/// Keys in a block. As many queries again make 64 MiB of scores, and work for every core.
+/// Keys in a block. With as many queries, the scores take 64 MiB and keep every core busy.
 const KEYS: usize = 4096;
 
 /// Each picture of a window as a matrix with a row for each position.

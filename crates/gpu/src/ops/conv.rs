@@ -23,7 +23,6 @@ const TILE: usize = ROW_UNIT;
 /// The threads that share a quad of a tile in its transforms.
 const TRANSFORM_TEAM: usize = 6;
 
-/// One block of a convolution's work.
 struct Band<'a> {
     method: &'a Method,
     kernel: &'a wgpu::Buffer,
@@ -103,7 +102,7 @@ fn product(method: &Method, pictures: usize, rows: usize) -> Product {
     Product { batches, rows: pictures * rows, quads, depth, taps: taps * method.live_taps() }
 }
 
-/// Of Winograd's points before the products, and after.
+/// The bytes of the Winograd-domain buffers, before and after the products.
 fn points_bytes(
     method: &Method,
     product: Product,
@@ -121,7 +120,7 @@ impl Band<'_> {
         product(self.method, pictures.len(), rows.len())
     }
 
-    /// Counted from the first picture that is read.
+    /// The band's first input frame, counted from the first picture that is read.
     fn first_frame(&self) -> isize {
         self.method.first_frame(self.writing.block.pictures.start)
             - self.input.pictures.start.cast_signed()

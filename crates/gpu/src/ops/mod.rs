@@ -27,7 +27,7 @@ use crate::{
     weights::WeightCache,
 };
 
-/// One run of a plan.
+/// The state of one run of a plan.
 pub struct Run<'a> {
     recorder: &'a mut Recorder,
     cache: &'a mut WeightCache,

@@ -13,9 +13,9 @@ use crate::{
 pub struct Product {
     pub batches: usize,
     pub rows: usize,
-    /// Of the result.
+    /// The width of the result, in quads.
     pub quads: usize,
-    /// In quads, at each tap.
+    /// The inner dimension at each tap, in quads.
     pub depth: usize,
     pub taps: usize,
 }
@@ -43,7 +43,7 @@ pub struct Operands<'a> {
     pub right_rows: usize,
     pub frame_rows: usize,
     pub first_frame: isize,
-    /// If there are any, the product is added to the result's rows times these.
+    /// If set, each row of the result is scaled by its factor before the product is added.
     pub factors: Option<&'a wgpu::Buffer>,
     pub half: bool,
 }
@@ -66,7 +66,7 @@ impl Product {
         choices.min_by(|a, b| time(a).total_cmp(&time(b))).expect("there are tiles").0
     }
 
-    /// `operands` are the arguments of the file that says what they are.
+    /// `operands` are the arguments of the WGSL file that loads the two factors.
     pub fn dispatch<'a>(
         self,
         recorder: &mut Recorder,

@@ -13,7 +13,7 @@ use crate::{
 pub struct Sink<'a> {
     pub output: &'a GpuTensor,
     pub bias: Option<wgpu::Buffer>,
-    /// Of the output's shape, or a vector for each picture.
+    /// The addend has the output's shape, or is one vector for each picture.
     pub addend: Option<GpuTensor>,
 }
 

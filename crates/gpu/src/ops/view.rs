@@ -22,7 +22,7 @@ use crate::{
 pub struct View {
     pub source: Source,
     norm: Option<Table>,
-    /// As `view.wgsl` numbers it.
+    /// The activation's number in `view.wgsl`.
     activation: usize,
 }
 
@@ -67,7 +67,7 @@ impl Reading<'_> {
 impl Run<'_> {
     pub(super) fn view(&mut self, view: &plan::View) -> Result<View> {
         let mut parts: Vec<_> = view.parts.iter().map(|&part| self.slot(part)).collect();
-        // A shader has bindings for two.
+        // A shader has bindings for only two parts.
         if parts.len() > 2 {
             let rest = parts.split_off(1);
             let all = GpuTensor::new(self.recorder, joined(rest.iter().map(|part| part.shape)))?;
@@ -94,7 +94,7 @@ impl Run<'_> {
         Ok(View { source, norm, activation })
     }
 
-    /// Stores a view.
+    /// Applies a view's norm and activation, and stores the result.
     pub(super) fn map(&mut self, view: &View, sink: &Sink) -> Result<()> {
         for band in sink.output.bands(|_, _| true) {
             let writing = sink.open(self.recorder, band)?;

@@ -16,7 +16,7 @@ use crate::{
 /// gains nothing, and takes fresh memory where that of used weights would do.
 const WINDOW: usize = 16 << 20;
 
-/// Runs `work`, which says each step that it reaches, while `threads` others read what comes next.
+/// Runs `work`, which reports each step that it reaches, while `threads` others prefetch weights.
 pub fn read_ahead<R>(
     cache: &WeightCache,
     plan: &Plan,
@@ -36,7 +36,7 @@ pub fn read_ahead<R>(
     let queue = Mutex::new(queue);
     let reader = || {
         let next = || lock(&queue).recv().ok();
-        // `work` meets a failure too when it gets there, and reports it.
+        // A read error is ignored here, because `work` will read the same weight and report it.
         std::iter::from_fn(next)
             .filter(|weight| cache.is_unread(weight))
             .for_each(|weight| drop(cache.values(weight)));

@@ -128,7 +128,7 @@ impl Blocks {
         self.block.min(self.positions - number * self.block)
     }
 
-    /// The channels of a key or value in one of the matrices, unless it is only filling.
+    /// The channels of a key or value in one of the matrices; `None` for padding.
     fn position<'a>(&self, tensor: &'a CpuTensor, matrix: usize, key: usize) -> Option<&'a [Line]> {
         let (picture, number) = (matrix / self.count, matrix % self.count);
         let start = (number * self.block + key) * tensor.lines();
@@ -209,7 +209,7 @@ struct Softmax {
 }
 
 impl Softmax {
-    /// Turns scores into weights. If one beats the peak, `result` is rescaled to the new peak.
+    /// Turns scores into weights. If one exceeds the running maximum, `result` is rescaled.
     fn include<V: Vector>(&mut self, scores: &mut [Line], scale: f32, result: &mut [Line]) {
         V::enter(
             #[inline(always)]

@@ -9,7 +9,7 @@ use crate::{Error, Result, Reuse, plan::Plan};
 
 /// Working memory that a thread may come to hold.
 const THREAD_BYTES: usize = 16 << 20;
-/// The program itself, and the like.
+/// The memory that is reserved for the program's code and other overhead.
 const OTHER_BYTES: usize = 24 << 20;
 /// Idle buffers worth keeping for a later run, which will want the same sizes again. A clip's runs
 /// are too long and too few to win back the time that so much more fresh memory takes.

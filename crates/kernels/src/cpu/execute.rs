@@ -28,7 +28,7 @@ use crate::{
     plan::{Plan, Slot, Step, View, Work, joined},
 };
 
-/// One run of a plan.
+/// The state of one run of a plan.
 pub struct Run<'a> {
     pub cpu: &'a Cpu,
     /// The share of the processor that this run has, while other groups run beside it.

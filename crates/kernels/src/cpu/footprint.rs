@@ -1,4 +1,4 @@
-//! Works out how much memory a schedule's tensors take, by following its tasks on paper.
+//! Works out how much memory a schedule's tensors take, by simulating its tasks.
 
 use super::schedule::{Task, bytes};
 use crate::{

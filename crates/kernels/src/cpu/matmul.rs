@@ -1,4 +1,4 @@
-//! The matrix product, where nearly all the time goes.
+//! Matrix multiplication, which takes nearly all of a model's time.
 
 use std::ops::Range;
 
@@ -177,7 +177,7 @@ fn in_blocks<V: Vector, const ROWS: usize, const WIDTH: usize>(
     assert!(right.width == WIDTH && left.rows > 0 && out.len() >= left.rows * right.panels * WIDTH);
     let last = (left.rows - 1) * left.row_stride + (right.depth - 1) * left.depth_stride;
     assert!(last < left.values.len());
-    // Each case names its strides as constants, which become part of the instructions.
+    // Each case has constant strides, which compile to immediate offsets.
     if (left.depth_stride, right.depth_stride) == (1, WIDTH) {
         V::enter(
             #[inline(always)]

@@ -29,7 +29,7 @@ struct Stock {
 pub struct Buffer {
     map: Option<MmapMut>,
     lines: usize,
-    /// There is none for lines that lie in a file.
+    /// The pool to return to; `None` if the buffer maps a file.
     pool: Option<Arc<Pool>>,
 }
 
@@ -89,7 +89,7 @@ fn fresh(bytes: usize) -> MmapMut {
     let Ok(map) = MmapMut::map_anon(bytes) else {
         handle_alloc_error(Layout::array::<u8>(bytes).expect("the size of a tensor"))
     };
-    // Only a hint, so a refusal does not matter.
+    // This is only a hint to the kernel, so a failure is ignored.
     #[cfg(target_os = "linux")]
     let _ = map.advise(memmap2::Advice::HugePage);
     map

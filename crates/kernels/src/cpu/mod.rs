@@ -67,7 +67,7 @@ pub struct CpuOptions {
 /// Runs graphs on this processor's SIMD units.
 pub struct Cpu {
     isa: Isa,
-    /// What multiplies in bfloat16, if that is wanted and can be had.
+    /// The bfloat16 unit, if it was asked for and the processor has one.
     bf16: Option<bf16::Unit>,
     threads: rayon::ThreadPool,
     machine: Machine,
@@ -109,7 +109,7 @@ impl Cpu {
     }
 }
 
-/// Linux says how large it is. Elsewhere 1 MiB is assumed, which is in the middle of today's range.
+/// Reads the L2 cache's size on Linux. Elsewhere 1 MiB is assumed, which is typical.
 fn second_level_cache() -> usize {
     let size = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok();
     let kib = size.and_then(|size| size.trim().strip_suffix('K')?.parse::<usize>().ok());

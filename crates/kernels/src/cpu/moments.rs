@@ -112,7 +112,7 @@ pub fn standardize(
     let group = |channels: &[[f64; 2]]| {
         let count = (area * channels.len()) as f64;
         let [mean, power] = [0, 1].map(|i| channels.iter().map(|c| c[i]).sum::<f64>() / count);
-        // Written so that a NaN stays one, which `max` would not do.
+        // The comparison lets a NaN through, where `max` would replace it with zero.
         let variance = if power < mean * mean { 0.0 } else { power - mean * mean };
         [mean, (variance + f64::from(epsilon)).sqrt().recip()]
     };

@@ -1,4 +1,4 @@
-//! What the processor could do at best.
+//! Measures the processor's peak floating-point rate.
 
 use std::{hint::black_box, time::Instant};
 

@@ -1,4 +1,4 @@
-//! Where the time goes, beside what the processor could do at best.
+//! Records the time that each kind of step takes, and compares it with the peak rate.
 
 use std::{
     fmt::Write,
@@ -39,7 +39,7 @@ struct Row {
     tasks: usize,
     seconds: f64,
     weight_seconds: f64,
-    /// Operations by the operator's definition, and those that were done instead.
+    /// FLOPs by the operator's definition, and below it, those that were really performed.
     plain_flops: f64,
     done_flops: f64,
 }
@@ -84,7 +84,7 @@ impl Profile {
         }
     }
 
-    /// Empties the profile. `measure` finds the peak, in operations a second.
+    /// Formats the totals as a table, and resets them. `measure` gives the peak FLOP/s.
     pub fn table(&self, measure: impl FnOnce() -> f64) -> String {
         let peak = *self.peak.get_or_init(measure);
         let rows = std::mem::take(&mut *lock(&self.rows));

@@ -23,7 +23,7 @@ use crate::{
     plan::{Plan, Slot, Step, Work},
 };
 
-/// What a picture may be cut into. More bands take less memory, and repeat more rows at their edges.
+/// The band counts to try. More bands take less memory, and repeat more rows at their edges.
 const BAND_COUNTS: [usize; 9] = [2, 3, 4, 6, 8, 12, 16, 32, 64];
 
 pub struct Task {

@@ -18,7 +18,7 @@ pub struct Sink {
     /// The rows that the buffers hold.
     held: Range<usize>,
     buffers: Vec<Buffer>,
-    /// The start of each buffer, taken while it was ours alone.
+    /// A pointer to each buffer, taken while the sink had exclusive access.
     starts: Vec<*mut Line>,
     bias: Vec<Line>,
     addends: Vec<Addend>,
@@ -29,7 +29,6 @@ pub struct Sink {
 // callers promise to keep apart.
 unsafe impl Sync for Sink {}
 
-/// What is added to one picture.
 enum Addend {
     Nothing,
     /// What the buffer holds already: the addend had no other reader, so it is overwritten.
@@ -40,7 +39,6 @@ enum Addend {
     Vector(Arc<Buffer>),
 }
 
-/// What a sink is made from.
 pub struct Target {
     pub shape: Shape,
     pub rows: Range<usize>,

@@ -66,7 +66,7 @@ impl<'a> Source<'a> {
         Self::new(vec![tensor], Scaling::None, None)
     }
 
-    /// Lines at each position.
+    /// The number of cache lines that one position's channels take.
     pub fn lines(&self) -> usize {
         lines_for(self.shape.channels)
     }
@@ -113,7 +113,7 @@ impl<'a> Source<'a> {
                 #[inline(always)]
                 |width| {
                     let (mut rest, mut at) = (&row[x * width..], 0);
-                    // Rows are read in pieces too short for the processor to guess what comes next.
+                    // Rows are read in pieces that are too short for the hardware prefetcher.
                     let fetch_below =
                         |line: &Line| prefetch(ptr::from_ref(line).wrapping_add(row.len()));
                     match &self.scaling {

@@ -26,7 +26,7 @@ pub fn picture_lines(shape: Shape, rows: usize) -> usize {
 }
 
 impl CpuTensor {
-    /// Lines at each position.
+    /// The number of cache lines that one position's channels take.
     pub fn lines(&self) -> usize {
         lines_for(self.shape.channels)
     }

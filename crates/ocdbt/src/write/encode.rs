@@ -65,7 +65,7 @@ pub(super) fn leaf(entries: &[Row], file: &mut Vec<u8>) -> Subtree {
     Subtree { keys: entries.len() as u64, indirect_bytes, ..Subtree::default() }.stored(node, file)
 }
 
-/// The node above all `leaves`, each with its first key. One is enough for terabytes of keys.
+/// Encodes the root above `leaves`, each with its first key. One level holds terabytes of keys.
 pub(super) fn interior(leaves: &[(&[u8], Subtree)], path: &str, file: &mut Vec<u8>) -> Subtree {
     let mut node = Output(vec![1]);
     node.file_table(&[path]);
@@ -96,7 +96,7 @@ pub(super) fn manifest(root: Option<(u8, Subtree)>, path: &str, uuid: [u8; 16]) 
     body.envelope(MANIFEST_MAGIC)
 }
 
-/// The body of a manifest or node so far.
+/// A manifest's or node's body while it is encoded.
 struct Output(Vec<u8>);
 
 impl Output {

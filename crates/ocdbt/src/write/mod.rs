@@ -16,7 +16,7 @@
 
 mod encode;
 
-use std::{collections::HashMap, ops::Range, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use itertools::{Either, Itertools};
 
@@ -40,8 +40,7 @@ pub struct Builder {
     /// Where the latest inline values lie. Most arrays of a large tree have the same metadata.
     latest: HashMap<Vec<u8>, Range<u64>>,
     /// The databases that were merged, each with its folder and a slash. They are not copied.
-    /// A database never changes, so no panic can leave one half changed.
-    merged: Vec<(String, AssertUnwindSafe<Database>)>,
+    merged: Vec<(String, Database)>,
 }
 
 #[derive(Debug)]
@@ -55,7 +54,6 @@ struct Entry {
 
 const INLINE: u32 = u32::MAX;
 
-/// A key and its value, on their way into a node.
 type Row<'a> = (&'a [u8], Stored<'a>);
 
 enum Stored<'a> {
@@ -127,7 +125,7 @@ impl Builder {
     /// are. Fails if a part of it could not be read.
     pub fn merge(&mut self, folder: &str, database: &Database) -> Result<(), crate::Error> {
         database.faults().next().cloned().map_or(Ok(()), Err)?;
-        self.merged.push((format!("{folder}/"), AssertUnwindSafe(database.shared())));
+        self.merged.push((format!("{folder}/"), database.shared()));
         Ok(())
     }
 

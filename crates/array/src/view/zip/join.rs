@@ -18,7 +18,7 @@ use crate::source::{BlockSink, Fill};
 
 type Take<'a> = Box<dyn Fn(&Region, &[&[u8]]) -> Result<()> + Send + Sync + 'a>;
 
-/// The reading of one region of a zip.
+/// The state of a read of one region of a zip.
 pub(super) struct Join<'a> {
     zip: &'a Zip,
     wanted: Region,
@@ -69,7 +69,7 @@ impl<'a> Join<'a> {
         Tile { missing: AtomicUsize::new(inputs * tile.len()), content }
     }
 
-    /// Has `write` add one input's `part` to `tile`, and sends the tile on if that makes it whole.
+    /// Calls `write` to add an input's `part` to `tile`, and sends the tile on once it is full.
     fn add(
         &self,
         tile: &Region,
@@ -107,7 +107,6 @@ impl<'a> Join<'a> {
     }
 }
 
-/// The sink for one input.
 pub(super) struct Input<'a> {
     pub join: Arc<Join<'a>>,
     pub index: usize,

@@ -32,7 +32,7 @@ impl LazyArray {
     }
 }
 
-/// Arrays of one shape, and the tiles in which their elements meet.
+/// Arrays of one shape, and the tiles in which they are combined.
 pub(crate) struct Zip {
     inputs: Vec<LazyArray>,
     /// Tiles are cut from these chunks. Where all inputs are stored in them, as the steps of a run
@@ -53,7 +53,7 @@ impl Zip {
         let stored = inputs.iter().find_map(|input| input.source.chunk_shape());
         let cell = stored.unwrap_or(&first.shape).iter().map(|&dim| dim.max(1)).collect();
         let sizes = || inputs.iter().map(|input| input.dtype.size());
-        // A transposed block leaves a sliver in each of many tiles, so those had better be large.
+        // A transposed block adds a few elements to each of many tiles, so larger tiles are faster.
         let in_order = inputs
             .iter()
             .all(|input| input.source.is_sequential() || input.source.chunk_shape().is_some());
@@ -81,7 +81,6 @@ impl Zip {
         })
     }
 
-    /// The tiles that `region` touches, in order.
     fn tiles_in(&self, region: &Region) -> Vec<Region> {
         let mut tiles = Vec::new();
         for chunk in self.chunks.cells_in(region) {

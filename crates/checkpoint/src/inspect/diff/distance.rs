@@ -13,7 +13,7 @@ pub struct Distance {
     pub cosine: f64,
 }
 
-/// What a [`Distance`] is made of, for the elements so far.
+/// The running sums from which a [`Distance`] is computed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Norms {
     a: Norm,

@@ -47,7 +47,7 @@ pub struct Diff {
     pub identical: usize,
 }
 
-/// What puts one changed pair before another.
+/// The measure by which changed pairs are sorted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SortBy {

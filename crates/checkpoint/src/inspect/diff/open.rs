@@ -12,7 +12,7 @@ pub fn open_pair([a, b]: [&str; 2], options: &OpenOptions) -> Result<[Checkpoint
     Ok([a.require_matched(&in_both)?, b])
 }
 
-/// A side that no inclusion matches is taken whole, as it may be the selection under new names.
+/// If no inclusion matches, all leaves are opened: this side may hold the renamed selection.
 fn open_side(location: &str, options: &OpenOptions) -> Result<(Checkpoint, Vec<UnmatchedOption>)> {
     let (checkpoint, unmatched) = Checkpoint::open_leniently(location, options)?;
     let missed = unmatched

@@ -6,7 +6,6 @@ use crate::{DType, Leaf, Number, Result};
 /// How many elements are converted at a time.
 const STRIDE: usize = 1024;
 
-/// The running comparison of two arrays.
 pub(super) struct Pair {
     pub a: DType,
     pub b: DType,
@@ -48,7 +47,7 @@ impl Pair {
     fn add(&mut self, Gap { error, a, b, unit }: Gap, same_bits: impl FnOnce() -> bool) {
         let (errors, Tolerance { absolute, relative }) = (&mut self.errors, self.tolerance);
         if error == 0.0 {
-            // The two zeros, and NaNs with other payloads.
+            // Equal values can differ in their bits: 0.0 and -0.0 do, and so do NaNs' payloads.
             if self.a == self.b && !same_bits() {
                 errors.different += 1;
                 errors.beyond_tolerance += u64::from(self.tolerance == Tolerance::default());
@@ -69,7 +68,7 @@ struct Gap {
     error: f64,
     a: f64,
     b: f64,
-    /// One, unless the numbers are finite and so large that one of the three would overflow.
+    /// The scale is 1, unless the numbers are so large that one of the fields would overflow.
     unit: f64,
 }
 
@@ -117,7 +116,7 @@ fn magnitude(number: Number) -> f64 {
     parts(number).0.hypot(parts(number).1)
 }
 
-/// Exact for integers, which `f64` cannot tell apart beyond 2^53.
+/// Integers are subtracted exactly, because `f64` cannot tell them apart beyond 2^53.
 fn distance(x: Number, y: Number) -> f64 {
     let whole = |number| match number {
         Number::Int(value) => Some(value),

@@ -45,8 +45,8 @@ impl Histogram {
     /// Adds the counts of `finer`, each of whose bins lies within one of these.
     pub(super) fn absorb(&mut self, finer: &Histogram) {
         let exponent = |width: f64| width.to_bits() >> 52;
-        let (shift, first) =
-            ((exponent(self.width) - exponent(finer.width)).min(63), self.first_bin());
+        let shift = (exponent(self.width) - exponent(finer.width)).min(63);
+        let first = self.first_bin();
         for (index, count) in finer.counts.iter().enumerate() {
             self.counts[(((finer.first_bin() + index as i64) >> shift) - first) as usize] += count;
         }

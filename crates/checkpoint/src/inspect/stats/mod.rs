@@ -72,14 +72,14 @@ impl Sums {
                     values.iter().filter(|value| value.is_infinite()).count() as u64;
                 values.retain(|value| value.is_finite());
             }
-            let is_whole = !dtype.is_float() && !dtype.is_complex();
-            part.take_finite(&values, if is_whole { 1.0 } else { 0.0 });
+            let is_integer = !dtype.is_float() && !dtype.is_complex();
+            part.take_finite(&values, if is_integer { 1.0 } else { 0.0 });
             sums.merge(&part);
         }
         sums
     }
 
-    /// Fills in all that concerns finite values. No bin is narrower than `finest`.
+    /// Computes the statistics of finite `values`. No histogram bin is narrower than `finest`.
     fn take_finite(&mut self, values: &[f64], finest: f64) {
         let Some(&first) = values.first() else { return };
         let (stats, count) = (&mut self.stats, values.len() as f64);

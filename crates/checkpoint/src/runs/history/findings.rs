@@ -10,10 +10,10 @@ use super::{LeafMeasures, StepMeasures};
 
 /// How many times its usual change a jump is, at least.
 const JUMP_FACTOR: f64 = 5.0;
-/// A smaller change is no jump. Narrow floats move by fits and starts when updates are tiny.
-const LEAST_JUMP: f64 = 1e-3;
+/// A smaller change is no jump, as tiny updates move low-precision floats in irregular steps.
+const MIN_JUMP: f64 = 1e-3;
 /// The usual change is the median of this many before it.
-const RECENT: usize = 5;
+const MEDIAN_WINDOW: usize = 5;
 
 /// What stands out in a run. Only floating-point leaves count as frozen or as jumping.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,9 +47,9 @@ pub struct Jump {
     pub usual: f64,
 }
 
-/// Sees each step once, and keeps the little that the findings need.
+/// Finds jumps, frozen leaves and NaN, from a small state that each step updates.
 #[derive(Default)]
-pub(super) struct Watch {
+pub(super) struct AnomalyDetector {
     tracks: Vec<Track>,
     /// The tracks of each name; more than one if leaves share it.
     by_name: HashMap<Arc<str>, Vec<usize>>,
@@ -61,14 +61,16 @@ pub(super) struct Watch {
 struct Track {
     name: Arc<str>,
     last_step: Option<u64>,
-    /// The last changes that were finite and not zero, each with the steps that it spans.
-    recent: VecDeque<[f64; 2]>,
-    /// `None` until it has been compared.
+    /// The last changes that were finite and not zero.
+    changes: VecDeque<f64>,
+    /// How many steps each of those changes spans.
+    spans: VecDeque<f64>,
+    /// Whether it has ever changed; `None` until it has been compared with an earlier step.
     has_moved: Option<bool>,
     has_jumped: bool,
 }
 
-impl Watch {
+impl AnomalyDetector {
     /// Puts `rows` into `step`, and notes what stands out in it.
     pub fn add(&mut self, step: &mut StepMeasures, rows: Vec<Row>) {
         let span = step.previous.map_or(1, |previous| step.step - previous) as f64;
@@ -142,16 +144,19 @@ impl Track {
         if change == 0.0 || !change.is_finite() {
             return None;
         }
-        let median = |field: usize| {
-            let mut values: Vec<f64> = self.recent.iter().map(|it| it[field]).collect();
+        let median = |recent: &VecDeque<f64>| {
+            let mut values = Vec::from(recent.clone());
             values.sort_by(f64::total_cmp);
             values[values.len() / 2]
         };
-        let usual = (self.recent.len() >= 2).then(|| median(0) * (span / median(1)).max(1.0));
-        if self.recent.len() == RECENT {
-            self.recent.pop_front();
+        let usual = (self.changes.len() >= 2)
+            .then(|| median(&self.changes) * (span / median(&self.spans)).max(1.0));
+        if self.changes.len() == MEDIAN_WINDOW {
+            self.changes.pop_front();
+            self.spans.pop_front();
         }
-        self.recent.push_back([change, span]);
-        usual.filter(|usual| change > LEAST_JUMP.max(JUMP_FACTOR * usual))
+        self.changes.push_back(change);
+        self.spans.push_back(span);
+        usual.filter(|usual| change > MIN_JUMP.max(JUMP_FACTOR * usual))
     }
 }

@@ -49,8 +49,8 @@ impl OpenStep {
         }
     }
 
-    /// Reads the leaves called one of `names` by themselves, and sets the damaged ones aside.
-    fn sift(&mut self, names: &HashSet<String>, reader: &Reader) -> Result<()> {
+    /// Reads the named leaves of this step alone, and removes those that are damaged.
+    fn remove_damaged(&mut self, names: &HashSet<String>, reader: &Reader) -> Result<()> {
         let suspects: Vec<Leaf> =
             self.leaves.iter().filter(|leaf| names.contains(leaf.name())).cloned().collect();
         let faults = Mutex::new(BTreeMap::new());
@@ -63,7 +63,7 @@ impl OpenStep {
             match reader.clone().observed(&observe).blocks(&suspects, |_, _| Ok(())) {
                 Ok(()) => lock(&faults).keys().copied().collect(),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                // The step may have been removed by the job that is still training, or be closed to us.
+                // The training job may have deleted the step, or we may lack permission to read it.
                 Err(error) => {
                     self.damage.push(error);
                     (0..suspects.len()).collect()
@@ -85,7 +85,7 @@ pub(super) fn all(
     reader: &Reader,
 ) -> Result<Vec<Vec<Row>>> {
     let mut series = Series::of(steps, is_continued, unstack)?;
-    // A failure does not say which step is to blame, so what it hits is read again step by step.
+    // A failure does not say which step is damaged, so failed leaves are read again step by step.
     let suspects: HashSet<String> = match read(&series, reader, true) {
         Ok(()) => {
             series.iter().filter(|it| it.failed.load(Relaxed)).map(|it| it.name().into()).collect()
@@ -94,7 +94,7 @@ pub(super) fn all(
         Err(_) => series.iter().map(|it| it.name().into()).collect(),
     };
     if !suspects.is_empty() {
-        steps.iter_mut().try_for_each(|step| step.sift(&suspects, reader))?;
+        steps.iter_mut().try_for_each(|step| step.remove_damaged(&suspects, reader))?;
         let mut again = Series::of(steps, is_continued, unstack)?;
         again.retain(|it| suspects.contains(it.name()));
         read(&again, reader, false)?;

@@ -12,7 +12,7 @@ use splashdown_storage::Location;
 
 use super::Steps;
 use crate::{Checkpoint, Error, ErrorKind, OpenOptions, Reader, Result};
-use findings::Watch;
+use findings::AnomalyDetector;
 pub use findings::{Findings, Jump};
 use measure::OpenStep;
 pub use unstack::Unstack;
@@ -30,7 +30,7 @@ pub struct WalkOptions {
 }
 
 impl WalkOptions {
-    /// The defaults.
+    /// Returns the default options, which the type's documentation describes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -96,7 +96,7 @@ pub struct Walk {
     /// The last step that could be opened.
     previous: Option<OpenStep>,
     measured: VecDeque<StepMeasures>,
-    watch: Watch,
+    detector: AnomalyDetector,
     /// The first step that can be opened.
     first: Checkpoint,
     root: Location,
@@ -112,7 +112,8 @@ impl Walk {
         }
         let root = Location::parse(run)?;
         let steps = options.steps.find(&root)?;
-        let mut opened = steps.iter().filter(|it| it.is_finished).map(|it| open(it, &options.open));
+        let mut opened =
+            steps.iter().filter(|it| it.is_finished).map(|it| open_step(it, &options.open));
         let none = || Error::damaged("no save in it has finished").in_file(&root);
         let first = opened.next().ok_or_else(none)?;
         let first = first.or_else(|error| opened.find_map(Result::ok).ok_or(error))?;
@@ -123,7 +124,7 @@ impl Walk {
             ahead: steps.into(),
             previous: None,
             measured: VecDeque::new(),
-            watch: Watch::default(),
+            detector: AnomalyDetector::default(),
             first,
             root,
         })
@@ -149,12 +150,12 @@ impl Walk {
 
     /// The names of the leaves and layers so far, in the order in which they first appeared.
     pub fn names(&self) -> Vec<&str> {
-        self.watch.names()
+        self.detector.names()
     }
 
     /// What stands out. It is complete once [`Walk::next_step`] has given `None`.
     pub fn findings(&self) -> Findings {
-        self.watch.findings()
+        self.detector.findings()
     }
 
     /// Fails if writing the path `destination` would touch a step that is still to be read.
@@ -171,7 +172,7 @@ impl Walk {
         while open_steps.len() < STEPS_AT_ONCE
             && let Some(save) = self.ahead.pop_front()
         {
-            let opened = save.is_finished.then(|| open(&save, &self.options.open));
+            let opened = save.is_finished.then(|| open_step(&save, &self.options.open));
             let (mut previous, mut damage) = (None, Vec::new());
             match opened {
                 Some(Ok(checkpoint)) => {
@@ -198,7 +199,7 @@ impl Walk {
                 measures.damage.append(&mut open_steps[at].damage);
                 std::mem::take(&mut rows[at])
             });
-            self.watch.add(&mut measures, rows.unwrap_or_default());
+            self.detector.add(&mut measures, rows.unwrap_or_default());
             self.measured.push_back(measures);
         }
         self.previous = open_steps.pop();
@@ -212,7 +213,7 @@ impl fmt::Debug for Walk {
     }
 }
 
-fn open(save: &SavedStep, options: &OpenOptions) -> Result<Checkpoint> {
+pub(super) fn open_step(save: &SavedStep, options: &OpenOptions) -> Result<Checkpoint> {
     let (checkpoint, unmatched) = Checkpoint::open_at(&save.location, options)?;
     checkpoint.require_matched(&unmatched)
 }

@@ -1,4 +1,4 @@
-//! Telling the layers of a stacked leaf apart.
+//! Splits a stacked leaf into its layers, so that each is measured by itself.
 
 use std::{ops::Range, str::FromStr};
 
@@ -6,8 +6,8 @@ use splashdown_formats::Glob;
 
 use crate::{Checkpoint, Error, Leaf, Region, Result};
 
-/// An axis longer than this holds no layers, and a row for each index would drown the rest.
-const MOST_LAYERS: usize = 1024;
+/// A longer axis is unlikely to hold layers, and a row for each index would flood the output.
+const MAX_LAYERS: usize = 1024;
 
 /// Says that the leaves which match a glob hold their layers along one axis. As text it is
 /// `GLOB=AXIS`, such as `*.layers=1`.
@@ -42,10 +42,10 @@ impl Unstack {
 pub(super) fn layers(all: &[Unstack], leaf: &Leaf) -> Result<Option<(usize, usize)>> {
     let Some(axis) = all.iter().find_map(|unstack| unstack.axis_of(leaf)) else { return Ok(None) };
     match leaf.array()?.shape[axis] {
-        count @ ..=MOST_LAYERS => Ok(Some((axis, count))),
+        count @ ..=MAX_LAYERS => Ok(Some((axis, count))),
         count => {
             let cause =
-                format!("its axis {axis} would be {count} layers; the limit is {MOST_LAYERS}");
+                format!("its axis {axis} would be {count} layers; the limit is {MAX_LAYERS}");
             Err(Error::invalid(cause).in_leaf(leaf.name()))
         }
     }

@@ -25,7 +25,7 @@ pub fn adjoint_window(window: Window) -> Option<Window> {
     }
 }
 
-/// A kernel turned half round, with its inputs and outputs swapped, and ready to run.
+/// A kernel that is rotated by 180 degrees, has its inputs and outputs swapped, and is packed.
 pub struct Adjoint {
     layer: Layer,
     packed: Buffer,

@@ -87,7 +87,7 @@ impl IsaTask for GradientJob<'_> {
         self.check_memory()?;
         let adjoint = |(step, method): (&Step, Option<Method>)| {
             let Some((conv, method)) = step.work.conv().zip(method) else { return Ok(None) };
-            // If no weight lies behind a convolution, the gradient of what it reads is of no use.
+            // A convolution's input needs no gradient if no weight comes before it.
             let reads_inputs =
                 step.work.viewed().iter().all(|&part| plan.steps[part].work.is_input());
             if reads_inputs && matches!(&step.work, Work::Apply { view, .. } if view.norm.is_none())
@@ -108,7 +108,7 @@ impl GradientJob<'_> {
         let (Batch { cpu, plan, .. }, groups) = (&self.batch, self.groups.len());
         let group = plan.for_pictures(self.target.shape.pictures.div_ceil(groups));
         let sizes = group.steps.iter().map(|step| schedule::bytes(step.shape, step.shape.height));
-        // Gradients come as the tensors go, and never take half as much.
+        // Gradients are allocated as activations are freed, and add less than half to their size.
         let kept = (sizes.fold(0, usize::saturating_add) / 2).saturating_mul(3);
         let (needed, limit) =
             (kept.saturating_mul(groups.min(cpu.machine.threads)), cpu.memory_limit);

@@ -45,7 +45,7 @@ pub fn check(plan: &Plan) -> Result<()> {
 pub struct Pass<'a> {
     /// The forward run, with all that its steps read.
     run: Run<'a>,
-    /// For each convolution that has a weight behind it.
+    /// The adjoint of each convolution whose input needs a gradient.
     adjoints: &'a [Option<Adjoint>],
     /// The gradient of each slot, summed over the steps that have been taken back so far.
     gradients: Vec<Option<CpuTensor>>,
@@ -200,7 +200,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Whether a slot's gradient is of use. No weight lies behind an input.
+    /// Whether a slot needs a gradient. An input does not, as no weight comes before it.
     fn wants(&self, slot: Slot) -> bool {
         !self.run.plan.steps[slot].work.is_input()
     }

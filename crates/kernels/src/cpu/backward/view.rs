@@ -1,4 +1,4 @@
-//! The way back through an activation, a group norm and a concatenation.
+//! The backward pass through an activation, a group norm and a concatenation.
 //!
 //! With `c = x - mean`, the view was `activation(c * factor + bias)`. A first pass takes the
 //! gradient through the activation, to `g`, and sums `g` and `g * c` for each channel. The gradient
@@ -23,7 +23,7 @@ use crate::{
 
 /// A group norm as the forward pass applied it.
 pub struct Normed<'a> {
-    /// Of each part in turn.
+    /// The moments of each concatenated part.
     pub moments: Vec<&'a Moments>,
     pub groups: usize,
     pub epsilon: f32,
@@ -107,7 +107,7 @@ impl Picture<'_> {
             .scan(0, |next, &part| Some((part, std::mem::replace(next, *next + part.lines()))))
     }
 
-    /// The first pass.
+    /// The first pass takes the gradient through the activation, and sums it for each channel.
     fn through_activation<V: Vector>(
         &self,
         activation: Option<Activation>,
@@ -148,7 +148,7 @@ impl Picture<'_> {
         totals
     }
 
-    /// The second pass.
+    /// The second pass writes the gradient of each part.
     fn write<V: Vector>(
         &self,
         [mean, factor, slope, level]: [&[Line]; 4],

@@ -9,7 +9,7 @@ use crate::cpu::simd::{LANES, Line};
 /// each line of the panel that is loaded serves eight of them.
 const ROWS: usize = 8;
 
-/// Takes 16 numbers and then 16 more to pairs of one from each.
+/// This permutation interleaves two runs of 16 numbers into pairs.
 const INTERLEAVE: [u16; 32] = [
     0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28,
     13, 29, 14, 30, 15, 31,

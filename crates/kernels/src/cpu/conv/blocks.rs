@@ -82,7 +82,7 @@ pub struct Block<'a> {
     pub panels: Range<usize>,
 }
 
-/// What a convolution leaves besides its result.
+/// The statistics that a convolution returns besides its result.
 pub struct Done {
     /// The sink's tallies, in an order that is the same for each channel whatever the machine.
     pub tallies: Vec<Tally>,

@@ -14,10 +14,10 @@ pub struct Layer {
     pub time: Timing,
 }
 
-/// What happens along the pictures.
+/// How a convolution treats the time axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Timing {
-    /// Nothing: each picture is by itself.
+    /// Each picture is convolved by itself.
     Apart,
     /// Three taps, of which the first `skipped` would only ever meet the zeros before the clip.
     Taps { stride: usize, skipped: usize },
@@ -88,7 +88,7 @@ impl Layer {
     }
 }
 
-/// What a profile adds to a method's name.
+/// Formats the suffix of a method's name in a profile.
 impl fmt::Display for Timing {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {

@@ -38,7 +38,7 @@ pub enum Method {
     Direct(Direct),
 }
 
-/// Methods that agree in this pack a kernel in the same way.
+/// Methods with equal keys pack a kernel in the same way, and so can share it.
 #[derive(PartialEq, Eq, Hash)]
 pub enum KernelLayout {
     Winograd(Tiling, Timing, Option<Unit>),

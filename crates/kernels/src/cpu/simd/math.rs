@@ -72,7 +72,7 @@ fn gated_slope<V: Vector>(gate: V, pull: V) -> V {
     (pull * sigmoid).mul_add(V::splat(1.0) - sigmoid, sigmoid)
 }
 
-/// 1 or 0.
+/// Gives 1 for each positive element, and 0 for the others.
 #[inline(always)]
 fn is_positive<V: Vector>(x: V) -> V {
     V::splat(1.0).min(V::splat(0.0).max(x * V::splat(f32::MAX)))

@@ -59,9 +59,9 @@ pub trait Floats:
     fn splat(value: f32) -> Self;
     /// `self * factor + term`.
     fn mul_add(self, factor: Self, term: Self) -> Self;
-    /// A NaN in `other` comes through.
+    /// The result is NaN wherever `other` is.
     fn max(self, other: Self) -> Self;
-    /// A NaN in `other` comes through.
+    /// The result is NaN wherever `other` is.
     fn min(self, other: Self) -> Self;
     /// Each float's bits shifted left by 23, so that its lowest bits become the exponent.
     fn low_bits_as_exponent(self) -> Self;

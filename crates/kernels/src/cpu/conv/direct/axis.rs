@@ -69,7 +69,6 @@ impl Axis {
         self.tiling.map_or(plain, Tiling::points)
     }
 
-    /// Outputs in a tile.
     pub fn outputs(self) -> usize {
         let doubles = matches!(self.window, Window::Up | Window::Transposed(_));
         self.tiling.map_or(if doubles { 2 } else { 1 }, Tiling::outputs)

@@ -91,7 +91,8 @@ impl Direct {
             // The sums of a plain layer then take 16 KiB, and stay in the first-level cache.
             (4, 2)
         } else {
-            // Weights come from afar, so many strips should share each. Their sums take 400 KiB.
+            // The weights do not fit the cache, so many strips should share each. Their sums take
+            // 400 KiB.
             (2, 16 / self.across.outputs())
         }
     }

@@ -54,7 +54,6 @@ pub fn convolve<V: Vector>(
     })
 }
 
-/// One block in progress.
 struct BlockWork<'a> {
     method: &'a Direct,
     sink: &'a Sink,

@@ -90,7 +90,7 @@ fn gather<V: Vector>(
             });
             for half in 0..PANEL_LINES {
                 let (values, sum) = (&row.as_chunks::<LANES>().0[half], square.line(depth, half));
-                // These are two lines from each row, so the processor cannot guess the next.
+                // The reads are strided, so the hardware prefetcher cannot predict them.
                 prefetch(values.as_ptr().wrapping_add(RUN * outputs));
                 *sum = V::load(&Line(*values)).mul_add(V::splat(factor), V::load(sum)).line();
             }

@@ -65,7 +65,6 @@ impl<'a> Products<'a> {
         Self { method, planes, kernel, multiplier: method.unit.multiplier(), sums }
     }
 
-    /// How many sums a tile has.
     pub fn count(&self) -> usize {
         self.sums.len()
     }

@@ -46,7 +46,6 @@ pub fn kernel_gradient<V: Vector>(
     parts.into_iter().reduce(add).expect("a tensor is never empty")
 }
 
-/// The sum of two gradients.
 pub fn add(mut sums: Vec<f32>, terms: Vec<f32>) -> Vec<f32> {
     sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
     sums

@@ -38,8 +38,8 @@ impl Winograd {
         let pairs = pairs.filter(|_| is_bearable && has_whole_pairs);
         let shorter = layer.output.height.min(layer.output.width);
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
-        // and four times the rounding error. Transforming costs as much as 36 tiles, so on a picture
-        // of 64x64 the two draw.
+        // and four times the rounding error. Transforming the kernel costs as much as 36 tiles, so
+        // the two sizes break even at 64x64.
         let large = shorter >= 96 && pairs.is_none();
         let (tiling, padding) = match layer.window {
             Window::Point => (Tiling::Point, 0),

@@ -104,7 +104,7 @@ fn gather(
                 let values = &kernel[(tap * inputs + channel) * outputs..][columns.clone()];
                 let (whole, rest) = values.as_chunks();
                 for (line, out) in whole.iter().zip(&mut out) {
-                    // These are a line or a few from each row, so the processor cannot guess the next.
+                    // The reads are strided, so the hardware prefetcher cannot predict them.
                     prefetch(line.as_ptr().wrapping_add(DEPTHS * each * outputs));
                     out.0 = *line;
                 }
