@@ -16,7 +16,7 @@ pub fn main(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(usage) => {
-            // The message may quote a misplaced argument.
+            // The message may quote a misplaced argument, such as a URL with a secret in it.
             let text = usage.render().ansi().to_string();
             let _ = if usage.use_stderr() {
                 write!(anstream::stderr(), "{}", redact::urls_in(&text))

@@ -27,7 +27,7 @@ pub struct Mapping {
     stages: Vec<Stage>,
     /// A hash of the arguments that the stages were made from.
     arguments: Fingerprint,
-    /// What the presets of language models are told.
+    /// The options for the presets.
     pub options: ModelOptions,
     /// LoRA factors to merge into the weights.
     pub adapter: Option<Adapter>,
@@ -41,7 +41,7 @@ enum Stage {
 }
 
 impl Mapping {
-    /// No rules.
+    /// Makes a mapping that leaves every leaf as it is.
     pub fn new() -> Mapping {
         Mapping::default()
     }
@@ -108,7 +108,7 @@ impl Mapping {
         self.arguments.clone().add(&(&self.options, adapter)).finish()
     }
 
-    /// Whether it leaves every leaf as it is.
+    /// Whether the mapping has no rule, adapter or option.
     pub fn is_empty(&self) -> bool {
         self.stages.is_empty() && self.adapter.is_none() && self.options == ModelOptions::default()
     }

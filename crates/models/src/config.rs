@@ -7,15 +7,15 @@ use splashdown_mapping::object_beside;
 
 use crate::{Error, Result};
 
-/// A file that does not parse, or does not suit the weights, is a fault of the model as a whole.
-pub fn refusal(checkpoint: &Checkpoint, error: splashdown_checkpoint::Error) -> Error {
+/// Turns an invalid file beside the weights into an error about the model as a whole.
+pub fn model_error(checkpoint: &Checkpoint, error: splashdown_checkpoint::Error) -> Error {
     match error.kind() {
         ErrorKind::Invalid => Error::Model(format!("{}: {error}", checkpoint.info().location)),
         _ => error.into(),
     }
 }
 
-/// A file's options. Each is taken out as it is read, so that what is left over is not understood.
+/// A JSON file's options. Each is removed as it is read, so those that remain are unknown.
 #[derive(Clone)]
 pub struct Config {
     file: String,
@@ -23,10 +23,9 @@ pub struct Config {
 }
 
 impl Config {
-    /// The file of this name beside the checkpoint, if there is one.
     pub fn beside(checkpoint: &Checkpoint, name: &str) -> Result<Option<Self>> {
         let options =
-            object_beside(checkpoint, name).map_err(|error| refusal(checkpoint, error))?;
+            object_beside(checkpoint, name).map_err(|error| model_error(checkpoint, error))?;
         Ok(options.map(|options| Self::new(checkpoint, name, options)))
     }
 
@@ -54,7 +53,8 @@ impl Config {
         }
     }
 
-    /// Refuses any option that is still there, but for these and diffusers' own bookkeeping.
+    /// Refuses any unread option, except the `harmless` ones and diffusers' own, which start with
+    /// `_`.
     pub fn finish(&self, harmless: &[&str]) -> Result<()> {
         let matters = |option: &str| !option.starts_with('_') && !harmless.contains(&option);
         match self.options.iter().find(|(option, value)| matters(option) && !value.is_null()) {

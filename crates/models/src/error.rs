@@ -1,4 +1,4 @@
-/// What this crate's functions answer with.
+/// The result of this crate's functions.
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Why a model could not be loaded, run or trained.

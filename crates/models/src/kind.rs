@@ -19,63 +19,59 @@ pub enum Kind {
     Ddpm,
 }
 
-/// All that is known of a kind before its network is built.
-struct Row {
+/// The names of a kind of model, and how to recognise it.
+struct KindInfo {
     kind: Kind,
     name: &'static str,
     description: &'static str,
     naming: Naming,
 }
 
-/// How a kind's leaves are recognised.
 enum Naming {
     /// A VAE has several namings, which its family knows.
     Vae(Family),
     Denoiser {
         /// Layers that no other kind has.
-        landmarks: &'static [&'static str],
-        /// Layers that show the checkpoint to hold a larger relative, which has the same landmarks.
+        markers: &'static [&'static str],
+        /// Layers that rule this kind out, since a larger architecture has the same markers.
         unless: &'static [&'static str],
     },
 }
 
-/// Of a checkpoint with several models, such as a pipeline, the first in this order is detected.
-const KINDS: [Row; 4] = [
-    Row {
+/// If a checkpoint holds several models, as a pipeline does, the first in this list is detected.
+const KINDS: [KindInfo; 4] = [
+    KindInfo {
         kind: Kind::VideoVae,
         name: "video-vae",
         description: "video VAE",
         naming: Naming::Vae(Family::Video),
     },
-    Row {
+    KindInfo {
         kind: Kind::ImageVae,
         name: "image-vae",
         description: "image VAE",
         naming: Naming::Vae(Family::Image),
     },
-    Row {
+    KindInfo {
         kind: Kind::Unet,
         name: "unet",
         description: "class-conditional UNet",
-        naming: Naming::Denoiser {
-            landmarks: &["down1_block1.gn1.", "up1_transpose."],
-            unless: &[],
-        },
+        naming: Naming::Denoiser { markers: &["down1_block1.gn1.", "up1_transpose."], unless: &[] },
     },
-    Row {
+    KindInfo {
         kind: Kind::Ddpm,
         name: "ddpm",
         description: "diffusers UNet2DModel",
         // A text-conditioned UNet has the same time embedding, and cross-attention too.
         naming: Naming::Denoiser {
-            landmarks: &["time_embedding.linear_1."],
+            markers: &["time_embedding.linear_1."],
             unless: &[".transformer_blocks."],
         },
     },
 ];
 
 impl Kind {
-    fn row(self) -> &'static Row {
+    fn row(self) -> &'static KindInfo {
         KINDS.iter().find(|row| row.kind == self).expect("every kind has a row")
     }
 
@@ -100,10 +96,10 @@ impl Kind {
     pub(crate) fn prefix_in(self, name: &str) -> Option<&str> {
         match self.row().naming {
             Naming::Vae(family) => family.prefix_in(name),
-            Naming::Denoiser { landmarks, .. } => {
-                let prefix = |landmark: &&str| Some(&name[..name.find(*landmark)?]);
+            Naming::Denoiser { markers, .. } => {
+                let prefix = |marker: &&str| Some(&name[..name.find(*marker)?]);
                 let at_a_key = |prefix: &&str| prefix.is_empty() || prefix.ends_with(['.', '/']);
-                landmarks.iter().filter_map(prefix).find(at_a_key)
+                markers.iter().filter_map(prefix).find(at_a_key)
             }
         }
     }

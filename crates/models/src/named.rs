@@ -5,10 +5,10 @@
 macro_rules! named {
     ($type:ty) => {
         impl $type {
-            /// Every one, in the order that help texts list them.
+            /// Every variant, in the order that help texts list them.
             pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
 
-            /// The name that it is displayed as and parsed from.
+            /// The name that the variant is displayed as and parsed from.
             pub fn name(self) -> &'static str {
                 self.into()
             }

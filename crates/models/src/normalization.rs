@@ -31,7 +31,7 @@ pub enum Normalization {
 named!(Normalization);
 
 impl Normalization {
-    /// The channels of the latents that it is for.
+    /// The number of latent channels in this pipeline.
     pub fn channels(self) -> usize {
         match self {
             Self::Sd | Self::Sdxl => 4,
@@ -46,8 +46,8 @@ impl Normalization {
 pub struct LatentScale {
     shift: Vec<f32>,
     scale: Vec<f32>,
-    /// Whether each channel has four of each, one for each place in a square of 2x2 positions. So it
-    /// is in FLUX.2, which normalises its latents after it has made such squares into channels.
+    /// Whether each channel has a shift and a scale for each position of a 2x2 patch. FLUX.2 does,
+    /// because it normalises its latents after it has turned such patches into channels.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     by_squares: bool,
 }
@@ -74,13 +74,14 @@ impl LatentScale {
         Self { shift, scale, by_squares: false }
     }
 
-    /// The numbers that give channels with this `mean` and `deviation` those of a standard normal.
+    /// The shift and scale that give channels of this `mean` and `deviation` mean 0 and deviation
+    /// 1.
     #[doc(hidden)]
     pub fn standardizing(mean: &[f32], deviation: &[f32]) -> Self {
         Self::new(mean.to_vec(), deviation.iter().map(|it| it.recip()).collect())
     }
 
-    /// The numbers in the batch norm of FLUX.2's VAE.
+    /// The shift and scale of the batch norm in FLUX.2's VAE.
     pub(crate) fn from_statistics(mean: &[f32], variance: &[f32], epsilon: f32) -> Result<Self> {
         let deviation: Vec<_> = variance.iter().map(|it| (it + epsilon).sqrt()).collect();
         let found = Self { by_squares: true, ..Self::standardizing(mean, &deviation) };

@@ -14,7 +14,7 @@ use crate::{Error, Result, Settings, error::require, named::named};
 /// keeps the arithmetic on sizes from overflowing.
 const LONGEST_SIDE: usize = 1 << 20;
 
-/// What does a model's arithmetic.
+/// The device that a model runs on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -29,7 +29,7 @@ pub enum Device {
 
 named!(Device);
 
-/// What convolutions multiply in. Tensors and norms are always float32.
+/// The precision of the products in convolutions. Tensors and norms are always float32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -51,9 +51,9 @@ named!(Precision);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// What does the arithmetic.
+    /// The device to run on.
     pub device: Device,
-    /// What convolutions multiply in.
+    /// The precision of the products in convolutions.
     pub precision: Precision,
     /// The threads to use; by default the context's, or one for each core.
     pub threads: Option<NonZero<usize>>,
@@ -182,8 +182,8 @@ impl Runtime {
         Ok(array)
     }
 
-    /// Room for the numbers of a result, which is refused if it alone would not fit.
-    pub fn room_for(&self, shape: Shape) -> Result<Vec<f32>> {
+    /// Allocates the buffer for a result. Fails if that alone exceeds the memory limit.
+    pub fn allocate_result(&self, shape: Shape) -> Result<Vec<f32>> {
         let needed = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
         let mut values = Vec::new();
         let limit = self.memory_limit;
@@ -227,7 +227,7 @@ pub fn check_finite(what: &str, values: &[f32]) -> Result<()> {
     Ok(())
 }
 
-/// Fails, with the likely `cause`, unless all that a model gave is finite.
+/// Fails, naming the likely `cause`, if a model's output has a value that is not finite.
 pub fn check_result(values: &[f32], cause: &str) -> Result<()> {
     if !is_finite(values) {
         return Err(Error::NotFinite(format!("the result has NaN or infinite values: {cause}")));

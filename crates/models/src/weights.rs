@@ -10,8 +10,7 @@ use splashdown_base::options::INCLUDE;
 use splashdown_base::text::Mismatches;
 use splashdown_checkpoint::{Checkpoint, Context, DType, Key, Leaf, Reader, rules::Rules, sha256};
 use splashdown_kernels::{Weight, Weights};
-use splashdown_mapping::Shapes;
-use splashdown_mapping::config_file;
+use splashdown_mapping::{Shapes, config_file};
 
 use crate::{Error, Kind, Result, config::Config, detect};
 
@@ -77,7 +76,6 @@ impl Leaves {
         Ok(Self { by_name: by_name.collect(), ..self.clone() })
     }
 
-    /// An error about this model.
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: {cause}", self.location))
     }

@@ -12,12 +12,10 @@ use splashdown_base::{Audience, Unit, context};
 use splashdown_models::Error as ModelError;
 use splashdown_storage::Location;
 
-use crate::error::{At, Error, Result, ensure};
+use crate::error::{At, CARRIES_ON, Error, Result, ensure};
 use crate::media::files;
 
-const CARRIES_ON: &str = "; the same command carries on";
-
-/// What became of the files of a folder.
+/// How many of a folder's files were written, skipped and failed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -32,7 +30,7 @@ pub struct Tally {
 pub struct Batch {
     /// Each input that is still to be done, with its output.
     pub pending: Vec<(PathBuf, PathBuf)>,
-    /// The same for the outputs that are there already, and will be kept.
+    /// Each input whose output exists already and will be kept, with that output.
     pub done_before: Vec<(PathBuf, PathBuf)>,
     folder: PathBuf,
     /// Who may read the folder of inputs.
@@ -104,12 +102,13 @@ impl Batch {
             context::check().map_err(|stopped| Error::from(stopped).advise(CARRIES_ON))?;
             if let Err(error) = result {
                 device_failed |= matches!(error.root(), Error::Model(ModelError::Device(_)));
-                context::failed(naming(input, error));
+                context::failed(with_input_name(input, error));
             }
         }
         drop(progress);
 
-        let (written, already_done) = (written.len(), self.done_before.len());
+        let written = written.len();
+        let already_done = self.done_before.len();
         let tally = Tally { written, already_done, failed: total - written };
         let outputs = plural(written, "output", "outputs");
         let mut summary = format!("wrote {outputs} in {}", self.folder.display());
@@ -125,7 +124,7 @@ impl Batch {
 }
 
 /// The error, with the input's name in front unless it has that already.
-fn naming(input: &Path, error: Error) -> Error {
+fn with_input_name(input: &Path, error: Error) -> Error {
     let place = input.display().to_string();
     if error.to_string().contains(&place) {
         error

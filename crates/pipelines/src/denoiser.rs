@@ -1,4 +1,4 @@
-//! Either UNet, from files to files.
+//! Runs either UNet on files.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,13 +12,11 @@ use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, S
 
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
-use crate::opening::note_profile;
-use crate::opening::warn_of_hardware;
+use crate::opening::{note_profile, warn_of_hardware};
 use crate::output;
 use crate::vae::{Normalize, VaePipeline};
 
-/// Where samples go by default.
-const SAMPLES: &str = "samples.png";
+const DEFAULT_OUTPUT: &str = "samples.png";
 
 /// A UNet that reads and writes files, and warns when its settings are guesses.
 /// Clones share the model.
@@ -63,7 +61,7 @@ impl Decoder {
                 scale == wanted,
                 "the UNet's latents are 1/{wanted} of a picture's size, and the VAE's 1/{scale}"
             );
-            vae.check_made(space.encoder.as_ref(), Some(&space.vae))?;
+            vae.check_encoder(space.encoder.as_ref(), Some(&space.vae))?;
             return Ok(Self { vae, scale: None });
         }
         // Diffusion models work on normalised latents, so the VAE's own scale is the default.
@@ -92,7 +90,7 @@ impl DenoiserPipeline {
         Ok(Self { model, location, decoder: None, channels_last: false, force: false })
     }
 
-    /// Has the samples decoded by `vae`. If `train` did not make the UNet, a normalisation is undone
+    /// Decodes the samples with `vae`. If `train` did not make the UNet, a normalisation is undone
     /// first: by default the VAE's own.
     pub fn with_vae(self, vae: VaePipeline, normalize: Option<Normalize>) -> Result<Self> {
         let channels = self.model.channels();
@@ -111,7 +109,7 @@ impl DenoiserPipeline {
         Self { force, ..self }
     }
 
-    /// The model itself.
+    /// The underlying model, which works on arrays.
     pub fn model(&self) -> &Denoiser {
         &self.model
     }
@@ -173,7 +171,7 @@ impl DenoiserPipeline {
         output: Option<&Path>,
         columns: Option<usize>,
     ) -> Result<()> {
-        let output = &output::choose(output, Path::new(SAMPLES), self.force)?;
+        let output = &output::choose(output, Path::new(DEFAULT_OUTPUT), self.force)?;
         files::refuse_inputs(output, [&*self.location])?;
         if let Some(noise) = noise {
             files::refuse_pixels(output, noise)?;
@@ -256,7 +254,7 @@ pub fn draw<'a>(
     let drawn = Stream::in_chunks(extent, move || sample(model, &sampling));
     let Some(Decoder { vae, scale }) = decoder else { return Ok(drawn) };
     ensure!(extent.batch > 0, "the count must be at least 1");
-    let raw = vae.suit(drawn.map(extent, move |mut latent| {
+    let raw = vae.group_frames(drawn.map(extent, move |mut latent| {
         scale.iter().try_for_each(|scale| scale.undo(&mut latent))?;
         Ok(latent)
     }));
@@ -264,7 +262,8 @@ pub fn draw<'a>(
     let mut decoded = vae.decode_stream(raw, whole, false)?;
     let mut progress = None;
     let mut done = 0;
-    // This count starts with the first picture, so that it is not shown beside that of the sampling.
+    // This progress bar starts with the first picture, so that it is not shown beside the
+    // sampling's.
     Ok(Stream::in_chunks(decoded.extent, move || {
         context::check()?;
         let picture = decoded.frame()?;

@@ -6,7 +6,7 @@ use image::ImageError;
 use splashdown_base::ErrorKind;
 use splashdown_models::Error as ModelError;
 
-/// What this crate's functions answer with.
+/// The result of this crate's functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a job failed. Its text is complete, so it has no chain of sources to print.
@@ -63,6 +63,7 @@ impl Error {
 }
 
 pub(crate) const CUT_OFF: &str = "the file is cut off";
+pub(crate) const CARRIES_ON: &str = "; the same command carries on";
 
 impl From<ImageError> for Error {
     fn from(error: ImageError) -> Self {

@@ -1,8 +1,7 @@
 //! Opening a model's checkpoint, which is first downloaded if it is on the Hub.
 
 use splashdown_base::context;
-use splashdown_checkpoint::is_downloaded;
-use splashdown_checkpoint::{Checkpoint, ErrorKind, OpenOptions, download};
+use splashdown_checkpoint::{Checkpoint, ErrorKind, OpenOptions, download, is_downloaded};
 use splashdown_models::Options;
 
 use crate::error::Result;
@@ -17,9 +16,9 @@ pub fn open(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
     if let Some(top) = top.filter(|top| top.contains('/') && !options.has_item())
         && let Ok(unet) = open_cached(&format!("hf://{top}"), &options.clone().item("unet"))
     {
-        return Ok(warned(unet));
+        return Ok(report_warnings(unet));
     }
-    Ok(warned(open_cached(location, options)?))
+    Ok(report_warnings(open_cached(location, options)?))
 }
 
 /// As [`open`], but of a diffusers pipeline that has a `vae`, only that part is downloaded and opened.
@@ -31,13 +30,13 @@ pub fn open_vae(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
     if !location.starts_with("hf://") || is_downloaded(location, options) {
         let whole = open_cached(location, options)?;
         if !whole.info().items.iter().any(|item| item == "vae") {
-            return Ok(warned(whole));
+            return Ok(report_warnings(whole));
         }
     }
     match open_cached(location, &options.clone().item("vae")) {
         // Either there is no such part, or the globs are meant for the names in the whole pipeline.
         Err(error) if error.kind() == ErrorKind::NoSuchKey => open(location, options),
-        vae => Ok(warned(vae?)),
+        vae => Ok(report_warnings(vae?)),
     }
 }
 
@@ -45,7 +44,7 @@ fn open_cached(location: &str, options: &OpenOptions) -> splashdown_checkpoint::
     Checkpoint::open_with(&download(location, options)?, options)
 }
 
-fn warned(checkpoint: Checkpoint) -> Checkpoint {
+fn report_warnings(checkpoint: Checkpoint) -> Checkpoint {
     checkpoint.info().warnings.iter().for_each(context::warn);
     checkpoint
 }
@@ -74,7 +73,7 @@ fn warn_of_software(options: &Options) {
 #[cfg(not(feature = "gpu"))]
 fn warn_of_software(_: &Options) {}
 
-/// Passes on what a model's `profile` method gave, if it was asked to time its operators.
+/// Reports the output of a model's `profile` method, if there is any.
 pub(crate) fn note_profile(profile: Option<String>) {
     profile.iter().flat_map(|profile| profile.lines()).for_each(context::note);
 }

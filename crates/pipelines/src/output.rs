@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use splashdown_base::{Audience, context};
+use serde::de::DeserializeOwned;
+use splashdown_base::{Audience, context, versioned};
 use splashdown_storage::staging::{Staged, StagedFile};
 
 use crate::error::{At, Result};
@@ -38,13 +39,13 @@ pub(crate) fn choose(given: Option<&Path>, default: &Path, force: bool) -> Resul
     Ok(names.find(|name| name.symlink_metadata().is_err()).expect("the numbers do not run out"))
 }
 
-/// Runs `write`, whose outputs are made from `input`, and so are no more readable than that.
+/// Runs `write`, and gives its outputs no wider read permissions than `input` has.
 pub fn made_from<T>(input: &Path, write: impl FnOnce() -> T) -> T {
     context::made_from(Audience::of_path(input), write)
 }
 
-/// Has `fill` fill a hidden file, which becomes `path` only if it succeeds. Unless `replace` is set,
-/// nothing may be there, before the work or after it.
+/// Calls `fill` on a hidden file, which is renamed to `path` only on success. Unless `replace` is
+/// set, `path` must be free both before the work and after it.
 pub fn fill_file(
     path: &Path,
     replace: bool,
@@ -68,12 +69,20 @@ pub fn write_file(
     fill_file(path, replace, |out| write(out).at(cannot_write(path)))
 }
 
+/// Reads a versioned JSON file that an earlier job wrote, or returns `None` if there is none.
+pub(crate) fn read_record<T: DeserializeOwned>(path: &Path, version: u64) -> Result<Option<T>> {
+    match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        bytes => versioned::from_json(&bytes.at(path.display())?, version).at(path.display()),
+    }
+}
+
 pub(crate) fn write_bytes(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     write_file(path, true, |out| Ok(out.write_all(bytes.as_ref())?))
 }
 
-/// Has `fill` fill a hidden folder, which becomes `path` only if it succeeds. A folder that is there
-/// already is replaced if `check_old` accepts it, both before the work and after it.
+/// Calls `fill` on a hidden folder, which is renamed to `path` only on success. An existing folder
+/// is replaced if `check_old` accepts it, both before the work and after it.
 pub(crate) fn fill_folder(
     path: &Path,
     check_old: fn(&Path) -> Result<()>,

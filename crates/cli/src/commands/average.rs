@@ -5,7 +5,7 @@ use splashdown_checkpoint::runs::{Average, Weights};
 use splashdown_checkpoint::write::Conversion;
 
 use super::Outcome;
-use super::convert::{ConvertFlags, carry_out};
+use super::convert::{ConvertFlags, execute};
 use super::flags::steps::StepFlags;
 use crate::ui::{terminal, units};
 
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     for (source, share) in conversion.shares() {
         terminal::note(format_args!("{share:.4} × {source}"));
     }
-    let outcome = carry_out(&conversion, &args.flags, "averaging")?;
+    let outcome = execute(&conversion, &args.flags, "averaging")?;
     let hit = conversion.not_finite();
     if let Some(first) = hit.first() {
         terminal::warn(format_args!(

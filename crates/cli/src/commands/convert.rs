@@ -18,7 +18,7 @@ use crate::ui::terminal::{BOLD, Safe, Styled};
 use crate::ui::units::{self, Totals};
 use crate::ui::{interrupt, terminal};
 
-/// How many of the leaves that are left out for one reason are named outside a dry run.
+/// Outside a dry run, at most this many left-out leaves are named for each reason.
 const NAMED: usize = 5;
 
 /// Write a checkpoint in another format, and reshape it on the way
@@ -94,7 +94,7 @@ struct OrbaxFlags {
     as_step: Option<u64>,
 }
 
-/// Takes the name of any format that can be written.
+/// Accepts the name of any format that can be written.
 fn format_parser() -> impl TypedValueParser<Value = Format> {
     let names = PossibleValuesParser::new(splashdown_formats::writable_formats().map(Format::name));
     names.try_map(|name| Format::writable_called(&name))
@@ -124,13 +124,13 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let conversion = Reader::reporting("looking for damage", &[], |reader| {
         Conversion::plan(&args.source, destination, &options, reader)
     })?;
-    carry_out(&conversion, &args.flags, "converting")
+    execute(&conversion, &args.flags, "converting")
 }
 
 /// Runs `conversion`, or prints its plan, and says what came of it. `label` names the progress bar.
-pub fn carry_out(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> Result<Outcome> {
-    let (result, totals) =
-        (conversion.result(), Totals::of(conversion.result().checkpoint.leaves()));
+pub fn execute(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> Result<Outcome> {
+    let result = conversion.result();
+    let totals = Totals::of(result.checkpoint.leaves());
     conversion.warnings().iter().for_each(terminal::warn);
     conversion.damage().iter().for_each(terminal::warn);
     rules::print_notes(result);
@@ -159,7 +159,6 @@ pub fn carry_out(conversion: &Conversion, flags: &ConvertFlags, label: &str) -> 
     Ok(Outcome::Done)
 }
 
-/// Names some of the leaves that are left out for one reason.
 fn print_left_out(leaves: &[LeftOut]) {
     let names = text::shortened(leaves.iter().map(|leaf| leaf.name.clone()), NAMED).join(", ");
     let others = if leaves.len() > NAMED { ", which --dry-run lists" } else { "" };

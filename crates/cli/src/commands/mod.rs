@@ -75,7 +75,7 @@ enum Command {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     Done,
-    /// It found damage or a difference, or left something behind.
+    /// The command found damage or a difference, or left something out.
     Findings,
 }
 

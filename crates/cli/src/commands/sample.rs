@@ -7,7 +7,7 @@ use splashdown_models::{Sampler, Sampling};
 use splashdown_pipelines::Normalize;
 
 use super::Outcome;
-use super::flags::running::{self, Layout, UnetFlags, among_the_first};
+use super::flags::running::{self, Layout, UnetFlags, without_heading};
 
 /// Draw pictures with a UNet
 #[derive(clap::Args)]
@@ -15,8 +15,8 @@ use super::flags::running::{self, Layout, UnetFlags, among_the_first};
   splashdown sample run/ --class sneaker -o sneakers.png
   splashdown sample run/ --vae vae/ --class sneaker -o sneakers.png
   splashdown sample hf://google/ddpm-cifar10-32 -o cifar.png")]
-#[command(mut_arg("guidance", among_the_first))]
-#[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT")))]
+#[command(mut_arg("guidance", without_heading))]
+#[command(mut_arg("size", |size| without_heading(size).value_name("WIDTHxHEIGHT")))]
 pub struct Args {
     /// The UNet's checkpoint, or a training run: a folder, a file or a URL
     model: String,

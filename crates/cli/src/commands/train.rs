@@ -6,7 +6,7 @@ use anyhow::Result;
 use splashdown_pipelines::{RunConfig, Training, TrainingRequest};
 
 use super::Outcome;
-use super::flags::running::{UnetFlags, among_the_first};
+use super::flags::running::{UnetFlags, without_heading};
 use crate::ui::interrupt;
 
 /// Train the class-conditional UNet, in checkpoints that Flax can pick up
@@ -14,8 +14,8 @@ use crate::ui::interrupt;
 #[command(after_help = "Examples:
   splashdown train pictures/ -o run --size 32x32 --objective v
   splashdown train pictures/ -o run --resume")]
-#[command(mut_arg("objective", among_the_first))]
-#[command(mut_arg("size", |size| among_the_first(size).value_name("WIDTHxHEIGHT").help(
+#[command(mut_arg("objective", without_heading))]
+#[command(mut_arg("size", |size| without_heading(size).value_name("WIDTHxHEIGHT").help(
     "The size to fit the pictures to [default: their own size if they share a small one, or 64x64]"
 )))]
 // These flags select from the checkpoint of `--init`, so they require it. Without it, `--step` is

@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         terminal::print(|out| {
             print_faults(out, &findings)?;
             print_verdict(out, &findings, checkpoint, args)?;
-            print_doubts(out, &findings, args)
+            print_unchecked(out, &findings, args)
         })?;
     }
     if findings.damage().next().is_some() {
@@ -118,26 +118,26 @@ fn print_verdict(
         return Ok(());
     }
     let hit: HashSet<_> = findings.bad.iter().filter_map(|damage| damage.name.as_deref()).collect();
-    let spared = all.iter().filter(|leaf| !hit.contains(leaf.name())).count();
+    let intact = all.iter().filter(|leaf| !hit.contains(leaf.name())).count();
     write!(out, "{} {step}", Styled(BAD, "damaged:"))?;
     match all.len() {
         0 => writeln!(out, "the checkpoint does not open"),
-        count if spared == count && args.against.is_none() => {
+        count if intact == count && args.against.is_none() => {
             writeln!(out, "`convert --salvage` can recover the {} here", units::leaves(count))
         }
-        count if spared > 0 && args.against.is_none() => {
+        count if intact > 0 && args.against.is_none() => {
             let of = units::leaves(count);
-            writeln!(out, "{} of {of} hit; `convert --salvage` saves the rest", count - spared)
+            writeln!(out, "{} of {of} hit; `convert --salvage` saves the rest", count - intact)
         }
-        count => writeln!(out, "{} of {} hit", count - spared, units::leaves(count)),
+        count => writeln!(out, "{} of {} hit", count - intact, units::leaves(count)),
     }
 }
 
-fn print_doubts(out: &mut dyn Write, findings: &Findings, args: &Args) -> io::Result<()> {
+fn print_unchecked(out: &mut dyn Write, findings: &Findings, args: &Args) -> io::Result<()> {
     let count = |names: &[String]| (!names.is_empty()).then(|| units::leaves(names.len()));
     let list = |names: &[String]| (!names.is_empty()).then(|| some_of(names));
     let safeguard = if args.against.is_some() { "recorded digest" } else { "checksum" };
-    let doubts = [
+    let caveats = [
         count(&findings.unchecked).map(|leaves| {
             format!("the data of {leaves} has no checksum, so a flipped bit may not show")
         }),
@@ -157,13 +157,13 @@ fn print_doubts(out: &mut dyn Write, findings: &Findings, args: &Args) -> io::Re
         list(&findings.absent_files)
             .map(|names| format!("the record also has {names}, which this copy does not hold")),
     ];
-    for doubt in doubts.iter().flatten() {
-        writeln!(out, "not checked: {}", Safe(doubt))?;
+    for caveat in caveats.iter().flatten() {
+        writeln!(out, "not checked: {}", Safe(caveat))?;
     }
     match &args.record {
         _ if !findings.is_ok() => Ok(()),
         Some(file) => writeln!(out, "recorded the digests in {}", Safe(file.display())),
-        None if args.against.is_none() && doubts.iter().any(Option::is_some) => {
+        None if args.against.is_none() && caveats.iter().any(Option::is_some) => {
             writeln!(out, "to catch later changes, use --record FILE now and --against FILE then")
         }
         None => Ok(()),

@@ -51,7 +51,7 @@ impl Formatter for Escaping {
     }
 }
 
-/// A real number, or its name where JSON has none.
+/// A JSON number, or `"nan"`, `"inf"` or `"-inf"`, for which JSON has no numbers.
 pub fn float(value: f64) -> Value {
     if value.is_finite() { value.into() } else { value.to_string().to_lowercase().into() }
 }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, ensure};
 use splashdown_checkpoint::Checkpoint;
 
-/// Has `write` fill a hidden file, which becomes `path` only if it succeeds. Without `force`, it
+/// Calls `write` on a hidden file, which is renamed to `path` only on success. Without `force`, it
 /// fails if another program has written there meanwhile.
 pub fn write_file(
     path: &Path,

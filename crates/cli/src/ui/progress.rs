@@ -8,7 +8,6 @@ use splashdown_base::{Context, Observer, Progress, Unit};
 
 use super::{interrupt, terminal};
 
-/// The context of a command.
 pub fn context() -> Context {
     let cancelled = Arc::<AtomicBool>::default();
     Context::new().cancelled_by(cancelled.clone()).observer(Terminal { cancelled })
@@ -48,7 +47,7 @@ struct Bar {
 impl Progress for Bar {
     fn set(&self, done: u64, total: u64) {
         self.started.call_once(|| {
-            // Work that reports its progress also looks whether it has been cancelled.
+            // Work that reports progress also checks for cancellation, so Ctrl-C need not kill.
             interrupt::raise_on_signal(&self.cancelled);
             let template = match (self.unit, total) {
                 (Unit::Bytes, 0) => "{prefix} {bytes} {bytes_per_sec}",

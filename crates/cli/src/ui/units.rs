@@ -59,7 +59,7 @@ impl fmt::Display for Totals {
     }
 }
 
-/// What a leaf is, in a few words that are safe to print.
+/// Describes a leaf's type and shape in a few words that are safe to print.
 pub fn describe(leaf: &Leaf) -> String {
     const SHOWN: usize = 60;
     let data = match (leaf.dtype().zip(leaf.shape()), leaf.shard_shape()) {

@@ -10,12 +10,12 @@ use splashdown_base::{Error, Result};
 use super::{Direction, Equation, Side, Sizes};
 use crate::rules::state::{State, TrackedLeaf};
 
-/// A value for each of some indices.
+/// The name and the value of each index in a leaf's name.
 type Indices<'a> = Vec<(&'a str, usize)>;
 
 impl Sizes<'_> {
-    /// Fails, listing what differs, unless `leaves` are exactly the side that `direction` is given,
-    /// apart from ignored ones. Returns the names of those.
+    /// Fails, listing the differences, unless `leaves` are exactly the input side of the equations.
+    /// Returns the names of the leaves that the table ignores.
     pub fn check(&self, leaves: &[&Leaf], direction: Direction) -> Result<HashSet<String>> {
         let mut unused: HashMap<&str, &Leaf> = leaves.iter().map(|it| (it.name(), *it)).collect();
         let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
@@ -29,7 +29,7 @@ impl Sizes<'_> {
                 continue;
             }
             for indices in choices? {
-                let name = self.spell(&given.name, &indices)?;
+                let name = self.expand_name(&given.name, &indices)?;
                 let Some(leaf) = unused.remove(name.as_str()) else {
                     missing.push(name);
                     continue;
@@ -45,7 +45,7 @@ impl Sizes<'_> {
             }
         }
         let ignored: Vec<_> =
-            self.table.ignored.iter().flat_map(|it| self.spell(it, &[])).collect();
+            self.table.ignored.iter().flat_map(|it| self.expand_name(it, &[])).collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
         let (left_out, extra): (Vec<_>, Vec<_>) =
             unused.partition(|name| ignored.iter().any(|part| name.contains(part)));
@@ -68,15 +68,16 @@ impl Sizes<'_> {
             let split: Vec<_> = on_made.iter().copied().filter(|it| !shared.contains(it)).collect();
             for outer in self.choices(&shared)? {
                 let mut take = |inner: Indices| {
-                    let name = self.spell(&given.name, &[outer.clone(), inner].concat())?;
+                    let name = self.expand_name(&given.name, &[outer.clone(), inner].concat())?;
                     Ok(leaves.remove(&name).expect("the check found each name once"))
                 };
                 let parts = self.choices(&stacked)?.map(&mut take).collect::<Result<Vec<_>>>()?;
                 let axes: Vec<&str> = stacked.iter().copied().chain(given.axes()).collect();
                 let whole = self.joined(parts, &axes, state)?;
                 for inner in self.choices(&split)? {
-                    let name = self.spell(&made.name, &[outer.clone(), inner.clone()].concat())?;
-                    let mut part = self.rearranged(whole.clone(), &axes, &inner, [given, made])?;
+                    let name =
+                        self.expand_name(&made.name, &[outer.clone(), inner.clone()].concat())?;
+                    let mut part = self.rearranged(whole.clone(), &axes, &inner, given, made)?;
                     part.leaf = part.leaf.with_path(Key::split(&name));
                     let part = self.computed(part, equation, direction);
                     state.leaves.push(part.map_err(|error| error.in_leaf(&name))?);
@@ -111,7 +112,7 @@ impl Sizes<'_> {
         Ok((0..grid.len()).map(move |at| indices.iter().copied().zip(grid.position(at)).collect()))
     }
 
-    /// `parts` as one leaf that has each of `axes` by itself.
+    /// Stacks `parts` into one leaf, reshaped to have a separate axis for each of `axes`.
     fn joined(
         &self,
         parts: Vec<TrackedLeaf>,
@@ -126,13 +127,14 @@ impl Sizes<'_> {
         whole.with_view(array)
     }
 
-    /// The part of `whole`, which has `axes`, at `indices`, in the shape of the side that is made.
+    /// Slices `whole` at `indices`, and transposes the slice from `axes` to the shape of `made`.
     fn rearranged(
         &self,
         mut whole: TrackedLeaf,
         axes: &[&str],
         indices: &Indices,
-        [given, made]: [&Side; 2],
+        given: &Side,
+        made: &Side,
     ) -> Result<TrackedLeaf> {
         let array: &LazyArray = whole.leaf.array()?;
         let position =
@@ -151,7 +153,7 @@ impl Sizes<'_> {
         whole.with_view(array.reshape(&self.shape(made)?)?)
     }
 
-    /// `leaf` after the equation's arithmetic, or after what undoes it.
+    /// Applies the equation's arithmetic to `leaf`, or its inverse in the inverse direction.
     fn computed(
         &self,
         leaf: TrackedLeaf,
@@ -167,7 +169,7 @@ impl Sizes<'_> {
             ('*', Direction::Forward) | ('/', Direction::Inverse) => {
                 (Arithmetic::Scale(value), "times")
             }
-            // MaxText's own converter multiplies by the reciprocal here, and this gives its bits.
+            // MaxText's converter multiplies by the reciprocal, so we do too, to match its bits.
             ('*', Direction::Inverse) => (Arithmetic::Scale(1.0 / value), "over"),
             ('/', Direction::Forward) => (Arithmetic::Divide(value), "over"),
             ('+', Direction::Forward) | ('-', Direction::Inverse) => {

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 
 use splashdown_base::{Error, Result};
 
-/// No formula that a person writes comes near this, and it bounds the parser's recursion.
+/// This limit bounds the parser's recursion. Real formulas are far shorter.
 const MAX_LENGTH: usize = 200;
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ impl Expression {
         self.root.value(of)
     }
 
-    /// The names that it uses, in order.
+    /// The variable names in the expression, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let words = self.text.split(|c| !is_in_word(c));
         words.filter(|word| word.starts_with(|c: char| c.is_alphabetic()) && *word != "sqrt")
@@ -67,7 +67,7 @@ fn symbol(rest: &mut &str, wanted: &str) -> Option<char> {
     Some(next)
 }
 
-/// Operands with any of `operators` between them, which bind from the left.
+/// Parses operands that are joined by any of the left-associative `operators`.
 fn chain(rest: &mut &str, operators: &str, operand: fn(&mut &str) -> Option<Node>) -> Option<Node> {
     let mut node = operand(rest)?;
     while let Some(operator) = symbol(rest, operators) {

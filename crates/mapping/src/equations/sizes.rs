@@ -12,7 +12,7 @@ use super::syntax::{Part, Template};
 use super::table::Size;
 use super::{Direction, Equation, Expression, Table};
 
-/// No size is sought beyond this.
+/// The upper bound of the bisection that solves for a size.
 const MAX_SIZE: f64 = 1e12;
 
 pub(crate) struct Sizes<'a> {
@@ -23,12 +23,11 @@ pub(crate) struct Sizes<'a> {
     pub switches: BTreeMap<String, bool>,
 }
 
-/// Sizes whose product is known, from an axis's length or from how many indices there are.
-type Clue<'a> = (Vec<&'a str>, usize);
+/// Some sizes and their product, which an axis's length or a count of indices has shown.
+type Constraint<'a> = (Vec<&'a str>, usize);
 
 impl<'a> Sizes<'a> {
-    /// The settings that `config` gives, and those that follow from `leaves`, which are the side
-    /// that is given in `direction`. The rest stay unknown.
+    /// Takes the settings in `config`, and solves for others from the input side's `leaves`.
     pub fn find(
         table: &'a Table,
         config: &Map<String, Value>,
@@ -37,9 +36,9 @@ impl<'a> Sizes<'a> {
     ) -> Sizes<'a> {
         let numbers = config.iter().filter_map(|(key, value)| Some((key.clone(), value.as_f64()?)));
         let mut sizes = Sizes { table, settings: numbers.collect(), switches: BTreeMap::new() };
-        let mut clues = Vec::new();
+        let mut constraints = Vec::new();
         for group in &table.groups {
-            let found = group.equations.iter().map(|it| sizes.clues(it, leaves, direction));
+            let found = group.equations.iter().map(|it| sizes.constraints(it, leaves, direction));
             let found: Vec<_> = found.flatten().collect();
             if let Some((key, wanted)) = &group.condition {
                 let stated = config.get(key).map(is_true);
@@ -48,33 +47,34 @@ impl<'a> Sizes<'a> {
                     continue;
                 }
             }
-            clues.extend(found.into_iter().flatten());
+            constraints.extend(found.into_iter().flatten());
         }
-        // One clue may be needed to use another, as the heads are to find their length.
-        while clues.iter().any(|clue| sizes.solve(clue)) {}
+        // Solving one size can make another solvable: the head size needs the number of heads.
+        while constraints.iter().any(|constraint| sizes.solve(constraint)) {}
         sizes
     }
 
-    /// What the leaves that suit one side of `equation` say about the sizes, if there are any.
-    fn clues(
+    /// The constraints from the leaves that match the input side of `equation`, if any match.
+    fn constraints(
         &self,
         equation: &'a Equation,
         leaves: &[&Leaf],
         direction: Direction,
-    ) -> Option<Vec<Clue<'a>>> {
+    ) -> Option<Vec<Constraint<'a>>> {
         let (side, _) = equation.sides(direction);
         let pattern = self.pattern(&side.name);
         let found: Vec<_> = leaves.iter().filter(|leaf| pattern.is_match(leaf.name())).collect();
         let shape = found.first()?.shape().filter(|shape| shape.len() == side.dims.len());
         let axes = side.dims.iter().map(|axes| axes.iter().map(String::as_str).collect());
-        let mut clues: Vec<Clue> = axes.zip(shape.unwrap_or_default().iter().copied()).collect();
+        let mut constraints: Vec<Constraint> =
+            axes.zip(shape.unwrap_or_default().iter().copied()).collect();
         for (group, formula) in side.name.formulas().enumerate() {
             let index =
                 |leaf: &&&Leaf| pattern.captures(leaf.name())?[group + 1].parse::<u32>().ok();
             let count = found.iter().filter_map(index).max().map(|last| last as usize + 1);
-            clues.extend(formula.as_name().map(|name| vec![name]).zip(count));
+            constraints.extend(formula.as_name().map(|name| vec![name]).zip(count));
         }
-        Some(clues)
+        Some(constraints)
     }
 
     /// A regular expression for all names that `name` stands for, with a group for each formula.
@@ -100,8 +100,8 @@ impl<'a> Sizes<'a> {
         }
     }
 
-    /// If `clue` has just one unknown setting, finds it by bisection. Returns whether it did.
-    fn solve(&mut self, (axes, wanted): &Clue) -> bool {
+    /// Solves the constraint by bisection if it has exactly one unknown. Returns whether it did.
+    fn solve(&mut self, (axes, wanted): &Constraint) -> bool {
         let product = |sizes: &Sizes| axes.iter().map(|axis| sizes.value(axis)).product();
         let Err::<f64, _>(Unknown(setting)) = product(self) else { return false };
         let mut product_at = |guess: f64| {
@@ -132,7 +132,7 @@ impl<'a> Sizes<'a> {
         }
     }
 
-    /// The value of `formula`. Each of `indices` stands for its value there, and not for its size.
+    /// Evaluates `formula`. A name among `indices` means the index's value, and not its size.
     pub fn evaluate(&self, formula: &Expression, indices: &[(&str, usize)]) -> Result<f64> {
         let index = |name: &str| indices.iter().find(|(index, _)| *index == name);
         let of =
@@ -145,8 +145,8 @@ impl<'a> Sizes<'a> {
         whole(self.value(axis).map_err(unknown)?, axis)
     }
 
-    /// The name that `name` stands for at these `indices`.
-    pub fn spell(&self, name: &Template, indices: &[(&str, usize)]) -> Result<String> {
+    /// Fills `indices` into the template `name`.
+    pub fn expand_name(&self, name: &Template, indices: &[(&str, usize)]) -> Result<String> {
         let part = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
             Part::Index(formula) => {
@@ -167,7 +167,7 @@ impl<'a> Sizes<'a> {
     }
 }
 
-/// Whether Python takes `value` for true.
+/// Whether `value` is truthy in Python.
 fn is_true(value: &Value) -> bool {
     !value.is_null() && *value != false && value.as_f64() != Some(0.0)
 }

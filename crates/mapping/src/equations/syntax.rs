@@ -23,7 +23,6 @@ pub(crate) struct Equation {
     pub arithmetic: Option<(char, Expression)>,
 }
 
-/// A leaf's name and shape.
 #[derive(Clone, Debug)]
 pub(crate) struct Side {
     pub name: Template,
@@ -63,7 +62,7 @@ impl Equation {
         })
     }
 
-    /// The side that is given, and the one that is made.
+    /// The input side and the output side in this `direction`.
     pub fn sides(&self, direction: Direction) -> (&Side, &Side) {
         match direction {
             Direction::Forward => (&self.right, &self.left),
@@ -98,7 +97,7 @@ impl Side {
         self.dims.iter().flatten().map(String::as_str)
     }
 
-    /// The axes as an equation has them.
+    /// The axes in the equations' syntax, such as `[a (b c)]`.
     pub fn shape_text(&self) -> String {
         let dim = |axes: &Vec<String>| match &axes[..] {
             [] => "1".to_owned(),

@@ -10,7 +10,6 @@ use super::syntax::Template;
 use super::{Direction, Equation, Expression, Sizes};
 use crate::rules::{parse, state::State};
 
-/// The fields of a TOML file that make a table.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TableFields {
@@ -49,7 +48,7 @@ pub(crate) struct Table {
 #[derive(Clone, Debug)]
 pub(crate) enum Size {
     Formula(Expression),
-    /// As many as there are labels. In a name, the index is written as its label.
+    /// The size is the number of labels. In a name, the index is written as its label.
     Labels(Vec<String>),
 }
 
@@ -61,7 +60,7 @@ pub(crate) struct Group {
 }
 
 impl Table {
-    /// This table with more sizes and equations. An equation replaces any that has its left name.
+    /// Adds sizes and equations. A new equation replaces any old one with the same left name.
     pub fn with(mut self, fields: TableFields) -> Result<Table> {
         for (name, size) in fields.sizes {
             let size = match size {
@@ -118,7 +117,6 @@ impl Table {
             || operands.flat_map(|(_, operand)| operand.names()).any(|name| name == key)
     }
 
-    /// The equations of all groups.
     pub fn equations(&self) -> impl Iterator<Item = &Equation> {
         self.groups.iter().flat_map(|group| &group.equations)
     }

@@ -1,4 +1,4 @@
-//! Either VAE to a diffusers folder, and back to Flax NNX.
+//! Converts either VAE to a diffusers folder, and back to Flax NNX.
 
 use serde_json::{Map, Value};
 use splashdown_array::{DType, Key, Kind, Leaf};
@@ -26,14 +26,14 @@ optional = true
 /// Where the Flax video VAE keeps the state of its dropout.
 const DROPOUT_STATE: &str = "decoder.middle.0.residual.5.rngs.default";
 
-/// What only training needs, in the checkpoints of LDM: its losses and its running averages.
+/// LDM checkpoints keep their losses and running averages here. Inference needs neither.
 const TRAINING_BRANCHES: [&str; 2] = ["loss.", "model_ema."];
 
 /// The groups and the epsilon of the image VAE's norms. diffusers has no option for the epsilon.
 const USUAL_GROUPS: u64 = 32;
 const EPSILON: f64 = 1e-6;
 
-/// How many batches FLUX.2's statistics were taken over. It changes nothing, but diffusers wants it.
+/// The batch count of FLUX.2's batch norm. It has no effect, but diffusers requires it.
 const BATCH_COUNT: &str = "bn.num_batches_tracked";
 
 enum Sizes {
@@ -54,8 +54,7 @@ impl Sizes {
     }
 }
 
-/// The VAE that a checkpoint holds.
-struct Found {
+struct IsolatedVae {
     vae: Vae,
     sizes: Sizes,
     /// The source's own `config.json`, if it has one.
@@ -72,9 +71,9 @@ fn may_matter(leaf: &Leaf) -> bool {
     *leaf.kind() == Kind::Array && !is_training && !is_counter && !name.contains("rngs.")
 }
 
-/// Leaves only the VAE, without a prefix and in Flax's form. A leaf or a class that is not this
-/// VAE's is refused, because a relative would otherwise lose what sets it apart.
-fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
+/// Keeps only the VAE, without a prefix and in Flax's form. An unknown leaf or class is refused,
+/// because a similar architecture would silently lose the layers that make it different.
+fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<IsolatedVae> {
     let found = vae::find(state);
     let prefix =
         only_prefix(found.iter().map(|(_, prefix)| prefix.as_str()), "the image or the video VAE")?;
@@ -99,25 +98,26 @@ fn isolate(state: &mut State, keeps: impl Fn(&str) -> bool) -> Result<Found> {
     };
     let config = VaeConfig::find(state.source(), &prefix)?;
     let has_statistics = sizes.has_statistics();
-    let strays: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
-    // Of a checkpoint that is only metadata, the sizes are unknown, so nothing can be compared.
+    let unexpected: Vec<_> = shapes.names().filter(|name| !wanted.remove(*name)).collect();
+    // A checkpoint that holds only metadata has no shapes to compare.
     if weights.clone().all(|leaf| leaf.shape().is_some()) {
         if let Some(config) = &config {
             config.check_describes(vae, sizes.latent_channels(), has_statistics)?;
         }
-        if !strays.is_empty() {
-            let cause = format!("{} has no {}", vae.classes(has_statistics)[0], some_of(strays));
+        if !unexpected.is_empty() {
+            let cause =
+                format!("{} has no {}", vae.classes(has_statistics)[0], some_of(unexpected));
             return Err(Error::invalid(cause)
                 .hint(format!("if the model is one, {EXCLUDE} leaves them out")));
         }
     }
     let config = config.map(|config| config.options);
     let missing = wanted.into_iter().collect();
-    Ok(Found { vae, sizes, config, missing })
+    Ok(IsolatedVae { vae, sizes, config, missing })
 }
 
 pub(super) fn to_flax(state: &mut State) -> Result<()> {
-    let Found { vae, config, .. } =
+    let IsolatedVae { vae, config, .. } =
         isolate(state, |name| vae::is_weight(name) || name.contains(".rngs."))?;
     if vae == Vae::Video && !state.names().any(|name| name.starts_with(DROPOUT_STATE)) {
         let zeros = |name: &str, shape: &[usize]| {
@@ -131,7 +131,7 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
             .notes
             .push(format!("{DROPOUT_STATE}: added with seed 0, as Flax's dropout layer needs it"));
     }
-    // The file has what the leaves cannot tell: the activation, the groups and the latents' scale.
+    // The leaves do not record the activation, the groups or the latents' scale; this file does.
     if let Some(config) = config {
         state.account.files.insert(CONFIG_FILE.into(), format!("{:#}\n", Value::Object(config)));
     }
@@ -139,7 +139,7 @@ pub(super) fn to_flax(state: &mut State) -> Result<()> {
 }
 
 pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
-    let Found { vae, sizes, config, missing } = isolate(state, vae::is_weight)?;
+    let IsolatedVae { vae, sizes, config, missing } = isolate(state, vae::is_weight)?;
     let mut arrays = state.leaves.iter().filter(|tracked| tracked.leaf.kind().has_data());
     arrays.try_for_each(|tracked| tracked.leaf.array().map(drop))?;
     if !missing.is_empty() {
@@ -179,7 +179,7 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     }
     vae::rename_for_diffusers(state, vae, numbering)?;
     run(state, "diffusers", ATTENTION_AS_MATRICES)?;
-    // The layouts of these models are known, so nothing here is an assumption to tell of.
+    // The `torch` preset notes its guesses about layouts, but these layouts are known.
     let notes = state.account.notes.len();
     torch(state)?;
     state.account.notes.truncate(notes);
@@ -216,7 +216,7 @@ fn complete_image_config(state: &State, config: &mut Value) -> Result<Vec<String
     Ok(assumed)
 }
 
-/// Does the same for the video VAE's patches.
+/// Gives `config` the video VAE's patch size if it has none, and returns what was guessed.
 fn complete_video_config(config: &mut Value, sizes: &WanVaeSizes) -> Vec<String> {
     let mut assumed = Vec::new();
     let patch = sizes.usual_patch();

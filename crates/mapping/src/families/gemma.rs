@@ -1,4 +1,4 @@
-//! A Gemma text model in Google's layout to a folder that transformers loads.
+//! Converts a Gemma text model in Google's layout to a folder that transformers loads.
 
 use serde_json::{Map, Value, json};
 use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
@@ -84,7 +84,7 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
         "bos_token_id": 2,
     });
     let mut assumed = Vec::new();
-    for (option, value) in unrecorded(generation, width, heads, head_size) {
+    for (option, value) in assumed_options(generation, width, heads, head_size) {
         assumed.push(format!("{option} {value}"));
         config[option] = value;
     }
@@ -102,8 +102,8 @@ pub(super) fn apply(state: &mut State) -> Result<()> {
     Ok(())
 }
 
-/// The options that no shape records. The released sizes differ in them, and go by their widths.
-fn unrecorded(
+/// The options that no shape records. The width tells which released model's values apply.
+fn assumed_options(
     generation: usize,
     width: usize,
     heads: usize,

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use super::shapes::Shapes;
 use super::vae::WeightNames;
 
-/// What the image VAE's weights record about it. Where a weight is missing, a size is a guess, so
+/// The image VAE's sizes, as its weights show them. The size of a missing weight is guessed, so
 /// that the weights can still be compared with a whole model and the missing ones named.
 #[derive(Clone, Debug)]
 pub struct ImageVaeSizes {
     /// The channels of each level, from the pixels down.
     pub widths: Vec<usize>,
-    /// The same in the decoder, which is narrower in a distilled one of FLUX.2.
+    /// The channels of each level of the decoder, which FLUX.2's distilled VAE makes narrower.
     pub decoder_widths: Vec<usize>,
     /// The residual blocks in each level of the encoder. The decoder has one more.
     pub resnets: usize,
@@ -39,7 +39,7 @@ impl ImageVaeSizes {
         let up = |level: usize| format!("decoder.up_blocks.{}.resnets", levels - 1 - level);
         let has_statistics = shapes.has("bn");
         let decoder_width = |level| shapes.outputs(&up(level)).or(shapes.outputs(&down(level)));
-        // No other class has halves that differ, so there a difference is a fault to report.
+        // Only FLUX.2's encoder and decoder may differ in width. Elsewhere that is an error.
         let width = |level| {
             shapes.outputs(&down(level)).filter(|_| has_statistics).or(decoder_width(level))
         };

@@ -7,7 +7,7 @@ use splashdown_base::{Error, Result};
 use super::latents::{self, FLUX, SD, SD3, SDXL};
 use super::vae::Vae;
 
-/// What stands for latents that no pipeline normalises.
+/// The pipeline name that asks for raw latents.
 const RAW: &str = "none";
 
 /// The options to add to the source's `config`: those of the `pipeline` that was named, or else
@@ -30,11 +30,11 @@ pub(super) fn options(
     let name = match (pipeline, vae, &known[..]) {
         (Some(name), ..) => name,
         _ if !config[own_option].is_null() => return Ok(json!({})),
-        // A file that diffusers wrote before it had the option means what is now its default.
+        // Old releases of diffusers wrote no `scaling_factor`, and used today's default.
         (None, Vae::Image, _) if channels == 4 && config["_class_name"].is_string() => {
             return Ok(json!({"scaling_factor": SD.1}));
         }
-        // Every pipeline of the video VAE that has so many channels has the same numbers.
+        // All video VAE pipelines with this many channels use the same normalisation.
         (None, Vae::Video, [(only, _), (RAW, _)]) => only,
         (None, ..) => "",
     };
@@ -51,7 +51,7 @@ pub(super) fn options(
     Err(Error::invalid(cause).hint(format!("give {}", NORMALIZE.with_one_of(&names))))
 }
 
-/// Each pipeline that has such latents, with its options. Raw latents come last.
+/// The pipelines whose latents have `channels` channels, with their options. `none` is last.
 fn pipelines(vae: Vae, channels: usize) -> Vec<(&'static str, Value)> {
     let uniform = |(shift, scale): (f64, f64)| {
         let shift = (shift != 0.0).then_some(shift);

@@ -1,5 +1,5 @@
-//! Ready-made conversions. What rules can say is in the TOML files here; code finds the model and
-//! works out its `config.json`.
+//! Ready-made conversions. The TOML files here hold whatever rules can express; the code finds the
+//! model and works out its `config.json`.
 
 mod diffusers;
 mod gemma;
@@ -30,7 +30,6 @@ pub use vae::{Vae, flax_parameter, flax_vae};
 pub use vae_config::{VaeConfig, config_file};
 pub use wan_vae::{WanLayer, WanLevel, WanVaeSizes};
 
-/// The one list of presets.
 const TABLE: [(&str, Preset); 8] = [
     ("torch", torch),
     ("diffusers", diffusers::to_diffusers),
@@ -54,7 +53,6 @@ pub const PRESETS: [&str; TABLE.len()] = {
     names
 };
 
-/// The preset called `name`.
 pub(crate) fn named(name: &str) -> Result<Preset> {
     let found = TABLE.iter().find(|(known, _)| *known == name).map(|(_, preset)| *preset);
     found.ok_or_else(|| {
@@ -78,7 +76,7 @@ fn run(state: &mut State, preset: &str, toml: &str) -> Result<()> {
     rule::apply_all(&rules, state)
 }
 
-/// The one place in the checkpoint where `model` is.
+/// The prefix that `model` lies under. Fails unless there is exactly one.
 fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Result<String> {
     match &Vec::from_iter(BTreeSet::from_iter(prefixes))[..] {
         [only] => Ok((*only).to_owned()),
@@ -91,9 +89,9 @@ fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Resu
     }
 }
 
-/// What comes before `landmark` in `name`, if that starts at a key.
-fn before<'a>(name: &'a str, landmark: &str) -> Option<&'a str> {
-    let prefixes = name.match_indices(landmark).map(|(at, _)| &name[..at]);
+/// The part of `name` before `marker`, if `marker` starts at a key boundary.
+fn before<'a>(name: &'a str, marker: &str) -> Option<&'a str> {
+    let prefixes = name.match_indices(marker).map(|(at, _)| &name[..at]);
     prefixes.into_iter().find(|prefix| prefix.is_empty() || prefix.ends_with(['.', '/']))
 }
 
@@ -105,7 +103,7 @@ fn indices<'a>(names: impl Iterator<Item = &'a str>, list: &str) -> BTreeSet<usi
     names.filter_map(index).map(usize::from).collect()
 }
 
-/// The sides of the leaf that is now called `name`, which must have `RANK` of them.
+/// The shape of the leaf that is now called `name`, which must have `RANK` non-empty axes.
 fn dims<const RANK: usize>(state: &State, name: &str) -> Result<[usize; RANK]> {
     let shape = state.shape(name)?;
     let dims = shape.try_into().ok().filter(|dims: &[usize; RANK]| !dims.contains(&0));

@@ -1,11 +1,11 @@
-//! Questions about a model's architecture that the names and shapes of its weights answer.
+//! Reads a model's architecture off the names and shapes of its weights.
 
 use std::collections::BTreeMap;
 
 use splashdown_array::Leaf;
 
-/// More levels or blocks than any real model has. It bounds what odd names can make us build.
-const MOST_INDICES: usize = 64;
+/// No real model has this many levels or blocks. The limit bounds the work on odd names.
+const MAX_INDICES: usize = 64;
 
 /// The shape of each weight of one model, by its name in Flax without NNX's `.value`.
 #[derive(Debug)]
@@ -40,11 +40,11 @@ impl Shapes {
     pub(super) fn count(&self, list: &str) -> usize {
         let indices =
             self.inside(list).filter_map(|(rest, _)| rest.split('.').next()?.parse().ok());
-        indices.filter(|&index: &usize| index < MOST_INDICES).max().map_or(0, |last| last + 1)
+        indices.filter(|&index: &usize| index < MAX_INDICES).max().map_or(0, |last| last + 1)
     }
 
-    /// The channels that a layer or block yields. Its kernels and biases vote, so that one
-    /// misshapen leaf is reported as such and does not put the blame on all the others.
+    /// The output channels of a layer or block. Its kernels and biases vote, so that one misshapen
+    /// leaf is reported, instead of all the others.
     pub fn outputs(&self, layer: &str) -> Option<usize> {
         let mut votes = BTreeMap::new();
         for (name, shape) in self.inside(layer) {
@@ -60,7 +60,7 @@ impl Shapes {
         votes.into_iter().max_by_key(|&(_, votes)| votes).map(|(length, _)| length)
     }
 
-    /// The channels that a layer takes.
+    /// The input channels of a layer.
     pub fn inputs(&self, layer: &str) -> Option<usize> {
         let (_, matrix) =
             self.inside(layer).find(|(name, _)| matches!(*name, "kernel" | "embedding"))?;

@@ -12,11 +12,11 @@ use crate::rules::state::State;
 
 /// A part of a layer's name in Flax, in diffusers, and in other files. `^` is the name's start.
 /// Rows apply downwards on the way from Flax, and upwards on the way back.
-type Row = (&'static str, &'static str, &'static [&'static str]);
+type NameRow = (&'static str, &'static str, &'static [&'static str]);
 
-/// The others are the naming of FLUX's `ae.safetensors` and of LDM.
+/// The third column is the naming of FLUX's `ae.safetensors` and of LDM.
 #[rustfmt::skip]
-const IMAGE: &[Row] = &[
+const IMAGE: &[NameRow] = &[
     (".down_blocks.", ".down_blocks.", &[".down."]),
     (".up_blocks.", ".up_blocks.", &[".up."]),
     (".resnets.", ".resnets.", &[".block."]),
@@ -34,9 +34,9 @@ const IMAGE: &[Row] = &[
     (".conv_norm_out.", ".conv_norm_out.", &[".norm_out."]),
 ];
 
-/// Wan's own file is named as in Flax, but for the samplers.
+/// Wan's own file has Flax's names, except for the resamplers.
 #[rustfmt::skip]
-const VIDEO: &[Row] = &[
+const VIDEO: &[NameRow] = &[
     ("^conv1.", "^quant_conv.", &[]),
     ("^conv2.", "^post_quant_conv.", &[]),
     ("coder.conv1.", "coder.conv_in.", &[]),
@@ -72,17 +72,16 @@ pub(super) const FLUX2_CLASS: &str = "AutoencoderKLFlux2";
 /// One of the two VAEs whose namings are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Vae {
-    /// That of FLUX.2, FLUX.1, SD3, SDXL and SD: diffusers' `AutoencoderKL`.
+    /// The VAE of FLUX.2, FLUX.1, SD3, SDXL and SD: diffusers' `AutoencoderKL`.
     Image,
-    /// That of Wan 2.1, Wan 2.2 and Qwen-Image: diffusers' `AutoencoderKLWan`.
+    /// The VAE of Wan 2.1, Wan 2.2 and Qwen-Image: diffusers' `AutoencoderKLWan`.
     Video,
 }
 
 impl Vae {
-    /// What comes before the model's own names in a leaf's `name`, if that is one which no other
-    /// model has.
+    /// The prefix that the VAE lies under, if `name` is a leaf that only this VAE has.
     pub fn prefix_in(self, name: &str) -> Option<&str> {
-        let landmarks: &[&str] = match self {
+        let markers: &[&str] = match self {
             Vae::Image => &[
                 "conv_norm_out.",
                 "down_blocks.0.resnets.0.norm1.bias",
@@ -96,7 +95,7 @@ impl Vae {
         ["encoder.", "decoder."].into_iter().find_map(|half| {
             let prefix = before(name, half)?;
             let inside = &name[prefix.len() + half.len()..];
-            landmarks.iter().any(|landmark| inside.starts_with(landmark)).then_some(prefix)
+            markers.iter().any(|marker| inside.starts_with(marker)).then_some(prefix)
         })
     }
 
@@ -109,7 +108,7 @@ impl Vae {
         }
     }
 
-    fn table(self) -> &'static [Row] {
+    fn table(self) -> &'static [NameRow] {
         if self == Vae::Image { IMAGE } else { VIDEO }
     }
 }
@@ -166,8 +165,8 @@ pub(super) fn is_weight(name: &str) -> bool {
     TOP_LAYERS.iter().any(|top| name.starts_with(top)) && !name.contains(".rngs.")
 }
 
-/// A name as `^layer.` and the parameter, without NNX's `.value`.
-fn take_apart(name: &str) -> (String, &str) {
+/// Splits a name into `^layer.` and the parameter, and drops NNX's `.value`.
+fn split_parameter(name: &str) -> (String, &str) {
     let name = name.strip_suffix(".value").unwrap_or(name);
     let (layer, parameter) = name.rsplit_once('.').unwrap_or(("", name));
     (format!("^{layer}."), parameter)
@@ -186,11 +185,11 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
 
     let top_level = indices(state.names(), "decoder.up").pop_last().unwrap_or(0);
     let numbering = Numbering::in_diffusers(state.names());
-    // The video VAE's `conv1` is another layer in diffusers than elsewhere.
+    // The video VAE's `conv1` names a different layer in diffusers than in other files.
     let from_diffusers =
         vae == Vae::Image || state.names().any(|name| name.contains("coder.mid_block."));
     let flax_layer = |mut layer: String| {
-        // The original decoder counts its levels from the pixels.
+        // The original decoder numbers its levels in reverse, starting at the pixels.
         if let Some((level, rest)) = numbered(&layer, "^decoder.up.") {
             layer = format!("^decoder.up.{}.{rest}", top_level - level);
         }
@@ -205,7 +204,7 @@ pub(super) fn into_flax(state: &mut State, vae: Vae, prefix: &str) -> Result<()>
     };
     state.map(|mut tracked| {
         let name = tracked.leaf.name().to_owned();
-        let (layer, parameter) = take_apart(&name);
+        let (layer, parameter) = split_parameter(&name);
         let renamed;
         (renamed, tracked.leaf) =
             flax_parameter(&format!("{}{parameter}", &flax_layer(layer)[1..]), &tracked.leaf)?;
@@ -228,7 +227,7 @@ pub fn flax_parameter(name: &str, leaf: &Leaf) -> Result<(String, Leaf)> {
     let name =
         OLD_ATTENTION.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new));
     let Some(layer) = name.strip_suffix(".weight") else { return Ok((name, leaf.clone())) };
-    // An embedding has a row for each class in both.
+    // PyTorch and Flax lay out an embedding alike, so it is not transposed.
     if layer == "class_embedding" {
         return Ok((format!("{layer}.embedding"), leaf.clone()));
     }
@@ -241,7 +240,7 @@ pub fn flax_parameter(name: &str, leaf: &Leaf) -> Result<(String, Leaf)> {
 fn flax_weight(leaf: &Leaf) -> Result<(Leaf, &'static str)> {
     let array = match leaf.array() {
         Ok(array) if array.shape.len() >= 2 => array,
-        // Without its shape, only the name can tell.
+        // If the shape is unknown, only the name tells a kernel from a norm's scale.
         Err(_) if !leaf.name().contains("norm") => return Ok((leaf.clone(), "kernel")),
         _ => return Ok((leaf.clone(), "scale")),
     };
@@ -261,7 +260,7 @@ pub(super) fn rename_for_diffusers(
     numbering: Option<Numbering>,
 ) -> Result<()> {
     state.map(|tracked| {
-        let (layer, parameter) = take_apart(tracked.leaf.name());
+        let (layer, parameter) = split_parameter(tracked.leaf.name());
         let layer = numbering.and_then(|it| it.to_diffusers(&layer)).unwrap_or(layer);
         let rows = vae.table().iter();
         let layer = rows.fold(layer, |layer, (flax, diffusers, _)| layer.replace(flax, diffusers));

@@ -12,7 +12,7 @@ use crate::rules::source::{Source, object_beside};
 pub struct VaeConfig {
     /// The file's name, relative to the checkpoint.
     pub file: String,
-    /// All that the file holds.
+    /// The file's JSON object.
     pub options: Map<String, Value>,
 }
 

@@ -7,7 +7,7 @@ use super::indices;
 use super::shapes::Shapes;
 use super::vae::{WeightNames, numbered};
 
-/// What the video VAE's weights record about it. Where a weight is missing, a size is a guess, so
+/// The video VAE's sizes, as its weights show them. The size of a missing weight is guessed, so
 /// that the weights can still be compared with a whole model and the missing ones named.
 #[derive(Clone, Debug)]
 pub struct WanVaeSizes {
@@ -36,14 +36,14 @@ pub struct WanLevel(pub Vec<(String, WanLayer)>);
 pub enum WanLayer {
     /// A residual block.
     Residual {
-        /// The channels that it yields.
+        /// The layer's output channels.
         width: usize,
     },
     /// Halves or doubles the height and the width.
     Resample {
-        /// The channels that it yields.
+        /// The layer's output channels.
         width: usize,
-        /// Whether it halves or doubles the frames too.
+        /// Whether the layer also halves or doubles the number of frames.
         in_time: bool,
     },
 }
@@ -60,7 +60,7 @@ impl WanLayer {
         }
     }
 
-    /// The channels that it yields.
+    /// The layer's output channels.
     pub fn width(self) -> usize {
         let (Self::Residual { width } | Self::Resample { width, .. }) = self;
         width
@@ -116,8 +116,8 @@ impl WanVaeSizes {
         }
     }
 
-    /// The side of the squares of pixels that become channels, if no `config.json` gives it. Twelve
-    /// channels are those of Wan 2.2, which are four pixels of three.
+    /// The patch size to assume if no `config.json` gives one. Wan 2.2 takes twelve channels, which
+    /// are a patch of 2x2 RGB pixels.
     pub fn usual_patch(&self) -> usize {
         if self.is_residual && self.pixel_channels == 12 { 2 } else { 1 }
     }
@@ -229,7 +229,7 @@ impl Numbering {
         encoder.into_iter().chain([("decoder", "up", self.resnets + 1, upsampler)])
     }
 
-    /// A `layer` of diffusers with Flax's numbers, if it is in a level.
+    /// Renumbers a `layer` of diffusers for Flax. Returns `None` if it is in no level.
     pub fn to_flax(self, layer: &str) -> Option<String> {
         self.halves().find_map(|(half, way, resnets, resampler)| {
             let (level, rest) = numbered(layer, &format!("^{half}.{way}_blocks."))?;
@@ -243,7 +243,7 @@ impl Numbering {
         })
     }
 
-    /// The way back.
+    /// The inverse of [`to_flax`](Self::to_flax).
     pub fn to_diffusers(self, layer: &str) -> Option<String> {
         self.halves().find_map(|(half, way, resnets, resampler)| {
             let (number, rest) = numbered(layer, &format!("^{half}.{way}samples."))?;

@@ -32,13 +32,12 @@ const NAMINGS: [(&str, &str, &[&str], Layout); 5] = [
     ("lora_a", "lora_b", &["base_module.kernel", "kernel", "w"], Layout::Jax),
 ];
 
-/// The two factors of one weight.
 pub(crate) struct Factors {
     pub a: Leaf,
     pub b: Leaf,
     pub(super) layout: Layout,
     pub(super) scale: f64,
-    /// What the names of both start with.
+    /// The common prefix of the two factors' names.
     pub(super) stem: String,
     endings: &'static [&'static str],
 }
@@ -47,7 +46,7 @@ fn without_value(name: &str) -> &str {
     name.strip_suffix(".value").unwrap_or(name)
 }
 
-/// Whether a leaf is a factor. An optimiser's moments of one have its name, and are not.
+/// Whether a leaf is a LoRA factor. The optimiser's moments repeat the names, and do not count.
 pub(crate) fn is_factor(name: &str) -> bool {
     let ends = |(a, b, ..): &(&str, &str, _, _)| {
         [a, b].iter().any(|end| without_value(name).ends_with(**end))
@@ -65,7 +64,7 @@ pub(crate) fn recorded_alpha(source: &dyn Source) -> Option<f64> {
 }
 
 impl Factors {
-    /// All pairs in `source`. `scale` replaces any that it records.
+    /// Finds every pair of factors in `source`. `scale` overrides any recorded scale.
     pub fn all(source: &dyn Source, scale: Option<f64>) -> Result<Vec<Factors>> {
         let peft = PeftConfig::beside(source)?;
         let (factors, others): (Vec<_>, Vec<_>) =
@@ -114,7 +113,6 @@ impl Factors {
         Ok(all)
     }
 
-    /// What its weight may be called.
     pub(super) fn weight_names(&self) -> Vec<String> {
         self.endings.iter().map(|ending| format!("{}{ending}", self.stem)).collect()
     }

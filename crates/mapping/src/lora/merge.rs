@@ -44,7 +44,7 @@ struct Product {
     /// `[batch, rank, columns]`.
     right: LazyArray,
     scale: f32,
-    /// How many neighbours in the batch share the sum of their right factors.
+    /// The right factors are summed in groups of this many consecutive batch entries.
     shared: usize,
     /// For each axis of the weight, its stride in the batch, the rows and the columns. Two of the
     /// three are zero.
@@ -154,7 +154,7 @@ impl Product {
                 start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>()
             };
             let (batch, row, column) = (at(0), at(1), at(2));
-            // The small terms are summed apart, so that the weight's own size does not round them.
+            // The terms are summed first, as adding each to the much larger weight would round it.
             sum.fill(0.0);
             for (k, &x) in left[(batch * rows + row) * rank..][..rank].iter().enumerate() {
                 let terms = &right[(batch * rank + k) * columns + column..][..width];

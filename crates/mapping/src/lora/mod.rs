@@ -1,4 +1,4 @@
-//! LoRA: adding the product of two thin factors to a weight, as that is read.
+//! LoRA: adds the product of two low-rank factors to a weight while the weight is read.
 
 mod factors;
 mod merge;
@@ -21,9 +21,9 @@ pub(crate) use peft_config::PEFT_CONFIG;
 /// A checkpoint of factors to merge.
 #[derive(Clone)]
 pub struct Adapter {
-    /// The checkpoint that holds them, perhaps among other leaves.
+    /// The checkpoint that holds the factors, perhaps among other leaves.
     pub source: Arc<dyn Source + Send + Sync>,
-    /// Where it is, for messages.
+    /// The checkpoint's location, for messages.
     pub name: String,
 }
 
@@ -34,7 +34,7 @@ impl std::fmt::Debug for Adapter {
 }
 
 /// A weight's name without the wrappers that each library puts around a model.
-fn bare(name: &str) -> &str {
+fn core_name(name: &str) -> &str {
     const WRAPPERS: [&str; 6] =
         ["base_model.", "model.", "params.", "lora_params.", "items.", "base."];
     let mut name = name.strip_suffix(".value").unwrap_or(name);
@@ -69,8 +69,8 @@ fn is_weight(leaf: &Leaf) -> bool {
         && !is_of_optimizer(leaf.name())
 }
 
-/// Fails unless the model's leaf at `position` is a copy of the adapter's `weight`, since merging
-/// the factors alone would lose what that has learnt.
+/// Fails unless the model's leaf at `position` equals the adapter's `weight`, since merging only
+/// the factors would lose the training of that weight.
 fn refuse_trained(weight: &Leaf, position: Option<usize>, state: &mut State) -> Result<()> {
     if let Some(at) = position
         && same_values(weight, &state.leaves[at].clone().settled(state)?.leaf)?
@@ -109,10 +109,10 @@ impl Adapter {
         let all = Factors::all(&*self.source, scale)?;
         let mut positions: HashMap<&str, Vec<usize>> = HashMap::new();
         for (at, name) in state.names().enumerate() {
-            positions.entry(bare(name)).or_default().push(at);
+            positions.entry(core_name(name)).or_default().push(at);
         }
         let find =
-            |it: &Factors| it.weight_names().iter().find_map(|name| positions.get(bare(name)));
+            |it: &Factors| it.weight_names().iter().find_map(|name| positions.get(core_name(name)));
         let found: Vec<Option<Vec<usize>>> = all.iter().map(|it| find(it).cloned()).collect();
         if found.iter().all(Option::is_none) {
             return Ok(false);
@@ -120,8 +120,9 @@ impl Adapter {
         let is_own_adapter = state.source().leaves().iter().any(|it| it.name() == all[0].a.name());
         let whole_weights =
             self.source.leaves().iter().filter(|it| !is_own_adapter && is_weight(it));
-        let whole_weights: Vec<_> =
-            whole_weights.map(|it| (it, positions.get(bare(it.name())).map(|at| at[0]))).collect();
+        let whole_weights: Vec<_> = whole_weights
+            .map(|it| (it, positions.get(core_name(it.name())).map(|at| at[0])))
+            .collect();
         for (weight, position) in whole_weights {
             refuse_trained(weight, position, state)?;
         }

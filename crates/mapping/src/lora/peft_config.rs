@@ -10,7 +10,7 @@ use crate::rules::source::{Source, is_set, parse_object};
 
 pub(crate) const PEFT_CONFIG: &str = "adapter_config.json";
 
-/// The fields that [`PeftConfig`] has.
+/// The fields that [`Fields`] reads.
 const READ: &str = "alpha_pattern fan_in_fan_out lora_alpha use_rslora";
 /// Fields that concern only training, or that say which tensors there are, as the tensors do too.
 const HARMLESS: &str = "auto_mapping base_model_name_or_path inference_mode peft_version revision \
@@ -18,8 +18,8 @@ const HARMLESS: &str = "auto_mapping base_model_name_or_path inference_mode peft
     qalora_group_size astra_config corda_config eva_config loftq_config lora_ga_config \
     r rank_pattern target_modules exclude_modules layers_pattern layers_to_transform bias \
     modules_to_save ensure_weight_tying";
-/// The ways to start the factors that leave the base model's weights as they are.
-const PLAIN_STARTS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
+/// The values of `init_lora_weights` that leave the base model's weights unchanged.
+const PLAIN_INITS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
 
 #[derive(Deserialize)]
 struct Fields {
@@ -39,7 +39,7 @@ pub(super) struct PeftConfig {
 }
 
 impl PeftConfig {
-    /// The one beside `source`. Fails unless the adapter adds a product of factors to each weight.
+    /// Reads the configuration beside `source`. Fails unless the adapter is plain LoRA.
     pub fn beside(source: &dyn Source) -> Result<Option<PeftConfig>> {
         let Some(bytes) = source.read_beside(PEFT_CONFIG)? else { return Ok(None) };
         for (key, value) in &parse_object(&bytes, PEFT_CONFIG)? {
@@ -79,7 +79,7 @@ fn check(key: &str, value: &Value) -> Result<()> {
     let (why, hint) = match (key, value.as_str()) {
         _ if !is_set(value) || is_listed(READ) || is_listed(HARMLESS) => return Ok(()),
         ("peft_type", Some("LORA")) | ("init_lora_weights", None) => return Ok(()),
-        ("init_lora_weights", Some(start)) if PLAIN_STARTS.contains(&&*start.to_lowercase()) => {
+        ("init_lora_weights", Some(start)) if PLAIN_INITS.contains(&&*start.to_lowercase()) => {
             return Ok(());
         }
         ("init_lora_weights", _) => (

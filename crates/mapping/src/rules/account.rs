@@ -11,7 +11,7 @@ use splashdown_storage::Location;
 /// What rules did besides making leaves.
 #[derive(Clone, Debug, Default)]
 pub struct Account {
-    /// The leaves, and the parts of leaves, that went into nothing.
+    /// The leaves and parts of leaves that are not in the result.
     pub left_out: Vec<LeftOut>,
     /// What the rules assumed, for the user to check.
     pub notes: Vec<String>,
@@ -21,9 +21,9 @@ pub struct Account {
     pub counters: Vec<(String, Arc<AtomicU64>)>,
     /// The files that a preset adds to the model's folder.
     pub files: BTreeMap<String, String>,
-    /// If a preset makes a model's folder, what its weights are called there.
+    /// The stem of the weight files' names, if a preset makes a model's folder.
     pub stem: Option<&'static str>,
-    /// A model's folder whose tokenizer goes along.
+    /// The model folder whose tokenizer is copied to the output.
     pub tokenizer_from: Option<Location>,
     /// If a preset makes one step of a run, what that step must look like.
     pub step: Option<StepLayout>,
@@ -48,9 +48,9 @@ pub struct StepLayout {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct History {
-    /// The names of the source's leaves that went into it.
+    /// The names of the source's leaves that the leaf was made from.
     pub sources: Vec<String>,
-    /// What was done to them besides renaming, in order.
+    /// The operations that made the leaf, in order, apart from renaming.
     pub steps: Vec<String>,
 }
 
@@ -58,9 +58,9 @@ pub struct History {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LeftOut {
-    /// Its name in the source, or the name that it had when it went, if it was a part.
+    /// The leaf's name in the source or, for a part of a leaf, its name when it was left out.
     pub name: String,
-    /// Why it is not.
+    /// Why the leaf was left out.
     pub reason: String,
 }
 

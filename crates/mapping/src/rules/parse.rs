@@ -9,8 +9,7 @@ use super::pattern::Pattern;
 use super::rule::{Action, Preset, Rule};
 use super::split_join::SplitSpec;
 
-/// Finds a preset by its name.
-type Presets = fn(&str) -> Result<Preset>;
+type FindPreset = fn(&str) -> Result<Preset>;
 
 /// The newest version of the language. Version 1 is a list of rules.
 const EQUATIONS: u32 = 2;
@@ -73,7 +72,6 @@ pub(crate) fn toml<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
     toml::from_str(&text).map_err(explain)
 }
 
-/// Whether the file is of the version that has equations, and no rules.
 pub(crate) fn has_equations(bytes: &[u8], name: &str) -> Result<bool> {
     Ok(toml::<Versioned>(bytes, name)?.version == Some(EQUATIONS))
 }
@@ -83,7 +81,7 @@ fn line_of(text: &str, offset: usize, name: &str) -> String {
     format!("{name}, line {line}")
 }
 
-pub(crate) fn file(bytes: &[u8], name: &str, presets: Presets) -> Result<Vec<Rule>> {
+pub(crate) fn file(bytes: &[u8], name: &str, presets: FindPreset) -> Result<Vec<Rule>> {
     let text = text::decode(bytes).map_err(|error| error.in_file(name))?;
     let at = |offset: usize| line_of(&text, offset, name);
     let rules = toml::<File>(bytes, name)?.rule;
@@ -97,7 +95,7 @@ pub(crate) fn file(bytes: &[u8], name: &str, presets: Presets) -> Result<Vec<Rul
         .collect()
 }
 
-pub(crate) fn inline(fields: &str, presets: Presets) -> Result<Rule> {
+pub(crate) fn inline(fields: &str, presets: FindPreset) -> Result<Rule> {
     #[derive(Deserialize)]
     struct One {
         rule: Fields,
@@ -109,12 +107,12 @@ pub(crate) fn inline(fields: &str, presets: Presets) -> Result<Rule> {
 }
 
 impl Fields {
-    /// The rule that starts at the offset `start`. `at` says where an offset is.
+    /// Builds the rule that starts at byte `start`. `at` turns an offset into a file and a line.
     fn into_rule(
         mut self,
         start: usize,
         at: &dyn Fn(usize) -> String,
-        presets: Presets,
+        presets: FindPreset,
     ) -> Result<Rule> {
         let label = at(start);
         let action = self.action(presets).map_err(|error| error.in_file(&label))?;
@@ -152,13 +150,13 @@ impl Fields {
         })
     }
 
-    fn action(&mut self, presets: Presets) -> Result<Action> {
+    fn action(&mut self, presets: FindPreset) -> Result<Action> {
         if [self.scale, self.add].iter().flatten().any(|number| !number.is_finite()) {
             return Err(Error::invalid("the number must be finite"));
         }
-        let spec = |axis, own_axis| SplitSpec {
+        let spec = |axis, is_stack| SplitSpec {
             axis,
-            own_axis,
+            is_stack,
             parts: self.parts.clone(),
             sizes: self.sizes.clone(),
         };

@@ -4,7 +4,7 @@ use regex::{Captures, Regex};
 use splashdown_array::Key;
 use splashdown_base::{Error, Result};
 
-/// The group that tells apart the leaves to join, and the variable that names those split off.
+/// The name of the regex group that orders joined parts, and of the variable that names split ones.
 pub(crate) const PART: &str = "part";
 
 #[derive(Clone, Debug)]
@@ -120,26 +120,26 @@ fn pieces(text: &str, regex: &Regex, splits: bool) -> Result<Vec<Piece>> {
 /// The path for the new `name` of the leaf at `old`. The keys at either end that the name keeps
 /// stay what they were, such as a list's index or a key with dots; the rest is split at its dots.
 pub(crate) fn renamed_path(old: &[Key], name: &str) -> Vec<Key> {
-    let mut kept = [0, 0];
+    let (mut leading, mut trailing) = (0, 0);
     let mut rest = name;
     for key in old {
         let after = rest.strip_prefix(&*key.text()).and_then(|after| after.strip_prefix('.'));
         let Some(after) = after else { break };
-        kept[0] += 1;
+        leading += 1;
         rest = after;
     }
     let mut middle = Some(rest);
-    for key in old[kept[0]..].iter().rev() {
+    for key in old[leading..].iter().rev() {
         let Some(before) = middle.and_then(|middle| middle.strip_suffix(&*key.text())) else {
             break;
         };
         if !before.is_empty() && !before.ends_with('.') {
             break;
         }
-        kept[1] += 1;
+        trailing += 1;
         middle = before.strip_suffix('.');
     }
-    [&old[..kept[0]], &middle.map(Key::split).unwrap_or_default(), &old[old.len() - kept[1]..]]
+    [&old[..leading], &middle.map(Key::split).unwrap_or_default(), &old[old.len() - trailing..]]
         .concat()
 }
 

@@ -20,12 +20,12 @@ pub(crate) fn apply_all(rules: &[Rule], state: &mut State) -> Result<()> {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Rule {
-    /// Where it was written, for messages.
+    /// Where the rule was written, for messages.
     pub label: String,
     pub pattern: Pattern,
     pub action: Action,
     pub rank: Option<usize>,
-    /// Whether it may match nothing.
+    /// Whether the rule may match no leaf.
     pub optional: bool,
     pub note: Option<String>,
 }
@@ -70,7 +70,8 @@ impl Rule {
     fn selects(&self, leaf: &Leaf, floats_are_arrays: bool) -> bool {
         let is_python_float =
             floats_are_arrays && leaf.dtype() == Some(DType::F64) && leaf.shape() == Some(&[]);
-        // A leaf whose type is lost may be one to cast, and must not pass in silence.
+        // A leaf of unknown type may be a float, so a cast selects it and fails, instead of
+        // skipping it.
         let may_be_float = *leaf.kind() == Kind::Array && leaf.dtype().is_none_or(DType::is_float);
         self.pattern.matches(leaf.name())
             && self.rank.is_none_or(|rank| {
@@ -173,7 +174,7 @@ impl Rule {
     }
 }
 
-/// `wanted` with the side that a -1 stands for, in an array that now has `shape`.
+/// Resolves a -1 in the shape `wanted`, for an array that now has `shape`.
 fn resolve(wanted: &[isize], shape: &[usize]) -> Result<Vec<usize>> {
     let known = wanted.iter().filter(|&&dim| dim != -1);
     let known = known

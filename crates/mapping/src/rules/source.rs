@@ -5,7 +5,7 @@ use splashdown_array::Leaf;
 use splashdown_base::json::parse_json;
 use splashdown_base::{Error, Result};
 
-/// What rules are applied to.
+/// A checkpoint that rules can be applied to.
 pub trait Source {
     /// The leaves, in the natural order of their paths.
     fn leaves(&self) -> &[Leaf];

@@ -8,12 +8,12 @@ use splashdown_base::{Error, Result};
 use super::pattern::Pattern;
 use super::state::{State, TrackedLeaf};
 
-/// How a whole falls into parts along an axis.
+/// How a leaf is divided into parts along an axis.
 #[derive(Clone, Debug)]
 pub(crate) struct SplitSpec {
     pub axis: isize,
-    /// Whether the axis is the whole's alone, as with stacked layers.
-    pub own_axis: bool,
+    /// Whether the parts lack the axis, as in stacking and unstacking.
+    pub is_stack: bool,
     /// The parts' names in order; by default 0, 1, 2 and so on.
     pub parts: Option<Vec<String>>,
     pub sizes: Option<Vec<usize>>,
@@ -31,7 +31,7 @@ impl SplitSpec {
             let start = region.start[axis];
             region.start[axis] += size;
             let mut step = format!("{start}:{} of axis {axis}", start + size);
-            if self.own_axis {
+            if self.is_stack {
                 part = part.reshape(&[&part.shape[..axis], &part.shape[axis + 1..]].concat())?;
                 step = format!("index {index} of axis {axis}");
             }
@@ -41,7 +41,7 @@ impl SplitSpec {
         self.sizes_along(axis, &array.shape)?.into_iter().enumerate().map(part).collect()
     }
 
-    /// One whole of each set of `leaves` to which `pattern` gives one name.
+    /// Joins each group of `leaves` that `pattern` renames to the same name.
     pub fn join(
         &self,
         leaves: Vec<TrackedLeaf>,
@@ -54,7 +54,7 @@ impl SplitSpec {
         }
         let whole = |(name, leaves): (String, Vec<TrackedLeaf>)| {
             let joined =
-                self.in_order(leaves, pattern).and_then(|parts| self.end_to_end(parts, state));
+                self.in_order(leaves, pattern).and_then(|parts| self.concatenate(parts, state));
             joined.map(|tracked| tracked.renamed(&name)).map_err(|error| error.in_leaf(&name))
         };
         wholes.into_iter().map(whole).collect()
@@ -68,7 +68,7 @@ impl SplitSpec {
     fn sizes_along(&self, axis: usize, shape: &[usize]) -> Result<Vec<usize>> {
         let dim = shape[axis];
         let named = self.parts.as_ref().map(Vec::len);
-        let count = if self.own_axis { dim } else { named.unwrap_or(1) };
+        let count = if self.is_stack { dim } else { named.unwrap_or(1) };
         limits::check_leaves(count)?;
         let sizes = self.sizes.clone().unwrap_or_else(|| vec![dim / count.max(1); count]);
         let total = sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size));
@@ -83,7 +83,7 @@ impl SplitSpec {
         Err(Error::invalid(format!("axis {axis} of {shape:?} does not fall into {count} {parts}")))
     }
 
-    /// The parts of one whole in their order, if each is there once.
+    /// Sorts the parts of one leaf. Fails if a part is missing or repeated.
     fn in_order(
         &self,
         mut leaves: Vec<TrackedLeaf>,
@@ -117,13 +117,13 @@ impl SplitSpec {
         }
     }
 
-    /// One whole of `parts`, which are in their order.
-    pub fn end_to_end(
+    /// Concatenates or stacks `parts` in the given order.
+    pub fn concatenate(
         &self,
         mut parts: Vec<TrackedLeaf>,
         state: &mut State,
     ) -> Result<TrackedLeaf> {
-        // The whole can put off only the rounding that all of its parts have in common.
+        // Rounding can stay deferred only if all parts have the same pending arithmetic and type.
         let Some(TrackedLeaf { pending, narrow, .. }) = parts.first() else {
             return Err(Error::invalid("there is nothing to join"));
         };
@@ -131,10 +131,10 @@ impl SplitSpec {
             parts = parts.into_iter().map(|part| part.settled(state)).collect::<Result<_>>()?;
         }
         let first = parts[0].leaf.array()?;
-        let axis = axis(self.axis, first.shape.len() + usize::from(self.own_axis))?;
+        let axis = axis(self.axis, first.shape.len() + usize::from(self.is_stack))?;
         let piece = |part: &TrackedLeaf| {
             let array = part.leaf.array()?;
-            let fits = |(at, (a, b))| a == b || (at == axis && !self.own_axis);
+            let fits = |(at, (a, b))| a == b || (at == axis && !self.is_stack);
             let same_dims = array.shape.iter().zip(&*first.shape).enumerate().all(fits);
             let same_type = (array.dtype, part.leaf.kind()) == (first.dtype, parts[0].leaf.kind());
             if !same_type || !same_dims || array.shape.len() != first.shape.len() {
@@ -145,14 +145,14 @@ impl SplitSpec {
                 let b = describe(&part.leaf, array);
                 return Err(Error::invalid(format!("its parts {a} and {b} do not fit together")));
             }
-            if self.own_axis {
+            if self.is_stack {
                 array.reshape(&[&array.shape[..axis], &[1], &array.shape[axis..]].concat())
             } else {
                 Ok(array.clone())
             }
         };
         let array = LazyArray::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;
-        let verb = if self.own_axis { "stack" } else { "concatenate" };
+        let verb = if self.is_stack { "stack" } else { "concatenate" };
         let step = format!("{verb} {} on axis {axis}", parts.len());
         let mut whole = parts[0].clone().viewed(array, step)?;
         whole.history.sources =

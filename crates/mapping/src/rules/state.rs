@@ -1,9 +1,6 @@
 //! The leaves on their way through the rules.
 
-use std::{
-    collections::HashSet,
-    sync::{Arc, atomic::AtomicU64},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{DType, LazyArray, Leaf, cast};
@@ -15,7 +12,7 @@ use super::pattern::renamed_path;
 use super::source::Source;
 use super::split_join::SplitSpec;
 
-/// What the presets need to be told.
+/// The options of the presets, for what a checkpoint does not record.
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct ModelOptions {
     /// One of MaxText's names for a model.
@@ -40,7 +37,7 @@ pub struct ModelOptions {
 pub(crate) struct TrackedLeaf {
     pub leaf: Leaf,
     pub history: History,
-    /// Whether it is one of several pieces of a source's leaf.
+    /// Whether the leaf is one of several pieces of a source's leaf.
     pub is_part: bool,
     /// Arithmetic that is put off until a cast or the end, so that a chain of it rounds once.
     /// Views only move elements, so they may come first.
@@ -50,7 +47,7 @@ pub(crate) struct TrackedLeaf {
 }
 
 impl TrackedLeaf {
-    /// A leaf that no leaf of the source went into.
+    /// Tracks a new leaf, which has no origin in the source.
     pub fn added(leaf: Leaf) -> TrackedLeaf {
         TrackedLeaf {
             leaf,
@@ -81,7 +78,7 @@ impl TrackedLeaf {
         Ok(self)
     }
 
-    /// The type that it will be written in.
+    /// The type that the leaf will be written in.
     pub fn dtype(&self) -> Option<DType> {
         self.narrow.or(self.leaf.dtype())
     }
@@ -97,7 +94,8 @@ impl TrackedLeaf {
         if dtype == array.dtype && chain.is_empty() {
             return Ok(self);
         }
-        let overflows = state.overflow_counter(&self.leaf);
+        let overflows = Arc::default();
+        state.account.counters.push((self.leaf.name().to_owned(), Arc::clone(&overflows)));
         self.leaf = self.leaf.with_array(cast::computed(&array, chain, dtype, overflows));
         Ok(self)
     }
@@ -112,13 +110,13 @@ impl TrackedLeaf {
         }
     }
 
-    /// This leaf with the data `array`, which `step` made of what it had.
+    /// Replaces the leaf's data by `array`, and adds `step` to its history.
     pub fn viewed(mut self, array: LazyArray, step: String) -> Result<TrackedLeaf> {
         self.history.steps.push(step);
         self.with_view(array)
     }
 
-    /// The same for a view that is not worth a step in the history.
+    /// Replaces the leaf's data by `array`, without a step in the history.
     pub fn with_view(mut self, array: LazyArray) -> Result<TrackedLeaf> {
         let kind = self.leaf.kind().clone();
         let leaf = self.leaf.with_array(array);
@@ -138,7 +136,7 @@ impl TrackedLeaf {
 pub(crate) struct State {
     pub leaves: Vec<TrackedLeaf>,
     pub account: Account,
-    /// A preset that uses these takes them, so that options which nothing uses can be refused.
+    /// A preset removes each option that it uses, so that unused ones can be refused.
     pub options: ModelOptions,
     /// Whether to tell the user if arithmetic that a preset added ends in 16 bits or fewer.
     pub notes_rounding: bool,
@@ -168,23 +166,21 @@ impl State {
         self.leaves.iter().map(|tracked| tracked.leaf.name())
     }
 
-    /// The leaves as they are now.
     pub fn views(&self) -> Vec<&Leaf> {
         self.leaves.iter().map(|tracked| &tracked.leaf).collect()
     }
 
-    /// Takes out the leaves whose names `wanted` holds for.
+    /// Removes and returns the leaves whose names satisfy `wanted`.
     pub fn take(&mut self, wanted: impl Fn(&str) -> bool) -> Vec<TrackedLeaf> {
         self.leaves.extract_if(.., |tracked| wanted(tracked.leaf.name())).collect()
     }
 
-    /// `parts` as one leaf with the new axis `axis`, under the first one's name.
+    /// Stacks `parts` on the new axis `axis`. The result has the first part's name.
     pub fn stack(&mut self, parts: Vec<TrackedLeaf>, axis: usize) -> Result<TrackedLeaf> {
-        let spec = SplitSpec { axis: axis as isize, own_axis: true, parts: None, sizes: None };
-        spec.end_to_end(parts, self)
+        let spec = SplitSpec { axis: axis as isize, is_stack: true, parts: None, sizes: None };
+        spec.concatenate(parts, self)
     }
 
-    /// The shape of the leaf that is now called `name`.
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
         let tracked = self.leaves.iter().find(|tracked| tracked.leaf.name() == name);
         let tracked = tracked.ok_or_else(|| Error::invalid(format!("the model lacks `{name}`")))?;
@@ -197,8 +193,8 @@ impl State {
         Ok(())
     }
 
-    pub fn leave_out(&mut self, reason: &str, goes: impl Fn(&Leaf) -> bool) {
-        for tracked in self.leaves.extract_if(.., |tracked| goes(&tracked.leaf)) {
+    pub fn leave_out(&mut self, reason: &str, is_dropped: impl Fn(&Leaf) -> bool) {
+        for tracked in self.leaves.extract_if(.., |tracked| is_dropped(&tracked.leaf)) {
             let names = if tracked.is_part {
                 vec![tracked.leaf.name().into()]
             } else {
@@ -211,19 +207,13 @@ impl State {
         }
     }
 
-    /// Leaves out all that is not under `prefix`, and takes that off the names of the rest.
+    /// Keeps only the leaves under `prefix`, and strips it from their names.
     pub fn descend(&mut self, prefix: &str, reason: &str) -> Result<()> {
         self.leave_out(reason, |leaf| !leaf.name().starts_with(prefix));
         self.map(|tracked| {
             let name = tracked.leaf.name()[prefix.len()..].to_owned();
             Ok(tracked.renamed(&name))
         })
-    }
-
-    pub fn overflow_counter(&mut self, leaf: &Leaf) -> Arc<AtomicU64> {
-        let counter = Arc::default();
-        self.account.counters.push((leaf.name().to_owned(), Arc::clone(&counter)));
-        counter
     }
 
     pub fn finish(mut self) -> Result<(Vec<Leaf>, Account)> {

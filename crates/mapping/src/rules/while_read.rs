@@ -4,21 +4,20 @@ use std::sync::{Arc, Mutex};
 
 use splashdown_base::{Result, parallel::lock};
 
-/// A value that is loaded when the first block of a leaf passes, and dropped after the last. So
-/// only the leaves that are under way hold theirs in memory.
+/// A value that is loaded for a leaf's first block and dropped after its last, so that only the
+/// leaves that are being read hold one in memory.
 pub(crate) struct WhileRead<T> {
     elements: usize,
-    /// The value, and how many of the leaf's elements have yet to pass.
+    /// The value, and how many of the leaf's elements are still to be read.
     held: Mutex<Option<(Arc<T>, usize)>>,
 }
 
 impl<T> WhileRead<T> {
-    /// For a leaf of so many `elements`.
     pub fn new(elements: usize) -> Self {
         WhileRead { elements, held: Mutex::new(None) }
     }
 
-    /// Lends `work` the value for a block of `count` elements.
+    /// Calls `work` with the value, for a block of `count` elements.
     pub fn with(
         &self,
         count: usize,

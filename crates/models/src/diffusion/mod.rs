@@ -17,28 +17,29 @@ use self::scheduler_config::Timing;
 use crate::{
     Error, Kind, Options, Result, Settings, detect,
     error::require,
-    nets::{self, DenoiserNet, Folded, one_each},
+    nets::{self, DenoiserNet, Folded, broadcast},
     runtime::{Runtime, check_finite},
     settings::Values,
 };
 
 /// How many pixels go through the model in one pass. It is enough to spread the cost of reading the
 /// weights, and bounds the memory whatever the number of pictures.
-const POSITIONS_A_PASS: usize = 1 << 16;
-const MOST_PICTURES_A_PASS: usize = 64;
+const PIXELS_PER_PASS: usize = 1 << 16;
+const MAX_PICTURES_PER_PASS: usize = 64;
 
 /// A model that takes noise out of pictures: the class-conditional UNet, or a `UNet2DModel`.
 pub struct Denoiser {
     kind: Kind,
     net: Box<dyn DenoiserNet>,
     settings: Settings,
-    /// Those settings, and the defaults of the others.
+    /// The values of `settings`, completed with the defaults.
     values: Values,
     /// The height and the width of what the network draws, which may be latents.
     size: [usize; 2],
     /// What the scheduler that was saved with the model says, if there is one.
     timing: Option<Timing>,
-    /// Whether `clip_sample` was turned on for this model, and not by a default or its scheduler's.
+    /// Whether the settings turn `clip_sample` on explicitly. A default or a scheduler does not
+    /// count.
     clips_latents: bool,
     runtime: Runtime,
 }
@@ -131,9 +132,9 @@ impl Denoiser {
         let null = if self.classes() == 0 { Some(0) } else { self.null_class()? };
         let labels = if labels.is_empty() { null.as_slice() } else { labels };
         require!(!labels.is_empty(), "the model has no null class, so it needs labels");
-        let times = one_each("times", times, shape.pictures)?;
-        let labels = one_each("labels", labels, shape.pictures)?;
-        let mut values = self.runtime.room_for(shape)?;
+        let times = broadcast("times", times, shape.pictures)?;
+        let labels = broadcast("labels", labels, shape.pictures)?;
+        let mut values = self.runtime.allocate_result(shape)?;
         let size = shape.channels * shape.area();
         for group in self.groups(shape, 1)? {
             let noisy = &noisy.values()[group.start * size..group.end * size];
@@ -159,8 +160,8 @@ impl Denoiser {
     /// Splits the pictures into groups that go through the model together, `copies` times each. Fails
     /// if a group would not fit in memory.
     fn groups(&self, shape: Shape, copies: usize) -> Result<Vec<Range<usize>>> {
-        let size = (POSITIONS_A_PASS / shape.area() / copies)
-            .clamp(1, MOST_PICTURES_A_PASS)
+        let size = (PIXELS_PER_PASS / shape.area() / copies)
+            .clamp(1, MAX_PICTURES_PER_PASS)
             .min(shape.pictures);
         self.runtime.backend.check(&self.net.graph(Shape { pictures: size * copies, ..shape }))?;
         Ok((0..shape.pictures)

@@ -58,7 +58,7 @@ impl Step {
     }
 }
 
-/// The steps of a sampler, or of the one that suits the model's objective and the guidance.
+/// The steps of the sampler `asked` for, or else of the default for the objective and guidance.
 pub(crate) fn steps(
     asked: Option<Sampler>,
     count: Option<usize>,
@@ -161,7 +161,7 @@ mod tests {
 
     use crate::Settings;
 
-    /// A walk that diffusers' scheduler took, with the predictions and the noise that it was given.
+    /// A run of diffusers' scheduler, with the predictions and the noise that it was given.
     #[derive(Deserialize)]
     struct Case {
         sampler: String,

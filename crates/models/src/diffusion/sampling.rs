@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sampling {
-    /// How many pictures to draw. It is ignored if there is `noise`.
+    /// How many pictures to draw, unless `noise` is given.
     pub count: usize,
     /// The pictures take these classes in turn. If there are none, they take all the model's.
     pub classes: Vec<usize>,
@@ -54,7 +54,6 @@ impl Default for Sampling {
     }
 }
 
-/// Classifier-free guidance.
 #[derive(Clone, Copy)]
 struct Guidance {
     scale: f32,
@@ -92,22 +91,23 @@ impl Denoiser {
             self.timing.unwrap_or_default(),
         )?;
 
-        let mut values = self.runtime.room_for(shape)?;
+        let mut values = self.runtime.allocate_result(shape)?;
         let groups = self.groups(shape, if guidance.is_some() { 2 } else { 1 })?;
         let total = groups.len() * steps.len();
         let mut done = 0;
         progress(done, total);
         for group in groups {
             let labels: Vec<_> = group.clone().map(|at| classes[at % classes.len()]).collect();
-            let mut walk = Walk::begin(shape, group, sampling);
+            let mut trajectory = Trajectory::begin(shape, group, sampling);
             for step in &steps {
-                walk.take(step, &self.guided(shape, &walk.noisy, step.time, &labels, guidance)?);
+                let predicted = self.guided(shape, &trajectory.noisy, step.time, &labels, guidance);
+                trajectory.take(step, &predicted?);
                 let cause = "the guidance is far too large, or the schedule leaves no signal";
-                check_result(&walk.noisy, cause)?;
+                check_result(&trajectory.noisy, cause)?;
                 done += 1;
                 progress(done, total);
             }
-            values.extend(walk.noisy);
+            values.extend(trajectory.noisy);
         }
         Ok(Array::new(shape, values)?)
     }
@@ -157,7 +157,7 @@ impl Denoiser {
         }
     }
 
-    /// One pass, which with guidance takes each picture a second time, as the null class.
+    /// Runs one pass. With guidance, the batch is doubled to predict for the null class too.
     fn guided(
         &self,
         shape: Shape,
@@ -177,14 +177,14 @@ impl Denoiser {
     }
 }
 
-/// Some pictures on their way from noise, each with a random stream of its own.
-struct Walk {
+/// A batch of partly denoised pictures, each with a random stream of its own.
+struct Trajectory {
     noisy: Vec<f32>,
     estimates: Vec<f32>,
     streams: Vec<rand::rngs::ChaCha8Rng>,
 }
 
-impl Walk {
+impl Trajectory {
     fn begin(shape: Shape, group: Range<usize>, sampling: &Sampling) -> Self {
         let size = shape.channels * shape.area();
         let mut streams: Vec<_> = group

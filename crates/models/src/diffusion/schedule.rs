@@ -1,4 +1,4 @@
-//! How much noise there is at each time, and what a model says about it.
+//! The noise level at each time, and what each objective predicts there.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -7,7 +7,7 @@ use crate::settings::{BetaSchedule, Objective, Values};
 /// A noisy picture is `signal * picture + noise * standard normal`.
 #[derive(Clone, Copy, Debug)]
 pub struct Level {
-    /// What the model is told.
+    /// The time input of the model.
     pub time: f32,
     pub signal: f64,
     pub noise: f64,
@@ -16,7 +16,7 @@ pub struct Level {
 impl Level {
     pub const CLEAN: Self = Self { time: 0.0, signal: 1.0, noise: 0.0 };
 
-    /// What the model should predict, as so much of the picture and so much of the noise.
+    /// The training target, as coefficients of the picture and of the noise.
     pub fn target(self, objective: Objective) -> [f64; 2] {
         match objective {
             Objective::Noise => [0.0, 1.0],
@@ -26,8 +26,8 @@ impl Level {
         }
     }
 
-    /// The picture and the noise that a prediction implies, each as so much of the noisy picture
-    /// and so much of the prediction.
+    /// Solves for the picture and the noise, each as coefficients of the noisy picture and the
+    /// prediction.
     pub fn solve(self, objective: Objective) -> [[f64; 2]; 2] {
         let [of_picture, of_noise] = self.target(objective);
         let determinant = self.signal * of_noise - self.noise * of_picture;
@@ -37,8 +37,8 @@ impl Level {
 }
 
 pub struct Schedule {
-    /// The signal's share of the variance at each timestep.
-    shares: Vec<f64>,
+    /// The cumulative product of `1 - beta` at each timestep, which is the signal's variance.
+    alphas_cumprod: Vec<f64>,
     /// What a timestep is multiplied by to give the time that the model takes.
     time_unit: f64,
 }
@@ -57,21 +57,21 @@ impl Schedule {
             BetaSchedule::ScaledLinear => between(beta_start.sqrt(), beta_end.sqrt(), step).powi(2),
             BetaSchedule::Cosine => (1.0 - cosine(step + 1) / cosine(step)).min(0.999),
         };
-        let shares = (0..timesteps).scan(1.0, |share, step| {
+        let alphas_cumprod = (0..timesteps).scan(1.0, |share, step| {
             *share *= 1.0 - beta(step);
             Some(*share)
         });
         let time_unit = if settings.unit_time { 1.0 / timesteps as f64 } else { 1.0 };
-        Self { shares: shares.collect(), time_unit }
+        Self { alphas_cumprod: alphas_cumprod.collect(), time_unit }
     }
 
     pub fn timesteps(&self) -> usize {
-        self.shares.len()
+        self.alphas_cumprod.len()
     }
 
     /// The level at a timestep of diffusion.
     pub fn at(&self, timestep: usize) -> Level {
-        let share = self.shares[timestep];
+        let share = self.alphas_cumprod[timestep];
         let time = (timestep as f64 * self.time_unit) as f32;
         Level { time, signal: share.sqrt(), noise: (1.0 - share).sqrt() }
     }

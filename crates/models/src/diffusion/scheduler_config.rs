@@ -35,7 +35,7 @@ impl Default for Timing {
     }
 }
 
-/// diffusers' options, and the settings that they become.
+/// Each of diffusers' options, with the setting that it maps to.
 const SETTINGS: [(&str, &str); 7] = [
     ("beta_schedule", "beta_schedule"),
     ("beta_start", "beta_start"),
@@ -111,7 +111,7 @@ pub fn read(checkpoint: &Checkpoint) -> Result<Option<(Settings, Timing)>> {
             return Err(config.unimplemented(option, value));
         }
     }
-    // A scheduler that was made from another's configuration keeps that one's options, and ignores them.
+    // A scheduler made from another's configuration keeps the options that it does not use.
     let mut harmless = HARMLESS.to_vec();
     match config.take("_class_name", String::new())?.trim_start_matches("Flax") {
         "DPMSolverMultistepScheduler" => {

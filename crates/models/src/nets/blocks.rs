@@ -6,9 +6,9 @@ use super::{folded, layers::Scope};
 
 /// More levels than any real model has. Each one doubles the scale between pixels and the deepest
 /// level, so this limit keeps that number from overflowing.
-pub const MOST_LEVELS: usize = 12;
+pub const MAX_LEVELS: usize = 12;
 
-/// What the blocks' weights do not record.
+/// The settings of the blocks, which their weights do not record.
 #[derive(Clone, Copy)]
 pub struct Blocks {
     pub groups: usize,
@@ -63,7 +63,7 @@ impl Blocks {
         h + at.at("conv_shortcut").shortcut(x, width)
     }
 
-    /// Attention, after a norm of so many `groups` if there are any.
+    /// Applies a group norm, if `groups` is given, and then attention.
     pub fn attention<'g>(self, at: &Scope<'g>, x: Value<'g>, groups: Option<usize>) -> Value<'g> {
         let width = x.shape().channels;
         let project = |name, x| at.at(name).conv(x, Window::Point, width);
@@ -92,8 +92,8 @@ impl Blocks {
     }
 }
 
-/// Why norms of `groups` groups cannot run on these widths, if they cannot.
-pub fn ungroupable(groups: usize, widths: &[usize]) -> Option<String> {
+/// The error message if one of `widths` is not a multiple of `groups`.
+pub fn group_mismatch(groups: usize, widths: &[usize]) -> Option<String> {
     let width = widths.iter().find(|width| !width.is_multiple_of(groups))?;
     Some(format!("{width} channels do not fall into {groups} groups: see the setting `groups`"))
 }

@@ -7,13 +7,10 @@ use crate::{Error, Result, error::require, runtime::check_shape};
 
 /// A network that predicts something about noisy pictures from their time and perhaps their class.
 pub trait DenoiserNet: Send + Sync {
-    /// The channels of a picture.
     fn channels(&self) -> usize;
 
     /// The rows of the class embedding, the null class among them. It is 0 if there is none.
-    fn classes(&self) -> usize {
-        0
-    }
+    fn classes(&self) -> usize;
 
     /// What a picture's height and width must be multiples of.
     fn scale(&self) -> usize;
@@ -83,8 +80,8 @@ impl dyn DenoiserNet {
     }
 }
 
-/// A value for each of `count` pictures. `values` has either that many, or one for all of them.
-pub fn one_each<T: Copy>(what: &str, values: &[T], count: usize) -> Result<Vec<T>> {
+/// Broadcasts `values`, which has one element or `count`, to `count` elements.
+pub fn broadcast<T: Copy>(what: &str, values: &[T], count: usize) -> Result<Vec<T>> {
     require!(
         [1, count].contains(&values.len()),
         "there are {} {what} for {count} pictures",

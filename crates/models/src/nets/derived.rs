@@ -6,11 +6,10 @@ use splashdown_kernels::{Conv, Graph, Padding, Result, Weights, Window};
 
 use crate::weights::Leaves;
 
-/// After the name of a causal kernel, this names its taps on the present frame. A still picture
-/// needs no others, since all the frames before it are zeros.
+/// This suffix selects a causal kernel's taps on the current frame. A still picture needs no
+/// others, since all the frames before it are zeros.
 pub const PRESENT: &str = "[-1]";
 
-/// A model's leaves, and the weights that are derived.
 pub struct Derived {
     pub leaves: Leaves,
     pub fixed: Vec<Shortcut>,
@@ -31,15 +30,15 @@ impl Weights for Derived {
 
 /// One frame's part in the shortcut around a level of Wan 2.2.
 ///
-/// On the way down, the shortcut lines up the channels of a box of frames, rows and columns, and
-/// averages runs of them. On the way up it repeats channels, and deals them out over such a box.
-/// Both are linear, so each is a convolution with a fixed kernel and needs no operator of its own.
+/// Downsampling turns a box of frames, rows and columns into channels, and averages groups of them.
+/// Upsampling repeats channels, and spreads them over such a box. Both are linear, so each is a
+/// convolution with a fixed kernel and needs no operator of its own.
 #[derive(Clone, Copy, Debug)]
 pub struct Shortcut {
     pub window: Window,
     pub inputs: usize,
     pub outputs: usize,
-    /// The frames in the box, and which of them this is for.
+    /// The number of frames in the box. `frame` is the index of this part's frame.
     pub frames: usize,
     pub frame: usize,
 }
@@ -59,7 +58,7 @@ impl Shortcut {
 
     /// Whether the channels divide evenly, as diffusers requires.
     pub fn is_even(self) -> bool {
-        let [many, few] = self.lined_up();
+        let [many, few] = self.box_channels();
         many.is_multiple_of(few)
     }
 
@@ -72,7 +71,7 @@ impl Shortcut {
     }
 
     /// The channels of the whole box on the finer side, and those of a position on the coarser one.
-    fn lined_up(self) -> [usize; 2] {
+    fn box_channels(self) -> [usize; 2] {
         let volume = self.frames * self.side() * self.side();
         match self.window {
             Self::UP => [self.outputs * volume, self.inputs],
@@ -82,7 +81,7 @@ impl Shortcut {
 
     fn kernel(self) -> Vec<f32> {
         let (Self { inputs, outputs, frames, frame, .. }, side) = (self, self.side());
-        let [many, few] = self.lined_up();
+        let [many, few] = self.box_channels();
         let taps = self.taps();
         let run = many / few;
         let mut kernel = vec![0.0; taps * taps * inputs * outputs];

@@ -15,7 +15,7 @@ use super::layers::Scope;
 const QUERY: &str = "to_q*to_k";
 const OUTPUT: &str = "to_v*to_out";
 
-/// What the attention at this place makes of `x`.
+/// Applies single-head attention to `x`, with the folded weights under `at`.
 pub fn attend<'g>(at: &Scope<'g>, x: Value<'g>) -> Value<'g> {
     let project = |name, x: Value<'g>| at.at(name).conv(x, Window::Point, x.shape().channels);
     project(OUTPUT, project(QUERY, x).attend(x, x))

@@ -6,7 +6,7 @@ use splashdown_kernels::{Graph, Shape, Value};
 /// input and leaves its latest as the next output.
 #[derive(Default)]
 pub struct History {
-    /// What each convolution kept of the chunk before, if there was one.
+    /// The shape of the frames that each convolution kept from the previous chunk.
     earlier: Vec<Option<Shape>>,
     kept: Vec<Option<Shape>>,
     is_stills: bool,
@@ -26,7 +26,7 @@ impl History {
         self.earlier.is_empty()
     }
 
-    /// The shape of what comes next. The first chunk is one frame, and each later one is `chunk`.
+    /// The shape of the next chunk. The first is one frame, and each later one is `chunk`.
     pub fn next_frames(&self, chunk: Shape) -> Shape {
         if self.is_first_chunk() && !self.is_stills {
             Shape { pictures: 1, ..chunk }
@@ -57,7 +57,8 @@ impl History {
         self.kept.push(None);
     }
 
-    /// The most that its frames take. A back end pads their channels to a multiple of 16 at most.
+    /// An upper bound on the kept frames' bytes. Back ends pad channels to at most a multiple of
+    /// 16.
     pub fn bytes(&self) -> usize {
         let bytes = |shape: &Shape| {
             let padded = Shape { channels: shape.channels.next_multiple_of(16), ..*shape };
@@ -66,7 +67,6 @@ impl History {
         self.earlier.iter().flatten().map(bytes).fold(0, usize::saturating_add)
     }
 
-    /// Moves on to the next chunk.
     pub fn advance(&mut self) {
         self.earlier = std::mem::take(&mut self.kept);
     }

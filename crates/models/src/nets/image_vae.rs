@@ -4,7 +4,7 @@ use serde_json::json;
 use splashdown_kernels::{Padding, Value, Window};
 use splashdown_mapping::ImageVaeSizes;
 
-use super::blocks::{Blocks, MOST_LEVELS, ungroupable};
+use super::blocks::{Blocks, MAX_LEVELS, group_mismatch};
 use super::{History, VaeNet, VaeSizes, layers::Scope};
 use crate::{Result, config::Config, settings::Values, weights::Leaves};
 
@@ -83,11 +83,11 @@ impl ImageVae {
         let groups = settings.groups.map_or(groups.max(1), |groups| groups.get());
         let sizes = ImageVaeSizes::infer(&leaves.shapes(), groups);
         let levels = sizes.widths.len();
-        if !(1..=MOST_LEVELS).contains(&levels) {
+        if !(1..=MAX_LEVELS).contains(&levels) {
             return Err(leaves.error(format!("the image VAE cannot have {levels} levels")));
         }
         if let Some(cause) =
-            ungroupable(groups, &[&sizes.widths[..], &sizes.decoder_widths].concat())
+            group_mismatch(groups, &[&sizes.widths[..], &sizes.decoder_widths].concat())
         {
             return Err(leaves.error(cause));
         }

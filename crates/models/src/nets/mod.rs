@@ -16,7 +16,7 @@ mod wan_vae;
 
 use splashdown_checkpoint::Checkpoint;
 
-pub use self::denoiser::{DenoiserNet, one_each};
+pub use self::denoiser::{DenoiserNet, broadcast};
 pub use self::derived::Derived;
 pub use self::folded::Folded;
 pub use self::history::History;

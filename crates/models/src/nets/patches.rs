@@ -2,15 +2,15 @@
 
 use splashdown_kernels::{Array, Shape};
 
-/// What pixels of this shape become.
+/// The shape of `pixels` once each patch has become channels.
 pub fn shape(pixels: Shape, side: usize) -> Shape {
     let Shape { pictures, channels, height, width } = pixels;
     Shape { pictures, channels: channels * side * side, height: height / side, width: width / side }
 }
 
-/// For each number of the patches in turn, its place among the pixels. Within a square, the
-/// channels run down each column first.
-fn places(pixels: Shape, side: usize) -> impl Iterator<Item = usize> {
+/// For each element of the patched array, its index among the pixels. Within a patch, the channels
+/// run down each column first.
+fn pixel_indices(pixels: Shape, side: usize) -> impl Iterator<Item = usize> {
     let Shape { pictures, channels, height, width } = shape(pixels, side);
     (0..pictures * channels * height).flat_map(move |row| {
         let channel = row / height;
@@ -24,7 +24,7 @@ fn places(pixels: Shape, side: usize) -> impl Iterator<Item = usize> {
 }
 
 pub fn from_pixels(pixels: &Array, side: usize) -> Array {
-    let values = places(pixels.shape(), side).map(|at| pixels.values()[at]).collect();
+    let values = pixel_indices(pixels.shape(), side).map(|at| pixels.values()[at]).collect();
     Array::new(shape(pixels.shape(), side), values).expect("the sides are multiples of the patch")
 }
 
@@ -32,6 +32,6 @@ pub fn to_pixels(patches: &Array, side: usize) -> Array {
     let [pictures, channels, height, width] = patches.shape().dims();
     let pixels = Shape::from([pictures, channels / side / side, height * side, width * side]);
     let mut values = vec![0.0; patches.values().len()];
-    places(pixels, side).zip(patches.values()).for_each(|(at, &value)| values[at] = value);
+    pixel_indices(pixels, side).zip(patches.values()).for_each(|(at, &value)| values[at] = value);
     Array::new(pixels, values).expect("the channels are a multiple of the patch's area")
 }

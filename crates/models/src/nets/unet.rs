@@ -5,10 +5,10 @@ use std::num::NonZero;
 use splashdown_kernels::{Activation, Conv, Padding, Value, Weight, Window};
 
 use super::layers::{Scope, TimeFeatures};
-use super::{DenoiserNet, blocks::ungroupable};
+use super::{DenoiserNet, blocks::group_mismatch};
 use crate::{Error, Result, Settings, settings::Values, weights::Leaves};
 
-/// What the shapes of the weights record.
+/// The UNet's sizes, which the shapes of its weights record.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub channels: usize,
@@ -137,10 +137,10 @@ impl Unet {
 
     pub fn new(sizes: Sizes, settings: Values) -> Result<Self> {
         let unet = Self { sizes, settings };
-        let of_input = ungroupable(unet.input_groups(), &[sizes.channels]);
+        let of_input = group_mismatch(unet.input_groups(), &[sizes.channels]);
         let of_input = of_input.map(|cause| cause.replace("`groups`", "`input_groups`"));
         of_input
-            .or(ungroupable(unet.groups(), &sizes.widths))
+            .or(group_mismatch(unet.groups(), &sizes.widths))
             .map_or(Ok(unet), |cause| Err(Error::Input(cause)))
     }
 

@@ -6,7 +6,7 @@ use splashdown_kernels::{Activation::Silu, Conv, Padding, Value, Window};
 use splashdown_mapping::flax_parameter;
 
 use super::DenoiserNet;
-use super::blocks::{Blocks, MOST_LEVELS, ungroupable};
+use super::blocks::{Blocks, MAX_LEVELS, group_mismatch};
 use super::layers::{Scope, TimeFeatures};
 use crate::{Result, Settings, config::Config, weights::Leaves};
 
@@ -102,7 +102,7 @@ impl Unet2d {
         let Some(mut config) = leaves.config(checkpoint)? else {
             return Err(leaves.error("a UNet2DModel needs its config.json beside the weights"));
         };
-        // diffusers trains no class to stand for none, unless the user's own loop does.
+        // diffusers trains no null class, unless the user's own training loop does.
         let mut settings = Settings::default();
         settings.put("null_class", json!("none"))?;
         let size = config.take("sample_size", Json::Null)?;
@@ -116,7 +116,7 @@ impl Unet2d {
         let mut model = Self::from_config(config)?;
         let leaves = leaves.map(flax_parameter)?;
         leaves.check(&<dyn DenoiserNet>::weights(&model))?;
-        // The check above needed the names of the stored weights.
+        // Folding starts only now, because the check above needs the stored weights' names.
         model.blocks.folds = true;
         Ok((model, leaves, settings))
     }
@@ -127,7 +127,7 @@ impl Unet2d {
         // Sizes are parsed as `u16` and `u8`, so that an absurd one is refused before it can overflow.
         let widths: Vec<u16> = config.take("block_out_channels", vec![224, 448, 672, 896])?;
         let widths: Vec<usize> = widths.into_iter().map(usize::from).collect();
-        if !(1..=MOST_LEVELS).contains(&widths.len())
+        if !(1..=MAX_LEVELS).contains(&widths.len())
             || widths.iter().any(|&width| width < 4 || width % 2 == 1)
         {
             return Err(config.unimplemented("block_out_channels", format!("{widths:?}")));
@@ -188,8 +188,8 @@ fn blocks(config: &mut Config, widths: &[usize], attention: &Attention) -> Resul
     // With scale-shift norms, diffusers gives the middle attention a norm only if it is asked to.
     let middle_groups: Option<usize> = config.take("attn_norm_num_groups", None)?;
     let middle_groups = middle_groups.or((!scale_shift).then_some(groups));
-    let of_middle = middle_groups.and_then(|groups| ungroupable(groups, &widths[last..]));
-    if let Some(cause) = ungroupable(groups, widths).or(of_middle) {
+    let of_middle = middle_groups.and_then(|groups| group_mismatch(groups, &widths[last..]));
+    if let Some(cause) = group_mismatch(groups, widths).or(of_middle) {
         return Err(config.error(cause));
     }
     let attends =

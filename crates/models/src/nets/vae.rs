@@ -8,10 +8,9 @@ use super::{History, derived::Shortcut, layers::Scope, patches};
 pub trait VaeNet: Send + Sync {
     fn sizes(&self) -> VaeSizes;
 
-    /// From pixels to the posterior's mean and then its log variance, along the channels.
+    /// Encodes pixels into the posterior's mean and log variance, concatenated along the channels.
     fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
 
-    /// From latents to pixels.
     fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
 
     /// The leaves that hold the mean and the variance of the latents, if there are such.
@@ -24,8 +23,8 @@ pub trait VaeNet: Send + Sync {
         Vec::new()
     }
 
-    /// All that decides the results besides the weights, as text for the model's fingerprint. Stored
-    /// latents record that, so the text must stay the same in every release.
+    /// The settings that affect the results, as text for the model's fingerprint. Stored latents
+    /// record the fingerprint, so the text must stay the same in every release.
     fn settings(&self) -> String {
         String::new()
     }
@@ -38,9 +37,9 @@ pub struct VaeSizes {
     pub latent_channels: usize,
     pub scale: usize,
     pub time_scale: usize,
-    /// The graphs have each square of pixels with this side as the channels of one position.
+    /// The side of the patches of pixels that the graphs take as the channels of one position.
     pub patch: usize,
-    /// Whether diffusers holds the decoded pixels to [-1, 1].
+    /// Whether diffusers clamps the decoded pixels to [-1, 1].
     pub clamps: bool,
 }
 
@@ -51,7 +50,7 @@ pub enum Half {
 }
 
 impl Half {
-    /// What messages call its input.
+    /// The name of this half's input in messages.
     pub fn input(self) -> &'static str {
         match self {
             Self::Encoder => "pixels",
@@ -91,11 +90,10 @@ impl dyn VaeNet {
         weights
     }
 
-    /// All the stored weights.
     pub fn weights(&self) -> Vec<Weight> {
         let mut all = [self.weights_of(Half::Encoder), self.weights_of(Half::Decoder)].concat();
         let latent_channels = self.sizes().latent_channels;
-        // There are statistics for each channel at each of the four places in a square of positions.
+        // FLUX.2 has statistics for each channel at each position of a 2x2 patch.
         let statistic = |name| Graph::new().weight(name, &[4 * latent_channels]);
         all.extend(self.statistics().into_iter().flatten().map(statistic));
         all

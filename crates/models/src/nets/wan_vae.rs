@@ -6,7 +6,7 @@ use splashdown_kernels::{Activation, Conv, Graph, Padding, Value, Window};
 use splashdown_mapping::{WanLayer as Layer, WanLevel as Level, WanVaeSizes};
 
 use super::derived::{PRESENT, Shortcut};
-use super::{History, VaeNet, VaeSizes, blocks::MOST_LEVELS, layers::Scope};
+use super::{History, VaeNet, VaeSizes, blocks::MAX_LEVELS, layers::Scope};
 use crate::{Result, config::Config, weights::Leaves};
 
 pub struct WanVae {
@@ -114,7 +114,7 @@ impl WanVae {
             }
         }
         let (down, up) = (Resamplers::among(&sizes.down), Resamplers::among(&sizes.up));
-        if down != up || down.all > MOST_LEVELS {
+        if down != up || down.all > MAX_LEVELS {
             return Err(leaves.error(format!("the encoder has {down}, and the decoder {up}")));
         }
         let model = Self { sizes, patch };
@@ -162,8 +162,8 @@ fn add_averaged<'g>(
     })
 }
 
-/// Adds to `x` the level's `input`, dealt out over boxes. A clip's first frame gives only the last
-/// frame of its box.
+/// Adds to `x` the level's `input`, repeated over each box. A clip's first frame gives only the
+/// last frame of its box.
 fn add_repeated<'g>(
     graph: &'g Graph,
     x: Value<'g>,
@@ -174,8 +174,9 @@ fn add_repeated<'g>(
     if parts.is_empty() || frames == input.shape().pictures {
         return parts.last().map_or(x, |last| input.conv(last.conv(graph)) + x);
     }
-    let dealt: Vec<_> = parts.iter().map(|part| input.conv(part.conv(graph))).collect();
-    let picks: Vec<_> = (0..frames).map(|at| (dealt[at % dealt.len()], at / dealt.len())).collect();
+    let repeated: Vec<_> = parts.iter().map(|part| input.conv(part.conv(graph))).collect();
+    let picks: Vec<_> =
+        (0..frames).map(|at| (repeated[at % repeated.len()], at / repeated.len())).collect();
     x + graph.pictures(&picks)
 }
 

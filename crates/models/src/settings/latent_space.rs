@@ -7,19 +7,19 @@ use splashdown_kernels::Array;
 
 use crate::{EncoderDigest, LatentScale, Result};
 
-/// All that it takes to get from what a denoiser draws to what its VAE decodes.
+/// What is needed to turn a denoiser's samples into the raw latents that its VAE decodes.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct LatentSpace {
     /// The [fingerprint](crate::Vae::fingerprint) of the VAE.
     pub vae: String,
-    /// The digest of its encoder, which the first release did not record.
+    /// The digest of the VAE's encoder, which the first release did not record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoder: Option<EncoderDigest>,
     /// Pixels along a side for each position of a latent.
     pub scale: NonZero<usize>,
     /// The normalisation that the data set's latents were stored with, if any.
     pub stored: Option<LatentScale>,
-    /// What gives each channel of the stored latents a mean of 0 and a deviation of 1.
+    /// The scale that gives each channel of the stored latents a mean of 0 and a deviation of 1.
     pub standard: LatentScale,
 }
 

@@ -16,7 +16,7 @@ use crate::{Error, Kind, Result, config::Config, error::require};
 /// The version of the settings file. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
-/// Each step that is looked into for settings may cost a request, and a run may have thousands.
+/// This bounds the search for settings, since each step of a long run may cost a request.
 const MOST_STEPS_SOUGHT: usize = 32;
 
 /// Values for any of the settings in [`Settings::ALL`]. The others keep their defaults.
@@ -26,17 +26,17 @@ pub struct Settings {
     latents: Option<LatentSpace>,
 }
 
-/// One thing that can be set.
+/// The description of one setting.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Setting {
-    /// Its field in the settings file.
+    /// The setting's field in the settings file.
     pub name: &'static str,
-    /// What a UNet assumes if it is not given, in words.
+    /// The value that a UNet assumes if none is given, in words.
     pub default: &'static str,
-    /// What it means, and which values it takes.
+    /// What the setting means, and which values it takes.
     pub help: &'static str,
-    /// The models that have it.
+    /// The models that have the setting.
     pub models: &'static [Kind],
 }
 

@@ -9,7 +9,7 @@ use splashdown_kernels::{Activation, Padding};
 use super::{Setting, Settings};
 use crate::{Kind, Result, error::require};
 
-/// Under the models that have them, rows of `name: type = default, "default in words", "help";`.
+/// Declares the settings. Each list of models has rows of `name: type = default, "shown", "help";`.
 macro_rules! settings {
     ($($models:expr => { $($name:ident: $type:ty = $default:expr, $shown:literal, $help:literal;)* })*) => {
         /// Every setting's value.
@@ -68,7 +68,7 @@ settings! {
 }
 
 impl Values {
-    /// Fails on what the types allow and the models cannot use.
+    /// Fails on values that have the right type but are out of range.
     pub(super) fn check(&self) -> std::result::Result<(), String> {
         let fraction = |beta: f64| beta > 0.0 && beta < 1.0;
         let rules = [
@@ -165,7 +165,7 @@ pub enum NullWord {
 }
 
 impl NullClass {
-    /// Its row in an embedding of `classes` rows.
+    /// The null class's row in an embedding of `classes` rows.
     pub fn among(self, classes: usize) -> Result<Option<usize>> {
         Ok(match self {
             Self::Index(index) => {

@@ -20,7 +20,7 @@ use crate::{
     Denoiser, Error, Kind, Options, Result, Settings,
     diffusion::Schedule,
     error::require,
-    nets::{DenoiserNet, one_each, unet::Unet},
+    nets::{DenoiserNet, broadcast, unet::Unet},
     random::{Purpose, normals, stream},
     runtime::check_finite,
     settings::Objective,
@@ -37,33 +37,33 @@ pub struct Trainer {
     recipe: Recipe,
     state: State,
     /// The weights as `cpu` sees them. They are set anew for each step.
-    current: Arc<Current>,
+    current: Arc<SharedWeights>,
     cpu: Cpu,
     options: Options,
 }
 
-/// What one step came to.
+/// The measurements of one training step.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The mean squared error, before the step.
     pub loss: f64,
-    /// The gradient's length over all the weights, before it was clipped.
+    /// The gradient's norm over all the weights, before clipping.
     pub gradient_norm: f64,
     /// The rate that the step used.
     pub learning_rate: f64,
 }
 
 #[derive(Default)]
-struct Current(RwLock<HashMap<String, Arc<Vec<f32>>>>);
+struct SharedWeights(RwLock<HashMap<String, Arc<Vec<f32>>>>);
 
-impl Current {
+impl SharedWeights {
     fn set(&self, values: HashMap<String, Arc<Vec<f32>>>) {
         *self.0.write().unwrap_or_else(PoisonError::into_inner) = values;
     }
 }
 
-impl Weights for Current {
+impl Weights for SharedWeights {
     fn read(&self, name: &str) -> splashdown_kernels::Result<Arc<Vec<f32>>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).read(name)
     }
@@ -90,7 +90,7 @@ impl Trainer {
         &self.settings
     }
 
-    /// Which of `count` pictures each of the coming steps should take. It never ends.
+    /// An endless iterator over the coming steps' batches, as indices among `count` pictures.
     pub fn batches(&self, count: usize) -> impl Iterator<Item = Vec<usize>> + Send + use<> {
         self.recipe.batches(self.state.done, count)
     }
@@ -103,7 +103,7 @@ impl Trainer {
         let null = self.classes();
         // The labels are checked before dropout, which could replace an invalid one.
         self.net().check_labels(labels)?;
-        let mut labels = one_each("labels", labels, shape.pictures)?;
+        let mut labels = broadcast("labels", labels, shape.pictures)?;
         let mut rng = stream(self.recipe.seed, Purpose::Step, self.state.done);
         let schedule = Schedule::new(&settings);
         let (mut times, mut noisy, mut target) = (Vec::new(), Vec::new(), Vec::new());
@@ -158,8 +158,8 @@ impl Trainer {
         Ok(Metrics { loss: gradients.loss, gradient_norm, learning_rate })
     }
 
-    /// Tries the weights on one small picture, and fails if the last step has ruined them. Otherwise
-    /// only the next step would show that, after they had been saved.
+    /// Runs one small picture, and fails if the last step has made the model diverge. Otherwise
+    /// only the next step would show that, after the weights had been saved.
     pub fn check(&self) -> Result<()> {
         let shape = Shape { pictures: 1, channels: self.channels(), height: 8, width: 8 };
         let mut rng = stream(0, Purpose::Sample, 0);
@@ -185,8 +185,8 @@ impl Trainer {
         net.check_labels(labels)?;
         check_finite("pictures", noisy.values())?;
         let (times, labels) = (
-            one_each("times", times, shape.pictures)?,
-            one_each("labels", labels, shape.pictures)?,
+            broadcast("times", times, shape.pictures)?,
+            broadcast("labels", labels, shape.pictures)?,
         );
         let conditions = net.conditions(&times, &labels)?;
         let inputs = [noisy].into_iter().chain(&conditions).map(|input| self.cpu.upload(input));

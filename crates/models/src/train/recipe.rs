@@ -1,4 +1,4 @@
-//! The numbers that steer a training run.
+//! The hyperparameters of a training run.
 
 use std::f64::consts::PI;
 
@@ -28,9 +28,9 @@ pub struct Recipe {
     pub warmup: Option<u64>,
     /// AdamW's weight decay, which applies to every weight.
     pub weight_decay: f64,
-    /// A gradient that is longer than this, over all the weights, is shortened to it.
+    /// A gradient whose norm over all the weights exceeds this is scaled down to it.
     pub clip_norm: f64,
-    /// How much of the weights' average a step keeps. Early steps keep less: `(1 + n) / (10 + n)`.
+    /// The decay of the weights' moving average. At step `n` it is at most `(1 + n) / (10 + n)`.
     pub ema_decay: f64,
     /// The share of pictures that are shown as the null class, which guidance needs.
     pub label_dropout: f64,

@@ -7,7 +7,7 @@ use rand_distr::StandardNormal;
 use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Backend, Cpu, Reuse, Shape, Weight, Weights};
 
-use super::{Current, Recipe, Trainer, state::State};
+use super::{Recipe, SharedWeights, Trainer, state::State};
 use crate::{
     Device, Kind, Options, Precision, Result, Setting, Settings,
     error::require,
@@ -123,7 +123,7 @@ impl Trainer {
         recipe.check()?;
         require!(options.device == Device::Cpu, "training runs only on the CPU");
         require!(options.precision == Precision::F32, "training runs only in float32");
-        let current = Arc::new(Current::default());
+        let current = Arc::new(SharedWeights::default());
         let mut cpu = options.for_cpu(Reuse::Kernels);
         // A step that was cut short would leave the weights half updated.
         cpu.interrupt = None;

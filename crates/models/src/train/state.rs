@@ -11,8 +11,9 @@ use splashdown_kernels::Weight;
 use super::Recipe;
 use crate::{Error, Result};
 
-/// Adam's decay rates and its epsilon, which are optax's defaults.
-const ADAM: ([f64; 2], f32) = ([0.9, 0.999], 1e-8);
+/// Adam's decay rates and epsilon are optax's defaults.
+const BETAS: [f64; 2] = [0.9, 0.999];
+const EPSILON: f32 = 1e-8;
 
 /// Where each of a parameter's arrays lies: its item, and the keys before the weight's name.
 const PLACES: [(&str, &str); 4] =
@@ -122,12 +123,11 @@ impl State {
         self.parameters.iter().map(entry).collect()
     }
 
-    /// One step of AdamW along `gradients`, whose length is `norm`, and then of the average.
+    /// Takes one AdamW step with `gradients`, whose norm is `norm`, and updates the moving average.
     pub fn update(&mut self, recipe: &Recipe, gradients: &BTreeMap<String, Vec<f32>>, norm: f64) {
-        let (betas, epsilon) = ADAM;
         let [first_debias, second_debias] =
-            betas.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32);
-        let [first_share, second_share] = betas.map(|beta| (1.0 - beta) as f32);
+            BETAS.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32);
+        let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
         let rate = recipe.rate(self.done) as f32;
         let decay = recipe.weight_decay as f32;
         let kept = recipe.ema_decay.min((1 + self.done) as f64 / (10 + self.done) as f64);
@@ -138,11 +138,12 @@ impl State {
             let [values, averages, first, second] =
                 arrays.each_mut().map(|array| &mut Arc::make_mut(array)[..gradient.len()]);
             for i in 0..gradient.len() {
-                let slope = gradient[i] * clip;
-                first[i] = flushed(first[i] + first_share * (slope - first[i]));
-                second[i] = flushed(second[i] + second_share * (slope * slope - second[i]));
+                let clipped = gradient[i] * clip;
+                first[i] = flush_to_zero(first[i] + first_share * (clipped - first[i]));
+                second[i] =
+                    flush_to_zero(second[i] + second_share * (clipped * clipped - second[i]));
                 let direction =
-                    first[i] * first_debias / ((second[i] * second_debias).sqrt() + epsilon);
+                    first[i] * first_debias / ((second[i] * second_debias).sqrt() + EPSILON);
                 values[i] -= rate * (direction + decay * values[i]);
                 averages[i] += share * (values[i] - averages[i]);
             }
@@ -153,6 +154,6 @@ impl State {
 
 /// Rounds a tiny moment to zero. Those of a weight that gets no gradient would otherwise dwindle to
 /// subnormal numbers, on which arithmetic is slow.
-fn flushed(moment: f32) -> f32 {
+fn flush_to_zero(moment: f32) -> f32 {
     if moment.abs() < 1e-30 { 0.0 } else { moment }
 }

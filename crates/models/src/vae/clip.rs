@@ -10,10 +10,10 @@ use crate::nets::{Half, History};
 use crate::random::{Purpose, stream};
 use crate::{Kind, Result, error::require, runtime::check_finite};
 
-/// The history has reached its full size after so many chunks, so only these need a check of memory.
+/// The history stops growing after this many chunks, so only these need a memory check.
 const CHUNKS_TO_FILL: usize = 4;
 
-/// One clip on its way through the encoder or the decoder. To the image VAE, it is a batch.
+/// A clip that is streamed through the encoder or the decoder. For the image VAE it is a batch.
 ///
 /// Its frames go in and come out as the pictures of an [`Array`], so in `T, C, H, W` order.
 pub struct Clip<'a> {
@@ -22,7 +22,7 @@ pub struct Clip<'a> {
     /// The shape of each chunk but the first, which is always one frame.
     chunk: Shape,
     past: History,
-    /// The history's frames. They are gone if a chunk has failed.
+    /// The history's frames, or `None` after a chunk has failed.
     frames: Option<Vec<Tensor>>,
     posterior: Posterior,
     seed: u64,
@@ -32,13 +32,13 @@ pub struct Clip<'a> {
 }
 
 impl<'a> Clip<'a> {
-    /// Fails if a clip of this shape, taken `at_once` frames at a time, would not fit in memory.
-    pub(super) fn begin(vae: &'a Vae, half: Half, shape: Shape, at_once: usize) -> Result<Self> {
-        check_all(vae, &first_graphs(vae, half, shape, at_once).0)?;
+    /// Fails if a clip of this shape, taken `chunk_len` frames at a time, would not fit in memory.
+    pub(super) fn begin(vae: &'a Vae, half: Half, shape: Shape, chunk_len: usize) -> Result<Self> {
+        check_all(vae, &first_graphs(vae, half, shape, chunk_len).0)?;
         Ok(Self {
             vae,
             half,
-            chunk: Shape { pictures: at_once, ..shape },
+            chunk: Shape { pictures: chunk_len, ..shape },
             past: History::default(),
             frames: Some(Vec::new()),
             posterior: Posterior::Mean,
@@ -48,13 +48,13 @@ impl<'a> Clip<'a> {
         })
     }
 
-    /// Has an encoder give this of the posterior, instead of the mean. A sample's noise depends on
-    /// the `seed` and on the picture or clip itself, so not on its place in a batch.
+    /// Chooses what an encoder returns instead of the posterior's mean. A sample's noise depends on
+    /// the `seed` and on the picture or clip itself, and not on its place in a batch.
     pub fn posterior(self, posterior: Posterior, seed: u64) -> Self {
         Self { posterior, seed, ..self }
     }
 
-    /// Has the video VAE's decoder leave its pixels as they are, instead of holding them to [-1, 1].
+    /// Stops the video VAE's decoder from clamping its pixels to [-1, 1].
     pub fn unclamped(self) -> Self {
         Self { clamps: false, ..self }
     }
@@ -117,11 +117,11 @@ pub(super) fn first_graphs(
     vae: &Vae,
     half: Half,
     shape: Shape,
-    at_once: usize,
+    chunk_len: usize,
 ) -> (Vec<Graph>, usize) {
-    let chunk = Shape { pictures: at_once, ..shape };
+    let chunk = Shape { pictures: chunk_len, ..shape };
     let mut past = History::default();
-    let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(at_once);
+    let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(chunk_len);
     let mut graphs: Vec<Graph> = (0..chunks.min(CHUNKS_TO_FILL))
         .map(|_| vae.net.next_graph(half, chunk, &mut past))
         .collect();
@@ -135,7 +135,7 @@ pub(super) fn first_graphs(
     (graphs, past.bytes().saturating_add(weights))
 }
 
-/// Fails if any of `graphs` cannot run. For want of memory, it names what the largest needs.
+/// Fails if any of `graphs` cannot run. If memory is short, the error gives the largest need.
 pub(super) fn check_all(vae: &Vae, graphs: &[Graph]) -> Result<()> {
     let needed = |error: &splashdown_kernels::Error| match error {
         splashdown_kernels::Error::Memory { needed, .. } => *needed,

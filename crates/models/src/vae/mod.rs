@@ -1,4 +1,4 @@
-//! Runs either VAE. The image VAE is the case that carries nothing from one frame to the next.
+//! Runs either VAE. The image VAE is treated as a video VAE with no state between frames.
 
 mod clip;
 pub(crate) mod posterior;
@@ -7,13 +7,12 @@ use std::fmt;
 
 use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Array, Graph, Reuse, Shape, Tensor, Weights};
-use splashdown_mapping::VaeConfig;
-use splashdown_mapping::flax_vae;
+use splashdown_mapping::{VaeConfig, flax_vae};
 
 pub use self::{clip::Clip, posterior::Posterior};
 use crate::{
     EncoderDigest, Error, Kind, LatentScale, Normalization, Options, Result, Settings,
-    config::{Config, refusal},
+    config::{Config, model_error},
     detect,
     error::require,
     nets::{self, Derived, Half, History, VaeNet, VaeSizes, patches},
@@ -58,7 +57,7 @@ impl Vae {
             kind,
         )?;
         let found = VaeConfig::find(checkpoint, &leaves.prefix);
-        let found = found.map_err(|error| refusal(checkpoint, error))?;
+        let found = found.map_err(|error| model_error(checkpoint, error))?;
         let as_config =
             |found: &VaeConfig| Config::new(checkpoint, &found.file, found.options.clone());
         let net = nets::load_vae(&leaves, found.as_ref().map(as_config), &settings)?;
@@ -67,12 +66,12 @@ impl Vae {
         let statistics = net.statistics();
         let described = found.as_ref().map(|found| {
             let checked = found.check_describes(family, channels, statistics.is_some());
-            checked.map(|()| as_config(found)).map_err(|error| refusal(checkpoint, error))
+            checked.map(|()| as_config(found)).map_err(|error| model_error(checkpoint, error))
         });
         let latent_scale = described.transpose().and_then(|config| match (statistics, config) {
             (Some(names), config) => batch_norm(&leaves, names, config),
             (None, Some(config)) => LatentScale::from_config(config, family, channels),
-            // Every pipeline of the video VAE that has so many channels has the same numbers.
+            // All video VAE pipelines with this many channels use the same normalisation.
             (None, None) if kind == Kind::VideoVae && channels == 16 => {
                 Ok(Normalization::Wan.into())
             }
@@ -109,19 +108,19 @@ impl Vae {
         self.is_for_stills
     }
 
-    /// Whether its pipeline makes each square of 2x2 positions into channels, as FLUX.2 does.
+    /// Whether the model's pipeline turns each 2x2 patch of latents into channels, as FLUX.2 does.
     #[doc(hidden)]
     pub fn has_square_latents(&self) -> bool {
         self.net.statistics().is_some()
     }
 
-    /// Sixteen hexadecimal digits that stand for the weights and the settings, whatever format and
-    /// naming they are stored in. It reads every weight.
+    /// A hash of the weights and the settings in sixteen hexadecimal digits, which is the same for
+    /// every format and naming. It reads every weight.
     pub fn fingerprint(&self) -> Result<String> {
         self.leaves.fingerprint(&self.net.settings())
     }
 
-    /// What stands for the encoder alone, which is what gives latents their meaning.
+    /// A digest of the encoder alone, since only the encoder decides what latents mean.
     pub fn encoder_digest(&self) -> Result<EncoderDigest> {
         EncoderDigest::of(self.net.weights_of(Half::Encoder), &self.leaves, &self.net.settings())
     }
@@ -184,7 +183,7 @@ impl Vae {
             height: shape.height / scale,
             width: shape.width / scale,
         };
-        self.whole(clip, pixels, latents)
+        self.run_whole_clip(clip, pixels, latents)
     }
 
     /// The posterior's [moments](Posterior::Moments) for a batch of pictures, all in one pass. To the
@@ -220,7 +219,7 @@ impl Vae {
             height: shape.height * scale,
             width: shape.width * scale,
         };
-        self.whole(clip, latents, pixels)
+        self.run_whole_clip(clip, latents, pixels)
     }
 
     /// Begins to [`encode`](Self::encode) a few frames at a time, in memory that does not grow with
@@ -237,8 +236,8 @@ impl Vae {
         Clip::begin(self, Half::Decoder, shape, 1)
     }
 
-    /// Makes each half leave room for the other, as pixels of `shape` are to pass through both at
-    /// once. Fails, naming what that takes, if the memory will not do.
+    /// Reserves memory for streaming pixels of `shape` through the encoder and the decoder at once.
+    /// Fails, saying how much that needs, if there is too little.
     #[doc(hidden)]
     pub fn run_halves_together(&mut self, shape: Shape) -> Result<()> {
         let VaeSizes { scale, time_scale, latent_channels: channels, .. } = self.net.sizes();
@@ -248,9 +247,10 @@ impl Vae {
             Shape { pictures, channels, height: shape.height / scale, width: shape.width / scale };
         let halves = |vae: &Vae| {
             [(Half::Decoder, latents, 1), (Half::Encoder, shape, time_scale)]
-                .map(|(half, shape, at_once)| clip::first_graphs(vae, half, shape, at_once))
+                .map(|(half, shape, chunk_len)| clip::first_graphs(vae, half, shape, chunk_len))
         };
-        // A chunk's frames are held as they were read, as they went in, and twice as they come out.
+        // Four copies of a chunk are alive: as read, as given to the encoder, and two of the
+        // output.
         let frames = 4
             * time_scale.min(shape.pictures)
             * shape.channels
@@ -268,7 +268,7 @@ impl Vae {
         self.runtime.backend.profile()
     }
 
-    /// The input of a half, as its graph takes it.
+    /// Uploads the input of a half, after turning patches of pixels into channels.
     fn upload(&self, half: Half, input: &Array) -> Result<Tensor> {
         Ok(match (half, self.net.sizes().patch) {
             (Half::Encoder, side @ 2..) => {
@@ -278,7 +278,7 @@ impl Vae {
         })
     }
 
-    /// The moments or the pixels in the output of a half.
+    /// Downloads the output of a half, as moments or as pixels.
     fn download(&self, half: Half, output: &Tensor) -> Result<Array> {
         let output = self.runtime.download(output)?;
         Ok(match (half, self.net.sizes().patch) {
@@ -289,9 +289,9 @@ impl Vae {
     }
 
     /// Pushes all of `input` through `clip`, which yields an array of the shape `result`.
-    fn whole(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
+    fn run_whole_clip(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
         check_finite(clip.half.input(), input.values())?;
-        let mut values = self.runtime.room_for(result)?;
+        let mut values = self.runtime.allocate_result(result)?;
         let mut frames = input.pictures();
         while frames.len() > 0 {
             let chunk = Shape { pictures: clip.frames_wanted(), ..input.shape() };

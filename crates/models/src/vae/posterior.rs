@@ -1,4 +1,4 @@
-//! What an encoder gives of the distribution that it finds for each latent.
+//! The posterior distribution that an encoder computes for each latent.
 
 use rand::rngs::ChaCha8Rng;
 use splashdown_kernels::{Array, Shape};
@@ -6,17 +6,17 @@ use strum::{Display, IntoStaticStr, VariantArray};
 
 use crate::{named::named, random::normals};
 
-/// What to take of the normal distribution that the encoder finds for each number of a latent.
+/// What to return of the normal distribution that the encoder computes for each latent value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
 pub enum Posterior {
-    /// Its mean.
+    /// The distribution's mean.
     #[default]
     Mean,
-    /// Its mean and then its standard deviation, along the channels.
+    /// The mean and then the standard deviation, concatenated along the channels.
     Moments,
-    /// A draw from it, which depends on a seed and on the pixels alone.
+    /// A random sample, which depends only on a seed and on the pixels.
     Sample,
 }
 

@@ -19,9 +19,9 @@ pub struct Member {
     range: Range<u64>,
     is_media: bool,
     is_folder: bool,
-    /// The first bytes of a class's file, or of one whose name does not say what it is.
+    /// The first bytes of a label file, or of a file whose name does not show its type.
     start: Vec<u8>,
-    /// The stamp of the tar file.
+    /// A checksum of the tar file's size and date.
     stamp: u32,
 }
 
@@ -85,8 +85,8 @@ fn read_members(path: &Path, members: &mut Vec<Member>) -> Result<()> {
     Ok(())
 }
 
-/// What the members of the tar file with this name give. Those of a sample need not be neighbours,
-/// since `tar` packs a folder in no order.
+/// Groups the members of the tar file `file` into samples. A sample's members need not be adjacent,
+/// since `tar` packs a folder in no fixed order.
 pub fn samples(file: &str, members: Vec<Member>) -> Vec<Found> {
     // A writer may use a key twice. A name that comes again starts another group.
     let mut groups: BTreeMap<(&str, usize), Vec<&Member>> = BTreeMap::new();

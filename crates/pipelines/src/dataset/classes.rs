@@ -9,23 +9,23 @@ use super::sidecars::{PICTURE_FOLDERS, is_caption_folder};
 use super::walk::{file_of, folder_of};
 use crate::error::{Result, bail, ensure};
 
-/// What each folder holds, by its name in the data.
+/// A summary of each folder's contents, by the folder's path in the data.
 #[derive(Default)]
 pub struct Folders(BTreeMap<String, Folder>);
 
 #[derive(Default)]
 struct Folder {
-    /// The pictures that lie in it, and those that lie in or below it.
+    /// The number of pictures directly in the folder. `pictures` counts its subfolders too.
     own_pictures: usize,
     pictures: usize,
-    /// The name of one picture that lies in it.
+    /// The name of one picture directly in the folder, for messages.
     example: String,
-    /// Whether there is a file of an unknown kind in or below it.
+    /// Whether the folder or a subfolder holds a file of an unknown kind.
     has_others: bool,
-    /// Whether it is or holds the output of a job.
+    /// Whether the folder is, or holds, the output of a job.
     has_output: bool,
-    /// Whether it is on the disk, and not only in a tar file.
-    is_real: bool,
+    /// Whether the folder exists on the disk, and not only in a tar file.
+    is_on_disk: bool,
 }
 
 /// How many folders deep a folder lies. The top is at 0.
@@ -51,7 +51,7 @@ impl Folders {
     }
 
     pub fn add_folder(&mut self, name: &str) {
-        self.change(name, |folder| folder.is_real = true);
+        self.change(name, |folder| folder.is_on_disk = true);
     }
 
     pub fn add_packed_folder(&mut self, name: &str) {
@@ -128,7 +128,7 @@ impl Folders {
             depth += 1;
         }
         // All the pictures are of one class, which is named if they lie in a folder.
-        let is_named = matches!(self.with_pictures(1)[..], [(_, only)] if only.is_real);
+        let is_named = matches!(self.with_pictures(1)[..], [(_, only)] if only.is_on_disk);
         Ok(usize::from(is_named && depth > 1))
     }
 

@@ -9,8 +9,7 @@ use std::{
 };
 
 use rayon::prelude::*;
-use splashdown_base::Progress;
-use splashdown_base::context;
+use splashdown_base::{Progress, context};
 
 use splashdown_models::{Array, Posterior, Shape};
 
@@ -24,11 +23,11 @@ use crate::vae::VaePipeline;
 
 /// The pixels that go through the VAE at once. It takes this many to spread the cost of reading
 /// the weights over small pictures.
-const PIXELS_A_BATCH: usize = 1 << 17;
-const MOST_PICTURES_A_BATCH: usize = 64;
+const PIXELS_PER_BATCH: usize = 1 << 17;
+const MAX_PICTURES_PER_BATCH: usize = 64;
 
-/// What the reader hands on: a task, and then each of its sources in order.
-enum Read {
+/// The reader thread sends a task, and then each of the task's sources in order.
+enum Message {
     Task(Arc<ShardTask>),
     Source(Result<Loaded>),
 }
@@ -36,8 +35,7 @@ enum Read {
 pub struct Encoder<'a> {
     vae: &'a VaePipeline,
     settings: &'a DatasetSettings,
-    /// The pictures in a batch.
-    batch: usize,
+    batch_size: usize,
 }
 
 impl<'a> Encoder<'a> {
@@ -47,11 +45,11 @@ impl<'a> Encoder<'a> {
         let shape =
             |pictures| Shape { pictures, channels: vae.model().pixel_channels(), height, width };
         vae.model().check_stills(shape(1))?;
-        let mut batch = (PIXELS_A_BATCH / (height * width)).clamp(1, MOST_PICTURES_A_BATCH);
+        let mut batch = (PIXELS_PER_BATCH / (height * width)).clamp(1, MAX_PICTURES_PER_BATCH);
         while batch > 1 && vae.model().check_stills(shape(batch)).is_err() {
             batch /= 2;
         }
-        Ok(Self { vae, settings, batch })
+        Ok(Self { vae, settings, batch_size: batch })
     }
 
     /// Writes the shard of each task. `progress` counts on from `done` samples towards `total`.
@@ -59,15 +57,16 @@ impl<'a> Encoder<'a> {
         &self,
         tasks: impl Iterator<Item = Result<ShardTask>> + Send,
         progress: &dyn Progress,
-        [mut done, total]: [usize; 2],
+        mut done: usize,
+        total: usize,
     ) -> Result<()> {
         let threads = self.vae.options().threads.map_or(0, NonZero::get);
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(std::io::Error::other)?;
-        let at_once = self.batch.max(pool.current_num_threads());
+        let at_once = self.batch_size.max(pool.current_num_threads());
         let channels = self.vae.model().pixel_channels();
         let (sender, receiver) = sync_channel(at_once);
-        // A failed send means that the VAE's side has failed, and has an error to give.
+        // A send fails only if the encoding thread has failed, and that thread reports the error.
         let read = move || -> Result<()> {
             for task in tasks {
                 let task = Arc::new(task?);
@@ -75,8 +74,8 @@ impl<'a> Encoder<'a> {
                 let some = |some: &[Source]| {
                     pool.install(|| some.par_iter().map(load).collect::<Vec<_>>())
                 };
-                let sources = task.sources.chunks(at_once).flat_map(some).map(Read::Source);
-                if [Read::Task(task.clone())]
+                let sources = task.sources.chunks(at_once).flat_map(some).map(Message::Source);
+                if [Message::Task(task.clone())]
                     .into_iter()
                     .chain(sources)
                     .any(|it| sender.send(it).is_err())
@@ -90,7 +89,7 @@ impl<'a> Encoder<'a> {
         std::thread::scope(|scope| {
             let reader = scope.spawn(read);
             let receiver = receiver;
-            while let Ok(Read::Task(task)) = receiver.recv() {
+            while let Ok(Message::Task(task)) = receiver.recv() {
                 self.write_shard(&task, &receiver, &mut |samples| {
                     done += samples;
                     progress.set(done as u64, total as u64);
@@ -105,7 +104,7 @@ impl<'a> Encoder<'a> {
     fn write_shard(
         &self,
         task: &ShardTask,
-        read: &Receiver<Read>,
+        read: &Receiver<Message>,
         count: &mut dyn FnMut(usize),
     ) -> Result<()> {
         ensure!(
@@ -117,16 +116,18 @@ impl<'a> Encoder<'a> {
         let mut waiting = Vec::new();
         for (index, source) in task.sources.iter().enumerate() {
             context::check()?;
-            let Ok(Read::Source(loaded)) = read.recv() else { unreachable!("each source is sent") };
+            let Ok(Message::Source(loaded)) = read.recv() else {
+                unreachable!("each source is sent")
+            };
             let samples = task.samples_of(index);
             let mut fault = None;
             match loaded.map(Arc::new) {
                 Err(error) => fault = Some(error),
                 Ok(loaded) => {
                     for number in samples.clone() {
-                        let Pixels::Moving(copy) = &loaded.pixels else {
+                        let Pixels::Video(copy) = &loaded.pixels else {
                             waiting.push((number, source, loaded.clone()));
-                            if waiting.len() == self.batch {
+                            if waiting.len() == self.batch_size {
                                 self.write_stills(task, &mut waiting, &mut shard)?;
                             }
                             continue;
@@ -136,7 +137,7 @@ impl<'a> Encoder<'a> {
                             &task.root,
                             copy.as_ref(),
                             self.settings,
-                            self.video_sizes(),
+                            self.vae.model(),
                         );
                         match frames.and_then(|frames| self.clip(frames, task.is_flipped(number))) {
                             Ok(moments) => shard.add(number, source, &loaded, moments)?,
@@ -149,7 +150,8 @@ impl<'a> Encoder<'a> {
                 }
             }
             if let Some(error) = fault {
-                // Ctrl-C reaches ffmpeg too, which must not get a sound video listed as broken.
+                // Ctrl-C also kills ffmpeg, and a sound video must not be listed as broken for
+                // that.
                 context::check()?;
                 let skipped = Skipped { source: source.name.clone(), cause: error.to_string() };
                 // A source whose two samples lie in two shards is reported by the first.
@@ -167,16 +169,11 @@ impl<'a> Encoder<'a> {
     /// Whether a source can be read, which is tried without the VAE.
     pub fn can_read(&self, task: &ShardTask, source: &Source) -> bool {
         match source.load(&task.root, self.settings, self.vae.model().pixel_channels()) {
-            Ok(Loaded { pixels: Pixels::Moving(copy), .. }) => {
-                source.frames(&task.root, copy.as_ref(), self.settings, self.video_sizes()).is_ok()
+            Ok(Loaded { pixels: Pixels::Video(copy), .. }) => {
+                source.frames(&task.root, copy.as_ref(), self.settings, self.vae.model()).is_ok()
             }
             loaded => loaded.is_ok(),
         }
-    }
-
-    fn video_sizes(&self) -> [usize; 2] {
-        let model = self.vae.model();
-        [model.pixel_channels(), if self.settings.single_frames { 1 } else { model.time_scale() }]
     }
 
     fn write_stills(
@@ -187,7 +184,7 @@ impl<'a> Encoder<'a> {
     ) -> Result<()> {
         let picture = |(number, _, loaded): &(usize, _, Arc<Loaded>)| match &loaded.pixels {
             Pixels::Still(picture) => Ok(flipped(picture.clone(), task.is_flipped(*number))),
-            Pixels::Moving(_) => unreachable!("only pictures wait"),
+            Pixels::Video(_) => unreachable!("only pictures wait"),
         };
         let Some(first) = waiting.first() else { return Ok(()) };
         let extent = Extent { batch: waiting.len(), ..Extent::pictures(picture(first)?.shape()) };
@@ -211,7 +208,7 @@ impl<'a> Encoder<'a> {
         let (extent, rate) = (frames.extent, frames.rate);
         let mut frames = frames.map(extent, move |frame| Ok(flipped(frame, flips)));
         if self.settings.single_frames {
-            frames = self.vae.suit(frames.into_pictures());
+            frames = self.vae.group_frames(frames.into_pictures());
         }
         let mut moments = self.vae.encode_stream(frames, Posterior::Moments, 0)?;
         let extent = Extent { batch: 1, frames: Some(moments.extent.total()), ..moments.extent };

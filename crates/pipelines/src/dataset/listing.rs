@@ -29,8 +29,8 @@ use crate::error::{At, Result, bail, ensure};
 
 /// There are 128 buckets, which is within the 256 open files that macOS allows.
 const BUCKET_BITS: u32 = 7;
-/// The listing remembers where one line in so many starts.
-const LINES_A_MARK: usize = 256;
+/// The listing indexes the byte offset of one line in this many.
+const LINES_PER_OFFSET: usize = 256;
 
 /// What to list, and what is known of its classes.
 pub struct Scan<'a> {
@@ -54,39 +54,38 @@ pub struct Listing {
     pub left_out: Vec<Skipped>,
     /// A line of JSON for each source.
     file: File,
-    marks: Vec<u64>,
+    line_offsets: Vec<u64>,
 }
 
-/// Files that were passed over for one reason.
+/// The number of files that share one problem, and the first one's name, for a message.
 #[derive(Default)]
-struct Passed {
+struct FileCount {
     first: Option<String>,
     count: usize,
 }
 
-impl Passed {
+impl FileCount {
     fn add(&mut self, name: String) {
         self.first.get_or_insert(name);
         self.count += 1;
     }
 
-    fn words(&self) -> Option<String> {
+    fn describe(&self) -> Option<String> {
         self.first.as_ref().map(|first| format!("{first}{}", and_more(self.count - 1)))
     }
 }
 
-/// What the walk found, besides the sources themselves.
 #[derive(Default)]
-struct Seen {
+struct WalkSummary {
     folders: Folders,
     sidecars: Sidecars,
     /// Whether a member of a tar file has a class of its own.
     has_labels: bool,
-    strays: Passed,
+    strays: FileCount,
     left_out: Vec<Skipped>,
 }
 
-impl Seen {
+impl WalkSummary {
     fn add(&mut self, found: Found, root: &Path) -> Result<()> {
         match found {
             // This is a damaged tar file, or members of one that have no picture.
@@ -152,14 +151,14 @@ impl Listing {
         let scratch = || tempfile::tempfile_in(output).at(output.display());
         let buckets = (0..1 << BUCKET_BITS).map(|_| scratch().map(BufWriter::new));
         let buckets = buckets.collect::<Result<_>>()?;
-        Self::through(scan, buckets, scratch()?).at(scan.data.display())
+        Self::build(scan, buckets, scratch()?).at(scan.data.display())
     }
 
-    fn through(scan: &Scan, mut buckets: Vec<BufWriter<File>>, file: File) -> Result<Self> {
+    fn build(scan: &Scan, mut buckets: Vec<BufWriter<File>>, file: File) -> Result<Self> {
         let whole = std::path::absolute(scan.data)?;
         let root = if whole.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
         let progress = context::start("listing", Unit::Steps);
-        let mut seen = Seen::default();
+        let mut seen = WalkSummary::default();
         let mut count = 0;
         walk(root, &whole, scan.wanted, &mut |found| {
             context::check()?;
@@ -195,7 +194,7 @@ impl Listing {
             has_captions: false,
             left_out: std::mem::take(&mut seen.left_out),
             file,
-            marks: Vec::new(),
+            line_offsets: Vec::new(),
         };
         let uncaptioned = listing.fill(buckets, &mut seen, scan)?;
         drop(progress);
@@ -217,11 +216,11 @@ impl Listing {
         listing.left_out.extend(seen.sidecars.metadata.missing());
         listing.left_out.sort_by(|a, b| a.source.cmp(&b.source));
         listing.left_out.dedup_by(|a, b| a.source == b.source);
-        if let Some(strays) = seen.strays.words() {
+        if let Some(strays) = seen.strays.describe() {
             context::note(format!("skipped {strays}: neither a picture nor a part of a sample"));
         }
-        let is_told = listing.has_captions && scan.wanted == Wanted::Everything;
-        if let Some(names) = uncaptioned.words().filter(|_| is_told) {
+        let should_warn = listing.has_captions && scan.wanted == Wanted::Everything;
+        if let Some(names) = uncaptioned.describe().filter(|_| should_warn) {
             context::warn(format!("{names}: there is no caption, so an empty one is stored"));
         }
         Ok(listing)
@@ -232,12 +231,12 @@ impl Listing {
     fn fill(
         &mut self,
         buckets: Vec<BufWriter<File>>,
-        seen: &mut Seen,
+        seen: &mut WalkSummary,
         scan: &Scan,
-    ) -> Result<Passed> {
+    ) -> Result<FileCount> {
         let labels: HashMap<_, _> = self.classes.iter().map(String::as_str).zip(0..).collect();
         let mut out = BufWriter::new(&self.file);
-        let mut uncaptioned = Passed::default();
+        let mut uncaptioned = FileCount::default();
         for bucket in buckets {
             let mut bucket = bucket.into_inner().map_err(|error| error.into_error())?;
             bucket.rewind()?;
@@ -273,8 +272,8 @@ impl Listing {
                         uncaptioned.add(source.name.clone());
                     }
                 }
-                if self.len.is_multiple_of(LINES_A_MARK) {
-                    self.marks.push(out.stream_position()?);
+                if self.len.is_multiple_of(LINES_PER_OFFSET) {
+                    self.line_offsets.push(out.stream_position()?);
                 }
                 self.names_crc32c = crc32c_append(self.names_crc32c, source.name.as_bytes());
                 self.len += 1;
@@ -286,8 +285,8 @@ impl Listing {
     }
 
     pub fn sources(&self, range: Range<usize>) -> Result<impl Iterator<Item = Result<Source>>> {
-        (&self.file).seek(SeekFrom::Start(self.marks[range.start / LINES_A_MARK]))?;
-        Ok(read_lines(&self.file).skip(range.start % LINES_A_MARK).take(range.len()))
+        (&self.file).seek(SeekFrom::Start(self.line_offsets[range.start / LINES_PER_OFFSET]))?;
+        Ok(read_lines(&self.file).skip(range.start % LINES_PER_OFFSET).take(range.len()))
     }
 }
 

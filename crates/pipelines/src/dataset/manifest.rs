@@ -1,20 +1,20 @@
 //! What a data set says about itself: its manifest, and a receipt for each shard.
 
-use std::{fs, io::ErrorKind, num::NonZero, path::Path};
+use std::{fs, num::NonZero, path::Path};
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use splashdown_base::{text, versioned};
 use splashdown_models::{EncoderDigest, LatentScale};
 
 use super::DatasetOptions;
-use crate::error::{At, Error, Result, invalid};
+use crate::error::{Error, Result, invalid};
 use crate::output;
 
 /// The version of the manifest, the receipts and the shards. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
-/// It is written when a job starts, and again with the `contents` when every shard is there.
+/// A data set's description. It is written when a job starts, and again with `contents` at its end.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Manifest {
     pub vae: VaeRecord,
@@ -33,7 +33,7 @@ pub struct Manifest {
 pub struct VaeRecord {
     /// The VAE's fingerprint.
     pub digest: String,
-    /// The digest of its encoder, which the first release did not record.
+    /// The digest of the VAE's encoder, which the first release did not record.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoder: Option<EncoderDigest>,
     pub location: String,
@@ -83,16 +83,15 @@ pub struct ShardRecord {
     pub file: String,
     pub samples: usize,
     pub bytes: u64,
-    /// A checksum of the whole file.
     pub crc32c: u32,
 }
 
 /// A picture or a video that could not be read.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Skipped {
-    /// Its path in the data.
+    /// The file's path in the data.
     pub source: String,
-    /// What is wrong with it.
+    /// Why the file could not be read.
     pub cause: String,
 }
 
@@ -106,7 +105,7 @@ impl Manifest {
     pub const FILE: &str = "manifest.json";
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        read(&folder.join(Self::FILE))
+        output::read_record(&folder.join(Self::FILE), FORMAT_VERSION)
     }
 
     /// Whether the folder has a manifest of ours. Other programs use the same name for theirs.
@@ -120,7 +119,7 @@ impl Manifest {
     }
 }
 
-/// What went into a shard and what came out. It is written after the shard, and makes that count as done.
+/// The record of a finished shard. It is written after the shard, and marks the shard as done.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Receipt {
     /// A checksum of the shard's task, which has the sizes and the dates of its files.
@@ -132,7 +131,7 @@ pub struct Receipt {
 
 impl Receipt {
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        read(path)
+        output::read_record(path, FORMAT_VERSION)
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
@@ -143,7 +142,7 @@ impl Receipt {
 /// Sums over samples, from which the manifest's figures follow.
 #[derive(Default, Deserialize, Serialize)]
 pub struct Totals {
-    /// Two of the samples' shapes at most, which is enough to tell whether they differ.
+    /// At most two distinct sample shapes, which is enough to tell whether the shapes differ.
     shapes: Vec<Vec<usize>>,
     labelled: usize,
     labels: usize,
@@ -198,15 +197,6 @@ impl Totals {
             std,
             shards,
             skipped,
-        }
-    }
-}
-
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => {
-            versioned::from_json(&bytes.at(path.display())?, FORMAT_VERSION).at(path.display())
         }
     }
 }

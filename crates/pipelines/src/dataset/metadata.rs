@@ -90,20 +90,20 @@ fn column<'a>(row: &'a Row, names: &[&str]) -> Option<&'a Value> {
     names.iter().filter_map(named).map(|(_, value)| value).find(|it| !it.is_null() && *it != "")
 }
 
-/// A list of captions gives a line for each.
+/// The caption in a row. A list of captions is joined with newlines.
 pub fn caption(row: &Row) -> Option<String> {
     Some(match column(row, &["text", "caption", "prompt", "captions"])? {
-        Value::Array(captions) => captions.iter().map(plain).collect::<Vec<_>>().join("\n"),
-        caption => plain(caption),
+        Value::Array(captions) => captions.iter().map(as_text).collect::<Vec<_>>().join("\n"),
+        caption => as_text(caption),
     })
 }
 
 fn label(row: &Row) -> Option<String> {
     let label = column(row, &["label", "class"]).filter(|it| !it.is_array() && !it.is_object());
-    label.map(|label| plain(label).trim().to_owned())
+    label.map(|label| as_text(label).trim().to_owned())
 }
 
-fn plain(value: &Value) -> String {
+fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
@@ -120,7 +120,7 @@ fn csv_rows(text: &str) -> Result<Vec<Row>> {
     rows.map(|cells| cells.map(row).map_err(|why| invalid!("{why}"))).collect()
 }
 
-/// What a file that is not read seems to list for the pictures.
+/// What a table that is not parsed seems to list for the pictures.
 pub enum Table {
     Captions,
     Labels,
@@ -128,14 +128,15 @@ pub enum Table {
 }
 
 impl Table {
-    const OF_ROWS: [&str; 5] = ["csv", "tsv", "jsonl", "parquet", "xlsx"];
+    const TABLE_EXTENSIONS: [&str; 5] = ["csv", "tsv", "jsonl", "parquet", "xlsx"];
 
     pub fn may_be(name: &str) -> bool {
         let ending = extension(name);
-        Self::OF_ROWS.contains(&&*ending) || ["json", "txt", "mat", "xml"].contains(&&*ending)
+        Self::TABLE_EXTENSIONS.contains(&&*ending)
+            || ["json", "txt", "mat", "xml"].contains(&&*ending)
     }
 
-    /// Goes by the file's name, and then by the names of its first columns or fields.
+    /// Guesses from the file's name, and then from the names of its first columns or fields.
     pub fn of(root: &Path, name: &str) -> Option<Self> {
         let by_words = |text: &str| {
             let text = text.to_lowercase();
@@ -152,7 +153,7 @@ impl Table {
             // A file that cannot be read is judged by its name alone.
             let _ = File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
         }
-        let has_rows = Self::OF_ROWS.contains(&&*extension(name));
+        let has_rows = Self::TABLE_EXTENSIONS.contains(&&*extension(name));
         by_words(name)
             .or_else(|| by_words(&String::from_utf8_lossy(&start)))
             .or(has_rows.then_some(Self::Either))

@@ -42,15 +42,13 @@ use splashdown_base::text::plural;
 use splashdown_base::{Audience, Unit, context};
 use splashdown_storage::Location;
 
-use crate::error::{At, Result, bail, ensure, invalid};
+use crate::error::{At, CARRIES_ON, Result, bail, ensure, invalid};
 use crate::lock;
 use crate::media::{files, pictures};
 use crate::vae::{Normalize, VaePipeline};
 
 /// More classes than any data set has. A larger label is probably something else, such as an ID.
-pub(crate) const MOST_CLASSES: usize = 100_000;
-
-const CARRIES_ON: &str = "; the same command carries on";
+pub(crate) const MAX_CLASSES: usize = 100_000;
 
 /// A data set that is being made. It holds the lock of its folder.
 pub struct DatasetJob {
@@ -107,7 +105,8 @@ impl DatasetJob {
             single_frames: !vae.takes_clips(),
             options,
         };
-        let (model, encoder) = (vae.model(), Encoder::new(vae, &settings)?);
+        let model = vae.model();
+        let encoder = Encoder::new(vae, &settings)?;
         pictures::check_channels(model.pixel_channels())?;
         if let Some(frames) = settings.options.frames.filter(|_| vae.takes_clips()) {
             let unit = model.time_scale();
@@ -136,8 +135,9 @@ impl DatasetJob {
         };
         let listing = Listing::of(&scan, output).inspect_err(|_| {
             if is_new {
-                let _only_to_be_tidy =
-                    (fs::remove_file(output.join(lock::FILE)), fs::remove_dir(output));
+                // A failure to clean up must not hide the listing's error.
+                let _ = fs::remove_file(output.join(lock::FILE));
+                let _ = fs::remove_dir(output);
             }
         })?;
         let audience = context::audience().and(Audience::of_path(data));
@@ -179,7 +179,8 @@ impl DatasetJob {
     /// The task of the shard with this number.
     pub fn task(&self, index: usize) -> Result<ShardTask> {
         ensure!(index < self.shards(), "the data set has no shard {index}");
-        let (samples, copies) = (self.samples_of(index), self.manifest.settings.options.copies());
+        let samples = self.samples_of(index);
+        let copies = self.manifest.settings.options.copies();
         let sources = self.listing.sources(samples.start / copies..samples.end.div_ceil(copies))?;
         Ok(ShardTask {
             root: self.listing.root.clone(),
@@ -197,10 +198,9 @@ impl DatasetJob {
     pub fn run(self, vae: &VaePipeline) -> Result<DatasetSummary> {
         let left: usize = self.pending.iter().map(|&index| self.samples_of(index).len()).sum();
         let tasks = self.pending.iter().map(|&index| self.task(index));
-        let (encoder, progress) =
-            (Encoder::new(vae, &self.manifest.settings)?, context::start("encoding", Unit::Steps));
-        let counts = [self.samples() - left, self.samples()];
-        encoder.run(tasks, &*progress, counts).map_err(|error| {
+        let encoder = Encoder::new(vae, &self.manifest.settings)?;
+        let progress = context::start("encoding", Unit::Steps);
+        encoder.run(tasks, &*progress, self.samples() - left, self.samples()).map_err(|error| {
             if error.is_interrupted() { error.advise(CARRIES_ON) } else { error }
         })?;
         drop(progress);
@@ -213,7 +213,7 @@ impl DatasetJob {
         self.summarize(&[])
     }
 
-    /// The observer has already heard of the skipped files of the shards in `reported`.
+    /// Writes the manifest, and reports the skipped files of all shards but those in `reported`.
     fn summarize(mut self, reported: &[usize]) -> Result<DatasetSummary> {
         let (mut totals, mut shards, mut skipped) =
             (Totals::default(), Vec::new(), Vec::<Skipped>::new());
@@ -264,7 +264,7 @@ impl DatasetJob {
         Ok(summary)
     }
 
-    /// The samples that there are if every file can be read.
+    /// The number of samples, if every file can be read.
     fn samples(&self) -> usize {
         self.listing.len * self.manifest.settings.options.copies()
     }
@@ -316,7 +316,7 @@ impl ShardTask {
     pub fn run(&self, vae: &VaePipeline) -> Result<()> {
         let progress = context::start("encoding", Unit::Steps);
         let tasks = std::iter::once(Ok(self.clone()));
-        Encoder::new(vae, &self.settings)?.run(tasks, &*progress, [0, self.samples.len()])
+        Encoder::new(vae, &self.settings)?.run(tasks, &*progress, 0, self.samples.len())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a data set is to be like.
+//! The options of a data set.
 
 use std::{num::NonZero, str::FromStr};
 
@@ -48,7 +48,7 @@ impl DatasetOptions {
         }
     }
 
-    /// The samples that each file gives.
+    /// The number of samples that each file gives.
     pub(super) fn copies(&self) -> usize {
         1 + usize::from(self.flip)
     }

@@ -12,7 +12,7 @@ use splashdown_base::{Unit, context};
 
 use splashdown_models::{Array, LatentScale, LatentSpace, Shape};
 
-use super::MOST_CLASSES;
+use super::MAX_CLASSES;
 use super::manifest::{Contents, Manifest};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::arrays::transposed;
@@ -21,10 +21,9 @@ pub struct Shards {
     folder: PathBuf,
     pub manifest: Manifest,
     contents: Contents,
-    /// The shape of one sample's moments.
     shape: Shape,
     /// The shard of each sample, and its offset there.
-    places: Vec<(usize, u64)>,
+    positions: Vec<(usize, u64)>,
 }
 
 impl Shards {
@@ -32,7 +31,7 @@ impl Shards {
     pub fn open(folder: &Path) -> Result<Self> {
         let manifest = Manifest::read(folder)?
             .ok_or_else(|| invalid!("{}: it has no manifest", folder.display()))?;
-        let mut shards = Self::described(folder, manifest).at(folder.display())?;
+        let mut shards = Self::from_manifest(folder, manifest).at(folder.display())?;
         let progress = context::start("reading shards", Unit::Steps);
         for (index, shard) in shards.contents.shards.iter().enumerate() {
             context::check()?;
@@ -55,13 +54,13 @@ impl Shards {
             let offsets = scan()
                 .at(path.display())
                 .map_err(|error| error.advise("; remove it, and `dataset` writes it again"))?;
-            shards.places.extend(offsets.into_iter().map(|offset| (index, offset)));
+            shards.positions.extend(offsets.into_iter().map(|offset| (index, offset)));
         }
-        ensure!(!shards.places.is_empty(), "{}: it holds no samples", folder.display());
+        ensure!(!shards.positions.is_empty(), "{}: it holds no samples", folder.display());
         Ok(shards)
     }
 
-    fn described(folder: &Path, mut manifest: Manifest) -> Result<Self> {
+    fn from_manifest(folder: &Path, mut manifest: Manifest) -> Result<Self> {
         let Some(contents) = manifest.contents.take() else {
             bail!("the data set is not finished; the same `dataset` command carries on");
         };
@@ -83,18 +82,18 @@ impl Shards {
             [0, samples].contains(&labelled),
             "only {labelled} of its {samples} samples have a class"
         );
-        ensure!(labels <= MOST_CLASSES, "it has {labels} classes, and the limit is {MOST_CLASSES}");
+        ensure!(labels <= MAX_CLASSES, "it has {labels} classes, and the limit is {MAX_CLASSES}");
         ensure!(
             [contents.mean.len(), contents.std.len()] == [vae.latent_channels; 2]
                 && contents.std.iter().all(|it| it.is_normal()),
             "its manifest lacks a mean and a deviation above 0 for each channel"
         );
         let shape = Shape { pictures: 1, channels, height, width };
-        Ok(Self { folder: folder.to_owned(), manifest, contents, shape, places: Vec::new() })
+        Ok(Self { folder: folder.to_owned(), manifest, contents, shape, positions: Vec::new() })
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.positions.len()
     }
 
     /// A data set without labels is one class.
@@ -121,7 +120,7 @@ impl Shards {
     /// The moments of these samples, and their labels.
     pub fn batch(&self, indices: &[usize]) -> Result<(Array, Vec<usize>)> {
         let (mut values, mut labels) = (Vec::new(), Vec::new());
-        for &(shard, offset) in indices.iter().map(|&index| &self.places[index]) {
+        for &(shard, offset) in indices.iter().map(|&index| &self.positions[index]) {
             let path = self.folder.join(&self.contents.shards[shard].file);
             let (moments, label) = self
                 .sample(&path, offset)

@@ -8,7 +8,7 @@ use std::{
 
 use splashdown_base::text;
 
-use super::MOST_CLASSES;
+use super::MAX_CLASSES;
 use super::metadata::{Metadata, Table};
 use super::source::{Place, Source, stamped};
 use super::walk::{extension, file_of, folder_of, joined, stem};
@@ -19,10 +19,10 @@ const CAPTION_FOLDERS: [&str; 6] = ["captions", "caption", "texts", "text", "txt
 /// The names of a folder that holds pictures of any class.
 pub const PICTURE_FOLDERS: [&str; 8] =
     ["images", "imgs", "img", "image", "pictures", "photos", "videos", "clips"];
-/// So many files are watched for whether a picture takes them. It bounds the memory.
-const MOST_WATCHED: usize = 10_000;
+/// At most this many unused files are tracked, which bounds the memory.
+const MAX_UNUSED_TRACKED: usize = 10_000;
 
-/// What a file says about the picture whose name it bears, with or without that one's extension.
+/// The kind of a file that is named after a picture, with or without the picture's extension.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sidecar {
     Caption,
@@ -43,15 +43,15 @@ impl Sidecar {
 
 pub fn parse_label(bytes: &[u8]) -> Result<usize> {
     let text = text::decode(bytes).map_err(|why| invalid!("its class: {why}"))?;
-    let label = text.trim().parse().ok().filter(|&label| label < MOST_CLASSES);
-    label.ok_or_else(|| invalid!("its class {text:?} is not a number below {MOST_CLASSES}"))
+    let label = text.trim().parse().ok().filter(|&label| label < MAX_CLASSES);
+    label.ok_or_else(|| invalid!("its class {text:?} is not a number below {MAX_CLASSES}"))
 }
 
 pub fn is_caption_folder(folder: &str) -> bool {
     CAPTION_FOLDERS.contains(&&*file_of(folder).to_lowercase())
 }
 
-/// What the walk saw of the files that are no pictures, so that none is looked for in vain.
+/// The files other than pictures that the walk found, so that only kinds that exist are looked up.
 #[derive(Default)]
 pub struct Sidecars {
     /// The sidecars' extensions with their dots, as they are spelt. `.txt` is the last.
@@ -60,7 +60,7 @@ pub struct Sidecars {
     caption_folders: HashMap<String, String>,
     /// Sidecars and tables that no picture has taken yet.
     unused: BTreeSet<String>,
-    /// The [`bare`] names of the caption files among them.
+    /// The [`lowercase_file_name`] of each unused caption file, without its extension.
     caption_names: HashSet<String>,
     /// For some of those names, a picture of that name which has no caption.
     uncaptioned: HashMap<String, String>,
@@ -74,27 +74,28 @@ impl Sidecars {
         }
     }
 
-    /// Takes note of a file, and answers whether it may say something of the pictures.
+    /// Records a file, and returns whether it may be a sidecar or a table.
     pub fn see_file(&mut self, root: &Path, name: &str) -> Result<bool> {
         if self.metadata.read(root, name)? {
             return Ok(true);
         }
         let kind = Sidecar::of(name);
         self.endings.extend(kind.map(|_| name[stem(name).len()..].to_owned()));
-        let is_watched =
-            (kind.is_some() || Table::may_be(name)) && self.unused.len() < MOST_WATCHED;
-        if is_watched {
+        let is_tracked =
+            (kind.is_some() || Table::may_be(name)) && self.unused.len() < MAX_UNUSED_TRACKED;
+        if is_tracked {
             self.unused.insert(name.to_owned());
-            self.caption_names.extend((kind == Some(Sidecar::Caption)).then(|| bare(stem(name))));
+            self.caption_names
+                .extend((kind == Some(Sidecar::Caption)).then(|| lowercase_file_name(stem(name))));
         }
-        Ok(is_watched || kind.is_some())
+        Ok(is_tracked || kind.is_some())
     }
 
     pub fn has(&self, kind: Sidecar) -> bool {
         self.endings.iter().any(|ending| Sidecar::of(ending) == Some(kind))
     }
 
-    /// Gives a source that is a file of its own all that belongs to it, and its stamp.
+    /// Sets the sidecars, the metadata row and the stamp of a source that is not in a tar file.
     pub fn attach(&mut self, root: &Path, source: &mut Source) {
         let mut stamp = fs::metadata(root.join(&source.name)).iter().fold(0, stamped);
         let names = self.names_of_captions(&source.name);
@@ -117,7 +118,7 @@ impl Sidecars {
         self.metadata.attach(source);
 
         if !source.has_caption() {
-            for name in [&source.name, stem(&source.name)].map(bare) {
+            for name in [&source.name, stem(&source.name)].map(lowercase_file_name) {
                 if self.caption_names.contains(&name) {
                     self.uncaptioned.insert(name, source.name.clone());
                 }
@@ -143,7 +144,6 @@ impl Sidecars {
         names
     }
 
-    /// The files that no picture took.
     pub fn unused(&self) -> impl Iterator<Item = &str> {
         self.unused.iter().map(String::as_str)
     }
@@ -151,7 +151,7 @@ impl Sidecars {
     /// Fails if a caption file that no picture took has the name of a picture without a caption.
     pub fn check_captions(&self) -> Result<()> {
         for file in self.unused().filter(|file| Sidecar::of(file) == Some(Sidecar::Caption)) {
-            if let Some(picture) = self.uncaptioned.get(&bare(stem(file))) {
+            if let Some(picture) = self.uncaptioned.get(&lowercase_file_name(stem(file))) {
                 bail!(
                     "{file} may be the caption of {picture}, but lies elsewhere or is spelt \
                      otherwise; put the captions beside their pictures, or move them out of the data"
@@ -162,7 +162,6 @@ impl Sidecars {
     }
 }
 
-/// A name in lower case, without its folder.
-fn bare(name: &str) -> String {
+fn lowercase_file_name(name: &str) -> String {
     file_of(name).to_lowercase()
 }

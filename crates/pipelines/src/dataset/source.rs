@@ -13,7 +13,7 @@ use image::DynamicImage;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use splashdown_base::text;
-use splashdown_models::Array;
+use splashdown_models::{Array, Vae};
 use tempfile::NamedTempFile;
 
 use super::manifest::DatasetSettings;
@@ -22,23 +22,23 @@ use crate::error::{At, Error, Result, bail, ensure, invalid};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
 
 /// No caption or JSON of a sample is longer. A longer file is something else with the same name.
-const MOST_TEXT_BYTES: u64 = 1 << 20;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct Source {
-    /// Its path in the data. That of a tar file's member starts with the tar file's.
+    /// The source's path in the data. For a tar file's member, it starts with the tar file's path.
     pub name: String,
     pub media: Place,
     pub caption: Option<Place>,
-    /// Its JSON file.
+    /// The source's JSON sidecar.
     pub about: Option<Place>,
-    /// Its row in a table of metadata.
+    /// The source's row in a metadata table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub row: Option<Row>,
     pub label: Option<usize>,
-    /// Why it cannot be read, if the listing has already shown that.
+    /// Why the source cannot be read, if the listing has already shown that.
     pub fault: Option<String>,
-    /// A checksum of the sizes and the dates of its files.
+    /// A checksum of the sizes and the dates of the source's files.
     pub stamp: u32,
 }
 
@@ -59,13 +59,15 @@ pub struct Loaded {
 pub enum Pixels {
     /// A picture, cropped.
     Still(Array),
-    /// A video, which is read as it is encoded. One from a tar file has been copied out of that.
-    Moving(Option<NamedTempFile>),
+    /// A video, which is read while it is encoded. A tar file's member is first copied to this
+    /// file.
+    Video(Option<NamedTempFile>),
 }
 
 impl Place {
     pub fn read(&self, root: &Path, most: u64) -> Result<Vec<u8>> {
-        let (path, mut bytes) = (root.join(&self.file), Vec::new());
+        let path = root.join(&self.file);
+        let mut bytes = Vec::new();
         // Opening a pipe would wait for ever.
         let found = fs::metadata(&path)?;
         ensure!(found.is_file(), "it is not a plain file");
@@ -80,7 +82,7 @@ impl Place {
 
     /// The text, as an editor may have saved it: with a byte order mark, and either line ending.
     pub fn text(&self, root: &Path) -> Result<String> {
-        let bytes = self.read(root, MOST_TEXT_BYTES)?;
+        let bytes = self.read(root, MAX_TEXT_BYTES)?;
         Ok(text::decode(&bytes)?.replace("\r\n", "\n").trim_end().to_owned())
     }
 }
@@ -114,8 +116,8 @@ impl Source {
     }
 
     pub fn load(&self, root: &Path, settings: &DatasetSettings, channels: usize) -> Result<Loaded> {
-        /// A larger file is no picture that could be decoded, nor a clip that belongs in a tar file.
-        const MOST_BYTES: u64 = 1 << 30;
+        /// No picture that can be decoded, and no clip that belongs in a tar file, is larger.
+        const MAX_BYTES: u64 = 1 << 30;
         if let Some(fault) = &self.fault {
             bail!("{fault}");
         }
@@ -131,12 +133,12 @@ impl Source {
             let copy = self.media.range.as_ref().map(|_| -> Result<_> {
                 let ending = format!(".{}", name.extension().unwrap_or_default().display());
                 let mut copy = NamedTempFile::with_suffix(ending)?;
-                copy.write_all(&self.media.read(root, MOST_BYTES)?)?;
+                copy.write_all(&self.media.read(root, MAX_BYTES)?)?;
                 Ok(copy)
             });
-            Pixels::Moving(copy.transpose()?)
+            Pixels::Video(copy.transpose()?)
         } else {
-            let picture = pictures::decode(&self.media.read(root, MOST_BYTES)?)?;
+            let picture = pictures::decode(&self.media.read(root, MAX_BYTES)?)?;
             Pixels::Still(cropped(picture, settings, channels)?)
         };
         let caption = self.row.as_ref().and_then(metadata::caption).or(caption.transpose()?);
@@ -160,22 +162,25 @@ impl Source {
         }
     }
 
-    /// The cropped frames of a video, of which a VAE with this `time_scale` can take all.
+    /// Streams the cropped frames of a video, cut to a length that `vae` can encode.
     pub fn frames<'a>(
         &self,
         root: &Path,
         copy: Option<&NamedTempFile>,
         settings: &'a DatasetSettings,
-        [channels, time_scale]: [usize; 2],
+        vae: &Vae,
     ) -> Result<Stream<'a>> {
+        let channels = vae.pixel_channels();
+        let time_scale = if settings.single_frames { 1 } else { vae.time_scale() };
         let path = copy.map_or_else(|| root.join(&self.media.file), |copy| copy.path().to_owned());
         let spec = InputSpec { what: "pixels", channels: 3, is_video: true, channels_last: false };
-        // The source's name is put before each cause, so the path is taken off.
+        // The caller puts the source's name before each error, so the path is removed here.
         let unnamed = |error: Error| {
             invalid!("{}", error.to_string().replace(&format!("{}: ", path.display()), ""))
         };
         let mut video = pixels::read(&path, spec).map_err(unnamed)?;
-        let (found, options) = (video.extent.length(), &settings.options);
+        let found = video.extent.length();
+        let options = &settings.options;
         let frames = options.frames.map_or(found - (found - 1) % time_scale, |frames| frames.get());
         ensure!(found >= frames, "it has only {found} of the {frames} frames");
         let (height, width, rate) = (options.height, options.width, video.rate);

@@ -1,4 +1,4 @@
-//! The making of one shard, which needs nothing from the job but its task.
+//! Writes one shard from its task alone, so that it can run on another machine.
 
 use std::{
     fs,
@@ -18,7 +18,6 @@ use super::source::{Loaded, Source};
 use crate::error::{At, Result};
 use crate::media::{Extent, arrays::transposed};
 
-/// The hidden folder of a data set that holds the receipts.
 pub const RECEIPTS: &str = ".receipts";
 
 /// All that it takes to write one shard, on any machine that sees the same files.
@@ -31,7 +30,7 @@ pub struct ShardTask {
     pub(super) settings: DatasetSettings,
     pub(super) has_captions: bool,
     pub(super) index: usize,
-    /// The numbers of its samples. With flips, each source has two in a row.
+    /// The numbers of the shard's samples. With flips, each source has two in a row.
     pub(super) samples: Range<usize>,
     pub(super) sources: Vec<Source>,
 }
@@ -45,7 +44,7 @@ impl ShardTask {
         self.output.join(RECEIPTS).join(format!("{:06}.json", self.index))
     }
 
-    /// It leaves out the folders' paths, so that the data and the output may move.
+    /// The checksum omits the folders' paths, so that the data and the output may move.
     pub(super) fn checksum(&self) -> u32 {
         let work = json!([self.vae, self.settings, self.has_captions, self.samples]).to_string();
         self.sources.iter().fold(crc32c(work.as_bytes()), |sum, source| {
@@ -100,7 +99,8 @@ impl<'a> ShardWriter<'a> {
         loaded: &Loaded,
         moments: Moments,
     ) -> Result<()> {
-        let (task, Moments { extent, mut values, rate }) = (self.task, moments);
+        let task = self.task;
+        let Moments { extent, mut values, rate } = moments;
         let options = &task.settings.options;
         let shape = extent.stored_dims(options.channels_last).split_off(1);
         self.receipt.totals.add(Totals::of(&values, extent.channels / 2, &shape, source.label));

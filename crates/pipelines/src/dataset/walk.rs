@@ -12,8 +12,8 @@ use crate::media::{Format, files, pictures};
 /// Pictures that cannot be decoded here. They are reported, since passing over them would lose data.
 const OTHER_PICTURES: [&str; 11] =
     ["tif", "tiff", "heic", "heif", "avif", "jxl", "jp2", "ppm", "pgm", "exr", "tga"];
-/// More that cannot be decoded. These take no place in a shard, which would renumber the samples
-/// of a data set that is resumed.
+/// More formats that cannot be decoded. These get no sample number, since that would renumber the
+/// samples of a data set that is resumed.
 const OTHER_MEDIA: [&str; 18] = [
     "dng", "cr2", "cr3", "nef", "arw", "psd", "svg", "dcm", "pbm", "pnm", "hdr", "qoi", "mpg",
     "mpeg", "wmv", "flv", "3gp", "ogv",
@@ -39,7 +39,6 @@ pub enum Found {
     PackedFolder(String),
     /// The folder of a run or of a data set, whose pictures and tar files are not data.
     Output(String),
-    /// Any other file.
     Other(String),
 }
 
@@ -81,7 +80,7 @@ pub fn walk(
             found.fault = inside.to_str().is_none().then(|| "its name is not UTF-8".to_owned());
             visit(source(found))?;
         } else if path.extension().is_none() && !path.exists() {
-            // It may have led to a class's folder, so it keeps its place among the classes.
+            // The broken link may have been a class folder, so it keeps its label.
             visit(Found::Folder(name.clone()))?;
             visit(left_out(name, "it is a link that leads nowhere"))?;
         } else {
@@ -108,7 +107,6 @@ pub fn joined(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
 }
 
-/// The name without its last extension.
 pub fn stem(name: &str) -> &str {
     name.rfind('.').filter(|&dot| !name[dot..].contains('/')).map_or(name, |dot| &name[..dot])
 }

@@ -137,7 +137,7 @@ pub fn float_shape<'a>(leaf: &'a Leaf, what: &str) -> Result<&'a [usize]> {
     Ok(shape)
 }
 
-/// The levels of a leaf's values. It fails on NaN or infinity, so that no model's work is wasted.
+/// Scans a leaf's values for their range. NaN and infinity fail here, before a model runs.
 pub fn survey(leaf: &Leaf, what: &str) -> Result<Levels> {
     let levels = std::sync::Mutex::new(Levels::default());
     let dtype = leaf.dtype().ok_or_else(|| invalid!("it holds no array"))?;

@@ -17,7 +17,7 @@ enum Filter {
 }
 
 impl Filter {
-    /// How far it reaches, in pixels of the coarser picture.
+    /// The filter's radius, in pixels of the coarser picture.
     fn support(self) -> f64 {
         match self {
             Self::Box => 0.5,
@@ -68,7 +68,7 @@ struct Taps {
     weights: Vec<i32>,
 }
 
-/// The taps for the `kept` pixels of an axis whose length goes `from` one `to` another.
+/// The taps for the `kept` pixels of an axis that is resized from length `from` to length `to`.
 fn taps(filter: Filter, from: usize, to: usize, kept: Range<usize>) -> Vec<Taps> {
     let scale = from as f64 / to as f64;
     let support = filter.support() * scale.max(1.0);

@@ -22,7 +22,7 @@ const HARMLESS: [&str; 2] = ["mmco: unref short failure", "Last message repeated
 /// A running `ffmpeg`, which is stopped if this is dropped.
 struct Process {
     child: Child,
-    /// Its standard error. Unlike a pipe, a file cannot fill up and stall it.
+    /// ffmpeg's standard error. Unlike a pipe, a file cannot fill up and stall the process.
     log: File,
     video: PathBuf,
 }
@@ -86,9 +86,9 @@ impl Drop for Process {
     }
 }
 
-/// What decoding the whole video once finds. Containers often misstate the number of frames.
+/// A video's size and timing, found by decoding it, since containers often misstate the frames.
 #[derive(Default)]
-struct Survey {
+struct Probe {
     size: Option<(u32, u32)>,
     /// Seconds in a tick, as a fraction.
     tick: Option<(f64, f64)>,
@@ -97,26 +97,26 @@ struct Survey {
     span: Option<(f64, f64)>,
 }
 
-impl Survey {
+impl Probe {
     fn of(path: &Path, decoder: &str) -> Result<Self> {
         fn pair<T: std::str::FromStr>(text: &str, between: char) -> Option<(T, T)> {
             let (first, second) = text.split_once(between)?;
             first.trim().parse().ok().zip(second.trim().parse().ok())
         }
         let mut process = Process::decoding(path, decoder, "framecrc")?;
-        let mut survey = Self::default();
+        let mut probe = Self::default();
         for line in BufReader::new(process.child.stdout.take().expect("it is piped")).lines() {
             let line = line?;
             if let Some(size) = line.strip_prefix("#dimensions 0:") {
-                survey.size = pair(size, 'x');
+                probe.size = pair(size, 'x');
             } else if let Some(tick) = line.strip_prefix("#tb 0:") {
-                survey.tick = pair(tick, '/');
+                probe.tick = pair(tick, '/');
             } else if let Some(Ok(start)) = line.split(',').nth(2).map(|at| at.trim().parse()) {
-                survey.frames += 1;
-                survey.span = Some((survey.span.map_or(start, |span| span.0), start));
+                probe.frames += 1;
+                probe.span = Some((probe.span.map_or(start, |span| span.0), start));
             }
         }
-        process.finish().map(|()| survey)
+        process.finish().map(|()| probe)
     }
 
     fn rate(&self) -> Option<f64> {
@@ -146,11 +146,11 @@ fn decoder_for(path: &Path) -> Result<&'static str> {
 
 pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
     let decoder = decoder_for(path)?;
-    let survey = Survey::of(path, decoder)?;
-    let size = survey.size.filter(|_| survey.frames > 0);
+    let probe = Probe::of(path, decoder)?;
+    let size = probe.size.filter(|_| probe.frames > 0);
     let (across, down) = size.ok_or_else(|| invalid!("{}: it has no frames", path.display()))?;
     let (width, height) = (across as usize, down as usize);
-    let extent = Extent { batch: 1, frames: Some(survey.frames), channels, height, width };
+    let extent = Extent { batch: 1, frames: Some(probe.frames), channels, height, width };
     let mut process = Process::decoding(path, decoder, "rawvideo")?;
     let next = move || {
         let mut picture = RgbaImage::new(across, down);
@@ -158,7 +158,7 @@ pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
         pipe.read_exact(&mut picture).map_err(|error| process.explain(error))?;
         pictures::to_frame(picture.into(), channels)
     };
-    Ok(Stream::in_chunks(extent, next).at_rate(survey.rate()))
+    Ok(Stream::in_chunks(extent, next).at_rate(probe.rate()))
 }
 
 /// Writes a video with the codec that ffmpeg prefers for the container, at a visually lossless quality.

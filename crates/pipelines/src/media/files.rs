@@ -116,7 +116,7 @@ pub fn entries(
     })
 }
 
-/// The files below a folder and the subfolders that are whole, in natural order.
+/// The files below `folder`, and the subfolders that `is_whole` accepts, in natural order.
 pub fn walk(folder: &Path, is_whole: &dyn Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let mut found = entries(folder, is_whole).skip(1).collect::<Result<Vec<_>>>()?;
     found.retain(|(path, is_folder)| !is_folder || is_whole(path));
@@ -136,7 +136,7 @@ pub fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// Whether both paths lead to one thing that exists.
+/// Whether both paths resolve to the same existing file or folder.
 pub fn is_same(a: &Path, b: &Path) -> bool {
     a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

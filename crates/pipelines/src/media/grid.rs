@@ -9,11 +9,10 @@ use crate::error::{Result, invalid};
 /// White pixels between neighbours.
 const GAP: usize = 2;
 /// A grid is held in memory whole, and few programs would open a larger one.
-const MOST_BYTES: usize = 1 << 30;
+const MAX_BYTES: usize = 1 << 30;
 
 pub struct Grid {
     columns: usize,
-    /// The shape of the whole grid.
     shape: Shape,
 }
 
@@ -30,7 +29,7 @@ impl Grid {
         let sides = side(count.div_ceil(columns), extent.height).zip(side(columns, extent.width));
         let shape = sides.map(|(height, width)| Shape { height, width, ..extent.shape(1) });
         let bytes = |shape: &Shape| shape.dims().into_iter().fold(1, usize::saturating_mul);
-        let shape = shape.filter(|shape| count == 1 || bytes(shape) <= MOST_BYTES);
+        let shape = shape.filter(|shape| count == 1 || bytes(shape) <= MAX_BYTES);
         let too_large = || invalid!("it cannot hold {extent}: write to a folder or to .npy");
         Ok(Self { columns, shape: shape.ok_or_else(too_large)? })
     }

@@ -1,4 +1,4 @@
-//! Latents in the files that people keep them in.
+//! Reads and writes latents as `.npy`, `.safetensors` and ComfyUI files, and reads other arrays.
 
 use std::path::Path;
 
@@ -71,7 +71,7 @@ pub fn read(
     read().at(path.display())
 }
 
-/// What latents of this shape unpack to, if it is FLUX's `N, tokens, 4 C`.
+/// The extent after unpacking, if `shape` is that of FLUX's packed `N, tokens, 4 C`.
 fn packing(
     leaf: &Leaf,
     shape: &[usize],
@@ -127,7 +127,6 @@ fn from_squares(squares: Stream) -> Stream {
     })
 }
 
-/// The tokens of one picture.
 fn packed_picture(leaf: &Leaf, index: usize) -> Result<Vec<f32>> {
     let mut ranges: Vec<_> = Region::whole(leaf.shape().unwrap_or_default()).ranges().collect();
     if let [batch, _, _] = &mut ranges[..] {

@@ -1,20 +1,20 @@
-//! What the values in an array show about the scale that they are on.
+//! Detects pixels that were not scaled to [-1, 1].
 
 use crate::error::{Result, ensure};
 
-/// Pixels may stray outside [-1, 1], but this far they are on another scale.
+/// Pixels may stray a little outside [-1, 1]. Beyond this bound they are on another scale.
 const FAR_OUTSIDE: f32 = 8.0;
-/// So many different multiples of 2/255 are no coincidence.
+/// This many distinct multiples of 2/255 do not occur by chance.
 const MANY_LEVELS: u32 = 16;
 
 #[derive(Default)]
 pub struct Levels {
-    /// The largest magnitude, as bits. These keep the order of magnitudes, with NaN above infinity.
+    /// The bits of the largest magnitude. They sort as magnitudes do, with NaN above infinity.
     largest: u32,
     /// Whether some value is not a byte divided by 255.
     has_others: bool,
-    /// A bit for each even byte that was seen so. Bytes that are scaled to [-1, 1] are all odd
-    /// multiples of 1/255, so even ones tell a picture in [0, 1] from a bright one.
+    /// A bit for each even `k` for which `k / 255` was seen. Bytes that are scaled to [-1, 1] are
+    /// all odd multiples of 1/255, so even ones tell a picture in [0, 1] from a bright one.
     even_bytes: u128,
 }
 

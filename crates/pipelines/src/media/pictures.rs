@@ -41,7 +41,6 @@ fn reader_of<R: BufRead + Seek>(content: R) -> Result<ImageReader<R>> {
     }
 }
 
-/// What a picture's file says before its pixels.
 pub struct Header {
     /// The height and the width, once it is turned as its EXIF data says.
     pub size: [usize; 2],
@@ -63,7 +62,7 @@ pub fn header(path: &Path) -> Result<Header> {
 
 /// The picture, or an animation's first frame, turned as its EXIF data says.
 pub fn read(path: &Path) -> Result<DynamicImage> {
-    // The format is told first, so that a large file of another kind is never read whole.
+    // The format is detected first, so that a large file of another kind is never read whole.
     reader(path).and_then(|_| decode(&fs::read(path)?)).at(path.display())
 }
 
@@ -80,7 +79,7 @@ pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     Ok(picture)
 }
 
-/// The picture without transparency, lying on white.
+/// Composites the picture onto white.
 pub fn opaque(picture: DynamicImage) -> Result<DynamicImage> {
     if picture.has_alpha() { from_frame(&to_frame(picture, 3)?) } else { Ok(picture) }
 }
@@ -129,8 +128,8 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
     open().at(path.display())
 }
 
-/// The picture as a model of so many channels takes it. What is transparent lies on white, unless
-/// there is a fourth channel for it.
+/// Converts the picture to a frame of `channels` channels. Transparent pixels are composited onto
+/// white, unless there is an alpha channel.
 pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
     check_channels(channels)?;
     let height = picture.height() as usize;
@@ -201,7 +200,6 @@ pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Se
     .map_err(Into::into)
 }
 
-/// Writes a GIF that loops.
 pub fn write_gif(mut stream: Stream, path: &Path, rate: f64, replace: bool) -> Result<()> {
     let extent = stream.extent;
     let fits = u16::try_from(extent.width.max(extent.height));

@@ -14,7 +14,7 @@ use super::{Extent, Format, Stream, ffmpeg, files, grid::Grid, pictures};
 use crate::error::{At, Result, bail, ensure};
 use crate::output;
 
-/// The frames a second of a clip whose source gives none. It is the rate that Wan generates at.
+/// The frame rate of a clip whose source gives none. Wan generates at this rate.
 const USUAL_RATE: f64 = 16.0;
 
 /// Opens pixels of any form. When this returns, the number of frames is known and the first is sound.

@@ -11,13 +11,13 @@ use crate::error::{At, Result, ensure};
 
 /// The version of the note in a latent's file. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
-/// The name of the leaf that holds it. In a `.npy` file, it starts a line after the numbers.
+/// The name of the leaf that holds the note. In a `.npy` file, it starts a line after the data.
 const NAME: &str = "splashdown";
 /// How much of a `.npy` file's end is searched for the note. No later format may write a longer line,
 /// because this release would then overlook the note instead of refusing its version.
 const TRAILER_BYTES: u64 = 4096;
 
-/// The note. It holds a size only if `encode` padded the pixels along that axis.
+/// The note in a latent's file. It holds a size only if `encode` padded that axis.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Provenance {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -77,7 +77,6 @@ impl Provenance {
         Ok(self.to_json().map(leaf).transpose()?)
     }
 
-    /// Reads the note of a latent's `file`.
     pub fn read(file: &Checkpoint) -> Result<Self> {
         let json = match file.get(NAME).map(Leaf::kind) {
             Some(Kind::String(json)) => Some(json.as_str()),

@@ -28,12 +28,11 @@ impl Extent {
         self.frames.unwrap_or(1)
     }
 
-    /// All the frames of all the clips.
+    /// The number of frames in all the clips.
     pub fn total(self) -> usize {
         self.batch * self.length()
     }
 
-    /// The shape of so many frames.
     pub fn shape(self, pictures: usize) -> Shape {
         Shape { pictures, channels: self.channels, height: self.height, width: self.width }
     }
@@ -70,7 +69,7 @@ pub struct Stream<'a> {
     pub extent: Extent,
     /// Frames a second, if the source said.
     pub rate: Option<f64>,
-    /// Whether an array file that it is written to has the channels as its last axis.
+    /// Whether the channels are the last axis when the stream is written to an array file.
     pub channels_last: bool,
     frames: Box<dyn Iterator<Item = Result<Array>> + 'a>,
 }
@@ -86,7 +85,7 @@ impl<'a> Stream<'a> {
         Self::new(extent, array.pictures().map(frame))
     }
 
-    /// Frames that `make` makes some at a time, whenever more are wanted.
+    /// A stream that calls `make` for another chunk of frames whenever it runs out.
     pub fn in_chunks(extent: Extent, mut make: impl FnMut() -> Result<Array> + 'a) -> Self {
         let mut ready = Vec::new().into_iter();
         let next = move || {
@@ -127,7 +126,6 @@ impl<'a> Stream<'a> {
         Self::new(extent, self.frames.map(move |frame| change(frame?))).at_rate(self.rate)
     }
 
-    /// The same frames, each as a picture by itself.
     pub fn into_pictures(self) -> Self {
         Self { extent: Extent::pictures(self.extent.shape(self.extent.total())), ..self }
     }

@@ -5,8 +5,8 @@ pub const PATCH: usize = 2;
 
 /// The rows and columns of the tokens in `packed`, if their values show them clearly.
 ///
-/// In a picture, what lies above and below each other is alike. The bottom of a token therefore
-/// continues in the top of the one that comes a row later, and in no other as well as in that.
+/// Vertical neighbours in a picture are alike. So the bottom of a token is more like the top of the
+/// token one row later than like that of any other, which gives the row length.
 pub fn find_grid(packed: &[f32], channels: usize) -> Option<[usize; 2]> {
     let length = channels * PATCH * PATCH;
     let tokens = packed.len() / length;
@@ -28,7 +28,7 @@ pub fn find_grid(packed: &[f32], channels: usize) -> Option<[usize; 2]> {
     // This is four standard errors of the step with the fewest pairs, which noise does not reach.
     let chance = 4.0 * (2.0 / (tokens * channels) as f64).sqrt();
     let is_clear = best < (0.9 - chance) * second;
-    // The step inside a token is that of true neighbours, whatever the shape.
+    // The two rows inside a token are true neighbours in any grid, so they give a reference.
     let is_seamless = best < 1.5 * step(0);
     // A single row of tokens looks the same as a single column.
     (is_clear && is_seamless && columns > 1).then_some([tokens / columns, columns])

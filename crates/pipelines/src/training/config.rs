@@ -16,7 +16,7 @@ const FORMAT_VERSION: u64 = 1;
 /// What a run was asked to do.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct RunConfig {
-    /// How to train.
+    /// The hyperparameters.
     pub recipe: Recipe,
     /// The steps between saves.
     pub save_every: NonZero<u64>,

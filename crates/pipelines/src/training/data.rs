@@ -5,18 +5,18 @@ use std::{num::NonZero, path::Path};
 use splashdown_base::options::CLASS_DEPTH;
 use splashdown_models::{Metrics, Settings, Trainer};
 
-use super::{RunConfig, TrainingRequest, fitted::Fitted, survey::Survey};
+use super::{RunConfig, TrainingRequest, fitted::PictureCache, survey::Survey};
 use crate::dataset::{Manifest, Scan, Shards, Wanted};
 use crate::error::{Result, ensure};
 
-/// The data before the model is known, which decides the size that pictures are fitted to.
+/// The data before it is decoded. That must wait for the model, which decides the pictures' size.
 pub enum Found {
     Pictures(Box<Survey>),
     Latents(Box<Shards>),
 }
 
 pub enum Data {
-    Pictures(Fitted),
+    Pictures(PictureCache),
     Latents(Box<Shards>),
 }
 
@@ -89,7 +89,8 @@ impl Found {
         let [height, width] = match self {
             Self::Pictures(survey) => inherited.size().unwrap_or(survey.usual_size()),
             Self::Latents(shards) => {
-                // Weights that know this VAE's latents keep the scale that they learnt them at.
+                // Weights that were trained on this VAE's latents keep the scale that they were
+                // trained at.
                 let space = shards.space();
                 let options = &shards.manifest.settings.options;
                 let known = inherited.latents().filter(|known| known.agrees_with(&space));
@@ -119,7 +120,7 @@ impl Found {
                     trainer.settings().latents().is_none(),
                     "the run is trained on latents, not on pictures"
                 );
-                return Fitted::fill(*survey, size, run, threads).map(Data::Pictures);
+                return PictureCache::fill(*survey, size, run, threads).map(Data::Pictures);
             }
             Self::Latents(shards) => shards,
         };
@@ -152,7 +153,6 @@ impl Data {
         }
     }
 
-    /// Has the `trainer` take a step on these samples.
     pub fn step(&self, trainer: &mut Trainer, indices: &[usize]) -> Result<Metrics> {
         Ok(match self {
             Self::Pictures(pictures) => {

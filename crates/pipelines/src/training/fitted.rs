@@ -1,5 +1,5 @@
-//! The pictures, decoded and fitted once into a nameless file that each step reads a batch from.
-//! So memory does not grow with the data, and a bad file is met before training, not hours into it.
+//! Decodes and crops the pictures once, into a temporary file that each step reads a batch from. So
+//! memory does not grow with the data, and a bad file is found before training starts.
 
 use std::{
     fs::{self, File},
@@ -12,8 +12,7 @@ use std::{
 use crc32c::{crc32c, crc32c_append};
 use image::{DynamicImage, Rgb, RgbImage, imageops::FilterType};
 use rayon::prelude::*;
-use splashdown_base::Progress;
-use splashdown_base::{Unit, context};
+use splashdown_base::{Progress, Unit, context};
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::{Array, Shape};
 
@@ -21,20 +20,20 @@ use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
 use crate::media::{crop::centre_crop, pictures};
 
-/// Files that are decoded side by side, and then stored in order.
+/// This many files are decoded in parallel, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
 
-pub struct Fitted {
+pub struct PictureCache {
     /// A byte for each channel of each pixel.
     file: File,
     /// The shape of one picture.
     shape: Shape,
     labels: Vec<usize>,
     checksum: u32,
-    cuts_first: bool,
+    crops_first: bool,
 }
 
-impl Fitted {
+impl PictureCache {
     /// Decodes every picture into a file in `folder`, since the system's temporary one may be in memory.
     pub fn fill(
         data: Survey,
@@ -45,7 +44,7 @@ impl Fitted {
         let file = tempfile::tempfile_in(folder).at(folder.display())?;
         let shape = Shape { pictures: 1, channels: data.channels, height, width };
         let mut all =
-            Self { file, shape, labels: Vec::new(), checksum: 0, cuts_first: data.cuts_first };
+            Self { file, shape, labels: Vec::new(), checksum: 0, crops_first: data.crops_first };
         let progress = context::start("reading pictures", Unit::Steps);
         match &data.source {
             Source::Files(paths) => all.add_files(paths, &data.labels, threads, &*progress)?,
@@ -71,7 +70,7 @@ impl Fitted {
         self.checksum
     }
 
-    /// These pictures, as a model of so many channels takes them, and their labels.
+    /// Reads the pictures at `indices` as frames of `channels` channels, and their labels.
     pub fn batch(&self, indices: &[usize], channels: usize) -> Result<(Array, Vec<usize>)> {
         let mut values = Vec::new();
         let mut file = &self.file;
@@ -106,11 +105,11 @@ impl Fitted {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.map_or(0, NonZero::get));
         let pool = pool.build().map_err(std::io::Error::other)?;
         let shape = self.shape;
-        let cuts_first = self.cuts_first;
+        let crops_first = self.crops_first;
         let read = |path: &PathBuf| -> Result<_> {
             let picture = pictures::opaque(pictures::read(path)?)?;
             let stored = fs::read(path).at(path.display())?;
-            Ok((fitted(picture, shape, cuts_first), crc32c(&stored)))
+            Ok((fitted(picture, shape, crops_first), crc32c(&stored)))
         };
         for start in (0..paths.len()).step_by(FILES_AT_ONCE) {
             context::check()?;
@@ -146,7 +145,7 @@ impl Fitted {
                 let picture = pictures::from_bytes(stored, bytes.to_vec())?;
                 progress.set(all.len() as u64, labels.len() as u64);
                 all.add(
-                    &fitted(picture, all.shape, all.cuts_first),
+                    &fitted(picture, all.shape, all.crops_first),
                     crc32c(bytes),
                     labels[all.len()],
                 )
@@ -158,10 +157,10 @@ impl Fitted {
 }
 
 /// The bytes of the picture at this shape, cropped as `dataset` crops.
-fn fitted(mut picture: DynamicImage, shape: Shape, cuts_first: bool) -> Vec<u8> {
+fn fitted(mut picture: DynamicImage, shape: Shape, crops_first: bool) -> Vec<u8> {
     let across = picture.width() as usize;
     let down = picture.height() as usize;
-    if cuts_first && (across, down) != (shape.width, shape.height) {
+    if crops_first && (across, down) != (shape.width, shape.height) {
         let width = (down * shape.width).div_ceil(shape.height).min(across);
         let height = (across * shape.height).div_ceil(shape.width).min(down);
         let [x, y, width, height] =

@@ -24,7 +24,7 @@ pub struct RunFolder {
 }
 
 impl RunFolder {
-    /// Makes the folder if there is none. Unless it is to be resumed, it may hold no work.
+    /// Makes and locks the folder. Unless the run is resumed, the folder may hold no trained step.
     pub fn lock(path: &Path, resume: bool) -> Result<Self> {
         Self::try_lock(path, resume).at(path.display())
     }
@@ -47,7 +47,7 @@ impl RunFolder {
         if let Some(step @ 1..) = folder.steps()?.pop().filter(|_| !resume) {
             bail!("it holds a run at step {step}; {RESUME} carries on from there");
         }
-        folder.sweep()?;
+        folder.remove_leftovers()?;
         Ok(folder)
     }
 
@@ -92,17 +92,17 @@ impl RunFolder {
         if step > 0 {
             self.remove_step_0()?;
         }
-        Ok(self.list()?.retire(&Retention::new().latest(config.keep), step, is_ours)?)
+        Ok(self.list()?.retire(&Retention::new().latest(config.keep), step, is_from_train)?)
     }
 
     fn remove_step_0(&self) -> Result<()> {
         let run = self.list()?;
-        let first = run.steps().next().filter(|step| step.number() == 0 && is_ours(step));
+        let first = run.steps().next().filter(|step| step.number() == 0 && is_from_train(step));
         Ok(first.map_or(Ok(()), Step::remove)?)
     }
 
     /// Removes what a killed run had half written or half removed.
-    fn sweep(&self) -> Result<()> {
+    fn remove_leftovers(&self) -> Result<()> {
         for entry in fs::read_dir(&self.path)? {
             let (path, name) = entry.map(|entry| (entry.path(), files::name(&entry.path())))?;
             if name.starts_with('.') && name.contains(".splashdown-") {
@@ -113,8 +113,7 @@ impl RunFolder {
     }
 }
 
-/// Whether `train` wrote the step.
-fn is_ours(step: &Step) -> bool {
+fn is_from_train(step: &Step) -> bool {
     step.has_file(RunConfig::FILE)
 }
 

@@ -13,7 +13,7 @@ use crate::error::{At, Result};
 use crate::output;
 
 const HEADER: &str = "step,loss,learning_rate,gradient_norm,pictures_per_second";
-/// The loss that is shown is a mean over so many steps, because that of a single step depends mostly
+/// The displayed loss is a mean over this many steps, because a single step's loss depends mostly
 /// on the noise levels that it happened to draw.
 const RECENT_STEPS: f64 = 50.0;
 

@@ -93,8 +93,8 @@ impl Training {
         let latest = if request.resume { folder.latest()? } else { None };
         let earlier = latest.as_ref().map(RunConfig::beside).transpose()?;
         let data = Found::at(request, earlier.as_ref())?;
-        let (mut config, is_latent) =
-            (earlier.clone().unwrap_or_default(), data.latents().is_some());
+        let mut config = earlier.clone().unwrap_or_default();
+        let is_latent = data.latents().is_some();
         ensure!(
             is_latent || request.vae.is_none(),
             "{VAE} is for a data set of latents, which `dataset` makes"
@@ -131,7 +131,8 @@ impl Training {
         );
 
         let [height, width] = trainer.settings().size().expect("a trainer's settings are complete");
-        let (done, what) = (trainer.steps_done(), if is_latent { "the latents of " } else { "" });
+        let done = trainer.steps_done();
+        let what = if is_latent { "the latents of " } else { "" };
         context::note(format!(
             "training on {what}{} of {width}x{height}, with {} and {}, from step {done} to {}",
             plural(data.len(), "picture", "pictures"),
@@ -159,9 +160,11 @@ impl Training {
 
     fn run_until(mut self, job: &Context, stepped: impl FnMut(u64, Metrics)) -> Result<u64> {
         let trained = self.take_steps(job, stepped);
-        let (name, saved) = (self.folder.location(), self.folder.steps()?.pop().unwrap_or(0));
+        let name = self.folder.location();
+        let saved = self.folder.steps()?.pop().unwrap_or(0);
         if let Err(error) = trained {
-            let _the_first_error_matters_more = self.draw_curve();
+            // A failure to draw the curve must not hide the training's error.
+            let _ = self.draw_curve();
             let advice = format!("\n  {name} holds step {saved}, the last good one that was saved");
             return Err(error.advise(advice));
         }
@@ -181,7 +184,8 @@ impl Training {
         progress.set(self.trainer.steps_done(), last);
         let mut batches = self.trainer.batches(self.data.len());
         while self.trainer.steps_done() < last {
-            let (start, indices) = (Instant::now(), batches.next().expect("it never ends"));
+            let start = Instant::now();
+            let indices = batches.next().expect("it never ends");
             let metrics = self.data.step(&mut self.trainer, &indices)?;
             let step = self.trainer.steps_done();
             self.log.add(step, metrics, indices.len() as f64 / start.elapsed().as_secs_f64())?;
@@ -225,10 +229,12 @@ impl Training {
         let is_large =
             settings.size().is_some_and(|[height, width]| height * width > LARGE_PREVIEW_AREA);
         let rows = if is_large && self.decoder.is_some() { 1 } else { PREVIEW_ROWS };
-        let (mut sampling, folder) = (Sampling::default(), self.folder.file("previews"));
+        let mut sampling = Sampling::default();
+        let folder = self.folder.file("previews");
         sampling.classes = (0..self.trainer.classes().min(PREVIEW_COLUMNS)).collect();
         let columns = PREVIEW_COLUMNS - PREVIEW_COLUMNS % sampling.classes.len();
-        (sampling.count, sampling.steps) = (columns * rows, Some(PREVIEW_STEPS));
+        sampling.count = columns * rows;
+        sampling.steps = Some(PREVIEW_STEPS);
         std::fs::create_dir_all(&folder).at(folder.display())?;
         let path = folder.join(format!("step-{:07}.png", self.trainer.steps_done()));
         let model = self.trainer.denoiser()?;
@@ -244,9 +250,10 @@ fn decoder(
     trainer: &Trainer,
 ) -> Result<Option<Decoder>> {
     let load = |location| {
-        let (checkpoint, mut options) =
-            (opening::open_vae(location, &OpenOptions::new())?, request.options.clone());
-        (options.settings, options.profile) = (Settings::default(), false);
+        let checkpoint = opening::open_vae(location, &OpenOptions::new())?;
+        let mut options = request.options.clone();
+        options.settings = Settings::default();
+        options.profile = false;
         let vae = context::uncancellable(|| VaePipeline::load(&checkpoint, &options))?;
         Decoder::new(vae, trainer.channels(), trainer.settings(), None)
     };
@@ -262,7 +269,8 @@ fn resume(step: &Checkpoint, config: &RunConfig, options: &Options) -> Result<Tr
     let trainer = Trainer::resume(step, config.recipe.clone(), options)?;
     // If the folder was renamed to a higher number, the next steps would sort before it, and
     // would be removed as old ones.
-    let (info, done) = (step.info(), trainer.steps_done());
+    let info = step.info();
+    let done = trainer.steps_done();
     ensure!(
         info.step == Some(done),
         "{}: its latest step's folder holds step {done}",
@@ -281,7 +289,8 @@ fn begin(request: &TrainingRequest, config: &RunConfig, data: &Found) -> Result<
     let open = |(location, part): &(&str, _)| opening::open(location, part);
     let init = request.init.as_ref().map(open).transpose()?;
     let inherited = init.as_ref().map(Settings::beside).transpose()?.unwrap_or_default();
-    let (mut options, (channels, classes)) = (request.options.clone(), data.channels_and_classes());
+    let mut options = request.options.clone();
+    let (channels, classes) = data.channels_and_classes();
     options.settings = data.settings(&inherited)?.overridden_by(&options.settings);
     let Some(init) = init else {
         return Ok(Trainer::new(channels, classes, config.recipe.clone(), &options)?);

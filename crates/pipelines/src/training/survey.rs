@@ -6,7 +6,7 @@ use splashdown_base::context;
 
 use splashdown_checkpoint::{Checkpoint, DType, Leaf};
 
-use crate::dataset::{Listing, MOST_CLASSES, Scan};
+use crate::dataset::{Listing, MAX_CLASSES, Scan};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::{Format, arrays, files, pictures};
 
@@ -22,8 +22,8 @@ pub struct Survey {
     /// The names of the classes' folders. It is empty if the labels came from an array.
     pub class_names: Vec<String>,
     pub class_depth: usize,
-    /// Whether pictures are cut before they are scaled, as a run of the first release expects.
-    pub cuts_first: bool,
+    /// Whether pictures are cropped before they are scaled, as a run of the first release expects.
+    pub crops_first: bool,
     pub channels: usize,
     /// The height and the width, if all the pictures share them.
     size: Option<[usize; 2]>,
@@ -51,7 +51,7 @@ impl Survey {
         Self::of_arrays(&file).at(path.display())
     }
 
-    /// The size to fit the pictures to, if nothing else says.
+    /// The size to fit the pictures to, if no setting gives one.
     pub fn usual_size(&self) -> [usize; 2] {
         let own = self.size.filter(|sides| sides.iter().all(|&side| side <= LONGEST_USUAL_SIDE));
         own.map_or([64, 64], |sides| sides.map(|side| side.next_multiple_of(SIDE_UNIT)))
@@ -91,15 +91,15 @@ impl Survey {
             classes: labels.iter().fold(class_names.len(), |most, label| most.max(label + 1)),
             labels: if labelled == 0 { vec![0; all] } else { labels },
             class_depth: listing.class_depth,
-            cuts_first: false,
+            crops_first: false,
             class_names,
         })
     }
 
-    /// Gives the samples that a run of the first release began with. Its classes were only the
-    /// folders with pictures in them.
+    /// Reproduces the first release's crop and labels, so that its runs can be resumed. That
+    /// release counted only the folders with pictures as classes.
     pub fn follow_first_release(&mut self) {
-        self.cuts_first = true;
+        self.crops_first = true;
         let Source::Files(paths) = &self.source else { return };
         let are_folders = paths.iter().any(|path| path.parent() != paths[0].parent());
         let mut present = self.labels.clone();
@@ -131,11 +131,11 @@ impl Survey {
             "`labels` must be a number for each of the {count} pictures, not {label_shape:?}"
         );
         let label = |number: f32| {
-            let is_label = (0.0..MOST_CLASSES as f32).contains(&number) && number.fract() == 0.0;
+            let is_label = (0.0..MAX_CLASSES as f32).contains(&number) && number.fract() == 0.0;
             ensure!(
                 is_label,
                 "`labels` holds {number}, not a whole number from 0 to {}",
-                MOST_CLASSES - 1
+                MAX_CLASSES - 1
             );
             Ok(number as usize)
         };
@@ -145,7 +145,7 @@ impl Survey {
             classes: labels.iter().max().map_or(0, |last| last + 1),
             class_names: Vec::new(),
             class_depth: 0,
-            cuts_first: false,
+            crops_first: false,
             size: Some(size),
             labels,
             channels,

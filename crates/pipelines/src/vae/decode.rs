@@ -1,4 +1,4 @@
-//! Latents to pixels.
+//! Decodes latents into pixels.
 
 use std::{collections::BTreeSet, num::NonZero, path::Path};
 
@@ -71,7 +71,7 @@ impl VaePipeline {
             output::check_free(output)?;
         }
         let file = LatentFile::read(&self, input, decoding, scaling.as_ref())?;
-        let vae = self.only_for(file.latents.extent)?;
+        let vae = self.low_memory_for(file.latents.extent)?;
         let trimmed = file.trimmed;
         file.remarks.iter().for_each(context::note);
         let pixels = with_progress("decoding", file.decode(&vae)?);
@@ -130,7 +130,7 @@ impl VaePipeline {
         let tally = batch.run("decoding", |input, output| {
             decode(input, output).inspect_err(|_| is_mixed |= output.exists())
         });
-        let withdrawn = DecodeRecord::withdraw_if_alone(to);
+        let withdrawn = DecodeRecord::remove_if_alone(to);
         let tally = tally?;
         withdrawn?;
         if replaces && !is_mixed {
@@ -148,7 +148,7 @@ struct LatentFile {
     scaling: Option<Scaling>,
     trimmed: Extent,
     unclamped: bool,
-    /// What the user should know about how the file was taken.
+    /// Notes for the user on how the file was interpreted.
     remarks: Vec<String>,
 }
 
@@ -181,7 +181,7 @@ impl LatentFile {
     ) -> Result<Self> {
         let Latents { stream, provenance, was_packed } = latents;
         vae.check_axes(stream.extent)?;
-        vae.check_made(provenance.encoder.as_ref(), provenance.model.as_deref())?;
+        vae.check_encoder(provenance.encoder.as_ref(), provenance.model.as_deref())?;
         let noted = Scaling::noted_in(&provenance)?;
         if let (Some(Normalize::Raw), Some(noted)) = (decoding.normalize, &noted) {
             bail!("these latents were normalised for {noted}, and are not raw");
@@ -197,7 +197,7 @@ impl LatentFile {
         let scaling = given.cloned().or(noted);
 
         let rate = decoding.fps.or(stream.rate);
-        let latents = vae.suit(stream).at_rate(rate);
+        let latents = vae.group_frames(stream).at_rate(rate);
         let whole = vae.pixels_for(latents.extent);
         let or_whole = |noted: Option<NonZero<usize>>, whole| noted.map_or(whole, NonZero::get);
         let [height, width] = decoding.size.unwrap_or([

@@ -4,12 +4,7 @@
 //! A latent records its model in its own note. Pictures and videos have no such place in common, so
 //! the output folder gets one hidden file.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, fs, path::Path};
 
 use serde::{Deserialize, Serialize};
 use splashdown_base::options::FORCE;
@@ -24,7 +19,7 @@ const FILE: &str = ".decoded-with.json";
 /// The version of `.decoded-with.json`. Later releases must still read it.
 const FORMAT_VERSION: u64 = 1;
 
-/// All that decides the pixels.
+/// The model and the options that determine the decoded pixels.
 #[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct DecodeRecord {
@@ -46,7 +41,7 @@ impl DecodeRecord {
     /// Adds the batch's sources, and claims the folder. It fails if an output that is to be kept was
     /// made in another way, or from other latents.
     pub fn begin(&mut self, folder: &Path, batch: &Batch) -> Result<()> {
-        let mut earlier = Self::read(&path(folder))?;
+        let mut earlier: Option<Self> = output::read_record(&folder.join(FILE), FORMAT_VERSION)?;
         let recorded = earlier.as_mut().and_then(|earlier| earlier.sources.take());
         let is_same_job = earlier.as_ref() == Some(self);
         if let Some((_, kept)) = batch.done_before.first().filter(|_| !is_same_job) {
@@ -98,26 +93,17 @@ impl DecodeRecord {
     pub fn write(&self, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder).at(folder.display())?;
         output::write_bytes(
-            &path(folder),
+            &folder.join(FILE),
             format!("{}\n", versioned::to_json(self, FORMAT_VERSION)),
         )
     }
 
-    /// Takes the record away again if the job has left nothing else in the folder.
-    pub fn withdraw_if_alone(folder: &Path) -> Result<()> {
+    /// Removes the record if the job has left nothing else in the folder.
+    pub fn remove_if_alone(folder: &Path) -> Result<()> {
         if fs::read_dir(folder).at(folder.display())?.take(2).count() == 1 {
-            fs::remove_file(path(folder)).at(folder.display())?;
+            fs::remove_file(folder.join(FILE)).at(folder.display())?;
         }
         Ok(())
-    }
-
-    fn read(path: &Path) -> Result<Option<Self>> {
-        match fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            text => {
-                versioned::from_json(&text.at(path.display())?, FORMAT_VERSION).at(path.display())
-            }
-        }
     }
 }
 
@@ -125,8 +111,4 @@ impl DecodeRecord {
 fn name_in(folder: &Path, output: &Path) -> String {
     let parts = output.strip_prefix(folder).expect("it lies in the folder").iter();
     parts.map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/")
-}
-
-fn path(folder: &Path) -> PathBuf {
-    folder.join(FILE)
 }

@@ -1,4 +1,4 @@
-//! Pixels to latents.
+//! Encodes pixels into latents.
 
 use std::{
     collections::HashSet,
@@ -22,13 +22,13 @@ use crate::media::{Extent, Format, Levels, Provenance, Stream, arrays, files, la
 use crate::opening::note_profile;
 use crate::output;
 
-/// What `encode` makes of pixels.
+/// The options of `encode`.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Encoding {
     /// The shift and scale to apply.
     pub normalize: Option<Normalize>,
-    /// What to take of the posterior.
+    /// Whether to write the posterior's mean, its moments or a sample.
     pub posterior: Posterior,
     /// The seed of a sample.
     pub seed: u64,
@@ -75,18 +75,18 @@ impl VaePipeline {
             output::check_free(output)?;
         }
         let pixels = self.read_pixels(input)?;
-        let vae = self.only_for(pixels.extent)?;
+        let vae = self.low_memory_for(pixels.extent)?;
         if let Some(padding) = vae.padding(pixels.extent) {
             context::note(format!("{padding}; `decode` will trim that off"));
         }
         let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding)?;
         let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
         let dims = latents.extent.stored_dims(vae.channels_last);
-        let form = form(scaling.as_ref());
+        let scale = describe_scaling(scaling.as_ref());
         let latents = with_progress("encoding", latents);
         output::made_from(input, || latents::write(latents, output, &provenance, folder.force))?;
         let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
-        context::note(format!("wrote {}: {what} of shape {dims:?}, {form}", output.display()));
+        context::note(format!("wrote {}: {what} of shape {dims:?}, {scale}", output.display()));
         note_profile(vae.model.profile());
         Ok(Tally { written: 1, ..Tally::default() })
     }
@@ -133,7 +133,7 @@ impl VaePipeline {
         if padded > 0 {
             context::note(format!("padded {padded} of them, which `decode` will trim"));
         }
-        context::note(format!("the latents are {}", form(scaling)));
+        context::note(format!("the latents are {}", describe_scaling(scaling)));
         note_profile(self.model.profile());
         Ok(tally)
     }
@@ -160,8 +160,8 @@ impl VaePipeline {
             if found.as_ref() != scaling {
                 bail!(
                     "{name} is {}, not {}; {FORCE} does them all again",
-                    form(found.as_ref()),
-                    form(scaling)
+                    describe_scaling(found.as_ref()),
+                    describe_scaling(scaling)
                 );
             }
             let wanted = self.note_of(encoding);
@@ -174,14 +174,14 @@ impl VaePipeline {
                 noted.single_frames.is_none_or(|single| single == self.single_frames),
                 "{name} was encoded with another {SINGLE_FRAMES}; {FORCE} does them all again"
             );
-            let Some(maker) = noted.model else {
+            let Some(noted_model) = noted.model else {
                 self.refuse_pixel_array(done)?;
                 bail!(
                     "{name} does not record what it was made from: remove it, or {FORCE} does them all again"
                 );
             };
             ensure!(
-                maker == model,
+                noted_model == model,
                 "{name} was encoded with other weights; {FORCE} does them all again"
             );
             // An input that cannot be read counts as changed, so that the job reports it.
@@ -196,7 +196,7 @@ impl VaePipeline {
         Ok(stale)
     }
 
-    /// Latents are the only output of a model that can have the name of one of its own files.
+    /// Fails if `output` is one of the model's files. Only latents can have the same extension.
     fn refuse_weights(&self, output: &Path) -> Result<()> {
         self.refuse_model(output)?;
         if Format::of(output) == Format::Safetensors && output.exists() {
@@ -241,7 +241,7 @@ impl VaePipeline {
         }
     }
 
-    /// What `decode` has to know to give these pixels back.
+    /// The note that lets `decode` restore these pixels' size, frame rate and scale.
     fn provenance(
         &self,
         pixels: &Stream,
@@ -288,7 +288,7 @@ impl VaePipeline {
     }
 }
 
-fn form(scaling: Option<&Scaling>) -> String {
+fn describe_scaling(scaling: Option<&Scaling>) -> String {
     scaling.map_or("raw".into(), |scaling| format!("normalised for {scaling}"))
 }
 

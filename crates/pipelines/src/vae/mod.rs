@@ -86,18 +86,19 @@ impl VaePipeline {
         Self { single_frames: single_frames || self.model.is_for_stills(), ..self }
     }
 
-    /// With `true`, it decodes latents although their record names another encoder.
+    /// With `true`, latents are decoded even if their note names another encoder.
     pub fn any_vae(self, any_vae: bool) -> Self {
         Self { any_vae, ..self }
     }
 
-    /// The model itself.
+    /// The underlying model, which works on arrays.
     pub fn model(&self) -> &Vae {
         &self.model
     }
 
-    /// This pipeline, or one that takes less memory if it will only ever see one picture.
-    fn only_for(mut self, frames: Extent) -> Result<Self> {
+    /// For a single picture, reloads the image VAE to drop each weight after use, which saves
+    /// memory.
+    fn low_memory_for(mut self, frames: Extent) -> Result<Self> {
         if self.is_video() || frames.total() > 1 {
             return Ok(self);
         }
@@ -118,24 +119,16 @@ impl VaePipeline {
 
     /// The model's fingerprint, which is worked out once since that reads every weight.
     pub(crate) fn fingerprint(&self) -> Result<String> {
-        if let Some(known) = self.fingerprint.get() {
-            return Ok(known.clone());
-        }
-        let found = self.model.fingerprint()?;
-        Ok(self.fingerprint.get_or_init(|| found).clone())
+        cached(&self.fingerprint, || self.model.fingerprint())
     }
 
     pub(crate) fn encoder_digest(&self) -> Result<EncoderDigest> {
-        if let Some(known) = self.encoder_digest.get() {
-            return Ok(known.clone());
-        }
-        let found = self.model.encoder_digest()?;
-        Ok(self.encoder_digest.get_or_init(|| found).clone())
+        cached(&self.encoder_digest, || self.model.encoder_digest())
     }
 
     /// Fails if some latents record an `encoder` other than this model's. The first release recorded
     /// only the `fingerprint` of the whole VAE, which must then be the same.
-    pub(crate) fn check_made(
+    pub(crate) fn check_encoder(
         &self,
         encoder: Option<&EncoderDigest>,
         fingerprint: Option<&str>,
@@ -194,7 +187,7 @@ impl VaePipeline {
         let pixels = pixels::read(path, self.pixels())?;
         self.check_axes(pixels.extent).at(path.display())?;
         let is_clip = self.takes_clips() || Format::of(path).is_array();
-        Ok(self.suit(if is_clip { pixels } else { pixels.into_pictures() }))
+        Ok(self.group_frames(if is_clip { pixels } else { pixels.into_pictures() }))
     }
 
     /// With the channels last, a clip that lacks its batch axis has the shape of a batch of pictures.
@@ -220,12 +213,7 @@ impl VaePipeline {
     }
 
     fn latents(&self) -> InputSpec {
-        InputSpec {
-            what: "latents",
-            channels: self.model.latent_channels(),
-            is_video: self.is_video(),
-            channels_last: self.channels_last,
-        }
+        InputSpec { what: "latents", channels: self.model.latent_channels(), ..self.pixels() }
     }
 
     /// The smallest latents that cover these pixels.
@@ -253,8 +241,8 @@ impl VaePipeline {
         }
     }
 
-    /// The frames as this model sees them: as clips, or each by itself.
-    pub(crate) fn suit<'a>(&self, frames: Stream<'a>) -> Stream<'a> {
+    /// Groups the frames as clips for the video VAE, or as single pictures for the image VAE.
+    pub(crate) fn group_frames<'a>(&self, frames: Stream<'a>) -> Stream<'a> {
         if self.is_video() { frames.into_clips() } else { frames.into_pictures() }
     }
 
@@ -292,6 +280,11 @@ impl VaePipeline {
     }
 }
 
+fn cached<T: Clone>(cell: &OnceLock<T>, compute: impl FnOnce() -> models::Result<T>) -> Result<T> {
+    let value = cell.get().cloned().map_or_else(compute, Ok)?;
+    Ok(cell.get_or_init(|| value).clone())
+}
+
 /// Runs each clip through a half of the model. The first clip is begun at once,
 /// so that a size that cannot fit is refused before any work.
 fn clip_by_clip<'a>(
@@ -314,7 +307,7 @@ fn clip_by_clip<'a>(
     Ok(Stream::in_chunks(extent, next).at_rate(rate))
 }
 
-/// The same frames, which the observer counts as they pass.
+/// Reports progress as each frame is read from the stream.
 fn with_progress<'a>(label: &str, frames: Stream<'a>) -> Stream<'a> {
     let progress = context::start(label, Unit::Steps);
     let extent = frames.extent;

@@ -17,16 +17,16 @@ const NONE: &str = "none";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Normalize {
-    /// From the model's own `config.json`.
+    /// They come from the model's own `config.json`.
     Auto,
-    /// From the published constants of a pipeline.
+    /// They are the published constants of a pipeline.
     Named(Normalization),
     /// There are none, as the latents are raw.
     Raw,
 }
 
 impl Normalize {
-    /// The names that it is parsed from.
+    /// The names that [`FromStr`] accepts.
     pub fn names() -> impl Iterator<Item = &'static str> {
         [AUTO].into_iter().chain(Normalization::ALL.iter().map(|named| named.name())).chain([NONE])
     }
@@ -46,7 +46,7 @@ impl FromStr for Normalize {
     }
 }
 
-/// The numbers that a [`Normalize`] comes to for one model.
+/// The shift and scale that a [`Normalize`] resolves to for one model.
 #[derive(Clone, PartialEq)]
 pub struct Scaling {
     pub numbers: LatentScale,

@@ -23,13 +23,14 @@ impl VaePipeline {
     pub fn roundtrip(self, input: &Path, output: Option<&Path>, force: bool) -> Result<f64> {
         let original = self.read_pixels(input)?;
         let extent = original.extent;
-        let mut vae = self.only_for(extent)?;
+        let mut vae = self.low_memory_for(extent)?;
         let padded = vae.pixels_for(vae.latents_for(extent));
-        // Others may share the loaded model, and run its halves apart. Loading reads no weight.
+        // Clones may share the loaded model, so reserve memory in a new one. Loading reads no
+        // weight.
         let mut model = Vae::load(&vae.checkpoint, &vae.options)?;
         model.run_halves_together(padded.shape(padded.length()))?;
         vae.model = model.into();
-        let output = output::choose(output, &beside(input, extent)?, force)?;
+        let output = output::choose(output, &default_output(input, extent)?, force)?;
         files::refuse_pixels(&output, input)?;
         vae.refuse_model(&output)?;
         if let Some(padding) = vae.padding(extent) {
@@ -37,21 +38,22 @@ impl VaePipeline {
         }
 
         // The frames that have gone in and not yet come out are kept, to compare with the results.
-        let inside = RefCell::new(VecDeque::new());
+        let in_flight = RefCell::new(VecDeque::new());
         let original = original.map(extent, |frame| {
-            inside.borrow_mut().push_back(frame.clone());
+            in_flight.borrow_mut().push_back(frame.clone());
             Ok(frame)
         });
-        let is_alone = Format::of(&output) == Format::Npy;
+        let is_result_only = Format::of(&output) == Format::Npy;
         let mut squared_error = 0.0;
-        let shown = if is_alone { extent } else { Extent { width: 2 * extent.width, ..extent } };
+        let shown =
+            if is_result_only { extent } else { Extent { width: 2 * extent.width, ..extent } };
         let latents = vae.encode_stream(original, Posterior::Mean, 0)?;
         let compared = vae.decode_stream(latents, extent, false)?.map(shown, |after| {
-            let before = inside.borrow_mut().pop_front().expect("what comes out has gone in");
+            let before = in_flight.borrow_mut().pop_front().expect("what comes out has gone in");
             let error =
                 |(before, after): (&f32, &f32)| f64::from(before - after.clamp(-1.0, 1.0)).powi(2);
             squared_error += before.values().iter().zip(after.values()).map(error).sum::<f64>();
-            if is_alone { Ok(after) } else { side_by_side(&before, &after) }
+            if is_result_only { Ok(after) } else { side_by_side(&before, &after) }
         });
         let compared = with_progress("reconstructing", compared);
         output::made_from(input, || {
@@ -67,7 +69,7 @@ impl VaePipeline {
 }
 
 /// `photo.roundtrip.png` for `photo.jpg`, and `clip.roundtrip.mp4` for `clip.mp4`.
-fn beside(input: &Path, extent: Extent) -> Result<PathBuf> {
+fn default_output(input: &Path, extent: Extent) -> Result<PathBuf> {
     let extension = match Format::of(input) {
         format if format.is_array() => "npy",
         _ if extent.total() == 1 => "png",

@@ -104,7 +104,6 @@ impl RuleFlags {
     }
 }
 
-/// Says what the rules assumed.
 pub fn print_notes(result: &Reshaped) {
     result.notes.iter().for_each(|note| terminal::note(format_args!("note: {note}")));
 }

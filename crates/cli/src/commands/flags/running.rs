@@ -29,7 +29,7 @@ impl UnetFlags {
         DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0))
     }
 
-    /// A VAE that runs where the UNet does. The other flags are about the UNet alone.
+    /// Loads a VAE on the UNet's device. The selection and the settings apply only to the UNet.
     pub fn load_vae(&self, model: &str) -> Loaded<VaePipeline> {
         let checkpoint = open_vae(model, &Default::default())?;
         VaePipeline::load(&checkpoint, &self.running.options(&Settings::default()))
@@ -88,7 +88,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// Options with which Ctrl-C makes the model fail instead of killing the process, so that
+    /// Builds the options, and makes Ctrl-C cancel the job instead of killing the process, so that
     /// half-written output is removed.
     pub fn options(&self, settings: &Settings) -> Options {
         interrupt::watch();
@@ -152,7 +152,7 @@ impl<const VAE: bool> FromArgMatches for SettingFlags<VAE> {
 }
 
 /// Moves a setting's flag up among those of the command itself.
-pub fn among_the_first(flag: Arg) -> Arg {
+pub fn without_heading(flag: Arg) -> Arg {
     flag.help_heading(None)
 }
 

@@ -42,7 +42,6 @@ impl Selection {
     }
 }
 
-/// Opens a checkpoint and prints its warnings.
 pub fn open(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
     Checkpoint::open_with(location, options).map(with_warnings)
 }

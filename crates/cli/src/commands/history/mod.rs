@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             output::check_new(file, args.force)?;
             let [before, after] =
                 page::around_data(include_str!("page.html"), include_str!("page.js"));
-            // A failure of the walk must not be told as one to write the page.
+            // An error from reading the run must not be reported as a failure to write the page.
             let mut walked = Ok(());
             let written = output::write_file(file, args.force, |out| {
                 write!(out, "{before}")?;
@@ -80,7 +80,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
 /// Walks the run. The JSON and the page's data are written step by step, so that the memory does
 /// not grow with the run.
 fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) -> Result<()> {
-    let (bar, total) = (context::start("measuring", Unit::Steps), walk.step_count() as u64);
+    let bar = context::start("measuring", Unit::Steps);
+    let total = walk.step_count() as u64;
     let mut done = 0;
     let mut lead = r#"{"steps":["#;
     while let Some(step) = Reader::reporting("read", &[], |reader| walk.next_step(reader))? {

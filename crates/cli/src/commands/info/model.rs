@@ -28,7 +28,7 @@ pub fn describe(checkpoint: &Checkpoint) -> Option<Model> {
 }
 
 impl Model {
-    /// The `model` field: `unet`, `image-vae`, `video-vae` or `ddpm`.
+    /// The `model` field of the JSON: `unet`, `image-vae`, `video-vae` or `ddpm`.
     pub fn name(&self) -> &'static str {
         self.kind.name()
     }

@@ -72,7 +72,7 @@ pub fn print(
     let arrays = alike.map(|alike| &alike[0]).filter(|leaf| leaf.dtype().is_some());
     let type_width = arrays.map(|leaf| units::describe(leaf).width()).max().unwrap_or(0).min(60);
 
-    // Leaves often look like the one before, and making this text is much of a large listing's time.
+    // Neighbours often share a type and a shape, so the text is reused: formatting it is slow.
     let mut latest: Option<(&Leaf, String)> = None;
     let mut print = |row: Row| {
         let guides = Styled(DIM, &row.guides);
@@ -108,7 +108,7 @@ fn type_and_size(leaf: &Leaf, type_width: usize) -> String {
     }
 }
 
-/// Whether [`type_and_size`] says the same of both.
+/// Whether [`type_and_size`] gives the same text for both leaves.
 fn look_alike(a: &Leaf, b: &Leaf) -> bool {
     a.shape().is_some() && (a.dtype(), a.shape(), a.kind()) == (b.dtype(), b.shape(), b.kind())
 }

@@ -47,7 +47,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         (None, _) => bail!("name a leaf; `splashdown ls` lists them"),
     };
     leaf.fault().map_or(Ok(()), Err)?;
-    let (name, what) = (Safe(leaf.name()), units::describe(leaf));
+    let name = Safe(leaf.name());
+    let what = units::describe(leaf);
     let Some(shape) = leaf.shape() else {
         ensure!(args.slice.is_none() && args.output.is_none(), "`{name}` is {what}, not an array");
         terminal::print(|out| match leaf.kind() {
@@ -86,7 +87,8 @@ fn save(leaf: &Leaf, shape: &[usize], file: &Path, force: bool) -> Result<()> {
     interrupt::watch();
     output::write_file(file, force, |out| {
         out.write_all(&npy_header(saved, shape)?)?;
-        let (out, leaves) = (Mutex::new(out), std::slice::from_ref(leaf));
+        let out = Mutex::new(out);
+        let leaves = std::slice::from_ref(leaf);
         Ok(Reader::reporting("saving", leaves, |reader| {
             reader.in_order(leaves, |_, _, bytes| {
                 let mut out = out.lock().expect("calls for one leaf never overlap");

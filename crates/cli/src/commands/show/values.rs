@@ -5,7 +5,7 @@ use splashdown_checkpoint::{DType, Leaf, Number, Reader, Region};
 
 /// How many values are shown at each end of an axis that is cut short.
 const EDGE: usize = 3;
-const MOST_SHOWN: usize = 100_000;
+const MAX_SHOWN: usize = 100_000;
 
 /// The values of `leaf`, which has as many elements as `shape` and the same axes apart from some
 /// of length one. If there are over `limit`, only the corners are read and shown.
@@ -16,7 +16,7 @@ pub fn text(leaf: &Leaf, shape: &[usize], limit: u64) -> Result<String> {
     let is_cut = |side: usize| leaf.elements() > limit && side > 2 * EDGE;
     let shown = |side: usize| if is_cut(side) { 2 * EDGE } else { side };
     let count: usize = shape.iter().map(|&side| shown(side)).product();
-    ensure!(count <= MOST_SHOWN, "the array has too many axes to print; use --slice or -o");
+    ensure!(count <= MAX_SHOWN, "the array has too many axes to print; use --slice or -o");
 
     // The values are read as runs along the last axis, in the order in which they are printed.
     let sides = leaf.shape().unwrap_or_default();
@@ -44,14 +44,14 @@ pub fn text(leaf: &Leaf, shape: &[usize], limit: u64) -> Result<String> {
     Reader::new().fill(&runs, bytes.chunks_mut(runs[0].bytes() as usize).collect())?;
 
     let words: Vec<String> =
-        bytes.chunks(dtype.size()).map(|element| word(dtype, element)).collect();
+        bytes.chunks(dtype.size()).map(|element| format_element(dtype, element)).collect();
     let width = words.iter().map(String::len).max().unwrap_or(0);
     let axes: Vec<_> = shape.iter().map(|&side| (shown(side), is_cut(side))).collect();
     Ok(nest(&words, &axes, 1, width))
 }
 
 /// The shortest text that gives the value back.
-fn word(dtype: DType, element: &[u8]) -> String {
+fn format_element(dtype: DType, element: &[u8]) -> String {
     let single = dtype.size() <= 4 || dtype == DType::C64;
     let real =
         |value: f64| if single { format!("{:?}", value as f32) } else { format!("{value:?}") };

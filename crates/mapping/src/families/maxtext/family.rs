@@ -16,13 +16,12 @@ macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!($name, ".toml")))),*] };
 }
 
-/// The built-in files. The first two are only what others start from.
+/// The built-in family files. The first two are only bases for the others.
 const FILES: &[(&str, &str)] = files!(
     "embeddings" "decoder" "llama" "llama3.1" "mistral" "mixtral" "qwen2" "qwen3" "qwen3-moe"
     "gemma" "gemma2" "gemma3" "gpt-oss" "olmo3" "deepseek3" "deepseek2"
 );
 
-/// The names of the built-in families, and of the files that they start from.
 fn family_names() -> impl Iterator<Item = &'static str> {
     FILES.iter().map(|(name, _)| *name)
 }
@@ -83,11 +82,11 @@ pub(super) struct Family {
     pub padded_vocabulary: Option<[usize; 2]>,
     /// MaxText's `normalize_embedding_logits`, if all of its names for these models set it.
     pub normalized_logits: Option<bool>,
-    /// MaxText's names whose settings are not those of the released model, each with its sizes.
+    /// MaxText's model names whose settings differ from the released model's, with their sizes.
     pub lookalikes: BTreeMap<String, Map<String, Value>>,
     /// The settings by which a `config.json` is known to be of this family.
     pub identify: Map<String, Value>,
-    /// The settings that all of its models share. Text that starts with `=` is a formula.
+    /// The settings that the family's models share. Text that starts with `=` is a formula.
     pub config: Map<String, Value>,
     /// Each of MaxText's models, with the further settings that no shape records.
     pub models: BTreeMap<String, Map<String, Value>>,
@@ -113,7 +112,6 @@ impl Family {
         Family::named(name).map_err(|error| error.hint("nor is it a file"))
     }
 
-    /// The family of one of MaxText's models.
     pub fn of_model(model: &str) -> Result<Family> {
         Family::built_in().find(|family| family.models.contains_key(model)).ok_or_else(|| {
             let typed = model.to_lowercase();
@@ -183,7 +181,7 @@ impl Family {
 
     /// The first of the settings that identify this family in which `config` differs.
     pub fn difference(&self, config: &Map<String, Value>) -> Option<String> {
-        // RoPE's settings lie in one of two objects, by the release of transformers.
+        // The release of transformers decides which of two objects holds RoPE's settings.
         let objects = ["rope_parameters", "rope_scaling"].map(|key| config.get(key)?.as_object());
         let objects = || std::iter::once(config).chain(objects.into_iter().flatten());
         self.identify.iter().find_map(|(key, wanted)| {
@@ -194,7 +192,7 @@ impl Family {
     }
 }
 
-/// TOML has no null, so our files write Python's word for it.
+/// TOML has no null, so the family files write `"None"` instead.
 pub(super) fn none_as_null(value: &Value) -> Value {
     if *value == "None" { Value::Null } else { value.clone() }
 }

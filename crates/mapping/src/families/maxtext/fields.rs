@@ -12,7 +12,7 @@ use super::family::none_as_null;
 use crate::rules::source::is_set;
 
 #[derive(Deserialize)]
-struct Known {
+struct KnownFields {
     harmless: String,
     types: BTreeMap<String, ModelType>,
 }
@@ -27,7 +27,7 @@ struct ModelType {
     period: Option<usize>,
 }
 
-static KNOWN: LazyLock<Known> =
+static KNOWN: LazyLock<KnownFields> =
     LazyLock::new(|| toml::from_str(include_str!("fields.toml")).expect("the file is ours"));
 
 /// The fields that are read for every model type.
@@ -47,13 +47,12 @@ pub(super) struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// `None` for a family of the user's whose model type we do not know.
+    /// Returns `None` for a user's own family whose model type is not in `fields.toml`.
     pub fn new(family: &'a Family, config: &'a Map<String, Value>) -> Option<Fields<'a>> {
         let model_type = family.identify.get("model_type")?.as_str()?;
         Some(Fields { model_type, config, known: KNOWN.types.get(model_type)? })
     }
 
-    /// Whether models of this type have the field `key`.
     pub fn has(&self, key: &str) -> bool {
         self.known.defaults.contains_key(key)
     }
@@ -69,7 +68,7 @@ impl<'a> Fields<'a> {
         value.as_f64().ok_or_else(|| cannot_run(key, &value, "it needs a number"))
     }
 
-    /// In MaxText, the last of so many layers sees the whole sequence, and the others a window.
+    /// MaxText gives the last of every `period` layers full attention, and the others a window.
     pub fn period(&self) -> Option<usize> {
         self.known.period
     }

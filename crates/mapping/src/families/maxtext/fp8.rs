@@ -12,7 +12,7 @@ use crate::rules::while_read::WhileRead;
 
 /// The field of a `config.json` that says how the weights beside it are quantised.
 pub(super) const QUANTISATION: &str = "quantization_config";
-/// Follows a weight's name to name its scales. Despite the word, the weight is multiplied by them.
+/// The suffix that names a weight's scales. Despite `inv`, the weight is multiplied by them.
 const SCALES: &str = "_scale_inv";
 
 /// Multiplies each weight by its scales, and takes the quantisation out of `config`.

@@ -18,10 +18,9 @@ pub(super) const DEFAULT_SCAN_AXIS: usize = 1;
 /// The Flax collection of the routers' biases, which no gradient reaches. Its layers are always
 /// stacked on axis 0.
 pub(super) const BIAS_COLLECTION: &str = "MoEBiasVar.";
-/// How the name of a router's bias ends.
 pub(super) const ROUTER_BIAS: &str = ".gate.bias";
 
-/// Gives each layer and each projection leaves of its own.
+/// Unscans the layers and unfuses the projections, so that each has leaves of its own.
 pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
     unscan(state, family.block)?;
     state.map(|tracked| {
@@ -32,12 +31,13 @@ pub(super) fn to_plain(state: &mut State, family: &Family) -> Result<()> {
     unfuse(state)
 }
 
-/// Where `name` has its layers, if they are scanned as MaxText does by default.
+/// The axis on which MaxText stacks the layers of the leaf `name` by default.
 pub(super) fn default_scan_axis(name: &str) -> usize {
     if name.starts_with(BIAS_COLLECTION) { 0 } else { DEFAULT_SCAN_AXIS }
 }
 
-/// The part of `whole` from `start` on `axis`, which has `length`, or else loses that axis.
+/// Slices `whole` on `axis` from `start`. Without a `length`, it takes one index and drops the
+/// axis.
 pub(super) fn part(
     whole: &TrackedLeaf,
     axis: usize,
@@ -107,8 +107,8 @@ fn refuse_repeats(state: &State, block: usize) -> Result<()> {
     }
 }
 
-/// The axis on which all `leaves` of `stack` have its layers, and their number. No checkpoint
-/// records it. Where both axes fit, the model's `width` may tell, or else the user's `choice`.
+/// Finds the scan axis of `stack` and its number of layers, which no checkpoint records. If both
+/// axes fit, the model's `width` decides, or else the user's `choice`.
 fn scan_axis(
     stack: &str,
     leaves: &[&TrackedLeaf],
@@ -191,7 +191,7 @@ fn unfuse(state: &mut State) -> Result<()> {
         } else {
             let heads = state.shape(&format!("{module}out.kernel"))?.first().copied().unwrap_or(0);
             let shared = total.saturating_sub(heads) / 2;
-            // The values take all the rest, so that no head can be dropped unnoticed.
+            // The value projection takes the remaining heads, so that none is dropped unnoticed.
             let starts = [("query", 0, heads), ("key", heads, shared)];
             let all = starts.into_iter().chain([(
                 "value",

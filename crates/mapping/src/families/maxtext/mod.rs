@@ -48,7 +48,7 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
     }
     let Some(mut model) = Model::chosen(state)? else { return Err(unnamed(state)) };
     let family = model.family.clone();
-    // It describes the files of the base model, and not the plain weights that are written here.
+    // The base model's quantisation does not apply to the plain weights that are written here.
     model.config.remove(fp8::QUANTISATION);
     layout::to_plain(state, &family)?;
     vocabulary::unpad(state, &mut model)?;
@@ -93,10 +93,10 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
         settings.set(tied::NORMALIZE, family.scales_embedding());
     }
     if is_tied && !family.scales_embedding() && family.normalized_logits != Some(false) {
-        // This is not MaxText's default, and the way back must know.
+        // This differs from MaxText's default, so a conversion back needs a record of it.
         metadata[tied::NORMALIZE] = false.into();
     }
-    tell_settings(state, &model, &settings, &sizes)?;
+    note_required_settings(state, &model, &settings, &sizes)?;
     state.map(|tracked| {
         let name = tracked.leaf.name().to_owned();
         let is_apart = family.router_bias && name.ends_with(layout::ROUTER_BIAS);
@@ -129,7 +129,7 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
 }
 
 /// Tells the user the `settings` that MaxText needs, apart from those that the model's name gives.
-fn tell_settings(
+fn note_required_settings(
     state: &mut State,
     model: &Model,
     settings: &Settings,
@@ -148,12 +148,12 @@ fn tell_settings(
     Ok(())
 }
 
-/// Leaves only the weights of a train state, without their prefix. One of them starts with `landmark`.
-fn isolate(state: &mut State, landmark: &str) -> Result<()> {
-    // An optimiser's moments have the weights' names too.
+/// Keeps only a train state's weights, and strips their prefix, which `marker` locates.
+fn isolate(state: &mut State, marker: &str) -> Result<()> {
+    // The optimiser's moments repeat the weights' names, so they are not searched.
     let others = ["opt_state", "nnx_aux", layout::BIAS_COLLECTION];
     let weights = state.names().filter(|name| !others.iter().any(|other| name.contains(other)));
-    let prefix = only_prefix(weights.filter_map(|name| before(name, landmark)), "a MaxText model")?;
+    let prefix = only_prefix(weights.filter_map(|name| before(name, marker)), "a MaxText model")?;
     if let Some(root) = prefix.strip_suffix("params.params.") {
         // A converted checkpoint has the routers' biases in one place, and a train state in another.
         let places =
@@ -200,7 +200,7 @@ fn add_config(state: &mut State, model: &mut Model) {
     state.account.files.insert(CONFIG_FILE.into(), to_python(format!("{config:#}\n")));
 }
 
-/// The families that the weights in `state` fit, which is all that a checkpoint can tell.
+/// The families whose names and shapes match the weights. A checkpoint records no more.
 fn fitting(state: &State) -> Vec<Family> {
     let fits = |family: &Family| {
         let mut state = state.clone();
@@ -215,7 +215,6 @@ fn fitting(state: &State) -> Vec<Family> {
     Family::built_in().filter(|family| fits(family).is_ok()).collect()
 }
 
-/// The names of the families whose weights in MaxText are those of `state`.
 pub(crate) fn fitting_names(mut state: State) -> Vec<String> {
     state.take(lora::is_factor);
     if isolate(&mut state, layout::EMBEDDING).is_err() {
@@ -224,7 +223,7 @@ pub(crate) fn fitting_names(mut state: State) -> Vec<String> {
     fitting(&state).into_iter().map(|family| family.name).collect()
 }
 
-/// The error for a checkpoint of which nothing says what model it is.
+/// The error for a checkpoint whose model neither a file nor an option identifies.
 fn unnamed(state: &State) -> Error {
     let candidates = fitting(state);
     let models = |it: &Family| format!("{}: {}", it.name, some_of(it.models.keys()));

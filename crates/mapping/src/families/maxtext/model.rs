@@ -19,7 +19,7 @@ pub(super) struct Model {
     pub config: Map<String, Value>,
     /// The file that the configuration came from, unless it is made from a model's name.
     pub config_file: Option<String>,
-    /// MaxText's name for it, if the user gave one.
+    /// MaxText's name for the model, if the user gave one.
     pub name: Option<String>,
     /// Whether the source is weights with a configuration in their own folder, as we write them.
     /// MaxText's own saves have no configuration.
@@ -31,7 +31,7 @@ pub(super) struct Model {
 }
 
 impl Model {
-    /// The model that the options name, or else that a `config.json` beside the source does.
+    /// Finds the model that the options name, or else the one in the source's `config.json`.
     pub fn chosen(state: &mut State) -> Result<Option<Model>> {
         let name = state.options.model.take();
         let has_given_config = state.options.config.is_some();
@@ -156,7 +156,7 @@ impl Model {
         Ok(sizes)
     }
 
-    /// Adds to the configuration what the leaves have shown.
+    /// Adds the sizes and switches that the leaves' shapes imply to the configuration.
     pub fn complete(&mut self, sizes: &Sizes) {
         for (key, &number) in &sizes.settings {
             if !self.config.get(key).is_some_and(Value::is_number) {
@@ -177,14 +177,14 @@ impl Model {
         }
     }
 
-    /// `error` with what the leaves were held against.
+    /// Adds to `error` the family and the configuration that the leaves were checked against.
     pub fn blame(&self, error: Error) -> Error {
         let sized = self.config_file.as_ref().map(|file| format!(" as {file} sizes it"));
         error.in_file(format!("the family {}{}", self.family.name, sized.unwrap_or_default()))
     }
 }
 
-/// The configuration at `location`, and its file's name. The tokenizer beside it will go along.
+/// Reads the configuration at `location`, and marks the tokenizer beside it to be copied.
 fn read_config(location: &str, state: &mut State) -> Result<(Map<String, Value>, String)> {
     let named = Location::parse(location)?;
     let is_file = named.is_file()?;

@@ -76,7 +76,7 @@ fn factors(Equation { left, right, arithmetic }: &Equation) -> Option<[Equation;
     let module = format!("base_model.model.{}", left.name).strip_suffix(".weight")?.to_owned();
     let is_linear = arithmetic.as_ref().is_none_or(|(operator, _)| ['*', '/'].contains(operator));
     (is_linear && right.axes().count() == outputs.len() + inputs.len()).then_some(())?;
-    // qwix merges all axes that go in, and all that come out, in the kernel's own order.
+    // qwix merges all input axes into one and all output axes into one, in the kernel's order.
     let among = |axes: &[String]| {
         right.axes().filter(|it| axes.iter().any(|axis| axis == it)).map(str::to_owned).collect()
     };

@@ -7,7 +7,7 @@ use super::Family;
 use super::fields::{Fields, cannot_run};
 use super::settings::Settings;
 
-/// The numbers that are written into the code of MaxText's RoPE for Llama 3.1.
+/// MaxText hard-codes these parameters in its RoPE for Llama 3.1.
 const LLAMA3: [(&str, f64); 4] = [
     ("factor", 8.0),
     ("low_freq_factor", 1.0),
@@ -63,7 +63,6 @@ pub(super) fn add(settings: &mut Settings, fields: &Fields, family: &Family) -> 
     global.add(settings, fields, family)
 }
 
-/// The parameters of one RoPE.
 struct Rope(Map<String, Value>);
 
 impl Rope {
@@ -153,7 +152,7 @@ impl Rope {
         settings.set("rope_truncate", self.get("truncate") != false);
         settings.set("rope_interleave", fields.get("rope_interleave") == true);
 
-        // transformers multiplies the rotated parts by this. MaxText has one such number, or none.
+        // transformers scales the rotated parts by this gain. MaxText offers only 1 or `gain(1.0)`.
         let gain = |mscale: f64| 1.0 + 0.1 * mscale * factor.max(1.0).ln();
         let mscale = self.number("mscale", Some(0.0))?;
         let all_dim = self.number("mscale_all_dim", Some(0.0))?;

@@ -17,7 +17,7 @@ const NUMBERS: [(&str, &str); 4] = [
     ("routed_scaling_factor", "routed_scaling_factor"),
     ("swiglu_limit", "mlp_activations_limit"),
 ];
-/// The same for those that null turns off, as zero does in MaxText.
+/// The soft caps, each with MaxText's name for it. Null turns one off, as zero does in MaxText.
 const SOFT_CAPS: [(&str, &str); 2] = [
     ("attn_logit_softcapping", "attn_logits_soft_cap"),
     ("final_logit_softcapping", "final_logits_soft_cap"),
@@ -70,7 +70,8 @@ impl Settings {
             Some("silu" | "swish") => "silu",
             Some("relu") => "relu",
             Some("gelu_pytorch_tanh" | "gelu_new") => "gelu",
-            // Gemma 1 was published with this name for the approximation, and transformers knows.
+            // Gemma 1 was published with `gelu` for the tanh approximation, as transformers
+            // assumes.
             Some("gelu") if fields.model_type == "gemma" => "gelu",
             _ => return Err(cannot_run(key, &value, "it has silu, relu and gelu_pytorch_tanh")),
         };

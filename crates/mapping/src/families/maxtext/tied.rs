@@ -44,10 +44,10 @@ pub(super) fn match_logits(state: &mut State, model: &mut Model) -> Result<()> {
         }
         return Ok(());
     }
-    // The check of all leaves names a head or a norm that is missing.
+    // If the head or the norm is missing, the later check of all leaves reports it.
     let lacks_head = family.table.mentions(TIED) && model.config.get(TIED) == Some(&false.into());
     let (Ok(&[width]), false) = (state.shape(FINAL_NORM), lacks_head) else { return Ok(()) };
-    // This is what the equations assume, and so what `--preset maxtext` asks of MaxText.
+    // The equations assume this value, and `--preset maxtext` tells the user to set it.
     let assumed = family.scales_embedding();
     let recorded = state.source().custom_metadata()[NORMALIZE].as_bool();
     let usual = (assumed || model.is_imported).then_some(assumed).or(family.normalized_logits);

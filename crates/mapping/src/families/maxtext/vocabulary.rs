@@ -10,7 +10,7 @@ use super::layout::{EMBEDDING, HEAD, part};
 use super::{Family, Model};
 use crate::rules::state::{State, TrackedLeaf};
 
-/// The leaves that have the vocabulary, each with its axis.
+/// The leaves that have a vocabulary axis, each with that axis.
 const AXES: [(&str, usize); 2] = [(EMBEDDING, 0), (HEAD, 1)];
 /// More rows than this beyond the configuration's vocabulary mean another tokenizer.
 const MAX_EXTRA_ROWS: usize = 2048;
@@ -58,7 +58,6 @@ pub(super) fn pad(state: &mut State, family: &Family) -> Result<Option<usize>> {
     Ok(None)
 }
 
-/// The axis on which `tracked` has a vocabulary of `rows`.
 fn axis_of(tracked: &TrackedLeaf, rows: usize) -> Option<usize> {
     let (_, axis) = AXES.into_iter().find(|(name, _)| *name == tracked.leaf.name())?;
     (*tracked.leaf.shape()?.get(axis)? == rows).then_some(axis)

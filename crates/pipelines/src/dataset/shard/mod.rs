@@ -24,11 +24,11 @@ pub struct Sample<'a> {
     pub moments: Vec<u8>,
     pub label: Option<usize>,
     pub caption: Option<&'a str>,
-    /// `source`, `flipped`, and whatever else is known of it.
+    /// The sample's metadata: `source`, `flipped`, and any other known fields.
     pub about: Map<String, Value>,
 }
 
-/// What training needs of a sample. The bytes end with the moments.
+/// A sample as training reads it. The moments are the last part of `bytes`.
 pub struct Stored {
     pub bytes: Vec<u8>,
     pub label: Option<usize>,

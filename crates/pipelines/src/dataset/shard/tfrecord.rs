@@ -86,8 +86,8 @@ pub fn write(out: &mut impl Write, sample: &Sample) -> Result<()> {
     Ok(())
 }
 
-/// So many bytes, once they agree with the checksum after them.
-fn checked(shard: &mut impl Read, length: u64) -> Result<Vec<u8>> {
+/// Reads `length` bytes, and verifies the checksum that follows them.
+fn read_checked(shard: &mut impl Read, length: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut stated = [0; 4];
     shard.take(length).read_to_end(&mut bytes)?;
@@ -97,7 +97,8 @@ fn checked(shard: &mut impl Read, length: u64) -> Result<Vec<u8>> {
 }
 
 fn length(shard: &mut impl Read) -> Result<u64> {
-    Ok(u64::from_le_bytes(checked(shard, 8)?.try_into().expect("its checksum came after 8 bytes")))
+    let bytes = read_checked(shard, 8)?;
+    Ok(u64::from_le_bytes(bytes.try_into().expect("its checksum came after 8 bytes")))
 }
 
 pub fn offsets(mut shard: File) -> Result<Vec<u64>> {
@@ -112,11 +113,10 @@ pub fn offsets(mut shard: File) -> Result<Vec<u64>> {
     Ok(offsets)
 }
 
-/// Reads the sample that starts here.
 pub fn read(mut shard: impl Read) -> Result<Stored> {
     let length = length(&mut shard)?;
     let example =
-        Example::decode(&*checked(&mut shard, length)?).map_err(|why| invalid!("{why}"))?;
+        Example::decode(&*read_checked(&mut shard, length)?).map_err(|why| invalid!("{why}"))?;
     let mut features = example.features.feature;
     let label = features.remove("label").and_then(|it| it.int64_list?.value.pop());
     let moments = features.remove("moments").and_then(|it| it.bytes_list?.value.pop());

@@ -44,7 +44,6 @@ pub fn offsets(shard: File) -> Result<Vec<u64>> {
     Ok(offsets)
 }
 
-/// Reads the sample that starts here.
 pub fn read(shard: impl Read) -> Result<Stored> {
     let mut archive = Archive::new(shard);
     let mut stored = Stored { bytes: Vec::new(), label: None };
