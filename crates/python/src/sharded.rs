@@ -176,7 +176,7 @@ impl Save {
         let compression = compression.map(str::parse).transpose().map_err(exception)?;
         let options = SaveOptions::new().replace(force).compression(compression);
         let options = options.processes(processes.transpose().map_err(exception)?);
-        Ok(Save { options, context: Context::new() })
+        Ok(Save { options, context: crate::calls::context() })
     }
 
     fn tree(&self, py: Python, location: &str, leaves: Vec<LeafToSave>) -> PyResult<()> {

@@ -37,7 +37,8 @@ impl Conversion {
         let overflows = self.result.account.counters.iter().map(|(_, count)| count);
         let not_finite = self.averaged.iter().flat_map(|sources| &sources.not_finite);
         let counters: Vec<Arc<AtomicU64>> = overflows.chain(not_finite).cloned().collect();
-        let is_uneventful = Arc::new(move || counters.iter().all(|count| count.load(Relaxed) == 0));
-        Some(Resume { plan: plan.finish(), sources: locations, is_uneventful })
+        let has_no_warnings =
+            Arc::new(move || counters.iter().all(|count| count.load(Relaxed) == 0));
+        Some(Resume { plan: plan.finish(), sources: locations, has_no_warnings })
     }
 }

@@ -15,7 +15,7 @@ use splashdown_base::parallel::lock;
 use splashdown_base::{Error, ErrorKind, Result, context, optional, parallel};
 
 use super::claim::{self, Claim};
-use super::journal::{Event, Journal, Past, Resume};
+use super::journal::{Event, Journal, JournalState, Resume};
 use super::output::{Address, Output};
 use super::{CommitHooks, Files, Role, Roles, Target, recover, unique};
 use crate::location::Location;
@@ -55,10 +55,10 @@ pub(super) fn is_resumable(root: &Location, resume: &Resume, journal: &Path) -> 
     let Some(journal) = File::open(journal).ok().filter(|file| file.try_lock().is_ok()) else {
         return Ok(false);
     };
-    match Past::read(&journal) {
+    match JournalState::read(&journal) {
         past if !past.is_of(resume)? => Ok(false),
-        Past { claimed: Some((claim, ..)), .. } => claim.is_kept(root),
-        Past { claiming: Some((token, marker)), .. } => {
+        JournalState { claimed: Some((claim, ..)), .. } => claim.is_kept(root),
+        JournalState { claiming: Some((token, marker)), .. } => {
             let is_marked =
                 |(name, bytes): &(String, Vec<u8>)| claim::holds(&root.join(name), bytes);
             Ok(Claim::Folder { token }.is_kept(root)?
@@ -69,7 +69,7 @@ pub(super) fn is_resumable(root: &Location, resume: &Resume, journal: &Path) -> 
 }
 
 /// Undoes what a dead job has left that would be in the way, or that nobody else could find.
-fn clear_away(root: &Location, mut past: Past) -> Result<()> {
+fn clear_away(root: &Location, mut past: JournalState) -> Result<()> {
     recover::abort_uploads(root, &mut past);
     match (past.claimed, past.claiming) {
         (Some((claim @ Claim::Object { .. }, ..)), _) => claim.release(root),
@@ -167,7 +167,7 @@ impl Job<'_> {
         claim: Claim,
         tag: Option<String>,
         old: Roles,
-        mut past: Past,
+        mut past: JournalState,
         journal: Arc<Journal>,
     ) -> Result<Stage> {
         let finds_old_object = claim.finds_old_object(self.root)?;

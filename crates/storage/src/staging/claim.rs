@@ -145,14 +145,14 @@ impl Claim {
 }
 
 /// The check that a job still holds its claim, which is made just before an object appears.
-pub(super) struct Gate {
+pub(super) struct ClaimCheck {
     pub claim: Claim,
     pub root: Location,
 }
 
-impl Gate {
-    pub fn new(claim: &Claim, root: &Location) -> Gate {
-        Gate { claim: claim.clone(), root: root.clone() }
+impl ClaimCheck {
+    pub fn new(claim: &Claim, root: &Location) -> ClaimCheck {
+        ClaimCheck { claim: claim.clone(), root: root.clone() }
     }
 
     pub fn run(&self) -> Result<()> {

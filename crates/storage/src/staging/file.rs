@@ -23,7 +23,7 @@ const WRITE_BYTES: usize = 256 << 10;
 /// that an earlier run has [kept](super::Output::kept) may be left out.
 pub struct OutputFile {
     place: Place,
-    journal: Notes,
+    journal: FileJournal,
 }
 
 enum Place {
@@ -34,9 +34,9 @@ enum Place {
 
 /// The job's journal and a file's name in it, if the job can be resumed.
 #[derive(Clone)]
-pub(super) struct Notes(pub Option<(Arc<Journal>, String)>);
+pub(super) struct FileJournal(pub Option<(Arc<Journal>, String)>);
 
-impl Notes {
+impl FileJournal {
     pub fn exists(&self) -> bool {
         self.0.is_some()
     }
@@ -55,7 +55,7 @@ impl OutputFile {
         root: &Path,
         name: &str,
         shown: String,
-        journal: Notes,
+        journal: FileJournal,
     ) -> Result<OutputFile> {
         let path = if name.is_empty() { root.to_owned() } else { root.join(name) };
         // The file is never truncated. A worker that was given up for dead may still be writing the
@@ -80,7 +80,7 @@ impl OutputFile {
         }
     }
 
-    pub(super) fn remote(object: Object, journal: Notes) -> OutputFile {
+    pub(super) fn remote(object: Object, journal: FileJournal) -> OutputFile {
         OutputFile { place: Place::Remote(Box::new(object)), journal }
     }
 

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::journal::Past;
+use super::journal::JournalState;
 use crate::location::Location;
 
 /// What a hidden folder holds. The lock tells a running job's folder from a killed one's.
@@ -82,7 +82,7 @@ impl HiddenFolder {
         let lock = File::options().write(true).open(other.join(LOCK)).ok()?;
         lock.try_lock().ok()?;
         let journal = File::open(other.join(JOURNAL)).ok()?;
-        (Past::read(&journal).plan == plan && !other.join(OLD).exists()).then_some(())?;
+        (JournalState::read(&journal).plan == plan && !other.join(OLD).exists()).then_some(())?;
         fs::rename(other.join(NEW), self.path.join(NEW)).ok()?;
         // Without its journal, none of the output is kept.
         let _ = fs::rename(other.join(JOURNAL), self.path.join(JOURNAL));

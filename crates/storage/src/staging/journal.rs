@@ -42,7 +42,7 @@ pub struct Resume {
     pub sources: Vec<Location>,
     /// False once the job has a warning to give at its end, as when a cast has overflowed. Later
     /// pieces are not noted, so that a second run gives the warning too.
-    pub is_uneventful: Arc<dyn Fn() -> bool + Send + Sync>,
+    pub has_no_warnings: Arc<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Resume {
@@ -105,7 +105,7 @@ pub(super) enum Event {
 
 /// What a journal says, and after it has been checked, what is kept.
 #[derive(Default)]
-pub(super) struct Past {
+pub(super) struct JournalState {
     pub plan: String,
     /// The checksum of the last sound line, which the next one has to cover.
     checksum: u32,
@@ -133,10 +133,10 @@ pub(super) struct UploadState {
     pub parts: BTreeMap<usize, (u64, String)>,
 }
 
-impl Past {
+impl JournalState {
     /// Lines that fail their checksum are passed over, such as one that a kill has cut off.
-    pub fn read(mut file: &File) -> Past {
-        let mut past = Past::default();
+    pub fn read(mut file: &File) -> JournalState {
+        let mut past = JournalState::default();
         // A journal that cannot be read counts as empty.
         let _ = file.rewind();
         for line in BufReader::new(file).split(b'\n').map_while(Result::ok) {
@@ -264,9 +264,9 @@ impl Journal {
     }
 
     /// Reads the journal. The next line will follow the last sound one.
-    pub fn state(&self) -> Past {
+    pub fn state(&self) -> JournalState {
         let mut checksum = lock(&self.checksum);
-        let past = Past::read(&self.file);
+        let past = JournalState::read(&self.file);
         *checksum = past.checksum;
         past
     }
@@ -279,7 +279,7 @@ impl Journal {
     }
 
     /// Continues the journal after `kept`, and tells the user that the job resumes.
-    pub fn resume_after(&self, kept: &Past, shown: &str) {
+    pub fn resume_after(&self, kept: &JournalState, shown: &str) {
         lock(&self.pending).bytes = kept.bytes();
         let mib = kept.bytes() as f64 / f64::from(1 << 20);
         splashdown_base::context::status(format_args!(
@@ -303,12 +303,12 @@ impl Journal {
 
     fn flush(&self, pending: &mut Pending) {
         let start = Instant::now();
-        let is_uneventful = (self.resume.is_uneventful)();
+        let has_no_warnings = (self.resume.has_no_warnings)();
         // That check takes longer the more leaves there are, so it gets a fiftieth of the time.
         // The least time counts, as a thread that was once descheduled must not hold up the journal.
         pending.check_time = pending.check_time.min(start.elapsed());
         pending.until = start + 50 * pending.check_time;
-        if is_uneventful {
+        if has_no_warnings {
             self.write(&self.newly_read());
             self.write(&pending.lines);
         }
@@ -388,7 +388,7 @@ mod tests {
 
     fn resume(source: &Path) -> Resume {
         let sources = vec![Location::parse(source.to_str().unwrap()).unwrap()];
-        Resume { plan: "plan".into(), sources, is_uneventful: Arc::new(|| true) }
+        Resume { plan: "plan".into(), sources, has_no_warnings: Arc::new(|| true) }
     }
 
     fn note_inline(journal: &Journal, key: &str) {

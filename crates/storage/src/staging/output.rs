@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use splashdown_base::parallel::lock;
 use splashdown_base::{Error, Result};
 
-use super::claim::{Claim, Gate};
-use super::file::{Notes, OutputFile};
-use super::journal::{Event, Journal, Past, Piece};
-use super::upload::{Flight, Object};
+use super::claim::{Claim, ClaimCheck};
+use super::file::{FileJournal, OutputFile};
+use super::journal::{Event, Journal, JournalState, Piece};
+use super::upload::{Object, UploadLimiter};
 use super::{local, unique};
 use crate::location::Location;
 
@@ -40,10 +40,10 @@ pub struct Output {
     pub(super) root: Location,
     /// The objects that this process has begun to upload.
     pub(super) uploaded: Mutex<BTreeSet<String>>,
-    flight: Arc<Flight>,
+    limiter: Arc<UploadLimiter>,
     pub(super) journal: Option<Arc<Journal>>,
     /// What an earlier run has left, as far as it is sound.
-    pub(super) kept: Past,
+    pub(super) kept: JournalState,
 }
 
 impl Output {
@@ -55,8 +55,8 @@ impl Output {
                          does not share the file system";
             return Err(Error::invalid(cause).in_file(&address.shown));
         }
-        let (uploaded, flight, kept) = Default::default();
-        Ok(Output { address, root, uploaded, flight, journal: None, kept })
+        let (uploaded, limiter, kept) = Default::default();
+        Ok(Output { address, root, uploaded, limiter, journal: None, kept })
     }
 
     /// An output straight into the existing folder `location`, which another program publishes, and
@@ -133,7 +133,7 @@ impl Output {
 
     /// Starts a file of at most about `bytes`.
     pub fn create(&self, name: &str, bytes: u64) -> Result<OutputFile> {
-        let notes = Notes(self.journal.clone().map(|journal| (journal, name.into())));
+        let notes = FileJournal(self.journal.clone().map(|journal| (journal, name.into())));
         let kept = self.kept.files.get(name);
         if kept.is_none() {
             notes.note(Event::Begun);
@@ -143,9 +143,9 @@ impl Output {
             // A file at the top can be a whole output, and so hide another writer's. Only those are
             // worth the request that checks the claim.
             let claim = self.address.claim.as_ref().filter(|_| !name.contains('/'));
-            let gate = claim.map(|claim| Gate::new(claim, &self.root));
-            let (location, flight) = (self.location(name), self.flight.clone());
-            let object = Object::new(location, bytes, gate, flight, notes.clone(), kept);
+            let gate = claim.map(|claim| ClaimCheck::new(claim, &self.root));
+            let (location, limiter) = (self.location(name), self.limiter.clone());
+            let object = Object::new(location, bytes, gate, limiter, notes.clone(), kept);
             return Ok(OutputFile::remote(object, notes));
         }
         let shown = match name {

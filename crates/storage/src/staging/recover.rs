@@ -10,7 +10,7 @@ use std::{
 use splashdown_base::parallel::{self, lock};
 use splashdown_base::{Result, context, fingerprint::Fingerprint, optional};
 
-use super::journal::{Event, FileState, Journal, Past, Piece, UploadState};
+use super::journal::{Event, FileState, Journal, JournalState, Piece, UploadState};
 use super::upload::{PROBED_PART, complete};
 use crate::location::Location;
 
@@ -29,7 +29,7 @@ fn file_in(root: &Location, name: &str) -> Result<Location> {
 }
 
 fn check_each(
-    past: &mut Past,
+    past: &mut JournalState,
     threads: usize,
     check: impl Fn(&str, &mut FileState) -> Result<()> + Sync,
 ) -> Result<()> {
@@ -41,7 +41,7 @@ fn check_each(
 }
 
 /// Keeps of the local output `root` the pieces that match their checksums, and deletes other files.
-pub(super) fn on_disk(root: &Location, past: &mut Past) -> Result<()> {
+pub(super) fn on_disk(root: &Location, past: &mut JournalState) -> Result<()> {
     check_each(past, root.threads(), |name, past| {
         let path = file_in(root, name)?.path;
         let file = File::options().read(true).write(true).open(&*path);
@@ -83,7 +83,7 @@ fn matches(mut file: &File, piece: &Piece) -> io::Result<bool> {
 /// uploads that are still open. Returns the names of the objects that are of no use.
 pub(super) fn in_bucket(
     root: &Location,
-    past: &mut Past,
+    past: &mut JournalState,
     journal: &Journal,
 ) -> Result<Vec<String>> {
     check_each(past, root.threads(), |name, file| {
@@ -134,7 +134,7 @@ fn abort(object: &Location, upload: &UploadState) -> Result<()> {
 }
 
 /// Ends the uploads that `past` has left open, whose parts would otherwise be paid for.
-pub(super) fn abort_uploads(root: &Location, past: &mut Past) {
+pub(super) fn abort_uploads(root: &Location, past: &mut JournalState) {
     // An upload that cannot be ended must not stop the job, or hide its own error.
     let _ = check_each(past, root.threads(), |name, file| {
         file.upload.iter().try_for_each(|upload| abort(&file_in(root, name)?, upload))

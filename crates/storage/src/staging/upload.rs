@@ -10,8 +10,8 @@ use std::{
 use splashdown_base::parallel::lock;
 use splashdown_base::{Context, Error, ErrorKind, Result, context, optional};
 
-use super::claim::{Gate, current_version};
-use super::file::Notes;
+use super::claim::{ClaimCheck, current_version};
+use super::file::FileJournal;
 use super::journal::{Event, FileState};
 use crate::location::Location;
 
@@ -24,7 +24,7 @@ const FEW_PARTS: usize = 2;
 
 /// Limits the parts of one output that are being sent at once, in number and in bytes.
 #[derive(Default)]
-pub(super) struct Flight {
+pub(super) struct UploadLimiter {
     load: Mutex<Load>,
     released: Condvar,
 }
@@ -37,11 +37,11 @@ struct Load {
 
 /// The right to send one part, until it is dropped.
 struct Permit {
-    limiter: Arc<Flight>,
+    limiter: Arc<UploadLimiter>,
     bytes: usize,
 }
 
-impl Flight {
+impl UploadLimiter {
     fn acquire(self: &Arc<Self>, bytes: usize) -> Permit {
         let connections = context::connections();
         let most_bytes = (context::memory().data_bytes() / 3 * 2) as usize;
@@ -69,8 +69,8 @@ impl Drop for Permit {
 pub(super) struct Object {
     upload: Arc<Upload>,
     /// Set if the object could take the place of another writer's.
-    claim_check: Option<Gate>,
-    limiter: Arc<Flight>,
+    claim_check: Option<ClaimCheck>,
+    limiter: Arc<UploadLimiter>,
     open: Mutex<HashMap<usize, Arc<Mutex<Part>>>>,
     senders: Mutex<Vec<JoinHandle<()>>>,
     /// Whether the object has appeared, perhaps in an earlier run.
@@ -85,7 +85,7 @@ struct Upload {
     /// The size and the ETag of each part that has arrived.
     parts: Mutex<BTreeMap<usize, (u64, String)>>,
     failure: OnceLock<Error>,
-    journal: Notes,
+    journal: FileJournal,
 }
 
 #[derive(Default)]
@@ -99,9 +99,9 @@ impl Object {
     pub fn new(
         location: Location,
         bytes: u64,
-        claim_check: Option<Gate>,
-        limiter: Arc<Flight>,
-        journal: Notes,
+        claim_check: Option<ClaimCheck>,
+        limiter: Arc<UploadLimiter>,
+        journal: FileJournal,
         kept: Option<&FileState>,
     ) -> Object {
         let min_part_bytes = location.backend.writable().map_or(1, |it| it.min_part_bytes());
@@ -189,7 +189,7 @@ impl Object {
         assert!(!has_gap && open.next().is_none(), "every byte of a file is written");
         let Upload { location, journal, .. } = &*self.upload;
         let about_to_appear = |size| {
-            self.claim_check.iter().try_for_each(Gate::run)?;
+            self.claim_check.iter().try_for_each(ClaimCheck::run)?;
             journal.note(|file| Event::Whole(file, size));
             Ok::<_, Error>(())
         };

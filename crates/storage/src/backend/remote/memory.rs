@@ -12,8 +12,7 @@ use std::{
 use splashdown_base::Result;
 use splashdown_base::parallel::lock;
 
-use super::{Attempt, Remote, Response, Service, network, not_found};
-use crate::Location;
+use super::{Attempt, Response, Service, network, not_found};
 use crate::backend::{Entry, Writable};
 
 /// What happens at one request.
@@ -57,10 +56,6 @@ pub(crate) struct Client {
 impl Client {
     pub fn new(contents: &Arc<Mutex<Contents>>, fault: Option<(usize, Fault)>) -> Arc<Client> {
         Arc::new(Client { contents: contents.clone(), fault, requests: AtomicUsize::new(0) })
-    }
-
-    pub fn location(self: &Arc<Self>, path: &str) -> Location {
-        Location { backend: Remote::new(self.clone()), path: path.into() }
     }
 
     fn request<T>(&self, serve: impl Fn(&mut Contents) -> Result<T>) -> Result<T> {

@@ -8,6 +8,7 @@ mod bucket;
 mod local;
 
 use super::*;
+use crate::backend::remote::{Remote, memory::Client};
 
 const PAIRS: usize = 12;
 
@@ -16,7 +17,7 @@ fn content(name: u8) -> Vec<u8> {
 }
 
 fn resume(name: u8, sources: Vec<Location>) -> Resume {
-    Resume { plan: name.to_string(), sources, is_uneventful: Arc::new(|| true) }
+    Resume { plan: name.to_string(), sources, has_no_warnings: Arc::new(|| true) }
 }
 
 fn data_files(files: &[String]) -> Vec<String> {
@@ -76,4 +77,10 @@ fn read(root: &Location) -> Option<u8> {
     };
     assert_eq!(bytes, content(bytes[0]));
     Some(bytes[0])
+}
+
+impl Client {
+    fn location(self: &Arc<Self>, path: &str) -> Location {
+        Location { backend: Remote::new(self.clone()), path: path.into() }
+    }
 }
