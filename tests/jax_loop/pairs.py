@@ -84,12 +84,16 @@ def arrange(fault, seconds):
             at_message(1, lambda: (time.sleep(0.5), interrupt()))
 
 
-def work(root, rank, fault, port, pipe):
+def join_job(rank, port):
     address = f"127.0.0.1:{port}"
     jax.config.update("jax_num_cpu_devices", 2)
     jax.distributed.initialize(
         address, 2, rank, cluster_detection_method="deactivate", coordinator_bind_address=address
     )
+
+
+def work(root, rank, fault, port, pipe):
+    join_job(rank, port)
     first, second = state(1), state(2)
     with splashdown.jax.Manager(root) as run:
         started = time.monotonic()
@@ -108,13 +112,14 @@ def work(root, rank, fault, port, pipe):
     time.sleep(DEADLINE)
 
 
-def start(root, victim, fault):
+def start_pair(work, arguments_of):
+    """Runs `work` in two processes, with the arguments of its rank, a free port and a pipe."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     context, pair = multiprocessing.get_context("fork"), []
     for rank in (0, 1):
         receiver, sender = context.Pipe(duplex=False)
-        arguments = root, rank, fault if rank == victim else None, port, sender
+        arguments = *arguments_of(rank), port, sender
         process = context.Process(target=work, args=arguments, daemon=True)
         process.start()
         sender.close()
@@ -122,18 +127,27 @@ def start(root, victim, fault):
     return pair
 
 
-def finish(pair):
-    def outcome(process, receiver):
-        try:
-            return receiver.recv() if receiver.poll(DEADLINE) else "hung"
-        except EOFError:
-            process.join()
-            return "killed" if process.exitcode == -signal.SIGKILL else f"exit {process.exitcode}"
+def start(root, victim, fault):
+    return start_pair(work, lambda rank: (root, rank, fault if rank == victim else None))
 
-    outcomes = [outcome(*one) for one in pair]
+
+def outcome(process, receiver, seconds):
+    try:
+        return receiver.recv() if receiver.poll(seconds) else "hung"
+    except EOFError:
+        process.join()
+        return "killed" if process.exitcode == -signal.SIGKILL else f"exit {process.exitcode}"
+
+
+def end(pair):
     for process, _ in reversed(pair):
         process.kill()
         process.join()
+
+
+def finish(pair):
+    outcomes = [outcome(*one, DEADLINE) for one in pair]
+    end(pair)
     return outcomes
 
 

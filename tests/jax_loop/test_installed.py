@@ -1,4 +1,5 @@
-"""Orbax after `splashdown.jax.install()`, held against Orbax without it."""
+"""Orbax after `splashdown.jax.install()`, held against Orbax without it. CI runs this with
+the oldest Orbax that `install` knows too."""
 
 import contextlib
 import json
@@ -60,6 +61,11 @@ def on(spec):
     return jax.sharding.NamedSharding(jax.sharding.Mesh(devices, ("a", "b")), spec)
 
 
+def keys(seed):
+    several = jax.random.split(jax.random.key(seed, impl="rbg"), 8)
+    return {"one": jax.random.key(seed), "several": jax.device_put(several, on(P("b")))}
+
+
 def state(seed=0, spec=P("a")):  # noqa: B008
     rng = np.random.default_rng(seed)
     dtypes = [np.float32, jnp.bfloat16, np.int8, bool, np.uint32, np.complex64, jnp.float8_e4m3fn]
@@ -68,8 +74,8 @@ def state(seed=0, spec=P("a")):  # noqa: B008
         "layers": [{"w": jax.device_put(array, on(spec))} for array in arrays],
         "odd/name": jax.device_put(np.int32(seed), on(P())),
         "alone": jnp.arange(5.0) + seed,
-        "key": jax.random.key(seed),
-        "keys": jax.device_put(jax.random.split(jax.random.key(seed, impl="rbg"), 8), on(P("b"))),
+        # An older Orbax cannot restore keys if it is given a target.
+        "keys": keys(seed) if _install.NEWEST == tuple(map(int, ocp.__version__.split("."))) else {},
         "host": rng.standard_normal((5, 7)).T,
         "step": seed,
         "rate": 0.5 + seed,
@@ -147,10 +153,18 @@ def test_each_side_restores_what_the_other_saved(route, installed, tmp_path):
     assert splashdown.verify(tmp_path / "ours").ok
 
 
+def test_keys_come_back_with_no_target(installed, tmp_path):
+    with installed():
+        pytree().save(tmp_path / "keys", keys(3))
+        assert_same(pytree().restore(tmp_path / "keys"), keys(3))
+    assert_same(pytree().restore(tmp_path / "keys"), keys(3))
+
+
 @pytest.mark.parametrize("options", [{}, {"use_zarr3": True}, {"use_ocdbt": False}])
 def test_metadata_is_orbaxs_own(options, installed, tmp_path):
     def described(path):
-        leaves = jax.tree.leaves(pytree().metadata(path).item_metadata.tree)
+        metadata = pytree().metadata(path)
+        leaves = jax.tree.leaves(getattr(metadata, "item_metadata", metadata).tree)
         stored = [getattr(getattr(it, "storage", None), "zarr_metadata", None) for it in leaves]
         return [vars(leaf) for leaf in leaves], stored
 

@@ -11,13 +11,14 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 import splashdown.jax as ours
+from orbax.checkpoint import v1
 
 PAIRS = Path(__file__).with_name("pairs.py")
 values = runpy.run_path(str(PAIRS))["values"]
 
 
-def run_pairs(trials, env):
-    command = [sys.executable, PAIRS, json.dumps(trials)]
+def run_pairs(trials, env, script=PAIRS):
+    command = [sys.executable, script, json.dumps(trials)]
     done = subprocess.run(
         command, capture_output=True, text=True, env=env, timeout=900, check=False
     )
@@ -75,6 +76,46 @@ def test_whatever_befalls_one_process_the_last_step_is_whole(tmp_path, splashdow
     sizes = [sum(file.stat().st_size for file in store.glob("d/*")) for store in stores]
     assert sum(sizes) < sum(array.nbytes for array in values(2).values())
     assert len(sizes) == 2 and abs(sizes[0] - sizes[1]) < 10_000
+
+
+def test_whenever_one_process_of_an_installed_save_is_killed_orbax_restores_the_last_step(
+    tmp_path, splashdown
+):
+    moments = [["die", "after", "take"], ["die", "before", "run"], ["die", "before", "write"]]
+    moments += [["die", "after", "fetch"], ["die", "after", "write"]]
+    moments += [["die after", part] for part in (0.3, 0.6, 0.8, 1.0)]
+    # The two managers take turns, so that each meets every moment in one of the processes.
+    kills = [
+        (("v0", "v1")[(at + rank) % 2], rank, moment)
+        for at, moment in enumerate(moments)
+        for rank in (0, 1)
+    ]
+    others = [("v0", 0, None), ("v1", 0, None), ("v0", 0, ["uninstall"])]
+    trials = [(str(tmp_path / str(at)), *trial) for at, trial in enumerate(kills + others)]
+    results = run_pairs(trials, splashdown.env, PAIRS.with_name("installed_pairs.py"))
+
+    like = jax.tree.map(jax.device_put, values(0))
+    for (root, api, victim, fault), outcomes in zip(trials, results, strict=True):
+        if api == "v0":
+            with ocp.CheckpointManager(root) as run:
+                step = run.latest_step()
+                got = run.restore(step, args=ocp.args.StandardRestore(like))
+        else:
+            with v1.training.Checkpointer(root) as run:
+                step, got = run.latest.step, run.load(None, like)
+        jax.tree.map(np.testing.assert_array_equal, got, values(step))
+        splashdown("verify", f"{root}/{step}")
+        match fault:
+            case None:
+                assert (step, outcomes) == (2, ["saved", "saved"])
+                assert len(list(Path(root).glob("2/*/ocdbt.process_*p[01]"))) == 2
+            case ["die", *_]:
+                assert (step, outcomes[victim]) == (1, "killed"), (fault, outcomes)
+            case ["die after", _]:
+                assert step == 2 if "saved" in outcomes else outcomes[victim] == "killed"
+            case ["uninstall"]:
+                # Their chunks would be of two kinds.
+                assert step == 1 and "Different ext_metadata" in outcomes[0], outcomes
 
 
 def test_a_killed_save_in_a_bucket_is_no_step_and_is_replaced(
