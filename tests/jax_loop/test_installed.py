@@ -2,6 +2,7 @@
 the oldest Orbax that `install` knows too."""
 
 import contextlib
+import errno
 import json
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import splashdown.jax as ours
 import tensorstore
 from jax.sharding import PartitionSpec as P
 from orbax.checkpoint import v1
-from splashdown.jax import _install
+from splashdown.jax import _install, _transfers
 
 jax.config.update("jax_num_cpu_devices", 8)
 
@@ -75,7 +76,7 @@ def state(seed=0, spec=P("a")):  # noqa: B008
         "odd/name": jax.device_put(np.int32(seed), on(P())),
         "alone": jnp.arange(5.0) + seed,
         # An older Orbax cannot restore keys if it is given a target.
-        "keys": keys(seed) if _install.NEWEST == tuple(map(int, ocp.__version__.split("."))) else {},
+        "keys": {} if ocp.__version__.startswith("0.11.") else keys(seed),
         "host": rng.standard_normal((5, 7)).T,
         "step": seed,
         "rate": 0.5 + seed,
@@ -277,6 +278,22 @@ def test_the_state_may_be_donated_once_the_call_returns(api, max_memory, install
             saving.result()
     assert_same(ROUTES["standard" if api == "v0" else "v1"][1](tmp_path / "c", big()), big())
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_a_save_that_fits_neither_its_share_of_memory_nor_the_disk(installed, monkeypatch, tmp_path):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    tree = {"w": jnp.arange(4096.0)}
+    monkeypatch.setattr(_transfers.tempfile, "TemporaryFile", full)
+    with installed(max_memory="1KiB"), pytest.raises(OSError, match="does not fit"):
+        save_v1(tmp_path / "refused", tree)
+    # The default limit gives way, since Orbax by itself would have saved this.
+    monkeypatch.setattr(_transfers.Transfers, "reserve", lambda *_: False)
+    monkeypatch.setattr(_transfers, "UNDER_WAY_BYTES", 0)
+    with installed("more than half of the free memory"):
+        save_v1(tmp_path / "c", tree)
+    assert_same(load_v1(tmp_path / "c", tree), tree)
 
 
 PROGRAM = """

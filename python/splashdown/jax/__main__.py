@@ -16,7 +16,7 @@ def main() -> None:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "--compress", default=True, metavar="FORM", help="zstd or none, in place of the default"
+        "--compress", default=True, metavar="FORM", help="planes (the default), zstd or none"
     )
     parser.add_argument(
         "--max-memory",

@@ -6,8 +6,10 @@ It must let go of the arrays before it returns, and write nothing until Orbax ha
 """
 
 import asyncio
+import functools
 import json
 import os
+import tempfile
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +20,7 @@ import numpy as np
 
 from .. import _arrays, _native
 from . import _orbax
-from ._install import Settings
+from ._install import Settings, say_once
 from ._orbax import NotUnderstood, require
 from ._save import ShardPicker, Shards
 from ._transfers import Transfers
@@ -50,6 +52,10 @@ def begin(
         if transfers.deferred and not save.has_begun.wait(FOLDER_PATIENCE):
             spill(transfers, folder)
         transfers.wait()
+    except OSError as error:
+        # If this raised, Orbax would never make the folder, and the future would wait for it.
+        save.failure = error
+        save.let_go()
     except BaseException:
         save.job.stop()
         raise
@@ -101,7 +107,14 @@ def memory_limit(info: Any, settings: Settings) -> int | None:
 def spill(transfers: Transfers, folder: str) -> None:
     """Onto the checkpoint's disk if there is one, because the temporary folder may be memory."""
     above = Path(folder).parents if os.path.isabs(folder) else ()
-    transfers.spill(next((str(it) for it in above if it.exists()), None))
+    disk = next((str(it) for it in above if it.exists()), tempfile.gettempdir())
+    try:
+        transfers.spill(disk)
+    except OSError as error:
+        if not transfers.overdraw():
+            error.add_note(f"The state does not fit into `max_memory`, nor the rest into {disk}.")
+            raise
+        say_once(f"a save takes more than half of the free memory, as it cannot use {disk}: {error}")
 
 
 class PartSave:
@@ -123,6 +136,7 @@ class PartSave:
         self.transfers = transfers
         self.process: int = _orbax.multihost.process_index()
         self.has_begun = threading.Event()
+        self.failure: OSError | None = None
         self.is_jax = isinstance(handler, _orbax.ArrayHandler)
         leaves = self.jax_leaves(values) if self.is_jax else self.numpy_leaves(values)
         transfers.take(leaf.owned for leaf in leaves)
@@ -162,14 +176,21 @@ class PartSave:
         try:
             await _orbax.await_folder(self.infos)
             self.has_begun.set()
+            if self.failure:
+                raise self.failure
             folder = self.infos[0].parent_dir.as_posix()
-            if self.is_jax:
-                await asyncio.gather(self.record_shardings(folder), self.record_arrays())
-            if self.is_jax or self.process == 0:
-                await self.write(folder)
+            tasks = [self.write(folder)] if self.is_jax or self.process == 0 else []
+            tasks += [self.record_shardings(folder), self.record_arrays()] if self.is_jax else []
+            # Even after a failure all are awaited, so that none writes once Orbax has heard of it.
+            for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
         finally:
-            self.part = None
-            self.transfers.close()
+            self.let_go()
+
+    def let_go(self) -> None:
+        self.part = None
+        self.transfers.close()
 
     async def write(self, folder: str) -> None:
         assert self.part, "it is written once"
@@ -182,6 +203,8 @@ class PartSave:
             self.job.stop()
             await asyncio.gather(writing, return_exceptions=True)
             raise
+        finally:
+            self.let_go()
 
     async def record_shardings(self, folder: str) -> None:
         if self.process != 0 or not self.handler._enable_write_sharding_file:
@@ -204,6 +227,9 @@ class PartSave:
         # So a save fails in which only some processes use splashdown, and whose chunks would differ.
         usual_note: dict[str, str] | None = {} if jax.process_count() > 1 else None
         record = _orbax.array_metadata.ArrayMetadata
+        if hasattr(record, "compression_algorithm"):
+            # Every stored form is made of zstd's frames.
+            record = functools.partial(record, compression_algorithm="zstd")
         records = [
             record(
                 param_name=info.name,

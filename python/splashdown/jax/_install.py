@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .. import _native
-from .._options import Globs, Size, in_bytes, texts
+from .._options import Compress, Globs, Size, in_bytes, texts
 
 ORBAX = "orbax.checkpoint"
 # Orbax does not promise that its handlers' methods can be replaced, so only these are trusted.
@@ -34,7 +34,7 @@ originals: dict[tuple[type, str], Any] = {}
 
 
 def install(
-    *, compress: bool | str = True, max_memory: Size | None = None, frozen: Globs = None
+    *, compress: Compress = True, max_memory: Size | None = None, frozen: Globs = None
 ) -> None:
     """Has Orbax save and restore arrays through splashdown, from now on.
 
@@ -47,7 +47,7 @@ def install(
         max_memory: As for `save`.
         frozen: As for `Manager`, but a leaf's name never starts with its item's.
     """
-    compression = compress if isinstance(compress, str) else None if compress else "none"
+    compression = compression_of(compress)
     settings = Settings(compression, in_bytes(max_memory), texts(frozen))
     # This refuses a compression that does not exist.
     _native.Save(False, compression, None)
@@ -64,6 +64,11 @@ def uninstall() -> None:
     while originals:
         (handler, name), method = originals.popitem()
         setattr(handler, name, method)
+
+
+def compression_of(compress: Compress) -> str | None:
+    """Its name, or None for the default."""
+    return compress if isinstance(compress, str) else None if compress else "none"
 
 
 @functools.cache

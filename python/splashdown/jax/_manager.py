@@ -14,11 +14,12 @@ from .. import _job, _native, _options
 from .._checkpoint import with_warnings
 from .._errors import warn
 from .._job import Progress
-from .._options import Globs, LoadOptions, Location, Size, absolute
+from .._options import Compress, Globs, LoadOptions, Location, Size, absolute, in_bytes
 from . import _grain
 from ._background import Background
 from ._restore import Matching, restore_from
 from ._save import TIMEOUT, new_job, snapshot, snapshot_for_msgpack
+from ._transfers import Transfers
 
 METRICS = "metrics"
 
@@ -55,8 +56,9 @@ class Manager:
         frozen: Globs for leaves that do not change, such as a LoRA run's base. A step shares their
             files with the one before by hard links. What has changed or cannot be linked is written.
         custom_metadata: JSON about the run as a whole. As in Orbax, a run that has some keeps it.
-        compress: Whether to compress the chunks. They have checksums either way.
+        compress: As for `save`.
         timeout: As for `save`.
+        max_memory: As for `save`. Of a larger state, the excess is written before `save` returns.
     """
 
     def __init__(
@@ -71,18 +73,21 @@ class Manager:
         item: str | Sequence[str] | None = None,
         frozen: Globs = None,
         custom_metadata: Mapping[str, Any] | None = None,
-        compress: bool = True,
+        compress: Compress = True,
         timeout: float = TIMEOUT,
+        max_memory: Size | None = None,
     ) -> None:
         for name, count in {"keep": keep, "keep_every": keep_every, "keep_best": keep_best}.items():
             if count is not None and count < 1:
                 raise ValueError(f"`{name}` is at least 1, not {count}")
         best = None if keep_best is None else (keep_best, metric, mode)
-        self._run = _native.Manager(absolute(root), keep, keep_every, best)
+        self._root = absolute(root)
+        self._run = _native.Manager(self._root, keep, keep_every, best)
         self._chosen = _options.texts(item)
         self._trees = self._chosen or tuple(self._run.tree_names()) or ("default",)
         self._compress, self._timeout = compress, timeout
         self._frozen = _options.texts(frozen)
+        self._max_memory = in_bytes(max_memory)
         self._saves: list[Background] = []
         self._saving = threading.RLock()
         # What is known of the run from the saves so far.
@@ -132,9 +137,9 @@ class Manager:
             ValueError: The run has later steps, or its own script could not read this one.
         """
         with self._saving:
-            job = new_job(force, self._compress, self._timeout)
-            self.wait()
             number = operator.index(step)
+            job = new_job(force, self._compress, self._timeout, f"{self._root}/{number}")
+            self.wait()
             if number < 0:
                 raise ValueError(f"a step is not negative, as {number} is")
             is_restored = number == self._just_restored
@@ -167,10 +172,8 @@ class Manager:
             if self._latest is None or number <= self._latest or names not in self._accepted:
                 self._is_msgpack = job.check(self._run, number, self._trees, beside)
                 self._accepted.add(names)
-            trees = {
-                name: snapshot_for_msgpack(tree) if self._is_msgpack else snapshot(tree, copy=True)
-                for name, tree in self._split(state).items()
-            }
+            transfers = Transfers(self._max_memory)
+            trees = self._snapshots(state, transfers)
 
             def write() -> None:
                 try:
@@ -181,9 +184,11 @@ class Manager:
                 finally:
                     # An error may be kept for long, and its traceback would keep the state.
                     trees.clear()
+                    transfers.close()
 
             self._latest = None if force else number
             self._saves = [*self._unsettled(), Background(job, write)]
+            self._saves[-1].hold_caller(transfers.wait)
 
     def restore(
         self,
@@ -291,6 +296,16 @@ class Manager:
             save.wait()
             if save.caller is threading.current_thread() or not save.caller.is_alive():
                 save.report()
+
+    def _snapshots(self, state: Any, transfers: Transfers) -> dict[str, Any]:
+        trees = self._split(state).items()
+        try:
+            if self._is_msgpack:
+                return {name: snapshot_for_msgpack(tree, transfers) for name, tree in trees}
+            return {name: snapshot(tree, transfers, copy=True) for name, tree in trees}
+        except BaseException:
+            transfers.close()
+            raise
 
     def _split(self, state: Any) -> Mapping[str, Any]:
         if len(self._trees) == 1:

@@ -103,23 +103,34 @@ class Transfers:
         if self.borrows:
             self.closed.wait()
 
-    def spill(self, folder: str | None) -> None:
+    def spill(self, folder: str) -> None:
         """Copies the deferred shards to a file with no name, for a writer that cannot begin yet."""
 
         def copy_all(file: IO[bytes]) -> None:
             for shard in self.deferred:
                 shard.spill(file, self.file_lock)
 
-        file = self.spill_file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115  `close` ends it.
+        file = self.spill_file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115  `close` ends it.
         # The caller may have set a mesh for its thread, on which one shard could not be sliced.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(copy_all, file).result()
+
+    def overdraw(self) -> bool:
+        """Copies the deferred shards after all, if the limit is not the user's and they fit."""
+        waiting = [shard for shard in self.deferred if not shard.released.is_set()]
+        needed = sum(shard.unfetched for shard in waiting) + UNDER_WAY_BYTES
+        if not self.least_free or needed > free_memory():
+            return False
+        for shard in waiting:
+            shard.keep_in_memory()
+        return True
 
     def close(self) -> None:
         """Says that the save is over, however it went."""
         self.held = 0
         for shard in self.deferred:
             shard.release()
+            shard.read_copy = None
         if self.spill_file:
             with self.file_lock:
                 self.spill_file.close()
@@ -137,12 +148,12 @@ class Deferred:
         self.batch_bytes = batch_bytes if can_be_sliced(shard) else max(batch_bytes, shard.nbytes)
         self.released = threading.Event()
         """Set once the caller's array is no longer needed."""
-        self.read_spilled: Callable[[int, int], Array] | None = None
+        self.read_copy: Callable[[int, int], Array] | None = None
 
     def fetch(self, start: list[int], shape: list[int]) -> Callable[[], Array]:
         """Starts to copy a contiguous piece. Returns a function that waits for its bytes."""
         shard, size = self.shard, math.prod(shape) * self.item_size
-        if read := self.read_spilled:
+        if read := self.read_copy:
             first = int(np.ravel_multi_index(start, self.shape)) if start else 0
             return lambda: read(first * self.item_size, size)
         assert shard is not None, "it is released only when it is fetched, spilled or not wanted"
@@ -165,16 +176,23 @@ class Deferred:
             piece = bytes_of(begin_copy(sliced(shard, start, shape)))
             with lock:
                 file.seek(end)
-                end += file.write(piece.data)
-                file.flush()
+                while piece.size:
+                    piece = piece[file.write(piece.data) :]
+                end = file.tell()
 
         def read(first: int, size: int) -> Array:
             with lock:
                 file.seek(offset + first)
-                return np.frombuffer(file.read(size), np.uint8)
+                return np.fromfile(file, np.uint8, size)
 
-        self.read_spilled = read
+        self.read_copy = read
         self.release()
+
+    def keep_in_memory(self) -> None:
+        if (shard := self.shard) is not None:
+            copy = bytes_of(begin_copy(shard))
+            self.read_copy = lambda first, size: copy[first : first + size]
+            self.release()
 
     def release(self) -> None:
         self.shard = None
