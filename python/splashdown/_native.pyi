@@ -8,8 +8,9 @@ from ._options import Location, Reshaping, Selection, Writing
 from ._runs import Averaging, Steps
 from ._train import Request as Training
 from .jax._manager import Beside
+from .jax._rendezvous import Rendezvous
 from .jax._restore import Target
-from .jax._save import Rendezvous, Shards
+from .jax._save import Shards
 
 _Bytes: TypeAlias = Any
 _Input: TypeAlias = tuple[tuple[int, ...], _Bytes]
@@ -145,7 +146,10 @@ class Sharding:
 @final
 class Save:
     def __new__(
-        cls, force: bool, compression: str | None, processes: tuple[int, int, Rendezvous, float] | None
+        cls,
+        force: bool,
+        compression: str | None,
+        processes: tuple[int, int, Rendezvous, float] | None,
     ) -> Save: ...
     def tree(self, location: str, leaves: Sequence[Leaf | Shards]) -> None: ...
     def step(

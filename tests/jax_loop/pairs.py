@@ -20,7 +20,7 @@ import time
 import jax
 import numpy as np
 import splashdown.jax
-from splashdown.jax._save import Rendezvous
+from splashdown.jax._rendezvous import Rendezvous
 
 AT_ONCE = 6
 # Far more than the saves' own timeouts, and less than the 100 s after which JAX ends a job itself.
@@ -92,6 +92,20 @@ def join_job(rank, port):
     )
 
 
+def work_after_a_lone_save(root, rank, is_alone, port, pipe):
+    join_job(rank, port)
+    jax.devices()
+    outcomes = []
+    saves = [(f"{root}/{name}", values(0)) for name in ["export"] * is_alone + ["1", "2", "3"]]
+    for location, tree in saves:
+        try:
+            outcomes.append(splashdown.jax.save(location, tree, timeout=DEADLINE))
+        except (OSError, ValueError) as error:
+            outcomes.append(f"{type(error).__name__}: {error}")
+    pipe.send(outcomes)
+    time.sleep(DEADLINE)
+
+
 def work(root, rank, fault, port, pipe):
     join_job(rank, port)
     first, second = state(1), state(2)
@@ -128,6 +142,8 @@ def start_pair(work, arguments_of):
 
 
 def start(root, victim, fault):
+    if fault == ["save alone"]:
+        return start_pair(work_after_a_lone_save, lambda rank: (root, rank, rank == victim))
     return start_pair(work, lambda rank: (root, rank, fault if rank == victim else None))
 
 

@@ -78,6 +78,15 @@ def test_whatever_befalls_one_process_the_last_step_is_whole(tmp_path, splashdow
     assert len(sizes) == 2 and abs(sizes[0] - sizes[1]) < 10_000
 
 
+def test_a_save_by_one_process_alone_fails_at_once_and_spares_later_ones(tmp_path, splashdown):
+    trials = [(str(tmp_path / str(rank)), rank, ["save alone"]) for rank in (0, 1)]
+    for (root, rank, _), outcomes in zip(trials, run_pairs(trials, splashdown.env), strict=True):
+        for first in outcomes[rank][0], outcomes[1 - rank][0]:
+            assert first.startswith("ValueError") and "instead" in first, outcomes
+        assert [it[-2:] for it in outcomes] == [[None, None]] * 2
+        assert sorted(os.listdir(root)) == ["2", "3"]
+
+
 def test_whenever_one_process_of_an_installed_save_is_killed_orbax_restores_the_last_step(
     tmp_path, splashdown
 ):

@@ -62,7 +62,8 @@ async def restore(handler: Any, infos: Sequence[Any], args: Any) -> dict[int, An
 
 def dtype_for(leaf: _native.Leaf, arg: Any) -> np.dtype[Any]:
     stored = _arrays.dtype_of(leaf)
-    if arg.dtype is None or (wanted := np.dtype(arg.dtype)) == stored:
+    wanted: np.dtype[Any] = stored if arg.dtype is None else np.dtype(arg.dtype)
+    if wanted == stored:
         return stored
     names = _arrays.name_of(stored), _arrays.name_of(wanted)
     require(all(name in CAST_TYPES for name in names), f"it casts {names[0]} to {names[1]}")

@@ -114,7 +114,9 @@ def spill(transfers: Transfers, folder: str) -> None:
         if not transfers.overdraw():
             error.add_note(f"The state does not fit into `max_memory`, nor the rest into {disk}.")
             raise
-        say_once(f"a save takes more than half of the free memory, as it cannot use {disk}: {error}")
+        say_once(
+            f"a save takes more than half of the free memory, as it cannot use {disk}: {error}"
+        )
 
 
 class PartSave:

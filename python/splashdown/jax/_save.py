@@ -1,28 +1,21 @@
 """Taking the shards that this process owns off the devices, and writing them."""
 
-import hashlib
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 
-# JAX has no public name for its runtime's key-value store. Orbax reaches it in the same way.
-from jax._src.distributed import global_state
-
 from .. import _arrays, _native, _save
 from .._options import Compress, Location, Size, absolute, in_bytes
 from . import _compat
 from ._background import Background
-from ._layout import Shape, described, is_key, layout_of
+from ._install import compression_of
+from ._layout import Shape, Start, described, is_key, layout_of
+from ._rendezvous import Rendezvous
 from ._transfers import Owned, Transfers, without_cache
 
 TIMEOUT = 600.0
-
-# A save is known to all processes by its destination, and by how often that was saved to before.
-# So one that only some of them make does not confuse the others.
-attempts = defaultdict[str, Iterator[int]](itertools.count)
 
 
 def save(
@@ -50,7 +43,7 @@ def save(
             bytes or as in `"8GiB"`. By default half of what is free.
     """
     destination = absolute(location)
-    job = new_job(force, compress, timeout, destination)
+    job = new_job(destination, force, compress, timeout)
     transfers, leaves = Transfers(in_bytes(max_memory)), []
     try:
         leaves += snapshot(state, transfers, copy=False)
@@ -61,42 +54,15 @@ def save(
         transfers.close()
 
 
-def new_job(force: bool, compress: Compress, timeout: float, destination: str = "") -> _native.Save:
+def new_job(destination: str, force: bool, compress: Compress, timeout: float) -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
-    compression = compress if isinstance(compress, str) else None if compress else "none"
+    rendezvous = Rendezvous(destination) if jax.process_count() > 1 else None
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
-    if jax.process_count() == 1:
-        return _native.Save(force, compression, None)
-    name = hashlib.sha256(destination.encode(errors="surrogateescape")).hexdigest()[:32]
-    rendezvous = Rendezvous(f"splashdown/{name}/{next(attempts[name])}")
-    if global_state.client is None:
-        raise RuntimeError("several processes can only save after `jax.distributed.initialize`")
+    if rendezvous is None:
+        return _native.Save(force, compression_of(compress), None)
     processes = jax.process_index(), jax.process_count(), rendezvous, timeout
-    return _native.Save(force, compression, processes)
-
-
-class Rendezvous:
-    """One save's keys in the store of JAX's distributed runtime."""
-
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self.client: Any = global_state.client
-
-    def set(self, key: str, value: str) -> None:
-        self.client.key_value_set(f"{self.folder}/{key}", value)
-
-    def get(self, key: str, timeout: float) -> str | None:
-        try:
-            milliseconds = round(1000 * timeout)
-            return str(self.client.blocking_key_value_get(f"{self.folder}/{key}", milliseconds))
-        except jax.errors.JaxRuntimeError as error:
-            if "DEADLINE_EXCEEDED" in str(error):
-                return None
-            raise
-
-    def delete(self, key: str) -> None:
-        self.client.key_value_delete(f"{self.folder}/{key}")
+    return _native.Save(force, compression_of(compress), processes)
 
 
 class Shards(NamedTuple):
@@ -128,26 +94,25 @@ class ShardPicker:
         layout = layout_of(sharding, shape)
         # The holders of replicas take turns among arrays of one size, so all write equally much.
         turn = next(self.turns.setdefault((sharding, shape), itertools.count(len(self.turns))))
-        here, owned = jax.process_index(), {}
+        here = jax.process_index()
+        owned: dict[int, tuple[Start, Any]] = {}
         for shard in array.addressable_shards if array.size else []:
             at = layout.shard_of[shard.device]
             holders = layout.holders[at]
-            if holders[turn % len(holders)] == here if self.take_turns else shard.replica_id == 0:
+            has_turn = holders[turn % len(holders)] == here
+            if has_turn if self.take_turns else shard.replica_id == 0:
                 owned.setdefault(at, (layout.starts[at], shard.data))
         dtype, cut = _arrays.name_of(array.dtype), layout.shard_shape
         return Shards(path, dtype, generator, shape, cut, described(sharding), [*owned.values()])
 
 
-def snapshot(
-    state: Any, transfers: Transfers | None = None, *, copy: bool
-) -> list[_native.Leaf | Shards]:
+def snapshot(state: Any, transfers: Transfers, *, copy: bool) -> list[_native.Leaf | Shards]:
     """The leaves of `state`, which no longer need the devices' buffers after `transfers.wait`.
 
     With `copy`, all other arrays may change by then too.
     """
     leaves: list[_native.Leaf | Shards] = []
     picker = ShardPicker()
-    transfers = transfers or Transfers(1 << 62)
     for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
         path = [_save.jax_key(key) for key in keys]
         if is_shared(value):
@@ -158,11 +123,8 @@ def snapshot(
     return leaves
 
 
-def snapshot_for_msgpack(
-    state: Any, transfers: Transfers | None = None
-) -> list[_native.Leaf | Shards]:
+def snapshot_for_msgpack(state: Any, transfers: Transfers) -> list[_native.Leaf | Shards]:
     """Copies of the whole leaves. Flax expects a dict for an empty container of any type."""
-    transfers = transfers or Transfers(1 << 62)
     leaves: list[_native.Leaf | Shards] = []
     for keys, value in _compat.leaves_with_path(state, is_leaf=is_empty):
         node = {} if value is not None and is_empty(value) else value

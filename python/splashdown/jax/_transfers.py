@@ -51,7 +51,7 @@ class Transfers:
             others = sum(save.held for save in running) if max_memory is not None else 0
             # Two batches of this save may be in memory, and the last two of an earlier one.
             self.room = limit - others - 4 * self.batch_bytes
-            self.held = 0
+            self.held: int = 0
             running.add(self)
         self.deferred: list[Deferred] = []
         self.borrows = False
