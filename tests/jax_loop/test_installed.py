@@ -280,6 +280,7 @@ def test_the_state_may_be_donated_once_the_call_returns(api, max_memory, install
     assert [path.name for path in tmp_path.iterdir()] == ["c"]
 
 
+@pytest.mark.skipif(ocp.__version__.startswith("0.11."), reason="it may make the folder at once")
 def test_a_save_that_fits_neither_its_share_of_memory_nor_the_disk(
     installed, monkeypatch, tmp_path
 ):
