@@ -7,6 +7,7 @@ from typing import Any
 from harness import Bench, Timing, Work, job
 
 DEVICES = 8
+INSTALLED = "install()"
 
 
 def state(case: str, tiny: bool, by_columns: bool = False, filled: bool = True) -> dict[str, Any]:
@@ -28,19 +29,32 @@ def state(case: str, tiny: bool, by_columns: bool = False, filled: bool = True) 
     return {f"layer_{index}": leaf() for index in range(count // 32 if tiny else count)}
 
 
-def write_state(path: Path, case: str, tiny: bool) -> None:
+def write_state(path: Path, case: str, tiny: bool, who: str) -> None:
     tree = state(case, tiny)
+    if not calls_orbax(who):
+        from splashdown.jax import save
+
+        return save(path, tree)
     from orbax.checkpoint import StandardCheckpointer
 
     with StandardCheckpointer() as checkpointer:
         checkpointer.save(path, tree)
 
 
+def calls_orbax(who: str) -> bool:
+    """Whether this side makes Orbax's own calls. One of them first installs splashdown."""
+    if who == INSTALLED:
+        from splashdown.jax import install
+
+        install()
+    return who != "splashdown"
+
+
 def restores(who: str, source: Path, case: str, tiny: bool, by_columns: bool) -> Work:
     like = state(case, tiny, by_columns, filled=False)
     from jax import block_until_ready
 
-    if who == "Orbax":
+    if calls_orbax(who):
         from orbax.checkpoint import StandardCheckpointer
 
         return lambda: block_until_ready(StandardCheckpointer().restore(source, like))
@@ -51,11 +65,12 @@ def restores(who: str, source: Path, case: str, tiny: bool, by_columns: bool) ->
 
 def saves(who: str, root: Path, tiny: bool, compress: bool, until_committed: bool) -> Work:
     tree = state("large", tiny)
-    if who == "Orbax":
+    if calls_orbax(who):
         import orbax.checkpoint as ocp
 
-        theirs = ocp.CheckpointManager(root)
-        steps: list[Work] = [lambda: theirs.save(1, args=ocp.args.StandardSave(tree))]
+        handler = ocp.PyTreeCheckpointHandler(use_compression=compress)
+        theirs = ocp.CheckpointManager(root, item_handlers=handler)
+        steps: list[Work] = [lambda: theirs.save(1, args=ocp.args.PyTreeSave(tree))]
         steps.append(theirs.wait_until_finished)
     else:
         from splashdown.jax import Manager
@@ -65,19 +80,33 @@ def saves(who: str, root: Path, tiny: bool, compress: bool, until_committed: boo
     return lambda: [step() for step in (steps if until_committed else steps[:1])]
 
 
+@job("jax-installed-many", INSTALLED, "many", by_default=False)
+@job("jax-installed-resume", INSTALLED, "large", by_default=False)
+@job("jax-resume", "splashdown", "large", by_default=False)
+def resuming(bench: Bench, ours: str, case: str) -> list[Timing]:
+    """Each side restores what it saved itself."""
+    timings = []
+    for who in ours, "Orbax":
+        name = f"state-{case}" if who == "Orbax" else f"planes-{case}"
+        source = bench.made(name, write_state, case, bench.tiny, who)
+        timings.append(bench.cold(who, restores, who, source, case, bench.tiny, False))
+    return timings
+
+
 @job("jax-restore-many", "many", False, by_default=False)
 @job("jax-reshard", "large", True, by_default=False)
 @job("jax-restore", "large", False, by_default=False)
 def restoring(bench: Bench, case: str, by_columns: bool) -> list[Timing]:
-    source = bench.made(f"state-{case}", write_state, case, bench.tiny)
+    source = bench.made(f"state-{case}", write_state, case, bench.tiny, "Orbax")
     sides = "splashdown", "Orbax"
     return [bench.cold(who, restores, who, source, case, bench.tiny, by_columns) for who in sides]
 
 
-@job("jax-stall", True, False, by_default=False)
-@job("jax-save-uncompressed", False, True, by_default=False)
-@job("jax-save", True, True, by_default=False)
-def saving(bench: Bench, compress: bool, until_committed: bool) -> list[Timing]:
+@job("jax-stall", "splashdown", True, False, by_default=False)
+@job("jax-installed-save", INSTALLED, True, True, by_default=False)
+@job("jax-save-uncompressed", "splashdown", False, True, by_default=False)
+@job("jax-save", "splashdown", True, True, by_default=False)
+def saving(bench: Bench, ours: str, compress: bool, until_committed: bool) -> list[Timing]:
     root = bench.scratch("run")
     arguments = root, bench.tiny, compress, until_committed
-    return [bench.cold(who, saves, who, *arguments, output=root) for who in ("splashdown", "Orbax")]
+    return [bench.cold(who, saves, who, *arguments, output=root) for who in (ours, "Orbax")]

@@ -5,12 +5,24 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+from jax._src import xla_bridge
+from jax._src.distributed import global_state
 
 from .._arrays import Array
 
 # `jax.tree` has had these two only since 0.4.38.
 flatten_with_path = jax.tree_util.tree_flatten_with_path
 leaves_with_path = jax.tree_util.tree_leaves_with_path
+
+
+def is_alone() -> bool:
+    """Whether this is the job's only process.
+
+    Asking JAX would start its back end, and a child that is forked after that can hang as it exits.
+    """
+    if global_state.client is None and not xla_bridge.backends_are_initialized():
+        return True
+    return jax.process_count() == 1
 
 
 class Generator(NamedTuple):

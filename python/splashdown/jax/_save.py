@@ -56,7 +56,7 @@ def save(
 
 def new_job(destination: str, force: bool, compress: Compress, timeout: float) -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
-    rendezvous = Rendezvous(destination) if jax.process_count() > 1 else None
+    rendezvous = None if _compat.is_alone() else Rendezvous(destination)
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
     if rendezvous is None:
