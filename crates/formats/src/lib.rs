@@ -39,9 +39,9 @@ pub use locate::open;
 pub use locate::steps::{SavedStep, list_steps};
 pub use numpy::npy::npy_header;
 pub use options::{Glob, OpenOptions, UnmatchedOption};
-pub use orbax::{ArrayStore, Part, check_side_files, saves_trees, shardings};
+pub use orbax::{ArrayStore, check_side_files, saves_trees, shardings};
 pub use output::{
-    Layout, Retention, RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart,
+    Layout, Part, Retention, RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart,
     choose_format,
 };
 pub use registry::{named_format, writable_formats};

@@ -22,7 +22,7 @@ def is_alone() -> bool:
     """
     if global_state.client is None and not xla_bridge.backends_are_initialized():
         return True
-    return jax.process_count() == 1
+    return bool(jax.process_count() == 1)
 
 
 class Generator(NamedTuple):

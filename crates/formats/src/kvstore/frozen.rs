@@ -18,11 +18,13 @@ use splashdown_storage::staging::Output;
 use splashdown_storage::{Folder, Location};
 use xxhash_rust::xxh3::Xxh3Default;
 
-use crate::locate::steps;
 use crate::names::{FROZEN_TABLE, PROCESS_PREFIX};
 use crate::options::Glob;
 
 const VERSION: u32 = 1;
+
+/// Given a step's destination and a tree's prefix in it, finds that tree in the step before.
+pub(crate) type FindEarlier = fn(&str, &str) -> Option<Folder>;
 
 /// What one process knows of the frozen chunks of one tree.
 pub(crate) struct Frozen {
@@ -59,11 +61,12 @@ impl Frozen {
         output: &Output,
         prefix: &str,
         process: usize,
+        find_earlier: FindEarlier,
     ) -> Option<Frozen> {
         if globs.is_empty() || output.is_remote() {
             return None;
         }
-        let tree = steps::counterpart_in_latest(output.destination(), prefix);
+        let tree = find_earlier(output.destination(), prefix);
         Some(Frozen {
             globs: globs.iter().map(|glob| Glob::new(glob)).collect(),
             name_prefix: name_prefix.into(),

@@ -4,6 +4,7 @@ mod destination;
 mod format;
 mod guard;
 mod inventory;
+mod part;
 mod run;
 mod sharded;
 
@@ -23,6 +24,7 @@ use crate::{msgpack, registry};
 use destination::Destination;
 pub use format::choose_format;
 pub use guard::check_apart;
+pub use part::Part;
 use run::Form;
 pub use run::{Layout, Retention, RunFolder, Step};
 pub use sharded::{ShardedStage, ShardedWriter};

@@ -9,6 +9,7 @@ use splashdown_storage::staging::{Files, Output, Stage};
 
 use super::destination::Destination;
 use super::run::{Form, Layout};
+use crate::locate::steps::counterpart_in_latest;
 use crate::msgpack;
 use crate::names::METRICS_ITEM;
 use crate::orbax::write::sharded::{JsonItem, ShardedOrbax, tree_of};
@@ -135,7 +136,7 @@ impl ShardedWriter {
         }
         let reader = &reader.clone().for_output(output.scratch());
         match &self.content {
-            Content::Orbax(orbax) => orbax.write(process, output, reader),
+            Content::Orbax(orbax) => orbax.write(process, output, counterpart_in_latest, reader),
             Content::File(file) if process == 0 => {
                 file.write(0..file.parts(u64::MAX), u64::MAX, output, reader)
             }

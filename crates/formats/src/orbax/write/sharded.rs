@@ -7,7 +7,7 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::staging::{Files, Output};
 
 use super::{Orbax, ShardsByName, commit_mark, names};
-use crate::kvstore::frozen::Frozen;
+use crate::kvstore::frozen::{FindEarlier, Frozen};
 use crate::kvstore::write::KvStoreWriter;
 use crate::names::ORBAX_MARK;
 use crate::writer::{FormatWriter, WriteOptions};
@@ -73,7 +73,13 @@ impl ShardedOrbax {
     }
 
     /// Writes the database of `process` in each tree.
-    pub fn write(&self, process: usize, output: &Output, reader: &Reader) -> Result<()> {
+    pub fn write(
+        &self,
+        process: usize,
+        output: &Output,
+        find_earlier: FindEarlier,
+        reader: &Reader,
+    ) -> Result<()> {
         let mut stores = Vec::new();
         // The training loop waits for the deferred shards of all trees.
         for tree in &self.orbax.trees {
@@ -82,7 +88,8 @@ impl ShardedOrbax {
             } else {
                 String::new()
             };
-            let frozen = Frozen::new(&self.frozen, &item, output, &tree.prefix, process);
+            let frozen =
+                Frozen::new(&self.frozen, &item, output, &tree.prefix, process, find_earlier);
             let store = KvStoreWriter::new(output, &tree.prefix, Some(process))?.sharing(frozen);
             deferred::write(&tree.arrays, &store, reader)?;
             stores.push(store);

@@ -4,8 +4,9 @@ use splashdown_array::Reader;
 use splashdown_base::Result;
 use splashdown_storage::{Location, staging::Output};
 
-use super::write::sharded::ShardedOrbax;
+use crate::locate::steps::counterpart_in_latest;
 use crate::names::MANIFEST;
+use crate::orbax::write::sharded::ShardedOrbax;
 use crate::writer::WriteOptions;
 use crate::zarr::write::shards::ShardedLeaf;
 
@@ -41,7 +42,12 @@ impl Part {
     /// on the disk. Process 0 adds the metadata of all arrays.
     pub fn write(&self, location: &str, process: usize, reader: &Reader) -> Result<()> {
         let output = Output::among_others(location)?;
-        self.0.write(process, &output, &reader.clone().for_output(output.scratch()))?;
+        self.0.write(
+            process,
+            &output,
+            counterpart_in_latest,
+            &reader.clone().for_output(output.scratch()),
+        )?;
         output.sync_own()
     }
 }
