@@ -245,3 +245,11 @@ def test_a_url_that_went_through_a_path_keeps_its_secrets():
     with pytest.raises(FileNotFoundError) as raised:
         splashdown.load(Path(f"http://me:{CANARY}@127.0.0.1:1/run?sig={CANARY}"))
     assert CANARY not in str(raised.value)
+
+
+def test_a_config_beside_a_whole_run_is_not_the_runs(splashdown, project, out):
+    save_file(TREE, "weights.safetensors")
+    splashdown("convert", "weights.safetensors", project / "run", "--as-step", 1)
+    (project / "config.json").write_text(json.dumps({"model_type": "mlp", "hidden_size": 6}))
+    splashdown("convert", project / "run", out / "copy")
+    assert not (out / "copy/config.json").exists()

@@ -164,7 +164,9 @@ impl Checkpoint {
         else {
             return Ok(Vec::new());
         };
-        let Some(parent) = opened.parent() else { return Ok(Vec::new()) };
+        // What lies beside a whole run is a project's, and may describe any of its runs.
+        let parent = opened.parent().filter(|_| self.info().step.is_none());
+        let Some(parent) = parent else { return Ok(Vec::new()) };
         let is_step = opened == tree && parent.join(SAVE_METADATA).is_file()?;
         let run = parent.parent().filter(|_| is_step);
         Ok([parent].into_iter().chain(run).collect())
