@@ -322,3 +322,20 @@ def test_a_program_runs_unchanged(words, tmp_path):
     assert done.returncode == 7, done.stderr
     assert list(folder.glob("c/ocdbt.process_*p0"))
     np.testing.assert_array_equal(splashdown.load(folder / "c")["w"], np.arange(4.0))
+
+
+def test_two_leaves_of_one_name_are_refused(tmp_path):
+    ours.install()
+    try:
+        with pytest.raises(ValueError, match="two leaves have the name `a.b`"):
+            save_standard(tmp_path / "tree", {"a": {"b": jnp.ones(3)}, "a.b": jnp.zeros(3)})
+    finally:
+        ours.uninstall()
+    assert not (tmp_path / "tree").exists()
+
+
+def test_a_script_is_still_the_main_module_when_it_exits(tmp_path):
+    script = "import atexit, pickle\nclass A: pass\natexit.register(lambda: print(len(pickle.dumps(A())) > 0))"
+    (tmp_path / "script.py").write_text(script)
+    command = [sys.executable, "-m", "splashdown.jax", tmp_path / "script.py"]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "True\n"

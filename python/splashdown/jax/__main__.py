@@ -4,6 +4,8 @@ import argparse
 import os
 import runpy
 import sys
+from pathlib import Path
+from types import ModuleType
 
 from ._install import install
 
@@ -49,7 +51,18 @@ def main() -> None:
     # Python has put the current folder there, where a script expects its own.
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(program))
-    runpy.run_path(os.path.abspath(program), run_name="__main__")
+    run_script(os.path.abspath(program))
+
+
+def run_script(path: str) -> None:
+    if not os.path.isfile(path):
+        runpy.run_path(path, run_name="__main__")
+        return
+    # `runpy` would put this module back at the end, and exit handlers could then not pickle the
+    # script's classes.
+    script = sys.modules["__main__"] = ModuleType("__main__")
+    script.__file__ = path
+    exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))  # noqa: S102
 
 
 if __name__ == "__main__":

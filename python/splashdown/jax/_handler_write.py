@@ -11,6 +11,7 @@ import json
 import os
 import tempfile
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -132,6 +133,10 @@ class PartSave:
         compression: str | None,
         frozen: Sequence[str],
     ) -> None:
+        # Orbax would commit one value for both, so this is refused and not handed over.
+        names = Counter(info.name for info in infos)
+        if shared := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"two leaves have the name `{shared[0]}`; rename one of their keys")
         self.handler = handler
         self.infos = infos
         self.job = _native.Save(False, None, None)
