@@ -9,9 +9,10 @@ use super::*;
 use crate::backend::remote::memory::{Client, Contents, Fault};
 use crate::staging::bucket::Job;
 
-const OLD: u8 = 100;
-const NEW: u8 = 101;
-const OTHER: u8 = 102;
+// The names are not ASCII, so that no bookkeeping file begins with one.
+const OLD: u8 = 200;
+const NEW: u8 = 201;
+const OTHER: u8 = 202;
 
 /// A bucket, and the journals of the machines that write to it.
 struct World {
