@@ -4,7 +4,8 @@ mod factors;
 mod merge;
 mod peft_config;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use splashdown_array::Leaf;
 use splashdown_base::model_files::CONFIG_FILE;
@@ -141,10 +142,8 @@ impl Adapter {
                 merge::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
         }
         // A checkpoint may be its own adapter.
-        let used: Vec<_> = all.iter().flat_map(|it| [it.a.name(), it.b.name()]).collect();
-        state.leave_out("merged into its weight", |leaf| {
-            is_factor(leaf.name()) && used.contains(&leaf.name())
-        });
+        let used: HashSet<_> = all.iter().flat_map(|it| [it.a.name(), it.b.name()]).collect();
+        state.leave_out("merged into its weight", |leaf| used.contains(leaf.name()));
         Ok(true)
     }
 }
