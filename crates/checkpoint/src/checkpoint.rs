@@ -226,6 +226,10 @@ impl splashdown_mapping::Source for Checkpoint {
         self.leaves()
     }
 
+    fn aliases(&self) -> &[(String, String)] {
+        &self.origin.aliases
+    }
+
     fn items(&self) -> &[String] {
         &self.info().items
     }

@@ -159,7 +159,11 @@ impl Glob {
 
     /// Whether the leaf called `name` matches.
     pub fn matches(&self, name: &str) -> bool {
-        let matches = self.leaf_or_branch.iter().any(|pattern| pattern.matches(name));
+        // A flattened tree may have slashes or commas between its keys.
+        const SEPARATORS: [char; 2] = ['/', ','];
+        let fits = |name: &str| self.leaf_or_branch.iter().any(|pattern| pattern.matches(name));
+        let matches =
+            fits(name) || (name.contains(SEPARATORS) && fits(&name.replace(SEPARATORS, ".")));
         self.matched.fetch_or(matches, Relaxed);
         matches
     }

@@ -123,6 +123,10 @@ impl Mapping {
     pub fn apply(&self, source: Arc<dyn Source>) -> Result<(Vec<Leaf>, Account)> {
         let mut state = State::new(source);
         state.options = self.options.clone();
+        // After a cast alone, the source's record of its aliases is still true of the result.
+        if !self.only_cast() || self.adapter.is_some() {
+            state.add_aliases();
+        }
         // An adapter has the names of the source or those of the result, so both are tried.
         let scale = self.adapter.as_ref().and_then(|_| state.options.lora_scale.take());
         let merge = |it: &Adapter, state: &mut State| {

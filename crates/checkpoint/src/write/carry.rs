@@ -46,7 +46,7 @@ pub(super) fn add(
         warnings: Vec::new(),
     };
     carrier.add_settings(result)?;
-    carrier.add_metadata(&result.account)?;
+    carrier.add_metadata(result)?;
     carrier.add_files(&result.account)?;
     if let Some(folder) = &result.account.tokenizer_from {
         carrier.add_tokenizer(folder)?;
@@ -150,7 +150,8 @@ impl Carrier<'_> {
         }
     }
 
-    fn add_metadata(&mut self, account: &Account) -> Result<()> {
+    fn add_metadata(&mut self, result: &Reshaped) -> Result<()> {
+        let account = &result.account;
         let (extras, mut carried) = (&self.source.origin().extras, Carried::default());
         let is_orbax = self.format == Format::Orbax;
         if is_orbax {
@@ -182,11 +183,17 @@ impl Carrier<'_> {
         }
         // The framework that `format` names says how the tensors are laid out.
         let holds = |key: &String| key != "format" || self.target.same_model;
+        // Rules that do more than cast turn each alias of a tied weight into a leaf.
+        let is_followed = |key: &String| {
+            self.source.origin().aliases.iter().any(|(alias, _)| alias == key)
+                && (!self.target.same_model || result.checkpoint.get(key).is_some())
+        };
         if self.format == Format::Safetensors {
             carried.safetensors = extras.safetensors.clone();
-            carried.safetensors.retain(|key, _| holds(key));
+            carried.safetensors.retain(|key, _| holds(key) && !is_followed(key));
         } else {
-            let keys = extras.safetensors.keys().filter(|key| *key != "format");
+            let keys =
+                extras.safetensors.keys().filter(|key| *key != "format" && !is_followed(key));
             self.left.extend(keys.map(|key| format!("the safetensors metadata `{key}`")));
         }
         if let Some(step) = account.step.as_ref().filter(|_| is_orbax) {

@@ -3,7 +3,7 @@
 use splashdown_checkpoint::rules::{Reshaped, Rules};
 use splashdown_checkpoint::{Checkpoint, DType, Key, Kind, Leaf, Result};
 
-use crate::support::{counting, listing, tree};
+use crate::support::{counting, listing, names, tree};
 
 fn apply(source: &Checkpoint, rules: &[&str]) -> Result<Reshaped> {
     rules.iter().try_fold(Rules::new(), |rules, fields| rules.rule(fields))?.apply(source)
@@ -168,4 +168,73 @@ fn a_chain_of_arithmetic_rounds_once() {
     assert!(close(after(&["scale = 1e60", "scale = 1e-60"])));
     // A cast is asked for, so it does round.
     assert_eq!(after(&["add = 1.0", "cast = 'bf16'", "add = -1.0"]), [0.0; 4]);
+}
+
+fn absent(name: &str, kind: Kind) -> Leaf {
+    Leaf::without_data(Key::split(name), kind).unwrap()
+}
+
+#[test]
+fn an_operation_passes_over_leaves_without_data_and_renames_them() {
+    let empty = Kind::Empty(splashdown_checkpoint::Container::Tuple);
+    let others = [("a.b", Kind::None), ("a.e", empty), ("a.s", Kind::String("x".into()))];
+    let others = others.map(|(name, kind)| absent(name, kind));
+    let source = tree(others.into_iter().chain([counting("a.w", &[2, 3])]));
+    for action in ["slice = '0'", "transpose = [1, 0]", "reshape = [-1]", "flip = [0]", "scale = 2"]
+    {
+        let result = apply(&source, &[&format!("match = '^a', rename = 'z', {action}")]).unwrap();
+        assert_eq!(names(&result.checkpoint), ["z.b", "z.e", "z.s", "z.w"], "{action}");
+        let error = apply(&source, &[&format!("match = 'b', {action}")]).unwrap_err();
+        assert!(error.cause().contains("matches no array"), "{error}");
+    }
+    let unstack = "match = '^a', unstack = 0, rename = 'a${part}'";
+    let parts = apply(&source, &[unstack]).unwrap().checkpoint;
+    assert_eq!(parts.leaf("a1.b").unwrap().kind(), &Kind::None);
+    let back = apply(&parts, &[r"match = '^a(?<part>\d)', stack = 0, rename = 'a'"]).unwrap();
+    assert_eq!(listing(&back.checkpoint), listing(&source));
+    let uneven = tree([counting("a0.w", &[2]), absent("a1.w", Kind::None)]);
+    assert!(apply(&uneven, &[r"match = '^a(?<part>\d)', stack = 0, rename = 'a'"]).is_err());
+}
+
+#[test]
+fn equations_find_a_leaf_however_its_name_is_spelled() {
+    let spellings =
+        ["p.kernel", "p.kernel.value", "p/kernel", "p/kernel/value", "/p/kernel", "p,kernel"];
+    for wanted in ["p.kernel", "p.kernel.value"] {
+        let file = format!("version = 2\nweights = [{{ map = 'w [o i] = {wanted} [i o]' }}]");
+        for name in spellings {
+            let source = tree([counting(name, &[2, 3]), absent("p.bias", Kind::None)]);
+            let result = Rules::new().toml(&file, "f").unwrap().apply(&source).unwrap();
+            assert_eq!(result.checkpoint.leaf("w").unwrap().shape().unwrap(), [3, 2]);
+            assert_eq!(result.history("w").unwrap().sources, [name]);
+            assert_eq!(result.left_out[0].name, "p.bias");
+        }
+        let twice = tree([counting("p.kernel", &[2, 3]), counting("p.kernel.value", &[2, 3])]);
+        assert!(Rules::new().toml(&file, "f").unwrap().apply(&twice).is_err());
+    }
+}
+
+#[test]
+fn the_torch_preset_merges_collections_and_a_rename_may_still_name_them() {
+    let after = |given: &[&str], rules: &[&str]| {
+        let shape = |name: &str| if name.ends_with("kernel") { vec![2, 3] } else { vec![3] };
+        let source = tree(given.iter().map(|name| counting(name, &shape(name))));
+        let result = apply(&source, &[&["preset = 'torch'"], rules].concat()).unwrap();
+        names(&result.checkpoint).join(" ")
+    };
+    let state = [
+        "params/d/kernel",
+        "batch_stats/n/mean",
+        "batch_stats/n/var",
+        "opt_state/mu/d/kernel",
+        "step",
+    ];
+    let plain = "d.weight n.num_batches_tracked n.running_mean n.running_var";
+    assert_eq!(after(&state, &[]), plain);
+    assert_eq!(after(&state, &[r"match = '^params\.', rename = ''"]), plain);
+    let prefixed = after(&state, &[r"match = '^params\.', rename = 'm.'"]);
+    assert_eq!(prefixed, format!("m.{}", plain.replace(' ', " m.")));
+    assert_eq!(after(&["params.params.d.kernel", "params.cache.k"], &[]), "d.weight");
+    assert_eq!(after(&["g.params.d.kernel", "h.params.d.kernel"], &[]), "g.d.weight h.d.weight");
+    assert_eq!(after(&["params.d.kernel", "ema.d.kernel"], &[]), "ema.d.weight params.d.weight");
 }

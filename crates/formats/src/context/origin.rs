@@ -34,6 +34,8 @@ pub struct Origin {
     pub may_lack_leaves: bool,
     /// The files in a zip file that was opened as a whole. Each has a checksum.
     pub zip_members: Vec<Location>,
+    /// Each further name of a tied weight, with the name of the leaf that holds it.
+    pub aliases: Vec<(String, String)>,
     /// What the checkpoint holds besides its leaves.
     pub extras: Extras,
     /// Damage to a JSON item, with its name, or to the save's own metadata.

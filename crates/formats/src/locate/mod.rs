@@ -1,6 +1,7 @@
 //! Finding the leaves from whichever level of a directory was named.
 
 mod advice;
+mod aliases;
 mod file;
 mod hub_layout;
 mod items;
@@ -46,6 +47,7 @@ pub fn open(
     };
     let mut leaves = leaves.map_err(|error| error.in_file(location))?;
     context.origin.item_was_chosen = context.found_item;
+    aliases::follow(&mut leaves, &mut context);
     leaves.retain(|leaf| selector.keeps(leaf.name()));
     let step =
         options.step.filter(|_| context.origin.info.step.is_none()).map(UnmatchedOption::Step);

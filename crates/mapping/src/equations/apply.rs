@@ -8,6 +8,7 @@ use splashdown_base::text::Mismatches;
 use splashdown_base::{Error, Result};
 
 use super::{Direction, Equation, Side, Sizes};
+use crate::rules::rule::is_absent;
 use crate::rules::state::{State, TrackedLeaf};
 
 /// The name and the value of each index in a leaf's name.
@@ -15,7 +16,7 @@ type Indices<'a> = Vec<(&'a str, usize)>;
 
 impl Sizes<'_> {
     /// Fails, listing the differences, unless `leaves` are exactly the input side of the equations.
-    /// Returns the names of the leaves that the table ignores.
+    /// Returns the names of the leaves that the table ignores, and of unused `None` and empty ones.
     pub fn check(&self, leaves: &[&Leaf], direction: Direction) -> Result<HashSet<String>> {
         let mut unused: HashMap<&str, &Leaf> = leaves.iter().map(|it| (it.name(), *it)).collect();
         let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
@@ -44,6 +45,8 @@ impl Sizes<'_> {
                 misshapen.push(format!("{name} is {found:?}, not {}{why}", given.shape_text()));
             }
         }
+        let absent = unused.extract_if(|_, leaf| is_absent(leaf)).map(|(name, _)| name.to_owned());
+        let absent: Vec<_> = absent.collect();
         let ignored: Vec<_> =
             self.table.ignored.iter().flat_map(|it| self.expand_name(it, &[])).collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
@@ -51,7 +54,7 @@ impl Sizes<'_> {
             unused.partition(|name| ignored.iter().any(|part| name.contains(part)));
 
         Mismatches { missing, extra, misshapen }.check("the leaves do not fit:")?;
-        Ok(left_out.into_iter().collect())
+        Ok(left_out.into_iter().chain(absent).collect())
     }
 
     /// Replaces the leaves of `state` by the other side of each equation, once all are checked.

@@ -8,7 +8,7 @@ use splashdown_base::{Error, Result};
 
 use super::syntax::Template;
 use super::{Direction, Equation, Expression, Sizes};
-use crate::rules::{parse, state::State};
+use crate::rules::{parse, spelling::other_spellings, state::State};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -194,6 +194,29 @@ impl Table {
         state: &mut State,
         direction: Direction,
     ) -> Result<()> {
+        self.respell(state, direction)?;
         Sizes::find(self, config, &state.views(), direction).apply(state, direction)
+    }
+
+    /// Gives each leaf the spelling of its name that the equations use, so that one file serves
+    /// Linen, NNX and flattened trees.
+    fn respell(&self, state: &mut State, direction: Direction) -> Result<()> {
+        let sizes = Sizes::find(self, &Map::new(), &[], direction);
+        let patterns = self.equations().map(|it| sizes.pattern(&it.sides(direction).0.name));
+        let patterns: Vec<_> = patterns.collect();
+        let is_wanted = |name: &str| patterns.iter().any(|pattern| pattern.is_match(name));
+        let mut taken: BTreeSet<String> = state.names().map(str::to_owned).collect();
+        state.map(|tracked| {
+            if is_wanted(tracked.leaf.name()) {
+                return Ok(tracked);
+            }
+            let mut spellings = other_spellings(tracked.leaf.name()).into_iter();
+            Ok(match spellings.find(|name| is_wanted(name) && taken.insert(name.clone())) {
+                Some(name) => tracked.renamed(&name),
+                None => tracked,
+            })
+        })?;
+        state.drop_unwanted_aliases(is_wanted);
+        Ok(())
     }
 }

@@ -181,7 +181,7 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
     run(state, "diffusers", ATTENTION_AS_MATRICES)?;
     // The `torch` preset notes its guesses about layouts, but these layouts are known.
     let notes = state.account.notes.len();
-    torch(state)?;
+    torch::lay_out(state)?;
     state.account.notes.truncate(notes);
     state.account.files.insert(CONFIG_FILE.into(), format!("{config:#}\n"));
     state.account.stem = Some(DIFFUSERS_STEM);

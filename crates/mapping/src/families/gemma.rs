@@ -11,14 +11,8 @@ use crate::rules::state::State;
 
 const EMBEDDING: &str = "embedder.input_embedding";
 
-/// The released checkpoints have flat keys such as `transformer/layer_0/mlp/linear`, and a `w` that
-/// the model's own tree lacks.
+/// The released checkpoints have a `w` that the model's own tree lacks.
 const AS_NESTED: &str = r"
-[[rule]]
-match = '/'
-rename = '.'
-optional = true
-
 [[rule]]
 match = '(\.mlp\.(gating_einsum|linear))\.w$'
 rename = '$1'

@@ -10,6 +10,7 @@ mod maxtext;
 mod namings;
 mod openpi;
 mod shapes;
+mod torch;
 mod vae;
 mod vae_config;
 mod wan_vae;
@@ -31,7 +32,7 @@ pub use vae_config::{VaeConfig, config_file};
 pub use wan_vae::{WanLayer, WanLevel, WanVaeSizes};
 
 const TABLE: [(&str, Preset); 8] = [
-    ("torch", torch),
+    ("torch", torch::apply),
     ("diffusers", diffusers::to_diffusers),
     ("flax-vae", diffusers::to_flax),
     ("gemma", gemma::apply),
@@ -60,15 +61,6 @@ pub(crate) fn named(name: &str) -> Result<Preset> {
     })
 }
 
-fn torch(state: &mut State) -> Result<()> {
-    let before: BTreeSet<String> = state.names().map(str::to_owned).collect();
-    run(state, "torch", include_str!("torch.toml"))?;
-    if state.names().all(|name| before.contains(name)) {
-        return Err(Error::invalid("no leaf has one of Flax's names, such as `kernel`"));
-    }
-    Ok(())
-}
-
 /// Runs the rules in `toml`, under the preset's name.
 fn run(state: &mut State, preset: &str, toml: &str) -> Result<()> {
     let mut rules = parse::file(toml.as_bytes(), preset, named)?;
@@ -92,7 +84,7 @@ fn only_prefix<'a>(prefixes: impl Iterator<Item = &'a str>, model: &str) -> Resu
 /// The part of `name` before `marker`, if `marker` starts at a key boundary.
 fn before<'a>(name: &'a str, marker: &str) -> Option<&'a str> {
     let prefixes = name.match_indices(marker).map(|(at, _)| &name[..at]);
-    prefixes.into_iter().find(|prefix| prefix.is_empty() || prefix.ends_with(['.', '/']))
+    prefixes.into_iter().find(|prefix| prefix.is_empty() || prefix.ends_with(['.', '/', ',']))
 }
 
 /// The numbers that follow `list` and a dot at the start of `names`.

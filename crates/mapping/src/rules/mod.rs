@@ -6,6 +6,7 @@ pub(crate) mod parse;
 pub(crate) mod pattern;
 pub(crate) mod rule;
 pub(crate) mod source;
+pub(crate) mod spelling;
 mod split_join;
 pub(crate) mod state;
 pub(crate) mod while_read;

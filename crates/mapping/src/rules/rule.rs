@@ -8,7 +8,7 @@ use splashdown_base::{Error, Result, some_of};
 
 use super::pattern::Pattern;
 use super::split_join::SplitSpec;
-use super::state::{State, TrackedLeaf};
+use super::state::{Collection, State, TrackedLeaf};
 
 /// A ready-made conversion, which may be code.
 pub(crate) type Preset = fn(&mut State) -> Result<()>;
@@ -48,7 +48,17 @@ pub(crate) enum Action {
     Join(SplitSpec),
 }
 
+/// Whether `leaf` only marks a place at which the tree has nothing, as for a layer without a bias.
+pub(crate) fn is_absent(leaf: &Leaf) -> bool {
+    matches!(leaf.kind(), Kind::None | Kind::Empty(_))
+}
+
 impl Action {
+    /// Whether it works on a leaf's data, and not only on its name.
+    fn computes(&self) -> bool {
+        !matches!(self, Self::Rename | Self::Keep | Self::Drop | Self::Refuse(_) | Self::Preset(_))
+    }
+
     pub fn cast(dtype: DType) -> Result<Action> {
         if dtype.is_float() {
             Ok(Action::Cast(dtype))
@@ -77,17 +87,44 @@ impl Rule {
             && self.rank.is_none_or(|rank| {
                 leaf.shape().or(leaf.shard_shape()).map(<[_]>::len) == Some(rank)
             })
-            && ((may_be_float && !is_python_float) || !matches!(self.action, Action::Cast(_)))
+            && match self.action {
+                Action::Cast(_) => may_be_float && !is_python_float,
+                Action::Refuse(_) => !is_absent(leaf),
+                _ => true,
+            }
+    }
+
+    /// Lets a rename speak of a collection such as `params`, which the source's names show and a
+    /// preset has since taken out, by putting it back into the names that then match.
+    fn restore_collection(&self, state: &mut State) -> Result<()> {
+        let matches = |name: &str| self.pattern.matches(name);
+        let collections = state.removed_collections.clone();
+        if collections.is_empty() || !self.pattern.renames() || state.names().any(matches) {
+            return Ok(());
+        }
+        state.map(|tracked| {
+            let restored = collections.iter().filter_map(|Collection { root, keys }| {
+                Some(format!("{root}{keys}{}", tracked.leaf.name().strip_prefix(root)?))
+            });
+            let name = restored.into_iter().find(|name| matches(name));
+            Ok(match name {
+                Some(name) => tracked.renamed(&name),
+                None => tracked,
+            })
+        })
     }
 
     pub fn apply(&self, state: &mut State) -> Result<()> {
         if let Action::Preset(preset) = self.action {
+            state.separate_keys()?;
             return preset(state);
         }
+        self.restore_collection(state)?;
         let floats_are_arrays = state.source().stores_floats_as_arrays();
         let selects = |leaf: &Leaf| self.selects(leaf, floats_are_arrays);
         let selected = || state.leaves.iter().filter(|tracked| selects(&tracked.leaf));
-        let count = selected().count();
+        let is_affected = |it: &&TrackedLeaf| !self.action.computes() || it.leaf.kind().has_data();
+        let count = selected().filter(is_affected).count();
         let names = selected().map(|tracked| tracked.leaf.name());
         match (&self.action, count) {
             (_, 0) if self.optional => return Ok(()),
@@ -97,7 +134,8 @@ impl Rule {
             (_, 0) => {
                 let hint = format!("at that point the names are {}", some_of(state.names()));
                 let rank = self.rank.map(|rank| format!(" of rank {rank}")).unwrap_or_default();
-                let cause = format!("`{}` matches no leaf{rank}", self.pattern.text());
+                let what = if selected().next().is_some() { "array" } else { "leaf" };
+                let cause = format!("`{}` matches no {what}{rank}", self.pattern.text());
                 return Err(Error::invalid(cause).hint(hint));
             }
             (Action::Refuse(why), _) => {
@@ -106,7 +144,7 @@ impl Rule {
             _ => {}
         }
         if let Some(note) = &self.note {
-            let first = selected().next().map_or("", |tracked| tracked.leaf.name());
+            let first = selected().find(is_affected).map_or("", |tracked| tracked.leaf.name());
             let others = and_more(count.saturating_sub(1));
             state.account.notes.push(format!("{first}{others}: {note}"));
         }
@@ -124,21 +162,20 @@ impl Rule {
             state.leaves.extend(wholes);
             return Ok(());
         }
+        if let Action::Split(spec) = &self.action {
+            state.leaves.extend(spec.split_all(selected, &self.pattern)?);
+            return Ok(());
+        }
         for tracked in selected {
             let name = tracked.leaf.name().to_owned();
-            let made = match &self.action {
-                Action::Split(spec) => spec.split(tracked, &self.pattern),
-                _ => self
-                    .change(tracked, state)
-                    .map(|tracked| vec![tracked.renamed(&self.pattern.rename(&name, ""))]),
-            };
-            state.leaves.extend(made.map_err(|error| error.in_leaf(&name))?);
+            let changed = self.change(tracked, state).map_err(|error| error.in_leaf(&name))?;
+            state.leaves.push(changed.renamed(&self.pattern.rename(&name, "")));
         }
         Ok(())
     }
 
     fn change(&self, tracked: TrackedLeaf, state: &mut State) -> Result<TrackedLeaf> {
-        if matches!(self.action, Action::Rename | Action::Keep) {
+        if !self.action.computes() || !tracked.leaf.kind().has_data() {
             return Ok(tracked);
         }
         let array = tracked.leaf.array()?;

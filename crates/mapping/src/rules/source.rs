@@ -10,6 +10,9 @@ pub trait Source {
     /// The leaves, in the natural order of their paths.
     fn leaves(&self) -> &[Leaf];
 
+    /// Each further name of a tied weight, with the name of the leaf that holds it.
+    fn aliases(&self) -> &[(String, String)];
+
     /// The items of the step, or the models of the pipeline.
     fn items(&self) -> &[String];
 

@@ -1,6 +1,6 @@
 //! One leaf to several and back: split, unstack, concat and stack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use splashdown_array::{LazyArray, Leaf, axis, limits};
 use splashdown_base::{Error, Result};
@@ -20,8 +20,35 @@ pub(crate) struct SplitSpec {
 }
 
 impl SplitSpec {
+    /// The parts of all `leaves`. One without data, such as a bias that is `None`, is repeated in
+    /// each part, or else stays as it is if the arrays differ in their number of parts.
+    pub fn split_all(
+        &self,
+        leaves: Vec<TrackedLeaf>,
+        pattern: &Pattern,
+    ) -> Result<Vec<TrackedLeaf>> {
+        let (arrays, others): (Vec<_>, Vec<_>) =
+            leaves.into_iter().partition(|it| it.leaf.kind().has_data());
+        let mut all = Vec::new();
+        let mut counts = BTreeSet::new();
+        for whole in arrays {
+            let name = whole.leaf.name().to_owned();
+            let parts = self.split(whole, pattern).map_err(|error| error.in_leaf(&name))?;
+            counts.insert(parts.len());
+            all.extend(parts);
+        }
+        let [count] = Vec::from_iter(counts)[..] else { return Ok([all, others].concat()) };
+        limits::check_leaves(count.saturating_mul(others.len()))?;
+        for whole in others {
+            let name = |index| pattern.rename(whole.leaf.name(), &self.name(index));
+            let part = |index| TrackedLeaf { is_part: true, ..whole.clone().renamed(&name(index)) };
+            all.extend((0..count).map(part));
+        }
+        Ok(all)
+    }
+
     /// The parts of `whole`, under the names that `pattern` gives them.
-    pub fn split(&self, whole: TrackedLeaf, pattern: &Pattern) -> Result<Vec<TrackedLeaf>> {
+    fn split(&self, whole: TrackedLeaf, pattern: &Pattern) -> Result<Vec<TrackedLeaf>> {
         let array = whole.leaf.array()?;
         let axis = array.axis(self.axis)?;
         let mut region = array.region();
@@ -130,6 +157,10 @@ impl SplitSpec {
         if parts.iter().any(|part| (&part.pending, &part.narrow) != (pending, narrow)) {
             parts = parts.into_iter().map(|part| part.settled(state)).collect::<Result<_>>()?;
         }
+        let kind = parts[0].leaf.kind();
+        if !kind.has_data() && parts.iter().all(|part| part.leaf.kind() == kind) {
+            return Ok(made_of(parts[0].clone(), &parts));
+        }
         let first = parts[0].leaf.array()?;
         let axis = axis(self.axis, first.shape.len() + usize::from(self.is_stack))?;
         let piece = |part: &TrackedLeaf| {
@@ -154,11 +185,14 @@ impl SplitSpec {
         let array = LazyArray::concat(parts.iter().map(piece).collect::<Result<_>>()?, axis)?;
         let verb = if self.is_stack { "stack" } else { "concatenate" };
         let step = format!("{verb} {} on axis {axis}", parts.len());
-        let mut whole = parts[0].clone().viewed(array, step)?;
-        whole.history.sources =
-            parts.iter().flat_map(|part| part.history.sources.clone()).collect();
-        whole.history.sources.dedup();
-        whole.is_part = parts.iter().any(|part| part.is_part);
-        Ok(whole)
+        Ok(made_of(parts[0].clone().viewed(array, step)?, &parts))
     }
+}
+
+/// `whole`, with the sources of all its `parts`.
+fn made_of(mut whole: TrackedLeaf, parts: &[TrackedLeaf]) -> TrackedLeaf {
+    whole.history.sources = parts.iter().flat_map(|part| part.history.sources.clone()).collect();
+    whole.history.sources.dedup();
+    whole.is_part = parts.iter().any(|part| part.is_part);
+    whole
 }

@@ -140,7 +140,18 @@ pub(crate) struct State {
     pub options: ModelOptions,
     /// Whether to tell the user if arithmetic that a preset added ends in 16 bits or fewer.
     pub notes_rounding: bool,
+    /// The collections of Linen that a preset took out of the names.
+    pub removed_collections: Vec<Collection>,
     source: Arc<dyn Source>,
+}
+
+/// Where a collection's key stood in the names of its leaves. Both texts end in a dot or are empty.
+#[derive(Clone)]
+pub(crate) struct Collection {
+    /// The keys above it.
+    pub root: String,
+    /// Its own key, after those of any collections around it.
+    pub keys: String,
 }
 
 impl State {
@@ -154,6 +165,7 @@ impl State {
             account: Account::default(),
             options: ModelOptions::default(),
             notes_rounding: false,
+            removed_collections: Vec::new(),
             source,
         }
     }
@@ -228,6 +240,7 @@ impl State {
             std::mem::take(&mut self.leaves).into_iter().map(|tracked| tracked.settled(&mut self));
         let settled = leaves.collect::<Result<Vec<_>>>()?;
         let mut account = self.account;
+        let is_tied = |name: &String| self.source.aliases().iter().any(|(_, it)| it == name);
         let mut leaves = Vec::with_capacity(settled.len());
         let mut made = HashSet::new();
         for TrackedLeaf { leaf, history, .. } in settled {
@@ -238,6 +251,12 @@ impl State {
             // Only a clash that the rules caused is their error. If the source itself repeats a
             // name, the writer decides whether it can hold both.
             if let Some(other) = account.histories.get(&name).filter(|_| made.contains(&name)) {
+                // Two names of one tied weight may well become one.
+                if (&other.sources, &other.steps) == (&history.sources, &history.steps)
+                    && matches!(&history.sources[..], [only] if is_tied(only))
+                {
+                    continue;
+                }
                 let [a, b] = [other, &history].map(|history| history.sources.join("`, `"));
                 return Err(Error::invalid(format!(
                     "the rules give `{a}` and `{b}` the same name, `{name}`"

@@ -77,6 +77,7 @@ pub(super) fn to_maxtext(state: &mut State) -> Result<()> {
     let family = model.family.clone();
     fp8::dequantise(state, &mut model.config)?;
     text_model(state)?;
+    tied::embed_with_head(state, &model);
     tied::keep_trained_head(state, &mut model)?;
     let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
     sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
@@ -217,7 +218,7 @@ fn fitting(state: &State) -> Vec<Family> {
 
 pub(crate) fn fitting_names(mut state: State) -> Vec<String> {
     state.take(lora::is_factor);
-    if isolate(&mut state, layout::EMBEDDING).is_err() {
+    if state.separate_keys().and_then(|()| isolate(&mut state, layout::EMBEDDING)).is_err() {
         return Vec::new();
     }
     fitting(&state).into_iter().map(|family| family.name).collect()

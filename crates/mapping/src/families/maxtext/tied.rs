@@ -14,16 +14,30 @@ pub(super) const TIED: &str = "tie_word_embeddings";
 /// MaxText's setting that divides tied logits by the root of the width.
 pub(super) const NORMALIZE: &str = "normalize_embedding_logits";
 
+const TORCH_HEAD: &str = "lm_head.weight";
+const TORCH_EMBEDDING: &str = "model.embed_tokens.weight";
+
+/// Takes the head of a tied model for its embedding if only the head was saved, as transformers does.
+pub(super) fn embed_with_head(state: &mut State, model: &Model) {
+    let can_untie = model.family.table.mentions(TIED);
+    let is_tied = model.config.get(TIED).map_or(!can_untie, |tied| *tied == true);
+    if is_tied && !state.names().any(|name| name == TORCH_EMBEDDING) {
+        let head = state.take(|name| name == TORCH_HEAD);
+        state.leaves.extend(head.into_iter().map(|head| head.renamed(TORCH_EMBEDDING)));
+    }
+}
+
 /// Unties a model of transformers whose head differs from its embedding, as transformers does.
 pub(super) fn keep_trained_head(state: &State, model: &mut Model) -> Result<()> {
     let find = |name| state.leaves.iter().find(|tracked| tracked.leaf.name() == name);
-    let (Some(head), Some(embedding)) = (find("lm_head.weight"), find("model.embed_tokens.weight"))
-    else {
+    let (Some(head), Some(embedding)) = (find(TORCH_HEAD), find(TORCH_EMBEDDING)) else {
         return Ok(());
     };
     let can_untie = model.family.table.mentions(TIED);
     let is_untied = can_untie && model.config.get(TIED).is_none_or(|tied| *tied == false);
-    if is_untied || same_values(&head.leaf, &embedding.leaf)? {
+    let is_alias = head.history.sources == embedding.history.sources
+        && head.history.steps == embedding.history.steps;
+    if is_untied || is_alias || same_values(&head.leaf, &embedding.leaf)? {
         return Ok(());
     }
     if !can_untie {
