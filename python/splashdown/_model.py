@@ -170,6 +170,7 @@ class Model:
         posterior: Posterior = "mean",
         seed: int = 0,
         channels_last: bool = False,
+        progress: Progress | None = None,
     ) -> Floats:
         """Latents: raw, or shifted and scaled as the pipeline `normalize` does.
 
@@ -178,7 +179,8 @@ class Model:
         along the channels. A "sample" depends on the `seed` and on its own pixels alone.
         """
         encoding = Encoding(normalize, posterior, seed)
-        return self._through(self._model.encode, pixels, encoding, channels_last)
+        with job(progress):
+            return self._through(self._model.encode, pixels, encoding, channels_last)
 
     def decode(
         self,
@@ -187,12 +189,15 @@ class Model:
         normalize: Normalization | None = None,
         clamp: bool = True,
         channels_last: bool = False,
+        progress: Progress | None = None,
     ) -> Floats:
         """The pixels for raw latents, or for those of the pipeline `normalize`.
 
         As in diffusers, only the video VAE holds them to [-1, 1]. `clamp=False` stops that.
         """
-        return self._through(self._model.decode, latents, Decoding(normalize, clamp), channels_last)
+        decoding = Decoding(normalize, clamp)
+        with job(progress):
+            return self._through(self._model.decode, latents, decoding, channels_last)
 
     def encode_files(
         self,
@@ -400,7 +405,12 @@ def encode(
 ) -> Floats:
     """Loads a VAE for one call of `Model.encode`."""
     return Model(model, progress=progress, max_memory=max_memory).encode(
-        pixels, normalize=normalize, posterior=posterior, seed=seed, channels_last=channels_last
+        pixels,
+        normalize=normalize,
+        posterior=posterior,
+        seed=seed,
+        channels_last=channels_last,
+        progress=progress,
     )
 
 
@@ -416,7 +426,7 @@ def decode(
 ) -> Floats:
     """Loads a VAE for one call of `Model.decode`."""
     return Model(model, progress=progress, max_memory=max_memory).decode(
-        latents, normalize=normalize, clamp=clamp, channels_last=channels_last
+        latents, normalize=normalize, clamp=clamp, channels_last=channels_last, progress=progress
     )
 
 

@@ -191,6 +191,18 @@ def test_the_last_copy_of_an_item_or_a_file_stays(tmp_path):
     assert run.steps == [3, 6]
 
 
+@pytest.mark.parametrize("path", ["default/notes.txt", "default/plots/a.png", "data/notes.txt"])
+def test_the_last_copy_of_a_file_inside_an_item_stays(tmp_path, path):
+    with ours.Manager(tmp_path, keep=1) as run:
+        for step in range(1, 6):
+            run.save(step, tree(step), json_items={"data": step})
+            run.wait()
+            if step in (2, 3):
+                (tmp_path / str(step) / path).parent.mkdir(exist_ok=True)
+                (tmp_path / str(step) / path).write_text("mine")
+    assert run.steps == [3, 5]
+
+
 def test_keep_best_keeps_what_orbax_keeps(tmp_path):
     losses = {1: None, 2: 3, 3: 1, 4: None, 5: 2, 6: 0.5}
     options = ocp.CheckpointManagerOptions(

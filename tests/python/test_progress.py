@@ -47,6 +47,14 @@ def test_too_little_memory_is_refused_and_binds_no_later_call(name):
     call()
 
 
+def test_arrays_through_a_vae_report_each_picture(model):
+    heard = []
+    vae = sd.Model(model("sd-vae"))
+    latents = vae.encode(np.zeros((2, 3, 16, 16)), progress=lambda *it: heard.append(it))
+    vae.decode(latents, progress=lambda *it: heard.append(it))
+    assert heard == [(work, done, 2) for work in ("encoding", "decoding") for done in range(3)]
+
+
 def test_a_models_method_takes_a_limit_of_its_own(model):
     unet = sd.Model(model("unet"))
     options = {"steps": 1, "sampler": "ddim"}

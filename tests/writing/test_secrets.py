@@ -228,6 +228,22 @@ def test_any_private_input_makes_any_output_private(splashdown, fixtures, out, p
     assert is_open == {"open": True, "closed": False}
 
 
+@pytest.mark.usefixtures("usual_umask")
+@pytest.mark.parametrize("private", ["vae", "vae/diffusion_pytorch_model.safetensors"])
+def test_a_private_model_makes_each_of_its_later_outputs_private(fixtures, out, private):
+    import splashdown
+    from PIL import Image
+
+    splashdown.convert(fixtures / "models/sd-vae/checkpoint", "vae", preset="diffusers")
+    subprocess.run(["chmod", "-R", "a+rX", "."], check=True)
+    os.chmod(private, 0o700)
+    Image.new("RGB", (16, 16)).save("a.png")
+    vae = splashdown.Model("vae")
+    for name in "first.npy", "second.npy":
+        vae.encode_files("a.png", out / name)
+    assert [path.stat().st_mode & 0o077 for path in out.iterdir()] == [0, 0]
+
+
 def test_keys_are_known_by_their_form_and_in_any_settings(splashdown, project, out):
     save_file(TREE, project / "model.safetensors")
     config = {"model_type": "llama", "hidden_size": 6, "tokenizer": "hf_tokenizer"}

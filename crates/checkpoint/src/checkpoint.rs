@@ -29,7 +29,12 @@ impl Checkpoint {
 
     /// As [`Checkpoint::open`], for one step, one item or some of the leaves.
     pub fn open_with(location: &str, options: &OpenOptions) -> Result<Checkpoint> {
-        let (checkpoint, unmatched) = Checkpoint::open_leniently(location, options)?;
+        Checkpoint::open_strictly(&Location::parse(location)?, options)
+    }
+
+    /// As [`Checkpoint::open_with`], for a place whose version may be fixed already.
+    pub(crate) fn open_strictly(location: &Location, options: &OpenOptions) -> Result<Checkpoint> {
+        let (checkpoint, unmatched) = Checkpoint::open_at(location, options)?;
         checkpoint.require_matched(&unmatched)
     }
 

@@ -49,10 +49,8 @@ mod hub {
         let cache = cache(location, options)?;
         let path = match cache.current_copy()? {
             Some(path) => path,
-            None => {
-                let (checkpoint, unmatched) = Checkpoint::open_at(&cache.location, options)?;
-                cache.fetch(&needed_files(&checkpoint.require_matched(&unmatched)?)?)?
-            }
+            None => cache
+                .fetch(&needed_files(&Checkpoint::open_strictly(&cache.location, options)?)?)?,
         };
         let path = path.into_os_string().into_string();
         path.map_err(|_| Error::invalid("the cache's path is not UTF-8; set SPLASHDOWN_CACHE"))

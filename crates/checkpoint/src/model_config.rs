@@ -73,6 +73,18 @@ impl ModelConfig {
         shares_folder && has_size && !entries.iter().any(|(key, value)| is_credential(key, value))
     }
 
+    /// Whether it gives a VAE other groups or another activation than those that are assumed without
+    /// it. The weights record neither, under whatever names.
+    pub fn is_of_unusual_vae(&self) -> bool {
+        let is_vae =
+            VAE_KEYS.iter().any(|key| *key != "norm_num_groups" && self.0.get(key).is_some());
+        let has_other_groups =
+            self.0["norm_num_groups"].as_u64().is_some_and(|groups| groups != 32);
+        let activation = self.0["act_fn"].as_str();
+        is_vae
+            && (has_other_groups || activation.is_some_and(|it| !["silu", "swish"].contains(&it)))
+    }
+
     /// The file's text without its credentials, and their keys. `None` if it has none.
     pub fn without_credentials(mut self) -> Option<(String, Vec<String>)> {
         let mut removed = Vec::new();

@@ -65,12 +65,18 @@ impl Leaves {
         Ok(self)
     }
 
-    /// The leaves of these weights alone, cast to `dtype`.
-    pub fn rounded(&self, weights: &[Weight], dtype: DType) -> Result<Self> {
+    /// The `part` of each of these weights alone, cast to `dtype`.
+    pub fn rounded(
+        &self,
+        weights: &[Weight],
+        part: impl Fn(&Leaf) -> splashdown_checkpoint::Result<Leaf>,
+        dtype: DType,
+    ) -> Result<Self> {
         let named = |Weight { name, .. }: &Weight| {
-            Some(self.by_name.get(name)?.clone().with_path(Key::split(name)))
+            Some(part(self.by_name.get(name)?).map(|leaf| leaf.with_path(Key::split(name))))
         };
-        let chosen = Checkpoint::from_leaves(weights.iter().filter_map(named).collect())?;
+        let chosen: splashdown_checkpoint::Result<_> = weights.iter().filter_map(named).collect();
+        let chosen = Checkpoint::from_leaves(chosen?)?;
         let cast = Rules::new().cast(dtype)?.apply(&chosen)?.checkpoint;
         let by_name = cast.leaves().iter().map(|leaf| (leaf.name().to_owned(), leaf.clone()));
         Ok(Self { by_name: by_name.collect(), ..self.clone() })

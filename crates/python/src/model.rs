@@ -10,6 +10,7 @@ use std::{
 };
 
 use pyo3::{prelude::*, types::PyByteArray};
+use splashdown_base::{Audience, context};
 use splashdown_checkpoint::Checkpoint;
 use splashdown_models::{Array, Error as ModelError, Options, Sampling, detect};
 use splashdown_pipelines::{
@@ -30,6 +31,8 @@ pub enum Net {
 pub struct Model {
     net: Arc<Net>,
     stop: Arc<AtomicBool>,
+    /// Who may read its files, and so what any later call writes.
+    audience: Audience,
     /// For a manager's root, the step that was loaded.
     #[pyo3(get)]
     step: Option<u64>,
@@ -87,7 +90,8 @@ impl Model {
         work: impl FnOnce(&Net) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let net = self.net.clone();
-        Call::cancelled_by(&self.stop).run(py, move |_| work(&net))
+        let audience = self.audience;
+        Call::cancelled_by(&self.stop).run(py, move |_| context::made_from(audience, || work(&net)))
     }
 
     fn compute<'py>(
@@ -221,7 +225,7 @@ impl Model {
             let options = running.options()?;
             let checkpoint = open_vae(&location, &selection.options())?;
             let net = Net::load(&checkpoint, &options, running.single_frames)?.into();
-            Ok(Model { net, stop, step: checkpoint.info().step })
+            Ok(Model { net, stop, audience: context::audience(), step: checkpoint.info().step })
         })
     }
 

@@ -153,6 +153,7 @@ def test_captions_are_found(dataset, lay_out, files):
         ("A.png a.txt=one b.png b.txt=two", "a.txt may be the caption of A.png"),
         ('x/a.png y/a.png all.json=[{"image":"x/a.png","caption":"one"}]', "all.json seems to"),
         ("x/a.png y/a.png captions.txt=x/a.png,one", "captions.txt seems to"),
+        ("a.png metadata.csv=file_name;text", "separated by semicolons or tabs"),
     ],
 )
 def test_captions_that_would_be_lost_are_refused(dataset, lay_out, files, cause):

@@ -86,18 +86,14 @@ impl Carrier<'_> {
     /// Adds the files that say what model this is, which even a single file carries.
     fn add_settings(&mut self, result: &Reshaped) -> Result<()> {
         let mut files = result.account.files.clone();
+        if let Some(config) = files.get_mut(CONFIG_FILE) {
+            self.remove_credentials(CONFIG_FILE, config);
+        }
         let (names, source) = ([CONFIG_FILE, SETTINGS_FILE], self.source);
         let read = parallel::map(&names, names.len(), |name| source.read_beside(name));
         for (name, bytes) in names.into_iter().zip(read) {
             let Some(bytes) = bytes?.filter(|_| !files.contains_key(name)) else { continue };
-            if name == CONFIG_FILE && !self.keeps_config(&bytes)? {
-                continue;
-            }
-            let text = text::decode(&bytes).map_err(|error| error.in_file(name))?;
-            files.insert(name.into(), text.into());
-        }
-        if let Some(config) = files.get_mut(CONFIG_FILE) {
-            self.remove_credentials(CONFIG_FILE, config);
+            files.extend(self.settings_text(name, &bytes)?.map(|text| (name.into(), text)));
         }
         let [before, after] = [self.source, &result.checkpoint].map(commonest_float);
         if let Some((config, dtype)) =
@@ -110,6 +106,19 @@ impl Carrier<'_> {
         Ok(())
     }
 
+    /// The text to write for the source's file of settings called `name`, if it holds for the output.
+    fn settings_text(&mut self, name: &str, bytes: &[u8]) -> Result<Option<String>> {
+        if name == CONFIG_FILE && !self.keeps_config(bytes)? {
+            return Ok(None);
+        }
+        let mut text = text::decode(bytes).map_err(|error| error.in_file(name))?.into_owned();
+        // transformers has been known to save the Hub's token among a tokenizer's settings.
+        if holds_settings(name) {
+            self.remove_credentials(name, &mut text);
+        }
+        Ok(Some(text))
+    }
+
     /// Whether the source's `config.json` describes the output. If not, the user is told why.
     fn keeps_config(&mut self, bytes: &[u8]) -> Result<bool> {
         let origin = self.source.origin();
@@ -119,15 +128,17 @@ impl Carrier<'_> {
         if shares_folder {
             text::decode(bytes).map_err(|error| error.in_file(CONFIG_FILE))?;
         }
-        if !ModelConfig::parse(bytes).describes(self.source.leaves(), shares_folder) {
+        let config = ModelConfig::parse(bytes);
+        if !config.describes(self.source.leaves(), shares_folder) {
             self.unknown.push(CONFIG_FILE.into());
             return Ok(false);
         }
-        if !self.target.same_model {
+        let holds = self.target.same_model || config.is_of_unusual_vae();
+        if !holds {
             self.warnings
                 .push(format!("{CONFIG_FILE} is not converted, as the rules change the model"));
         }
-        Ok(self.target.same_model)
+        Ok(holds)
     }
 
     fn remove_credentials(&mut self, name: &str, config: &mut String) {
@@ -254,15 +265,8 @@ impl Carrier<'_> {
     fn add_file(&mut self, folder: &str, name: String, file: Location) -> Result<()> {
         let mut content = Blob::File(file);
         if holds_settings(&name) {
-            let bytes = content.read()?;
-            if name == CONFIG_FILE && !self.keeps_config(&bytes)? {
-                return Ok(());
-            }
-            // transformers has been known to save the Hub's token among a tokenizer's settings.
-            let mut config =
-                text::decode(&bytes).map_err(|error| error.in_file(&name))?.into_owned();
-            self.remove_credentials(&name, &mut config);
-            content = Blob::memory(config);
+            let Some(text) = self.settings_text(&name, &content.read()?)? else { return Ok(()) };
+            content = Blob::memory(text);
         }
         self.write.carried.files.insert(format!("{folder}{name}"), content);
         Ok(())

@@ -103,6 +103,22 @@ fn latents_are_decoded_only_by_a_vae_with_their_encoder() {
 }
 
 #[test]
+fn a_vae_keeps_its_unusual_groups_when_it_is_renamed() {
+    let user = User::new();
+    user.types(0, "convert @sd-vae vae --preset diffusers");
+    let mut config: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(user.file("vae/config.json")).unwrap()).unwrap();
+    config["norm_num_groups"] = 2.into();
+    std::fs::write(user.file("vae/config.json"), config.to_string()).unwrap();
+    user.run(0, &["convert", "vae", "renamed", "--rename", "^=first_stage_model."]);
+    user.draw("in.png", [32, 32], 0);
+    for vae in ["vae", "renamed"] {
+        user.types(0, &format!("encode {vae} in.png -o {vae}.npy"));
+    }
+    assert_eq!(user.load("renamed.npy"), user.load("vae.npy"));
+}
+
+#[test]
 fn latents_never_replace_the_models_weights() {
     let user = User::with_copy("models/sd-vae/checkpoint", "vae");
     user.draw("a.png", [8, 8], 0);

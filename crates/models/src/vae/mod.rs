@@ -122,7 +122,7 @@ impl Vae {
 
     /// A digest of the encoder alone, since only the encoder decides what latents mean.
     pub fn encoder_digest(&self) -> Result<EncoderDigest> {
-        EncoderDigest::of(self.net.weights_of(Half::Encoder), &self.leaves, &self.net.settings())
+        EncoderDigest::of(&self.net.weights_of(Half::Encoder), &self.leaves, &self.net.settings())
     }
 
     /// [`Kind::ImageVae`] or [`Kind::VideoVae`].

@@ -113,6 +113,11 @@ fn json_rows(text: &str) -> Result<Vec<Row>> {
 }
 
 fn csv_rows(text: &str) -> Result<Vec<Row>> {
+    let header = text.lines().next().unwrap_or_default();
+    ensure!(
+        header.contains(',') || !header.contains([';', '\t']) || !header.contains("file_name"),
+        "its columns are separated by semicolons or tabs: save it with commas"
+    );
     let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize();
     let row = |cells: BTreeMap<String, String>| {
         cells.into_iter().map(|(column, cell)| (column, cell.into())).collect()

@@ -43,8 +43,8 @@ impl VaePipeline {
             scaling.numbers.undo(&mut latents)?;
         }
         let whole = self.pixels_for(extent);
-        self.decode_stream(Stream::of(extent, &latents), whole, decoding.unclamped)?
-            .take(whole.total())
+        let pixels = self.decode_stream(Stream::of(extent, &latents), whole, decoding.unclamped)?;
+        with_progress("decoding", pixels).take(whole.total())
     }
 
     /// Decodes `input`. If that is a folder, each file in and below it becomes a file in the folder

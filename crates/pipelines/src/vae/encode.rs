@@ -47,8 +47,8 @@ impl VaePipeline {
             let message = format!("padded the pixels from {from} to {to}");
             context::warn(message.replace('[', "(").replace(']', ")"));
         }
-        let mut latents =
-            self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref(), encoding)?;
+        let latents = self.encode_scaled(Stream::of(extent, pixels), scaling.as_ref(), encoding)?;
+        let mut latents = with_progress("encoding", latents);
         latents.take(latents.extent.total())
     }
 

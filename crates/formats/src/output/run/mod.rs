@@ -201,8 +201,7 @@ impl RunFolder {
                 step.number() > saved || involved.binary_search(&step.number()).is_ok()
             };
             let steps: Vec<_> = fresh.steps().filter(is_fresh).collect();
-            let expired = retention.judge(&steps, saved, may_remove)?.expired;
-            expired.into_iter().try_for_each(Step::remove)?;
+            retention.judge(&steps, saved, may_remove)?.carry_out()?;
         }
         let is_earlier = |name: &str| steps::number_of(name).is_some_and(|step| step <= saved);
         staging::sweep_folder(&self.root, is_earlier);

@@ -4,7 +4,7 @@ use std::{collections::HashSet, num::NonZero};
 
 use serde_json::Value;
 use splashdown_base::json::parse_json;
-use splashdown_base::{Error, Result};
+use splashdown_base::{Error, Result, optional};
 
 use super::Step;
 use crate::names::METRICS_ITEM;
@@ -109,6 +109,23 @@ pub(super) struct Verdict<'a> {
     pub expired: Vec<&'a Step>,
     /// The steps that make those needless: the latest, the best, and the last copies of things.
     pub successors: Vec<&'a Step>,
+}
+
+impl Verdict<'_> {
+    /// Removes the expired steps, except those with the last copy of a file inside an item's folder.
+    /// That takes a listing of the whole step, so it is not asked until the step is about to go.
+    pub fn carry_out(mut self) -> Result<()> {
+        let mut needless = Vec::new();
+        for step in self.expired.into_iter().rev() {
+            let files = optional(step.added_files())?.unwrap_or_default();
+            // A file that cannot be looked for counts as absent, so that its copy stays.
+            let is_held = |path: &String| {
+                self.successors.iter().any(|successor| successor.holds(path).unwrap_or(false))
+            };
+            if files.iter().all(is_held) { &mut needless } else { &mut self.successors }.push(step);
+        }
+        needless.into_iter().rev().try_for_each(Step::remove)
+    }
 }
 
 /// Steps by their numbers.

@@ -1,6 +1,7 @@
 //! One save in a run's folder: what it holds, and how it is removed.
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use splashdown_base::json::to_python;
 use splashdown_base::{Error, Result, optional, text};
@@ -15,7 +16,7 @@ use crate::names::{
     COMMIT_MARK, MANIFEST, METADATA, METRICS_ITEM, MSGPACK, ORBAX_MARK, SAVE_METADATA, UNFINISHED,
 };
 use crate::options::OpenOptions;
-use crate::output::guard::holds_a_file;
+use crate::output::{guard::holds_a_file, inventory};
 use crate::{locate, msgpack, orbax, registry};
 
 /// Enough of a file's start to tell its format.
@@ -219,6 +220,33 @@ impl Step {
             }
         });
         entries.map(|entry| &*entry.name)
+    }
+
+    /// The paths of the files that someone put into the folders of its trees and its JSON items.
+    /// Only its handler knows the files of any other item.
+    pub(super) fn added_files(&self) -> Result<Vec<String>> {
+        if self.folder().is_none() {
+            return Ok(Vec::new());
+        }
+        let folder = Folder::open(&self.save.location.reopened())?;
+        let files = folder.location.files_below()?;
+        let roles = inventory::roles(&folder, &files, &BTreeSet::new())?;
+        let is_added = |path: &String| {
+            let Some((top, inner)) = path.split_once('/') else { return false };
+            let is_hidden = path.split('/').any(|name| name.starts_with('.'));
+            let is_known = match self.items.get(top).or(self.items.get("")).map(|item| item.kind) {
+                Some(ItemKind::Tree) => roles.contains_key(path) || inner.starts_with('_'),
+                Some(ItemKind::Json) => ["metadata", METRICS_ITEM, COMMIT_MARK].contains(&inner),
+                _ => true,
+            };
+            !is_known && !is_hidden
+        };
+        Ok(files.iter().filter(|path| is_added(path)).cloned().collect())
+    }
+
+    /// Whether it has a file at `path`, which may lead through folders.
+    pub(super) fn holds(&self, path: &str) -> Result<bool> {
+        Ok(self.folder().is_some() && self.save.location.reopened().join(path).is_file()?)
     }
 
     /// What a new step needs in order to be like this one. Fails if we cannot write such a step.
