@@ -1,9 +1,10 @@
 """Data sets of latents."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypedDict, Unpack
+from typing import Literal, Protocol, TypedDict, Unpack, runtime_checkable
 
 from . import _native
 from ._job import Progress, job
@@ -32,6 +33,15 @@ class DatasetOptions(TypedDict, total=False):
     """It is called with a word for the work, how much is done, and the total."""
     max_memory: Size | None
     """As for `Model`."""
+    batch_size: int | None
+    """For a VAE of `splashdown.jax`, how many pictures all its devices encode at once."""
+
+
+@runtime_checkable
+class JaxVae(Protocol):
+    """What `splashdown.jax.load_vae` returns, which cannot be imported without JAX."""
+
+    def _as_encoder(self, pixels: int, batch_size: int | None) -> _native.Model: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class Dataset:
 
 
 def dataset(
-    vae: Model | Location,
+    vae: Model | JaxVae | Location,
     data: Location,
     output: Location,
     *,
@@ -60,12 +70,14 @@ def dataset(
     A job that was stopped carries on where it was. A file that cannot be read gives a warning.
 
     Args:
-        vae: The VAE or its checkpoint. Give a `Model` to choose the device or the threads.
+        vae: The VAE or its checkpoint. Give a `Model` to choose the device or the threads. One
+            from `splashdown.jax.load_vae` encodes in JAX, on the devices that hold its weights.
         data: Class folders, pictures with captions beside them, videos, or WebDataset tar files.
         output: The data set's folder.
         size: What each picture is scaled and cropped to: a side, or `"WIDTHxHEIGHT"`.
     """
-    planned = plan(loaded(vae, options), data, output, size, options)
+    model = vae if isinstance(vae, JaxVae) else loaded(vae, options)
+    planned = plan(model, data, output, size, options)
     with job(options.get("progress")):
         return summary(output, *planned.run())
 
@@ -77,7 +89,11 @@ def loaded(vae: Model | Location, options: DatasetOptions) -> Model:
 
 
 def plan(
-    vae: Model, data: Location, output: Location, size: PictureSize, options: DatasetOptions
+    vae: Model | JaxVae,
+    data: Location,
+    output: Location,
+    size: PictureSize,
+    options: DatasetOptions,
 ) -> _native.DatasetJob:
     refuse_unknown(options, DatasetOptions, "dataset")
     request = {
@@ -96,7 +112,17 @@ def plan(
         **options,
     }
     with job(options.get("progress")):
-        return _native.DatasetJob(vae._model, request)
+        return _native.DatasetJob(encoder_of(vae, size, options), request)
+
+
+def encoder_of(vae: Model | JaxVae, size: PictureSize, options: DatasetOptions) -> _native.Model:
+    if isinstance(vae, Model):
+        if options.get("batch_size") is not None:
+            raise ValueError("`batch_size` is for a VAE of `splashdown.jax`; give `max_memory`")
+        return vae._model
+    if options.get("max_memory") is not None:
+        raise ValueError("`max_memory` cannot limit JAX; give `batch_size`")
+    return vae._as_encoder(math.prod(height_and_width(size)), options.get("batch_size"))
 
 
 def summary(

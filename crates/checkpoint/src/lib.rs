@@ -62,6 +62,8 @@ pub use inspect::salvage::{Salvaged, salvage};
 pub use inspect::stats::{Histogram, Stats, stats};
 pub use inspect::verification::{Verification, VerifyOptions};
 pub use inspect::verify::{Depth, Report, Verdict, verify};
+#[doc(hidden)]
+pub use model_config::ModelConfig;
 pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
 pub use splashdown_base::{Context, Error, ErrorKind, Observer, Progress, Result, Unit};
 pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};

@@ -37,7 +37,8 @@ const WIDTH_KEYS: [&str; 4] = ["hidden_size", "d_model", "n_embd", "block_out_ch
 const SIZE_WORDS: [&str; 8] =
     ["dim", "channels", "width", "features", "classes", "hidden", "vocab", "d_model"];
 
-pub(crate) struct ModelConfig(Value);
+/// The options in a `config.json`.
+pub struct ModelConfig(Value);
 
 impl ModelConfig {
     /// Text that is not JSON describes nothing.

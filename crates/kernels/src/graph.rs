@@ -1,7 +1,7 @@
 //! The operators that models are written in.
 
 use std::{
-    cell::RefCell,
+    cell::{Ref, RefCell},
     ops::{Add, Range},
 };
 
@@ -21,13 +21,16 @@ pub struct Graph {
     pub beside: usize,
 }
 
-pub(crate) struct Node {
+/// An operator, applied to the nodes with these indices.
+#[doc(hidden)]
+pub struct Node {
     pub op: Op,
     pub operands: Vec<usize>,
     pub shape: Shape,
 }
 
-pub(crate) enum Op {
+#[doc(hidden)]
+pub enum Op {
     Input,
     Conv(Conv),
     Norm(Norm),
@@ -209,6 +212,18 @@ impl Graph {
     /// The weights declared so far.
     pub fn weights(&self) -> Vec<Weight> {
         self.weights.borrow().clone()
+    }
+
+    /// The nodes, each after its operands.
+    #[doc(hidden)]
+    pub fn nodes(&self) -> Ref<'_, Vec<Node>> {
+        self.nodes.borrow()
+    }
+
+    /// The indices of the outputs among the nodes.
+    #[doc(hidden)]
+    pub fn outputs(&self) -> Vec<usize> {
+        self.outputs.borrow().clone()
     }
 
     /// A new run of pictures, each picked from a value by its index. Nothing is copied.

@@ -8,13 +8,10 @@
 
 use std::ops::Range;
 
-use crate::{
-    Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window,
-    graph::{Node, Op},
-};
+use crate::{Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window};
 pub use crate::{
     backend::Sealed,
-    graph::{Norm, Time},
+    graph::{Node, Norm, Op, Time},
 };
 
 /// A view may join channels only at a multiple of this, the widest vector that a back end uses.

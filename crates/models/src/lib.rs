@@ -22,6 +22,8 @@ mod config;
 mod diffusion;
 mod digest;
 mod error;
+mod export;
+mod formula;
 mod kind;
 mod named;
 mod nets;
@@ -36,6 +38,8 @@ mod weights;
 pub use diffusion::{Denoiser, Sampler, Sampling};
 pub use digest::EncoderDigest;
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use export::Export;
 pub use kind::{Kind, detect};
 pub use normalization::{LatentScale, Normalization};
 pub use runtime::{Device, Options, Precision};
@@ -44,8 +48,8 @@ pub use settings::LatentSpace;
 pub use settings::{Setting, Settings};
 #[cfg(feature = "gpu")]
 pub use splashdown_gpu::{Adapter, AdapterKind, adapters};
-#[doc(hidden)]
-pub use splashdown_kernels::Error as KernelError;
 pub use splashdown_kernels::{Array, Shape};
+#[doc(hidden)]
+pub use splashdown_kernels::{Backend, Error as KernelError};
 pub use train::{Metrics, Recipe, Trainer};
 pub use vae::{Clip, Posterior, Vae};

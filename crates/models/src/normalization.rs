@@ -1,12 +1,13 @@
 //! The shifts and scales between a VAE's raw latents and those that diffusion models work on.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
 use splashdown_kernels::{Array, Shape};
 use splashdown_mapping::Vae as Family;
 use splashdown_mapping::latents;
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::{Result, config::Config, error::require, named::named};
+use crate::{Result, config::Config, error::require, formula::Real, named::named};
 
 /// A pipeline's `(raw - shift) * scale`. Weights cannot tell which pipeline they belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
@@ -39,6 +40,14 @@ impl Normalization {
             Self::Wan22 => 48,
         }
     }
+}
+
+pub fn normalized<T: Real>(raw: T, shift: T, scale: T) -> T {
+    (raw - shift) * scale
+}
+
+pub fn raw<T: Real>(normalized: T, shift: T, scale: T) -> T {
+    normalized / scale + shift
 }
 
 /// The numbers in `(raw - shift) * scale`: either one of each, or one of each for every channel.
@@ -118,7 +127,7 @@ impl LatentScale {
 
     /// Turns raw latents into normalised ones.
     pub fn apply(&self, latents: &mut Array) -> Result<()> {
-        self.map(latents, |raw, shift, scale| (raw - shift) * scale)
+        self.map(latents, normalized)
     }
 
     /// Turns a raw posterior's [moments](crate::Posterior::Moments) into those of normalised latents.
@@ -133,7 +142,7 @@ impl LatentScale {
         self.check(shape.channels)?;
         for picture in moments.values_mut().chunks_mut(2 * shape.channels * shape.area()) {
             let (mean, deviation) = picture.split_at_mut(picture.len() / 2);
-            self.change(mean, shape, |raw, shift, scale| (raw - shift) * scale);
+            self.change(mean, shape, normalized);
             self.change(deviation, shape, |raw, _, scale| raw * scale.abs());
         }
         Ok(())
@@ -141,7 +150,27 @@ impl LatentScale {
 
     /// Turns normalised latents into raw ones.
     pub fn undo(&self, latents: &mut Array) -> Result<()> {
-        self.map(latents, |normalised, shift, scale| normalised / scale + shift)
+        self.map(latents, raw)
+    }
+
+    /// The shifts and the scales as tiles of rows, columns and `channels`, which repeat over a latent.
+    #[doc(hidden)]
+    pub fn export(&self, channels: usize) -> Result<Json> {
+        self.check(channels)?;
+        let side = if self.by_squares { 2 } else { 1 };
+        let tile = |numbers: &[f32]| {
+            let position = |y, x| Json::from_iter((0..channels).map(|c| numbers[self.at(c, y, x)]));
+            Json::from_iter((0..side).map(|y| Json::from_iter((0..side).map(|x| position(y, x)))))
+        };
+        Ok(json!({"shift": tile(&self.shift), "scale": tile(&self.scale)}))
+    }
+
+    /// Which shift and scale apply to this element of a latent.
+    fn at(&self, channel: usize, y: usize, x: usize) -> usize {
+        match self.by_squares {
+            true => 4 * channel + y % 2 * 2 + x % 2,
+            false => channel.min(self.shift.len() - 1),
+        }
     }
 
     fn check(&self, channels: usize) -> Result<()> {
@@ -172,10 +201,7 @@ impl LatentScale {
             let channel = index / shape.height % shape.channels;
             let y = index % shape.height;
             for (x, value) in row.iter_mut().enumerate() {
-                let at = match self.by_squares {
-                    true => 4 * channel + y % 2 * 2 + x % 2,
-                    false => channel.min(self.shift.len() - 1),
-                };
+                let at = self.at(channel, y, x);
                 *value = change(*value, self.shift[at], self.scale[at]);
             }
         }

@@ -82,6 +82,11 @@ impl Leaves {
         Ok(Self { by_name: by_name.collect(), ..self.clone() })
     }
 
+    /// The leaves, each with its name in the model as its path.
+    pub fn to_vec(&self) -> Vec<Leaf> {
+        self.by_name.iter().map(|(name, leaf)| leaf.clone().with_path(Key::split(name))).collect()
+    }
+
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::Model(format!("{}: {cause}", self.location))
     }

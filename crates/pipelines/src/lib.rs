@@ -48,4 +48,4 @@ pub use denoiser::{DenoiserPipeline, Predicting};
 pub use error::{Error, Result};
 pub use opening::{open, open_vae};
 pub use training::{RunConfig, Training, TrainingRequest};
-pub use vae::{Decoding, Encoding, FolderOptions, Normalize, VaePipeline};
+pub use vae::{Decoding, Encoding, FolderOptions, ForeignBackend, Normalize, VaePipeline};

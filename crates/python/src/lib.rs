@@ -8,6 +8,7 @@ mod checks;
 mod convert;
 mod dataset;
 mod exceptions;
+mod export;
 mod manager;
 mod model;
 mod options;
@@ -32,6 +33,8 @@ mod _native {
     use crate::convert::{Conversion, convert_part};
     #[pymodule_export]
     use crate::dataset::DatasetJob;
+    #[pymodule_export]
+    use crate::export::Exported;
     #[pymodule_export]
     use crate::manager::Manager;
     #[pymodule_export]

@@ -28,7 +28,9 @@ pub enum Net {
 }
 
 #[pyclass(frozen)]
+#[derive(Clone)]
 pub struct Model {
+    checkpoint: Checkpoint,
     net: Arc<Net>,
     stop: Arc<AtomicBool>,
     /// Who may read its files, and so what any later call writes.
@@ -68,7 +70,7 @@ impl Net {
         }
     }
 
-    fn denoiser(&self) -> Result<&DenoiserPipeline> {
+    pub fn denoiser(&self) -> Result<&DenoiserPipeline> {
         let Net::Denoiser(denoiser) = self else {
             return Err(Error::Input("the model is a VAE, which encodes and decodes".into()));
         };
@@ -84,6 +86,19 @@ impl Net {
 }
 
 impl Model {
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    pub fn net(&self) -> &Net {
+        &self.net
+    }
+
+    /// A model that is made from this one, and is cancelled together with it.
+    pub fn with_net(&self, net: Net) -> Model {
+        Model { net: net.into(), ..self.clone() }
+    }
+
     pub fn call<T: Send + 'static>(
         &self,
         py: Python,
@@ -225,7 +240,13 @@ impl Model {
             let options = running.options()?;
             let checkpoint = open_vae(&location, &selection.options())?;
             let net = Net::load(&checkpoint, &options, running.single_frames)?.into();
-            Ok(Model { net, stop, audience: context::audience(), step: checkpoint.info().step })
+            Ok(Model {
+                net,
+                stop,
+                audience: context::audience(),
+                step: checkpoint.info().step,
+                checkpoint,
+            })
         })
     }
 

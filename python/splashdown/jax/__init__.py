@@ -1,21 +1,43 @@
-"""Saving and restoring in a training loop, by itself or inside Orbax. The files are plain Orbax."""
+"""A training loop's checkpoints, which are plain Orbax, and the models as JAX functions."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ._denoiser import Denoiser, load_denoiser
+    from ._flax_autoencoder import FlaxAutoencoderKL
     from ._install import install, uninstall
     from ._manager import Manager
+    from ._posterior import Posterior
     from ._restore import restore
     from ._save import save
+    from ._vae import Vae, load_vae
 
-__all__ = ["Manager", "install", "restore", "save", "uninstall"]
+__all__ = [
+    "Denoiser",
+    "FlaxAutoencoderKL",
+    "Manager",
+    "Posterior",
+    "Vae",
+    "install",
+    "load_denoiser",
+    "load_vae",
+    "restore",
+    "save",
+    "uninstall",
+]
 
 # Names are imported on first use. A program that `python -m splashdown.jax` runs may set variables
 # that JAX reads only as it is imported.
 _HOMES = {
+    "Denoiser": "_denoiser",
+    "FlaxAutoencoderKL": "_flax_autoencoder",
     "Manager": "_manager",
+    "Posterior": "_posterior",
+    "Vae": "_vae",
     "install": "_install",
+    "load_denoiser": "_denoiser",
+    "load_vae": "_vae",
     "restore": "_restore",
     "save": "_save",
     "uninstall": "_install",

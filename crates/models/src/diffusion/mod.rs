@@ -1,5 +1,6 @@
 //! Runs either UNet: one pass, or all the way from noise to pictures.
 
+mod export;
 mod sampler;
 mod sampling;
 mod schedule;

@@ -75,11 +75,11 @@ const SWITCHES: [&str; 10] = [
     "stochastic_sampling",
 ];
 
-const FILE: &str = "scheduler_config.json";
+pub const FILE: &str = "scheduler_config.json";
 const IN_A_PIPELINE: &str = "scheduler/scheduler_config.json";
 
 /// The scheduler's file: beside the weights, or in the pipeline that they are a part of.
-fn find(checkpoint: &Checkpoint) -> Result<Option<Config>> {
+pub fn find(checkpoint: &Checkpoint) -> Result<Option<Config>> {
     for name in [FILE, IN_A_PIPELINE] {
         if let Some(config) = Config::beside(checkpoint, name)? {
             return Ok(Some(config));

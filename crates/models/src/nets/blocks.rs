@@ -19,15 +19,13 @@ pub struct Blocks {
     pub scale_shift: bool,
     /// The groups of the norm before the middle block's attention, if it has a norm.
     pub middle_groups: Option<usize>,
-    /// Whether attention with one head names its [`folded`] weights instead of the stored ones.
-    pub folds: bool,
 }
 
 impl Blocks {
     /// Blocks as the image VAE has them.
     pub fn plain(groups: usize, epsilon: f32) -> Self {
         let middle_groups = Some(groups);
-        Self { groups, epsilon, head_width: None, scale_shift: false, middle_groups, folds: false }
+        Self { groups, epsilon, head_width: None, scale_shift: false, middle_groups }
     }
 
     /// A group norm, SiLU and a 3x3 convolution, with the `names` of the norm and the convolution.
@@ -69,7 +67,7 @@ impl Blocks {
         let project = |name, x| at.at(name).conv(x, Window::Point, width);
         let h = groups.map_or(x, |groups| at.at("group_norm").group_norm(x, groups, self.epsilon));
         let head_width = self.head_width.filter(|&head_width| head_width < width);
-        if self.folds && head_width.is_none() {
+        if at.folds && head_width.is_none() {
             return folded::attend(at, h) + x;
         }
         let [q, k, v] = ["to_q", "to_k", "to_v"].map(|name| project(name, h));

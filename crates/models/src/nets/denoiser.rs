@@ -34,7 +34,7 @@ impl dyn DenoiserNet {
 
     /// The weights that the model uses, found by building its graph for the smallest picture.
     pub fn weights(&self) -> Vec<Weight> {
-        self.graph([1, self.channels(), self.scale(), self.scale()].into()).weights()
+        self.stored_graph([1, self.channels(), self.scale(), self.scale()].into()).weights()
     }
 
     pub fn check_labels(&self, labels: &[usize]) -> Result<()> {
@@ -55,13 +55,24 @@ impl dyn DenoiserNet {
     /// One pass, whose inputs are the pictures and then their [`conditions`](Self::conditions).
     pub fn graph(&self, shape: Shape) -> Graph {
         let graph = Graph::new();
-        let at = Scope::root(&graph);
+        self.record(&Scope::root(&graph).folding(), shape);
+        graph
+    }
+
+    /// As [`graph`](Self::graph), with no weights but the stored ones.
+    pub fn stored_graph(&self, shape: Shape) -> Graph {
+        let graph = Graph::new();
+        self.record(&Scope::root(&graph), shape);
+        graph
+    }
+
+    fn record(&self, at: &Scope, shape: Shape) {
+        let graph = at.graph;
         let x = graph.input(shape);
         let vectors = |width| graph.input([shape.pictures, width, 1, 1]);
         let time = vectors(self.time_features().width);
         let class = (self.classes() > 0).then(|| vectors(self.classes()));
-        graph.output(self.forward(&at, x, time, class));
-        graph
+        graph.output(self.forward(at, x, time, class));
     }
 
     /// The features of the times and, if the model has classes, the labels as one-hot vectors.

@@ -66,7 +66,8 @@ impl Shortcut {
         if self.window == Window::Point { 1 } else { 3 }
     }
 
-    fn side(self) -> usize {
+    /// The rows in the box, and its columns.
+    pub fn side(self) -> usize {
         if self.window == Window::Point { 1 } else { 2 }
     }
 

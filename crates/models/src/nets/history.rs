@@ -22,6 +22,11 @@ impl History {
         self.is_stills
     }
 
+    /// The shape of the frames that each convolution has kept for the next chunk, if it has any.
+    pub fn shapes(&self) -> &[Option<Shape>] {
+        &self.earlier
+    }
+
     pub fn is_first_chunk(&self) -> bool {
         self.earlier.is_empty()
     }

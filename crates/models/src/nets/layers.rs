@@ -4,20 +4,28 @@ use std::fmt::Display;
 
 use splashdown_kernels::{Conv, Graph, Value, Weight, Window};
 
+use crate::formula::Real;
+
 /// A place in a model's tree of weights. The code's nesting mirrors the checkpoint's names.
 #[derive(Clone)]
 pub struct Scope<'g> {
     pub graph: &'g Graph,
     prefix: String,
+    /// Whether attention with one head names its folded weights instead of the stored ones.
+    pub folds: bool,
 }
 
 impl<'g> Scope<'g> {
     pub fn root(graph: &'g Graph) -> Self {
-        Self { graph, prefix: String::new() }
+        Self { graph, prefix: String::new(), folds: false }
+    }
+
+    pub fn folding(self) -> Self {
+        Self { folds: true, ..self }
     }
 
     pub fn at(&self, name: impl Display) -> Self {
-        Self { graph: self.graph, prefix: format!("{}{name}.", self.prefix) }
+        Self { prefix: format!("{}{name}.", self.prefix), ..*self }
     }
 
     pub fn weight(&self, name: &str, shape: &[usize]) -> Weight {
@@ -62,11 +70,21 @@ pub struct TimeFeatures {
 
 impl TimeFeatures {
     pub fn of(self, time: f32) -> impl Iterator<Item = f32> {
-        let half = self.width / 2;
-        (0..self.width).map(move |index| {
-            let exponent = (index % half) as f64 / (half as f64 - self.frequency_shift);
-            let angle = self.scale * f64::from(time) * self.max_period.powf(-exponent);
-            (if (index < half) == self.sin_first { angle.sin() } else { angle.cos() }) as f32
+        (0..2).flat_map(move |half| {
+            self.frequencies().map(move |frequency| self.wave(half, time.into(), frequency) as f32)
         })
+    }
+
+    /// The frequency of each feature in one half of them.
+    pub fn frequencies(self) -> impl Iterator<Item = f64> {
+        let count = self.width / 2;
+        let exponent = move |index| index as f64 / (count as f64 - self.frequency_shift);
+        (0..count).map(move |index| self.max_period.powf(-exponent(index)))
+    }
+
+    /// A feature of the first half or of the second.
+    pub fn wave<T: Real>(self, half: usize, time: T, frequency: T) -> T {
+        let angle = T::constant(self.scale) * time * frequency;
+        if (half == 0) == self.sin_first { angle.sin() } else { angle.cos() }
     }
 }

@@ -17,7 +17,7 @@ mod wan_vae;
 use splashdown_checkpoint::Checkpoint;
 
 pub use self::denoiser::{DenoiserNet, broadcast};
-pub use self::derived::Derived;
+pub use self::derived::{Derived, PRESENT, Shortcut};
 pub use self::folded::Folded;
 pub use self::history::History;
 pub use self::vae::{Half, VaeNet, VaeSizes};

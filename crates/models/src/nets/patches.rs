@@ -8,16 +8,20 @@ pub fn shape(pixels: Shape, side: usize) -> Shape {
     Shape { pictures, channels: channels * side * side, height: height / side, width: width / side }
 }
 
-/// For each element of the patched array, its index among the pixels. Within a patch, the channels
-/// run down each column first.
+/// How many channels apart the neighbouring rows of a patch lie, and its neighbouring columns. The
+/// channels run down each column first.
+pub fn strides(side: usize) -> [usize; 2] {
+    [1, side]
+}
+
+/// For each element of the patched array, its index among the pixels.
 fn pixel_indices(pixels: Shape, side: usize) -> impl Iterator<Item = usize> {
     let Shape { pictures, channels, height, width } = shape(pixels, side);
     (0..pictures * channels * height).flat_map(move |row| {
         let channel = row / height;
         let y = row % height;
         let plane = channel / side / side;
-        let across = channel / side % side;
-        let down = channel % side;
+        let [down, across] = strides(side).map(|stride| channel / stride % side);
         let start = plane * pixels.area() + (y * side + down) * pixels.width + across;
         (start..).step_by(side).take(width)
     })

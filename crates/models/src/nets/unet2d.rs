@@ -113,11 +113,9 @@ impl Unet2d {
         if !size.is_null() && settings.put("size", as_setting).is_err() {
             return Err(config.unimplemented("sample_size", size));
         }
-        let mut model = Self::from_config(config)?;
+        let model = Self::from_config(config)?;
         let leaves = leaves.map(flax_parameter)?;
         leaves.check(&<dyn DenoiserNet>::weights(&model))?;
-        // Folding starts only now, because the check above needs the stored weights' names.
-        model.blocks.folds = true;
         Ok((model, leaves, settings))
     }
 
@@ -201,7 +199,7 @@ fn blocks(config: &mut Config, widths: &[usize], attention: &Attention) -> Resul
         return Err(config.unimplemented("attention_head_dim", head));
     }
     let epsilon = config.take("norm_eps", 1e-5)?;
-    Ok(Blocks { groups, epsilon, head_width, scale_shift, middle_groups, folds: false })
+    Ok(Blocks { groups, epsilon, head_width, scale_shift, middle_groups })
 }
 
 impl Attention {

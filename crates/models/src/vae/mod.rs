@@ -1,9 +1,10 @@
 //! Runs either VAE. The image VAE is treated as a video VAE with no state between frames.
 
 mod clip;
+mod export;
 pub(crate) mod posterior;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Array, Graph, Reuse, Shape, Tensor, Weights};
@@ -28,7 +29,7 @@ const BATCH_NORM_EPSILON: f32 = 1e-4;
 /// To the image VAE, the pictures of an [`Array`] are a batch. To the video VAE they are the frames
 /// of one clip, so in `T, C, H, W` order.
 pub struct Vae {
-    net: Box<dyn VaeNet>,
+    net: Arc<dyn VaeNet>,
     runtime: Runtime,
     leaves: Leaves,
     /// For the encoder and for the decoder, the bytes that are held elsewhere while it runs.
@@ -52,10 +53,8 @@ impl Vae {
         };
         options.settings.check_for(kind)?;
         let settings = Settings::beside(checkpoint)?.overridden_by(&options.settings);
-        let leaves = Leaves::find(
-            &checkpoint.with_leaves(flax_vae(std::sync::Arc::new(checkpoint.clone()))?)?,
-            kind,
-        )?;
+        let leaves =
+            Leaves::find(&checkpoint.with_leaves(flax_vae(Arc::new(checkpoint.clone()))?)?, kind)?;
         let found = VaeConfig::find(checkpoint, &leaves.prefix);
         let found = found.map_err(|error| model_error(checkpoint, error))?;
         let as_config =
@@ -87,7 +86,7 @@ impl Vae {
         let weights = Derived { leaves: leaves.clone(), fixed: net.fixed_kernels() };
         let is_qwen = found.is_some_and(|found| found.class() == Some("AutoencoderKLQwenImage"));
         Ok(Self {
-            net,
+            net: net.into(),
             runtime: Runtime::new(weights, reuse, options)?,
             leaves,
             beside: [0; 2],

@@ -4,7 +4,7 @@ use rand::rngs::ChaCha8Rng;
 use splashdown_kernels::{Array, Shape};
 use strum::{Display, IntoStaticStr, VariantArray};
 
-use crate::{named::named, random::normals};
+use crate::{formula::Real, named::named, random::normals};
 
 /// What to return of the normal distribution that the encoder computes for each latent value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, IntoStaticStr, VariantArray)]
@@ -22,12 +22,26 @@ pub enum Posterior {
 
 named!(Posterior);
 
+/// The log variance for what the encoder gives. These are the bounds in diffusers, and in the LDM
+/// code that it follows.
+pub fn log_variance<T: Real>(encoded: T) -> T {
+    encoded.clamp(-30.0, 20.0)
+}
+
+pub fn deviation<T: Real>(log_variance: T) -> T {
+    (T::constant(0.5) * log_variance).exp()
+}
+
+/// The sample that standard normal `noise` gives.
+pub fn drawn<T: Real>(mean: T, deviation: T, noise: T) -> T {
+    mean + deviation * noise
+}
+
 /// Turns the log variances in the second half of the encoder's channels into standard deviations.
 pub fn moments(mut encoded: Array) -> Array {
     let size = encoded.shape().channels * encoded.shape().area();
     for picture in encoded.values_mut().chunks_mut(size) {
-        // These are the bounds in diffusers, and in the LDM code that it follows.
-        picture[size / 2..].iter_mut().for_each(|it| *it = (0.5 * it.clamp(-30.0, 20.0)).exp());
+        picture[size / 2..].iter_mut().for_each(|it| *it = deviation(log_variance(*it)));
     }
     encoded
 }
@@ -39,7 +53,7 @@ pub fn mean(moments: &Array) -> Array {
 pub fn sample(moments: &Array, rng: &mut ChaCha8Rng) -> Array {
     each_picture(moments, |mean, deviation| {
         let each = mean.iter().zip(deviation).zip(normals(rng, mean.len()));
-        each.map(|((mean, deviation), noise)| mean + deviation * noise).collect()
+        each.map(|((&mean, &deviation), noise)| drawn(mean, deviation, noise)).collect()
     })
 }
 

@@ -49,7 +49,7 @@ impl<'a> Encoder<'a> {
         while batch > 1 && vae.model().check_stills(shape(batch)).is_err() {
             batch /= 2;
         }
-        Ok(Self { vae, settings, batch_size: batch })
+        Ok(Self { vae, settings, batch_size: vae.batch_size().unwrap_or(batch) })
     }
 
     /// Writes the shard of each task. `progress` counts on from `done` samples towards `total`.

@@ -101,7 +101,7 @@ impl DatasetJob {
         );
         let settings = DatasetSettings {
             normalize: vae.scaling(normalize)?.map(|scaling| scaling.numbers),
-            precision: vae.options().effective_precision().to_string(),
+            precision: vae.precision(),
             single_frames: !vae.takes_clips(),
             options,
         };

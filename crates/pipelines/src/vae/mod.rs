@@ -3,6 +3,7 @@
 mod decode;
 mod decode_record;
 mod encode;
+mod export;
 mod normalize;
 mod roundtrip;
 
@@ -20,7 +21,7 @@ use splashdown_models::{
 use splashdown_storage::Location;
 
 pub(crate) use self::normalize::Scaling;
-pub use self::{decode::Decoding, encode::Encoding, normalize::Normalize};
+pub use self::{decode::Decoding, encode::Encoding, export::ForeignBackend, normalize::Normalize};
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, files, pixels};
 use crate::opening::warn_of_hardware;
@@ -37,6 +38,7 @@ pub struct VaePipeline {
     any_vae: bool,
     channels_last: bool,
     single_frames: bool,
+    foreign: Option<ForeignBackend>,
 }
 
 /// How a job writes its output, which may be a file for each file of a folder.
@@ -72,6 +74,7 @@ impl VaePipeline {
             encoder_digest: Arc::default(),
             any_vae: false,
             channels_last: false,
+            foreign: None,
         })
     }
 
