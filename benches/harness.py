@@ -78,9 +78,9 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def output_of(*words: object) -> str:
+def output_of(*words: object, status: int = 0) -> str:
     done = subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
-    if done.returncode:
+    if done.returncode != status:
         sys.exit(f"a command failed:\n{done.stdout}{done.stderr}")
     return done.stdout
 
@@ -140,9 +140,9 @@ class Bench:
             unfinished.rename(path)
         return path
 
-    def call(self, *words: object) -> str:
-        """Runs splashdown without timing it. Any status but 0 ends the benchmark."""
-        return output_of(self.binary, *words)
+    def call(self, *words: object, status: int = 0) -> str:
+        """Runs splashdown without timing it. Any other status ends the benchmark."""
+        return output_of(self.binary, *words, status=status)
 
     def ours(self, *words: object, output: Path | None = None, steps: int = 1) -> Timing:
         """Times splashdown as a whole process, for each of `steps`."""
