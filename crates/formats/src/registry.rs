@@ -116,7 +116,7 @@ pub(crate) const FORMATS: &[Row] = &[
         format: Format::Hdf5,
         endings: &[],
         shared_endings: &["h5", "hdf5", "keras"],
-        reading: Reading::File(|head| head.starts_with(hdf5::MAGIC), hdf5::open),
+        reading: Reading::File(hdf5::starts, hdf5::open),
         file_writer: None,
         folder_writer: None,
     },

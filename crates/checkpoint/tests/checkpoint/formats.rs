@@ -157,7 +157,8 @@ fn hdf5_in_chunks_is_decoded_and_what_is_not_stored_is_named() {
     assert_eq!(checkpoint.leaf("mask").unwrap().dtype(), Some(DType::Bool));
     assert_eq!(checkpoint.leaf("unwritten").unwrap().read_f32().unwrap(), [7.0, 7.0]);
     let warnings = warnings(&checkpoint);
-    assert!(warnings.contains("fill value: unwritten") && warnings.contains("no numbers: note"));
+    assert!(warnings.contains("fill value: unwritten"));
+    assert_eq!(*checkpoint.leaf("note").unwrap().kind(), Kind::String("text of any length".into()));
 }
 
 #[test]

@@ -102,12 +102,10 @@ fn open_zip(zip: &Archive, path: &str, context: &mut OpenContext) -> Result<Vec<
 
 fn open_json(file: &Location, head: &[u8], context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
     let (text, name) = (String::from_utf8_lossy(head), file.name());
-    if name.ends_with(".weights.json") {
-        return Err(Error::unsupported(
-            "it is the index of a sharded Keras model; pass each .weights.h5",
-        ));
-    }
-    if text.contains("\"weight_map\"") || indexed_by(&name).is_some() {
+    if text.contains("\"weight_map\"")
+        || indexed_by(&name).is_some()
+        || name.ends_with(".weights.json")
+    {
         return hub_layout::open_index(file, context).map(Some);
     }
     match orbax::open_metadata_file(file, &text, context)? {

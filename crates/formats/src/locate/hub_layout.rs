@@ -24,8 +24,12 @@ const USUAL_NAMES: [&str; 6] = [
     "diffusion_flax_model.msgpack",
 ];
 
+/// What KerasHub calls the index of a model's shards.
+const KERAS_INDEX: &str = "model.weights.json";
+
 fn usual_names() -> impl Iterator<Item = String> {
-    USUAL_NAMES.into_iter().flat_map(|name| [name.to_owned(), format!("{name}{INDEX_SUFFIX}")])
+    let with_index = |name: &str| [name.to_owned(), format!("{name}{INDEX_SUFFIX}")];
+    USUAL_NAMES.into_iter().flat_map(with_index).chain([KERAS_INDEX.into()])
 }
 
 /// The files in `folder` that could each be the model.
@@ -112,9 +116,49 @@ fn open_weights(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>>
 
 #[derive(serde::Deserialize)]
 struct Index {
-    weight_map: BTreeMap<String, String>,
+    weight_map: BTreeMap<String, Shards>,
     #[serde(default)]
     metadata: serde_json::Value,
+}
+
+/// Where a tensor lies. Keras lists groups of tensors instead, and a group may span several shards.
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Shards {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Shards {
+    fn into_names(self) -> Vec<String> {
+        match self {
+            Shards::One(name) => vec![name],
+            Shards::Several(names) => names,
+        }
+    }
+}
+
+/// The paths of the entries `names` of an index that are not among the `leaves` of their `shard`.
+fn missing(names: &[String], leaves: &[Leaf], shard: &str) -> Vec<Vec<Key>> {
+    if !shard.ends_with(".weights.h5") {
+        let found: HashSet<&str> = leaves.iter().map(Leaf::name).collect();
+        return names
+            .iter()
+            .filter(|name| !found.contains(name.as_str()))
+            .map(|it| Key::split(it))
+            .collect();
+    }
+    let found: HashSet<&[Key]> = leaves
+        .iter()
+        .map(Leaf::path)
+        .flat_map(|path| (0..path.len()).map(|depth| &path[..depth]))
+        .collect();
+    let keys = |group: &String| -> Vec<Key> {
+        group.split('/').filter(|key| !key.is_empty()).map(|key| Key::Name(key.into())).collect()
+    };
+    // Nothing says which of a group's tensors are gone, so one leaf with the shard's name stands for them.
+    let groups = names.iter().map(keys).filter(|group| !found.contains(&group[..]));
+    groups.map(|group| [group, vec![Key::Name(shard.into())]].concat()).collect()
 }
 
 pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
@@ -128,7 +172,11 @@ pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<
     let noted = without_data.into_iter().flatten();
     let noted = noted.filter_map(|(name, shard)| Some((name.clone(), shard.as_str()?.to_owned())));
     // Another tool may have cut the shards anew and kept the index's metadata.
-    let files: HashSet<String> = weight_map.values().cloned().collect();
+    let places = |(name, shards): (String, Shards)| {
+        shards.into_names().into_iter().map(move |shard| (name.clone(), shard))
+    };
+    let weight_map: Vec<_> = weight_map.into_iter().flat_map(places).collect();
+    let files: HashSet<String> = weight_map.iter().map(|(_, shard)| shard.clone()).collect();
     for (name, shard) in weight_map.into_iter().chain(noted.filter(|(_, in_)| files.contains(in_)))
     {
         shards.entry(shard).or_default().push(name);
@@ -162,11 +210,8 @@ pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<
             Err(error) if error.is_in_data() => (Vec::new(), error),
             Err(error) => return Err(error),
         };
-        let found: HashSet<&str> = leaves.iter().map(Leaf::name).collect();
-        let lost = names.iter().filter(|name| !found.contains(name.as_str()));
-        all.extend(
-            lost.map(|name| Leaf::stored(Key::split(name), Kind::Array, Err(fault.clone()))),
-        );
+        let lost = missing(names, &leaves, shard).into_iter();
+        all.extend(lost.map(|path| Leaf::stored(path, Kind::Array, Err(fault.clone()))));
         all.extend(leaves);
     }
     let lost_a_shard =
