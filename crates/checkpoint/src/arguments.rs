@@ -2,7 +2,8 @@
 //! so neither can lack an option, and only this file interprets the values.
 
 use crate::rules::Rules;
-use crate::{Checkpoint, DType, OpenOptions, Result};
+use crate::write::{Compression, Cut, WriteOptions};
+use crate::{Checkpoint, DType, Format, OpenOptions, Result};
 
 /// Which part of a checkpoint to open.
 #[derive(Clone)]
@@ -66,5 +67,31 @@ impl RuleArgs {
         rules = self.preset.iter().try_fold(rules, |rules, name| rules.preset(name))?;
         rules = self.rename.iter().try_fold(rules, |rules, (from, to)| rules.rename(from, to))?;
         self.dtype.into_iter().try_fold(rules, Rules::cast)
+    }
+}
+
+/// How to write a checkpoint.
+pub struct WriteArgs {
+    pub to: Option<Format>,
+    pub force: bool,
+    pub max_shard_size: Option<u64>,
+    pub zarr: Option<u8>,
+    pub ocdbt: bool,
+    pub chunk_size: Option<u64>,
+    pub compress: Option<Compression>,
+    pub chunk_axis: Vec<Cut>,
+}
+
+impl WriteArgs {
+    pub fn options(self) -> WriteOptions {
+        let options = WriteOptions::new()
+            .format(self.to)
+            .replace(self.force)
+            .max_shard_bytes(self.max_shard_size)
+            .zarr(self.zarr)
+            .ocdbt(self.ocdbt)
+            .compression(self.compress)
+            .chunk_bytes(self.chunk_size);
+        self.chunk_axis.into_iter().fold(options, WriteOptions::cut)
     }
 }

@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use splashdown_array::parse::parse_dtype;
-use splashdown_checkpoint::arguments::{RuleArgs, SelectionArgs};
+use splashdown_checkpoint::arguments::{RuleArgs, SelectionArgs, WriteArgs};
 use splashdown_checkpoint::write::{Compression, WriteOptions};
 use splashdown_checkpoint::{DType, Format, OpenOptions, Result};
 
@@ -78,15 +78,17 @@ pub struct Writing {
 
 impl Writing {
     pub fn options(&self) -> Result<WriteOptions> {
-        let options = WriteOptions::new()
-            .format(self.to.as_deref().map(Format::writable_called).transpose()?)
-            .replace(self.force)
-            .max_shard_bytes(self.max_shard_size)
-            .zarr(self.zarr)
-            .ocdbt(self.ocdbt)
-            .compression(self.compress.compression()?)
-            .chunk_bytes(self.chunk_size);
-        self.chunk_axis.iter().try_fold(options, |options, cut| Ok(options.cut(cut.parse()?)))
+        let args = WriteArgs {
+            to: self.to.as_deref().map(Format::writable_called).transpose()?,
+            force: self.force,
+            max_shard_size: self.max_shard_size,
+            zarr: self.zarr,
+            ocdbt: self.ocdbt,
+            chunk_size: self.chunk_size,
+            compress: Some(self.compress.compression()?),
+            chunk_axis: self.chunk_axis.iter().map(|cut| cut.parse()).collect::<Result<_>>()?,
+        };
+        Ok(args.options())
     }
 }
 

@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use splashdown_array::parse::parse_size;
 use splashdown_base::text;
+use splashdown_checkpoint::arguments::WriteArgs;
 use splashdown_checkpoint::rules::{LeftOut, Reshaped};
-use splashdown_checkpoint::write::{Compression, Conversion, ConvertOptions, Cut, WriteOptions};
+use splashdown_checkpoint::write::{Compression, Conversion, ConvertOptions, Cut};
 use splashdown_checkpoint::{ErrorKind, Format, Reader};
 
 use super::Outcome;
@@ -102,15 +103,21 @@ fn format_parser() -> impl TypedValueParser<Value = Format> {
 
 impl ConvertFlags {
     pub fn options(&self, salvage: bool) -> Result<ConvertOptions> {
-        let write = WriteOptions::new().format(self.to).replace(self.force);
-        let write = write.max_shard_bytes(self.max_shard_size).chunk_bytes(self.orbax.chunk_size);
-        let write = write.zarr(self.orbax.zarr).ocdbt(!self.orbax.no_ocdbt);
-        let write = write.compression(self.orbax.compress);
+        let write = WriteArgs {
+            to: self.to,
+            force: self.force,
+            max_shard_size: self.max_shard_size,
+            zarr: self.orbax.zarr,
+            ocdbt: !self.orbax.no_ocdbt,
+            chunk_size: self.orbax.chunk_size,
+            compress: self.orbax.compress,
+            chunk_axis: self.orbax.chunk_axis.clone(),
+        };
         let options = ConvertOptions::new()
             .open(self.selection.options().salvage(salvage))
             .rules(self.rules.rules()?)
             .into_step(self.orbax.as_step)
-            .write(self.orbax.chunk_axis.iter().cloned().fold(write, WriteOptions::cut));
+            .write(write.options());
         Ok(match &self.like {
             Some(like) => options.like(like),
             None => options,

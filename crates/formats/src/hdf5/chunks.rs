@@ -118,7 +118,12 @@ impl Chunks {
         fill: Vec<u8>,
     ) -> Result<Chunks> {
         let rank = index.shape.len();
-        if index.chunk_shape.len() != rank || rank == 0 || index.chunk_shape.contains(&0) {
+        let is_too_large = index.shape.iter().zip(index.max_shape).any(|(dim, most)| dim > most);
+        if index.chunk_shape.len() != rank
+            || rank == 0
+            || index.chunk_shape.contains(&0)
+            || is_too_large
+        {
             return Err(Error::damaged("the dataset's chunks do not suit its shape"));
         }
         let mut cell: Vec<usize> = index.chunk_shape.iter().map(|&dim| dim as usize).collect();
