@@ -38,6 +38,13 @@ def expected(model):
     return expected
 
 
+@pytest.fixture(autouse=True)
+def quick_compiling():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def last(array):
     return np.moveaxis(array, 1, -1)
 
@@ -62,6 +69,36 @@ def test_the_image_vae_is_an_argument_of_a_sharded_function(model, expected):
     assert_close(posterior.std, moments[..., 16:])
     assert_close(jax.vmap(vae.decode)(want["latent"]), want["decoded"])
     assert not jax.make_jaxpr(lambda vae, z: vae.decode(z))(vae, want["latent"]).consts
+
+
+@pytest.mark.skipif(not hasattr(jax, "set_mesh"), reason="this JAX has no explicit axes")
+def test_a_gradient_has_the_shardings_of_the_weights_on_a_mesh_of_explicit_axes(model):
+    mesh = jax.make_mesh((2,), ("a",), (jax.sharding.AxisType.Explicit,), devices=jax.devices()[:2])
+
+    def by_outputs(_, shape):
+        is_even = shape[-1] % 2 == 0
+        return jax.NamedSharding(mesh, P(*[None] * (len(shape) - 1), "a" if is_even else None))
+
+    def shardings(tree):
+        return [leaf.sharding.spec for leaf in jax.tree.leaves(tree)]
+
+    for network, shape, loss in [
+        (
+            ours.load_vae(model("video-vae"), sharding=by_outputs),
+            (4, 3, 2, 3, 16),
+            lambda vae, z: vae.decode(z).sum(),
+        ),
+        (
+            ours.load_denoiser(model("ddpm"), sharding=by_outputs),
+            (4, 8, 12, 3),
+            lambda unet, x: unet(x, 1).sum(),
+        ),
+    ]:
+        with jax.set_mesh(mesh):
+            gradients = jax.eval_shape(
+                jax.grad(loss), network, jnp.zeros(shape, out_sharding=P("a"))
+            )
+        assert shardings(gradients) == shardings(network)
 
 
 def test_the_posterior_draws_with_the_key_and_knows_its_divergence():

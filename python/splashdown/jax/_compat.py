@@ -96,3 +96,18 @@ def mesh_of(devices: Array, names: list[str], kinds: list[str] | None) -> jax.sh
 def current_mesh() -> jax.sharding.Mesh | None:
     """The mesh of `jax.set_mesh`, if this JAX can tell it."""
     return jax.sharding.get_mesh() if hasattr(jax.sharding, "get_mesh") else None
+
+
+def gathered(array: jax.Array) -> jax.Array:
+    """The whole array on each device, if its type says that it is sharded.
+
+    On a mesh of explicit axes, JAX does not choose for itself how a product's factors are gathered.
+    """
+    if not hasattr(jax.sharding, "reshard") or not any(
+        (sharding := jax.typeof(array).sharding).spec
+    ):
+        return array
+    whole: jax.Array = jax.sharding.reshard(
+        array, sharding.update(spec=jax.sharding.PartitionSpec())
+    )
+    return whole

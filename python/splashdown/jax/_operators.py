@@ -74,23 +74,35 @@ def along_channels(vector: Array, x: Array) -> Array:
     return vector.reshape(*[1] * (x.ndim - 1), vector.size)
 
 
+def regrouped(x: Array, count: int, *sizes: int) -> Array:
+    """`x` with axes of these `sizes` in the place of its last `count`.
+
+    It takes two steps, since on a mesh of explicit axes one may only merge a run of axes or split one.
+    """
+    kept = x.shape[:-count]
+    return x.reshape(*kept, math.prod(sizes)).reshape(*kept, *sizes)
+
+
 def repeated(x: Array, times: int, axis: int) -> Array:
     """`x` with each element so many `times` in a row, along an `axis` that is negative."""
     if times == 1:
         return x
     shape = list(x.shape)
     shape[axis] *= times
-    return jnp.stack([x] * times, axis).reshape(shape)
+    copies = list(x.shape)
+    copies.insert(x.ndim + axis + 1, times)
+    return jnp.broadcast_to(jnp.expand_dims(x, axis), copies).reshape(shape)
 
 
 def group_norm(x: Array, *, scale: Array, bias: Array, groups: int, epsilon: float) -> Array:
-    def group_means(values: Array) -> Array:
-        means = values.mean((-3, -2), keepdims=True)
-        grouped = means.reshape(*means.shape[:-1], groups, x.shape[-1] // groups)
-        return jnp.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape).reshape(means.shape)
-
-    centred = widened(x) - group_means(widened(x))
-    factor = lax.rsqrt(group_means(centred**2) + epsilon) * along_channels(widened(scale), x)
+    width = x.shape[-1] // groups
+    grouped = widened(x).reshape(*x.shape[:-1], groups, width)
+    # The mean is taken out first, since a mean of squares loses the variance beside a large one.
+    mean = grouped.mean((-4, -3, -1), keepdims=True)
+    variance = ((grouped - mean) ** 2).mean((-4, -3, -1), keepdims=True)
+    centred = widened(x) - repeated(mean[..., 0], width, -1)
+    factor = lax.rsqrt(repeated(variance[..., 0], width, -1) + epsilon)
+    factor *= along_channels(widened(scale), x)
     return (centred * factor + along_channels(widened(bias), x)).astype(x.dtype)
 
 
@@ -117,7 +129,7 @@ def attention(q: Array, k: Array, v: Array, *, heads: int, precision: Any) -> Ar
     depth = channels // heads
 
     def by_head(x: Array) -> Array:
-        return x.reshape(*batch, x.shape[-3] * width, heads, depth)
+        return regrouped(x, 3, x.shape[-3] * width, heads, depth)
 
     def attend(rows: Array) -> Array:
         scores = jnp.einsum(
@@ -129,7 +141,7 @@ def attention(q: Array, k: Array, v: Array, *, heads: int, precision: Any) -> Ar
         )
         shares = jax.nn.softmax(scores * depth**-0.5).astype(v.dtype)
         mixed = jnp.einsum("...hqk,...khd->...qhd", shares, by_head(v), precision=precision)
-        return mixed.reshape(rows.shape)
+        return regrouped(mixed, 3, *rows.shape[-3:])
 
     fitting = max(1, min(height, MAX_SCORES // (height * width * width)))
     rows = max(count for count in range(1, fitting + 1) if height % count == 0)
@@ -165,34 +177,32 @@ def pictures(*clips: Array, picks: Sequence[Sequence[int]]) -> Array:
 
 def to_patches(x: Array, side: int, *, by_rows: bool = True) -> Array:
     """Each square of pixels as the channels of one position, with each old channel's together."""
-    *batch, height, width, depth = x.shape
-    squares = x.reshape(*batch, height // side, side, width // side, side, depth)
+    height, width, depth = x.shape[-3:]
+    squares = regrouped(x, 3, height // side, side, width // side, side, depth)
     squares = jnp.moveaxis(squares, (-4, -2), (-2, -1) if by_rows else (-1, -2))
-    return squares.reshape(*batch, height // side, width // side, depth * side * side)
+    return regrouped(squares, 3, depth * side * side)
 
 
 def from_patches(x: Array, side: int, *, by_rows: bool = True) -> Array:
-    *batch, height, width, depth = x.shape
-    squares = x.reshape(*batch, height, width, depth // side // side, side, side)
+    height, width, depth = x.shape[-3:]
+    squares = regrouped(x, 1, depth // side // side, side, side)
     squares = jnp.moveaxis(squares, (-2, -1) if by_rows else (-1, -2), (-4, -2))
-    return squares.reshape(*batch, height * side, width * side, depth // side // side)
+    return regrouped(squares, 5, height * side, width * side, depth // side // side)
 
 
 def average_box(x: Array, *, side: int, frames: int, frame: int, outputs: int) -> Array:
     """One `frame`'s part in the means of runs of a box's channels, frames, rows and columns."""
-    patches = to_patches(x, side)
-    positions = patches.shape[:-1]
-    own = patches.reshape(*positions, x.shape[-1], side * side)
+    inputs = x.shape[-1]
+    own = regrouped(to_patches(x, side), 1, inputs, side * side)
     box = jnp.stack([own if at == frame else jnp.zeros_like(own) for at in range(frames)], -2)
-    return box.reshape(*positions, outputs, patches.shape[-1] * frames // outputs).mean(-1)
+    return regrouped(box, 3, outputs, inputs * frames * side * side // outputs).mean(-1)
 
 
 def repeat_box(x: Array, *, side: int, frames: int, frame: int, outputs: int) -> Array:
     """One `frame` of the box whose channels, frames, rows and columns are runs of each channel."""
-    positions = x.shape[:-1]
     box = repeated(x, outputs * frames * side * side // x.shape[-1], -1)
-    own = box.reshape(*positions, outputs, frames, side * side)[..., frame, :]
-    return from_patches(own.reshape(*positions, outputs * side * side), side)
+    own = regrouped(box, 1, outputs, frames, side * side)[..., frame, :]
+    return from_patches(regrouped(own, 2, outputs * side * side), side)
 
 
 OPERATORS: dict[str, Callable[..., Array]] = {

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .. import _native
+from . import _compat
 from ._operators import OPERATORS, PRODUCTS
 
 Node: TypeAlias = dict[str, Any]
@@ -65,7 +66,7 @@ def apply(
     name = fields.pop("op")
     operands = [values[operand] for operand in fields.pop("operands")]
     for role, weight in fields.pop("weights", {}).items():
-        stored = weights[weight["name"]]
+        stored = _compat.gathered(weights[weight["name"]])
         fields[role] = (stored[-1] if weight["last"] else stored).reshape(weight["shape"])
     if name in PRODUCTS:
         fields["precision"] = precision

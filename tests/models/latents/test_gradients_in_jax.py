@@ -23,6 +23,13 @@ WAN = {
 }
 
 
+@pytest.fixture(autouse=True)
+def quick_compiling():
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @torch.no_grad()
 def saved(kind, **options):
     torch.manual_seed(0)
