@@ -32,6 +32,8 @@ pub mod plan;
 
 pub use array::{Array, Shape};
 pub use backend::{Backend, Reuse, Tensor, Weights};
+#[doc(hidden)]
+pub use cpu::RightFactor;
 pub use cpu::{Cpu, CpuOptions, Gradients, Isa};
 pub use error::{Error, Result};
 pub use graph::{Activation, Conv, Graph, Padding, Value, Weight, Window};

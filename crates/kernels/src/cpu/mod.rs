@@ -13,6 +13,7 @@ mod matmul;
 mod memory;
 mod moments;
 mod peak;
+mod product;
 mod profile;
 mod schedule;
 mod simd;
@@ -26,7 +27,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool},
 };
 
-pub use self::{backward::Gradients, simd::Isa};
+pub use self::{backward::Gradients, product::RightFactor, simd::Isa};
 use self::{
     batch::Batch, budget::Fit, memory::Pool, peak::Peak, profile::Profile, tensor::CpuTensor,
     weights::WeightCache,

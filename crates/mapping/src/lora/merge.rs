@@ -1,7 +1,8 @@
 //! A weight plus the product of its factors, as a view.
 
-use splashdown_array::{Block, DType, Grid, LazyArray, Region, contiguous_strides};
+use splashdown_array::{DType, Grid, LazyArray, Region, contiguous_strides};
 use splashdown_base::{Error, Result};
+use splashdown_kernels::RightFactor;
 
 use super::factors::{Factors, Layout};
 use crate::rules::state::{State, TrackedLeaf};
@@ -21,12 +22,11 @@ pub(super) fn merged(
     let array = weight.leaf.array()?;
     let product = Product::of(factors, &array.shape)?;
     let loaded = WhileRead::new(array.region().len());
-    let sum = array.to_f32().map_blocks(DType::F32, move |block, out| {
-        out.copy_from_slice(block.bytes);
-        let load = || product.load();
-        loaded.with(block.region.len(), load, |it| {
-            product.add(it, block, bytemuck::cast_slice_mut(out))
-        })
+    let stored = array.dtype;
+    let sum = array.map_blocks(DType::F32, move |block, out| {
+        let out = bytemuck::cast_slice_mut(out);
+        stored.decode_f32(block.bytes, out);
+        loaded.with(block.region.len(), || product.load(), |it| product.add(it, block.region, out))
     });
     let step = format!(
         "plus {} times the product of {} and {}",
@@ -49,6 +49,13 @@ struct Product {
     /// For each axis of the weight, its stride in the batch, the rows and the columns. Two of the
     /// three are zero.
     strides: Vec<[usize; 3]>,
+}
+
+/// The factors of a [`Product`] in memory.
+struct Loaded {
+    left: Vec<f32>,
+    /// One for each group of batch entries that share it. With a rank of zero there is none.
+    right: Vec<RightFactor>,
 }
 
 impl Product {
@@ -127,40 +134,49 @@ impl Product {
         })
     }
 
-    fn load(&self) -> Result<[Vec<f32>; 2]> {
-        let (left, mut right) = (self.left.read_f32()?, self.right.read_f32()?);
-        let size = self.right.shape[1] * self.right.shape[2];
-        if self.shared > 1 && size > 0 {
-            for group in right.chunks_mut(self.shared * size) {
-                let sum: Vec<f32> =
-                    (0..size).map(|at| group[at..].iter().step_by(size).sum()).collect();
-                group.chunks_mut(size).for_each(|matrix| matrix.copy_from_slice(&sum));
+    fn load(&self) -> Result<Loaded> {
+        let columns = self.right.shape[2];
+        let size = (self.right.shape[1] * columns).max(1);
+        let pack = |group: &mut [f32]| {
+            let (sum, others) = group.split_at_mut(size);
+            for other in others.chunks(size) {
+                sum.iter_mut().zip(other).for_each(|(sum, term)| *sum += term);
             }
-        }
-        Ok([left, right])
+            RightFactor::new(sum, columns).map_err(|error| Error::invalid(error.to_string()))
+        };
+        let right: Result<_> =
+            self.right.read_f32()?.chunks_mut(self.shared * size).map(pack).collect();
+        Ok(Loaded { left: self.left.read_f32()?, right: right? })
     }
 
-    /// Adds the product's elements in the region of `block` to `out`, one last axis at a time.
-    fn add(&self, [left, right]: &[Vec<f32>; 2], block: Block, out: &mut [f32]) {
-        let (rows, rank, columns) = (self.left.shape[1], self.left.shape[2], self.right.shape[2]);
-        let Region { shape, .. } = block.region;
-        let width = shape[shape.len() - 1];
-        let cell = [vec![1; shape.len() - 1], vec![width]].concat();
-        let lines = Grid { bounds: block.region.clone(), cell };
-        let mut sum = vec![0f32; width];
-        for (line, out) in out.chunks_mut(width).enumerate() {
-            let start = lines.full_cell(line).start;
-            let at = |role: usize| {
-                start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>()
-            };
-            let (batch, row, column) = (at(0), at(1), at(2));
-            // The terms are summed first, as adding each to the much larger weight would round it.
-            sum.fill(0.0);
-            for (k, &x) in left[(batch * rows + row) * rank..][..rank].iter().enumerate() {
-                let terms = &right[(batch * rank + k) * columns + column..][..width];
-                sum.iter_mut().zip(terms).for_each(|(sum, y)| *sum += x * y);
+    /// Adds the product's elements in `region` to `out`, as matrices of neighbouring rows and columns.
+    fn add(&self, Loaded { left, right }: &Loaded, region: &Region, out: &mut [f32]) {
+        let (rows, rank) = (self.left.shape[1], self.left.shape[2]);
+        let out_strides = contiguous_strides(&region.shape, 1);
+        let mut cell = vec![1; region.shape.len()];
+        let mut width = 1;
+        for axis in (0..cell.len()).rev() {
+            if self.strides[axis][2] != width {
+                break;
             }
-            out.iter_mut().zip(&sum).for_each(|(out, sum)| *out += self.scale * sum);
+            cell[axis] = region.shape[axis];
+            width *= cell[axis];
+        }
+        let row_axis = self.strides.iter().position(|it| it[1] == 1).expect("a matrix has rows");
+        cell[row_axis] = region.shape[row_axis];
+        let matrices = Grid { bounds: region.clone(), cell };
+        for matrix in (0..matrices.len()).map(|index| matrices.full_cell(index)) {
+            let [batch, row, column] = [0, 1, 2].map(|role| {
+                matrix.start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>()
+            });
+            let Some(right) = right.get(batch / self.shared) else { return };
+            right.add_product(
+                &left[(batch * rows + row) * rank..][..matrix.shape[row_axis] * rank],
+                column..column + width,
+                self.scale,
+                &mut out[matrix.span_in(region)],
+                out_strides[row_axis],
+            );
         }
     }
 }

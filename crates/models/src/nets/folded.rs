@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use splashdown_kernels::{Result, Value, Weights, Window};
+use splashdown_kernels::{Result, RightFactor, Value, Weights, Window};
 
 use super::layers::Scope;
 
@@ -31,7 +31,7 @@ impl<W: Weights> Weights for Folded<W> {
         if let Some((at, part)) = split(QUERY) {
             let keys = transposed(&read(at, "to_k", "kernel")?);
             let queries = read(at, "to_q", part)?;
-            return Ok(Arc::new(add_product(vec![0.0; queries.len()], &queries, &keys)));
+            return Ok(Arc::new(add_product(vec![0.0; queries.len()], &queries, &keys)?));
         }
         let Some((at, part)) = split(OUTPUT) else { return self.0.read(name) };
         let values = read(at, "to_v", part)?;
@@ -40,7 +40,7 @@ impl<W: Weights> Weights for Folded<W> {
             "bias" => read(at, "to_out.0", part)?.to_vec(),
             _ => vec![0.0; values.len()],
         };
-        Ok(Arc::new(add_product(start, &values, &output)))
+        Ok(Arc::new(add_product(start, &values, &output)?))
     }
 }
 
@@ -50,12 +50,8 @@ fn transposed(square: &[f32]) -> Vec<f32> {
 }
 
 /// `sums + rows * square`.
-fn add_product(mut sums: Vec<f32>, rows: &[f32], square: &[f32]) -> Vec<f32> {
+fn add_product(mut sums: Vec<f32>, rows: &[f32], square: &[f32]) -> Result<Vec<f32>> {
     let side = square.len().isqrt();
-    for (sums, row) in sums.chunks_mut(side).zip(rows.chunks(side)) {
-        for (factor, terms) in row.iter().zip(square.chunks(side)) {
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-        }
-    }
-    sums
+    RightFactor::new(square, side)?.add_product(rows, 0..side, 1.0, &mut sums, side);
+    Ok(sums)
 }
