@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use splashdown_base::Result;
@@ -10,7 +10,10 @@ use splashdown_base::parallel::lock;
 
 use crate::pool::{Log, TilePool};
 use crate::region::{Block, Grid, Region, with_buffer};
-use crate::source::{BlockSink, SharedSink};
+use crate::source::{BlockSink, SharedSink, sink_fn};
+
+/// Passing on a smaller piece than this costs more than gathering its bytes does.
+pub(crate) const MIN_PIECE_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Order {
@@ -52,8 +55,14 @@ impl Tile {
         Ok(())
     }
 
-    /// Sends the complete tile to `sink`, and gives its memory back to the pool.
-    fn flush(&mut self, pool: &TilePool, sink: &SharedSink) -> Result<()> {
+    /// Sends the complete tile to `sink`, and gives its memory back to the pool. If it was spilled,
+    /// it is put together in `shared`, or else in a buffer of this thread's.
+    fn flush(
+        &mut self,
+        pool: &TilePool,
+        sink: &SharedSink,
+        shared: Option<&Mutex<Vec<u8>>>,
+    ) -> Result<()> {
         let region = &self.region;
         match std::mem::replace(&mut self.content, Content::InMemory(Vec::new())) {
             Content::InMemory(bytes) => {
@@ -61,11 +70,18 @@ impl Tile {
                 pool.give_back(bytes);
                 Ok(())
             }
-            Content::Spilled(log) => with_buffer(region.len() * self.item_size, |bytes| {
-                pool.spill
-                    .replay(log, region.shape.len(), |_, part| part.copy_into(region, bytes))?;
-                sink.put(Block { region, bytes })
-            }),
+            Content::Spilled(log) => {
+                let length = region.len() * self.item_size;
+                let send = |bytes: &mut [u8]| {
+                    let paste = |_, part: Block| part.copy_into(region, bytes);
+                    pool.spill.replay(log, region.shape.len(), paste)?;
+                    sink.put(Block { region, bytes })
+                };
+                let Some(shared) = shared else { return with_buffer(length, send) };
+                let mut bytes = lock(shared);
+                bytes.resize(length, 0);
+                send(&mut bytes)
+            }
         }
     }
 }
@@ -80,11 +96,54 @@ pub(crate) struct Tiler<'a> {
     /// In ascending order, the number of the next tile to send. Its lock is held while tiles are
     /// sent, so fast decoders wait for a slow sink and do not fill the memory.
     next: Mutex<usize>,
+    /// The one buffer for spilled tiles that are too large for each thread to have its own.
+    shared: Option<Mutex<Vec<u8>>>,
+}
+
+/// A [`Tiler`] as a sink, whose work stays in proportion to the data for a huge array too.
+///
+/// A transposed block has a piece for every tile, so the pieces get smaller and more as the array
+/// grows. Such blocks are gathered into groups of tiles, as large as memory allows, which are then
+/// cut up.
+pub(crate) fn tiled<'a>(
+    grid: Grid,
+    item_size: usize,
+    order: Order,
+    pool: Arc<TilePool>,
+    sink: SharedSink<'a>,
+) -> SharedSink<'a> {
+    let group_bytes = pool.bytes / 4;
+    let tile_bytes = grid.cell.iter().fold(item_size, |bytes, &dim| bytes.saturating_mul(dim));
+    if grid.bounds.len() * item_size <= pool.bytes || tile_bytes > group_bytes / 2 {
+        return Arc::new(Tiler::new(grid, order, pool, sink));
+    }
+    let groups = grid.resized(item_size, group_bytes);
+    let tiles = Arc::new(Tiler::new(grid, order, pool.clone(), sink));
+    let groups =
+        Tiler { shared: Some(Mutex::default()), ..Tiler::new(groups, order, pool, tiles.clone()) };
+    let is_scattered = OnceLock::new();
+    // A group needs all of its elements, so the first block decides for the others.
+    sink_fn(move |block| {
+        let decide = || {
+            let touched = groups.grid.cells_in(block.region).len();
+            let piece = block.bytes.len() / tiles.grid.cells_in(block.region).len();
+            touched >= 8 && piece < MIN_PIECE_BYTES.min(tile_bytes / 8)
+        };
+        if *is_scattered.get_or_init(decide) { groups.put(block) } else { tiles.put(block) }
+    })
 }
 
 impl<'a> Tiler<'a> {
     pub fn new(grid: Grid, order: Order, pool: Arc<TilePool>, sink: SharedSink<'a>) -> Self {
-        Tiler { grid, order, pool, sink, waiting: Mutex::default(), next: Mutex::new(0) }
+        Tiler {
+            grid,
+            order,
+            pool,
+            sink,
+            waiting: Mutex::default(),
+            next: Mutex::new(0),
+            shared: None,
+        }
     }
 
     /// Adds the block's part to a waiting tile. Returns the tile if that made it whole.
@@ -104,7 +163,7 @@ impl<'a> Tiler<'a> {
         }
         let Some(tile) = self.hold(cell, region, block)? else { return Ok(()) };
         lock(&self.waiting).remove(&cell);
-        lock(&tile).flush(&self.pool, &self.sink)
+        lock(&tile).flush(&self.pool, &self.sink, self.shared.as_ref())
     }
 
     fn put_ascending(&self, cell: usize, region: Region, block: Block) -> Result<()> {
@@ -128,7 +187,7 @@ impl<'a> Tiler<'a> {
             let tile = lock(&self.waiting).get(next).cloned();
             let Some(tile) = tile.filter(|tile| lock(tile).missing == 0) else { return Ok(()) };
             lock(&self.waiting).remove(next);
-            lock(&tile).flush(&self.pool, &self.sink)?;
+            lock(&tile).flush(&self.pool, &self.sink, self.shared.as_ref())?;
             *next += 1;
         }
     }

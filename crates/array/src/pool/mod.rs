@@ -13,6 +13,8 @@ use spill::Spill;
 const SPARES_SEARCHED: usize = 64;
 
 pub(crate) struct TilePool {
+    /// The memory that it may take in all.
+    pub bytes: usize,
     memory: Mutex<Memory>,
     pub spill: Spill,
 }
@@ -27,7 +29,7 @@ struct Memory {
 impl TilePool {
     pub fn new(bytes: usize, folder: PathBuf) -> TilePool {
         let memory = Memory { room: bytes - bytes / 4, spare: Vec::new() };
-        TilePool { memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
+        TilePool { bytes, memory: Mutex::new(memory), spill: Spill::new(folder, bytes / 4) }
     }
 
     /// A buffer of `length` bytes with any content, if there is room for one.

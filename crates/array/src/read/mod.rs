@@ -19,7 +19,7 @@ use splashdown_base::{Error, Result, Unit, context, parallel};
 
 use crate::pool::TilePool;
 use crate::region::{Block, Grid, Region, boxes_of};
-use crate::reorder::{Order, Tiler};
+use crate::reorder::{Order, tiled};
 use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
 use crate::tree::Leaf;
 use crate::view::Zip;
@@ -254,12 +254,8 @@ impl<'a> Reader<'a> {
         let (pool, take) = (self.pool(), &take);
         self.run(leaves, &pool, |index, array| {
             let grid = Grid { bounds: array.region(), cell: tile_shape(index) };
-            Arc::new(Tiler::new(
-                grid,
-                Order::Any,
-                pool.clone(),
-                sink_fn(move |tile| take(index, tile)),
-            ))
+            let tiles = sink_fn(move |tile| take(index, tile));
+            tiled(grid, array.dtype.size(), Order::Any, pool.clone(), tiles)
         })
     }
 
@@ -312,7 +308,7 @@ impl<'a> Reader<'a> {
             if sequential && order == Order::Any {
                 return runs;
             }
-            Arc::new(Tiler::new(grid, order, pool.clone(), runs))
+            tiled(grid, item_size, order, pool.clone(), runs)
         })
     }
 

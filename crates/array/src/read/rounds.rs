@@ -22,6 +22,20 @@ pub(super) fn plan<'a>(
     run: impl Fn(Vec<DecodeTask<'a>>) -> Result<()> + 'a,
 ) -> Result<()> {
     let mut plan = ReadPlan::new(pool.clone(), Box::new(run));
+    // Slices that are read together share their failures, which an observer wants leaf by leaf.
+    if reader.observer.is_none() {
+        plan.start_deferring();
+    }
+    let run = |plan: &mut ReadPlan<'a>| {
+        for slices in plan.take_deferred() {
+            let leaf = slices.leaf;
+            plan.add_slices(slices).or_else(|error| reader.fail(leaves, leaf, error))?;
+            if plan.task_count() >= ROUND_CHUNKS {
+                plan.run()?;
+            }
+        }
+        plan.run()
+    };
     for (index, leaf) in leaves.iter().enumerate() {
         if leaf.bytes() == 0 && leaf.fault().is_none() {
             continue;
@@ -32,10 +46,10 @@ pub(super) fn plan<'a>(
         // Slices of one leaf may share chunks, which a round between them would decode again.
         let has_more_slices = || leaves.get(index + 1).is_some_and(|it| it.name() == leaf.name());
         if plan.task_count() >= ROUND_CHUNKS && !has_more_slices() {
-            plan.run()?;
+            run(&mut plan)?;
         }
     }
-    plan.run()
+    run(&mut plan)
 }
 
 /// Wraps `sink` so that the blocks it receives count towards the reader's progress.

@@ -38,6 +38,9 @@ impl ArraySource for Counting {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
+        if plan.defer_slice(self, &self.chunks, 4, region, &sink) {
+            return Ok(());
+        }
         self.chunks.cells_in(region).into_iter().try_for_each(|chunk| {
             let region_of_chunk = self.chunks.full_cell(chunk);
             let locate = || Ok(Chunk { region: region_of_chunk, item_size: 4, blob: None });
@@ -325,4 +328,41 @@ fn runs_within_ranges_give_those_elements_and_no_others() {
         seen.sort();
         assert!(seen.into_iter().eq(ranges().flatten().map(|at| (at, values[at]))), "seed {seed}");
     }
+}
+
+#[test]
+fn unstacking_across_chunks_decodes_each_once_and_passes_on_few_blocks() {
+    // The first has more chunks than one round of a plan takes.
+    for (shape, cell) in [([20_000, 16], [1, 16]), ([3000, 50], [7, 25]), ([900, 40], [1, 64])] {
+        let (array, decoded) = counting(&shape, cell.to_vec(), Codec::Raw);
+        let column = |at: usize| Region::from_ranges([0..shape[0], at..at + 1]);
+        let part = |at| {
+            let part = array.slice(&column(at)).unwrap().reshape(&shape[..1]).unwrap();
+            leaf(part).with_path(crate::Key::split(&format!("w{at}")))
+        };
+        let leaves: Vec<Leaf> = (0..shape[1]).map(part).collect();
+        let (blocks, elements) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let check = |at, block: Block| {
+            let expected = offsets(&column(at), &[shape[1], 1]);
+            let expected = &expected[block.region.ranges().next().unwrap()];
+            assert!(block.bytes == bytemuck::cast_slice::<u32, u8>(expected));
+            blocks.fetch_add(1, Relaxed);
+            elements.fetch_add(expected.len(), Relaxed);
+            Ok(())
+        };
+        Reader::new().threads(2).blocks(&leaves, check).unwrap();
+        assert_eq!(decoded.load(Relaxed), shape[0].div_ceil(cell[0]) * shape[1].div_ceil(cell[1]));
+        assert_eq!(elements.into_inner(), shape[0] * shape[1]);
+        assert!(blocks.into_inner() <= 2 * shape[1]);
+    }
+}
+
+#[test]
+fn a_transposition_that_is_gathered_in_two_levels_is_right() {
+    let shape = [1500, 1100];
+    let (array, _) = counting(&shape, vec![1, shape[1]], Codec::Raw);
+    let transposed = array.transpose(&[1, 0]).unwrap();
+    let values = offsets(&transposed.region(), &[1, shape[1]]);
+    let reader = Reader::new().threads(2).memory(2 << 20);
+    check_every_way(&reader, leaf(transposed), &values, vec![3, 1400]);
 }

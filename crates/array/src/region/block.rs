@@ -1,6 +1,7 @@
 //! A region with its bytes, and copying between regions.
 
-use super::{Region, contiguous_strides, for_each_offset, gather};
+use super::strided::{self, Axis};
+use super::{Region, contiguous_strides, gather};
 
 /// Some elements of an array, with their bytes.
 #[derive(Clone, Copy, Debug)]
@@ -29,23 +30,15 @@ impl<'a> Block<'a> {
     pub fn copy_into(&self, target: &Region, out: &mut [u8]) {
         let Some(common) = self.region.intersect(target) else { return };
         let item_size = self.item_size();
-        // The last axes, which the block and the target both cover whole, are contiguous in both,
-        // together with the axis before them. Each such run is one copy.
-        let whole = |&axis: &usize| {
-            common.shape[axis] == self.region.shape[axis]
-                && common.shape[axis] == target.shape[axis]
-        };
-        let outer = (0..common.shape.len()).rev().find(|axis| !whole(axis)).unwrap_or(0);
-        let run = common.shape[outer..].iter().product::<usize>() * item_size;
-        let (from, to) = (
-            contiguous_strides(&self.region.shape, item_size),
-            contiguous_strides(&target.shape, item_size),
+        let from = contiguous_strides(&self.region.shape, item_size);
+        let to = contiguous_strides(&target.shape, item_size);
+        let axes = common.shape.iter().zip(from).zip(to);
+        strided::copy(
+            &self.bytes[common.span_in(self.region).start * item_size..],
+            &mut out[common.span_in(target).start * item_size..],
+            item_size,
+            axes.map(|((&len, from), to)| Axis { len, from: from as isize, to }),
         );
-        let source = &self.bytes[common.span_in(self.region).start * item_size..];
-        let out = &mut out[common.span_in(target).start * item_size..];
-        for_each_offset(&common.shape[..outer], &from, &to, &mut |from, to| {
-            out[to..to + run].copy_from_slice(&source[from..from + run]);
-        });
     }
 
     /// Calls `take` with the part of this block in `part`, which it contains, copying only if

@@ -24,6 +24,28 @@ impl Grid {
         Grid { bounds, cell }
     }
 
+    /// A grid whose cells take at most `bytes`, and are each some of these cells or a slab of one.
+    pub(crate) fn resized(&self, item_size: usize, bytes: usize) -> Grid {
+        let first = self.clipped_cell(0);
+        let cell = if first.len() * item_size > bytes {
+            Grid::slabs(first, item_size, bytes).cell
+        } else {
+            let cells = Region::whole(&self.counts().collect::<Vec<_>>());
+            let group = Grid::slabs(cells, first.len() * item_size, bytes).cell;
+            group.iter().zip(&first.shape).map(|(count, dim)| count * dim).collect()
+        };
+        Grid { bounds: self.bounds.clone(), cell }
+    }
+
+    /// The region of all the cells that `region` touches, without their overhang.
+    pub(crate) fn cover(&self, region: &Region) -> Region {
+        let axes = region.ranges().zip(self.bounds.ranges()).zip(&self.cell);
+        Region::from_ranges(axes.map(|((range, bounds), &dim)| {
+            let start = bounds.start + (range.start - bounds.start) / dim * dim;
+            start..bounds.end.min(start + (range.end - start).next_multiple_of(dim))
+        }))
+    }
+
     /// The number of cells along each axis.
     pub fn counts(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator {
         self.bounds.shape.iter().zip(&self.cell).map(|(dim, cell)| dim.div_ceil(*cell))

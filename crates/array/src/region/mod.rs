@@ -3,12 +3,13 @@
 mod block;
 mod gather;
 mod grid;
+mod strided;
 
 use std::ops::Range;
 
 pub use block::Block;
 pub use gather::gather;
-pub(crate) use gather::with_buffer;
+pub(crate) use gather::{gather_signed, with_buffer};
 pub use grid::Grid;
 
 /// A box of an array's elements. Bytes that go with a region are always in its own C order.
@@ -62,6 +63,12 @@ impl Region {
         let both = self.ranges().zip(other.ranges());
         let common = both.map(|(a, b)| a.start.max(b.start)..a.end.min(b.end));
         self.overlaps(other).then(|| Region::from_ranges(common))
+    }
+
+    /// The smallest region that contains both.
+    pub(crate) fn hull(&self, other: &Region) -> Region {
+        let both = self.ranges().zip(other.ranges());
+        Region::from_ranges(both.map(|(a, b)| a.start.min(b.start)..a.end.max(b.end)))
     }
 
     /// Adds `origin` to the region's start.
@@ -121,31 +128,6 @@ pub fn boxes_of(mut run: Range<usize>, shape: &[usize]) -> Vec<(Region, Range<us
         run.start = end;
     }
     boxes
-}
-
-/// Visits every index of `shape` in C order, as its offsets under two sets of strides.
-pub(crate) fn for_each_offset(
-    shape: &[usize],
-    a: &[usize],
-    b: &[usize],
-    visit: &mut impl FnMut(usize, usize),
-) {
-    fn walk(
-        shape: &[usize],
-        strides: (&[usize], &[usize]),
-        at: (usize, usize),
-        visit: &mut impl FnMut(usize, usize),
-    ) {
-        let step = |index: usize| (at.0 + index * strides.0[0], at.1 + index * strides.1[0]);
-        match *shape {
-            [] => visit(at.0, at.1),
-            [length] => (0..length).map(step).for_each(|(a, b)| visit(a, b)),
-            [length, ..] => (0..length).for_each(|index| {
-                walk(&shape[1..], (&strides.0[1..], &strides.1[1..]), step(index), visit);
-            }),
-        }
-    }
-    walk(shape, (a, b), (0, 0), visit);
 }
 
 pub(crate) fn permute(values: &[usize], axes: &[usize]) -> Vec<usize> {

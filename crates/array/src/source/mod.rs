@@ -3,6 +3,7 @@
 
 mod emit;
 mod plan;
+mod slices;
 
 use std::{cell::RefCell, sync::Arc};
 
@@ -145,11 +146,28 @@ impl LazyArray {
 
 /// Plain bytes are cut into chunks of this size, so that threads can share one large array.
 const PLAIN_CHUNK_BYTES: usize = 16 << 20;
+/// About how much all the plain arrays that are read in step give in one turn.
+const TURN_BYTES: usize = 2 << 20;
+/// Huge arrays get larger chunks, so that one plan still holds the chunks of all of them.
+const MAX_CHUNKS_IN_STEP: usize = 1 << 14;
 
 struct Plain {
     blob: Blob,
     shape: Arc<[usize]>,
     item_size: usize,
+}
+
+impl Plain {
+    /// The size of the chunks, a power of two. Local arrays that are read in step take turns in small
+    /// chunks, so that they meet while they are still in the cache, and none needs its own thread.
+    fn chunk_bytes(&self, plan: &ReadPlan) -> usize {
+        let is_local = || self.blob.file().is_none_or(|file| !file.is_remote());
+        let Some(zipped) = plan.zipped.filter(|_| is_local()) else { return PLAIN_CHUNK_BYTES };
+        let bytes = self.shape.iter().product::<usize>() * self.item_size;
+        let fewest = bytes.saturating_mul(zipped.inputs) / MAX_CHUNKS_IN_STEP;
+        let chunk = (TURN_BYTES / zipped.inputs).max(fewest).clamp(32 << 10, PLAIN_CHUNK_BYTES);
+        chunk.next_power_of_two()
+    }
 }
 
 impl ArraySource for Plain {
@@ -159,9 +177,15 @@ impl ArraySource for Plain {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
-        let slabs = Grid::slabs(Region::whole(&self.shape), self.item_size, PLAIN_CHUNK_BYTES);
+        let bytes = self.chunk_bytes(plan);
+        let slabs = Grid::slabs(Region::whole(&self.shape), self.item_size, bytes);
+        if plan.defer_slice(self, &slabs, self.item_size, region, &sink) {
+            return Ok(());
+        }
         for slab in slabs.cells_in(region) {
-            plan.add(self, slab, region, &sink, || {
+            // One plan may cut the array in several ways, whose chunks must have different numbers.
+            let number = slab * usize::BITS as usize + bytes.ilog2() as usize;
+            plan.add(self, number, region, &sink, || {
                 let region = slabs.clipped_cell(slab);
                 let span = region.span_in(&slabs.bounds);
                 let bytes =

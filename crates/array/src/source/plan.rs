@@ -8,6 +8,7 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::{Blob, Wanted};
 
 use super::emit::{BlockEmitter, blocks_around};
+use super::slices::{Deferred, Slices};
 use super::{LazyArray, SharedSink};
 use crate::pool::TilePool;
 use crate::region::Region;
@@ -59,13 +60,15 @@ pub(crate) struct ChunkRequest<'a> {
     pub sink: SharedSink<'a>,
 }
 
-/// The input of a zip for which a chunk is read. Both numbers are addresses.
+/// The input of a zip for which a chunk is read. The zip and the input are known by their addresses.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct ZipInput {
     /// Identifies the zip. Where zips are nested, it is the outermost one.
     pub zip: usize,
     /// Identifies the input of the innermost zip.
     pub input: usize,
+    /// How many arrays are read in step, with those of nested zips.
+    pub inputs: usize,
 }
 
 pub(crate) struct DecodeTask<'a> {
@@ -115,16 +118,26 @@ pub struct ReadPlan<'a> {
     tasks: Vec<DecodeTask<'a>>,
     /// The task for each chunk, by its decoder's address and its number.
     known: HashMap<(usize, usize), usize>,
-    leaf: usize,
+    pub(super) leaf: usize,
     /// The input of a zip that is being planned.
-    zipped: Option<ZipInput>,
+    pub(super) zipped: Option<ZipInput>,
+    /// The slices that have been put off; `None` while none may be.
+    pub(super) deferred: Option<Deferred<'a>>,
     pool: Arc<TilePool>,
     run: RunTasks<'a>,
 }
 
 impl<'a> ReadPlan<'a> {
     pub(crate) fn new(pool: Arc<TilePool>, run: RunTasks<'a>) -> Self {
-        ReadPlan { tasks: Vec::new(), known: HashMap::new(), leaf: 0, zipped: None, pool, run }
+        ReadPlan {
+            tasks: Vec::new(),
+            known: HashMap::new(),
+            leaf: 0,
+            zipped: None,
+            deferred: None,
+            pool,
+            run,
+        }
     }
 
     pub(crate) fn pool(&self) -> Arc<TilePool> {
@@ -142,7 +155,9 @@ impl<'a> ReadPlan<'a> {
     ) -> Result<()> {
         let (outer, input) = (self.zipped, &inputs[index]);
         let zip = outer.map_or(inputs.as_ptr().addr(), |outer| outer.zip);
-        self.zipped = Some(ZipInput { zip, input: std::ptr::from_ref(input).addr() });
+        let count = inputs.len().saturating_mul(outer.map_or(1, |outer| outer.inputs));
+        self.zipped =
+            Some(ZipInput { zip, input: std::ptr::from_ref(input).addr(), inputs: count });
         let planned = input.source.plan(region, sink, self);
         self.zipped = outer;
         planned
@@ -151,6 +166,26 @@ impl<'a> ReadPlan<'a> {
     /// Says that the regions which are added from now on are for the leaf at position `leaf`.
     pub(crate) fn begin_leaf(&mut self, leaf: usize) {
         self.leaf = leaf;
+    }
+
+    /// Lets thin slices be put off from now on.
+    pub(crate) fn start_deferring(&mut self) {
+        self.deferred = Some(Deferred::default());
+    }
+
+    /// The slices that were put off. Each group is to be given to [`ReadPlan::add_slices`].
+    pub(crate) fn take_deferred(&mut self) -> Vec<Slices<'a>> {
+        self.deferred.as_mut().map(Deferred::take).unwrap_or_default()
+    }
+
+    pub(crate) fn add_slices(&mut self, slices: Slices<'a>) -> Result<()> {
+        let deferred = self.deferred.take();
+        self.leaf = slices.leaf;
+        self.zipped = slices.zipped;
+        let planned = slices.plan(self);
+        self.zipped = None;
+        self.deferred = deferred;
+        planned
     }
 
     pub(crate) fn task_count(&self) -> usize {

@@ -1,14 +1,14 @@
 //! Casts and arithmetic. Each rounds to nearest with ties to even, as ml_dtypes does.
 
 use std::sync::{
-    Arc, OnceLock,
+    Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use half::{f16, slice::HalfFloatSliceExt};
-use microfloat as micro;
 use splashdown_base::Error;
 
+use super::float8;
 use crate::dtype::{DType, Number, nonfinite};
 use crate::simd::vectorized;
 use crate::source::LazyArray;
@@ -28,6 +28,7 @@ pub enum Arithmetic {
 }
 
 impl Arithmetic {
+    #[inline(always)]
     fn single(self, x: f32) -> f32 {
         match self {
             Arithmetic::Scale(factor) => x * factor as f32,
@@ -36,6 +37,7 @@ impl Arithmetic {
         }
     }
 
+    #[inline(always)]
     fn double(self, x: f64) -> f64 {
         match self {
             Arithmetic::Scale(factor) => x * factor,
@@ -64,23 +66,29 @@ pub fn computed(
         {
             let count = bytes.len() / from.size();
             let (singles, doubles) = (&mut singles[..count], &mut doubles[..count]);
-            if in_doubles {
-                from.decode_f64(bytes, doubles);
-                for step in &chain {
-                    doubles.iter_mut().for_each(|x| *x = step.double(*x));
-                }
-                if to == DType::F64 {
-                    out.copy_from_slice(bytemuck::cast_slice(doubles));
-                    continue;
-                }
-                singles.iter_mut().zip(&*doubles).for_each(|(single, &x)| *single = narrow(x, to));
-            } else {
-                from.decode_f32(bytes, singles);
-                for step in &chain {
-                    singles.iter_mut().for_each(|x| *x = step.single(*x));
-                }
-            }
-            encode(singles, to, out);
+            vectorized(
+                #[inline(always)]
+                || {
+                    if in_doubles {
+                        from.decode_f64(bytes, doubles);
+                        for step in &chain {
+                            doubles.iter_mut().for_each(|x| *x = step.double(*x));
+                        }
+                        if to == DType::F64 {
+                            return out.copy_from_slice(bytemuck::cast_slice(doubles));
+                        }
+                        for (single, &x) in singles.iter_mut().zip(&*doubles) {
+                            *single = narrow(x, to);
+                        }
+                    } else {
+                        from.decode_f32(bytes, singles);
+                        for step in &chain {
+                            singles.iter_mut().for_each(|x| *x = step.single(*x));
+                        }
+                    }
+                    encode(singles, to, out);
+                },
+            );
             if to == DType::F4E2M1Fn {
                 clamped += singles.iter().filter(|x| x.abs() >= 7.0 || x.is_nan()).count() as u64;
             }
@@ -188,48 +196,15 @@ fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
             halves.convert_from_f32_slice(values);
             out.copy_from_slice(bytemuck::cast_slice(halves.reinterpret_cast()));
         }
-        _ => {
-            let codes = byte_codes(dtype);
-            let top = |bits: u32| (bits >> 16) as u16 | u16::from(bits as u16 != 0);
-            out.iter_mut()
-                .zip(values)
-                .for_each(|(out, x)| *out = codes[usize::from(top(x.to_bits()))]);
-        }
+        _ => float8::encode(values, dtype, out),
     }
 }
 
 /// Rounds to `bfloat16` without a branch, so that the loop vectorises. Every NaN becomes the quiet
 /// one of its sign.
+#[inline(always)]
 fn bfloat16(x: f32) -> u16 {
     let bits = x.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
     (if x.is_nan() { bits & 0x8000_0000 | 0x7fc0_0000 } else { rounded } >> 16) as u16
-}
-
-/// A table that rounds to a type of one byte. Its index is the upper half of an `f32`, with the
-/// last bit set if the lower half is not zero.
-fn byte_codes(dtype: DType) -> &'static [u8] {
-    static TABLES: [OnceLock<Vec<u8>>; DType::ALL.len()] =
-        [const { OnceLock::new() }; DType::ALL.len()];
-    let code = |x: f32| match dtype {
-        // microfloat differs from ml_dtypes in three edge cases.
-        DType::F4E2M1Fn if x.is_nan() => u8::from(x.is_sign_positive()) << 3,
-        DType::F8E4M3Fn if x.abs() == 464.0 => {
-            micro::f8e4m3fn::from_f32(448f32.copysign(x)).to_bits()
-        }
-        DType::F8E8M0Fnu if x >= 1.5 * 2f32.powi(127) => u8::MAX,
-
-        DType::F4E2M1Fn => micro::f4e2m1fn::from_f32(x).to_bits(),
-        DType::F8E3M4 => micro::f8e3m4::from_f32(x).to_bits(),
-        DType::F8E4M3 => micro::f8e4m3::from_f32(x).to_bits(),
-        DType::F8E4M3Fn => micro::f8e4m3fn::from_f32(x).to_bits(),
-        DType::F8E4M3Fnuz => micro::f8e4m3fnuz::from_f32(x).to_bits(),
-        DType::F8E4M3B11Fnuz => micro::f8e4m3b11fnuz::from_f32(x).to_bits(),
-        DType::F8E5M2 => micro::f8e5m2::from_f32(x).to_bits(),
-        DType::F8E5M2Fnuz => micro::f8e5m2fnuz::from_f32(x).to_bits(),
-        DType::F8E8M0Fnu => micro::f8e8m0fnu::from_f32(x).to_bits(),
-        other => unreachable!("{other} is no float of one byte"),
-    };
-    TABLES[dtype as usize]
-        .get_or_init(|| (0..1 << 16).map(|top| code(f32::from_bits(top << 16))).collect())
 }

@@ -1,6 +1,7 @@
 //! Lazy views of arrays. Each maps a requested region to its source, and the blocks back.
 
 pub mod cast;
+mod float8;
 mod mean;
 mod rearrange;
 mod reshape;

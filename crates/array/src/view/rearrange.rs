@@ -2,8 +2,11 @@
 
 use splashdown_base::{Error, Result};
 
-use crate::region::{Block, Region, contiguous_strides};
+use crate::region::{Block, Region, contiguous_strides, gather_signed};
 use crate::source::{ArraySource, LazyArray, ReadPlan, SharedSink, sink_fn};
+
+/// The most parts that are read in step. With more, each would be read in pieces that are too small.
+const MAX_IN_STEP: usize = 128;
 
 impl LazyArray {
     /// `parts` one after the other along `axis`. They must agree in type and on all other axes.
@@ -15,7 +18,8 @@ impl LazyArray {
         };
         let ends: Vec<usize> = parts.iter().scan(0, end).collect();
         shape[axis] = ends[ends.len() - 1];
-        LazyArray::new(dtype, &shape, Concat { parts, ends, axis })
+        let are_runs = parts.iter().all(|part| part.source.is_sequential());
+        LazyArray::new(dtype, &shape, Concat { parts, ends, axis, are_runs })
     }
 
     /// The array with each of `axes` reversed, as with `numpy.flip`.
@@ -36,6 +40,15 @@ struct Concat {
     /// Where on the axis each part ends.
     ends: Vec<usize>,
     axis: usize,
+    /// Whether each part is read in runs of its own C order.
+    are_runs: bool,
+}
+
+impl Concat {
+    /// Whether the parts take turns in the C order, instead of each being one run of it.
+    fn interleaves(&self) -> bool {
+        self.parts[0].shape[..self.axis].iter().any(|&dim| dim != 1)
+    }
 }
 
 impl ArraySource for Concat {
@@ -47,7 +60,10 @@ impl ArraySource for Concat {
     ) -> Result<()> {
         let start = region.start[self.axis];
         let first = self.ends.partition_point(|&end| end <= start);
-        for (part, end) in self.parts[first..].iter().zip(&self.ends[first..]) {
+        // Were such parts read one after the other, all of the result would wait for the last.
+        let is_in_step = self.are_runs && self.interleaves() && self.parts.len() <= MAX_IN_STEP;
+        for index in first..self.parts.len() {
+            let (part, end) = (&self.parts[index], self.ends[index]);
             let (mut origin, sink) = (vec![0; region.shape.len()], sink.clone());
             origin[self.axis] = end - part.shape[self.axis];
             if origin[self.axis] >= start + region.shape[self.axis] {
@@ -58,14 +74,16 @@ impl ArraySource for Concat {
             let moved = sink_fn(move |block| {
                 sink.put(Block { region: &block.region.offset_by(&origin), ..block })
             });
-            part.source.plan(&below, moved, plan)?;
+            match is_in_step {
+                true => plan.add_in_step(&self.parts, index, &below, moved)?,
+                false => part.source.plan(&below, moved, plan)?,
+            }
         }
         Ok(())
     }
 
     fn is_sequential(&self) -> bool {
-        self.parts[0].shape[..self.axis].iter().all(|&dim| dim == 1)
-            && self.parts.iter().all(|part| part.source.is_sequential())
+        self.are_runs && !self.interleaves()
     }
 }
 
@@ -93,17 +111,15 @@ impl ArraySource for Flip {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let flipped = sink_fn(move |block| {
-            let mut bytes = block.bytes.to_vec();
-            let strides = contiguous_strides(&block.region.shape, block.item_size());
-            for &axis in self.axes.iter().filter(|&&axis| block.region.shape[axis] > 1) {
-                // Reversing all bytes of a line also reverses the bytes inside each of its cells,
-                // so each cell is then reversed again.
-                bytes
-                    .chunks_exact_mut(strides[axis] * block.region.shape[axis])
-                    .for_each(<[u8]>::reverse);
-                bytes.chunks_exact_mut(strides[axis]).for_each(<[u8]>::reverse);
-            }
-            sink.put(Block { region: &self.mirror(block.region), bytes: &bytes })
+            let shape = &block.region.shape;
+            let strides = contiguous_strides(shape, 1).into_iter().enumerate();
+            let strides = strides.map(|(axis, stride)| match self.axes.contains(&axis) {
+                true => -(stride as isize),
+                false => stride as isize,
+            });
+            gather_signed(block.bytes, block.item_size(), shape, strides, |bytes| {
+                sink.put(Block { region: &self.mirror(block.region), bytes })
+            })
         });
         self.original.source.plan(&self.mirror(region), flipped, plan)
     }

@@ -119,6 +119,18 @@ impl Reshape {
         }))
     }
 
+    /// Where `region` of the original lies, if the shapes differ only in axes of length one.
+    fn with_new_axes(&self, region: &Region) -> Region {
+        let mut moved = Region::whole(&self.shape);
+        for Group { old, new } in &self.groups {
+            for (old, new) in old.clone().zip(new.clone()) {
+                moved.start[new] = region.start[old];
+                moved.shape[new] = region.shape[old];
+            }
+        }
+        moved
+    }
+
     /// Whether reshaping `block` directly would give pieces too small to be efficient.
     fn would_fragment(&self, block: Block) -> bool {
         let runs = |Group { old, .. }: &Group| {
@@ -162,6 +174,12 @@ impl ArraySource for Reshape {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
+        if self.groups.iter().all(|it| it.old.len() < 2 && it.new.len() < 2) {
+            let moved = sink_fn(move |block| {
+                sink.put(Block { region: &self.with_new_axes(block.region), ..block })
+            });
+            return self.original.source.plan(&self.cover(region), moved, plan);
+        }
         let wanted = region.clone();
         let reshaped = sink_fn(move |block| self.emit(block, &wanted, &sink));
         let cover = self.cover(region);

@@ -127,6 +127,9 @@ impl ArraySource for Zarr {
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
         let Metadata { chunks, dtype, .. } = &self.layout.metadata;
+        if plan.defer_slice(self, chunks, dtype.size(), region, &sink) {
+            return Ok(());
+        }
         chunks.cells_in(region).into_iter().try_for_each(|chunk| {
             plan.add(self, chunk, region, &sink, || {
                 let key = self.key_of(chunk);
