@@ -1,5 +1,7 @@
 //! The arithmetic of comparing elements of any two dtypes.
 
+use splashdown_array::vectorized;
+
 use super::{Errors, Tolerance};
 use crate::{DType, Leaf, Number, Result};
 
@@ -22,6 +24,7 @@ impl Pair {
     pub fn compare(&mut self, a: &[u8], b: &[u8]) {
         let (a_size, b_size) = (self.a.size(), self.b.size());
         let is_exact_as_f64 = |dtype: DType| dtype.is_float() || dtype.size() < 8;
+        let mut decoded = None;
         for (a, b) in a.chunks(STRIDE * a_size).zip(b.chunks(STRIDE * b_size)) {
             if self.a == self.b && a == b {
                 continue;
@@ -34,32 +37,86 @@ impl Pair {
                 }
                 continue;
             }
-            let (mut xs, mut ys, count) = ([0.0; STRIDE], [0.0; STRIDE], a.len() / a_size);
+            let [xs, ys] = decoded.get_or_insert([[0.0; STRIDE]; 2]);
+            let count = a.len() / a_size;
             self.a.decode_f64(a, &mut xs[..count]);
             self.b.decode_f64(b, &mut ys[..count]);
-            for ((a, b), (x, y)) in elements.zip(xs.into_iter().zip(ys)) {
+            if let Some(errors) = finite_errors(&xs[..count], &ys[..count], self.tolerance) {
+                self.errors.merge(errors);
+                if self.a == self.b {
+                    self.add_equal(differing_elements(a, b, a_size) - errors.different);
+                }
+                continue;
+            }
+            for ((a, b), (&x, &y)) in elements.zip(xs.iter().zip(&*ys)) {
                 self.add(Gap::of_reals(x, y), || a == b);
             }
         }
     }
 
+    /// Counts equal values that differ in their bits, as 0.0 and -0.0 do, and NaNs' payloads.
+    fn add_equal(&mut self, count: u64) {
+        self.errors.different += count;
+        if self.tolerance == Tolerance::default() {
+            self.errors.beyond_tolerance += count;
+        }
+    }
+
     #[inline(always)]
     fn add(&mut self, Gap { error, a, b, unit }: Gap, same_bits: impl FnOnce() -> bool) {
-        let (errors, Tolerance { absolute, relative }) = (&mut self.errors, self.tolerance);
         if error == 0.0 {
-            // Equal values can differ in their bits: 0.0 and -0.0 do, and so do NaNs' payloads.
-            if self.a == self.b && !same_bits() {
-                errors.different += 1;
-                errors.beyond_tolerance += u64::from(self.tolerance == Tolerance::default());
-            }
-            return;
+            return self.add_equal(u64::from(self.a == self.b && !same_bits()));
         }
+        let (errors, Tolerance { absolute, relative }) = (&mut self.errors, self.tolerance);
         errors.different += 1;
         errors.beyond_tolerance +=
             u64::from(error.is_infinite() || error > absolute / unit + relative * b);
         errors.max_absolute = errors.max_absolute.max(error * unit);
         let relative = if error.is_infinite() { error } else { error / a.max(b) };
         errors.max_relative = errors.max_relative.max(relative);
+    }
+}
+
+/// The errors between the values of two batches, or `None` if a difference is not finite.
+fn finite_errors(xs: &[f64], ys: &[f64], tolerance: Tolerance) -> Option<Errors> {
+    vectorized(
+        #[inline(always)]
+        || {
+            // The bits of numbers without a sign are in the numbers' order, with NaN last. Unlike a
+            // maximum of floats, one of integers may be taken in any order, and so vectorises.
+            let (mut errors, mut max_absolute, mut max_relative) = (Errors::default(), 0, 0);
+            for (x, y) in xs.iter().zip(ys) {
+                let error = (x - y).abs();
+                let allowed = tolerance.absolute + tolerance.relative * y.abs();
+                errors.different += u64::from(error != 0.0);
+                errors.beyond_tolerance += u64::from((error != 0.0) & (error > allowed));
+                let larger = if x.abs() > y.abs() { x.abs() } else { y.abs() };
+                let relative = error / if error == 0.0 { 1.0 } else { larger };
+                max_absolute = error.to_bits().max(max_absolute);
+                max_relative = relative.to_bits().max(max_relative);
+            }
+            errors.max_absolute = f64::from_bits(max_absolute);
+            errors.max_relative = f64::from_bits(max_relative);
+            errors.max_absolute.is_finite().then_some(errors)
+        },
+    )
+}
+
+/// How many elements of `size` bytes differ in their bits.
+fn differing_elements(a: &[u8], b: &[u8], size: usize) -> u64 {
+    fn count<const N: usize>(a: &[u8], b: &[u8]) -> u64 {
+        let pairs = a.as_chunks::<N>().0.iter().zip(b.as_chunks::<N>().0);
+        let count = vectorized(
+            #[inline(always)]
+            || pairs.fold(0, |count, (a, b)| count + u32::from(a != b)),
+        );
+        count.into()
+    }
+    match size {
+        1 => count::<1>(a, b),
+        2 => count::<2>(a, b),
+        4 => count::<4>(a, b),
+        _ => count::<8>(a, b),
     }
 }
 
