@@ -159,9 +159,21 @@ impl<'a> Run<'a> {
         let source = self.source(view)?;
         let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
             Some((conv, method)) => {
-                let kernel = cache.kernel::<V>(&conv.kernel, method, pool)?;
-                record.ready = Instant::now();
-                let done = method.convolve::<V>(&kernel, &source, &sink, self.machine);
+                let done = match method {
+                    Method::Winograd(method)
+                        if cache.reuse != Reuse::Kernels
+                            && method.has_few_tiles::<V>(&sink, self.machine) =>
+                    {
+                        let weights = cache.values(&conv.kernel)?;
+                        record.ready = Instant::now();
+                        method.convolve_streamed::<V>(&weights, &source, &sink, self.machine)
+                    }
+                    _ => {
+                        let kernel = cache.kernel::<V>(&conv.kernel, method, pool)?;
+                        record.ready = Instant::now();
+                        method.convolve::<V>(&kernel, &source, &sink, self.machine)
+                    }
+                };
                 record.tasks = done.tasks;
                 done.tallies
             }

@@ -106,7 +106,13 @@ impl Packing {
         self.depth.div_ceil(self.chunk)
     }
 
-    fn cell_lines(&self) -> usize {
+    /// The depths of each chunk.
+    pub fn depths(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.depth).step_by(self.chunk).map(|first| first..self.depth.min(first + self.chunk))
+    }
+
+    /// Lines that one chunk of one panel of all the matrices takes.
+    pub fn cell_lines(&self) -> usize {
         self.matrices * self.chunk * self.width
     }
 

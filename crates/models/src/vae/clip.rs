@@ -12,6 +12,9 @@ use crate::{Kind, Result, error::require, runtime::check_finite};
 
 /// The history stops growing after this many chunks, so only these need a memory check.
 const CHUNKS_TO_FILL: usize = 4;
+/// Small pictures go through the image VAE together up to this many pixels, and share the work on its
+/// weights. More would only push the tensors out of the caches.
+const PIXELS_PER_BATCH: usize = 1 << 15;
 
 /// A clip that is streamed through the encoder or the decoder. For the image VAE it is a batch.
 ///
@@ -21,6 +24,8 @@ pub struct Clip<'a> {
     pub(super) half: Half,
     /// The shape of each chunk but the first, which is always one frame.
     chunk: Shape,
+    /// How many frames of the shape that it was begun with are still to come.
+    left: usize,
     past: History,
     /// The history's frames, or `None` after a chunk has failed.
     frames: Option<Vec<Tensor>>,
@@ -39,6 +44,7 @@ impl<'a> Clip<'a> {
             vae,
             half,
             chunk: Shape { pictures: chunk_len, ..shape },
+            left: shape.pictures,
             past: History::default(),
             frames: Some(Vec::new()),
             posterior: Posterior::Mean,
@@ -57,6 +63,32 @@ impl<'a> Clip<'a> {
     /// Stops the video VAE's decoder from clamping its pixels to [-1, 1].
     pub fn unclamped(self) -> Self {
         Self { clamps: false, ..self }
+    }
+
+    /// Has the image VAE take small pictures several at a time, as many as fit in memory. That
+    /// changes no result.
+    #[doc(hidden)]
+    pub fn batched(self) -> Self {
+        let scale = match self.half {
+            Half::Encoder => 1,
+            Half::Decoder => self.vae.scale(),
+        };
+        let most = (PIXELS_PER_BATCH / self.chunk.area() / scale.pow(2)).max(1);
+        let even = self.left.div_ceil(self.left.div_ceil(most).max(1));
+        if self.vae.kind() != Kind::ImageVae {
+            return self;
+        }
+        let fits = |&chunk: &Shape| {
+            let mut graph = self.vae.net.next_graph(self.half, chunk, &mut History::of_stills());
+            graph.beside = self.vae.beside[self.half as usize];
+            self.vae.runtime.backend.check(&graph).is_ok()
+        };
+        let counts = std::iter::successors(Some(even), |count| Some(count / 2));
+        let shapes = counts.take_while(|&count| count > 1);
+        match shapes.map(|pictures| Shape { pictures, ..self.chunk }).find(fits) {
+            Some(chunk) => Self { chunk, past: History::of_stills(), ..self },
+            None => self,
+        }
     }
 
     /// How many frames the next [`push`](Self::push) takes: one at first, and from then on
@@ -79,29 +111,42 @@ impl<'a> Clip<'a> {
         let mut inputs = self.frames.take().unwrap_or_default();
         inputs.insert(0, self.vae.upload(self.half, frames)?);
         let mut outputs = runtime.backend.run(&graph, inputs)?;
+        self.left = self.left.saturating_sub(found.pictures);
+        if self.past.is_stills() {
+            self.chunk.pictures = self.chunk.pictures.min(self.left).max(1);
+        }
         let result = outputs.pop().expect("the result is the last output");
         self.frames = Some(outputs);
         let result = self.vae.download(self.half, &result)?;
         Ok(match self.half {
-            Half::Encoder => self.latents(result, frames),
+            Half::Encoder => self.latents(result, frames)?,
             Half::Decoder => self.pixels(result),
         })
     }
 
-    fn latents(&mut self, moments: Array, pixels: &Array) -> Array {
-        match self.posterior {
+    fn latents(&mut self, moments: Array, pixels: &Array) -> Result<Array> {
+        Ok(match self.posterior {
             Posterior::Mean => posterior::mean(&moments),
             Posterior::Moments => moments,
-            Posterior::Sample => {
-                if self.vae.kind() == Kind::ImageVae {
+            Posterior::Sample if self.vae.kind() == Kind::ImageVae => {
+                let one = Shape { pictures: 1, ..moments.shape() };
+                let mut values = Vec::new();
+                for (moments, pixels) in moments.pictures().zip(pixels.pictures()) {
                     self.seen = Sha256::new();
+                    values
+                        .extend(self.sample(&Array::new(one, moments.to_vec())?, pixels).values());
                 }
-                self.seen.update(bytemuck::cast_slice(pixels.values()));
-                let digest = self.seen.clone().finalize();
-                let index = u64::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
-                posterior::sample(&moments, &mut stream(self.seed, Purpose::Posterior, index))
+                Array::new(Shape { channels: one.channels / 2, ..moments.shape() }, values)?
             }
-        }
+            Posterior::Sample => self.sample(&moments, pixels.values()),
+        })
+    }
+
+    fn sample(&mut self, moments: &Array, pixels: &[f32]) -> Array {
+        self.seen.update(bytemuck::cast_slice(pixels));
+        let digest = self.seen.clone().finalize();
+        let index = u64::from_le_bytes(*digest.first_chunk().expect("it has 32 bytes"));
+        posterior::sample(moments, &mut stream(self.seed, Purpose::Posterior, index))
     }
 
     fn pixels(&self, mut decoded: Array) -> Array {

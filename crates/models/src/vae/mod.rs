@@ -288,7 +288,8 @@ impl Vae {
     }
 
     /// Pushes all of `input` through `clip`, which yields an array of the shape `result`.
-    fn run_whole_clip(&self, mut clip: Clip, input: &Array, result: Shape) -> Result<Array> {
+    fn run_whole_clip(&self, clip: Clip, input: &Array, result: Shape) -> Result<Array> {
+        let mut clip = clip.batched();
         check_finite(clip.half.input(), input.values())?;
         let mut values = self.runtime.allocate_result(result)?;
         let mut frames = input.pictures();

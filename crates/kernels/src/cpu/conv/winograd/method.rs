@@ -41,10 +41,15 @@ impl Winograd {
         // and four times the rounding error. Transforming the kernel costs as much as 36 tiles, so
         // the two sizes break even at 64x64.
         let large = shorter >= 96 && pairs.is_none();
+        // For a few tiles, transforming or reading the kernel counts as about three more of them.
+        let cost = |tiling: Tiling| {
+            let sides = [layer.output.height, layer.output.width];
+            let [down, across] = sides.map(|side| side.div_ceil(tiling.outputs()) as f64);
+            (down * across + 3.0) * tiling.points().pow(2) as f64
+        };
         let (tiling, padding) = match layer.window {
             Window::Point => (Tiling::Point, 0),
-            // With so few tiles the time goes to reading the kernel, which small tiles keep small.
-            Window::Same if shorter <= 4 => (Tiling::Two, 1),
+            Window::Same if cost(Tiling::Two) < cost(Tiling::Four) => (Tiling::Two, 1),
             Window::Same if large => (Tiling::Six, 1),
             Window::Same => (Tiling::Four, 1),
             Window::Up if large => (Tiling::UpSix, 1),

@@ -4,6 +4,7 @@
 mod gradient;
 mod method;
 mod pack;
+mod streamed;
 mod transform;
 
 use self::transform::{Points, TileTransform};

@@ -21,63 +21,73 @@ const DEPTHS: usize = 16;
 
 /// `kernel` is `(*window, in, out)`, and `packed` has the size of the method's packing.
 pub fn pack<V: Vector>(method: &Winograd, kernel: &[f32], packed: &mut [Line]) {
-    method.packing::<V>().cells(packed).for_each(|cell| pack_cell::<V>(method, kernel, cell));
+    method.packing::<V>().cells(packed).for_each(|cell| {
+        let length = scratch_lengths(method, cell.lines.len()).iter().sum();
+        with_scratch([length], |[scratch]| pack_cell::<V>(method, kernel, cell, scratch));
+    });
 }
 
-fn pack_cell<V: Vector>(method: &Winograd, kernel: &[f32], cell: Cell) {
-    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
-    let (times, area) = (method.layer.time_points(), size * size);
-    let taps = match method.layer.time {
+/// The taps of the kernel that are used, counted over all its axes.
+fn taps(method: &Winograd) -> Range<usize> {
+    let area = method.tiling.scheme().kernel.columns.pow(2);
+    match method.layer.time {
         Timing::Apart => 0..area,
         Timing::Taps { skipped, .. } => skipped * area..3 * area,
         Timing::Tile(_) => 0..3 * area,
-    };
+    }
+}
+
+/// The parts of the working memory that a cell of `width` lines needs.
+pub fn scratch_lengths(method: &Winograd, width: usize) -> [usize; 4] {
+    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
+    [taps(method).len(), method.layer.time_points() * size * size, points * size, points * points]
+        .map(|runs| runs * DEPTHS * width * channels_at_a_depth(method))
+}
+
+pub fn pack_cell<V: Vector>(
+    method: &Winograd,
+    kernel: &[f32],
+    cell: Cell,
+    mut scratch: &mut [Line],
+) {
+    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
+    let (times, area) = (method.layer.time_points(), size * size);
     let mix = mixer::<V>(method.tiling, Role::Kernel);
     let depth_lines = cell.lines.len() * channels_at_a_depth(method);
-    let lengths = [taps.len(), times * area, points * size, points * points];
-    with_scratch(
-        lengths.map(|runs| runs * DEPTHS * depth_lines),
-        |[gathered, timed, tall, whole]| {
-            for first in cell.depths.clone().step_by(DEPTHS) {
-                let depths = first..cell.depths.end.min(first + DEPTHS);
-                let run = depths.len() * depth_lines;
-                for (tap, out) in taps.clone().zip(gathered.chunks_mut(run)) {
-                    gather(method, kernel, tap, [depths.clone(), cell.lines.clone()], out);
-                }
-                let planes = if let Timing::Tile(tiling) = method.layer.time {
-                    let terms = Terms::new(area * run, 0);
-                    mixer::<V>(tiling, Role::Kernel)(
-                        gathered,
-                        &terms,
-                        timed,
-                        &terms,
-                        [1, area * run],
-                    );
-                    &*timed
-                } else {
-                    &*gathered
-                };
-                for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
-                    let rows = Terms::new(size * run, 0);
-                    mix(plane, &rows, tall, &rows, [1, size * run]);
-                    let start = time * cell.stride + (first - cell.depths.start) * cell.lines.len();
-                    let (out, stride) = (&mut cell.out[start..], times * cell.stride);
-                    let across = |out: &mut [Line], stride: usize| {
-                        let to = Terms::new(stride, points * stride);
-                        mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
-                    };
-                    let Some(unit) = method.pairs else {
-                        across(out, stride);
-                        continue;
-                    };
-                    across(whole, run);
-                    for (point, lines) in whole.chunks(run).take(points * points).enumerate() {
-                        unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
-                    }
-                }
+    let [gathered, timed, tall, whole] = scratch_lengths(method, cell.lines.len())
+        .map(|length| scratch.split_off_mut(..length).expect("the caller makes room"));
+    for first in cell.depths.clone().step_by(DEPTHS) {
+        let depths = first..cell.depths.end.min(first + DEPTHS);
+        let run = depths.len() * depth_lines;
+        for (tap, out) in taps(method).zip(gathered.chunks_mut(run)) {
+            gather(method, kernel, tap, [depths.clone(), cell.lines.clone()], out);
+        }
+        let planes = if let Timing::Tile(tiling) = method.layer.time {
+            let terms = Terms::new(area * run, 0);
+            mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
+            &*timed
+        } else {
+            &*gathered
+        };
+        for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
+            let rows = Terms::new(size * run, 0);
+            mix(plane, &rows, tall, &rows, [1, size * run]);
+            let start = time * cell.stride + (first - cell.depths.start) * cell.lines.len();
+            let (out, stride) = (&mut cell.out[start..], times * cell.stride);
+            let across = |out: &mut [Line], stride: usize| {
+                let to = Terms::new(stride, points * stride);
+                mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
+            };
+            let Some(unit) = method.pairs else {
+                across(out, stride);
+                continue;
+            };
+            across(whole, run);
+            for (point, lines) in whole.chunks(run).take(points * points).enumerate() {
+                unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
             }
-        },
-    );
+        }
+    }
 }
 
 fn channels_at_a_depth(method: &Winograd) -> usize {

@@ -1,0 +1,115 @@
+//! Convolution of a few tiles with a kernel that has not been transformed.
+//!
+//! A transformed kernel is four times as large as the weights, and few tiles use it only once. Writing
+//! it to memory and reading it back would then take most of the time. So it is made a cell at a time,
+//! and each cell is multiplied while it is in the cache. The sums are those of a packed kernel, in the
+//! same order.
+
+use super::{
+    method::Winograd,
+    pack,
+    transform::{self, Points, TileTransform},
+};
+use crate::cpu::{
+    Machine,
+    conv::{
+        blocks::{Block, Done, Patch, run_blocks},
+        layer::Timing,
+    },
+    matmul::{Cell, Left, Packing, multiply},
+    memory::with_scratch,
+    moments::Tally,
+    simd::{LANES, Vector, floats},
+    sink::Sink,
+    source::Source,
+};
+
+impl Winograd {
+    /// Whether the sink's rows are so few tiles that one pass over the kernel serves them all.
+    pub fn has_few_tiles<V: Vector>(&self, sink: &Sink, machine: Machine) -> bool {
+        let tiles = self.layer.output.pictures * self.grid().tiles(&self.layer, &sink.rows);
+        self.layer.time == Timing::Apart
+            && self.pairs.is_none()
+            && tiles <= self.ideal_tiles(&self.packing::<V>(), machine.l2_bytes)
+    }
+
+    /// Computes the sink's rows, which [are few](Self::has_few_tiles), from weights of
+    /// `(*window, in, out)`.
+    pub fn convolve_streamed<V: Vector>(
+        &self,
+        weights: &[f32],
+        source: &Source,
+        sink: &Sink,
+        machine: Machine,
+    ) -> Done {
+        let patches = self.grid().patches(&self.layer, &sink.rows);
+        // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
+        let run = |block: &Block| unsafe { self.run_streamed::<V>(weights, source, sink, block) };
+        run_blocks(&patches, usize::MAX, self.packing::<V>().panels, machine.threads, run)
+    }
+
+    /// # Safety
+    /// No other thread may run the same panels of the same patches.
+    unsafe fn run_streamed<V: Vector>(
+        &self,
+        weights: &[f32],
+        source: &Source,
+        sink: &Sink,
+        block: &Block,
+    ) -> Vec<Tally> {
+        let (packing, points) = (self.packing::<V>(), self.points());
+        let width = packing.width;
+        let tiles: usize = block.patches.iter().map(Patch::tiles).sum();
+        // An odd stride spreads the points over the sets of the caches.
+        let [input_slot, product_slot] = [source.lines(), width].map(|lines| (tiles * lines) | 1);
+        let working = transform::scratch_lines(self, source.lines().max(width))
+            .max(pack::scratch_lengths(self, width).iter().sum());
+        let lengths = [points * input_slot, points * product_slot, packing.cell_lines(), working];
+        with_scratch(lengths, |[inputs, products, kernel, scratch]| {
+            let (transform, mut start) = (TileTransform::of_inputs::<V>(self), 0);
+            for patch in block.patches {
+                let out = Points { lines: &mut inputs[start..], stride: input_slot };
+                transform::to_points::<V>(&transform, source, patch.picture, patch, scratch, out);
+                start += patch.tiles() * source.lines();
+            }
+            let mut tallies = Vec::new();
+            for panel in block.panels.clone() {
+                let lines = panel * width..(panel + 1) * width;
+                for depths in packing.depths() {
+                    let (first, stride) = (depths.start, depths.len() * width);
+                    let alone = Packing::new::<V>(points, depths.len(), width);
+                    let cell = Cell { depths, lines: lines.clone(), stride, out: kernel };
+                    pack::pack_cell::<V>(self, weights, cell, scratch);
+                    for (point, out) in products.chunks_mut(product_slot).enumerate() {
+                        let left = Left {
+                            values: &floats(&inputs[point * input_slot..])[first..],
+                            rows: tiles,
+                            row_stride: source.lines() * LANES,
+                            depth_stride: 1,
+                            ahead: &[],
+                        };
+                        multiply::<V>(left, alone.right(kernel, point, 0..1), out, first > 0);
+                    }
+                }
+                let mut start = 0;
+                for patch in block.patches {
+                    let products = Points { lines: &mut products[start..], stride: product_slot };
+                    start += patch.tiles() * width;
+                    // SAFETY: the caller promises that the block is this thread's alone.
+                    tallies.extend(unsafe {
+                        transform::from_points::<V>(
+                            self.tiling,
+                            products,
+                            patch,
+                            lines.clone(),
+                            scratch,
+                            sink,
+                            patch.picture,
+                        )
+                    });
+                }
+            }
+            tallies
+        })
+    }
+}
