@@ -68,6 +68,18 @@ struct Taps {
     weights: Vec<i32>,
 }
 
+impl Taps {
+    /// Whether the new pixel is the mean of two, as nearly all are when a picture is halved. That needs
+    /// no multiplication.
+    fn is_mean(&self) -> bool {
+        self.weights == [1 << (FRACTION_BITS - 1); 2]
+    }
+}
+
+fn mean(a: u8, b: u8) -> u8 {
+    (u16::from(a) + u16::from(b)).div_ceil(2) as u8
+}
+
 /// The taps for the `kept` pixels of an axis that is resized from length `from` to length `to`.
 fn taps(filter: Filter, from: usize, to: usize, kept: Range<usize>) -> Vec<Taps> {
     let scale = from as f64 / to as f64;
@@ -105,24 +117,42 @@ fn resized(
     }
     let rows = taps(filter, picture.height() as usize, height, rows);
     let columns = taps(filter, picture.width() as usize, width, columns);
-    let top = rows[0].first;
-    let last = &rows[rows.len() - 1];
 
-    let old_rows = picture.as_chunks::<3>().0.chunks(picture.width() as usize);
-    let mut narrow = Vec::new();
-    for row in old_rows.take(last.first + last.weights.len()).skip(top) {
-        narrow.extend(columns.iter().flat_map(|Taps { first, weights }| {
+    let length = 3 * columns.len();
+    let are_neighbours = |a: &Taps, b: &Taps| a.is_mean() && b.is_mean() && b.first == a.first + 2;
+    let runs: Vec<_> =
+        columns.chunk_by(are_neighbours).map(|run| (run, run[0].is_mean())).collect();
+    let narrowed = |row: usize, out: &mut Vec<u8>| {
+        let row = &picture.as_raw()[3 * row * picture.width() as usize..];
+        for &(run, are_means) in &runs {
+            let Taps { first, weights } = &run[0];
+            let pixels = &row[3 * first..];
+            if are_means {
+                let halved = |pair: &[u8; 6]| [0, 1, 2].map(|at| mean(pair[at], pair[at + 3]));
+                out.extend(pixels.as_chunks().0[..run.len()].iter().flat_map(halved));
+                continue;
+            }
             let add = |sums: [i32; 3], (pixel, weight): (&[u8; 3], &i32)| {
                 [0, 1, 2].map(|colour| sums[colour] + i32::from(pixel[colour]) * weight)
             };
-            row[*first..].iter().zip(weights).fold([HALF; 3], add).map(level)
-        }));
-    }
-    let mut bytes = Vec::new();
-    let length = 3 * columns.len();
-    for Taps { first, weights } in &rows {
+            out.extend(pixels.as_chunks().0.iter().zip(weights).fold([HALF; 3], add).map(level));
+        }
+    };
+    // Only the narrowed rows from `top` on that the next new row needs are held, so they stay cached.
+    let (mut narrow, mut top) = (Vec::new(), rows[0].first);
+    let mut bytes = Vec::with_capacity(rows.len() * length);
+    for taps @ Taps { first, weights } in &rows {
+        narrow.drain(..narrow.len().min((first - top) * length));
+        top = *first;
+        for row in top + narrow.len() / length..top + weights.len() {
+            narrowed(row, &mut narrow);
+        }
+        if taps.is_mean() {
+            bytes.extend(narrow[..length].iter().zip(&narrow[length..]).map(|(&a, &b)| mean(a, b)));
+            continue;
+        }
         let mut sums = vec![HALF; length];
-        for (row, weight) in narrow.chunks(length).skip(first - top).zip(weights) {
+        for (row, weight) in narrow.chunks(length).zip(weights) {
             sums.iter_mut().zip(row).for_each(|(sum, &old)| *sum += i32::from(old) * weight);
         }
         bytes.extend(sums.into_iter().map(level));

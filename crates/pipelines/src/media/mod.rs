@@ -5,6 +5,7 @@ pub mod crop;
 mod ffmpeg;
 pub mod files;
 mod grid;
+pub mod jpeg;
 pub mod latents;
 mod levels;
 pub mod pictures;

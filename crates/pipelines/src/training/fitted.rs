@@ -18,7 +18,7 @@ use splashdown_models::{Array, Shape};
 
 use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
-use crate::media::{crop::centre_crop, pictures};
+use crate::media::{crop::centre_crop, jpeg, pictures};
 
 /// This many files are decoded in parallel, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
@@ -107,8 +107,12 @@ impl PictureCache {
         let shape = self.shape;
         let crops_first = self.crops_first;
         let read = |path: &PathBuf| -> Result<_> {
-            let picture = pictures::opaque(pictures::read(path)?)?;
             let stored = fs::read(path).at(path.display())?;
+            let size = (!crops_first).then_some([shape.height, shape.width]);
+            let picture = match size.and_then(|size| jpeg::eighth(&stored, size)) {
+                Some(small) => small,
+                None => pictures::opaque(pictures::decode(&stored).at(path.display())?)?,
+            };
             Ok((fitted(picture, shape, crops_first), crc32c(&stored)))
         };
         for start in (0..paths.len()).step_by(FILES_AT_ONCE) {
@@ -170,11 +174,11 @@ fn fitted(mut picture: DynamicImage, shape: Shape, crops_first: bool) -> Vec<u8>
             middle.resize_exact(shape.width as u32, shape.height as u32, FilterType::CatmullRom);
     }
     let cropped = |picture| centre_crop(picture, [shape.height, shape.width]).into_raw();
-    let colours = cropped(picture.to_rgb8());
     match shape.channels {
-        1 => colours.into_iter().step_by(3).collect(),
-        3 => colours,
+        1 => cropped(picture.into_rgb8()).into_iter().step_by(3).collect(),
+        3 => cropped(picture.into_rgb8()),
         _ => {
+            let colours = cropped(picture.to_rgb8());
             let rgba = picture.into_rgba8();
             let alpha = |x, y| Rgb([rgba[(x, y)][3]; 3]);
             let alphas = cropped(RgbImage::from_fn(rgba.width(), rgba.height(), alpha));
