@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pytest
 import safetensors.numpy
-
 import splashdown as sd
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"

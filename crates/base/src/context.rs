@@ -274,6 +274,22 @@ pub fn memory() -> Arc<Budget> {
     CURRENT.with_borrow(|job| job.memory.clone())
 }
 
+/// Fails, naming a limit that will do, if the job's limit has no room for a decoder that takes
+/// `bytes` however its input is cut up.
+pub fn check_memory_for(bytes: u64) -> Result<()> {
+    /// What the rest of the job needs at least.
+    const BESIDE_BYTES: u64 = 64 << 20;
+    let needed = bytes.saturating_add(BESIDE_BYTES);
+    match memory().limit() {
+        Some(limit) if limit < needed => Err(Error::invalid(format!(
+            "this needs at least {} MiB of memory, and {} MiB may be used",
+            needed.div_ceil(1 << 20),
+            limit >> 20
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// How many threads the job may compute on, if its caller has said.
 pub fn threads() -> Option<usize> {
     CURRENT.with_borrow(|job| job.threads)

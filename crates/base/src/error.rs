@@ -5,6 +5,8 @@ use std::{fmt, io, sync::Arc};
 
 use crate::redact;
 
+const CHANGED: &str = "the file changed or was deleted while it was being read";
+
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -85,6 +87,18 @@ impl Error {
     #[doc(hidden)]
     pub fn for_leaf(&self, leaf: &str) -> Error {
         Error(Arc::new(Details { leaf: Some(leaf.to_owned()), ..Details::clone(&self.0) }))
+    }
+
+    /// The error for a source that is no longer what was opened. It says nothing of damage.
+    #[doc(hidden)]
+    pub fn changed() -> Error {
+        Error::new(ErrorKind::Io, CHANGED)
+    }
+
+    /// Whether this is [`Error::changed`], perhaps with a hint.
+    #[doc(hidden)]
+    pub fn is_change(&self) -> bool {
+        self.kind() == ErrorKind::Io && self.cause().starts_with(CHANGED)
     }
 
     #[doc(hidden)]

@@ -20,6 +20,7 @@ pub mod names;
 mod nested;
 mod notes;
 mod numpy;
+mod optax;
 mod options;
 mod orbax;
 mod output;
@@ -35,9 +36,11 @@ mod zip;
 
 pub use context::{Origin, extras};
 pub use info::{Format, Info, Sharding};
+pub use locate::live::{is_in_flux, is_outdated};
 pub use locate::open;
 pub use locate::steps::{SavedStep, list_steps};
 pub use numpy::npy::npy_header;
+pub use optax::Optimizers;
 pub use options::{Glob, OpenOptions, UnmatchedOption};
 pub use orbax::{ArrayStore, check_side_files, saves_trees, shardings};
 pub use output::{

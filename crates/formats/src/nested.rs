@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, join, limits};
 use splashdown_base::{Error, Result, some_of};
-use splashdown_storage::Location;
+use splashdown_storage::{Blob, Location};
 
 use crate::context::OpenContext;
 
@@ -25,14 +25,16 @@ pub(crate) struct Collector {
     added: u64,
     /// Each warning, with the paths that it applies to.
     notes: BTreeMap<String, BTreeSet<String>>,
+    /// The leaves that are plain bytes, which may be whole files.
+    bytes: Vec<(Vec<Key>, Blob)>,
 }
 
 impl Collector {
     /// A collector for a tree that takes `size` bytes of `file`.
     pub fn new(file: &Location, size: u64) -> Collector {
         let allowance = (1 << 26) + size.saturating_mul(64).min(limits::METADATA_BYTES) as usize;
-        let (path, leaves, notes) = Default::default();
-        Collector { file: file.clone(), path, leaves, allowance, added: 0, notes }
+        let (path, leaves, notes, bytes) = Default::default();
+        Collector { file: file.clone(), path, leaves, allowance, added: 0, notes, bytes }
     }
 
     /// Raises the allowance for a branch whose description takes `size` bytes.
@@ -104,6 +106,16 @@ impl Collector {
         self.push(Leaf::stored(self.path.clone(), kind, array))
     }
 
+    /// Adds bytes of no known type, as an array of `uint8`.
+    pub fn bytes(&mut self, blob: Blob) -> Result<()> {
+        self.stored(
+            Kind::Array,
+            LazyArray::plain(DType::U8, &[blob.len()? as usize], blob.clone()),
+        )?;
+        self.bytes.push((self.path.clone(), blob));
+        Ok(())
+    }
+
     pub fn scalar(&mut self, dtype: DType, bytes: &[u8]) -> Result<()> {
         self.stored(Kind::Scalar, LazyArray::from_bytes(dtype, &[], bytes.to_vec()))
     }
@@ -148,6 +160,7 @@ impl Collector {
             return Err(Error::unsupported(format!("it holds no data; {note}")));
         }
         context.origin.info.warnings.extend(notes.map(|note| format!("{}: {note}", self.file)));
+        context.untyped_bytes.extend(self.bytes);
         Ok(self.leaves)
     }
 }

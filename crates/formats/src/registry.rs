@@ -77,6 +77,14 @@ pub(crate) const FORMATS: &[Row] = &[
         folder_writer: None,
     },
     Row {
+        format: Format::Torch,
+        endings: &[],
+        shared_endings: &[],
+        reading: Reading::File(pickle::Legacy::starts, torch::stream::open),
+        file_writer: None,
+        folder_writer: None,
+    },
+    Row {
         format: Format::Npz,
         endings: &["npz"],
         shared_endings: &[],

@@ -119,6 +119,9 @@ impl Archive {
     pub fn open(file: &Location) -> Result<Archive> {
         let damaged = |error| match error {
             ZipError::Io(error) if let Some(ours) = Error::inside(&error) => ours,
+            ZipError::UnsupportedArchive(why) => Error::unsupported(format!(
+                "the zip file does not open in place ({why}); unpack it"
+            )),
             other => Error::damaged(format!("the zip file is cut off or corrupt ({other})")),
         };
         let mut cursor = Cursor::new(file)?;

@@ -14,7 +14,7 @@ const BATCH: usize = 256;
 /// node's error, never "no such key".
 pub struct Database {
     /// The key ranges in order. Each ends where the next one starts.
-    spans: Arc<[Span]>,
+    spans: Vec<Span>,
 }
 
 struct Span {
@@ -38,11 +38,23 @@ impl Database {
     ///
     /// Fails only if the manifest itself is bad; see [`Database::faults`] for the nodes.
     pub fn open(manifest: &[u8], files: &dyn Files) -> Result<Database, Error> {
+        let mut spans = Vec::new();
+        Database::for_each_part(manifest, files, |part| spans.extend(part.spans))?;
+        spans.sort_by(|a, b| a.first_key.cmp(&b.first_key));
+        Ok(Database { spans })
+    }
+
+    /// As [`Database::open`], in bounded memory: `take` gets the keys of each node by themselves,
+    /// in no set order.
+    pub fn for_each_part(
+        manifest: &[u8],
+        files: &dyn Files,
+        mut take: impl FnMut(Database),
+    ) -> Result<(), Error> {
         let root = manifest::root(manifest).map_err(|cause| match cause.as_str() {
             manifest::NUMBERED => Error::Unsupported(manifest::NUMBERED),
             _ => Error::Corrupt { path: MANIFEST.into(), cause },
         })?;
-        let mut spans = Vec::new();
         let mut walk = Walk { seen: HashSet::new(), room: MAX_TREE_BYTES };
         let mut level: Vec<Pending> = root.into_iter().map(|link| (link, None)).collect();
         while !level.is_empty() {
@@ -50,22 +62,17 @@ impl Database {
             for batch in level.chunks(BATCH) {
                 for ((link, end), node) in batch.iter().zip(read_nodes(batch, files, &mut walk)) {
                     let first_key = link.first_key.clone();
+                    let part = |entries| Database { spans: vec![Span { first_key, entries }] };
                     match node {
                         Ok(Node::Interior(children)) => below.extend(with_ends(children, end)),
-                        Ok(Node::Leaf(leaf)) => spans.push(Span { first_key, entries: Ok(leaf) }),
-                        Err(error) => spans.push(Span { first_key, entries: Err(error) }),
+                        Ok(Node::Leaf(leaf)) => take(part(Ok(leaf))),
+                        Err(error) => take(part(Err(error))),
                     }
                 }
             }
             level = below;
         }
-        spans.sort_by(|a, b| a.first_key.cmp(&b.first_key));
-        Ok(Database { spans: spans.into() })
-    }
-
-    /// Returns another handle to this database, without copying it.
-    pub(crate) fn shared(&self) -> Database {
-        Database { spans: self.spans.clone() }
+        Ok(())
     }
 
     /// The value of `key`, or the error of the node that would hold it.
@@ -105,7 +112,7 @@ fn read_nodes(
     batch: &[Pending],
     files: &dyn Files,
     Walk { seen, room }: &mut Walk,
-) -> Vec<Result<Node, Error>> {
+) -> impl Iterator<Item = Result<Node, Error>> {
     let mut refusal = |Link { file, range, .. }: &Link| {
         let stored = (range.end - range.start) as usize;
         if stored > MAX_NODE_BYTES {
@@ -124,7 +131,7 @@ fn read_nodes(
         wanted.map(|((link, _), _)| (&*link.file.path, link.range.clone())).collect();
     let mut fetched = files.read_many(&ranges).into_iter();
 
-    let parse = |((link, end), refusal): (&Pending, Option<String>)| {
+    let parse = move |((link, end), refusal): (&Pending, Option<String>)| {
         let path = || link.file.path.to_string();
         let corrupt = |cause| {
             let at = link.range.start;
@@ -138,5 +145,5 @@ fn read_nodes(
         let bytes = bytes.map_err(|cause| Error::Read { path: path(), cause: cause.into() })?;
         Node::parse(&bytes, link, end.as_deref(), room).map_err(corrupt)
     };
-    batch.iter().zip(refusals).map(parse).collect()
+    batch.iter().zip(refusals).map(parse)
 }

@@ -2,6 +2,7 @@
 
 mod blosc;
 mod checked;
+mod inflate;
 mod latin1;
 mod zip;
 

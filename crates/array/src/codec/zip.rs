@@ -5,12 +5,13 @@
 
 use std::io::{self, BufRead, Read};
 
-use flate2::{Crc, CrcReader, bufread::DeflateDecoder};
+use flate2::{Crc, CrcReader};
 use splashdown_base::{Error, Result};
 
 use splashdown_storage::Blob;
 
 use super::explain;
+use super::inflate::Inflate;
 
 /// What a zip file's directory says of a member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +62,7 @@ impl ZipMember {
         self.read_header(&mut input)?;
         let stored = input.take(self.stored_bytes);
         let bytes: Box<dyn Read> =
-            if self.deflated { Box::new(DeflateDecoder::new(stored)) } else { Box::new(stored) };
+            if self.deflated { Box::new(Inflate::new(stored)) } else { Box::new(stored) };
         Ok(Checked(CrcReader::new(bytes), self.crc))
     }
 }

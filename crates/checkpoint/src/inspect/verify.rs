@@ -146,6 +146,9 @@ pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<
             problems.push(fault);
         }
     }
+    if !problems.is_empty() || verdicts.iter().any(|verdict| !verdict.faults.is_empty()) {
+        origin.check_is_at_rest()?;
+    }
     Ok(Report {
         problems,
         verdicts,

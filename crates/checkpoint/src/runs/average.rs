@@ -150,7 +150,12 @@ fn open_steps(
     }
     let (last, others) = finished.split_last().expect("a step was found");
     // The last is opened through the run, so that what lies beside the steps goes with it.
-    let last = Checkpoint::open_with(run, &options.clone().step(last.step));
+    let last = match Checkpoint::open_with(run, &options.clone().step(last.step)) {
+        Err(_) if splashdown_formats::is_in_flux(&last.location)? => {
+            Err(Error::changed().in_file(&last.location))
+        }
+        opened => opened,
+    };
     others.iter().map(|save| super::history::open_step(save, options)).chain([last]).collect()
 }
 

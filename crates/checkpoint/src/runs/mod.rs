@@ -30,6 +30,7 @@
 
 mod average;
 mod history;
+mod live;
 mod quantized;
 mod steps;
 
@@ -39,6 +40,7 @@ use crate::Leaf;
 pub(crate) use average::Sources;
 pub use average::{Average, Weights};
 pub use history::{Findings, Jump, LeafMeasures, StepMeasures, Unstack, Walk, WalkOptions};
+pub use live::Restarts;
 pub use steps::Steps;
 
 /// The key that matches leaves across checkpoints: a name, and the number of earlier leaves with

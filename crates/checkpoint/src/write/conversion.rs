@@ -4,12 +4,12 @@ use std::{fmt, sync::Arc};
 
 use splashdown_base::model_files::{ADAPTER_STEM, DIFFUSERS_STEM};
 use splashdown_base::options::SALVAGE;
-use splashdown_formats::{WriteOptions, Writer, choose_format, named_format};
+use splashdown_formats::{Optimizers, WriteOptions, Writer, choose_format, named_format};
 use splashdown_mapping::StepLayout;
 
 use super::carry;
 use super::carry::{Target, has_stem};
-use super::like::check_like;
+use super::like::{check_like, with_containers_of};
 use super::order::leaf_order;
 use crate::rules::{LeftOut, Reshaped, Rules};
 use crate::runs::Sources;
@@ -41,7 +41,8 @@ impl ConvertOptions {
         Self { rules, ..self }
     }
 
-    /// Fails unless the result has the names and shapes of the checkpoint at `location`.
+    /// Fails unless the result has the names and shapes of the checkpoint at `location`, and gives
+    /// it that checkpoint's lists and empty containers.
     pub fn like(self, location: impl Into<String>) -> Self {
         Self { like: Some(location.into()), ..self }
     }
@@ -95,11 +96,8 @@ impl Conversion {
         Ok(conversion)
     }
 
-    /// Fails if the result is not like its target, or if the destination is not free to be written.
+    /// Fails if the destination is not free to be written.
     pub(super) fn check(&mut self, sources: &[Checkpoint], options: &ConvertOptions) -> Result<()> {
-        if let Some(target) = &options.like {
-            check_like(&self.result.checkpoint, &Checkpoint::open(target)?)?;
-        }
         let inputs: Vec<_> = sources.iter().chain(&options.rules.adapter).collect();
         let resume = self.resume(&inputs, options);
         Arc::get_mut(&mut self.writer).expect("no job has it yet").resume(resume);
@@ -145,6 +143,16 @@ impl Conversion {
         result.left_out.splice(0..0, left_out);
         if result.checkpoint.leaves().is_empty() && !result.left_out.is_empty() {
             return Err(Error::invalid("every leaf is left out, so there is nothing to write"));
+        }
+
+        if source.info().format == Format::Msgpack {
+            let leaves = Optimizers::with_tuples(result.checkpoint.leaves());
+            result.checkpoint = result.checkpoint.with_leaves(leaves)?;
+        }
+        if let Some(target) = &options.like {
+            let target = Checkpoint::open(target)?;
+            check_like(&result.checkpoint, &target)?;
+            result.checkpoint = with_containers_of(&target, &result.checkpoint)?;
         }
 
         let mut write = write_options(&result, destination, options);
@@ -231,7 +239,8 @@ pub(super) fn unselected(
     selected: &Checkpoint,
 ) -> Result<Vec<LeftOut>> {
     let Some(options) = options.without_globs() else { return Ok(Vec::new()) };
-    let (all, _) = Checkpoint::open_leniently(location, &options.step(selected.info().step))?;
+    let all = Checkpoint::open_leniently(location, &options.step(selected.info().step));
+    let (all, _) = all.or_else(|error| selected.origin().check_is_at_rest().and(Err(error)))?;
     let others = all.leaves().iter().filter(|leaf| selected.get(leaf.name()).is_none());
     Ok(others.map(|leaf| LeftOut::new(leaf.name(), "not selected")).collect())
 }

@@ -1,8 +1,29 @@
-//! Checking a result's names and shapes against another checkpoint.
+//! Making a result like another checkpoint: checking its names and shapes, and taking its containers.
 
 use splashdown_base::text::Mismatches;
 
-use crate::{Checkpoint, Leaf, Result};
+use crate::{Checkpoint, Format, Kind, Leaf, Result};
+
+/// `result` with what `target` knows and a format may have lost: which branches are lists, which
+/// `None` is an empty container, and which arrays are PRNG keys.
+pub(crate) fn with_containers_of(target: &Checkpoint, result: &Checkpoint) -> Result<Checkpoint> {
+    let knows_lists =
+        target.origin().has_notes || matches!(target.info().format, Format::Orbax | Format::Pickle);
+    let like = |ours: &Leaf| {
+        let Ok(theirs) = target.leaf(ours.name()) else { return ours.clone() };
+        let mut leaf = ours.clone();
+        if knows_lists && theirs.path() != ours.path() {
+            leaf = leaf.with_path(theirs.path().to_vec());
+        }
+        match (ours.kind(), theirs.kind()) {
+            (Kind::None, kind @ Kind::Empty(_)) | (Kind::Array, kind @ Kind::PrngKey(_)) => {
+                leaf.clone().with_kind(kind.clone()).unwrap_or(leaf)
+            }
+            _ => leaf,
+        }
+    };
+    result.with_leaves(result.leaves().iter().map(like).collect())
+}
 
 /// Fails with the names and shapes in which `result` differs from `target`. A target of which only
 /// metadata is there has no shapes, so then only ranks are compared.

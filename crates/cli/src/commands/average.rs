@@ -18,7 +18,7 @@ use crate::ui::{terminal, units};
 pub struct Args {
     /// Checkpoints of any formats with the same leaves, or one run
     #[arg(required = true)]
-    sources: Vec<String>,
+    pub(super) sources: Vec<String>,
     /// A .safetensors or .npz file, or a folder; also on s3:// or gs://
     #[arg(short, long, value_name = "DESTINATION")]
     output: String,

@@ -32,7 +32,7 @@ const NAMED: usize = 5;
   splashdown convert vae vae-for-diffusers --preset diffusers --normalize flux")]
 pub struct Args {
     /// The checkpoint to read: a folder, a file or a URL
-    source: String,
+    pub(super) source: String,
     /// A .safetensors, .npz, .msgpack or .eqx file, or a folder; also on s3:// or gs://
     #[arg(required_unless_present = "output")]
     destination: Option<String>,

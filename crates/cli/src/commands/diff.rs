@@ -21,9 +21,9 @@ use crate::ui::{json, units};
 )]
 pub struct Args {
     /// The first checkpoint, to which any rules apply
-    a: String,
+    pub(super) a: String,
     /// The second checkpoint
-    b: String,
+    pub(super) b: String,
     /// Accept an absolute error of up to this
     #[arg(long, value_name = "X", default_value_t = 0.0, value_parser = tolerance)]
     atol: f64,

@@ -24,7 +24,7 @@ mod verify;
 
 use clap::{Parser, Subcommand};
 use splashdown_base::context;
-
+use splashdown_checkpoint::runs::Restarts;
 use splashdown_pipelines::Tally;
 
 use crate::ui::progress;
@@ -90,34 +90,58 @@ impl Cli {
         let context = progress::context()
             .connections(self.connections.map(|count| count as usize))
             .max_process_memory(self.max_memory);
-        context.run(|| self.command.run())
+        context.run(|| {
+            let mut restarts = Restarts::new(self.command.sources());
+            loop {
+                match self.command.run() {
+                    Err(error) if error.downcast_ref().is_some_and(|it| restarts.follows(it)) => {}
+                    ended => return ended,
+                }
+            }
+        })
     }
 }
 
 impl Command {
-    fn run(self) -> anyhow::Result<Outcome> {
+    /// The locations that may be runs, whose steps come and go while the command reads them.
+    fn sources(&self) -> Vec<&String> {
         match self {
-            Command::Ls(args) => ls::run(&args),
-            Command::Info(args) => info::run(&args),
-            Command::Show(args) => show::run(&args),
-            Command::Stats(args) => stats::run(&args),
-            Command::Verify(args) => verify::run(&args),
-            Command::Diff(args) => diff::run(&args),
-            Command::Convert(args) => convert::run(&args),
-            Command::Families(args) => families::run(&args),
-            Command::History(args) => history::run(&args),
-            Command::Average(args) => average::run(&args),
-            Command::Encode(args) => encode::run(&args),
-            Command::Decode(args) => decode::run(&args),
-            Command::Roundtrip(args) => roundtrip::run(&args),
-            Command::Dataset(args) => dataset::run(&args),
-            Command::Predict(args) => predict::run(&args),
-            Command::Sample(args) => sample::run(&args),
-            Command::Train(args) => train::run(&args),
+            Command::Ls(args) => vec![&args.path],
+            Command::Info(args) => vec![&args.path],
+            Command::Show(args) => vec![&args.path],
+            Command::Stats(args) => vec![&args.path],
+            Command::Verify(args) => vec![&args.path],
+            Command::Diff(args) => vec![&args.a, &args.b],
+            Command::Convert(args) => vec![&args.source],
+            Command::History(args) => vec![&args.run],
+            Command::Average(args) => args.sources.iter().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn run(&self) -> anyhow::Result<Outcome> {
+        match self {
+            Command::Ls(args) => ls::run(args),
+            Command::Info(args) => info::run(args),
+            Command::Show(args) => show::run(args),
+            Command::Stats(args) => stats::run(args),
+            Command::Verify(args) => verify::run(args),
+            Command::Diff(args) => diff::run(args),
+            Command::Convert(args) => convert::run(args),
+            Command::Families(args) => families::run(args),
+            Command::History(args) => history::run(args),
+            Command::Average(args) => average::run(args),
+            Command::Encode(args) => encode::run(args),
+            Command::Decode(args) => decode::run(args),
+            Command::Roundtrip(args) => roundtrip::run(args),
+            Command::Dataset(args) => dataset::run(args),
+            Command::Predict(args) => predict::run(args),
+            Command::Sample(args) => sample::run(args),
+            Command::Train(args) => train::run(args),
             #[cfg(feature = "gpu")]
-            Command::Devices(args) => devices::run(&args),
-            Command::Completions(args) => manuals::completions(&args),
-            Command::Man(args) => manuals::man(&args),
+            Command::Devices(args) => devices::run(args),
+            Command::Completions(args) => manuals::completions(args),
+            Command::Man(args) => manuals::man(args),
         }
     }
 }

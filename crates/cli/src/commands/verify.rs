@@ -25,7 +25,7 @@ use crate::ui::units::{self, Totals};
                         splashdown verify gs://bucket/copy --against digests.json")]
 pub struct Args {
     /// The checkpoint: a folder, a file or a URL
-    path: String,
+    pub(super) path: String,
     /// Print JSON
     #[arg(long)]
     json: bool,

@@ -5,11 +5,12 @@ mod order;
 mod origin;
 mod unpacking;
 
+use splashdown_array::Key;
 use splashdown_base::model_files::{ADAPTER_CONFIG_FILE, CONFIG_FILE, goes_with_weights};
 use splashdown_base::options::CONVERT_SALVAGE;
 use splashdown_base::{Error, Result};
 
-use splashdown_storage::{Cursor, Folder, Location};
+use splashdown_storage::{Blob, Cursor, Folder, Location};
 
 use crate::options::{OpenOptions, Selector};
 pub use origin::Origin;
@@ -29,6 +30,8 @@ pub(crate) struct OpenContext<'a> {
     /// Whether a shard is being opened, which must not be an index itself.
     pub in_index: bool,
     pub unpacking: Unpacking,
+    /// The leaves of the file just opened that are plain bytes, by their paths.
+    pub untyped_bytes: Vec<(Vec<Key>, Blob)>,
 }
 
 /// The damage of a save in `folder` that never finished.
@@ -50,6 +53,7 @@ impl<'a> OpenContext<'a> {
             found_item: false,
             in_index: false,
             unpacking: Unpacking::default(),
+            untyped_bytes: Vec::new(),
         }
     }
 

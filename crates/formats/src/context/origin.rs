@@ -16,6 +16,8 @@ pub struct Origin {
     pub info: Info,
     /// The folders from the location down to the leaves.
     pub folders: Vec<Location>,
+    /// The step that was chosen from a run.
+    pub step: Option<Location>,
     /// The folders of the Orbax trees that are open.
     pub orbax_trees: Vec<Location>,
     /// The files of the other formats that are open.

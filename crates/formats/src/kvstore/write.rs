@@ -283,11 +283,16 @@ pub(crate) fn merge(
         let folder = output.location(&format!("{prefix}{name}")).reopened();
         let file = folder.join(MANIFEST);
         let damaged = |error| Error::damaged(error).in_file(&folder);
-        let database =
-            Database::open(&file.read()?.ok_or_else(|| file.missing())?, &DatabaseFiles(&folder))
-                .map_err(damaged)?;
-        *lock(&found) += database.entries().count();
-        lock(&root).merge(&name, &database).map_err(damaged)
+        let manifest = file.read()?.ok_or_else(|| file.missing())?;
+        let mut merged = Ok(());
+        let merge = |part: Database| {
+            *lock(&found) += part.entries().count();
+            if merged.is_ok() {
+                merged = lock(&root).merge(&name, &part);
+            }
+        };
+        let read = Database::for_each_part(&manifest, &DatabaseFiles(&folder), merge);
+        read.and(merged).map_err(damaged)
     })?;
     let found = *lock(&found);
     if found != keys {

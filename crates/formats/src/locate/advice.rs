@@ -8,6 +8,7 @@ use splashdown_storage::{Folder, Location};
 
 use super::{LOOK_INTO, holds_tree, hub_layout, steps};
 use crate::names::{METADATA, MSGPACK, SAVE_METADATA};
+use crate::options::OpenOptions;
 
 /// The error for a folder without a tree, with any checkpoints that lie a little further down.
 pub(crate) fn nothing_in(folder: &Folder) -> Error {
@@ -56,9 +57,14 @@ pub(crate) fn checkpoints_in(folder: &Folder) -> Vec<Location> {
 
 /// The error for something that is no checkpoint, with the one that it is a part of, if any.
 pub(crate) fn not_a_checkpoint(location: &Location, why: &str) -> Error {
-    let cause = match enclosing_checkpoint(location) {
-        Some(whole) => format!("it is only a part of a checkpoint; pass {whole}"),
-        None => format!("not a checkpoint: {why}"),
+    // Advice to pass something that fails in turn would only lead the user on.
+    let failure = |whole: &Location| super::open(whole, &OpenOptions::new().salvage(true)).err();
+    let cause = match enclosing_checkpoint(location).map(|whole| (failure(&whole), whole)) {
+        Some((None, whole)) => format!("it is only a part of a checkpoint; pass {whole}"),
+        Some((Some(error), whole)) if error.is_in_data() => {
+            format!("it is a part of {whole}, which does not open: {}", error.cause())
+        }
+        _ => format!("not a checkpoint: {why}"),
     };
     Error::invalid(cause).in_file(location)
 }

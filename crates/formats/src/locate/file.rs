@@ -4,15 +4,15 @@ use splashdown_array::Leaf;
 use splashdown_base::{Error, Result};
 use splashdown_storage::Location;
 
-use super::{hub_layout, packed, unknown};
+use super::{embedded, hub_layout, packed, unknown};
 use crate::archive::{self, Compression};
 use crate::context::OpenContext;
 use crate::info::Format;
 use crate::names::indexed_by;
 use crate::numpy::equinox;
-use crate::orbax;
 use crate::registry::{FORMATS, Reading, Row};
 use crate::zip::{self, Archive};
+use crate::{orbax, torch};
 
 const HEAD_BYTES: u64 = 4096;
 
@@ -28,7 +28,8 @@ pub(super) fn open_within(
     context: &mut OpenContext,
 ) -> Result<Option<Vec<Leaf>>> {
     context.unpacking.enter(file)?;
-    let leaves = open_by_content(file, path, context);
+    let leaves = open_by_content(file, path, context)
+        .and_then(|leaves| leaves.map(|leaves| embedded::open_all(leaves, context)).transpose());
     context.unpacking.leave();
     leaves.map_err(|error| error.in_file(file))
 }
@@ -62,7 +63,11 @@ fn open_by_content(
             open(file, context).map(Some)
         }
         _ if archive::is_tar(&head) => {
-            packed::open(&archive::open_tar(file, context)?, path, context).map(Some)
+            let folder = archive::open_tar(file, context)?;
+            if path.is_empty() && torch::tar::is_torch(&folder) {
+                return torch::tar::open(&folder, context).map(Some);
+            }
+            packed::open(&folder, path, context).map(Some)
         }
         _ if zip::starts(&head) => open_zip(&Archive::open(file)?, path, context).map(Some),
         _ if let Some(compression) = Compression::of(&head) => {

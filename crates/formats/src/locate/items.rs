@@ -9,8 +9,8 @@ use splashdown_storage::Folder;
 use super::advice::nothing_in;
 use super::{LOOK_INTO, enter, holds_tree, hub_layout, open_tree, steps};
 use crate::context::{OpenContext, extras};
-use crate::names::{SAVE_METADATA, UNFINISHED};
-use crate::orbax;
+use crate::names::{METADATA, SAVE_METADATA, UNFINISHED};
+use crate::{orbax, stores};
 
 /// The class that saved each item of a step.
 type Handlers = BTreeMap<String, String>;
@@ -18,12 +18,30 @@ type Handlers = BTreeMap<String, String>;
 /// These items are probed if a step cannot be listed and its metadata names none.
 const USUAL_ITEMS: [&str; 3] = ["default", "state", "params"];
 
+/// A part of a bundle has a few trees. A folder with more folders is something else.
+const MAX_FOLDERS_IN_PART: usize = 8;
+
+/// One of a folder's trees.
+struct Item {
+    name: String,
+    folder: Folder,
+    /// In a bundle, the folder around the tree, which has the model's `config.json`.
+    part: Option<Folder>,
+}
+
 pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let is_step = folder.has_file(SAVE_METADATA)? || context.unfinished.is_some();
     let mut saved = context.origin.extras.handlers.clone();
     saved.remove("");
     let mut trees = find_trees(folder, is_step, &saved, context)?;
-    context.origin.info.items = trees.iter().map(|(name, _)| name.clone()).collect();
+    if trees.is_empty()
+        && folder.is_listed()
+        && let Some(leaves) =
+            stores::list_pax_metadata(&stores::find_pax_metadata(folder), context)?
+    {
+        return Ok(leaves);
+    }
+    context.origin.info.items = trees.iter().map(|item| item.name.clone()).collect();
     note_lost_items(folder, &saved, context);
     if context.options.item.is_none() {
         let is_step = is_step || context.origin.info.step.is_some();
@@ -37,7 +55,7 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
         return Err(nothing_in(folder));
     }
     if let Some(item) = &context.options.item {
-        trees.retain(|(name, _)| name == item);
+        trees.retain(|tree| tree.name == *item);
         context.found_item = true;
     }
     match &trees[..] {
@@ -48,10 +66,11 @@ pub(crate) fn open(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Lea
         [] => Err(no_tree(folder, context)),
         // A lone tree's leaves get no prefix. If other items were lost they keep theirs, so that a
         // name does not depend on the damage.
-        [(name, only)] if context.origin.lost_items.is_empty() => {
+        [Item { name, folder, part }] if context.origin.lost_items.is_empty() => {
             context.item.clone_from(name);
-            enter(only, context)?;
-            Ok(open_tree(only, context)?.unwrap_or_default())
+            context.origin.folders.extend(part.iter().map(|part| part.location.clone()));
+            enter(folder, context)?;
+            Ok(open_tree(folder, context)?.unwrap_or_default())
         }
         several => open_each(several, context),
     }
@@ -63,7 +82,7 @@ fn find_trees(
     is_step: bool,
     saved: &Handlers,
     context: &mut OpenContext,
-) -> Result<Vec<(String, Folder)>> {
+) -> Result<Vec<Item>> {
     let wanted = context.options.item.as_deref();
     let mut names: Vec<&str> = match (folder.is_listed(), saved.is_empty()) {
         (true, _) => folder.folders().collect(),
@@ -78,15 +97,51 @@ fn find_trees(
     }
     let looked = parallel::map(&names, folder.location.threads(), |name| {
         let item = optional(Folder::open(&folder.location.join_untrusted(name)?))?;
-        item.map_or(Ok(None), |item| holds_tree(&item).map(|holds| holds.then_some(item)))
+        let Some(item) = item else { return Ok(None) };
+        let is_tree = holds_tree(&item)?;
+        // A refusal to list the item, as when credentials have just expired, does not show it lost.
+        if !is_tree && folder.is_listed() && !item.is_listed() {
+            optional(item.location.join(METADATA).size())?;
+        }
+        Ok(Some((is_tree, item)))
     });
+    let looked = looked.into_iter().collect::<Result<Vec<_>>>()?;
+    // A folder of runs is no bundle, since its latest steps do not belong together.
+    let is_run = |(is_tree, folder): &(bool, Folder)| !is_tree && steps::has_steps(folder);
+    let may_be_bundle =
+        !is_step && context.origin.info.step.is_none() && !looked.iter().flatten().any(is_run);
     let mut trees = Vec::new();
     for (name, item) in names.into_iter().zip(looked) {
         let name = steps::final_name(name).to_owned();
-        match item? {
-            Some(item) => trees.push((name, item)),
-            None => context.origin.info.other_items.push(name),
+        let found = match item {
+            Some((true, folder)) => vec![Item { name: name.clone(), folder, part: None }],
+            Some((false, part)) if may_be_bundle => trees_in_part(&name, &part)?,
+            _ => Vec::new(),
+        };
+        context.origin.info.other_items.extend(found.is_empty().then_some(name));
+        trees.extend(found);
+    }
+    Ok(trees)
+}
+
+/// The trees in one part of a bundle, such as `vae/state`. A lone one has the part's `name`.
+fn trees_in_part(name: &str, part: &Folder) -> Result<Vec<Item>> {
+    let inner = part.folders().filter(|name| !name.starts_with('.') && !name.contains(UNFINISHED));
+    let inner: Vec<_> = inner.collect();
+    let mut trees = Vec::new();
+    if inner.len() > MAX_FOLDERS_IN_PART || !orbax::commit(part)?.finished {
+        return Ok(trees);
+    }
+    for inner in inner {
+        // The part may be a folder of logs, of which not all can be read.
+        let Ok(folder) = Folder::open(&part.location.join(inner)) else { continue };
+        if orbax::is_tree(&folder)? {
+            let name = format!("{name}/{inner}");
+            trees.push(Item { name, folder, part: Some(part.clone()) });
         }
+    }
+    if let [only] = &mut trees[..] {
+        only.name = name.into();
     }
     Ok(trees)
 }
@@ -135,9 +190,9 @@ fn no_tree(folder: &Folder, context: &OpenContext) -> Error {
 }
 
 /// The leaves of all `trees`, each under its item's name.
-fn open_each(trees: &[(String, Folder)], context: &mut OpenContext) -> Result<Vec<Leaf>> {
+fn open_each(trees: &[Item], context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let mut leaves = Vec::new();
-    for (name, item) in trees {
+    for Item { name, folder: item, part } in trees {
         (context.prefix, context.item) = (format!("{name}."), name.clone());
         enter(item, context)?;
         // Files such as `config.json` in one item's folder do not describe the other items, so they
@@ -151,6 +206,9 @@ fn open_each(trees: &[(String, Folder)], context: &mut OpenContext) -> Result<Ve
             Err(fault) => context.problem(fault).map(|()| Vec::new())?,
             Ok(leaves) => leaves.unwrap_or_default(),
         };
+        if let Some(part) = part.as_ref().filter(|part| part.location.name() == *name) {
+            context.note_model_folder(part)?;
+        }
         for leaf in opened {
             let path = [&[Key::from(name.as_str())], leaf.path()].concat();
             leaves.push(leaf.with_path(path));

@@ -2,9 +2,11 @@
 
 mod advice;
 mod aliases;
+mod embedded;
 mod file;
 mod hub_layout;
 mod items;
+pub(crate) mod live;
 mod packed;
 pub(crate) mod steps;
 mod unknown;
@@ -25,11 +27,26 @@ use advice::not_a_checkpoint;
 /// How many subfolders are looked into to tell what a folder is.
 pub(crate) const LOOK_INTO: usize = 64;
 
+/// How often a run is opened if its latest step is deleted each time.
+const ATTEMPTS: usize = 8;
+
+type Opened = (Tree, Origin, Vec<UnmatchedOption>);
+
 /// The selected leaves at `location`, where they came from, and the options that found nothing.
-pub fn open(
-    location: &Location,
-    options: &OpenOptions,
-) -> Result<(Tree, Origin, Vec<UnmatchedOption>)> {
+pub fn open(location: &Location, options: &OpenOptions) -> Result<Opened> {
+    let mut opened = open_once(location, options);
+    for _ in 1..ATTEMPTS {
+        match &opened {
+            Err(error) if error.is_change() && live::is_outdated(error, location)? => {
+                opened = open_once(&location.reopened(), options);
+            }
+            _ => break,
+        }
+    }
+    opened
+}
+
+fn open_once(location: &Location, options: &OpenOptions) -> Result<Opened> {
     let selector = options.selector();
     let new_context = || {
         let mut context = OpenContext::new(options, &selector);
@@ -37,7 +54,11 @@ pub fn open(
         context
     };
     let mut context = new_context();
-    let leaves = match open_any(location, &mut context) {
+    let leaves = open_any(location, &mut context);
+    if seems_damaged(&leaves, &context.origin) {
+        context.origin.check_is_at_rest()?;
+    }
+    let leaves = match leaves {
         // The path may lead into an archive. In a bucket, such a path looks like an empty folder.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => {
             context = new_context();
@@ -54,6 +75,21 @@ pub fn open(
     let item = options.item.clone().filter(|_| !context.found_item).map(UnmatchedOption::Item);
     let tree = Tree::new(leaves).map_err(|error| error.in_file(location))?;
     Ok((tree, context.origin, step.into_iter().chain(item).chain(selector.unmatched()).collect()))
+}
+
+fn seems_damaged(leaves: &Result<Vec<Leaf>>, origin: &Origin) -> bool {
+    match leaves {
+        Ok(leaves) => {
+            !origin.info.problems.is_empty()
+                || !origin.lost_items.is_empty()
+                || !origin.damage_beside.is_empty()
+                || leaves.iter().any(|leaf| leaf.fault().is_some())
+        }
+        Err(error) => {
+            use ErrorKind::{Damaged, Invalid, NoSuchKey, NotFound};
+            matches!(error.kind(), Damaged | Invalid | NoSuchKey | NotFound)
+        }
+    }
 }
 
 fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
@@ -80,7 +116,14 @@ fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>>
     context.origin.folders.extend(parent);
     match file::open(location, context)? {
         Some(leaves) => Ok(leaves),
-        None => Err(not_a_checkpoint(location, &unknown::describe(&name, &location.head(512)?))),
+        None => {
+            // Beside its data, Pax's list of arrays is a part of a checkpoint like any other.
+            let is_alone = advice::enclosing_checkpoint(location).is_none();
+            if is_alone && let Some(leaves) = stores::list_pax_metadata(location, context)? {
+                return Ok(leaves);
+            }
+            Err(not_a_checkpoint(location, &unknown::describe(&name, &location.head(512)?)))
+        }
     }
 }
 
@@ -98,7 +141,9 @@ fn open_folder(folder: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>> 
     if !folder.has_file(SAVE_METADATA)?
         && let Some(step) = steps::choose(folder, context)?
     {
-        if folder.files().any(|name| name == step.name()) {
+        context.origin.step = Some(step.clone());
+        // The step may be newer than the listing.
+        if !folder.has_folder(&step.name()) && folder.is_listed() && step.is_file()? {
             let leaves = file::open(&step, context)?;
             return leaves.ok_or_else(|| Error::damaged("it is in no known format").in_file(step));
         }

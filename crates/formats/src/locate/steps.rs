@@ -64,6 +64,25 @@ pub(crate) fn saves_knowing<'a>(
     root: &Folder,
     known: impl Fn(&str) -> Option<&'a Save>,
 ) -> Result<Vec<Save>> {
+    /// How often the root is listed if an entry vanishes each time.
+    const LISTINGS: usize = 8;
+    let (mut saves, mut is_current) = saves_in_listing(root, &known)?;
+    // A save that has vanished has been renamed as it finished, or has made way for a later one.
+    for _ in 1..LISTINGS {
+        if is_current {
+            break;
+        }
+        let Some(root) = optional(Folder::open(&root.location.reopened()))? else { break };
+        (saves, is_current) = saves_in_listing(&root, &known)?;
+    }
+    Ok(saves)
+}
+
+/// The saves in this listing of `root`, and whether all that it names are still there.
+fn saves_in_listing<'a>(
+    root: &Folder,
+    known: impl Fn(&str) -> Option<&'a Save>,
+) -> Result<(Vec<Save>, bool)> {
     let mut saves = Vec::new();
     let mut unknown = Vec::new();
     for (number, entry) in candidates(root) {
@@ -80,8 +99,15 @@ pub(crate) fn saves_knowing<'a>(
         Ok(Save { number, location, folder, is_finished: true })
     });
     // The job that saves here may remove a step at any time.
+    let mut is_current = true;
     for save in looked {
-        saves.extend(optional(save)?);
+        match save {
+            Ok(save) => saves.push(save),
+            Err::<_, Error>(error) if error.is_change() || error.kind() == ErrorKind::NotFound => {
+                is_current = false;
+            }
+            Err(failure) => return Err(failure),
+        }
     }
     saves.sort_by_key(|save| save.number);
 
@@ -102,7 +128,7 @@ pub(crate) fn saves_knowing<'a>(
         save.is_finished = commit.finished && (!lacks_mark || hub_layout::holds_weights(folder));
         needs_some_mark |= has(folder, ORBAX_MARK);
     }
-    Ok(saves)
+    Ok((saves, is_current))
 }
 
 /// The folder of the latest finished step that corresponds to `prefix` in `destination`, which is
@@ -219,6 +245,11 @@ pub(crate) fn check_is_root(folder: &Folder) -> Result<()> {
 
 pub(crate) fn has_steps(folder: &Folder) -> bool {
     (!candidates(folder).is_empty() || highest_fractional(folder).is_some()) && !is_pipeline(folder)
+}
+
+/// Whether `root` has a step after the one called `name`.
+pub(crate) fn has_later_step(root: &Folder, name: &str) -> bool {
+    candidates(root).last().map(|(latest, _)| *latest) > number_of(name)
 }
 
 /// Whether `folder` has steps that cannot be layers, as `Dense_0` and `Dense_1` could.

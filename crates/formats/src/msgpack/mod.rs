@@ -1,5 +1,9 @@
 //! Trees in msgpack: Flax's own files, EasyLM's streams, and the `checkpoint` file of older Orbax
 //! and of T5X.
+//!
+//! Flax takes a list only as a map keyed by position, and an empty state only as an empty map. So
+//! that we read those back as what they were, we write them in a longer form than they need, which
+//! msgpack allows and other readers do not notice: a position as `str 8`, and the map as `map 16`.
 
 mod read;
 mod write;

@@ -180,7 +180,10 @@ impl Parser<'_> {
             Marker::Array16 => Token::List(self.unsigned(2)?),
             Marker::Array32 => Token::List(self.unsigned(4)?),
             Marker::FixMap(length) => Token::Map(length.into()),
-            Marker::Map16 => Token::Map(self.unsigned(2)?),
+            Marker::Map16 => match self.unsigned(2)? {
+                0 => Token::Nil,
+                length => Token::Map(length),
+            },
             Marker::Map32 => Token::Map(self.unsigned(4)?),
             Marker::FixExt1 => extension(self, 1)?,
             Marker::FixExt2 => extension(self, 2)?,
@@ -203,8 +206,18 @@ impl Parser<'_> {
             Token::Text(length) | Token::Bytes(length) => self.text(length),
             Token::Int(number) => Ok(number.to_string()),
             Token::Float(number) => Ok(format!("{number:?}")),
+            Token::Bool(value) => Ok(if value { "True" } else { "False" }.into()),
+            Token::Nil => Ok("None".into()),
             _ => Err(self.damaged("a key is neither text nor a number")),
         }
+    }
+
+    /// A map's key, which is a position in a list if it has the form that we give one.
+    fn key_or_position(&mut self) -> Result<Key> {
+        let has_long_form = self.input.peek(1)? == [Marker::Str8.to_u8()];
+        let name = self.key()?;
+        let index = name.parse().ok().filter(|_| has_long_form).map(Key::Index);
+        Ok(index.filter(|index| index.text() == name).unwrap_or(Key::Name(name)))
     }
 
     fn dim(&mut self) -> Result<usize> {
@@ -247,9 +260,11 @@ impl Parser<'_> {
             Token::Map(0) => self.tree.bare(Kind::Empty(Container::Dict)),
             Token::Map(length) => {
                 for entry in 0..length {
-                    match self.key()? {
-                        key if key == CHUNKED && entry == 0 => return self.chunked_array(length),
-                        key => self.child(Key::Name(key))?,
+                    match self.key_or_position()? {
+                        key if entry == 0 && key.text() == CHUNKED => {
+                            return self.chunked_array(length);
+                        }
+                        key => self.child(key)?,
                     }
                 }
                 Ok(())

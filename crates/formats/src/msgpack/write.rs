@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use rmp::{Marker, encode};
-use splashdown_array::{DType, Kind, Leaf, Tree};
+use splashdown_array::{DType, Key, Kind, Leaf, Tree};
 use splashdown_base::{Error, Result, some_of};
 
 use super::{ARRAY, CHUNKED, NUMPY_SCALAR};
+use crate::optax::Optimizers;
 use crate::writer::{Sequence, WriteOptions};
 
 /// Flax cuts a larger array into flat parts, as msgpack holds no more than 4 GiB in one value.
@@ -17,7 +18,10 @@ pub(crate) fn writer(tree: &Tree, options: &WriteOptions) -> Result<Sequence> {
 }
 
 fn lay_out(tree: &Tree, options: &WriteOptions, chunk_bytes: u64) -> Result<Sequence> {
-    let mut layout = Layout { file: Sequence::new("Flax's msgpack", options), chunk_bytes };
+    let has_none = tree.leaves().iter().any(|leaf| *leaf.kind() == Kind::None);
+    let optimizers = Optimizers::find(if has_none { tree.leaves() } else { &[] });
+    let file = Sequence::new("Flax's msgpack", options);
+    let mut layout = Layout { file, chunk_bytes, optimizers };
     layout.branch(tree.leaves(), 0)?;
     let is_changed = |leaf: &&Leaf| matches!(leaf.kind(), Kind::PrngKey(_) | Kind::Placeholder);
     let changed = some_of(tree.leaves().iter().filter(is_changed).map(Leaf::name));
@@ -37,6 +41,7 @@ fn encoded<T, E: std::fmt::Debug>(write: impl FnOnce(&mut Vec<u8>) -> Result<T, 
 struct Layout {
     file: Sequence,
     chunk_bytes: u64,
+    optimizers: Optimizers,
 }
 
 impl Layout {
@@ -65,7 +70,12 @@ impl Layout {
         self.map(children.len());
         for child in children {
             let key = child[0].path()[depth].text();
-            self.text(&key);
+            if let Key::Index(_) = child[0].path()[depth] {
+                self.file
+                    .bytes(&[&[Marker::Str8.to_u8(), key.len() as u8], key.as_bytes()].concat());
+            } else {
+                self.text(&key);
+            }
             if key == CHUNKED || !keys.insert(key) {
                 return Err(Error::invalid("its name is taken already in the output; rename it")
                     .in_leaf(child[0].name()));
@@ -81,6 +91,9 @@ impl Layout {
             (_, Some(fault)) => return Err(fault),
             (Kind::String(text), _) => self.text(text),
             (Kind::Empty(_), _) => self.map(0),
+            (Kind::None, _) if self.optimizers.has_empty_state_at(leaf.path()) => {
+                self.file.bytes(&[Marker::Map16.to_u8(), 0, 0]);
+            }
             (kind, _) if !kind.has_data() => self.marker(Marker::Null),
             // Python's `bool`, `int` and `float` are written as native msgpack values.
             (Kind::Scalar, _) if leaf.dtype() == Some(DType::Bool) => {

@@ -169,6 +169,28 @@ impl Bytes {
         }
     }
 
+    /// Up to `count` bytes from the start.
+    pub fn head(&self, count: u64) -> Result<Vec<u8>> {
+        let (Bytes::Plain(blob) | Bytes::Latin1(blob)) = self;
+        let stored = blob.slice(0..blob.len()?.min(count)).read()?;
+        let Bytes::Latin1(_) = self else { return Ok(stored) };
+        let text = stored.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        Ok(text.chars().map_while(|letter| u8::try_from(letter).ok()).collect())
+    }
+
+    /// What follows `head`, which the bytes start with.
+    pub fn after(self, head: &[u8]) -> Result<Bytes> {
+        let rest =
+            |blob: Blob, skipped: usize| Result::<_>::Ok(blob.slice(skipped as u64..blob.len()?));
+        match self {
+            Bytes::Plain(blob) => rest(blob, head.len()).map(Bytes::Plain),
+            Bytes::Latin1(blob) => {
+                let stored = head.iter().map(|&byte| char::from(byte).len_utf8()).sum();
+                rest(blob, stored).map(Bytes::Latin1)
+            }
+        }
+    }
+
     /// Reads the bytes as a C-order array.
     pub fn array(self, dtype: DType, shape: &[usize]) -> Result<LazyArray> {
         match self {

@@ -52,6 +52,22 @@ pub(super) fn contents<'a>(values: &'a Values, record: &Record) -> &'a [Id] {
     }
 }
 
+/// The keys and values in turn, if `record` is an `OrderedDict` as Python 2 pickles it: a call with
+/// a list of pairs.
+pub(super) fn listed_entries(values: &Values, record: &Record) -> Option<Vec<Id>> {
+    let ("collections.OrderedDict", &[pairs]) = (values.callee(record), values.arguments(record))
+    else {
+        return None;
+    };
+    let Value::List(pairs) = values.get(pairs) else { return None };
+    let pair = |&id: &Id| match values.get(id) {
+        Value::List(pair) | Value::Tuple(pair) => <[Id; 2]>::try_from(&pair[..]).ok(),
+        _ => None,
+    };
+    let pairs: Vec<_> = pairs.iter().map(pair).collect::<Option<_>>()?;
+    (!pairs.is_empty()).then(|| pairs.concat())
+}
+
 /// The one attribute that stands for `record`, as in NNX's `to_pure_dict`.
 pub(super) fn wrapped(values: &Values, record: &Record) -> Option<Id> {
     let class = last_name(values.callee(record));

@@ -60,6 +60,10 @@ impl Values {
         &self.0[id as usize]
     }
 
+    pub fn ids(&self) -> Range<Id> {
+        0..self.0.len() as Id
+    }
+
     pub fn global(&self, id: Id) -> Option<&str> {
         if let Value::Global(name) = self.get(id) { Some(name) } else { None }
     }

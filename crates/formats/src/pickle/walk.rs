@@ -9,6 +9,7 @@ use splashdown_storage::{Blob, Location};
 use super::arrays::{self, Bytes, Pickled};
 use super::classes;
 use super::machine::Pickle;
+use super::tensors::{Outside, Tensors, is_tensor};
 use super::value::{Id, Record, Value, Values, last_name};
 use crate::descr::{Element, keys_of, text_of};
 use crate::msgpack;
@@ -20,24 +21,22 @@ const EFFECTS: &str = "the pickle would also call these, which nothing here did"
 /// How deep values may lie in one another, counting the wrappers that add no key to the path.
 const MAX_NESTING: usize = 320;
 
-/// Makes the tensor that a record would rebuild; `None` if it would make something else.
-pub(crate) type Tensors<'a> = &'a mut dyn FnMut(&Record) -> Option<Result<LazyArray>>;
-
 /// Adds the leaves of `pickle`, which lies in `file`, to `tree`.
 ///
-/// With `tensors` it is one of PyTorch's. Then keys are split at their dots, as the names in
+/// With data `outside` it is one of PyTorch's. Then keys are split at their dots, as the names in
 /// safetensors are, and objects without arrays are left out, as they are no part of a state dict.
 pub(crate) fn collect(
     pickle: &Pickle,
     file: &Location,
     tree: &mut Collector,
     void_dtype: Option<DType>,
-    tensors: Option<Tensors>,
+    outside: Option<&dyn Outside>,
 ) -> Result<()> {
     tree.allow(pickle.opcode_bytes);
     let values = &pickle.values;
     let (open, without_arrays) = Default::default();
-    let mut walk = Walk { values, file, tree, void_dtype, tensors, open, without_arrays };
+    let tensors = Tensors::new(values, file, outside);
+    let mut walk = Walk { values, file, tree, void_dtype, outside, tensors, open, without_arrays };
     walk.visit(pickle.root)?;
     let callees = pickle.discarded.iter().filter_map(|&id| Some(values.callee(values.record(id)?)));
     // cloudpickle fills in its functions and classes by such calls, and those are named already.
@@ -45,18 +44,19 @@ pub(crate) fn collect(
     effects.try_for_each(|callee| walk.tree.note(EFFECTS, callee))
 }
 
-struct Walk<'a, 't> {
+struct Walk<'a> {
     values: &'a Values,
     file: &'a Location,
     tree: &'a mut Collector,
     void_dtype: Option<DType>,
-    tensors: Option<Tensors<'t>>,
+    outside: Option<&'a dyn Outside>,
+    tensors: Tensors<'a>,
     /// The values from the root down to the one that is being visited.
     open: Vec<Id>,
     without_arrays: HashSet<Id>,
 }
 
-impl<'a> Walk<'a, '_> {
+impl<'a> Walk<'a> {
     fn visit(&mut self, id: Id) -> Result<()> {
         if self.open.contains(&id) {
             return self.tree.note(LEFT_OUT, "a reference to what holds it");
@@ -92,8 +92,16 @@ impl<'a> Walk<'a, '_> {
             Value::Record(record) => self.record(id, record),
             Value::Global(name) => self.tree.note(LEFT_OUT, name),
             Value::Huge => self.tree.note(LEFT_OUT, "an integer of over 64 bits"),
-            Value::Persistent(_) => self.tree.note(LEFT_OUT, "a reference out of the pickle"),
+            Value::Persistent(_) => match self.outside_tensor(id) {
+                Some(tensor) => self.tree.stored(Kind::Array, tensor),
+                None => self.tree.note(LEFT_OUT, "a reference out of the pickle"),
+            },
         }
+    }
+
+    fn outside_tensor(&self, id: Id) -> Option<Result<LazyArray>> {
+        let Value::Persistent(key) = *self.values.get(id) else { return None };
+        self.outside?.tensor(self.values.text(key)?)
     }
 
     fn below(&mut self, keys: Vec<Key>, id: Id) -> Result<()> {
@@ -140,7 +148,7 @@ impl<'a> Walk<'a, '_> {
         for &part in parts.unwrap_or(&[key]) {
             let name = self.name(part)?.unwrap_or_else(|| format!("#{position}"));
             self.tree.spend_bytes(size_of::<Key>() + name.len())?;
-            keys.extend(if self.tensors.is_some() {
+            keys.extend(if self.outside.is_some() {
                 Key::split(&name)
             } else {
                 vec![Key::Name(name)]
@@ -201,10 +209,11 @@ impl<'a> Walk<'a, '_> {
         })
     }
 
-    /// Bytes are an array of `uint8`, unless they are a tree from Flax's `to_bytes`.
+    /// Bytes are an array of `uint8`, unless they are a tree from Flax's `to_bytes` or turn out to
+    /// be another file.
     fn bytes(&mut self, id: Id) -> Result<()> {
         let blob = match Bytes::of(self.values, id, self.file) {
-            Some(Bytes::Plain(blob)) if self.tensors.is_none() => blob,
+            Some(Bytes::Plain(blob)) if self.outside.is_none() => blob,
             _ => return self.tree.note(LEFT_OUT, "bytes"),
         };
         if let Blob::Part(file, range) = &blob
@@ -212,7 +221,7 @@ impl<'a> Walk<'a, '_> {
         {
             return Ok(());
         }
-        self.tree.stored(Kind::Array, LazyArray::plain(DType::U8, &[blob.len()? as usize], blob))
+        self.tree.bytes(blob)
     }
 
     fn array(&mut self, Pickled { descr, kind, data }: Pickled) -> Result<()> {
@@ -249,13 +258,11 @@ impl<'a> Walk<'a, '_> {
             };
         }
         if is_tensor(callee) {
-            let unsupported = || {
-                Err(Error::unsupported(
-                    "it is a PyTorch tensor in a plain pickle; `torch.save` writes a file that opens",
-                ))
-            };
-            let tensor = self.tensors.as_mut().and_then(|tensors| tensors(record));
-            return self.tree.stored(Kind::Array, tensor.unwrap_or_else(unsupported));
+            return self.tree.stored(Kind::Array, self.tensors.rebuild(record));
+        }
+        // Old releases of PyTorch pickle a parameter as a call with its tensor.
+        if let ("torch.nn.parameter.Parameter", &[data, ..]) = (callee, values.arguments(record)) {
+            return self.visit(data);
         }
         if let Some((data, generator)) = classes::prng_key(values, record)
             && let Some(Ok(key)) = values.record(data).and_then(|data| arrays::array(values, data))
@@ -275,9 +282,13 @@ impl<'a> Walk<'a, '_> {
             return self.bytes(id);
         }
         let is_kept =
-            self.tensors.is_none() || is_state_dict_part(callee) || self.holds_array(id)?;
+            self.outside.is_none() || is_state_dict_part(callee) || self.holds_array(id)?;
         if classes::is_code(callee) || callee == "numpy.dtype" || !is_kept {
             return self.tree.note(LEFT_OUT, callee);
+        }
+        if let Some(entries) = classes::listed_entries(values, record) {
+            self.tree.spend_bytes(size_of_val(&entries[..]))?;
+            return self.entries(&[&entries]);
         }
         if let Some(inner) = classes::wrapped(values, record) {
             self.note_other_arrays(record, &[inner])?;
@@ -312,7 +323,7 @@ impl<'a> Walk<'a, '_> {
         let state = record.state.filter(|_| attributes.is_none());
         let mut dicts = vec![&record.entries[..]];
         // A state dict's only attribute holds its modules' versions, which are no weights.
-        if self.tensors.is_none() || callee != "collections.OrderedDict" {
+        if self.outside.is_none() || callee != "collections.OrderedDict" {
             dicts.extend(attributes.into_iter().flatten());
         }
         if let Some(Value::Dict(keywords)) = record.keywords.map(|id| values.get(id)) {
@@ -345,7 +356,8 @@ impl<'a> Walk<'a, '_> {
         for dict in dicts {
             let items = match self.values.get(dict) {
                 Value::Dict(items) => items,
-                Value::Record(ordered) => &ordered.entries,
+                Value::Record(ordered) => &classes::listed_entries(self.values, ordered)
+                    .unwrap_or(ordered.entries.clone()),
                 _ => continue,
             };
             for &[key, value] in items.as_chunks().0 {
@@ -382,6 +394,9 @@ impl<'a> Walk<'a, '_> {
             {
                 return Ok(true);
             }
+            if self.outside_tensor(id).is_some() {
+                return Ok(true);
+            }
             let children = self.values.children(id);
             self.tree.spend_bytes(children.len())?;
             waiting.extend(children);
@@ -389,12 +404,6 @@ impl<'a> Walk<'a, '_> {
         self.without_arrays.extend(seen);
         Ok(false)
     }
-}
-
-fn is_tensor(callee: &str) -> bool {
-    ["torch._utils._rebuild_", "torch._tensor._rebuild_"]
-        .iter()
-        .any(|start| callee.starts_with(start))
 }
 
 fn is_state_dict_part(callee: &str) -> bool {

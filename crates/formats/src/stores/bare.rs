@@ -7,6 +7,7 @@ use splashdown_array::{Key, Kind, Leaf};
 use splashdown_base::{Error, Result, optional, some_of};
 use splashdown_storage::Folder;
 
+use super::pax;
 use crate::context::OpenContext;
 use crate::info::Format;
 use crate::kvstore::{Index, KvStore};
@@ -39,7 +40,18 @@ pub(crate) fn is_bare(tree: &Folder, context: &OpenContext) -> Result<bool> {
             Ok(!tree.has_file(METADATA)? && !tree.has_file(MSGPACK)?)
         }
         Some(_) => Ok(false),
-        None => Ok(!has_orbax_mark(tree)?),
+        None if !has_orbax_mark(tree)? => Ok(true),
+        // Pax 1.4 saves through a release of Orbax that writes `_sharding` and names no handler.
+        None if tree.has_file(METADATA)?
+            || tree.has_file(MSGPACK)?
+            || tree.has_file(MANIFEST)? =>
+        {
+            Ok(false)
+        }
+        None => tree
+            .location
+            .parent()
+            .map_or(Ok(false), |step| pax::is_metadata(&step.join(PAX_METADATA))),
     }
 }
 

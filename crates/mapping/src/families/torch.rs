@@ -91,8 +91,13 @@ impl Merging {
         };
         let is_weight =
             |(_, rest): &Below| matches!(rest.rsplit('.').next(), Some("kernel" | "embedding"));
-        let has_collections =
-            branches.iter().any(|(key, it)| is_linen(key) && is_collection(key, it));
+        // Trees from other libraries have a `params` too, but not Flax's names in it.
+        let is_flax = |(_, rest): &Below| {
+            matches!(rest.rsplit('.').next(), Some("kernel" | "embedding" | "scale" | "var"))
+        };
+        let has_collections = branches.iter().any(|(key, leaves)| {
+            is_linen(key) && is_collection(key, leaves) && leaves.iter().any(is_flax)
+        });
         // Weights beside `params` are another copy of the model, or `params` is one of its layers.
         let rival = branches.iter().find(|(key, leaves)| {
             **key != OPTIMIZER && !is_collection(key, leaves) && leaves.iter().any(is_weight)

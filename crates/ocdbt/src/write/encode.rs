@@ -46,9 +46,8 @@ pub(super) fn leaf(entries: &[Row], file: &mut Vec<u8>) -> Subtree {
     paths.dedup();
 
     let mut node = Output(vec![0]);
-    let joined: Vec<String> = paths.iter().map(|parts| parts.concat()).collect();
-    node.file_table(&joined.iter().map(String::as_str).collect::<Vec<_>>());
-    node.strings(&entries.iter().map(|(key, _)| *key).collect::<Vec<_>>(), 0);
+    node.file_table(&paths);
+    node.strings(&entries.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>(), 0);
     node.column(entries.iter().map(|(_, value)| match value {
         Stored::Inline(bytes) => bytes.len() as u64,
         Stored::Indirect(_, range) => range.end - range.start,
@@ -66,10 +65,10 @@ pub(super) fn leaf(entries: &[Row], file: &mut Vec<u8>) -> Subtree {
 }
 
 /// Encodes the root above `leaves`, each with its first key. One level holds terabytes of keys.
-pub(super) fn interior(leaves: &[(&[u8], Subtree)], path: &str, file: &mut Vec<u8>) -> Subtree {
+pub(super) fn interior(leaves: &[(Vec<u8>, Subtree)], path: &str, file: &mut Vec<u8>) -> Subtree {
     let mut node = Output(vec![1]);
     node.file_table(&[path]);
-    node.strings(&leaves.iter().map(|(key, _)| *key).collect::<Vec<_>>(), 1);
+    node.strings(&leaves.iter().map(|(key, _)| &key[..]).collect::<Vec<_>>(), 1);
     let column = |index: usize| leaves.iter().map(move |(_, leaf)| leaf.columns()[index]);
     (0..6).for_each(|index| node.column(column(index)));
     let [keys, tree_bytes, indirect_bytes] = [3, 4, 5].map(|index| column(index).sum());
@@ -96,18 +95,20 @@ pub(super) fn manifest(root: Option<(u8, Subtree)>, path: &str, uuid: [u8; 16]) 
     body.envelope(MANIFEST_MAGIC)
 }
 
+pub(super) fn push_varint(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}
+
 /// A manifest's or node's body while it is encoded.
 struct Output(Vec<u8>);
 
 impl Output {
     fn column(&mut self, values: impl IntoIterator<Item = u64>) {
-        for mut value in values {
-            while value >= 0x80 {
-                self.0.push(value as u8 | 0x80);
-                value >>= 7;
-            }
-            self.0.push(value as u8);
-        }
+        values.into_iter().for_each(|value| push_varint(&mut self.0, value));
     }
 
     /// A prefix-coded table, with `zero_columns` more columns before its bytes: we give paths no

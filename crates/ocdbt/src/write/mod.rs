@@ -15,13 +15,15 @@
 //! ```
 
 mod encode;
+mod run;
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 
 use crate::{Database, Value};
 use encode::{interior, leaf, manifest};
+use run::{Place, Run};
 
 /// Orbax keeps values of up to this size in the tree.
 pub const MAX_INLINE_BYTES: usize = 1024;
@@ -30,36 +32,32 @@ pub const MAX_INLINE_BYTES: usize = 1024;
 const LEAF_BYTES: usize = 8 << 20;
 const LATEST_VALUES: usize = 4096;
 
+/// How many entries are held as they came. More are sorted and packed.
+const LOOSE_ENTRIES: usize = 1 << 16;
+
 /// The keys of a database, in any order.
 #[derive(Debug, Default)]
 pub struct Builder {
-    /// All keys and inline values. An allocation for each would take more memory than they do.
-    bytes: Vec<u8>,
-    entries: Vec<Entry>,
+    /// The keys of `entries`. An allocation for each would take more memory than they do.
+    keys: Vec<u8>,
+    entries: Vec<(Range<usize>, Place)>,
+    /// The entries that came before those.
+    runs: Vec<Run>,
+    /// The inline values.
+    values: Vec<u8>,
     files: Vec<Arc<str>>,
     /// Where the latest inline values lie. Most arrays of a large tree have the same metadata.
     latest: HashMap<Vec<u8>, Range<u64>>,
-    /// The databases that were merged, each with its folder and a slash. They are not copied.
-    merged: Vec<(String, Database)>,
 }
 
-#[derive(Debug)]
-struct Entry {
-    key_start: usize,
-    key_length: u32,
-    /// Which of the builder's files holds the value, or [`INLINE`] if its own bytes do.
-    file: u32,
-    value: Range<u64>,
-}
-
+/// The file of a value that lies among the builder's own.
 const INLINE: u32 = u32::MAX;
 
-type Row<'a> = (&'a [u8], Stored<'a>);
+type Row<'a> = (Vec<u8>, Stored<'a>);
 
 enum Stored<'a> {
     Inline(&'a [u8]),
-    /// The file's path is the two parts joined.
-    Indirect([&'a str; 2], Range<u64>),
+    Indirect(&'a str, Range<u64>),
 }
 
 /// The index of a database.
@@ -85,15 +83,22 @@ impl Builder {
 
     /// Adds a value to the tree itself. Keep it within [`MAX_INLINE_BYTES`].
     pub fn inline(&mut self, key: impl Into<Vec<u8>>, value: Vec<u8>) {
+        let place = self.keep(&value);
+        self.add(&key.into(), place);
+    }
+
+    fn keep(&mut self, value: &[u8]) -> Place {
+        if let Some(range) = self.latest.get(value) {
+            return (INLINE, range.clone());
+        }
         if self.latest.len() == LATEST_VALUES {
             self.latest.clear();
         }
-        let value = self.latest.entry(value).or_insert_with_key(|value| {
-            self.bytes.extend_from_slice(value);
-            (self.bytes.len() - value.len()) as u64..self.bytes.len() as u64
-        });
-        let value = value.clone();
-        self.add(&key.into(), INLINE, value);
+        let start = self.values.len() as u64;
+        self.values.extend_from_slice(value);
+        let range = start..self.values.len() as u64;
+        self.latest.insert(value.to_vec(), range.clone());
+        (INLINE, range)
     }
 
     /// Adds a value that lies at `range` of the file `path`, relative to the database's folder.
@@ -103,29 +108,50 @@ impl Builder {
         path: impl Into<Arc<str>>,
         range: Range<u64>,
     ) {
-        /// Each of a writer's threads fills one file at a time, so a file that recurs is a recent one.
-        const RECENT: usize = 256;
-        let path = path.into();
-        let mut recent = self.files.iter().enumerate().rev().take(RECENT);
-        let known = recent.find(|(_, file)| **file == path).map(|(index, _)| index);
-        let file = known.unwrap_or_else(|| {
-            self.files.push(path);
-            self.files.len() - 1
-        });
-        self.add(&key.into(), file as u32, range);
+        let file = self.number_of("", &path.into());
+        self.add(&key.into(), (file, range));
     }
 
-    fn add(&mut self, key: &[u8], file: u32, value: Range<u64>) {
-        let (key_start, key_length) = (self.bytes.len(), key.len() as u32);
-        self.bytes.extend_from_slice(key);
-        self.entries.push(Entry { key_start, key_length, file, value });
+    /// The number of the file `path` in `folder`, which is empty or ends in a slash.
+    fn number_of(&mut self, folder: &str, path: &str) -> u32 {
+        /// Each of a writer's threads fills one file at a time, so a file that recurs is a recent one.
+        const RECENT: usize = 256;
+        let mut recent = self.files.iter().enumerate().rev().take(RECENT);
+        let known = recent.find(|(_, file)| file.strip_prefix(folder) == Some(path));
+        known.map(|(number, _)| number).unwrap_or_else(|| {
+            self.files.push([folder, path].concat().into());
+            self.files.len() - 1
+        }) as u32
+    }
+
+    fn add(&mut self, key: &[u8], place: Place) {
+        if self.entries.len() == LOOSE_ENTRIES {
+            self.pack();
+        }
+        let start = self.keys.len();
+        self.keys.extend_from_slice(key);
+        self.entries.push((start..self.keys.len(), place));
+    }
+
+    fn pack(&mut self) {
+        self.entries.sort_unstable_by_key(|(key, _)| &self.keys[key.clone()]);
+        let sorted = self.entries.drain(..).map(|(key, place)| (&self.keys[key], place));
+        self.runs.push(Run::of(sorted));
+        self.keys.clear();
     }
 
     /// Adds all keys of the database in the subfolder `folder`. Its large values stay where they
     /// are. Fails if a part of it could not be read.
     pub fn merge(&mut self, folder: &str, database: &Database) -> Result<(), crate::Error> {
         database.faults().next().cloned().map_or(Ok(()), Err)?;
-        self.merged.push((format!("{folder}/"), database.shared()));
+        let folder = format!("{folder}/");
+        for (key, value) in database.entries() {
+            let place = match value {
+                Value::Inline(bytes) => self.keep(bytes),
+                Value::Indirect { path, range } => (self.number_of(&folder, path), range.clone()),
+            };
+            self.add(key, place);
+        }
         Ok(())
     }
 
@@ -140,18 +166,18 @@ impl Builder {
         path: &str,
         uuid: [u8; 16],
     ) -> Result<Encoded, DuplicateKey> {
-        self.entries.sort_unstable_by_key(|entry| entry.key(&self.bytes));
+        self.pack();
         let (mut nodes, mut leaves, mut leaf_rows) = (Vec::new(), Vec::new(), Vec::new());
         let (mut rows, mut filled) = (self.rows().peekable(), 0);
         while let Some(row) = rows.next() {
             let next = rows.peek();
             if next.is_some_and(|(key, _)| *key == row.0) {
-                return Err(DuplicateKey(String::from_utf8_lossy(row.0).into()));
+                return Err(DuplicateKey(String::from_utf8_lossy(&row.0).into()));
             }
             filled += row_bytes(&row);
             leaf_rows.push(row);
             if next.is_none_or(|next| filled + row_bytes(next) > leaf_bytes) {
-                leaves.push((leaf_rows[0].0, leaf(&leaf_rows, &mut nodes)));
+                leaves.push((leaf_rows[0].0.clone(), leaf(&leaf_rows, &mut nodes)));
                 leaf_rows.clear();
                 filled = 0;
             }
@@ -164,30 +190,13 @@ impl Builder {
         Ok(Encoded { nodes, manifest: manifest(root, path, uuid) })
     }
 
-    /// All rows in order, once the builder's own entries are sorted.
+    /// All packed rows in order.
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        let own = self.entries.iter().map(|entry @ Entry { value, .. }| {
-            let stored = match entry.file {
-                INLINE => Stored::Inline(&self.bytes[value.start as usize..value.end as usize]),
-                file => Stored::Indirect(["", &self.files[file as usize]], value.clone()),
-            };
-            (entry.key(&self.bytes), stored)
-        });
-        let merged = self.merged.iter().map(|(folder, database)| {
-            Either::Right(database.entries().map(move |(key, value)| match value {
-                Value::Inline(bytes) => (key, Stored::Inline(bytes)),
-                Value::Indirect { path, range } => {
-                    (key, Stored::Indirect([folder, path], range.clone()))
-                }
-            }))
-        });
-        merged.chain([Either::Left(own)]).kmerge_by(|a, b| a.0 < b.0)
-    }
-}
-
-impl Entry {
-    fn key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
-        &bytes[self.key_start..][..self.key_length as usize]
+        let sorted = self.runs.iter().map(Run::iter).kmerge_by(|a, b| a.0 < b.0);
+        sorted.map(|(key, (file, range))| match file {
+            INLINE => (key, Stored::Inline(&self.values[range.start as usize..range.end as usize])),
+            file => (key, Stored::Indirect(&self.files[file as usize], range)),
+        })
     }
 }
 
@@ -245,6 +254,23 @@ mod tests {
                     (_, other) => panic!("{other:?} is of the wrong sort"),
                 }
             }
+        }
+    }
+
+    #[test]
+    fn more_keys_than_are_held_loose_read_back_part_by_part() {
+        let count = 2 * LOOSE_ENTRIES as u64 + 5;
+        let mut builder = Builder::new();
+        (0..count).for_each(|at| builder.indirect(format!("k{at}"), "d/0", at..2 * at));
+        let encoded = builder.finish_with_leaves_of(1 << 18, "d/index", [0; 16]).unwrap();
+        let mut root = Builder::new();
+        let merge = |part: Database| root.merge("p", &part).unwrap();
+        Database::for_each_part(&encoded.manifest, &OneFile(encoded.nodes), merge).unwrap();
+        let root = reopen(root, LEAF_BYTES);
+        assert_eq!(root.entries().count() as u64, count);
+        for at in 0..count {
+            let value = root.get(format!("k{at}").as_bytes()).unwrap();
+            assert!(matches!(value, Some(Value::Indirect { range, .. }) if *range == (at..2 * at)));
         }
     }
 

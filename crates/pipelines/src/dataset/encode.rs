@@ -66,11 +66,13 @@ impl<'a> Encoder<'a> {
         let at_once = self.batch_size.max(pool.current_num_threads());
         let channels = self.vae.model().pixel_channels();
         let (sender, receiver) = sync_channel(at_once);
+        let job = context::Context::current();
         // A send fails only if the encoding thread has failed, and that thread reports the error.
         let read = move || -> Result<()> {
             for task in tasks {
                 let task = Arc::new(task?);
-                let load = |source: &Source| source.load(&task.root, &task.settings, channels);
+                let load =
+                    |source: &Source| job.run(|| source.load(&task.root, &task.settings, channels));
                 let some = |some: &[Source]| {
                     pool.install(|| some.par_iter().map(load).collect::<Vec<_>>())
                 };
@@ -122,6 +124,9 @@ impl<'a> Encoder<'a> {
             let samples = task.samples_of(index);
             let mut fault = None;
             match loaded.map(Arc::new) {
+                Err(error) if matches!(error.root(), Error::Model(_)) => {
+                    return Err(error).at(&source.name);
+                }
                 Err(error) => fault = Some(error),
                 Ok(loaded) => {
                     for number in samples.clone() {

@@ -138,8 +138,9 @@ impl Source {
             });
             Pixels::Video(copy.transpose()?)
         } else {
-            let picture = pictures::decode(&self.media.read(root, MAX_BYTES)?)?;
-            Pixels::Still(cropped(picture, settings, channels)?)
+            let bytes = self.media.read(root, MAX_BYTES)?;
+            let _turn = pictures::make_room(&bytes, pictures::Purpose::Thumbnail)?;
+            Pixels::Still(cropped(pictures::decode(&bytes)?, settings, channels)?)
         };
         let caption = self.row.as_ref().and_then(metadata::caption).or(caption.transpose()?);
         let mut about: Option<Value> = about.transpose()?;

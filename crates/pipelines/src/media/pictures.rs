@@ -4,6 +4,7 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Cursor, Seek, Write},
     path::Path,
+    sync::{Mutex, MutexGuard},
 };
 
 use image::{
@@ -17,6 +18,7 @@ use image::{
     },
     metadata::Orientation,
 };
+use splashdown_base::{context, parallel::lock};
 use splashdown_models::{Array, Shape};
 
 use super::{Format, Stream};
@@ -63,7 +65,54 @@ pub fn header(path: &Path) -> Result<Header> {
 /// The picture, or an animation's first frame, turned as its EXIF data says.
 pub fn read(path: &Path) -> Result<DynamicImage> {
     // The format is detected first, so that a large file of another kind is never read whole.
-    reader(path).and_then(|_| decode(&fs::read(path)?)).at(path.display())
+    let read = |_| {
+        let bytes = fs::read(path)?;
+        let _turn = make_room(&bytes, Purpose::Frame)?;
+        decode(&bytes)
+    };
+    reader(path).and_then(read).at(path.display())
+}
+
+/// What becomes of a picture once it is decoded.
+#[derive(PartialEq)]
+pub enum Purpose {
+    /// It is turned into numbers at its full size.
+    Frame,
+    /// It is scaled down first.
+    Thumbnail,
+}
+
+/// Under a memory limit, fails unless the picture in `bytes` can be decoded within it. Large
+/// pictures then take turns, and this one's lasts until the result is dropped.
+pub fn make_room(bytes: &[u8], purpose: Purpose) -> Result<Option<MutexGuard<'static, ()>>> {
+    /// A pixel's bytes as 16-bit RGBA and as floats, on its way to a frame or onto white.
+    const AS_NUMBERS: u64 = 24;
+    /// Those of a progressive JPEG's coefficients, or of the copies that turning and scaling make.
+    const AS_COPIES: u64 = 6;
+    const SMALL_BYTES: u64 = 2 << 20;
+    static TURN: Mutex<()> = Mutex::new(());
+    if context::memory().limit().is_none() {
+        return Ok(None);
+    }
+    // Decoding it explains a bad header better.
+    let Ok(Ok(decoder)) = reader_of(Cursor::new(bytes)).map(ImageReader::into_decoder) else {
+        return Ok(None);
+    };
+    if Limits::default().reserve(decoder.total_bytes()).is_err() {
+        return Ok(None);
+    }
+    let (width, height) = decoder.dimensions();
+    let has_numbers = purpose == Purpose::Frame || decoder.color_type().has_alpha();
+    let more =
+        u64::from(width) * u64::from(height) * if has_numbers { AS_NUMBERS } else { AS_COPIES };
+    // The decoder may copy the file.
+    let needed = 2 * bytes.len() as u64 + decoder.total_bytes() + more;
+    if needed <= SMALL_BYTES {
+        return Ok(None);
+    }
+    // This is the job's error and not the picture's, which must not be skipped as a broken one is.
+    context::check_memory_for(needed).map_err(splashdown_models::Error::Checkpoint)?;
+    Ok(Some(lock(&TURN)))
 }
 
 /// As [`read`], for a file's content.

@@ -106,12 +106,19 @@ impl PictureCache {
         let pool = pool.build().map_err(std::io::Error::other)?;
         let shape = self.shape;
         let crops_first = self.crops_first;
+        let job = context::Context::current();
         let read = |path: &PathBuf| -> Result<_> {
             let stored = fs::read(path).at(path.display())?;
             let size = (!crops_first).then_some([shape.height, shape.width]);
+            let _turn;
             let picture = match size.and_then(|size| jpeg::eighth(&stored, size)) {
                 Some(small) => small,
-                None => pictures::opaque(pictures::decode(&stored).at(path.display())?)?,
+                None => {
+                    let room =
+                        job.run(|| pictures::make_room(&stored, pictures::Purpose::Thumbnail));
+                    _turn = room.at(path.display())?;
+                    pictures::opaque(pictures::decode(&stored).at(path.display())?)?
+                }
             };
             Ok((fitted(picture, shape, crops_first), crc32c(&stored)))
         };
@@ -123,6 +130,9 @@ impl PictureCache {
             for (picture, &label) in read.into_iter().zip(&labels[start..]) {
                 match picture {
                     Ok((bytes, source)) => self.add(&bytes, source, label)?,
+                    Err(error) if matches!(error.root(), crate::Error::Model(_)) => {
+                        return Err(error);
+                    }
                     Err(error) => context::warn(format!("skipped {error}")),
                 }
             }

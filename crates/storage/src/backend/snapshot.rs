@@ -9,12 +9,12 @@ use std::{
     sync::Mutex,
 };
 
+use splashdown_base::Error;
 use splashdown_base::parallel::lock;
-use splashdown_base::{Error, ErrorKind};
 
 /// The error for a source that is no longer what was opened. It says nothing of damage.
 pub fn changed() -> Error {
-    Error::new(ErrorKind::Io, "the file changed or was deleted while it was being read")
+    Error::changed()
 }
 
 pub(crate) struct Snapshot<V> {

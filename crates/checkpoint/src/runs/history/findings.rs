@@ -7,6 +7,7 @@ use std::{
 
 use super::measure::Row;
 use super::{LeafMeasures, StepMeasures};
+use crate::ErrorKind;
 
 /// How many times its usual change a jump is, at least.
 const JUMP_FACTOR: f64 = 5.0;
@@ -27,7 +28,7 @@ pub struct Findings {
     pub frozen: Vec<String>,
     /// The steps whose saves never finished.
     pub unfinished: Vec<u64>,
-    /// The steps that could not be read, or not all of them.
+    /// The steps that are damaged. One that only uses something unsupported is not.
     pub damaged: Vec<u64>,
 }
 
@@ -107,7 +108,8 @@ impl AnomalyDetector {
                 Some((step.step, hit.map(|leaf| leaf.name.to_string()).collect()));
         }
         findings.unfinished.extend((!step.is_finished).then_some(step.step));
-        findings.damaged.extend((!step.damage.is_empty()).then_some(step.step));
+        let is_damaged = step.damage.iter().any(|fault| fault.kind() != ErrorKind::Unsupported);
+        findings.damaged.extend(is_damaged.then_some(step.step));
     }
 
     /// The first track called `name` that has not had `step` yet.

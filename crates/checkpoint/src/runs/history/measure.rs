@@ -12,6 +12,7 @@ use std::{
 use splashdown_array::Event;
 use splashdown_base::parallel::lock;
 
+use super::is_failure;
 use super::unstack::{self, Unstack};
 use crate::inspect::norms::{BATCH, Batch, Norm};
 use crate::runs::{Identity, identified, is_fractional};
@@ -62,8 +63,8 @@ impl OpenStep {
         let lost: Vec<usize> =
             match reader.clone().observed(&observe).blocks(&suspects, |_, _| Ok(())) {
                 Ok(()) => lock(&faults).keys().copied().collect(),
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                // The training job may have deleted the step, or we may lack permission to read it.
+                Err(error) if is_failure(&error) => return Err(error),
+                // The training job may have deleted the step.
                 Err(error) => {
                     self.damage.push(error);
                     (0..suspects.len()).collect()
@@ -84,22 +85,34 @@ pub(super) fn all(
     unstack: &[Unstack],
     reader: &Reader,
 ) -> Result<Vec<Vec<Row>>> {
-    let mut series = Series::of(steps, is_continued, unstack)?;
-    // A failure does not say which step is damaged, so failed leaves are read again step by step.
-    let suspects: HashSet<String> = match read(&series, reader, true) {
-        Ok(()) => {
-            series.iter().filter(|it| it.failed.load(Relaxed)).map(|it| it.name().into()).collect()
+    let mut series = Vec::new();
+    let mut waiting = Series::of(steps, is_continued, unstack)?;
+    let mut is_sorted = true;
+    while !waiting.is_empty() {
+        let failure = read(&waiting, reader).err();
+        if let Some(failure) = failure.clone().filter(is_failure) {
+            return Err(failure);
         }
-        Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-        Err(_) => series.iter().map(|it| it.name().into()).collect(),
-    };
-    if !suspects.is_empty() {
+        let failed = waiting.iter().filter(|it| failure.is_some() || it.failed.load(Relaxed));
+        let suspects: HashSet<String> = failed.map(|it| it.name().into()).collect();
+        series.extend(waiting.into_iter().filter(|it| !suspects.contains(it.name())));
+        if suspects.is_empty() {
+            break;
+        }
+        // A failure does not say which step it is in, so failed leaves are read again step by step.
+        let count = |steps: &[OpenStep]| steps.iter().map(|it| it.leaves.len()).sum::<usize>();
+        let before = count(steps);
         steps.iter_mut().try_for_each(|step| step.remove_damaged(&suspects, reader))?;
-        let mut again = Series::of(steps, is_continued, unstack)?;
-        again.retain(|it| suspects.contains(it.name()));
-        read(&again, reader, false)?;
-        series.retain(|it| !suspects.contains(it.name()));
-        series.append(&mut again);
+        if count(steps) == before {
+            let unsteady = || Error::new(ErrorKind::Io, "it reads differently from time to time");
+            let name = suspects.iter().min().expect("there is one");
+            return Err(failure.unwrap_or_else(unsteady).in_leaf(name));
+        }
+        waiting = Series::of(steps, is_continued, unstack)?;
+        waiting.retain(|it| suspects.contains(it.name()));
+        is_sorted = false;
+    }
+    if !is_sorted {
         series.sort_by(|a, b| a.leaves[0].path().cmp(b.leaves[0].path()));
     }
     let mut rows: Vec<Vec<Row>> = steps.iter().map(|_| Vec::new()).collect();
@@ -107,12 +120,12 @@ pub(super) fn all(
     Ok(rows)
 }
 
-/// With `carry_on`, damage marks its series as failed and does not stop the others.
-fn read(series: &[Series], reader: &Reader, carry_on: bool) -> Result<()> {
+/// Damage marks its series as failed and does not stop the others.
+fn read(series: &[Series], reader: &Reader) -> Result<()> {
     let observe = |index: usize, event| {
         series[index].failed.fetch_or(matches!(event, Event::Failed(_)), Relaxed);
     };
-    let reader = if carry_on { reader.clone().observed(&observe) } else { reader.clone() };
+    let reader = reader.clone().observed(&observe);
     let firsts: Vec<Leaf> = series.iter().map(|series| series.leaves[0].clone()).collect();
     let later =
         |index: usize| series[index].leaves[1..].iter().flat_map(Leaf::array).cloned().collect();

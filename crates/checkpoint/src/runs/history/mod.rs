@@ -6,8 +6,9 @@ mod unstack;
 
 use std::{collections::VecDeque, fmt, sync::Arc};
 
+use splashdown_base::context;
 use splashdown_base::options::{STEP, STEPS};
-use splashdown_formats::SavedStep;
+use splashdown_formats::{SavedStep, UnmatchedOption, is_in_flux};
 use splashdown_storage::Location;
 
 use super::Steps;
@@ -112,11 +113,7 @@ impl Walk {
         }
         let root = Location::parse(run)?;
         let steps = options.steps.find(&root)?;
-        let mut opened =
-            steps.iter().filter(|it| it.is_finished).map(|it| open_step(it, &options.open));
-        let none = || Error::damaged("no save in it has finished").in_file(&root);
-        let first = opened.next().ok_or_else(none)?;
-        let first = first.or_else(|error| opened.find_map(Result::ok).ok_or(error))?;
+        let first = first_with_all_options(&steps, &options.open, &root)?;
         unstack::check(&options.unstack, &first)?;
         Ok(Walk {
             options: options.clone(),
@@ -130,7 +127,7 @@ impl Walk {
         })
     }
 
-    /// How many steps the walk has in all.
+    /// How many steps the walk has in all, without those that it has found deleted.
     pub fn step_count(&self) -> usize {
         self.count
     }
@@ -141,8 +138,9 @@ impl Walk {
     }
 
     /// The next step, or `None` after the last. Damage is in the result and does not end the walk.
+    /// A step that the run deletes before it is read is passed over, with a note.
     pub fn next_step(&mut self, reader: &Reader) -> Result<Option<StepMeasures>> {
-        if self.measured.is_empty() && !self.ahead.is_empty() {
+        while self.measured.is_empty() && !self.ahead.is_empty() {
             self.read_ahead(reader)?;
         }
         Ok(self.measured.pop_front())
@@ -172,38 +170,93 @@ impl Walk {
         while open_steps.len() < STEPS_AT_ONCE
             && let Some(save) = self.ahead.pop_front()
         {
-            let opened = save.is_finished.then(|| open_step(&save, &self.options.open));
-            let (mut previous, mut damage) = (None, Vec::new());
+            let opened = save.is_finished.then(|| open_leniently(&save, &self.options.open));
+            let mut measures = StepMeasures {
+                step: save.step,
+                is_finished: save.is_finished,
+                previous: None,
+                leaves: Vec::new(),
+                damage: Vec::new(),
+            };
+            let mut position = None;
             match opened {
                 Some(Ok(checkpoint)) => {
-                    previous = Some(open_steps.last().map(|before| before.step));
+                    measures.previous = open_steps.last().map(|before| before.step);
+                    position = Some(open_steps.len());
                     open_steps.push(OpenStep::new(save.step, checkpoint));
                 }
-                Some(Err(error)) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                Some(Err(error)) => damage.push(error),
+                Some(Err(error)) if is_failure(&error) => return Err(error),
+                Some(Err(error)) if error.kind() == ErrorKind::NoSuchKey => {
+                    context::note(format_args!("step {}: {}", save.step, error.cause()));
+                }
+                Some(Err(error)) => measures.damage.push(error),
                 None => {}
             }
-            let (step, is_finished) = (save.step, save.is_finished);
-            let measures = StepMeasures {
-                step,
-                is_finished,
-                previous: previous.flatten(),
-                leaves: Vec::new(),
-                damage,
-            };
-            saves.push((measures, previous.map(|_| open_steps.len() - 1)));
+            saves.push((save, measures, position));
         }
         let mut rows = measure::all(&mut open_steps, is_continued, &self.options.unstack, reader)?;
-        for (mut measures, position) in saves {
+        for (save, mut measures, position) in saves {
             let rows = position.map(|at| {
                 measures.damage.append(&mut open_steps[at].damage);
                 std::mem::take(&mut rows[at])
             });
+            if measures.damage.iter().any(Error::is_change)
+                || (!measures.damage.is_empty() && is_in_flux(&save.location)?)
+            {
+                context::note(format_args!("step {} was deleted before it was read", save.step));
+                self.count -= 1;
+                if self.count == 0 {
+                    return Err(Error::changed().in_file(&save.location));
+                }
+                continue;
+            }
             self.detector.add(&mut measures, rows.unwrap_or_default());
             self.measured.push_back(measures);
         }
         self.previous = open_steps.pop();
         Ok(())
+    }
+}
+
+/// Whether `error` says nothing of a step, so that the walk cannot go on.
+fn is_failure(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Io | ErrorKind::Denied | ErrorKind::Interrupted)
+        && !error.is_change()
+}
+
+/// The first of `steps` that opens, and has all that `options` name.
+fn first_with_all_options(
+    steps: &[SavedStep],
+    options: &OpenOptions,
+    root: &Location,
+) -> Result<Checkpoint> {
+    let mut first_error: Option<Error> = None;
+    for save in steps.iter().filter(|it| it.is_finished) {
+        match open_step(save, options) {
+            Ok(checkpoint) => return Ok(checkpoint),
+            Err(error) if is_failure(&error) => return Err(error),
+            Err(error) => drop(first_error.get_or_insert(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| Error::damaged("no save in it has finished").in_file(root)))
+}
+
+/// Opens a step with those of the included leaves that it has, as others may come later in a run.
+fn open_leniently(save: &SavedStep, options: &OpenOptions) -> Result<Checkpoint> {
+    let (checkpoint, mut unmatched) = open_at(save, options)?;
+    let is_glob = |it: &mut UnmatchedOption| matches!(it, UnmatchedOption::Include(_));
+    for glob in unmatched.extract_if(.., is_glob) {
+        context::note(format_args!("step {}: {glob}", save.step));
+    }
+    checkpoint.require_matched(&unmatched)
+}
+
+fn open_at(save: &SavedStep, options: &OpenOptions) -> Result<(Checkpoint, Vec<UnmatchedOption>)> {
+    match Checkpoint::open_at(&save.location, options) {
+        Err(error) if !is_failure(&error) && is_in_flux(&save.location)? => {
+            Err(Error::changed().in_file(&save.location))
+        }
+        opened => opened,
     }
 }
 
@@ -214,6 +267,6 @@ impl fmt::Debug for Walk {
 }
 
 pub(super) fn open_step(save: &SavedStep, options: &OpenOptions) -> Result<Checkpoint> {
-    let (checkpoint, unmatched) = Checkpoint::open_at(&save.location, options)?;
+    let (checkpoint, unmatched) = open_at(save, options)?;
     checkpoint.require_matched(&unmatched)
 }

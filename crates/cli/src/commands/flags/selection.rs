@@ -54,9 +54,9 @@ fn with_warnings(checkpoint: Checkpoint) -> Checkpoint {
 /// Says what opening found wrong, for a command that carries on regardless.
 pub fn warn_of_damage(checkpoint: &Checkpoint) {
     if checkpoint.info().data_absent {
-        terminal::warn(
-            "the data is absent: only metadata is here, and shapes are those of one shard",
-        );
+        let has_shapes = checkpoint.leaves().iter().any(|leaf| leaf.shape().is_some());
+        let shapes = if has_shapes { "" } else { ", and shapes are those of one shard" };
+        terminal::warn(format_args!("the data is absent: only metadata is here{shapes}"));
     } else if let Err(damage) = checkpoint.check() {
         terminal::warn(format_args!("{damage}; `splashdown verify` lists all that is wrong"));
     }

@@ -5,10 +5,10 @@ mod summary;
 
 use std::{io::Write, path::PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use splashdown_base::{Unit, context};
-use splashdown_checkpoint::Reader;
 use splashdown_checkpoint::runs::{Unstack, Walk, WalkOptions};
+use splashdown_checkpoint::{Error, ErrorKind, Reader};
 
 use super::Outcome;
 use super::flags::selection::Selection;
@@ -25,7 +25,7 @@ use crate::ui::{json, output, page, terminal};
 The status is 1 if a value is not finite or a step is damaged.")]
 pub struct Args {
     /// The run: a folder of steps, as a path or a URL
-    run: String,
+    pub(super) run: String,
     #[command(flatten)]
     steps: StepFlags,
     /// Show the layers that matching leaves hold along this axis one by one
@@ -50,8 +50,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let options = args.unstack.iter().cloned().fold(options, WalkOptions::unstack);
     let mut walk = Walk::open(&args.run, &options)?;
     walk.warnings().iter().for_each(terminal::warn);
+    let mut unsupported = None;
     match &args.html {
-        None => report_steps(&mut walk, args, None)?,
+        None => report_steps(&mut walk, args, None, &mut unsupported)?,
         Some(file) => {
             walk.check_apart(&file.to_string_lossy())?;
             output::check_new(file, args.force)?;
@@ -61,7 +62,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             let mut walked = Ok(());
             let written = output::write_file(file, args.force, |out| {
                 write!(out, "{before}")?;
-                walked = report_steps(&mut walk, args, Some(out));
+                walked = report_steps(&mut walk, args, Some(out), &mut unsupported);
                 anyhow::ensure!(walked.is_ok());
                 Ok(write!(out, "{after}")?)
             });
@@ -74,18 +75,31 @@ pub fn run(args: &Args) -> Result<Outcome> {
         terminal::print(|out| summary::print(out, &walk, &findings))?;
     }
     let is_sound = findings.first_not_finite.is_none() && findings.damaged.is_empty();
-    Ok(if is_sound { Outcome::Done } else { Outcome::Findings })
+    match unsupported {
+        _ if !is_sound => Ok(Outcome::Findings),
+        Some(first) => {
+            Err(anyhow!("{first}").context("no damage was found, but not all could be read"))
+        }
+        None => Ok(Outcome::Done),
+    }
 }
 
 /// Walks the run. The JSON and the page's data are written step by step, so that the memory does
-/// not grow with the run.
-fn report_steps(walk: &mut Walk, args: &Args, mut page: Option<&mut dyn Write>) -> Result<()> {
+/// not grow with the run. `unsupported` gets the first fault that is no damage.
+fn report_steps(
+    walk: &mut Walk,
+    args: &Args,
+    mut page: Option<&mut dyn Write>,
+    unsupported: &mut Option<Error>,
+) -> Result<()> {
     let bar = context::start("measuring", Unit::Steps);
     let total = walk.step_count() as u64;
     let mut done = 0;
     let mut lead = r#"{"steps":["#;
     while let Some(step) = Reader::reporting("read", &[], |reader| walk.next_step(reader))? {
         summary::warn_of_damage(&step);
+        let unread = step.damage.iter().find(|it| it.kind() == ErrorKind::Unsupported);
+        *unsupported = unsupported.take().or(unread.cloned());
         if args.json {
             terminal::print(|out| {
                 write!(out, "{lead}").and_then(|()| json::write(out, &report::step(&step)))

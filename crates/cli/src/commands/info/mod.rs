@@ -21,7 +21,7 @@ use crate::ui::units::{self, Totals};
 #[command(after_help = "Example:\n  splashdown info run/checkpoints --step 5000")]
 pub struct Args {
     /// The checkpoint: a folder, a file or a URL
-    path: String,
+    pub(super) path: String,
     /// Print JSON
     #[arg(long)]
     json: bool,

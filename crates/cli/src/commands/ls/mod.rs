@@ -18,7 +18,7 @@ use crate::ui::{json, terminal};
 #[command(after_help = "Example:\n  splashdown ls run/checkpoints --include 'params.*' --depth 2")]
 pub struct Args {
     /// The checkpoint: a folder, a file or a URL
-    path: String,
+    pub(super) path: String,
     /// Print JSON, with every leaf
     #[arg(long)]
     json: bool,

@@ -23,7 +23,7 @@ use crate::ui::{interrupt, output, units};
 #[command(after_help = "Example:\n  splashdown show run/checkpoints params.embed --slice 0:4,:8")]
 pub struct Args {
     /// The checkpoint: a folder, a file or a URL
-    path: String,
+    pub(super) path: String,
     /// The leaf's name, unless there is only one
     leaf: Option<String>,
     /// The part to read, as in NumPy but without steps: 0:4,:8 or -1 or ...,3

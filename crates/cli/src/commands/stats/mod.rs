@@ -25,7 +25,7 @@ const BARS: usize = 16;
 )]
 pub struct Args {
     /// The checkpoint: a folder, a file or a URL
-    path: String,
+    pub(super) path: String,
     /// Print JSON
     #[arg(long)]
     json: bool,

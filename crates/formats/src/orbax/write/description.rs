@@ -1,6 +1,7 @@
 //! The JSON files that describe a tree to Orbax.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::{self, Write};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use serde::Serialize;
@@ -11,7 +12,7 @@ use splashdown_base::{Error, Result};
 use splashdown_storage::staging::Files;
 
 use crate::context::extras::Json;
-use crate::names::{ARRAY_METADATAS, METADATA, SHARDING, STRINGS};
+use crate::names::{ARRAY_METADATAS, SHARDING, STRINGS};
 use crate::orbax::schema::{Entry, Metadata};
 use crate::zarr::write::ZarrArray;
 
@@ -48,14 +49,8 @@ pub(crate) fn with_sound_lists(tree: &Tree) -> Result<Tree> {
     if mend(&mut leaves, 0) { with_sound_lists(&Tree::new(leaves)?) } else { Ok(tree.clone()) }
 }
 
-/// The files by name, `_METADATA` last.
-pub(crate) fn files(
-    leaves: &[Leaf],
-    arrays: &[ZarrArray],
-    use_ocdbt: bool,
-    use_zarr3: bool,
-    custom_metadata: Option<&Json>,
-) -> Result<Files> {
+/// The files that go with `_METADATA`, by name.
+pub(crate) fn side_files(leaves: &[Leaf], arrays: &[ZarrArray]) -> Result<Files> {
     let mut files = Files::new();
     let mut add =
         |name: &str, json: Value| files.push((name.into(), json.to_string().into_bytes()));
@@ -64,7 +59,6 @@ pub(crate) fn files(
         add(STRINGS, strings);
     }
     let (mut shardings, mut records) = (BTreeMap::new(), Vec::new());
-    let mut shard_shapes = HashMap::new();
     // Orbax has a file of records for each process, and they are all alike. One is enough.
     for ZarrArray { leaf, grid, shards, .. } in arrays {
         let extra = match (leaf.kind(), shards) {
@@ -75,7 +69,6 @@ pub(crate) fn files(
         let sharding = shards.as_ref().and_then(|shards| shards.sharding.as_deref());
         shardings.insert(BASE64_URL_SAFE.encode(leaf.name()), sharding.unwrap_or(ANY_MESH));
         let shard_shape = shards.as_ref().map(|shards| &shards.shape[..]);
-        shard_shapes.extend(shard_shape.map(|shape| (leaf.name(), shape)));
         records.push(json!({"array_metadata": {
             "param_name": leaf.name(),
             "write_shape": shard_shape.or(leaf.shape()),
@@ -87,17 +80,34 @@ pub(crate) fn files(
         add(SHARDING, json!(shardings));
         add(&format!("{ARRAY_METADATAS}/process_0"), json!({"array_metadatas": records}));
     }
-    let metadata = Metadata {
-        tree_metadata: Entries { leaves, shard_shapes },
+    Ok(files)
+}
+
+/// Writes `_METADATA` leaf by leaf, as it takes more memory than the tree that it describes.
+pub(crate) fn write_metadata(
+    leaves: &[Leaf],
+    arrays: &[ZarrArray],
+    use_ocdbt: bool,
+    use_zarr3: bool,
+    custom_metadata: Option<&Json>,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let sharded =
+        arrays.iter().filter_map(|it| Some((it.leaf.name(), &it.shards.as_ref()?.shape[..])));
+    let entries = Entries { leaves, shard_shapes: sharded.collect() };
+    let without_entries = Metadata {
+        tree_metadata: (),
         use_ocdbt: Some(use_ocdbt),
         use_zarr3: Some(use_zarr3),
         store_array_data_equal_to_fill_value: Some(true),
         custom_metadata: custom_metadata.cloned(),
     };
-    let json = serde_json::to_string(&metadata).map_err(Error::invalid)?;
-    let json = if custom_metadata.is_some() { to_python(json) } else { json };
-    files.push((METADATA.into(), json.into_bytes()));
-    Ok(files)
+    let frame = to_python(serde_json::to_string(&without_entries)?);
+    let (before, after) = frame.split_once("null").expect("the entries are the first field");
+    out.write_all(before.as_bytes())?;
+    serde_json::to_writer(&mut out, &entries)?;
+    out.write_all(after.as_bytes())?;
+    out.flush()
 }
 
 /// The strings, each where its name leads as a JSON Pointer; null if there is none.

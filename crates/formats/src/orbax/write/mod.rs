@@ -6,6 +6,7 @@ pub(crate) mod sharded;
 
 use std::{
     collections::{BTreeMap, HashMap},
+    io::{self, BufWriter, Write},
     ops::Range,
     sync::Arc,
     time::SystemTime,
@@ -15,13 +16,13 @@ use serde_json::{Value, json, value::RawValue};
 use splashdown_array::{Reader, Tree};
 use splashdown_base::json::to_python;
 use splashdown_base::{Error, Result};
-use splashdown_storage::staging::{Files, Output};
+use splashdown_storage::staging::{Files, Output, OutputFile};
 
 use super::SaveMetadata;
 use crate::context::extras::Json;
 use crate::kvstore;
 use crate::kvstore::write::KvStoreWriter;
-use crate::names::{COMMIT_MARK, SAVE_METADATA};
+use crate::names::{COMMIT_MARK, METADATA, SAVE_METADATA};
 use crate::writer::{Carried, FormatWriter, WriteOptions, extra_files};
 use crate::zarr::write::chunking::Chunking;
 use crate::zarr::write::shards::Shards;
@@ -32,6 +33,8 @@ const HANDLER: &str =
 
 /// Bounds the memory of a pass over the source. Few trees have so many leaves.
 const SHARES_AT_ONCE: usize = 1 << 16;
+
+const DESCRIPTION_BUFFER_BYTES: usize = 256 << 10;
 
 /// The shards of a tree's sharded arrays, by the leaves' names.
 type ShardsByName = HashMap<String, Shards>;
@@ -157,13 +160,29 @@ impl Orbax {
                 own.push(kvstore::write::merge(output, &tree.prefix, processes(tree), keys)?);
             }
             let (leaves, custom) = (tree.tree.leaves(), tree.custom_metadata.as_ref());
-            own.extend(description::files(
-                leaves,
-                &tree.arrays,
-                self.use_ocdbt,
-                self.use_zarr3,
-                custom,
-            )?);
+            own.extend(description::side_files(leaves, &tree.arrays)?);
+            let describe = |out: &mut dyn Write| {
+                let out = BufWriter::with_capacity(DESCRIPTION_BUFFER_BYTES, out);
+                description::write_metadata(
+                    leaves,
+                    &tree.arrays,
+                    self.use_ocdbt,
+                    self.use_zarr3,
+                    custom,
+                    out,
+                )
+            };
+            // A local output is hidden until it is whole. In a bucket this file makes the tree
+            // look whole, so it has to wait for the commit.
+            if output.is_remote() {
+                let mut json = Vec::new();
+                describe(&mut json)?;
+                own.push((METADATA.into(), json));
+            } else {
+                let file = output.create(&format!("{}{METADATA}", tree.prefix), 0)?;
+                describe(&mut Appender { file: &file, length: 0 })?;
+                file.finish()?;
+            }
             if !tree.prefix.is_empty() {
                 own.extend(self.files.iter().chain([&mark]).cloned());
             }
@@ -186,6 +205,24 @@ impl Orbax {
         };
         let json = serde_json::to_string(&metadata).expect("it is plain data");
         (SAVE_METADATA.into(), to_python(json).into_bytes())
+    }
+}
+
+/// Writes a file from its start to its end.
+struct Appender<'a> {
+    file: &'a OutputFile,
+    length: u64,
+}
+
+impl Write for Appender<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_at(self.length, bytes)?;
+        self.length += bytes.len() as u64;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use splashdown_base::{Error, Result};
 const BLOCK_BYTES: usize = 1 << 20;
 
 /// The tensor whose element at `index` is `storage[offset + index · strides]`.
-pub(super) fn view(
+pub(crate) fn view(
     storage: &LazyArray,
     offset: usize,
     shape: &[usize],
