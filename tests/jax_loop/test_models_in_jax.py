@@ -143,13 +143,13 @@ def test_latents_are_normalised_as_the_command_does(model, expected):
 
 
 @pytest.mark.parametrize(
-    "setting", [None, "activation=gelu", "sin_first=false", "stride_padding=symmetric"]
+    "setting", ["activation=gelu", "sin_first=false", "stride_padding=symmetric"]
 )
 def test_the_unet_follows_its_settings(model, expected, setting):
-    name, _, value = (setting or "groups=8").partition("=")
-    settings = UNET | {name: json.loads(value) if value in ("8", "false") else value}
+    name, _, value = setting.partition("=")
+    settings = UNET | {name: False if value == "false" else value}
     unet, want = ours.load_denoiser(model("unet"), settings=settings), expected("unet")
-    assert_close(unet(want["x"], want["t"], np.int32(want["labels"])), want[setting or "output"])
+    assert_close(unet(want["x"], want["t"], np.int32(want["labels"])), want[setting])
 
 
 def test_the_unet_in_bfloat16_keeps_the_time_and_marks_unknown_labels(model, expected):
@@ -160,6 +160,13 @@ def test_the_unet_in_bfloat16_keeps_the_time_and_marks_unknown_labels(model, exp
     assert got.dtype == jnp.bfloat16 and jnp.isnan(got[1]).all()
     # The last time is 999, which bfloat16 cannot hold.
     assert_close(got[::2], want["output"][::2], 0.05)
+
+
+def test_one_time_or_one_label_serves_all_pictures(model, expected):
+    unet, want = ours.load_denoiser(model("unet"), settings=UNET), expected("unet")
+    assert_close(unet(want["x"], 3, np.int32(want["labels"]))[0], want["output"][0])
+    # The last picture has the null class.
+    assert_close(unet(want["x"], want["t"].reshape(3, 1, 1, 1))[2], want["output"][2])
 
 
 def test_remat_changes_no_derivative_and_the_time_has_one(model, expected):

@@ -96,23 +96,23 @@ def predict(unet: Denoiser, x: Array, t: Array, labels: Array | None, *, remat: 
     about = unet._architecture.about
     program = json.loads(unet._architecture.exported.denoiser(x.shape[-3:]))
     time = widened(for_each_picture(t, x, "times"))
-    frequency = along_channels(jnp.asarray(about["frequencies"], time.dtype), time)
-    waves = [evaluate(wave, time=time, frequency=frequency) for wave in about["waves"]]
-    inputs = [x, jnp.concatenate(waves, -1)]
+    conditions = []
     if labels is not None:
         if not jnp.issubdtype(labels.dtype, jnp.integer):
             raise TypeError(f"the labels must be integers, not {labels.dtype}")
-        label = for_each_picture(labels, x, "labels")
+        time, label = jnp.broadcast_arrays(time, for_each_picture(labels, x, "labels"))
         one_hot = label == along_channels(jnp.arange(unet.classes), label)
-        inputs.append(jnp.where(one_hot.any(-1, keepdims=True), one_hot, jnp.nan))
-    (predicted,) = unet._run(program, inputs, remat=remat)
+        conditions.append(jnp.where(one_hot.any(-1, keepdims=True), one_hot, jnp.nan))
+    frequency = along_channels(jnp.asarray(about["frequencies"], time.dtype), time)
+    waves = [evaluate(wave, time=time, frequency=frequency) for wave in about["waves"]]
+    (predicted,) = unet._run(program, [x, jnp.concatenate(waves, -1), *conditions], remat=remat)
     return predicted
 
 
 def for_each_picture(values: Array, x: Array, what: str) -> Array:
     """`values` in a shape that broadcasts over the pictures `x`."""
     batch = x.shape[:-3]
-    if values.shape == batch:
+    if values.shape in (batch, (*batch, 1, 1, 1)):
         return values.reshape(*batch, 1, 1, 1)
     if values.size == 1:
         return values.reshape([1] * x.ndim)

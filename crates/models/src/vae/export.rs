@@ -56,14 +56,14 @@ impl Vae {
         })
     }
 
-    /// The [programs](Self::programs) that encode frames of this shape.
+    /// The programs that encode frames of this shape.
     #[doc(hidden)]
     pub fn export_encoder(&self, frame: Shape) -> Result<Json> {
         check_shape("pixels", frame, self.pixel_channels(), self.scale())?;
         Ok(self.programs(Half::Encoder, Shape { pictures: self.time_scale(), ..frame }))
     }
 
-    /// The [programs](Self::programs) that decode frames of this shape.
+    /// The programs that decode frames of this shape.
     #[doc(hidden)]
     pub fn export_decoder(&self, frame: Shape) -> Result<Json> {
         check_shape("latents", frame, self.latent_channels(), 1)?;
