@@ -35,8 +35,8 @@ def doubled(x: jax.Array) -> jax.Array:
 
 
 def attend(q: jax.Array, k: jax.Array, v: jax.Array) -> jax.Array:
-    one_head = (it.reshape(*it.shape[:-3], -1, 1, it.shape[-1]) for it in (q, k, v))
-    mixed: jax.Array = nn.dot_product_attention(*one_head)
+    query, key, value = (it.reshape(*it.shape[:-3], -1, 1, it.shape[-1]) for it in (q, k, v))
+    mixed: jax.Array = nn.dot_product_attention(query, key, value)
     return mixed.reshape(q.shape)
 
 
