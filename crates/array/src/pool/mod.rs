@@ -9,7 +9,7 @@ use splashdown_base::parallel::lock;
 pub(crate) use spill::Log;
 use spill::Spill;
 
-/// How many of the latest spare buffers are searched for one of the right length.
+/// How many of the latest spare buffers are searched for one that fits.
 const SPARES_SEARCHED: usize = 64;
 
 pub(crate) struct TilePool {
@@ -35,23 +35,42 @@ impl TilePool {
     /// A buffer of `length` bytes with any content, if there is room for one.
     pub fn take(&self, length: usize) -> Option<Vec<u8>> {
         let Memory { room, spare } = &mut *lock(&self.memory);
-        let mut latest = (0..spare.len()).rev().take(SPARES_SEARCHED);
-        if let Some(index) = latest.find(|&index| spare[index].len() == length) {
-            return Some(spare.remove(index));
+        let latest = (0..spare.len()).rev().take(SPARES_SEARCHED);
+        let fitting =
+            latest.filter(|&index| (length..=2 * length).contains(&spare[index].capacity()));
+        if let Some(index) = fitting.min_by_key(|&index| spare[index].capacity()) {
+            let mut buffer = spare.remove(index);
+            buffer.resize(length, 0);
+            return Some(buffer);
         }
         // Free as much as is allocated, so that spare buffers never add to the peak.
         let mut freed = 0;
         while freed < length
             && let Some(buffer) = spare.pop()
         {
-            freed += buffer.len();
+            freed += buffer.capacity();
         }
         *room += freed;
         *room = room.checked_sub(length)?;
-        Some(vec![0; length])
+        let buffer = vec![0; length];
+        advise_huge_pages(&buffer);
+        Some(buffer)
     }
 
     pub fn give_back(&self, buffer: Vec<u8>) {
         lock(&self.memory).spare.push(buffer);
     }
+}
+
+/// Asks Linux for huge pages behind a large buffer that has not been touched yet. The faults of small
+/// ones cost more than filling it does.
+pub(crate) fn advise_huge_pages<T>(buffer: &[T]) {
+    #[cfg(target_os = "linux")]
+    if size_of_val(buffer) >= 2 << 20 {
+        let offset = buffer.as_ptr().addr() % 4096;
+        let page = buffer.as_ptr().wrapping_byte_sub(offset).cast_mut();
+        // SAFETY: this advice changes no byte of the pages. It is only a hint, and may fail.
+        unsafe { libc::madvise(page.cast(), offset + size_of_val(buffer), libc::MADV_HUGEPAGE) };
+    }
+    let _ = buffer;
 }

@@ -3,6 +3,7 @@
 use splashdown_base::{Error, Result};
 
 use super::Reader;
+use crate::pool::advise_huge_pages;
 use crate::source::LazyArray;
 use crate::tree::{Kind, Leaf};
 
@@ -27,7 +28,8 @@ impl Leaf {
     }
 
     fn allocate<T: bytemuck::Zeroable>(&self, count: u64) -> Result<Vec<T>> {
-        bytemuck::try_zeroed_vec(count as usize).map_err(|()| {
+        let values = bytemuck::try_zeroed_vec(count as usize);
+        values.inspect(|values| advise_huge_pages(values)).map_err(|()| {
             let cause = format!("its {} elements do not fit in memory", self.elements());
             Error::unsupported(cause).in_leaf(self.name())
         })

@@ -7,6 +7,7 @@ mod rearrange;
 mod reshape;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod zip;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
-use crate::region::{Block, Region, contiguous_strides, gather, permute, with_buffer};
+use crate::region::{Block, Region, with_buffer};
 use crate::source::{ArraySource, BlockSink, Fill, LazyArray, ReadPlan, SharedSink, sink_fn};
 pub(crate) use zip::Zip;
 
@@ -46,20 +47,6 @@ impl LazyArray {
             &region.shape,
             Slice { whole: self.clone(), region: region.clone() },
         )
-    }
-
-    /// The array whose axis `i` is this one's axis `axes[i]`, as with `numpy.transpose`.
-    pub fn transpose(&self, axes: &[usize]) -> Result<LazyArray> {
-        let rank = self.shape.len();
-        if axes.len() != rank || !(0..rank).all(|axis| axes.contains(&axis)) {
-            let cause = format!("{axes:?} is no order of the axes of {:?}", self.shape);
-            return Err(Error::invalid(cause));
-        }
-        if axes.is_sorted() {
-            return Ok(self.clone());
-        }
-        let view = Transpose { original: self.clone(), axes: axes.to_vec() };
-        LazyArray::new(self.dtype, &permute(&self.shape, axes), view)
     }
 
     /// The array of `dtype` that `convert(bytes, out)` makes of this one, element by element.
@@ -173,35 +160,5 @@ impl<F: Fn(Block, &mut [u8]) -> Result<()> + Send + Sync> ArraySource for Map<F>
 
     fn chunk_shape(&self) -> Option<&[usize]> {
         self.original.source.chunk_shape()
-    }
-}
-
-struct Transpose {
-    original: LazyArray,
-    axes: Vec<usize>,
-}
-
-impl ArraySource for Transpose {
-    fn plan<'a>(
-        &'a self,
-        region: &Region,
-        sink: SharedSink<'a>,
-        plan: &mut ReadPlan<'a>,
-    ) -> Result<()> {
-        let mut below = region.clone();
-        for (axis, &original) in self.axes.iter().enumerate() {
-            below.start[original] = region.start[axis];
-            below.shape[original] = region.shape[axis];
-        }
-        let transposed = sink_fn(move |block| {
-            let Region { start, shape } = block.region;
-            let strides = permute(&contiguous_strides(shape, 1), &self.axes);
-            let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
-            let region = &Region { start, shape };
-            gather(block.bytes, block.item_size(), &region.shape, &strides, |bytes| {
-                sink.put(Block { region, bytes })
-            })
-        });
-        self.original.source.plan(&below, transposed, plan)
     }
 }

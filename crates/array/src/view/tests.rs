@@ -199,3 +199,21 @@ fn ten_times_the_data_is_about_ten_times_the_work_in_any_chain() {
         assert!(large <= 15 * small + 2 * 20 * 32, "seed {seed}: {small} blocks, then {large}");
     }
 }
+
+#[test]
+fn a_kernel_whose_taps_become_its_last_axes_comes_in_runs() {
+    let stored =
+        Naive::build(vec![3, 3, 300, 250], |at| (at[0] * 999 + at[1] + at[2] * at[3]) as u16);
+    let bytes = bytemuck::cast_slice::<u16, u8>(&stored.values).to_vec();
+    let array = LazyArray::from_bytes(DType::U16, &stored.shape, bytes).unwrap();
+    let view = array.transpose(&[3, 2, 0, 1]).unwrap();
+    assert!(view.source.is_sequential());
+    let wanted = Naive::build(view.shape.to_vec(), |at| stored.at(&[at[2], at[3], at[1], at[0]]));
+    let found = Mutex::new(vec![0; view.bytes() as usize]);
+    let place = |_, offset: u64, bytes: &[u8]| {
+        found.lock().unwrap()[offset as usize..][..bytes.len()].copy_from_slice(bytes);
+        Ok(())
+    };
+    Reader::new().runs(&[Leaf::new(Vec::new(), Kind::Array, Some(view))], place).unwrap();
+    assert!(found.into_inner().unwrap() == bytemuck::cast_slice::<u16, u8>(&wanted.values));
+}

@@ -24,7 +24,8 @@ impl Pair {
     pub fn compare(&mut self, a: &[u8], b: &[u8]) {
         let (a_size, b_size) = (self.a.size(), self.b.size());
         let is_exact_as_f64 = |dtype: DType| dtype.is_float() || dtype.size() < 8;
-        let mut decoded = None;
+        let mut xs = [0.0; STRIDE];
+        let mut ys = [0.0; STRIDE];
         for (a, b) in a.chunks(STRIDE * a_size).zip(b.chunks(STRIDE * b_size)) {
             if self.a == self.b && a == b {
                 continue;
@@ -37,7 +38,6 @@ impl Pair {
                 }
                 continue;
             }
-            let [xs, ys] = decoded.get_or_insert([[0.0; STRIDE]; 2]);
             let count = a.len() / a_size;
             self.a.decode_f64(a, &mut xs[..count]);
             self.b.decode_f64(b, &mut ys[..count]);
@@ -48,7 +48,7 @@ impl Pair {
                 }
                 continue;
             }
-            for ((a, b), (&x, &y)) in elements.zip(xs.iter().zip(&*ys)) {
+            for ((a, b), (&x, &y)) in elements.zip(xs.iter().zip(&ys)) {
                 self.add(Gap::of_reals(x, y), || a == b);
             }
         }
