@@ -19,6 +19,9 @@ pub struct Graph {
     /// Bytes that the caller holds while the graph runs, and that count against the memory limit.
     #[doc(hidden)]
     pub beside: usize,
+    /// Says that no run will follow this graph's, so that the back end need keep nothing for one.
+    #[doc(hidden)]
+    pub is_last: bool,
 }
 
 /// An operator, applied to the nodes with these indices.

@@ -26,6 +26,8 @@ pub struct Plan {
     pub outputs: Vec<Slot>,
     /// See [`Graph::beside`].
     pub beside: usize,
+    /// See [`Graph::is_last`].
+    pub is_last: bool,
 }
 
 /// One pass over memory, and the shape of the tensor that it stores.
@@ -206,7 +208,7 @@ impl Plan {
             fuser.views.push(view);
         }
         let outputs = outputs.iter().map(|&node| fuser.stored(node)).collect();
-        Self { steps: fuser.steps, outputs, beside: graph.beside }
+        Self { steps: fuser.steps, outputs, beside: graph.beside, is_last: graph.is_last }
     }
 
     /// The weights of all the steps, in the order that they are needed.
@@ -240,7 +242,7 @@ impl Plan {
     pub fn for_pictures(&self, pictures: usize) -> Self {
         let mut steps = self.steps.clone();
         steps.iter_mut().for_each(|step| step.shape.pictures = pictures);
-        Self { steps, outputs: self.outputs.clone(), beside: self.beside }
+        Self { steps, outputs: self.outputs.clone(), ..*self }
     }
 
     pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {

@@ -37,7 +37,7 @@ impl IsaTask for Batch<'_> {
     fn run<V: Vector>(self) -> Self::Output {
         let (cpu, plan) = (self.cpu, self.plan);
         let tasks = Fit { cpu, plan }.run::<V>()?.tasks;
-        let splits = cpu.cache.reuse == Reuse::Kernels
+        let splits = cpu.reuse(plan) == Reuse::Kernels
             && plan.keeps_pictures_apart()
             && tasks.len() == plan.steps.len();
         let groups = if splits { self.groups() } else { Vec::new() };
@@ -84,7 +84,9 @@ impl<'a> Batch<'a> {
             .zip(schedule::methods(self.plan, self.cpu.bf16))
             .with_max_len(1);
         steps.try_for_each(|(step, method)| match step.work.conv().zip(method) {
-            Some((conv, method)) => cache.kernel::<V>(&conv.kernel, &method, pool).map(drop),
+            Some((conv, method)) => {
+                cache.kernel::<V>(&conv.kernel, &method, pool, Reuse::Kernels).map(drop)
+            }
             None => Ok(()),
         })
     }

@@ -25,14 +25,14 @@ impl IsaTask for Fit<'_> {
     type Output = Result<Schedule>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let Self { cpu: Cpu { cache, machine, memory_limit, pool, bf16, .. }, plan } = self;
+        let Self { cpu: Cpu { machine, memory_limit, pool, bf16, .. }, plan } = self;
+        let reuse = self.cpu.reuse(plan);
         let (limit, methods) = (*memory_limit, schedule::methods(plan, *bf16));
         let sizes = methods.iter().flatten().map(|method| method.kernel_lines::<V>());
-        let lines =
-            if cache.reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
+        let lines = if reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
         let kernels = lines * size_of::<Line>();
         let unpooled = |schedule: &Schedule| {
-            let weights = match cache.reuse {
+            let weights = match reuse {
                 Reuse::Nothing => ahead::most_held(plan, &schedule.tasks, machine.threads),
                 Reuse::Weights => plan.weight_bytes(),
                 // A kernel's weights are dropped once it is packed, and only the small ones stay.
@@ -53,7 +53,7 @@ impl IsaTask for Fit<'_> {
         };
         let schedule = Schedule::within(plan, &methods, limit, needs)
             .map_err(|needed| Error::Memory { needed, limit })?;
-        let keeps_spare = cache.reuse != Reuse::Nothing && !plan.has_history();
+        let keeps_spare = reuse != Reuse::Nothing && !plan.has_history();
         let spare = if keeps_spare { SPARE_BYTES } else { 0 };
         pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
         Ok(schedule)

@@ -58,7 +58,7 @@ impl<'a> Run<'a> {
             for (index, task) in tasks.iter().enumerate() {
                 reach(task.step);
                 self.perform::<V>(task)?;
-                if cpu.cache.reuse == Reuse::Nothing && last_tasks[task.step] == index {
+                if cpu.reuse(plan) == Reuse::Nothing && last_tasks[task.step] == index {
                     let used = plan.steps[task.step].work.weights();
                     used.into_iter().for_each(|weight| cpu.cache.release(weight));
                 }
@@ -159,9 +159,10 @@ impl<'a> Run<'a> {
         let source = self.source(view)?;
         let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
             Some((conv, method)) => {
+                let reuse = self.cpu.reuse(self.plan);
                 let done = match method {
                     Method::Winograd(method)
-                        if cache.reuse != Reuse::Kernels
+                        if reuse != Reuse::Kernels
                             && method.has_few_tiles::<V>(&sink, self.machine) =>
                     {
                         let weights = cache.values(&conv.kernel)?;
@@ -169,7 +170,7 @@ impl<'a> Run<'a> {
                         method.convolve_streamed::<V>(&weights, &source, &sink, self.machine)
                     }
                     _ => {
-                        let kernel = cache.kernel::<V>(&conv.kernel, method, pool)?;
+                        let kernel = cache.kernel::<V>(&conv.kernel, method, pool, reuse)?;
                         record.ready = Instant::now();
                         method.convolve::<V>(&kernel, &source, &sink, self.machine)
                     }

@@ -75,6 +75,7 @@ pub struct Cpu {
     memory_limit: usize,
     interrupt: Option<Arc<AtomicBool>>,
     pool: Arc<Pool>,
+    reuse: Reuse,
     cache: WeightCache,
     profile: Option<Profile>,
 }
@@ -104,9 +105,15 @@ impl Cpu {
             memory_limit: options.memory_limit.unwrap_or(usize::MAX).min(ADDRESSABLE_BYTES),
             interrupt: options.interrupt,
             pool: Arc::default(),
-            cache: WeightCache::new(weights, options.reuse),
+            reuse: options.reuse,
+            cache: WeightCache::new(weights),
             profile: options.profile.then(Profile::default),
         })
+    }
+
+    /// What a run of this plan keeps for the next.
+    fn reuse(&self, plan: &Plan) -> Reuse {
+        if plan.is_last { Reuse::Nothing } else { self.reuse }
     }
 }
 

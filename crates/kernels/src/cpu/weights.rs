@@ -18,14 +18,13 @@ type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;
 
 pub struct WeightCache {
     source: Arc<dyn Weights>,
-    pub reuse: Reuse,
     entries: Mutex<HashMap<String, Entry>>,
     kernels: Mutex<HashMap<(Weight, KernelLayout), Arc<Buffer>>>,
 }
 
 impl WeightCache {
-    pub fn new(source: Arc<dyn Weights>, reuse: Reuse) -> Self {
-        Self { source, reuse, entries: Mutex::default(), kernels: Mutex::default() }
+    pub fn new(source: Arc<dyn Weights>) -> Self {
+        Self { source, entries: Mutex::default(), kernels: Mutex::default() }
     }
 
     pub fn values(&self, weight: &Weight) -> Result<Arc<Vec<f32>>> {
@@ -58,6 +57,7 @@ impl WeightCache {
         weight: &Weight,
         method: &Method,
         pool: &Arc<Pool>,
+        reuse: Reuse,
     ) -> Result<Arc<Buffer>> {
         let key = (weight.clone(), method.kernel_layout());
         if let Some(kept) = lock(&self.kernels).get(&key) {
@@ -66,7 +66,7 @@ impl WeightCache {
         let mut packed = pool.take(method.kernel_lines::<V>());
         method.pack::<V>(&self.values(weight)?, &mut packed);
         let packed = Arc::new(packed);
-        if self.reuse == Reuse::Kernels {
+        if reuse == Reuse::Kernels {
             lock(&self.kernels).insert(key, packed.clone());
             self.release(weight);
         }

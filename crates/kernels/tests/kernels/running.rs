@@ -109,6 +109,21 @@ fn weights_that_are_dropped_after_use_need_not_fit_together() {
 }
 
 #[test]
+fn a_last_run_keeps_no_kernel() {
+    let [kept, last] = [false, true].map(|is_last| {
+        let mut graph = Graph::new();
+        graph.is_last = is_last;
+        let mut case = Case::new(&graph, 4);
+        let x = case.input([1, 256, 8, 8]).0;
+        graph.output((0..40).fold(x, |x, _| conv(&graph, x, Window::Same, 256)));
+        let mut options = options(fastest(), 2);
+        options.reuse = Reuse::Kernels;
+        least_memory(&case, options)
+    });
+    assert!(last < kept / 2, "{last}, {kept}");
+}
+
+#[test]
 fn a_kept_kernel_is_not_taken_for_one_of_another_shape() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 5);

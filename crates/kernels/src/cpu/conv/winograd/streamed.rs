@@ -5,6 +5,8 @@
 //! and each cell is multiplied while it is in the cache. The sums are those of a packed kernel, in the
 //! same order.
 
+use std::ops::Range;
+
 use super::{
     method::Winograd,
     pack,
@@ -19,7 +21,7 @@ use crate::cpu::{
     matmul::{Cell, Left, Packing, multiply},
     memory::with_scratch,
     moments::Tally,
-    simd::{LANES, Vector, floats},
+    simd::{LANES, Vector, floats, prefetch},
     sink::Sink,
     source::Source,
 };
@@ -48,6 +50,20 @@ impl Winograd {
         run_blocks(&patches, usize::MAX, self.packing::<V>().panels, machine.threads, run)
     }
 
+    /// These `lines` of the weights of `count` input channels from `first` on, for each tap.
+    fn rows_of<'a>(
+        &self,
+        weights: &'a [f32],
+        first: usize,
+        count: usize,
+        lines: Range<usize>,
+    ) -> impl Iterator<Item = &'a [f32]> + use<'a> {
+        let (inputs, outputs) = (self.layer.input.channels, self.layer.output.channels);
+        let [start, end] = [lines.start, lines.end].map(|line| outputs.min(line * LANES));
+        let of_tap = move |tap: &'a [f32]| tap[first * outputs..].chunks(outputs).take(count);
+        weights.chunks(inputs * outputs).flat_map(of_tap).map(move |row| &row[start..end])
+    }
+
     /// # Safety
     /// No other thread may run the same panels of the same patches.
     unsafe fn run_streamed<V: Vector>(
@@ -59,6 +75,7 @@ impl Winograd {
     ) -> Vec<Tally> {
         let (packing, points) = (self.packing::<V>(), self.points());
         let width = packing.width;
+        let taps = self.tiling.scheme().kernel.columns.pow(2);
         let tiles: usize = block.patches.iter().map(Patch::tiles).sum();
         // An odd stride spreads the points over the sets of the caches.
         let [input_slot, product_slot] = [source.lines(), width].map(|lines| (tiles * lines) | 1);
@@ -77,10 +94,21 @@ impl Winograd {
                 let lines = panel * width..(panel + 1) * width;
                 for depths in packing.depths() {
                     let (first, stride) = (depths.start, depths.len() * width);
+                    let mut next = match depths.end < self.layer.input.channels {
+                        true => self.rows_of(weights, depths.end, depths.len(), lines.clone()),
+                        false => {
+                            self.rows_of(weights, 0, depths.len(), lines.end..lines.end + width)
+                        }
+                    };
+                    let share = (taps * depths.len()).div_ceil(points);
                     let alone = Packing::new::<V>(points, depths.len(), width);
                     let cell = Cell { depths, lines: lines.clone(), stride, out: kernel };
                     pack::pack_cell::<V>(self, weights, cell, scratch);
                     for (point, out) in products.chunks_mut(product_slot).enumerate() {
+                        // The next cell's weights arrive from memory while this one is multiplied.
+                        for row in next.by_ref().take(share) {
+                            row.iter().step_by(LANES).for_each(|value| prefetch(value));
+                        }
                         let left = Left {
                             values: &floats(&inputs[point * input_slot..])[first..],
                             rows: tiles,
