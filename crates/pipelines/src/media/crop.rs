@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use image::RgbImage;
+use image::{DynamicImage, RgbImage};
 
 /// The fraction bits of a weight. With 8 for a pixel and 2 for overshoot, a sum fits 32.
 const FRACTION_BITS: u32 = 22;
@@ -60,6 +60,23 @@ pub fn centre_crop(mut picture: RgbImage, [height, width]: [usize; 2]) -> RgbIma
         [down, across],
         [middle(down, height), middle(across, width)],
     )
+}
+
+/// The largest middle part of a picture that has the proportions of the size.
+pub fn middle(picture: &DynamicImage, [height, width]: [usize; 2]) -> DynamicImage {
+    let across = picture.width() as usize;
+    let down = picture.height() as usize;
+    let kept_width = (down * width).div_ceil(height).min(across);
+    let kept_height = (across * height).div_ceil(width).min(down);
+    let [x, y, width, height] =
+        [(across - kept_width) / 2, (down - kept_height) / 2, kept_width, kept_height]
+            .map(|side| side as u32);
+    picture.crop_imm(x, y, width, height)
+}
+
+/// Scales the picture to the size in one step. Each halving would round up, and brighten it a little.
+pub fn scaled(picture: &RgbImage, size: [usize; 2]) -> RgbImage {
+    resized(picture, Filter::Bicubic, size, size.map(|side| 0..side))
 }
 
 /// The pixels along an axis that one new pixel is made of.

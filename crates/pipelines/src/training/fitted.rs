@@ -18,7 +18,7 @@ use splashdown_models::{Array, Shape};
 
 use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
-use crate::media::{crop::centre_crop, jpeg, pictures};
+use crate::media::{crop, jpeg, pictures};
 
 /// This many files are decoded in parallel, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
@@ -109,10 +109,10 @@ impl PictureCache {
         let job = context::Context::current();
         let read = |path: &PathBuf| -> Result<_> {
             let stored = fs::read(path).at(path.display())?;
-            let size = (!crops_first).then_some([shape.height, shape.width]);
+            let size = [shape.height, shape.width];
             let _turn;
-            let picture = match size.and_then(|size| jpeg::eighth(&stored, size)) {
-                Some(small) => small,
+            let picture = match (!crops_first).then(|| jpeg::eighth(&stored, size)).flatten() {
+                Some(small) => crop::scaled(&crop::middle(&small, size).into_rgb8(), size).into(),
                 None => {
                     let room =
                         job.run(|| pictures::make_room(&stored, pictures::Purpose::Thumbnail));
@@ -175,15 +175,11 @@ fn fitted(mut picture: DynamicImage, shape: Shape, crops_first: bool) -> Vec<u8>
     let across = picture.width() as usize;
     let down = picture.height() as usize;
     if crops_first && (across, down) != (shape.width, shape.height) {
-        let width = (down * shape.width).div_ceil(shape.height).min(across);
-        let height = (across * shape.height).div_ceil(shape.width).min(down);
-        let [x, y, width, height] =
-            [(across - width) / 2, (down - height) / 2, width, height].map(|side| side as u32);
-        let middle = picture.crop_imm(x, y, width, height);
+        let middle = crop::middle(&picture, [shape.height, shape.width]);
         picture =
             middle.resize_exact(shape.width as u32, shape.height as u32, FilterType::CatmullRom);
     }
-    let cropped = |picture| centre_crop(picture, [shape.height, shape.width]).into_raw();
+    let cropped = |picture| crop::centre_crop(picture, [shape.height, shape.width]).into_raw();
     match shape.channels {
         1 => cropped(picture.into_rgb8()).into_iter().step_by(3).collect(),
         3 => cropped(picture.into_rgb8()),
