@@ -1,6 +1,15 @@
 """The rows of wide.py. `row.py` says how to add one, and importing a module registers its rows."""
 
-from . import checking, converting, indexing, jax_loop, loading, networks, saving  # noqa: F401
+from . import (  # noqa: F401
+    checking,
+    converting,
+    indexing,
+    jax_loop,
+    loading,
+    networks,
+    rearranging,
+    saving,
+)
 from .row import ROWS
 
 __all__ = ["ROWS"]
