@@ -15,6 +15,7 @@ pub mod model_files;
 mod observer;
 pub mod options;
 pub mod parallel;
+mod recent;
 pub mod redact;
 pub mod text;
 pub mod versioned;

@@ -10,6 +10,7 @@ use std::{
 };
 
 use crate::error::{Error, Result};
+use crate::recent::Recent;
 
 const USUAL_DATA_BYTES: u64 = 192 << 20;
 /// One thread's blocks, a few requests and a few parts of an upload.
@@ -57,7 +58,7 @@ impl Budget {
         let held =
             self.limit.and_then(|_| used("VmRSS:")).unwrap_or(0).saturating_sub(self.baseline);
         let limit = self.limit.unwrap_or(u64::MAX);
-        let left = limit.saturating_sub(held).min(room().unwrap_or(u64::MAX));
+        let left = limit.saturating_sub(held).min(room_for_data());
         // A quarter is left for the plan, the threads and the allocator's waste.
         self.data_bytes.store((left.max(LEAST_ROOM) / 3).min(USUAL_DATA_BYTES), Relaxed);
         if limit >= held + LEAST_ROOM {
@@ -70,6 +71,13 @@ impl Budget {
             "this needs at least {needed} MiB of memory, and {limit} MiB may be used"
         )))
     }
+}
+
+/// As [`room`]. While there is far more than a reader takes, the system is not asked for every job.
+fn room_for_data() -> u64 {
+    static ROOM: Recent<u64> = Recent::new();
+    let ask = || room().unwrap_or(u64::MAX);
+    Some(ROOM.get(ask)).filter(|&room| room > 16 * USUAL_DATA_BYTES).unwrap_or_else(ask)
 }
 
 fn used(what: &str) -> Option<u64> {

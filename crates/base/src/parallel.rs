@@ -8,10 +8,12 @@ use std::sync::{
 
 use crate::context::Context;
 use crate::error::Result;
+use crate::recent::Recent;
 
 /// How many threads this process can run at once.
 pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    static CORES: Recent<usize> = Recent::new();
+    CORES.get(|| std::thread::available_parallelism().map_or(1, usize::from))
 }
 
 /// Locks `mutex`, even if it is poisoned. The panic that poisoned it reaches the caller anyway, when

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
-use splashdown_array::{Container, DType, Key, KeyRef, Kind, LazyArray, Leaf};
+use splashdown_array::{Container, DType, Key, KeyRef, Kind, LazyArray, Leaf, Path};
 use splashdown_base::json::parse_json;
 use splashdown_base::{Error, Result};
 use splashdown_storage::Location;
@@ -174,12 +174,16 @@ impl Unflatten {
         array: impl FnOnce(Option<DType>) -> Result<LazyArray>,
         fault: Option<Error>,
     ) {
-        let plain = || (Key::split(name), Kind::Array, None);
-        let (path, kind, dtype) = self.noted.remove(name).unwrap_or_else(plain);
-        // Another tool may have changed a tensor and kept our notes. If the two disagree, the
-        // tensor is believed.
-        let leaf = Leaf::stored(path, Kind::Array, array(dtype));
-        let leaf = leaf.clone().with_kind(kind).unwrap_or(leaf);
+        let noted = (!self.noted.is_empty()).then(|| self.noted.remove(name)).flatten();
+        let leaf = match noted {
+            None => Leaf::stored_at(Path::split_from(name), Kind::Array, array(None)),
+            // Another tool may have changed a tensor and kept our notes. If the two disagree, the
+            // tensor is believed.
+            Some((path, kind, dtype)) => {
+                let leaf = Leaf::stored(path, Kind::Array, array(dtype));
+                leaf.clone().with_kind(kind).unwrap_or(leaf)
+            }
+        };
         self.leaves.push(match fault {
             Some(fault) => leaf.with_fault(fault),
             None => leaf,

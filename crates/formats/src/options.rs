@@ -26,6 +26,10 @@ pub struct OpenOptions {
     pub salvage: bool,
     #[serde(serialize_with = "by_name")]
     pub(crate) void_dtype: Option<DType>,
+    /// Whether a pickle's list of numbers is one leaf, for a caller that needs no names for them.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub joins_numbers: bool,
 }
 
 fn by_name<S: serde::Serializer>(dtype: &Option<DType>, out: S) -> Result<S::Ok, S::Error> {

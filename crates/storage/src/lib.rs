@@ -18,7 +18,7 @@ mod location;
 pub mod staging;
 
 pub use backend::Entry;
-pub use location::{Blob, Cursor, Folder, Location};
+pub use location::{Blob, Cursor, DirectFile, Folder, Location};
 pub use location::{Content, SHARE_WORTH_CHECKING};
 pub use location::{ReadAhead, Wanted};
 pub use location::{Request, read_parts, share_requests};

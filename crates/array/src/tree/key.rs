@@ -1,6 +1,10 @@
 //! The keys that make up a path, and their natural order.
 
-use std::{borrow::Cow, cmp::Ordering, fmt};
+use std::{
+    borrow::Cow,
+    cmp::Ordering,
+    fmt::{self, Write},
+};
 
 /// One step of the path to a leaf.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,10 +105,23 @@ impl PartialOrd for Key {
 }
 
 pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
-    // The common prefix is skipped, except for trailing digits, which may start a longer number.
     let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    // Most names differ in a number that both have there, which needs no list of words.
+    if let (Some(x), Some(y)) = (number_at(a, same), number_at(b, same))
+    {
+        return (x.len(), x).cmp(&(y.len(), y));
+    }
+    // The common prefix is skipped, except for trailing digits, which may start a longer number.
     let start = a[..same].iter().rposition(|it| !it.is_ascii_digit()).unwrap_or(0);
     words(&a[start..]).cmp(words(&b[start..])).then_with(|| a.cmp(b))
+}
+
+/// The run of digits that holds the byte at `offset`, unless it starts with a zero.
+fn number_at(text: &[u8], offset: usize) -> Option<&[u8]> {
+    let is_digit = |byte: &&u8| byte.is_ascii_digit();
+    let start = offset - text[..offset].iter().rev().take_while(is_digit).count();
+    let end = offset + text[offset..].iter().take_while(is_digit).count();
+    (end > offset && text[start] != b'0').then(|| &text[start..end])
 }
 
 /// The runs of digits and of other bytes in `text`, in a form that sorts numbers by value.
@@ -120,7 +137,15 @@ fn words(text: &[u8]) -> impl Iterator<Item = (bool, usize, &[u8])> {
 
 /// The name of the leaf at `path`.
 pub fn join(path: &[Key]) -> String {
-    path.iter().map(Key::text).collect::<Vec<_>>().join(".")
+    let mut name = String::with_capacity(64);
+    for (position, key) in path.iter().enumerate() {
+        name.push_str(if position == 0 { "" } else { "." });
+        match key {
+            Key::Name(key) => name.push_str(key),
+            Key::Index(index) => write!(name, "{index}").expect("a string takes any text"),
+        }
+    }
+    name
 }
 
 #[test]

@@ -18,13 +18,16 @@ pub enum Kind {
     Empty(Container),
     /// Orbax's `PLACEHOLDER`, which is Python's `...`: a leaf that was deliberately not saved.
     Placeholder,
+    /// A list of Python's numbers, held as an array of one axis. Only Python's `load` asks for these.
+    #[doc(hidden)]
+    Numbers,
 }
 
 impl Kind {
     /// `array`, `prng_key`, `scalar`, `string`, `none`, `empty` or `placeholder`.
     pub fn name(&self) -> &'static str {
         match self {
-            Kind::Array => "array",
+            Kind::Array | Kind::Numbers => "array",
             Kind::PrngKey(_) => "prng_key",
             Kind::Scalar => "scalar",
             Kind::String(_) => "string",
@@ -46,7 +49,7 @@ impl Kind {
 
     /// Whether a leaf of this kind has a dtype, a shape and bytes.
     pub fn has_data(&self) -> bool {
-        matches!(self, Kind::Array | Kind::PrngKey(_) | Kind::Scalar)
+        matches!(self, Kind::Array | Kind::PrngKey(_) | Kind::Scalar | Kind::Numbers)
     }
 }
 

@@ -103,15 +103,23 @@ impl Leaf {
 
     #[doc(hidden)]
     pub fn at(path: Path, kind: Kind, array: Option<LazyArray>) -> Leaf {
-        Leaf(Arc::new(Fields { path, array, rare: None })).with_rare(|rare| rare.kind = kind)
+        let is_rare = kind != RARE_DEFAULTS.kind;
+        let rare = is_rare.then(|| Box::new(RareFields { kind, ..RARE_DEFAULTS.clone() }));
+        Leaf(Arc::new(Fields { path, array, rare }))
     }
 
     /// Makes a leaf of `array`. If that is an error, it becomes the leaf's fault.
     #[doc(hidden)]
     pub fn stored(path: Vec<Key>, kind: Kind, array: Result<LazyArray>) -> Leaf {
+        Leaf::stored_at(Path::new(path), kind, array)
+    }
+
+    /// As [`Leaf::stored`], for a path in compact form.
+    #[doc(hidden)]
+    pub fn stored_at(path: Path, kind: Kind, array: Result<LazyArray>) -> Leaf {
         match array {
-            Ok(array) => Leaf::new(path, kind, Some(array)),
-            Err(fault) => Leaf::new(path, kind, None).with_fault(fault),
+            Ok(array) => Leaf::at(path, kind, Some(array)),
+            Err(fault) => Leaf::at(path, kind, None).with_fault(fault),
         }
     }
 
@@ -186,7 +194,7 @@ impl Leaf {
 
     /// Why the leaf cannot be read, if that shows without reading it.
     pub fn fault(&self) -> Option<Error> {
-        self.rare().fault.clone().map(|fault| fault.in_leaf(self.name()))
+        self.rare().fault.as_ref().map(|fault| fault.clone().in_leaf(self.name()))
     }
 
     /// The data, or why there is none to read.

@@ -28,13 +28,24 @@ const DOT: [char; 1] = ['.'];
 impl Path {
     /// The path of `keys`.
     pub fn new(keys: Vec<Key>) -> Path {
-        let (name, has_dot) =
-            (join(&keys).into(), |key: &Key| matches!(key, Key::Name(name) if name.contains('.')));
+        Path::of(&keys)
+    }
+
+    /// As [`Path::new`], for keys that the caller goes on using.
+    pub fn of(keys: &[Key]) -> Path {
+        let name = join(keys).into();
+        let has_dot = |key: &Key| matches!(key, Key::Name(name) if name.contains('.'));
         if !(1..64).contains(&keys.len()) || keys.iter().any(has_dot) {
-            return Path { name, indices: EXPLICIT_KEYS, keys: Box::new(keys).into() };
+            return Path { name, indices: EXPLICIT_KEYS, keys: Box::new(keys.to_vec()).into() };
         }
         let bit = |(at, key): (usize, &Key)| u64::from(matches!(key, Key::Index(_))) << at;
         Path { name, indices: keys.iter().enumerate().map(bit).sum(), keys: OnceLock::new() }
+    }
+
+    /// The path whose keys are the parts of `name` between its dots.
+    pub fn split_from(name: &str) -> Path {
+        let path = Path { name: name.into(), indices: 0, keys: OnceLock::new() };
+        if path.depth() < 64 { path } else { Path::new(Key::split(name)) }
     }
 
     /// The keys joined by dots.
@@ -75,7 +86,10 @@ impl Path {
 
     /// The number of keys.
     pub fn depth(&self) -> usize {
-        self.iter().count()
+        match self.indices {
+            EXPLICIT_KEYS => self.iter().count(),
+            _ => 1 + self.name.bytes().filter(|&byte| byte == b'.').count(),
+        }
     }
 
     pub(super) fn starts_with(&self, other: &Path) -> bool {

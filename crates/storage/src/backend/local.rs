@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fs::{self, File, Metadata},
-    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    io::{self, BufRead, BufReader, Read},
     ops::Range,
     path::Path,
     sync::{Arc, Mutex},
@@ -73,17 +73,74 @@ struct Watched {
     file: File,
     stamp: Stamp,
     path: String,
+    position: u64,
 }
 
 impl Read for Watched {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(out)?;
+        let count = read_at(&self.file, self.position, out);
         // A write moves the file's time before its bytes show, so the check follows the read.
         if !Stamp::of(&self.file.metadata()?).matches(&self.stamp) {
             return Err(changed().in_file(&self.path).into());
         }
-        Ok(count)
+        count.inspect(|&count| self.position += count as u64)
     }
+}
+
+/// An open file on a local disk, or a stretch of one.
+///
+/// This is a short cut for sound files, so a failure has no explanation. The caller then reads a
+/// [`Blob`](crate::Blob), whose error says what is wrong.
+pub struct DirectFile {
+    file: File,
+    stamp: Stamp,
+    range: Range<u64>,
+}
+
+impl DirectFile {
+    /// Reading this many bytes that nobody wants costs about as much as another system call.
+    pub const GAP_BYTES: usize = 4 << 10;
+
+    /// Fills `out` with the bytes from `offset` on.
+    pub fn read_at(&self, offset: u64, mut out: &mut [u8]) -> Option<()> {
+        let mut position = self.range.start.checked_add(offset)?;
+        (position.checked_add(out.len() as u64)? <= self.range.end).then_some(())?;
+        while !out.is_empty() {
+            let count = read_at(&self.file, position, out).ok().filter(|&count| count > 0)?;
+            position += count as u64;
+            out = &mut out[count..];
+        }
+        Some(())
+    }
+
+    /// The part of this stretch in `range`, as far as it has one.
+    pub(crate) fn narrowed(self, range: &Range<u64>) -> DirectFile {
+        let [start, end] = [range.start, range.end]
+            .map(|offset| self.range.start.saturating_add(offset).min(self.range.end));
+        DirectFile { range: start..end, ..self }
+    }
+
+    pub(crate) fn is_unchanged(&self) -> bool {
+        self.file.metadata().is_ok_and(|now| Stamp::of(&now).matches(&self.stamp))
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, offset: u64, out: &mut [u8]) -> io::Result<usize> {
+    std::os::unix::fs::FileExt::read_at(file, out, offset)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, offset: u64, out: &mut [u8]) -> io::Result<usize> {
+    std::os::windows::fs::FileExt::seek_read(file, out, offset)
+}
+
+/// Opens a file without waiting, in case a named pipe has taken its place.
+fn open_at_once(path: &str) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK);
+    options.read(true).open(path)
 }
 
 impl Local {
@@ -116,6 +173,28 @@ impl Local {
         if first.matches(&now) { Ok(first) } else { Err(changed()) }
     }
 
+    /// Opens a file, and returns it with its first stamp, which is looked up unless it is `known`.
+    fn open_file(&self, path: &str, known: Option<Stamp>) -> Result<(File, Stamp)> {
+        let stamp = known.map_or_else(|| self.stamp(path), Ok)?;
+        // A lease that a file server holds makes the first way fail, where the second waits.
+        let file = open_at_once(path).or_else(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => File::open(path),
+            _ => Err(error),
+        });
+        let file = file.map_err(|error| self.unreachable(path, error))?;
+        self.snapshot.note_read(path);
+        self.narrow_audience(stamp.audience);
+        Ok((file, stamp))
+    }
+
+    fn confirm_once(&self, path: &str) -> Result<()> {
+        if !lock(&self.confirmed).contains(path) {
+            self.confirm(path)?;
+            lock(&self.confirmed).insert(path.into());
+        }
+        Ok(())
+    }
+
     /// The error for a file that cannot be reached. If it was there before, it has changed, and
     /// must not be reported as one that never existed.
     fn unreachable(&self, path: &str, error: io::Error) -> Error {
@@ -127,24 +206,27 @@ impl Local {
 
 impl Backend for Local {
     fn open(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
-        // The stamp is taken first, because opening a named pipe would wait for ever.
-        let stamp = self.stamp(path)?;
-        let mut file = File::open(path).map_err(|error| self.unreachable(path, error))?;
-        self.snapshot.note_read(path);
-        self.narrow_audience(stamp.audience);
-        file.seek(SeekFrom::Start(range.start.min(stamp.size)))?;
+        // Each read compares the stamp, so a file that has been met need not be looked up first.
+        let known = self.snapshot.version(path).filter(|it| range.start < range.end.min(it.size));
+        let (file, stamp) = self.open_file(path, known)?;
         let length = range.end.min(stamp.size).saturating_sub(range.start);
-        let file = Watched { file, stamp, path: path.into() }.take(length);
+        let file = Watched { file, stamp, path: path.into(), position: range.start }.take(length);
         Ok(Box::new(BufReader::with_capacity(length.min(BUFFER_BYTES) as usize, file)))
     }
 
     fn open_data(&self, path: &str, range: Range<u64>) -> Result<Box<dyn BufRead>> {
-        let opened = self.open(path, range);
-        if opened.is_ok() && !lock(&self.confirmed).contains(path) {
-            self.confirm(path)?;
-            lock(&self.confirmed).insert(path.into());
-        }
-        opened
+        let opened = self.open(path, range)?;
+        self.confirm_once(path).map(|()| opened)
+    }
+
+    fn open_directly(&self, path: &str) -> Option<DirectFile> {
+        let (file, stamp) = self.open_file(path, self.snapshot.version(path)).ok()?;
+        self.confirm_once(path).ok()?;
+        Some(DirectFile { file, stamp, range: 0..stamp.size })
+    }
+
+    fn is_quick(&self, _: &str) -> bool {
+        true
     }
 
     fn size(&self, path: &str) -> Result<u64> {

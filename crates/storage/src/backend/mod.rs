@@ -23,6 +23,16 @@ pub(crate) trait Backend: Send + Sync {
         self.open(path, range)
     }
 
+    /// See [`Location::read_directly`](crate::Location::read_directly).
+    fn open_directly(&self, _path: &str) -> Option<local::DirectFile> {
+        None
+    }
+
+    /// See [`Location::is_quick`](crate::Location::is_quick).
+    fn is_quick(&self, _path: &str) -> bool {
+        false
+    }
+
     /// Fails if there is a sign that `path`, be it there or not, is not as it was at the opening.
     fn confirm(&self, path: &str) -> Result<()>;
 

@@ -15,7 +15,7 @@ use splashdown_base::Result;
 
 use super::Location;
 use super::spool::{Part, Spool, wrong_size};
-use crate::backend::{Backend, Entry};
+use crate::backend::{Backend, Entry, local::DirectFile};
 
 /// Writes all of a member's bytes.
 pub type Unpack = Box<dyn Fn(&mut dyn Write) -> Result<()> + Send + Sync>;
@@ -26,6 +26,9 @@ pub type Check = Box<dyn Fn() -> Result<()> + Send + Sync>;
 /// A remote member is checked once one part in this many has been asked for. So a look at a few
 /// values does not fetch all of it.
 pub const SHARE_WORTH_CHECKING: u64 = 16;
+
+/// A member up to this size is unpacked or checked in a few milliseconds.
+const QUICK_BYTES: u64 = 4 << 20;
 
 /// Where the bytes of an archive's member come from.
 pub enum Content {
@@ -127,6 +130,26 @@ impl Backend for Archive {
                 Ok(self.spool.open(whole.start + start..whole.start + end))
             }
         }
+    }
+
+    fn open_directly(&self, path: &str) -> Option<DirectFile> {
+        let member = self.members.get(path)?;
+        let range = match &member.content {
+            Content::Stored(range) => range,
+            Content::Checked(range, _) if member.checked.get()?.is_ok() => range,
+            _ => return None,
+        };
+        Some(self.file.backend.open_directly(&self.file.path)?.narrowed(range))
+    }
+
+    fn is_quick(&self, path: &str) -> bool {
+        let is_ready = |member: &Member| match member.content {
+            Content::Stored(_) | Content::Memory(_) => true,
+            Content::Checked(..) => member.checked.get().is_some(),
+            Content::Packed(..) => member.unpacked.get().is_some(),
+        };
+        let is_small = || self.size(path).is_ok_and(|size| size <= QUICK_BYTES);
+        self.file.is_quick() && (self.members.get(path).is_none_or(is_ready) || is_small())
     }
 
     /// The list of members is that of the version which was opened, and the archive's own storage

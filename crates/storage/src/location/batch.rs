@@ -13,6 +13,9 @@ const LOCAL_REQUEST_BYTES: u64 = 4 << 20;
 /// Ranges this near one another share a request, as fetching the gap costs less than a round trip.
 pub(super) const GAP_BYTES: u64 = 256 << 10;
 
+/// The same on a disk, where a request costs only the opening of a file.
+const LOCAL_GAP_BYTES: u64 = 32 << 10;
+
 /// One request, for a stretch of a file that covers the range which each of its `users` wants.
 pub struct Request<T> {
     /// The file.
@@ -29,10 +32,11 @@ pub fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Reque
     let mut requests: Vec<Request<T>> = Vec::new();
     for (file, range, user) in parts {
         let most = if file.gains_from_connections() { SMALLEST_PIECE } else { LOCAL_REQUEST_BYTES };
+        let gap = if file.is_remote() { GAP_BYTES } else { LOCAL_GAP_BYTES };
         match requests.last_mut() {
             Some(last)
                 if last.file == file
-                    && range.start.saturating_sub(last.range.end) <= GAP_BYTES
+                    && range.start.saturating_sub(last.range.end) <= gap
                     && range.end.max(last.range.end) - last.range.start <= most =>
             {
                 last.range.end = last.range.end.max(range.end);

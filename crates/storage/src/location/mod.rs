@@ -5,6 +5,7 @@ mod archive;
 mod batch;
 mod blob;
 mod cursor;
+mod direct;
 mod folder;
 mod preload;
 mod spool;
@@ -26,6 +27,7 @@ pub use archive::{Content, SHARE_WORTH_CHECKING};
 pub use batch::{Request, read_parts, share_requests};
 pub use blob::Blob;
 pub use cursor::Cursor;
+pub use direct::DirectFile;
 pub use folder::Folder;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";

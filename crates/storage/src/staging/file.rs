@@ -12,6 +12,7 @@ use splashdown_base::{Error, Result};
 
 use super::journal::{Event, Journal, Piece};
 use super::output::Output;
+use super::small_writes::SmallWrites;
 use super::upload::Object;
 use super::write_back::WriteBack;
 
@@ -27,9 +28,26 @@ pub struct OutputFile {
 }
 
 enum Place {
-    /// A file on a disk, with the name to use in messages.
-    Local(File, String, WriteBack),
+    Local(LocalFile, SmallWrites),
     Remote(Box<Object>),
+}
+
+struct LocalFile {
+    file: File,
+    /// The name to use in messages.
+    shown: String,
+    write_back: WriteBack,
+}
+
+impl LocalFile {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        for (offset, bytes) in (offset..).step_by(WRITE_BYTES).zip(bytes.chunks(WRITE_BYTES)) {
+            write_all_at(&self.file, offset, bytes)
+                .map_err(|error| Error::from(error).in_file(&self.shown))?;
+        }
+        self.write_back.wrote(&self.file, bytes.len());
+        Ok(())
+    }
 }
 
 /// The job's journal and a file's name in it, if the job can be resumed.
@@ -74,7 +92,8 @@ impl OutputFile {
         });
         match file {
             Ok(file) => {
-                Ok(OutputFile { place: Place::Local(file, shown, WriteBack::default()), journal })
+                let file = LocalFile { file, shown, write_back: WriteBack::default() };
+                Ok(OutputFile { place: Place::Local(file, SmallWrites::default()), journal })
             }
             Err(error) => Err(Error::from(error).in_file(shown)),
         }
@@ -104,15 +123,10 @@ impl OutputFile {
     /// Writes `bytes` at `offset`. Several threads may do so at once.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         match &self.place {
-            Place::Local(file, shown, write_back) => {
-                for (offset, bytes) in
-                    (offset..).step_by(WRITE_BYTES).zip(bytes.chunks(WRITE_BYTES))
-                {
-                    write_all_at(file, offset, bytes)
-                        .map_err(|error| Error::from(error).in_file(shown))?;
-                }
-                write_back.wrote(file, bytes.len());
-                Ok(())
+            // What the journal names must be in the file if the job is killed.
+            Place::Local(local, _) if self.journal.exists() => local.write_at(offset, bytes),
+            Place::Local(local, small) => {
+                small.add(offset, bytes, |offset, bytes| local.write_at(offset, bytes))
             }
             Place::Remote(object) => object.write_at(offset as usize, bytes),
         }
@@ -132,8 +146,9 @@ impl OutputFile {
     /// Ends the file, once all of it is written.
     pub fn finish(self) -> Result<()> {
         match self.place {
-            Place::Local(file, shown, _) => {
-                close(file).map_err(|error| Error::from(error).in_file(shown))
+            Place::Local(local, small) => {
+                small.finish(|offset, bytes| local.write_at(offset, bytes))?;
+                close(local.file).map_err(|error| Error::from(error).in_file(local.shown))
             }
             Place::Remote(object) => object.finish(),
         }

@@ -16,6 +16,7 @@ mod local;
 mod output;
 mod recover;
 mod remove;
+mod small_writes;
 mod staged_file;
 #[cfg(all(test, feature = "remote"))]
 mod tests;
