@@ -91,7 +91,8 @@ if not TYPE_CHECKING:
             return import_module(f".{name}", __name__)
         for home, names in _HOMES.items():
             if name in names:
-                return getattr(import_module(f".{home}", __name__), name)
+                globals()[name] = getattr(import_module(f".{home}", __name__), name)
+                return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

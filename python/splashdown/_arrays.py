@@ -5,18 +5,21 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
-import numpy.typing as npt
 
 from . import _native
 
-Array: TypeAlias = npt.NDArray[Any]
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 # The key in `dtype.metadata` under which the data of a PRNG key carries its generator's name.
 PRNG_IMPL = "prng_impl"
 # Scalars of these types come back as Python's own. The others keep their width as NumPy's.
 PYTHON_SCALARS = ("bool", "int64", "float64", "complex128")
+# Importing ml_dtypes can take most of a second, so it is left until a type needs it.
+NUMPY_TYPES = frozenset(
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+)
 
 
 def dtype_of(leaf: _native.Leaf) -> np.dtype[Any]:
@@ -26,6 +29,10 @@ def dtype_of(leaf: _native.Leaf) -> np.dtype[Any]:
         raise TypeError(f"leaf `{leaf.name}` is of the kind `{leaf.kind}` and holds no array")
     if leaf.kind == "prng_key":
         return np.dtype(name, metadata={PRNG_IMPL: leaf.detail})
+    if name in NUMPY_TYPES:
+        return np.dtype(name)
+    import ml_dtypes
+
     try:
         return np.dtype(getattr(ml_dtypes, name, name))
     except TypeError:
@@ -39,7 +46,12 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return dtype.name
 
 
-def as_bytes(array: Array) -> npt.NDArray[np.uint8]:
+def plain_name(dtype: np.dtype[Any]) -> str | None:
+    """The name of a type whose arrays are saved as they lie in memory, with nothing to note."""
+    return name_of(dtype) if dtype.isnative and not dtype.metadata and not dtype.names else None
+
+
+def as_bytes(array: Array) -> np.ndarray[Any, np.dtype[np.uint8]]:
     """The memory of a contiguous array, whose dtype the buffer protocol need not know."""
     return array.reshape(-1).view(np.uint8)
 
@@ -50,38 +62,20 @@ def to_numpy(value: Any) -> Array:
     if torch is None or not isinstance(value, torch.Tensor):
         return np.asarray(value)
     name = str(value.dtype).removeprefix("torch.")
-    if value.is_floating_point() and hasattr(ml_dtypes, name):
-        bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
-        return np.asarray(bits.numpy(force=True).view(getattr(ml_dtypes, name)))
+    if name not in NUMPY_TYPES and value.is_floating_point():
+        import ml_dtypes
+
+        if hasattr(ml_dtypes, name):
+            bits = value.detach().view(getattr(torch, f"int{8 * value.element_size()}"))
+            return np.asarray(bits.numpy(force=True).view(getattr(ml_dtypes, name)))
     return np.asarray(value.numpy(force=True))
 
 
 def read(leaves: Sequence[_native.Leaf]) -> list[Array]:
     """Decodes all leaves at once, each straight into its own array."""
-    arrays = [np.empty(leaf.shape or (), dtype_of(leaf)) for leaf in leaves]
-    _native.fill(leaves, [as_bytes(array) for array in arrays])
-    return arrays
+    return _native.arrays(leaves)
 
 
 def values(leaves: Sequence[_native.Leaf]) -> list[Any]:
     """What each leaf, of any kind, was when it was saved."""
-    for leaf in leaves:
-        leaf.check()
-    arrays = iter(read([leaf for leaf in leaves if leaf.dtype]))
-
-    def value(leaf: _native.Leaf) -> Any:
-        match leaf.kind:
-            case "none":
-                return None
-            case "placeholder":
-                return ...
-            case "string":
-                return leaf.detail
-            case "empty":
-                return {"dict": dict, "list": list, "tuple": tuple}[leaf.detail]()
-            case "scalar":
-                return next(arrays).item() if leaf.dtype in PYTHON_SCALARS else next(arrays)[()]
-            case _:
-                return next(arrays)
-
-    return [value(leaf) for leaf in leaves]
+    return _native.values(leaves)

@@ -1,16 +1,16 @@
 """A checkpoint as a lazy mapping from name to leaf."""
 
-import html
-import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import numpy.typing as npt
 
 from . import _arrays, _indexing, _native
 from ._errors import printable, warn
 from ._options import Globs, Location, Selection, absolute, selection
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
 ROWS_SHOWN = 40
 
@@ -35,19 +35,9 @@ def open_native(path: Location, chosen: Selection, *, salvage: bool = False) -> 
 
 def with_warnings(tree: _native.Checkpoint) -> _native.Checkpoint:
     """Passes on what opening `tree` had to say."""
-    for warning in tree.info()["warnings"]:
+    for warning in tree.warnings():
         warn(warning)
     return tree
-
-
-def by_name(leaves: Iterable[_native.Leaf]) -> dict[str, _native.Leaf]:
-    """Fails if the paths `["a", "b"]` and `["a.b"]` are both there, since one would be hidden."""
-    named: dict[str, _native.Leaf] = {}
-    for leaf in leaves:
-        if named.setdefault(leaf.name, leaf) is not leaf:
-            leaf.check()
-            raise ValueError(f"two leaves are called `{leaf.name}`; `load` keeps them apart")
-    return named
 
 
 def reopen(location: str, chosen: Selection) -> "Checkpoint":
@@ -77,13 +67,16 @@ class Checkpoint(Mapping[str, "Leaf"]):
         self.item_names: list[str] = info["items"]
         """The items of the step that hold trees."""
         self._tree = tree
-        self._leaves = by_name(tree.leaves())
+        self._leaves = tree.by_name(False)
+        self._indexer = _native.Indexer()
         # A worker must see the same step, even if a later one has been saved since.
         self._source = location, chosen._replace(step=self.step)
 
     @property
     def extras(self) -> dict[str, Any]:
         """What it holds besides its leaves, such as `custom_metadata`, as `info --json` has it."""
+        import json
+
         return dict(json.loads(self._tree.extras()))
 
     @property
@@ -122,6 +115,8 @@ class Checkpoint(Mapping[str, "Leaf"]):
         return "\n".join([title, *(f"  {name:{width}}  {what}" for name, what in rows)])
 
     def _repr_html_(self) -> str:
+        import html
+
         title, rows = self._table()
         cell = '<td style="text-align: left"><code>{}</code></td>'.format
         lines = (f"<tr>{cell(html.escape(name))}{cell(html.escape(it))}</tr>" for name, it in rows)
@@ -170,10 +165,12 @@ class Leaf:
 
     def read(self) -> Any:
         """The whole value, as `load` gives it."""
-        return _arrays.values([self._leaf])[0]
+        return self._checkpoint._indexer.value(self._leaf)
 
     def __getitem__(self, index: Any) -> Any:
-        return _indexing.take(self._leaf, index)
+        indexer = self._checkpoint._indexer
+        taken = indexer.basic(self._leaf, index)
+        return _indexing.take(indexer, self._leaf, index) if taken is None else taken
 
     def __len__(self) -> int:
         if not (shape := self._leaf.shape):
@@ -183,7 +180,7 @@ class Leaf:
     def __bool__(self) -> bool:
         return True
 
-    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: "npt.DTypeLike | None" = None, copy: bool | None = None) -> Any:
         if copy is False:
             raise ValueError("a leaf has to be read into a new array")
         return np.asarray(_arrays.read([self._leaf])[0], dtype)

@@ -4,44 +4,37 @@ An index is split in two: the positions that it uses on each axis, which are rea
 array, and what is left for NumPy to do on that.
 """
 
-import itertools
-import math
 import operator
-from bisect import bisect_left
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _native
-from ._arrays import Array, dtype_of, read
+from ._arrays import Array, dtype_of
 
 Positions: TypeAlias = range | Array
-"""Ascending, and each at most once."""
-
-# Reading this much that nobody wants is cheaper than starting anew.
-GAP_BYTES = 1 << 20
+"""An ascending range, or an array with one axis."""
 
 
-def take(leaf: _native.Leaf, index: Any) -> Any:
+def take(indexer: _native.Indexer, leaf: _native.Leaf, index: Any) -> Any:
     """`array[index]`, for the array that the leaf holds."""
-    dtype, shape = dtype_of(leaf), leaf.shape or []
+    # This fails for a leaf that holds no array.
+    dtype_of(leaf)
+    shape = leaf.shape or []
+    parts = spelled_out(index, shape)
+    # A lone list among slices leaves its axis where it is, so it can be read in its own order.
+    advanced = [it for it in parts if not (it is None or it is ... or isinstance(it, slice))]
+    is_lone = len(advanced) == 1 and np.ndim(advanced[0]) == 1
     axes: list[Positions] = []
     rest: list[Any] = []
-    for part in spelled_out(index, shape):
+    for part in parts:
         if not takes_an_axis(part):
             rest.append(part)
         else:
-            positions, left = split(part, len(axes), shape[len(axes)])
+            positions, left = split(part, len(axes), shape[len(axes)], is_lone=is_lone)
             axes.append(positions)
             rest.append(left)
-    sizes = [len(positions) for positions in axes]
-    if 0 in sizes:
-        compact = np.empty(sizes, dtype)
-    elif all(positions[-1] - positions[0] < len(positions) for positions in axes):
-        (compact,) = read([leaf.slice([positions[0] for positions in axes], sizes)])
-    else:
-        compact = gather(leaf, axes)
-    return compact[tuple(rest)]
+    return indexer.gather(leaf, axes)[tuple(rest)]
 
 
 def takes_an_axis(part: Any) -> bool:
@@ -81,53 +74,24 @@ def parsed(part: Any) -> Any:
     raise IndexError("an index is an integer, a slice, `...`, None, or an array of them or a mask")
 
 
-def split(part: Any, axis: int, side: int) -> tuple[Positions, Any]:
+def split(part: Any, axis: int, side: int, *, is_lone: bool) -> tuple[Positions, Any]:
     """The positions that one part of an index uses, and the same part as an index into those."""
     if isinstance(part, slice):
-        positions = range(side)[part]
-        order = slice(None, None, 1 if positions.step > 0 else -1)
-        return positions[order], order
-    if np.any((part < -side) | (part >= side)):
+        steps = range(side)[part]
+        if len(steps) <= 1:
+            # The step does not matter, and may be too large for a machine's word.
+            return range(steps[0], steps[0] + 1) if steps else range(0), slice(None)
+        order = slice(None, None, 1 if steps.step > 0 else -1)
+        return steps[order], order
+    least, most = (
+        (part, part) if isinstance(part, int) else (part.min(initial=0), part.max(initial=-1))
+    )
+    if least < -side or most >= side:
         raise IndexError(f"an index is out of bounds for axis {axis} with size {side}")
     if isinstance(part, int):
         return range(part % side, part % side + 1), 0
-    used, places = np.unique(np.where(part < 0, part + side, part), return_inverse=True)
+    positions = np.where(part < 0, part + side, part) if least < 0 else part
+    if is_lone:
+        return np.ascontiguousarray(positions), slice(None)
+    used, places = np.unique(positions, return_inverse=True)
     return used, places.reshape(part.shape)
-
-
-def runs(positions: Positions, gap: int) -> list[range]:
-    """Stretches that cover the positions, cut wherever two lie more than `gap` apart."""
-    if isinstance(positions, range) and positions.step <= gap:
-        groups: list[Any] = [positions]
-    else:
-        groups = np.split(as_array(positions), np.flatnonzero(np.diff(positions) > gap) + 1)
-    return [range(group[0], group[-1] + 1) for group in groups]
-
-
-def as_array(positions: Positions) -> Array:
-    if isinstance(positions, range):
-        return np.arange(positions.start, positions.stop, positions.step)
-    return positions
-
-
-def gather(leaf: _native.Leaf, axes: list[Positions]) -> Array:
-    """The elements at every combination of positions. Boxes around them stream past."""
-    compact = np.empty([len(positions) for positions in axes], dtype_of(leaf))
-    shape = leaf.shape or []
-    strides = [compact.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    gaps = leaf.chunk_shape or [max(1, GAP_BYTES // stride) for stride in strides]
-    boxes = list(itertools.product(*map(runs, axes, gaps)))
-
-    def paste(box: int, start: list[int], sides: list[int], data: bytes) -> None:
-        sources, targets = [], []
-        for positions, run, offset, side in zip(axes, boxes[box], start, sides, strict=True):
-            first = run.start + offset
-            inside = slice(bisect_left(positions, first), bisect_left(positions, first + side))
-            sources.append(as_array(positions[inside]) - first)
-            targets.append(inside)
-        block = np.frombuffer(data, np.uint8).view(compact.dtype).reshape(sides)
-        compact[tuple(targets)] = block[np.ix_(*sources)]
-
-    parts = [leaf.slice([run.start for run in box], [len(run) for run in box]) for box in boxes]
-    _native.blocks(parts, paste)
-    return compact

@@ -2,14 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
 from typing import Any, Unpack
 
-from . import _arrays, _native, _options
-from ._checkpoint import by_name, open_native
+from . import _native, _options
+from ._checkpoint import open_native, with_warnings
 from ._errors import warn_of_overflows
 from ._job import Progress, current, job
-from ._options import Globs, LoadOptions, Location, RuleOptions, Size, selection
+from ._options import (
+    Globs,
+    LoadOptions,
+    Location,
+    RuleOptions,
+    Size,
+    absolute,
+    selection,
+)
 
 
 def load(
@@ -47,30 +54,29 @@ def load(
     """
     _options.refuse_unknown(rules, RuleOptions, "load")
     chosen = selection(step, item, include, exclude, void_dtype)
-    with job(progress, max_memory), reshaped(open_native(path, chosen), rules) as tree:
-        leaves = tree.leaves()
-        values = _arrays.values(leaves)
-    return nest(list(zip([leaf.path for leaf in leaves], values, strict=True)), 0)
-
-
-def nest(found: list[tuple[list[str | int], Any]], depth: int) -> Any:
-    """The branch that holds these sorted paths, which share their first `depth` keys."""
-    if found and len(found[0][0]) == depth:
-        return found[0][1]
-    groups = groupby(found, key=lambda leaf: leaf[0][depth])
-    branch = {key: nest(list(group), depth + 1) for key, group in groups}
-    # A list from which entries were left out keeps its positions, as a dict.
-    return list(branch.values()) if branch and list(branch) == [*range(len(branch))] else branch
+    # Only globs and rules need each number of a long list to be a leaf with a name.
+    joins_numbers = not (rules or chosen.include or chosen.exclude)
+    with job(progress, max_memory):
+        opened = _native.Checkpoint(absolute(path), chosen, joins_numbers=joins_numbers)
+        with reshaped(with_warnings(opened), rules) as tree:
+            return tree.load()
 
 
 @contextmanager
 def reshaped(tree: _native.Checkpoint, rules: RuleOptions) -> Iterator[_native.Checkpoint]:
     """What `rules` make of a sound `tree`. Read it inside, since only reading shows overflows."""
     tree.check()
+    if rules.keys().isdisjoint(RuleOptions.__annotations__):
+        yield tree
+        return
     result = _native.Reshaped(tree, _options.reshaping_in(rules))
     for note in result.notes():
         current.get().note(note)
-    yield result.checkpoint()
+    # A rule may read from anywhere while its result is read, as a LoRA in a bucket does. With a
+    # callback, even a small read gets a thread, so that Ctrl-C stops it.
+    outer = current.get()
+    with job(outer.progress or (lambda *_: None), outer.max_memory):
+        yield result.checkpoint()
     warn_of_overflows(result)
 
 
@@ -79,4 +85,4 @@ def tensors(path: Location, options: LoadOptions) -> Iterator[dict[str, _native.
     """The leaves that hold numbers, by name, to be read inside."""
     _options.refuse_unknown(options, LoadOptions, "load_file")
     with reshaped(open_native(path, _options.selection_in(options)), options) as tree:
-        yield by_name(leaf for leaf in tree.leaves() if leaf.dtype)
+        yield tree.by_name(True)

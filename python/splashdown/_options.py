@@ -6,7 +6,6 @@ Those mean the same in another process. crates/python/src/options.rs reads them.
 import operator
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from . import _native
@@ -119,10 +118,7 @@ def reshaping_in(options: RuleOptions) -> Reshaping:
         family = absolute(family) if os.path.isfile(family) else os.fspath(family)
     return Reshaping(
         # A worker on another machine may not have a local file.
-        files=[
-            (file, None if is_url(file) else Path(file).read_bytes())
-            for file in texts(options.get("rules"))
-        ],
+        files=[(file, local_content(file)) for file in texts(options.get("rules"))],
         rule=texts(options.get("rule")),
         preset=options.get("preset"),
         rename=list(dict(options.get("rename") or {}).items()),
@@ -137,6 +133,13 @@ def reshaping_in(options: RuleOptions) -> Reshaping:
         normalized_logits=options.get("normalized_logits"),
         normalize=options.get("normalize"),
     )
+
+
+def local_content(location: str) -> bytes | None:
+    if is_url(location):
+        return None
+    with open(location, "rb") as file:
+        return file.read()
 
 
 class Writing(NamedTuple):

@@ -61,7 +61,7 @@ def save(
     is_equinox = to == "equinox" or location.lower().endswith(".eqx")
     order = list(flattening_order(tree, [])) if is_equinox else []
     with job(progress, max_memory):
-        _native.save(list(leaves(tree, [])), location, writing, order)
+        _native.save(tree, leaves, location, writing, order)
 
 
 def flattening_order(node: Any, path: list[Key]) -> Iterator[str]:
@@ -143,7 +143,8 @@ def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
         from .jax._compat import generator_of
 
         generator, value = generator_of(value.dtype).name, jax.random.key_data(value)
-    if np.ma.is_masked(value):
+    # Nobody can hold a masked array without having imported its module, which takes a while.
+    if "numpy.ma" in sys.modules and np.ma.is_masked(value):
         raise TypeError("a masked array would lose its mask")
     array = _arrays.to_numpy(value)
     # Objects, bytes, text, dates, durations and records.
@@ -153,6 +154,7 @@ def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
     generator = notes.get(_arrays.PRNG_IMPL, generator)
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
-    array = array.astype(array.dtype.newbyteorder("="), order="C", copy=copy)
-    data = array.dtype.name, array.shape, _arrays.as_bytes(array)
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    array = array.astype(native, order="C", copy=copy)
+    data = _arrays.name_of(array.dtype), array.shape, _arrays.as_bytes(array)
     return _native.Leaf(path, kind, generator, data)

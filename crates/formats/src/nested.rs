@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, join, limits};
+use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, Path, join, limits};
 use splashdown_base::{Error, Result, some_of};
 use splashdown_storage::{Blob, Location};
 
@@ -16,6 +16,8 @@ const MAX_ADDED_BYTES: u64 = 192 << 20;
 
 /// The leaves found so far, and the path to the next one.
 pub(crate) struct Collector {
+    /// See [`OpenOptions::joins_numbers`](crate::OpenOptions::joins_numbers).
+    pub joins_numbers: bool,
     file: Location,
     path: Vec<Key>,
     leaves: Vec<Leaf>,
@@ -34,7 +36,16 @@ impl Collector {
     pub fn new(file: &Location, size: u64) -> Collector {
         let allowance = (1 << 26) + size.saturating_mul(64).min(limits::METADATA_BYTES) as usize;
         let (path, leaves, notes, bytes) = Default::default();
-        Collector { file: file.clone(), path, leaves, allowance, added: 0, notes, bytes }
+        Collector {
+            joins_numbers: false,
+            file: file.clone(),
+            path,
+            leaves,
+            allowance,
+            added: 0,
+            notes,
+            bytes,
+        }
     }
 
     /// Raises the allowance for a branch whose description takes `size` bytes.
@@ -96,14 +107,14 @@ impl Collector {
     /// Adds a leaf without data.
     pub fn bare(&mut self, kind: Kind) -> Result<()> {
         self.spend(if let Kind::String(text) = &kind { text.len() } else { 0 })?;
-        self.push(Leaf::new(self.path.clone(), kind, None))
+        self.push(Leaf::at(Path::of(&self.path), kind, None))
     }
 
     /// Adds a leaf with data, or with the reason why that cannot be had.
     pub fn stored(&mut self, kind: Kind, array: Result<LazyArray>) -> Result<()> {
         self.spend(0)?;
         let array = array.map_err(|error| error.in_file(&self.file));
-        self.push(Leaf::stored(self.path.clone(), kind, array))
+        self.push(Leaf::stored_at(Path::of(&self.path), kind, array))
     }
 
     /// Adds bytes of no known type, as an array of `uint8`.
@@ -114,6 +125,12 @@ impl Collector {
         )?;
         self.bytes.push((self.path.clone(), blob));
         Ok(())
+    }
+
+    /// Adds a whole list of numbers, which take eight of `bytes` each, as one leaf.
+    pub fn numbers(&mut self, dtype: DType, bytes: Vec<u8>) -> Result<()> {
+        self.spend_bytes(bytes.len())?;
+        self.stored(Kind::Numbers, LazyArray::from_bytes(dtype, &[bytes.len() / 8], bytes))
     }
 
     pub fn scalar(&mut self, dtype: DType, bytes: &[u8]) -> Result<()> {

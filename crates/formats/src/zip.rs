@@ -306,6 +306,7 @@ impl ArraySource for Sliced {
         sink: SharedSink<'a>,
         plan: &mut ReadPlan<'a>,
     ) -> Result<()> {
+        plan.check_may_wait()?;
         let Sliced { member, whole, .. } = self;
         let bytes = (region.len() * whole.dtype.size()) as u64;
         let is_few =

@@ -3,6 +3,9 @@
 //! The work has a thread of its own, since only the calling one can run signal handlers. What it
 //! reports is passed to the current `splashdown._job.Job` on the calling thread. So a warning points
 //! at the user's line, and a callback may use whatever is bound to that thread.
+//!
+//! A thread takes longer to start than a small local read takes to run. So work that is sure to be
+//! brief runs on the calling thread, and Ctrl-C takes effect when it returns.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
@@ -15,17 +18,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-use pyo3::{prelude::*, sync::PyOnceLock};
-use splashdown_base::{Context, Observer, Progress, Unit, parallel::lock};
+use pyo3::{intern, prelude::*, sync::PyOnceLock};
+use splashdown_array::PlainBytes;
+use splashdown_base::{Context, ErrorKind, Observer, Progress, Unit, parallel::lock};
 use splashdown_base::{context::POLL, options::Face};
 use splashdown_checkpoint::{Leaf, Reader};
 use splashdown_models::Metrics;
 
-use crate::exceptions::model_exception;
+use crate::exceptions::{exception, model_exception};
 
 /// How long cancelled work may take to clean up. After that it is left to end by itself.
 /// It owns the buffers that it writes to, so they are not freed before then.
 const GRACE: Duration = Duration::from_secs(2);
+
+/// The most data that brief work reads or writes.
+pub const BRIEF_BYTES: u64 = 4 << 20;
 
 /// The context that every call starts from, whose messages name keyword arguments.
 pub fn context() -> Context {
@@ -40,6 +47,77 @@ pub fn blocking<T: Send + 'static>(
     Call::new().run(py, |_| Ok(work(&Reader::new())?))
 }
 
+/// As [`blocking`], on the calling thread if the work `is_brief`.
+pub fn blocking_unless<T: Send + 'static>(
+    py: Python,
+    is_brief: bool,
+    work: impl FnOnce(&Reader) -> splashdown_base::Result<T> + Send + 'static,
+) -> PyResult<T> {
+    match job_if_brief(py, is_brief)? {
+        Some(job) => run_here(&job, || work(&Reader::new()))?.map_err(exception),
+        None => blocking(py, work),
+    }
+}
+
+/// Has `read` fill `state`, for a read whose plan alone shows how long it takes. If it `is_small`,
+/// it is first told to use a [brief](Reader::brief) reader, on the calling thread.
+pub fn briefly_if_possible<S: Send + 'static>(
+    py: Python,
+    is_small: bool,
+    mut state: S,
+    read: impl Fn(&mut S, bool) -> splashdown_base::Result<()> + Send + Sync + 'static,
+) -> PyResult<S> {
+    if let Some(job) = job_if_brief(py, is_small)? {
+        match run_here(&job, || read(&mut state, true))? {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            done => return done.map(|()| state).map_err(exception),
+        }
+    }
+    blocking(py, move |_| read(&mut state, false).map(|()| state))
+}
+
+/// Whether `leaves` are few and small, and lie in memory or on a local disk as they are.
+pub fn are_at_hand(leaves: &[Leaf]) -> bool {
+    const BRIEF_LEAVES: usize = 1000;
+    let is_at_hand = |leaf: &Leaf| match leaf.array().map(|array| array.source.plain_bytes()) {
+        Ok(Some(PlainBytes::File(file, _))) => file.is_quick(),
+        Ok(plain) => plain.is_some(),
+        Err(_) => true,
+    };
+    leaves.len() <= BRIEF_LEAVES
+        && leaves.iter().map(Leaf::bytes).sum::<u64>() <= BRIEF_BYTES
+        && leaves.iter().all(is_at_hand)
+}
+
+/// Whether `location` is a local file that is opened in a moment, whatever it holds.
+pub fn is_small_file(location: &str) -> bool {
+    std::fs::metadata(location).is_ok_and(|file| file.is_file() && file.len() <= BRIEF_BYTES / 4)
+}
+
+fn current_job(py: Python) -> PyResult<Bound<PyAny>> {
+    static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    CURRENT.import(py, "splashdown._job", "current")?.call_method0(intern!(py, "get"))
+}
+
+/// The current job, if the work `is_brief` and the job lets such work run on the calling thread.
+fn job_if_brief(py: Python, is_brief: bool) -> PyResult<Option<Bound<PyAny>>> {
+    let job = current_job(py)?;
+    // A callback could not stop such work, and a limit is checked as the work's thread starts.
+    let is_allowed = is_brief
+        && job.getattr(intern!(py, "progress"))?.is_none()
+        && job.getattr(intern!(py, "max_memory"))?.is_none();
+    Ok(is_allowed.then_some(job))
+}
+
+/// Runs `work` on the calling thread, and then tells `job` what it has reported.
+fn run_here<T: Send>(job: &Bound<PyAny>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+    let (events, heard) = mpsc::channel();
+    let context = context().observer(Relay { events, wants_progress: false });
+    let outcome = job.py().detach(|| context.run(work));
+    heard.try_iter().try_for_each(|event| event.tell(job).map(drop))?;
+    Ok(outcome)
+}
+
 /// As [`blocking`], for work that reads `leaves`, and reports its progress under `label`.
 pub fn reading<T: Send + 'static>(
     py: Python,
@@ -47,7 +125,20 @@ pub fn reading<T: Send + 'static>(
     leaves: Vec<Leaf>,
     work: impl FnOnce(&[Leaf], &Reader) -> splashdown_base::Result<T> + Send + 'static,
 ) -> PyResult<T> {
-    blocking(py, move |_| Reader::reporting(label, &leaves, |reader| work(&leaves, reader)))
+    reading_unless(py, false, label, leaves, work)
+}
+
+/// As [`reading`], on the calling thread if the work `is_brief`.
+pub fn reading_unless<T: Send + 'static>(
+    py: Python,
+    is_brief: bool,
+    label: &'static str,
+    leaves: Vec<Leaf>,
+    work: impl FnOnce(&[Leaf], &Reader) -> splashdown_base::Result<T> + Send + 'static,
+) -> PyResult<T> {
+    blocking_unless(py, is_brief, move |_| {
+        Reader::reporting(label, &leaves, |reader| work(&leaves, reader))
+    })
 }
 
 pub struct Call {
@@ -73,8 +164,7 @@ impl Call {
         py: Python,
         work: impl FnOnce(&Relay) -> splashdown_pipelines::Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let job = CURRENT.import(py, "splashdown._job", "current")?.call_method0("get")?;
+        let job = current_job(py)?;
         let (events, heard) = mpsc::channel();
         let relay = Relay { events, wants_progress: !job.getattr("progress")?.is_none() };
         let context = context()

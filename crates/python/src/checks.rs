@@ -8,7 +8,7 @@ use splashdown_checkpoint::{
     VerifyOptions,
 };
 
-use crate::calls::{blocking, reading};
+use crate::calls::{are_at_hand, blocking, reading, reading_unless};
 use crate::exceptions::exception;
 use crate::options::Selection;
 use crate::tree::PyCheckpoint;
@@ -126,7 +126,7 @@ pub fn diff(
     };
     let (a, b) = (a.0.clone(), b.0.clone());
     let both = [a.leaves(), b.leaves()].concat();
-    let mut found = reading(py, "comparing", both, move |_, reader| {
+    let mut found = reading_unless(py, are_at_hand(&both), "comparing", both, move |_, reader| {
         checkpoint::diff(&a, &b, Tolerance::new(atol, rtol), reader)
     })?;
     found.sort(key);

@@ -1,7 +1,8 @@
-//! `splashdown._native`. It moves bytes and plain values; python/splashdown makes arrays of them.
+//! `splashdown._native`. The package in python/splashdown is its face.
 
 #![cfg(feature = "extension")]
 
+mod arrays;
 mod buffer;
 mod calls;
 mod checks;
@@ -9,6 +10,9 @@ mod convert;
 mod dataset;
 mod exceptions;
 mod export;
+mod flatten;
+mod index;
+mod load;
 mod manager;
 mod model;
 mod options;
@@ -36,6 +40,10 @@ mod _native {
     #[pymodule_export]
     use crate::export::Exported;
     #[pymodule_export]
+    use crate::index::Indexer;
+    #[pymodule_export]
+    use crate::load::{arrays, values};
+    #[pymodule_export]
     use crate::manager::Manager;
     #[pymodule_export]
     use crate::model::Model;
@@ -56,7 +64,7 @@ mod _native {
     #[pymodule_export]
     use crate::training::train;
     #[pymodule_export]
-    use crate::tree::{PyCheckpoint, PyLeaf, blocks, fill};
+    use crate::tree::{PyCheckpoint, PyLeaf};
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

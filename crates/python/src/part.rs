@@ -8,7 +8,7 @@ use splashdown_checkpoint::Checkpoint;
 use splashdown_checkpoint::sharded::{self, ArrayStore};
 use splashdown_checkpoint::write::WriteOptions;
 
-use crate::calls::blocking;
+use crate::calls::{blocking, context};
 use crate::exceptions::exception;
 use crate::sharded::{LeafToSave, Save, leaves_of};
 use crate::tree::PyCheckpoint;
@@ -33,7 +33,8 @@ impl Part {
     ) -> PyResult<Self> {
         let compression = compression.map(str::parse).transpose().map_err(exception)?;
         let options = WriteOptions::new().zarr(zarr).compression(compression);
-        let part = py.detach(|| sharded::Part::new(&leaves_of(leaves)?, &options));
+        let part =
+            py.detach(|| context().run(|| sharded::Part::new(&leaves_of(leaves)?, &options)));
         let part = part.map_err(exception)?.frozen(frozen);
         let shapes = part.chunk_shapes().into_iter();
         let chunk_shapes = shapes.map(|(name, shape)| (name.into(), shape.into())).collect();

@@ -7,7 +7,7 @@ use splashdown_checkpoint::sharded::{self, Expected};
 use splashdown_checkpoint::{Error, Region, Result};
 
 use crate::buffer::Bytes;
-use crate::calls::{blocking, reading};
+use crate::calls::{blocking, context, reading};
 use crate::exceptions::exception;
 use crate::tree::{PyCheckpoint, PyLeaf};
 
@@ -58,7 +58,7 @@ impl Selected {
             grow.iter().try_for_each(|glob| Expected::allow_growth(&mut expected, glob))?;
             sharded::select(&tree.0, &expected, partial)
         };
-        py.detach(select).map(Selected).map_err(exception)
+        py.detach(|| context().run(select)).map(Selected).map_err(exception)
     }
 
     /// Each leaf's sharding as Orbax records it, by the leaf's name.

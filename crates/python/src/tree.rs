@@ -1,16 +1,12 @@
-//! Checkpoints, their leaves, and reading them.
+//! Checkpoints and their leaves.
 
-use pyo3::{
-    IntoPyObjectExt,
-    exceptions::PyValueError,
-    prelude::*,
-    types::{PyBytes, PyDict},
-};
-use splashdown_checkpoint::{Checkpoint, Container, Error, ErrorKind, Key, Kind, Leaf, Region};
+use pyo3::{IntoPyObjectExt, exceptions::PyValueError, prelude::*, types::PyDict};
+use splashdown_checkpoint::{Checkpoint, Container, Key, Kind, Leaf, Region};
 
 use crate::buffer::Bytes;
-use crate::calls::{blocking, reading};
+use crate::calls::{blocking, blocking_unless, is_small_file};
 use crate::exceptions::exception;
+use crate::load::{nest, values_of};
 use crate::options::Selection;
 
 #[pyclass(frozen, name = "Checkpoint")]
@@ -19,17 +15,27 @@ pub struct PyCheckpoint(pub Checkpoint);
 #[pymethods]
 impl PyCheckpoint {
     #[new]
-    #[pyo3(signature = (location, selection, *, salvage = false))]
-    fn new(py: Python, location: String, selection: Selection, salvage: bool) -> PyResult<Self> {
-        let options = selection.options().salvage(salvage);
-        blocking(py, move |_| Checkpoint::open_with(&location, &options)).map(PyCheckpoint)
+    #[pyo3(signature = (location, selection, *, salvage = false, joins_numbers = false))]
+    fn new(
+        py: Python,
+        location: String,
+        selection: Selection,
+        salvage: bool,
+        joins_numbers: bool,
+    ) -> PyResult<Self> {
+        let mut options = selection.options().salvage(salvage);
+        options.joins_numbers = joins_numbers;
+        let is_brief = is_small_file(&location);
+        blocking_unless(py, is_brief, move |_| Checkpoint::open_with(&location, &options))
+            .map(PyCheckpoint)
     }
 
     /// The two sides of a comparison. Each part of `selection` applies to those that have it.
     #[staticmethod]
     fn pair(py: Python, a: String, b: String, selection: Selection) -> PyResult<[Self; 2]> {
-        blocking(py, move |_| splashdown_checkpoint::open_pair([&a, &b], &selection.options()))
-            .map(|pair| pair.map(PyCheckpoint))
+        let is_brief = is_small_file(&a) && is_small_file(&b);
+        let open = move || splashdown_checkpoint::open_pair([&a, &b], &selection.options());
+        blocking_unless(py, is_brief, move |_| open()).map(|pair| pair.map(PyCheckpoint))
     }
 
     /// These leaves and nothing else.
@@ -45,6 +51,39 @@ impl PyCheckpoint {
 
     fn leaves(&self) -> Vec<PyLeaf> {
         self.0.leaves().iter().cloned().map(PyLeaf).collect()
+    }
+
+    /// Fails if the paths `["a", "b"]` and `["a.b"]` are both there, since one would be hidden.
+    fn by_name<'py>(&self, py: Python<'py>, only_with_data: bool) -> PyResult<Bound<'py, PyDict>> {
+        let named = PyDict::new(py);
+        let leaves = self.0.leaves().iter().filter(|it| !only_with_data || it.dtype().is_some());
+        for (before, leaf) in leaves.enumerate() {
+            named.set_item(leaf.name(), PyLeaf(leaf.clone()))?;
+            if named.len() == before {
+                let name = leaf.name();
+                let cause = format!("two leaves are called `{name}`; `load` keeps them apart");
+                return Err(leaf.fault().map_or_else(|| PyValueError::new_err(cause), exception));
+            }
+        }
+        Ok(named)
+    }
+
+    /// Reads all leaves, as nested dicts and lists.
+    fn load<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        nest(py, self.0.leaves(), values_of(py, self.0.leaves().into())?)
+    }
+
+    /// The nested dicts and lists that have `values` in the places of the leaves.
+    fn nest<'py>(
+        &self,
+        py: Python<'py>,
+        values: Vec<Bound<'py, PyAny>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        nest(py, self.0.leaves(), values)
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.0.info().warnings
     }
 
     /// Fails, naming the nearest leaves, if there is none called `name`.
@@ -75,7 +114,6 @@ impl PyCheckpoint {
         fields.set_item("step", info.step)?;
         fields.set_item("steps", &info.steps)?;
         fields.set_item("items", &info.items)?;
-        fields.set_item("warnings", &info.warnings)?;
         Ok(fields)
     }
 }
@@ -96,6 +134,14 @@ pub fn path_of(keys: Vec<PyKey>) -> Vec<Key> {
         PyKey::Index(index) => Key::Index(index),
     };
     keys.into_iter().map(key).collect()
+}
+
+pub fn keys_in_python<'py>(py: Python<'py>, path: &[Key]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let key = |key: &Key| match key {
+        Key::Index(index) => index.into_bound_py_any(py),
+        name => name.text().into_bound_py_any(py),
+    };
+    path.iter().map(key).collect()
 }
 
 pub fn inner(leaves: Vec<PyLeaf>) -> Vec<Leaf> {
@@ -136,11 +182,7 @@ impl PyLeaf {
 
     #[getter]
     fn path<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let key = |key: &Key| match key {
-            Key::Index(index) => index.into_bound_py_any(py),
-            name => name.text().into_bound_py_any(py),
-        };
-        self.0.path().iter().map(key).collect()
+        keys_in_python(py, &self.0.keys().to_keys())
     }
 
     #[getter]
@@ -190,29 +232,4 @@ impl PyLeaf {
     fn with_path(&self, path: Vec<PyKey>) -> PyLeaf {
         PyLeaf(self.0.clone().with_path(path_of(path)))
     }
-}
-
-/// Decodes each leaf into its buffer, which must be new and unshared.
-#[pyfunction]
-pub fn fill(py: Python, leaves: Vec<PyLeaf>, mut buffers: Vec<Bytes>) -> PyResult<()> {
-    reading(py, "reading", inner(leaves), move |leaves, reader| {
-        // SAFETY: the package passes only arrays that it has just made and has shown to nobody.
-        let buffers = buffers.iter_mut().map(|buffer| unsafe { buffer.as_mut() }).collect();
-        reader.fill(leaves, buffers)
-    })
-}
-
-/// Calls `take(leaf's position, start, shape, bytes)` for each block, from any thread.
-#[pyfunction]
-pub fn blocks(py: Python, leaves: Vec<PyLeaf>, take: Py<PyAny>) -> PyResult<()> {
-    reading(py, "reading", inner(leaves), move |leaves, reader| {
-        reader.blocks(leaves, |leaf, block| {
-            let Region { start, shape } = block.region;
-            let taken = Python::try_attach(|py| {
-                let taken = take.call1(py, (leaf, start, shape, PyBytes::new(py, block.bytes)));
-                taken.map(drop).map_err(|error| Error::new(ErrorKind::Io, error))
-            });
-            taken.unwrap_or_else(|| Err(Error::new(ErrorKind::Interrupted, "Python is exiting")))
-        })
-    })
 }

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from .. import _arrays, _native
-from .._load import nest
 from . import _compat
 
 
@@ -40,7 +39,7 @@ def like_of(tree: _native.Checkpoint) -> Any:
         sharding = sharding_in(entries[leaf.name]) if leaf.name in entries else None
         return jax.ShapeDtypeStruct(shape, dtype, sharding=fitting(sharding, shape))
 
-    return nest([(leaf.path, abstract(leaf)) for leaf in tree.leaves()], 0)
+    return tree.nest([abstract(leaf) for leaf in tree.leaves()])
 
 
 def saved_sharding(text: str) -> jax.NamedSharding | None:

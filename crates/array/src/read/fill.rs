@@ -6,7 +6,7 @@ use splashdown_base::Result;
 use splashdown_base::parallel::lock;
 
 use crate::region::{Block, Grid, Region};
-use crate::source::{BLOCK_BYTES, BlockSink, Fill, LazyArray};
+use crate::source::{BLOCK_BYTES, BlockSink, Fill};
 
 /// A buffer that is cut into slabs with a lock each, so that threads seldom wait for one another.
 /// The slabs have the same edges as blocks do, so most blocks can be decoded in place.
@@ -17,12 +17,11 @@ pub(super) struct Buffer<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    pub fn new(array: &LazyArray, mut bytes: &'a mut [u8]) -> Self {
-        let item_size = array.dtype.size();
-        let grid = Grid::slabs(array.region(), item_size, BLOCK_BYTES);
+    pub fn new(region: Region, item_size: usize, mut bytes: &'a mut [u8]) -> Self {
+        let grid = Grid::slabs(region, item_size, BLOCK_BYTES);
         let slab = |cell| {
             let length = grid.clipped_cell(cell).len() * item_size;
-            Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the array's size"))
+            Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the region's size"))
         };
         let slabs = (0..grid.len()).map(slab).collect();
         Buffer { grid, item_size, slabs }

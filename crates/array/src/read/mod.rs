@@ -1,10 +1,12 @@
 //! Reading the data of many leaves in one pass, in parallel, in bounded memory.
 
 mod fill;
+mod gather;
 mod lockstep;
 mod rounds;
 mod schedule;
 mod sizes;
+mod small;
 #[cfg(test)]
 mod tests;
 mod whole;
@@ -23,6 +25,7 @@ use crate::reorder::{Order, tiled};
 use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
 use crate::tree::Leaf;
 use crate::view::Zip;
+pub use gather::{ChunkCache, Positions};
 
 /// Blocks that arrive scattered are gathered into contiguous runs of this size, so that a writer
 /// makes few, large writes.
@@ -55,6 +58,7 @@ pub struct Reader<'a> {
     observer: Option<Observer<'a>>,
     /// Whether the data is uploaded to a bucket. An upload buffers each part until it is full.
     uploads: bool,
+    is_brief: bool,
 }
 
 impl std::fmt::Debug for Reader<'_> {
@@ -84,6 +88,7 @@ impl<'a> Reader<'a> {
             progress: None,
             observer: None,
             uploads: false,
+            is_brief: false,
         }
     }
 
@@ -116,6 +121,14 @@ impl<'a> Reader<'a> {
     #[doc(hidden)]
     pub fn observed(self, observer: &'a (dyn Fn(usize, Event) + Sync)) -> Self {
         Reader { observer: Some(observer), ..self }
+    }
+
+    /// A brief reader is for a thread that nothing can cancel. If a read could take long, it fails
+    /// with [`ErrorKind::Interrupted`](splashdown_base::ErrorKind::Interrupted) before any chunk
+    /// is decoded.
+    #[doc(hidden)]
+    pub fn brief(self, is_brief: bool) -> Self {
+        Reader { is_brief, ..self }
     }
 
     /// This reader with the defaults that suit a writer. For a `local` output it spills onto the
@@ -166,7 +179,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Decodes each leaf into its buffer, in C order. A leaf without data takes an empty one.
-    pub fn fill(&self, leaves: &[Leaf], mut buffers: Vec<&mut [u8]>) -> Result<()> {
+    pub fn fill(&self, leaves: &[Leaf], buffers: Vec<&mut [u8]>) -> Result<()> {
         let sizes = buffers.iter().map(|buffer| buffer.len() as u64);
         let faulty = || leaves.iter().find_map(Leaf::fault);
         if !sizes.eq(leaves.iter().map(Leaf::bytes)) {
@@ -174,8 +187,14 @@ impl<'a> Reader<'a> {
                 faulty().unwrap_or(Error::invalid("the buffers differ from the leaves in size"))
             );
         }
-        self.run(leaves, &self.pool(), |index, array| {
-            Arc::new(fill::Buffer::new(array, std::mem::take(&mut buffers[index])))
+        let buffers: Vec<_> = buffers.into_iter().map(Mutex::new).collect();
+        let done = small::read(self, leaves, |index, bytes| {
+            parallel::lock(&buffers[index]).copy_from_slice(bytes);
+            Ok(())
+        })?;
+        self.run_rest(leaves, &done, &self.pool(), |index, array| {
+            let buffer = std::mem::take(&mut *parallel::lock(&buffers[index]));
+            Arc::new(fill::Buffer::new(array.region(), array.dtype.size(), buffer))
         })
     }
 
@@ -296,8 +315,9 @@ impl<'a> Reader<'a> {
         order: Order,
         take: &(impl Fn(usize, u64, &[u8]) -> Result<()> + Sync),
     ) -> Result<()> {
+        let done = small::read(self, leaves, |index, bytes| take(index, 0, bytes))?;
         let pool = self.pool();
-        self.run(leaves, &pool, |index, array| {
+        self.run_rest(leaves, &done, &pool, |index, array| {
             let (whole, item_size) = (array.region(), array.dtype.size());
             let sequential = array.source.is_sequential();
             let size = if sequential { BLOCK_BYTES } else { RUN_BYTES };
@@ -329,6 +349,17 @@ impl<'a> Reader<'a> {
         &'s self,
         leaves: &'s [Leaf],
         pool: &Arc<TilePool>,
+        sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
+    ) -> Result<()> {
+        self.run_rest(leaves, &[], pool, sink)
+    }
+
+    /// Plans and reads the leaves that are not `done` already.
+    fn run_rest<'s>(
+        &'s self,
+        leaves: &'s [Leaf],
+        done: &[bool],
+        pool: &Arc<TilePool>,
         mut sink: impl FnMut(usize, &'s LazyArray) -> SharedSink<'s>,
     ) -> Result<()> {
         rounds::plan(
@@ -336,6 +367,9 @@ impl<'a> Reader<'a> {
             leaves,
             pool,
             |index, array, plan| {
+                if done.get(index) == Some(&true) {
+                    return Ok(());
+                }
                 let sink = rounds::counted(self, sink(index, array), array.dtype.size());
                 array.source.plan(&array.region(), sink, plan)
             },

@@ -22,6 +22,7 @@ pub(super) fn plan<'a>(
     run: impl Fn(Vec<DecodeTask<'a>>) -> Result<()> + 'a,
 ) -> Result<()> {
     let mut plan = ReadPlan::new(pool.clone(), Box::new(run));
+    plan.is_brief = reader.is_brief;
     // Slices that are read together share their failures, which an observer wants leaf by leaf.
     if reader.observer.is_none() {
         plan.start_deferring();

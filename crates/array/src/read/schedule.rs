@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use splashdown_base::{Context, Result, context, parallel};
+use splashdown_base::{Context, Error, Result, context, parallel};
 
 use splashdown_storage::{Blob, Location, ReadAhead, Request, share_requests};
 
@@ -27,6 +27,11 @@ const TINY_CHUNK_BYTES: u64 = 16 << 10;
 /// Over a network, a larger chunk gains nothing from sharing a request with its neighbours.
 const SMALL_CHUNK_BYTES: u64 = 4 << 20;
 
+/// What a [brief](Reader::brief) read may decode: some tens of milliseconds of work.
+const BRIEF_BYTES: u64 = 32 << 20;
+/// Less work than this is done before another thread has started.
+const BYTES_FOR_A_THREAD: u64 = 512 << 10;
+
 /// The unit of work that a thread takes from the queue.
 enum Batch<'a> {
     /// One task, with its index in the read-ahead queue if its chunk is prefetched.
@@ -43,6 +48,17 @@ struct Work<'a> {
 
 pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) -> Result<()> {
     let remote = tasks.iter().any(|task| task.chunk.blob.as_ref().is_some_and(is_remote));
+    let cost = |task: &DecodeTask| task.chunk.bytes().max(TINY_CHUNK_BYTES);
+    let cost = tasks.iter().map(cost).fold(0, u64::saturating_add);
+    let mut files = tasks.iter().filter_map(|task| task.chunk.blob.as_ref()?.file());
+    if reader.is_brief && (cost > BRIEF_BYTES || !files.all(Location::is_quick)) {
+        return Err(Error::interrupted());
+    }
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    let is_tiny = cost < BYTES_FOR_A_THREAD && !remote && !reader.uploads;
+    let reader = &if is_tiny { reader.clone().threads(1) } else { reader.clone() };
     // Only one thread can decode a chunk, so a huge one starts first. If it started last, the other
     // threads would sit idle while it finished. The inputs of a zip keep their order.
     let total = tasks.iter().fold(0u64, |sum, task| sum.saturating_add(task.chunk.bytes()));

@@ -9,7 +9,7 @@ use std::{cell::RefCell, sync::Arc};
 
 use splashdown_base::{Error, Result};
 
-use splashdown_storage::Blob;
+use splashdown_storage::{Blob, Location};
 
 use crate::codec::Codec;
 use crate::dtype::DType;
@@ -17,8 +17,8 @@ use crate::limits;
 use crate::region::{Block, Grid, Region};
 pub use emit::{BlockEmitter, Event};
 pub(crate) use emit::{Gate, Observer, Scratch};
-pub(crate) use plan::DecodeTask;
 pub use plan::{Chunk, Decode, ReadPlan};
+pub(crate) use plan::{ChunkRequest, DecodeTask};
 
 /// The size of a block: large enough to cost nothing, small enough to stay in the cache.
 pub const BLOCK_BYTES: usize = 1 << 20;
@@ -57,6 +57,31 @@ pub trait ArraySource: Send + Sync {
     /// The shape of the chunks in which the array is stored, if it is a stored one.
     fn chunk_shape(&self) -> Option<&[usize]> {
         None
+    }
+
+    /// Where the array's C-order bytes lie, if they are stored as they are. Small reads of such an
+    /// array need no plan.
+    fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
+        None
+    }
+}
+
+/// Where the bytes of an array start.
+#[derive(Clone, Copy)]
+pub enum PlainBytes<'a> {
+    /// At the start of this memory.
+    Memory(&'a [u8]),
+    /// At this offset of a file.
+    File(&'a Location, u64),
+}
+
+impl PlainBytes<'_> {
+    /// The place that lies `bytes` further on.
+    pub fn skip(self, bytes: usize) -> Option<Self> {
+        Some(match self {
+            PlainBytes::Memory(all) => PlainBytes::Memory(all.get(bytes..)?),
+            PlainBytes::File(file, offset) => PlainBytes::File(file, offset + bytes as u64),
+        })
     }
 }
 
@@ -198,6 +223,14 @@ impl ArraySource for Plain {
 
     fn is_sequential(&self) -> bool {
         true
+    }
+
+    fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
+        Some(match &self.blob {
+            Blob::Memory(bytes, range) => PlainBytes::Memory(&(**bytes).as_ref()[range.clone()]),
+            Blob::Part(file, range) => PlainBytes::File(file, range.start),
+            Blob::File(file) => PlainBytes::File(file, 0),
+        })
     }
 }
 

@@ -123,6 +123,7 @@ pub struct ReadPlan<'a> {
     pub(super) zipped: Option<ZipInput>,
     /// The slices that have been put off; `None` while none may be.
     pub(super) deferred: Option<Deferred<'a>>,
+    pub(crate) is_brief: bool,
     pool: Arc<TilePool>,
     run: RunTasks<'a>,
 }
@@ -135,9 +136,16 @@ impl<'a> ReadPlan<'a> {
             leaf: 0,
             zipped: None,
             deferred: None,
+            is_brief: false,
             pool,
             run,
         }
+    }
+
+    /// A source calls this before it asks a server for anything as it plans. It fails if the reader
+    /// is [brief](crate::Reader::brief).
+    pub fn check_may_wait(&self) -> Result<()> {
+        if self.is_brief { Err(Error::interrupted()) } else { Ok(()) }
     }
 
     pub(crate) fn pool(&self) -> Arc<TilePool> {

@@ -107,8 +107,7 @@ impl PartialOrd for Key {
 pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
     let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     // Most names differ in a number that both have there, which needs no list of words.
-    if let (Some(x), Some(y)) = (number_at(a, same), number_at(b, same))
-    {
+    if let (Some(x), Some(y)) = (number_at(a, same), number_at(b, same)) {
         return (x.len(), x).cmp(&(y.len(), y));
     }
     // The common prefix is skipped, except for trailing digits, which may start a longer number.

@@ -33,6 +33,7 @@ pub(crate) fn starts(head: &[u8]) -> bool {
 pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
     let mut input = Cursor::new(file)?;
     let (pickle, mut tree) = (Pickle::parse(&mut input, true)?, Collector::new(file, 0));
+    tree.joins_numbers = context.options.joins_numbers;
     collect(&pickle, file, &mut tree, context.options.void_dtype, None)?;
     context.origin.may_lack_leaves |= pickle.is_repeated;
     context.note_unread(&input, "the pickle");

@@ -1,7 +1,7 @@
 //! A tensor as a view of its flat storage, with any offset and strides.
 
 use splashdown_array::{
-    ArraySource, Block, Grid, LazyArray, ReadPlan, Region, SharedSink, gather, sink_fn,
+    ArraySource, Block, Grid, LazyArray, PlainBytes, ReadPlan, Region, SharedSink, gather, sink_fn,
 };
 use splashdown_base::{Error, Result};
 
@@ -109,5 +109,10 @@ impl ArraySource for Strided {
 
     fn is_sequential(&self) -> bool {
         self.is_contiguous
+    }
+
+    fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
+        let storage = self.storage.source.plain_bytes().filter(|_| self.is_contiguous)?;
+        storage.skip(self.offset.checked_mul(self.storage.dtype.size())?)
     }
 }

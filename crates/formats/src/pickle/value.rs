@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use splashdown_array::limits;
+use splashdown_array::{DType, limits};
 
 /// A value's place in [`Values`]. Values may be shared, and may hold themselves.
 pub(crate) type Id = u32;
@@ -90,6 +90,18 @@ impl Values {
 
     pub fn sizes(&self, id: Id) -> Option<Vec<usize>> {
         self.tuple(id)?.iter().take(limits::RANK + 1).map(|&id| self.size(id)).collect()
+    }
+
+    /// The type and the bytes of `items`, if all are floats or all are integers.
+    pub fn numbers(&self, items: &[Id]) -> Option<(DType, Vec<u8>)> {
+        let number = |id| match *self.get(id) {
+            Value::Float(value) => Some((DType::F64, value.to_le_bytes())),
+            Value::Int(value) => Some((DType::I64, value.to_le_bytes())),
+            _ => None,
+        };
+        let (dtype, _) = number(*items.first()?)?;
+        let bytes = |&id: &Id| number(id).filter(|(own, _)| *own == dtype).map(|(_, bytes)| bytes);
+        Some((dtype, items.iter().map(bytes).collect::<Option<Vec<_>>>()?.into_flattened()))
     }
 
     /// The full name of what `record` calls. A class that was pickled with its code has none.

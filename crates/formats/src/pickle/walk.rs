@@ -115,6 +115,11 @@ impl<'a> Walk<'a> {
         if items.is_empty() {
             return self.tree.bare(Kind::Empty(container));
         }
+        if self.tree.joins_numbers
+            && let Some((dtype, bytes)) = self.values.numbers(items)
+        {
+            return self.tree.numbers(dtype, bytes);
+        }
         (items.iter().enumerate()).try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))
     }
 

@@ -230,7 +230,8 @@ impl Location {
 
     /// Up to `count` bytes from the start of the file.
     pub fn head(&self, count: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
+        // An empty vector would grow from 32 bytes, with a system call for each doubling.
+        let mut bytes = Vec::with_capacity(count.min(8 << 10) as usize);
         let read = self.open(0..count)?.read_to_end(&mut bytes);
         read.map_err(|error| Error::from(error).in_file(self))?;
         Ok(bytes)

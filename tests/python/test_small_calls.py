@@ -1,0 +1,106 @@
+"""Small reads and many small leaves take short cuts, which must give what the long way gives."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+import splashdown as sd
+
+TABLE = np.arange(300 * 700, dtype=np.float32).reshape(300, 700)
+FORMS = {
+    "x.safetensors": {},
+    "x.npz": {},
+    "x.msgpack": {},
+    "orbax": {"chunk_size": "100KiB"},
+    "folders": {"ocdbt": False, "zarr": 3},
+    "raw": {"compress": False},
+}
+
+
+def test_numpys_own_types_need_no_ml_dtypes(tmp_path):
+    script = """
+import sys, numpy as np, splashdown as sd
+sd.save(sys.argv[1], {"a": np.ones((2, 3), np.float16), "b": np.float32(2), "c": np.eye(2).T})
+assert sd.load(sys.argv[1])["b"] == 2 and sd.open(sys.argv[1])["a"][[1], 0] == 1
+assert "ml_dtypes" not in sys.modules
+assert sd.load(sys.argv[1], dtype="bf16")["a"].dtype.name == "bfloat16"
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "x.safetensors"], check=True)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_same_parts_again_and_again(tmp_path, name):
+    sd.save(tmp_path / name, {"before": np.ones(3), "table": TABLE}, **FORMS[name])
+    leaf = sd.open(tmp_path / name)["table"]
+    indices = [5, np.int8(-1), np.s_[6:9], np.s_[:, 3], np.s_[::7, 1::2], [299, 0, 5, 0, -2]]
+    indices += [np.s_[:, [9, 1, 9]], np.s_[None, [2, 1], ::-1], np.s_[3 :: 1 << 70], True]
+    for index in indices * 2:
+        got = leaf[index]
+        np.testing.assert_array_equal(got, TABLE[index], strict=True)
+        # What is kept for the next call must not share memory with a result.
+        got[...] = -1
+
+
+@pytest.mark.parametrize("change", ["replace", "rewrite", "cut", "delete", "pipe"])
+@pytest.mark.parametrize("name", FORMS)
+def test_a_source_that_changes_between_two_rows_is_an_error(tmp_path, name, change):
+    sd.save(tmp_path / name, {"table": TABLE}, **FORMS[name])
+    files = [file for file in tmp_path.rglob("*") if file.is_file()]
+    for file in files:
+        os.utime(file, (0, 0))
+    leaf = sd.open(tmp_path / name)["table"]
+    assert leaf[0][1] == 1
+    for file in files:
+        content = file.read_bytes()
+        if change in ("replace", "delete", "pipe"):
+            file.unlink()
+        if change == "pipe":
+            os.mkfifo(file)
+        elif change != "delete":
+            file.write_bytes(content[: len(content) // 2] if change == "cut" else content)
+    for read in (lambda: leaf[1], lambda: leaf[[1, 0]], leaf.read):
+        with pytest.raises((OSError, ValueError), match="changed|it is a pipe"):
+            read()
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_thousands_of_small_leaves_come_back(tmp_path, name):
+    rng = np.random.default_rng(0)
+    types = [np.float32, np.int8, ml_dtypes.bfloat16, np.float64]
+    count = 60 if name == "folders" else 2000
+    sizes = [40_000 if at % 500 == 7 else rng.integers(1, 2000) for at in range(count)]
+    tree = {f"n{at}": rng.integers(99, size=n).astype(types[at % 4]) for at, n in enumerate(sizes)}
+    sd.save(tmp_path / name, tree, **FORMS[name])
+    for chosen in ({}, {"include": "n*7"}):
+        loaded = sd.load(tmp_path / name, **chosen)
+        assert list(loaded) == [key for key in tree if not chosen or key.endswith("7")]
+        for key, leaf in loaded.items():
+            assert (leaf.dtype, leaf.tobytes()) == (tree[key].dtype, tree[key].tobytes())
+            assert leaf.flags.owndata and leaf.flags.writeable
+
+
+def test_a_pickles_lists_of_numbers_keep_their_types_and_their_names(tmp_path):
+    tree = {
+        "floats": [at / 7 for at in range(1000)],
+        "ints": [-(1 << 63), *range(1000)],
+        "lists": [[0.5] * 50, [1] * 50],
+        "mixed": [1, 1.0, True, None, 2j] * 50,
+    }
+    (tmp_path / "x").write_bytes(pickle.dumps(tree))
+    assert repr(sd.load(tmp_path / "x")) == repr(tree)
+    assert repr(sd.load(tmp_path / "x", exclude="mixed")["ints"]) == repr(tree["ints"])
+    assert sd.load(tmp_path / "x", include="floats.7") == {"floats": {7: 1.0}}
+    assert sd.open(tmp_path / "x")["ints.3"].read() == 2
+    sd.save(tmp_path / "y.safetensors", tree)
+    assert repr(sd.load(tmp_path / "y.safetensors")) == repr(tree)
+
+
+def test_a_tree_that_holds_itself_is_refused(tmp_path):
+    tree = []
+    tree.append({"again": tree})
+    with pytest.raises(ValueError, match="nests deeper"):
+        sd.save(tmp_path / "x", tree)
