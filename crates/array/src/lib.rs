@@ -67,7 +67,6 @@ pub mod parse;
 mod pool;
 mod read;
 mod region;
-mod reorder;
 mod simd;
 mod source;
 mod tree;

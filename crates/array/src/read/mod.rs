@@ -21,7 +21,7 @@ use splashdown_base::{Error, Result, Unit, context, parallel};
 
 use crate::pool::TilePool;
 use crate::region::{Block, Grid, Region, boxes_of};
-use crate::reorder::{Order, tiled};
+use crate::source::reorder::{Order, tiled};
 use crate::source::{BLOCK_BYTES, Event, LazyArray, Observer, SharedSink, sink_fn};
 use crate::tree::Leaf;
 use crate::view::Zip;

@@ -3,6 +3,7 @@
 
 mod emit;
 mod plan;
+pub(crate) mod reorder;
 mod slices;
 
 use std::{cell::RefCell, sync::Arc};

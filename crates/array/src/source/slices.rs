@@ -12,7 +12,7 @@ use splashdown_base::Result;
 use super::plan::{ReadPlan, ZipInput};
 use super::{ArraySource, BLOCK_BYTES, SharedSink, sink_fn};
 use crate::region::{Grid, Region};
-use crate::reorder::{MIN_PIECE_BYTES, Order, Tiler};
+use crate::source::reorder::{MIN_PIECE_BYTES, Order, Tiler};
 
 /// Fewer slices than this, or slices of fewer blocks, are not worth gathering for.
 const MIN_COUNT: usize = 8;

@@ -11,7 +11,7 @@ use std::{ops::Range, sync::OnceLock};
 use splashdown_base::{Error, Result};
 
 use crate::region::{Block, Grid, Region, boxes_of, contiguous_strides};
-use crate::reorder::{Order, Tiler};
+use crate::source::reorder::{Order, Tiler};
 use crate::source::{ArraySource, BlockSink, LazyArray, ReadPlan, SharedSink, sink_fn};
 
 /// Passing on a smaller piece than this costs more than gathering its bytes does.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use splashdown_base::{Error, Result};
 
 use crate::region::{Block, Grid, Region, contiguous_strides, gather, permute};
-use crate::reorder::{Order, Tiler};
+use crate::source::reorder::{Order, Tiler};
 use crate::source::{ArraySource, BLOCK_BYTES, LazyArray, ReadPlan, SharedSink, sink_fn};
 
 /// A shorter run than this is written element by element, each to another part of a cache line.
