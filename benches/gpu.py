@@ -51,6 +51,7 @@ JOBS = {
 # The largest relative L2 distance from torch's true float32.
 AGREEMENT = {"f32": 1e-3, "f16": 3e-2}
 # Runs of a denoiser are compared after this many steps. More would only magnify rounding.
+UNET_SETTINGS = Path(__file__).parent.parent / "fixtures/models/unet/checkpoint/splashdown.json"
 SHORT_STEPS = 2
 
 
@@ -127,6 +128,9 @@ class Race:
                 job.forward(net, torch.zeros(job.tiny_shape), *[torch.zeros(1)] * (job.steps > 0))
         self.checkpoint.parent.mkdir()
         save_safetensors(self.checkpoint, net.stored)
+        if self.job.model == "unet":
+            # Random weights cannot show their settings.
+            self.checkpoint.with_name("splashdown.json").write_bytes(UNET_SETTINGS.read_bytes())
         if self.job.model == "ddpm":
             self.checkpoint.with_name("config.json").write_text(json.dumps(models.ddpm_config(net)))
 

@@ -4,6 +4,7 @@ Everything here runs in a process of its own. The weights are random, at the pub
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 
 LEARNING_RATE = 1e-4
 # Of the time in a denoiser's input, which costs the same whatever it is.
 TIME = 500.0
+UNET_SETTINGS = Path(__file__).parent.parent / "fixtures/models/unet/checkpoint/splashdown.json"
 
 
 def unet_width(tiny: bool) -> int:
@@ -33,6 +35,8 @@ def write_model(path: Path, model: str, tiny: bool) -> None:
         torch_models.unet(net, torch.zeros(1, 3, 8, 8), torch.zeros(1))
         path.mkdir()
         save_file(net.stored, path / "model.safetensors")
+        # Random weights cannot show their settings.
+        shutil.copy(UNET_SETTINGS, path)
         return
 
     import diffusers

@@ -177,7 +177,20 @@ def unet() -> None:
         return random_weight(leaf.shape, leaf.size // leaf.shape[-1], is_scale)
 
     state = jax.tree.map_with_path(drawn, build(Settings())[1])
-    save_orbax("unet", state)
+    # Random weights cannot show their settings.
+    save_orbax(
+        "unet",
+        state,
+        **dataclasses.asdict(Settings(input_groups=3)),
+        null_class="last",
+        objective="noise",
+        beta_schedule="linear",
+        beta_start=0.0001,
+        beta_end=0.02,
+        timesteps=1000,
+        unit_time=False,
+        size="64x64",
+    )
     x, times, labels = noise(3, 3, 8, 12), np.array([3.0, 412.5, 999.0]), np.array([2, 0, 3])
     model = nnx.merge(build(Settings())[0], state)
     outputs = {"output": model(x, times, labels)}

@@ -1,6 +1,7 @@
 """How a long call is heard and limited. crates/python/src/calls.rs reads the current `Job`."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -56,6 +57,7 @@ class Job:
             return bool(self.callback and self.callback(metrics))
 
 
+_UNFIT_FIELD = r".*failed to extract field \w+\.(?:\d+|(\w+))"
 _UNOBSERVED = Job()
 current = ContextVar("job", default=_UNOBSERVED)
 
@@ -71,5 +73,15 @@ def job(
     token = current.set(begun)
     try:
         yield begun
+    except TypeError as error:
+        # PyO3 names the Rust struct that an argument did not fit, which means nothing to the caller.
+        cause: BaseException = error
+        field = None
+        while cause.__cause__ and (found := re.match(_UNFIT_FIELD, str(cause))):
+            field = found[1] or field
+            cause = cause.__cause__
+        if field is None:
+            raise
+        raise TypeError(f"`{field}` cannot take this value: {cause}") from None
     finally:
         current.reset(token)

@@ -52,6 +52,7 @@ class Running(NamedTuple):
     max_memory: int | None
     settings: list[tuple[str, str]]
     single_frames: bool = False
+    pictures: str | None = None
 
 
 class Encoding(NamedTuple):
@@ -86,6 +87,24 @@ class Tally(NamedTuple):
     failed: int
 
 
+class PicturePsnr(NamedTuple):
+    """The PSNR of a picture or a clip, and its place among those of its file."""
+
+    file: str
+    position: int
+    psnr: float
+
+
+class Psnr(float):
+    """The mean of the pictures' PSNRs in a round trip, in dB."""
+
+    pictures: list[PicturePsnr]
+    pooled: float
+    """The PSNR of the mean squared error over all the pixels."""
+    failed: int
+    """How many files of a folder could not be read."""
+
+
 class Model:
     """A VAE or a UNet, loaded once for many calls.
 
@@ -101,7 +120,10 @@ class Model:
         threads: By default one for each core.
         max_memory: The bytes to stay within, as a number or as in `"2GiB"`; by default those that
             are free. A method that is given another limit loads the model anew for that call.
-        settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`.
+        settings: Values in place of those in `splashdown.json`, such as `{"size": "32x32"}`. The
+            class-conditional UNet finds from its weights those that neither gives.
+        pictures: A folder or a `.npy` file with a few of the pictures that it was trained on, which
+            help with that.
         single_frames: Whether the video VAE takes each picture and frame of a file by itself, as
             Qwen-Image's does anyway.
         step, item, include, exclude, void_dtype: As for `load`.
@@ -117,6 +139,7 @@ class Model:
         threads: int | None = None,
         max_memory: Size | None = None,
         settings: Mapping[str, Any] | None = None,
+        pictures: Location | None = None,
         single_frames: bool = False,
         step: int | None = None,
         item: str | None = None,
@@ -128,6 +151,8 @@ class Model:
         running = Running(
             device, precision, threads, in_bytes(max_memory), as_json(settings), single_frames
         )
+        if pictures is not None:
+            running = running._replace(pictures=absolute(pictures))
         location = absolute(path)
         chosen = selection(step, item, include, exclude, void_dtype)
         self._source = location, chosen, running
@@ -137,6 +162,15 @@ class Model:
             self._source = location, chosen._replace(step=self._model.step), running
         self.kind: str = self._model.kind
         """`image-vae`, `video-vae`, `unet` or `ddpm`."""
+        self.settings: dict[str, Any] = json.loads(self._model.settings or "{}")
+        """A UNet's settings, given or found, as a `splashdown.json` holds them."""
+        if self.kind == "unet":
+            # A worker need not search for the settings again.
+            known = {**self.settings}
+            del known["format_version"]
+            known.pop("latents", None)
+            running = running._replace(settings=as_json(known), pictures=None)
+            self._source = location, self._source[1], running
 
     @property
     def _model(self) -> _native.Model:
@@ -178,7 +212,7 @@ class Model:
         the model needs. The `posterior`'s "moments" are its mean and then its standard deviation,
         along the channels. A "sample" depends on the `seed` and on its own pixels alone.
         """
-        encoding = Encoding(normalize, posterior, seed)
+        encoding = Encoding(normalize, posterior, as_seed(seed))
         with job(progress):
             return self._through(self._model.encode, pixels, encoding, channels_last)
 
@@ -215,7 +249,7 @@ class Model:
     ) -> Tally:
         """As the command `encode`: a picture, a video or a folder of them, to a file or a folder."""
         files = Files(os.fspath(source), os.fspath(destination), format, force, channels_last)
-        encoding = Encoding(normalize, posterior, seed)
+        encoding = Encoding(normalize, posterior, as_seed(seed))
         with job(progress):
             return Tally(*self._within(max_memory)._model.encode_files(files, encoding))
 
@@ -255,12 +289,18 @@ class Model:
         channels_last: bool = False,
         progress: Progress | None = None,
         max_memory: Size | None = None,
-    ) -> float:
-        """As the command: writes a file beside its reconstruction, and returns the PSNR in dB."""
+    ) -> Psnr:
+        """As the command: writes each picture beside its reconstruction, and measures the error."""
         with job(progress):
-            return self._within(max_memory)._model.roundtrip(
+            model = self._within(max_memory)._model
+            mean, pooled, pictures, failed = model.roundtrip(
                 source, destination, force, channels_last
             )
+        psnr = Psnr(mean)
+        psnr.pictures = [PicturePsnr(*picture) for picture in pictures]
+        psnr.pooled = pooled
+        psnr.failed = failed
+        return psnr
 
     def predict(
         self,
@@ -304,7 +344,10 @@ class Model:
         if vae is None and options.get("normalize"):
             raise ValueError("`normalize` is undone before decoding, so it needs a `vae`")
         if vae is not None and not isinstance(vae, Model):
-            running: dict[str, Any] = unet._source[2]._asdict() | {"settings": None}
+            running: dict[str, Any] = unet._source[2]._asdict() | {
+                "settings": None,
+                "pictures": None,
+            }
             vae = Model(vae, **running)
         args = {
             "count": count,
@@ -312,7 +355,7 @@ class Model:
             "guidance": options.get("guidance"),
             "sampler": options.get("sampler"),
             "steps": options.get("steps"),
-            "seed": options.get("seed", 0),
+            "seed": as_seed(options.get("seed", 0)),
             "noise": None if noise is None else to_native(floats(noise, 4, channels_last)),
             "normalize": options.get("normalize"),
             "any_vae": options.get("any_vae", False),
@@ -342,6 +385,16 @@ class Model:
 
 def as_json(settings: Mapping[str, Any] | None) -> list[tuple[str, str]]:
     return [(name, json.dumps(value)) for name, value in (settings or {}).items()]
+
+
+def as_seed(seed: Any) -> int:
+    try:
+        number = operator.index(seed)
+    except TypeError:
+        raise TypeError(f"`seed` must be an integer, not {seed!r}") from None
+    if not 0 <= number < 2**64:
+        raise ValueError(f"`seed` must be from 0 to 2**64 - 1, not {number}")
+    return number
 
 
 def height_and_width(size: PictureSize) -> tuple[int, int]:

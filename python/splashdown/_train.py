@@ -54,6 +54,7 @@ def train(
     *,
     resume: bool = False,
     init: Location | None = None,
+    pictures: Location | None = None,
     vae: Location | None = None,
     class_depth: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -81,6 +82,7 @@ def train(
         output: The run's folder.
         resume: Whether to carry on from the run's latest step, with the arguments that it had.
         init: A checkpoint whose weights and settings a new run starts from.
+        pictures: A few of the pictures that `init` was trained on, as for `Model`.
         vae: The VAE that decodes previews of latents; by default the one that made them.
         class_depth: How many folders deep the class folders lie; 0 for none. By default it is
             worked out.
@@ -95,6 +97,9 @@ def train(
         raise TypeError(
             "`step`, `item`, `include` and `exclude` are about `init`; is `steps` meant?"
         )
+    if init is None and pictures is not None:
+        raise TypeError("`pictures` is about `init`; the pictures to train on are `data`")
+    own_pictures = None if pictures is None else os.fspath(pictures)
     request = Request(
         os.fspath(data),
         os.fspath(output),
@@ -102,7 +107,7 @@ def train(
         None if init is None else (absolute(init), chosen),
         None if vae is None else absolute(vae),
         class_depth,
-        Running("cpu", "f32", threads, None, as_json(settings)),
+        Running("cpu", "f32", threads, None, as_json(settings), pictures=own_pictures),
         json.dumps(recipe, default=lambda number: number.item(), allow_nan=False),
         save_every,
         preview_every,

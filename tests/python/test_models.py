@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import shutil
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -108,15 +109,44 @@ def test_a_model_passes_on_its_checkpoints_warnings(model):
         sd.Model(model("unet"), exclude="absent")
 
 
-def test_guessed_settings_are_warned_of(case, recwarn):
-    path, arrays = case("unet")
-    sd.Model(path, settings={"objective": "v", "size": "8x8"}).sample(1, steps=1)
-    assert not recwarn
-    unet = sd.Model(path, settings={"size": "8x8"})
-    with pytest.warns(UserWarning, match="settings are guesses"):
-        unet.sample(1, steps=1)
-    with pytest.warns(UserWarning, match="settings are guesses"):
-        unet.predict(arrays["x"], arrays["t"])
+def test_missing_settings_are_found_once_and_never_guessed(fixtures, model, tmp_path):
+    shipped = fixtures.parent / "models/fashion-mnist"
+    known = sd.Model(shipped).settings
+    sd.save(tmp_path / "bare", sd.load(shipped))
+    left_out = ("objective", "null_class", "format_version")
+    given = {name: value for name, value in known.items() if name not in left_out}
+    with pytest.warns(UserWarning, match='splashdown.json .*"objective":"v"'):
+        unet = sd.Model(tmp_path / "bare", settings=given)
+    assert unet.settings == known
+    with warnings.catch_warnings(action="error"):
+        drawn = pickle.loads(pickle.dumps(unet)).sample(1, steps=2)
+    assert np.array_equal(drawn, sd.sample(shipped, 1, steps=2))
+
+    sd.save(tmp_path / "random", sd.load(model("unet")))
+    with pytest.raises(ValueError, match='denoise under none .*"objective": '):
+        sd.Model(tmp_path / "random")
+
+
+def test_an_argument_of_the_wrong_type_is_named(model):
+    vae = sd.Model(model("sd-vae"))
+    pixels = np.zeros((1, 3, 16, 16), np.float32)
+    with pytest.raises(TypeError, match="`seed` must be an integer"):
+        vae.encode(pixels, posterior="sample", seed=np.zeros(2, np.uint32))
+    with pytest.raises(TypeError, match=r"^`posterior` cannot take"):
+        vae.encode(pixels, posterior=1)
+    with pytest.raises(TypeError, match=r"^`threads` cannot take"):
+        sd.Model(model("sd-vae"), threads="two")
+
+
+def test_a_roundtrip_gives_each_pictures_psnr(model, tmp_path):
+    pixels = np.stack([np.full((3, 16, 16), level, np.float32) for level in (-1, 0)])
+    np.save(tmp_path / "x.npy", pixels)
+    psnr = sd.Model(model("sd-vae")).roundtrip(tmp_path / "x.npy", tmp_path / "y.npy")
+    errors = ((np.load(tmp_path / "y.npy").clip(-1, 1) - pixels) ** 2).mean((1, 2, 3))
+    each = 10 * np.log10(4 / errors)
+    assert [picture.psnr for picture in psnr.pictures] == pytest.approx(each, abs=1e-3)
+    assert psnr == pytest.approx(each.mean(), abs=1e-3)
+    assert psnr.pooled == pytest.approx(10 * np.log10(4 / errors.mean()), abs=1e-3)
 
 
 def test_a_vae_takes_its_configs_scale_and_warns_as_the_command_does(case):

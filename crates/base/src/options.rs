@@ -71,6 +71,19 @@ impl Display for OptionName {
     }
 }
 
+/// The options that give a model's settings of these names.
+pub fn settings(names: &[&str]) -> String {
+    let spell = |name: &&str| match FACE.get() {
+        Face::Command => format!("--{}", name.replace('_', "-")),
+        Face::Python => format!("{name:?}: ..."),
+    };
+    let list = names.iter().map(spell).collect::<Vec<_>>().join(", ");
+    match FACE.get() {
+        Face::Command => list,
+        Face::Python => format!("`settings={{{list}}}`"),
+    }
+}
+
 macro_rules! options {
     ($($name:ident: $flag:literal, $keyword:literal;)*) => {$(
         #[doc = concat!("In Python, `", $keyword, "`.")]
@@ -108,6 +121,7 @@ options! {
     NORMALIZED_LOGITS: "--normalized-logits", "normalized_logits";
     NO_SCAN: "--no-scan", "scan=False";
     OUTPUT: "-o", "destination";
+    PICTURES: "--pictures", "pictures";
     POSTERIOR: "--posterior", "posterior";
     PRESET: "--preset", "preset";
     RESUME: "--resume", "resume=True";

@@ -35,6 +35,8 @@ mod train;
 mod vae;
 mod weights;
 
+#[doc(hidden)]
+pub use diffusion::Outline;
 pub use diffusion::{Denoiser, Sampler, Sampling};
 pub use digest::EncoderDigest;
 pub use error::{Error, Result};

@@ -11,6 +11,7 @@ pub enum Purpose {
     Order = 2,
     Step = 3,
     Posterior = 4,
+    Search = 5,
 }
 
 /// The stream numbered `index`, such as that of one picture.

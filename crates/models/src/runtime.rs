@@ -68,6 +68,9 @@ pub struct Options {
     /// Settings that take the place of those beside the checkpoint. One that the model does not
     /// have is refused.
     pub settings: Settings,
+    /// A few pictures of those that the class-conditional UNet was trained on, at the size that it
+    /// saw. They help to find the settings that no file gives.
+    pub pictures: Option<Array>,
 }
 
 impl Options {

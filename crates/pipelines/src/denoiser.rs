@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use splashdown_base::options::{NORMALIZE, VAE};
+use splashdown_base::options::{NORMALIZE, PICTURES, VAE};
 use splashdown_base::{Unit, context};
 use splashdown_checkpoint::Checkpoint;
-use splashdown_models::{Array, Denoiser, Kind, LatentScale, Options, Sampling, Settings};
+use splashdown_models::{Array, Denoiser, LatentScale, Options, Sampling, Settings};
 
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Provenance, Stream, arrays, files, latents, pixels};
@@ -17,9 +17,10 @@ use crate::output;
 use crate::vae::{Normalize, VaePipeline};
 
 const DEFAULT_OUTPUT: &str = "samples.png";
+/// The search for settings has no use for more.
+const MOST_OWN_PICTURES: usize = 64;
 
-/// A UNet that reads and writes files, and warns when its settings are guesses.
-/// Clones share the model.
+/// A UNet that reads and writes files. Clones share the model.
 #[derive(Clone, Debug)]
 pub struct DenoiserPipeline {
     model: Arc<Denoiser>,
@@ -90,6 +91,18 @@ impl DenoiserPipeline {
         Ok(Self { model, location, decoder: None, channels_last: false, force: false })
     }
 
+    /// Reads a few of the pictures that the UNet in `checkpoint` was trained on, for
+    /// [`Options::pictures`]: a folder of them, one picture, or an array with the channels first.
+    pub fn read_own_pictures(checkpoint: &Checkpoint, path: &Path) -> Result<Array> {
+        let outline = Denoiser::outline(checkpoint, &Options::default())?;
+        let channels = outline.channels;
+        // Latents may be on any scale, and pixels are checked for theirs.
+        let what = if [1, 3].contains(&channels) { "pixels" } else { "latents" };
+        let spec = arrays::InputSpec { what, channels, is_video: false, channels_last: false };
+        let mut pictures = pixels::read(path, spec).at(PICTURES)?;
+        pictures.take(pictures.extent.total().min(MOST_OWN_PICTURES))
+    }
+
     /// Decodes the samples with `vae`. If `train` did not make the UNet, a normalisation is undone
     /// first: by default the VAE's own.
     pub fn with_vae(self, vae: VaePipeline, normalize: Option<Normalize>) -> Result<Self> {
@@ -116,9 +129,7 @@ impl DenoiserPipeline {
 
     /// Runs one forward pass, as [`Denoiser::predict`] does.
     pub fn predict(&self, noisy: &Array, times: &[f32], labels: &[usize]) -> Result<Array> {
-        let predicted = self.model.predict(noisy, times, labels)?;
-        self.warn_of_guesses();
-        Ok(predicted)
+        Ok(self.model.predict(noisy, times, labels)?)
     }
 
     /// Runs one forward pass on files.
@@ -132,7 +143,7 @@ impl DenoiserPipeline {
         let noisy = self.read_pictures(inputs.noisy)?;
         let times = numbers(inputs.times)?;
         let labels = inputs.labels.map_or(Ok(Vec::new()), labels)?;
-        let extent = Extent::pictures(noisy.shape());
+        let extent = Extent { channels: self.model.outputs(), ..Extent::pictures(noisy.shape()) };
         let predicted = Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels));
         output::made_from(inputs.noisy, || {
             pixels::write(
@@ -150,15 +161,13 @@ impl DenoiserPipeline {
     /// Draws pictures, as [`Denoiser::sample`] does. Latents are decoded if there is a VAE, and
     /// are otherwise raw.
     pub fn sample(&self, sampling: &Sampling) -> Result<Array> {
-        let pictures = match &self.decoder {
-            None => sample(&self.model, sampling)?,
+        match &self.decoder {
+            None => sample(&self.model, sampling),
             decoder => {
                 let mut decoded = draw(&self.model, decoder.as_ref(), sampling)?;
-                decoded.take(decoded.extent.total())?
+                decoded.take(decoded.extent.total())
             }
-        };
-        self.warn_of_guesses();
-        Ok(pictures)
+        }
     }
 
     /// Draws pictures into a grid of so many `columns`, a folder or a `.npy` file. If there is a
@@ -199,13 +208,8 @@ impl DenoiserPipeline {
             pixels::write(drawn, output, columns, self.force)?;
         }
         context::note(format!("wrote {}: {what}{extent}", output.display()));
-        self.warn_of_guesses();
         note_profile(self.model.profile());
         Ok(())
-    }
-
-    fn warn_of_guesses(&self) {
-        warn_of_guesses(self.model.kind(), self.model.settings());
     }
 
     /// All the pictures of a file, as the model takes them.
@@ -219,17 +223,6 @@ impl DenoiserPipeline {
         };
         let mut pictures = pixels::read(path, spec)?;
         pictures.take(pictures.extent.total())
-    }
-}
-
-/// Warns if no file gave the model's settings, since a wrong guess gives wrong pictures and no error.
-pub fn warn_of_guesses(kind: Kind, settings: &Settings) {
-    // A `UNet2DModel` has its architecture in `config.json`, and draws nothing without a schedule.
-    if kind == Kind::Unet && settings.get("objective").is_none() {
-        context::warn(format!(
-            "no {} gives the model's `objective`, so its settings are guesses: see `info`",
-            Settings::FILE
-        ));
     }
 }
 

@@ -37,6 +37,7 @@ mod media;
 mod opening;
 #[doc(hidden)]
 pub mod output;
+mod shards;
 mod training;
 mod vae;
 
@@ -48,4 +49,6 @@ pub use denoiser::{DenoiserPipeline, Predicting};
 pub use error::{Error, Result};
 pub use opening::{open, open_vae};
 pub use training::{RunConfig, Training, TrainingRequest};
-pub use vae::{Decoding, Encoding, FolderOptions, ForeignBackend, Normalize, VaePipeline};
+pub use vae::{
+    Decoding, Encoding, Fidelity, FolderOptions, ForeignBackend, Measured, Normalize, VaePipeline,
+};

@@ -1,6 +1,7 @@
 //! The models, on float32 arrays of four axes and on files.
 
 use std::{
+    ffi::OsString,
     num::NonZero,
     path::PathBuf,
     sync::{
@@ -43,6 +44,8 @@ pub struct Model {
 /// A shape, and its numbers as bytes.
 type Input = ([usize; 4], Bytes);
 type Output<'py> = ([usize; 4], Bound<'py, PyByteArray>);
+/// The mean PSNR, the pooled one, each picture's with its file and place, and how many files failed.
+type Psnr = (f64, f64, Vec<(OsString, usize, f64)>, usize);
 
 fn array((shape, bytes): Input) -> Result<Array> {
     Ok(Array::new(shape, bytemuck::pod_collect_to_vec(bytes.as_ref()))?)
@@ -129,6 +132,7 @@ pub struct Running {
     /// Each name, with its value as JSON.
     settings: Vec<(String, String)>,
     single_frames: bool,
+    pub pictures: Option<PathBuf>,
 }
 
 impl Running {
@@ -237,8 +241,10 @@ impl Model {
     ) -> PyResult<Model> {
         let stop = Arc::<AtomicBool>::default();
         Call::cancelled_by(&stop).run(py, move |_| {
-            let options = running.options()?;
+            let mut options = running.options()?;
             let checkpoint = open_vae(&location, &selection.options())?;
+            let read = |path| DenoiserPipeline::read_own_pictures(&checkpoint, path);
+            options.pictures = running.pictures.as_deref().map(read).transpose()?;
             let net = Net::load(&checkpoint, &options, running.single_frames)?.into();
             Ok(Model {
                 net,
@@ -256,6 +262,12 @@ impl Model {
             Net::Vae(vae) => vae.model().kind().name(),
             Net::Denoiser(denoiser) => denoiser.model().kind().name(),
         }
+    }
+
+    /// A UNet's settings, as the text of a settings file.
+    #[getter]
+    fn settings(&self) -> Option<String> {
+        self.net.denoiser().ok().map(|denoiser| denoiser.model().settings().to_json())
     }
 
     /// Encodes `batch` pictures, or `batch` clips whose frames follow one another.
@@ -303,13 +315,13 @@ impl Model {
         force: bool,
         channels_last: bool,
         py: Python,
-    ) -> PyResult<f64> {
+    ) -> PyResult<Psnr> {
         self.call(py, move |net| {
-            net.vae()?.clone().channels_last(channels_last).roundtrip(
-                &source,
-                destination.as_deref(),
-                force,
-            )
+            let vae = net.vae()?.clone().channels_last(channels_last);
+            let fidelity = vae.roundtrip(&source, destination.as_deref(), force)?;
+            let each = fidelity.pictures.iter();
+            let each = each.map(|it| (it.file.clone().into_os_string(), it.index, it.psnr()));
+            Ok((fidelity.psnr(), fidelity.pooled_psnr(), each.collect(), fidelity.failed))
         })
     }
 

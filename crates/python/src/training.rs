@@ -53,6 +53,7 @@ pub fn train(request: Request, py: Python) -> PyResult<u64> {
         run.resume = request.resume;
         run.vae = request.vae.as_deref();
         run.init = request.init.as_ref().map(|(location, part)| (&**location, part.options()));
+        run.pictures = request.running.pictures.as_deref();
         run.class_depth = request.class_depth;
         run.options = request.running.options()?;
         let adjust = |config: &mut RunConfig| {

@@ -32,6 +32,7 @@ class ModelOptions(TypedDict, total=False):
     """The keyword arguments that go to `splashdown.Model`."""
 
     settings: Mapping[str, Any] | None
+    pictures: Location | None
     step: int | None
     item: str | None
     include: Globs

@@ -53,6 +53,16 @@ def test_a_pass_matches_diffusers(splashdown, options, device):
     assert_holds("y.npy", model(x, 321, labels).sample)
 
 
+def test_a_model_with_more_inputs_than_outputs_predicts_and_does_not_sample(splashdown):
+    model, _ = saved(diffusers.DDPMScheduler(), in_channels=7)
+    x = torch.randn(2, 7, 8, 8)
+    np.save("x.npy", x.numpy())
+    splashdown("predict", "model", "--x=x.npy", "--t=321", "-oy.npy")
+    assert_holds("y.npy", model(x, 321).sample)
+    refusal = splashdown("sample", "model", "-odrawn.npy", status=2).stderr
+    assert "takes 7 channels and gives 3" in refusal
+
+
 def test_no_class_is_taken_for_the_null_class_unless_it_is_named(splashdown):
     saved(diffusers.DDPMScheduler(), num_class_embeds=3)
     words = ["sample", "model", "--count", 1, "--steps", 1, "--guidance", 2]

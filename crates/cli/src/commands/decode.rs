@@ -16,7 +16,7 @@ use super::flags::running::{self, VaeFlags};
 pub struct Args {
     /// The VAE's checkpoint: a folder, a file or a URL
     model: String,
-    /// A .npy, .safetensors, .pt or .latent file, or a folder of them
+    /// A .npy, .safetensors, .pt or .latent file, a folder of them, or a shard of a data set
     input: PathBuf,
     /// A .png, .jpg, .gif, .mp4, .webm or .npy file, or a folder
     #[arg(short, long, value_name = "PATH")]

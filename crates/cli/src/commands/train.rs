@@ -18,10 +18,10 @@ use crate::ui::interrupt;
 #[command(mut_arg("size", |size| without_heading(size).value_name("WIDTHxHEIGHT").help(
     "The size to fit the pictures to [default: their own size if they share a small one, or 64x64]"
 )))]
-// These flags select from the checkpoint of `--init`, so they require it. Without it, `--step` is
+// These flags are about the checkpoint of `--init`, so they require it. Without it, `--step` is
 // most likely a typo for `--steps`.
 #[command(group(clap::ArgGroup::new("of_init")
-    .args(["step", "item", "include", "exclude"]).multiple(true).requires("init")))]
+    .args(["step", "item", "include", "exclude", "pictures"]).multiple(true).requires("init")))]
 pub struct Args {
     /// A folder with a subfolder of pictures for each class, a .npz with `images` and `labels`, or
     /// the folder of latents that `dataset` wrote
@@ -92,10 +92,11 @@ struct Optimiser {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let UnetFlags { running, selection, settings } = &args.unet;
+    let UnetFlags { pictures, running, selection, settings } = &args.unet;
     let mut request = TrainingRequest::new(&args.data, &args.output);
     request.resume = args.resume;
     request.init = args.init.as_deref().map(|location| (location, selection.options()));
+    request.pictures = pictures.as_deref();
     request.vae = args.vae.as_deref();
     request.class_depth = args.class_depth;
     request.options = running.uninterrupted(&settings.0);

@@ -185,3 +185,43 @@ fn auto_is_refused_without_a_config_that_gives_the_numbers() {
         user.types(0, "encode vae a.png -o z.npy --force");
     }
 }
+
+#[test]
+fn a_data_sets_shards_are_decoded_as_its_manifest_says() {
+    let user = User::new();
+    let mut right = Numbers { shape: vec![2, 3, 16, 24], values: Vec::new() };
+    for seed in 0..2 {
+        user.draw(&format!("in/{seed}.png"), [24, 16], seed);
+        user.types(0, &format!("roundtrip @sd-vae in/{seed}.png -o {seed}.npy"));
+        right.values.extend(user.load(&format!("{seed}.npy")).values);
+    }
+    let decoded = |input: &str| {
+        user.types(0, &format!("decode @sd-vae {input} -o y.npy --force"));
+        user.load("y.npy")
+    };
+    user.types(0, "dataset @sd-vae in -o tar --size 24x16 --normalize sd --channels-last");
+    decoded("tar/latents-000000.tar").assert_close(&right);
+    decoded("tar/latents-000000.tar/000000001.npy").assert_close(&user.load("1.npy"));
+    user.types(0, "dataset @sd-vae in -o records --size 24x16 --format tfrecord");
+    decoded("records/latents-000000.tfrecord").assert_close(&right);
+    user.types(2, "decode @image-vae tar/latents-000000.tar -o z.npy").says("16 channels, not 4");
+
+    // Moments that were saved again have no note, and are told by their deviations' one sign.
+    user.types(0, "encode @sd-vae in/0.png -o moments.npy --posterior moments");
+    user.save("bare.npy", &user.load("moments.npy"));
+    decoded("bare.npy").assert_close(&user.load("0.npy"));
+    user.save("other.npy", &Numbers::waves(&[1, 8, 2, 3]));
+    user.types(2, "decode @sd-vae other.npy -o z.npy").says("with 4 channels");
+}
+
+#[test]
+fn squares_that_became_channels_are_decoded_by_fluxs_vae_alone() {
+    let user = User::new();
+    // One square of 2x2 positions has its values in the same order in both forms.
+    user.save("plain.npy", &Numbers::waves(&[1, 16, 2, 2]));
+    user.save("square.npy", &Numbers::waves(&[1, 64, 1, 1]));
+    user.types(0, "decode @image-vae plain.npy -o right.npy");
+    user.types(0, "decode @image-vae square.npy -o y.npy");
+    assert_eq!(user.load("y.npy"), user.load("right.npy"));
+    user.types(2, "decode @sd-vae plain.npy -o z.npy").says("with 4 channels");
+}

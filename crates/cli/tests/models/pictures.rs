@@ -116,6 +116,35 @@ fn a_roundtrip_shows_both_and_measures_the_difference() {
 }
 
 #[test]
+fn a_roundtrip_measures_each_picture_of_a_set() {
+    let user = User::new();
+    let files = ["set/a/0.png", "set/a/1.png", "set/b/0.png"];
+    for (seed, file) in (0..).zip(files) {
+        user.draw(file, [8 + 8 * seed, 8], seed);
+    }
+    user.write("set/b/broken.png", "hello");
+    let all = user.types(1, "roundtrip @image-vae set --json").json();
+    assert_eq!(user.files("set.roundtrip"), ["a/0.png", "a/1.png", "b/0.png"]);
+    assert_eq!(all["failed"], 1);
+    let mut each = Vec::new();
+    for (index, file) in files.into_iter().enumerate() {
+        let line = format!("roundtrip @image-vae {file} -o one.png --force --json");
+        let alone = user.types(0, &line).json();
+        assert_eq!(all["pictures"][index], alone["pictures"][0]);
+        each.push(alone["psnr"].as_f64().unwrap());
+    }
+    let errors =
+        each.iter().zip([1.0, 2.0, 3.0]).map(|(psnr, area)| area * 10f64.powf(-psnr / 10.0));
+    let pooled = -10.0 * (errors.sum::<f64>() / 6.0).log10();
+    assert!((all["psnr"].as_f64().unwrap() - each.iter().sum::<f64>() / 3.0).abs() < 1e-9);
+    assert!((all["pooled_psnr"].as_f64().unwrap() - pooled).abs() < 1e-9);
+
+    user.types(2, "roundtrip @image-vae set -o set.roundtrip").says("--force");
+    user.types(2, "roundtrip @image-vae set -o set --force").says("would replace an input");
+    user.types(0, "roundtrip @image-vae set/a -o again").says("the mean of 2").says("pooled");
+}
+
+#[test]
 fn bad_input_names_its_cause_and_leaves_nothing() {
     let user = User::new().with("PATH", "no-ffmpeg-here");
     user.draw("a.png", [64, 64], 0);

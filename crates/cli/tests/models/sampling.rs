@@ -25,16 +25,17 @@ fn settings_come_from_a_flag_or_else_from_the_file() {
     };
     predicts("", "output");
     predicts(" --skip-first true", "skip_first=true");
-    user.write("model/splashdown.json", r#"{"format_version": 1, "groups": 4}"#);
+    user.configure("model/splashdown.json", json!({"groups": 4}));
     predicts("", "groups=4");
     predicts(" --groups 8", "output");
 
+    user.write("model/splashdown.json", r#"{"format_version": 1, "groups": 4}"#);
     let info = user.types(0, "info model --json").json();
     assert_eq!(info["model"], "unet");
     assert_eq!(info["model_details"]["settings"], json!({"format_version": 1, "groups": 4}));
     let assumed = info["model_details"]["assumed"].as_array().unwrap();
     assert!(assumed.contains(&json!("activation")) && !assumed.contains(&json!("groups")));
-    user.types(0, "info model").says("silu (assumed)");
+    user.types(0, "info model").says("(found from the weights when the model runs)");
     for (text, cause) in [(r#"{"grups": 4}"#, "`grups`"), (r#"{"format_version": 2}"#, "newer")] {
         user.write("model/splashdown.json", text);
         user.types(2, "sample model").says("splashdown.json").says(cause);
@@ -59,7 +60,7 @@ fn samples_go_to_a_grid_to_files_or_to_an_array() {
     let user = User::new();
     for output in ["grid.png", "files", "all.npy"] {
         let line = "sample @unet --count 5 --size 12x8 --steps 2 --seed 3 --class 2,0 -o";
-        user.types(0, &format!("{line} {output}")).says("guesses");
+        user.types(0, &format!("{line} {output}"));
     }
     assert_eq!(user.load("all.npy").shape, [5, 3, 8, 12]);
     assert_eq!(user.files("files").len(), 5);
@@ -75,7 +76,7 @@ fn samples_go_to_a_grid_to_files_or_to_an_array() {
 #[test]
 fn the_schedule_and_the_size_are_never_guessed() {
     let (user, line) = (copy_of("ddpm"), "sample model --count 1 --steps 1");
-    assert!(!user.types(0, line).err.contains("guesses"));
+    assert!(!user.types(0, line).err.contains("warning"));
     std::fs::remove_file(user.file("model/scheduler_config.json")).unwrap();
     user.types(2, line).says("no scheduler_config.json");
     user.types(0, "info model").says("linear (assumed)");
@@ -84,7 +85,22 @@ fn the_schedule_and_the_size_are_never_guessed() {
     user.configure("model/config.json", json!({"sample_size": null}));
     user.types(2, &line).says("give the setting `size`");
     user.types(0, &format!("{line} --size 8x8"));
-    user.types(2, "sample @unet --objective v").says("give the setting `size`");
+}
+
+#[test]
+fn settings_that_were_found_can_be_kept_and_own_pictures_give_the_size() {
+    let user = User::with_copy("../models/fashion-mnist", "model");
+    let line = "sample model --count 6 --steps 10 --guidance 3 -o";
+    user.types(0, &format!("{line} own"));
+    user.types(0, &format!("{line} right.npy"));
+    std::fs::remove_file(user.file("model/splashdown.json")).unwrap();
+    let said = user.types(0, &format!("{line} found.npy --pictures own"));
+    assert_eq!(user.load("found.npy"), user.load("right.npy"));
+
+    let (_, json) = said.err.split_once("splashdown.json beside the weights: ").unwrap();
+    user.write("model/splashdown.json", json.lines().next().unwrap());
+    assert!(!user.types(0, &format!("{line} kept.npy")).err.contains("warning"));
+    assert_eq!(user.load("kept.npy"), user.load("right.npy"));
 }
 
 #[test]
@@ -103,7 +119,7 @@ fn a_pipelines_unet_finds_the_scheduler_next_door() {
 #[test]
 fn a_number_never_stands_for_a_class_that_another_number_names() {
     let user = copy_of("unet");
-    user.write("model/splashdown.json", r#"{"class_names": ["1", "2", "3"]}"#);
+    user.configure("model/splashdown.json", json!({"class_names": ["1", "2", "3"]}));
     let line = "--count 1 --steps 1 --size 8x8 --class";
     user.types(2, &format!("sample model {line} 0")).says("label 0 is `1`");
     user.types(0, &format!("sample model {line} 1 -o named.npy"));
@@ -118,7 +134,10 @@ fn a_foreign_unets_latents_are_not_clipped_and_have_the_vaes_scale() {
     user.types(0, "dataset vae in -o set --size 32x32");
     user.types(0, "train set -o run --steps 1 --batch 1 --preview-every 0");
     user.types(0, "convert run unet --item ema");
-    user.write("unet/splashdown.json", r#"{"objective": "noise", "size": "4x4"}"#);
+    let mut settings = user.types(0, "info unet --json").json()["model_details"]["settings"].take();
+    settings.as_object_mut().unwrap().retain(|name, _| name != "latents" && name != "clip_sample");
+    settings["size"] = json!("4x4");
+    user.write("unet/splashdown.json", settings.to_string());
     let line = "sample unet --vae vae --count 1 --steps 2 -o y.npy --force";
     let draw = |flags: &str| {
         user.types(0, &format!("{line}{flags}"));

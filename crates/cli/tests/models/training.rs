@@ -64,7 +64,7 @@ fn a_run_keeps_its_last_steps_and_is_sampled_with_no_flags() {
     assert!(!user.types(0, "info run").out.contains("assumed"));
     user.types(0, "verify run");
     user.types(1, "diff run/6 run/7");
-    assert!(!user.types(0, "sample run").says("16 pictures of 8x4").err.contains("guesses"));
+    assert!(!user.types(0, "sample run").says("16 pictures of 8x4").err.contains("warning"));
     user.types(0, "sample run --count 1 --class sneaker -o named.npy");
     user.types(0, "sample run/7/ema --count 1 --class 2 -o numbered.npy");
     assert_eq!(user.load("named.npy"), user.load("numbered.npy"));

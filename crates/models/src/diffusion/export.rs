@@ -46,7 +46,7 @@ impl Denoiser {
             "kind": self.kind.name(),
             "channels": self.channels(),
             "classes": self.classes(),
-            "null_class": if self.classes() == 0 { None } else { self.null_class()? },
+            "null_class": if self.knows_null_class() && self.classes() > 0 { self.null_class()? } else { None },
             "frequencies": Vec::from_iter(features.frequencies()),
             "waves": [wave(0), wave(1)],
             "latent_scales": scales.collect::<Result<Vec<_>>>()?,

@@ -5,9 +5,11 @@ mod sampler;
 mod sampling;
 mod schedule;
 mod scheduler_config;
+pub(crate) mod search;
 
 use std::{fmt, ops::Range};
 
+use splashdown_base::options;
 use splashdown_checkpoint::Checkpoint;
 use splashdown_kernels::{Array, Reuse, Shape, Weights};
 
@@ -42,16 +44,80 @@ pub struct Denoiser {
     /// Whether the settings turn `clip_sample` on explicitly. A default or a scheduler does not
     /// count.
     clips_latents: bool,
+    /// Whether the unit of the times was assumed. The weights show only its product with `time_scale`.
+    assumes_time_unit: bool,
     runtime: Runtime,
+}
+
+/// What a denoiser's files say of it, before any weight is read.
+pub struct Outline {
+    /// The channels that it takes.
+    pub channels: usize,
+    /// The channels that it gives.
+    pub outputs: usize,
+    /// As [`Denoiser::classes`].
+    pub classes: usize,
+    /// The settings that are given.
+    pub settings: Settings,
 }
 
 impl Denoiser {
     /// Checks every leaf's name and shape, and reads the settings beside the checkpoint. Of a
     /// training run, it takes the average of the weights.
+    ///
+    /// The class-conditional UNet finds the settings that nothing gives by trying them on its
+    /// weights, which takes some seconds, and reports them in a warning. It fails if the weights do
+    /// not show them.
     pub fn load(checkpoint: &Checkpoint, options: &Options) -> Result<Self> {
         let given = Settings::beside(checkpoint)?.overridden_by(&options.settings);
-        // Any other checkpoint is tried as the UNet, which gives an error that says what it is.
-        let kind = detect(checkpoint).filter(|kind| !kind.is_vae()).unwrap_or(Kind::Unet);
+        let kind = kind_of(checkpoint);
+        if kind != Kind::Unet {
+            require!(
+                options.pictures.is_none(),
+                "the {kind} has its settings in its files, and takes no {}",
+                options::PICTURES
+            );
+            return Self::with_settings(checkpoint, kind, given, options);
+        }
+        let assumes_time_unit =
+            ["unit_time", "time_scale"].iter().all(|it| given.get(it).is_none());
+        let settings = search::complete(checkpoint, given, &Settings::default(), options)?;
+        Ok(Self { assumes_time_unit, ..Self::with_settings(checkpoint, kind, settings, options)? })
+    }
+
+    /// Makes the checks of [`load`](Self::load), and does not search for settings.
+    #[doc(hidden)]
+    pub fn outline(checkpoint: &Checkpoint, options: &Options) -> Result<Outline> {
+        let given = Settings::beside(checkpoint)?.overridden_by(&options.settings);
+        let kind = kind_of(checkpoint);
+        let mut stand_ins = Settings::default();
+        if kind == Kind::Unet {
+            // A single group suits any width.
+            stand_ins.set("groups", "1")?;
+            stand_ins.set("input_groups", "1")?;
+        }
+        let model =
+            Self::with_settings(checkpoint, kind, stand_ins.overridden_by(&given), options)?;
+        Ok(Outline {
+            channels: model.channels(),
+            outputs: model.outputs(),
+            classes: model.classes(),
+            settings: if kind == Kind::Unet { given } else { model.settings },
+        })
+    }
+
+    /// Whether the class-conditional UNet looks for this setting in its weights.
+    #[doc(hidden)]
+    pub fn finds(setting: &str) -> bool {
+        setting == "null_class" || search::SEARCHED.contains(&setting)
+    }
+
+    fn with_settings(
+        checkpoint: &Checkpoint,
+        kind: Kind,
+        given: Settings,
+        options: &Options,
+    ) -> Result<Self> {
         let (net, leaves, settings) = nets::load_denoiser(checkpoint, kind, given)?;
         let saved = if kind == Kind::Ddpm { scheduler_config::read(checkpoint)? } else { None };
         let (scheduled, timing) = saved.unzip();
@@ -72,7 +138,17 @@ impl Denoiser {
         let values = settings.values();
         let size = settings.drawn_size(net.scale())?;
         let clips_latents = values.clip_sample;
-        Ok(Self { kind, net, values, size, timing: None, clips_latents, settings, runtime })
+        Ok(Self {
+            kind,
+            net,
+            values,
+            size,
+            timing: None,
+            clips_latents,
+            assumes_time_unit: false,
+            settings,
+            runtime,
+        })
     }
 
     /// [`Kind::Unet`] or [`Kind::Ddpm`].
@@ -80,7 +156,7 @@ impl Denoiser {
         self.kind
     }
 
-    /// What the files beside the checkpoint and the options gave. Any other setting is assumed.
+    /// What the files beside the checkpoint and the options gave, and what the weights showed.
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
@@ -88,6 +164,11 @@ impl Denoiser {
     /// Channels in a picture.
     pub fn channels(&self) -> usize {
         self.net.channels()
+    }
+
+    /// Channels in a prediction. Only a `UNet2DModel` may have another number than a picture has.
+    pub fn outputs(&self) -> usize {
+        self.net.outputs()
     }
 
     /// How many labels the model takes, the null class among them. 0 if it is unconditional.
@@ -129,13 +210,16 @@ impl Denoiser {
         check_finite("pictures", noisy.values())?;
         check_finite("times", times)?;
         self.net.check_labels(labels)?;
+        self.check_time_unit(times)?;
         // An unconditional model ignores its labels.
-        let null = if self.classes() == 0 { Some(0) } else { self.null_class()? };
+        let needs_null = labels.is_empty() && self.classes() > 0;
+        let null = if needs_null { self.null_class()? } else { Some(0) };
         let labels = if labels.is_empty() { null.as_slice() } else { labels };
         require!(!labels.is_empty(), "the model has no null class, so it needs labels");
         let times = broadcast("times", times, shape.pictures)?;
         let labels = broadcast("labels", labels, shape.pictures)?;
-        let mut values = self.runtime.allocate_result(shape)?;
+        let predicted = Shape { channels: self.outputs(), ..shape };
+        let mut values = self.runtime.allocate_result(predicted)?;
         let size = shape.channels * shape.area();
         for group in self.groups(shape, 1)? {
             let noisy = &noisy.values()[group.start * size..group.end * size];
@@ -146,7 +230,7 @@ impl Denoiser {
                 &labels[group],
             )?);
         }
-        Ok(Array::new(shape, values)?)
+        Ok(Array::new(predicted, values)?)
     }
 
     /// The time spent in each operator since the last call, if [`Options::profile`] was set.
@@ -154,7 +238,29 @@ impl Denoiser {
         self.runtime.backend.profile()
     }
 
+    /// Fails if the `times` look as if they were in another unit than the one that was assumed.
+    fn check_time_unit(&self, times: &[f32]) -> Result<()> {
+        let are_small = times.iter().all(|&time| time <= 1.0);
+        let are_fractions = are_small && times.iter().any(|time| time.fract() != 0.0);
+        let are_unlikely = if self.values.unit_time { !are_small } else { are_fractions };
+        require!(
+            !(self.assumes_time_unit && are_unlikely),
+            "the settings that were found take times from 0 to {}, which these do not look like. \
+             The weights do not show the unit that their owner counts in: give {}",
+            if self.values.unit_time { 1 } else { self.values.timesteps },
+            options::settings(&["unit_time"])
+        );
+        Ok(())
+    }
+
+    fn knows_null_class(&self) -> bool {
+        self.settings.get("null_class").is_some()
+    }
+
     fn null_class(&self) -> Result<Option<usize>> {
+        if !self.knows_null_class() {
+            return Err(search::unknown_null_class());
+        }
         self.values.null_class.among(self.classes())
     }
 
@@ -183,6 +289,11 @@ impl Denoiser {
         let inputs: Vec<_> = [&noisy].into_iter().chain(&conditions).collect();
         Ok(self.runtime.run(&self.net.graph(noisy.shape()), &inputs)?.into_values())
     }
+}
+
+/// Any other checkpoint is tried as the UNet, which gives an error that says what it is.
+fn kind_of(checkpoint: &Checkpoint) -> Kind {
+    detect(checkpoint).filter(|kind| !kind.is_vae()).unwrap_or(Kind::Unet)
 }
 
 impl fmt::Debug for Denoiser {

@@ -76,6 +76,13 @@ impl Denoiser {
     ) -> Result<Array> {
         let shape = self.shape(sampling);
         require!(shape.pictures > 0, "the count must be at least 1");
+        let outputs = self.net.outputs();
+        require!(
+            outputs == shape.channels,
+            "the model takes {} channels and gives {outputs}, so it needs a sampling loop of your \
+             own around `predict`",
+            shape.channels
+        );
         self.net.check(shape)?;
         check_finite("noise's pictures", sampling.noise.as_ref().map_or(&[], Array::values))?;
         let classes = self.classes_to_draw(sampling)?;
@@ -122,10 +129,8 @@ impl Denoiser {
             "no scheduler_config.json gives the model's noise schedule: put the one that it was \
              trained with beside it, or give the settings `objective` and `beta_schedule`"
         );
-        // A Flax UNet that comes without settings is run on the defaults for all of them.
-        let is_on_defaults = self.kind == Kind::Unet && !is_given("objective");
         require!(
-            is_given("size") || sampling.noise.is_some() || is_on_defaults,
+            is_given("size") || sampling.noise.is_some(),
             "no file gives the size that the model was trained at: give the setting `size`, as in \
              {SIZE_SETTING}"
         );
@@ -136,17 +141,20 @@ impl Denoiser {
     fn classes_to_draw(&self, sampling: &Sampling) -> Result<Vec<usize>> {
         self.net.check_labels(&sampling.classes)?;
         let mut classes = sampling.classes.clone();
-        let null = self.null_class()?;
         if classes.is_empty() {
+            let null = self.null_class()?;
             classes.extend((0..self.classes()).filter(|&class| Some(class) != null));
         }
         Ok(if classes.is_empty() { vec![0] } else { classes })
     }
 
     fn guidance(&self, sampling: &Sampling) -> Result<Option<Guidance>> {
+        if sampling.guidance.unwrap_or(self.values.guidance) == 1.0 {
+            return Ok(None);
+        }
         let null = self.null_class()?;
         match (sampling.guidance.or(null.and(Some(self.values.guidance))), null) {
-            (Some(1.0) | None, _) => Ok(None),
+            (None, _) => Ok(None),
             (Some(scale), Some(null_class)) => {
                 require!(scale.is_finite(), "guidance must be a finite number");
                 Ok(Some(Guidance { scale, null_class }))

@@ -76,6 +76,17 @@ impl Schedule {
         Level { time, signal: share.sqrt(), noise: (1.0 - share).sqrt() }
     }
 
+    /// The level whose noise is `ratio` times its signal, with the time that comes nearest to it.
+    pub fn at_noise(&self, ratio: f64, objective: Objective) -> Level {
+        if objective == Objective::Flow {
+            return self.along_flow(ratio / (1.0 + ratio));
+        }
+        let share = 1.0 / (1.0 + ratio * ratio);
+        let timestep = self.alphas_cumprod.partition_point(|&other| other > share);
+        let time = self.at(timestep.min(self.timesteps() - 1)).time;
+        Level { time, signal: share.sqrt(), noise: (1.0 - share).sqrt() }
+    }
+
     /// The level in flow matching, on the straight line from the picture (0) to noise (1).
     pub fn along_flow(&self, noise: f64) -> Level {
         let time = (noise * self.timesteps() as f64 * self.time_unit) as f32;

@@ -9,6 +9,11 @@ use crate::{Error, Result, error::require, runtime::check_shape};
 pub trait DenoiserNet: Send + Sync {
     fn channels(&self) -> usize;
 
+    /// The channels of a prediction. A model for inpainting, for instance, takes more than it gives.
+    fn outputs(&self) -> usize {
+        self.channels()
+    }
+
     /// The rows of the class embedding, the null class among them. It is 0 if there is none.
     fn classes(&self) -> usize;
 

@@ -21,6 +21,14 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    /// The sizes of these leaves, once they are known to be all that the UNet needs and no more.
+    pub fn of(leaves: &Leaves) -> Result<Self> {
+        // No setting changes the weights' shapes, and a single group suits any width.
+        let one = NonZero::new(1);
+        let settings = Values { groups: one, input_groups: one, ..Values::default() };
+        Ok(Unet::infer(leaves, settings)?.sizes)
+    }
+
     /// The sizes of the published model, with any number of channels and classes.
     pub fn usual(channels: usize, classes: usize) -> Self {
         Self {

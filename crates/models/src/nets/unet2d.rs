@@ -12,6 +12,7 @@ use crate::{Result, Settings, config::Config, weights::Leaves};
 
 pub struct Unet2d {
     channels: usize,
+    outputs: usize,
     classes: usize,
     time_features: TimeFeatures,
     blocks: Blocks,
@@ -31,6 +32,10 @@ struct Attention {
 impl DenoiserNet for Unet2d {
     fn channels(&self) -> usize {
         self.channels
+    }
+
+    fn outputs(&self) -> usize {
+        self.outputs
     }
 
     fn classes(&self) -> usize {
@@ -92,7 +97,7 @@ impl DenoiserNet for Unet2d {
                 x = at.at("upsamplers.0.conv").conv(x, Window::Up, width);
             }
         }
-        blocks.stage(at, ["conv_norm_out", "conv_out"], x, self.channels)
+        blocks.stage(at, ["conv_norm_out", "conv_out"], x, self.outputs)
     }
 }
 
@@ -136,6 +141,7 @@ impl Unet2d {
         let classes: Option<u32> = config.take("num_class_embeds", None)?;
         let model = Self {
             channels: channels.into(),
+            outputs: config.take("out_channels", 3u16)?.max(1).into(),
             classes: classes.unwrap_or(0) as usize,
             time_features: TimeFeatures {
                 width: widths[0],
@@ -158,7 +164,6 @@ impl Unet2d {
             widths,
         };
         for (option, implemented) in [
-            ("out_channels", json!(channels)),
             ("center_input_sample", json!(false)),
             ("time_embedding_type", json!("positional")),
             ("mid_block_type", json!("UNetMidBlock2D")),

@@ -19,7 +19,8 @@ const FORMAT_VERSION: u64 = 1;
 /// This bounds the search for settings, since each step of a long run may cost a request.
 const MOST_STEPS_SOUGHT: usize = 32;
 
-/// Values for any of the settings in [`Settings::ALL`]. The others keep their defaults.
+/// Values for any of the settings in [`Settings::ALL`]. The class-conditional UNet finds most of
+/// the others from its weights, and the rest keep their defaults.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Settings {
     given: Map<String, Json>,
@@ -32,7 +33,7 @@ pub struct Settings {
 pub struct Setting {
     /// The setting's field in the settings file.
     pub name: &'static str,
-    /// The value that a UNet assumes if none is given, in words.
+    /// The value that a new UNet gets if none is given, in words.
     pub default: &'static str,
     /// What the setting means, and which values it takes.
     pub help: &'static str,
@@ -66,7 +67,7 @@ impl Settings {
         self.put(name, serde_json::from_str(value).unwrap_or_else(|_| json!(value)))
     }
 
-    /// A setting's value in its usual spelling, or `None` if it was not given and its default is assumed.
+    /// A setting's value in its usual spelling, or `None` if it was not given.
     pub fn get(&self, name: &str) -> Option<String> {
         self.given
             .get(name)
@@ -107,6 +108,19 @@ impl Settings {
     pub fn overridden_by(mut self, other: &Self) -> Self {
         self.given.extend(other.given.clone());
         self.latents = other.latents.clone().or(self.latents);
+        self
+    }
+
+    /// Those of these settings that have one of the `names`.
+    pub(crate) fn only(&self, names: &[&str]) -> Self {
+        let mut given = self.given.clone();
+        given.retain(|name, _| names.contains(&name.as_str()));
+        Self { given, latents: None }
+    }
+
+    /// These settings, except for those with one of the `names`.
+    pub(crate) fn without(mut self, names: &[&str]) -> Self {
+        self.given.retain(|name, _| !names.contains(&name.as_str()));
         self
     }
 

@@ -10,6 +10,7 @@ use splashdown_kernels::{Backend, Cpu, Reuse, Shape, Weight, Weights};
 use super::{Recipe, SharedWeights, Trainer, state::State};
 use crate::{
     Device, Kind, Options, Precision, Result, Setting, Settings,
+    diffusion::search,
     error::require,
     nets::{
         DenoiserNet,
@@ -19,6 +20,9 @@ use crate::{
     settings::{NullClass, NullWord, Values},
     weights::Leaves,
 };
+
+/// The settings that say what the network is trained to predict, and at which noise.
+const DIFFUSION: [&str; 5] = ["objective", "beta_schedule", "beta_start", "beta_end", "timesteps"];
 
 impl Trainer {
     /// Starts from Flax's initialisers, for pictures of so many channels. The model gets one more
@@ -42,6 +46,7 @@ impl Trainer {
     /// Starts from a checkpoint's weights and settings, with a new optimiser. A class keeps the
     /// embedding of the one with its name, or with its number if either model has no names.
     /// The setting `null_class` says where the checkpoint has that class. It becomes the last.
+    /// Settings that nothing gives are found from the weights, as [`Denoiser::load`](crate::Denoiser::load) finds them.
     pub fn fine_tune(
         checkpoint: &Checkpoint,
         classes: usize,
@@ -49,17 +54,24 @@ impl Trainer {
         options: &Options,
     ) -> Result<Self> {
         require!(classes > 0, "training needs at least one class");
-        let mut inherited = Settings::beside(checkpoint)?;
+        let inherited = Settings::beside(checkpoint)?;
         require!(
             inherited.latents().is_none() || options.settings.latents().is_some(),
             "{}: it was trained on latents, so it cannot go on with pixels",
             checkpoint.info().location
         );
+        let old_names = inherited.values().class_names;
+        // A run may train for another objective or schedule than its first weights had.
+        let replaced = options.settings.only(&DIFFUSION);
+        let given = inherited.overridden_by(&options.settings.clone().without(&DIFFUSION));
+        let mut inherited = search::complete(checkpoint, given, &replaced, options)?;
+        if inherited.get("null_class").is_none() {
+            return Err(search::unknown_null_class());
+        }
         let settings = inherited.clone().overridden_by(&options.settings).values();
         let leaves = Leaves::find(checkpoint, Kind::Unet)?;
         let null_class = settings.null_class;
         let sizes = Unet::infer(&leaves, settings)?.sizes;
-        let old_names = inherited.values().class_names;
         let null = null_class.among(sizes.classes)?;
         if old_names.len() != classes {
             inherited.set("class_names", "[]")?;

@@ -2,6 +2,7 @@
 
 mod denoisers;
 mod loading;
+mod search;
 mod support;
 mod training;
 mod vaes;

@@ -13,12 +13,12 @@ use splashdown_base::{Progress, context};
 
 use splashdown_models::{Array, Posterior, Shape};
 
-use super::manifest::{DatasetSettings, Skipped};
 use super::source::{Loaded, Pixels, Source};
 use super::task::{Moments, ShardTask, ShardWriter};
 use crate::error::{At, Error, Result, ensure};
 use crate::media::{Extent, Stream};
 use crate::opening::note_profile;
+use crate::shards::manifest::{DatasetSettings, Skipped};
 use crate::vae::VaePipeline;
 
 /// The pixels that go through the VAE at once. It takes this many to spread the cost of reading

@@ -20,12 +20,12 @@ use splashdown_base::text::and_more;
 use splashdown_base::{Unit, context};
 
 use super::classes::{Folders, class_of};
-use super::manifest::Skipped;
 use super::metadata::Table;
 use super::sidecars::{Sidecar, Sidecars};
 use super::source::Source;
 use super::walk::{Found, Wanted, file_of, joined, walk};
 use crate::error::{At, Result, bail, ensure};
+use crate::shards::manifest::Skipped;
 
 /// There are 128 buckets, which is within the 256 open files that macOS allows.
 const BUCKET_BITS: u32 = 7;

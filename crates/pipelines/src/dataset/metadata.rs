@@ -13,11 +13,11 @@ use serde_json::{Map, Value};
 use splashdown_base::text;
 use splashdown_checkpoint::Key;
 
-use super::manifest::Skipped;
 use super::sidecars::parse_label;
 use super::source::Source;
 use super::walk::{extension, file_of, folder_of, joined};
 use crate::error::{At, Result, ensure, invalid};
+use crate::shards::manifest::Skipped;
 
 pub type Row = Map<String, Value>;
 

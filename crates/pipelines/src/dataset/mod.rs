@@ -9,11 +9,8 @@ mod archive;
 mod classes;
 mod encode;
 mod listing;
-mod manifest;
 mod metadata;
-mod options;
 mod read;
-mod shard;
 mod sidecars;
 mod source;
 mod task;
@@ -26,17 +23,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use self::manifest::Skipped;
-use self::manifest::{DatasetSettings, Receipt, Totals, VaeRecord};
-pub use self::options::{DatasetOptions, ShardFormat, ValueType};
 pub use self::task::ShardTask;
 use self::{encode::Encoder, task::RECEIPTS};
 pub(crate) use self::{
     listing::{Listing, Scan},
-    manifest::Manifest,
     read::Shards,
     walk::Wanted,
 };
+pub(crate) use crate::shards::manifest::Manifest;
+pub use crate::shards::manifest::Skipped;
+use crate::shards::manifest::{DatasetSettings, Receipt, Totals, VaeRecord};
+pub use crate::shards::options::{DatasetOptions, ShardFormat, ValueType};
 use splashdown_base::options::FORCE;
 use splashdown_base::text::plural;
 use splashdown_base::{Audience, Unit, context};

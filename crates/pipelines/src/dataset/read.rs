@@ -13,9 +13,9 @@ use splashdown_base::{Unit, context};
 use splashdown_models::{Array, LatentScale, LatentSpace, Shape};
 
 use super::MAX_CLASSES;
-use super::manifest::{Contents, Manifest};
 use crate::error::{At, Result, bail, ensure, invalid};
 use crate::media::arrays::transposed;
+use crate::shards::manifest::{Contents, Manifest};
 
 pub struct Shards {
     folder: PathBuf,
@@ -135,16 +135,7 @@ impl Shards {
         let options = &self.manifest.settings.options;
         let count = self.shape.channels * self.shape.area();
         let stored = options.format.read(File::open(shard)?, offset)?;
-        let dtype = options.dtype.dtype();
-        let start = stored.bytes.len().checked_sub(count * dtype.size());
-        let start =
-            start.ok_or_else(|| invalid!("the sample is smaller than the manifest says"))?;
-        let mut values = vec![0.0; count];
-        dtype.decode_f32(&stored.bytes[start..], &mut values);
-        ensure!(
-            values.iter().all(|value| value.is_finite()),
-            "the sample holds NaN or infinite values"
-        );
+        let values = stored.moments(options.dtype.dtype(), count)?;
         let label = stored.label.unwrap_or(0);
         ensure!(label < self.classes(), "the manifest has no class {label}");
         Ok((

@@ -16,10 +16,10 @@ use splashdown_base::text;
 use splashdown_models::{Array, Vae};
 use tempfile::NamedTempFile;
 
-use super::manifest::DatasetSettings;
 use super::metadata::{self, Row};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
+use crate::shards::manifest::DatasetSettings;
 
 /// No caption or JSON of a sample is longer. A longer file is something else with the same name.
 const MAX_TEXT_BYTES: u64 = 1 << 20;

@@ -12,11 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 use splashdown_storage::staging::StagedFile;
 
-use super::manifest::{DatasetSettings, Receipt, Skipped, Totals};
-use super::shard::{Sample, SampleWriter};
 use super::source::{Loaded, Source};
 use crate::error::{At, Result};
 use crate::media::{Extent, arrays::transposed};
+use crate::shards::file::{Sample, SampleWriter};
+use crate::shards::manifest::{DatasetSettings, Receipt, Skipped, Totals};
 
 pub const RECEIPTS: &str = ".receipts";
 

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::archive;
-use super::manifest::Skipped;
 use super::source::{Place, Source};
 use crate::error::Result;
 use crate::lock;
 use crate::media::{Format, files, pictures};
+use crate::shards::manifest::Skipped;
 
 /// Pictures that cannot be decoded here. They are reported, since passing over them would lose data.
 const OTHER_PICTURES: [&str; 11] =

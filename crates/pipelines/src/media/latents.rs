@@ -16,7 +16,7 @@ const COMFY_TENSOR: &str = "latent_tensor";
 /// An empty tensor by which ComfyUI marks raw latents. Its older files lack it, and hold latents that
 /// are normalised for SD.
 const COMFY_MARK: &str = "latent_format_version_0";
-const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples"];
+const USUAL_NAMES: &[&str] = &["latent", "latents", COMFY_TENSOR, "samples", "moments", "image"];
 /// One latent of `C,H,W` and a batch of packed ones can have the same shape. With fewer tokens than
 /// this, and values that do not fit together as tokens, it is taken for one latent.
 const MANY_TOKENS: usize = 256;
@@ -28,7 +28,7 @@ pub struct Latents {
 }
 
 /// `leaf` names the array, and `grid` gives the height and width that packed latents do not record.
-/// With `has_squares`, each square of positions may have become channels, as in FLUX.2's pipeline.
+/// With `has_squares`, each square of positions may have become channels, as in FLUX's pipelines.
 pub fn read(
     path: &Path,
     spec: InputSpec,
@@ -54,6 +54,9 @@ pub fn read(
             InputSpec { channels_last: spec.channels_last || provenance.channels_last, ..spec };
         let times = |factor: usize| InputSpec { channels: factor * spec.channels, ..spec };
         let shape = arrays::float_shape(leaf, spec.what)?;
+        if provenance.posterior.is_none() && holds_moments(leaf, spec)? {
+            provenance.posterior = Some(Posterior::Moments.to_string());
+        }
         let is_moments = provenance.posterior.as_deref() == Some(Posterior::Moments.name());
         let squares = arrays::frames(leaf, times(PATCH * PATCH)).ok();
         let squares = squares.filter(|_| has_squares && shape.len() == 4);
@@ -69,6 +72,16 @@ pub fn read(
         Ok(Latents { stream, provenance, was_packed: packing.is_some() })
     };
     read().at(path.display())
+}
+
+/// Whether an array with no note holds moments: it has twice the channels, and its second half has
+/// one sign, as deviations and the logarithms of small variances do. Another VAE's latents have both.
+fn holds_moments(leaf: &Leaf, spec: InputSpec) -> Result<bool> {
+    let doubled = arrays::frames(leaf, InputSpec { channels: 2 * spec.channels, ..spec });
+    let (Ok(mut doubled), Err(_)) = (doubled, arrays::frames(leaf, spec)) else { return Ok(false) };
+    let frame = doubled.frame()?;
+    let spreads = &frame.values()[frame.values().len() / 2..];
+    Ok(spreads.iter().all(|&value| value >= 0.0) || spreads.iter().all(|&value| value < 0.0))
 }
 
 /// The extent after unpacking, if `shape` is that of FLUX's packed `N, tokens, 4 C`.
@@ -101,7 +114,7 @@ fn packing(
     Ok(Some(Extent { batch, frames: None, channels, height: rows * PATCH, width: columns * PATCH }))
 }
 
-fn mean_of(moments: Stream) -> Stream {
+pub fn mean_of(moments: Stream) -> Stream {
     let extent = Extent { channels: moments.extent.channels / 2, ..moments.extent };
     moments.map(extent, move |frame| {
         Ok(Array::new(extent.shape(1), frame.values()[..frame.values().len() / 2].to_vec())?)

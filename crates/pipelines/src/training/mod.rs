@@ -14,7 +14,7 @@ use splashdown_base::options::{DATASET_FLIP, INIT, RESUME, VAE};
 use splashdown_base::text::{plural, real};
 use splashdown_base::{Audience, Context, Unit, context};
 use splashdown_checkpoint::{Checkpoint, OpenOptions};
-use splashdown_models::{Kind, Metrics, Options, Sampling, Settings, Trainer};
+use splashdown_models::{Metrics, Options, Sampling, Settings, Trainer};
 
 pub use self::config::RunConfig;
 use self::metrics::{Log, Recent};
@@ -23,7 +23,7 @@ use self::{
     folder::RunFolder,
 };
 use crate::dataset::Shards;
-use crate::denoiser::Decoder;
+use crate::denoiser::{Decoder, DenoiserPipeline};
 use crate::error::{At, Result, ensure};
 use crate::media::pixels;
 use crate::opening::note_profile;
@@ -50,6 +50,8 @@ pub struct TrainingRequest<'a> {
     pub resume: bool,
     /// The location of a checkpoint whose weights a new run starts from, and the part of it to open.
     pub init: Option<(&'a str, OpenOptions)>,
+    /// A few of the pictures that `init` was trained on, which help to find its settings.
+    pub pictures: Option<&'a Path>,
     /// The VAE that decodes the previews of latents; by default the one that made the data set.
     pub vae: Option<&'a str>,
     /// How many folders deep the class folders lie, where 0 is for none. By default that is worked
@@ -67,6 +69,7 @@ impl<'a> TrainingRequest<'a> {
             folder,
             resume: false,
             init: None,
+            pictures: None,
             vae: None,
             class_depth: None,
             options: Options::default(),
@@ -295,7 +298,7 @@ fn begin(request: &TrainingRequest, config: &RunConfig, data: &Found) -> Result<
     let Some(init) = init else {
         return Ok(Trainer::new(channels, classes, config.recipe.clone(), &options)?);
     };
-    let trainer = Trainer::fine_tune(&init, classes, config.recipe.clone(), &options)?;
-    denoiser::warn_of_guesses(Kind::Unet, &inherited.overridden_by(&options.settings));
-    Ok(trainer)
+    let read = |path| DenoiserPipeline::read_own_pictures(&init, path);
+    options.pictures = request.pictures.map(read).transpose()?;
+    Ok(Trainer::fine_tune(&init, classes, config.recipe.clone(), &options)?)
 }

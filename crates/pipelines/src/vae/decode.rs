@@ -12,9 +12,10 @@ use super::{FolderOptions, Normalize, Scaling, VaePipeline, with_progress};
 use crate::batch::{Batch, Tally};
 use crate::error::{At, Result, bail, ensure};
 use crate::media::latents::{self, Latents};
-use crate::media::{Extent, Format, Stream, files, pixels};
+use crate::media::{Extent, Format, Provenance, Stream, files, pixels};
 use crate::opening::note_profile;
 use crate::output;
+use crate::shards::{self, Samples};
 
 /// How to decode a file. Whatever is not given comes from the note that `encode` left in it.
 #[derive(Clone, Debug, Default)]
@@ -142,6 +143,20 @@ impl VaePipeline {
     }
 }
 
+/// The means of a data set's samples, with what its manifest says of them.
+fn means_of(Samples { moments, manifest }: Samples) -> Latents {
+    let mut provenance = Provenance {
+        model: Some(manifest.vae.digest),
+        encoder: manifest.vae.encoder,
+        posterior: Some(Posterior::Moments.to_string()),
+        ..Provenance::default()
+    };
+    if let Some(numbers) = manifest.settings.normalize {
+        Scaling { numbers }.note_in(&mut provenance);
+    }
+    Latents { stream: latents::mean_of(moments), provenance, was_packed: false }
+}
+
 /// One file, checked and ready to decode.
 struct LatentFile {
     latents: Stream<'static>,
@@ -163,13 +178,15 @@ impl LatentFile {
             let latents = vae.latents_for(Extent::pictures([1, 1, height, width].into()));
             [latents.height, latents.width]
         });
-        let latents = latents::read(
-            path,
-            vae.latents(),
-            vae.model.has_square_latents(),
-            decoding.leaf.as_deref(),
-            grid,
-        )?;
+        // FLUX.1's weights do not tell it from the other image VAEs of 16 channels.
+        let may_be_flux = !vae.is_video() && vae.model.latent_channels() == 16;
+        let has_squares = may_be_flux || vae.model.has_square_latents();
+        let latents = match shards::samples_at(path, vae.latents())? {
+            Some(samples) => means_of(samples),
+            None => {
+                latents::read(path, vae.latents(), has_squares, decoding.leaf.as_deref(), grid)?
+            }
+        };
         Self::new(vae, latents, decoding, given).at(path.display())
     }
 

@@ -99,10 +99,7 @@ impl VaePipeline {
         encoding: Encoding,
         FolderOptions { format, force }: FolderOptions,
     ) -> Result<Tally> {
-        let is_input = |path: &Path| match Format::of(path) {
-            Format::Folder => self.takes_clips() && is_clip(path),
-            format => format.is_picture() || format.is_moving() || format == Format::Npy,
-        };
+        let is_input = |path: &Path| self.is_input(path);
         let mut batch = Batch::plan(from, to, &is_input, format.or(Some("npy")), force)?;
         let model = self.fingerprint()?;
         let stale = self.check_done(&batch, scaling, encoding, &model)?;
@@ -136,6 +133,14 @@ impl VaePipeline {
         context::note(format!("the latents are {}", describe_scaling(scaling)));
         note_profile(self.model.profile());
         Ok(tally)
+    }
+
+    /// Whether a job on a folder takes this file or subfolder.
+    pub(super) fn is_input(&self, path: &Path) -> bool {
+        match Format::of(path) {
+            Format::Folder => self.takes_clips() && is_clip(path),
+            format => format.is_picture() || format.is_moving() || format == Format::Npy,
+        }
     }
 
     /// Fails unless the outputs that a job keeps match those that it adds, since latents of two
@@ -293,7 +298,7 @@ fn describe_scaling(scaling: Option<&Scaling>) -> String {
 }
 
 /// Whether a folder holds frames, and no other input.
-fn is_clip(folder: &Path) -> bool {
+pub(super) fn is_clip(folder: &Path) -> bool {
     let formats: Vec<_> = files::list(folder).iter().flatten().map(|at| Format::of(at)).collect();
     formats.iter().any(|format| format.is_picture())
         && formats.iter().all(|format| format.is_picture() || *format == Format::Unknown)

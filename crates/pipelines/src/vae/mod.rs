@@ -21,6 +21,7 @@ use splashdown_models::{
 use splashdown_storage::Location;
 
 pub(crate) use self::normalize::Scaling;
+pub use self::roundtrip::{Fidelity, Measured};
 pub use self::{decode::Decoding, encode::Encoding, export::ForeignBackend, normalize::Normalize};
 use crate::error::{At, Result, ensure};
 use crate::media::{Extent, Format, Stream, arrays::InputSpec, files, pixels};

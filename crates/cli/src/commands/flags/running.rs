@@ -1,6 +1,6 @@
 //! The flags of every command that runs a model.
 
-use std::{num::NonZero, str::FromStr};
+use std::{num::NonZero, path::PathBuf, str::FromStr};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgMatches, Command, FromArgMatches};
@@ -15,6 +15,10 @@ use crate::ui::interrupt;
 // The flags of `predict`, `sample` and `train`. A doc comment here would become their help text.
 #[derive(clap::Args)]
 pub struct UnetFlags {
+    /// A few of the model's own pictures, which help to find the settings that no file gives: a
+    /// folder or a .npy file
+    #[arg(long, value_name = "PATH")]
+    pub pictures: Option<PathBuf>,
     #[command(flatten)]
     pub running: Running,
     #[command(flatten)]
@@ -26,7 +30,10 @@ pub struct UnetFlags {
 impl UnetFlags {
     pub fn load(&self, model: &str) -> Loaded<DenoiserPipeline> {
         let checkpoint = open(model, &self.selection.options())?;
-        DenoiserPipeline::load(&checkpoint, &self.running.options(&self.settings.0))
+        let mut options = self.running.options(&self.settings.0);
+        let read = |path| DenoiserPipeline::read_own_pictures(&checkpoint, path);
+        options.pictures = self.pictures.as_deref().map(read).transpose()?;
+        DenoiserPipeline::load(&checkpoint, &options)
     }
 
     /// Loads a VAE on the UNet's device. The selection and the settings apply only to the UNet.
@@ -126,7 +133,11 @@ impl<const VAE: bool> clap::Args for SettingFlags<VAE> {
                 .value_parser(check)
                 .allow_negative_numbers(true)
                 .help(format!("{help} [default: {default}]"))
-                .help_heading("Settings, in place of those in splashdown.json")
+                .help_heading(if VAE {
+                    "Settings, in place of those in splashdown.json"
+                } else {
+                    "Settings, in place of those in splashdown.json or found from the weights"
+                })
         }))
     }
 

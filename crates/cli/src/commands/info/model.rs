@@ -40,9 +40,19 @@ impl Model {
             Err(error) => ("cannot run", one_line(error)),
         });
         let settings = self.each_setting().map(|(setting, value)| {
-            (setting.name, value.unwrap_or_else(|| format!("{} (assumed)", setting.default)))
+            (setting.name, value.unwrap_or_else(|| self.not_given(setting)))
         });
         architecture.chain(settings).map(|(label, text)| (label.to_owned(), text)).collect()
+    }
+
+    fn not_given(&self, setting: &Setting) -> String {
+        if self.kind == Kind::Unet && Denoiser::finds(setting.name) {
+            "(found from the weights when the model runs)".into()
+        } else if setting.name == "size" {
+            "(not given)".into()
+        } else {
+            format!("{} (assumed)", setting.default)
+        }
     }
 
     /// The `model_details` field.
@@ -78,13 +88,16 @@ impl Model {
                 time => format!("{text} and 1/{time} the frames"),
             });
         }
-        let unet = Denoiser::load(checkpoint, &options)?;
-        self.settings = Some(unet.settings().clone());
-        let mut channels = plural(unet.channels(), "channel", "channels");
-        if unet.settings().latents().is_some() {
+        let unet = Denoiser::outline(checkpoint, &options)?;
+        self.settings = Some(unet.settings.clone());
+        let mut channels = plural(unet.channels, "channel", "channels");
+        if unet.outputs != unet.channels {
+            channels = format!("{channels} in and {} out", unet.outputs);
+        }
+        if unet.settings.latents().is_some() {
             channels = format!("latents of {channels}");
         }
-        Ok(match unet.classes() {
+        Ok(match unet.classes {
             0 => format!("{kind}; {channels}, no classes"),
             labels => format!("{kind}; {channels}, {labels} labels"),
         })

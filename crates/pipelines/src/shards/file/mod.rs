@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use splashdown_checkpoint::DType;
 
 use super::{ShardFormat, ValueType};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 
 /// One picture or clip as it is stored.
 pub struct Sample<'a> {
@@ -32,6 +32,22 @@ pub struct Sample<'a> {
 pub struct Stored {
     pub bytes: Vec<u8>,
     pub label: Option<usize>,
+}
+
+impl Stored {
+    /// The sample's moments, which are `count` values of this `dtype`.
+    pub fn moments(&self, dtype: DType, count: usize) -> Result<Vec<f32>> {
+        let start = self.bytes.len().checked_sub(count.saturating_mul(dtype.size()));
+        let start =
+            start.ok_or_else(|| invalid!("the sample is smaller than the manifest says"))?;
+        let mut values = vec![0.0; count];
+        dtype.decode_f32(&self.bytes[start..], &mut values);
+        ensure!(
+            values.iter().all(|value| value.is_finite()),
+            "the sample holds NaN or infinite values"
+        );
+        Ok(values)
+    }
 }
 
 pub enum SampleWriter<W: Write> {
@@ -56,14 +72,14 @@ impl<W: Write> SampleWriter<W> {
 }
 
 impl ShardFormat {
-    pub(super) fn extension(self) -> &'static str {
+    pub(crate) fn extension(self) -> &'static str {
         match self {
             Self::WebDataset => "tar",
             Self::TfRecord => "tfrecord",
         }
     }
 
-    pub(super) fn writer<W: Write>(self, out: W) -> SampleWriter<W> {
+    pub(crate) fn writer<W: Write>(self, out: W) -> SampleWriter<W> {
         match self {
             Self::WebDataset => SampleWriter::Tar(tar::Builder::new(out)),
             Self::TfRecord => SampleWriter::Records(out),
@@ -71,14 +87,14 @@ impl ShardFormat {
     }
 
     /// Where each sample of a shard starts. No moments are read.
-    pub(super) fn offsets(self, shard: File) -> Result<Vec<u64>> {
+    pub(crate) fn offsets(self, shard: File) -> Result<Vec<u64>> {
         match self {
             Self::WebDataset => webdataset::offsets(shard),
             Self::TfRecord => tfrecord::offsets(shard),
         }
     }
 
-    pub(super) fn read(self, mut shard: File, offset: u64) -> Result<Stored> {
+    pub(crate) fn read(self, mut shard: File, offset: u64) -> Result<Stored> {
         shard.seek(SeekFrom::Start(offset))?;
         match self {
             Self::WebDataset => webdataset::read(BufReader::new(shard)),
@@ -88,14 +104,14 @@ impl ShardFormat {
 }
 
 impl ValueType {
-    pub(super) fn dtype(self) -> DType {
+    pub(crate) fn dtype(self) -> DType {
         match self {
             Self::Float32 => DType::F32,
             Self::Float16 => DType::F16,
         }
     }
 
-    pub(super) fn encode(self, values: &[f32]) -> Result<Vec<u8>> {
+    pub(crate) fn encode(self, values: &[f32]) -> Result<Vec<u8>> {
         if self == Self::Float32 {
             return Ok(bytemuck::cast_slice(values).to_vec());
         }

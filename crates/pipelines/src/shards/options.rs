@@ -49,7 +49,7 @@ impl DatasetOptions {
     }
 
     /// The number of samples that each file gives.
-    pub(super) fn copies(&self) -> usize {
+    pub(crate) fn copies(&self) -> usize {
         1 + usize::from(self.flip)
     }
 }
