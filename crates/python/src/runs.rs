@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use splashdown_base::{Unit, context};
 use splashdown_checkpoint::runs::{
-    self, Average, LeafMeasures, StepMeasures, Walk, WalkOptions, Weights,
+    self, Average, LeafMeasures, Restarts, StepMeasures, Walk, WalkOptions, Weights,
 };
 use splashdown_checkpoint::{Reader, Result};
 
@@ -92,29 +92,35 @@ pub fn history(
         for text in &unstack {
             options = options.unstack(text.parse()?);
         }
-        let mut walk = Walk::open(&run, &options.steps(steps.chosen()?.unwrap_or_default()))?;
-        context::memory().share_out()?;
-        let progress = context::start("measuring", Unit::Steps);
-        let total = walk.step_count() as u64;
-        let mut steps = Vec::new();
-        while let Some(step) = walk.next_step(&Reader::new())? {
-            steps.push(step.into());
-            progress.set(steps.len() as u64, total);
+        let options = options.steps(steps.chosen()?.unwrap_or_default());
+        let mut restarts = Restarts::new([&run]);
+        loop {
+            match Walk::open(&run, &options).and_then(measure) {
+                Err(error) if restarts.follows(&error) => {}
+                ended => return ended,
+            }
         }
-        let found = walk.findings();
-        Ok(History {
-            warnings: walk.warnings().to_vec(),
-            names: walk.names().into_iter().map(Into::into).collect(),
-            steps,
-            first_not_finite: found.first_not_finite,
-            jumps: found
-                .jumps
-                .into_iter()
-                .map(|it| (it.step, it.name, it.change, it.usual))
-                .collect(),
-            frozen: found.frozen,
-            unfinished: found.unfinished,
-            damaged: found.damaged,
-        })
+    })
+}
+
+fn measure(mut walk: Walk) -> Result<History> {
+    context::memory().share_out()?;
+    let progress = context::start("measuring", Unit::Steps);
+    let total = walk.step_count() as u64;
+    let mut steps = Vec::new();
+    while let Some(step) = walk.next_step(&Reader::new())? {
+        steps.push(step.into());
+        progress.set(steps.len() as u64, total);
+    }
+    let found = walk.findings();
+    Ok(History {
+        warnings: walk.warnings().to_vec(),
+        names: walk.names().into_iter().map(Into::into).collect(),
+        steps,
+        first_not_finite: found.first_not_finite,
+        jumps: found.jumps.into_iter().map(|it| (it.step, it.name, it.change, it.usual)).collect(),
+        frozen: found.frozen,
+        unfinished: found.unfinished,
+        damaged: found.damaged,
     })
 }
