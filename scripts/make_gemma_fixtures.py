@@ -1,12 +1,13 @@
 """Make fixtures/gemma: small random models built by the real `gemma` package, with their logits.
 
-    python scripts/make_gemma_fixtures.py
+    python scripts/make_gemma_fixtures.py [NAME]...
 
 Needs Python 3.12 with gemma==4.0.1 and sentencepiece==0.2.1.
 """
 
 import dataclasses
 import shutil
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,13 @@ def config_of(released: Any, layers: int, **changes: Any) -> Any:
     return dataclasses.replace(released.config, **SMALL, **changes)
 
 
-def make(name: str, config: Any, flat: bool) -> None:
+def make(name: str, config: Any, flat: bool, rank: int = 0) -> None:
+    if sys.argv[1:] and name not in sys.argv:
+        return
+    shutil.rmtree(FOLDER / name, ignore_errors=True)
     rng = np.random.default_rng(0)
     model = gm.nn.Transformer(config=config, dtype=jnp.float32)
+    model = gm.nn.LoRA(rank=rank, model=model) if rank else model
     tokens = rng.integers(3, config.num_embed, (1, TOKENS))
     shapes = jax.eval_shape(model.init, jax.random.key(0), tokens=tokens)["params"]
 
@@ -52,8 +57,7 @@ def make(name: str, config: Any, flat: bool) -> None:
 
 
 def main() -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
-    FOLDER.mkdir(parents=True)
+    FOLDER.mkdir(exist_ok=True)
     gemma1 = config_of(
         gm.nn.Gemma2_2B,
         2,
@@ -67,6 +71,9 @@ def main() -> None:
     make("gemma1", gemma1, flat=True)
     make("gemma2", config_of(gm.nn.Gemma2_2B, 2, num_kv_heads=2), flat=False)
     make("gemma3", config_of(gm.nn.Gemma3_1B, 7, num_kv_heads=1), flat=True)
+    # The width is also the size of a head, so the shapes alone do not place the factors.
+    square = dataclasses.replace(config_of(gm.nn.Gemma2_2B, 2, num_kv_heads=2), embed_dim=8)
+    make("gemma2-lora", square, flat=False, rank=3)
 
 
 if __name__ == "__main__":

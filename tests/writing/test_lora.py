@@ -1,4 +1,4 @@
-"""Merging LoRA factors, against the layers that use them, and the preset for openpi."""
+"""Merging LoRA factors, against the layers that use them."""
 
 import json
 
@@ -74,7 +74,7 @@ def test_the_first_alpha_pattern_that_matches_counts(splashdown, tmp_path):
     assert (flat.load_file("out.safetensors")["model.q.weight"] == 5).all()
 
 
-def test_factors_of_a_tied_embedding_are_refused(splashdown, tmp_path):
+def test_factors_of_an_embedding_that_may_be_tied_are_refused(splashdown, tmp_path):
     save_adapter(tmp_path / "adapter", "embed_tokens", ("lora_embedding_A", "lora_embedding_B"))
     assert "the head too" in splashdown(*MERGE, status=2).stderr
 
@@ -129,85 +129,3 @@ def test_qwix_factors_are_never_dropped_and_make_an_adapter(splashdown, fixtures
     splashdown("convert", "base", "through-peft", "--lora", "peft")
     splashdown("diff", "merged", "through-peft", "--atol", 1e-5)
     splashdown("diff", "merged", "base", "--atol", 1e-2, status=1)
-
-
-def policy(pi05):
-    """A tiny tree with the names of openpi's `Pi0`."""
-    layers, heads, head, token = 2, 4, 3, 6
-
-    def dense(name, inputs, outputs, *stack):
-        shapes = {"kernel": (*stack, inputs, outputs), "bias": (*stack, outputs)}
-        return {f"{name}.{key}": shape for key, shape in shapes.items()}
-
-    block = "PaliGemma.img.Transformer.encoderblock"
-    attention = f"{block}.MultiHeadDotProductAttention_0"
-    shapes = dense("PaliGemma.img.head", token, 10) | dense("action_in_proj", 5, 8)
-    shapes |= dense("action_out_proj", 8, 5) | dense(f"{block}.MlpBlock_0.Dense_0", token, 9, 3)
-    shapes |= dense(f"{block}.MlpBlock_0.Dense_1", 9, token, 3) | {
-        "PaliGemma.img.embedding.kernel": (2, 2, 3, token),
-        "PaliGemma.img.embedding.bias": (token,),
-        "PaliGemma.img.pos_embedding": (1, 4, token),
-        f"{attention}.out.kernel": (3, 2, 3, token),
-        f"{attention}.out.bias": (3, token),
-        "PaliGemma.llm.embedder.input_embedding": (11, 10),
-    }
-    for part in ("query", "key", "value"):
-        shapes[f"{attention}.{part}.kernel"] = (3, token, 2, 3)
-        shapes[f"{attention}.{part}.bias"] = (3, 2, 3)
-    for part in ("scale", "bias"):
-        shapes[f"PaliGemma.img.Transformer.encoder_norm.{part}"] = (token,)
-        shapes |= {f"{block}.LayerNorm_{index}.{part}": (3, token) for index in (0, 1)}
-    for end, width, hidden in [("", 10, 7), ("_1", 8, 5)]:
-        stack = "PaliGemma.llm.layers"
-        shapes |= {
-            f"{stack}.attn.q_einsum{end}.w": (layers, heads, width, head),
-            f"{stack}.attn.kv_einsum{end}.w": (layers, 2, 1, width, head),
-            f"{stack}.attn.attn_vec_einsum{end}.w": (layers, heads, head, width),
-            f"{stack}.mlp{end}.gating_einsum": (layers, 2, width, hidden),
-            f"{stack}.mlp{end}.linear": (layers, hidden, width),
-        }
-        norms = {
-            f"{stack}.{name}{end}": [layers] for name in ("pre_attention_norm", "pre_ffw_norm")
-        }
-        for norm, leading in (norms | {f"PaliGemma.llm.final_norm{end}": []}).items():
-            timed = dense(f"{norm}.Dense_0", width, 3 * width, *leading)
-            shapes |= timed if pi05 and end else {f"{norm}.scale": (*leading, width)}
-    if pi05:
-        shapes |= dense("time_mlp_in", 8, 8) | dense("time_mlp_out", 8, 8)
-    else:
-        shapes |= dense("state_proj", 5, 8) | dense("action_time_mlp_in", 16, 8)
-        shapes |= dense("action_time_mlp_out", 8, 8)
-    return {f"params.{name}.value": noise(*shape) for name, shape in shapes.items()}
-
-
-@pytest.mark.parametrize("pi05", [False, True])
-def test_a_policy_of_openpi_computes_as_its_own_layers_do(splashdown, pi05):
-    tree, stack = policy(pi05), "params.PaliGemma.llm.layers."
-    factors = {
-        "attn.attn_vec_einsum.lora_a": noise(2, 4, 3, 2),
-        "attn.attn_vec_einsum.lora_b": noise(2, 4, 2, 10),
-        "mlp.linear_lora_a": noise(2, 7, 2),
-        "mlp.linear_lora_b": noise(2, 2, 10),
-    }
-    tree |= {f"{stack}{name}.value": factor for name, factor in factors.items()}
-    flat.save_file(tree, "policy.safetensors")
-    merge = "--lora", "policy.safetensors", "--lora-scale", 2
-    splashdown("convert", "policy.safetensors", "out", "--preset", "openpi", *merge)
-    out = flat.load_file("out/model.safetensors")
-    ours = "paligemma_with_expert.paligemma.model.language_model.layers.1."
-    assert any(".dense." in name for name in out) == pi05
-
-    def of_layer(name):
-        return tree[f"{stack}{name}.value"][1]
-
-    x, einsum = noise(4, 3), "attn.attn_vec_einsum"
-    low = np.einsum("nh,nhl->l", x, of_layer(f"{einsum}.lora_a"))
-    expected = np.einsum("nh,nhd->d", x, of_layer(f"{einsum}.w"))
-    expected += 2 * np.einsum("l,nld->d", low, of_layer(f"{einsum}.lora_b"))
-    found = out[f"{ours}self_attn.o_proj.weight"] @ x.ravel()
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-
-    x = noise(7)
-    expected = x @ of_layer("mlp.linear")
-    expected += x @ of_layer("mlp.linear_lora_a") @ of_layer("mlp.linear_lora_b")
-    np.testing.assert_allclose(out[f"{ours}mlp.down_proj.weight"] @ x, expected, atol=1e-4)

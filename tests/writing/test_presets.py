@@ -157,9 +157,12 @@ def test_the_torch_preset_gives_a_model_with_the_same_output(splashdown, tmp_pat
     np.testing.assert_allclose(net(torch.tensor(ids)).detach(), flax(ids), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["gemma1", "gemma2", "gemma3"])
-def test_gemma_gives_the_same_logits_in_transformers(splashdown, fixtures, tmp_path, name):
-    splashdown("convert", fixtures / "gemma" / name, tmp_path / "out", "--preset", "gemma")
+@pytest.mark.parametrize(
+    ("name", "like"), [("gemma1", "gemma-7b"), ("gemma2", "gemma2-2b"), ("gemma3", "gemma3-1b")]
+)
+def test_gemma_gives_the_same_logits_in_transformers(splashdown, fixtures, tmp_path, name, like):
+    flags = "--preset", "gemma", "--model", like
+    splashdown("convert", fixtures / "gemma" / name, tmp_path / "out", *flags)
     model, report = AutoModelForCausalLM.from_pretrained(
         tmp_path / "out", dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )

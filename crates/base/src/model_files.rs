@@ -27,6 +27,7 @@ pub fn goes_with_weights(name: &str) -> bool {
             | (splashdown|training|tokenizer|special_tokens_map|added_tokens|chat_template
               |normalizer|tekken|modules|config_sentence_transformers|model_index|norm_stats
               |policy_preprocessor|policy_postprocessor) \.json
+            | policy_(pre|post)processor_step_\w+ \.safetensors
             | (entity_|target_)? vocab (-src|-tgt)? \.json
             | (vocab|merges|dict) \.txt
             | (source|target) \.spm

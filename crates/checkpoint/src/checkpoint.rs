@@ -4,9 +4,11 @@ use std::{fmt, sync::Arc};
 
 use splashdown_array::Tree;
 use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_formats::beside::files_beside;
+use splashdown_formats::extras::ASSETS;
 use splashdown_formats::names::SAVE_METADATA;
 use splashdown_formats::{Origin, UnmatchedOption};
-use splashdown_storage::Location;
+use splashdown_storage::{Blob, Folder, Location};
 
 use crate::model_config::ModelConfig;
 use crate::{Error, ErrorKind, Info, Kind, Leaf, OpenOptions, Result, Sharding};
@@ -241,6 +243,25 @@ impl splashdown_mapping::Source for Checkpoint {
 
     fn read_beside(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.read_beside(name)
+    }
+
+    fn open_beside(&self, name: &str) -> Result<Vec<Leaf>> {
+        let absent = || Error::new(ErrorKind::NotFound, "no such file").in_file(name);
+        let file = self.origin.folders.last().ok_or_else(absent)?.join_untrusted(name)?;
+        Ok(Checkpoint::open(&file.to_string())?.leaves().to_vec())
+    }
+
+    fn assets(&self) -> Result<Vec<(String, Blob)>> {
+        // openpi has them beside the items of a step, whichever of those was opened.
+        let is_item = |tree: &&Location| ["params", "train_state"].contains(&&*tree.name());
+        let step = self.origin.orbax_trees.iter().find(is_item).and_then(Location::parent);
+        let mut assets = Vec::new();
+        for folder in step.iter().chain(self.origin.folders.last()) {
+            let files = files_beside(&Folder::open(folder)?)?.known.into_iter();
+            let files = files.filter(|(path, _)| path.split('/').next() == Some(ASSETS));
+            assets.extend(files.map(|(path, file)| (path, Blob::File(file))));
+        }
+        Ok(assets)
     }
 
     fn holds(&self, name: &str) -> Result<bool> {

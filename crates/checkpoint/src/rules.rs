@@ -74,14 +74,15 @@ impl Rules {
         Ok(Rules { mapping: self.mapping.preset(name)?, ..self })
     }
 
-    /// Tells the presets `transformers` and `maxtext` which of MaxText's models this is.
+    /// Tells a preset which of MaxText's models, or of openpi's configurations, this is.
     pub fn model(mut self, name: impl Into<Option<String>>) -> Rules {
         self.mapping.options.model = name.into();
         self
     }
 
     /// Gives the presets `transformers`, `maxtext` and `peft` the model's `config.json`, or a folder
-    /// or repository that has one. A conversion copies the tokenizer that lies beside it.
+    /// or repository that has one. A conversion copies the tokenizer that lies beside it. For a
+    /// policy, it is a JSON file that describes the robot.
     pub fn config(mut self, location: impl Into<Option<String>>) -> Rules {
         self.mapping.options.config = location.into();
         self
@@ -124,7 +125,7 @@ impl Rules {
     }
 
     /// Merges the LoRA factors in `adapter` into their weights. Its names may be those of the
-    /// source or those of the result.
+    /// source, those of the result, or a trainer's for a model of transformers.
     pub fn lora(mut self, adapter: &Checkpoint) -> Result<Rules> {
         adapter.check()?;
         let (source, name) = (Arc::new(adapter.clone()), adapter.info().location.clone());

@@ -36,7 +36,8 @@ pub struct FilesBeside {
 
 /// Sorts the files in `folder`, and in those of its folders that are a part of the model.
 pub fn files_beside(folder: &Folder) -> Result<FilesBeside> {
-    let mut names: Vec<&str> = folder.files().filter(|name| !holds_weights(name)).collect();
+    let is_beside = |name: &&str| !holds_weights(name) || goes_with_weights(name);
+    let mut names: Vec<&str> = folder.files().filter(is_beside).collect();
     if !folder.is_listed() {
         let found =
             parallel::map(USUAL_FILES, folder.location.threads(), |name| folder.has_file(name));

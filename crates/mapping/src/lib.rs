@@ -12,6 +12,7 @@ mod families;
 mod lora;
 mod mapping;
 mod rules;
+mod trainers;
 
 pub use families::{ImageVaeSizes, Shapes, Vae, VaeConfig, WanLayer, WanLevel, WanVaeSizes};
 pub use families::{PRESETS, config_file, flax_parameter, flax_vae, latents};

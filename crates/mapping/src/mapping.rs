@@ -129,8 +129,13 @@ impl Mapping {
         }
         // An adapter has the names of the source or those of the result, so both are tried.
         let scale = self.adapter.as_ref().and_then(|_| state.options.lora_scale.take());
-        let merge = |it: &Adapter, state: &mut State| {
-            it.merge(scale, state).map_err(|e| e.in_file(&it.name))
+        let mut is_translated = false;
+        let mut merge = |it: &Adapter, state: &mut State| {
+            let by_name = it.merge(scale, state).map_err(|e| e.in_file(&it.name))?;
+            is_translated = !by_name
+                && families::merge_into_transformers(it, &self.options, state)
+                    .map_err(|e| e.in_file(&it.name))?;
+            Result::<_>::Ok(by_name || is_translated)
         };
         let mut unmerged = self.adapter.as_ref();
         if let Some(adapter) = unmerged
@@ -146,14 +151,20 @@ impl Mapping {
                 "none of its factors has a weight of that name in the source or in the result";
             return Err(Error::invalid(cause).in_file(&adapter.name));
         }
+        if is_translated {
+            // These options told the adapter's model, whether or not a preset has used them too.
+            let used = ModelOptions { model: None, config: None, family: None, ..state.options };
+            state.options = ModelOptions { scan_axis: None, ..used };
+        }
         if state.options.normalize.is_some() {
             return Err(Error::invalid(format!("{NORMALIZE} goes with the preset diffusers")));
         }
         if state.options != ModelOptions::default() {
             return Err(Error::invalid(format!(
-                "{MODEL}, {CONFIG} and {FAMILY} go with the presets transformers, maxtext and \
-                 peft, {NO_SCAN} with maxtext, {SCAN_AXIS} with transformers and peft, \
-                 {NORMALIZED_LOGITS} with transformers, and {LORA_SCALE} with {LORA} or peft"
+                "{MODEL} and {CONFIG} go with the presets of language models and of openpi, \
+                 {FAMILY} with the former, {NO_SCAN} with maxtext, {SCAN_AXIS} and \
+                 {NORMALIZED_LOGITS} with a source from MaxText, and {LORA_SCALE} with {LORA} or \
+                 a source that has LoRA factors"
             )));
         }
         state.finish()
@@ -172,7 +183,7 @@ impl Stage {
     }
 }
 
-/// The families of language models whose weights in MaxText are those of `source`.
+/// The families of language models whose weights in some trainer are those of `source`.
 pub fn fitting_families(source: Arc<dyn Source>) -> Vec<String> {
     families::fitting_names(State::new(source))
 }

@@ -51,6 +51,7 @@ pub(super) fn add(
     if let Some(folder) = &result.account.tokenizer_from {
         carrier.add_tokenizer(folder)?;
     }
+    carrier.add_attached(&result.account);
     carrier.add_other_items()?;
     let no_place = (!carrier.left.is_empty()).then(|| {
         let is_step = source.origin().extras.step.is_some() && target.items.is_none();
@@ -236,6 +237,7 @@ impl Carrier<'_> {
             }
             for (name, file) in beside.known {
                 let is_settled = self.write.files.contains_key(&name)
+                    || account.attached.contains_key(&name)
                     || self.left.contains(&name)
                     || self.unknown.contains(&name);
                 match &to {
@@ -258,6 +260,7 @@ impl Carrier<'_> {
             "quantize_config.json" | "quantization_config.json" | "hf_quant_config.json" => {
                 self.target.same_model
             }
+            _ if name.starts_with("policy_") => self.target.same_model,
             _ => true,
         }
     }
@@ -272,10 +275,21 @@ impl Carrier<'_> {
         Ok(())
     }
 
-    /// Adds the tokenizer and the generation settings of another model's folder.
+    /// Adds the files of a preset that only a folder can hold, and says how its weights must lie.
+    fn add_attached(&mut self, account: &Account) {
+        self.write.is_one_file = account.is_one_file;
+        for (name, content) in &account.attached {
+            if self.is_folder {
+                self.write.carried.files.insert(name.clone(), content.clone());
+            } else if !self.left.contains(name) {
+                self.left.push(name.clone());
+            }
+        }
+    }
+
+    /// Adds the tokenizer, the generation settings and the model's own code from another folder.
     fn add_tokenizer(&mut self, folder: &Location) -> Result<()> {
-        const STARTS: [&str; 12] = [
-            "tokenization_",
+        const STARTS: [&str; 11] = [
             "tiktoken",
             "tokenizer",
             "vocab",
@@ -289,9 +303,9 @@ impl Carrier<'_> {
             "generation_config",
         ];
         let files = files_beside(&Folder::open(folder)?)?.known.into_iter();
-        for (name, file) in
-            files.filter(|(name, _)| STARTS.iter().any(|start| name.starts_with(start)))
-        {
+        let is_wanted =
+            |name: &str| name.ends_with(".py") || STARTS.iter().any(|it| name.starts_with(it));
+        for (name, file) in files.filter(|(name, _)| is_wanted(name)) {
             if self.is_folder {
                 self.add_file("", name, file)?;
             } else {

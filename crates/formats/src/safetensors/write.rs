@@ -16,6 +16,7 @@ use crate::writer::{FormatWriter, WriteOptions, check_distinct, extra_files};
 /// The safetensors library refuses a longer header.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 const DEFAULT_SHARD_BYTES: u64 = 5_000_000_000;
+const ONE_FILE: &str = "this model's loader reads only model.safetensors, and no shards";
 /// How many shards share one pass over the source. Each holds a descriptor, or a part to upload.
 const OPEN_FILES: usize = 128;
 const OPEN_UPLOADS: usize = 8;
@@ -24,6 +25,8 @@ pub(crate) struct Safetensors {
     shards: Vec<Shard>,
     /// What the files of a folder are called; `None` for a single file.
     stem: Option<&'static str>,
+    /// Whether the folder must not have an index.
+    is_one_file: bool,
     files: Files,
 }
 
@@ -43,12 +46,13 @@ impl Safetensors {
     pub fn file(tree: &Tree, options: &WriteOptions) -> Result<Safetensors> {
         check_distinct(tree.leaves(), Some(METADATA_KEY))?;
         let shards = vec![Shard::new(tree.leaves(), &options.files, options)?];
-        Ok(Safetensors { shards, stem: None, files: Files::new() })
+        Ok(Safetensors { shards, stem: None, is_one_file: true, files: Files::new() })
     }
 
     pub fn folder(tree: &Tree, options: &WriteOptions) -> Result<Safetensors> {
         check_distinct(tree.leaves(), Some(METADATA_KEY))?;
-        let limit = options.max_shard_bytes.unwrap_or(DEFAULT_SHARD_BYTES);
+        let usual = if options.is_one_file { u64::MAX } else { DEFAULT_SHARD_BYTES };
+        let limit = options.max_shard_bytes.unwrap_or(usual);
         // A shard starts only at a leaf with data, as the index names no shard without a tensor.
         let mut filled = tree.leaves().first().map_or(0, Leaf::bytes);
         let groups = tree.leaves().chunk_by(|_, next| {
@@ -57,11 +61,15 @@ impl Safetensors {
             fits
         });
         let mut groups: Vec<&[Leaf]> = groups.collect();
+        if options.is_one_file && groups.len() > 1 {
+            return Err(Error::invalid(ONE_FILE).hint(format!("leave out {MAX_SHARD_SIZE}")));
+        }
         groups.resize(groups.len().max(1), &[]);
         let shards = groups.iter().map(|leaves| Shard::new(leaves, &BTreeMap::new(), options));
         Ok(Safetensors {
             shards: shards.collect::<Result<_>>()?,
             stem: Some(options.stem.unwrap_or(TRANSFORMERS_STEM)),
+            is_one_file: options.is_one_file,
             files: extra_files(options, |name| name.contains(".safetensors"))?,
         })
     }
@@ -114,6 +122,10 @@ impl FormatWriter for Safetensors {
     }
 
     fn write(&self, parts: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
+        if self.is_one_file && self.indexed(output).is_some() {
+            let hint = "a folder in a bucket is replaced by shards, so write to a new one";
+            return Err(Error::unsupported(ONE_FILE).hint(hint));
+        }
         // In a bucket, a lone file of weights makes the folder look complete, so the files that go
         // with it are written first.
         if self.indexed(output).is_none() {

@@ -27,6 +27,9 @@ pub struct WriteOptions {
     /// What safetensors files in a folder are called, if not `model`.
     #[doc(hidden)]
     pub stem: Option<&'static str>,
+    /// Whether a folder of safetensors must have one file of weights, under its usual name.
+    #[doc(hidden)]
+    pub is_one_file: bool,
     /// The leaves' names in the order in which JAX flattens their tree, if that is known.
     #[doc(hidden)]
     pub leaf_order: Vec<String>,

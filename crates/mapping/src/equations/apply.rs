@@ -12,7 +12,7 @@ use crate::rules::rule::is_absent;
 use crate::rules::state::{State, TrackedLeaf};
 
 /// The name and the value of each index in a leaf's name.
-type Indices<'a> = Vec<(&'a str, usize)>;
+pub(super) type Indices<'a> = Vec<(&'a str, usize)>;
 
 impl Sizes<'_> {
     /// Fails, listing the differences, unless `leaves` are exactly the input side of the equations.
@@ -47,14 +47,18 @@ impl Sizes<'_> {
         }
         let absent = unused.extract_if(|_, leaf| is_absent(leaf)).map(|(name, _)| name.to_owned());
         let absent: Vec<_> = absent.collect();
-        let ignored: Vec<_> =
-            self.table.ignored.iter().flat_map(|it| self.expand_name(it, &[])).collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
         let (left_out, extra): (Vec<_>, Vec<_>) =
-            unused.partition(|name| ignored.iter().any(|part| name.contains(part)));
+            unused.partition(|name| self.ignores(name));
 
         Mismatches { missing, extra, misshapen }.check("the leaves do not fit:")?;
         Ok(left_out.into_iter().chain(absent).collect())
+    }
+
+    /// Whether the table leaves out a leaf called `name` that no equation uses.
+    pub fn ignores(&self, name: &str) -> bool {
+        let mut parts = self.table.ignored.iter().flat_map(|it| self.expand_name(it, &[]));
+        parts.any(|part| name.contains(&part))
     }
 
     /// Replaces the leaves of `state` by the other side of each equation, once all are checked.
@@ -90,7 +94,7 @@ impl Sizes<'_> {
         Ok(())
     }
 
-    fn lengths<'s>(&self, axes: impl IntoIterator<Item = &'s str>) -> Result<Vec<usize>> {
+    pub(super) fn lengths<'s>(&self, axes: impl IntoIterator<Item = &'s str>) -> Result<Vec<usize>> {
         axes.into_iter().map(|axis| self.length(axis)).collect()
     }
 
@@ -103,7 +107,7 @@ impl Sizes<'_> {
     }
 
     /// Every choice of values for `indices`, in C order.
-    fn choices<'s>(
+    pub(super) fn choices<'s>(
         &self,
         indices: &[&'s str],
     ) -> Result<impl Iterator<Item = Indices<'s>> + use<'s>> {
@@ -131,7 +135,7 @@ impl Sizes<'_> {
     }
 
     /// Slices `whole` at `indices`, and transposes the slice from `axes` to the shape of `made`.
-    fn rearranged(
+    pub(super) fn rearranged(
         &self,
         mut whole: TrackedLeaf,
         axes: &[&str],
@@ -157,7 +161,7 @@ impl Sizes<'_> {
     }
 
     /// Applies the equation's arithmetic to `leaf`, or its inverse in the inverse direction.
-    fn computed(
+    pub(super) fn computed(
         &self,
         leaf: TrackedLeaf,
         equation: &Equation,

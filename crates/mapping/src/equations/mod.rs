@@ -12,14 +12,17 @@
 //!
 //! `syntax` parses equations, and `table` a file of them. `sizes` works out the sizes from a
 //! configuration and from the shapes. `apply` checks every leaf, and makes the views.
+//! `factors` does the same for the LoRA factors of the leaves.
 
 mod apply;
 mod expression;
+mod factors;
 mod sizes;
 mod syntax;
 mod table;
 
 pub(crate) use expression::Expression;
+pub(crate) use factors::Pair;
 pub(crate) use sizes::Sizes;
 pub(crate) use syntax::{Direction, Equation, Side};
-pub(crate) use table::{Group, Table, TableFields};
+pub(crate) use table::{Table, TableFields};

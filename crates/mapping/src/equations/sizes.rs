@@ -15,6 +15,7 @@ use super::{Direction, Equation, Expression, Table};
 /// The upper bound of the bisection that solves for a size.
 const MAX_SIZE: f64 = 1e12;
 
+#[derive(Clone)]
 pub(crate) struct Sizes<'a> {
     pub table: &'a Table,
     /// The names that the table uses and does not define, such as `hidden_size`.
@@ -101,7 +102,7 @@ impl<'a> Sizes<'a> {
     }
 
     /// Solves the constraint by bisection if it has exactly one unknown. Returns whether it did.
-    fn solve(&mut self, (axes, wanted): &Constraint) -> bool {
+    pub(super) fn solve(&mut self, (axes, wanted): &Constraint) -> bool {
         let product = |sizes: &Sizes| axes.iter().map(|axis| sizes.value(axis)).product();
         let Err::<f64, _>(Unknown(setting)) = product(self) else { return false };
         let mut product_at = |guess: f64| {

@@ -117,6 +117,12 @@ impl Table {
             || operands.flat_map(|(_, operand)| operand.names()).any(|name| name == key)
     }
 
+    /// The name on the right of the equation that has the name `left` on the left.
+    pub fn right_name(&self, left: &str) -> Option<String> {
+        let equation = self.equations().find(|it| it.left.name.to_string() == left)?;
+        Some(equation.right.name.to_string())
+    }
+
     pub fn equations(&self) -> impl Iterator<Item = &Equation> {
         self.groups.iter().flat_map(|group| &group.equations)
     }

@@ -2,11 +2,10 @@
 //! model and works out its `config.json`.
 
 mod diffusers;
-mod gemma;
 mod image_vae;
+mod language;
 mod latent_config;
 pub mod latents;
-mod maxtext;
 mod namings;
 mod openpi;
 mod shapes;
@@ -24,22 +23,24 @@ use crate::rules::parse;
 use crate::rules::rule::{self, Preset};
 use crate::rules::state::State;
 pub use image_vae::ImageVaeSizes;
-pub(crate) use maxtext::fitting_names;
-pub use maxtext::{family_file, family_models};
+pub(crate) use language::{fitting_names, merge_into_transformers};
+pub use language::{family_file, family_models};
 pub use shapes::Shapes;
 pub use vae::{Vae, flax_parameter, flax_vae};
 pub use vae_config::{VaeConfig, config_file};
 pub use wan_vae::{WanLayer, WanLevel, WanVaeSizes};
 
-const TABLE: [(&str, Preset); 8] = [
+const TABLE: [(&str, Preset); 10] = [
     ("torch", torch::apply),
     ("diffusers", diffusers::to_diffusers),
     ("flax-vae", diffusers::to_flax),
-    ("gemma", gemma::apply),
-    ("transformers", maxtext::to_transformers),
-    ("maxtext", maxtext::to_maxtext),
-    ("peft", maxtext::to_peft),
-    ("openpi", openpi::apply),
+    ("gemma", language::from_gemma),
+    ("transformers", language::to_transformers),
+    ("maxtext", language::to_maxtext),
+    ("peft", language::to_peft),
+    ("openpi", openpi::to_pytorch),
+    ("lerobot", openpi::to_lerobot),
+    ("openpi-jax", openpi::to_jax),
 ];
 
 /// The names of the presets.

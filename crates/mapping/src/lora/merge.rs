@@ -77,12 +77,8 @@ impl Product {
                 "factors of {a:?} and {b:?} do not make {shape:?} in one way"
             )));
         };
-        // openpi's formulas differ from the usual one in two places. Its feed-forward layers have
-        // no scale, and its attention's output sums the second factor over the heads.
-        if !["gating_einsum", ".linear"].iter().any(|end| factors.stem.ends_with(end)) {
-            product.scale = factors.scale as f32;
-        }
-        if factors.stem.contains("attn_vec_einsum") && shape.len() >= 3 {
+        product.scale = factors.scale as f32;
+        if factors.sums_over_heads && shape.len() >= 3 {
             product.shared = shape[shape.len() - 3].max(1);
         }
         Ok(product)

@@ -1,5 +1,7 @@
 //! LoRA: adds the product of two low-rank factors to a weight while the weight is read.
 
+mod einsum;
+mod embedding;
 mod factors;
 mod merge;
 mod peft_config;
@@ -8,16 +10,19 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use splashdown_array::Leaf;
-use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_base::options::{EXCLUDE, INCLUDE, LORA, PRESET};
 use splashdown_base::{Error, Result, some_of};
 
 use crate::rules::compare::same_values;
-use crate::rules::source::{Source, object_beside};
+use crate::rules::source::Source;
 use crate::rules::state::State;
-use factors::is_of_optimizer;
-pub(crate) use factors::{Factors, is_factor, recorded_alpha};
+use crate::trainers::{Trainer, is_of_optimizer};
+pub(crate) use embedding::{EMBEDDING, HEAD, TIED};
+pub(crate) use factors::{Factors, is_factor};
 pub(crate) use peft_config::PEFT_CONFIG;
+
+/// Why a factor is not in the result.
+pub(crate) const MERGED: &str = "merged into its weight";
 
 /// A checkpoint of factors to merge.
 #[derive(Clone)]
@@ -35,14 +40,47 @@ impl std::fmt::Debug for Adapter {
 }
 
 /// A weight's name without the wrappers that each library puts around a model.
-fn core_name(name: &str) -> &str {
-    const WRAPPERS: [&str; 6] =
-        ["base_model.", "model.", "params.", "lora_params.", "items.", "base."];
-    let mut name = name.strip_suffix(".value").unwrap_or(name);
+fn core_name(trainer: Option<&Trainer>, name: &str) -> String {
+    const WRAPPERS: [&str; 8] = [
+        "base_model.",
+        "model.",
+        "language_model.",
+        "params.",
+        "lora_params.",
+        "model_params.",
+        "items.",
+        "base.",
+    ];
+    let mut name = &*factors::plain_name(trainer, name);
     while let Some(inner) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
         name = inner;
     }
-    name
+    name.to_owned()
+}
+
+/// The positions of a model's leaves, by their core names.
+struct Positions {
+    trainer: Option<&'static Trainer>,
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+impl Positions {
+    fn of(state: &State) -> Positions {
+        let trainer = Trainer::of(state.names());
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (at, name) in state.names().enumerate() {
+            by_name.entry(core_name(trainer, name)).or_default().push(at);
+        }
+        Positions { trainer, by_name }
+    }
+
+    fn find(&self, name: &str) -> Option<&Vec<usize>> {
+        self.by_name.get(&core_name(self.trainer, name))
+    }
+
+    fn of_weight(&self, factors: &Factors) -> Option<&Vec<usize>> {
+        factors.weight_names.iter().find_map(|name| self.find(name))
+    }
 }
 
 /// Fails if `state` has factors, since a model that is converted without them is another model.
@@ -55,12 +93,12 @@ pub(crate) fn refuse_factors(state: &State) -> Result<()> {
         "{LORA} with this checkpoint merges them, {} makes an adapter of them, and \
          {} leaves them out",
         PRESET.with("peft"),
-        EXCLUDE.with("*lora_*")
+        EXCLUDE.with("*lora*")
     )))
 }
 
 /// Whether a leaf of an adapter is a whole weight, and no factor, counter or moment.
-fn is_weight(leaf: &Leaf) -> bool {
+pub(crate) fn is_weight(leaf: &Leaf) -> bool {
     let is_float = leaf.dtype().is_some_and(|dtype| dtype.is_float());
     let has_axes = leaf.shape().is_some_and(|shape| !shape.is_empty());
     // A scalar `alpha` beside the factors is their module's own scale.
@@ -70,80 +108,68 @@ fn is_weight(leaf: &Leaf) -> bool {
         && !is_of_optimizer(leaf.name())
 }
 
-/// Fails unless the model's leaf at `position` equals the adapter's `weight`, since merging only
+/// Fails unless the model in `state` has each of an adapter's whole `weights`, since merging only
 /// the factors would lose the training of that weight.
-fn refuse_trained(weight: &Leaf, position: Option<usize>, state: &mut State) -> Result<()> {
-    if let Some(at) = position
-        && same_values(weight, &state.leaves[at].clone().settled(state)?.leaf)?
-    {
-        return Ok(());
+pub(crate) fn refuse_trained(weights: &[&Leaf], state: &mut State) -> Result<()> {
+    let positions = Positions::of(state);
+    for weight in weights {
+        if let Some(at) = positions.find(weight.name())
+            && same_values(weight, &state.leaves[at[0]].clone().settled(state)?.leaf)?
+        {
+            continue;
+        }
+        let cause = "it is no LoRA factor, and the model does not have these values";
+        return Err(Error::invalid(cause).in_leaf(weight.name()).hint(format!(
+            "if the adapter holds the whole model, give it as the source too; to merge its \
+             factors alone, first convert it with {}",
+            INCLUDE.with("*lora*")
+        )));
     }
-    let cause = "it is no LoRA factor, and the model does not have these values";
-    Err(Error::invalid(cause).in_leaf(weight.name()).hint(format!(
-        "if the adapter holds the whole model, give it as the source too; to merge its factors \
-         alone, first convert it with {}",
-        INCLUDE.with("*lora_*")
-    )))
+    Ok(())
 }
 
-/// Fails if `name` is an embedding that gives the logits too. PEFT adapts only its use for inputs.
-fn refuse_tied_embedding(name: &str, state: &State) -> Result<()> {
-    if !name.ends_with("embed_tokens.weight") || state.names().any(|it| it.contains("lm_head.")) {
-        return Ok(());
+/// Merges `all` into their weights. Returns `false`, and does nothing, if no weight is among the
+/// leaves under its present name.
+pub(crate) fn merge_all(all: &[Factors], state: &mut State) -> Result<bool> {
+    embedding::untie(all, state)?;
+    let positions = Positions::of(state);
+    if all.iter().all(|factors| positions.of_weight(factors).is_none()) {
+        return Ok(false);
     }
-    let config = object_beside(state.source(), CONFIG_FILE)?.unwrap_or_default();
-    // transformers' classes without a head have names such as `LlamaModel`.
-    let class = config.get("architectures").and_then(|classes| classes[0].as_str());
-    if class.is_some_and(|class| class.ends_with("Model"))
-        || config.get("tie_word_embeddings").is_some_and(|tied| *tied == false)
-    {
-        return Ok(());
+    for factors in all {
+        let found = positions.of_weight(factors);
+        let Some(&[at]) = found.map(Vec::as_slice) else {
+            let names = found.into_iter().flatten().map(|&at| state.leaves[at].leaf.name());
+            let which = found.map_or("none".into(), |_| some_of(names));
+            let cause = format!("it needs exactly one weight in the model, and there is {which}");
+            return Err(Error::invalid(cause).in_leaf(factors.a.name()));
+        };
+        let weight = embedding::as_saved(state.leaves[at].clone(), factors)?;
+        let name = weight.leaf.name().to_owned();
+        state.leaves[at] = einsum::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
     }
-    let cause = "it is the head too, which its factors must not change";
-    Err(Error::unsupported(cause).in_leaf(name).hint("load the adapter with PEFT"))
+    // A checkpoint may be its own adapter.
+    let used = all.iter().flat_map(|it| [&it.a, &it.b]);
+    let used: HashSet<_> = used.map(|it| core_name(positions.trainer, it.name())).collect();
+    state.leave_out(MERGED, |leaf| {
+        is_factor(leaf.name()) && used.contains(&core_name(positions.trainer, leaf.name()))
+    });
+    Ok(true)
 }
 
 impl Adapter {
-    /// Merges the factors into their weights, with `scale` in place of any that is recorded.
-    /// Returns `false`, and does nothing, if no weight is among the leaves under its present name.
+    /// As [`merge_all`] for the adapter's factors, with `scale` in place of any that is recorded.
     pub(crate) fn merge(&self, scale: Option<f64>, state: &mut State) -> Result<bool> {
-        let all = Factors::all(&*self.source, scale)?;
-        let mut positions: HashMap<&str, Vec<usize>> = HashMap::new();
-        for (at, name) in state.names().enumerate() {
-            positions.entry(core_name(name)).or_default().push(at);
-        }
-        let find =
-            |it: &Factors| it.weight_names().iter().find_map(|name| positions.get(core_name(name)));
-        let found: Vec<Option<Vec<usize>>> = all.iter().map(|it| find(it).cloned()).collect();
-        if found.iter().all(Option::is_none) {
-            return Ok(false);
-        }
+        let leaves = self.source.leaves();
+        let all = Factors::among(leaves.iter().collect(), &*self.source, scale)?;
+        let positions = Positions::of(state);
         let is_own_adapter = state.source().leaves().iter().any(|it| it.name() == all[0].a.name());
-        let whole_weights =
-            self.source.leaves().iter().filter(|it| !is_own_adapter && is_weight(it));
-        let whole_weights: Vec<_> = whole_weights
-            .map(|it| (it, positions.get(core_name(it.name())).map(|at| at[0])))
-            .collect();
-        for (weight, position) in whole_weights {
-            refuse_trained(weight, position, state)?;
+        if !is_own_adapter && all.iter().any(|factors| positions.of_weight(factors).is_some()) {
+            let saved = all.iter().filter_map(|it| Some(it.saved_weight.as_ref()?.name()));
+            let saved: HashSet<_> = saved.collect();
+            let whole = leaves.iter().filter(|it| is_weight(it) && !saved.contains(it.name()));
+            refuse_trained(&whole.collect::<Vec<_>>(), state)?;
         }
-        for (factors, found) in all.iter().zip(found) {
-            let [at] = found.as_deref().unwrap_or_default()[..] else {
-                let names = found.iter().flatten().map(|&at| state.leaves[at].leaf.name());
-                let which = found.as_ref().map_or("none".into(), |_| some_of(names));
-                let cause =
-                    format!("it needs exactly one weight in the model, and there is {which}");
-                return Err(Error::invalid(cause).in_leaf(factors.a.name()));
-            };
-            let weight = state.leaves[at].clone();
-            let name = weight.leaf.name().to_owned();
-            refuse_tied_embedding(&name, state)?;
-            state.leaves[at] =
-                merge::merged(weight, factors, state).map_err(|e| e.in_leaf(&name))?;
-        }
-        // A checkpoint may be its own adapter.
-        let used: HashSet<_> = all.iter().flat_map(|it| [it.a.name(), it.b.name()]).collect();
-        state.leave_out("merged into its weight", |leaf| used.contains(leaf.name()));
-        Ok(true)
+        merge_all(&all, state)
     }
 }

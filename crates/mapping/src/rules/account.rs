@@ -6,10 +6,10 @@ use std::{
 };
 
 use serde_json::Value;
-use splashdown_storage::Location;
+use splashdown_storage::{Blob, Location};
 
 /// What rules did besides making leaves.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Account {
     /// The leaves and parts of leaves that are not in the result.
     pub left_out: Vec<LeftOut>,
@@ -21,6 +21,10 @@ pub struct Account {
     pub counters: Vec<(String, Arc<AtomicU64>)>,
     /// The files that a preset adds to the model's folder.
     pub files: BTreeMap<String, String>,
+    /// Further files that only a folder can hold, by their paths in it.
+    pub attached: BTreeMap<String, Blob>,
+    /// Whether the model's loader reads no shards.
+    pub is_one_file: bool,
     /// The stem of the weight files' names, if a preset makes a model's folder.
     pub stem: Option<&'static str>,
     /// The model folder whose tokenizer is copied to the output.
@@ -29,6 +33,12 @@ pub struct Account {
     pub step: Option<StepLayout>,
     /// Whether a preset has taken what it needs from the source's own metadata.
     pub used_metadata: bool,
+}
+
+impl std::fmt::Debug for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Account").field("notes", &self.notes).finish_non_exhaustive()
+    }
 }
 
 /// The one item of a step that a preset makes.

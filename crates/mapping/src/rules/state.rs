@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use splashdown_array::cast::Arithmetic;
 use splashdown_array::{DType, LazyArray, Leaf, cast};
+use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_base::options::DTYPE;
 use splashdown_base::{Error, Result};
 
@@ -172,6 +173,14 @@ impl State {
 
     pub fn source(&self) -> &dyn Source {
         &*self.source
+    }
+
+    /// The `config.json` of the leaves as they are now: one that was made for them, or the source's.
+    pub fn config_text(&self) -> Result<Option<Vec<u8>>> {
+        match self.account.files.get(CONFIG_FILE) {
+            Some(text) => Ok(Some(text.clone().into_bytes())),
+            None => self.source.read_beside(CONFIG_FILE),
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {

@@ -16,9 +16,10 @@ pub struct RuleFlags {
     /// One rule as its TOML fields, such as 'match = "kernel$", transpose = [1, 0]'
     #[arg(long, value_name = "FIELDS")]
     rule: Vec<String>,
-    /// transformers: a MaxText model's folder; maxtext: the way back; peft: a LoRA adapter;
-    /// gemma: Google's Gemma for transformers; openpi: a policy for PyTorch; diffusers: a VAE's
-    /// folder; flax-vae: the way back; torch: PyTorch's names and layouts
+    /// transformers: a language model from MaxText, Tunix or the gemma library; maxtext: the way
+    /// back; peft: a LoRA adapter; gemma: as transformers; openpi, lerobot: a policy for PyTorch;
+    /// openpi-jax: the way back; diffusers: a VAE's folder; flax-vae: the way back; torch:
+    /// PyTorch's names and layouts
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Rules::PRESETS))]
     #[arg(hide_possible_values = true)]
     preset: Option<String>,
@@ -37,12 +38,14 @@ pub struct RuleFlags {
 }
 
 #[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Language models")]
+#[command(next_help_heading = "Language models and policies")]
 struct ModelFlags {
-    /// MaxText's name for the model, such as qwen3-8b; `splashdown families` lists them
+    /// MaxText's name for the model, such as qwen3-8b (`splashdown families` lists them), or
+    /// openpi's for its configuration, such as pi05_libero
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// The model's config.json, or a folder or hf:// repository that has it and the tokenizer
+    /// The model's config.json, or a folder or hf:// repository that has it and the tokenizer;
+    /// for a policy, a JSON file that describes the robot
     #[arg(long, value_name = "LOCATION")]
     config: Option<String>,
     /// The family, or a file of your own [default: by --model or the configuration]
@@ -57,7 +60,8 @@ struct ModelFlags {
     /// The run's normalize_embedding_logits, if its embedding is tied
     #[arg(long, value_name = "BOOL")]
     normalized_logits: Option<bool>,
-    /// Merge the LoRA factors of this qwix, NNX, openpi or PEFT checkpoint into their weights
+    /// Merge the LoRA factors of this qwix, NNX, gemma, openpi or PEFT checkpoint into their
+    /// weights
     #[arg(long, value_name = "ADAPTER")]
     lora: Option<String>,
     /// What the factors' product is multiplied by: alpha over the rank [default: as recorded]

@@ -1,0 +1,86 @@
+//! Models whose logits come from the embedding, and not from a head of their own.
+
+use splashdown_array::cast::Arithmetic;
+use splashdown_base::options::NORMALIZED_LOGITS;
+use splashdown_base::{Error, Result};
+
+use super::Model;
+use super::layout::{FINAL_NORM, HEAD};
+use crate::lora::{EMBEDDING as TORCH_EMBEDDING, HEAD as TORCH_HEAD, TIED};
+use crate::rules::compare::same_values;
+use crate::rules::state::State;
+
+/// MaxText's setting that divides tied logits by the root of the width.
+pub(super) const NORMALIZE: &str = "normalize_embedding_logits";
+
+/// Takes the head of a tied model for its embedding if only the head was saved, as transformers does.
+pub(super) fn embed_with_head(state: &mut State, model: &Model) {
+    let can_untie = model.family.table.mentions(TIED);
+    let is_tied = model.config.get(TIED).map_or(!can_untie, |tied| *tied == true);
+    if is_tied && !state.names().any(|name| name == TORCH_EMBEDDING) {
+        let head = state.take(|name| name == TORCH_HEAD);
+        state.leaves.extend(head.into_iter().map(|head| head.renamed(TORCH_EMBEDDING)));
+    }
+}
+
+/// Unties a model of transformers whose head differs from its embedding, as transformers does.
+pub(super) fn keep_trained_head(state: &State, model: &mut Model) -> Result<()> {
+    let find = |name| state.leaves.iter().find(|tracked| tracked.leaf.name() == name);
+    let (Some(head), Some(embedding)) = (find(TORCH_HEAD), find(TORCH_EMBEDDING)) else {
+        return Ok(());
+    };
+    let can_untie = model.family.table.mentions(TIED);
+    let is_untied = can_untie && model.config.get(TIED).is_none_or(|tied| *tied == false);
+    let is_alias = head.history.sources == embedding.history.sources
+        && head.history.steps == embedding.history.steps;
+    if is_untied || is_alias || same_values(&head.leaf, &embedding.leaf)? {
+        return Ok(());
+    }
+    if !can_untie {
+        let cause = "it differs from the embedding, and in MaxText this family has no head";
+        return Err(Error::unsupported(cause).in_leaf(head.leaf.name()));
+    }
+    model.config.insert(TIED.into(), false.into());
+    Ok(())
+}
+
+/// Makes transformers give the logits of a tied model of MaxText's.
+pub(crate) fn match_logits(state: &mut State, model: &Model) -> Result<()> {
+    if !model.is_of_maxtext() {
+        return Ok(());
+    }
+    let given = state.options.normalized_logits.take();
+    let family = &model.family;
+    if state.shape(HEAD).is_ok() {
+        return Ok(());
+    }
+    // If the head or the norm is missing, the later check of all leaves reports it.
+    let lacks_head = family.table.mentions(TIED) && model.config.get(TIED) == Some(&false.into());
+    let (Ok(&[width]), false) = (state.shape(FINAL_NORM), lacks_head) else { return Ok(()) };
+    // The equations assume this value, and `--preset maxtext` tells the user to set it.
+    let assumed = family.scales_embedding();
+    let recorded = state.source().custom_metadata()[NORMALIZE].as_bool();
+    let usual = (assumed || model.is_imported).then_some(assumed).or(family.normalized_logits);
+    let is_normalized = given.or(recorded).or(usual).ok_or_else(|| {
+        let cause = format!("its embedding is tied, and it does not record MaxText's {NORMALIZE}");
+        Error::invalid(cause).hint(format!(
+            "give {}, which is MaxText's default, or false if the run \
+             turned it off, as one that starts from a model of transformers must",
+            NORMALIZED_LOGITS.with(true)
+        ))
+    })?;
+    if is_normalized == assumed {
+        return Ok(());
+    }
+    // The logits are linear in the last norm's weights, and nothing else uses those.
+    let root = (width as f64).sqrt();
+    let (arithmetic, step) = if is_normalized {
+        (Arithmetic::Divide(root), "over sqrt(width)")
+    } else {
+        (Arithmetic::Scale(root), "times sqrt(width)")
+    };
+    state.map(|tracked| match tracked.leaf.name() {
+        FINAL_NORM => tracked.followed_by(arithmetic, step.into()),
+        _ => Ok(tracked),
+    })
+}
