@@ -1,9 +1,10 @@
 """Have MaxText save tiny random models under fixtures/maxtext, each with its logits.
 
     make_maxtext_fixtures.py [FAMILY]...
-    make_maxtext_fixtures.py FAMILY --check CHECKPOINT/0/items [--no-scan]
+    make_maxtext_fixtures.py FAMILY... --check CHECKPOINT/0/items [--no-scan]
 
 With --check, MaxText loads a tree that something else wrote, and must give the fixture's logits.
+In its path, {} stands for the family.
 Needs maxtext 0.2.7, and so Python 3.12.
 """
 
@@ -80,12 +81,65 @@ DEEPSEEK: dict[str, Any] = {
     "sparse_matmul": False,
     "megablox": False,
 }
+EXPERTS: dict[str, Any] = {
+    "num_experts": 11,
+    "base_moe_mlp_dim": 7,
+    "sparse_matmul": False,
+    "megablox": False,
+}
+GEMMA4: dict[str, Any] = {"base_num_decoder_layers": 6, "global_head_dim": 16}
+# One block and two layers more. The heads of linear attention are not those of any name.
+LINEAR: dict[str, Any] = {
+    "base_num_decoder_layers": 6,
+    "head_dim": 24,
+    "gdn_num_key_heads": 3,
+    "gdn_key_head_dim": 5,
+    "gdn_num_value_heads": 6,
+    "gdn_value_head_dim": 9,
+    "gdn_chunk_size": 8,
+    "mrope_section": [1, 1, 1],
+}
+TOWER: dict[str, Any] = {
+    "base_num_decoder_layers": 2,
+    "use_multimodal": True,
+    "hidden_size_for_vit": 12,
+    "intermediate_size_for_vit": 10,
+    "num_hidden_layers_for_vit": 2,
+    "num_attention_heads_for_vit": 3,
+    "patch_size_for_vit": 5,
+    "dtype_mm": "float32",
+}
+# For each family with a vision tower, the shape of what that takes. MaxText rounds interpolated
+# positions to bfloat16, so the picture of Qwen3-VL has as many patches as there are positions.
+PICTURES = {"gemma3-vision": (1, 160, 160, 3), "qwen3-vl": (1, 3, 2, 20, 20)}
 # Only sizes differ from MaxText's own settings, so that a model's name gives all the rest.
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama3.1": {"model_name": "llama3.1-8b", "base_num_decoder_layers": 3},
     "gemma3": {"model_name": "gemma3-4b", "base_num_decoder_layers": 13},
     "deepseek3": DEEPSEEK | {"model_name": "deepseek3-671b", "q_lora_rank": 11},
     "deepseek2": DEEPSEEK | {"model_name": "deepseek2-16b"},
+    "deepseek3.2": DEEPSEEK
+    | {"model_name": "deepseek3.2-671b", "q_lora_rank": 11}
+    | {"indexer_n_heads": 13, "indexer_head_dim": 15, "indexer_topk": 9},
+    "gemma4": GEMMA4
+    | {"model_name": "gemma4-31b", "base_num_decoder_layers": 12, "global_num_kv_heads": 1},
+    "gemma4-moe": GEMMA4 | EXPERTS | {"model_name": "gemma4-26b", "global_num_kv_heads": 1},
+    "gemma4-e": GEMMA4
+    | {"model_name": "gemma4-e2b", "base_num_decoder_layers": 10, "num_kv_shared_layers": 3}
+    | {"hidden_size_per_layer_input": 5, "vocab_size_per_layer_input": VOCABULARY}
+    | {"scan_layers": False},
+    "qwen3-next": LINEAR | EXPERTS | {"model_name": "qwen3-next-80b-a3b", "base_mlp_dim": 7},
+    "qwen3.5-moe": LINEAR
+    | EXPERTS
+    | {"model_name": "qwen3.5-35b-a3b", "base_mlp_dim": 7, "base_num_decoder_layers": 4},
+    "qwen3.5": LINEAR | {"model_name": "qwen3.5-9b", "base_num_decoder_layers": 9},
+    "gemma3-vision": TOWER
+    | {"model_name": "gemma3-4b", "image_size_for_vit": 160, "conv_stride_for_vit": 5}
+    | {"scan_layers": False},
+    "qwen3-vl": TOWER
+    | {"model_name": "qwen3-vl-2b", "mrope_section": [1, 1, 1], "out_hidden_size_for_vit": 20}
+    | {"deepstack_visual_indexes_for_vit": [0], "num_position_embeddings_for_vit": 16}
+    | {"scan_layers": False},
 }
 
 
@@ -101,7 +155,8 @@ def save_random(config: Any, destination: Path) -> None:
     generator = np.random.default_rng(15)
 
     def weights(path: Any, like: Any) -> Any:
-        mean = 1.0 if "scale" in jax.tree_util.keystr(path) else 0.0
+        # These are the scales of norms, and the scalars of whole layers.
+        mean = 1.0 if "scal" in jax.tree_util.keystr(path) else 0.0
         # MaxText rounds a tied embedding to bfloat16, which must change nothing.
         values = generator.normal(mean, 0.25, like.shape).astype(jax.numpy.bfloat16)
         return jax.numpy.asarray(values, like.dtype)
@@ -117,34 +172,43 @@ def save_random(config: Any, destination: Path) -> None:
         marker.write_text("Checkpoint commit was successful\n")
 
 
-def logits(settings: dict[str, Any], tree: Path) -> np.ndarray:
+def outputs(family: str, settings: dict[str, Any], tree: Path) -> dict[str, Any]:
+    """The logits for `TOKENS`, and what a vision tower makes of a picture."""
     config = configured(settings | {"load_parameters_path": str(tree.resolve())})
     mesh = maxtext_utils.get_mesh_from_config(config)
     model = model_creation_utils.from_pretrained(config, mesh=mesh)
     positions, segments = np.arange(LENGTH, dtype=np.int32)[None], np.ones_like(TOKENS)
     with jax.set_mesh(mesh), nnx.logical_axis_rules(config.logical_axis_rules):
         forward = nnx.jit(lambda it: it(TOKENS, positions, segments, enable_dropout=False))
-        return np.asarray(forward(model), np.float32)
+        found = {"tokens": TOKENS, "logits": np.asarray(forward(model), np.float32)}
+        if family in PICTURES:
+            picture = np.random.default_rng(0).standard_normal(PICTURES[family], np.float32)
+            see = nnx.jit(lambda it: it.vision_encoder(picture, deterministic=True))
+            features, deeper = see(model)
+            found["features"] = np.stack([features, *(deeper or [])])
+        return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
-    parser.add_argument("--check", type=Path)
+    parser.add_argument("--check")
     parser.add_argument("--no-scan", action="store_true")
     args = parser.parse_args()
     for family in args.families:
         with tempfile.TemporaryDirectory() as scratch:
             settings = SHARED | FAMILIES[family] | {"base_output_directory": scratch}
-            settings["scan_layers"] = not args.no_scan
+            settings.setdefault("scan_layers", not args.no_scan)
             checkpoint, expected = FIXTURES / family, FIXTURES / f"{family}.npz"
             if args.check:
-                found = logits(settings, args.check)
-                np.testing.assert_allclose(found, np.load(expected)["logits"], atol=1e-4)
+                for key, found in outputs(
+                    family, settings, Path(args.check.format(family))
+                ).items():
+                    np.testing.assert_allclose(found, np.load(expected)[key], atol=1e-4)
                 print(f"{family}: MaxText gives the same logits")
             else:
                 save_random(configured(settings), checkpoint)
-                np.savez(expected, tokens=TOKENS, logits=logits(settings, checkpoint / "0/items"))
+                np.savez(expected, **outputs(family, settings, checkpoint / "0/items"))
 
 
 if __name__ == "__main__":

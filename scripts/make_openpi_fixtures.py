@@ -142,7 +142,7 @@ def save_random(settings: Any, run: Path, has_factors: bool) -> None:
     manager.wait_until_finished()
 
 
-def actions(settings: Any, folder: Path) -> np.ndarray:
+def actions(settings: Any, folder: Path) -> Any:
     generator = np.random.default_rng(6)
     observation = {
         "observation/image": generator.integers(256, size=(224, 224, 3), dtype=np.uint8),

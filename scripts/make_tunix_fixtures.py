@@ -32,7 +32,7 @@ from tunix.sft.checkpoint_manager import CheckpointManager
 FOLDER = Path(__file__).resolve().parent.parent / "fixtures/tunix"
 VOCABULARY, LENGTH, WINDOW = 22, 12, 5
 TOKENS = (np.arange(LENGTH, dtype=np.int32)[None] * 7 + 3) % VOCABULARY
-INPUTS = TOKENS, np.arange(LENGTH)[None], None, np.tril(np.ones((1, LENGTH, LENGTH), bool))
+INPUTS: Any = TOKENS, np.arange(LENGTH)[None], None, np.tril(np.ones((1, LENGTH, LENGTH), bool))
 RANK, ALPHA = 3, 6.0
 # The sizes all differ, so that two axes cannot be swapped unnoticed.
 SIZES: dict[str, Any] = {
@@ -82,7 +82,7 @@ def fill(model: Any, kind: Any) -> None:
     nnx.update(model, jax.tree.map(draw, nnx.state(model, kind)))
 
 
-def save(model: Any, run: Path, only_factors: bool) -> np.ndarray:
+def save(model: Any, run: Path, only_factors: bool) -> Any:
     """Saves `model` as Tunix's trainers do, and returns its logits."""
     manager = CheckpointManager(str(run))
     manager.save(1, model, save_only_lora_params=only_factors, force=True)
@@ -101,7 +101,7 @@ def make(name: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     model = nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0)))
     fill(model, nnx.Param)
-    logits = {"base": save(model, folder / "base", only_factors=False)}
+    logits: dict[str, Any] = {"base": save(model, folder / "base", only_factors=False)}
     if name in ADAPTED:
         provider = qwix.LoraProvider(module_path=ADAPTED[name], rank=RANK, alpha=ALPHA)
         model = qwix.apply_lora_to_model(model, provider, *INPUTS, rngs=nnx.Rngs(0))

@@ -321,8 +321,8 @@ def test_fp8_weights_are_multiplied_by_their_block_scales(splashdown, tmp_path):
     splashdown("convert", "hf", "expected", "--preset", "maxtext")
     splashdown("diff", "found", "expected")
 
-    edit_config(tmp_path / "fp8", quantization_config={"quant_method": "mxfp4"})
-    assert "mxfp4" in splashdown("convert", "fp8", "out", "--preset", "maxtext", status=2).stderr
+    edit_config(tmp_path / "fp8", quantization_config={"quant_method": "awq"})
+    assert "awq" in splashdown("convert", "fp8", "out", "--preset", "maxtext", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,9 @@ def test_factors_are_merged_as_the_layers_of_openpi_use_them(splashdown, fixture
     product = np.einsum("nhl,mld->nhd", of_layer(f"{einsum}.lora_a"), of_layer(f"{einsum}.lora_b"))
     expected = (of_layer(f"{einsum}.w") + (scale or 1) * product).reshape(32, 12).T
     np.testing.assert_allclose(out[f"{ours}self_attn.o_proj.weight"].read(), expected, atol=1e-5)
-    expected = of_layer("mlp.linear") + of_layer("mlp.linear_lora_a") @ of_layer("mlp.linear_lora_b")
+    expected = of_layer("mlp.linear") + of_layer("mlp.linear_lora_a") @ of_layer(
+        "mlp.linear_lora_b"
+    )
     np.testing.assert_allclose(out[f"{ours}mlp.down_proj.weight"].read(), expected.T, atol=1e-5)
 
 

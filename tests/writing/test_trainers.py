@@ -61,7 +61,9 @@ def test_an_adapter_of_tunix_gives_its_logits_by_every_route(splashdown, fixture
     to_peft = "convert", case / "lora", "adapter", "--preset", "peft", *config
     assert "--lora-scale" in splashdown(*to_peft, status=2).stderr
     splashdown(*to_peft, *scale)
-    assert_logits(peft.PeftModel.from_pretrained(load("hf"), "adapter"), case / "logits.npz", "lora")
+    assert_logits(
+        peft.PeftModel.from_pretrained(load("hf"), "adapter"), case / "logits.npz", "lora"
+    )
 
     splashdown("convert", "hf", "onto-hf", "--to", "safetensors", *merge)
     assert_logits(load("onto-hf"), case / "logits.npz", "lora")
@@ -76,7 +78,17 @@ def test_a_rope_that_tunix_does_not_run_is_refused(splashdown, fixtures, tmp_pat
     assert "rope_theta = 1000000, and not 500000" in said.stderr
     splashdown("convert", case / "base", "hf", *PRESET, "--config", case)
     edit_config(tmp_path / "hf", rope_theta=5e5)
-    merge = "convert", "hf", "out", "--to", "safetensors", "--lora", case / "lora", "--lora-scale", 2
+    merge = (
+        "convert",
+        "hf",
+        "out",
+        "--to",
+        "safetensors",
+        "--lora",
+        case / "lora",
+        "--lora-scale",
+        2,
+    )
     assert "rope_theta" in splashdown(*merge, status=2).stderr
     splashdown(*merge, "--family", "llama", "--dry-run")
     splashdown(*merge, "--config", case)
@@ -109,7 +121,9 @@ def test_the_formulas_of_openpi_are_not_applied_to_other_trainers(splashdown):
     np.testing.assert_allclose(found, weight + 4 * a @ b, atol=1e-5)
 
 
-def test_gemma_gets_the_settings_of_a_release_only_if_it_has_its_sizes(splashdown, fixtures, tmp_path):
+def test_gemma_gets_the_settings_of_a_release_only_if_it_has_its_sizes(
+    splashdown, fixtures, tmp_path
+):
     said = splashdown("convert", fixtures / "gemma/gemma3", "tiny", "--preset", "gemma").stderr
     assert "--config" in said
     assert not (tmp_path / "tiny/config.json").exists()
@@ -160,18 +174,24 @@ def test_kimi_k2_keeps_its_configuration_tokenizer_and_code(splashdown, fixtures
 @pytest.mark.parametrize("targets", [["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"]])
 def test_factors_of_peft_for_the_embedding_and_the_head_merge(splashdown, is_tied, targets):
     sizes = {"hidden_size": 8, "intermediate_size": 6, "num_attention_heads": 2, "vocab_size": 11}
-    config = AutoConfig.for_model("llama", num_hidden_layers=1, tie_word_embeddings=is_tied, **sizes)
+    config = AutoConfig.for_model(
+        "llama", num_hidden_layers=1, tie_word_embeddings=is_tied, **sizes
+    )
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
     model.save_pretrained("base")
     # PEFT saves the embedding too, and loads it in place of the base's.
-    model.get_submodule("lm_head" if targets == ["lm_head"] else "model.embed_tokens").weight.data *= 3
+    model.get_submodule(
+        "lm_head" if targets == ["lm_head"] else "model.embed_tokens"
+    ).weight.data *= 3
     settings = peft.LoraConfig(r=2, target_modules=[*targets, "q_proj"], init_lora_weights=False)
     model = peft.get_peft_model(model, settings)
     model.save_pretrained("adapter")
     splashdown("convert", "base", "merged", "--to", "safetensors", "--lora", "adapter")
     tokens = torch.arange(9)[None]
-    torch.testing.assert_close(load("merged")(tokens).logits, model(tokens).logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        load("merged")(tokens).logits, model(tokens).logits, atol=1e-4, rtol=0
+    )
 
 
 def test_an_adapter_reaches_the_text_model_inside_a_multimodal_one(splashdown, fixtures, tmp_path):
@@ -186,5 +206,7 @@ def test_an_adapter_reaches_the_text_model_inside_a_multimodal_one(splashdown, f
     splashdown("convert", "text", "expected", *merge)
     splashdown("convert", "both", "found", *merge)
     splashdown("diff", "found", "expected", "--rename", r"^language_model\.=")
-    splashdown("convert", case / "lora", "adapter", "--preset", "peft", "--config", "both", *merge[-2:])
+    splashdown(
+        "convert", case / "lora", "adapter", "--preset", "peft", "--config", "both", *merge[-2:]
+    )
     assert all(".language_model.layers." in name for name in arrays("adapter"))

@@ -209,7 +209,7 @@ impl Checkpoint {
         self.origin.extras.to_json()
     }
 
-    /// The families of language models whose weights in MaxText have these names and shapes. There
+    /// The families of language models whose weights in a trainer have these names and shapes. There
     /// may be several, since a checkpoint does not record how its model computes.
     pub fn families(&self) -> Vec<String> {
         splashdown_mapping::fitting_families(Arc::new(self.clone()))

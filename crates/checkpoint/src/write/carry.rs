@@ -303,8 +303,13 @@ impl Carrier<'_> {
             "generation_config",
         ];
         let files = files_beside(&Folder::open(folder)?)?.known.into_iter();
-        let is_wanted =
-            |name: &str| name.ends_with(".py") || STARTS.iter().any(|it| name.starts_with(it));
+        let config = self.write.files.get(CONFIG_FILE);
+        let has_tower = config.is_some_and(|config| config.contains("\"vision_config\""));
+        let is_wanted = |name: &str| {
+            name.ends_with(".py")
+                || STARTS.iter().any(|start| name.starts_with(start))
+                || (has_tower && name.ends_with("processor_config.json"))
+        };
         for (name, file) in files.filter(|(name, _)| is_wanted(name)) {
             if self.is_folder {
                 self.add_file("", name, file)?;

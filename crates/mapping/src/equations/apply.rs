@@ -20,7 +20,8 @@ impl Sizes<'_> {
     pub fn check(&self, leaves: &[&Leaf], direction: Direction) -> Result<HashSet<String>> {
         let mut unused: HashMap<&str, &Leaf> = leaves.iter().map(|it| (it.name(), *it)).collect();
         let (mut missing, mut misshapen) = (Vec::new(), Vec::new());
-        for (given, _) in self.equations().map(|equation| equation.sides(direction)) {
+        for equation in self.equations() {
+            let (given, _) = equation.sides(direction);
             let choices = self.choices(&self.table.indices(&given.name));
             // A size may be unknown only because the leaves that would show it are missing.
             if choices.is_err()
@@ -30,6 +31,9 @@ impl Sizes<'_> {
                 continue;
             }
             for indices in choices? {
+                if !self.holds(equation, &indices)? {
+                    continue;
+                }
                 let name = self.expand_name(&given.name, &indices)?;
                 let Some(leaf) = unused.remove(name.as_str()) else {
                     missing.push(name);
@@ -48,8 +52,7 @@ impl Sizes<'_> {
         let absent = unused.extract_if(|_, leaf| is_absent(leaf)).map(|(name, _)| name.to_owned());
         let absent: Vec<_> = absent.collect();
         let unused = unused.into_keys().map(str::to_owned).collect::<BTreeSet<_>>().into_iter();
-        let (left_out, extra): (Vec<_>, Vec<_>) =
-            unused.partition(|name| self.ignores(name));
+        let (left_out, extra): (Vec<_>, Vec<_>) = unused.partition(|name| self.ignores(name));
 
         Mismatches { missing, extra, misshapen }.check("the leaves do not fit:")?;
         Ok(left_out.into_iter().chain(absent).collect())
@@ -63,6 +66,7 @@ impl Sizes<'_> {
 
     /// Replaces the leaves of `state` by the other side of each equation, once all are checked.
     pub fn apply(&self, state: &mut State, direction: Direction) -> Result<()> {
+        self.cut_joined(state, direction)?;
         let ignored = self.check(&state.views(), direction)?;
         state.leave_out("not a weight of the model", |leaf| ignored.contains(leaf.name()));
         let leaves = std::mem::take(&mut state.leaves).into_iter();
@@ -74,13 +78,16 @@ impl Sizes<'_> {
                 on_given.iter().partition(|it| on_made.contains(it));
             let split: Vec<_> = on_made.iter().copied().filter(|it| !shared.contains(it)).collect();
             for outer in self.choices(&shared)? {
+                if !self.holds(equation, &outer)? {
+                    continue;
+                }
                 let mut take = |inner: Indices| {
                     let name = self.expand_name(&given.name, &[outer.clone(), inner].concat())?;
                     Ok(leaves.remove(&name).expect("the check found each name once"))
                 };
                 let parts = self.choices(&stacked)?.map(&mut take).collect::<Result<Vec<_>>>()?;
                 let axes: Vec<&str> = stacked.iter().copied().chain(given.axes()).collect();
-                let whole = self.joined(parts, &axes, state)?;
+                let whole = self.stacked(parts, &axes, state)?;
                 for inner in self.choices(&split)? {
                     let name =
                         self.expand_name(&made.name, &[outer.clone(), inner.clone()].concat())?;
@@ -91,10 +98,13 @@ impl Sizes<'_> {
                 }
             }
         }
-        Ok(())
+        self.join_parts(state, direction)
     }
 
-    pub(super) fn lengths<'s>(&self, axes: impl IntoIterator<Item = &'s str>) -> Result<Vec<usize>> {
+    pub(super) fn lengths<'s>(
+        &self,
+        axes: impl IntoIterator<Item = &'s str>,
+    ) -> Result<Vec<usize>> {
         axes.into_iter().map(|axis| self.length(axis)).collect()
     }
 
@@ -120,7 +130,7 @@ impl Sizes<'_> {
     }
 
     /// Stacks `parts` into one leaf, reshaped to have a separate axis for each of `axes`.
-    fn joined(
+    fn stacked(
         &self,
         parts: Vec<TrackedLeaf>,
         axes: &[&str],

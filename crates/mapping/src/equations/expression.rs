@@ -1,4 +1,5 @@
-//! Arithmetic on sizes and indices: numbers, names, `+ - * /`, brackets and `sqrt`.
+//! Arithmetic on sizes and indices: numbers, names, `+ - * / %`, brackets and `sqrt`. The
+//! comparisons `<` and `=` give 1 or 0.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -51,6 +52,9 @@ impl Node {
             Node::Binary(a, '+', b) => a.value(of)? + b.value(of)?,
             Node::Binary(a, '-', b) => a.value(of)? - b.value(of)?,
             Node::Binary(a, '*', b) => a.value(of)? * b.value(of)?,
+            Node::Binary(a, '%', b) => a.value(of)? % b.value(of)?,
+            Node::Binary(a, '<', b) => f64::from(a.value(of)? < b.value(of)?),
+            Node::Binary(a, '=', b) => f64::from(a.value(of)? == b.value(of)?),
             Node::Binary(a, _, b) => a.value(of)? / b.value(of)?,
         })
     }
@@ -76,13 +80,13 @@ fn chain(rest: &mut &str, operators: &str, operand: fn(&mut &str) -> Option<Node
     Some(node)
 }
 
-fn sum(rest: &mut &str) -> Option<Node> {
-    chain(rest, "+-", |rest| chain(rest, "*/", atom))
+fn formula(rest: &mut &str) -> Option<Node> {
+    chain(rest, "<=", |rest| chain(rest, "+-", |rest| chain(rest, "*/%", atom)))
 }
 
 fn atom(rest: &mut &str) -> Option<Node> {
     if symbol(rest, "(").is_some() {
-        return sum(rest).filter(|_| symbol(rest, ")").is_some());
+        return formula(rest).filter(|_| symbol(rest, ")").is_some());
     }
     let text = rest.trim_start();
     let word = rest.trim_start().split(|c| !is_in_word(c)).next()?;
@@ -99,7 +103,7 @@ impl FromStr for Expression {
 
     fn from_str(text: &str) -> Result<Expression> {
         let mut rest = text;
-        let root = (text.len() <= MAX_LENGTH).then(|| sum(&mut rest)).flatten();
+        let root = (text.len() <= MAX_LENGTH).then(|| formula(&mut rest)).flatten();
         let root = root.filter(|_| rest.trim().is_empty());
         let root = root.ok_or_else(|| Error::invalid(format!("`{text}` is not a formula")))?;
         Ok(Expression { text: text.trim().into(), root: root.into() })
@@ -122,8 +126,9 @@ mod tests {
         let value = |text: &str| text.parse::<Expression>().unwrap().value(&of);
         assert_eq!(value("2 * a_1 - 3 - 1"), Ok(14.0));
         assert_eq!(value("(a_1+1) / 4 * sqrt(a_1)"), Ok(7.5));
+        assert_eq!(value("(a_1 % 4 = 3 - 2) + 2 * (a_1 < 9)"), Ok(1.0));
         assert_eq!(value("a_1 + b"), Err(Unknown("b".into())));
-        for bad in ["", "1 +", "(1", "1)", "1 2", "2a", "sqrt", "a % 2"] {
+        for bad in ["", "1 +", "(1", "1)", "1 2", "2a", "sqrt", "a ^ 2", "1 <= 2"] {
             assert!(bad.parse::<Expression>().is_err(), "{bad}");
         }
     }

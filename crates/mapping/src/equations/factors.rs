@@ -36,7 +36,7 @@ impl<'a> Sizes<'a> {
     /// The leaves on the right that can have factors, by name, whichever conditions hold.
     pub fn matrices(&self) -> Result<HashMap<String, Matrix<'a>>> {
         let mut matrices = HashMap::new();
-        for equation @ Equation { left, right, arithmetic } in self.table.equations() {
+        for equation @ Equation { left, right, arithmetic, .. } in self.table.equations() {
             let [_, summed] = &left.dims[..] else { continue };
             let (inputs, outputs): (Vec<_>, Vec<_>) =
                 right.axes().partition(|axis| summed.iter().any(|it| it == axis));
@@ -47,6 +47,9 @@ impl<'a> Sizes<'a> {
                 continue;
             }
             for indices in self.choices(&on_right)? {
+                if !self.holds(equation, &indices)? {
+                    continue;
+                }
                 let name = self.expand_name(&right.name, &indices)?;
                 let (inputs, outputs) = (inputs.clone(), outputs.clone());
                 matrices.insert(name, Matrix { equation, indices, inputs, outputs });
@@ -60,7 +63,8 @@ impl<'a> Sizes<'a> {
         let [a, b] = [a, b].map(|factor| factor.leaf.shape().unwrap_or_default());
         let inputs = a.iter().rev().skip(1).product();
         let outputs = b.iter().skip(1).product();
-        self.solve(&(matrix.inputs.clone(), inputs)) || self.solve(&(matrix.outputs.clone(), outputs))
+        self.solve(&(matrix.inputs.clone(), inputs))
+            || self.solve(&(matrix.outputs.clone(), outputs))
     }
 
     /// The factors of each matrix that the weight of `pair` holds. Fused ones share their `A`.

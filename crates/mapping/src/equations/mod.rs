@@ -12,17 +12,19 @@
 //!
 //! `syntax` parses equations, and `table` a file of them. `sizes` works out the sizes from a
 //! configuration and from the shapes. `apply` checks every leaf, and makes the views.
-//! `factors` does the same for the LoRA factors of the leaves.
+//! `factors` does the same for the LoRA factors of the leaves, and `joined` cuts and joins leaves
+//! whose parts differ in size.
 
 mod apply;
 mod expression;
 mod factors;
+mod joined;
 mod sizes;
 mod syntax;
 mod table;
 
 pub(crate) use expression::Expression;
 pub(crate) use factors::Pair;
-pub(crate) use sizes::Sizes;
+pub(crate) use sizes::{Sizes, is_true};
 pub(crate) use syntax::{Direction, Equation, Side};
 pub(crate) use table::{Table, TableFields};

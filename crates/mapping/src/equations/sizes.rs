@@ -7,9 +7,10 @@ use serde_json::{Map, Value};
 use splashdown_array::Leaf;
 use splashdown_base::{Error, Result};
 
+use super::apply::Indices;
 use super::expression::Unknown;
 use super::syntax::{Part, Template};
-use super::table::Size;
+use super::table::{Group, Size};
 use super::{Direction, Equation, Expression, Table};
 
 /// The upper bound of the bisection that solves for a size.
@@ -35,23 +36,30 @@ impl<'a> Sizes<'a> {
         leaves: &[&Leaf],
         direction: Direction,
     ) -> Sizes<'a> {
-        let numbers = config.iter().filter_map(|(key, value)| Some((key.clone(), value.as_f64()?)));
+        let numbers =
+            config.iter().filter_map(|(key, value)| Some((key.clone(), as_number(value)?)));
         let mut sizes = Sizes { table, settings: numbers.collect(), switches: BTreeMap::new() };
         let mut constraints = Vec::new();
-        for group in &table.groups {
-            let found = group.equations.iter().map(|it| sizes.constraints(it, leaves, direction));
-            let found: Vec<_> = found.flatten().collect();
-            if let Some((key, wanted)) = &group.condition {
-                let stated = config.get(key).map(is_true);
-                let switch = stated.unwrap_or(found.is_empty() != *wanted);
-                if *sizes.switches.entry(key.clone()).or_insert(switch) != *wanted {
-                    continue;
+        // A filter may depend on sizes that the groups without one give.
+        let has_filter = |group: &&Group| group.equations.iter().any(|it| it.filter.is_some());
+        let (filtered, plain): (Vec<_>, Vec<_>) = table.groups.iter().partition(has_filter);
+        for groups in [plain].into_iter().chain(filtered.into_iter().map(|group| vec![group])) {
+            for group in groups {
+                let found =
+                    group.equations.iter().map(|it| sizes.constraints(it, leaves, direction));
+                let found: Vec<_> = found.flatten().collect();
+                if let Some((key, wanted)) = &group.condition {
+                    let stated = config.get(key).map(is_true);
+                    let switch = stated.unwrap_or(found.is_empty() != *wanted);
+                    if *sizes.switches.entry(key.clone()).or_insert(switch) != *wanted {
+                        continue;
+                    }
                 }
+                constraints.extend(found.into_iter().flatten());
             }
-            constraints.extend(found.into_iter().flatten());
+            // Solving one size can make another solvable: the head size needs the number of heads.
+            while constraints.iter().any(|constraint| sizes.solve(constraint)) {}
         }
-        // Solving one size can make another solvable: the head size needs the number of heads.
-        while constraints.iter().any(|constraint| sizes.solve(constraint)) {}
         sizes
     }
 
@@ -65,7 +73,16 @@ impl<'a> Sizes<'a> {
         let (side, _) = equation.sides(direction);
         let pattern = self.pattern(&side.name);
         let found: Vec<_> = leaves.iter().filter(|leaf| pattern.is_match(leaf.name())).collect();
-        let shape = found.first()?.shape().filter(|shape| shape.len() == side.dims.len());
+        let is_meant = |leaf: &&&&Leaf| {
+            let captures = pattern.captures(leaf.name()).expect("it was found by that");
+            let index = |(group, formula): (usize, &'a Expression)| {
+                formula.as_name().zip(captures[group + 1].parse().ok())
+            };
+            let indices = side.name.formulas().enumerate().filter_map(index).collect();
+            self.holds(equation, &indices).unwrap_or(false)
+        };
+        let shape =
+            found.iter().find(is_meant)?.shape().filter(|shape| shape.len() == side.dims.len());
         let axes = side.dims.iter().map(|axes| axes.iter().map(String::as_str).collect());
         let mut constraints: Vec<Constraint> =
             axes.zip(shape.unwrap_or_default().iter().copied()).collect();
@@ -109,10 +126,12 @@ impl<'a> Sizes<'a> {
             self.settings.insert(setting.clone(), guess);
             product(self).ok()
         };
+        // A size may also fall as its setting grows, as the layers that remain do.
+        let sign = if product_at(1.0) < product_at(0.0) { -1.0 } else { 1.0 };
         let (mut low, mut high) = (0.0, MAX_SIZE);
         while low < high {
             let middle = f64::floor((low + high) / 2.0);
-            if product_at(middle).is_some_and(|product| product < *wanted as f64) {
+            if product_at(middle).is_some_and(|product| sign * product < sign * *wanted as f64) {
                 low = middle + 1.0;
             } else {
                 high = middle;
@@ -139,6 +158,15 @@ impl<'a> Sizes<'a> {
         let of =
             |name: &str| index(name).map_or_else(|| self.value(name), |(_, at)| Ok(*at as f64));
         formula.value(&of).map_err(unknown)
+    }
+
+    /// Whether `equation` holds for these values of its indices.
+    pub(super) fn holds(&self, equation: &Equation, indices: &Indices) -> Result<bool> {
+        equation.filter.as_ref().map_or(Ok(true), |it| Ok(self.evaluate(it, indices)? != 0.0))
+    }
+
+    pub(super) fn whole_number(&self, formula: &Expression) -> Result<usize> {
+        whole(self.evaluate(formula, &[])?, formula)
     }
 
     /// The length of an axis, or the number of values of an index.
@@ -168,8 +196,17 @@ impl<'a> Sizes<'a> {
     }
 }
 
+/// A setting as a size. A switch is 1 or 0, and a list counts its items.
+fn as_number(value: &Value) -> Option<f64> {
+    match value {
+        Value::Bool(switch) => Some(f64::from(*switch)),
+        Value::Array(items) => Some(items.len() as f64),
+        _ => value.as_f64(),
+    }
+}
+
 /// Whether `value` is truthy in Python.
-fn is_true(value: &Value) -> bool {
+pub(crate) fn is_true(value: &Value) -> bool {
     !value.is_null() && *value != false && value.as_f64() != Some(0.0)
 }
 

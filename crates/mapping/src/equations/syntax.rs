@@ -21,6 +21,8 @@ pub(crate) struct Equation {
     pub right: Side,
     /// One of `+ - * /`, and its operand.
     pub arithmetic: Option<(char, Expression)>,
+    /// If it holds only for some values of its indices, a formula that is zero for the others.
+    pub filter: Option<Expression>,
 }
 
 #[derive(Clone, Debug)]
@@ -59,6 +61,7 @@ impl Equation {
             left: side(prefixes[0], &found[1], &found[2])?,
             right: side(prefixes[1], &found[3], &found[4])?,
             arithmetic: operator.zip(operand),
+            filter: None,
         })
     }
 
@@ -105,6 +108,17 @@ impl Side {
             several => format!("({})", several.join(" ")),
         };
         format!("[{}]", self.dims.iter().map(dim).collect::<Vec<_>>().join(" "))
+    }
+}
+
+impl FromStr for Side {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Side> {
+        let parts = text.trim().strip_suffix(']').and_then(|text| text.split_once('['));
+        let (name, axes) =
+            parts.ok_or_else(|| Error::invalid(format!("`{text}` is not `NAME [AXES]`")))?;
+        Ok(Side { name: name.trim().parse()?, dims: dims(axes)? })
     }
 }
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use splashdown_base::{Error, Result};
 
+use super::joined::{Joined, JoinedFields};
 use super::syntax::Template;
 use super::{Direction, Equation, Expression, Sizes};
 use crate::rules::{parse, spelling::other_spellings, state::State};
@@ -15,6 +16,7 @@ use crate::rules::{parse, spelling::other_spellings, state::State};
 pub(crate) struct TableFields {
     sizes: BTreeMap<String, SizeField>,
     weights: Vec<GroupFields>,
+    joined: Vec<JoinedFields>,
     without: Vec<String>,
     ignore: Vec<String>,
 }
@@ -34,6 +36,8 @@ struct GroupFields {
     #[serde(rename = "if")]
     when: Option<String>,
     unless: Option<String>,
+    #[serde(rename = "where")]
+    filter: Option<String>,
     map: String,
 }
 
@@ -41,6 +45,7 @@ struct GroupFields {
 pub(crate) struct Table {
     pub sizes: BTreeMap<String, Size>,
     pub groups: Vec<Group>,
+    pub joined: Vec<Joined>,
     /// Leaves that no equation uses are left out if their names contain one of these.
     pub ignored: Vec<Template>,
 }
@@ -83,6 +88,9 @@ impl Table {
         }
         self.groups.retain(|group| !group.equations.is_empty());
         self.groups.extend(groups);
+        for joined in fields.joined {
+            self.joined.push(joined.parse()?);
+        }
         for name in fields.ignore {
             self.ignored.push(name.parse()?);
         }
@@ -141,7 +149,14 @@ impl Table {
     }
 
     /// An equation loses nothing only if each axis or index stands exactly once on each side.
-    fn check_axes(&self, Equation { left, right, .. }: &Equation) -> Result<()> {
+    fn check_axes(&self, Equation { left, right, filter, .. }: &Equation) -> Result<()> {
+        let [in_left, in_right] = [left, right].map(|side| self.indices(&side.name));
+        let is_lone = |name: &&str| in_left.contains(name) != in_right.contains(name);
+        if let Some(index) = filter.iter().flat_map(Expression::names).find(is_lone) {
+            let cause =
+                format!("`where` uses `{index}`, which is not in both names of `{}`", left.name);
+            return Err(Error::invalid(cause));
+        }
         let [on_left, on_right] = [left, right].map(|side| {
             let mut axes: Vec<_> = side.axes().chain(self.indices(&side.name)).collect();
             axes.sort_unstable();
@@ -170,10 +185,12 @@ impl GroupFields {
         };
         let under = self.under.as_deref().unwrap_or("=").split_once('=');
         let (left, right) = under.ok_or_else(|| Error::invalid("`under` is `LEFT. = RIGHT.`"))?;
+        let filter: Option<Expression> = self.filter.as_deref().map(str::parse).transpose()?;
         let lines = self.map.lines().map(str::trim);
         let equations =
             lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
                 let parsed = Equation::parse(line, [left.trim(), right.trim()]);
+                let parsed = parsed.map(|it| Equation { filter: filter.clone(), ..it });
                 parsed.map_err(|error| Error::invalid(format!("in `{line}`: {}", error.cause())))
             });
         Ok(Group { condition, equations: equations.collect::<Result<_>>()? })

@@ -11,11 +11,16 @@ use super::merge;
 use crate::rules::state::{State, TrackedLeaf};
 
 /// `weight` with the product of `factors` added, whether they are matrices or of this kind.
-pub(super) fn merged(weight: TrackedLeaf, factors: &Factors, state: &mut State) -> Result<TrackedLeaf> {
+pub(super) fn merged(
+    weight: TrackedLeaf,
+    factors: &Factors,
+    state: &mut State,
+) -> Result<TrackedLeaf> {
     let (a, b) = (&factors.a.array()?.shape, &factors.b.array()?.shape);
     // Two factors with the same number of axes are matrices, or batches of them.
     let are_apart = factors.layout == Layout::Jax && a.len() != b.len();
-    let (Some((&rank, summed)), Some((&b_rank, others)), true) = (a.split_last(), b.split_first(), are_apart)
+    let (Some((&rank, summed)), Some((&b_rank, others)), true) =
+        (a.split_last(), b.split_first(), are_apart)
     else {
         return merge::merged(weight, factors, state);
     };
@@ -23,7 +28,9 @@ pub(super) fn merged(weight: TrackedLeaf, factors: &Factors, state: &mut State) 
     let fits = |&at: &usize| *array.shape == [&others[..at], summed, &others[at..]].concat();
     let [at] = (0..=others.len()).filter(fits).collect::<Vec<_>>()[..] else {
         let shape = &array.shape;
-        return Err(Error::invalid(format!("factors of {a:?} and {b:?} do not make {shape:?} in one way")));
+        return Err(Error::invalid(format!(
+            "factors of {a:?} and {b:?} do not make {shape:?} in one way"
+        )));
     };
     let reshaped = |factor: &Leaf, shape: [usize; 2]| {
         Result::<_>::Ok(factor.clone().with_array(factor.array()?.reshape(&shape)?))

@@ -36,7 +36,8 @@ pub(super) fn untie(all: &[Factors], state: &mut State) -> Result<()> {
         let name = state.leaves[at].leaf.name().to_owned();
         let root = name.strip_suffix(EMBEDDING).filter(|it| !it.ends_with("language_"));
         if !is_one_of(["CausalLM", "ConditionalGeneration"]) {
-            let cause = format!("it may be the head too, and no {CONFIG_FILE} says which model it is");
+            let cause =
+                format!("it may be the head too, and no {CONFIG_FILE} says which model it is");
             return Err(Error::invalid(cause).in_leaf(&name).hint("give the model's folder"));
         }
         state.leaves[at] = as_saved(state.leaves[at].clone(), factors)?;

@@ -88,7 +88,11 @@ impl Factors {
     }
 
     /// Finds every pair among `leaves`, which are from `source`. `scale` overrides any recorded one.
-    pub fn among(leaves: Vec<&Leaf>, source: &dyn Source, scale: Option<f64>) -> Result<Vec<Factors>> {
+    pub fn among(
+        leaves: Vec<&Leaf>,
+        source: &dyn Source,
+        scale: Option<f64>,
+    ) -> Result<Vec<Factors>> {
         let peft = PeftConfig::beside(source)?;
         let (factors, others): (Vec<_>, Vec<_>) =
             leaves.into_iter().partition(|it| is_factor(it.name()));
@@ -115,11 +119,13 @@ impl Factors {
             if layout == Layout::Torch && peft.as_ref().is_some_and(|it| it.fan_in_fan_out) {
                 layout = Layout::TorchTransposed;
             }
-            let recorded = peft.as_ref().map_or(alpha.map(|it| it / rank), |it| it.scale(stem, rank));
+            let recorded =
+                peft.as_ref().map_or(alpha.map(|it| it / rank), |it| it.scale(stem, rank));
             let scale = scale.or(recorded).or(trainer.and_then(|it| it.lora_scale));
             let scale = scale.ok_or_else(|| {
-                Error::invalid("its LoRA factors do not record their scale")
-                    .hint(format!("give {LORA_SCALE}: alpha over the rank, which is 1 for nnx.LoRA"))
+                Error::invalid("its LoRA factors do not record their scale").hint(format!(
+                    "give {LORA_SCALE}: alpha over the rank, which is 1 for nnx.LoRA"
+                ))
             })?;
             all.push(Factors {
                 a: a.clone(),

@@ -202,6 +202,12 @@ impl State {
         spec.concatenate(parts, self)
     }
 
+    /// Puts `parts` side by side along `axis`. The result has the first part's name.
+    pub fn concatenate(&mut self, parts: Vec<TrackedLeaf>, axis: usize) -> Result<TrackedLeaf> {
+        let spec = SplitSpec { axis: axis as isize, is_stack: false, parts: None, sizes: None };
+        spec.concatenate(parts, self)
+    }
+
     pub fn shape(&self, name: &str) -> Result<&[usize]> {
         let tracked = self.leaves.iter().find(|tracked| tracked.leaf.name() == name);
         let tracked = tracked.ok_or_else(|| Error::invalid(format!("the model lacks `{name}`")))?;

@@ -159,7 +159,7 @@ fn lines(
     };
     add("dtypes", by_dtype(checkpoint.leaves()).into_iter().map(dtype).collect());
     add("sharding", shardings.iter().map(describe_sharding).collect());
-    add("MaxText families", vec![checkpoint.families().join(", ")]);
+    add("families", vec![checkpoint.families().join(", ")]);
     if let Some(model) = model {
         add("model", vec![model.name().to_owned()]);
         lines.extend(model.lines());

@@ -9,7 +9,8 @@ use splashdown_base::{Error, Result, optional, some_of};
 use splashdown_storage::Location;
 
 use super::maxtext::EMBEDDING;
-use crate::equations::{Table, TableFields};
+use super::vision::Tower;
+use crate::equations::{Table, TableFields, is_true};
 use crate::rules::parse;
 use crate::trainers::MAXTEXT;
 
@@ -20,7 +21,8 @@ macro_rules! files {
 /// The built-in family files. The first two are only bases for the others.
 const FILES: &[(&str, &str)] = files!(
     "embeddings" "decoder" "llama" "llama3.1" "mistral" "mixtral" "qwen2" "qwen3" "qwen3-moe"
-    "gemma" "gemma2" "gemma3" "gpt-oss" "olmo3" "deepseek3" "deepseek2"
+    "gemma" "gemma2" "gemma3" "gpt-oss" "olmo3" "deepseek3" "deepseek2" "deepseek3.2" "gemma4" "gemma4-moe" "gemma4-e"
+    "qwen3-next" "qwen3.5-moe" "qwen3.5" "qwen3-vl"
 );
 
 /// The trainers that a family may have equations for.
@@ -44,6 +46,9 @@ pub fn family_file(name: &str) -> Result<&'static str> {
 struct Fields {
     base: Option<String>,
     block: Option<usize>,
+    nested: Option<String>,
+    scans: Option<bool>,
+    vision: Option<toml::Table>,
     load_with: Option<String>,
     router_bias: Option<bool>,
     padded_vocabulary: Option<[usize; 2]>,
@@ -64,10 +69,13 @@ struct Fields {
     trainers: BTreeMap<String, toml::Table>,
 }
 
-const OWN_FIELDS: [&str; 14] = [
+const OWN_FIELDS: [&str; 17] = [
     "version",
     "base",
     "block",
+    "nested",
+    "scans",
+    "vision",
     "load_with",
     "router_bias",
     "padded_vocabulary",
@@ -96,7 +104,8 @@ impl Variant {
     fn with(self, mut fields: toml::Table, family: &Table) -> Result<Variant> {
         let explain = |error: toml::de::Error| Error::invalid(error.message());
         let fixed = fields.remove("fixed").map(Map::deserialize).transpose().map_err(explain)?;
-        let either = fields.remove("either").map(String::deserialize).transpose().map_err(explain)?;
+        let either =
+            fields.remove("either").map(String::deserialize).transpose().map_err(explain)?;
         let mut table = Arc::unwrap_or_clone(self.table);
         table.sizes.extend(family.sizes.clone());
         Ok(Variant {
@@ -116,6 +125,11 @@ pub(crate) struct Family {
     pub variants: BTreeMap<String, Variant>,
     /// How many layers MaxText scans as one block.
     pub block: usize,
+    /// What MaxText calls the stack of blocks, if it also stacks the like layers within each.
+    pub nested: Option<String>,
+    /// Whether MaxText cannot scan these layers.
+    pub never_scans: bool,
+    pub tower: Option<Tower>,
     /// The settings that MaxText needs and that a model's name may not give it.
     pub load_with: Option<String>,
     /// Whether MaxText keeps the bias of each router apart from the trained weights.
@@ -191,6 +205,7 @@ impl Family {
             names.split_whitespace().map(|name| (name.to_owned(), settings.clone()))
         });
         let table = Arc::unwrap_or_clone(base.table).with(table).map_err(|e| e.in_file(name))?;
+        let tower = fields.vision.map(|own| base.tower.take().unwrap_or_default().with(own));
         let mut variants = BTreeMap::new();
         for (trainer, own) in fields.trainers {
             if !TRAINERS[1..].contains(&&*trainer) {
@@ -208,6 +223,9 @@ impl Family {
             released: fields.released,
             other_model_types: fields.other_model_types,
             block: fields.block.unwrap_or(base.block).max(1),
+            nested: fields.nested.or(base.nested),
+            never_scans: fields.scans.map_or(base.never_scans, |scans| !scans),
+            tower: tower.transpose().map_err(|error| error.in_file(name))?,
             load_with: fields.load_with,
             router_bias: fields.router_bias.unwrap_or(base.router_bias),
             padded_vocabulary: fields.padded_vocabulary,
@@ -226,7 +244,10 @@ impl Family {
     }
 
     /// The name and the `config.json` of the released model that has these `sizes`, if one does.
-    pub fn released_with(&self, sizes: &BTreeMap<String, f64>) -> Option<(&str, Map<String, Value>)> {
+    pub fn released_with(
+        &self,
+        sizes: &BTreeMap<String, f64>,
+    ) -> Option<(&str, Map<String, Value>)> {
         let agrees = |(key, value): (&String, &Value)| {
             !self.table.uses_setting(key) || sizes.get(key).copied() == value.as_f64()
         };
@@ -261,8 +282,11 @@ impl Family {
         let objects = || std::iter::once(config).chain(objects.into_iter().flatten());
         self.identify.iter().find_map(|(key, wanted)| {
             let found = objects().find_map(|object| object.get(key)).unwrap_or(&Value::Null);
-            let is_other = key == "model_type" && self.other_model_types.iter().any(|it| found == it);
-            (found != wanted && !is_other)
+            let is_other =
+                key == "model_type" && self.other_model_types.iter().any(|it| found == it);
+            // As in Python, any number but zero is true.
+            let is_on = *wanted == true && is_true(found);
+            (found != wanted && !is_other && !is_on)
                 .then(|| format!("its {key} is {found}, and {} has {wanted}", self.name))
         })
     }

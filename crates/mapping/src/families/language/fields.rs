@@ -39,6 +39,10 @@ const SHARED: [&str; 5] = [
     "rope_scaling",
 ];
 
+/// The field that has the period of the layers, in the model types that let it vary.
+pub(super) const PATTERN: &str = "sliding_window_pattern";
+pub(super) const FULL: &str = "full_attention";
+
 /// A configuration, with the defaults of its model type.
 pub(crate) struct Fields<'a> {
     pub model_type: &'a str,
@@ -87,7 +91,29 @@ impl<'a> Fields<'a> {
 
     /// MaxText gives the last of every `period` layers full attention, and the others a window.
     pub fn period(&self) -> Option<usize> {
-        self.known.period
+        self.own_period().or(self.known.period)
+    }
+
+    /// The period of this configuration, if its model type has several.
+    pub fn own_period(&self) -> Option<usize> {
+        let types = self.get("layer_types");
+        let first_full = types.as_array().and_then(|types| types.iter().position(|it| it == FULL));
+        let stated = self.get(PATTERN).as_u64().filter(|&it| it > 0).map(|it| it as usize);
+        first_full.map(|at| at + 1).or(stated).filter(|_| self.has(PATTERN))
+    }
+
+    /// The kind of each layer, if transformers must be told. Fails if it would run other kinds.
+    pub fn layer_types(&self) -> Result<Option<Value>> {
+        let Some(period) = self.own_period() else { return Ok(None) };
+        let layers = self.number("num_hidden_layers")? as usize;
+        if !layers.is_multiple_of(period) {
+            let why =
+                format!("transformers makes the last layer global, and it only every {period}");
+            return Err(cannot_run("num_hidden_layers", &layers.into(), &why));
+        }
+        let kind =
+            |number: usize| if number.is_multiple_of(period) { FULL } else { "sliding_attention" };
+        Ok(Some((1..=layers).map(kind).collect()))
     }
 
     /// Fails if a field is unknown, or has another value than the only one that MaxText has.

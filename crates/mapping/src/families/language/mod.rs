@@ -12,9 +12,10 @@ mod maxtext;
 mod model;
 mod peft;
 mod quantised;
+mod vision;
 mod vocabulary;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 use splashdown_array::commonest_float;
 use splashdown_base::json::to_python;
 use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
@@ -68,6 +69,7 @@ fn export(state: &mut State, mut model: Model) -> Result<()> {
     model.config.remove(quantised::QUANTISATION);
     maxtext::to_plain(state, &model)?;
     vocabulary::unpad(state, &mut model)?;
+    let tower = vision::convert(state, &mut model, Direction::Forward)?;
     let table = model.table();
     if table.right_name(HEAD).is_some_and(|head| state.shape(&head).is_ok()) {
         model.config.insert(TIED.into(), false.into());
@@ -84,9 +86,10 @@ fn export(state: &mut State, mut model: Model) -> Result<()> {
     sizes.apply(state, Direction::Forward).map_err(|error| model.blame(error))?;
     adapter::merge(translated, state)?;
     state.account.left_out.extend(merged.iter().map(|name| LeftOut::new(name, lora::MERGED)));
-    model.complete(&sizes);
+    model.complete(&sizes)?;
     model.check_run(&sizes)?;
     maxtext::match_window(state, &mut model);
+    tower.map(|tower| tower.rejoin(state, &mut model)).transpose()?;
     state.notes_rounding = true;
     add_config(state, &mut model);
     state.account.stem = Some(TRANSFORMERS_STEM);
@@ -132,7 +135,10 @@ fn identified(state: &mut State, trainer: &'static Trainer) -> Result<Option<Mod
         let table = model.table();
         let sizes = model.sizes(&table, state, Direction::Forward)?;
         if let Some((name, config)) = model.family.released_with(&sizes.settings) {
-            state.account.notes.push(format!("{CONFIG_FILE} is that of {name}, which has these sizes"));
+            state
+                .account
+                .notes
+                .push(format!("{CONFIG_FILE} is that of {name}, which has these sizes"));
             model.config = config;
             return Ok(Some(model));
         }
@@ -152,7 +158,16 @@ fn add_config(state: &mut State, model: &mut Model) {
 
 /// Tries each family on the names and shapes of the weights. A checkpoint records no more.
 fn tried(state: &State, trainer: &'static Trainer) -> impl Iterator<Item = Result<Model>> {
-    let models = Family::built_in().filter_map(move |it| Model::new(it, trainer, Map::new()).ok());
+    let models = Family::built_in().flat_map(move |family| {
+        // A model's name may give sizes that no shape does.
+        let mut configs: Vec<_> =
+            family.models.keys().flat_map(|it| family.config_of(it)).collect();
+        configs
+            .iter_mut()
+            .for_each(|config| config.retain(|key, _| family.table.uses_setting(key)));
+        configs.dedup();
+        configs.into_iter().flat_map(move |config| Model::new(family.clone(), trainer, config))
+    });
     models.map(|model| {
         let mut state = state.clone();
         state.take(lora::is_factor);
@@ -161,6 +176,7 @@ fn tried(state: &State, trainer: &'static Trainer) -> impl Iterator<Item = Resul
         maxtext::to_plain(&mut state, &model)?;
         let table = model.table();
         let sizes = model.sizes(&table, &state, Direction::Forward)?;
+        sizes.cut_joined(&mut state, Direction::Forward)?;
         sizes.check(&state.views(), Direction::Forward).map_err(|error| model.blame(error))?;
         Ok(model)
     })

@@ -9,7 +9,7 @@ use splashdown_base::{Error, Result, text};
 
 use super::Family;
 use super::family::Variant;
-use super::fields::Fields;
+use super::fields::{Fields, PATTERN};
 use super::maxtext::Settings;
 use crate::equations::{Direction, Sizes, Table};
 use crate::lora;
@@ -42,13 +42,21 @@ pub(crate) struct Model {
 
 impl Model {
     /// Fails if `trainer` does not have this family.
-    pub fn new(family: Family, trainer: &'static Trainer, config: Map<String, Value>) -> Result<Model> {
+    pub fn new(
+        family: Family,
+        trainer: &'static Trainer,
+        mut config: Map<String, Value>,
+    ) -> Result<Model> {
         let own = Variant { table: family.table.clone(), ..Variant::default() };
         let variant = family.variants.get(&trainer.name).cloned();
         let variant = variant.or((trainer.name == MAXTEXT).then_some(own)).ok_or_else(|| {
             let (title, name) = (&trainer.title, &family.name);
-            Error::unsupported(format!("{title} saved it, and the family {name} has no equations for that"))
+            Error::unsupported(format!(
+                "{title} saved it, and the family {name} has no equations for that"
+            ))
         })?;
+        let pattern = Fields::new(&family, &config).and_then(|it| it.own_period());
+        config.extend(pattern.map(|period| (PATTERN.to_owned(), period.into())));
         Ok(Model {
             family,
             trainer,
@@ -94,9 +102,12 @@ impl Model {
             (None, Some(name), None) => Family::of_model(name)?,
             (None, None, None) => return Ok(None),
         };
-        let is_foreign = |it: &&String| family.released.contains_key(*it) && !family.models.contains_key(*it);
+        let is_foreign =
+            |it: &&String| family.released.contains_key(*it) && !family.models.contains_key(*it);
         if let Some(name) = name.as_ref().filter(is_foreign).filter(|_| trainer.name == MAXTEXT) {
-            return Err(Error::invalid(format!("MaxText has no model `{name}`; give only {CONFIG}")));
+            return Err(Error::invalid(format!(
+                "MaxText has no model `{name}`; give only {CONFIG}"
+            )));
         }
         let (config, config_file) = found.unzip();
         let config = config.or_else(|| family.config_of(name.as_ref()?)).ok_or_else(|| {
@@ -143,7 +154,7 @@ impl Model {
                 *value = sizes.evaluate(&formula.parse()?, &[]).map(f64::floor).ok().into();
             }
         }
-        for key in ["hidden_size", "num_attention_heads", "head_dim"] {
+        for key in ["hidden_size", "num_attention_heads", "head_dim", "num_kv_shared_layers"] {
             config.extend(self.config.get(key).map(|size| (key.to_owned(), size.clone())));
         }
         Settings::of(&family, &config)
@@ -222,11 +233,17 @@ impl Model {
     }
 
     /// The sizes of `table` for this model, whose leaves are in `state`.
-    pub fn sizes<'a>(&self, table: &'a Table, state: &State, direction: Direction) -> Result<Sizes<'a>> {
+    pub fn sizes<'a>(
+        &self,
+        table: &'a Table,
+        state: &State,
+        direction: Direction,
+    ) -> Result<Sizes<'a>> {
         let mut leaves = state.views();
         leaves.retain(|leaf| !lora::is_factor(leaf.name()));
         let mut sizes = Sizes::find(table, &self.config, &leaves, direction);
-        if let Some(key) = self.variant.either.as_ref().filter(|it| !self.config.contains_key(*it)) {
+        if let Some(key) = self.variant.either.as_ref().filter(|it| !self.config.contains_key(*it))
+        {
             let [on, off] = [true, false].map(|switch| {
                 let mut sizes = sizes.clone();
                 sizes.switches.insert(key.clone(), switch);
@@ -268,18 +285,20 @@ impl Model {
     }
 
     /// Adds the sizes and switches that the leaves' shapes imply to the configuration.
-    pub fn complete(&mut self, sizes: &Sizes) {
+    pub fn complete(&mut self, sizes: &Sizes) -> Result<()> {
+        let is_open = |value: &Value| value.is_null() || value.is_string();
         for (key, &number) in &sizes.settings {
-            if !self.config.get(key).is_some_and(Value::is_number) {
-                let whole = number.fract() == 0.0;
-                self.config.insert(
-                    key.clone(),
-                    if whole { (number as i64).into() } else { number.into() },
-                );
-            }
+            let fields = Fields::new(&self.family, &self.config);
+            let value = match number {
+                _ if !self.config.get(key).is_none_or(is_open) => continue,
+                _ if fields.is_some_and(|it| it.get(key).is_boolean()) => (number != 0.0).into(),
+                _ if number.fract() == 0.0 => (number as i64).into(),
+                _ => number.into(),
+            };
+            self.config.insert(key.clone(), value);
         }
-        // A switch that only this trainer has is no setting of transformers.
-        let is_setting = |key: &str| self.family.table.mentions(key);
+        // A switch that only this trainer has, or that starts with `_`, is no setting of transformers.
+        let is_setting = |key: &str| self.family.table.mentions(key) && !key.starts_with('_');
         self.config.retain(|key, _| is_setting(key) || !sizes.switches.contains_key(key));
         for (key, &switch) in sizes.switches.iter().filter(|(key, _)| is_setting(key)) {
             // A size that doubles as a switch, such as a rank, is turned off by null.
@@ -289,6 +308,12 @@ impl Model {
         if let Some(classes) = self.family.config.get("architectures") {
             self.config.entry("architectures").or_insert(classes.clone());
         }
+        let types =
+            Fields::new(&self.family, &self.config).map(|it| it.layer_types()).transpose()?;
+        if let Some(types) = types.flatten() {
+            self.config.entry("layer_types").or_insert(types);
+        }
+        Ok(())
     }
 
     /// Adds to `error` the family and the configuration that the leaves were checked against.
@@ -306,7 +331,7 @@ fn formula(value: &Value) -> Option<&str> {
 /// The settings of the text model, if `config` is a multimodal one's.
 fn text_config(mut config: Map<String, Value>) -> Map<String, Value> {
     let Some(Value::Object(mut text)) = config.remove("text_config") else { return config };
-    for key in ["eos_token_id", "dtype", "torch_dtype", "quantization_config"] {
+    for key in ["eos_token_id", "dtype", "torch_dtype", "quantization_config", lora::TIED] {
         if let Some(value) = config.remove(key) {
             text.entry(key).or_insert(value);
         }

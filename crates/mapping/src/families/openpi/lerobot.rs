@@ -48,7 +48,9 @@ fn variant(width: usize, usual: &'static str) -> &'static str {
         2048 => "gemma_2b",
         1024 => "gemma_300m",
         _ => {
-            context::warn(format!("LeRobot has no Gemma of width {width}; change its {usual} to match"));
+            context::warn(format!(
+                "LeRobot has no Gemma of width {width}; change its {usual} to match"
+            ));
             usual
         }
     }
@@ -90,10 +92,10 @@ pub(super) fn add_files(
     let config = serde_json::to_string_pretty(&Config { settings, input_features: &inputs });
     state.account.files.insert(CONFIG_FILE.into(), config.map_err(Error::invalid)? + "\n");
 
-    let scaling = |features: Value| json!({"eps": EPSILON, "features": features, "norm_map": modes});
+    let scaling =
+        |features: Value| json!({"eps": EPSILON, "features": features, "norm_map": modes});
     let features: Map<_, _> = inputs.into_iter().chain([(ACTION.into(), action.clone())]).collect();
-    let relative =
-        json!({"enabled": robot.has_deltas(), "exclude_joints": [ABSOLUTE], "action_names": joints});
+    let relative = json!({"enabled": robot.has_deltas(), "exclude_joints": [ABSOLUTE], "action_names": joints});
     let prompt = match robot.has_state_in_prompt {
         true => "pi05_prepare_state_tokenizer_processor_step",
         false => "pi0_new_line_processor",
@@ -143,19 +145,25 @@ fn add_processor(state: &mut State, name: &str, mut steps: Vec<Value>, tensors: 
 
 /// The statistics of the processor beside `source`, if there is one. Fails unless it normalises as
 /// openpi will.
-pub(super) fn read_statistics(source: &dyn Source, uses_quantiles: bool) -> Result<Option<Statistics>> {
+pub(super) fn read_statistics(
+    source: &dyn Source,
+    uses_quantiles: bool,
+) -> Result<Option<Statistics>> {
     let name = format!("{PREPROCESSOR}.json");
     let processor = Value::Object(object_beside(source, &name)?.unwrap_or_default());
     let mut steps = processor["steps"].as_array().into_iter().flatten();
     let normalizer = steps.find(|step| step["registry_name"] == NORMALIZER);
-    let Some((step, file)) = normalizer.and_then(|it| Some((it, it["state_file"].as_str()?))) else {
+    let Some((step, file)) = normalizer.and_then(|it| Some((it, it["state_file"].as_str()?)))
+    else {
         return Ok(None);
     };
     let wanted = mode(uses_quantiles);
     let modes = &step["config"]["norm_map"];
     if let Some(kind) = ["STATE", "ACTION"].into_iter().find(|kind| modes[kind] != wanted) {
-        let cause = format!("it normalises the {kind} by {}, and openpi would by {wanted}", modes[kind]);
-        let hint = format!("if yours sets use_quantile_norm otherwise, give quantile_norm in {CONFIG}");
+        let cause =
+            format!("it normalises the {kind} by {}, and openpi would by {wanted}", modes[kind]);
+        let hint =
+            format!("if yours sets use_quantile_norm otherwise, give quantile_norm in {CONFIG}");
         return Err(Error::unsupported(cause).in_file(&name).hint(hint));
     }
     let leaves = source.open_beside(file)?.into_iter();

@@ -110,8 +110,10 @@ impl Settings {
     /// Where openpi looks for the statistics.
     pub fn asset_path(&self) -> Result<String> {
         let id = self.asset_id.as_deref().ok_or_else(|| {
-            Error::invalid("openpi finds the statistics by an asset_id, which LeRobot does not record")
-                .hint(format!("give {MODEL}, or a {CONFIG} with asset_id"))
+            Error::invalid(
+                "openpi finds the statistics by an asset_id, which LeRobot does not record",
+            )
+            .hint(format!("give {MODEL}, or a {CONFIG} with asset_id"))
         })?;
         if id.split(['/', '\\']).any(|part| ["", ".", ".."].contains(&part)) {
             return Err(Error::invalid(format!("the asset_id `{id}` is no path inside assets/")));

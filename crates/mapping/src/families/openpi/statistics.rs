@@ -47,10 +47,13 @@ impl Statistics {
         let path = paths.iter().find(|path| Some(**path) == named.as_ref()).or(only);
         let Some(&path) = path else {
             let wanted = named.unwrap_or_else(|| format!("single assets/ASSET_ID/{FILE}"));
-            let error = Error::invalid(format!("LeRobot needs the statistics, and there is no {wanted}"));
+            let error =
+                Error::invalid(format!("LeRobot needs the statistics, and there is no {wanted}"));
             return Err(match paths.is_empty() {
                 true => error,
-                false => error.hint(format!("choose among {} with asset_id in {CONFIG}", some_of(paths))),
+                false => {
+                    error.hint(format!("choose among {} with asset_id in {CONFIG}", some_of(paths)))
+                }
             });
         };
         let file: File = parse_json(&assets[path].read()?, path)?;
@@ -61,7 +64,9 @@ impl Statistics {
     pub fn of(tensors: &Tensors) -> Statistics {
         let of_vector = |vector: &str| {
             let values = |kind: &str| {
-                Some(tensors.get(&format!("{vector}.{kind}"))?.iter().map(|&it| it.into()).collect())
+                Some(
+                    tensors.get(&format!("{vector}.{kind}"))?.iter().map(|&it| it.into()).collect(),
+                )
             };
             KINDS.into_iter().map(|kind| (kind.to_owned(), values(kind))).collect()
         };
@@ -71,7 +76,8 @@ impl Statistics {
     /// Fails unless both vectors have each of `kinds`.
     pub fn require(&self, kinds: [&str; 2]) -> Result<()> {
         for (name, vector) in [("state", &self.state), ("actions", &self.actions)] {
-            if let Some(kind) = kinds.iter().find(|it| vector.get(**it).is_none_or(Option::is_none)) {
+            if let Some(kind) = kinds.iter().find(|it| vector.get(**it).is_none_or(Option::is_none))
+            {
                 return Err(Error::invalid(format!("the statistics of {name} lack {kind}")));
             }
         }
@@ -87,14 +93,18 @@ impl Statistics {
     pub fn tensors(&self, robot: &Robot) -> Result<Tensors> {
         self.require(Statistics::kinds(robot.uses_quantiles)).map_err(|e| e.in_file(&self.path))?;
         let mut tensors = Tensors::new();
-        let vectors = [(STATE, &self.state, robot.state_dim), (ACTION, &self.actions, robot.action_dim)];
+        let vectors =
+            [(STATE, &self.state, robot.state_dim), (ACTION, &self.actions, robot.action_dim)];
         for (name, vector, width) in vectors {
-            for (kind, values) in KINDS.iter().filter_map(|it| Some((it, vector.get(*it)?.as_ref()?))) {
+            for (kind, values) in
+                KINDS.iter().filter_map(|it| Some((it, vector.get(*it)?.as_ref()?)))
+            {
                 let Some(values) = values.get(..width) else {
                     let cause = format!("{name}.{kind} has {} numbers, not {width}", values.len());
                     return Err(Error::invalid(cause).in_file(&self.path));
                 };
-                tensors.insert(format!("{name}.{kind}"), values.iter().map(|&it| it as f32).collect());
+                tensors
+                    .insert(format!("{name}.{kind}"), values.iter().map(|&it| it as f32).collect());
             }
         }
         Ok(tensors)
@@ -112,7 +122,8 @@ pub(super) fn to_safetensors(tensors: &Tensors) -> Blob {
     for (name, values) in tensors {
         let start = data.len();
         data.extend(values.iter().flat_map(|value| value.to_le_bytes()));
-        let entry = json!({"dtype": "F32", "shape": [values.len()], "data_offsets": [start, data.len()]});
+        let entry =
+            json!({"dtype": "F32", "shape": [values.len()], "data_offsets": [start, data.len()]});
         header.insert(name.clone(), entry);
     }
     let mut header = Value::Object(header).to_string().into_bytes();

@@ -18,8 +18,7 @@ const EMBEDDING: &str = "paligemma_with_expert.paligemma.model.language_model.em
 const HEAD: &str = "paligemma_with_expert.paligemma.lm_head.weight";
 /// The policy never runs this head, and JAX does not have it.
 const EXPERT_HEAD: &str = "paligemma_with_expert.gemma_expert.lm_head.weight";
-const PATCHES: &str =
-    "paligemma_with_expert.paligemma.model.vision_tower.vision_model.embeddings.patch_embedding.weight";
+const PATCHES: &str = "paligemma_with_expert.paligemma.model.vision_tower.vision_model.embeddings.patch_embedding.weight";
 const ACTIONS_IN: &str = "action_in_proj.weight";
 /// The width and the number of heads of the vision tower that openpi has, SigLIP So400m.
 const VISION_WIDTH: usize = 1152;
@@ -75,7 +74,8 @@ fn from_jax(state: &mut State, trainer: &Trainer) -> Result<()> {
 
 fn from_pytorch(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
-    let root = only_prefix(state.names().filter_map(|name| before(name, ROOT)), "an openpi policy")?;
+    let root =
+        only_prefix(state.names().filter_map(|name| before(name, ROOT)), "an openpi policy")?;
     state.descend(&root, "not a weight of the policy")?;
     let has_embedding = state.shape(EMBEDDING).is_ok();
     state.leave_out("a head, which the policy never runs", |leaf| {

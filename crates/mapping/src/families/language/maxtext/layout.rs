@@ -7,7 +7,7 @@ use splashdown_array::Region;
 use splashdown_base::options::SCAN_AXIS;
 use splashdown_base::{Error, Result};
 
-use super::Model;
+use super::{Family, Model, nested};
 use crate::rules::state::{State, TrackedLeaf};
 
 pub(crate) const EMBEDDING: &str = "token_embedder.embedding";
@@ -26,6 +26,9 @@ pub(crate) fn to_plain(state: &mut State, model: &Model) -> Result<()> {
         return Ok(());
     }
     let family = &model.family;
+    if let Some(stack) = &family.nested {
+        nested::flatten(state, stack, family.block)?;
+    }
     unscan(state, family.block)?;
     state.map(|tracked| {
         let name = tracked.leaf.name().trim_start_matches(BIAS_COLLECTION).to_owned();
@@ -113,7 +116,7 @@ fn refuse_repeats(state: &State, block: usize) -> Result<()> {
 
 /// Finds the scan axis of `stack` and its number of layers, which no checkpoint records. If both
 /// axes fit, the model's `width` decides, or else the user's `choice`.
-fn scan_axis(
+pub(super) fn scan_axis(
     stack: &str,
     leaves: &[&TrackedLeaf],
     width: Option<usize>,
@@ -147,7 +150,8 @@ fn scan_axis(
 }
 
 /// The reverse of [`unscan`]. Returns the names of the stacked leaves.
-pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
+pub(super) fn scan(state: &mut State, family: &Family) -> Result<Vec<String>> {
+    let block = family.block;
     let plain = Regex::new(r"^((?:\w+\.)?decoder\.\w*layers)_([0-9]{1,6})\.(.+)$")
         .expect("the pattern is ours");
     let mut stacks: BTreeMap<String, Vec<(usize, String, TrackedLeaf)>> = BTreeMap::new();
@@ -177,7 +181,7 @@ pub(super) fn scan(state: &mut State, block: usize) -> Result<Vec<String>> {
             state.stack(parts, default_scan_axis(&name)).map_err(|error| error.in_leaf(&name))?;
         state.leaves.push(whole.renamed(&name));
     }
-    Ok(names)
+    family.nested.as_ref().map_or(Ok(names), |stack| nested::nest(state, stack, block))
 }
 
 /// Undoes `fused_qkv` and `fused_mlp`.

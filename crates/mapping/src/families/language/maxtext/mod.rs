@@ -5,6 +5,7 @@
 //! cannot compute.
 
 mod layout;
+mod nested;
 mod rope;
 mod settings;
 mod tied;
@@ -15,7 +16,7 @@ use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_base::options::{CONFIG, MODEL};
 use splashdown_base::{Error, Result};
 
-use super::{Family, Model, add_config, quantised, vocabulary};
+use super::{Family, Model, add_config, quantised, vision, vocabulary};
 use crate::equations::{Direction, Sizes};
 use crate::lora;
 use crate::rules::account::StepLayout;
@@ -32,19 +33,20 @@ const HANDLER: &str = "orbax.checkpoint.experimental.v1._src.handlers.pytree_han
 
 pub(crate) fn to_maxtext(state: &mut State) -> Result<()> {
     lora::refuse_factors(state)?;
-    let scanned = !std::mem::take(&mut state.options.unscanned);
     let trainer = Trainer::named(MAXTEXT).expect("it is built in");
     let unnamed =
         || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give {CONFIG} or {MODEL}"));
     let mut model = Model::chosen(state, trainer)?.ok_or_else(unnamed)?;
     let family = model.family.clone();
+    let scanned = !std::mem::take(&mut state.options.unscanned) && !family.never_scans;
     quantised::dequantise(state, &mut model.config)?;
+    let tower = vision::convert(state, &mut model, Direction::Inverse)?;
     text_model(state)?;
     tied::embed_with_head(state, &model);
     tied::keep_trained_head(state, &mut model)?;
     let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
     sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
-    model.complete(&sizes);
+    model.complete(&sizes)?;
     state.notes_rounding = true;
     let mut settings = model.settings()?;
     if let Some(rows) = vocabulary::pad(state, &model)? {
@@ -60,7 +62,17 @@ pub(crate) fn to_maxtext(state: &mut State) -> Result<()> {
         // This differs from MaxText's default, so a conversion back needs a record of it.
         metadata[tied::NORMALIZE] = false.into();
     }
+    if family.never_scans {
+        settings.set("scan_layers", false);
+    }
     note_required_settings(state, &model, &settings, &sizes)?;
+    if let Some(tower) = tower {
+        state
+            .account
+            .notes
+            .push("MaxText needs use_multimodal=true to run the vision tower".into());
+        tower.rejoin(state, &mut model)?;
+    }
     state.map(|tracked| {
         let name = tracked.leaf.name().to_owned();
         let is_apart = family.router_bias && name.ends_with(layout::ROUTER_BIAS);
@@ -70,7 +82,7 @@ pub(crate) fn to_maxtext(state: &mut State) -> Result<()> {
             tracked
         })
     })?;
-    let stacked = if scanned { layout::scan(state, family.block)? } else { Vec::new() };
+    let stacked = if scanned { layout::scan(state, &family)? } else { Vec::new() };
     // MaxText takes the weights from its train state's `params`, which holds Flax collections.
     let whole = |name: &str| {
         let collection = if name.starts_with(layout::BIAS_COLLECTION) { "" } else { "params." };

@@ -14,18 +14,21 @@ const LLAMA3: [(&str, f64); 4] = [
     ("high_freq_factor", 4.0),
     ("original_max_position_embeddings", 8192.0),
 ];
+const PARTIAL: &str = "partial_rotary_factor";
 /// The parameters that are read here, besides those of [`LLAMA3`].
-const OTHERS: [&str; 10] = [
+const OTHERS: [&str; 12] = [
     "rope_type",
     "type",
     "rope_theta",
-    "partial_rotary_factor",
+    PARTIAL,
     "attention_factor",
     "beta_fast",
     "beta_slow",
     "mscale",
     "mscale_all_dim",
     "truncate",
+    "mrope_section",
+    "mrope_interleaved",
 ];
 
 /// Adds the settings that give every layer the RoPE that it has in `fields`.
@@ -45,6 +48,21 @@ pub(super) fn add(settings: &mut Settings, fields: &Fields, family: &Family) -> 
     let global = Rope::new(global, fields, "rope_theta")?;
     let local =
         Rope::new(object(&parameters["sliding_attention"]), fields, "rope_local_base_freq")?;
+    if fields.model_type == "gemma4_text" {
+        if local.kind() != "default" || !["default", "proportional"].contains(&global.kind()) {
+            let scaled = if local.kind() == "default" { global } else { local };
+            return Err(
+                scaled.refuse("rope_type", "it has only proportional, in the global layers")
+            );
+        }
+        if global.number("factor", Some(1.0))? != 1.0 {
+            return Err(global.refuse("factor", "it does not scale this RoPE"));
+        }
+        settings.set("local_rope_max_timescale", local.whole("rope_theta", None)?);
+        settings.set("global_rope_max_timescale", global.whole("rope_theta", None)?);
+        settings.set("global_rope_proportion", global.number(PARTIAL, Some(1.0))?);
+        return Ok(());
+    }
     if fields.model_type == "gemma3_text" {
         if local.kind() != "default" || !["default", "linear"].contains(&global.kind()) {
             let scaled = if local.kind() == "default" { global } else { local };
@@ -73,7 +91,7 @@ impl Rope {
         let kind = parameters.get("type").cloned().unwrap_or("default".into());
         parameters.entry("rope_type").or_insert(kind);
         parameters.entry("rope_theta").or_insert(fields.get(theta));
-        parameters.entry("partial_rotary_factor").or_insert(fields.get("partial_rotary_factor"));
+        parameters.entry(PARTIAL).or_insert(fields.get(PARTIAL));
         parameters.entry(ORIGINAL).or_insert(fields.get("max_position_embeddings"));
         if !fields.get(ORIGINAL).is_null() {
             parameters.insert(ORIGINAL.into(), fields.get(ORIGINAL));
@@ -83,8 +101,10 @@ impl Rope {
         if let Some(key) = rope.0.keys().find(|key| !is_known(key)) {
             return Err(rope.refuse(key, "it has no such setting"));
         }
-        if rope.number("partial_rotary_factor", Some(1.0))? != 1.0 {
-            return Err(rope.refuse("partial_rotary_factor", "it rotates the whole head"));
+        let can_be_partial =
+            rope.kind() == if fields.has(PARTIAL) { "default" } else { "proportional" };
+        if !can_be_partial && rope.number(PARTIAL, Some(1.0))? != 1.0 {
+            return Err(rope.refuse(PARTIAL, "it rotates the whole head"));
         }
         Ok(rope)
     }
@@ -113,6 +133,13 @@ impl Rope {
 
     fn add(&self, settings: &mut Settings, fields: &Fields, family: &Family) -> Result<()> {
         settings.set("rope_max_timescale", self.whole("rope_theta", None)?);
+        if fields.has(PARTIAL) {
+            settings.set(PARTIAL, self.number(PARTIAL, None)?);
+        }
+        // It only tells the positions of a picture's patches apart.
+        if !self.get("mrope_section").is_null() && family.tower.is_some() {
+            settings.set("mrope_section", self.get("mrope_section"));
+        }
         let is_deepseek = fields.has("rope_interleave");
         match (self.kind(), family.interleaves_heads()) {
             ("default", true) => {

@@ -8,14 +8,19 @@ use serde_json::{Map, Value};
 use splashdown_base::Result;
 
 use super::{Family, rope};
-use crate::families::language::fields::{Fields, cannot_run};
+use crate::families::language::fields::{FULL, Fields, PATTERN, cannot_run};
 
 /// Fields that are numbers, each with MaxText's name for it.
-const NUMBERS: [(&str, &str); 4] = [
+const NUMBERS: [(&str, &str); 9] = [
     ("rms_norm_eps", "normalization_layer_epsilon"),
     ("num_experts_per_tok", "num_experts_per_tok"),
     ("routed_scaling_factor", "routed_scaling_factor"),
     ("swiglu_limit", "mlp_activations_limit"),
+    ("top_k_experts", "num_experts_per_tok"),
+    ("num_kv_shared_layers", "num_kv_shared_layers"),
+    ("index_topk", "indexer_topk"),
+    ("linear_num_key_heads", "gdn_num_key_heads"),
+    ("linear_key_head_dim", "gdn_key_head_dim"),
 ];
 /// The soft caps, each with MaxText's name for it. Null turns one off, as zero does in MaxText.
 const SOFT_CAPS: [(&str, &str); 2] = [
@@ -35,7 +40,10 @@ impl Settings {
         let Some(fields) = Fields::new(family, config) else { return Ok(settings) };
         fields.check(family)?;
         for (key, name) in NUMBERS.into_iter().filter(|(key, _)| fields.has(key)) {
-            settings.set(name, fields.number(key)?);
+            // A Gemma 4 without experts has null here.
+            if key != "top_k_experts" || fields.get("enable_moe_block") == true {
+                settings.set(name, fields.number(key)?);
+            }
         }
         for (key, name) in SOFT_CAPS.into_iter().filter(|(key, _)| fields.has(key)) {
             settings.set(name, if fields.get(key).is_null() { 0.0 } else { fields.number(key)? });
@@ -45,6 +53,9 @@ impl Settings {
         settings.add_expert_groups(&fields)?;
         if fields.model_type == "gemma3_text" {
             settings.add_query_scale(&fields)?;
+        }
+        if let Some(period) = fields.own_period() {
+            settings.add_period(period, family)?;
         }
         rope::add(&mut settings, &fields, family)?;
         Ok(settings)
@@ -83,11 +94,24 @@ impl Settings {
         let Some(period) = fields.period() else { return Ok(()) };
         let types = fields.get("layer_types");
         let mut layers = types.as_array().into_iter().flatten().zip(1..);
-        if layers.any(|(kind, number)| (kind == WINDOWED) == (number % period == 0)) {
+        if layers.any(|(kind, number)| (kind == FULL) != (number % period == 0)) {
             let why = format!("the last of every {period} layers has full attention, and no other");
             return Err(cannot_run("layer_types", &types, &why));
         }
-        self.set("sliding_window_size", fields.number("sliding_window")?);
+        if fields.has("sliding_window") {
+            self.set("sliding_window_size", fields.number("sliding_window")?);
+        }
+        Ok(())
+    }
+
+    /// MaxText takes the period of Gemma 4's layers from the model's name.
+    fn add_period(&mut self, period: usize, family: &Family) -> Result<()> {
+        let has_period = |name: &&String| {
+            family.config_of(name).is_some_and(|it| it.get(PATTERN) == Some(&period.into()))
+        };
+        let name = family.models.keys().find(has_period);
+        let refusal = || cannot_run("layer_types", &period.into(), "no model has this period");
+        self.set("model_name", name.ok_or_else(refusal)?);
         Ok(())
     }
 

@@ -2,29 +2,17 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
 use splashdown_array::{Block, DType, LazyArray};
 use splashdown_base::{Error, Result};
 
-use crate::rules::source::is_set;
 use crate::rules::state::{State, TrackedLeaf};
 use crate::rules::while_read::WhileRead;
 
-/// The field of a `config.json` that says how the weights beside it are quantised.
-pub(super) const QUANTISATION: &str = "quantization_config";
 /// The suffix that names a weight's scales. Despite `inv`, the weight is multiplied by them.
 const SCALES: &str = "_scale_inv";
 
-/// Multiplies each weight by its scales, and takes the quantisation out of `config`.
-pub(crate) fn dequantise(state: &mut State, config: &mut Map<String, Value>) -> Result<()> {
-    let Some(quantisation) = config.remove(QUANTISATION).filter(is_set) else { return Ok(()) };
-    let block =
-        serde_json::from_value::<[usize; 2]>(quantisation["weight_block_size"].clone()).ok();
-    let Some(block) = block.filter(|it| quantisation["quant_method"] == "fp8" && !it.contains(&0))
-    else {
-        let cause = format!("its weights are quantised as {}", quantisation["quant_method"]);
-        return Err(Error::unsupported(cause).hint("only FP8 with block scales is read"));
-    };
+/// Multiplies each weight by its scales, which are for blocks of this many rows and columns.
+pub(super) fn dequantise(state: &mut State, block: [usize; 2]) -> Result<()> {
     let scales = state.take(|name| name.ends_with(SCALES)).into_iter();
     let mut scales: HashMap<_, _> = scales.map(|it| (it.leaf.name().to_owned(), it)).collect();
     state.map(|mut weight| {
