@@ -18,7 +18,16 @@ Compress: TypeAlias = bool | Literal["planes", "zstd", "none"]
 """How Orbax's chunks are compressed. True stands for `"planes"`, and False for `"none"`."""
 Format: TypeAlias = Literal["orbax", "safetensors", "npz", "msgpack", "equinox"]
 Preset: TypeAlias = Literal[
-    "transformers", "maxtext", "peft", "gemma", "openpi", "diffusers", "flax-vae", "torch"
+    "transformers",
+    "maxtext",
+    "peft",
+    "gemma",
+    "openpi",
+    "lerobot",
+    "openpi-jax",
+    "diffusers",
+    "flax-vae",
+    "torch",
 ]
 
 
@@ -37,9 +46,10 @@ class RuleOptions(TypedDict, total=False):
     dtype: Any
     """What to cast floating-point arrays to: a name, or a type of NumPy, JAX or PyTorch."""
     model: str | None
-    """MaxText's name for a language model, such as `"qwen3-8b"`."""
+    """MaxText's name for a language model, such as `"qwen3-8b"`, or openpi's for a configuration."""
     config: Location | None
-    """Its `config.json`, or a folder or `hf://` repository that has that and the tokenizer."""
+    """Its `config.json`, or a folder or `hf://` repository that has that and the tokenizer. For a
+    policy, a JSON file that describes the robot."""
     family: Location | None
     """Its family, or a file of your own, if not the one that `model` or `config` has."""
     scan: bool
