@@ -21,11 +21,11 @@ FOLDER = Path(__file__).resolve().parent.parent / "fixtures/trainers"
 WEIGHT = np.arange(24, dtype=np.float32).reshape(3, 8)
 
 
-def pax():
+def pax() -> None:
     from paxml import checkpoints, train_states
     from praxis.py_utils import NestedMap
 
-    def variables(w, b):
+    def variables(w: object, b: object) -> dict[str, object]:
         return {"params": NestedMap(lm=NestedMap(w=w, b=b))}
 
     state = train_states.TrainState(
@@ -48,7 +48,7 @@ def pax():
         ).wait_until_finished()
 
 
-def levanter():
+def levanter() -> None:
     import haliax
     from levanter.checkpoint import save_checkpoint
 
