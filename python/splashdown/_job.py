@@ -1,11 +1,9 @@
 """How a long call is heard and limited. crates/python/src/calls.rs reads the current `Job`."""
 
-import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ._errors import printable, warn
@@ -24,19 +22,31 @@ class StepMetrics(NamedTuple):
     gradient_norm: float
 
 
-@dataclass(frozen=True)
+def log(level: str, message: str) -> None:
+    # The import takes longer than a small `load`, which has nothing to log.
+    import logging
+
+    logging.getLogger("splashdown").log(getattr(logging, level), "%s", printable(message))
+
+
 class Job:
     """Its methods hear what the native work reports, on the thread that called that."""
 
-    progress: Progress | None = None
-    max_memory: int | None = None
-    callback: Callable[[StepMetrics], object] | None = None
+    def __init__(
+        self,
+        progress: Progress | None = None,
+        max_memory: int | None = None,
+        callback: Callable[[StepMetrics], object] | None = None,
+    ) -> None:
+        self.progress = progress
+        self.max_memory = max_memory
+        self.callback = callback
 
     def note(self, message: str) -> None:
-        logging.getLogger("splashdown").info("%s", printable(message))
+        log("INFO", message)
 
     def status(self, message: str) -> None:
-        logging.getLogger("splashdown").warning("%s", printable(message))
+        log("WARNING", message)
 
     def warn(self, message: str) -> None:
         warn(message)

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use pyo3::{ffi, prelude::*, sync::PyOnceLock, types::PyTuple};
 use splashdown_checkpoint::{DType, Kind, Leaf};
 
-use crate::tree::PyLeaf;
+use crate::leaf::PyLeaf;
 
 /// The memory of a contiguous array, which stays in place for as long as this lives.
 ///

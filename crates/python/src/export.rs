@@ -10,9 +10,9 @@ use splashdown_pipelines::{ForeignBackend, Result};
 use crate::buffer::Bytes;
 use crate::calls::context;
 use crate::exceptions::model_exception;
+use crate::leaf::{PyLeaf, inner};
 use crate::model::{Model, Net};
 use crate::options::Writing;
-use crate::tree::{PyLeaf, inner};
 
 /// What it gives as text is JSON.
 #[pyclass(frozen)]

@@ -10,7 +10,7 @@ use splashdown_checkpoint::{DType, Key, Kind, Leaf};
 
 use crate::arrays::Memory;
 use crate::exceptions::exception;
-use crate::tree::{PyLeaf, keys_in_python};
+use crate::leaf::{PyLeaf, keys_in_python};
 
 /// The leaves of `tree`, which share its arrays' memory. Plain dicts, lists, arrays and numbers are
 /// known here, as trees have thousands of them. `others(node, path)` gives the leaves of the rest.

@@ -11,8 +11,8 @@ use splashdown_checkpoint::{Kind, Leaf, Reader};
 use crate::arrays::{Memory, NewArray};
 use crate::calls::{BRIEF_BYTES, briefly_if_possible};
 use crate::exceptions::exception;
+use crate::leaf::PyLeaf;
 use crate::load::values_of;
-use crate::tree::PyLeaf;
 
 /// Reads from the leaves of one open checkpoint, and keeps the chunks that it decoded last.
 #[pyclass(frozen)]

@@ -12,6 +12,7 @@ mod exceptions;
 mod export;
 mod flatten;
 mod index;
+mod leaf;
 mod load;
 mod manager;
 mod model;
@@ -42,6 +43,8 @@ mod _native {
     #[pymodule_export]
     use crate::index::Indexer;
     #[pymodule_export]
+    use crate::leaf::PyLeaf;
+    #[pymodule_export]
     use crate::load::{arrays, values};
     #[pymodule_export]
     use crate::manager::Manager;
@@ -64,7 +67,7 @@ mod _native {
     #[pymodule_export]
     use crate::training::train;
     #[pymodule_export]
-    use crate::tree::{PyCheckpoint, PyLeaf};
+    use crate::tree::PyCheckpoint;
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -10,7 +10,7 @@ use splashdown_checkpoint::{Container, DType, Kind, Leaf, Reader};
 use crate::arrays::NewArray;
 use crate::calls::{BRIEF_BYTES, briefly_if_possible};
 use crate::exceptions::exception;
-use crate::tree::{PyLeaf, inner};
+use crate::leaf::{PyLeaf, inner};
 
 /// Numbers of these types come back as Python's own. The others keep their width as NumPy's.
 const PYTHON_TYPES: [DType; 4] = [DType::Bool, DType::I64, DType::F64, DType::C128];

@@ -9,7 +9,8 @@ use splashdown_checkpoint::{Error, Region, Result};
 use crate::buffer::Bytes;
 use crate::calls::{blocking, context, reading};
 use crate::exceptions::exception;
-use crate::tree::{PyCheckpoint, PyLeaf};
+use crate::leaf::PyLeaf;
+use crate::tree::PyCheckpoint;
 
 /// A leaf that a program wants. A string has no dtype.
 #[derive(FromPyObject)]

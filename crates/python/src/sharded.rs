@@ -12,8 +12,8 @@ use splashdown_checkpoint::{Error, ErrorKind, Kind, Reader, Region, Result};
 use crate::buffer::Bytes;
 use crate::calls::blocking;
 use crate::exceptions::exception;
+use crate::leaf::{PyKey, PyLeaf, path_of};
 use crate::manager::{Beside, Manager};
-use crate::tree::{PyKey, PyLeaf, path_of};
 
 /// An array's entry in `_sharding`. Many leaves share one, which is large on a large mesh.
 #[pyclass(frozen, from_py_object)]
