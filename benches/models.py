@@ -41,6 +41,11 @@ def rivals(bench: Bench, name: str, x: Path, our_result: Path, repeats: int) -> 
     # ONNX Runtime convolves only in float32, and ignores a limit on the instruction set.
     if precision == "f32" and "ONEDNN_MAX_CPU_ISA" not in os.environ:
         setups["ONNX Runtime"] = (peers.onnxruntime_runs, graph, x)
+    # These two use Winograd's tiles, as we do. MNN gets the video VAE wrong, and ncnn has no batches.
+    if precision == "f32" and not name.startswith("video"):
+        setups["MNN"] = (peers.mnn_runs, bench.made(f"{name}.mnn", peers.write_mnn, graph), x)
+    if precision == "f32" and name.startswith("image"):
+        setups["ncnn"] = (peers.ncnn_runs, bench.made(f"{name}.ncnn", peers.write_ncnn, graph), x)
     timings, result = [], bench.scratch("theirs.npy")
     for who, (setup, *args) in setups.items():
         timings.append(bench.warm(who, setup, *args, repeats=repeats, result=result))

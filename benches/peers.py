@@ -1,10 +1,11 @@
-"""The models as their users run them, in torch, ONNX Runtime, OpenVINO and JAX.
+"""The models as their users run them, in torch, ONNX Runtime, OpenVINO, MNN, ncnn and JAX.
 
 Everything here runs in a process of its own. The weights are random, at the published sizes.
 """
 
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -161,6 +162,61 @@ def openvino_runs(graph: Path, x_file: Path, precision: str) -> Work:
     request = openvino.Core().compile_model(graph, "CPU", hints).create_infer_request()
     x = np.load(x_file)
     return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
+
+
+def write_mnn(path: Path, graph: Path) -> None:
+    # MNN's own command reports each conversion to its makers. The module behind it does not.
+    import _tools
+
+    _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", str(graph), "--MNNModel", str(path)])
+
+
+def mnn_runs(model: Path, x_file: Path) -> Work:
+    import MNN
+    import numpy as np
+
+    on_cpu = {"backend": 0, "numThread": THREADS, "precision": "high"}
+    manager = MNN.nn.create_runtime_manager((on_cpu,))
+    module = MNN.nn.load_module_from_file(str(model), [], [], runtime_manager=manager)
+    x = np.load(x_file)
+
+    def run() -> Any:
+        (y,) = module.forward([MNN.expr.const(x, list(x.shape), MNN.expr.NCHW)])
+        return MNN.expr.convert(y, MNN.expr.NCHW).read().copy()
+
+    return run
+
+
+def write_ncnn(path: Path, graph: Path) -> None:
+    """The converter writes several files beside its input, so that gets a folder of its own."""
+    import pnnx
+
+    path.mkdir()
+    (path / "model.onnx").symlink_to(graph.resolve())
+    converter = Path(pnnx.__file__).with_name("pnnx")
+    subprocess.run([converter, "model.onnx", "fp16=0"], cwd=path, check=True, capture_output=True)
+
+
+def ncnn_runs(folder: Path, x_file: Path) -> Work:
+    import ncnn
+    import numpy as np
+
+    net = ncnn.Net()
+    net.opt.num_threads = THREADS
+    net.opt.use_vulkan_compute = False
+    net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+    net.opt.use_bf16_storage = False
+    net.load_param(str(folder / "model.ncnn.param"))
+    net.load_model(str(folder / "model.ncnn.bin"))
+    (picture,) = np.load(x_file)
+
+    def run() -> Any:
+        with net.create_extractor() as extractor:
+            extractor.input("in0", ncnn.Mat(picture).clone())
+            _, y = extractor.extract("out0")
+            return np.array(y)
+
+    return run
 
 
 def torch_trains(weights: Path, x_file: Path, tiny: bool, precision: str) -> Work:

@@ -18,6 +18,8 @@ pub struct Device {
     pub cooperative: Option<Cooperative>,
     adapter: wgpu::Adapter,
     pipelines: Mutex<HashMap<Shader, Pipeline>>,
+    /// How much has been written since [`Device::write`] last waited for the device.
+    staged_bytes: Mutex<usize>,
     /// wgpu reports errors to a callback and carries on, so they are kept here to be checked.
     failure: Arc<Mutex<Option<Failure>>>,
 }
@@ -107,6 +109,7 @@ impl Device {
             cooperative,
             adapter,
             pipelines,
+            staged_bytes: Mutex::default(),
             failure,
         })
     }
@@ -156,6 +159,24 @@ impl Device {
         let buffer = self.try_buffer(bytes, usage);
         self.check()?;
         buffer.ok_or_else(|| self.out_of_memory())
+    }
+
+    /// Writes `bytes` to the start of `buffer`. They wait in staging memory until the queue is
+    /// submitted, so that is done whenever much is waiting.
+    pub fn write(&self, buffer: &wgpu::Buffer, bytes: &[u8]) -> Result<()> {
+        let most = self.limits.staging;
+        for (offset, piece) in (0..).step_by(most).zip(bytes.chunks(most)) {
+            let mut staged = lock(&self.staged_bytes);
+            if *staged + piece.len() > most {
+                self.check()?;
+                self.queue.submit([]);
+                self.wait()?;
+                *staged = 0;
+            }
+            *staged += piece.len();
+            self.queue.write_buffer(buffer, offset, piece);
+        }
+        Ok(())
     }
 
     /// Fails unless a shader can be given this many bytes at once.

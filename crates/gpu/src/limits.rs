@@ -14,6 +14,8 @@ pub struct Limits {
     pub piece: usize,
     /// Bytes in a step's scratch buffer, unless the smallest possible band takes more.
     pub scratch: usize,
+    /// Bytes on their way to the device at one time. It is a multiple of four.
+    pub staging: usize,
     /// Workgroups along one axis of a dispatch.
     pub workgroups: u32,
     /// Floating-point operations in one submission.
@@ -32,6 +34,8 @@ impl Default for Limits {
             binding: 1 << 30,
             piece: usize::MAX,
             scratch: 256 << 20,
+            // Without a resizable BAR, staging memory lies in a window of 256 MiB, which it shares.
+            staging: 64 << 20,
             workgroups: 65_535,
             // A desktop resets a GPU that is busy for two seconds. This is a third of a second at
             // the 100 GFLOP/s of an old laptop, and a millisecond on a large card.
@@ -58,6 +62,7 @@ impl Limits {
             binding,
             piece: self.piece.min(binding),
             scratch: self.scratch.min(binding),
+            staging: self.staging,
             workgroups: self.workgroups.min(workgroups),
             work,
             cores,

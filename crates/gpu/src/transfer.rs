@@ -37,7 +37,7 @@ pub fn upload(recorder: &mut Recorder, array: &Array) -> Result<GpuTensor> {
             let run = &array.values()[from..from + shape.width];
             values[to..].iter_mut().step_by(position).zip(run).for_each(|(to, from)| *to = *from);
         });
-        recorder.device.queue.write_buffer(&piece.buffer, 0, bytemuck::cast_slice(&values));
+        recorder.device.write(&piece.buffer, bytemuck::cast_slice(&values))?;
     }
     recorder.device.check()?;
     Ok(tensor)

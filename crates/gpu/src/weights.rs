@@ -81,6 +81,6 @@ fn upload(device: &Device, source: &dyn Weights, weight: &Weight) -> Result<wgpu
     let values = source.read(&weight.name)?;
     check_weight(weight, &values)?;
     let buffer = device.buffer(bytes, Usage::STORAGE | Usage::COPY_DST)?;
-    device.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
+    device.write(&buffer, bytemuck::cast_slice(&values))?;
     Ok(buffer)
 }

@@ -30,7 +30,7 @@ fn in_pieces(weights: Arc<dyn Weights>) -> Gpu {
     static KEPT: OnceLock<Gpu> = OnceLock::new();
     open_and_keep(&KEPT, weights, |GpuOptions { limits, .. }| {
         let (piece, scratch, workgroups, subgroups) = (1, 4096, 11, false);
-        *limits = Limits { piece, scratch, workgroups, subgroups, ..*limits };
+        *limits = Limits { piece, scratch, staging: 4 << 10, workgroups, subgroups, ..*limits };
     })
 }
 
