@@ -206,6 +206,21 @@ def test_changed_weights_are_saved_with_what_they_cannot_record(model, expected,
     assert_close(got, want["ddim"])
 
 
+def test_a_state_that_holds_a_model_is_saved_with_its_files(model, expected, tmp_path):
+    """The fixture has two groups, which its weights do not show."""
+    vae, want = ours.load_vae(model("sd-vae")), expected("sd-vae")
+    state = {"params": vae, "mu": jax.tree.map(np.zeros_like, vae), "step": 3}
+    splashdown.save(tmp_path / "plain", state)
+    ours.save(tmp_path / "sharded", state)
+    with ours.Manager(tmp_path / "run") as run:
+        run.save(3, state)
+    for name in "plain", "sharded", "run":
+        got = splashdown.decode(tmp_path / name, want["latent"], channels_last=True)
+        assert_close(got, want["decoded"])
+    restored = ours.restore(tmp_path / "run", state)["params"]
+    assert jax.tree.all(jax.tree.map(np.array_equal, restored, vae))
+
+
 def test_a_model_is_pickled_with_its_own_weights(model, expected):
     unet, want = ours.load_denoiser(model("ddpm")), expected("ddpm")
     params = unet.params

@@ -163,18 +163,21 @@ impl Save {
 #[pymethods]
 impl Save {
     /// `processes` is this one's index, their count, their rendezvous and its timeout in seconds.
+    /// `files` has the text of each file that goes beside the leaves.
     #[new]
+    #[pyo3(signature = (force, compression, processes, files = BTreeMap::new()))]
     fn new(
         force: bool,
         compression: Option<&str>,
         processes: Option<(usize, usize, Py<PyAny>, f64)>,
+        files: BTreeMap<String, String>,
     ) -> PyResult<Self> {
         let processes = processes.map(|(index, count, store, seconds)| {
             let timeout = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
             Processes::new(index, count, Arc::new(PyRendezvous(store)), timeout)
         });
         let compression = compression.map(str::parse).transpose().map_err(exception)?;
-        let options = SaveOptions::new().replace(force).compression(compression);
+        let options = SaveOptions::new().replace(force).compression(compression).files(files);
         let options = options.processes(processes.transpose().map_err(exception)?);
         Ok(Save { options, context: crate::calls::context() })
     }

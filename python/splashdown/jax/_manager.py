@@ -138,7 +138,7 @@ class Manager:
         """
         with self._saving:
             number = operator.index(step)
-            job = new_job(f"{self._root}/{number}", force, self._compress, self._timeout)
+            job = new_job(f"{self._root}/{number}", state, force, self._compress, self._timeout)
             self.wait()
             if number < 0:
                 raise ValueError(f"a step is not negative, as {number} is")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from .. import _arrays, _native, _save
+from .._model_files import files_of_model
 from .._options import Compress, Location, Size, absolute, in_bytes
 from . import _compat
 from ._background import Background
@@ -43,7 +44,7 @@ def save(
             bytes or as in `"8GiB"`. By default half of what is free.
     """
     destination = absolute(location)
-    job = new_job(destination, force, compress, timeout)
+    job = new_job(destination, state, force, compress, timeout)
     transfers, leaves = Transfers(in_bytes(max_memory)), []
     try:
         leaves += snapshot(state, transfers, copy=False)
@@ -54,15 +55,18 @@ def save(
         transfers.close()
 
 
-def new_job(destination: str, force: bool, compress: Compress, timeout: float) -> _native.Save:
+def new_job(
+    destination: str, state: Any, force: bool, compress: Compress, timeout: float
+) -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
     rendezvous = None if _compat.is_alone() else Rendezvous(destination)
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
+    files = files_of_model(state)
     if rendezvous is None:
-        return _native.Save(force, compression_of(compress), None)
+        return _native.Save(force, compression_of(compress), None, files)
     processes = jax.process_index(), jax.process_count(), rendezvous, timeout
-    return _native.Save(force, compression_of(compress), processes)
+    return _native.Save(force, compression_of(compress), processes, files)
 
 
 class Shards(NamedTuple):

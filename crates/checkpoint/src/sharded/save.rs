@@ -57,6 +57,13 @@ impl SaveOptions {
         Self { write: self.write.zarr(version), ..self }
     }
 
+    /// Writes text files beside the leaves, such as a model's `config.json`.
+    #[doc(hidden)]
+    pub fn files(mut self, files: BTreeMap<String, String>) -> Self {
+        self.write.files = files;
+        self
+    }
+
     /// Saves together with other processes, all of which make the same call.
     pub fn processes(self, processes: impl Into<Option<Processes>>) -> Self {
         Self { processes: processes.into(), ..self }

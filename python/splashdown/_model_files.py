@@ -1,0 +1,18 @@
+"""The files that go beside a tree which holds a model of `splashdown.jax`."""
+
+import sys
+from typing import Any
+
+
+def files_of_model(tree: Any) -> dict[str, str]:
+    """The text of the files that say what the model's weights cannot, such as its groups.
+
+    An optimiser's moments are more models of the same kind. Files for one of two different models
+    would mislead about the other, so then there are none.
+    """
+    # Nobody can hold such a model without having imported its module.
+    if not (module := sys.modules.get("splashdown.jax._network")):
+        return {}
+    nodes = sys.modules["jax"].tree.leaves(tree, lambda node: isinstance(node, module.Network))
+    files = [node._architecture.files for node in nodes if isinstance(node, module.Network)]
+    return dict(files[0]) if files and all(other == files[0] for other in files) else {}
