@@ -11,6 +11,7 @@ import numpy as np
 from . import _arrays, _native
 from ._checkpoint import Checkpoint, Leaf
 from ._job import Progress, job
+from ._model_files import files_of_model
 from ._options import Compress, Format, Location, Size, Writing, absolute, in_bytes
 
 Key: TypeAlias = str | int
@@ -61,7 +62,7 @@ def save(
     is_equinox = to == "equinox" or location.lower().endswith(".eqx")
     order = list(flattening_order(tree, [])) if is_equinox else []
     with job(progress, max_memory):
-        _native.save(tree, leaves, location, writing, order)
+        _native.save(tree, leaves, location, writing, order, files_of_model(tree))
 
 
 def flattening_order(node: Any, path: list[Key]) -> Iterator[str]:

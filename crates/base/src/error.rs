@@ -169,7 +169,7 @@ impl Error {
 
     /// Whether the checkpoint is to blame, so that its other leaves are still worth trying.
     #[doc(hidden)]
-    pub fn is_in_data(&self) -> bool {
+    pub fn is_damaged_or_unsupported(&self) -> bool {
         matches!(self.kind(), ErrorKind::Damaged | ErrorKind::Unsupported)
     }
 

@@ -152,7 +152,11 @@ impl Checkpoint {
         for folder in self.folders_above()? {
             let config = match read(&folder) {
                 // The right to read a checkpoint does not include the folder above it.
-                Err(error) if error.kind() == ErrorKind::Denied || error.is_in_data() => None,
+                Err(error)
+                    if error.kind() == ErrorKind::Denied || error.is_damaged_or_unsupported() =>
+                {
+                    None
+                }
                 config => config?,
             };
             if let Some(config) = config {

@@ -108,7 +108,9 @@ impl Descr {
                 let array = self.array(DType::U8, Some(size), stored);
                 return match Leaf::stored(Vec::new(), Kind::Array, array).read_bytes() {
                     Ok(bytes) => self.collect_texts(tree, &bytes, size),
-                    Err(fault) if fault.is_in_data() => tree.stored(kind, Err(fault)),
+                    Err(fault) if fault.is_damaged_or_unsupported() => {
+                        tree.stored(kind, Err(fault))
+                    }
                     Err(failure) => Err(failure),
                 };
             }

@@ -208,8 +208,9 @@ impl Member {
     /// Gives `parse` the member's bytes, of which it is likely to want only the first.
     pub fn parse_head<T>(&self, parse: impl Fn(&mut dyn Read) -> Result<T>) -> Result<T> {
         let head = Member { place: self.head(), ..self.clone() };
-        head.with_bytes(&parse)
-            .or_else(|error| if error.is_in_data() { self.with_bytes(&parse) } else { Err(error) })
+        head.with_bytes(&parse).or_else(|error| {
+            if error.is_damaged_or_unsupported() { self.with_bytes(&parse) } else { Err(error) }
+        })
     }
 
     /// All of a member that holds metadata.

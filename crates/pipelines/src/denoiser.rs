@@ -144,7 +144,8 @@ impl DenoiserPipeline {
         let times = numbers(inputs.times)?;
         let labels = inputs.labels.map_or(Ok(Vec::new()), labels)?;
         let extent = Extent { channels: self.model.outputs(), ..Extent::pictures(noisy.shape()) };
-        let predicted = Stream::in_chunks(extent, || self.predict(&noisy, &times, &labels));
+        let predicted =
+            Stream::in_chunks(extent, || Ok(self.model.predict_once(&noisy, &times, &labels)?));
         output::made_from(inputs.noisy, || {
             pixels::write(
                 predicted.with_channels_last(self.channels_last),

@@ -1,5 +1,7 @@
 //! Writing leaves that Python holds.
 
+use std::collections::BTreeMap;
+
 use pyo3::prelude::*;
 use splashdown_checkpoint::{Checkpoint, write};
 
@@ -15,6 +17,7 @@ pub fn save<'py>(
     destination: String,
     writing: Writing,
     leaf_order: Vec<String>,
+    files: BTreeMap<String, String>,
 ) -> PyResult<()> {
     let leaves = flatten(tree, others)?;
     let is_brief = !destination.contains("://") && are_at_hand(&leaves);
@@ -22,6 +25,7 @@ pub fn save<'py>(
         let tree = Checkpoint::from_leaves(leaves.to_vec())?;
         let mut options = writing.options()?;
         options.leaf_order = leaf_order;
+        options.files = files;
         write::save(&tree, &destination, &options, reader)
     })
 }

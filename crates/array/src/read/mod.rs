@@ -380,7 +380,7 @@ impl<'a> Reader<'a> {
     /// Tells the observer of the failure, or returns it if reading must stop.
     fn fail(&self, leaves: &[Leaf], index: usize, error: Error) -> Result<()> {
         match self.observer {
-            Some(observer) if error.is_in_data() => {
+            Some(observer) if error.is_damaged_or_unsupported() => {
                 observer(index, Event::Failed(error.in_leaf(leaves[index].name())));
                 Ok(())
             }

@@ -50,7 +50,7 @@ pub(super) fn verify_beside(origin: &Origin, depth: Depth) -> Result<Beside> {
     for ((name, _), verdict) in files.into_iter().zip(verdicts) {
         match verdict {
             Ok(digest) => drop(found.digests.insert(name, digest)),
-            Err(fault) if fault.is_in_data() => found.faults.push((name, fault)),
+            Err(fault) if fault.is_damaged_or_unsupported() => found.faults.push((name, fault)),
             Err(failure) => return Err(failure),
         }
     }

@@ -134,7 +134,7 @@ pub fn verify(checkpoint: &Checkpoint, depth: Depth, reader: &Reader) -> Result<
             of_leaves.any(|other| other.file() == fault.file())
         };
         match member.check(u64::MAX) {
-            Err(failure) if !failure.is_in_data() => return Err(failure),
+            Err(failure) if !failure.is_damaged_or_unsupported() => return Err(failure),
             checked => faults.extend(checked.err().filter(|fault| !hits_leaf(fault))),
         }
     }

@@ -93,7 +93,7 @@ impl<'a> OpenContext<'a> {
     /// Records damage to what lies beside the leaves, with its item if it has one. The leaves can
     /// still be read, so only `verify` fails for it, and every other reader warns.
     pub fn damage_beside(&mut self, item: Option<&str>, error: Error) -> Result<()> {
-        if !error.is_in_data() {
+        if !error.is_damaged_or_unsupported() {
             return Err(error);
         }
         self.origin.info.warnings.push(error.to_string());
@@ -111,7 +111,7 @@ impl<'a> OpenContext<'a> {
 
     /// Records damage that need not stop the opening. Any other failure does.
     pub fn problem(&mut self, error: Error) -> Result<()> {
-        if !error.is_in_data() {
+        if !error.is_damaged_or_unsupported() {
             return Err(error);
         }
         if !self.origin.info.problems.contains(&error) {

@@ -68,7 +68,9 @@ impl Walk {
                 Err(fault) => Err(fault),
             };
             match added {
-                Err(fault) if fault.is_in_data() => self.tree.stored(Kind::Array, Err(fault))?,
+                Err(fault) if fault.is_damaged_or_unsupported() => {
+                    self.tree.stored(Kind::Array, Err(fault))?
+                }
                 done => done?,
             }
             self.tree.leave(depth);
@@ -81,7 +83,7 @@ impl Walk {
             LinkTarget::External { .. } => Err(Error::unsupported("it is a link to another file")),
             LinkTarget::Soft { path } => match group.dataset(name).map_err(explain) {
                 Ok(dataset) => Ok(Member::Dataset(dataset.into())),
-                Err(failure) if !failure.is_in_data() => Err(failure),
+                Err(failure) if !failure.is_damaged_or_unsupported() => Err(failure),
                 Err(_) if group.group(name).is_ok() => {
                     self.tree.note(GROUP_LINKS, "").map(|()| Member::NoData)
                 }

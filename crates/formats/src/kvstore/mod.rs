@@ -86,7 +86,7 @@ impl Index {
             Database::open(&manifest, &DatabaseFiles(folder)).map_err(|e| explain(&e, folder))?;
         let index = Index { folder: folder.clone(), database };
         // A failed request says nothing about the checkpoint, so it must not be reported as damage.
-        let failure = index.faults().find(|fault| !fault.is_in_data());
+        let failure = index.faults().find(|fault| !fault.is_damaged_or_unsupported());
         failure.map_or(Ok(index), Err)
     }
 

@@ -61,7 +61,7 @@ pub(crate) fn not_a_checkpoint(location: &Location, why: &str) -> Error {
     let failure = |whole: &Location| super::open(whole, &OpenOptions::new().salvage(true)).err();
     let cause = match enclosing_checkpoint(location).map(|whole| (failure(&whole), whole)) {
         Some((None, whole)) => format!("it is only a part of a checkpoint; pass {whole}"),
-        Some((Some(error), whole)) if error.is_in_data() => {
+        Some((Some(error), whole)) if error.is_damaged_or_unsupported() => {
             format!("it is a part of {whole}, which does not open: {}", error.cause())
         }
         _ => format!("not a checkpoint: {why}"),

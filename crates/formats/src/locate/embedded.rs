@@ -64,7 +64,9 @@ fn open(
     let leaves = match opened {
         Ok(leaves) => leaves.unwrap_or_default(),
         // Any bytes may start as a format does by chance, and they stay bytes.
-        Err(error) if error.is_in_data() || error.kind() == ErrorKind::Invalid => Vec::new(),
+        Err(error) if error.is_damaged_or_unsupported() || error.kind() == ErrorKind::Invalid => {
+            Vec::new()
+        }
         Err(failure) => return Err(failure),
     };
     if alone.origin.info.data_absent || !leaves.iter().any(|leaf| *leaf.kind() == Kind::Array) {

@@ -207,7 +207,7 @@ pub(crate) fn open_index(index: &Location, context: &mut OpenContext) -> Result<
                 let cause = "the index places the tensor in this file, which lacks it";
                 (leaves, Error::damaged(cause).in_file(folder.join(shard)))
             }
-            Err(error) if error.is_in_data() => (Vec::new(), error),
+            Err(error) if error.is_damaged_or_unsupported() => (Vec::new(), error),
             Err(error) => return Err(error),
         };
         let lost = missing(names, &leaves, shard).into_iter();

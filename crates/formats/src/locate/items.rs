@@ -200,7 +200,7 @@ fn open_each(trees: &[Item], context: &mut OpenContext) -> Result<Vec<Leaf>> {
         context.origin.folders.pop();
         let opened = match open_tree(item, context) {
             // An item that does not open stands as one damaged leaf, so that the others are saved.
-            Err(fault) if fault.is_in_data() && context.selector.keeps(name) => {
+            Err(fault) if fault.is_damaged_or_unsupported() && context.selector.keeps(name) => {
                 vec![Leaf::stored(Vec::new(), Kind::Array, Err(fault))]
             }
             Err(fault) => context.problem(fault).map(|()| Vec::new())?,

@@ -61,7 +61,7 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
         match npy::collect(&mut input, &mut tree, context) {
             Ok(()) => tree.leave(depth),
             // Nothing says where the next array starts, so this leaf stands for all that is lost.
-            Err(fault) if fault.is_in_data() && number > 0 => {
+            Err(fault) if fault.is_damaged_or_unsupported() && number > 0 => {
                 tree.stored(Kind::Array, Err(fault.hint("any leaves after it are lost too")))?;
                 break;
             }

@@ -73,7 +73,7 @@ pub(crate) fn open(archive: &Archive, context: &mut OpenContext) -> Result<Vec<L
             Err(fault) => Some(fault),
         };
         match fault {
-            Some(failure) if !failure.is_in_data() => return Err(failure),
+            Some(failure) if !failure.is_damaged_or_unsupported() => return Err(failure),
             Some(fault) => leaves.push(name, |_| Err(fault.in_file(&archive.file)), None),
             None => {}
         }

@@ -34,7 +34,9 @@ pub(crate) fn open_arrays(
     let stored: Vec<Stored> = selected.map(stored).collect();
     let resolver = Resolver::new(folder, store, &stored, false);
     let leaves = parallel::map(&stored, folder.location.threads(), |stored| resolver.leaf(stored));
-    if let Some(failure) = leaves.iter().filter_map(Leaf::fault).find(|fault| !fault.is_in_data()) {
+    if let Some(failure) =
+        leaves.iter().filter_map(Leaf::fault).find(|fault| !fault.is_damaged_or_unsupported())
+    {
         return Err(failure);
     }
     let info = &mut context.origin.info;

@@ -174,7 +174,7 @@ fn look_up(paths: Vec<Vec<Key>>, file: &Location) -> Result<Vec<Leaf>> {
             leaves.into_iter().map(|leaf| (texts(leaf.path()), leaf)).collect(),
             Error::damaged("it lacks the leaf's value").in_file(file),
         ),
-        Err(error) if error.is_in_data() => (HashMap::new(), error),
+        Err(error) if error.is_damaged_or_unsupported() => (HashMap::new(), error),
         Err(error) => return Err(error),
     };
     let leaf = |path: Vec<Key>| match values.remove(&texts(&path)) {

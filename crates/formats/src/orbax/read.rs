@@ -105,7 +105,7 @@ fn stored_leaves(
             let (name, is_string) = storage_key(stored);
             leaves.push(
                 match !shared.is_empty() && shared.contains(&(name.to_owned(), is_string)) {
-                    true if leaf.fault().is_none_or(|fault| fault.is_in_data()) => {
+                    true if leaf.fault().is_none_or(|fault| fault.is_damaged_or_unsupported()) => {
                         leaf.with_fault(collision(&tree.location))
                     }
                     _ => leaf,
@@ -113,7 +113,9 @@ fn stored_leaves(
             );
         }
     }
-    if let Some(failure) = leaves.iter().filter_map(Leaf::fault).find(|f| !f.is_in_data()) {
+    if let Some(failure) =
+        leaves.iter().filter_map(Leaf::fault).find(|f| !f.is_damaged_or_unsupported())
+    {
         return Err(failure);
     }
 
@@ -145,7 +147,9 @@ pub fn check_side_files(tree: &Location) -> Result<Vec<Error>> {
         results.push(Err(never_finished(&step)));
     }
     let faults = results.into_iter().filter_map(Result::err);
-    faults.map(|fault| if fault.is_in_data() { Ok(fault) } else { Err(fault) }).collect()
+    faults
+        .map(|fault| if fault.is_damaged_or_unsupported() { Ok(fault) } else { Err(fault) })
+        .collect()
 }
 
 fn describe(tree: &Folder) -> Result<Option<Description>> {

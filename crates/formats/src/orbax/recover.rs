@@ -39,7 +39,7 @@ pub(super) fn open_store(
     if !faults.is_empty() {
         for spare in parallel::map(&processes, tree.location.threads(), Index::open) {
             match spare {
-                Err(error) if !error.is_in_data() => return Err(error),
+                Err(error) if !error.is_damaged_or_unsupported() => return Err(error),
                 spare => spares.extend(spare),
             }
         }

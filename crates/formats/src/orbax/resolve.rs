@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
             };
         }
         let array = self.array(stored).map_err(|error| match &stored.custom_type {
-            Some(name) if error.is_in_data() => {
+            Some(name) if error.is_damaged_or_unsupported() => {
                 let cause = format!("a program's own handler saved it, as the type `{name}`");
                 Error::unsupported(cause).in_file(&self.tree.location)
             }

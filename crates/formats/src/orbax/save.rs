@@ -73,7 +73,7 @@ pub(crate) fn commit(folder: &Folder) -> Result<Commit> {
     let parse = |json: Vec<u8>| parse_json(&json, folder.location.join(SAVE_METADATA));
     let read = folder.read(SAVE_METADATA).and_then(|json| json.map(parse).transpose());
     let (metadata, damage): (Option<SaveMetadata>, _) = match read {
-        Err(error) if error.is_in_data() => (None, Some(error)),
+        Err(error) if error.is_damaged_or_unsupported() => (None, Some(error)),
         read => (read?, None),
     };
     // Where renaming is not atomic, a save has its final name from the start. Orbax's older

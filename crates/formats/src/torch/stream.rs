@@ -26,7 +26,7 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
         match found {
             Ok(bytes) => drop(storages.found.insert(key, bytes)),
             // Nothing says where the next storage starts, so all the others are lost too.
-            Err(fault) if fault.is_in_data() => {
+            Err(fault) if fault.is_damaged_or_unsupported() => {
                 storages.fault = Some(fault);
                 break;
             }

@@ -67,7 +67,7 @@ impl Zarr {
         }
         for chunk in 0..self.layout.metadata.chunks.len() {
             match self.is_omitted(chunk) {
-                Err(error) if error.is_in_data() => {}
+                Err(error) if error.is_damaged_or_unsupported() => {}
                 Ok(false) => {}
                 found => return found,
             }

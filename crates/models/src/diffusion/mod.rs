@@ -205,6 +205,17 @@ impl Denoiser {
     /// One forward pass. `times` and `labels` have one value for each picture, or one for all.
     /// Without labels, a conditional model is given its null class.
     pub fn predict(&self, noisy: &Array, times: &[f32], labels: &[usize]) -> Result<Array> {
+        self.forward(noisy, times, labels, false)
+    }
+
+    /// As [`predict`](Self::predict), for a model that will not be run again. It need then keep no
+    /// weight, which saves time and memory.
+    #[doc(hidden)]
+    pub fn predict_once(&self, noisy: &Array, times: &[f32], labels: &[usize]) -> Result<Array> {
+        self.forward(noisy, times, labels, true)
+    }
+
+    fn forward(&self, noisy: &Array, times: &[f32], labels: &[usize], once: bool) -> Result<Array> {
         let shape = noisy.shape();
         self.net.check(shape)?;
         check_finite("pictures", noisy.values())?;
@@ -221,13 +232,16 @@ impl Denoiser {
         let predicted = Shape { channels: self.outputs(), ..shape };
         let mut values = self.runtime.allocate_result(predicted)?;
         let size = shape.channels * shape.area();
-        for group in self.groups(shape, 1)? {
+        let groups = self.groups(shape, 1)?;
+        let is_last = once && groups.len() == 1;
+        for group in groups {
             let noisy = &noisy.values()[group.start * size..group.end * size];
             values.extend(self.pass(
                 shape,
                 noisy.to_vec(),
                 &times[group.clone()],
                 &labels[group],
+                is_last,
             )?);
         }
         Ok(Array::new(predicted, values)?)
@@ -283,11 +297,14 @@ impl Denoiser {
         noisy: Vec<f32>,
         times: &[f32],
         labels: &[usize],
+        is_last: bool,
     ) -> Result<Vec<f32>> {
         let noisy = Array::new(Shape { pictures: times.len(), ..shape }, noisy)?;
         let conditions = self.net.conditions(times, labels)?;
         let inputs: Vec<_> = [&noisy].into_iter().chain(&conditions).collect();
-        Ok(self.runtime.run(&self.net.graph(noisy.shape()), &inputs)?.into_values())
+        let mut graph = self.net.graph(noisy.shape());
+        graph.is_last = is_last;
+        Ok(self.runtime.run(&graph, &inputs)?.into_values())
     }
 }
 

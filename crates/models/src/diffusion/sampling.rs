@@ -175,10 +175,10 @@ impl Denoiser {
         guidance: Option<Guidance>,
     ) -> Result<Vec<f32>> {
         let Some(Guidance { scale, null_class }) = guidance else {
-            return self.pass(shape, noisy.to_vec(), &vec![time; labels.len()], labels);
+            return self.pass(shape, noisy.to_vec(), &vec![time; labels.len()], labels, false);
         };
         let labels = [labels, &vec![null_class; labels.len()]].concat();
-        let both = self.pass(shape, noisy.repeat(2), &vec![time; labels.len()], &labels)?;
+        let both = self.pass(shape, noisy.repeat(2), &vec![time; labels.len()], &labels, false)?;
         let (with, without) = both.split_at(noisy.len());
         let guided = |(with, without): (&f32, &f32)| without + scale * (with - without);
         Ok(with.iter().zip(without).map(guided).collect())

@@ -296,9 +296,10 @@ fn clip_by_clip<'a>(
     extent: Extent,
     begin: impl Fn(Shape) -> models::Result<Clip<'a>> + 'a,
 ) -> Result<Stream<'a>> {
-    let shape = input.extent.shape(input.extent.length());
+    // To the image VAE, all the pictures are one clip.
+    let shape = input.extent.shape(input.extent.frames.unwrap_or(input.extent.batch));
     let rate = input.rate;
-    let mut clip = begin(shape)?;
+    let mut clip = begin(shape)?.batched();
     let mut left = shape.pictures;
     let next = move || {
         if left == 0 {

@@ -54,7 +54,7 @@ impl<T> Request<T> {
     /// ranges are hit fail.
     pub fn fetch(&self) -> Result<impl Fn(&Blob) -> Blob + use<T>> {
         let fetched = match Blob::Part(self.file.clone(), self.range.clone()).read() {
-            Err(error) if error.is_in_data() => None,
+            Err(error) if error.is_damaged_or_unsupported() => None,
             read => Some(Blob::memory(read?)),
         };
         let start = self.range.start;

@@ -103,7 +103,8 @@ impl Blob {
     /// Names this blob's file in an `error` from decoding it. If the file turns out to be empty or
     /// a Git LFS pointer, that is reported instead, as it is the real cause.
     pub fn blame(&self, error: Error) -> Error {
-        let Some(file) = self.file().filter(|_| error.is_in_data() && error.file().is_none())
+        let Some(file) =
+            self.file().filter(|_| error.is_damaged_or_unsupported() && error.file().is_none())
         else {
             return error;
         };

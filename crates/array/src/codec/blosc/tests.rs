@@ -122,7 +122,7 @@ fn every_flipped_bit_and_every_cut_is_caught() {
         let mut buffer = encode(&chunk, item_size);
         let mut fails = |stored: &[u8]| {
             let decoded = decode(Codec::Blosc, stored, chunk.len(), chunk.len(), &mut context);
-            decoded.is_err_and(|error| error.is_in_data())
+            decoded.is_err_and(|error| error.is_damaged_or_unsupported())
         };
         // Of a long buffer, all of the header and the offsets and a sample of the rest.
         let stride = 1 + buffer.len() / 5000 * 99;

@@ -143,7 +143,7 @@ impl Best {
         let mut ranked = Vec::new();
         for step in steps.iter().rev() {
             let metrics = match step.metrics() {
-                Err(error) if error.is_in_data() => None,
+                Err(error) if error.is_damaged_or_unsupported() => None,
                 metrics => metrics?,
             };
             match metrics.map(|metrics| self.cost(&metrics)).transpose()?.flatten() {
