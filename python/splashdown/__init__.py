@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ._dataset import Dataset, DatasetOptions, dataset
     from ._job import StepMetrics
     from ._load import load
-    from ._model import Model, Tally, decode, encode, sample
+    from ._model import Model, Psnr, Tally, decode, encode, sample
     from ._runs import History, Jump, LeafMeasures, NotFiniteStep, StepMeasures, average, history
     from ._save import save
     from ._train import train
@@ -40,6 +40,7 @@ __all__ = [
     "Model",
     "NotFinite",
     "NotFiniteStep",
+    "Psnr",
     "Report",
     "StepMeasures",
     "StepMetrics",
@@ -69,7 +70,7 @@ _HOMES = {
     "_dataset": ("Dataset", "DatasetOptions", "dataset"),
     "_job": ("StepMetrics",),
     "_load": ("load",),
-    "_model": ("Model", "Tally", "decode", "encode", "sample"),
+    "_model": ("Model", "Psnr", "Tally", "decode", "encode", "sample"),
     "_native": ("__version__",),
     "_runs": (
         "History",
