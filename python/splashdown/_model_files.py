@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from ._errors import warn
+
 
 def files_of_model(tree: Any) -> dict[str, str]:
     """The text of the files that say what the model's weights cannot, such as its groups.
@@ -15,4 +17,10 @@ def files_of_model(tree: Any) -> dict[str, str]:
         return {}
     nodes = sys.modules["jax"].tree.leaves(tree, lambda node: isinstance(node, module.Network))
     files = [node._architecture.files for node in nodes if isinstance(node, module.Network)]
-    return dict(files[0]) if files and all(other == files[0] for other in files) else {}
+    if any(other != files[0] for other in files):
+        warn(
+            "the tree holds different models, so it is saved without their configurations; "
+            "for a command, save each with its own `save`"
+        )
+        return {}
+    return dict(files[0]) if files else {}

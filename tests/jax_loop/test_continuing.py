@@ -191,7 +191,9 @@ def test_the_last_copy_of_an_item_or_a_file_stays(tmp_path):
     assert run.steps == [3, 6]
 
 
-@pytest.mark.parametrize("path", ["default/notes.txt", "default/plots/a.png", "data/notes.txt"])
+@pytest.mark.parametrize(
+    "path", ["default/notes.txt", "default/plots/a.png", "data/notes.txt", "_notes", ".eval/scores"]
+)
 def test_the_last_copy_of_a_file_inside_an_item_stays(tmp_path, path):
     with ours.Manager(tmp_path, keep=1) as run:
         for step in range(1, 6):
@@ -201,6 +203,20 @@ def test_the_last_copy_of_a_file_inside_an_item_stays(tmp_path, path):
                 (tmp_path / str(step) / path).parent.mkdir(exist_ok=True)
                 (tmp_path / str(step) / path).write_text("mine")
     assert run.steps == [3, 5]
+
+
+def test_neither_a_folder_of_the_same_name_nor_a_link_is_a_copy(tmp_path):
+    with ours.Manager(tmp_path, keep=1) as run:
+        for step in range(1, 6):
+            run.save(step, tree(step))
+            run.wait()
+            samples = tmp_path / f"{step}/samples"
+            samples.mkdir()
+            if step < 3:
+                (samples / f"{step}.png").write_text("mine")
+            else:
+                (samples / "1.png").symlink_to("../../1/samples/1.png")
+    assert run.steps == [1, 2, 4, 5]
 
 
 def test_keep_best_keeps_what_orbax_keeps(tmp_path):

@@ -221,6 +221,25 @@ def test_a_state_that_holds_a_model_is_saved_with_its_files(model, expected, tmp
     assert jax.tree.all(jax.tree.map(np.array_equal, restored, vae))
 
 
+def test_files_that_cannot_go_along_are_named(model, tmp_path):
+    vae, unet = ours.load_vae(model("sd-vae")), ours.load_denoiser(model("ddpm"))
+    with pytest.warns(UserWarning, match="no place for.*config.json"):
+        vae.save(tmp_path / "vae.msgpack")
+    with pytest.warns(UserWarning, match="holds different models"):
+        splashdown.save(tmp_path / "both", {"vae": vae, "unet": unet})
+
+
+def test_the_state_of_optax_ema_is_not_taken_for_the_weights(model, tmp_path):
+    vae = ours.load_vae(model("sd-vae"))
+    average = {"count": np.int32(0), "ema": jax.tree.map(np.zeros_like, vae)}
+    splashdown.save(tmp_path / "state", {"params": vae, "opt_state": [average]})
+    with pytest.raises(ValueError, match="there 2 times"):
+        ours.load_vae(tmp_path / "state")
+    assert jax.tree.all(
+        jax.tree.map(np.array_equal, ours.load_vae(tmp_path / "state", include="params"), vae)
+    )
+
+
 def test_a_model_is_pickled_with_its_own_weights(model, expected):
     unet, want = ours.load_denoiser(model("ddpm")), expected("ddpm")
     params = unet.params

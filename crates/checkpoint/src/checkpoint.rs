@@ -167,6 +167,15 @@ impl Checkpoint {
         Ok(None)
     }
 
+    /// Whether it is a single file that carries `name`, and another file of that name lies beside it.
+    #[doc(hidden)]
+    pub fn overrides_file_beside(&self, name: &str) -> Result<bool> {
+        let Some((carried, folder)) = self.origin.carried.get(name).zip(self.folder()) else {
+            return Ok(false);
+        };
+        Ok(folder.join(name).read_if_there()?.is_some_and(|beside| beside != carried.as_bytes()))
+    }
+
     /// The folder above the opened one, if that holds an Orbax tree. Above a step's item, the run's
     /// folder counts too.
     pub(crate) fn folders_above(&self) -> Result<Vec<Location>> {

@@ -47,6 +47,7 @@ pub fn save(
     checkpoint.check()?;
     let writer = Writer::new(checkpoint.tree(), destination, options)?;
     writer.check(&[checkpoint.origin()])?;
+    writer.layout.warnings().into_iter().for_each(splashdown_base::context::warn);
     writer.write(reader)
 }
 

@@ -49,6 +49,13 @@ impl Settings {
     /// none, and takes the run's. Without any such file, no setting is given.
     pub fn beside(checkpoint: &Checkpoint) -> Result<Self> {
         let own = Config::beside(checkpoint, Self::FILE)?;
+        if checkpoint.overrides_file_beside(Self::FILE)? {
+            splashdown_base::context::warn(format!(
+                "{}: it carries settings of its own, so the {} beside it is not used",
+                checkpoint.info().location,
+                Self::FILE
+            ));
+        }
         let Some(mut config) = own.map_or_else(|| of_the_run(checkpoint), |own| Ok(Some(own)))?
         else {
             return Ok(Self::default());

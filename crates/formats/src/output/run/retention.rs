@@ -112,7 +112,7 @@ pub(super) struct Verdict<'a> {
 }
 
 impl Verdict<'_> {
-    /// Removes the expired steps, except those with the last copy of a file inside an item's folder.
+    /// Removes the expired steps, except those with the last copy of a file at any depth.
     /// That takes a listing of the whole step, so it is not asked until the step is about to go.
     pub fn carry_out(mut self) -> Result<()> {
         let mut needless = Vec::new();
@@ -120,7 +120,9 @@ impl Verdict<'_> {
             let files = optional(step.added_files())?.unwrap_or_default();
             // A file that cannot be looked for counts as absent, so that its copy stays.
             let is_held = |path: &String| {
-                self.successors.iter().any(|successor| successor.holds(path).unwrap_or(false))
+                self.successors
+                    .iter()
+                    .any(|successor| successor.holds_apart_from(step, path).unwrap_or(false))
             };
             if files.iter().all(is_held) { &mut needless } else { &mut self.successors }.push(step);
         }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use splashdown_base::json::to_python;
 use splashdown_base::{Error, Result, optional, text};
 
-use splashdown_storage::{Folder, staging};
+use splashdown_storage::{Folder, Location, staging};
 
 use super::layout::{Form, Item, ItemKind, Layout};
 use crate::context::extras::{ASSETS, if_given, read_json_item};
@@ -222,8 +222,8 @@ impl Step {
         entries.map(|entry| &*entry.name)
     }
 
-    /// The paths of the files that someone put into the folders of its trees and its JSON items.
-    /// Only its handler knows the files of any other item.
+    /// The paths of the files that someone put into its folder, at any depth. Those of an item that
+    /// is neither a tree nor JSON are not among them, since only its handler knows which are its own.
     pub(super) fn added_files(&self) -> Result<Vec<String>> {
         if self.folder().is_none() {
             return Ok(Vec::new());
@@ -232,21 +232,26 @@ impl Step {
         let files = folder.location.files_below()?;
         let roles = inventory::roles(&folder, &files, &BTreeSet::new())?;
         let is_added = |path: &String| {
-            let Some((top, inner)) = path.split_once('/') else { return false };
-            let is_hidden = path.split('/').any(|name| name.starts_with('.'));
-            let is_known = match self.items.get(top).or(self.items.get("")).map(|item| item.kind) {
-                Some(ItemKind::Tree) => roles.contains_key(path) || inner.starts_with('_'),
+            let (top, inner) = path.split_once('/').unwrap_or_default();
+            let is_known = match self.items.get(top).map(|item| item.kind) {
+                _ if top == METRICS_ITEM => true,
                 Some(ItemKind::Json) => ["metadata", METRICS_ITEM, COMMIT_MARK].contains(&inner),
-                _ => true,
+                Some(ItemKind::Tree) | None => roles.contains_key(path),
+                Some(_) => true,
             };
-            !is_known && !is_hidden
+            !is_known && !staging::is_bookkeeping(path)
         };
         Ok(files.iter().filter(|path| is_added(path)).cloned().collect())
     }
 
-    /// Whether it has a file at `path`, which may lead through folders.
-    pub(super) fn holds(&self, path: &str) -> Result<bool> {
-        Ok(self.folder().is_some() && self.save.location.reopened().join(path).is_file()?)
+    /// Whether it has a file at `path` that would outlast `other`, as a link into that would not.
+    pub(super) fn holds_apart_from(&self, other: &Step, path: &str) -> Result<bool> {
+        let file = self.save.location.reopened().join(path);
+        if self.folder().is_none() || !file.is_file()? {
+            return Ok(false);
+        }
+        let real = |location: &Location| std::fs::canonicalize(location.to_string());
+        Ok(file.is_remote() || !real(&file)?.starts_with(real(&other.save.location)?))
     }
 
     /// What a new step needs in order to be like this one. Fails if we cannot write such a step.

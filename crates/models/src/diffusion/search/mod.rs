@@ -115,8 +115,8 @@ fn check_pictures(pictures: &Array, sizes: Sizes) -> Result<[usize; 2]> {
 fn report(checkpoint: &Checkpoint, settings: &Settings) {
     let json: serde_json::Value = settings.to_json().parse().expect("it is JSON");
     context::warn(format!(
-        "{}: the settings that no file gives were found from its weights. To keep them and skip \
-         the search, put these in a {} beside the weights: {json}",
+        "{}: the settings that no file gives were found from its weights, which leave the unit of \
+         its times to you. To keep them and skip the search, put these in a {} beside the weights: {json}",
         checkpoint.info().location,
         Settings::FILE
     ));
