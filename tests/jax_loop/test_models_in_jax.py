@@ -229,6 +229,15 @@ def test_files_that_cannot_go_along_are_named(model, tmp_path):
         splashdown.save(tmp_path / "both", {"vae": vae, "unet": unet})
 
 
+def test_looking_for_models_spares_trees_that_jax_cannot_flatten(tmp_path):
+    endless = []
+    endless.append(endless)
+    with pytest.raises(ValueError, match="nests deeper"):
+        splashdown.save(tmp_path / "endless", endless)
+    splashdown.save(tmp_path / "mixed", {"a": 1, 2: 3})
+    assert len(splashdown.load(tmp_path / "mixed")) == 2
+
+
 def test_the_state_of_optax_ema_is_not_taken_for_the_weights(model, tmp_path):
     vae = ours.load_vae(model("sd-vae"))
     average = {"count": np.int32(0), "ema": jax.tree.map(np.zeros_like, vae)}
