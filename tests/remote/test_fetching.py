@@ -1,5 +1,8 @@
 """How many requests and bytes a remote checkpoint takes, and how many requests run at once."""
 
+import os
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +13,19 @@ MIB = 1 << 20
 SHAPES = {"one": (1, 24 * MIB), "many": (1500, 16 << 10)}
 
 
+@contextmanager
+def one_core():
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 @pytest.fixture(scope="module")
 def served(splashdown, tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("served"), np.random.default_rng(0)
@@ -18,7 +34,9 @@ def served(splashdown, tmp_path_factory):
         save_file(tree, plain := folder / f"{shape}.safetensors")
         torch.save({k: torch.from_numpy(v) for k, v in tree.items()}, folder / f"{shape}.pt")
         np.savez(folder / f"{shape}.npz", **tree)
-        splashdown("convert", plain, folder / f"{shape}.orbax", "--chunk-size", "1GiB")
+        # Several threads would lay the chunks out in another order each time.
+        with one_core():
+            splashdown("convert", plain, folder / f"{shape}.orbax", "--chunk-size", "1GiB")
     flags = ["--chunk-size", "1GiB", "--no-ocdbt", "--zarr", 3]
     splashdown("convert", folder / "one.safetensors", folder / "one.folders", *flags)
     return folder

@@ -32,10 +32,7 @@ impl Budget {
     }
 
     pub(crate) fn beyond_present(limit: Option<u64>) -> Budget {
-        Budget {
-            baseline: limit.and_then(|_| used("VmRSS:")).unwrap_or(0),
-            ..Budget::in_all(limit)
-        }
+        Budget { baseline: limit.and_then(|_| held()).unwrap_or(0), ..Budget::in_all(limit) }
     }
 
     /// The limit that the user gave.
@@ -55,8 +52,7 @@ impl Budget {
     /// Works [`Budget::data_bytes`] out anew from what the job holds by now, such as its lists of
     /// leaves. Fails, naming a limit that will do, if the user's leaves too little.
     pub fn share_out(&self) -> Result<()> {
-        let held =
-            self.limit.and_then(|_| used("VmRSS:")).unwrap_or(0).saturating_sub(self.baseline);
+        let held = self.limit.and_then(|_| held()).unwrap_or(0).saturating_sub(self.baseline);
         let limit = self.limit.unwrap_or(u64::MAX);
         let left = limit.saturating_sub(held).min(room_for_data());
         // A quarter is left for the plan, the threads and the allocator's waste.
@@ -78,6 +74,14 @@ fn room_for_data() -> u64 {
     static ROOM: Recent<u64> = Recent::new();
     let ask = || room().unwrap_or(u64::MAX);
     Some(ROOM.get(ask)).filter(|&room| room > 16 * USUAL_DATA_BYTES).unwrap_or_else(ask)
+}
+
+/// The memory that the process needs now.
+fn held() -> Option<u64> {
+    // The system maps far more of the program than is run, by an amount that depends on its cache,
+    // and can drop those pages at any time.
+    const CODE_BYTES: u64 = 12 << 20;
+    Some(used("VmRSS:")?.saturating_sub(used("RssFile:")?.saturating_sub(CODE_BYTES)))
 }
 
 fn used(what: &str) -> Option<u64> {
