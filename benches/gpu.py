@@ -133,6 +133,8 @@ class Race:
             self.checkpoint.with_name("splashdown.json").write_bytes(UNET_SETTINGS.read_bytes())
         if self.job.model == "ddpm":
             self.checkpoint.with_name("config.json").write_text(json.dumps(models.ddpm_config(net)))
+            schedule = {"_class_name": "DDPMScheduler", "beta_schedule": "linear"}
+            self.checkpoint.with_name("scheduler_config.json").write_text(json.dumps(schedule))
 
     def torch_net(self, precision: str) -> Net:
         torch.backends.cudnn.allow_tf32 = precision != "f32"

@@ -13,6 +13,8 @@ from harness import Bench, Timing, apart, job
 Shape = tuple[int, ...]
 # The largest relative L2 distance between two sides' results, if both or not both are in float32.
 AGREEMENT = {True: 1e-3, False: 1e-1}
+# MNN alone is further off in float32: 1.4e-3 on the image decode, where the other peers agree with us.
+MNN_AGREEMENT = 1e-2
 TRAINING_STEPS = 50
 
 
@@ -50,7 +52,8 @@ def rivals(bench: Bench, name: str, x: Path, our_result: Path, repeats: int) -> 
     for who, (setup, *args) in setups.items():
         timings.append(bench.warm(who, setup, *args, repeats=repeats, result=result))
         distance = apart(peers.distance, our_result, result)
-        if not distance < AGREEMENT[precision == bench.precision == "f32"]:
+        allowed = AGREEMENT[precision == bench.precision == "f32"]
+        if not distance < max(allowed, MNN_AGREEMENT if who == "MNN" else 0):
             sys.exit(f"{name}: splashdown's result is {distance:.1e} from {who}'s")
     return timings
 
