@@ -49,7 +49,8 @@ def write_model(path: Path, model: str, tiny: bool) -> None:
         made = diffusers.UNet2DModel.from_config(
             torch_models.ddpm_config(net) | {"sample_size": 32}
         )
-        diffusers.DDPMScheduler().save_pretrained(path)
+        scheduler: Any = diffusers.DDPMScheduler()
+        scheduler.save_pretrained(path)
     else:
         made = diffusers.AutoencoderKL(
             down_block_types=("DownEncoderBlock2D",) * 4,
