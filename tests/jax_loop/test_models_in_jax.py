@@ -238,10 +238,13 @@ def test_looking_for_models_spares_trees_that_jax_cannot_flatten(tmp_path):
     assert len(splashdown.load(tmp_path / "mixed")) == 2
 
 
-def test_the_state_of_optax_ema_is_not_taken_for_the_weights(model, tmp_path):
+@pytest.mark.parametrize("name", ["opt_state", "ema", "params_ema"])
+def test_the_state_of_optax_ema_is_not_taken_for_the_weights(model, tmp_path, name):
     vae = ours.load_vae(model("sd-vae"))
     average = {"count": np.int32(0), "ema": jax.tree.map(np.zeros_like, vae)}
-    splashdown.save(tmp_path / "state", {"params": vae, "opt_state": [average]})
+    splashdown.save(
+        tmp_path / "state", {"params": vae, name: [average] if name == "opt_state" else average}
+    )
     with pytest.raises(ValueError, match="there 2 times"):
         ours.load_vae(tmp_path / "state")
     assert jax.tree.all(

@@ -163,8 +163,8 @@ fn choose_prefix(checkpoint: &Checkpoint, kind: Kind) -> std::result::Result<&st
     // optax's own average is stored without its correction for having begun at zero, and inside an
     // optimiser it is one of updates. It is known by the `count` beside it, and is never preferred.
     let is_optax_average = |prefix: &&str| {
-        let state = prefix.split_once("ema.").filter(|(above, _)| above.ends_with('.'));
-        state.is_some_and(|(above, _)| checkpoint.get(&format!("{above}count")).is_some())
+        let mut states = prefix.match_indices(".ema.").map(|(end, _)| &prefix[..end]);
+        states.any(|state| checkpoint.get(&format!("{state}.count")).is_some())
     };
     if !prefixes.iter().any(is_optax_average)
         && prefixes.iter().any(|prefix| has_word(prefix, &["ema"]))
