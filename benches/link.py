@@ -7,9 +7,11 @@ import http.client
 import http.server
 import math
 import re
+import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote, urlsplit
@@ -34,7 +36,9 @@ class Link(http.server.ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.before: Callable[[Request], int | None] = lambda request: None
         self.after: Callable[[Request], None] = lambda request: None
-        self.lock, self.running = threading.Lock(), 0
+        self.sends_etags = True
+        self.lock = threading.Condition()
+        self.running = self.connections = 0
         self.reset()
 
     def reset(self) -> None:
@@ -47,6 +51,49 @@ class Link(http.server.ThreadingHTTPServer):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+    @contextmanager
+    def holding(self, is_held: Callable[["Request"], object]) -> Iterator[threading.Event]:
+        """Keeps the requests that `is_held` picks waiting, and yields an event that the first sets.
+
+        They never take effect. Afterwards they are told to try again.
+        """
+        reached = threading.Event()
+        released = threading.Event()
+
+        def hold(request: Request) -> int | None:
+            if not is_held(request):
+                return None
+            reached.set()
+            released.wait()
+            return 503
+
+        usual, self.before = self.before, hold
+        try:
+            yield reached
+        finally:
+            self.before = usual
+            released.set()
+
+    def settle(self) -> None:
+        """Waits until nothing more can come of the requests of clients that have ended."""
+        # Connections are accepted in order, so all earlier ones are counted once this is closed.
+        with socket.create_connection(("127.0.0.1", self.server_port)) as last:
+            last.shutdown(socket.SHUT_WR)
+            last.recv(1)
+        with self.lock:
+            self.lock.wait_for(lambda: self.connections == 0)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self.lock:
+            self.connections += 1
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        super().shutdown_request(request)
+        with self.lock:
+            self.connections -= 1
+            self.lock.notify_all()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A client that is killed leaves its connections half used."""
@@ -102,7 +149,8 @@ class Request(http.server.BaseHTTPRequestHandler):
         path = folder / unquote(urlsplit(self.path).path).lstrip("/")
         if not path.is_file():
             return 404, {}, b""
-        size, headers = path.stat().st_size, {"ETag": f'"{path.stat().st_mtime_ns}"'}
+        size = path.stat().st_size
+        headers = {"ETag": f'"{path.stat().st_mtime_ns}"'} if self.server.sends_etags else {}
         asked = [int(number) for number in re.findall(r"\d+", self.headers.get("Range", ""))]
         if not asked:
             return 200, headers, path.read_bytes()

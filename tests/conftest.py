@@ -5,13 +5,11 @@ import http.server
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
-import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,6 +45,18 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def two_cores():
+    """For bounds on memory or on work under way, which grow with the number of threads."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[:2])
+    yield
+    os.sched_setaffinity(0, cores)
+
+
 class Command:
     """The binary under test. `env` is added to an environment without cloud settings."""
 
@@ -74,6 +84,22 @@ class Command:
     def start(self, *words, env=None):
         command, env = [self.binary, *map(str, words)], self.env | (env or {})
         return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env)
+
+    @contextmanager
+    def held(self, link, is_held, *words, env=None):
+        """Starts it, and yields the process once it waits for a request that `link` holds back.
+
+        So it cannot finish before the block does, however fast it is.
+        """
+        with ExitStack() as running:
+            with link.holding(is_held) as reached:
+                process = running.enter_context(self.start(*words, env=env))
+                running.callback(process.kill)
+                while not reached.wait(0.05):
+                    assert process.poll() is None, process.stderr.read()
+                yield process
+            process.wait(300)
+        link.settle()
 
     def json(self, *words, **options):
         return json.loads(self(*words, "--json", **options).stdout)
@@ -107,25 +133,26 @@ def serve(fixtures):
         yield serve
 
 
+MOTO = """
+import sys
+from moto.server import ThreadedMotoServer
+server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+server.start()
+print(server.get_host_and_port()[1], flush=True)
+sys.stdin.read()
+"""
+
+
 @pytest.fixture(scope="session")
 def s3_endpoint():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", MOTO], **pipes) as server:
         try:
-            deadline = time.monotonic() + 120
-            while not is_listening(port):
-                assert server.poll() is None and time.monotonic() < deadline, "moto did not start"
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
+            port = server.stdout.readline()
+            assert port, "moto did not start"
+            yield f"http://127.0.0.1:{int(port)}"
         finally:
             server.kill()
-
-
-def is_listening(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @dataclass

@@ -20,10 +20,13 @@ import time
 import jax
 import numpy as np
 import splashdown.jax
+from splashdown.jax._background import Background
 from splashdown.jax._rendezvous import Rendezvous
 
 AT_ONCE = 6
-# Far more than the saves' own timeouts, and less than the 100 s after which JAX ends a job itself.
+# How long a process is waited for where it may have died.
+SHORT_TIMEOUT = 4
+# Far more than that, and less than the 100 s after which JAX ends a job itself.
 DEADLINE = 90
 
 
@@ -48,30 +51,56 @@ def state(step):
 def at_message(number, action):
     """Runs `action` at the `number`th of the moments before and after each message."""
     moments = iter(range(1000))
+    awaited = set()
+    send, receive = Rendezvous.set, Rendezvous.get
 
-    def watched(method):
-        def call(*arguments):
-            if next(moments) == number:
-                action()
-            result = method(*arguments)
-            if next(moments) == number:
-                action()
-            return result
+    def moment(store):
+        if next(moments) == number:
+            action(store)
 
-        return call
+    def watched_send(store, key, value):
+        moment(store)
+        send(store, key, value)
+        moment(store)
 
-    Rendezvous.set, Rendezvous.get = watched(Rendezvous.set), watched(Rendezvous.get)
+    def watched_receive(store, key, timeout):
+        # A message that is late is asked for again, and still counts once.
+        if key not in awaited:
+            awaited.add(key)
+            moment(store)
+        value = receive(store, key, timeout)
+        if value is not None:
+            moment(store)
+        return value
+
+    Rendezvous.set, Rendezvous.get = watched_send, watched_receive
+
+
+def interrupt_when_awaited():
+    """Ctrl-C comes once process 1 has written its part and this one's caller waits for the save."""
+    is_awaited, is_stopped = threading.Event(), threading.Event()
+    wait = Background.wait
+
+    def watched_wait(save):
+        # The caller waits a second time once it has stopped the save.
+        (is_stopped if is_awaited.is_set() else is_awaited).set()
+        wait(save)
+
+    def interrupt(store):
+        store.read(f"{store.folder}/reports/1", DEADLINE)
+        is_awaited.wait()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        is_stopped.wait()
+
+    Background.wait = watched_wait
+    at_message(1, interrupt)
 
 
 def arrange(fault, seconds):
     """`seconds` is how long a whole save takes."""
 
-    def die():
+    def die(*_):
         os.kill(os.getpid(), signal.SIGKILL)
-
-    def interrupt():
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        time.sleep(1)
 
     match fault:
         case ["die at message", number]:
@@ -81,7 +110,7 @@ def arrange(fault, seconds):
         case ["fill the disk"]:
             resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         case ["press Ctrl-C"]:
-            at_message(1, lambda: (time.sleep(0.5), interrupt()))
+            interrupt_when_awaited()
 
 
 def join_job(rank, port):
@@ -106,7 +135,7 @@ def work_after_a_lone_save(root, rank, is_alone, port, pipe):
     time.sleep(DEADLINE)
 
 
-def work(root, rank, fault, port, pipe):
+def work(root, rank, fault, timeout, port, pipe):
     join_job(rank, port)
     first, second = state(1), state(2)
     with splashdown.jax.Manager(root) as run:
@@ -114,7 +143,7 @@ def work(root, rank, fault, port, pipe):
         run.save(1, first)
     arrange(fault, time.monotonic() - started)
     try:
-        with splashdown.jax.Manager(root, keep=1, timeout=4) as run:
+        with splashdown.jax.Manager(root, keep=1, timeout=timeout) as run:
             run.save(2, second)
         for name, array in run.restore(first).items():
             for shard in array.addressable_shards:
@@ -126,10 +155,21 @@ def work(root, rank, fault, port, pipe):
     time.sleep(DEADLINE)
 
 
+reservations = []
+
+
+def reserve_port():
+    """A port that a server can listen on, and that the system gives to nobody else meanwhile."""
+    reservations.append(reservation := socket.socket())
+    reservation.bind(("127.0.0.1", 0))
+    for option in socket.SO_REUSEADDR, socket.SO_REUSEPORT:
+        reservation.setsockopt(socket.SOL_SOCKET, option, 1)
+    return reservation.getsockname()[1]
+
+
 def start_pair(work, arguments_of):
     """Runs `work` in two processes, with the arguments of its rank, a free port and a pipe."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = reserve_port()
     context, pair = multiprocessing.get_context("fork"), []
     for rank in (0, 1):
         receiver, sender = context.Pipe(duplex=False)
@@ -144,7 +184,11 @@ def start_pair(work, arguments_of):
 def start(root, victim, fault):
     if fault == ["save alone"]:
         return start_pair(work_after_a_lone_save, lambda rank: (root, rank, rank == victim))
-    return start_pair(work, lambda rank: (root, rank, fault if rank == victim else None))
+    # Where the outcome is certain, a process that is merely slow must not be given up.
+    is_fatal = fault is not None and fault[0].startswith("die")
+    has_reported = is_fatal and victim == 1 and fault[0] == "die at message" and fault[1] >= 3
+    timeout = SHORT_TIMEOUT if is_fatal and not has_reported else DEADLINE
+    return start_pair(work, lambda rank: (root, rank, fault if rank == victim else None, timeout))
 
 
 def outcome(process, receiver, seconds):

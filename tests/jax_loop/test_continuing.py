@@ -309,9 +309,12 @@ def test_a_save_in_a_long_run_reads_no_more_than_in_a_short_one(tmp_path):
         return count() - before
 
     run = ours.Manager(tmp_path, keep=1, keep_every=2, keep_best=1)
-    reads = [reads_of(step) for step in range(1, 81)]
-    assert run.steps == list(range(2, 81, 2))
-    assert sum(reads[-10:]) <= 1.2 * sum(reads[4:14])
+    reads = [reads_of(step) for step in range(1, 301)]
+    assert run.steps == list(range(2, 301, 2))
+    # A save that is slow also reads the machine's limits again, so the cheapest ones are compared.
+    # Every other one removes a step. One read for each step that is kept would add 140.
+    for first in 4, 5:
+        assert min(reads[first::2][-10:]) < min(reads[first::2][:10]) + 60
 
 
 def test_nothing_is_removed_for_what_the_manager_remembers_of_a_step(tmp_path):

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-import socket
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -132,8 +132,8 @@ def take_turns_as(rank, root, address):
 
 
 def test_each_of_two_processes_has_its_own_position(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    pairs = runpy.run_path(str(Path(__file__).with_name("pairs.py")))
+    address = f"127.0.0.1:{pairs['reserve_port']()}"
     command = [sys.executable, __file__, tmp_path / "run", address]
     pair = [subprocess.Popen([*command, rank]) for rank in "01"]
     try:

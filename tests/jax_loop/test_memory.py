@@ -60,6 +60,7 @@ print(json.dumps(results))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.usefixtures("two_cores")
 def test_every_way_to_save_keeps_to_the_limit_and_keeps_no_copy(tmp_path):
     command = [sys.executable, "-c", PROGRAM, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)

@@ -158,6 +158,7 @@ def test_others_read_the_latents_that_we_write(splashdown, model, expected):
     np.testing.assert_array_equal(comfy["latent_tensor"], latent)
 
 
+@pytest.mark.usefixtures("two_cores")
 def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
     """The longer clip's pixels alone take 40 MiB more."""
     peaks = []
@@ -168,11 +169,13 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
         script = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
         script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
         peaks.append(int(subprocess.check_output([sys.executable, "-c", script, *command])))
-    assert peaks[1] < 1.1 * peaks[0]
+    # They are in KiB, and count as many of the program's pages as the system happens to map.
+    assert peaks[1] - peaks[0] < 16 << 10
 
 
 def test_frames_are_written_as_they_come_and_ctrl_c_removes_them(splashdown, model, tmp_path):
-    np.save("z.npy", np.zeros((1, 16, 2000, 4, 4), np.float32))
+    # No machine gets through these million frames while the test looks. The file is sparse.
+    np.lib.format.open_memmap("z.npy", "w+", np.float32, (1, 16, 250_000, 4, 4))
     with splashdown.start("decode", model("video-vae"), "z.npy", "-o", "frames") as child:
         while not any(tmp_path.glob(".*/*/00001.png")) and child.poll() is None:
             time.sleep(0.01)

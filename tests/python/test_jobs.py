@@ -1,6 +1,5 @@
 """The jobs on files: `dataset`, `train`, and a VAE on folders."""
 
-import os
 import signal
 import threading
 from pathlib import Path
@@ -93,7 +92,7 @@ def test_training_calls_back_and_can_be_stopped_and_resumed(splashdown, model):
     "error, fail",
     [
         (ZeroDivisionError, lambda: 1 / 0),
-        (KeyboardInterrupt, lambda: os.kill(os.getpid(), signal.SIGINT)),
+        (KeyboardInterrupt, lambda: signal.raise_signal(signal.SIGINT)),
     ],
 )
 def test_an_exception_saves_the_step_before_it_is_raised(error, fail):

@@ -39,8 +39,8 @@ def assert_ctrl_c_stops(call, is_under_way=None):
 import signal, threading, splashdown
 signal.signal(signal.SIGINT, signal.default_int_handler)
 splashdown.verify, splashdown.load, splashdown.sample
-threading.Timer(0.3, print, ["working"], {{"flush": True}}).start()
 try:
+    threading.Timer(0.3, print, ["working"], {{"flush": True}}).start()
     {call}
 except KeyboardInterrupt:
     print("stopped")

@@ -5,13 +5,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import splashdown as sd
+from link import Link
 from safetensors.numpy import save_file
 
 LOCAL_ONLY = {
@@ -57,6 +57,12 @@ def source(tmp_path):
     tensors["huge"][[0, -1], 0] = 1e9
     save_file(tensors, tmp_path / "in.safetensors")
     return tmp_path / "in.safetensors"
+
+
+@pytest.fixture
+def way(s3):
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        yield link
 
 
 @pytest.fixture
@@ -114,15 +120,24 @@ def working():
     return [process for process in psutil.Process().children(recursive=True) if is_working(process)]
 
 
-def test_a_worker_is_killed_in_mid_run(ray, source, s3, on_s3):
+def test_a_worker_is_killed_in_mid_run(ray, source, s3, way, on_s3, monkeypatch):
+    s3.env["AWS_ENDPOINT_URL"] = way.url
+    monkeypatch.setenv("AWS_ENDPOINT_URL", way.url)
     options = {"task_size": "256KiB", "chunk_size": "16KiB", **on_s3}
+
+    def is_of_third_task(request):
+        return request.command == "PUT" and "ocdbt.process_2/" in request.path
+
     with ThreadPoolExecutor() as pool:
-        job = pool.submit(sd.ray.convert, source, s3.url("out"), **options)
-        while not (len(s3.stored()) > 3 and (workers := working())):
-            assert not job.done(), job.result()
-            time.sleep(0.005)
-        workers[0].send_signal(signal.SIGKILL)
-        assert "out/_METADATA" not in s3.stored()
+        with way.holding(is_of_third_task) as reached:
+            job = pool.submit(sd.ray.convert, source, s3.url("out"), **options)
+            while not reached.wait(0.05):
+                assert not job.done(), job.result()
+            workers = working()
+            assert workers
+            for worker in workers:
+                worker.send_signal(signal.SIGKILL)
+            assert "out/_METADATA" not in s3.stored()
         job.result()
     assert sd.diff(source, s3.url("out")).identical == 5
     assert sd.ray.verify(s3.url("out"), task_size="1MiB", **on_s3).ok

@@ -1,6 +1,7 @@
 """How many requests and bytes a remote checkpoint takes, and how many requests run at once."""
 
 import os
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -42,19 +43,38 @@ def served(splashdown, tmp_path_factory):
     return folder
 
 
+def gather(link, count, is_data):
+    """Answers no request for data until `count` run at once, or until it is plain that none will."""
+    gathered = threading.Event()
+
+    def wait_for_others(request):
+        if is_data(request):
+            if link.running < count:
+                gathered.wait(40)
+            gathered.set()
+
+    link.after = wait_for_others
+
+
+def is_past_metadata(request):
+    return request.server.asked > 4 * MIB
+
+
 @pytest.mark.parametrize(
     "name",
     [f"{shape}.{kind}" for shape in SHAPES for kind in ("safetensors", "pt", "npz", "orbax")]
     + ["one.folders"],
 )
 def test_data_comes_once_in_few_requests_that_overlap(splashdown, served, name):
-    with Link(served, delay=0.1) as link:
+    with Link(served) as link:
+        gather(link, 12, is_past_metadata)
         splashdown("diff", f"{link.url}/{name}", served / f"{name.split('.')[0]}.safetensors")
     assert link.sent < 27 * MIB and link.requests < 60 and link.most_running >= 12
 
 
 def test_the_user_sets_the_connections(splashdown, served):
     with Link(served, delay=0.05) as link:
+        gather(link, 3, is_past_metadata)
         words = ["verify", f"{link.url}/one.pt"]
         splashdown(*words, env={"SPLASHDOWN_CONNECTIONS": "3"})
         splashdown(*words, "--connections", 3, env={"SPLASHDOWN_CONNECTIONS": "20"})
@@ -72,7 +92,8 @@ def test_a_listing_or_a_slice_fetches_little(splashdown, served):
 
 
 def test_parts_are_uploaded_side_by_side(splashdown, served, s3):
-    with Link(s3.env["AWS_ENDPOINT_URL"], rate=10e6) as link:
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        gather(link, 3, lambda request: "partNumber=" in request.path)
         env = s3.env | {"AWS_ENDPOINT_URL": link.url}
         splashdown("convert", served / "one.pt", s3.url("out.npz"), env=env)
     assert link.most_running >= 3

@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import threading
-import time
 from itertools import cycle
 
 import numpy as np
 import pytest
 from link import Link
 from safetensors.numpy import save_file
+
+pytestmark = pytest.mark.usefixtures("two_cores")
 
 MIB = 1 << 20
 SIZE = 96 * MIB
@@ -46,25 +47,23 @@ def link(served):
         yield link
 
 
-def run_until(splashdown, links, is_time, words, env=None, stop=signal.SIGKILL):
+def run_until(splashdown, link, is_time, words, env=None, stop=signal.SIGKILL):
     """Runs a command, and stops it at the first request for which `is_time` holds."""
 
     def strike(request):
-        # A second Ctrl-C would kill.
-        if is_time(request) and once.acquire(blocking=False):
-            process.send_signal(stop)
-            if stop == signal.SIGKILL:
+        # No other answer is sent until the process has ended, and it gets no second signal.
+        with one_at_a_time:
+            if is_time(request):
+                process.send_signal(stop)
                 process.wait()
 
-    once = threading.Lock()
-    process = splashdown.start(*words, env=env)
-    for link in links:
+    one_at_a_time = threading.Lock()
+    with one_at_a_time:
         link.after = strike
+        process = splashdown.start(*words, env=env)
     said = process.communicate()[1]
-    for link in links:
-        while link.running > 0:
-            time.sleep(0.01)
-        link.after = lambda request: None
+    link.settle()
+    link.after = lambda request: None
     return process.returncode, said
 
 
@@ -94,7 +93,7 @@ def test_each_rerun_fetches_little_more_than_was_missing(
     for share in (0.001, 0.3, 0.55, 0.8, 0.95):
         link.reset()
         # What has been asked for reaches any share before the last answer is sent.
-        status, _ = run_until(splashdown, [link], lambda _: link.asked > share * total, words)  # noqa: B023
+        status, _ = run_until(splashdown, link, lambda _: link.asked > share * total, words)  # noqa: B023
         missing = total - link.sent
         assert status == -signal.SIGKILL and not (tmp_path / name / "1").exists()
         link.reset()
@@ -113,7 +112,7 @@ def test_a_job_that_is_killed_again_and_again_gets_there(splashdown, link, tmp_p
     words, statuses = ["convert", url, out, *flags, *FEW, "--max-memory", "64MiB"], []
     while 0 not in statuses:
         link.reset()
-        statuses.append(run_until(splashdown, [link], lambda _: link.sent > 40 * MIB, words)[0])
+        statuses.append(run_until(splashdown, link, lambda _: link.sent > 40 * MIB, words)[0])
         assert len(statuses) < 9
     assert len(statuses) > 1
     assert_identical(splashdown, out, tmp_path / "unbroken.npz")
@@ -124,7 +123,7 @@ def test_only_what_still_holds_is_kept(splashdown, served, link, tmp_path, chang
     out, flags = tmp_path / "out.safetensors", []
     words = ["convert", f"{link.url}/m.safetensors", out, *FEW, "--max-memory", "64MiB"]
     status, said = run_until(
-        splashdown, [link], lambda _: link.sent > 0.7 * SIZE, words, stop=signal.SIGINT
+        splashdown, link, lambda _: link.sent > 0.7 * SIZE, words, stop=signal.SIGINT
     )
     assert status == 2 and "the same command resumes" in said
     if change == "source":
@@ -143,13 +142,14 @@ def test_only_what_still_holds_is_kept(splashdown, served, link, tmp_path, chang
 
 
 def test_a_resumed_job_counts_every_overflow(splashdown, tmp_path):
-    values = np.ones((24, MIB // 2), np.float32)
-    values[[3, 20], :5] = 1e30
+    values = np.ones((48, MIB // 2), np.float32)
+    # More than can be in flight lies before the first overflow, and between it and the kill.
+    values[[14, 44], :5] = 1e30
     save_file({"w": values}, tmp_path / "m.safetensors")
     with Link(tmp_path) as link:
         words = ["convert", f"{link.url}/m.safetensors", tmp_path / "out.npz", "--dtype", "float16"]
         words += ["--connections", "1", "--max-memory", "64MiB"]
-        run_until(splashdown, [link], lambda _: link.sent > 30 * MIB, words)
+        run_until(splashdown, link, lambda _: link.sent > 60 * MIB, words)
         said = splashdown(*words).stderr
     assert "resuming" in said and " 10 " in said
 
@@ -182,7 +182,7 @@ def test_an_upload_carries_on(splashdown, served, link, s3, output, force):
         words += ["--max-memory", "64MiB"]
         for share in (0.3, 0.6, 0.85):
             is_time = lambda _: way.received > share * SIZE  # noqa: B023
-            assert run_until(splashdown, [way], is_time, words, env)[0] == -signal.SIGKILL
+            assert run_until(splashdown, way, is_time, words, env)[0] == -signal.SIGKILL
             if force:
                 assert list(splashdown.leaves(s3.url(name), env=s3.env)) == ["old"]
         link.reset()
@@ -213,7 +213,7 @@ def test_a_kill_after_any_write_to_a_bucket_is_mended(splashdown, served, s3, ou
 
             words = ["convert", source, out, *flags, *force, *keep]
             env = s3.env | {"AWS_ENDPOINT_URL": way.url}
-            if run_until(splashdown, [way], is_time, words, env)[0] == 0:
+            if run_until(splashdown, way, is_time, words, env)[0] == 0:
                 break
             with splashdown.start(*words, env=env) as again:
                 said = again.stderr.read()
@@ -228,7 +228,7 @@ def test_an_upload_that_the_bucket_has_ended_is_made_again(splashdown, served, s
     words = ["convert", served / "m.safetensors", s3.url("out.safetensors"), *FEW]
     with Link(s3.env["AWS_ENDPOINT_URL"]) as way:
         env = s3.env | {"AWS_ENDPOINT_URL": way.url}
-        run_until(splashdown, [way], lambda _: way.received > SIZE / 2, words, env)
+        run_until(splashdown, way, lambda _: way.received > SIZE / 2, words, env)
         (upload,) = uploads_in(s3)
         s3.client.abort_multipart_upload(Bucket=s3.bucket, **upload)
         # Amazon answers 404 for such an upload, where moto fails.
@@ -244,34 +244,38 @@ def test_an_outage_is_waited_out_and_a_longer_one_is_resumed(
     with Link(s3.env["AWS_ENDPOINT_URL"]) as way:
         env, faulty = s3.env | {"AWS_ENDPOINT_URL": way.url}, way if is_upload else link
         for name, patience in (("a.npz", "60"), ("b.npz", "0")):
-            out, began = s3.url(name) if is_upload else tmp_path / name, []
-
-            def outage(request, began=began):
-                began += [time.monotonic()] if faulty.sent + faulty.received > SIZE / 2 else []
-                return 503 if began and time.monotonic() < began[0] + 3 else None
-
+            out = s3.url(name) if is_upload else tmp_path / name
             faulty.reset()
-            faulty.before = outage
+            faulty.before = lambda _: 503 if faulty.sent + faulty.received > SIZE / 2 else None
             words = ["convert", f"{link.url}/m.safetensors", out, *FEW, "--max-memory", "64MiB"]
             if patience == "0":
                 said = splashdown(*words, env=env | {"SPLASHDOWN_PATIENCE": "0"}, status=2).stderr
                 assert "gave up" in said and "the same command resumes" in said
+                faulty.settle()
                 faulty.before = lambda request: None
-            said = splashdown(*words, env=env).stderr
-            assert ("resuming" if patience == "0" else "503 Service Unavailable; trying") in said
+                assert "resuming" in splashdown(*words, env=env).stderr
+            else:
+                with splashdown.start(*words, env=env) as process:
+                    # The outage lasts until the user has heard of it.
+                    assert any("503 Service Unavailable; trying" in it for it in process.stderr)
+                    faulty.before = lambda request: None
+                    said = process.stderr.read()
+                assert process.returncode == 0, said
             assert faulty.sent + faulty.received < 1.3 * SIZE
             splashdown("diff", served / "m.safetensors", out, env=s3.env)
 
 
-@pytest.mark.parametrize("is_silent", [False, True])
-def test_ctrl_c_ends_a_wait_for_a_server(splashdown, link, tmp_path, is_silent):
-    def outage(request):
-        if link.sent > 8 * MIB:
-            process.send_signal(signal.SIGINT) if not asked else None
-            asked.append(request)
-            return process.wait() and 503 if is_silent else 503
+def test_ctrl_c_ends_a_wait_for_a_silent_server(splashdown, link, tmp_path):
+    words = ["convert", f"{link.url}/m.safetensors", tmp_path / "out", "--connections", "1"]
+    with splashdown.held(link, lambda _: link.sent > 8 * MIB, *words) as process:
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=30) == 2 and "interrupted" in process.stderr.read()
 
-    link.before, asked = outage, []
+
+def test_ctrl_c_ends_a_wait_for_a_busy_server(splashdown, link, tmp_path):
+    link.before = lambda _: 503 if link.sent > 8 * MIB else None
     words = ["convert", f"{link.url}/m.safetensors", tmp_path / "out", "--connections", "1"]
     with splashdown.start(*words) as process:
+        assert any("trying again" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
         assert process.wait(timeout=30) == 2 and "interrupted" in process.stderr.read()

@@ -22,6 +22,7 @@ def noise(*shape):
 @pytest.mark.parametrize(("settings", "scale"), [({}, 1.5), ({"use_rslora": True}, 3.0)])
 def test_a_peft_adapter_is_added_and_rounded_once(splashdown, tmp_path, settings, scale):
     # Small whole numbers make the sum exact in float32, so only its rounding can differ.
+    torch.manual_seed(0)
     weight, a, b = (torch.randint(-99, 99, it).float() for it in [(300, 70), (4, 70), (300, 4)])
     save_file({"model.q.weight": weight.bfloat16()}, "base.safetensors")
     (tmp_path / "peft").mkdir()

@@ -1,22 +1,24 @@
 """A kill, Ctrl-C or a full disk leaves the old destination or none, on a disk and in a bucket."""
 
+import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
 
 import numpy as np
 import pytest
+from link import Link
 from safetensors.numpy import save_file
 
 SHARDS = ["--to", "safetensors", "--max-shard-size", "13MB"]
 OUTPUTS = [["out"], ["out", "--no-ocdbt"], ["out", *SHARDS], ["out.safetensors"], ["out.npz"]]
-SLOWLY = ["--rule", "transpose = [1, 0]"]
 
 
 @pytest.fixture(scope="module")
 def sources(tmp_path_factory):
-    """A small checkpoint to replace, and one that takes a while to write."""
+    """A small checkpoint to replace, and one whose files go to a bucket in parts."""
     folder, rng = tmp_path_factory.mktemp("sources"), np.random.default_rng(0)
     save_file({"old": np.arange(5)}, folder / "old.safetensors")
     noise = {f"w{i}": rng.integers(1 << 63, size=(768, 1024)) for i in range(4)}
@@ -24,15 +26,22 @@ def sources(tmp_path_factory):
     return folder / "old.safetensors", folder / "new.safetensors"
 
 
-def wait_until(holds, process):
-    while not holds():
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
+@pytest.fixture
+def way(s3):
+    """The link through which `s3.env` now leads."""
+    with Link(s3.env["AWS_ENDPOINT_URL"]) as link:
+        s3.env["AWS_ENDPOINT_URL"] = link.url
+        yield link
+
+
+def is_part(request):
+    return "partNumber=" in request.path
 
 
 def has_staged_data(folder):
     files = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
-    return any(".splashdown-" in file and os.path.getsize(file) > 1 << 20 for file in files)
+    with contextlib.suppress(FileNotFoundError):
+        return any(".splashdown-" in file and os.path.getsize(file) > 1 << 20 for file in files)
 
 
 def names_in(splashdown, location, env=None):
@@ -44,10 +53,22 @@ def names_in(splashdown, location, env=None):
 def test_a_kill_and_ctrl_c_leave_the_old_destination(splashdown, sources, tmp_path, output):
     (old, new), out = sources, tmp_path / output[0]
     splashdown("convert", old, out, *output[1:])
+
+    def is_in_last_leaf(request):
+        first, last = map(int, re.findall(r"\d+", request.headers["Range"]))
+        return first <= 0.9 * new.stat().st_size <= last
+
     for stop in (signal.SIGINT, signal.SIGKILL):
-        with splashdown.start("convert", new, out, *output[1:], *SLOWLY, "--force") as process:
-            wait_until(lambda: has_staged_data(tmp_path), process)
-            process.send_signal(stop)
+        with Link(new.parent) as link:
+            # A source without versions cannot be resumed, so the job cleans up as a local one does.
+            link.sends_etags = False
+            words = ["convert", f"{link.url}/{new.name}", out, *output[1:], "--force"]
+            with splashdown.held(link, is_in_last_leaf, *words) as process:
+                while not has_staged_data(tmp_path):
+                    assert process.poll() is None, process.stderr.read()
+                    time.sleep(0.005)
+                process.send_signal(stop)
+                process.wait()
         assert process.returncode == (2 if stop == signal.SIGINT else -stop)
         splashdown("diff", old, out)
         assert len(list(tmp_path.iterdir())) == (1 if stop == signal.SIGINT else 2)
@@ -98,18 +119,19 @@ def uploads_in(s3):
 
 
 @pytest.mark.parametrize("output", [OUTPUTS[0], *OUTPUTS[2:]], ids=str)
-def test_an_upload_replaces_the_old_checkpoint_only_when_whole(splashdown, sources, s3, output):
+def test_an_upload_replaces_the_old_checkpoint_only_when_whole(
+    splashdown, sources, s3, way, output
+):
     (old, new), out, flags = sources, s3.url(output[0]), output[1:]
     splashdown("convert", old, out, *flags, env=s3.env)
     before = s3.stored()
     assert "exists" in splashdown("convert", new, out, *flags, env=s3.env, status=2).stderr
     for stop in (signal.SIGINT, signal.SIGKILL):
-        with splashdown.start(
-            "convert", new, out, *flags, *SLOWLY, "--force", env=s3.env
-        ) as process:
-            wait_until(lambda: uploads_in(s3), process)
+        words = ["convert", new, out, *flags, "--force"]
+        with splashdown.held(way, is_part, *words, env=s3.env) as process:
+            assert uploads_in(s3)
             process.send_signal(stop)
-        assert process.returncode, "the upload was not stopped"
+            assert process.wait() == (2 if stop == signal.SIGINT else -stop)
         assert names_in(splashdown, out, s3.env) == ["old"]
         if stop == signal.SIGINT:
             assert (s3.stored(), uploads_in(s3)) == (before, [])
@@ -119,12 +141,13 @@ def test_an_upload_replaces_the_old_checkpoint_only_when_whole(splashdown, sourc
     assert not [key for key in before if "/d/" in key or "model" in key if key in s3.stored()]
 
 
-def test_a_step_that_was_killed_in_a_bucket_is_not_opened(splashdown, sources, s3):
+def test_a_step_that_was_killed_in_a_bucket_is_not_opened(splashdown, sources, s3, way):
     (old, new), run = sources, s3.url("run")
     splashdown("convert", old, run, "--as-step", 1, "--no-ocdbt", env=s3.env)
-    with splashdown.start("convert", new, run, "--as-step", 2, *SLOWLY, env=s3.env) as process:
-        wait_until(lambda: any(key.startswith("run/2") for key in s3.stored()), process)
+    with splashdown.held(way, is_part, "convert", new, run, "--as-step", 2, env=s3.env) as process:
         process.kill()
+        process.wait()
+    assert any(key.startswith("run/2") for key in s3.stored())
     assert names_in(splashdown, run, s3.env) == ["old"]
     splashdown("convert", old, run, "--as-step", 2, "--force", env=s3.env)
     assert splashdown.json("info", run, env=s3.env)["steps"] == [1, 2]
@@ -145,15 +168,13 @@ def test_force_spares_what_it_cannot_replace_safely_in_a_bucket(splashdown, sour
 
 @pytest.mark.parametrize("force", [[], ["--force"]], ids=str)
 @pytest.mark.parametrize("output", [OUTPUTS[0], *OUTPUTS[2:4]], ids=str)
-def test_of_two_writers_to_a_bucket_one_wins(splashdown, sources, s3, output, force):
+def test_of_two_writers_to_a_bucket_one_wins(splashdown, sources, s3, way, output, force):
     (quick, slow), out, flags = sources, s3.url(output[0]), output[1:]
-    with splashdown.start("convert", slow, out, *flags, env=s3.env) as first:
-        wait_until(lambda: uploads_in(s3), first)
-        first.send_signal(signal.SIGSTOP)
-        with splashdown.start("convert", quick, out, *flags, *force, env=s3.env) as second:
-            second.wait()
-        first.send_signal(signal.SIGCONT)
-        first.wait()
+    with (
+        splashdown.held(way, is_part, "convert", slow, out, *flags, env=s3.env) as first,
+        splashdown.start("convert", quick, out, *flags, *force, env=s3.env) as second,
+    ):
+        second.wait()
     # Nothing shows of a single object until it is whole, so the second finds its place free.
     second_wins = bool(force) or output[0] != "out"
     assert (first.returncode, second.returncode) == ((2, 0) if second_wins else (0, 2))

@@ -4,8 +4,8 @@ import fcntl
 import io
 import json
 import shutil
+import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -184,13 +184,15 @@ def test_tfrecord_float16_and_channels_last(dataset, data):
 
 
 def test_a_killed_job_resumes_to_the_same_bytes(splashdown, model, dataset, draw, data):
-    for index in range(100):
+    for index in range(20):
         draw(data / f"ant/more-{index}.bmp", (8, 8))
-    flags = ["--size", "64x64", "--flip", "--samples-per-shard", 3]
-    with splashdown.start("dataset", model("sd-vae"), "data", "-o", "set", *flags) as job:
-        while not Path("set/latents-000001.tar").exists() and job.poll() is None:
-            time.sleep(0.001)
-        job.kill()
+    # The system kills the job as a file passes 256 or 512 KiB, which only this caption's shard does.
+    (data / "bee/1.txt").write_text("word " * 150_000)
+    limited = ["sh", "-c", 'ulimit -c 0; ulimit -f 512; exec "$@"', "sh", splashdown.binary]
+    flags = ["--size", "64x64", "--flip", "--samples-per-shard", "3"]
+    words = ["dataset", model("sd-vae"), "data", "-o", "set", *flags]
+    assert subprocess.run([*limited, *words], check=False).returncode == -signal.SIGXFSZ
+    assert Path("set/latents-000001.tar").exists()
     assert manifest()["contents"] is None and len(samples()) % 3 == 0
     assert "not finished" in splashdown("train", "set", "-o", "run", status=2).stderr
     assert "done already" in dataset(*flags, "--threads", 1)

@@ -2,6 +2,7 @@
 
 import http.server
 import shutil
+import threading
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
@@ -20,7 +21,14 @@ def save_step(run, step):
 class Bucket(http.server.BaseHTTPRequestHandler):
     """A folder as a read-only S3. `before` hears of each request, and may answer with a status."""
 
+    # The run never changes in the middle of an answer.
+    one_at_a_time = threading.Lock()
+
     def do_GET(self):
+        with self.one_at_a_time:
+            self.answer()
+
+    def answer(self):
         url = urlsplit(self.path)
         path, query = self.root / unquote(url.path[1:]), parse_qs(url.query)
         prefix = query.get("prefix", [""])[0]
