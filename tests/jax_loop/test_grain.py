@@ -1,8 +1,8 @@
 """Grain's iterators in the steps of a run, which Orbax and splashdown continue by turns."""
 
 import json
-import shutil
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
