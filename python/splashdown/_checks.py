@@ -10,6 +10,7 @@ from ._checkpoint import Checkpoint, open_native, with_warnings
 from ._job import Progress, job
 from ._load import reshaped
 from ._options import Globs, LoadOptions, Location, Selection, Size, absolute, selection
+from ._restarts import restarting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,7 @@ class Verifying(NamedTuple):
     against: Location | None = None
 
 
+@restarting("path")
 def verify(
     path: Location,
     *,
@@ -156,6 +158,7 @@ class Diff:
         raise TypeError("a Diff is neither true nor false; ask for its `same`")
 
 
+@restarting("a", "b")
 def diff(
     a: Location | Checkpoint,
     b: Location | Checkpoint,

@@ -9,6 +9,7 @@ from ._checks import Damage
 from ._errors import warn, warn_of_overflows
 from ._job import Progress, job
 from ._options import Format, LoadOptions, Location, Reshaping, Selection, Size, Writing, absolute
+from ._restarts import restarting
 
 
 class ConvertOptions(LoadOptions, total=False):
@@ -51,6 +52,7 @@ class Converted:
     """What `salvage` found."""
 
 
+@restarting("source")
 def convert(
     source: Location,
     destination: Location,

@@ -10,6 +10,7 @@ from . import _native
 from ._job import Progress, job
 from ._model import Model, Normalization, PictureSize, height_and_width
 from ._options import Location, Size, refuse_unknown
+from ._restarts import restarting
 
 
 class DatasetOptions(TypedDict, total=False):
@@ -57,6 +58,7 @@ class Dataset:
     """What is wrong with each picture or video that is in no shard."""
 
 
+@restarting("vae")
 def dataset(
     vae: Model | JaxVae | Location,
     data: Location,

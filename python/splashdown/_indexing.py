@@ -25,10 +25,15 @@ def take(indexer: _native.Indexer, leaf: _native.Leaf, index: Any) -> Any:
     # A lone list among slices leaves its axis where it is, so it can be read in its own order.
     advanced = [it for it in parts if not (it is None or it is ... or isinstance(it, slice))]
     is_lone = len(advanced) == 1 and np.ndim(advanced[0]) == 1
+    # If the arrays together pick nothing, NumPy does not look at their positions.
+    picks_nothing = any(it is False or np.size(it) == 0 for it in advanced)
     axes: list[Positions] = []
     rest: list[Any] = []
     for part in parts:
         if not takes_an_axis(part):
+            rest.append(part)
+        elif picks_nothing and isinstance(part, np.ndarray):
+            axes.append(range(0))
             rest.append(part)
         else:
             positions, left = split(part, len(axes), shape[len(axes)], is_lone=is_lone)
@@ -55,7 +60,9 @@ def spelled_out(index: Any, shape: list[int]) -> list[Any]:
     others, axis = [slice(None)] * (len(shape) - used), 0
     spelled: list[Any] = []
     for part in parts:
-        if is_mask(part) and list(part.shape) != shape[axis : axis + part.ndim]:
+        sides = zip(part.shape, shape[axis:], strict=False) if is_mask(part) else ()
+        # NumPy lets a mask's axis of no length stand for any.
+        if any(own not in (0, side) for own, side in sides):
             raise IndexError(f"a mask of shape {part.shape} does not fit axis {axis} of {shape}")
         more = [*others, ...] if part is ... else part.nonzero() if is_mask(part) else [part]
         axis += sum(map(takes_an_axis, more))

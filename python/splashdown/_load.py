@@ -17,8 +17,10 @@ from ._options import (
     absolute,
     selection,
 )
+from ._restarts import restarting
 
 
+@restarting("path")
 def load(
     path: Location,
     *,

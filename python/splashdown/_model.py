@@ -17,6 +17,7 @@ from . import _arrays, _native
 from ._job import Progress, job
 from ._mesa import quiet_mesa
 from ._options import Globs, Location, Size, absolute, in_bytes, refuse_unknown, selection
+from ._restarts import restarting
 
 Floats: TypeAlias = npt.NDArray[np.float32]
 Output: TypeAlias = tuple[list[int], bytearray]
@@ -130,6 +131,7 @@ class Model:
         progress: As for `load`. It hears of the download.
     """
 
+    @restarting("path")
     def __init__(
         self,
         path: Location,
@@ -445,6 +447,7 @@ def from_native(result: Output) -> Floats:
     return np.frombuffer(data, np.float32).reshape(shape)
 
 
+@restarting("model")
 def encode(
     model: Location,
     pixels: npt.ArrayLike,
@@ -467,6 +470,7 @@ def encode(
     )
 
 
+@restarting("model")
 def decode(
     model: Location,
     latents: npt.ArrayLike,
@@ -483,6 +487,7 @@ def decode(
     )
 
 
+@restarting("model", "vae")
 def sample(model: Location, count: int = 16, **options: Unpack[SampleOptions]) -> Floats:
     """Loads a UNet for one call of `Model.sample`."""
     unet = Model(model, progress=options.get("progress"), max_memory=options.get("max_memory"))

@@ -188,4 +188,8 @@ def texts(given: Location | Iterable[Location] | None) -> tuple[str, ...]:
 
 
 def dtype_name(dtype: object) -> str | None:
-    return None if dtype is None else str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    if dtype is None:
+        return None
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    _native.check_dtype(name)
+    return name

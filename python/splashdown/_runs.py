@@ -11,6 +11,7 @@ from ._convert import Converted, ConvertOptions, account, request
 from ._errors import warn
 from ._job import Progress, job
 from ._options import Globs, Location, Size, absolute
+from ._restarts import restarting
 
 StepList: TypeAlias = str | Iterable[int] | None
 """Steps by their numbers, or as text such as `"1000..5000"`, which includes both ends."""
@@ -38,6 +39,7 @@ class Averaging(NamedTuple):
     decay: float | None
 
 
+@restarting("sources")
 def average(
     sources: Location | Iterable[Location],
     destination: Location,

@@ -11,7 +11,7 @@ import numpy as np
 from . import _arrays, _native
 from ._checkpoint import Checkpoint, Leaf
 from ._job import Progress, job
-from ._model_files import files_of_model
+from ._model_files import files_of, models_in, with_loaded_statistics
 from ._options import Compress, Format, Location, Size, Writing, absolute, in_bytes
 
 Key: TypeAlias = str | int
@@ -61,8 +61,10 @@ def save(
     # Only Equinox's format goes by the order, as it has no names.
     is_equinox = to == "equinox" or location.lower().endswith(".eqx")
     order = list(flattening_order(tree, [])) if is_equinox else []
+    models = models_in(tree)
+    tree = with_loaded_statistics(tree, models)
     with job(progress, max_memory):
-        _native.save(tree, leaves, location, writing, order, files_of_model(tree))
+        _native.save(tree, leaves, location, writing, order, files_of(models))
 
 
 def flattening_order(node: Any, path: list[Key]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from ._options import (
     refuse_unknown,
     selection,
 )
+from ._restarts import restarting
 
 
 class Recipe(TypedDict, total=False):
@@ -48,6 +49,7 @@ class Request(NamedTuple):
     keep: int | None
 
 
+@restarting("init", "vae")
 def train(
     data: Location,
     output: Location,

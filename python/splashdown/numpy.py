@@ -5,10 +5,12 @@ from typing import Unpack
 from . import _arrays, _load
 from ._job import Progress, job
 from ._options import LoadOptions, Location, Size
+from ._restarts import restarting
 
 __all__ = ["load_file"]
 
 
+@restarting("filename")
 def load_file(
     filename: Location,
     *,

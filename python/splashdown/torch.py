@@ -8,6 +8,7 @@ import torch
 from . import _arrays, _load, _native
 from ._job import Progress, job
 from ._options import LoadOptions, Location, Size
+from ._restarts import restarting
 
 __all__ = ["load_file"]
 
@@ -17,6 +18,7 @@ _BATCH_BYTES = 1 << 30
 _PACKED = ("int2", "int4", "uint2", "uint4")
 
 
+@restarting("filename")
 def load_file(
     filename: Location,
     device: str | int | torch.device = "cpu",

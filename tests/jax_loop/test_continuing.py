@@ -192,12 +192,21 @@ def test_the_last_copy_of_an_item_or_a_file_stays(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "path", ["default/notes.txt", "default/plots/a.png", "data/notes.txt", "_notes", ".eval/scores"]
+    "path",
+    [
+        "default/notes.txt",
+        "default/plots/a.png",
+        "data/notes.txt",
+        "metrics/notes.txt",
+        "_notes",
+        ".eval/scores",
+        "model.safetensors",
+    ],
 )
 def test_the_last_copy_of_a_file_inside_an_item_stays(tmp_path, path):
     with ours.Manager(tmp_path, keep=1) as run:
         for step in range(1, 6):
-            run.save(step, tree(step), json_items={"data": step})
+            run.save(step, tree(step), json_items={"data": step}, metrics={"loss": step})
             run.wait()
             if step in (2, 3):
                 (tmp_path / str(step) / path).parent.mkdir(exist_ok=True)
@@ -217,6 +226,36 @@ def test_neither_a_folder_of_the_same_name_nor_a_link_is_a_copy(tmp_path):
             else:
                 (samples / "1.png").symlink_to("../../1/samples/1.png")
     assert run.steps == [1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("linked", ["assets/vocab.txt", "assets"])
+def test_no_step_is_removed_through_which_a_later_link_leads(tmp_path, linked):
+    with ours.Manager(tmp_path, keep=2) as run:
+        for step in range(1, 8):
+            run.save(step, tree(step))
+            run.wait()
+            link = tmp_path / f"{step}/{linked}"
+            link.parent.mkdir(exist_ok=True)
+            if step in (1, 6, 7):
+                (tmp_path / f"{step}/assets").mkdir(exist_ok=True)
+                (tmp_path / f"{step}/assets/vocab.txt").write_text("mine")
+            else:
+                link.symlink_to(os.path.relpath(tmp_path / f"{step - 1}/{linked}", link.parent))
+            for kept in run.steps:
+                assert (tmp_path / f"{kept}/assets/vocab.txt").read_text() == "mine"
+    assert run.steps == [6, 7]
+
+
+def test_a_step_that_stays_anyway_counts_as_a_copy_and_its_links_hold(tmp_path):
+    with ours.Manager(tmp_path, keep=1, keep_every=4) as run:
+        for step in range(1, 7):
+            run.save(step, tree(step))
+            run.wait()
+            if 2 <= step <= 4:
+                (tmp_path / f"{step}/notes.txt").write_text("mine")
+            if step == 4:
+                (tmp_path / "4/before").symlink_to("../3/default")
+    assert run.steps == [3, 4, 6]
 
 
 def test_keep_best_keeps_what_orbax_keeps(tmp_path):

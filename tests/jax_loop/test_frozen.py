@@ -128,3 +128,18 @@ def test_orbaxs_own_managers_link_once_splashdown_is_installed(tmp_path, interfa
     assert bytes_on_disk(tmp_path) < 1.2 * bytes_on_disk(tmp_path / "1")
     shutil.rmtree(tmp_path / "1")
     check_whole(tmp_path / "3", state(3))
+
+
+def test_a_glob_that_matches_no_item_of_orbaxs_manager_is_named(tmp_path, caplog):
+    ours.install(frozen=["base", "bass", "count"])
+    try:
+        with ocp.CheckpointManager(tmp_path) as manager:
+            for step in 1, 2:
+                items = {"state": state(step), "rest": {"count": np.arange(step)}}
+                saves = {name: ocp.args.StandardSave(tree) for name, tree in items.items()}
+                manager.save(step, args=ocp.args.Composite(**saves))
+    finally:
+        ours.uninstall()
+    assert [it for it in caplog.messages if "`frozen`" in it] == [
+        "no leaf that was saved so far matches `bass` of `frozen`"
+    ]

@@ -100,6 +100,17 @@ def test_a_run_goes_on_only_with_its_iterator_and_keeps_its_handler(tmp_path, or
     assert kept == theirs
 
 
+def test_the_last_copy_of_a_file_beside_an_iterators_own_stays(tmp_path):
+    with ours.Manager(tmp_path, keep=1) as run:
+        for step in range(1, 5):
+            run.save(step, STATE, iterators={"data": data_set()})
+            run.wait()
+            # The second is Grain's, from a job of another size.
+            if name := {1: "notes.json", 2: "process_1-of-2.json"}.get(step):
+                (tmp_path / f"{step}/data/{name}").write_text("{}")
+    assert run.steps == [1, 4]
+
+
 def test_an_iterator_goes_to_a_bucket(s3, monkeypatch):
     for name, value in s3.env.items():
         monkeypatch.setenv(name, value)

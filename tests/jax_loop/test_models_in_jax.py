@@ -1,9 +1,11 @@
 """The models as JAX functions, against what Flax and diffusers made of the fixtures. CI runs this
 with the oldest JAX too, so it uses nothing that is newer, and no other library."""
 
+import dataclasses
 import json
 import os
 import pickle
+import shutil
 import tarfile
 from functools import partial
 from io import BytesIO
@@ -221,12 +223,64 @@ def test_a_state_that_holds_a_model_is_saved_with_its_files(model, expected, tmp
     assert jax.tree.all(jax.tree.map(np.array_equal, restored, vae))
 
 
-def test_files_that_cannot_go_along_are_named(model, tmp_path):
-    vae, unet = ours.load_vae(model("sd-vae")), ours.load_denoiser(model("ddpm"))
-    with pytest.warns(UserWarning, match="no place for.*config.json"):
+@pytest.mark.parametrize(
+    ("source", "file"), [("sd-vae", "config.json"), ("image-vae", "splashdown.json")]
+)
+def test_a_vae_is_not_saved_where_its_groups_would_be_lost(model, expected, tmp_path, source, file):
+    vae, want = ours.load_vae(model(source)), expected(source)
+    for save in vae.save, partial(splashdown.convert, model(source)):
+        for name in "vae.msgpack", "vae.eqx":
+            with pytest.raises(ValueError, match=f"no place for the VAE's {file}, .*groups` 2"):
+                save(tmp_path / name)
+    assert not os.listdir(tmp_path)
+    shutil.copy(model(source) / file, tmp_path)
+    with pytest.warns(UserWarning, match="no place for"):
         vae.save(tmp_path / "vae.msgpack")
+    got = splashdown.decode(tmp_path / "vae.msgpack", want["latent"], channels_last=True)
+    assert_close(got, want["decoded"])
+
+
+def test_a_run_of_msgpack_files_does_not_lose_a_vaes_groups(model, tmp_path):
+    vae = ours.load_vae(model("sd-vae"))
+    splashdown.save(tmp_path / "checkpoint_1", {"step": 1}, to="msgpack")
+    with pytest.raises(ValueError, match="VAE's config.json"), ours.Manager(tmp_path) as run:
+        run.save(2, vae)
+    with pytest.raises(ValueError, match="VAE's config.json"):
+        splashdown.convert(model("sd-vae"), tmp_path, as_step=2)
+    assert os.listdir(tmp_path) == ["checkpoint_1"]
+
+
+def test_two_models_are_saved_together_unless_a_vae_needs_its_files(model, tmp_path):
+    @dataclasses.dataclass
+    class Both:
+        vae: object
+        unet: object
+
+    vae, unet = ours.load_vae(model("sd-vae")), ours.load_denoiser(model("ddpm"))
+    for save in splashdown.save, ours.save:
+        with pytest.raises(ValueError, match="unusual groups"):
+            save(tmp_path / "both", {"vae": vae, "unet": unet})
+    with pytest.raises(ValueError, match="unusual groups"):
+        splashdown.save(tmp_path / "both", Both(vae, unet))
     with pytest.warns(UserWarning, match="holds different models"):
-        splashdown.save(tmp_path / "both", {"vae": vae, "unet": unet})
+        splashdown.save(tmp_path / "both", {"vae": ours.load_vae(model("video-vae")), "unet": unet})
+
+
+@pytest.mark.filterwarnings("ignore:the .* normalisation has")
+@pytest.mark.parametrize(
+    ("source", "normalize"),
+    [("sd-vae", "sdxl"), ("sd-vae", "none"), ("image-vae", "sd3"), ("video-vae", "none")],
+)
+def test_a_saved_vae_has_the_normalisation_that_it_was_loaded_with(
+    model, tmp_path, source, normalize
+):
+    vae = ours.load_vae(model(source), normalize=normalize)
+    latents = np.ones((1, 2, 2, vae.latent_channels), np.float32)
+    vae.save(tmp_path / "alone.safetensors")
+    ours.save(tmp_path / "state", {"params": vae})
+    for name in "alone.safetensors", "state":
+        saved = ours.load_vae(tmp_path / name)
+        np.testing.assert_array_equal(saved.normalize(latents), vae.normalize(latents))
 
 
 def test_looking_for_models_spares_trees_that_jax_cannot_flatten(tmp_path):

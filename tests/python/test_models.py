@@ -194,3 +194,16 @@ def test_bfloat16_is_close_or_says_that_it_is_float32(case, monkeypatch):
     with pytest.warns(UserWarning, match="computing in float32"):
         vae = sd.Model(path, precision="bf16")
     assert_close(vae.decode(arrays["latent"]), arrays["decoded"])
+
+
+def test_a_file_that_carries_settings_says_that_it_ignores_others_beside_it(model, tmp_path):
+    sd.convert(model("image-vae"), tmp_path / "vae.safetensors")
+    carried = (model("image-vae") / "splashdown.json").read_text()
+    (tmp_path / "splashdown.json").write_text(carried)
+    with warnings.catch_warnings(action="error"):
+        sd.Model(tmp_path / "vae.safetensors")
+    (tmp_path / "splashdown.json").write_text('{"groups": 1}')
+    latents = np.ones((1, 16, 2, 2), np.float32)
+    with pytest.warns(UserWarning, match="splashdown.json beside it is not used"):
+        found = sd.decode(tmp_path / "vae.safetensors", latents)
+    np.testing.assert_array_equal(found, sd.decode(model("image-vae"), latents))

@@ -1,5 +1,6 @@
 """The lazy mapping, and its indexing against NumPy's."""
 
+import itertools
 import pickle
 import shutil
 import tracemalloc
@@ -94,6 +95,33 @@ def test_indexing_matches_numpy(fixtures, tmp_path):
             got = leaf[index]
             assert (type(got), got.dtype, got.shape) == (type(wanted), wanted.dtype, wanted.shape)
             assert got.tobytes() == wanted.tobytes(), index
+
+
+def test_an_index_that_picks_nothing_is_checked_no_more_than_by_numpy(tmp_path):
+    whole = np.arange(12).reshape(3, 4)
+    np.save(tmp_path / "x.npy", whole)
+    leaf = sd.open(tmp_path / "x.npy")[""]
+    masks = [np.zeros(shape, bool) for shape in (0, 3, (0, 4), (3, 0), (0, 5))]
+    parts = [0, 9, slice(None), [], [[]], [0], [9], [0, 1], False, True, None, *masks]
+    for index in itertools.product(parts, repeat=2):
+        try:
+            wanted = whole[index]
+        except IndexError:
+            with pytest.raises(IndexError):
+                leaf[index]
+        else:
+            np.testing.assert_array_equal(leaf[index], wanted, strict=True)
+
+
+def test_a_dtype_that_does_not_exist_is_named(fixtures, tmp_path):
+    tiny = fixtures / "orbax/tiny"
+    for call in (
+        lambda: sd.load(tiny, dtype="float17"),
+        lambda: sd.open(tiny, void_dtype="float17"),
+        lambda: sd.convert(tiny, tmp_path / "out", dtype="float17"),
+    ):
+        with pytest.raises(ValueError, match="float17"):
+            call()
 
 
 def test_an_index_reads_only_the_chunks_that_it_needs(fixtures, tmp_path):

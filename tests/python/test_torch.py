@@ -89,3 +89,14 @@ def test_a_leaf_is_a_data_set_for_forked_workers(fixtures):
         leaf, batch_size=16, num_workers=2, multiprocessing_context="fork", timeout=60
     )
     np.testing.assert_array_equal(torch.cat(list(loader)), whole)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_a_conjugated_or_negated_view_has_its_values(tmp_path, dtype):
+    plain = torch.randn(3, 4, dtype=dtype, generator=torch.manual_seed(0))
+    views = {"plain": plain, "conjugated": plain.conj(), "adjoint": plain.mH}
+    views |= {"negated": plain.clone().conj().imag, "both": torch._neg_view(plain.conj())}
+    torch.save(views, tmp_path / "views.pt")
+    found = sd.load(tmp_path / "views.pt")
+    for name, view in views.items():
+        np.testing.assert_array_equal(found[name], view.numpy(force=True), name, strict=True)

@@ -72,6 +72,17 @@ def test_each_type(options):
 
 
 @pytest.mark.parametrize("options", FILES[:2], ids=str)
+def test_elements_that_are_arrays_add_their_axes(options):
+    with h5py.File("rows.h5", "w", **options) as file:
+        for number, code in enumerate(["(3,)f4", "(2,3)>i2", "(1,)c8", "(5,)?"]):
+            for case, filters in enumerate([{}, {"chunks": (2, 3)}, *FILTERS[1:]]):
+                dataset = file.create_dataset(f"{number}-{case}", (5, 4), code, **filters)
+                shape = (5, 4, *dataset.dtype.shape)
+                dataset[...] = np.arange(np.prod(shape)).reshape(shape).astype(dataset.dtype.base)
+    assert_reads_as_h5py_does("rows.h5")
+
+
+@pytest.mark.parametrize("options", FILES[:2], ids=str)
 def test_what_was_not_written_is_the_fill_value(options):
     with h5py.File("gaps.h5", "w", **options) as file:
         for number, maxshape in enumerate(MAX_SHAPES):

@@ -7,6 +7,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 import pytest
 import splashdown as sd
+from link import Link
 from safetensors import numpy as flat
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -135,3 +136,17 @@ def test_a_policy_goes_back_to_jax(splashdown, fixtures, tmp_path, preset):
     assert restored["params"]["PaliGemma"]["img"]["pos_embedding"].shape == (1, 256, 6)
     found, recorded = (read(f"{it}/{STATISTICS}")["norm_stats"] for it in ("back/0", step))
     np.testing.assert_allclose(found["state"]["std"][:8], recorded["state"]["std"][:8], 1e-6)
+
+
+def test_a_login_also_opens_the_statistics_beside_the_weights(splashdown, fixtures, tmp_path):
+    flags = ["--preset", "lerobot", "--model", MODELS["pi0"]]
+    splashdown("convert", fixtures / "openpi/pi0/run", "policy", *flags)
+    shutil.rmtree("policy/assets", ignore_errors=True)
+    back = ["--preset", "openpi-jax", "--model", MODELS["pi0"], *described(vision_heads=2)]
+    with Link(tmp_path) as link:
+        link.before = lambda request: None if request.headers["Authorization"] else 401
+        url = link.url.replace("//", "//me:dummy@") + "/policy"
+        splashdown("convert", url, "remote", *back)
+    splashdown("convert", "policy", "local", *back)
+    (found,), (wanted,) = (tmp_path.glob(f"{it}/**/norm_stats.json") for it in ("remote", "local"))
+    assert read(found) == read(wanted)

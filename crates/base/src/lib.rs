@@ -18,6 +18,7 @@ pub mod parallel;
 mod recent;
 pub mod redact;
 pub mod text;
+pub mod vae_settings;
 pub mod versioned;
 
 pub use audience::Audience;

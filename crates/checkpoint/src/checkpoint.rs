@@ -261,7 +261,7 @@ impl splashdown_mapping::Source for Checkpoint {
     fn open_beside(&self, name: &str) -> Result<Vec<Leaf>> {
         let absent = || Error::new(ErrorKind::NotFound, "no such file").in_file(name);
         let file = self.origin.folders.last().ok_or_else(absent)?.join_untrusted(name)?;
-        Ok(Checkpoint::open(&file.to_string())?.leaves().to_vec())
+        Ok(Checkpoint::open_strictly(&file, &OpenOptions::new())?.leaves().to_vec())
     }
 
     fn assets(&self) -> Result<Vec<(String, Blob)>> {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use splashdown_base::json::{parse_json, to_python};
 use splashdown_base::model_files::{CONFIG_FILE, is_service_key, names_credential};
 use splashdown_base::redact;
+use splashdown_base::vae_settings::{VAE_KEYS, is_encoder_or_decoder};
 
 use crate::Leaf;
 
@@ -21,15 +22,6 @@ const LIBRARY_KEYS: [&str; 7] = [
     "torch_dtype",
     "transformers_version",
     "_diffusers_version",
-];
-/// The keys that only a VAE's configuration has.
-const VAE_KEYS: [&str; 6] = [
-    "scaling_factor",
-    "shift_factor",
-    "latents_mean",
-    "latent_channels",
-    "z_dim",
-    "norm_num_groups",
 ];
 /// The keys whose number is always the length of some axis of the model's weights.
 const WIDTH_KEYS: [&str; 4] = ["hidden_size", "d_model", "n_embd", "block_out_channels"];
@@ -58,9 +50,8 @@ impl ModelConfig {
             let sizes = entries.iter().filter(|(key, _)| is_size(key));
             sizes.filter_map(|(_, size)| size.as_u64()).any(|size| dims.contains(&size))
         };
-        let is_encoder_or_decoder =
-            |leaf: &Leaf| ["encoder", "decoder"].iter().any(|it| leaf.name().contains(it));
-        if has(&VAE_KEYS) && leaves.iter().any(is_encoder_or_decoder) {
+        let has_vae_key = has(&VAE_KEYS) || has(&["norm_num_groups"]);
+        if has_vae_key && leaves.iter().any(|leaf| is_encoder_or_decoder(leaf.name())) {
             return true;
         }
         let has_width = fits(&|key| WIDTH_KEYS.contains(&key));
@@ -72,18 +63,6 @@ impl ModelConfig {
             return shares_folder || has_size;
         }
         shares_folder && has_size && !entries.iter().any(|(key, value)| is_credential(key, value))
-    }
-
-    /// Whether it gives a VAE other groups or another activation than those that are assumed without
-    /// it. The weights record neither, under whatever names.
-    pub fn is_of_unusual_vae(&self) -> bool {
-        let is_vae =
-            VAE_KEYS.iter().any(|key| *key != "norm_num_groups" && self.0.get(key).is_some());
-        let has_other_groups =
-            self.0["norm_num_groups"].as_u64().is_some_and(|groups| groups != 32);
-        let activation = self.0["act_fn"].as_str();
-        is_vae
-            && (has_other_groups || activation.is_some_and(|it| !["silu", "swish"].contains(&it)))
     }
 
     /// The file's text without its credentials, and their keys. `None` if it has none.

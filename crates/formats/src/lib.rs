@@ -45,7 +45,7 @@ pub use options::{Glob, OpenOptions, UnmatchedOption};
 pub use orbax::{ArrayStore, check_side_files, saves_trees, shardings};
 pub use output::{
     Layout, Part, Retention, RunFolder, ShardedStage, ShardedWriter, Step, Writer, check_apart,
-    choose_format,
+    check_settings_lie_beside, choose_format,
 };
 pub use registry::{named_format, writable_formats};
 pub use writer::{Carried, Compression, Cut, WriteOptions};

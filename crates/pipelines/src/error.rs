@@ -52,9 +52,16 @@ impl Error {
         }
     }
 
+    /// The failure to read or write a checkpoint, if that is the cause.
+    pub fn of_checkpoint(&self) -> Option<&splashdown_checkpoint::Error> {
+        match self.root() {
+            Self::Checkpoint(cause) | Self::Model(ModelError::Checkpoint(cause)) => Some(cause),
+            _ => None,
+        }
+    }
+
     pub(crate) fn is_interrupted(&self) -> bool {
-        matches!(self.root(), Self::Checkpoint(cause) | Self::Model(ModelError::Checkpoint(cause))
-            if cause.kind() == ErrorKind::Interrupted)
+        self.of_checkpoint().is_some_and(|cause| cause.kind() == ErrorKind::Interrupted)
     }
 
     pub(crate) fn advise(self, advice: impl Display) -> Self {

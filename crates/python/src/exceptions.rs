@@ -1,5 +1,7 @@
 //! The Python exception for each of our errors.
 
+use std::cell::Cell;
+
 use pyo3::exceptions::{
     PyFileExistsError, PyFileNotFoundError, PyFloatingPointError, PyKeyError, PyKeyboardInterrupt,
     PyOSError, PyPermissionError, PyRuntimeError, PyValueError,
@@ -9,7 +11,13 @@ use splashdown_base::{Error, ErrorKind, redact};
 
 pyo3::import_exception!(splashdown._errors, DamagedError);
 
+thread_local! {
+    /// The error behind this thread's latest exception, which has only its text.
+    pub static LAST_ERROR: Cell<Option<Error>> = const { Cell::new(None) };
+}
+
 pub fn exception(error: Error) -> PyErr {
+    LAST_ERROR.set(Some(error.clone()));
     let message = error.to_string();
     match error.kind() {
         ErrorKind::NotFound => PyFileNotFoundError::new_err(message),

@@ -37,10 +37,10 @@ fn picture([height, width, channels]: [usize; 3]) -> Shape {
 #[pymethods]
 impl Exported {
     #[new]
-    fn new(model: Py<Model>, py: Python) -> PyResult<Self> {
+    fn new(model: Py<Model>, normalize: String, py: Python) -> PyResult<Self> {
         let checkpoint = model.get().checkpoint().clone();
         let export = model.get().call(py, move |net| match net {
-            Net::Vae(vae) => vae.export(),
+            Net::Vae(vae) => vae.export(normalize.parse()?),
             Net::Denoiser(denoiser) => Ok(denoiser.model().export(&checkpoint)?),
         })?;
         Ok(Self { model, export: export.into() })

@@ -51,7 +51,7 @@ mod _native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::options::{families, family_file, parse_size};
+    use crate::options::{check_dtype, families, family_file, parse_size};
     #[pymodule_export]
     use crate::part::{Part, open_arrays, zarr_metadata};
     #[pymodule_export]
@@ -59,7 +59,7 @@ mod _native {
     #[pymodule_export]
     use crate::restore::Selected;
     #[pymodule_export]
-    use crate::runs::history;
+    use crate::runs::{PyRestarts, history};
     #[pymodule_export]
     use crate::save::save;
     #[pymodule_export]

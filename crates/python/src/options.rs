@@ -98,6 +98,11 @@ pub fn parse_size(text: &str) -> PyResult<u64> {
 }
 
 #[pyfunction]
+pub fn check_dtype(name: &str) -> PyResult<()> {
+    parse_dtype(name).map(drop).map_err(exception)
+}
+
+#[pyfunction]
 pub fn families() -> Vec<(String, Vec<String>)> {
     splashdown_checkpoint::rules::families()
 }

@@ -19,6 +19,9 @@ pub struct Part {
     part: Mutex<Option<sharded::Part>>,
     #[pyo3(get)]
     chunk_shapes: HashMap<String, Vec<usize>>,
+    /// Those of the globs of frozen leaves that match a leaf.
+    #[pyo3(get)]
+    matched_globs: Vec<String>,
 }
 
 #[pymethods]
@@ -35,10 +38,12 @@ impl Part {
         let options = WriteOptions::new().zarr(zarr).compression(compression);
         let part =
             py.detach(|| context().run(|| sharded::Part::new(&leaves_of(leaves)?, &options)));
-        let part = part.map_err(exception)?.frozen(frozen);
+        let part = part.map_err(exception)?.frozen(frozen.clone());
+        let mut matched_globs = frozen;
+        matched_globs.retain(|glob| part.has_match(glob));
         let shapes = part.chunk_shapes().into_iter();
         let chunk_shapes = shapes.map(|(name, shape)| (name.into(), shape.into())).collect();
-        Ok(Part { part: Mutex::new(Some(part)), chunk_shapes })
+        Ok(Part { part: Mutex::new(Some(part)), chunk_shapes, matched_globs })
     }
 
     fn write(&self, py: Python, job: &Save, location: &str, process: usize) -> PyResult<()> {

@@ -1,7 +1,9 @@
-//! `history`, and what `average` adds to a conversion.
+//! `history`, what `average` adds to a conversion, and starting any call on a run again.
+
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use splashdown_base::{Unit, context};
+use splashdown_base::{Unit, context, parallel::lock};
 use splashdown_checkpoint::runs::{
     self, Average, LeafMeasures, Restarts, StepMeasures, Walk, WalkOptions, Weights,
 };
@@ -9,7 +11,26 @@ use splashdown_checkpoint::{Reader, Result};
 
 use crate::calls::blocking;
 use crate::checks::Damage;
+use crate::exceptions::LAST_ERROR;
 use crate::options::Selection;
+
+#[pyclass(frozen, name = "Restarts")]
+pub struct PyRestarts(Arc<Mutex<Restarts>>);
+
+#[pymethods]
+impl PyRestarts {
+    #[new]
+    fn new(sources: Vec<String>) -> Self {
+        PyRestarts(Arc::new(Restarts::new(sources).into()))
+    }
+
+    /// Whether to run the call again after the exception that it has just raised.
+    fn follows_last_error(&self, py: Python) -> PyResult<bool> {
+        let Some(error) = LAST_ERROR.take() else { return Ok(false) };
+        let restarts = self.0.clone();
+        blocking(py, move |_| Ok(lock(&restarts).follows(&error)))
+    }
+}
 
 /// `splashdown._runs.Steps`
 #[derive(FromPyObject)]

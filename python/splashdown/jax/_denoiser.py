@@ -11,11 +11,13 @@ from jax.typing import ArrayLike, DTypeLike
 
 from .._model import Model
 from .._options import Location, refuse_unknown
+from .._restarts import restarting
 from ._network import Architecture, ModelOptions, Network, Shardings, floats, load, rescaled
 from ._operators import along_channels, widened
 from ._program import evaluate
 
 
+@restarting("location")
 def load_denoiser(
     location: Location,
     *,

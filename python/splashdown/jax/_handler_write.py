@@ -21,7 +21,7 @@ import numpy as np
 
 from .. import _arrays, _native
 from . import _orbax
-from ._install import Settings, say_once
+from ._install import FrozenGlobs, Settings, say_once
 from ._orbax import NotUnderstood, require
 from ._save import ShardPicker, Shards
 from ._transfers import Transfers
@@ -131,7 +131,7 @@ class PartSave:
         transfers: Transfers,
         zarr3: bool,
         compression: str | None,
-        frozen: Sequence[str],
+        frozen: FrozenGlobs,
     ) -> None:
         # Orbax would commit one value for both, so this is refused and not handed over.
         names = Counter(info.name for info in infos)
@@ -149,11 +149,12 @@ class PartSave:
         transfers.take(leaf.owned for leaf in leaves)
         try:
             self.part: _native.Part | None = _native.Part(
-                leaves, 3 if zarr3 else 2, compression, frozen
+                leaves, 3 if zarr3 else 2, compression, frozen.globs
             )
         except (ValueError, NotImplementedError) as error:
             raise NotUnderstood(f"splashdown cannot: {error}") from None
         self.chunk_shapes = self.part.chunk_shapes
+        frozen.note_save(tuple(names), self.part.matched_globs)
         self.leaves = [leaf._replace(owned=[]) for leaf in leaves]
 
     def jax_leaves(self, values: Sequence[jax.Array]) -> list[Shards]:

@@ -23,10 +23,27 @@ OLDEST = (0, 11, 13)
 NEWEST = (0, 12, 13)
 
 
+class FrozenGlobs:
+    """The globs of frozen leaves. Orbax hands over one tree at a time, and a glob may be for another."""
+
+    def __init__(self, globs: tuple[str, ...]) -> None:
+        self.globs = globs
+        self.unmatched = set(globs)
+        self.seen: set[tuple[str, ...]] = set()
+
+    def note_save(self, names: tuple[str, ...], matched: Sequence[str]) -> None:
+        """Once a tree with these `names` comes again, all of a step has been seen."""
+        self.unmatched.difference_update(matched)
+        for glob in sorted(self.unmatched) if names in self.seen else ():
+            say_once(f"no leaf that was saved so far matches `{glob}` of `frozen`")
+        if self.unmatched:
+            self.seen.add(names)
+
+
 class Settings(NamedTuple):
     compression: str | None
     max_memory: int | None
-    frozen: tuple[str, ...]
+    frozen: FrozenGlobs
 
 
 # The methods that have been replaced, by their class and name.
@@ -48,7 +65,7 @@ def install(
         frozen: As for `Manager`, but a leaf's name never starts with its item's.
     """
     compression = compression_of(compress)
-    settings = Settings(compression, in_bytes(max_memory), texts(frozen))
+    settings = Settings(compression, in_bytes(max_memory), FrozenGlobs(texts(frozen)))
     # This refuses a compression that does not exist.
     _native.Save(False, compression, None)
     uninstall()

@@ -14,6 +14,7 @@ from .. import _job, _native, _options
 from .._checkpoint import with_warnings
 from .._errors import warn
 from .._job import Progress
+from .._model_files import models_in, with_loaded_statistics
 from .._options import Compress, Globs, LoadOptions, Location, Size, absolute, in_bytes
 from . import _grain
 from ._background import Background
@@ -138,7 +139,8 @@ class Manager:
         """
         with self._saving:
             number = operator.index(step)
-            job = new_job(f"{self._root}/{number}", state, force, self._compress, self._timeout)
+            models = models_in(state)
+            job = new_job(f"{self._root}/{number}", models, force, self._compress, self._timeout)
             self.wait()
             if number < 0:
                 raise ValueError(f"a step is not negative, as {number} is")
@@ -173,7 +175,7 @@ class Manager:
                 self._is_msgpack = job.check(self._run, number, self._trees, beside)
                 self._accepted.add(names)
             transfers = Transfers(self._max_memory)
-            trees = self._snapshots(state, transfers)
+            trees = self._snapshots(with_loaded_statistics(state, models), transfers)
 
             def write() -> None:
                 try:

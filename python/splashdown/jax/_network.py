@@ -69,7 +69,7 @@ class Architecture:
 
     @functools.cached_property
     def exported(self) -> _native.Exported:
-        return _native.Exported(self.model._model)
+        return _native.Exported(self.model._model, self.normalize)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Architecture) and self._key == other._key
@@ -199,6 +199,18 @@ class Network:
             _save.array_leaf(weight, [*name.split(".")], copy=False)
             for name, weight in (weights | self._architecture.statistics).items()
         ]
+
+    def _with_loaded_statistics(self) -> Self:
+        """The model as `_leaves` gives it, on its devices. Moments, which have zeros there, stay."""
+        params = self.params
+        for name, loaded in self._architecture.statistics.items():
+            *layers, last = name.split(".")
+            branch = functools.reduce(lambda tree, key: tree.get(key, {}), layers, params)
+            present = branch.get(last)
+            if isinstance(present, Array | np.ndarray) and present.shape == loaded.shape:
+                where = jnp.where if isinstance(present, Array) else np.where
+                branch[last] = where(present.any(), loaded.astype(present.dtype), present)
+        return self.replace(params=params)
 
     def _run(
         self, program: _program.Program, inputs: Sequence[Array], *, remat: bool = False

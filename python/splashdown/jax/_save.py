@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from .. import _arrays, _native, _save
-from .._model_files import files_of_model
+from .._model_files import files_of, models_in, with_loaded_statistics
 from .._options import Compress, Location, Size, absolute, in_bytes
 from . import _compat
 from ._background import Background
@@ -44,10 +44,11 @@ def save(
             bytes or as in `"8GiB"`. By default half of what is free.
     """
     destination = absolute(location)
-    job = new_job(destination, state, force, compress, timeout)
+    models = models_in(state)
+    job = new_job(destination, models, force, compress, timeout)
     transfers, leaves = Transfers(in_bytes(max_memory)), []
     try:
-        leaves += snapshot(state, transfers, copy=False)
+        leaves += snapshot(with_loaded_statistics(state, models), transfers, copy=False)
         Background(job, lambda: job.tree(destination, leaves)).finish()
     finally:
         # An error may be kept for long, and its traceback would keep the copies.
@@ -56,13 +57,13 @@ def save(
 
 
 def new_job(
-    destination: str, state: Any, force: bool, compress: Compress, timeout: float
+    destination: str, models: list[Any], force: bool, compress: Compress, timeout: float
 ) -> _native.Save:
     """Call it before anything that could fail in one process alone, so that all keep count."""
     rendezvous = None if _compat.is_alone() else Rendezvous(destination)
     if not timeout > 0:
         raise ValueError(f"`timeout` is a positive number of seconds, not {timeout}")
-    files = files_of_model(state)
+    files = files_of(models)
     if rendezvous is None:
         return _native.Save(force, compression_of(compress), None, files)
     processes = jax.process_index(), jax.process_count(), rendezvous, timeout

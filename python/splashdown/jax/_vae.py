@@ -12,6 +12,7 @@ from jax.typing import ArrayLike, DTypeLike
 from .. import _native
 from .._model import Model, Normalization
 from .._options import Location, refuse_unknown
+from .._restarts import restarting
 from ._backend import Runner
 from ._network import Architecture, ModelOptions, Network, Scales, Shardings, floats, load, rescaled
 from ._operators import from_patches, to_patches
@@ -21,6 +22,7 @@ History: TypeAlias = tuple[Array, ...]
 """The latest frames that each causal convolution has seen."""
 
 
+@restarting("location")
 def load_vae(
     location: Location,
     *,

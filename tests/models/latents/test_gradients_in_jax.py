@@ -6,6 +6,7 @@ import tarfile
 import diffusers
 import jax
 import numpy as np
+import optax
 import pytest
 import splashdown as package
 import torch
@@ -114,6 +115,22 @@ def test_flux2_normalises_by_squares_and_keeps_its_statistics_through_training()
     back = diffusers.AutoencoderKLFlux2.from_pretrained("back")
     assert torch.equal(back.bn.running_var, model.bn.running_var)
     assert torch.equal(back.quant_conv.weight, model.quant_conv.weight / 2)
+
+    decayed = jax.tree.map(lambda weight: weight / 2, vae)
+    moments = {"adagrad": optax.adagrad(1).init(vae), "own": jax.tree.map(np.zeros_like, vae)}
+    state = {"params": decayed, "opt_state": moments}
+    package.save("plain", state)
+    package.jax.save("sharded", state)
+    with package.jax.Manager("run") as run:
+        run.save(1, state)
+    for name in "plain", "sharded", "run":
+        saved_vae = load_vae(name, include="params")
+        assert_close(saved_vae.normalize(last(latents)), last(want))
+        restored = package.jax.restore(name, state)
+        jax.tree.map(np.testing.assert_array_equal, restored["opt_state"], moments)
+        jax.tree.map(
+            np.testing.assert_array_equal, saved_vae.params["decoder"], decayed.params["decoder"]
+        )
 
 
 def test_a_unet2d_attends_with_all_its_heads_at_once_and_goes_back_to_torch():

@@ -1,6 +1,7 @@
 """Commands beside a loop that saves and deletes steps. A server does that at chosen moments."""
 
 import http.server
+import os
 import shutil
 import threading
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -8,6 +9,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import numpy as np
 import pytest
 import splashdown as sd
+from PIL import Image
+from splashdown.numpy import load_file
 
 
 def save_step(run, step):
@@ -127,6 +130,81 @@ def test_a_command_goes_on_to_the_step_that_replaces_its_own(
         steps = [5] if command == "convert" else [3, 5]
         wanted = np.mean([sd.load(run, step=step)["w"] for step in steps], 0)
         np.testing.assert_allclose(np.load(out)["w"], wanted)
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("call", ["load", "load_file", "convert", "verify", "diff", "average"])
+def test_a_call_goes_on_to_the_step_that_replaces_its_own(
+    run, bucket, tmp_path, monkeypatch, call, moment
+):
+    for name, value in bucket(replacing(run, 4, moment)).items():
+        monkeypatch.setenv(name, value)
+    url, out = "s3://bucket/run", tmp_path / "out.npz"
+    save_step(tmp_path / "copy", 5)
+    wanted = sd.load(tmp_path / "copy")["w"]
+    if call == "load":
+        # An iterator would be used up by the first attempt.
+        np.testing.assert_equal(sd.load(url, include=iter(["w"])), {"w": wanted})
+    elif call == "load_file":
+        np.testing.assert_equal(load_file(filename=url)["w"], wanted)
+    elif call == "verify":
+        assert sd.verify(url, digests=True) == sd.verify(tmp_path / "copy", digests=True)
+    elif call == "diff":
+        assert sd.diff(tmp_path / "copy", url).same
+    elif call == "convert":
+        sd.convert(url, out)
+        np.testing.assert_equal(np.load(out)["w"], wanted)
+    else:
+        sd.average(url, out, last=2, weights=(it for it in (0, 1)))
+        np.testing.assert_allclose(np.load(out)["w"], wanted)
+    assert not (run / "4").exists()
+
+
+@pytest.mark.parametrize("moment", MOMENTS[2:])
+@pytest.mark.parametrize(
+    "job", ["sample", "decode", "folder", "dataset", "train", "sd.sample", "sd.decode"]
+)
+def test_a_model_is_taken_from_the_step_that_replaces_its_own(
+    splashdown, model, bucket, tmp_path, monkeypatch, job, moment
+):
+    monkeypatch.chdir(tmp_path)
+    source = model("unet" if job.endswith(("sample", "train")) else "image-vae")
+    run, url = tmp_path / "bucket/run", "s3://bucket/run"
+    sd.convert(source, run, as_step=4, dtype="bfloat16")
+    env = bucket(replacing(run, 4, moment))
+    shutil.rmtree(run.parent / "next")
+    sd.convert(source, run.parent / "next", as_step=5)
+    for folder in "latents", "data":
+        os.mkdir(folder)
+    np.save("latents/z.npy", latents := np.ones((1, 16, 2, 2), np.float32))
+    Image.new("RGB", (8, 8), "red").save("data/red.png")
+
+    def result(location, out):
+        match job:
+            case "sd.sample":
+                return sd.sample(location, 1, steps=1, sampler="ddim")
+            case "sd.decode":
+                return sd.decode(location, latents)
+            case "train":
+                flags = ["--steps=1", "--batch=1", "--preview-every=0"]
+                splashdown("train", "data", "--init", location, "-o", out, *flags, env=env)
+                return sd.load(out)
+            case "dataset":
+                splashdown("dataset", location, "data", "-o", out, "--size=8x8", env=env)
+                return (tmp_path / out / "latents-000000.tar").read_bytes()
+            case "folder":
+                splashdown("decode", location, "latents", "-o", out, "--format=npy", env=env)
+                return np.load(f"{out}/z.npy")
+        more = (
+            ["latents/z.npy"] if job == "decode" else ["--count=1", "--steps=1", "--sampler=ddim"]
+        )
+        splashdown(job, location, *more, "-o", f"{out}.npy", env=env)
+        return np.load(f"{out}.npy")
+
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    np.testing.assert_equal(result(url, "got"), result(source, "wanted"))
+    assert not (run / "4").exists()
 
 
 @pytest.mark.parametrize("moment", MOMENTS[1:])

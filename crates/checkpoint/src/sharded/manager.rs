@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use splashdown_base::json::parse_json;
 use splashdown_formats::names::METRICS_ITEM;
-use splashdown_formats::{Glob, Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step};
+use splashdown_formats::{
+    Glob, Layout, Retention, RunFolder, ShardedLeaf, ShardedWriter, Step, check_settings_lie_beside,
+};
 
 use super::save::{Begun, SaveJob, SaveOptions};
 use crate::{Checkpoint, Error, ErrorKind, Key, Leaf, OpenOptions, Reader, Result};
@@ -214,6 +216,14 @@ impl Manager {
     ) -> Result<()> {
         let writer = |layout: &Layout| {
             items.check_frozen()?;
+            if layout.is_file() {
+                let names = items.trees.values().flatten().map(|it| it.leaf().name());
+                check_settings_lie_beside(
+                    &self.location_of(&step.to_string()),
+                    names,
+                    &options.write,
+                )?;
+            }
             let mut write = options.write.clone();
             let json = items.custom_metadata.as_ref();
             let json = json.map(|json| parse_json(json.as_bytes(), CUSTOM_METADATA));

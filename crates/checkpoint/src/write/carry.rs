@@ -6,6 +6,7 @@ use splashdown_base::model_files::{
     ADAPTER_CONFIG_FILE, ADAPTER_STEM, CONFIG_FILE, SETTINGS_FILE, holds_settings,
 };
 use splashdown_base::options::AS_STEP;
+use splashdown_base::vae_settings::unusual_options;
 use splashdown_base::{parallel, some_of, text};
 use splashdown_formats::beside::{files_below, files_beside};
 use splashdown_formats::extras::ASSETS;
@@ -134,7 +135,8 @@ impl Carrier<'_> {
             self.unknown.push(CONFIG_FILE.into());
             return Ok(false);
         }
-        let holds = self.target.same_model || config.is_of_unusual_vae();
+        // The weights record neither a VAE's groups nor its activation, under whatever names.
+        let holds = self.target.same_model || !unusual_options(CONFIG_FILE, bytes).is_empty();
         if !holds {
             self.warnings
                 .push(format!("{CONFIG_FILE} is not converted, as the rules change the model"));

@@ -15,7 +15,7 @@ use super::flags::running::{self, VaeFlags};
   splashdown dataset wan/ clips/ -o latents --size 832x480 --frames 81 --format tfrecord")]
 pub struct Args {
     /// The VAE's checkpoint: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// Class folders, pictures with captions beside them, videos, or WebDataset tar files
     data: PathBuf,
     /// The data set's folder; a job that was stopped carries on there

@@ -15,7 +15,7 @@ use super::flags::running::{self, VaeFlags};
   splashdown decode wan/ latent.npy -o clip.mp4")]
 pub struct Args {
     /// The VAE's checkpoint: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// A .npy, .safetensors, .pt or .latent file, a folder of them, or a shard of a data set
     input: PathBuf,
     /// A .png, .jpg, .gif, .mp4, .webm or .npy file, or a folder

@@ -16,7 +16,7 @@ use super::flags::running::{self, VaeFlags};
   splashdown encode vae/ photos/ -o latents/")]
 pub struct Args {
     /// The VAE's checkpoint: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// A picture, a video, a .npy file, a folder of frames, or a folder of any of these
     input: PathBuf,
     /// A .npy, .safetensors or .latent file; or a folder, for a file from each of the input's

@@ -94,12 +94,17 @@ impl Cli {
             let mut restarts = Restarts::new(self.command.sources());
             loop {
                 match self.command.run() {
-                    Err(error) if error.downcast_ref().is_some_and(|it| restarts.follows(it)) => {}
+                    Err(error) if of_checkpoint(&error).is_some_and(|it| restarts.follows(it)) => {}
                     ended => return ended,
                 }
             }
         })
     }
+}
+
+fn of_checkpoint(error: &anyhow::Error) -> Option<&splashdown_checkpoint::Error> {
+    let of_job = || error.downcast_ref::<splashdown_pipelines::Error>()?.of_checkpoint();
+    error.downcast_ref().or_else(of_job)
 }
 
 impl Command {
@@ -115,6 +120,13 @@ impl Command {
             Command::Convert(args) => vec![&args.source],
             Command::History(args) => vec![&args.run],
             Command::Average(args) => args.sources.iter().collect(),
+            Command::Encode(args) => vec![&args.model],
+            Command::Decode(args) => vec![&args.model],
+            Command::Roundtrip(args) => vec![&args.model],
+            Command::Dataset(args) => vec![&args.model],
+            Command::Predict(args) => vec![&args.model],
+            Command::Sample(args) => args.vae.iter().chain([&args.model]).collect(),
+            Command::Train(args) => args.init.iter().chain(&args.vae).collect(),
             _ => Vec::new(),
         }
     }

@@ -15,7 +15,7 @@ use super::flags::running::{Layout, UnetFlags};
 )]
 pub struct Args {
     /// The UNet's checkpoint: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// The noisy pictures: a .npy file of N,C,H,W, or a picture
     #[arg(long, value_name = "FILE")]
     x: PathBuf,

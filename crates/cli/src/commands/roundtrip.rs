@@ -18,7 +18,7 @@ use crate::ui::{json, terminal};
   splashdown roundtrip vae/ photos/ -o compared/ --json")]
 pub struct Args {
     /// The VAE's checkpoint: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// A picture, a video, a .npy file, a folder of frames, or a folder of any of these
     input: PathBuf,
     /// Where the original goes, with the result on its right; a .npy file gets the result alone

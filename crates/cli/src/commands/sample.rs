@@ -19,7 +19,7 @@ use super::flags::running::{self, Layout, UnetFlags, without_heading};
 #[command(mut_arg("size", |size| without_heading(size).value_name("WIDTHxHEIGHT")))]
 pub struct Args {
     /// The UNet's checkpoint, or a training run: a folder, a file or a URL
-    model: String,
+    pub model: String,
     /// A .png or .jpg file for a grid, a folder for separate files, or a .npy file
     /// [default: samples.png, or samples-2.png and so on if that is taken]
     #[arg(short, long, value_name = "PATH")]
@@ -50,7 +50,7 @@ pub struct Args {
     columns: Option<NonZero<usize>>,
     /// The VAE that decodes the samples of a UNet that draws latents
     #[arg(long, value_name = "CHECKPOINT")]
-    vae: Option<String>,
+    pub vae: Option<String>,
     /// The shift and scale to undo before decoding, for a UNet that `train` did not make
     /// [default: auto]
     #[arg(long, value_name = "NAME", value_parser = running::normalize(), requires = "vae")]

@@ -37,10 +37,10 @@ pub struct Args {
     resume: bool,
     /// Start from this checkpoint's weights and settings
     #[arg(long, value_name = "CHECKPOINT")]
-    init: Option<String>,
+    pub init: Option<String>,
     /// The VAE that decodes previews of latents [default: the one that made them]
     #[arg(long, value_name = "CHECKPOINT")]
-    vae: Option<String>,
+    pub vae: Option<String>,
     /// The step to stop at [default: 10000]
     #[arg(long, value_name = "N")]
     steps: Option<u64>,

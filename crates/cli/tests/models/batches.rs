@@ -205,17 +205,28 @@ fn a_clip_is_encoded_again_if_a_frame_has_changed() {
 #[test]
 fn a_rerun_removes_what_a_killed_job_left() {
     let user = User::new();
+    // Another test's child may inherit a file that this process writes, and it could not be run then.
+    let install_ffmpeg = |line: &str| {
+        user.write("bin/script", format!("#!/bin/sh\n{line}\n"));
+        let mut install = std::process::Command::new("install");
+        assert!(
+            install
+                .args(["script", "ffmpeg"])
+                .current_dir(user.file("bin"))
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
     // ffmpeg is the one writer that a test can hold still: this one kills the job that started it.
-    user.write("bin/ffmpeg", "#!/bin/sh\nkill -9 $PPID\n");
-    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
-    std::fs::set_permissions(user.file("bin/ffmpeg"), executable).unwrap();
+    install_ffmpeg("kill -9 $PPID");
     user.save("z/a.npy", &Numbers::waves(&[1, 16, 1, 1, 1]));
     let model = crate::support::fixture("models/video-vae/checkpoint");
     let mut job = user.command(&["decode", &model, "z", "-o", "out", "--format", "mp4"]);
     assert_eq!(job.env("PATH", user.file("bin")).output().unwrap().status.code(), None);
     assert!(user.files("out").iter().any(|name| name.contains(".tmp")));
 
-    user.write("bin/ffmpeg", "#!/bin/sh\n/bin/cat > /dev/null\n");
+    install_ffmpeg("/bin/cat > /dev/null");
     assert!(job.output().unwrap().status.success());
     assert_eq!(user.files("out"), [".decoded-with.json", "a.mp4"]);
 }

@@ -108,8 +108,8 @@ pub(super) struct Chunks {
 }
 
 impl Chunks {
-    /// The array of `shape` whose chunks are in `index`. If it has one more axis than the dataset,
-    /// that runs through the bytes of an element.
+    /// The array of `shape` whose chunks are in `index`. If it has more axes than the dataset,
+    /// those run through one element.
     pub fn new(
         input: &Input,
         index: &Index,
@@ -135,7 +135,7 @@ impl Chunks {
                 "its chunks are over the limit of {limit} MiB"
             )));
         }
-        cell.extend(shape.get(rank));
+        cell.extend(&shape[rank..]);
         limits::array_bytes(splashdown_array::DType::U8, &cell)?;
         let grid = Grid { bounds: Region::whole(shape), cell };
         if grid.len() as u64 > limits::CHUNKS {

@@ -127,11 +127,13 @@ impl Walk {
                 _ => {}
             }
         }
-        let shape: Vec<usize> = dataset.shape().iter().map(|&dim| dim as usize).collect();
+        let mut shape: Vec<usize> = dataset.shape().iter().map(|&dim| dim as usize).collect();
         if let Datatype::VarLen { kind: VarLenKind::String, .. } = dataset.dtype() {
             return self.texts(dataset, &shape);
         }
-        let code = types::code(dataset.dtype(), &dataset.raw_datatype().map_err(explain)?);
+        let stored = dataset.raw_datatype().map_err(explain)?;
+        let (datatype, stored) = types::unwrap_arrays(dataset.dtype(), &stored, &mut shape);
+        let code = types::code(datatype, stored);
         let code = code.ok_or_else(|| {
             Error::unsupported("it holds records, references, ragged rows or unusual numbers")
         })?;
@@ -190,7 +192,7 @@ fn fill_element(own: Option<&[u8]>, dtype: DType) -> Result<Vec<u8>> {
     match own {
         Some(element) if element.len() == dtype.size() => Ok(element.to_vec()),
         Some(text) if text.iter().any(|&byte| byte != 0) => {
-            Err(Error::unsupported("its fill value is a text"))
+            Err(Error::unsupported("its fill value is a text or an array"))
         }
         _ => Ok(vec![0; dtype.size()]),
     }

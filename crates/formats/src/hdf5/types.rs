@@ -3,6 +3,25 @@
 use hdf5_reader::messages::datatype::StringSize;
 use hdf5_reader::{ByteOrder, Datatype};
 
+/// The type of the innermost elements of `datatype`, with its part of the message `stored`. If each
+/// element is an array, its axes are added to `shape`, as h5py does.
+pub(super) fn unwrap_arrays<'a>(
+    mut datatype: &'a Datatype,
+    mut stored: &'a [u8],
+    shape: &mut Vec<usize>,
+) -> (&'a Datatype, &'a [u8]) {
+    while let Datatype::Array { base, dims } = datatype {
+        shape.extend(dims.iter().map(|&dim| dim as usize));
+        // The rank and the dims follow the first 8 bytes. Before version 3 the rank is padded, and
+        // each dim has a place in a permutation that is never used.
+        let is_old = stored.first().is_some_and(|first| first >> 4 < 3);
+        let own_bytes = if is_old { 12 + 8 * dims.len() } else { 9 + 4 * dims.len() };
+        stored = stored.get(own_bytes..).unwrap_or_default();
+        datatype = base;
+    }
+    (datatype, stored)
+}
+
 /// NumPy's type string for `datatype`, as h5py would give it. `stored` is its message in the file.
 pub(super) fn code(datatype: &Datatype, stored: &[u8]) -> Option<String> {
     // The library passes over the properties of a number, which follow the message's first 8 bytes.

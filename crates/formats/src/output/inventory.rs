@@ -54,9 +54,7 @@ pub(crate) fn roles(folder: &Folder, files: &[String], beside: &BTreeSet<String>
 pub(crate) fn data_among(files: &[String]) -> Vec<String> {
     let all: HashSet<&str> = files.iter().map(String::as_str).collect();
     let is_data = |path: &&String| {
-        is_damaged_or_unsupportedbase(path)
-            || is_weights_shard(path)
-            || array_of(path, &all).is_some()
+        is_database(path) || is_weights_shard(path) || array_of(path, &all).is_some()
     };
     files.iter().filter(is_data).cloned().collect()
 }
@@ -121,12 +119,7 @@ impl Occupant {
             CONFIG_FILE if self.stem.is_some() => Role::Detail,
             _ if is_record() => Role::Detail,
             // A replacement that was killed in a bucket may have left data of any format.
-            _ if is_damaged_or_unsupportedbase(path)
-                || is_tagged_shard(path)
-                || is_array_file() =>
-            {
-                Role::Data
-            }
+            _ if is_database(path) || is_tagged_shard(path) || is_array_file() => Role::Data,
             _ => return None,
         })
     }
@@ -161,7 +154,7 @@ fn is_tagged_shard(path: &str) -> bool {
 const HEX: &str = "0123456789abcdef";
 
 /// Whether `path` is a data file or a process's manifest of an OCDBT database, here or in an item.
-fn is_damaged_or_unsupportedbase(path: &str) -> bool {
+fn is_database(path: &str) -> bool {
     let parts: Vec<_> = path.split('/').collect();
     let is_data_file = |name: &str| name.len() == 32 && is_made_of(name, HEX);
     match parts[..] {

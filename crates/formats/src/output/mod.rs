@@ -6,11 +6,12 @@ mod guard;
 mod inventory;
 mod part;
 mod run;
+mod settings;
 mod sharded;
 
 use std::{collections::BTreeMap, ops::Range};
 
-use splashdown_array::{Reader, Tree};
+use splashdown_array::{Leaf, Reader, Tree};
 use splashdown_base::fingerprint::Fingerprint;
 use splashdown_base::{Error, Result};
 use splashdown_storage::Blob;
@@ -27,6 +28,7 @@ pub use guard::check_apart;
 pub use part::Part;
 use run::Form;
 pub use run::{Layout, Retention, RunFolder, Step};
+pub use settings::check_settings_lie_beside;
 pub use sharded::{ShardedStage, ShardedWriter};
 
 /// A checkpoint that is ready to be written.
@@ -44,6 +46,9 @@ impl Writer {
     /// Prepares to write `tree`. The options and the name `location` choose the format.
     pub fn new(tree: &Tree, location: &str, options: &WriteOptions) -> Result<Writer> {
         let (format, is_folder) = choose_format(location, options)?;
+        if matches!(format, Format::Msgpack | Format::Equinox) {
+            check_settings_lie_beside(location, tree.leaves().iter().map(Leaf::name), options)?;
+        }
         let layout = registry::writer(format, is_folder).expect("it was chosen so")(tree, options)?;
         let destination = Destination::new(location, is_folder, options)?;
         Ok(Writer::of(layout, destination, options))
@@ -71,6 +76,11 @@ impl Writer {
             (Form::Tree, [(_, tree)]) => Box::new(Orbax::tree(tree, options)?),
             (Form::Msgpack, [(_, tree)]) => {
                 choose_format(&location, &options.clone().format(Format::Msgpack))?;
+                check_settings_lie_beside(
+                    &location,
+                    tree.leaves().iter().map(Leaf::name),
+                    options,
+                )?;
                 Box::new(msgpack::writer(tree, options)?)
             }
             _ => Box::new(Orbax::step(&items, options)?),

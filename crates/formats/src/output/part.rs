@@ -27,6 +27,12 @@ impl Part {
         self
     }
 
+    /// Whether `glob` matches one of its arrays.
+    pub fn has_match(&self, glob: &str) -> bool {
+        let glob = crate::Glob::new(glob);
+        self.chunk_shapes().iter().any(|(name, _)| glob.matches(name))
+    }
+
     /// The name of each array, and the shape of its chunks.
     pub fn chunk_shapes(&self) -> Vec<(&str, &[usize])> {
         self.0.chunk_shapes()

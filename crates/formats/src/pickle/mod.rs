@@ -8,6 +8,7 @@ mod classes;
 mod legacy;
 mod machine;
 mod opcodes;
+mod signs;
 pub(crate) mod storage;
 pub(crate) mod strided;
 mod tensors;

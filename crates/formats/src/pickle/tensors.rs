@@ -8,9 +8,10 @@ use splashdown_storage::{Content, Cursor, Location};
 
 use super::arrays::Bytes;
 use super::legacy::Legacy;
+use super::signs::Signs;
 use super::storage::Storage;
 use super::strided;
-use super::value::{Id, Record, Value, Values};
+use super::value::{Id, Record, Values};
 
 /// Enough for the pickles that come before the bytes of one storage.
 const STORAGE_HEAD_BYTES: u64 = 1024;
@@ -61,7 +62,7 @@ impl<'a> Tensors<'a> {
     ) -> Option<Result<LazyArray>> {
         let unusual = || {
             Err(Error::unsupported(format!(
-                "it is a sparse, quantised, conjugated or otherwise unusual tensor ({function})"
+                "it is a sparse, quantised or otherwise unusual tensor ({function})"
             )))
         };
         let name = function.strip_prefix("torch._utils._rebuild_");
@@ -94,11 +95,7 @@ impl<'a> Tensors<'a> {
         dtype: Option<Id>,
         flags: Option<&Id>,
     ) -> Option<Result<LazyArray>> {
-        if flags
-            .is_some_and(|&id| matches!(self.values.get(id), Value::Dict(set) if !set.is_empty()))
-        {
-            return None;
-        }
+        let signs = flags.map_or(Some(Signs::default()), |&id| Signs::of(self.values, id))?;
         let (storage, bytes) = match self.locate(arguments[0])? {
             Ok(found) => found,
             Err(error) => return Some(Err(error)),
@@ -113,7 +110,8 @@ impl<'a> Tensors<'a> {
         let (shape, strides) = (self.values.sizes(arguments[2])?, self.values.sizes(arguments[3])?);
         Some(
             self.storage(&storage, bytes, dtype)
-                .and_then(|flat| strided::view(&flat, offset, &shape, &strides)),
+                .and_then(|flat| strided::view(&flat, offset, &shape, &strides))
+                .and_then(|array| signs.apply(array)),
         )
     }
 

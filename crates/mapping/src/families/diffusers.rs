@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 use splashdown_array::{DType, Key, Kind, Leaf};
 use splashdown_base::model_files::{CONFIG_FILE, DIFFUSERS_STEM, SETTINGS_FILE};
 use splashdown_base::options::EXCLUDE;
+use splashdown_base::vae_settings::{USUAL_EPSILON, USUAL_GROUPS};
 use splashdown_base::{Error, Result, some_of};
 
 use super::image_vae::ImageVaeSizes;
@@ -28,10 +29,6 @@ const DROPOUT_STATE: &str = "decoder.middle.0.residual.5.rngs.default";
 
 /// LDM checkpoints keep their losses and running averages here. Inference needs neither.
 const TRAINING_BRANCHES: [&str; 2] = ["loss.", "model_ema."];
-
-/// The groups and the epsilon of the image VAE's norms. diffusers has no option for the epsilon.
-const USUAL_GROUPS: u64 = 32;
-const EPSILON: f64 = 1e-6;
 
 /// The batch count of FLUX.2's batch norm. It has no effect, but diffusers requires it.
 const BATCH_COUNT: &str = "bn.num_batches_tracked";
@@ -192,9 +189,11 @@ pub(super) fn to_diffusers(state: &mut State) -> Result<()> {
 /// guesses. As when the model runs, `splashdown.json` takes precedence over `config.json`.
 fn complete_image_config(state: &State, config: &mut Value) -> Result<Vec<String>> {
     let settings = Value::Object(object_beside(state.source(), SETTINGS_FILE)?.unwrap_or_default());
-    if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != EPSILON as f32) {
-        let cause =
-            format!("`epsilon` is {}, and diffusers has only {EPSILON:e}", settings["epsilon"]);
+    if settings["epsilon"].as_f64().is_some_and(|epsilon| epsilon as f32 != USUAL_EPSILON as f32) {
+        let cause = format!(
+            "`epsilon` is {}, and diffusers has only {USUAL_EPSILON:e}",
+            settings["epsilon"]
+        );
         return Err(Error::invalid(cause).in_file(SETTINGS_FILE));
     }
     let mut assumed = Vec::new();

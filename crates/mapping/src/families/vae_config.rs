@@ -26,6 +26,11 @@ impl VaeConfig {
         Ok(config.filter(|config| config.class().is_none_or(is_vae)))
     }
 
+    /// The options that give latents of so many `channels` the shift and the scale of `pipeline`.
+    pub fn options_of_pipeline(pipeline: &str, vae: Vae, channels: usize) -> Result<Value> {
+        super::latent_config::options(&Value::Null, vae, channels, false, Some(pipeline))
+    }
+
     /// diffusers' class of the model.
     pub fn class(&self) -> Option<&str> {
         self.options.get("_class_name")?.as_str()

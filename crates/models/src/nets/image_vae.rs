@@ -1,6 +1,7 @@
 //! The VAE of FLUX.2, FLUX.1, SD3, SDXL and SD, as in diffusers' `AutoencoderKL`.
 
 use serde_json::json;
+use splashdown_base::vae_settings::{USUAL_ACTIVATIONS, USUAL_GROUPS};
 use splashdown_kernels::{Padding, Value, Window};
 use splashdown_mapping::ImageVaeSizes;
 
@@ -75,9 +76,9 @@ impl VaeNet for ImageVae {
 impl ImageVae {
     /// The norms' groups come from the settings, or else from diffusers' `config.json`.
     pub fn infer(leaves: &Leaves, config: Option<Config>, settings: &Values) -> Result<Self> {
-        let mut groups = 32;
+        let mut groups = USUAL_GROUPS as usize;
         if let Some(mut config) = config {
-            config.allow("act_fn", &[json!("silu"), json!("swish")])?;
+            config.allow("act_fn", &USUAL_ACTIVATIONS.map(|name| json!(name)))?;
             groups = config.take("norm_num_groups", groups)?;
         }
         let groups = settings.groups.map_or(groups.max(1), |groups| groups.get());

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value as Json, json};
 use splashdown_base::model_files::CONFIG_FILE;
+use splashdown_base::vae_settings::unusual_options;
 use splashdown_checkpoint::{Checkpoint, Leaf};
 use splashdown_kernels::{Backend, Shape};
 use splashdown_mapping::VaeConfig;
@@ -16,14 +17,26 @@ use crate::runtime::{Runtime, check_shape};
 use crate::{Result, Settings, config::model_error, error::require, normalization};
 
 impl Vae {
-    /// The model as plain data. It was loaded from `checkpoint`, with the `given` settings.
+    /// The model as plain data. It was loaded from `checkpoint`, with the `given` settings. Its
+    /// files give it the normalisation of `pipeline`, if one is named.
     #[doc(hidden)]
-    pub fn export(&self, checkpoint: &Checkpoint, given: &Settings) -> Result<Export> {
-        let mut files = BTreeMap::new();
+    pub fn export(
+        &self,
+        checkpoint: &Checkpoint,
+        given: &Settings,
+        pipeline: Option<&str>,
+    ) -> Result<Export> {
+        let mut files = BTreeMap::<String, String>::new();
         let config = VaeConfig::find(checkpoint, &self.leaves.prefix);
-        if let Some(config) = config.map_err(|error| model_error(checkpoint, error))? {
-            files.insert(CONFIG_FILE.into(), config_text(config.options));
+        let mut config =
+            config.map_err(|error| model_error(checkpoint, error))?.map(|it| it.options);
+        // Statistics among the weights take precedence over any file.
+        let pipeline = pipeline.filter(|_| self.net.statistics().is_none());
+        if let Some((pipeline, family)) = pipeline.zip(self.kind().vae_family()) {
+            let scale = VaeConfig::options_of_pipeline(pipeline, family, self.latent_channels())?;
+            config.get_or_insert_default().extend(scale.as_object().cloned().unwrap_or_default());
         }
+        files.extend(config.map(|config| (CONFIG_FILE.into(), config_text(config))));
         let settings = Settings::beside(checkpoint)?.overridden_by(given);
         if settings != Settings::default() {
             files.insert(Settings::FILE.into(), settings.to_json());
@@ -36,6 +49,7 @@ impl Vae {
             "latent_channels": latent_channels,
             "scale": scale,
             "time_scale": time_scale,
+            "needs_files": files.iter().any(|(name, text)| !unusual_options(name, text.as_bytes()).is_empty()),
             "patch": {"side": patch, "strides": patches::strides(patch)},
             "statistics": Vec::from_iter(self.net.statistics().into_iter().flatten()),
         });

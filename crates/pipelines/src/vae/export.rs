@@ -19,9 +19,13 @@ pub struct ForeignBackend {
 }
 
 impl VaePipeline {
-    /// The model as plain data.
-    pub fn export(&self) -> Result<Export> {
-        let mut export = self.model.export(&self.checkpoint, &self.options.settings)?;
+    /// The model as plain data, whose files make `normalize` its own normalisation.
+    pub fn export(&self, normalize: Normalize) -> Result<Export> {
+        if let Normalize::Named(name) = normalize {
+            self.model.check_normalization(name)?;
+        }
+        let mut export =
+            self.model.export(&self.checkpoint, &self.options.settings, normalize.pipeline())?;
         export.description["single_frames"] = json!(self.single_frames);
         Ok(export)
     }

@@ -26,6 +26,15 @@ pub enum Normalize {
 }
 
 impl Normalize {
+    /// Its name, unless it leaves the choice to the model.
+    pub(super) fn pipeline(self) -> Option<&'static str> {
+        match self {
+            Self::Auto => None,
+            Self::Named(name) => Some(name.name()),
+            Self::Raw => Some(NONE),
+        }
+    }
+
     /// The names that [`FromStr`] accepts.
     pub fn names() -> impl Iterator<Item = &'static str> {
         [AUTO].into_iter().chain(Normalization::ALL.iter().map(|named| named.name())).chain([NONE])

@@ -245,10 +245,13 @@ impl Journal {
         // The journal holds small values of the output.
         Audience::Owner.restrict(path).ok()?;
         file.try_lock().ok()?;
+        let start = Instant::now();
+        (resume.has_no_warnings)();
         let pending = Mutex::new(Pending {
             lines: Vec::new(),
             until: Instant::now(),
-            check_time: Duration::MAX,
+            // With this second measurement, one slow check at the start holds up nothing.
+            check_time: start.elapsed(),
             bytes: 0,
         });
         let journal = Journal {

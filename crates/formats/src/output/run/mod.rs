@@ -4,6 +4,7 @@
 //! run's steps are, because whatever counts may be deleted.
 
 mod layout;
+mod links;
 mod retention;
 mod step;
 
@@ -201,7 +202,11 @@ impl RunFolder {
                 step.number() > saved || involved.binary_search(&step.number()).is_ok()
             };
             let steps: Vec<_> = fresh.steps().filter(is_fresh).collect();
-            retention.judge(&steps, saved, may_remove)?.carry_out()?;
+            retention
+                .judge(&steps, saved, may_remove)?
+                .expired
+                .into_iter()
+                .try_for_each(Step::remove)?;
         }
         let is_earlier = |name: &str| steps::number_of(name).is_some_and(|step| step <= saved);
         staging::sweep_folder(&self.root, is_earlier);

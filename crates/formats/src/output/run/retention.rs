@@ -4,13 +4,13 @@ use std::{collections::HashSet, num::NonZero};
 
 use serde_json::Value;
 use splashdown_base::json::parse_json;
-use splashdown_base::{Error, Result, optional};
+use splashdown_base::{Error, Result};
 
 use super::Step;
 use crate::names::METRICS_ITEM;
 
 /// Which steps stay. With no rule all do. Otherwise the latest one stays, with each that some rule
-/// keeps, and each that holds the last copy of an item or a file.
+/// keeps, each that holds the last copy of an item or a file, and each that a later one links into.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Retention {
     latest: Option<NonZero<usize>>,
@@ -77,24 +77,24 @@ impl Retention {
         }
         let ranking = self.best.as_ref().map(|best| best.rank(steps)).transpose()?;
         let Ranking { best, unranked } = ranking.unwrap_or_default();
-        let mut held_later = HashSet::new();
-        for (newer, step) in steps.iter().rev().enumerate() {
+        // The later steps that stay and are no successors.
+        let mut spared: Vec<&Step> = Vec::new();
+        for (newer, &step) in steps.iter().rev().enumerate() {
             let displaces_others = newer < self.latest.map_or(1, NonZero::get)
                 || step.number() == saved
-                || best.contains(&step.number())
-                || step.contents().any(|name| !held_later.contains(name));
-            let stays_for_itself = || {
-                self.every.is_some_and(|period| step.number() % period == 0)
-                    || unranked.contains(&step.number())
-                    || !step.is_understood()
-                    || step.is_damaged()
-                    || !may_remove(step)
-            };
+                || best.contains(&step.number());
+            let stays_for_itself = self.every.is_some_and(|period| step.number() % period == 0)
+                || unranked.contains(&step.number())
+                || !step.is_understood()
+                || step.is_damaged();
             if displaces_others {
-                held_later.extend(step.contents());
-                verdict.successors.push(*step);
-            } else if !stays_for_itself() {
-                verdict.expired.push(*step);
+                verdict.successors.push(step);
+            } else if stays_for_itself || !may_remove(step) {
+                spared.push(step);
+            } else if verdict.can_do_without(step, &mut spared)? {
+                verdict.expired.push(step);
+            } else {
+                verdict.successors.push(step);
             }
         }
         verdict.expired.reverse();
@@ -111,22 +111,22 @@ pub(super) struct Verdict<'a> {
     pub successors: Vec<&'a Step>,
 }
 
-impl Verdict<'_> {
-    /// Removes the expired steps, except those with the last copy of a file at any depth.
-    /// That takes a listing of the whole step, so it is not asked until the step is about to go.
-    pub fn carry_out(mut self) -> Result<()> {
-        let mut needless = Vec::new();
-        for step in self.expired.into_iter().rev() {
-            let files = optional(step.added_files())?.unwrap_or_default();
-            // A file that cannot be looked for counts as absent, so that its copy stays.
-            let is_held = |path: &String| {
-                self.successors
-                    .iter()
-                    .any(|successor| successor.holds_apart_from(step, path).unwrap_or(false))
-            };
-            if files.iter().all(is_held) { &mut needless } else { &mut self.successors }.push(step);
+impl<'a> Verdict<'a> {
+    /// Whether the later steps that stay have a copy of all that `step` holds, and no link into it.
+    /// One of the `spared` that has such a copy becomes a successor.
+    fn can_do_without(&mut self, step: &Step, spared: &mut Vec<&'a Step>) -> Result<bool> {
+        if step.is_linked_from(self.successors.iter().chain(&*spared).copied()) {
+            return Ok(false);
         }
-        needless.into_iter().rev().try_for_each(Step::remove)
+        for content in step.contents()? {
+            if !self.successors.iter().any(|later| later.holds(content)) {
+                let Some(at) = spared.iter().position(|later| later.holds(content)) else {
+                    return Ok(false);
+                };
+                self.successors.push(spared.remove(at));
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -1,14 +1,17 @@
 //! One save in a run's folder: what it holds, and how it is removed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use splashdown_base::json::to_python;
 use splashdown_base::{Error, Result, optional, text};
 
-use splashdown_storage::{Folder, Location, staging};
+use splashdown_storage::Folder;
+use splashdown_storage::staging::{self, Role};
 
 use super::layout::{Form, Item, ItemKind, Layout};
+use super::links;
 use crate::context::extras::{ASSETS, if_given, read_json_item};
 use crate::info::Format;
 use crate::locate::steps::{self, Save};
@@ -35,6 +38,17 @@ pub struct Step {
     items: BTreeMap<String, Item>,
     /// They are read once, since each save of a run ranks all its steps.
     metrics: OnceLock<Option<String>>,
+    /// These two take a listing at every depth, so they too are read once.
+    contents: OnceLock<Vec<Content>>,
+    linked: OnceLock<HashSet<PathBuf>>,
+}
+
+/// Something in a step of which a run keeps the last copy.
+pub(super) enum Content {
+    /// An item, or any other folder at the top.
+    Folder(String),
+    /// A file that the save did not write, by its path.
+    File(String),
 }
 
 impl Step {
@@ -45,7 +59,7 @@ impl Step {
         let is_usual = prefix.is_empty() || super::ends_in_step_word(prefix);
         let Some((folder, commit)) = save.folder.as_deref() else {
             let form = msgpack::starts(&save.location.head(HEAD_BYTES)?).then_some(Form::Msgpack);
-            let step = Step { save, name, form, items: BTreeMap::new(), metrics: OnceLock::new() };
+            let step = Step::new(save, form, BTreeMap::new());
             return Ok((form.is_some() || is_usual).then_some(step));
         };
         let handlers = commit.metadata.handlers().into_iter();
@@ -65,7 +79,19 @@ impl Step {
             None if save.is_finished && is_usual && holds_weights(folder, 1)? => None,
             None => return Ok(None),
         };
-        Ok(Some(Step { save, name, form, items, metrics: OnceLock::new() }))
+        Ok(Some(Step::new(save, form, items)))
+    }
+
+    fn new(save: Save, form: Option<Form>, items: BTreeMap<String, Item>) -> Step {
+        Step {
+            name: save.location.name(),
+            save,
+            form,
+            items,
+            metrics: OnceLock::new(),
+            contents: OnceLock::new(),
+            linked: OnceLock::new(),
+        }
     }
 
     /// The number of the step.
@@ -192,66 +218,88 @@ impl Step {
     /// The items that Grain's iterators saved. Programs wrap those in handlers of many names, so
     /// they are known by their files.
     fn iterator_folders(&self) -> Result<Vec<(&str, Folder)>> {
-        let is_state = |file: &str| {
-            let numbers = file.strip_prefix("process_").and_then(|it| it.strip_suffix(".json"));
-            numbers.is_some_and(|numbers| numbers.contains("-of-"))
-        };
         let mut found = Vec::new();
         let step = self.folder().filter(|_| self.form == Some(Form::Items));
         for name in step.into_iter().flat_map(Folder::folders) {
             if self.items.get(name).is_none_or(|item| item.kind == ItemKind::Other) {
                 let folder = optional(Folder::open(&self.save.location.join(name)))?;
-                found.extend(folder.filter(|it| it.files().any(is_state)).map(|it| (name, it)));
+                found.extend(
+                    folder.filter(|it| it.files().any(is_iterator_state)).map(|it| (name, it)),
+                );
             }
         }
         Ok(found)
     }
 
-    /// The names of its items, and of whatever else was put in its folder.
-    pub(super) fn contents(&self) -> impl Iterator<Item = &str> {
-        let is_bare = self.form == Some(Form::Tree);
-        let entries = self.folder().map(Folder::entries).unwrap_or_default().iter();
-        let entries = entries.filter(move |entry| match &*entry.name {
-            name if name.starts_with('.') || name == METRICS_ITEM => false,
-            name if entry.is_folder => !is_bare || name == ASSETS,
-            name => {
-                !name.starts_with('_')
-                    && ![COMMIT_MARK, ORBAX_MARK, MANIFEST, MSGPACK].contains(&name)
-            }
-        });
-        entries.map(|entry| &*entry.name)
+    /// Its items, and whatever else was put into its folder, at any depth.
+    pub(super) fn contents(&self) -> Result<&[Content]> {
+        if let Some(known) = self.contents.get() {
+            return Ok(known);
+        }
+        let listed = self.folder().map(|_| optional(self.list_contents())).transpose()?;
+        Ok(self.contents.get_or_init(|| listed.flatten().unwrap_or_default()))
     }
 
-    /// The paths of the files that someone put into its folder, at any depth. Those of an item that
-    /// is neither a tree nor JSON are not among them, since only its handler knows which are its own.
-    pub(super) fn added_files(&self) -> Result<Vec<String>> {
-        if self.folder().is_none() {
-            return Ok(Vec::new());
-        }
+    fn list_contents(&self) -> Result<Vec<Content>> {
         let folder = Folder::open(&self.save.location.reopened())?;
+        let is_item = |name: &&str| match self.form {
+            Some(Form::Tree) => *name == ASSETS,
+            _ => !name.starts_with('.') && *name != METRICS_ITEM,
+        };
+        let mut contents: Vec<_> =
+            folder.folders().filter(is_item).map(|name| Content::Folder(name.into())).collect();
         let files = folder.location.files_below()?;
         let roles = inventory::roles(&folder, &files, &BTreeSet::new())?;
-        let is_added = |path: &String| {
-            let (top, inner) = path.split_once('/').unwrap_or_default();
-            let is_known = match self.items.get(top).map(|item| item.kind) {
-                _ if top == METRICS_ITEM => true,
-                Some(ItemKind::Json) => ["metadata", METRICS_ITEM, COMMIT_MARK].contains(&inner),
-                Some(ItemKind::Tree) | None => roles.contains_key(path),
-                Some(_) => true,
-            };
-            !is_known && !staging::is_bookkeeping(path)
-        };
-        Ok(files.iter().filter(|path| is_added(path)).cloned().collect())
+        let added = files.into_iter().filter(|path| !self.has_written(path, roles.get(path)));
+        contents.extend(added.map(Content::File));
+        Ok(contents)
     }
 
-    /// Whether it has a file at `path` that would outlast `other`, as a link into that would not.
-    pub(super) fn holds_apart_from(&self, other: &Step, path: &str) -> Result<bool> {
-        let file = self.save.location.reopened().join(path);
-        if self.folder().is_none() || !file.is_file()? {
-            return Ok(false);
+    /// Whether the file at `path`, which has `role`, is known to come from the save itself.
+    fn has_written(&self, path: &str, role: Option<&Role>) -> bool {
+        if staging::is_bookkeeping(path) || path.rsplit('/').next() == Some(".DS_Store") {
+            return true;
         }
-        let real = |location: &Location| std::fs::canonicalize(location.to_string());
-        Ok(file.is_remote() || !real(&file)?.starts_with(real(&other.save.location)?))
+        let Some((top, inner)) = path.split_once('/') else {
+            // A model's weights and settings have roles too, but no save of a step needs them here.
+            let is_of_tree = [COMMIT_MARK, ORBAX_MARK, MANIFEST, MSGPACK].contains(&path);
+            return role.is_some() && (is_of_tree || path.starts_with('_'));
+        };
+        let is_json = ["metadata", METRICS_ITEM, COMMIT_MARK].contains(&inner)
+            || (inner == "data.json" && self.has_file(ORBAX_MARK));
+        match self.items.get(top).map(|item| item.kind) {
+            Some(ItemKind::Json) => is_json,
+            // Every file of such an item counts as a detail, since only its handler knows them.
+            Some(ItemKind::Other) => {
+                is_iterator_file(inner) || role.is_some_and(|role| *role != Role::Detail)
+            }
+            None if top == METRICS_ITEM && is_json => true,
+            Some(ItemKind::Tree) | None => role.is_some(),
+        }
+    }
+
+    /// Whether it has a copy of `content`. What cannot be looked for counts as absent.
+    pub(super) fn holds(&self, content: &Content) -> bool {
+        let Some(folder) = self.folder().filter(|_| !self.is_damaged()) else { return false };
+        match content {
+            Content::Folder(name) => folder.has_folder(name),
+            Content::File(path) => {
+                let top = path.split('/').next();
+                folder.entries().iter().any(|entry| Some(&*entry.name) == top)
+                    && folder.location.reopened().join(path).is_file().unwrap_or(false)
+            }
+        }
+    }
+
+    /// Whether a symbolic link in one of the `others` leads into it, or through it.
+    pub(super) fn is_linked_from<'a>(&self, mut others: impl Iterator<Item = &'a Step>) -> bool {
+        let path = |step: &Step| PathBuf::from(step.save.location.to_string());
+        let entry = (!self.save.location.is_remote()).then(|| links::real_entry(&path(self)));
+        entry.flatten().is_some_and(|entry| {
+            others.any(|other| {
+                other.linked.get_or_init(|| links::entries_passed(&path(other))).contains(&entry)
+            })
+        })
     }
 
     /// What a new step needs in order to be like this one. Fails if we cannot write such a step.
@@ -294,6 +342,18 @@ impl Step {
         };
         optional(removed).map(drop).map_err(|error| error.in_file(location))
     }
+}
+
+fn is_iterator_state(file: &str) -> bool {
+    let numbers = file.strip_prefix("process_").and_then(|it| it.strip_suffix(".json"));
+    numbers.is_some_and(|numbers| numbers.contains("-of-"))
+}
+
+/// Whether Grain gives a file this name. Which of them there are depends on the number of processes.
+fn is_iterator_file(name: &str) -> bool {
+    let numbered = name.strip_suffix(".json").unwrap_or_default();
+    let without_numbers = numbered.replace(|it: char| it.is_ascii_digit(), "");
+    ["process_-of-", "shard_state_"].contains(&&*without_numbers)
 }
 
 /// The items of a step that does not record them, as those of Orbax before 0.6 do not.
