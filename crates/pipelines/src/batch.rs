@@ -73,7 +73,7 @@ impl Batch {
     }
 
     /// Calls `work` with each input and its output. A file that fails is reported, and does not
-    /// stop the rest.
+    /// stop the rest. A model that is deleted or replaced does.
     pub fn run(
         self,
         label: &str,
@@ -101,6 +101,9 @@ impl Batch {
             let result = attempt(input, output);
             context::check().map_err(|stopped| Error::from(stopped).advise(CARRIES_ON))?;
             if let Err(error) = result {
+                if is_change_of_model(&error, input) {
+                    return Err(error);
+                }
                 device_failed |= matches!(error.root(), Error::Model(ModelError::Device(_)));
                 context::failed(with_input_name(input, error));
             }
@@ -121,6 +124,12 @@ impl Batch {
         ensure!(!device_failed, "the device could not do all the work{CARRIES_ON}");
         Ok(tally)
     }
+}
+
+/// Whether a file that was being read has changed, and is not the `input`.
+fn is_change_of_model(error: &Error, input: &Path) -> bool {
+    let is_input = |file: &str| file.contains(&*input.to_string_lossy());
+    error.of_checkpoint().is_some_and(|it| it.is_change() && !it.file().is_some_and(is_input))
 }
 
 /// The error, with the input's name in front unless it has that already.

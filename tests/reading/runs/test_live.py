@@ -1,6 +1,7 @@
 """Commands beside a loop that saves and deletes steps. A server does that at chosen moments."""
 
 import http.server
+import math
 import os
 import shutil
 import threading
@@ -160,20 +161,27 @@ def test_a_call_goes_on_to_the_step_that_replaces_its_own(
     assert not (run / "4").exists()
 
 
-@pytest.mark.parametrize("moment", MOMENTS[2:])
+@pytest.mark.parametrize("share", [0.4, 0.7, 1])
 @pytest.mark.parametrize(
     "job", ["sample", "decode", "folder", "dataset", "train", "sd.sample", "sd.decode"]
 )
 def test_a_model_is_taken_from_the_step_that_replaces_its_own(
-    splashdown, model, bucket, tmp_path, monkeypatch, job, moment
+    splashdown, model, bucket, tmp_path, monkeypatch, job, share
 ):
     monkeypatch.chdir(tmp_path)
     source = model("unet" if job.endswith(("sample", "train")) else "image-vae")
     run, url = tmp_path / "bucket/run", "s3://bucket/run"
     sd.convert(source, run, as_step=4, dtype="bfloat16")
-    env = bucket(replacing(run, 4, moment))
-    shutil.rmtree(run.parent / "next")
     sd.convert(source, run.parent / "next", as_step=5)
+    requests, last = [], math.inf
+
+    def before(request):
+        requests.extend([request] if "run/4/" in request else [])
+        if len(requests) >= last and (run / "4").exists():
+            (run.parent / "next/5").rename(run / "5")
+            shutil.rmtree(run / "4")
+
+    env = bucket(before)
     for folder in "latents", "data":
         os.mkdir(folder)
     np.save("latents/z.npy", latents := np.ones((1, 16, 2, 2), np.float32))
@@ -188,10 +196,10 @@ def test_a_model_is_taken_from_the_step_that_replaces_its_own(
             case "train":
                 flags = ["--steps=1", "--batch=1", "--preview-every=0"]
                 splashdown("train", "data", "--init", location, "-o", out, *flags, env=env)
-                return sd.load(out)
+                return [*sd.verify(out, digests=True).digests.values()]
             case "dataset":
                 splashdown("dataset", location, "data", "-o", out, "--size=8x8", env=env)
-                return (tmp_path / out / "latents-000000.tar").read_bytes()
+                return np.fromfile(f"{out}/latents-000000.tar", np.uint8)
             case "folder":
                 splashdown("decode", location, "latents", "-o", out, "--format=npy", env=env)
                 return np.load(f"{out}/z.npy")
@@ -203,8 +211,15 @@ def test_a_model_is_taken_from_the_step_that_replaces_its_own(
 
     for name, value in env.items():
         monkeypatch.setenv(name, value)
-    np.testing.assert_equal(result(url, "got"), result(source, "wanted"))
-    assert not (run / "4").exists()
+    # A model is read more than once: for its fingerprint, and for each half.
+    of_old = result(url, "old")
+    last = share * len(requests)
+    requests.clear()
+    got = result(url, "got")
+    # Threads may fetch in other pieces this time, and so be done with the step before it goes.
+    assert share == 1 or not (run / "4").exists()
+    if not (share == 1 and np.array_equal(got, of_old)):
+        np.testing.assert_array_equal(got, result(run / "5", "new"))
 
 
 @pytest.mark.parametrize("moment", MOMENTS[1:])

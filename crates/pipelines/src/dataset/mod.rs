@@ -150,6 +150,8 @@ impl DatasetJob {
         };
         match earlier {
             Some(_) if force => remove_shards(output).at(output.display())?,
+            // A job that ended before its first shard, as when its VAE was deleted, binds no other.
+            Some(earlier) if earlier.contents.is_none() && has_no_shard(output) => {}
             Some(earlier) => check_same(&manifest, &earlier).at(output.display())?,
             None => {}
         }
@@ -353,15 +355,23 @@ fn check_same(now: &Manifest, earlier: &Manifest) -> Result<()> {
     Ok(())
 }
 
+fn has_no_shard(output: &Path) -> bool {
+    files::list(output).is_ok_and(|paths| !paths.iter().any(|path| is_shard(path)))
+}
+
+fn is_shard(path: &Path) -> bool {
+    let name = files::name(path);
+    let parts = name.strip_prefix("latents-").and_then(|rest| rest.split_once('.'));
+    matches!(parts, Some((number, "tar" | "tfrecord")) if number.parse::<u64>().is_ok())
+}
+
 /// Removes the shards and the receipts of an earlier job, and nothing else.
 fn remove_shards(output: &Path) -> Result<()> {
     if output.join(RECEIPTS).exists() {
         fs::remove_dir_all(output.join(RECEIPTS))?;
     }
     for path in files::list(output)? {
-        let name = files::name(&path);
-        let parts = name.strip_prefix("latents-").and_then(|rest| rest.split_once('.'));
-        if matches!(parts, Some((number, "tar" | "tfrecord")) if number.parse::<u64>().is_ok()) {
+        if is_shard(&path) {
             fs::remove_file(path)?;
         }
     }
