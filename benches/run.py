@@ -22,6 +22,7 @@ import checkpoints  # noqa: F401  It registers its jobs.
 import datasets_of_latents  # noqa: F401  It registers its jobs.
 import language_models  # noqa: F401  It registers its jobs.
 import models_in_jax  # noqa: F401  It registers its jobs.
+import policies  # noqa: F401  It registers its jobs.
 import remote  # noqa: F401  It registers its jobs.
 import runs  # noqa: F401  It registers its jobs.
 import stored_forms  # noqa: F401  It registers its jobs.

@@ -130,3 +130,15 @@ def test_qwix_factors_are_never_dropped_and_make_an_adapter(splashdown, fixtures
     splashdown("convert", "base", "through-peft", "--lora", "peft")
     splashdown("diff", "merged", "through-peft", "--atol", 1e-5)
     splashdown("diff", "merged", "base", "--atol", 1e-2, status=1)
+
+
+def test_the_factors_of_a_large_stack_are_merged_part_by_part(splashdown, tmp_path):
+    generator = np.random.default_rng(0)
+    # These factors are loaded two layers at a time, and the second is summed over the heads.
+    shapes = {"w": (5, 3, 2, 9), "lora_a": (5, 3, 2, 7000), "lora_b": (5, 3, 7000, 9)}
+    w, a, b = (generator.integers(-3, 4, it).astype(np.float32) for it in shapes.values())
+    name = "PaliGemma.llm.layers.attn.attn_vec_einsum"
+    source, out = tmp_path / "in.npz", tmp_path / "out.npz"
+    np.savez(source, **{f"{name}.{key}": it for key, it in zip(shapes, (w, a, b), strict=True)})
+    splashdown("convert", source, out, "--lora", source)
+    np.testing.assert_array_equal(np.load(out)[f"{name}.w"], w + a @ b.sum(1, keepdims=True))

@@ -21,12 +21,13 @@ pub(super) fn merged(
         if weight.pending.is_empty() { weight } else { weight.rounded(DType::F32, state)? };
     let array = weight.leaf.array()?;
     let product = Product::of(factors, &array.shape)?;
-    let loaded = WhileRead::new(array.region().len());
+    let starts = (0..product.left.shape[0]).step_by(product.span);
+    let parts: Vec<_> = starts.map(|start| WhileRead::new(product.elements_from(start))).collect();
     let stored = array.dtype;
     let sum = array.map_blocks(DType::F32, move |block, out| {
         let out = bytemuck::cast_slice_mut(out);
         stored.decode_f32(block.bytes, out);
-        loaded.with(block.region.len(), || product.load(), |it| product.add(it, block.region, out))
+        product.add(&parts, block.region, out)
     });
     let step = format!(
         "plus {} times the product of {} and {}",
@@ -46,12 +47,14 @@ struct Product {
     scale: f32,
     /// The right factors are summed in groups of this many consecutive batch entries.
     shared: usize,
+    /// The factors are loaded in parts of this many consecutive batch entries.
+    span: usize,
     /// For each axis of the weight, its stride in the batch, the rows and the columns. Two of the
     /// three are zero.
     strides: Vec<[usize; 3]>,
 }
 
-/// The factors of a [`Product`] in memory.
+/// One part of the factors of a [`Product`] in memory.
 struct Loaded {
     left: Vec<f32>,
     /// One for each group of batch entries that share it. With a rank of zero there is none.
@@ -81,7 +84,34 @@ impl Product {
         if factors.sums_over_heads && shape.len() >= 3 {
             product.shared = shape[shape.len() - 3].max(1);
         }
+        product.span = product.choose_span();
         Ok(product)
+    }
+
+    /// Each thread reads another weight, so the factors of a whole stack of layers would add up to
+    /// more memory than the weights take. But each part decodes a compressed factor from its start,
+    /// so there must be few.
+    fn choose_span(&self) -> usize {
+        const PART_ELEMENTS: usize = 1 << 19;
+        const MAX_PARTS: usize = 32;
+        let count = self.left.shape[0].max(1);
+        // Unless the batch is the weight's outermost axis, each block of it needs every part.
+        if self.strides[0][0] == 0 {
+            return count.next_multiple_of(self.shared);
+        }
+        let each = (self.left.region().len() + self.right.region().len()) / count;
+        let fitting = PART_ELEMENTS / each.max(1);
+        fitting.max(count.div_ceil(MAX_PARTS)).min(count).next_multiple_of(self.shared)
+    }
+
+    /// The number of batch entries in the part that begins with the entry `start`.
+    fn entries_from(&self, start: usize) -> usize {
+        self.span.min(self.left.shape[0] - start)
+    }
+
+    /// The number of the weight's elements that this part is added to.
+    fn elements_from(&self, start: usize) -> usize {
+        self.entries_from(start) * self.left.shape[1] * self.right.shape[2]
     }
 
     /// The product for a weight of `shape`, if it and both factors have their batch on `batch`.
@@ -126,11 +156,18 @@ impl Product {
             right,
             scale: 1.0,
             shared: 1,
+            span: 1,
             strides,
         })
     }
 
-    fn load(&self) -> Result<Loaded> {
+    fn load(&self, start: usize) -> Result<Loaded> {
+        let read = |factor: &LazyArray| {
+            let mut region = factor.region();
+            region.start[0] = start;
+            region.shape[0] = self.entries_from(start);
+            factor.slice(&region)?.read_f32()
+        };
         let columns = self.right.shape[2];
         let size = (self.right.shape[1] * columns).max(1);
         let pack = |group: &mut [f32]| {
@@ -141,12 +178,12 @@ impl Product {
             RightFactor::new(sum, columns).map_err(|error| Error::invalid(error.to_string()))
         };
         let right: Result<_> =
-            self.right.read_f32()?.chunks_mut(self.shared * size).map(pack).collect();
-        Ok(Loaded { left: self.left.read_f32()?, right: right? })
+            read(&self.right)?.chunks_mut(self.shared * size).map(pack).collect();
+        Ok(Loaded { left: read(&self.left)?, right: right? })
     }
 
     /// Adds the product's elements in `region` to `out`, as matrices of neighbouring rows and columns.
-    fn add(&self, Loaded { left, right }: &Loaded, region: &Region, out: &mut [f32]) {
+    fn add(&self, parts: &[WhileRead<Loaded>], region: &Region, out: &mut [f32]) -> Result<()> {
         let (rows, rank) = (self.left.shape[1], self.left.shape[2]);
         let out_strides = contiguous_strides(&region.shape, 1);
         let mut cell = vec![1; region.shape.len()];
@@ -165,14 +202,19 @@ impl Product {
             let [batch, row, column] = [0, 1, 2].map(|role| {
                 matrix.start.iter().zip(&self.strides).map(|(at, it)| at * it[role]).sum::<usize>()
             });
-            let Some(right) = right.get(batch / self.shared) else { return };
-            right.add_product(
-                &left[(batch * rows + row) * rank..][..matrix.shape[row_axis] * rank],
-                column..column + width,
-                self.scale,
-                &mut out[matrix.span_in(region)],
-                out_strides[row_axis],
-            );
+            let within = batch % self.span;
+            let add = |Loaded { left, right }: &Loaded| {
+                let Some(right) = right.get(within / self.shared) else { return };
+                right.add_product(
+                    &left[(within * rows + row) * rank..][..matrix.shape[row_axis] * rank],
+                    column..column + width,
+                    self.scale,
+                    &mut out[matrix.span_in(region)],
+                    out_strides[row_axis],
+                );
+            };
+            parts[batch / self.span].with(matrix.len(), || self.load(batch - within), add)?;
         }
+        Ok(())
     }
 }
