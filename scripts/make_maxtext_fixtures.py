@@ -34,11 +34,14 @@ from maxtext.checkpoint_conversion.utils.utils import save_weights_to_checkpoint
 from maxtext.common.train_state_nnx import TrainStateNNX, to_checkpoint_dict
 from maxtext.configs import pyconfig
 from maxtext.layers import moe
+from maxtext.multimodal import processor_gemma3, processor_gemma4, processor_qwen3_omni
 from maxtext.utils import maxtext_utils, model_creation_utils
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures/maxtext"
 VOCABULARY, LENGTH = 44, 16
 TOKENS = (np.arange(LENGTH, dtype=np.int32)[None] * 7 + 3) % VOCABULARY
+# These stand for a patch of a picture, and for its start, in place of tokens beyond the vocabulary.
+PATCH, START = 43, 42
 
 # The sizes all differ, so that two axes cannot be swapped unnoticed.
 SHARED: dict[str, Any] = {
@@ -109,9 +112,21 @@ TOWER: dict[str, Any] = {
     "patch_size_for_vit": 5,
     "dtype_mm": "float32",
 }
-# For each family with a vision tower, the shape of what that takes. MaxText rounds interpolated
-# positions to bfloat16, so the picture of Qwen3-VL has as many patches as there are positions.
-PICTURES = {"gemma3-vision": (1, 160, 160, 3), "qwen3-vl": (1, 3, 2, 20, 20)}
+QWEN_TOWER: dict[str, Any] = TOWER | {
+    "mrope_section": [1, 1, 1],
+    "out_hidden_size_for_vit": 20,
+    "num_position_embeddings_for_vit": 16,
+}
+QWEN_VL = QWEN_TOWER | {"deepstack_visual_indexes_for_vit": [0], "scan_layers": False}
+# For each family with a vision tower, the shape of what that takes, and the tokens that it gives.
+# MaxText rounds interpolated positions to bfloat16, so Qwen has as many patches as positions.
+PICTURES = {
+    "gemma3-vision": ((1, 160, 160, 3), 256),
+    "gemma4-vision": ((1, 30, 45, 3), 6),
+    "qwen3-vl": ((1, 3, 2, 20, 20), 4),
+    "qwen3-vl-moe": ((1, 3, 2, 20, 20), 4),
+    "qwen3.5-vision": ((1, 3, 2, 20, 20), 4),
+}
 # Only sizes differ from MaxText's own settings, so that a model's name gives all the rest.
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama3.1": {"model_name": "llama3.1-8b", "base_num_decoder_layers": 3},
@@ -136,10 +151,16 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "gemma3-vision": TOWER
     | {"model_name": "gemma3-4b", "image_size_for_vit": 160, "conv_stride_for_vit": 5}
     | {"scan_layers": False},
-    "qwen3-vl": TOWER
-    | {"model_name": "qwen3-vl-2b", "mrope_section": [1, 1, 1], "out_hidden_size_for_vit": 20}
-    | {"deepstack_visual_indexes_for_vit": [0], "num_position_embeddings_for_vit": 16}
-    | {"scan_layers": False},
+    "gemma4-vision": TOWER
+    | GEMMA4
+    | {"model_name": "gemma4-31b", "global_num_kv_heads": 1, "hidden_size_for_vit": 24}
+    | {"image_size_for_vit": [30, 45], "vision_output_length": 6}
+    | {"num_position_embeddings_for_vit": 11},
+    "qwen3-vl": QWEN_VL | {"model_name": "qwen3-vl-2b"},
+    "qwen3-vl-moe": QWEN_VL | EXPERTS | {"model_name": "qwen3-vl-30b-a3b", "base_mlp_dim": 7},
+    "qwen3.5-vision": QWEN_TOWER
+    | LINEAR
+    | {"model_name": "qwen3.5-9b", "base_num_decoder_layers": 4},
 }
 
 
@@ -149,16 +170,33 @@ def configured(settings: dict[str, Any]) -> Any:
     return pyconfig.initialize(["fixture", str(defaults), *words])
 
 
-def save_random(config: Any, destination: Path) -> None:
+def distribution(name: str, is_linear: bool) -> tuple[float, float]:
+    """The mean and the deviation of a weight.
+
+    Linear attention normalises each head's output. If a head forgets at once, that output is often
+    near zero, and the norm multiplies its rounding error by up to 1,000. So these heads forget
+    slowly and add little, as they do when training starts.
+    """
+    if is_linear and "decoder" in name:
+        if "dt_bias" in name:
+            return -3.0, 0.25
+        if "out_proj" in name:
+            return 0.0, 0.05
+        # Its other norms add one to their weights.
+        return float("rms_norm" in name), 0.25
+    # These are the scales of norms, and the scalars of whole layers.
+    return float("scal" in name), 0.25
+
+
+def save_random(config: Any, destination: Path, is_linear: bool) -> None:
     mesh = maxtext_utils.get_mesh_from_config(config)
     _, model = model_creation_utils.create_nnx_abstract_model(config, mesh)
     generator = np.random.default_rng(15)
 
     def weights(path: Any, like: Any) -> Any:
-        # These are the scales of norms, and the scalars of whole layers.
-        mean = 1.0 if "scal" in jax.tree_util.keystr(path) else 0.0
+        mean, deviation = distribution(jax.tree_util.keystr(path), is_linear)
         # MaxText rounds a tied embedding to bfloat16, which must change nothing.
-        values = generator.normal(mean, 0.25, like.shape).astype(jax.numpy.bfloat16)
+        values = generator.normal(mean, deviation, like.shape).astype(jax.numpy.bfloat16)
         return jax.numpy.asarray(values, like.dtype)
 
     abstract = to_checkpoint_dict(nnx.state(TrainStateNNX(model, None)))["params"]
@@ -172,8 +210,25 @@ def save_random(config: Any, destination: Path) -> None:
         marker.write_text("Checkpoint commit was successful\n")
 
 
+def with_picture(family: str, config: Any, model: Any) -> dict[str, Any]:
+    """Text with a picture in it, and the logits from the picture's last token on."""
+    shape, count = PICTURES[family]
+    processor_gemma3.GEMMA_TOKEN_PLACEHOLDER = processor_gemma4.GEMMA4_TOKEN_PLACEHOLDER = PATCH
+    for special in processor_qwen3_omni.QWEN_SPECIAL_TOKEN_CONFIGS.values():
+        special |= {"image_pad": PATCH, "vision_start": START}
+    picture = np.random.default_rng(0).standard_normal(shape, np.float32)
+    tokens = np.array([[3, 10, START, *[PATCH] * count, 17, 24, 31, 38]], np.int32)
+    positions = np.arange(tokens.size, dtype=np.int32)[None]
+    if config.use_mrope:
+        grid = np.array([[1, 4, 4]])
+        positions, _ = processor_qwen3_omni.get_rope_index(tokens, grid, config=config)
+    inputs = tokens, positions, np.ones_like(tokens)
+    forward = nnx.jit(lambda it: it(*inputs, encoder_images=picture, enable_dropout=False))
+    return {"picture_tokens": tokens, "picture_logits": np.asarray(forward(model))[:, -5:]}
+
+
 def outputs(family: str, settings: dict[str, Any], tree: Path) -> dict[str, Any]:
-    """The logits for `TOKENS`, and what a vision tower makes of a picture."""
+    """The logits for `TOKENS`, and for text with a picture if the family takes one."""
     config = configured(settings | {"load_parameters_path": str(tree.resolve())})
     mesh = maxtext_utils.get_mesh_from_config(config)
     model = model_creation_utils.from_pretrained(config, mesh=mesh)
@@ -181,12 +236,7 @@ def outputs(family: str, settings: dict[str, Any], tree: Path) -> dict[str, Any]
     with jax.set_mesh(mesh), nnx.logical_axis_rules(config.logical_axis_rules):
         forward = nnx.jit(lambda it: it(TOKENS, positions, segments, enable_dropout=False))
         found = {"tokens": TOKENS, "logits": np.asarray(forward(model), np.float32)}
-        if family in PICTURES:
-            picture = np.random.default_rng(0).standard_normal(PICTURES[family], np.float32)
-            see = nnx.jit(lambda it: it.vision_encoder(picture, deterministic=True))
-            features, deeper = see(model)
-            found["features"] = np.stack([features, *(deeper or [])])
-        return found
+        return found | (with_picture(family, config, model) if family in PICTURES else {})
 
 
 def main() -> None:
@@ -207,7 +257,7 @@ def main() -> None:
                     np.testing.assert_allclose(found, np.load(expected)[key], atol=1e-4)
                 print(f"{family}: MaxText gives the same logits")
             else:
-                save_random(configured(settings), checkpoint)
+                save_random(configured(settings), checkpoint, "gdn_chunk_size" in settings)
                 np.savez(expected, **outputs(family, settings, checkpoint / "0/items"))
 
 

@@ -20,6 +20,8 @@ Format: TypeAlias = Literal["orbax", "safetensors", "npz", "msgpack", "equinox"]
 Preset: TypeAlias = Literal[
     "transformers",
     "maxtext",
+    "tunix",
+    "gemma-jax",
     "peft",
     "gemma",
     "openpi",

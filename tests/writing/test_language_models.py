@@ -39,14 +39,6 @@ TYPES = {
 }
 
 
-def load(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
-    )
-    assert not any(report.values()), report
-    return model
-
-
 def random_model(folder, model_type="qwen3", **settings):
     sizes = {"hidden_size": 12, "intermediate_size": 14, "num_hidden_layers": 4, "head_dim": 10}
     sizes |= {"num_attention_heads": 6, "num_key_value_heads": 3, "vocab_size": 22}
@@ -60,8 +52,8 @@ def random_model(folder, model_type="qwen3", **settings):
     return load_file(f"{folder}/model.safetensors")
 
 
-def logits_of(folder):
-    return load(folder)(torch.arange(12)[None]).logits.detach()
+def logits_of(model):
+    return model(torch.arange(12)[None]).logits
 
 
 def read_config(folder):
@@ -80,7 +72,7 @@ def edit_config(folder, **settings):
 
 @pytest.mark.parametrize("family", FIXTURES)
 def test_transformers_gives_the_logits_of_maxtext_and_the_tree_comes_back(
-    splashdown, fixtures, family
+    splashdown, fixtures, load, family
 ):
     source, expected = fixtures / "maxtext" / family, np.load(fixtures / f"maxtext/{family}.npz")
     assert family in splashdown.json("info", source)["families"]
@@ -95,7 +87,7 @@ def test_transformers_gives_the_logits_of_maxtext_and_the_tree_comes_back(
 
 @pytest.mark.parametrize("scan", [[], ["--no-scan"]])
 @pytest.mark.parametrize("model_type", TYPES)
-def test_each_family_goes_there_and_back(splashdown, tmp_path, model_type, scan):
+def test_each_family_goes_there_and_back(splashdown, load, tmp_path, model_type, scan):
     name, settings = TYPES[model_type]
     random_model("hf", model_type, **settings)
     splashdown("convert", "hf", "maxtext", "--preset", "maxtext", *scan)
@@ -150,7 +142,7 @@ def test_a_missing_or_extra_layer_is_refused(splashdown, tmp_path, layers, says)
 @pytest.mark.parametrize(
     ("zeroed", "rows"), [((), 22), (("embed_tokens",), 22), (("embed_tokens", "lm_head"), 19)]
 )
-def test_only_rows_of_zeros_are_cut_as_padding(splashdown, tmp_path, zeroed, rows):
+def test_only_rows_of_zeros_are_cut_as_padding(splashdown, load, tmp_path, zeroed, rows):
     weights = random_model("hf")
     for name, weight in weights.items():
         if name.split(".")[-2] in zeroed:
@@ -171,13 +163,13 @@ def test_the_last_rows_of_gemma_3_reach_maxtext(splashdown):
 
 
 @pytest.mark.parametrize("model_type", ["llama", "gemma"])
-def test_a_tied_model_keeps_its_logits(splashdown, model_type):
+def test_a_tied_model_keeps_its_logits(splashdown, load, model_type):
     random_model("hf", model_type, tie_word_embeddings=True)
-    expected, is_gemma = logits_of("hf"), model_type == "gemma"
+    expected, is_gemma = logits_of(load("hf")), model_type == "gemma"
     said = splashdown("convert", "hf", "maxtext", "--preset", "maxtext").stderr
     assert f"normalize_embedding_logits={json.dumps(is_gemma)}" in said
     splashdown("convert", "maxtext", "back", "--preset", "transformers")
-    torch.testing.assert_close(logits_of("back"), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(logits_of(load("back")), expected, atol=1e-3, rtol=0)
 
     as_a_run_saves_it("maxtext", "run.safetensors")
     for normalized in (False, True):
@@ -185,14 +177,14 @@ def test_a_tied_model_keeps_its_logits(splashdown, model_type):
         options = {"preset": "transformers", "config": "hf", "normalized_logits": normalized}
         sd.convert("run.safetensors", out, **options)
         factor = math.sqrt(12) ** (is_gemma - normalized)
-        torch.testing.assert_close(logits_of(out), expected * factor, atol=1e-3, rtol=0)
+        torch.testing.assert_close(logits_of(load(out)), expected * factor, atol=1e-3, rtol=0)
     unsaid = "convert", "run.safetensors", "out", "--preset", "transformers", "--config", "hf"
     said = splashdown(*unsaid, status=0 if is_gemma else 2).stderr
     assert ("--normalized-logits" in said) != is_gemma
 
 
 @pytest.mark.parametrize("is_copy", [False, True])
-def test_a_head_beside_a_tied_embedding_is_dropped_only_if_it_is_a_copy(splashdown, is_copy):
+def test_a_head_beside_a_tied_embedding_is_dropped_only_if_it_is_a_copy(splashdown, load, is_copy):
     for model_type in ("qwen3", "gemma"):
         weights = random_model(model_type, model_type, tie_word_embeddings=True)
         weights["lm_head.weight"] = weights["model.embed_tokens.weight"].clone()
@@ -202,7 +194,7 @@ def test_a_head_beside_a_tied_embedding_is_dropped_only_if_it_is_a_copy(splashdo
     said = splashdown("convert", "qwen3", "maxtext", "--preset", "maxtext").stderr
     assert f"logits_via_embedding={json.dumps(is_copy)}" in said
     splashdown("convert", "maxtext", "back", "--preset", "transformers")
-    assert torch.equal(logits_of("back"), logits_of("qwen3"))
+    assert torch.equal(logits_of(load("back")), logits_of(load("qwen3")))
 
 
 def test_a_scan_axis_that_the_shapes_do_not_tell_must_be_given(splashdown):

@@ -83,3 +83,27 @@ def test_rules_equations_and_globs_follow_an_alias(tmp_path):
         equation = f"version = 2\nweights = [{{ map = 'x [j i] = {name} [i j]' }}]"
         (tmp_path / "map.toml").write_text(equation)
         assert after(rules=tmp_path / "map.toml") == (["x"], None)
+
+
+def test_a_constant_is_made_one_way_and_checked_the_other(tmp_path):
+    lines = "w [o i] = kernel [i o]", "b{n} [o] = 0.5", "1 = gain [i o]"
+    table = "version = 2\nsizes = {{ n = 2 }}\ninverse = {}\n[[weights]]\nmap = '''{}'''"
+    for name, is_inverse in [("there", "false"), ("back", "true")]:
+        (tmp_path / f"{name}.toml").write_text(table.format(is_inverse, "\n".join(lines)))
+
+    def convert(tree, way):
+        np.savez(tmp_path / "in.npz", **tree)
+        rules = tmp_path / f"{way}.toml"
+        sd.convert(tmp_path / "in.npz", tmp_path / "out.npz", rules=rules, force=True)
+        return dict(np.load(tmp_path / "out.npz"))
+
+    # The constant of this shape takes several blocks.
+    ones = np.ones((700, 800), np.float16)
+    tree = {"kernel": 3 * ones, "gain": ones}
+    made = convert(tree, "there")
+    assert set(made) == {"w", "b0", "b1"}
+    np.testing.assert_array_equal(made["b1"], np.full(800, 0.5, np.float16), strict=True)
+    np.testing.assert_equal(convert(made, "back"), tree)
+    ones[-1, -1] = 2
+    with pytest.raises(ValueError, match="gain.*no place"):
+        convert(tree, "there")

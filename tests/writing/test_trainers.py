@@ -14,24 +14,55 @@ from transformers import AutoConfig, AutoModelForCausalLM
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 PRESET = "--preset", "transformers"
 
-
-def load(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        experts_implementation="eager",
-        output_loading_info=True,
-    )
-    assert not any(report.values()), report
-    return model
+OF_TUNIX = ["llama", "qwen2", "qwen3", "qwen3_moe", "qwen3_5_text", "gemma", "gemma2"]
+OF_TUNIX += ["gemma3_text", "gemma3", "gemma4", "gemma4-moe", "gemma4-e"]
+SHARING = {"model_type": "gemma4_text", "final_logit_softcapping": 30.0}
+SHARING |= {
+    "hidden_size_per_layer_input": 13,
+    "num_kv_shared_layers": 5,
+    "sliding_window_pattern": 5,
+}
+SEEING = {"model_type": "gemma3", "mm_tokens_per_image": 4, "image_token_index": 46}
+SEEING |= {"text_config": {"model_type": "gemma3_text", "query_pre_attn_scalar": 8}}
+# For each fixture of the gemma library, the release whose settings it has, or a configuration.
+OF_GEMMA = {
+    "gemma1": "gemma-7b",
+    "gemma2": "gemma2-2b",
+    "gemma3": "gemma3-1b",
+    "gemma3-vision": SEEING,
+    "gemma4": "gemma4-31b",
+    "gemma4-e": SHARING,
+}
 
 
 def assert_logits(model, recorded, key, stride=1):
     recorded = np.load(recorded)
     with torch.no_grad():
-        found = model(torch.from_numpy(recorded["tokens"]).long()).logits
+        found = model(torch.from_numpy(recorded["tokens"]).long(), use_cache=False).logits
     np.testing.assert_allclose(found[:, ::stride], recorded[key], atol=1e-4)
+
+
+def logits_with_picture(model, tokens, picture):
+    tokens, picture = torch.from_numpy(tokens).long(), torch.from_numpy(picture).movedim(3, 1)
+    kinds = (tokens == model.config.image_token_id).long()
+    return model(tokens, pixel_values=picture, token_type_ids=kinds).logits
+
+
+def assert_same_tree(splashdown, expected, found, name):
+    shapes = [{k: v.shape for k, v in sd.open(it).items()} for it in (expected, found)]
+    assert shapes[0] == shapes[1]
+    # The last five layers of this model have weights for keys and values that they never read.
+    unread = [f"*{at}.attn.{it}*" for at in range(5, 10) for it in ("kv_einsum", "*key_norm")]
+    flags = [f"--exclude={glob}" for glob in unread if name == "gemma4-e"]
+    splashdown("diff", expected, found, *flags)
+
+
+def described(model):
+    if isinstance(model, str):
+        return "--model", model
+    with open("given.json", "w") as file:
+        json.dump(model, file)
+    return "--config", "given.json"
 
 
 def edit_config(folder, **fields):
@@ -43,17 +74,99 @@ def arrays(source):
     return {name: leaf.read() for name, leaf in sd.open(source).items()}
 
 
-@pytest.mark.parametrize(
-    "name", ["llama", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3_text"]
-)
-def test_a_model_of_tunix_gives_its_logits(splashdown, fixtures, name):
+@pytest.mark.parametrize("name", OF_TUNIX)
+def test_a_model_of_tunix_gives_its_logits_and_comes_back(splashdown, fixtures, load, name):
     case = fixtures / "tunix" / name
     splashdown("convert", case / "base", "hf", *PRESET, "--config", case)
-    assert_logits(load("hf"), case / "logits.npz", "base")
+    model = load("hf")
+    assert_logits(model, case / "logits.npz", "base")
+    # transformers spells both the names and the configuration in its own way when it saves.
+    model.save_pretrained("saved")
+    splashdown("convert", "saved", "back", "--preset", "tunix")
+    assert_same_tree(splashdown, case / "base/1/model_params", "back/0/model_params", name)
+    splashdown("diff", "back", "hf", *PRESET)
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma", "gemma3_text"])
-def test_an_adapter_of_tunix_gives_its_logits_by_every_route(splashdown, fixtures, name):
+@pytest.mark.parametrize("name", OF_GEMMA)
+def test_a_model_of_the_gemma_library_gives_its_logits_and_comes_back(
+    splashdown, fixtures, load, name
+):
+    source = fixtures / "gemma" / name
+    splashdown("convert", source, "hf", *PRESET, *described(OF_GEMMA[name]))
+    assert_logits(load("hf"), fixtures / f"gemma/{name}.npz", "logits", 40)
+    splashdown("convert", "hf", "back", "--preset", "gemma-jax")
+    splashdown("diff", "back", "hf", *PRESET)
+    if not next(iter(sd.open(source))).startswith(("transformer/", "SigLiP")):
+        assert_same_tree(splashdown, source, "back", name)
+
+
+def test_the_tower_of_tunix_gives_its_logits(splashdown, fixtures, load):
+    case = fixtures / "tunix/gemma3"
+    splashdown("convert", case / "base", "hf", *PRESET, "--config", case)
+    recorded = np.load(case / "logits.npz")
+    picture = np.random.default_rng(0).standard_normal((1, 20, 20, 3), np.float32)
+    found = logits_with_picture(load("hf"), recorded["picture_tokens"], picture)
+    np.testing.assert_allclose(found, recorded["picture_logits"], atol=1e-4)
+    # No shape tells the heads of this tower, and it is not the released one.
+    splashdown("convert", case / "base", "no", *PRESET, "--model", "gemma3-1b", status=2)
+
+
+@pytest.mark.parametrize("name", ["gemma3-vision", "gemma3-vision-lora"])
+def test_the_tower_of_the_gemma_library_gives_its_logits(splashdown, fixtures, load, name):
+    flags = *PRESET, *described(OF_GEMMA["gemma3-vision"]), "--dtype", "float32"
+    splashdown("convert", fixtures / "gemma" / name, "hf", *flags)
+    picture = np.random.default_rng(0).integers(256, size=(1, 20, 20, 3), dtype=np.uint8)
+    # JAX takes the last row of the embedding for the special tokens around the picture.
+    tokens = np.array([[3, 10, 47, 47, *[46] * 4, 47, 47, 17, 24, 31, 38]])
+    found = logits_with_picture(load("hf"), tokens, np.float32(picture) / 127.5 - 1)
+    recorded = np.load(fixtures / f"gemma/{name}.npz")["picture_logits"]
+    np.testing.assert_allclose(found[:, -4:], recorded, atol=1e-4)
+
+
+def test_a_trained_tower_is_not_lost_when_factors_merge_into_another_base(splashdown, fixtures):
+    source, flags = fixtures / "gemma/gemma3-vision-lora", described(SEEING)
+    splashdown("convert", source, "base", *PRESET, *flags, "--exclude", "*lora*")
+    # The tower's projection has factors too.
+    splashdown("convert", "base", "merged", "--to", "safetensors", "--lora", source)
+    splashdown("diff", source, "merged", *PRESET, *flags, "--rtol", 0.01)
+    splashdown("convert", source, "more", "--rule", 'match = "pos_embedding", add = 1')
+    said = splashdown("convert", "base", "no", "--lora", "more", status=2).stderr
+    assert "position_embedding" in said
+
+
+def test_the_released_gemma_3_converts_with_and_without_its_tower(splashdown, fixtures):
+    tree = arrays(fixtures / "gemma/gemma3-vision")
+    tree["transformer/embedder.mm_input_embedding_extra"] = np.ones((5, 12), np.float32)
+    flat.save_file(tree, "released.safetensors")
+    flags = *PRESET, *described(SEEING)
+    assert "_extra" in splashdown("convert", "released.safetensors", "whole", *flags).stderr
+    splashdown("convert", "released.safetensors", "text", *flags, "--exclude", "SigLiP*")
+    assert AutoConfig.from_pretrained("whole").model_type == "gemma3"
+    assert AutoConfig.from_pretrained("text").model_type == "gemma3_text"
+
+
+def test_a_tower_without_equations_is_listed(splashdown, fixtures):
+    flags = *PRESET, "--model", "gemma4-31b"
+    splashdown("convert", fixtures / "maxtext/gemma4-vision", "hf", *flags)
+    said = splashdown("convert", "hf", "out", "--preset", "tunix").stderr
+    assert "left out, a vision tower" in said
+
+
+def test_the_layers_that_share_keys_are_not_guessed(splashdown, fixtures):
+    flags = *PRESET, "--model", "gemma4-e2b"
+    said = splashdown("convert", fixtures / "gemma/gemma4-e", "no", *flags, status=2).stderr
+    assert "num_kv_shared_layers" in said
+
+
+def test_a_model_that_a_trainer_cannot_run_is_not_written_for_it(splashdown, fixtures):
+    splashdown("convert", fixtures / "maxtext/llama3.1", "hf", *PRESET, "--model", "llama3.1-8b")
+    assert "rope_theta" in splashdown("convert", "hf", "no", "--preset", "tunix", status=2).stderr
+    said = splashdown("convert", "hf", "no", "--preset", "gemma-jax", status=2).stderr
+    assert "no equations for the gemma library" in said
+
+
+@pytest.mark.parametrize("name", ["llama", "gemma", "gemma3_text", "gemma4-e", "qwen3_5_text"])
+def test_an_adapter_of_tunix_gives_its_logits_by_every_route(splashdown, fixtures, load, name):
     case = fixtures / "tunix" / name
     config, scale = ("--config", case), ("--lora-scale", 2)
     merge = "--lora", case / "lora", *scale
@@ -72,7 +185,7 @@ def test_an_adapter_of_tunix_gives_its_logits_by_every_route(splashdown, fixture
     splashdown("diff", "onto-hf", "onto-tunix", "--atol", 1e-6)
 
 
-def test_a_rope_that_tunix_does_not_run_is_refused(splashdown, fixtures, tmp_path):
+def test_a_rope_that_tunix_does_not_run_is_refused(splashdown, fixtures, load, tmp_path):
     case = fixtures / "tunix/llama"
     said = splashdown("convert", case / "base", "no", *PRESET, "--model", "llama3.1-8b", status=2)
     assert "rope_theta = 1000000, and not 500000" in said.stderr
@@ -95,7 +208,7 @@ def test_a_rope_that_tunix_does_not_run_is_refused(splashdown, fixtures, tmp_pat
     assert_logits(load("out"), case / "logits.npz", "lora")
 
 
-def test_the_factors_of_the_gemma_library_need_no_scale(splashdown, fixtures):
+def test_the_factors_of_the_gemma_library_need_no_scale(splashdown, fixtures, load):
     source, recorded = fixtures / "gemma/gemma2-lora", fixtures / "gemma/gemma2-lora.npz"
     flags = *PRESET, "--model", "gemma2-2b", "--dtype", "float32"
     splashdown("convert", source, "whole", *flags)
@@ -172,7 +285,7 @@ def test_kimi_k2_keeps_its_configuration_tokenizer_and_code(splashdown, fixtures
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("is_tied", [False, True])
 @pytest.mark.parametrize("targets", [["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"]])
-def test_factors_of_peft_for_the_embedding_and_the_head_merge(splashdown, is_tied, targets):
+def test_factors_of_peft_for_the_embedding_and_the_head_merge(splashdown, load, is_tied, targets):
     sizes = {"hidden_size": 8, "intermediate_size": 6, "num_attention_heads": 2, "vocab_size": 11}
     config = AutoConfig.for_model(
         "llama", num_hidden_layers=1, tie_word_embeddings=is_tied, **sizes

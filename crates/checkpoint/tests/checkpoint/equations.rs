@@ -83,6 +83,8 @@ fn a_file_that_would_lose_something_is_refused() {
         ("weights = [{ map = 'x [a a] = y [a a]' }]", "once on each side"),
         ("weights = [{ map = 'x [a] y [a]' }]", "NAME [AXES]"),
         ("weights = [{ map = 'x [(a] = y [a]' }]", "list of axes"),
+        ("weights = [{ unused = true, map = 'x [a] = y [a]' }]", "only a constant"),
+        ("weights = [{ map = 'x = 0' }]", "NAME [AXES]"),
         ("sizes = { a = 'b', b = 'a' }", "circle"),
         ("weight = []", "unknown field"),
     ] {

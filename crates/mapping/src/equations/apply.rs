@@ -31,7 +31,7 @@ impl Sizes<'_> {
                 continue;
             }
             for indices in choices? {
-                if !self.holds(equation, &indices)? {
+                if !self.holds(&equation.filter, &indices)? {
                     continue;
                 }
                 let name = self.expand_name(&given.name, &indices)?;
@@ -48,6 +48,10 @@ impl Sizes<'_> {
                     .map_or_else(|e| format!(", and {}", e.cause()), |it| format!(" = {it:?}"));
                 misshapen.push(format!("{name} is {found:?}, not {}{why}", given.shape_text()));
             }
+        }
+        // If their sizes are unknown, the list below says better what is wrong.
+        for (name, _) in self.constants(direction).unwrap_or_default() {
+            unused.remove(name.as_str());
         }
         let absent = unused.extract_if(|_, leaf| is_absent(leaf)).map(|(name, _)| name.to_owned());
         let absent: Vec<_> = absent.collect();
@@ -68,6 +72,7 @@ impl Sizes<'_> {
     pub fn apply(&self, state: &mut State, direction: Direction) -> Result<()> {
         self.cut_joined(state, direction)?;
         let ignored = self.check(&state.views(), direction)?;
+        self.remove_constants(state, direction)?;
         state.leave_out("not a weight of the model", |leaf| ignored.contains(leaf.name()));
         let leaves = std::mem::take(&mut state.leaves).into_iter();
         let mut leaves: HashMap<_, _> = leaves.map(|it| (it.leaf.name().to_owned(), it)).collect();
@@ -78,7 +83,7 @@ impl Sizes<'_> {
                 on_given.iter().partition(|it| on_made.contains(it));
             let split: Vec<_> = on_made.iter().copied().filter(|it| !shared.contains(it)).collect();
             for outer in self.choices(&shared)? {
-                if !self.holds(equation, &outer)? {
+                if !self.holds(&equation.filter, &outer)? {
                     continue;
                 }
                 let mut take = |inner: Indices| {
@@ -98,6 +103,7 @@ impl Sizes<'_> {
                 }
             }
         }
+        self.add_constants(state, direction)?;
         self.join_parts(state, direction)
     }
 
@@ -108,7 +114,7 @@ impl Sizes<'_> {
         axes.into_iter().map(|axis| self.length(axis)).collect()
     }
 
-    fn shape(&self, side: &Side) -> Result<Vec<usize>> {
+    pub(super) fn shape(&self, side: &Side) -> Result<Vec<usize>> {
         let dim = |axes: &Vec<String>| {
             let lengths = self.lengths(axes.iter().map(String::as_str))?;
             Ok(lengths.into_iter().fold(1, usize::saturating_mul))

@@ -47,7 +47,7 @@ impl<'a> Sizes<'a> {
                 continue;
             }
             for indices in self.choices(&on_right)? {
-                if !self.holds(equation, &indices)? {
+                if !self.holds(&equation.filter, &indices)? {
                     continue;
                 }
                 let name = self.expand_name(&right.name, &indices)?;

@@ -23,8 +23,8 @@ pub(super) struct JoinedFields {
 #[derive(Clone, Debug)]
 pub(crate) struct Joined {
     /// The direction in which this leaf is an input.
-    given_in: Direction,
-    side: Side,
+    pub(super) given_in: Direction,
+    pub(super) side: Side,
     /// The leaf's axis that ends in [`PARTS`].
     axis: usize,
     parts: Vec<Expression>,

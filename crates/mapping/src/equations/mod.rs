@@ -13,9 +13,10 @@
 //! `syntax` parses equations, and `table` a file of them. `sizes` works out the sizes from a
 //! configuration and from the shapes. `apply` checks every leaf, and makes the views.
 //! `factors` does the same for the LoRA factors of the leaves, and `joined` cuts and joins leaves
-//! whose parts differ in size.
+//! whose parts differ in size. `constants` has the leaves that only one side has.
 
 mod apply;
+mod constants;
 mod expression;
 mod factors;
 mod joined;

@@ -79,7 +79,7 @@ impl<'a> Sizes<'a> {
                 formula.as_name().zip(captures[group + 1].parse().ok())
             };
             let indices = side.name.formulas().enumerate().filter_map(index).collect();
-            self.holds(equation, &indices).unwrap_or(false)
+            self.holds(&equation.filter, &indices).unwrap_or(false)
         };
         let shape =
             found.iter().find(is_meant)?.shape().filter(|shape| shape.len() == side.dims.len());
@@ -160,9 +160,9 @@ impl<'a> Sizes<'a> {
         formula.value(&of).map_err(unknown)
     }
 
-    /// Whether `equation` holds for these values of its indices.
-    pub(super) fn holds(&self, equation: &Equation, indices: &Indices) -> Result<bool> {
-        equation.filter.as_ref().map_or(Ok(true), |it| Ok(self.evaluate(it, indices)? != 0.0))
+    /// Whether a `filter` lets these values of the indices pass.
+    pub(super) fn holds(&self, filter: &Option<Expression>, indices: &Indices) -> Result<bool> {
+        filter.as_ref().map_or(Ok(true), |it| Ok(self.evaluate(it, indices)? != 0.0))
     }
 
     pub(super) fn whole_number(&self, formula: &Expression) -> Result<usize> {
@@ -189,10 +189,13 @@ impl<'a> Sizes<'a> {
 
     /// The equations whose conditions hold.
     pub fn equations(&self) -> impl Iterator<Item = &'a Equation> {
+        self.groups().flat_map(|group| &group.equations)
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &'a Group> {
         let holds = |(key, wanted): &(String, bool)| self.switches.get(key) == Some(wanted);
         let groups = self.table.groups.iter();
-        let groups = groups.filter(move |group| group.condition.as_ref().is_none_or(holds));
-        groups.flat_map(|group| &group.equations)
+        groups.filter(move |group| group.condition.as_ref().is_none_or(holds))
     }
 }
 

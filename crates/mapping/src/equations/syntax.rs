@@ -15,6 +15,12 @@ pub(crate) enum Direction {
     Inverse,
 }
 
+impl Direction {
+    pub fn reversed(self) -> Direction {
+        if self == Direction::Forward { Direction::Inverse } else { Direction::Forward }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Equation {
     pub left: Side,

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use splashdown_base::{Error, Result};
 
+use super::constants::Constant;
 use super::joined::{Joined, JoinedFields};
 use super::syntax::Template;
 use super::{Direction, Equation, Expression, Sizes};
@@ -38,6 +39,8 @@ struct GroupFields {
     unless: Option<String>,
     #[serde(rename = "where")]
     filter: Option<String>,
+    #[serde(default)]
+    unused: bool,
     map: String,
 }
 
@@ -62,6 +65,7 @@ pub(crate) struct Group {
     /// A setting, and whether it must be true or false for these equations to hold.
     pub condition: Option<(String, bool)>,
     pub equations: Vec<Equation>,
+    pub constants: Vec<Constant>,
 }
 
 impl Table {
@@ -80,13 +84,14 @@ impl Table {
         let groups = groups.collect::<Result<Vec<_>>>()?;
         let left_name = |equation: &Equation| equation.left.name.to_string();
         let new: BTreeSet<_> = groups.iter().flat_map(|it| &it.equations).map(left_name).collect();
+        let is_kept = |name: String| {
+            !new.contains(&name) && !fields.without.iter().any(|part| name.contains(part))
+        };
         for group in &mut self.groups {
-            group.equations.retain(|equation| {
-                let name = left_name(equation);
-                !new.contains(&name) && !fields.without.iter().any(|part| name.contains(part))
-            });
+            group.equations.retain(|equation| is_kept(left_name(equation)));
+            group.constants.retain(|constant| is_kept(constant.side.name.to_string()));
         }
-        self.groups.retain(|group| !group.equations.is_empty());
+        self.groups.retain(|group| !group.equations.is_empty() || !group.constants.is_empty());
         self.groups.extend(groups);
         for joined in fields.joined {
             self.joined.push(joined.parse()?);
@@ -96,6 +101,14 @@ impl Table {
         }
         self.equations().try_for_each(|it| self.check_axes(it))?;
         Ok(self)
+    }
+
+    /// Replaces `from` by `to` in the names on the right of the equations.
+    pub fn rename_right(&mut self, from: &str, to: &str) -> Result<()> {
+        for equation in self.groups.iter_mut().flat_map(|group| &mut group.equations) {
+            equation.right.name = equation.right.name.to_string().replace(from, to).parse()?;
+        }
+        Ok(())
     }
 
     /// The indices that a name runs over: those of its formulas' names that are sizes.
@@ -186,14 +199,23 @@ impl GroupFields {
         let under = self.under.as_deref().unwrap_or("=").split_once('=');
         let (left, right) = under.ok_or_else(|| Error::invalid("`under` is `LEFT. = RIGHT.`"))?;
         let filter: Option<Expression> = self.filter.as_deref().map(str::parse).transpose()?;
+        let prefixes = [left.trim(), right.trim()];
+        let mut group = Group { condition, equations: Vec::new(), constants: Vec::new() };
         let lines = self.map.lines().map(str::trim);
-        let equations =
-            lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
-                let parsed = Equation::parse(line, [left.trim(), right.trim()]);
-                let parsed = parsed.map(|it| Equation { filter: filter.clone(), ..it });
-                parsed.map_err(|error| Error::invalid(format!("in `{line}`: {}", error.cause())))
-            });
-        Ok(Group { condition, equations: equations.collect::<Result<_>>()? })
+        for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
+            let blame = |error: Error| Error::invalid(format!("in `{line}`: {}", error.cause()));
+            if let Some(mut constant) = Constant::parse(line, prefixes).map_err(blame)? {
+                constant.filter = filter.clone();
+                constant.is_unused = self.unused;
+                group.constants.push(constant);
+            } else if self.unused {
+                return Err(blame(Error::invalid("only a constant can be `unused`")));
+            } else {
+                let equation = Equation::parse(line, prefixes).map_err(blame)?;
+                group.equations.push(Equation { filter: filter.clone(), ..equation });
+            }
+        }
+        Ok(group)
     }
 }
 
@@ -217,23 +239,31 @@ impl Table {
         state: &mut State,
         direction: Direction,
     ) -> Result<()> {
-        self.respell(state, direction)?;
+        // One file serves Linen, NNX and flattened trees.
+        self.respell(state, direction, other_spellings)?;
         Sizes::find(self, config, &state.views(), direction).apply(state, direction)
     }
 
-    /// Gives each leaf the spelling of its name that the equations use, so that one file serves
-    /// Linen, NNX and flattened trees.
-    fn respell(&self, state: &mut State, direction: Direction) -> Result<()> {
+    /// Gives each leaf the one among the `spellings` of its name that the table uses.
+    pub fn respell<const N: usize>(
+        &self,
+        state: &mut State,
+        direction: Direction,
+        spellings: fn(&str) -> [String; N],
+    ) -> Result<()> {
         let sizes = Sizes::find(self, &Map::new(), &[], direction);
-        let patterns = self.equations().map(|it| sizes.pattern(&it.sides(direction).0.name));
-        let patterns: Vec<_> = patterns.collect();
+        let constants = self.groups.iter().flat_map(|group| &group.constants);
+        let constants = constants.filter(|it| it.given_in == direction).map(|it| &it.side);
+        let joined = self.joined.iter().filter(|it| it.given_in == direction).map(|it| &it.side);
+        let sides = self.equations().map(|it| it.sides(direction).0).chain(constants).chain(joined);
+        let patterns: Vec<_> = sides.map(|side| sizes.pattern(&side.name)).collect();
         let is_wanted = |name: &str| patterns.iter().any(|pattern| pattern.is_match(name));
         let mut taken: BTreeSet<String> = state.names().map(str::to_owned).collect();
         state.map(|tracked| {
             if is_wanted(tracked.leaf.name()) {
                 return Ok(tracked);
             }
-            let mut spellings = other_spellings(tracked.leaf.name()).into_iter();
+            let mut spellings = spellings(tracked.leaf.name()).into_iter();
             Ok(match spellings.find(|name| is_wanted(name) && taken.insert(name.clone())) {
                 Some(name) => tracked.renamed(&name),
                 None => tracked,

@@ -30,13 +30,15 @@ pub use vae::{Vae, flax_parameter, flax_vae};
 pub use vae_config::{VaeConfig, config_file};
 pub use wan_vae::{WanLayer, WanLevel, WanVaeSizes};
 
-const TABLE: [(&str, Preset); 10] = [
+const TABLE: [(&str, Preset); 12] = [
     ("torch", torch::apply),
     ("diffusers", diffusers::to_diffusers),
     ("flax-vae", diffusers::to_flax),
     ("gemma", language::from_gemma),
     ("transformers", language::to_transformers),
     ("maxtext", language::to_maxtext),
+    ("tunix", language::to_tunix),
+    ("gemma-jax", language::to_gemma),
     ("peft", language::to_peft),
     ("openpi", openpi::to_pytorch),
     ("lerobot", openpi::to_lerobot),

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use regex::Regex;
 use serde::{Deserialize, Deserializer};
+use serde_json::json;
 
+use crate::rules::account::StepLayout;
 use crate::rules::spelling::{NNX_ENDING, with_dots};
 
 /// The trainer whose equations stand at the top of a family's file.
@@ -21,10 +23,22 @@ pub(crate) struct Trainer {
     marker: Pattern,
     #[serde(default)]
     rename: Vec<(Pattern, String)>,
+    /// What it adds to each of the equations' names when it saves.
+    #[serde(default)]
+    pub ending: String,
+    step: Option<Step>,
     /// The scale of its LoRA factors, if that is always the same.
     pub lora_scale: Option<f64>,
     unscaled: Option<Pattern>,
     summed_over_heads: Option<Pattern>,
+}
+
+/// The item of a step from which a trainer loads its weights.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Step {
+    item: String,
+    handler: String,
 }
 
 struct Pattern(Regex);
@@ -51,10 +65,12 @@ impl Trainer {
         names.map(with_dots).find_map(|name| ALL.iter().find(|it| it.root(&name).is_some()))
     }
 
-    /// The keys above the model, if `name` has the marker and belongs to no optimiser.
+    /// The keys above the model, if `name` has the marker and belongs to no optimiser or tower.
     pub fn root<'a>(&self, name: &'a str) -> Option<&'a str> {
         let mut prefixes = self.marker.0.find_iter(name).map(|found| &name[..found.start()]);
-        prefixes.find(|it| it.is_empty() || it.ends_with('.')).filter(|it| !is_of_optimizer(it))
+        let root = prefixes.find(|it| it.is_empty() || it.ends_with('.'))?;
+        // The layers of Gemma 4's vision tower have the names of the text model's.
+        (!is_of_optimizer(root) && !root.ends_with("vision_encoder.")).then_some(root)
     }
 
     /// `name` as the equations have it.
@@ -63,6 +79,12 @@ impl Trainer {
             from.replace(&name, to).into_owned()
         };
         self.rename.iter().fold(without_spelling(name), rename)
+    }
+
+    /// The step that it loads, unless it loads a bare tree.
+    pub fn step_layout(&'static self) -> Option<StepLayout> {
+        let Step { item, handler } = self.step.as_ref()?;
+        Some(StepLayout { item, handler, metadata: json!({}), stacked: Vec::new() })
     }
 
     /// Whether it multiplies the product of the factors called `name` by their scale.

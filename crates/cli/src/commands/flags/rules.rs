@@ -16,10 +16,10 @@ pub struct RuleFlags {
     /// One rule as its TOML fields, such as 'match = "kernel$", transpose = [1, 0]'
     #[arg(long, value_name = "FIELDS")]
     rule: Vec<String>,
-    /// transformers: a language model from MaxText, Tunix or the gemma library; maxtext: the way
-    /// back; peft: a LoRA adapter; gemma: as transformers; openpi, lerobot: a policy for PyTorch;
-    /// openpi-jax: the way back; diffusers: a VAE's folder; flax-vae: the way back; torch:
-    /// PyTorch's names and layouts
+    /// transformers: a language model from MaxText, Tunix or the gemma library; maxtext, tunix,
+    /// gemma-jax: the ways back; peft: a LoRA adapter; gemma: as transformers; openpi, lerobot: a
+    /// policy for PyTorch; openpi-jax: the way back; diffusers: a VAE's folder; flax-vae: the way
+    /// back; torch: PyTorch's names and layouts
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Rules::PRESETS))]
     #[arg(hide_possible_values = true)]
     preset: Option<String>,

@@ -7,7 +7,7 @@ use splashdown_base::model_files::CONFIG_FILE;
 use splashdown_base::options::{CONFIG, EXCLUDE};
 use splashdown_base::{Error, Result};
 
-use super::{Model, isolate, maxtext};
+use super::{Model, isolate, maxtext, vision};
 use crate::equations::{Direction, Pair, Sizes};
 use crate::lora::{self, Adapter, Factors};
 use crate::rules::state::{ModelOptions, State};
@@ -98,21 +98,29 @@ pub(crate) fn merge_into_transformers(
     let mut model = base_model(&mut base, trainer)?;
     // The configuration lies with the base model, and says nothing of how the adapter's run went.
     model.is_imported = false;
+    let has_tower = vision::has_tower(state);
+    let of_tower = if has_tower { vision::take_factors(&mut tuned, &model)? } else { Vec::new() };
     let translated = translate_alone(&mut tuned, &model)?;
     if tuned.views().into_iter().any(lora::is_weight) {
-        refuse_other_base(tuned, &model, state)?;
+        if !has_tower {
+            tuned.take(vision::is_in_tower);
+        }
+        refuse_other_base(tuned, &mut model, state)?;
     }
     if options.config.is_some() {
         state.account.files.entry(CONFIG_FILE.into()).or_insert(model.given_text);
     }
+    lora::merge_all(&of_tower, state)?;
     merge(translated, state)
 }
 
 /// Fails unless the whole weights in `tuned` are those of the base model in `state`.
-fn refuse_other_base(mut tuned: State, model: &Model, state: &mut State) -> Result<()> {
+fn refuse_other_base(mut tuned: State, model: &mut Model, state: &mut State) -> Result<()> {
+    let tower = vision::convert(&mut tuned, model, Direction::Forward)?;
     let table = model.table();
     let sizes = model.sizes(&table, &tuned, Direction::Forward)?;
     sizes.apply(&mut tuned, Direction::Forward).map_err(|error| model.blame(error))?;
+    tuned.leaves.extend(tower.into_iter().flat_map(|tower| tower.named_as_in(state)));
     let (weights, _) = tuned.finish()?;
     lora::refuse_trained(&weights.iter().collect::<Vec<_>>(), state)
 }

@@ -9,8 +9,8 @@ use splashdown_base::{Error, Result, optional, some_of};
 use splashdown_storage::Location;
 
 use super::maxtext::EMBEDDING;
-use super::vision::Tower;
-use crate::equations::{Table, TableFields, is_true};
+use super::variant::Variant;
+use crate::equations::{Table, is_true};
 use crate::rules::parse;
 use crate::trainers::MAXTEXT;
 
@@ -22,7 +22,7 @@ macro_rules! files {
 const FILES: &[(&str, &str)] = files!(
     "embeddings" "decoder" "llama" "llama3.1" "mistral" "mixtral" "qwen2" "qwen3" "qwen3-moe"
     "gemma" "gemma2" "gemma3" "gpt-oss" "olmo3" "deepseek3" "deepseek2" "deepseek3.2" "gemma4" "gemma4-moe" "gemma4-e"
-    "qwen3-next" "qwen3.5-moe" "qwen3.5" "qwen3-vl"
+    "qwen3-next" "qwen3.5-moe" "qwen3.5" "qwen3-vl" "qwen3-vl-moe"
 );
 
 /// The trainers that a family may have equations for.
@@ -41,14 +41,13 @@ pub fn family_file(name: &str) -> Result<&'static str> {
     })
 }
 
-/// The fields that a family's file has besides those of its table.
+/// The fields that a family's file has besides those of MaxText's [`Variant`].
 #[derive(Deserialize)]
 struct Fields {
     base: Option<String>,
     block: Option<usize>,
     nested: Option<String>,
     scans: Option<bool>,
-    vision: Option<toml::Table>,
     load_with: Option<String>,
     router_bias: Option<bool>,
     padded_vocabulary: Option<[usize; 2]>,
@@ -69,13 +68,12 @@ struct Fields {
     trainers: BTreeMap<String, toml::Table>,
 }
 
-const OWN_FIELDS: [&str; 17] = [
+const OWN_FIELDS: [&str; 16] = [
     "version",
     "base",
     "block",
     "nested",
     "scans",
-    "vision",
     "load_with",
     "router_bias",
     "padded_vocabulary",
@@ -89,38 +87,13 @@ const OWN_FIELDS: [&str; 17] = [
     "trainers",
 ];
 
-/// A family as a trainer other than MaxText has it.
-#[derive(Clone, Default)]
-pub(crate) struct Variant {
-    pub table: Arc<Table>,
-    /// The fields of a `config.json` that the trainer has only one value for.
-    pub fixed: Map<String, Value>,
-    /// A switch between two layouts that have the same names, so that only shapes can tell it.
-    pub either: Option<String>,
-}
-
-impl Variant {
-    /// This variant with the `fields` of a file, whose own table has the family's sizes.
-    fn with(self, mut fields: toml::Table, family: &Table) -> Result<Variant> {
-        let explain = |error: toml::de::Error| Error::invalid(error.message());
-        let fixed = fields.remove("fixed").map(Map::deserialize).transpose().map_err(explain)?;
-        let either =
-            fields.remove("either").map(String::deserialize).transpose().map_err(explain)?;
-        let mut table = Arc::unwrap_or_clone(self.table);
-        table.sizes.extend(family.sizes.clone());
-        Ok(Variant {
-            table: table.with(TableFields::deserialize(fields).map_err(explain)?)?.into(),
-            fixed: fixed.unwrap_or(self.fixed),
-            either: either.or(self.either),
-        })
-    }
-}
-
 #[derive(Clone, Default)]
 pub(crate) struct Family {
     pub name: String,
-    /// MaxText's equations.
+    /// MaxText's equations, which also define the family's sizes.
     pub table: Arc<Table>,
+    /// The family as MaxText has it.
+    pub maxtext: Variant,
     /// The other trainers that have this family.
     pub variants: BTreeMap<String, Variant>,
     /// How many layers MaxText scans as one block.
@@ -129,7 +102,6 @@ pub(crate) struct Family {
     pub nested: Option<String>,
     /// Whether MaxText cannot scan these layers.
     pub never_scans: bool,
-    pub tower: Option<Tower>,
     /// The settings that MaxText needs and that a model's name may not give it.
     pub load_with: Option<String>,
     /// Whether MaxText keeps the bias of each router apart from the trained weights.
@@ -158,7 +130,7 @@ impl Family {
         all.filter(|family| !family.identify.is_empty())
     }
 
-    fn named(name: &str) -> Result<Family> {
+    pub fn named(name: &str) -> Result<Family> {
         Family::parse(family_file(name)?.as_bytes(), name)
     }
 
@@ -194,8 +166,6 @@ impl Family {
         let (fields, mut rest): (Fields, toml::Table) =
             (parse::toml(content, name)?, parse::toml(content, name)?);
         rest.retain(|key, _| !OWN_FIELDS.contains(&key));
-        let table = TableFields::deserialize(rest)
-            .map_err(|e| Error::invalid(e.message()).in_file(name))?;
         let base =
             fields.base.as_deref().map(Family::named).transpose().map_err(|e| e.in_file(name))?;
         let mut base = base.unwrap_or_default();
@@ -204,8 +174,7 @@ impl Family {
         let models = fields.models.iter().flat_map(|(names, settings)| {
             names.split_whitespace().map(|name| (name.to_owned(), settings.clone()))
         });
-        let table = Arc::unwrap_or_clone(base.table).with(table).map_err(|e| e.in_file(name))?;
-        let tower = fields.vision.map(|own| base.tower.take().unwrap_or_default().with(own));
+        let maxtext = base.maxtext.with(rest, None).map_err(|error| error.in_file(name))?;
         let mut variants = BTreeMap::new();
         for (trainer, own) in fields.trainers {
             if !TRAINERS[1..].contains(&&*trainer) {
@@ -213,19 +182,20 @@ impl Family {
                 let hint = format!("there are {}", some_of(&TRAINERS[1..]));
                 return Err(Error::invalid(cause).hint(hint).in_file(name));
             }
-            let variant = base.variants.remove(&trainer).unwrap_or_default().with(own, &table);
+            let variant =
+                base.variants.remove(&trainer).unwrap_or_default().with(own, Some(&maxtext));
             variants.insert(trainer, variant.map_err(|error| error.in_file(name))?);
         }
         Ok(Family {
             name: name.into(),
-            table: table.into(),
+            table: maxtext.table.clone(),
+            maxtext,
             variants,
             released: fields.released,
             other_model_types: fields.other_model_types,
             block: fields.block.unwrap_or(base.block).max(1),
             nested: fields.nested.or(base.nested),
             never_scans: fields.scans.map_or(base.never_scans, |scans| !scans),
-            tower: tower.transpose().map_err(|error| error.in_file(name))?,
             load_with: fields.load_with,
             router_bias: fields.router_bias.unwrap_or(base.router_bias),
             padded_vocabulary: fields.padded_vocabulary,

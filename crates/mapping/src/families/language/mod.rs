@@ -3,15 +3,17 @@
 //! Each family is a TOML file in `files/`. It says what the model is, and has a table of equations
 //! for each trainer, with transformers on the left. The trainer is found from the leaves, and the
 //! family from a configuration or a model's name. `adapter` sends LoRA factors through the same
-//! equations, and `maxtext` has what only that trainer needs.
+//! equations, `import` goes from transformers to a trainer, and `maxtext` has what only that one needs.
 
 mod adapter;
 mod family;
 mod fields;
+mod import;
 mod maxtext;
 mod model;
 mod peft;
 mod quantised;
+mod variant;
 mod vision;
 mod vocabulary;
 
@@ -31,6 +33,7 @@ use crate::trainers::Trainer;
 pub(crate) use adapter::merge_into_transformers;
 use family::Family;
 pub use family::{family_file, family_models};
+pub(super) use import::{to_gemma, to_tunix};
 pub(super) use maxtext::to_maxtext;
 use model::Model;
 pub(super) use peft::to_peft;
@@ -111,6 +114,10 @@ fn isolate(state: &mut State) -> Result<&'static Trainer> {
     let model = format!("a model of {}", trainer.title);
     let root = only_prefix(roots.filter_map(|name| trainer.root(name)), &model)?;
     maxtext::gather_router_biases(state, &root)?;
+    state.map(|tracked| {
+        let name = trainer.plain_name(tracked.leaf.name());
+        Ok(tracked.renamed(&name))
+    })?;
     let reason = "not a weight of the model";
     state.descend(&root, reason)?;
     // The whole state of an NNX model has its random streams too.
@@ -118,10 +125,6 @@ fn isolate(state: &mut State) -> Result<&'static Trainer> {
         !leaf.kind().has_data() || leaf.name().split('.').any(|key| key == "rngs")
     });
     state.account.used_metadata = true;
-    state.map(|tracked| {
-        let name = trainer.plain_name(tracked.leaf.name());
-        Ok(tracked.renamed(&name))
-    })?;
     Ok(trainer)
 }
 
@@ -168,9 +171,14 @@ fn tried(state: &State, trainer: &'static Trainer) -> impl Iterator<Item = Resul
         configs.dedup();
         configs.into_iter().flat_map(move |config| Model::new(family.clone(), trainer, config))
     });
-    models.map(|model| {
+    let has_tower = vision::has_tower(state);
+    let needs_tower = |model: &Model| model.variant.tower.as_ref().is_some_and(|it| it.is_required);
+    models.filter(move |model| has_tower || !needs_tower(model)).map(|model| {
         let mut state = state.clone();
         state.take(lora::is_factor);
+        if model.variant.tower.is_some() {
+            state.take(vision::is_in_tower);
+        }
         // If both axes fit, the shapes are the same on either.
         state.options.scan_axis = Some(maxtext::DEFAULT_SCAN_AXIS);
         maxtext::to_plain(&mut state, &model)?;

@@ -8,9 +8,10 @@ use splashdown_base::options::{CONFIG, FAMILY, MODEL};
 use splashdown_base::{Error, Result, text};
 
 use super::Family;
-use super::family::Variant;
+use super::family::none_as_null;
 use super::fields::{Fields, PATTERN};
 use super::maxtext::Settings;
+use super::variant::Variant;
 use crate::equations::{Direction, Sizes, Table};
 use crate::lora;
 use crate::rules::source::{parse_object, read_given};
@@ -19,9 +20,9 @@ use crate::trainers::{MAXTEXT, Trainer};
 
 pub(crate) struct Model {
     pub family: Family,
-    trainer: &'static Trainer,
+    pub trainer: &'static Trainer,
     /// The family as the trainer has it.
-    variant: Variant,
+    pub variant: Variant,
     pub config: Map<String, Value>,
     /// The file that the configuration came from, unless it is made from a model's name.
     pub config_file: Option<String>,
@@ -47,13 +48,10 @@ impl Model {
         trainer: &'static Trainer,
         mut config: Map<String, Value>,
     ) -> Result<Model> {
-        let own = Variant { table: family.table.clone(), ..Variant::default() };
-        let variant = family.variants.get(&trainer.name).cloned();
-        let variant = variant.or((trainer.name == MAXTEXT).then_some(own)).ok_or_else(|| {
+        let own = (trainer.name == MAXTEXT).then_some(&family.maxtext);
+        let variant = own.or(family.variants.get(&trainer.name)).cloned().ok_or_else(|| {
             let (title, name) = (&trainer.title, &family.name);
-            Error::unsupported(format!(
-                "{title} saved it, and the family {name} has no equations for that"
-            ))
+            Error::unsupported(format!("the family {name} has no equations for {title}"))
         })?;
         let pattern = Fields::new(&family, &config).and_then(|it| it.own_period());
         config.extend(pattern.map(|period| (PATTERN.to_owned(), period.into())));
@@ -197,7 +195,7 @@ impl Model {
         for (key, only) in &self.variant.fixed {
             let only = match formula(only) {
                 Some(formula) => sizes.evaluate(&formula.parse()?, &[])?.into(),
-                None => only.clone(),
+                None => none_as_null(only),
             };
             let found = fields.find(key);
             if found != only && (!found.is_number() || found.as_f64() != only.as_f64()) {
@@ -241,21 +239,33 @@ impl Model {
     ) -> Result<Sizes<'a>> {
         let mut leaves = state.views();
         leaves.retain(|leaf| !lora::is_factor(leaf.name()));
-        let mut sizes = Sizes::find(table, &self.config, &leaves, direction);
-        if let Some(key) = self.variant.either.as_ref().filter(|it| !self.config.contains_key(*it))
-        {
-            let [on, off] = [true, false].map(|switch| {
-                let mut sizes = sizes.clone();
-                sizes.switches.insert(key.clone(), switch);
-                sizes.check(&leaves, direction).is_ok()
-            });
+        let find = |switches: &[(&String, bool)]| {
+            let mut config = self.config.clone();
+            config.extend(switches.iter().map(|&(key, switch)| (key.clone(), switch.into())));
+            Sizes::find(table, &config, &leaves, direction)
+        };
+        let is_open = |key: &&String| !self.config.contains_key(*key);
+        // The switches in MaxText's equations are those of transformers, and any others the trainer's.
+        let is_written = (direction == Direction::Forward) == self.is_of_maxtext();
+        let mut switches = Vec::new();
+        if is_written && !self.variant.written.is_empty() {
+            switches.extend(self.variant.written.keys().filter(is_open).map(|key| (key, false)));
+            let sizes = find(&switches);
+            for (key, switch) in &mut switches {
+                // If a size is unknown, leaves are missing, and checking them will say which.
+                *switch =
+                    sizes.evaluate(&self.variant.written[*key], &[]).is_ok_and(|it| it != 0.0);
+            }
+        } else if let Some(key) = self.variant.either.as_ref().filter(is_open) {
+            let fits = |switch| find(&[(key, switch)]).check(&leaves, direction).is_ok();
+            let [on, off] = [true, false].map(fits);
             if on && off {
                 return Err(Error::invalid(format!("the shapes fit `{key}` either way"))
                     .hint(format!("set it to true or false in a {CONFIG}")));
             }
-            sizes.switches.insert(key.clone(), !off);
+            switches.push((key, !off));
         }
-        self.add_formulas(sizes)
+        self.add_formulas(find(&switches))
     }
 
     /// The sizes that the configuration gives by itself, with the defaults of transformers.

@@ -9,19 +9,15 @@ mod robot;
 mod statistics;
 mod weights;
 
-use serde_json::json;
 use splashdown_array::Key;
 use splashdown_base::model_files::TRANSFORMERS_STEM;
 use splashdown_base::{Result, context};
 
 use crate::rules::account::StepLayout;
 use crate::rules::state::State;
+use crate::trainers::Trainer;
 use robot::Settings;
 use statistics::Statistics;
-
-/// The class with which openpi saves the item `params`.
-const HANDLER: &str =
-    "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler";
 
 pub(super) fn to_pytorch(state: &mut State) -> Result<()> {
     let settings = Settings::given(state)?;
@@ -53,8 +49,8 @@ pub(super) fn to_jax(state: &mut State) -> Result<()> {
             stacked.push((name, 0));
         }
     }
-    state.account.step =
-        Some(StepLayout { item: "params", handler: HANDLER, metadata: json!({}), stacked });
+    let step = Trainer::named("openpi").and_then(Trainer::step_layout);
+    state.account.step = step.map(|step| StepLayout { stacked, ..step });
     Ok(())
 }
 
@@ -62,7 +58,7 @@ fn finish_pytorch(state: &mut State) -> Result<()> {
     state.account.stem = Some(TRANSFORMERS_STEM);
     // Both loaders open only `model.safetensors`. Without it LeRobot returns random weights.
     state.account.is_one_file = true;
-    weights::add_heads(state)
+    weights::embedding_as_head(state)
 }
 
 /// Adds the source's `assets/`, or makes them from the statistics of LeRobot's processor.

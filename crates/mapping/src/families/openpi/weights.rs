@@ -1,7 +1,6 @@
 //! A policy's weights under the names of openpi's PyTorch model, whichever library saved them.
 
 use serde_json::Map;
-use splashdown_array::{DType, Key, Kind, LazyArray, Leaf, Region};
 use splashdown_base::options::CONFIG;
 use splashdown_base::{Error, Result};
 
@@ -9,15 +8,13 @@ use super::robot::Settings;
 use crate::equations::{Direction, Sizes, Table};
 use crate::families::{before, dims, only_prefix};
 use crate::lora::{self, Factors};
-use crate::rules::state::{State, TrackedLeaf};
+use crate::rules::state::State;
 use crate::trainers::Trainer;
 
 const ROOT: &str = "paligemma_with_expert.";
 const EMBEDDING: &str = "paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight";
 /// This head is tied to the embedding.
 const HEAD: &str = "paligemma_with_expert.paligemma.lm_head.weight";
-/// The policy never runs this head, and JAX does not have it.
-const EXPERT_HEAD: &str = "paligemma_with_expert.gemma_expert.lm_head.weight";
 const PATCHES: &str = "paligemma_with_expert.paligemma.model.vision_tower.vision_model.embeddings.patch_embedding.weight";
 const ACTIONS_IN: &str = "action_in_proj.weight";
 /// The width and the number of heads of the vision tower that openpi has, SigLIP So400m.
@@ -37,7 +34,7 @@ fn table() -> Result<Table> {
     Ok(Table::parse(include_bytes!("weights.toml"), "openpi")?.0)
 }
 
-/// Leaves in `state` only the policy's weights, with the embedding and without the two heads.
+/// Leaves in `state` only the policy's weights, with the embedding and without its tied head.
 pub(super) fn read(state: &mut State, settings: &Settings) -> Result<Policy> {
     match Trainer::of(state.names()).filter(|trainer| trainer.name == "openpi") {
         Some(trainer) => from_jax(state, trainer)?,
@@ -78,9 +75,7 @@ fn from_pytorch(state: &mut State) -> Result<()> {
         only_prefix(state.names().filter_map(|name| before(name, ROOT)), "an openpi policy")?;
     state.descend(&root, "not a weight of the policy")?;
     let has_embedding = state.shape(EMBEDDING).is_ok();
-    state.leave_out("a head, which the policy never runs", |leaf| {
-        leaf.name() == EXPERT_HEAD || (leaf.name() == HEAD && has_embedding)
-    });
+    state.leave_out("never read by the model", |leaf| leaf.name() == HEAD && has_embedding);
     state.map(|tracked| {
         // LeRobot has the tower without its `vision_model`.
         let name = match tracked.leaf.name() {
@@ -91,7 +86,11 @@ fn from_pytorch(state: &mut State) -> Result<()> {
         Ok(tracked.renamed(&name))
     })?;
     // Any number of heads in the tower gives these shapes.
-    inverse_sizes(&table()?, state, 1).check(&state.views(), Direction::Inverse).map(drop)
+    let table = table()?;
+    let sizes = inverse_sizes(&table, state, 1);
+    sizes.check(&state.views(), Direction::Inverse)?;
+    sizes.remove_constants(state, Direction::Inverse)?;
+    sizes.add_constants(state, Direction::Forward)
 }
 
 /// PyTorch merges the heads into one axis. Its model always has a single head of keys.
@@ -111,25 +110,8 @@ pub(super) fn to_jax(state: &mut State, settings: &Settings) -> Result<()> {
     inverse_sizes(&table()?, state, vision_heads).apply(state, Direction::Inverse)
 }
 
-/// Gives the weights the two heads that PyTorch's loaders demand. The embedding is stored under the
-/// name of its tied head, which is the only form that both take without complaint.
-pub(super) fn add_heads(state: &mut State) -> Result<()> {
-    let [vocabulary, _] = dims(state, EMBEDDING)?;
-    let [expert_width, _] = dims(state, ACTIONS_IN)?;
-    let embedding = state.take(|name| name == EMBEDDING).remove(0);
-    let zeros = zeros(embedding.leaf.array()?.dtype, vocabulary, expert_width)?;
-    let mut head = TrackedLeaf::added(Leaf::new(Key::split(EXPERT_HEAD), Kind::Array, Some(zeros)));
-    head.history.steps.push("zeros, as the policy never runs it".into());
-    state.leaves.extend([embedding.renamed(HEAD), head]);
-    Ok(())
-}
-
-/// A matrix of zeros that takes the memory of one block.
-fn zeros(dtype: DType, rows: usize, columns: usize) -> Result<LazyArray> {
-    const BLOCK_BYTES: usize = 1 << 20;
-    let row_bytes = columns * dtype.size();
-    let height = (BLOCK_BYTES / row_bytes).clamp(1, rows);
-    let block = LazyArray::from_bytes(dtype, &[height, columns], vec![0; height * row_bytes])?;
-    let whole = LazyArray::concat(vec![block; rows.div_ceil(height)], 0)?;
-    whole.slice(&Region::whole(&[rows, columns]))
+/// Stores the embedding under the name of its tied head, which is the only form that both of
+/// PyTorch's loaders take without complaint.
+pub(super) fn embedding_as_head(state: &mut State) -> Result<()> {
+    state.map(|it| Ok(if it.leaf.name() == EMBEDDING { it.renamed(HEAD) } else { it }))
 }

@@ -12,42 +12,24 @@ mod tied;
 
 use serde_json::{Value, json};
 use splashdown_array::Key;
-use splashdown_base::model_files::CONFIG_FILE;
-use splashdown_base::options::{CONFIG, MODEL};
-use splashdown_base::{Error, Result};
+use splashdown_base::Result;
 
-use super::{Family, Model, add_config, quantised, vision, vocabulary};
-use crate::equations::{Direction, Sizes};
-use crate::lora;
+use super::{Family, Model, add_config, import, vocabulary};
+use crate::equations::Sizes;
 use crate::rules::account::StepLayout;
 use crate::rules::spelling::NNX_ENDING;
 use crate::rules::state::State;
-use crate::trainers::{MAXTEXT, Trainer};
+use crate::trainers::MAXTEXT;
 pub(super) use layout::{DEFAULT_SCAN_AXIS, EMBEDDING, part, to_plain};
 pub(super) use settings::Settings;
 use settings::missing_window;
 pub(super) use tied::match_logits;
 
-/// The class with which MaxText saves its one item.
-const HANDLER: &str = "orbax.checkpoint.experimental.v1._src.handlers.pytree_handler.PyTreeHandler";
-
 pub(crate) fn to_maxtext(state: &mut State) -> Result<()> {
-    lora::refuse_factors(state)?;
-    let trainer = Trainer::named(MAXTEXT).expect("it is built in");
-    let unnamed =
-        || Error::invalid(format!("there is no {CONFIG_FILE} beside it; give {CONFIG} or {MODEL}"));
-    let mut model = Model::chosen(state, trainer)?.ok_or_else(unnamed)?;
+    let mut model = import::described(state, MAXTEXT)?;
     let family = model.family.clone();
     let scanned = !std::mem::take(&mut state.options.unscanned) && !family.never_scans;
-    quantised::dequantise(state, &mut model.config)?;
-    let tower = vision::convert(state, &mut model, Direction::Inverse)?;
-    text_model(state)?;
-    tied::embed_with_head(state, &model);
-    tied::keep_trained_head(state, &mut model)?;
-    let sizes = model.sizes(&family.table, state, Direction::Inverse)?;
-    sizes.apply(state, Direction::Inverse).map_err(|error| model.blame(error))?;
-    model.complete(&sizes)?;
-    state.notes_rounding = true;
+    let (sizes, tower) = import::apply(state, &mut model, &family.table)?;
     let mut settings = model.settings()?;
     if let Some(rows) = vocabulary::pad(state, &model)? {
         settings.set("vocab_size", rows);
@@ -92,15 +74,10 @@ pub(crate) fn to_maxtext(state: &mut State) -> Result<()> {
         tracked.leaf = tracked.leaf.clone().with_path(Key::split(&whole(tracked.leaf.name())));
     }
     add_config(state, &mut model);
-    state.account.step = Some(StepLayout {
-        item: "items",
-        handler: HANDLER,
-        metadata,
-        stacked: stacked
-            .iter()
-            .map(|name| (whole(name), layout::default_scan_axis(name)))
-            .collect(),
-    });
+    let stacked = stacked.iter().map(|name| (whole(name), layout::default_scan_axis(name)));
+    let stacked = stacked.collect();
+    state.account.step =
+        model.trainer.step_layout().map(|it| StepLayout { metadata, stacked, ..it });
     Ok(())
 }
 
@@ -157,16 +134,5 @@ pub(super) fn gather_router_biases(state: &mut State, root: &str) -> Result<()> 
             }
             None => Ok(tracked),
         }
-    })
-}
-
-/// Gives the text model inside a multimodal one the names that it would have by itself.
-fn text_model(state: &mut State) -> Result<()> {
-    const INNER: [(&str, &str); 2] = [("language_model.", ""), ("model.language_model.", "model.")];
-    state.map(|tracked| {
-        let name = tracked.leaf.name().to_owned();
-        let own =
-            INNER.iter().find_map(|(from, to)| Some(format!("{to}{}", name.strip_prefix(from)?)));
-        Ok(tracked.renamed(&own.unwrap_or(name)))
     })
 }

@@ -137,7 +137,7 @@ impl Rope {
             settings.set(PARTIAL, self.number(PARTIAL, None)?);
         }
         // It only tells the positions of a picture's patches apart.
-        if !self.get("mrope_section").is_null() && family.tower.is_some() {
+        if !self.get("mrope_section").is_null() && family.maxtext.tower.is_some() {
             settings.set("mrope_section", self.get("mrope_section"));
         }
         let is_deepseek = fields.has("rope_interleave");

@@ -6,43 +6,11 @@ use splashdown_base::{Error, Result};
 
 use super::Model;
 use super::layout::{FINAL_NORM, HEAD};
-use crate::lora::{EMBEDDING as TORCH_EMBEDDING, HEAD as TORCH_HEAD, TIED};
-use crate::rules::compare::same_values;
+use crate::lora::TIED;
 use crate::rules::state::State;
 
 /// MaxText's setting that divides tied logits by the root of the width.
 pub(super) const NORMALIZE: &str = "normalize_embedding_logits";
-
-/// Takes the head of a tied model for its embedding if only the head was saved, as transformers does.
-pub(super) fn embed_with_head(state: &mut State, model: &Model) {
-    let can_untie = model.family.table.mentions(TIED);
-    let is_tied = model.config.get(TIED).map_or(!can_untie, |tied| *tied == true);
-    if is_tied && !state.names().any(|name| name == TORCH_EMBEDDING) {
-        let head = state.take(|name| name == TORCH_HEAD);
-        state.leaves.extend(head.into_iter().map(|head| head.renamed(TORCH_EMBEDDING)));
-    }
-}
-
-/// Unties a model of transformers whose head differs from its embedding, as transformers does.
-pub(super) fn keep_trained_head(state: &State, model: &mut Model) -> Result<()> {
-    let find = |name| state.leaves.iter().find(|tracked| tracked.leaf.name() == name);
-    let (Some(head), Some(embedding)) = (find(TORCH_HEAD), find(TORCH_EMBEDDING)) else {
-        return Ok(());
-    };
-    let can_untie = model.family.table.mentions(TIED);
-    let is_untied = can_untie && model.config.get(TIED).is_none_or(|tied| *tied == false);
-    let is_alias = head.history.sources == embedding.history.sources
-        && head.history.steps == embedding.history.steps;
-    if is_untied || is_alias || same_values(&head.leaf, &embedding.leaf)? {
-        return Ok(());
-    }
-    if !can_untie {
-        let cause = "it differs from the embedding, and in MaxText this family has no head";
-        return Err(Error::unsupported(cause).in_leaf(head.leaf.name()));
-    }
-    model.config.insert(TIED.into(), false.into());
-    Ok(())
-}
 
 /// Makes transformers give the logits of a tied model of MaxText's.
 pub(crate) fn match_logits(state: &mut State, model: &Model) -> Result<()> {
