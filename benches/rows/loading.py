@@ -10,7 +10,7 @@ import splashdown
 from harness import Work, output_of
 
 from .inputs import FORMATS, file_of, one_thread_torch, read_pickle, write_pickle
-from .row import MAPS, THREE_SIZES, Case, Race, row
+from .row import MAPS, NO_NAMES, THREE_SIZES, Case, Race, row
 
 
 @row("load-orbax", "TensorStore", "orbax", sizes=THREE_SIZES)
@@ -30,7 +30,7 @@ def load_npy(case: Case) -> Race:
     return Race(lambda: splashdown.load(file), lambda: np.load(file))
 
 
-@row("load-numbers", "pickle")
+@row("load-numbers", "pickle", does_less=NO_NAMES)
 def load_numbers(case: Case) -> Race:
     """The loss of every step of a run."""
     losses = case.random.random(case.between(*case.by_size((200, 400), (200_000, 400_000))))

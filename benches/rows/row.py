@@ -26,6 +26,7 @@ THREE_SIZES = ("small", "many", "large")
 # Why a peer does less. Each completes the sentence "The peer ...".
 MAPS = "maps the file, so that one which is cut short is a crash"
 NO_SYNC = "does not sync its output or publish it whole"
+NO_NAMES = "gives its numbers no names"
 NO_PROCESS = "starts no process"
 
 

@@ -32,3 +32,17 @@ def save_tensors(case: Case) -> Race:
         lambda: save_file(tensors, theirs),
         lambda *_: same(tensors, load_file(ours)),
     )
+
+
+@row("save-transposed", "torch and safetensors", does_less=NO_SYNC)
+def save_transposed(case: Case) -> Race:
+    torch = one_thread_torch()
+    from safetensors.torch import load_file, save_file
+
+    views = {name: torch.from_numpy(leaf).T for name, leaf in tree_of(case).items()}
+    ours, theirs = (case.outputs / f"{side}.safetensors" for side in ("ours", "theirs"))
+    return Race(
+        lambda: splashdown.save(ours, views),
+        lambda: save_file({name: view.contiguous() for name, view in views.items()}, theirs),
+        lambda *_: same(views, load_file(ours)),
+    )

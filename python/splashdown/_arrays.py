@@ -11,6 +11,9 @@ from . import _native
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+# The table of NumPy's C functions, through which the native module makes arrays.
+_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+NUMPY_FUNCTIONS = sys.modules[f"{_CORE}._multiarray_umath"]._ARRAY_API
 # The key in `dtype.metadata` under which the data of a PRNG key carries its generator's name.
 PRNG_IMPL = "prng_impl"
 # Scalars of these types come back as Python's own. The others keep their width as NumPy's.

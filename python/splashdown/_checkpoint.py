@@ -26,7 +26,8 @@ def open(
 ) -> "Checkpoint":
     """Opens a checkpoint of any format, reading only its metadata. The arguments are `load`'s."""
     chosen = selection(step, item, include, exclude, void_dtype)
-    return Checkpoint(open_native(path, chosen), absolute(path), chosen)
+    location = absolute(path)
+    return Checkpoint(with_warnings(_native.Checkpoint(location, chosen)), location, chosen)
 
 
 def open_native(path: Location, chosen: Selection, *, salvage: bool = False) -> _native.Checkpoint:
@@ -47,7 +48,7 @@ def reopen(location: str, chosen: Selection) -> "Checkpoint":
 class Checkpoint(Mapping[str, "Leaf"]):
     """What `open` returns: each leaf by its name, in natural order.
 
-    It holds no open file. A pickle of it holds its location and its step, and no data.
+    It needs no closing. A pickle of it holds its location and its step, and no data.
     """
 
     # A mapping's own would compare leaves that have not been read. That is `diff`'s job.
@@ -70,7 +71,7 @@ class Checkpoint(Mapping[str, "Leaf"]):
         self._leaves = tree.by_name(False)
         self._indexer = _native.Indexer()
         # A worker must see the same step, even if a later one has been saved since.
-        self._source = location, chosen._replace(step=self.step)
+        self._source = location, chosen if self.step is None else chosen._replace(step=self.step)
 
     @property
     def extras(self) -> dict[str, Any]:

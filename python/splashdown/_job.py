@@ -1,10 +1,9 @@
 """How a long call is heard and limited. crates/python/src/calls.rs reads the current `Job`."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
 from ._errors import printable, warn
 from ._options import Size, in_bytes
@@ -30,7 +29,10 @@ def log(level: str, message: str) -> None:
 
 
 class Job:
-    """Its methods hear what the native work reports, on the thread that called that."""
+    """Its methods hear what the native work reports, on the thread that called that.
+
+    The native calls inside a `with` block are a part of it.
+    """
 
     def __init__(
         self,
@@ -41,6 +43,15 @@ class Job:
         self.progress = progress
         self.max_memory = max_memory
         self.callback = callback
+
+    def __enter__(self) -> Self:
+        self._token = current.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        current.reset(self._token)
+        if isinstance(error, TypeError):
+            name_unfit_argument(error)
 
     def note(self, message: str) -> None:
         log("INFO", message)
@@ -72,26 +83,21 @@ _UNOBSERVED = Job()
 current = ContextVar("job", default=_UNOBSERVED)
 
 
-@contextmanager
 def job(
     progress: Progress | None = None,
     max_memory: Size | None = None,
     callback: Callable[[StepMetrics], object] | None = None,
-) -> Iterator[Job]:
-    """Has the native calls inside report to `progress` and stay within `max_memory`."""
-    begun = Job(progress, in_bytes(max_memory), callback)
-    token = current.set(begun)
-    try:
-        yield begun
-    except TypeError as error:
-        # PyO3 names the Rust struct that an argument did not fit, which means nothing to the caller.
-        cause: BaseException = error
-        field = None
-        while cause.__cause__ and (found := re.match(_UNFIT_FIELD, str(cause))):
-            field = found[1] or field
-            cause = cause.__cause__
-        if field is None:
-            raise
+) -> Job:
+    """Has the native calls inside a `with` block report to `progress` and stay within `max_memory`."""
+    return Job(progress, in_bytes(max_memory), callback)
+
+
+def name_unfit_argument(error: TypeError) -> None:
+    """PyO3 names the Rust struct that an argument did not fit, which means nothing to the caller."""
+    cause: BaseException = error
+    field = None
+    while cause.__cause__ and (found := re.match(_UNFIT_FIELD, str(cause))):
+        field = found[1] or field
+        cause = cause.__cause__
+    if field is not None:
         raise TypeError(f"`{field}` cannot take this value: {cause}") from None
-    finally:
-        current.reset(token)

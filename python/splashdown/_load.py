@@ -1,8 +1,8 @@
 """Reading a whole checkpoint, as a tree or by name."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from . import _native, _options
 from ._checkpoint import open_native, with_warnings
@@ -18,6 +18,8 @@ from ._options import (
     selection,
 )
 from ._restarts import restarting
+
+T = TypeVar("T")
 
 
 @restarting("path")
@@ -60,8 +62,18 @@ def load(
     joins_numbers = not (rules or chosen.include or chosen.exclude)
     with job(progress, max_memory):
         opened = _native.Checkpoint(absolute(path), chosen, joins_numbers=joins_numbers)
-        with reshaped(with_warnings(opened), rules) as tree:
-            return tree.load()
+        return read_reshaped(with_warnings(opened), rules, _native.Checkpoint.load)
+
+
+def read_reshaped(
+    tree: _native.Checkpoint, rules: RuleOptions, read: Callable[[_native.Checkpoint], T]
+) -> T:
+    """As `read` inside `reshaped`, which alone takes a tenth of the time of a small `load`."""
+    if not rules:
+        tree.check()
+        return read(tree)
+    with reshaped(tree, rules) as result:
+        return read(result)
 
 
 @contextmanager
@@ -82,9 +94,7 @@ def reshaped(tree: _native.Checkpoint, rules: RuleOptions) -> Iterator[_native.C
     warn_of_overflows(result)
 
 
-@contextmanager
-def tensors(path: Location, options: LoadOptions) -> Iterator[dict[str, _native.Leaf]]:
-    """The leaves that hold numbers, by name, to be read inside."""
+def load_file(path: Location, options: LoadOptions, read: Callable[[_native.Checkpoint], T]) -> T:
+    """What `read` makes of the leaves that `options` choose and reshape."""
     _options.refuse_unknown(options, LoadOptions, "load_file")
-    with reshaped(open_native(path, _options.selection_in(options)), options) as tree:
-        yield tree.by_name(True)
+    return read_reshaped(open_native(path, _options.selection_in(options)), options, read)

@@ -78,7 +78,7 @@ class LoadOptions(RuleOptions, total=False):
 
 def refuse_unknown(options: Mapping[str, object], known: type, function: str) -> None:
     """Python does not hold `**options` to the fields of their `TypedDict`."""
-    if unknown := sorted(options.keys() - known.__annotations__.keys()):
+    if options and (unknown := sorted(options.keys() - known.__annotations__.keys())):
         raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
 
 
@@ -90,9 +90,14 @@ class Selection(NamedTuple):
     void_dtype: str | None = None
 
 
+EVERYTHING = Selection()
+
+
 def selection(
     step: int | None, item: str | None, include: Globs, exclude: Globs, void_dtype: object = None
 ) -> Selection:
+    if step is None and item is None and include is None and exclude is None and void_dtype is None:
+        return EVERYTHING
     if step is not None and operator.index(step) < 0:
         raise ValueError(f"there is no step {step}; leave `step` out for the latest one")
     included = texts(include)
@@ -174,7 +179,8 @@ def absolute(path: Location) -> str:
     text = os.fsdecode(path)
     if not text:
         raise ValueError("the path is empty")
-    return text if is_url(text) or os.path.isabs(text) else os.path.join(os.getcwd(), text)
+    is_absolute = text[0] == os.sep == "/" or is_url(text) or os.path.isabs(text)
+    return text if is_absolute else os.path.join(os.getcwd(), text)
 
 
 def in_bytes(size: Size | None) -> int | None:

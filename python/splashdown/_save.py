@@ -158,6 +158,12 @@ def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    if kind == "array" and not array.flags.c_contiguous:
+        # A transposed view is put into order as it is written, a block at a time.
+        stored = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+        if array.transpose(stored).flags.c_contiguous:
+            leaf = array_leaf(array.transpose(stored), path, copy=copy)
+            return leaf.transpose([stored.index(axis) for axis in range(array.ndim)])
     array = array.astype(native, order="C", copy=copy)
     data = _arrays.name_of(array.dtype), array.shape, _arrays.as_bytes(array)
     return _native.Leaf(path, kind, generator, data)

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from . import _arrays, _load
+from . import _arrays, _load, _native
 from ._job import Progress, job
 from ._options import LoadOptions, Location, Size
 from ._restarts import restarting
@@ -19,5 +19,5 @@ def load_file(
     **options: Unpack[LoadOptions],
 ) -> dict[str, _arrays.Array]:
     """Reads each leaf that holds numbers, by name. The arguments are those of `splashdown.load`."""
-    with job(progress, max_memory), _load.tensors(filename, options) as leaves:
-        return dict(zip(leaves, _arrays.read(list(leaves.values())), strict=True))
+    with job(progress, max_memory):
+        return _load.load_file(filename, options, _native.Checkpoint.arrays_by_name)

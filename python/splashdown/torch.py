@@ -32,15 +32,20 @@ def load_file(
     The options are those of `splashdown.numpy.load_file`. `preset="torch"` gives Flax's layers
     PyTorch's names and axes.
     """
-    device = torch.device(device)
+    target = torch.device(device)
+    with job(progress, max_memory):
+        return _load.load_file(filename, options, lambda tree: _tensors(tree, target))
+
+
+def _tensors(tree: _native.Checkpoint, device: torch.device) -> dict[str, torch.Tensor]:
+    leaves = tree.by_name(True)
+    dtypes = {name: _dtype_of(leaf) for name, leaf in leaves.items()}
     tensors = {}
-    with job(progress, max_memory), _load.tensors(filename, options) as leaves:
-        dtypes = {name: _dtype_of(leaf) for name, leaf in leaves.items()}
-        for batch in [list(leaves.values())] if device.type == "cpu" else _batches(leaves.values()):
-            for leaf, array in zip(batch, _arrays.read(batch), strict=True):
-                # PyTorch takes none of ml_dtypes' arrays, but it takes their bits.
-                bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
-                tensors[leaf.name] = torch.from_numpy(bits).view(dtypes[leaf.name]).to(device)
+    for batch in [list(leaves.values())] if device.type == "cpu" else _batches(leaves.values()):
+        for leaf, array in zip(batch, _arrays.read(batch), strict=True):
+            # PyTorch takes none of ml_dtypes' arrays, but it takes their bits.
+            bits = array if array.dtype.kind == "c" else array.view(f"i{array.itemsize}")
+            tensors[leaf.name] = torch.from_numpy(bits).view(dtypes[leaf.name]).to(device)
     return tensors
 
 

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
@@ -104,3 +105,86 @@ def test_a_tree_that_holds_itself_is_refused(tmp_path):
     tree.append({"again": tree})
     with pytest.raises(ValueError, match="nests deeper"):
         sd.save(tmp_path / "x", tree)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the entries of /proc")
+def test_at_most_one_file_stays_open_and_none_once_the_checkpoints_are_gone(tmp_path):
+    def open_files():
+        links = [os.path.realpath(f"/proc/self/fd/{it}") for it in os.listdir("/proc/self/fd")]
+        return [link for link in links if link.startswith(str(tmp_path.resolve()))]
+
+    opened = []
+    for number in range(20):
+        sd.save(tmp_path / f"{number}.safetensors", {"w": np.full((2, 3), number)})
+        opened.append(sd.open(tmp_path / f"{number}.safetensors"))
+    for _ in range(2):
+        assert [it["w"].read()[0, 0] for it in opened] == list(range(20))
+        assert [it["w"][1][2] for it in opened] == list(range(20))
+    assert len(open_files()) <= 1
+    opened.clear()
+    assert not open_files()
+
+
+def test_a_source_whose_folder_is_moved_is_an_error(tmp_path):
+    (tmp_path / "here").mkdir()
+    sd.save(tmp_path / "here/x.safetensors", {"table": TABLE})
+    leaf = sd.open(tmp_path / "here/x.safetensors")["table"]
+    assert leaf[0][1] == 1
+    (tmp_path / "here").rename(tmp_path / "there")
+    # An open file is trusted for a fifth of a millisecond.
+    time.sleep(0.002)
+    with pytest.raises(OSError, match="changed"):
+        leaf[1]
+
+
+@pytest.mark.parametrize("name", ["x.safetensors", "x.npz", "x.msgpack", "orbax"])
+def test_views_are_saved_in_c_order_also_into_a_large_file(tmp_path, name):
+    rng = np.random.default_rng(0)
+    large = rng.integers(1 << 15, size=(2051, 4099), dtype=np.int16)
+    block = rng.random((3, 5, 1, 70, 33), np.float32)
+    tree = {
+        "large": large.T,
+        "bytes": large[:300, :515].astype(np.uint8).T,
+        "words": large[:259, :257].astype(np.int64).T,
+        "big_endian": block.astype(">f4").T,
+        "permuted": block.transpose(3, 0, 4, 2, 1),
+        "sliced": block.T[::2],
+        "flipped": block[::-1].T,
+        "repeated": np.broadcast_to(block[0, 0].T, (33, 70, 4)),
+    }
+    sd.save(tmp_path / name, tree)
+    loaded = sd.load(tmp_path / name)
+    for key, view in tree.items():
+        assert loaded[key].flags.c_contiguous
+        np.testing.assert_array_equal(loaded[key], view)
+
+
+@pytest.mark.parametrize("max_memory", [None, "48MiB"])
+def test_large_kernels_get_their_taps_last(tmp_path, max_memory):
+    rng = np.random.default_rng(0)
+    shapes = [(3, 3, 301, 257), (3, 3, 700, 650), (2, 1, 500, 333)]
+    kernels = {f"conv{at}": rng.random(shape, np.float32) for at, shape in enumerate(shapes)}
+    for source in ("in.safetensors", "in.npz", "orbax"):
+        sd.save(tmp_path / source, kernels)
+        rule = "transpose=[3,2,0,1]"
+        out = tmp_path / "out.safetensors"
+        sd.convert(tmp_path / source, out, rule=rule, force=True, max_memory=max_memory)
+        for name, weight in sd.load(out).items():
+            assert np.array_equal(weight, kernels[name].transpose(3, 2, 0, 1))
+
+
+def test_diff_of_plain_files_agrees_with_that_of_chunks(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = {"long": (3_000_001,), "wide": (3, 200_000), "tiny": (5,), "one": (), "none": (0, 2)}
+    a = {name: rng.integers(9, size=shape).astype(np.float32) for name, shape in shapes.items()}
+    b = {name: np.array(np.maximum(it, 1), np.float16) for name, it in a.items()}
+    found = []
+    for ending in (".safetensors", ""):
+        sd.save(tmp_path / f"a{ending}", a)
+        sd.save(tmp_path / f"b{ending}", b)
+        changed = sd.diff(tmp_path / f"a{ending}", tmp_path / f"b{ending}").changed
+        found.append({it.name: (it.different, it.max_abs, it.rel_l2) for it in changed})
+    assert found[0] == found[1]
+    assert {name: it[0] for name, it in found[0].items()} == {
+        name: (it == 0).sum() for name, it in a.items()
+    }

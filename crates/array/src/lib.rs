@@ -78,6 +78,6 @@ pub use read::{ChunkCache, Positions, Reader};
 pub use region::{Block, Grid, Region, boxes_of, contiguous_strides, gather};
 pub use simd::vectorized;
 pub use source::{ArraySource, BlockSink, LazyArray, SharedSink, shared_shape, sink_fn};
-pub use source::{BlockEmitter, Chunk, Decode, Event, PlainBytes, ReadPlan};
+pub use source::{BlockEmitter, Chunk, Decode, Event, Fill, PlainBytes, ReadPlan};
 pub use tree::{Container, Key, KeyRef, Kind, Leaf, Path, Tree, join};
 pub use view::{axis, cast};

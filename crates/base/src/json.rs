@@ -28,13 +28,15 @@ pub fn parse_strict_json<'a, T: Deserialize<'a>>(
     bytes: &'a [u8],
     file: impl fmt::Display,
 ) -> Result<T> {
-    serde_json::from_slice(bytes).map_err(|error| {
-        let cause = if error.is_eof() {
-            format!("its JSON is cut off after {} bytes", bytes.len())
-        } else {
-            format!("its JSON is damaged: {error}")
-        };
-        Error::damaged(cause).in_file(file)
+    serde_json::from_slice(bytes).map_err(|error| explain(&error, bytes).in_file(file))
+}
+
+/// The damage that `error` has found in `json`.
+pub fn explain(error: &serde_json::Error, json: &[u8]) -> Error {
+    Error::damaged(if error.is_eof() {
+        format!("its JSON is cut off after {} bytes", json.len())
+    } else {
+        format!("its JSON is damaged: {error}")
     })
 }
 

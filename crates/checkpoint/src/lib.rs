@@ -66,4 +66,6 @@ pub use inspect::verify::{Depth, Report, Verdict, verify};
 pub use model_config::ModelConfig;
 pub use splashdown_array::{Block, Container, DType, Key, Kind, Leaf, Number, Reader, Region};
 pub use splashdown_base::{Context, Error, ErrorKind, Observer, Progress, Result, Unit};
+#[doc(hidden)]
+pub use splashdown_formats::is_quick_to_open;
 pub use splashdown_formats::{Format, Info, OpenOptions, Sharding};

@@ -40,9 +40,9 @@ impl Descr {
             _ if let Some(size) = sized('V') => Element::Void(size),
             _ if let Some(letters) = sized('U') => Element::Text(4 * letters),
             _ if let Some(size) = sized('S') => Element::Ascii(size),
-            _ => Element::Number(match bare.parse() {
-                Ok(named) => named,
-                Err(_) => DType::from_numpy_code(code)?.0,
+            _ => Element::Number(match DType::from_numpy_code(code) {
+                Ok((dtype, _)) => dtype,
+                Err(unknown) => bare.parse().map_err(|_| unknown)?,
             }),
         };
         let mut axes: Vec<usize> = (0..shape.len()).collect();
@@ -72,11 +72,16 @@ impl Descr {
         width: Option<usize>,
         stored: impl FnOnce(DType, &[usize]) -> Result<LazyArray>,
     ) -> Result<LazyArray> {
-        let (mut axes, mut shape) = (self.axes.clone(), self.shape.clone());
-        self.axes.iter().zip(&self.shape).for_each(|(&axis, &dim)| shape[axis] = dim);
-        axes.extend(width.map(|_| shape.len()));
-        shape.extend(width);
-        let array = stored(dtype, &shape)?.transpose(&axes)?;
+        let array = if self.axes.is_sorted() && width.is_none() {
+            stored(dtype, &self.shape)?
+        } else {
+            let mut axes = self.axes.clone();
+            let mut shape = self.shape.clone();
+            self.axes.iter().zip(&self.shape).for_each(|(&axis, &dim)| shape[axis] = dim);
+            axes.extend(width.map(|_| shape.len()));
+            shape.extend(width);
+            stored(dtype, &shape)?.transpose(&axes)?
+        };
         Ok(if self.big_endian && dtype.size() > 1 { array.swap_bytes() } else { array })
     }
 

@@ -3,7 +3,7 @@
 use splashdown_array::{Leaf, Tree};
 use splashdown_base::options::TO;
 use splashdown_base::{Error, Result, some_of};
-use splashdown_storage::Location;
+use splashdown_storage::Cursor;
 
 use crate::context::OpenContext;
 use crate::info::Format;
@@ -31,8 +31,8 @@ pub(crate) struct Row {
 
 /// How a format is recognised, and how it is then opened.
 pub(crate) enum Reading {
-    /// By the first bytes of a file.
-    File(fn(&[u8]) -> bool, fn(&Location, &mut OpenContext) -> Leaves),
+    /// By the first bytes of a file, which the cursor still holds.
+    File(fn(&[u8]) -> bool, fn(Cursor, &mut OpenContext) -> Leaves),
     /// By the members of a zip file.
     Zip(fn(&Archive) -> bool, fn(&Archive, &mut OpenContext) -> Leaves),
     /// By the entries of a folder, which `locate` looks at on its way down.
@@ -80,7 +80,9 @@ pub(crate) const FORMATS: &[Row] = &[
         format: Format::Torch,
         endings: &[],
         shared_endings: &[],
-        reading: Reading::File(pickle::Legacy::starts, torch::stream::open),
+        reading: Reading::File(pickle::Legacy::starts, |input, context| {
+            torch::stream::open(&input.file, context)
+        }),
         file_writer: None,
         folder_writer: None,
     },
@@ -114,7 +116,9 @@ pub(crate) const FORMATS: &[Row] = &[
         format: Format::Equinox,
         endings: &[],
         shared_endings: &["eqx"],
-        reading: Reading::File(equinox::starts, equinox::open),
+        reading: Reading::File(equinox::starts, |input, context| {
+            equinox::open(&input.file, context)
+        }),
         file_writer: Some((&["eqx"], |tree, options| {
             Ok(Box::new(equinox::writer(tree, options)?))
         })),
@@ -124,7 +128,7 @@ pub(crate) const FORMATS: &[Row] = &[
         format: Format::Hdf5,
         endings: &[],
         shared_endings: &["h5", "hdf5", "keras"],
-        reading: Reading::File(hdf5::starts, hdf5::open),
+        reading: Reading::File(hdf5::starts, |input, context| hdf5::open(&input.file, context)),
         file_writer: None,
         folder_writer: None,
     },

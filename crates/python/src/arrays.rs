@@ -1,8 +1,8 @@
 //! NumPy's arrays: making new ones to read into, and borrowing the memory of those to save.
 
-use std::mem::MaybeUninit;
+use std::{ffi::c_int, mem::MaybeUninit};
 
-use pyo3::{ffi, prelude::*, sync::PyOnceLock, types::PyTuple};
+use pyo3::{ffi, prelude::*, sync::PyOnceLock};
 use splashdown_checkpoint::{DType, Kind, Leaf};
 
 use crate::leaf::PyLeaf;
@@ -67,23 +67,63 @@ pub struct NewArray(Memory);
 impl NewArray {
     /// An array of the dtype of `leaf`, with any content.
     pub fn like(py: Python, leaf: &Leaf, shape: &[usize]) -> PyResult<NewArray> {
-        static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-        let arguments = (PyTuple::new(py, shape)?, dtype_of(py, leaf)?);
-        let array = EMPTY.import(py, "numpy", "empty")?.call1(arguments)?;
-        Memory::of(array, |_| ()).map(|(memory, ())| NewArray(memory))
+        let empty = numpy_empty(py)?;
+        let dtype = dtype_of(py, leaf)?;
+        let item_size = leaf.dtype().map_or(0, DType::size);
+        // SAFETY: the GIL is held, and `dtype_of` gives a dtype of `item_size`, whose reference the
+        // function takes over. It checks the shape, and gives an error or a new array in C order.
+        unsafe {
+            let array = empty(shape.len() as c_int, shape.as_ptr().cast(), dtype.into_ptr(), 0);
+            let array = Bound::from_owned_ptr_or_err(py, array)?;
+            let start = (*array.as_ptr().cast::<ArrayObject>()).data;
+            let length = shape.iter().product::<usize>() * item_size;
+            Ok(NewArray(Memory { array: array.unbind(), start, length }))
+        }
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {
         if self.0.length == 0 {
             return &mut [];
         }
-        // SAFETY: `numpy.empty` gives writable memory, and nothing else refers to the array yet.
+        // SAFETY: a new array's memory is writable, and nothing else refers to it yet.
         unsafe { std::slice::from_raw_parts_mut(self.0.start, self.0.length) }
     }
 
     pub fn finish(self, py: Python) -> Bound<PyAny> {
         self.0.array.into_bound(py)
     }
+}
+
+/// The start of NumPy's `PyArrayObject`.
+#[repr(C)]
+struct ArrayObject {
+    head: ffi::PyObject,
+    data: *mut u8,
+}
+
+/// NumPy's `PyArray_Empty`, which takes a rank, a shape, a dtype, and whether the order is Fortran's.
+type Empty =
+    unsafe extern "C" fn(c_int, *const isize, *mut ffi::PyObject, c_int) -> *mut ffi::PyObject;
+
+/// A call of `numpy.empty` through Python takes longer than reading a small leaf does.
+fn numpy_empty(py: Python) -> PyResult<Empty> {
+    /// A function keeps its place in NumPy's table in every release.
+    const PLACE: usize = 184;
+    static EMPTY: PyOnceLock<Empty> = PyOnceLock::new();
+    let find = || {
+        let capsule = py.import("splashdown._arrays")?.getattr("NUMPY_FUNCTIONS")?;
+        // SAFETY: the GIL is held. The capsule has no name, and holds the table of NumPy's C
+        // functions, which is never unloaded.
+        unsafe {
+            let table = ffi::PyCapsule_GetPointer(capsule.as_ptr(), std::ptr::null());
+            if table.is_null() {
+                Err(PyErr::fetch(py))
+            } else {
+                Ok(*table.cast::<Empty>().add(PLACE))
+            }
+        }
+    };
+    EMPTY.get_or_try_init(py, find).copied()
 }
 
 /// What `splashdown._arrays.dtype_of` says, which is asked only once for each type.

@@ -31,8 +31,10 @@ use crate::exceptions::{exception, model_exception};
 /// It owns the buffers that it writes to, so they are not freed before then.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// The most data that brief work reads or writes.
+/// The most data that brief work writes, compares or picks from.
 pub const BRIEF_BYTES: u64 = 4 << 20;
+/// The most that it only reads.
+pub const BRIEF_READ_BYTES: u64 = 32 << 20;
 
 /// The context that every call starts from, whose messages name keyword arguments.
 pub fn context() -> Context {
@@ -89,11 +91,6 @@ pub fn are_at_hand(leaves: &[Leaf]) -> bool {
         && leaves.iter().all(is_at_hand)
 }
 
-/// Whether `location` is a local file that is opened in a moment, whatever it holds.
-pub fn is_small_file(location: &str) -> bool {
-    std::fs::metadata(location).is_ok_and(|file| file.is_file() && file.len() <= BRIEF_BYTES / 4)
-}
-
 fn current_job(py: Python) -> PyResult<Bound<PyAny>> {
     static CURRENT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     CURRENT.import(py, "splashdown._job", "current")?.call_method0(intern!(py, "get"))
@@ -111,10 +108,12 @@ fn job_if_brief(py: Python, is_brief: bool) -> PyResult<Option<Bound<PyAny>>> {
 
 /// Runs `work` on the calling thread, and then tells `job` what it has reported.
 fn run_here<T: Send>(job: &Bound<PyAny>, work: impl FnOnce() -> T + Send) -> PyResult<T> {
-    let (events, heard) = mpsc::channel();
-    let context = context().observer(Relay { events, wants_progress: false });
+    let heard = Arc::default();
+    let relay = Relay { events: Events::Kept(Arc::clone(&heard)), wants_progress: false };
+    let context = context().observer(relay);
     let outcome = job.py().detach(|| context.run(work));
-    heard.try_iter().try_for_each(|event| event.tell(job).map(drop))?;
+    let heard = std::mem::take(&mut *lock(&heard));
+    heard.iter().try_for_each(|event| event.tell(job).map(drop))?;
     Ok(outcome)
 }
 
@@ -166,7 +165,10 @@ impl Call {
     ) -> PyResult<T> {
         let job = current_job(py)?;
         let (events, heard) = mpsc::channel();
-        let relay = Relay { events, wants_progress: !job.getattr("progress")?.is_none() };
+        let relay = Relay {
+            events: Events::Sent(events),
+            wants_progress: !job.getattr("progress")?.is_none(),
+        };
         let context = context()
             .cancelled_by(self.cancelled.clone())
             .max_memory(job.getattr("max_memory")?.extract::<Option<u64>>()?)
@@ -240,14 +242,24 @@ impl Event {
 /// Sends what the work reports to the calling thread.
 #[derive(Clone)]
 pub struct Relay {
-    events: Sender<Event>,
+    events: Events,
     wants_progress: bool,
+}
+
+#[derive(Clone)]
+enum Events {
+    Sent(Sender<Event>),
+    /// Work on the calling thread is heard once it has ended.
+    Kept(Arc<Mutex<Vec<Event>>>),
 }
 
 impl Relay {
     fn send(&self, event: Event) {
-        // Nobody receives it if the caller has stopped waiting.
-        let _ = self.events.send(event);
+        match &self.events {
+            // Nobody receives it if the caller has stopped waiting.
+            Events::Sent(sender) => _ = sender.send(event),
+            Events::Kept(events) => lock(events).push(event),
+        }
     }
 
     /// Tells the callback of a step of training, and waits until it has returned.

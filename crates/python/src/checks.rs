@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use pyo3::{exceptions::PyValueError, prelude::*};
 use splashdown_checkpoint::{
     self as checkpoint, Depth, Error, Findings, Leaf, SortBy, Tolerance, Verification,
-    VerifyOptions,
+    VerifyOptions, is_quick_to_open,
 };
 
-use crate::calls::{are_at_hand, blocking, reading, reading_unless};
+use crate::calls::{are_at_hand, blocking_unless, reading, reading_unless};
 use crate::exceptions::exception;
 use crate::options::Selection;
 use crate::tree::PyCheckpoint;
@@ -43,26 +43,38 @@ pub struct Verifying {
 }
 
 #[pyclass(frozen, name = "Verification")]
-pub struct PyVerification(Verification);
+pub struct PyVerification {
+    plan: Verification,
+    /// Whether it is of one small file, with no record to read or to write.
+    is_brief: bool,
+}
 
 #[pymethods]
 impl PyVerification {
     #[new]
     fn new(py: Python, location: String, selection: Selection, how: Verifying) -> PyResult<Self> {
+        let is_brief = how.against.is_none() && how.record.is_none() && is_quick_to_open(&location);
         let options = VerifyOptions::new().open(selection.options());
         let options = options.quick(how.quick).digests(how.digests).against(how.against);
         let options = options.record(how.record).replace(how.force);
-        blocking(py, move |_| Verification::plan(&location, &options)).map(PyVerification)
+        blocking_unless(py, is_brief, move |_| Verification::plan(&location, &options))
+            .map(|plan| PyVerification { plan, is_brief })
     }
 
     fn checkpoint(&self) -> PyCheckpoint {
-        PyCheckpoint(self.0.checkpoint().clone())
+        PyCheckpoint(self.plan.checkpoint().clone())
     }
 
     fn run(&self, py: Python) -> PyResult<String> {
-        let verification = self.0.clone();
+        let verification = self.plan.clone();
         let leaves = verification.checkpoint().leaves().to_vec();
-        reading(py, "verifying", leaves, move |_, reader| to_json(&verification.run(reader)?))
+        reading_unless(
+            py,
+            self.is_brief && are_at_hand(&leaves),
+            "verifying",
+            leaves,
+            move |_, reader| to_json(&verification.run(reader)?),
+        )
     }
 
     /// The findings of one part of a checkpoint.

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use pyo3::{exceptions::PyValueError, prelude::*};
-use splashdown_checkpoint::Error;
 use splashdown_checkpoint::write::{self, ConvertOptions};
+use splashdown_checkpoint::{Error, is_quick_to_open};
 
-use crate::calls::{blocking, reading};
+use crate::calls::{are_at_hand, blocking, blocking_unless, reading_unless};
 use crate::checks::Damage;
 use crate::options::{Reshaping, Selection, Writing};
 use crate::reshaped::Reshaped;
@@ -26,6 +26,21 @@ pub struct Request {
 }
 
 impl Request {
+    /// Whether it goes from one small file to a local disk, and has no rule that could read another.
+    fn is_brief(&self) -> bool {
+        let rules = &self.reshaping.0;
+        let reads_more = self.like.is_some()
+            || self.as_step.is_some()
+            || self.salvage
+            || rules.preset.is_some()
+            || rules.lora.is_some()
+            || rules.config.is_some()
+            || rules.family.is_some()
+            || !rules.files.is_empty()
+            || !rules.rule.is_empty();
+        !reads_more && !self.destination.contains("://") && is_quick_to_open(&self.source)
+    }
+
     fn options(&self) -> Result<ConvertOptions, Error> {
         let options = ConvertOptions::new()
             .open(self.selection.options().salvage(self.salvage))
@@ -42,6 +57,8 @@ impl Request {
 #[pyclass(frozen)]
 pub struct Conversion {
     plan: Arc<write::Conversion>,
+    /// See [`Request::is_brief`].
+    is_brief: bool,
     /// The parts that are with workers.
     job: Mutex<Option<write::Job>>,
 }
@@ -56,11 +73,12 @@ impl Conversion {
 impl Conversion {
     #[new]
     fn new(py: Python, request: Request) -> PyResult<Self> {
-        let plan = blocking(py, move |reader| {
+        let is_brief = request.is_brief();
+        let plan = blocking_unless(py, is_brief, move |reader| {
             let Request { source, destination, .. } = &request;
             write::Conversion::plan(source, destination, &request.options()?, reader)
         })?;
-        Ok(Conversion { plan: Arc::new(plan), job: Mutex::new(None) })
+        Ok(Conversion { plan: Arc::new(plan), is_brief, job: Mutex::new(None) })
     }
 
     /// The conversion of an average, whose sources take the place of the request's.
@@ -73,7 +91,7 @@ impl Conversion {
                 &request.options()?,
             )
         })?;
-        Ok(Conversion { plan: Arc::new(plan), job: Mutex::new(None) })
+        Ok(Conversion { plan: Arc::new(plan), is_brief: false, job: Mutex::new(None) })
     }
 
     fn not_finite(&self) -> Vec<&str> {
@@ -96,7 +114,13 @@ impl Conversion {
         let plan = self.plan.clone();
         let label = if plan.shares().is_empty() { "converting" } else { "averaging" };
         let leaves = plan.result().checkpoint.leaves().to_vec();
-        reading(py, label, leaves, move |_, reader| plan.run(reader))
+        reading_unless(
+            py,
+            self.is_brief && are_at_hand(&leaves),
+            label,
+            leaves,
+            move |_, reader| plan.run(reader),
+        )
     }
 
     /// Starts a job, and returns its ticket and its number of parts.

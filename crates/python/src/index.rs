@@ -30,6 +30,12 @@ impl Indexer {
     fn value<'py>(&self, py: Python<'py>, leaf: &PyLeaf) -> PyResult<Bound<'py, PyAny>> {
         match (leaf.0.kind(), leaf.0.shape()) {
             (Kind::Array, Some(shape)) if leaf.0.bytes() <= BRIEF_BYTES => {
+                leaf.0.array().map_err(exception)?;
+                let mut array = NewArray::like(py, &leaf.0, shape)?;
+                let bytes = array.bytes();
+                if py.detach(|| leaf.0.read_at_once(bytes)) {
+                    return Ok(array.finish(py));
+                }
                 let all = shape.iter().map(|&dim| Positions::range(0..dim)).collect();
                 self.read(py, &leaf.0, all, shape)
             }

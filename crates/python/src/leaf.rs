@@ -117,6 +117,10 @@ impl PyLeaf {
         self.0.slice(&Region { start, shape }).map(PyLeaf).map_err(exception)
     }
 
+    fn transpose(&self, axes: Vec<usize>) -> PyResult<PyLeaf> {
+        self.0.transpose(&axes).map(PyLeaf).map_err(exception)
+    }
+
     fn with_path(&self, path: Vec<PyKey>) -> PyLeaf {
         PyLeaf(self.0.clone().with_path(path_of(path)))
     }

@@ -8,7 +8,7 @@ use splashdown_array::KeyRef;
 use splashdown_checkpoint::{Container, DType, Kind, Leaf, Reader};
 
 use crate::arrays::NewArray;
-use crate::calls::{BRIEF_BYTES, briefly_if_possible};
+use crate::calls::{BRIEF_READ_BYTES, briefly_if_possible};
 use crate::exceptions::exception;
 use crate::leaf::{PyLeaf, inner};
 
@@ -54,8 +54,12 @@ impl Target {
             (Target::Array(array), _) => Ok(array.finish(py)),
             (Target::Number(bytes), _) => number(py, leaf.dtype(), &bytes),
             (Target::Numbers(bytes), _) => {
-                let numbers = bytes.chunks(8).map(|bytes| number(py, leaf.dtype(), bytes));
-                numbers.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+                let words = bytes.as_chunks().0.iter().copied();
+                let list = match leaf.dtype() {
+                    Some(DType::I64) => PyList::new(py, words.map(i64::from_le_bytes)),
+                    _ => PyList::new(py, words.map(f64::from_le_bytes)),
+                };
+                list.map(Bound::into_any)
             }
             (_, Kind::String(text)) => text.into_bound_py_any(py),
             (_, Kind::Empty(Container::Dict)) => Ok(PyDict::new(py).into_any()),
@@ -90,7 +94,7 @@ fn read(
     let targets = leaves.iter().map(|leaf| target(py, leaf)).collect::<PyResult<Vec<_>>>()?;
     let bytes = leaves.iter().fold(0, |sum: u64, leaf| sum.saturating_add(leaf.bytes()));
     let leaves = leaves.clone();
-    briefly_if_possible(py, bytes <= BRIEF_BYTES, targets, move |targets, is_brief| {
+    briefly_if_possible(py, bytes <= BRIEF_READ_BYTES, targets, move |targets, is_brief| {
         let buffers = targets.iter_mut().zip(&*leaves).map(|(target, leaf)| target.bytes(leaf));
         Reader::reporting("reading", &leaves, |reader| {
             reader.clone().brief(is_brief).fill(&leaves, buffers.collect())
@@ -113,11 +117,15 @@ pub fn values(py: Python, leaves: Vec<PyLeaf>) -> PyResult<Vec<Bound<PyAny>>> {
 /// Each leaf as an array, also if it is a scalar.
 #[pyfunction]
 pub fn arrays(py: Python, leaves: Vec<PyLeaf>) -> PyResult<Vec<Bound<PyAny>>> {
+    arrays_of(py, &inner(leaves).into())
+}
+
+pub fn arrays_of<'py>(py: Python<'py>, leaves: &Arc<[Leaf]>) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let array = |target| match target {
         Target::Array(array) => array.finish(py),
         _ => unreachable!("only arrays were asked for"),
     };
-    Ok(read(py, &inner(leaves).into(), Target::for_array)?.into_iter().map(array).collect())
+    Ok(read(py, leaves, Target::for_array)?.into_iter().map(array).collect())
 }
 
 /// The children of a dict or a list that have been made so far.

@@ -1,6 +1,6 @@
 //! The named tuples of `splashdown._options`, and the library's options that they stand for.
 
-use pyo3::prelude::*;
+use pyo3::{intern, prelude::*};
 use splashdown_array::parse::parse_dtype;
 use splashdown_checkpoint::arguments::{RuleArgs, SelectionArgs, WriteArgs};
 use splashdown_checkpoint::write::{Compression, WriteOptions};
@@ -12,8 +12,8 @@ use crate::exceptions::exception;
 macro_rules! from_attributes {
     ($object:ident, $name:ident { $dtype:ident; $($field:ident),* }) => {
         Ok($name {
-            $dtype: dtype_called(&$object.getattr(stringify!($dtype))?)?,
-            $($field: $object.getattr(stringify!($field))?.extract()?,)*
+            $dtype: dtype_called(&$object.getattr(intern!($object.py(), stringify!($dtype)))?)?,
+            $($field: $object.getattr(intern!($object.py(), stringify!($field)))?.extract()?,)*
         })
     };
 }

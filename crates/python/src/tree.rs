@@ -1,16 +1,35 @@
 //! An open checkpoint.
 
-use pyo3::{exceptions::PyValueError, prelude::*, types::PyDict};
-use splashdown_checkpoint::Checkpoint;
+use std::sync::Arc;
 
-use crate::calls::{blocking, blocking_unless, is_small_file};
+use pyo3::{exceptions::PyValueError, intern, prelude::*, types::PyDict};
+use splashdown_checkpoint::{Checkpoint, Leaf, is_quick_to_open};
+
+use crate::calls::{blocking, blocking_unless};
 use crate::exceptions::exception;
 use crate::leaf::{PyLeaf, inner};
-use crate::load::{nest, values_of};
+use crate::load::{arrays_of, nest, values_of};
 use crate::options::Selection;
 
 #[pyclass(frozen, name = "Checkpoint")]
 pub struct PyCheckpoint(pub Checkpoint);
+
+/// Each leaf's value by its name. Fails if the paths `["a", "b"]` and `["a.b"]` are both there, since
+/// one would be hidden.
+fn named<'a, 'py>(
+    py: Python<'py>,
+    values: impl Iterator<Item = (&'a Leaf, impl IntoPyObject<'py>)>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let named = PyDict::new(py);
+    for (before, (leaf, value)) in values.enumerate() {
+        named.set_item(leaf.name(), value)?;
+        if named.len() == before {
+            let cause = format!("two leaves are called `{}`; `load` keeps them apart", leaf.name());
+            return Err(leaf.fault().map_or_else(|| PyValueError::new_err(cause), exception));
+        }
+    }
+    Ok(named)
+}
 
 #[pymethods]
 impl PyCheckpoint {
@@ -25,7 +44,7 @@ impl PyCheckpoint {
     ) -> PyResult<Self> {
         let mut options = selection.options().salvage(salvage);
         options.joins_numbers = joins_numbers;
-        let is_brief = is_small_file(&location);
+        let is_brief = is_quick_to_open(&location);
         blocking_unless(py, is_brief, move |_| Checkpoint::open_with(&location, &options))
             .map(PyCheckpoint)
     }
@@ -33,7 +52,7 @@ impl PyCheckpoint {
     /// The two sides of a comparison. Each part of `selection` applies to those that have it.
     #[staticmethod]
     fn pair(py: Python, a: String, b: String, selection: Selection) -> PyResult<[Self; 2]> {
-        let is_brief = is_small_file(&a) && is_small_file(&b);
+        let is_brief = is_quick_to_open(&a) && is_quick_to_open(&b);
         let open = move || splashdown_checkpoint::open_pair([&a, &b], &selection.options());
         blocking_unless(py, is_brief, move |_| open()).map(|pair| pair.map(PyCheckpoint))
     }
@@ -53,24 +72,21 @@ impl PyCheckpoint {
         self.0.leaves().iter().cloned().map(PyLeaf).collect()
     }
 
-    /// Fails if the paths `["a", "b"]` and `["a.b"]` are both there, since one would be hidden.
     fn by_name<'py>(&self, py: Python<'py>, only_with_data: bool) -> PyResult<Bound<'py, PyDict>> {
-        let named = PyDict::new(py);
         let leaves = self.0.leaves().iter().filter(|it| !only_with_data || it.dtype().is_some());
-        for (before, leaf) in leaves.enumerate() {
-            named.set_item(leaf.name(), PyLeaf(leaf.clone()))?;
-            if named.len() == before {
-                let name = leaf.name();
-                let cause = format!("two leaves are called `{name}`; `load` keeps them apart");
-                return Err(leaf.fault().map_or_else(|| PyValueError::new_err(cause), exception));
-            }
-        }
-        Ok(named)
+        named(py, leaves.map(|leaf| (leaf, PyLeaf(leaf.clone()))))
     }
 
     /// Reads all leaves, as nested dicts and lists.
     fn load<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         nest(py, self.0.leaves(), values_of(py, self.0.leaves().into())?)
+    }
+
+    /// Reads the leaves that hold numbers, as arrays by their names.
+    fn arrays_by_name<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let leaves: Arc<[Leaf]> =
+            self.0.leaves().iter().filter(|it| it.dtype().is_some()).cloned().collect();
+        named(py, leaves.iter().zip(arrays_of(py, &leaves)?))
     }
 
     /// The nested dicts and lists that have `values` in the places of the leaves.
@@ -109,11 +125,11 @@ impl PyCheckpoint {
     fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let info = self.0.info();
         let fields = PyDict::new(py);
-        fields.set_item("location", &info.location)?;
-        fields.set_item("format", info.format.to_string())?;
-        fields.set_item("step", info.step)?;
-        fields.set_item("steps", &info.steps)?;
-        fields.set_item("items", &info.items)?;
+        fields.set_item(intern!(py, "location"), &info.location)?;
+        fields.set_item(intern!(py, "format"), info.format.name())?;
+        fields.set_item(intern!(py, "step"), info.step)?;
+        fields.set_item(intern!(py, "steps"), &info.steps)?;
+        fields.set_item(intern!(py, "items"), &info.items)?;
         Ok(fields)
     }
 }

@@ -12,13 +12,14 @@
 compile_error!("splashdown needs a little-endian, 64-bit target");
 
 mod backend;
+mod file_system;
 #[cfg(feature = "remote")]
 pub mod hub_cache;
 mod location;
 pub mod staging;
 
 pub use backend::Entry;
-pub use location::{Blob, Cursor, DirectFile, Folder, Location};
+pub use location::{Blob, Cursor, DirectFile, Folder, Location, close_kept_file};
 pub use location::{Content, SHARE_WORTH_CHECKING};
 pub use location::{ReadAhead, Wanted};
 pub use location::{Request, read_parts, share_requests};

@@ -5,7 +5,7 @@
 
 use std::io::{self, BufRead, Read};
 
-use flate2::{Crc, CrcReader};
+use crc32fast::Hasher;
 use splashdown_base::{Error, Result};
 
 use splashdown_storage::Blob;
@@ -51,9 +51,7 @@ impl ZipMember {
 
     /// The CRC-32 of `bytes`.
     pub fn crc_of(bytes: &[u8]) -> u32 {
-        let mut crc = Crc::new();
-        crc.update(bytes);
-        crc.sum()
+        crc32fast::hash(bytes)
     }
 
     /// The decoded bytes of the member whose header starts `blob`. They are checked at their end.
@@ -63,20 +61,25 @@ impl ZipMember {
         let stored = input.take(self.stored_bytes);
         let bytes: Box<dyn Read> =
             if self.deflated { Box::new(Inflate::new(stored)) } else { Box::new(stored) };
-        Ok(Checked(CrcReader::new(bytes), self.crc))
+        Ok(Checked { bytes, found: Hasher::new(), expected: self.crc })
     }
 }
 
-struct Checked<'a>(CrcReader<Box<dyn Read + 'a>>, u32);
+struct Checked<'a> {
+    bytes: Box<dyn Read + 'a>,
+    found: Hasher,
+    expected: u32,
+}
 
 impl Read for Checked<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(out)? {
-            // PyTorch can be told to write zero in place of a checksum.
-            0 if !out.is_empty() && ![0, self.0.crc().sum()].contains(&self.1) => {
-                Err(Error::damaged("a member of the zip file fails its checksum").into())
-            }
-            count => Ok(count),
+        let count = self.bytes.read(out)?;
+        self.found.update(&out[..count]);
+        let has_ended = count == 0 && !out.is_empty();
+        // PyTorch can be told to write zero in place of a checksum.
+        if has_ended && ![0, self.found.clone().finalize()].contains(&self.expected) {
+            return Err(Error::damaged("a member of the zip file fails its checksum").into());
         }
+        Ok(count)
     }
 }

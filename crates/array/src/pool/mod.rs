@@ -37,7 +37,7 @@ impl TilePool {
         let Memory { room, spare } = &mut *lock(&self.memory);
         let latest = (0..spare.len()).rev().take(SPARES_SEARCHED);
         let fitting =
-            latest.filter(|&index| (length..=2 * length).contains(&spare[index].capacity()));
+            latest.filter(|&index| (length..=4 * length).contains(&spare[index].capacity()));
         if let Some(index) = fitting.min_by_key(|&index| spare[index].capacity()) {
             let mut buffer = spare.remove(index);
             buffer.resize(length, 0);

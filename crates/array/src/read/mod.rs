@@ -3,6 +3,7 @@
 mod fill;
 mod gather;
 mod lockstep;
+mod plain_in_step;
 mod rounds;
 mod schedule;
 mod sizes;
@@ -192,6 +193,9 @@ impl<'a> Reader<'a> {
             parallel::lock(&buffers[index]).copy_from_slice(bytes);
             Ok(())
         })?;
+        if !done.contains(&false) {
+            return Ok(());
+        }
         self.run_rest(leaves, &done, &self.pool(), |index, array| {
             let buffer = std::mem::take(&mut *parallel::lock(&buffers[index]));
             Arc::new(fill::Buffer::new(array.region(), array.dtype.size(), buffer))
@@ -288,21 +292,25 @@ impl<'a> Reader<'a> {
         partners: impl Fn(usize) -> Vec<LazyArray>,
         take: impl Fn(usize, &Region, &[&[u8]]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let zip = |(index, leaf): (usize, &Leaf)| {
-            Zip::new([vec![leaf.array()?.clone()], partners(index)].concat(), 1)
+        let inputs = |(index, leaf): (usize, &Leaf)| {
+            Ok([vec![leaf.array()?.clone()], partners(index)].concat())
         };
-        let zips: Vec<_> = leaves.iter().enumerate().map(zip).collect();
+        let inputs: Vec<Result<_>> = leaves.iter().enumerate().map(inputs).collect();
         let take = |index, region: &Region, inputs: &[&[u8]]| {
             take(index, region, inputs)?;
             self.skip(inputs.iter().map(|bytes| bytes.len() as u64).sum())
         };
         let take = &take;
+        let done = plain_in_step::read(self, leaves, &inputs, take)?;
+        let zip = |(inputs, done): (Result<_>, bool)| (!done).then(|| Zip::new(inputs?, 1));
+        let zips: Vec<_> = inputs.into_iter().zip(done).map(zip).collect();
         rounds::plan(
             self,
             leaves,
             &self.pool(),
             |index, array, plan| {
-                let zip = zips[index].as_ref().map_err(Error::clone)?;
+                let Some(zip) = &zips[index] else { return Ok(()) };
+                let zip = zip.as_ref().map_err(Error::clone)?;
                 zip.plan(&array.region(), move |region, inputs| take(index, region, inputs), plan)
             },
             move |tasks| schedule::run(self, leaves, tasks),

@@ -29,8 +29,10 @@ const SMALL_CHUNK_BYTES: u64 = 4 << 20;
 
 /// What a [brief](Reader::brief) read may decode: some tens of milliseconds of work.
 const BRIEF_BYTES: u64 = 32 << 20;
-/// Less work than this is done before another thread has started.
-const BYTES_FOR_A_THREAD: u64 = 512 << 10;
+/// With less work than this, another thread costs about as much as it saves.
+const BYTES_FOR_A_THREAD: u64 = 2 << 20;
+/// What planning and opening a chunk cost, as the bytes that are decoded in that time.
+const LEAST_COST: u64 = 4 << 10;
 
 /// The unit of work that a thread takes from the queue.
 enum Batch<'a> {
@@ -48,7 +50,7 @@ struct Work<'a> {
 
 pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) -> Result<()> {
     let remote = tasks.iter().any(|task| task.chunk.blob.as_ref().is_some_and(is_remote));
-    let cost = |task: &DecodeTask| task.chunk.bytes().max(TINY_CHUNK_BYTES);
+    let cost = |task: &DecodeTask| task.chunk.bytes().max(LEAST_COST);
     let cost = tasks.iter().map(cost).fold(0, u64::saturating_add);
     let mut files = tasks.iter().filter_map(|task| task.chunk.blob.as_ref()?.file());
     if reader.is_brief && (cost > BRIEF_BYTES || !files.all(Location::is_quick)) {

@@ -12,8 +12,8 @@ use crate::tree::Leaf;
 const SMALL_BYTES: u64 = 64 << 10;
 /// The most that one call reads. It stays in the processor's cache until it is copied on.
 const BATCH_BYTES: u64 = 256 << 10;
-/// Fewer batches than this take less time than starting a thread.
-const BATCHES_FOR_A_THREAD: usize = 8;
+/// A thread is started for this many batches, which take a few milliseconds.
+const BATCHES_FOR_A_THREAD: usize = 64;
 
 struct Small<'a> {
     leaf: usize,

@@ -3,7 +3,7 @@
 mod block;
 mod gather;
 mod grid;
-mod strided;
+pub(crate) mod strided;
 
 use std::ops::Range;
 

@@ -111,6 +111,12 @@ impl<'o> BlockEmitter<'o> {
         Ok(())
     }
 
+    /// Hands on a block that has been made in memory.
+    pub(crate) fn emit_block(&mut self, block: Block) -> Result<()> {
+        (self.route.gate)(block.bytes.len())?;
+        self.route.distribute(block)
+    }
+
     /// Hands on `element` for all of `region`, which was not stored.
     pub fn emit_fill(&mut self, region: &Region, element: &[u8]) -> Result<()> {
         let route = self.route;
@@ -191,7 +197,11 @@ impl Route<'_> {
             buffer.resize(length, 0);
         }
         fill(&mut buffer[..length])?;
-        let block = Block { region, bytes: &buffer[..length] };
+        self.distribute(Block { region, bytes: &buffer[..length] })
+    }
+
+    fn distribute(&self, block: Block) -> Result<()> {
+        let region = block.region;
         for request in &self.task.requests {
             if request.region.contains(region) {
                 request.sink.put(block)?;

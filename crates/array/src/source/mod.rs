@@ -99,6 +99,7 @@ pub trait BlockSink: Send + Sync {
     }
 }
 
+/// Decodes the next bytes into the buffer that it is given.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<()>;
 /// A sink that the tasks of several chunks share.
 pub type SharedSink<'a> = Arc<dyn BlockSink + 'a>;
@@ -143,11 +144,9 @@ impl LazyArray {
             let cause = format!("{dtype} {shape:?} takes {needed} bytes, but there are {found}");
             return Err(Error::damaged(cause));
         }
-        LazyArray::new(
-            dtype,
-            shape,
-            Plain { blob, shape: shared_shape(shape), item_size: dtype.size() },
-        )
+        let shape = shared_shape(shape);
+        let source = Plain { blob, shape: shape.clone(), item_size: dtype.size() };
+        Ok(LazyArray { dtype, shape, source: Arc::new(source) })
     }
 
     /// The array whose C-order `bytes` are in memory.

@@ -104,23 +104,37 @@ impl PartialOrd for Key {
     }
 }
 
+/// How many bytes both start with.
+#[inline]
+pub(super) fn shared_bytes(a: &[u8], b: &[u8]) -> usize {
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0);
+    let whole = 8 * words.take_while(|(a, b)| a == b).count();
+    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+}
+
+/// The natural order of two texts that differ in a number after their `same` first bytes, as most
+/// names do. It is `None` for any others, and if a number starts with a zero.
+#[inline]
+pub(super) fn order_of_numbers(a: &[u8], b: &[u8], same: usize) -> Option<Ordering> {
+    let start = same - a[..same].iter().rev().take_while(|it| it.is_ascii_digit()).count();
+    let digits = |text: &[u8]| {
+        let starts_number = matches!(text.get(start), Some(b'1'..=b'9'));
+        starts_number.then(|| text[same..].iter().take_while(|it| it.is_ascii_digit()).count())
+    };
+    match (digits(a)?, digits(b)?) {
+        (0, 0) => None,
+        (x, y) => Some(x.cmp(&y).then_with(|| a[same].cmp(&b[same]))),
+    }
+}
+
 pub(super) fn natural_order(a: &[u8], b: &[u8]) -> Ordering {
-    let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
-    // Most names differ in a number that both have there, which needs no list of words.
-    if let (Some(x), Some(y)) = (number_at(a, same), number_at(b, same)) {
-        return (x.len(), x).cmp(&(y.len(), y));
+    let same = shared_bytes(a, b);
+    if let Some(order) = order_of_numbers(a, b, same) {
+        return order;
     }
     // The common prefix is skipped, except for trailing digits, which may start a longer number.
     let start = a[..same].iter().rposition(|it| !it.is_ascii_digit()).unwrap_or(0);
     words(&a[start..]).cmp(words(&b[start..])).then_with(|| a.cmp(b))
-}
-
-/// The run of digits that holds the byte at `offset`, unless it starts with a zero.
-fn number_at(text: &[u8], offset: usize) -> Option<&[u8]> {
-    let is_digit = |byte: &&u8| byte.is_ascii_digit();
-    let start = offset - text[..offset].iter().rev().take_while(is_digit).count();
-    let end = offset + text[offset..].iter().take_while(is_digit).count();
-    (end > offset && text[start] != b'0').then(|| &text[start..end])
 }
 
 /// The runs of digits and of other bytes in `text`, in a form that sorts numbers by value.

@@ -77,6 +77,7 @@ impl Leaf {
         Ok(self.with_rare(|rare| rare.kind = kind))
     }
 
+    #[inline]
     fn rare(&self) -> &RareFields {
         self.0.rare.as_deref().unwrap_or(&RARE_DEFAULTS)
     }
@@ -103,7 +104,7 @@ impl Leaf {
 
     #[doc(hidden)]
     pub fn at(path: Path, kind: Kind, array: Option<LazyArray>) -> Leaf {
-        let is_rare = kind != RARE_DEFAULTS.kind;
+        let is_rare = !matches!(kind, Kind::Array);
         let rare = is_rare.then(|| Box::new(RareFields { kind, ..RARE_DEFAULTS.clone() }));
         Leaf(Arc::new(Fields { path, array, rare }))
     }
@@ -147,26 +148,31 @@ impl Leaf {
 
     /// The path in compact form. Unlike [`Leaf::path`], this does not allocate and cache a list.
     #[doc(hidden)]
+    #[inline]
     pub fn keys(&self) -> &Path {
         &self.0.path
     }
 
     /// The keys joined by dots. Keys may hold dots too, so a name cannot be split again.
+    #[inline]
     pub fn name(&self) -> &str {
         self.0.path.name()
     }
 
     /// What the leaf is.
+    #[inline]
     pub fn kind(&self) -> &Kind {
         &self.rare().kind
     }
 
     /// The type of the elements; `None` if the leaf has no data or its metadata is lost.
+    #[inline]
     pub fn dtype(&self) -> Option<DType> {
         self.0.array.as_ref().map(|array| array.dtype)
     }
 
     /// The whole array's shape; `None` if the leaf has no data or its metadata is lost.
+    #[inline]
     pub fn shape(&self) -> Option<&[usize]> {
         self.0.array.as_ref().map(|array| &*array.shape)
     }
@@ -188,11 +194,13 @@ impl Leaf {
     }
 
     /// The size of the decoded data.
+    #[inline]
     pub fn bytes(&self) -> u64 {
         self.0.array.as_ref().map_or(0, LazyArray::bytes)
     }
 
     /// Why the leaf cannot be read, if that shows without reading it.
+    #[inline]
     pub fn fault(&self) -> Option<Error> {
         self.rare().fault.as_ref().map(|fault| fault.clone().in_leaf(self.name()))
     }

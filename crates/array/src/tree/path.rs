@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::key::{Key, KeyRef, join, natural_order};
+use super::key::{Key, KeyRef, join, natural_order, order_of_numbers, shared_bytes};
 
 /// Nearly every path is its name split at the dots. A list of keys takes five times the memory of
 /// that name, so it is made only for those who ask for it.
@@ -33,7 +33,10 @@ impl Path {
 
     /// As [`Path::new`], for keys that the caller goes on using.
     pub fn of(keys: &[Key]) -> Path {
-        let name = join(keys).into();
+        let name = match keys {
+            [Key::Name(only)] => only.as_str().into(),
+            _ => join(keys).into(),
+        };
         let has_dot = |key: &Key| matches!(key, Key::Name(name) if name.contains('.'));
         if !(1..64).contains(&keys.len()) || keys.iter().any(has_dot) {
             return Path { name, indices: EXPLICIT_KEYS, keys: Box::new(keys.to_vec()).into() };
@@ -93,8 +96,14 @@ impl Path {
     }
 
     pub(super) fn starts_with(&self, other: &Path) -> bool {
+        let rest = self.name.strip_prefix(&*other.name);
+        if !rest
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.') || other.name.is_empty())
+        {
+            return false;
+        }
         let mut keys = self.iter();
-        self.name.starts_with(&*other.name) && other.iter().all(|key| keys.next() == Some(key))
+        other.iter().all(|key| keys.next() == Some(key))
     }
 
     pub(super) fn compare(&self, other: &Path) -> Ordering {
@@ -104,7 +113,10 @@ impl Path {
         // Only the first key that differs matters, and indices sort as their digits do. If that key
         // is equal in both, one path is a prefix of the other.
         let names = [self.name.as_bytes(), other.name.as_bytes()];
-        let same = names[0].iter().zip(names[1]).take_while(|(a, b)| a == b).count();
+        let same = shared_bytes(names[0], names[1]);
+        if let Some(order) = order_of_numbers(names[0], names[1], same) {
+            return order;
+        }
         let start = names[0][..same].iter().rposition(|&it| it == b'.').map_or(0, |dot| dot + 1);
         let [a, b] = names.map(|name| {
             &name[start..same + name[same..].iter().take_while(|&&it| it != b'.').count()]

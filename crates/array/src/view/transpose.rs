@@ -1,12 +1,17 @@
 //! The same elements with their axes in another order.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use splashdown_base::{Error, Result};
+use splashdown_base::{Error, Result, context, parallel::lock};
+use splashdown_storage::Blob;
 
+use crate::pool::TilePool;
 use crate::region::{Block, Grid, Region, contiguous_strides, gather, permute};
 use crate::source::reorder::{Order, Tiler};
-use crate::source::{ArraySource, BLOCK_BYTES, LazyArray, ReadPlan, SharedSink, sink_fn};
+use crate::source::{
+    ArraySource, BLOCK_BYTES, BlockEmitter, BlockSink, Chunk, Decode, Fill, LazyArray, PlainBytes,
+    ReadPlan, SharedSink, sink_fn,
+};
 
 /// A shorter run than this is written element by element, each to another part of a cache line.
 const MIN_RUN_BYTES: usize = 16;
@@ -24,9 +29,18 @@ impl LazyArray {
         if axes.is_sorted() {
             return Ok(self.clone());
         }
+        let shape = permute(&self.shape, axes);
+        if let Some(PlainBytes::Memory(_)) = self.source.plain_bytes() {
+            let view = InMemory {
+                original: self.clone(),
+                strides: permute(&contiguous_strides(&self.shape, 1), axes),
+                slabs: Grid::slabs(Region::whole(&shape), self.dtype.size(), BLOCK_BYTES),
+            };
+            return LazyArray::new(self.dtype, &shape, view);
+        }
         let gathers = self.would_scatter(axes);
         let view = Transpose { original: self.clone(), axes: axes.to_vec(), gathers };
-        LazyArray::new(self.dtype, &permute(&self.shape, axes), view)
+        LazyArray::new(self.dtype, &shape, view)
     }
 
     /// Whether each block would give only single elements of the result's rows, as one tap of a
@@ -46,7 +60,7 @@ impl LazyArray {
 struct Transpose {
     original: LazyArray,
     axes: Vec<usize>,
-    /// Whether the elements of each run of the result are gathered first, and transposed together.
+    /// Whether the elements are gathered first, so that the result comes in runs.
     gathers: bool,
 }
 
@@ -56,6 +70,96 @@ impl Transpose {
         let mut restored = values.to_vec();
         self.axes.iter().zip(values).for_each(|(&original, &value)| restored[original] = value);
         restored
+    }
+
+    /// Gives `sink` the transposition of `block`, in runs of at most `run_bytes`.
+    fn emit(&self, block: Block, run_bytes: usize, sink: &SharedSink) -> Result<()> {
+        let Region { start, shape } = block.region;
+        let strides = permute(&contiguous_strides(shape, 1), &self.axes);
+        let whole = Region { start: permute(start, &self.axes), shape: permute(shape, &self.axes) };
+        let runs = Grid::slabs(whole, block.item_size(), run_bytes);
+        (0..runs.len()).try_for_each(|run| {
+            context::check()?;
+            let region = &runs.clipped_cell(run);
+            let part = region.relative_to(&runs.bounds.start);
+            gather_part(block.bytes, block.item_size(), &part, &strides, |bytes| {
+                sink.put(Block { region, bytes })
+            })
+        })
+    }
+}
+
+/// As [`gather`], for only `part` of the array.
+fn gather_part<T>(
+    source: &[u8],
+    item_size: usize,
+    part: &Region,
+    strides: &[usize],
+    take: impl FnOnce(&[u8]) -> T,
+) -> T {
+    let first: usize = part.start.iter().zip(strides).map(|(at, stride)| at * stride).sum();
+    gather(&source[first * item_size..], item_size, &part.shape, strides, take)
+}
+
+/// Gathers `region` of the `original` for `sink`. If memory allows, that is done in one buffer, which
+/// a file can be read straight into. Otherwise it is done in `tiles`, which can wait on the disk.
+struct Gathering<'a> {
+    region: Region,
+    original: &'a LazyArray,
+    pool: Arc<TilePool>,
+    /// It is decided by the first block.
+    whole: OnceLock<Option<Mutex<Whole>>>,
+    tiles: Tiler<'a>,
+    sink: SharedSink<'a>,
+}
+
+struct Whole {
+    bytes: Vec<u8>,
+    /// How many elements have yet to come.
+    missing: usize,
+}
+
+impl Gathering<'_> {
+    /// Has `write` put `part` into the one buffer, if there is one, and sends that on once it is full.
+    fn add(
+        &self,
+        part: &Region,
+        write: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Option<Result<()>> {
+        let take = || {
+            let missing = self.region.len();
+            let bytes = self.pool.take(missing * self.original.dtype.size())?;
+            Some(Mutex::new(Whole { bytes, missing }))
+        };
+        let mut whole = lock(self.whole.get_or_init(take).as_ref()?);
+        Some(write(&mut whole.bytes).and_then(|()| {
+            whole.missing -= part.len();
+            if whole.missing == 0 {
+                self.sink.put(Block { region: &self.region, bytes: &whole.bytes })?;
+                self.pool.give_back(std::mem::take(&mut whole.bytes));
+            }
+            Ok(())
+        }))
+    }
+}
+
+impl BlockSink for Gathering<'_> {
+    fn put(&self, block: Block) -> Result<()> {
+        let added = self.add(block.region, |bytes| {
+            block.copy_into(&self.region, bytes);
+            Ok(())
+        });
+        added.unwrap_or_else(|| self.tiles.put(block))
+    }
+
+    fn write_in_place(&self, part: &Region, fill: Fill) -> Option<Result<()>> {
+        // The buffer is locked meanwhile, so nothing that has to be decoded or fetched goes this way.
+        let source = self.original.source.plain_bytes()?;
+        let is_local = matches!(source, PlainBytes::File(file, _) if !file.is_remote());
+        (is_local && part.is_run_in(&self.region)).then_some(())?;
+        let span = part.span_in(&self.region);
+        let item_size = self.original.dtype.size();
+        self.add(part, |bytes| fill(&mut bytes[span.start * item_size..span.end * item_size]))
     }
 }
 
@@ -68,24 +172,71 @@ impl ArraySource for Transpose {
     ) -> Result<()> {
         let below =
             Region { start: self.restored(&region.start), shape: self.restored(&region.shape) };
-        let mut transposed = sink_fn(move |block| {
-            let Region { start, shape } = block.region;
-            let strides = permute(&contiguous_strides(shape, 1), &self.axes);
-            let (start, shape) = (permute(start, &self.axes), permute(shape, &self.axes));
-            let region = &Region { start, shape };
-            gather(block.bytes, block.item_size(), &region.shape, &strides, |bytes| {
-                sink.put(Block { region, bytes })
-            })
-        });
-        if self.gathers {
-            let runs = Grid::slabs(region.clone(), self.original.dtype.size(), BLOCK_BYTES);
-            let tiles = Grid { bounds: below.clone(), cell: self.restored(&runs.cell) };
-            transposed = Arc::new(Tiler::new(tiles, Order::Any, plan.pool(), transposed));
+        if !self.gathers {
+            let transposed = sink_fn(move |block| self.emit(block, usize::MAX, &sink));
+            return self.original.source.plan(&below, transposed, plan);
         }
-        self.original.source.plan(&below, transposed, plan)
+        let runs = Grid::slabs(region.clone(), self.original.dtype.size(), BLOCK_BYTES);
+        let tiles = Grid { bounds: below.clone(), cell: self.restored(&runs.cell) };
+        let transposed = sink_fn(move |block| self.emit(block, BLOCK_BYTES, &sink));
+        let gathering = Gathering {
+            region: below.clone(),
+            original: &self.original,
+            pool: plan.pool(),
+            whole: OnceLock::new(),
+            tiles: Tiler::new(tiles, Order::Any, plan.pool(), transposed.clone()),
+            sink: transposed,
+        };
+        self.original.source.plan(&below, Arc::new(gathering), plan)
     }
 
     fn is_sequential(&self) -> bool {
         self.gathers
+    }
+}
+
+/// The transposition of an array that lies in memory. All its elements are at hand, so each slab of
+/// the result is gathered in one step, and nothing waits in tiles.
+struct InMemory {
+    original: LazyArray,
+    /// For each axis of the result, the elements between its neighbours in the original.
+    strides: Vec<usize>,
+    slabs: Grid,
+}
+
+impl ArraySource for InMemory {
+    fn plan<'a>(
+        &'a self,
+        region: &Region,
+        sink: SharedSink<'a>,
+        plan: &mut ReadPlan<'a>,
+    ) -> Result<()> {
+        let item_size = self.original.dtype.size();
+        self.slabs.cells_in(region).into_iter().try_for_each(|slab| {
+            plan.add(self, slab, region, &sink, || {
+                // A chunk without a blob would count as one that was left out.
+                let blob = Some(Blob::memory([]));
+                Ok(Chunk { region: self.slabs.clipped_cell(slab), item_size, blob })
+            })
+        })
+    }
+
+    fn is_sequential(&self) -> bool {
+        true
+    }
+}
+
+impl Decode for InMemory {
+    fn decode(
+        &self,
+        Chunk { region, item_size, .. }: &Chunk,
+        emitter: &mut BlockEmitter,
+    ) -> Result<()> {
+        let Some(PlainBytes::Memory(bytes)) = self.original.source.plain_bytes() else {
+            unreachable!("the original lies in memory")
+        };
+        gather_part(bytes, *item_size, region, &self.strides, |bytes| {
+            emitter.emit_block(Block { region, bytes })
+        })
     }
 }

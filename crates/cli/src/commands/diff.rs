@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use splashdown_checkpoint::{Change, Diff, Kind, Leaf, Reader, SortBy, Tolerance, diff};
 
 use super::Outcome;
@@ -76,41 +77,81 @@ pub fn run(args: &Args) -> Result<Outcome> {
     Ok(if diff.is_same() { Outcome::Done } else { Outcome::Findings })
 }
 
-fn as_json(diff: &Diff) -> Value {
-    let names =
-        |leaves: &[Leaf]| leaves.iter().map(|leaf| leaf.name().into()).collect::<Vec<Value>>();
-    let side = |leaf: &Leaf| {
-        let dtype = leaf.dtype().map(|dtype| dtype.name());
-        let mut side = json!({"kind": leaf.kind().name(), "dtype": dtype, "shape": leaf.shape()});
-        match leaf.kind() {
-            Kind::PrngKey(generator) => side["impl"] = generator.as_str().into(),
-            Kind::String(text) => side["value"] = text.as_str().into(),
-            Kind::Empty(container) => side["container"] = container.name().into(),
-            _ => {}
+#[derive(Serialize)]
+struct DiffJson<'a> {
+    changed: Vec<ChangeJson<'a>>,
+    identical: usize,
+    only_in_a: Vec<&'a str>,
+    only_in_b: Vec<&'a str>,
+    same: bool,
+}
+
+#[derive(Serialize)]
+struct ChangeJson<'a> {
+    a: SideJson<'a>,
+    b: SideJson<'a>,
+    beyond_tolerance: Option<u64>,
+    cosine: Option<Value>,
+    different: Option<u64>,
+    max_abs: Option<Value>,
+    max_rel: Option<Value>,
+    name: &'a str,
+    rel_l2: Option<Value>,
+    tolerated: bool,
+}
+
+#[derive(Serialize)]
+struct SideJson<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<&'a str>,
+    dtype: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none", rename = "impl")]
+    generator: Option<&'a str>,
+    kind: &'a str,
+    shape: Option<&'a [usize]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<&'a str>,
+}
+
+impl<'a> SideJson<'a> {
+    fn of(leaf: &'a Leaf) -> Self {
+        let kind = leaf.kind();
+        SideJson {
+            container: matches!(kind, Kind::Empty(_)).then(|| kind.detail()),
+            dtype: leaf.dtype().map(|dtype| dtype.name()),
+            generator: matches!(kind, Kind::PrngKey(_)).then(|| kind.detail()),
+            kind: kind.name(),
+            shape: leaf.shape(),
+            value: matches!(kind, Kind::String(_)).then(|| kind.detail()),
         }
-        side
-    };
-    let change = |Change { a, b, errors, distance, tolerated, .. }: &Change| {
-        json!({
-            "name": a.name(),
-            "a": side(a),
-            "b": side(b),
-            "tolerated": tolerated,
-            "different": errors.map(|errors| errors.different),
-            "beyond_tolerance": errors.map(|errors| errors.beyond_tolerance),
-            "max_abs": errors.map(|errors| json::float(errors.max_absolute)),
-            "max_rel": errors.map(|errors| json::float(errors.max_relative)),
-            "rel_l2": distance.map(|distance| json::float(distance.relative_l2)),
-            "cosine": distance.map(|distance| json::float(distance.cosine)),
-        })
-    };
-    json!({
-        "same": diff.is_same(),
-        "identical": diff.identical,
-        "only_in_a": names(&diff.only_in_a),
-        "only_in_b": names(&diff.only_in_b),
-        "changed": diff.changed.iter().map(change).collect::<Vec<_>>(),
-    })
+    }
+}
+
+impl<'a> ChangeJson<'a> {
+    fn of(Change { a, b, errors, distance, tolerated, .. }: &'a Change) -> Self {
+        ChangeJson {
+            a: SideJson::of(a),
+            b: SideJson::of(b),
+            beyond_tolerance: errors.map(|errors| errors.beyond_tolerance),
+            cosine: distance.map(|distance| json::float(distance.cosine)),
+            different: errors.map(|errors| errors.different),
+            max_abs: errors.map(|errors| json::float(errors.max_absolute)),
+            max_rel: errors.map(|errors| json::float(errors.max_relative)),
+            name: a.name(),
+            rel_l2: distance.map(|distance| json::float(distance.relative_l2)),
+            tolerated: *tolerated,
+        }
+    }
+}
+
+fn as_json(diff: &Diff) -> DiffJson<'_> {
+    DiffJson {
+        changed: diff.changed.iter().map(ChangeJson::of).collect(),
+        identical: diff.identical,
+        only_in_a: diff.only_in_a.iter().map(Leaf::name).collect(),
+        only_in_b: diff.only_in_b.iter().map(Leaf::name).collect(),
+        same: diff.is_same(),
+    }
 }
 
 fn print(out: &mut dyn Write, diff: &Diff, args: &Args) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use splashdown_array::Leaf;
 use splashdown_base::{Error, Result};
-use splashdown_storage::Location;
+use splashdown_storage::{Cursor, Location};
 
 use super::{embedded, hub_layout, packed, unknown};
 use crate::archive::{self, Compression};
@@ -15,6 +15,13 @@ use crate::zip::{self, Archive};
 use crate::{orbax, torch};
 
 const HEAD_BYTES: u64 = 4096;
+/// From a disk this much is read with the head, which is often all the metadata that there is. A
+/// member of an archive would be checked if all of it were read, and so fail to open if damaged.
+const LOCAL_START_BYTES: u64 = 48 << 10;
+/// Whatever a file of this size holds, it is opened in a moment.
+const QUICK_BYTES: u64 = 1 << 20;
+/// The same for this much metadata that is not packed.
+const QUICK_UNPACKED_BYTES: u64 = 16 << 20;
 
 /// The file's leaves, or `None` if it is in no known format.
 pub(super) fn open(file: &Location, context: &mut OpenContext) -> Result<Option<Vec<Leaf>>> {
@@ -43,6 +50,21 @@ fn is_packed(head: &[u8]) -> bool {
     archive::is_tar(head) || zip::starts(head) || Compression::of(head).is_some()
 }
 
+/// Whether `path` is a local file that is opened in a moment.
+pub fn is_quick_to_open(path: &str) -> bool {
+    let Some(file) = std::fs::metadata(path).ok().filter(|file| file.is_file()) else {
+        return false;
+    };
+    let metadata_bytes = || {
+        let head = Location::parse(path).ok()?.head(HEAD_BYTES).ok()?;
+        Some(match row_of(&head)?.format {
+            Format::Safetensors => u64::from_le_bytes(*head.first_chunk()?),
+            _ => file.len(),
+        })
+    };
+    file.len() <= QUICK_BYTES || metadata_bytes().is_some_and(|bytes| bytes <= QUICK_UNPACKED_BYTES)
+}
+
 /// Whether `file` is known to be something other than msgpack.
 pub(super) fn is_other_than_msgpack(file: &Location) -> Result<bool> {
     let head = file.head(HEAD_BYTES)?;
@@ -54,13 +76,14 @@ fn open_by_content(
     path: &str,
     context: &mut OpenContext,
 ) -> Result<Option<Vec<Leaf>>> {
-    let head = file.head(HEAD_BYTES)?;
+    let start = file.head(if file.is_on_disk() { LOCAL_START_BYTES } else { HEAD_BYTES })?;
+    let head = start[..start.len().min(HEAD_BYTES as usize)].to_vec();
     file.refuse_placeholder(&head)?;
     context.origin.files.push(file.clone());
     match row_of(&head) {
         Some(&Row { format, reading: Reading::File(_, open), .. }) if path.is_empty() => {
             context.origin.info.format = format;
-            open(file, context).map(Some)
+            open(Cursor::with_head(file, start)?, context).map(Some)
         }
         _ if archive::is_tar(&head) => {
             let folder = archive::open_tar(file, context)?;

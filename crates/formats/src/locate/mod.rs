@@ -23,6 +23,7 @@ use crate::names::{
 use crate::options::{OpenOptions, UnmatchedOption};
 use crate::{orbax, stores};
 use advice::not_a_checkpoint;
+pub use file::is_quick_to_open;
 
 /// How many subfolders are looked into to tell what a folder is.
 pub(crate) const LOOK_INTO: usize = 64;

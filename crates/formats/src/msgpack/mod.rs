@@ -8,7 +8,7 @@
 mod read;
 mod write;
 
-pub(crate) use read::{collect_embedded, is_stream, open, parse, starts, stored_name};
+pub(crate) use read::{collect_embedded, is_stream, open, open_file, parse, starts, stored_name};
 pub(crate) use write::writer;
 
 /// Flax's codes of extensions, and Orbax's for a tuple.

@@ -39,14 +39,25 @@ pub(crate) fn is_stream(head: &[u8]) -> bool {
     matches!(*head, [0x92, 0x91..=0x9f, key, ..] if is_text(key))
 }
 
-pub(crate) fn open(file: &Location) -> Result<Vec<Leaf>> {
+pub(crate) fn open_file(file: &Location) -> Result<Vec<Leaf>> {
+    open(cursor_in(file)?)
+}
+
+fn cursor_in(file: &Location) -> Result<Cursor> {
+    let head = file.head(64)?;
+    file.refuse_placeholder(&head)?;
+    Cursor::with_head(file, head)
+}
+
+pub(crate) fn open(input: Cursor) -> Result<Vec<Leaf>> {
+    let file = &input.file.clone();
     let elsewhere =
         || Error::damaged("its value is stored elsewhere; pass the checkpoint's folder");
     let fault = |leaf: Leaf| match stored_name(&leaf) {
         Some(_) => Leaf::stored(leaf.path().to_vec(), Kind::Array, Err(elsewhere().in_file(file))),
         None => leaf,
     };
-    Ok(parse(file)?.into_iter().map(fault).collect())
+    Ok(parse_from(input)?.into_iter().map(fault).collect())
 }
 
 /// The name under which Orbax stored the leaf that `leaf` stands in for, if it is a placeholder.
@@ -57,9 +68,12 @@ pub(crate) fn stored_name(leaf: &Leaf) -> Option<&str> {
 
 /// All leaves, placeholders included.
 pub(crate) fn parse(file: &Location) -> Result<Vec<Leaf>> {
-    let head = file.head(64)?;
-    file.refuse_placeholder(&head)?;
-    let input = Cursor::new(file)?;
+    parse_from(cursor_in(file)?)
+}
+
+fn parse_from(mut input: Cursor) -> Result<Vec<Leaf>> {
+    let file = &input.file.clone();
+    let head = input.peek(64)?;
     let mut tree = Collector::new(file, input.size);
     let mut parser = Parser { tree: &mut tree, input };
     let parsed = if is_stream(&head) { parser.stream() } else { parser.whole() };
@@ -145,8 +159,9 @@ impl Parser<'_> {
         Error::damaged(format!("its msgpack is damaged at byte {}: {what}", self.input.position))
     }
 
+    #[inline(always)]
     fn unsigned(&mut self, width: u64) -> Result<u64> {
-        Ok(self.input.bytes(width)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+        Ok(self.input.take_bytes(width)?.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)))
     }
 
     fn token(&mut self) -> Result<Token> {
@@ -198,7 +213,8 @@ impl Parser<'_> {
     }
 
     fn text(&mut self, length: u64) -> Result<String> {
-        String::from_utf8(self.input.bytes(length)?).map_err(|_| self.damaged("text is not UTF-8"))
+        let text = str::from_utf8(self.input.take_bytes(length)?).map(str::to_owned);
+        text.map_err(|_| self.damaged("text is not UTF-8"))
     }
 
     fn key(&mut self) -> Result<String> {
@@ -214,9 +230,10 @@ impl Parser<'_> {
 
     /// A map's key, which is a position in a list if it has the form that we give one.
     fn key_or_position(&mut self) -> Result<Key> {
-        let has_long_form = self.input.peek(1)? == [Marker::Str8.to_u8()];
+        let has_long_form = self.unsigned(1)? as u8 == Marker::Str8.to_u8();
+        self.input.position -= 1;
         let name = self.key()?;
-        let index = name.parse().ok().filter(|_| has_long_form).map(Key::Index);
+        let index = has_long_form.then(|| name.parse().ok()).flatten().map(Key::Index);
         Ok(index.filter(|index| index.text() == name).unwrap_or(Key::Name(name)))
     }
 

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use splashdown_array::{DType, Kind, LazyArray, Leaf, limits};
 use splashdown_base::{Error, Result, text};
-use splashdown_storage::{Blob, Cursor, Location};
+use splashdown_storage::{Blob, Cursor};
 
 use super::equinox;
 use crate::context::OpenContext;
@@ -39,8 +39,9 @@ pub(super) fn header_of(code: &str, shape: &[usize]) -> Vec<u8> {
 }
 
 /// The one array, with an empty path, or the tree that is pickled in it.
-pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    let (mut input, mut tree) = (Cursor::new(file)?, Collector::new(file, 0));
+pub(crate) fn open(mut input: Cursor, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let file = &input.file.clone();
+    let mut tree = Collector::new(file, 0);
     collect(&mut input, &mut tree, context)?;
     match input.peek(LATENT_NOTE.len() as u64)? {
         rest if !rest.is_empty() && MAGIC.starts_with(&rest[..rest.len().min(MAGIC.len())]) => {

@@ -130,7 +130,7 @@ impl FormatWriter for Npz {
     }
 
     fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
-        let file = output.create("", self.end_of(self.leaves.len()))?;
+        let file = output.create_sized("", self.end_of(self.leaves.len()))?;
         let crcs: Vec<_> = self.leaves.iter().map(|_| AtomicU32::new(0)).collect();
         let unfinished = Mutex::new(BTreeMap::<usize, Written>::new());
         let add = |index: usize, offset: u64, length: u64, run: Hasher| {

@@ -168,7 +168,7 @@ impl Description {
 /// The leaves at `paths` in the msgpack file, which may spell an index as a name.
 fn look_up(paths: Vec<Vec<Key>>, file: &Location) -> Result<Vec<Leaf>> {
     let texts = |path: &[Key]| path.iter().map(Key::to_string).collect::<Vec<_>>();
-    let parsed = splashdown_base::optional(msgpack::open(file)).transpose();
+    let parsed = splashdown_base::optional(msgpack::open_file(file)).transpose();
     let (mut values, fault): (HashMap<_, _>, _) = match parsed.unwrap_or(Err(file.missing())) {
         Ok(leaves) => (
             leaves.into_iter().map(|leaf| (texts(leaf.path()), leaf)).collect(),

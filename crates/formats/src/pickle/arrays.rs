@@ -115,7 +115,7 @@ fn descr(
     if *values.get(fields) != Value::None {
         return Some(Err(Error::unsupported("it holds records, not numbers")));
     }
-    Some(Descr::new(&format!("{}{code}", values.text(order)?), fortran_order, shape))
+    Some(Descr::new(&[values.text(order)?, code].concat(), fortran_order, shape))
 }
 
 fn joblib_descr(values: &Values, record: &Record) -> Option<Result<Descr>> {

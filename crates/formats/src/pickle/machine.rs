@@ -3,7 +3,7 @@
 //! A pickle is a program that names Python functions and calls them. Here a call is only written
 //! down, with its arguments. Nothing is imported, looked up or run.
 
-use std::{collections::HashMap, io::Read, ops::Range};
+use std::{collections::HashMap, ops::Range};
 
 use splashdown_base::{Error, Result};
 
@@ -11,7 +11,7 @@ use splashdown_storage::Cursor;
 
 use super::arrays;
 use super::opcodes::*;
-use super::value::{Id, Record, Value, Values};
+use super::value::{Id, Items, Record, Value, Values};
 use crate::descr::Element;
 
 /// The most memory for a pickle's values, stack and memo. An array takes about 1 KiB of it.
@@ -49,7 +49,7 @@ impl Pickle {
         let is_repeated = roots.len() > 1;
         let root = match roots[..] {
             [only] => only,
-            _ => machine.add(Value::List(roots)),
+            _ => machine.add(Value::List(roots.into())),
         };
         let opcode_bytes = machine.input.position - start - machine.skipped;
         Ok(Pickle {
@@ -76,8 +76,37 @@ struct Machine<'a> {
 struct Frame {
     stack: Vec<Id>,
     marks: Vec<usize>,
-    memo: HashMap<u64, Id>,
+    memo: Memo,
     nesting: usize,
+}
+
+/// The values that a pickle may refer to again, by their keys.
+#[derive(Default)]
+struct Memo {
+    /// Python counts the keys up from zero.
+    counted: Vec<Id>,
+    others: HashMap<u64, Id>,
+}
+
+impl Memo {
+    fn len(&self) -> u64 {
+        (self.counted.len() + self.others.len()) as u64
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, key: u64, id: Id) {
+        if key == self.counted.len() as u64 && self.others.is_empty() {
+            self.counted.push(id);
+        } else if let Some(known) = self.counted.get_mut(key as usize) {
+            *known = id;
+        } else {
+            self.others.insert(key, id);
+        }
+    }
+
+    fn get(&self, key: u64) -> Option<Id> {
+        self.counted.get(key as usize).or_else(|| self.others.get(&key)).copied()
+    }
 }
 
 impl Machine<'_> {
@@ -109,24 +138,20 @@ impl Machine<'_> {
         Ok(root)
     }
 
+    #[cold]
     fn damaged(&self, what: &str) -> Error {
         Error::damaged(format!("its pickle is damaged at byte {}: {what}", self.input.position))
     }
 
+    #[inline(always)]
     fn unsigned(&mut self, width: usize) -> Result<u64> {
-        let (mut bytes, end) = ([0; 8], self.input.position + width as u64);
-        if end > self.input.size {
-            return Err(self.input.file.cut_off(end));
-        }
-        self.input.read_exact(&mut bytes[..width])?;
+        let mut bytes = [0; 8];
+        bytes[..width].copy_from_slice(self.input.take_bytes(width as u64)?);
         Ok(u64::from_le_bytes(bytes))
     }
 
     fn skip(&mut self, length: u64) -> Result<Range<u64>> {
-        let start = self.input.position;
-        self.input.skip(length)?;
-        self.skipped += length;
-        Ok(start..self.input.position)
+        self.input.pass(length).inspect(|_| self.skipped += length)
     }
 
     /// Bytes whose number precedes them in `width` bytes.
@@ -139,7 +164,7 @@ impl Machine<'_> {
     fn counted(
         &mut self,
         width: usize,
-        short: fn(Vec<u8>) -> Value,
+        short: fn(&[u8]) -> Value,
         long: fn(Range<u64>) -> Value,
     ) -> Result<Value> {
         let length = self.unsigned(width)?;
@@ -147,13 +172,13 @@ impl Machine<'_> {
             return self.skip(length).map(long);
         }
         self.memory += length as usize;
-        self.input.bytes(length).map(short)
+        self.input.take_bytes(length).map(short)
     }
 
     fn text(&mut self, width: usize) -> Result<Value> {
         self.counted(
             width,
-            |bytes| Value::Text(String::from_utf8_lossy(&bytes).into()),
+            |bytes| Value::Text(String::from_utf8_lossy(bytes).into()),
             Value::LongText,
         )
     }
@@ -174,6 +199,7 @@ impl Machine<'_> {
         Value::Global(format!("{module}.{name}").into())
     }
 
+    #[inline(always)]
     fn add(&mut self, value: Value) -> Id {
         let boxed = if matches!(value, Value::Record(_)) { size_of::<Record>() } else { 0 };
         self.memory += size_of::<Value>() + boxed;
@@ -181,6 +207,7 @@ impl Machine<'_> {
         (self.values.0.len() - 1) as Id
     }
 
+    #[inline(always)]
     fn top(&self) -> Result<Id> {
         self.frame.stack.last().copied().ok_or_else(|| self.damaged("the stack is empty"))
     }
@@ -189,12 +216,15 @@ impl Machine<'_> {
         self.top().inspect(|_| self.frame.stack.truncate(self.frame.stack.len() - 1))
     }
 
-    fn pop_many(&mut self, count: usize) -> Result<Vec<Id>> {
+    fn pop_many(&mut self, count: usize) -> Result<Items> {
         let rest = self.frame.stack.len().checked_sub(count);
-        Ok(self.frame.stack.split_off(rest.ok_or_else(|| self.damaged("the stack is too short"))?))
+        let rest = rest.ok_or_else(|| self.damaged("the stack is too short"))?;
+        let items = Items::from_slice(&self.frame.stack[rest..]);
+        self.frame.stack.truncate(rest);
+        Ok(items)
     }
 
-    fn pop_to_mark(&mut self) -> Result<Vec<Id>> {
+    fn pop_to_mark(&mut self) -> Result<Items> {
         let count = self.frame.marks.pop().and_then(|at| self.frame.stack.len().checked_sub(at));
         self.pop_many(count.ok_or_else(|| self.damaged("a mark is missing"))?)
     }
@@ -204,13 +234,15 @@ impl Machine<'_> {
     }
 
     /// Adds `more` to the container on top of the stack, as keys and values if `paired`.
-    fn extend(&mut self, more: Vec<Id>, paired: bool) -> Result<()> {
+    fn extend(&mut self, more: Items, paired: bool) -> Result<()> {
         let top = self.top()?;
         match (&mut self.values.0[top as usize], paired) {
             (_, true) if !more.len().is_multiple_of(2) => {
                 return Err(self.damaged("a key has no value"));
             }
-            (Value::Dict(items), true) | (Value::List(items), false) => items.extend(more),
+            (Value::Dict(items), true) | (Value::List(items), false) => {
+                items.extend_from_slice(&more)
+            }
             (Value::Record(record), true) => record.entries.extend(more),
             (Value::Record(record), false) => record.elements.extend(more),
             _ => return Err(self.damaged("items are added to what holds none")),
@@ -218,6 +250,7 @@ impl Machine<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn remember(&mut self, key: u64) -> Result<()> {
         self.memory += MEMO_BYTES;
         self.frame.memo.insert(key, self.top()?);
@@ -225,8 +258,7 @@ impl Machine<'_> {
     }
 
     fn recall(&mut self, key: u64) -> Result<()> {
-        let id =
-            *self.frame.memo.get(&key).ok_or_else(|| self.damaged("a reference is unknown"))?;
+        let id = self.frame.memo.get(key).ok_or_else(|| self.damaged("a reference is unknown"))?;
         self.frame.stack.push(id);
         Ok(())
     }
@@ -258,6 +290,7 @@ impl Machine<'_> {
         Ok(Some(self.add(Value::Bytes(bytes))))
     }
 
+    #[inline(always)]
     fn step(&mut self, opcode: u8) -> Result<()> {
         match opcode {
             PROTO => self.unsigned(1).map(drop),
@@ -274,7 +307,7 @@ impl Machine<'_> {
             DUP => self.top().map(|top| self.frame.stack.push(top)),
             BINPUT => self.unsigned(1).and_then(|key| self.remember(key)),
             LONG_BINPUT => self.unsigned(4).and_then(|key| self.remember(key)),
-            MEMOIZE => self.remember(self.frame.memo.len() as u64),
+            MEMOIZE => self.remember(self.frame.memo.len()),
             BINGET => self.unsigned(1).and_then(|key| self.recall(key)),
             LONG_BINGET => self.unsigned(4).and_then(|key| self.recall(key)),
             APPEND => self.pop_many(1).and_then(|more| self.extend(more, false)),
@@ -292,8 +325,9 @@ impl Machine<'_> {
     }
 
     /// Runs an opcode that pushes a new value.
+    #[inline(always)]
     fn value(&mut self, opcode: u8) -> Result<Value> {
-        let str = |bytes: Vec<u8>| Value::Str(bytes.into());
+        let str = |bytes: &[u8]| Value::Str(bytes.into());
         Ok(match opcode {
             NONE => Value::None,
             NEWTRUE => Value::Bool(true),
@@ -315,14 +349,14 @@ impl Machine<'_> {
             SHORT_BINBYTES => self.bytes(1)?,
             BINBYTES => self.bytes(4)?,
             BINBYTES8 | BYTEARRAY8 => self.bytes(8)?,
-            EMPTY_TUPLE => Value::Tuple(Vec::new()),
+            EMPTY_TUPLE => Value::Tuple(Items::new()),
             TUPLE1 => Value::Tuple(self.pop_many(1)?),
             TUPLE2 => Value::Tuple(self.pop_many(2)?),
             TUPLE3 => Value::Tuple(self.pop_many(3)?),
             TUPLE => Value::Tuple(self.pop_to_mark()?),
-            EMPTY_LIST | EMPTY_SET => Value::List(Vec::new()),
+            EMPTY_LIST | EMPTY_SET => Value::List(Items::new()),
             FROZENSET => Value::List(self.pop_to_mark()?),
-            EMPTY_DICT => Value::Dict(Vec::new()),
+            EMPTY_DICT => Value::Dict(Items::new()),
             GLOBAL => {
                 let (module, name) = (self.line()?, self.line()?);
                 self.global(&module, &name)
@@ -345,7 +379,7 @@ impl Machine<'_> {
                 let operands = self.pop_to_mark()?;
                 let (&callee, rest) =
                     operands.split_first().ok_or_else(|| self.damaged("an object has no class"))?;
-                let arguments = self.add(Value::Tuple(rest.to_vec()));
+                let arguments = self.add(Value::Tuple(rest.into()));
                 Value::Record(Box::new(Record {
                     callee,
                     is_instance: true,
@@ -368,7 +402,7 @@ impl Machine<'_> {
 }
 
 /// A little-endian integer in two's complement.
-fn long(bytes: Vec<u8>) -> Value {
+fn long(bytes: &[u8]) -> Value {
     if bytes.len() > 16 {
         return Value::Huge;
     }

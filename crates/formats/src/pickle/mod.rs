@@ -17,7 +17,7 @@ mod walk;
 
 use splashdown_array::Leaf;
 use splashdown_base::Result;
-use splashdown_storage::{Cursor, Location};
+use splashdown_storage::Cursor;
 
 use crate::context::OpenContext;
 use crate::nested::Collector;
@@ -31,9 +31,10 @@ pub(crate) fn starts(head: &[u8]) -> bool {
     matches!(head, [opcodes::PROTO, 2..=5, _, ..])
 }
 
-pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    let mut input = Cursor::new(file)?;
-    let (pickle, mut tree) = (Pickle::parse(&mut input, true)?, Collector::new(file, 0));
+pub(crate) fn open(mut input: Cursor, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let pickle = Pickle::parse(&mut input, true)?;
+    let file = &input.file;
+    let mut tree = Collector::new(file, 0);
     tree.joins_numbers = context.options.joins_numbers;
     collect(&pickle, file, &mut tree, context.options.void_dtype, None)?;
     context.origin.may_lack_leaves |= pickle.is_repeated;

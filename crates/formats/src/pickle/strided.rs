@@ -1,7 +1,10 @@
 //! A tensor as a view of its flat storage, with any offset and strides.
 
+use std::sync::Arc;
+
 use splashdown_array::{
-    ArraySource, Block, Grid, LazyArray, PlainBytes, ReadPlan, Region, SharedSink, gather, sink_fn,
+    ArraySource, Block, BlockSink, Fill, Grid, LazyArray, PlainBytes, ReadPlan, Region, SharedSink,
+    boxes_of, gather,
 };
 use splashdown_base::{Error, Result};
 
@@ -95,6 +98,39 @@ impl Strided {
     }
 }
 
+/// Takes the blocks of the storage that `region` of the `view` uses.
+struct Runs<'a> {
+    view: &'a Strided,
+    region: Region,
+    sink: SharedSink<'a>,
+}
+
+impl BlockSink for Runs<'_> {
+    fn put(&self, run: Block) -> Result<()> {
+        self.view.emit(&self.region, run, &self.sink)
+    }
+
+    fn write_in_place(&self, run: &Region, fill: Fill) -> Option<Result<()>> {
+        let (first, last) = self.view.reach(&self.region);
+        if !self.view.is_contiguous || last + 1 - first != self.region.len() {
+            return None;
+        }
+        let start = run.start[0] - first;
+        let boxes = boxes_of(start..start + run.shape[0], &self.region.shape);
+        let mut parts = boxes.iter().map(|(part, _)| part.offset_by(&self.region.start));
+        let begun = self.sink.write_in_place(&parts.next()?, fill)?;
+        Some(begun.and_then(|()| {
+            parts.try_for_each(|part| {
+                self.sink.write_in_place(&part, fill).unwrap_or_else(|| {
+                    let mut bytes = vec![0; part.len() * self.view.storage.dtype.size()];
+                    fill(&mut bytes)?;
+                    self.sink.put(Block::new(&part, &bytes))
+                })
+            })
+        }))
+    }
+}
+
 impl ArraySource for Strided {
     fn plan<'a>(
         &'a self,
@@ -104,7 +140,7 @@ impl ArraySource for Strided {
     ) -> Result<()> {
         let ((first, last), region) = (self.reach(region), region.clone());
         let used = Region { start: vec![first], shape: vec![last + 1 - first] };
-        self.storage.source.plan(&used, sink_fn(move |run| self.emit(&region, run, &sink)), plan)
+        self.storage.source.plan(&used, Arc::new(Runs { view: self, region, sink }), plan)
     }
 
     fn is_sequential(&self) -> bool {

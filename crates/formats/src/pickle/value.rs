@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
 use splashdown_array::{DType, limits};
 
 /// A value's place in [`Values`]. Values may be shared, and may hold themselves.
 pub(crate) type Id = u32;
+
+/// Each array comes with several short tuples, which this holds without allocating.
+pub(crate) type Items = SmallVec<[Id; 5]>;
 
 #[derive(PartialEq)]
 pub(crate) enum Value {
@@ -25,10 +29,10 @@ pub(crate) enum Value {
     /// Bytes, which are left in the file.
     Bytes(Range<u64>),
     /// A list or a set.
-    List(Vec<Id>),
-    Tuple(Vec<Id>),
+    List(Items),
+    Tuple(Items),
     /// Keys and values in turn.
-    Dict(Vec<Id>),
+    Dict(Items),
     /// A function or class, as `module.name`.
     Global(Box<str>),
     Record(Box<Record>),
@@ -100,8 +104,11 @@ impl Values {
             _ => None,
         };
         let (dtype, _) = number(*items.first()?)?;
-        let bytes = |&id: &Id| number(id).filter(|(own, _)| *own == dtype).map(|(_, bytes)| bytes);
-        Some((dtype, items.iter().map(bytes).collect::<Option<Vec<_>>>()?.into_flattened()))
+        let mut numbers = Vec::with_capacity(items.len());
+        for &id in items {
+            numbers.push(number(id).filter(|(own, _)| *own == dtype)?.1);
+        }
+        Some((dtype, numbers.into_flattened()))
     }
 
     /// The full name of what `record` calls. A class that was pickled with its code has none.
@@ -140,7 +147,7 @@ impl Values {
     /// The values that `id` refers to, apart from a callee.
     pub fn children(&self, id: Id) -> Vec<Id> {
         match self.get(id) {
-            Value::List(items) | Value::Tuple(items) | Value::Dict(items) => items.clone(),
+            Value::List(items) | Value::Tuple(items) | Value::Dict(items) => items.to_vec(),
             Value::Record(record) => {
                 let single = [Some(record.arguments), record.keywords, record.state];
                 let many = record.entries.iter().chain(&record.elements).copied();
@@ -153,5 +160,5 @@ impl Values {
 
 /// A global's name without its module. Libraries move their classes, and seldom rename them.
 pub(super) fn last_name(global: &str) -> &str {
-    global.rsplit('.').next().unwrap_or(global)
+    global.bytes().rposition(|byte| byte == b'.').map_or(global, |dot| &global[dot + 1..])
 }

@@ -126,8 +126,17 @@ impl<'a> Walk<'a> {
     /// Visits the entries of `dicts` as one dict. An object that is its own `__dict__` lists each
     /// entry twice. Distinct keys that print alike, such as `1` and `"1"`, get a numeric suffix.
     fn entries(&mut self, dicts: &[&[Id]]) -> Result<()> {
-        let mut seen: HashMap<Vec<Key>, Id> = HashMap::new();
         let pairs = dicts.iter().flat_map(|items| items.as_chunks().0);
+        // Nearly all keys are distinct texts, which is found out without a copy of each.
+        let mut texts = HashSet::with_capacity(dicts.iter().map(|items| items.len() / 2).sum());
+        let values = self.values;
+        if pairs.clone().all(|&[key, _]| values.text(key).is_some_and(|text| texts.insert(text))) {
+            return pairs.enumerate().try_for_each(|(position, &[key, value])| {
+                let keys = self.keys(key, position)?;
+                self.below(keys, value)
+            });
+        }
+        let mut seen: HashMap<Vec<Key>, Id> = HashMap::new();
         for (position, &[key, value]) in pairs.enumerate() {
             let mut keys = self.keys(key, position)?;
             match seen.get(&keys).map(|&earlier| (earlier, self.values.get(earlier))) {
@@ -153,11 +162,10 @@ impl<'a> Walk<'a> {
         for &part in parts.unwrap_or(&[key]) {
             let name = self.name(part)?.unwrap_or_else(|| format!("#{position}"));
             self.tree.spend_bytes(size_of::<Key>() + name.len())?;
-            keys.extend(if self.outside.is_some() {
-                Key::split(&name)
-            } else {
-                vec![Key::Name(name)]
-            });
+            match self.outside {
+                Some(_) => keys.extend(name.split('.').map(Key::from)),
+                None => keys.push(Key::Name(name)),
+            }
         }
         Ok(keys)
     }
@@ -360,7 +368,7 @@ impl<'a> Walk<'a> {
         let mut entries = Vec::new();
         for dict in dicts {
             let items = match self.values.get(dict) {
-                Value::Dict(items) => items,
+                Value::Dict(items) => &items[..],
                 Value::Record(ordered) => &classes::listed_entries(self.values, ordered)
                     .unwrap_or(ordered.entries.clone()),
                 _ => continue,

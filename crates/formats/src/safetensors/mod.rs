@@ -1,7 +1,10 @@
 //! Safetensors: a header of JSON, and then each tensor's bytes.
 
+mod header;
 pub(crate) mod read;
 pub(crate) mod write;
+
+use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 use splashdown_array::{DType, LazyArray};
@@ -38,16 +41,17 @@ const DTYPES: &[(DType, &str)] = &[
 ];
 
 #[derive(Serialize, Deserialize)]
-struct Tensor {
-    pub dtype: String,
+struct Tensor<'a> {
+    #[serde(borrow)]
+    pub dtype: Cow<'a, str>,
     pub shape: Vec<usize>,
     pub data_offsets: [u64; 2],
 }
 
-impl Tensor {
+impl Tensor<'_> {
     /// The entry for an array at `offset`. A dtype that safetensors lacks goes as `U8`, or, if it
     /// is complex, as pairs of its parts along one more axis.
-    pub fn of(array: &LazyArray, offset: u64) -> Tensor {
+    pub fn of(array: &LazyArray, offset: u64) -> Self {
         let mut shape = array.shape.to_vec();
         let dtype = code(array.dtype).unwrap_or_else(|| {
             shape.extend(array.dtype.is_complex().then_some(2));

@@ -1,15 +1,14 @@
 //! Reading safetensors.
 
-use std::{borrow::Cow, cell::OnceCell};
+use std::cell::OnceCell;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
 use splashdown_array::{LazyArray, Leaf, limits};
-use splashdown_base::json::{Pairs, parse_json, parse_strict_json};
+use splashdown_base::json::parse_json;
 use splashdown_base::{Error, Result};
-use splashdown_storage::{Blob, Location};
+use splashdown_storage::{Blob, Cursor};
 
-use super::{DTYPES, METADATA_KEY, NOTES_KEY, Tensor};
+use super::header::Header;
+use super::{DTYPES, NOTES_KEY, Tensor};
 use crate::context::OpenContext;
 use crate::notes::{Notes, Unflatten, undo_stand_in};
 
@@ -17,20 +16,19 @@ pub(crate) fn starts(head: &[u8]) -> bool {
     matches!(head, [_, _, _, _, _, 0, 0, 0, b'{', ..])
 }
 
-/// A tensor's name, which is copied out of the header only if it has an escape.
-#[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    let length = Blob::Part(file.clone(), 0..8).read()?;
-    let length = u64::from_le_bytes(length.try_into().expect("eight bytes were read"));
+pub(crate) fn open(mut input: Cursor, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let file = &input.file.clone();
+    let size = input.size;
+    let length =
+        u64::from_le_bytes(input.take_bytes(8)?.try_into().expect("eight bytes were read"));
     limits::check_metadata(length)?;
-    let (start, size) = (8 + length, file.size()?);
-    let header = Blob::Part(file.clone(), 8..start).read()?;
+    let start = 8 + length;
+    let json = input.take_exactly(length)?;
+    let Header { metadata, tensors, .. } =
+        Header::parse(&json).map_err(|error| error.in_file(file))?;
 
-    let mut tensors = parse_strict_json::<Pairs<Name, &RawValue>>(&header, file)?.0;
     let mut notes = None;
-    for (_, json) in tensors.extract_if(.., |(name, _)| name.0 == METADATA_KEY) {
+    for json in metadata {
         let metadata: serde_json::Value = parse_json(json.get().as_bytes(), file)?;
         let text = metadata[NOTES_KEY].as_str();
         notes = text.map(|text| Notes::parse(text.as_bytes(), file)).transpose()?;
@@ -40,20 +38,16 @@ pub(crate) fn open(file: &Location, context: &mut OpenContext) -> Result<Vec<Lea
             context.origin.extras.safetensors.extend(entry);
         }
     }
-    let parse = |(Name(name), json): &(Name, &RawValue)| {
-        parse_strict_json::<Tensor>(json.get().as_bytes(), file)
-            .map_err(|error| error.in_leaf(name))
-    };
     let misplaced = || Error::damaged("its tensors overlap or leave gaps");
     let cut_off = OnceCell::new();
     let explain_cut = || {
-        let end = tensors.iter().flat_map(parse).map(|tensor| tensor.data_offsets[1]).max();
+        let end = tensors.iter().map(|(_, tensor)| tensor.data_offsets[1]).max();
         file.cut_off(start.saturating_add(end.unwrap_or(0)))
     };
 
-    let (mut leaves, mut places) = (Unflatten::new(notes, &mut context.origin)?, Vec::new());
-    for entry @ (Name(name), _) in &tensors {
-        let Tensor { dtype, shape, data_offsets: [from, to] } = &parse(entry)?;
+    let mut leaves = Unflatten::new(notes, &mut context.origin)?;
+    let mut places = Vec::with_capacity(tensors.len());
+    for (name, Tensor { dtype, shape, data_offsets: [from, to] }) in &tensors {
         if to < from || start.checked_add(*to).is_none() {
             return Err(misplaced());
         }

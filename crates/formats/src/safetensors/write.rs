@@ -96,7 +96,7 @@ impl Safetensors {
             let name = self.name(number, output);
             leaves.extend_from_slice(tensors);
             places.extend(offsets(tensors).map(|offset| (files.len(), start + offset)));
-            files.push(output.create(&name, start + data_bytes)?);
+            files.push(output.create_sized(&name, start + data_bytes)?);
             kept.push(output.kept(&name));
         }
         let missing = |leaf: usize| {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use splashdown_array::{DType, Key, Kind, LazyArray, Leaf};
 use splashdown_base::{Error, Result, optional};
-use splashdown_storage::{Folder, Location};
+use splashdown_storage::{Cursor, Folder, Location};
 
 use crate::context::OpenContext;
 use crate::info::Format;
@@ -18,9 +18,10 @@ const GDA_PLACEHOLDER: &str = "//GDAPlaceholder:";
 const GDA_SUFFIX: &str = "_gda";
 
 /// The leaves of a msgpack file, with the arrays that it points at.
-pub(crate) fn open_msgpack(file: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    context.origin.may_lack_leaves |= msgpack::is_stream(&file.head(64)?);
-    resolve(msgpack::open(file)?, file, context)
+pub(crate) fn open_msgpack(mut input: Cursor, context: &mut OpenContext) -> Result<Vec<Leaf>> {
+    let file = input.file.clone();
+    context.origin.may_lack_leaves |= msgpack::is_stream(&input.peek(64)?);
+    resolve(msgpack::open(input)?, &file, context)
 }
 
 /// `leaves`, which are those of the msgpack `file`, with arrays in place of their pointers.

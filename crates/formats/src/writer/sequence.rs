@@ -79,7 +79,7 @@ impl FormatWriter for Sequence {
     }
 
     fn write(&self, _: Range<usize>, _: u64, output: &Output, reader: &Reader) -> Result<()> {
-        let file = output.create("", self.tail_offset + self.tail.len() as u64)?;
+        let file = output.create_sized("", self.tail_offset + self.tail.len() as u64)?;
         let gaps = |Piece { offset, prefix, range, .. }: &Piece| {
             let start = offset + prefix.len() as u64;
             gaps_in(output.kept(""), start..start + (range.end - range.start))

@@ -184,6 +184,18 @@ pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
     let height = picture.height() as usize;
     let width = picture.width() as usize;
     let mut values = vec![0.0; channels * height * width];
+    if let Some(pixels) = opaque_bytes(&picture).filter(|_| channels == 3) {
+        let numbers: [f32; 256] = std::array::from_fn(|byte| {
+            2.0 * (f32::from(byte as u16 * 257) / f32::from(u16::MAX)) - 1.0
+        });
+        let pixel_bytes = picture.color().bytes_per_pixel().into();
+        for (channel, plane) in values.chunks_mut((height * width).max(1)).enumerate() {
+            for (value, pixel) in plane.iter_mut().zip(pixels.chunks_exact(pixel_bytes)) {
+                *value = numbers[usize::from(pixel[channel])];
+            }
+        }
+        return Ok(Array::new([1, channels, height, width], values)?);
+    }
     for (at, pixel) in picture.into_rgba16().as_chunks::<4>().0.iter().enumerate() {
         let rgba = pixel.map(|level| f32::from(level) / f32::from(u16::MAX));
         let on_white = |colour: usize| rgba[colour] * rgba[3] + (1.0 - rgba[3]);
@@ -198,6 +210,17 @@ pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
         }
     }
     Ok(Array::new([1, channels, height, width], values)?)
+}
+
+/// The pixels of a picture in 8-bit colour that has none which is transparent, as nearly all are.
+fn opaque_bytes(picture: &DynamicImage) -> Option<&[u8]> {
+    match picture {
+        DynamicImage::ImageRgb8(pixels) => Some(pixels),
+        DynamicImage::ImageRgba8(pixels) if pixels.pixels().all(|it| it[3] == u8::MAX) => {
+            Some(pixels)
+        }
+        _ => None,
+    }
 }
 
 /// The nearest picture of 8 bits a channel.

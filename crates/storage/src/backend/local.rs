@@ -15,6 +15,7 @@ use splashdown_base::{Audience, Error, ErrorKind, Result, context};
 
 use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
+use crate::file_system::FileSystem;
 
 /// Files are read in pieces that stay in the processor's cache while they are decoded.
 const BUFFER_BYTES: u64 = 256 << 10;
@@ -120,8 +121,20 @@ impl DirectFile {
         DirectFile { range: start..end, ..self }
     }
 
+    /// Whether it is still the version that was first seen, and has not been deleted.
     pub(crate) fn is_unchanged(&self) -> bool {
-        self.file.metadata().is_ok_and(|now| Stamp::of(&now).matches(&self.stamp))
+        self.file.metadata().is_ok_and(|now| {
+            #[cfg(unix)]
+            if std::os::unix::fs::MetadataExt::nlink(&now) == 0 {
+                return false;
+            }
+            Stamp::of(&now).matches(&self.stamp)
+        })
+    }
+
+    /// On NFS and on Windows, a file that is open keeps its folder from being deleted.
+    pub(crate) fn may_stay_open(&self) -> bool {
+        FileSystem::of(&self.file) != FileSystem::Unknown
     }
 }
 
@@ -188,7 +201,8 @@ impl Local {
     }
 
     fn confirm_once(&self, path: &str) -> Result<()> {
-        if !lock(&self.confirmed).contains(path) {
+        // A lone file has no other that it could disagree with.
+        if !self.snapshot.is_of_one_file() && !lock(&self.confirmed).contains(path) {
             self.confirm(path)?;
             lock(&self.confirmed).insert(path.into());
         }
@@ -223,6 +237,10 @@ impl Backend for Local {
         let (file, stamp) = self.open_file(path, self.snapshot.version(path)).ok()?;
         self.confirm_once(path).ok()?;
         Some(DirectFile { file, stamp, range: 0..stamp.size })
+    }
+
+    fn is_as_opened(&self, path: &str) -> bool {
+        self.stamp(path).is_ok()
     }
 
     fn is_quick(&self, _: &str) -> bool {
@@ -297,5 +315,9 @@ impl Backend for Local {
 
     fn is_remote(&self) -> bool {
         false
+    }
+
+    fn is_on_disk(&self) -> bool {
+        true
     }
 }

@@ -28,6 +28,11 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
+    /// See [`Location::is_as_opened`](crate::Location::is_as_opened).
+    fn is_as_opened(&self, _path: &str) -> bool {
+        false
+    }
+
     /// See [`Location::is_quick`](crate::Location::is_quick).
     fn is_quick(&self, _path: &str) -> bool {
         false
@@ -69,6 +74,11 @@ pub(crate) trait Backend: Send + Sync {
     fn display(&self, path: &str) -> String;
 
     fn is_remote(&self) -> bool;
+
+    /// See [`Location::is_on_disk`](crate::Location::is_on_disk).
+    fn is_on_disk(&self) -> bool {
+        false
+    }
 
     /// See [`Location::check`](crate::Location::check).
     fn check(&self, _path: &str, _wanted: u64) -> Result<bool> {

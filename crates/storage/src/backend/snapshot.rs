@@ -1,6 +1,6 @@
 //! What one opening of a location has seen, so that all of its reads are of one version.
 //!
-//! No file is kept open, as a checkpoint can have more files than a process may hold. Instead, each
+//! Files are not kept open, as a checkpoint can have more files than a process may hold. Instead, each
 //! file's version is noted when it is first met, and compared whenever it is met again.
 
 use std::{
@@ -42,7 +42,14 @@ impl<V: Clone> Snapshot<V> {
 
     /// As [`Snapshot::version`]; if this is the first time, the version is `now`.
     pub fn version_or(&self, path: &str, now: &V) -> V {
-        lock(&self.versions).entry(path.into()).or_insert_with(|| now.clone()).clone()
+        let mut versions = lock(&self.versions);
+        let known = versions.get(path).cloned();
+        known.unwrap_or_else(|| versions.entry(path.into()).or_insert(now.clone()).clone())
+    }
+
+    /// Whether no more than one file has been met.
+    pub fn is_of_one_file(&self) -> bool {
+        lock(&self.versions).len() <= 1
     }
 
     /// Each file's path and version, as `describe` puts it. `None` if no file has one.
@@ -68,7 +75,10 @@ impl<V: Clone> Snapshot<V> {
     pub fn note_read(&self, path: &str) {
         self.note_asked(path);
         let folder = folders_above(path).next().unwrap_or_default();
-        lock(&self.witnesses).entry(folder.into()).or_insert_with(|| path.into());
+        let mut witnesses = lock(&self.witnesses);
+        if !witnesses.contains_key(folder) {
+            witnesses.insert(folder.into(), path.into());
+        }
     }
 
     /// The witness of each folder that holds `path`.

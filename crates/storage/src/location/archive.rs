@@ -142,6 +142,10 @@ impl Backend for Archive {
         Some(self.file.backend.open_directly(&self.file.path)?.narrowed(range))
     }
 
+    fn is_as_opened(&self, _: &str) -> bool {
+        self.file.is_as_opened()
+    }
+
     fn is_quick(&self, path: &str) -> bool {
         let is_ready = |member: &Member| match member.content {
             Content::Stored(_) | Content::Memory(_) => true,

@@ -12,7 +12,7 @@ mod spool;
 
 use std::{
     fmt,
-    io::{BufRead, Read},
+    io::{self, BufRead},
     ops::Range,
     path::Path,
     sync::Arc,
@@ -27,7 +27,7 @@ pub use archive::{Content, SHARE_WORTH_CHECKING};
 pub use batch::{Request, read_parts, share_requests};
 pub use blob::Blob;
 pub use cursor::Cursor;
-pub use direct::DirectFile;
+pub use direct::{DirectFile, close_kept_file};
 pub use folder::Folder;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
@@ -98,6 +98,11 @@ impl Location {
     /// Whether it is reached over a network.
     pub fn is_remote(&self) -> bool {
         self.backend.is_remote()
+    }
+
+    /// Whether it has a local path of its own, as a member of an archive has not.
+    pub fn is_on_disk(&self) -> bool {
+        self.backend.is_on_disk()
     }
 
     /// Whether it lies in a bucket, which is the only remote storage that can be written to.
@@ -230,11 +235,20 @@ impl Location {
 
     /// Up to `count` bytes from the start of the file.
     pub fn head(&self, count: u64) -> Result<Vec<u8>> {
-        // An empty vector would grow from 32 bytes, with a system call for each doubling.
-        let mut bytes = Vec::with_capacity(count.min(8 << 10) as usize);
-        let read = self.open(0..count)?.read_to_end(&mut bytes);
-        read.map_err(|error| Error::from(error).in_file(self))?;
-        Ok(bytes)
+        // `read_to_end` would make a system call for each doubling of its vector.
+        let mut stream = self.open(0..count)?;
+        let mut bytes = Vec::new();
+        loop {
+            let piece = match stream.fill_buf() {
+                Ok([]) => return Ok(bytes),
+                Ok(piece) => piece,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) => return Err(Error::from(error).in_file(self)),
+            };
+            let length = piece.len();
+            bytes.extend_from_slice(piece);
+            stream.consume(length);
+        }
     }
 
     /// All of a file of metadata, or `None` if there is no such file.

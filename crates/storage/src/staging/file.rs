@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -13,12 +13,13 @@ use splashdown_base::{Error, Result};
 use super::journal::{Event, Journal, Piece};
 use super::output::Output;
 use super::small_writes::SmallWrites;
+use super::uncached::Uncached;
 use super::upload::Object;
 use super::write_back::WriteBack;
 
 /// The most in one write to a disk. Linux caches a longer one in pages of up to 2 MiB, and in a
 /// virtual machine those are often memory that the host has taken back, which is slow to touch.
-const WRITE_BYTES: usize = 256 << 10;
+const WRITE_BYTES: u64 = 256 << 10;
 
 /// Each byte must be written exactly once, with no gap, before [`OutputFile::finish`]. Only those
 /// that an earlier run has [kept](super::Output::kept) may be left out.
@@ -34,19 +35,40 @@ enum Place {
 
 struct LocalFile {
     file: File,
+    path: PathBuf,
     /// The name to use in messages.
     shown: String,
     write_back: WriteBack,
+    uncached: Option<Uncached>,
 }
 
 impl LocalFile {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        for (offset, bytes) in (offset..).step_by(WRITE_BYTES).zip(bytes.chunks(WRITE_BYTES)) {
-            write_all_at(&self.file, offset, bytes)
-                .map_err(|error| Error::from(error).in_file(&self.shown))?;
+        let cached = |offset, bytes: &[u8]| self.write_to_cache(offset, bytes);
+        let written = match &self.uncached {
+            Some(uncached) => uncached.write_at(offset, bytes, cached),
+            None => cached(offset, bytes),
+        };
+        written.map_err(|error| Error::from(error).in_file(&self.shown))
+    }
+
+    fn write_to_cache(&self, mut offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            // A page of the cache starts at a multiple of its size, so other cuts make many small ones.
+            let length = rest.len().min((WRITE_BYTES - offset % WRITE_BYTES) as usize);
+            write_all_at(&self.file, offset, &rest[..length])?;
+            offset += length as u64;
+            rest = &rest[length..];
         }
         self.write_back.wrote(&self.file, bytes.len());
         Ok(())
+    }
+
+    fn finish(self) -> Result<()> {
+        let cached = |offset, bytes: &[u8]| self.write_to_cache(offset, bytes);
+        let written = self.uncached.as_ref().map_or(Ok(()), |uncached| uncached.finish(cached));
+        written.and(close(self.file)).map_err(|error| Error::from(error).in_file(self.shown))
     }
 }
 
@@ -92,7 +114,13 @@ impl OutputFile {
         });
         match file {
             Ok(file) => {
-                let file = LocalFile { file, shown, write_back: WriteBack::default() };
+                let file = LocalFile {
+                    file,
+                    path,
+                    shown,
+                    write_back: WriteBack::default(),
+                    uncached: None,
+                };
                 Ok(OutputFile { place: Place::Local(file, SmallWrites::default()), journal })
             }
             Err(error) => Err(Error::from(error).in_file(shown)),
@@ -101,6 +129,16 @@ impl OutputFile {
 
     pub(super) fn remote(object: Object, journal: FileJournal) -> OutputFile {
         OutputFile { place: Place::Remote(Box::new(object)), journal }
+    }
+
+    /// Lets a local file of at least `size` bytes bypass the system's cache.
+    pub(super) fn set_size(&mut self, size: u64) {
+        // What the journal names must be in the file if the job is killed.
+        if let Place::Local(local, _) = &mut self.place
+            && !self.journal.exists()
+        {
+            local.uncached = Uncached::open(&local.file, &local.path, size);
+        }
     }
 
     /// As [`OutputFile::write_at`], for data that a resumed job need not make again.
@@ -148,7 +186,7 @@ impl OutputFile {
         match self.place {
             Place::Local(local, small) => {
                 small.finish(|offset, bytes| local.write_at(offset, bytes))?;
-                close(local.file).map_err(|error| Error::from(error).in_file(local.shown))
+                local.finish()
             }
             Place::Remote(object) => object.finish(),
         }

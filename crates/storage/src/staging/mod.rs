@@ -20,6 +20,7 @@ mod small_writes;
 mod staged_file;
 #[cfg(all(test, feature = "remote"))]
 mod tests;
+mod uncached;
 mod upload;
 mod write_back;
 

@@ -131,6 +131,13 @@ impl Output {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
+    /// Starts a file of `bytes`, or of a few more and never fewer.
+    pub fn create_sized(&self, name: &str, bytes: u64) -> Result<OutputFile> {
+        let mut file = self.create(name, bytes)?;
+        file.set_size(bytes);
+        Ok(file)
+    }
+
     /// Starts a file of at most about `bytes`.
     pub fn create(&self, name: &str, bytes: u64) -> Result<OutputFile> {
         let notes = FileJournal(self.journal.clone().map(|journal| (journal, name.into())));

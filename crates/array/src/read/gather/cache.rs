@@ -10,7 +10,7 @@ use std::{
 };
 
 use splashdown_base::Result;
-use splashdown_storage::{Blob, Location};
+use splashdown_storage::{Blob, Location, close_kept_file};
 
 use crate::read::fill::Buffer;
 use crate::region::{Block, Region};
@@ -37,7 +37,8 @@ struct Kept {
     bytes: Vec<u8>,
 }
 
-/// The decoded chunks of one open checkpoint. They are freed when it is dropped.
+/// The decoded chunks of one open checkpoint. Dropping it frees them, and closes the file that
+/// brief gathers have kept open.
 #[derive(Debug)]
 pub struct ChunkCache {
     owner: u64,
@@ -52,6 +53,7 @@ impl Default for ChunkCache {
 
 impl Drop for ChunkCache {
     fn drop(&mut self) {
+        close_kept_file();
         if let Ok(mut kept) = KEPT.try_lock() {
             kept.retain(|chunk| chunk.owner != self.owner);
         }

@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use super::positions::Positions;
+use crate::region::strided;
+
+/// Fewer runs than this are copied before a strided copy has chosen its loops.
+const FEWEST_STRIDED: usize = 64;
 
 /// One axis of a copy.
 #[derive(Clone)]
@@ -59,6 +63,17 @@ pub(super) fn copy(axes: &[Axis], bytes: usize, source: &[u8], out: &mut [u8]) {
     let Some((axis, inner)) = axes.split_first() else {
         return out[..bytes].copy_from_slice(&source[..bytes]);
     };
+    if axes.iter().all(|axis| axis.positions.step().is_some()) {
+        let first: usize = axes.iter().map(|axis| axis.picks.start * axis.out_stride).sum();
+        let stepped = |axis: &Axis| strided::Axis {
+            len: axis.picks.len(),
+            from: (axis.positions.step().unwrap_or(1) * axis.source_stride) as isize,
+            to: axis.out_stride,
+        };
+        if axes.iter().map(|axis| axis.picks.len()).product::<usize>() >= FEWEST_STRIDED {
+            return strided::copy(source, &mut out[first..], bytes, axes.iter().map(stepped));
+        }
+    }
     match (inner, bytes) {
         ([], 1) => copy_elements::<1>(axis, source, out),
         ([], 2) => copy_elements::<2>(axis, source, out),

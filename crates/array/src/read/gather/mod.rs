@@ -10,6 +10,7 @@ mod tests;
 use std::sync::Mutex;
 
 use splashdown_base::{Error, Result, parallel::lock};
+use splashdown_storage::DirectFile;
 
 use super::{Reader, rounds, schedule};
 use crate::region::{Block, Grid, Region};
@@ -73,6 +74,15 @@ impl Reader<'_> {
 }
 
 impl Leaf {
+    /// As [`Leaf::gather_at_once`], for all of a small array in a file.
+    #[doc(hidden)]
+    pub fn read_at_once(&self, out: &mut [u8]) -> bool {
+        let place = self.array().ok().and_then(|array| array.source.plain_bytes());
+        let Some(PlainBytes::File(file, offset)) = place else { return false };
+        out.len() as u64 == self.bytes()
+            && file.read_one_of_many(|file| file.read_at(offset, out)).is_some()
+    }
+
     /// As [`Reader::gather`], for a program that reads thousands of rows a second. It only reads a
     /// little of a sound array that lies in memory or in a local file as it is, and returns whether
     /// it did.
@@ -136,8 +146,11 @@ fn read_plain(
             copy::copy(axes, run.bytes, &bytes[first..], out);
             Some(())
         }
-        PlainBytes::File(file, offset) => file
-            .read_directly(|file| direct::read(file, offset + first as u64, axes, run.bytes, out)),
+        PlainBytes::File(file, offset) => {
+            let read =
+                |file: &DirectFile| direct::read(file, offset + first as u64, axes, run.bytes, out);
+            if is_brief { file.read_one_of_many(read) } else { file.read_directly(read) }
+        }
     }
 }
 

@@ -1,13 +1,15 @@
 //! Copying elements between two strided layouts: the inner loop of every transposition, flip, stack
 //! and split.
 
+mod transpose;
+
 use std::ptr::copy_nonoverlapping;
 
 use crate::simd::vectorized;
+use transpose::{Side, transpose};
 
-/// The bytes in a row of the squares that are transposed in registers.
-const REGISTER: usize = 16;
-const CACHE_LINE: usize = 64;
+/// An inner loop of this many steps is worth its start.
+const LONG_ENOUGH: usize = 16;
 /// A short axis is copied for this many steps of a long one at a time, while their lines are cached.
 const STRETCH: usize = 256;
 
@@ -17,6 +19,10 @@ pub(crate) struct Axis {
     pub len: usize,
     pub from: isize,
     pub to: usize,
+}
+
+impl Axis {
+    const SINGLE: Axis = Axis { len: 1, from: 0, to: 0 };
 }
 
 /// Where an element lies in the source and in the result.
@@ -108,16 +114,31 @@ fn walk(start: Cursor, axes: &[Axis], visit: &impl Fn(Cursor)) {
 /// Every index of `axes` must lead from `start` to `N` bytes that may be read, and `N` others that
 /// may be written.
 unsafe fn copy_elements<const N: usize>(start: Cursor, mut axes: Vec<Axis>) {
-    let single = Axis { len: 1, from: 0, to: 0 };
-    let written = axes.pop().unwrap_or(single);
+    let written = axes.pop().unwrap_or(Axis::SINGLE);
     axes.sort_by_key(|axis| std::cmp::Reverse(axis.from.unsigned_abs()));
-    let read = axes.pop().unwrap_or(single);
-    let is_transposition = read.from == N as isize && written.to == N;
+    let read = axes.pop().unwrap_or(Axis::SINGLE);
+    if read.from == N as isize && written.to == N {
+        let mut others = axes.clone();
+        let mut side = |inner: Axis, continues: &dyn Fn(&Axis) -> bool| {
+            let outer = others.iter().position(continues).map(|at| others.remove(at));
+            Side { outer: outer.unwrap_or(Axis::SINGLE), inner }
+        };
+        // If one axis continues both, the shorter has it.
+        let is_shorter = written.len <= read.len;
+        let written = side(written, &|axis| {
+            axis.to == written.len * N && (is_shorter || axis.from != (read.len * N) as isize)
+        });
+        let read = side(read, &|axis| axis.from == (read.len * N) as isize);
+        if read.is_long_enough(N) && written.is_long_enough(N) {
+            // SAFETY: the sides' axes are among the caller's, as are those that lead to each plane.
+            return walk(start, &others, &|corner| unsafe {
+                transpose::<N>(corner, read, written)
+            });
+        }
+    }
     // SAFETY: the two axes are among the caller's, as are those that lead to each plane.
     walk(start, &axes, &|corner| unsafe {
-        if is_transposition && read.len.min(written.len) >= REGISTER / N {
-            transpose::<N>(corner, read, written);
-        } else if written.len >= read.len.min(REGISTER) {
+        if written.len >= read.len.min(LONG_ENOUGH) {
             copy_plane::<N>(corner, written, read);
         } else {
             copy_plane::<N>(corner, read, written);
@@ -166,76 +187,6 @@ unsafe fn copy_line<const N: usize>(start: Cursor, axis: Axis) {
         let at = start.along(axis, step);
         // SAFETY: by the caller's promise.
         unsafe { copy_nonoverlapping(at.from, at.to, N) };
-    }
-}
-
-/// Transposes a plane in tiles whose rows are a cache line long, each as squares in registers.
-///
-/// # Safety
-/// As for [`copy_elements`]. `read` must be contiguous in the source and `written` in the result, and
-/// both must be at least a square long.
-unsafe fn transpose<const N: usize>(corner: Cursor, read: Axis, written: Axis) {
-    let (side, tile) = (REGISTER / N, CACHE_LINE / N);
-    // A square that would overhang is moved back, and copies some elements a second time.
-    let squares = |first: usize, axis: Axis| {
-        let count = tile.min(axis.len - first).div_ceil(side);
-        (0..count).map(move |index| (first + index * side).min(axis.len - side))
-    };
-    for top in (0..read.len).step_by(tile) {
-        for left in (0..written.len).step_by(tile) {
-            for row in squares(top, read) {
-                for column in squares(left, written) {
-                    let at = corner.along(read, row).along(written, column);
-                    // SAFETY: the square lies within both axes.
-                    unsafe { transpose_square::<N>(at, read, written) };
-                }
-            }
-        }
-    }
-}
-
-/// Interleaving the two halves of a square's rows, once for each bit of its side, transposes it.
-///
-/// # Safety
-/// As for [`transpose`], for one square.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn transpose_square<const N: usize>(corner: Cursor, read: Axis, written: Axis) {
-    use std::arch::x86_64::*;
-    let side = REGISTER / N;
-    // SAFETY: every x86-64 has SSE2, and the caller promises the square's rows.
-    unsafe {
-        let mut rows = [_mm_setzero_si128(); REGISTER];
-        for (index, row) in rows[..side].iter_mut().enumerate() {
-            *row = _mm_loadu_si128(corner.along(written, index).from.cast());
-        }
-        for _ in 0..side.ilog2() {
-            let before = rows;
-            for index in 0..side / 2 {
-                let (a, b) = (before[index], before[index + side / 2]);
-                [rows[2 * index], rows[2 * index + 1]] = match N {
-                    1 => [_mm_unpacklo_epi8(a, b), _mm_unpackhi_epi8(a, b)],
-                    2 => [_mm_unpacklo_epi16(a, b), _mm_unpackhi_epi16(a, b)],
-                    4 => [_mm_unpacklo_epi32(a, b), _mm_unpackhi_epi32(a, b)],
-                    _ => [_mm_unpacklo_epi64(a, b), _mm_unpackhi_epi64(a, b)],
-                };
-            }
-        }
-        for (index, row) in rows[..side].iter().enumerate() {
-            _mm_storeu_si128(corner.along(read, index).to.cast(), *row);
-        }
-    }
-}
-
-/// # Safety
-/// As for [`transpose`], for one square.
-#[cfg(not(target_arch = "x86_64"))]
-#[inline(always)]
-unsafe fn transpose_square<const N: usize>(corner: Cursor, read: Axis, written: Axis) {
-    let side = REGISTER / N;
-    for row in 0..side {
-        // SAFETY: the caller promises the square's rows.
-        unsafe { copy_line::<N>(corner.along(read, row), Axis { len: side, to: N, ..written }) };
     }
 }
 
