@@ -11,7 +11,7 @@ use std::{
 
 use splashdown_base::{Context, Error, Result, context, parallel};
 
-use splashdown_storage::{Blob, Location, ReadAhead, Request, share_requests};
+use splashdown_storage::{Blob, Location, ReadAhead, Request, close_kept_file, share_requests};
 
 use super::Reader;
 use super::lockstep::{self, InputStream, Throttle};
@@ -159,6 +159,7 @@ fn run_work(
             throttle.release_all();
         })
     });
+    close_kept_file();
     failure.into_inner().map_or(Ok(()), Err)
 }
 

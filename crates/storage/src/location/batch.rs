@@ -4,17 +4,19 @@ use std::ops::Range;
 
 use splashdown_base::{Result, parallel};
 
-use super::Location;
 use super::ahead::SMALLEST_PIECE;
 use super::blob::Blob;
+use super::{DirectFile, Location};
 
 /// The most that one shared request fetches from a disk.
 const LOCAL_REQUEST_BYTES: u64 = 4 << 20;
 /// Ranges this near one another share a request, as fetching the gap costs less than a round trip.
 pub(super) const GAP_BYTES: u64 = 256 << 10;
 
-/// The same on a disk, where a request costs only the opening of a file.
-const LOCAL_GAP_BYTES: u64 = 32 << 10;
+/// The same on a disk, where a request costs only a few system calls.
+const LOCAL_GAP_BYTES: u64 = 8 << 10;
+/// Up to this size, opening a local file would be much of a request's time.
+const SMALL_BYTES: u64 = 64 << 10;
 
 /// One request, for a stretch of a file that covers the range which each of its `users` wants.
 pub struct Request<T> {
@@ -51,9 +53,16 @@ pub fn share_requests<T>(mut parts: Vec<(Location, Range<u64>, T)>) -> Vec<Reque
 impl<T> Request<T> {
     /// Makes the request, and returns a function that turns a user's blob into one in memory. If
     /// the file is damaged, the function leaves blobs unread, so that only the users whose own
-    /// ranges are hit fail.
+    /// ranges are hit fail. A local file stays open until [`close_kept_file`](super::close_kept_file).
     pub fn fetch(&self) -> Result<impl Fn(&Blob) -> Blob + use<T>> {
-        let fetched = match Blob::Part(self.file.clone(), self.range.clone()).read() {
+        let length = self.range.end - self.range.start;
+        let directly = |file: &DirectFile| {
+            let mut bytes = vec![0; length as usize];
+            file.read_at(self.range.start, &mut bytes).map(|()| bytes)
+        };
+        let read = (length <= SMALL_BYTES).then(|| self.file.read_one_of_many(directly)).flatten();
+        let slowly = || Blob::Part(self.file.clone(), self.range.clone()).read();
+        let fetched = match read.map_or_else(slowly, Ok) {
             Err(error) if error.is_damaged_or_unsupported() => None,
             read => Some(Blob::memory(read?)),
         };

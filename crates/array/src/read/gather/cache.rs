@@ -12,6 +12,7 @@ use std::{
 use splashdown_base::Result;
 use splashdown_storage::{Blob, Location, close_kept_file};
 
+use crate::pool::advise_huge_pages;
 use crate::read::fill::Buffer;
 use crate::region::{Block, Region};
 use crate::source::{ChunkRequest, DecodeTask};
@@ -108,6 +109,7 @@ impl ChunkCache {
         }
         let mut buffers: Vec<_> =
             to_keep.iter().map(|it| vec![0; it.chunk.bytes() as usize]).collect();
+        buffers.iter().for_each(|buffer| advise_huge_pages(buffer));
         let whole_tasks =
             to_keep.iter().zip(&mut buffers).map(|(task, buffer)| whole(task, buffer));
         run(whole_tasks.chain(to_run).collect())?;
