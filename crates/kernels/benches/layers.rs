@@ -16,7 +16,7 @@ enum Layer {
     Attention,
 }
 
-const LAYERS: [(&str, Layer, [usize; 4]); 20] = [
+const LAYERS: [(&str, Layer, [usize; 4]); 21] = [
     ("image-512", Layer::Image(Window::Same, 512), [1, 512, 128, 128]),
     ("image-256", Layer::Image(Window::Same, 256), [1, 256, 256, 256]),
     ("image-128", Layer::Image(Window::Same, 128), [1, 128, 512, 512]),
@@ -30,6 +30,7 @@ const LAYERS: [(&str, Layer, [usize; 4]); 20] = [
     ("video-96", Layer::Video, [6, 96, 256, 256]),
     ("video-192", Layer::Video, [6, 192, 128, 128]),
     ("video-384", Layer::Video, [4, 384, 64, 64]),
+    ("video-latent", Layer::Video, [3, 384, 32, 32]),
     ("unet-32", Layer::Image(Window::Same, 32), [16, 32, 64, 64]),
     ("unet-64", Layer::Image(Window::Same, 64), [16, 64, 32, 32]),
     ("unet-128", Layer::Image(Window::Same, 128), [16, 128, 16, 16]),
@@ -78,12 +79,15 @@ fn main() -> Result<()> {
         let weights =
             graph.weights().into_iter().map(|w| (w.name.clone(), numbers(w.size()).into()));
         let mut options = CpuOptions::default();
-        (options.reuse, options.profile) = (Reuse::Kernels, true);
+        options.profile = true;
+        // As in the models, only the denoisers keep their transformed kernels.
+        let is_vae = name.starts_with("image") || name.starts_with("video");
+        options.reuse = if is_vae { Reuse::Weights } else { Reuse::Kernels };
         options.bfloat16 = has_flag("--bf16");
         options.threads = has_flag("--one-thread").then_some(NonZero::<usize>::MIN);
         let cpu = Cpu::new(Arc::new(weights.collect::<HashMap<_, _>>()), options)?;
         let x = cpu.upload(&Array::new(*shape, numbers(shape.iter().product()))?)?;
-        // The first run pays for the kernel's transform and for fresh pages.
+        // The first run pays for fresh pages, and for the transform of a kernel that is kept.
         cpu.run(&graph, vec![x.clone()])?;
         cpu.profile();
         // The machine may be busy, so the quickest run counts.

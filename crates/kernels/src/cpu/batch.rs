@@ -81,7 +81,7 @@ impl<'a> Batch<'a> {
             .plan
             .steps
             .par_iter()
-            .zip(schedule::methods(self.plan, self.cpu.bf16))
+            .zip(schedule::methods(self.plan, self.cpu.units))
             .with_max_len(1);
         steps.try_for_each(|(step, method)| match step.work.conv().zip(method) {
             Some((conv, method)) => {

@@ -25,9 +25,9 @@ impl IsaTask for Fit<'_> {
     type Output = Result<Schedule>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let Self { cpu: Cpu { machine, memory_limit, pool, bf16, .. }, plan } = self;
+        let Self { cpu: Cpu { machine, memory_limit, pool, units, .. }, plan } = self;
         let reuse = self.cpu.reuse(plan);
-        let (limit, methods) = (*memory_limit, schedule::methods(plan, *bf16));
+        let (limit, methods) = (*memory_limit, schedule::methods(plan, *units));
         let sizes = methods.iter().flatten().map(|method| method.kernel_lines::<V>());
         let lines = if reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
         let kernels = lines * size_of::<Line>();

@@ -47,7 +47,7 @@ impl<'a> Run<'a> {
         let tensors = plan.steps.iter().map(given).collect();
         let machine = Machine { threads: cpu.machine.threads.div_ceil(groups), ..cpu.machine };
         let moments = vec![None; plan.steps.len()];
-        Self { cpu, machine, plan, methods: schedule::methods(plan, cpu.bf16), tensors, moments }
+        Self { cpu, machine, plan, methods: schedule::methods(plan, cpu.units), tensors, moments }
     }
 
     /// Performs the tasks, and returns the plan's outputs.
@@ -104,13 +104,13 @@ impl<'a> Run<'a> {
             Work::Attention(slots) => {
                 let queries = step.shape.pictures * step.shape.area();
                 let span =
-                    attention::queries_per_task(queries, self.machine.threads, self.cpu.bf16);
+                    attention::queries_per_task(queries, self.machine.threads, self.cpu.units.bf16);
                 record.tasks = queries.div_ceil(span);
                 attention::attend::<V>(
                     pool,
                     slots.map(|slot| self.tensor(slot)),
                     span,
-                    self.cpu.bf16,
+                    self.cpu.units.bf16,
                 )
             }
         };

@@ -68,8 +68,7 @@ pub struct CpuOptions {
 /// Runs graphs on this processor's SIMD units.
 pub struct Cpu {
     isa: Isa,
-    /// The bfloat16 unit, if it was asked for and the processor has one.
-    bf16: Option<bf16::Unit>,
+    units: Units,
     threads: rayon::ThreadPool,
     machine: Machine,
     memory_limit: usize,
@@ -78,6 +77,15 @@ pub struct Cpu {
     reuse: Reuse,
     cache: WeightCache,
     profile: Option<Profile>,
+}
+
+/// What may multiply, besides the vectors' own multipliers.
+#[derive(Clone, Copy, Default)]
+struct Units {
+    /// The bfloat16 unit, if it was asked for and the processor has one.
+    bf16: Option<bf16::Unit>,
+    /// Whether adders run beside the multipliers, so that [`matmul::balanced`] products pay.
+    has_adders: bool,
 }
 
 /// What decides how work is cut up.
@@ -99,7 +107,7 @@ impl Cpu {
             if options.emulate_amx { Some(bf16::Unit::SOFTWARE) } else { bf16::Unit::of(isa) };
         Ok(Self {
             isa,
-            bf16: unit.filter(|_| options.bfloat16),
+            units: Units { bf16: unit.filter(|_| options.bfloat16), has_adders: isa == Isa::Zen4 },
             threads: threads.map_err(|why| Error::Device(format!("{count} threads: {why}")))?,
             machine: Machine { threads: count, l2_bytes: second_level_cache() },
             memory_limit: options.memory_limit.unwrap_or(usize::MAX).min(ADDRESSABLE_BYTES),

@@ -93,7 +93,7 @@ impl IsaTask for AddProduct<'_> {
         for (values, out) in left.chunks(TILE_ROWS * depth).zip(out.chunks_mut(TILE_ROWS * stride))
         {
             let rows = values.len() / depth;
-            let left = Left { values, rows, row_stride: *depth, depth_stride: 1, ahead: &[] };
+            let left = Left::strided(values, rows, [*depth, 1]);
             for first in panels.clone().step_by(tile_panels) {
                 let end = panels.end.min(first + tile_panels);
                 multiply::<V>(left, packing.right(lines, 0, first..end), &mut tile, false);

@@ -12,7 +12,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use super::{
-    bf16::Unit,
+    Units,
     conv::{Layer, Method, Timing},
     footprint::Footprint,
     simd::Line,
@@ -50,10 +50,10 @@ pub fn bytes(shape: Shape, rows: usize) -> usize {
 }
 
 /// The method of each step that is a convolution.
-pub fn methods(plan: &Plan, bf16: Option<Unit>) -> Vec<Option<Method>> {
+pub fn methods(plan: &Plan, units: Units) -> Vec<Option<Method>> {
     let method = |step: &Step| {
         plan.conv_of(step)
-            .map(|(conv, input)| Method::new(Layer::new(conv, input, step.shape), bf16))
+            .map(|(conv, input)| Method::new(Layer::new(conv, input, step.shape), units))
     };
     plan.steps.iter().map(method).collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{
     Shape, Window,
     cpu::{
-        Machine,
+        Machine, Units,
         conv::{Layer, Method},
         memory::{Buffer, Pool},
         simd::Vector,
@@ -35,7 +35,7 @@ impl Adjoint {
     pub fn new<V: Vector>(forward: &Layer, kernel: &[f32], pool: &Arc<Pool>) -> Self {
         let window = adjoint_window(forward.window).expect("the plan has been checked");
         let layer = Layer { input: forward.output, output: forward.input, window, ..*forward };
-        let method = Method::new(layer, None);
+        let method = Method::new(layer, Units::default());
         let (inputs, outputs) = (forward.input.channels, forward.output.channels);
         let mut turned = Vec::with_capacity(kernel.len());
         for tap in kernel.chunks(inputs * outputs).rev() {
@@ -54,7 +54,8 @@ impl Adjoint {
         (pool, machine): (&Arc<Pool>, Machine),
     ) -> CpuTensor {
         let output = Shape { pictures: gradient.shape.pictures, ..self.layer.output };
-        let method = Method::new(Layer { input: gradient.shape, output, ..self.layer }, None);
+        let method =
+            Method::new(Layer { input: gradient.shape, output, ..self.layer }, Units::default());
         let sink = Sink::new(pool, Target::whole(output, addend), None);
         method.convolve::<V>(&self.packed, gradient, &sink, machine);
         sink.finish()

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use self::{adjoint::Adjoint, pass::Pass};
 use super::{
-    Cpu,
+    Cpu, Units,
     batch::Batch,
     conv::{Method, add},
     schedule::{self, Schedule},
@@ -62,7 +62,7 @@ impl Cpu {
             return Err(Error::Shape(format!("the graph must have one output, of shape {target}")));
         }
         pass::check(&plan)?;
-        if self.bf16.is_some() {
+        if self.units.bf16.is_some() {
             return Err(Error::Device("gradients are computed only in float32".into()));
         }
         let inputs = inputs.iter().map(|input| input.storage().cloned()).collect::<Result<_>>()?;
@@ -96,7 +96,8 @@ impl IsaTask for GradientJob<'_> {
             }
             Ok(Some(Adjoint::new::<V>(method.layer(), &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
         };
-        let steps = plan.steps.par_iter().zip(schedule::methods(plan, None)).with_max_len(1);
+        let steps =
+            plan.steps.par_iter().zip(schedule::methods(plan, Units::default())).with_max_len(1);
         let adjoints: Vec<_> = steps.map(adjoint).collect::<Result<_>>()?;
         self.batch.pack_kernels::<V>()?;
         self.sum::<V>(&self.groups, &adjoints)

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Error, Result, Shape,
     cpu::{
+        Units,
         conv::{Winograd, add, kernel_gradient},
         execute::{Run, copy},
         profile::Record,
@@ -109,7 +110,7 @@ impl<'a> Pass<'a> {
                 let record = Record::begin_backward();
                 let operands = [&self.run.source(view)?, &of_result];
                 let of_kernel = kernel_gradient::<V>(
-                    &Winograd::new(*method.layer(), None),
+                    &Winograd::new(*method.layer(), Units::default()),
                     operands,
                     &cpu.pool,
                 );

@@ -54,7 +54,7 @@ impl Unit {
     pub fn of(isa: Isa) -> Option<Self> {
         let kind = match isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512Bf16 => Some(Kind::Avx512),
+            Isa::Avx512Bf16 | Isa::Zen4 => Some(Kind::Avx512),
             #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
             Isa::Amx => Some(Kind::Amx),
             _ => None,

@@ -18,14 +18,14 @@ use self::{
     blocks::{Done, Grid},
     direct::{Axis, Direct},
     tiling::Tiling,
+    winograd::Factors,
 };
 pub use self::{
     layer::{Layer, Timing},
     winograd::{Winograd, add, kernel_gradient},
 };
 use super::{
-    Machine,
-    bf16::Unit,
+    Machine, Units,
     simd::{LANES, Line, Vector},
     sink::Sink,
     source::Source,
@@ -41,21 +41,20 @@ pub enum Method {
 /// Methods with equal keys pack a kernel in the same way, and so can share it.
 #[derive(PartialEq, Eq, Hash)]
 pub enum KernelLayout {
-    Winograd(Tiling, Timing, Option<Unit>),
+    Winograd(Tiling, Timing, Factors),
     Direct(Axis, Timing),
 }
 
 impl Method {
-    /// `bf16` is the unit that may be used, if any.
-    pub fn new(layer: Layer, bf16: Option<Unit>) -> Self {
+    pub fn new(layer: Layer, units: Units) -> Self {
         // A dense layer has a single row for each picture, which would leave the strips empty.
         let is_dense = layer.output.area() == 1;
         // So few channels would fill half a run or panel with zeros. These are also a model's
         // first and last layers, whose rounding shows most in its result.
         let is_narrow = layer.input.channels.min(layer.output.channels) <= LANES;
-        match bf16.filter(|_| !is_dense && !is_narrow) {
+        match units.bf16.filter(|_| !is_dense && !is_narrow) {
             Some(unit) if unit.has_tiles() => Self::Direct(Direct::new(layer, unit)),
-            pairs => Self::Winograd(Winograd::new(layer, pairs)),
+            bf16 => Self::Winograd(Winograd::new(layer, Units { bf16, ..units })),
         }
     }
 
@@ -87,7 +86,7 @@ impl Method {
     pub fn kernel_layout(&self) -> KernelLayout {
         match self {
             Self::Winograd(method) => {
-                KernelLayout::Winograd(method.tiling, method.layer.time, method.pairs)
+                KernelLayout::Winograd(method.tiling, method.layer.time, method.factors)
             }
             Self::Direct(method) => KernelLayout::Direct(method.down, method.layer.time),
         }
@@ -96,7 +95,7 @@ impl Method {
     /// Lines that the packed kernel takes.
     pub fn kernel_lines<V: Vector>(&self) -> usize {
         match self {
-            Self::Winograd(method) => method.packing::<V>().size(),
+            Self::Winograd(method) => method.kernel_lines::<V>(),
             Self::Direct(method) => method.kernel_lines(),
         }
     }
@@ -130,8 +129,11 @@ impl Method {
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Winograd(Winograd { tiling, pairs: None, .. }) => write!(f, "{tiling:?}"),
-            Self::Winograd(Winograd { tiling, .. }) => write!(f, "bf16 {tiling:?}"),
+            Self::Winograd(Winograd { tiling, factors, .. }) => match factors {
+                Factors::Plain => write!(f, "{tiling:?}"),
+                Factors::Balanced => write!(f, "balanced {tiling:?}"),
+                Factors::Pairs(_) => write!(f, "bf16 {tiling:?}"),
+            },
             Self::Direct(method) => write!(f, "bf16 {}", method.down),
         }?;
         self.layer().time.fmt(f)

@@ -112,6 +112,11 @@ impl Tiling {
     pub fn outputs(self) -> usize {
         self.scheme().output.rows
     }
+
+    /// How much larger than unrelated taps their transform is, at this point.
+    pub fn kernel_gain(self, point: usize) -> f32 {
+        self.scheme().kernel.entries[point].iter().map(|entry| entry * entry).sum::<f32>().sqrt()
+    }
 }
 
 /// A `for` over `0..$end` that may stand in a `const fn`.

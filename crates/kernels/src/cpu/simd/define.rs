@@ -8,7 +8,8 @@ macro_rules! vector {
         $(features: $features:literal,)?
         splat: $splat:expr, add: $add:expr, sub: $sub:expr, mul: $mul:expr, div: $div:expr,
         mul_add: |$a:ident, $b:ident, $c:ident| $mul_add:expr,
-        max: $max:expr, min: $min:expr, shift: |$bits:ident| $shift:expr $(,)?
+        max: $max:expr, min: $min:expr, shift: |$bits:ident| $shift:expr
+        $(, pick: |$low:ident, $high:ident, $lanes:ident| $pick:expr)? $(,)?
     ) => {
         #[derive(Clone, Copy)]
         #[repr(transparent)]
@@ -46,6 +47,13 @@ macro_rules! vector {
                 // SAFETY: both are sixteen floats.
                 unsafe { std::mem::transmute::<Self, super::Line>(self) }
             }
+
+            $(#[inline(always)]
+            fn pick(self, other: Self, $lanes: &[u32; super::LANES]) -> Self {
+                let ([$low], [$high]) = (self.0, other.0);
+                // SAFETY: the processor has the instruction, by the dispatch rule.
+                Self([unsafe { $pick }])
+            })?
         }
 
         #[allow(unused_unsafe)]

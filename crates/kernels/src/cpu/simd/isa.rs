@@ -31,16 +31,19 @@ pub enum Isa {
     Avx512Bf16,
     /// AVX-512 with Intel's tile instructions for bfloat16, on Linux.
     Amx,
+    /// AVX-512 with bfloat16 on AMD's Zen 4 and later, whose adders run beside the multipliers.
+    Zen4,
 }
 
 impl Isa {
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Scalar, "scalar"),
         (Self::Avx2, "avx2"),
         (Self::Avx512, "avx512"),
         (Self::Neon, "neon"),
         (Self::Avx512Bf16, "avx512bf16"),
         (Self::Amx, "amx"),
+        (Self::Zen4, "zen4"),
     ];
 
     /// Those that this processor has, the fastest last.
@@ -50,7 +53,7 @@ impl Isa {
 
     /// Whether it can multiply in bfloat16.
     pub fn has_bfloat16(self) -> bool {
-        matches!(self, Self::Avx512Bf16 | Self::Amx)
+        matches!(self, Self::Avx512Bf16 | Self::Amx | Self::Zen4)
     }
 
     /// `asked`, or else the one that `SPLASHDOWN_ISA` names, or else the fastest.
@@ -81,6 +84,8 @@ impl Isa {
             }
             #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
             Self::Amx => Self::Avx512Bf16.is_available() && has_amx(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Zen4 => Self::Avx512Bf16.is_available() && is_amd(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => std::arch::is_aarch64_feature_detected!("neon"),
             _ => false,
@@ -93,7 +98,7 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => work.run::<x86::Avx2>(),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 | Self::Avx512Bf16 | Self::Amx => work.run::<x86::Avx512>(),
+            Self::Avx512 | Self::Avx512Bf16 | Self::Amx | Self::Zen4 => work.run::<x86::Avx512>(),
             #[cfg(target_arch = "aarch64")]
             Self::Neon => work.run::<neon::Neon>(),
             _ => work.run::<scalar::Scalar>(),
@@ -109,6 +114,15 @@ impl Isa {
         drop(work);
         unreachable!("only a unit of AVX-512's dot products asks for pairs")
     }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn is_amd() -> bool {
+    // A virtual machine takes microseconds to answer, so it is asked once. EBX of leaf 0 holds the
+    // start of the maker's name, "AuthenticAMD".
+    static IS_AMD: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth");
+    *IS_AMD
 }
 
 /// Whether the processor has AMX for bfloat16, and Linux lets this process use it.
@@ -135,7 +149,7 @@ impl FromStr for Isa {
     fn from_str(name: &str) -> Result<Self> {
         let found = Self::NAMES.into_iter().find(|known| known.1.eq_ignore_ascii_case(name));
         found.map(|(isa, _)| isa).ok_or_else(|| {
-            let known = "SPLASHDOWN_ISA takes scalar, avx2, avx512, avx512bf16, amx or neon";
+            let known = "SPLASHDOWN_ISA takes scalar, avx2, avx512, avx512bf16, amx, zen4 or neon";
             Error::Device(format!("{name:?} is not an instruction set: {known}"))
         })
     }

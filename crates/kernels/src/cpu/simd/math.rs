@@ -2,7 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::Vector;
+use super::{LANES, Vector};
 use crate::Activation;
 
 /// `sqrt(2 / pi)` and the cubic's coefficient in GELU's tanh form.
@@ -88,6 +88,20 @@ pub fn total<V: Vector>(x: V) -> f32 {
         }
     }
     lanes[0]
+}
+
+/// The [`total`] of each vector, at a fraction of the cost.
+#[inline(always)]
+pub fn totals<V: Vector>(mut vectors: [V; LANES]) -> V {
+    const EVEN: [u32; LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+    const ODD: [u32; LANES] = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31];
+    for half in [8, 4, 2, 1] {
+        for i in 0..half {
+            let (a, b) = (vectors[2 * i], vectors[2 * i + 1]);
+            vectors[i] = a.pick(b, &EVEN) + a.pick(b, &ODD);
+        }
+    }
+    vectors[0]
 }
 
 /// The largest of the lanes.

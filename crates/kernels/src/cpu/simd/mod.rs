@@ -79,6 +79,13 @@ pub trait Vector: Floats {
     fn enter<R>(work: impl FnOnce() -> R) -> R;
     fn load(line: &Line) -> Self;
     fn line(self) -> Line;
+
+    /// These lanes of the two vectors, where those of `other` count from [`LANES`].
+    #[inline(always)]
+    fn pick(self, other: Self, lanes: &[u32; LANES]) -> Self {
+        let both = [self.line(), other.line()];
+        Self::load(&Line(lanes.map(|lane| floats(&both)[lane as usize])))
+    }
 }
 
 /// Calls `work` with `lines`, as a constant if it is small. A loop over a position's two or four

@@ -9,6 +9,7 @@ vector! {
     mul_add: |a, b, c| _mm512_fmadd_ps(a, b, c),
     max: _mm512_max_ps, min: _mm512_min_ps,
     shift: |x| _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(x))),
+    pick: |a, b, lanes| _mm512_permutex2var_ps(a, transmute::<[u32; 16], __m512i>(*lanes), b),
 }
 
 // The same registers, with each factor of `mul_add` read as two bfloat16, whose products are added.

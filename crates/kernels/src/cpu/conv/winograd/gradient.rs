@@ -84,8 +84,7 @@ fn multiply_block<V: Vector>(
         let rows = method.layer.input.channels;
         for (point, sums) in sums.chunks_mut(rows * lines[1]).enumerate() {
             let values = floats(&inputs[point * slots[0]..]);
-            let left =
-                Left { values, rows, row_stride: 1, depth_stride: lines[0] * LANES, ahead: &[] };
+            let left = Left::strided(values, rows, [1, lines[0] * LANES]);
             let right = Right::plain::<V>(&gradients[point * slots[1]..], tiles, lines[1]);
             multiply::<V>(left, right, sums, accumulate);
         }

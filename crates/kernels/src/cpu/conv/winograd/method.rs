@@ -3,13 +3,14 @@
 use crate::{
     Padding, Window,
     cpu::{
+        Units,
         bf16::Unit,
         conv::{
             blocks::Grid,
             layer::{Layer, Timing},
             tiling::Tiling,
         },
-        matmul::Packing,
+        matmul::{Packing, balanced},
         simd::{LANES, Line, Vector, lines_for},
     },
 };
@@ -20,13 +21,22 @@ pub struct Winograd {
     pub tiling: Tiling,
     /// Zeros above and to the left of the picture.
     pub padding: usize,
-    /// What rounds the factors at the points to pairs of bfloat16, if they are multiplied as such.
-    pub pairs: Option<Unit>,
+    pub factors: Factors,
+}
+
+/// The form in which the inputs and the kernel are multiplied at the points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Factors {
+    Plain,
+    /// Scaled for a [`balanced`] product.
+    Balanced,
+    /// Rounded to pairs of bfloat16 by this unit.
+    Pairs(Unit),
 }
 
 impl Winograd {
-    /// `pairs` is a unit of dot products, which is used where its rounding is bearable.
-    pub fn new(layer: Layer, pairs: Option<Unit>) -> Self {
+    /// A bfloat16 unit is one of dot products, and is used where its rounding is bearable.
+    pub fn new(layer: Layer, units: Units) -> Self {
         // A transform multiplies the rounding error: by 2.2 for each axis in tiles of four, by 3.3 if
         // it upsamples, and by 4.5 in tiles of six. Two axes of four are as much as bfloat16 bears.
         let is_bearable = match layer.window {
@@ -35,7 +45,18 @@ impl Winograd {
             Window::Point | Window::Down(_) | Window::Transposed(_) => true,
         };
         let has_whole_pairs = lines_for(layer.input.channels).is_multiple_of(2);
-        let pairs = pairs.filter(|_| is_bearable && has_whole_pairs);
+        let pairs = units.bf16.filter(|_| is_bearable && has_whole_pairs);
+        // Balancing takes a pass over each factor, which a narrow layer or a small picture does not
+        // win back.
+        let balances = units.has_adders
+            && balanced::fits(layer.input.channels, layer.output.channels)
+            && layer.input.channels.min(layer.output.channels) >= 96
+            && layer.output.area() >= 16 * 16;
+        let factors = match pairs {
+            Some(unit) => Factors::Pairs(unit),
+            None if balances => Factors::Balanced,
+            None => Factors::Plain,
+        };
         let shorter = layer.output.height.min(layer.output.width);
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
         // and four times the rounding error. Transforming the kernel costs as much as 36 tiles, so
@@ -59,7 +80,7 @@ impl Winograd {
             Window::Transposed(Padding::After) => (Tiling::Spread, 1),
             Window::Transposed(Padding::Around) => (Tiling::SpreadAround, 0),
         };
-        Self { layer, tiling, padding, pairs }
+        Self { layer, tiling, padding, factors }
     }
 
     /// Points in a tile of one picture.
@@ -70,12 +91,30 @@ impl Winograd {
     pub fn packing<V: Vector>(&self) -> Packing {
         let Layer { input, output, .. } = self.layer;
         let matrices = self.points() * self.layer.time_points();
-        let depth = if self.pairs.is_some() {
-            lines_for(input.channels) / 2 * LANES
-        } else {
-            input.channels
+        let lines = lines_for(output.channels);
+        match self.factors {
+            Factors::Plain => Packing::new::<V>(matrices, input.channels, lines),
+            Factors::Balanced => Packing::balanced(matrices, input.channels, lines),
+            Factors::Pairs(_) => {
+                Packing::new::<V>(matrices, lines_for(input.channels) / 2 * LANES, lines)
+            }
+        }
+    }
+
+    /// Lines that the packed kernel takes. A balanced one ends with the scales of its depths.
+    pub fn kernel_lines<V: Vector>(&self) -> usize {
+        let is_balanced = self.factors == Factors::Balanced;
+        self.packing::<V>().size() + usize::from(is_balanced) * lines_for(self.layer.input.channels)
+    }
+
+    /// How large the kernel's numbers are at a point and a point in time, beside its weights.
+    pub fn kernel_gain(&self, point: usize, time: usize) -> f32 {
+        let (tiling, side) = (self.tiling, self.tiling.points());
+        let in_time = match self.layer.time {
+            Timing::Tile(tiling) => tiling.kernel_gain(time),
+            Timing::Apart | Timing::Taps { .. } => 1.0,
         };
-        Packing::new::<V>(matrices, depth, lines_for(output.channels))
+        tiling.kernel_gain(point / side) * tiling.kernel_gain(point % side) * in_time
     }
 
     pub fn grid(&self) -> Grid {

@@ -10,7 +10,7 @@ mod transform;
 use self::transform::{Points, TileTransform};
 pub use self::{
     gradient::{add, kernel_gradient},
-    method::Winograd,
+    method::{Factors, Winograd},
     pack::pack,
 };
 use super::{
@@ -20,7 +20,7 @@ use super::{
 };
 use crate::cpu::{
     Machine,
-    matmul::{Left, Packing, multiply, multiply_pairs},
+    matmul::{Left, Packing, balanced, multiply, multiply_pairs},
     memory::with_scratch,
     moments::Tally,
     simd::{Line, Vector},
@@ -73,10 +73,14 @@ impl Convolution<'_> {
         let working = transform.max(method.layer.time_points() * (frame_in + frame_out));
         // Slots that outgrow the second-level cache have left it by the time that they are multiplied.
         let is_far = method.points() * slot * size_of::<Line>() > self.l2_bytes;
-        let rounded = if method.pairs.is_some() { read * frame_in / 2 } else { 0 };
+        let converted = match method.factors {
+            Factors::Plain => 0,
+            Factors::Balanced => balanced::left_lines(frames * tiles, self.source.lines()),
+            Factors::Pairs(_) => frames * frame_in / 2,
+        };
         with_scratch(
-            [(method.points() + 1) * slot, working, rounded],
-            |[slots, scratch, rounded]| {
+            [(method.points() + 1) * slot, working, converted],
+            |[slots, scratch, converted]| {
                 for frame in 0..read {
                     self.transform_frame::<V>(
                         block,
@@ -96,7 +100,7 @@ impl Convolution<'_> {
                         block,
                         (point, tiles),
                         [input, next],
-                        [scratch, rounded],
+                        [scratch, converted],
                         out,
                     );
                 }
@@ -160,7 +164,7 @@ impl Convolution<'_> {
         block: &Block,
         (point, tiles): (usize, usize),
         [input, next]: [&[Line]; 2],
-        [scratch, rounded]: [&mut [Line]; 2],
+        [scratch, converted]: [&mut [Line]; 2],
         out: &mut [Line],
     ) {
         let (method, lines) = (self.method, self.source.lines());
@@ -172,17 +176,38 @@ impl Convolution<'_> {
             let ahead = shares.next().unwrap_or_default();
             let matrix = point * method.layer.time_points() + time;
             let right = self.packing.right(self.kernel, matrix, block.panels.clone());
-            if let Some(unit) = method.pairs {
-                let rounded = &mut rounded[..input.len() / 2];
-                unit.round(std::iter::once(input), rounded, 1);
-                multiply_pairs(
-                    Left { ahead, ..Left::plain(rounded, rows) },
-                    right,
-                    out,
-                    accumulate,
-                );
-            } else {
-                multiply::<V>(Left { ahead, ..Left::plain(input, rows) }, right, out, accumulate);
+            match method.factors {
+                Factors::Plain => {
+                    multiply::<V>(
+                        Left { ahead, ..Left::plain(input, rows) },
+                        right,
+                        out,
+                        accumulate,
+                    );
+                }
+                Factors::Balanced => {
+                    let depths = &self.kernel[self.packing.size()..];
+                    let size = method.kernel_gain(point, time);
+                    balanced::balance_rows::<V>(
+                        input,
+                        depths,
+                        size,
+                        self.packing.chunks(),
+                        converted,
+                    );
+                    let left = Left { ahead, ..balanced::left(converted, rows, lines) };
+                    multiply::<V>(left, right, out, accumulate);
+                }
+                Factors::Pairs(unit) => {
+                    let rounded = &mut converted[..input.len() / 2];
+                    unit.round(std::iter::once(input), rounded, 1);
+                    multiply_pairs(
+                        Left { ahead, ..Left::plain(rounded, rows) },
+                        right,
+                        out,
+                        accumulate,
+                    );
+                }
             }
         };
         match method.layer.time {

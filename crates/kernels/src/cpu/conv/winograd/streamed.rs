@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use super::{
-    method::Winograd,
+    method::{Factors, Winograd},
     pack,
     transform::{self, Points, TileTransform},
 };
@@ -18,10 +18,14 @@ use crate::cpu::{
         blocks::{Block, Done, Patch, run_blocks},
         layer::Timing,
     },
-    matmul::{Cell, Left, Packing, multiply},
+    matmul::{
+        Cell, Left,
+        balanced::{self, Scales},
+        multiply,
+    },
     memory::with_scratch,
     moments::Tally,
-    simd::{LANES, Vector, floats, prefetch},
+    simd::{LANES, Vector, prefetch},
     sink::Sink,
     source::Source,
 };
@@ -31,7 +35,7 @@ impl Winograd {
     pub fn has_few_tiles<V: Vector>(&self, sink: &Sink, machine: Machine) -> bool {
         let tiles = self.layer.output.pictures * self.grid().tiles(&self.layer, &sink.rows);
         self.layer.time == Timing::Apart
-            && self.pairs.is_none()
+            && !matches!(self.factors, Factors::Pairs(_))
             && tiles <= self.ideal_tiles(&self.packing::<V>(), machine.l2_bytes)
     }
 
@@ -45,8 +49,11 @@ impl Winograd {
         machine: Machine,
     ) -> Done {
         let patches = self.grid().patches(&self.layer, &sink.rows);
+        let scales = pack::scales::<V>(self, weights);
         // SAFETY: the patches do not overlap, and blocks that share patches have different panels.
-        let run = |block: &Block| unsafe { self.run_streamed::<V>(weights, source, sink, block) };
+        let run = |block: &Block| unsafe {
+            self.run_streamed::<V>(weights, scales.as_ref(), source, sink, block)
+        };
         run_blocks(&patches, usize::MAX, self.packing::<V>().panels, machine.threads, run)
     }
 
@@ -69,6 +76,7 @@ impl Winograd {
     unsafe fn run_streamed<V: Vector>(
         &self,
         weights: &[f32],
+        scales: Option<&Scales>,
         source: &Source,
         sink: &Sink,
         block: &Block,
@@ -78,22 +86,43 @@ impl Winograd {
         let taps = self.tiling.scheme().kernel.columns.pow(2);
         let tiles: usize = block.patches.iter().map(Patch::tiles).sum();
         // An odd stride spreads the points over the sets of the caches.
-        let [input_slot, product_slot] = [source.lines(), width].map(|lines| (tiles * lines) | 1);
+        let input_slot = balanced::left_lines(tiles, source.lines()) | 1;
+        let product_slot = (tiles * width) | 1;
         let working = transform::scratch_lines(self, source.lines().max(width))
             .max(pack::scratch_lengths(self, width).iter().sum());
-        let lengths = [points * input_slot, points * product_slot, packing.cell_lines(), working];
+        let lengths =
+            [(points + 1) * input_slot, points * product_slot, packing.cell_lines(), working];
         with_scratch(lengths, |[inputs, products, kernel, scratch]| {
             let (transform, mut start) = (TileTransform::of_inputs::<V>(self), 0);
             for patch in block.patches {
-                let out = Points { lines: &mut inputs[start..], stride: input_slot };
+                let out = Points { lines: &mut inputs[input_slot + start..], stride: input_slot };
                 transform::to_points::<V>(&transform, source, patch.picture, patch, scratch, out);
                 start += patch.tiles() * source.lines();
             }
+            let length = tiles * source.lines();
+            if let Some(Scales { depths, .. }) = scales {
+                // A point's balanced rows go to the slot before its own, which is free by then.
+                for point in 0..points {
+                    let (out, rows) = inputs[point * input_slot..].split_at_mut(input_slot);
+                    let size = self.kernel_gain(point, 0);
+                    balanced::balance_rows::<V>(
+                        &rows[..length],
+                        depths,
+                        size,
+                        packing.chunks(),
+                        out,
+                    );
+                }
+            }
+            let left = |point: usize| match scales {
+                Some(_) => balanced::left(&inputs[point * input_slot..], tiles, source.lines()),
+                None => Left::plain(&inputs[(point + 1) * input_slot..][..length], tiles),
+            };
             let mut tallies = Vec::new();
             for panel in block.panels.clone() {
                 let lines = panel * width..(panel + 1) * width;
                 for depths in packing.depths() {
-                    let (first, stride) = (depths.start, depths.len() * width);
+                    let (first, stride) = (depths.start, packing.chunk_lines());
                     let mut next = match depths.end < self.layer.input.channels {
                         true => self.rows_of(weights, depths.end, depths.len(), lines.clone()),
                         false => {
@@ -101,21 +130,15 @@ impl Winograd {
                         }
                     };
                     let share = (taps * depths.len()).div_ceil(points);
-                    let alone = Packing::new::<V>(points, depths.len(), width);
+                    let alone = packing.of_one_cell(depths.len());
                     let cell = Cell { depths, lines: lines.clone(), stride, out: kernel };
-                    pack::pack_cell::<V>(self, weights, cell, scratch);
+                    pack::pack_cell::<V>(self, weights, scales, cell, scratch);
                     for (point, out) in products.chunks_mut(product_slot).enumerate() {
                         // The next cell's weights arrive from memory while this one is multiplied.
                         for row in next.by_ref().take(share) {
                             row.iter().step_by(LANES).for_each(|value| prefetch(value));
                         }
-                        let left = Left {
-                            values: &floats(&inputs[point * input_slot..])[first..],
-                            rows: tiles,
-                            row_stride: source.lines() * LANES,
-                            depth_stride: 1,
-                            ahead: &[],
-                        };
+                        let left = left(point).columns_from(first);
                         multiply::<V>(left, alone.right(kernel, point, 0..1), out, first > 0);
                     }
                 }
