@@ -1,4 +1,4 @@
-"""Draw the chart in docs/speed.md from the files that `run.py --json` wrote, one for each machine.
+"""Draw the README's chart and print its table, from the files of `run.py --json` for each machine.
 
 python benches/chart.py RESULTS.json... -o docs/images/speed.svg
 """
@@ -52,6 +52,25 @@ def rounded(ratio: float) -> str:
     return f"{ratio:.{0 if ratio >= 10 else 1}f}"
 
 
+def table(report: Any) -> str:
+    """The jobs of the chart, in Markdown."""
+    lines = ["| Job | splashdown | Fastest peer | Ratio | Peak memory | The leanest peer's |"]
+    lines.append("|---" * 6 + "|")
+    for job in filter(lambda job: job["title"], report["jobs"].values()):
+        ours, *peers = job["timings"]
+        fastest = min(peers, key=lambda timing: timing["seconds"])
+        leanest = min(timing["peak_mib"] for timing in peers)
+        cells = [job["title"], duration(ours["seconds"])]
+        cells += [f"{fastest['who']}, {duration(fastest['seconds'])}", rounded(job["ratio"])]
+        cells += [f"{ours['peak_mib']:,} MiB", f"{leanest:,} MiB"]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def duration(seconds: float) -> str:
+    return f"{1000 * seconds:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("results", type=Path, nargs="+")
@@ -64,6 +83,7 @@ def main() -> None:
     # With these, the same results always give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "splashdown"}):
         figure.savefig(args.output, dpi=150, metadata={"Date": None})
+    print("\n\n".join(map(table, reports)))
 
 
 if __name__ == "__main__":

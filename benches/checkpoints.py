@@ -97,7 +97,7 @@ def our_wheel_loads(source: Path) -> Work:
     return lambda: load(source)
 
 
-@job("ls-many", title="List 20,000 leaves")
+@job("ls-many")
 def listing(bench: Bench) -> list[Timing]:
     source = case(bench, "many")
     return [bench.ours("ls", source), bench.cold("Orbax", orbax_lists, source)]

@@ -70,7 +70,7 @@ def their_import(output: Path, source: Path) -> Timing:
     return maxtext("to_maxtext", output, f"--hf_model_path={source}")
 
 
-@job("maxtext-import", title="transformers to MaxText", by_default=False)
+@job("maxtext-import", by_default=False)
 def importing(bench: Bench) -> list[Timing]:
     source, output = bench.made(MODEL, write_model), bench.scratch("ours")
     ours = bench.ours("convert", source, output, "--preset", "maxtext", output=output)
@@ -80,7 +80,7 @@ def importing(bench: Bench) -> list[Timing]:
     return [ours, theirs]
 
 
-@job("maxtext-export", title="MaxText to transformers", by_default=False)
+@job("maxtext-export", by_default=False)
 def exporting(bench: Bench) -> list[Timing]:
     original, output = bench.made(MODEL, write_model), bench.scratch("ours")
     source = bench.made(f"{MODEL}-maxtext", their_import, original)

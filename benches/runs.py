@@ -81,7 +81,7 @@ def verifying(bench: Bench, run: Path) -> list[Timing]:
     return [bench.ours("verify", run, "--step", step) for step in range(STEPS)]
 
 
-@job("run-average", title="Average five steps of a run")
+@job("run-average")
 def averaging(bench: Bench) -> list[Timing]:
     run = bench.made("run", write_run, bench.tiny)
     output, theirs = bench.scratch("mean.safetensors"), bench.scratch("theirs.safetensors")
@@ -93,7 +93,7 @@ def averaging(bench: Bench) -> list[Timing]:
     return [with_floor(ours, floor, "verifying each step and converting one"), peer]
 
 
-@job("run-history", title="Measure each leaf at each step")
+@job("run-history")
 def measuring(bench: Bench) -> list[Timing]:
     run, theirs = bench.made("run", write_run, bench.tiny), bench.scratch("theirs.json")
     peer = bench.cold("Orbax", orbax_measures, run, theirs)

@@ -2,7 +2,7 @@
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
-use crate::{Array, Error, Graph, Result, Shape};
+use crate::{Array, Error, Graph, Result, Shape, Weight, plan::copy_weight};
 
 /// Keeps [`Backend`] to splashdown's own crates, which reach this through the hidden `plan` module.
 pub trait Sealed {}
@@ -45,6 +45,12 @@ pub enum Reuse {
 pub trait Weights: Send + Sync {
     /// The weight's numbers, in C order.
     fn read(&self, name: &str) -> Result<Arc<Vec<f32>>>;
+
+    /// Writes those numbers to `out`, which has the weight's size. A source that decodes them can do
+    /// so in place, and save both a copy and fresh memory.
+    fn read_into(&self, weight: &Weight, out: &mut [f32]) -> Result<()> {
+        copy_weight(weight, &self.read(&weight.name)?, out)
+    }
 }
 
 impl Weights for HashMap<String, Arc<Vec<f32>>> {

@@ -81,6 +81,13 @@ pub fn check_weight(weight: &Weight, values: &[f32]) -> Result<()> {
     Ok(())
 }
 
+/// Copies a weight's `values`, if they are as many as it holds.
+pub fn copy_weight(weight: &Weight, values: &[f32], out: &mut [f32]) -> Result<()> {
+    check_weight(weight, values)?;
+    out.copy_from_slice(values);
+    Ok(())
+}
+
 impl Step {
     /// The operations in this many rows of each picture, by the operator's definition.
     pub fn flops(&self, rows: usize) -> f64 {

@@ -144,8 +144,9 @@ fn free_memory() -> usize {
 }
 
 /// A back end that holds one model's weights.
+#[derive(Clone)]
 pub struct Runtime {
-    pub backend: Box<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     pub memory_limit: usize,
 }
 
@@ -153,7 +154,7 @@ impl Runtime {
     pub fn new(weights: impl Weights + 'static, reuse: Reuse, options: &Options) -> Result<Self> {
         let cpu = options.for_cpu(reuse);
         let memory_limit = cpu.memory_limit.unwrap_or(usize::MAX);
-        let backend = match options.device {
+        let backend: Box<dyn Backend> = match options.device {
             Device::Cpu => {
                 require!(options.precision != Precision::F16, "only a GPU computes in float16");
                 Box::new(Cpu::new(Arc::new(weights), cpu)?)
@@ -166,7 +167,7 @@ impl Runtime {
                 options.gpu(Arc::new(weights), reuse)?
             }
         };
-        Ok(Self { backend, memory_limit })
+        Ok(Self { backend: backend.into(), memory_limit })
     }
 
     /// Runs a graph with one output.

@@ -65,26 +65,39 @@ impl Leaves {
         Ok(self)
     }
 
-    /// The `part` of each of these weights alone, cast to `dtype`.
-    pub fn rounded(
-        &self,
-        weights: &[Weight],
-        part: impl Fn(&Leaf) -> splashdown_checkpoint::Result<Leaf>,
-        dtype: DType,
-    ) -> Result<Self> {
-        let named = |Weight { name, .. }: &Weight| {
-            Some(part(self.by_name.get(name)?).map(|leaf| leaf.with_path(Key::split(name))))
-        };
-        let chosen: splashdown_checkpoint::Result<_> = weights.iter().filter_map(named).collect();
-        let chosen = Checkpoint::from_leaves(chosen?)?;
-        let cast = Rules::new().cast(dtype)?.apply(&chosen)?.checkpoint;
+    /// Only the leaves of these weights.
+    pub fn only(&self, weights: &[Weight]) -> Self {
+        let named =
+            |Weight { name, .. }: &Weight| Some((name.clone(), self.by_name.get(name)?.clone()));
+        Self { by_name: weights.iter().filter_map(named).collect(), ..self.clone() }
+    }
+
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let cast =
+            Rules::new().cast(dtype)?.apply(&Checkpoint::from_leaves(self.to_vec())?)?.checkpoint;
         let by_name = cast.leaves().iter().map(|leaf| (leaf.name().to_owned(), leaf.clone()));
         Ok(Self { by_name: by_name.collect(), ..self.clone() })
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.by_name.get(name)?.shape()
     }
 
     /// The leaves, each with its name in the model as its path.
     pub fn to_vec(&self) -> Vec<Leaf> {
         self.by_name.iter().map(|(name, leaf)| leaf.clone().with_path(Key::split(name))).collect()
+    }
+
+    /// Reads a weight's leaf for a back end.
+    fn reading<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&Leaf) -> splashdown_checkpoint::Result<T>,
+    ) -> splashdown_kernels::Result<T> {
+        let leaf =
+            self.by_name.get(name).ok_or_else(|| format!("there is no weight {name}").into());
+        let result = leaf.and_then(|leaf| Ok(self.context.run(|| read(leaf))?));
+        result.map_err(splashdown_kernels::Error::Weights)
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
@@ -142,10 +155,11 @@ impl Leaves {
 
 impl Weights for Leaves {
     fn read(&self, name: &str) -> splashdown_kernels::Result<Arc<Vec<f32>>> {
-        let leaf =
-            self.by_name.get(name).ok_or_else(|| format!("there is no weight {name}").into());
-        let values = leaf.and_then(|leaf| Ok(self.context.run(|| leaf.read_f32())?));
-        values.map(Arc::new).map_err(splashdown_kernels::Error::Weights)
+        self.reading(name, Leaf::read_f32).map(Arc::new)
+    }
+
+    fn read_into(&self, weight: &Weight, out: &mut [f32]) -> splashdown_kernels::Result<()> {
+        self.reading(&weight.name, |leaf| leaf.read_f32_into(out))
     }
 }
 

@@ -203,7 +203,8 @@ impl DenoiserPipeline {
                 channels_last: self.channels_last,
                 ..Provenance::default()
             };
-            latents::write(drawn, output, &provenance, self.force)?;
+            let encoder = provenance.encoder.clone();
+            latents::write(drawn, output, provenance, || Ok(encoder), self.force)?;
         } else {
             let drawn = drawn.with_channels_last(self.channels_last);
             pixels::write(drawn, output, columns, self.force)?;

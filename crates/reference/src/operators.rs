@@ -1,6 +1,6 @@
 //! The suite. Each function becomes a test through [`operator_tests`](crate::operator_tests).
 
-use splashdown_kernels::{Graph, Window};
+use splashdown_kernels::{Graph, Padding, Window};
 
 use crate::random::{ACTIVATIONS, WINDOWS};
 use crate::{Backends, Case, random_graph};
@@ -35,6 +35,8 @@ pub fn convolutions_of_wide_layers_and_large_pictures(backends: Backends) {
         // Large pictures take larger tiles.
         (Window::Same, [1, 5, 131, 130], 3),
         (Window::Up, [1, 5, 67, 65], 3),
+        (Window::Down(Padding::After), [1, 5, 194, 200], 3),
+        (Window::Down(Padding::Around), [1, 5, 196, 192], 3),
     ];
     for (window, shape, out) in cases {
         let graph = Graph::new();

@@ -17,14 +17,21 @@ impl Leaf {
 
     /// Reads the values of any real dtype as `f32`, in C order, on the calling thread.
     pub fn read_f32(&self) -> Result<Vec<f32>> {
+        self.array()?;
+        let mut values = self.allocate(self.elements())?;
+        self.read_f32_into(&mut values)?;
+        Ok(values)
+    }
+
+    /// As [`read_f32`](Self::read_f32), into `values`, which are as many as the elements.
+    #[doc(hidden)]
+    pub fn read_f32_into(&self, values: &mut [f32]) -> Result<()> {
         let array = self.array()?;
         if array.dtype.is_complex() {
             return Err(Error::invalid("it is complex, not real").in_leaf(self.name()));
         }
         let floats = self.clone().with_array(array.to_f32());
-        let mut values = self.allocate(self.elements())?;
-        Reader::new().threads(1).fill(&[floats], vec![bytemuck::cast_slice_mut(&mut values)])?;
-        Ok(values)
+        Reader::new().threads(1).fill(&[floats], vec![bytemuck::cast_slice_mut(values)])
     }
 
     fn allocate<T: bytemuck::Zeroable>(&self, count: u64) -> Result<Vec<T>> {

@@ -12,9 +12,10 @@ use crate::{
     plan::{Plan, Slot},
 };
 
-/// Bytes that may be read ahead, for each thread: the largest kernel of a VAE. Reading further
-/// gains nothing, and takes fresh memory where that of used weights would do.
-const WINDOW: usize = 16 << 20;
+/// A weight is read if it starts within this many bytes for each thread after those of the current
+/// step. Two threads then read two of a VAE's largest kernels at once. Reading further gains nothing,
+/// and takes fresh memory where that of used weights would do.
+const WINDOW: usize = 5 << 20;
 
 /// Runs `work`, which reports each step that it reaches, while `threads` others prefetch weights.
 pub fn read_ahead<R>(
@@ -23,14 +24,14 @@ pub fn read_ahead<R>(
     threads: usize,
     work: impl FnOnce(&mut dyn FnMut(Slot)) -> R,
 ) -> R {
-    // Each step's unread weights, and the bytes of those of the steps before it.
-    let (mut unread, mut before, mut total) = (Vec::new(), Vec::new(), 0);
+    // Each step's unread weights, and the bytes of those up to its own.
+    let (mut unread, mut through, mut total) = (Vec::new(), Vec::new(), 0);
     for step in &plan.steps {
-        before.push(total);
         for weight in step.work.weights().into_iter().filter(|weight| cache.is_unread(weight)) {
             unread.push((total, weight));
             total += weight.bytes();
         }
+        through.push(total);
     }
     let (requests, queue) = mpsc::channel::<&Weight>();
     let queue = Mutex::new(queue);
@@ -47,7 +48,7 @@ pub fn read_ahead<R>(
         }
         let mut unread = unread.into_iter().peekable();
         work(&mut move |step| {
-            let horizon = before[step] + threads * WINDOW;
+            let horizon = through[step] + threads * WINDOW;
             while let Some((_, weight)) = unread.next_if(|&(start, _)| start < horizon) {
                 requests.send(weight).expect("the queue outlives the work");
             }

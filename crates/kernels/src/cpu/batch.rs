@@ -84,10 +84,10 @@ impl<'a> Batch<'a> {
             .zip(schedule::methods(self.plan, self.cpu.units))
             .with_max_len(1);
         steps.try_for_each(|(step, method)| match step.work.conv().zip(method) {
-            Some((conv, method)) => {
+            Some((conv, method)) if method.reuse::<V>(Reuse::Kernels) == Reuse::Kernels => {
                 cache.kernel::<V>(&conv.kernel, &method, pool, Reuse::Kernels).map(drop)
             }
-            None => Ok(()),
+            _ => Ok(()),
         })
     }
 

@@ -25,22 +25,29 @@ impl IsaTask for Fit<'_> {
     type Output = Result<Schedule>;
 
     fn run<V: Vector>(self) -> Self::Output {
-        let Self { cpu: Cpu { machine, memory_limit, pool, units, .. }, plan } = self;
+        let Self { cpu: Cpu { machine, memory_limit, pool, units, cache, .. }, plan } = self;
         let reuse = self.cpu.reuse(plan);
         let (limit, methods) = (*memory_limit, schedule::methods(plan, *units));
-        let sizes = methods.iter().flatten().map(|method| method.kernel_lines::<V>());
-        let lines = if reuse == Reuse::Kernels { sizes.sum() } else { sizes.max().unwrap_or(0) };
-        let kernels = lines * size_of::<Line>();
+        let (mut kept, mut passing, mut dropped) = (0, 0, 0);
+        for (step, method) in plan.steps.iter().zip(&methods) {
+            let Some((conv, method)) = step.work.conv().zip(*method) else { continue };
+            let bytes = method.kernel_lines::<V>() * size_of::<Line>();
+            if method.reuse::<V>(reuse) == Reuse::Kernels {
+                kept += bytes;
+                dropped += conv.kernel.bytes();
+            } else {
+                passing = bytes.max(passing);
+            }
+        }
+        let kernels = kept + passing;
         let unpooled = |schedule: &Schedule| {
             let weights = match reuse {
                 Reuse::Nothing => ahead::most_held(plan, &schedule.tasks, machine.threads),
                 Reuse::Weights => plan.weight_bytes(),
                 // A kernel's weights are dropped once it is packed, and only the small ones stay.
                 Reuse::Kernels => {
-                    let convs = plan.steps.iter().filter_map(|step| step.work.conv());
-                    let dropped: usize = convs.map(|conv| conv.kernel.bytes()).sum();
-                    let passing = ahead::most_held(plan, &schedule.tasks, machine.threads);
-                    plan.weight_bytes() - dropped.saturating_sub(passing)
+                    let held = ahead::most_held(plan, &schedule.tasks, machine.threads);
+                    plan.weight_bytes() - dropped.saturating_sub(held)
                 }
             };
             let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES + plan.beside;
@@ -56,6 +63,7 @@ impl IsaTask for Fit<'_> {
         let keeps_spare = reuse != Reuse::Nothing && !plan.has_history();
         let spare = if keeps_spare { SPARE_BYTES } else { 0 };
         pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
+        cache.pool.allow(ahead::most_held(plan, &schedule.tasks, machine.threads));
         Ok(schedule)
     }
 }

@@ -110,7 +110,7 @@ impl<'a> Run<'a> {
                     pool,
                     slots.map(|slot| self.tensor(slot)),
                     span,
-                    self.cpu.units.bf16,
+                    self.cpu.units,
                 )
             }
         };
@@ -159,15 +159,19 @@ impl<'a> Run<'a> {
         let source = self.source(view)?;
         let tallies = match conv.as_ref().zip(self.methods[task.step].as_ref()) {
             Some((conv, method)) => {
-                let reuse = self.cpu.reuse(self.plan);
+                let reuse = method.reuse::<V>(self.cpu.reuse(self.plan));
                 let done = match method {
                     Method::Winograd(method)
-                        if reuse != Reuse::Kernels
-                            && method.has_few_tiles::<V>(&sink, self.machine) =>
+                        if reuse != Reuse::Kernels && method.has_few_tiles::<V>(&sink) =>
                     {
                         let weights = cache.values(&conv.kernel)?;
                         record.ready = Instant::now();
-                        method.convolve_streamed::<V>(&weights, &source, &sink, self.machine)
+                        method.convolve_streamed::<V>(
+                            &weights,
+                            &source,
+                            &sink,
+                            (pool, self.machine),
+                        )
                     }
                     _ => {
                         let kernel = cache.kernel::<V>(&conv.kernel, method, pool, reuse)?;

@@ -8,10 +8,12 @@ mod bf16;
 mod budget;
 mod conv;
 mod execute;
+mod factor;
 mod footprint;
 mod matmul;
 mod memory;
 mod moments;
+mod pages;
 mod peak;
 mod product;
 mod profile;
@@ -153,8 +155,10 @@ impl Backend for Cpu {
         plan.check_inputs(&inputs)?;
         let inputs = inputs.into_iter().map(|input| input.storage().cloned());
         let batch = Batch { cpu: self, plan: &plan, inputs: inputs.collect::<Result<_>>()? };
-        let outputs = self.threads.install(|| self.isa.run(batch))?;
-        Ok(outputs.into_iter().map(|output| Tensor::new(output.shape, output)).collect())
+        let outputs = self.threads.install(|| self.isa.run(batch));
+        // The memory of released weights would serve no later run.
+        self.cache.pool.allow(0);
+        Ok(outputs?.into_iter().map(|output| Tensor::new(output.shape, output)).collect())
     }
 
     fn profile(&self) -> Option<String> {

@@ -156,7 +156,7 @@ impl<'a> Source<'a> {
 /// Fills `out` with normed and activated `positions`, which lie in rows of `row` lines.
 ///
 /// A position's length ends in a sum across lanes, a root and a division, which take longer than all
-/// the rest. So the lengths of 16 positions are taken first, and share one root and one division.
+/// the rest. So 16 positions share those steps, each in a lane.
 #[inline(always)]
 fn read_rms<V: Vector>(
     activation: Option<Activation>,
@@ -168,15 +168,15 @@ fn read_rms<V: Vector>(
     let width = gamma.len();
     for out in out.chunks_mut(LANES * width) {
         let (these, count) = (&positions[..out.len()], out.len() / width);
-        let mut factors = [1.0; LANES];
+        let mut squares = [V::splat(0.0); LANES];
         for index in 0..count {
-            let mut squares = V::splat(0.0);
+            let mut sum = V::splat(0.0);
             for line in &these[index * width..][..width] {
-                prefetch(ptr::from_ref(line).wrapping_add(row));
-                squares = V::load(line).mul_add(V::load(line), squares);
+                sum = V::load(line).mul_add(V::load(line), sum);
             }
-            factors[index] = math::total(squares);
+            squares[index] = sum;
         }
+        let mut factors = math::totals(squares).line().0;
         for factor in &mut factors {
             *factor = factor.sqrt().max(1e-12).recip();
         }
@@ -184,6 +184,7 @@ fn read_rms<V: Vector>(
             let (position, out) =
                 (&these[index * width..][..width], &mut out[index * width..][..width]);
             for i in 0..width {
+                prefetch(ptr::from_ref(&position[i]).wrapping_add(row));
                 let normed = V::load(&position[i]) * V::load(&gamma[i]) * V::splat(factors[index]);
                 out[i] = math::activate(activation, normed).line();
             }

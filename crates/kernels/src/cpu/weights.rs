@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    ops::Deref,
     sync::{Arc, Mutex},
 };
 
@@ -9,30 +10,51 @@ use super::{
     conv::{KernelLayout, Method},
     lock,
     memory::{Buffer, Pool},
-    simd::Vector,
+    simd::{Vector, floats, floats_mut, lines_for},
 };
 use crate::{Result, Reuse, Weight, Weights, plan::check_weight};
 
 /// A weight's values, if they are in memory. It is locked while they are being read.
-type Entry = Arc<Mutex<Option<Arc<Vec<f32>>>>>;
+type Entry = Arc<Mutex<Option<Arc<Values>>>>;
+
+/// A weight's numbers, in C order.
+pub struct Values {
+    buffer: Buffer,
+    count: usize,
+}
+
+impl Deref for Values {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        &floats(&self.buffer)[..self.count]
+    }
+}
 
 pub struct WeightCache {
     source: Arc<dyn Weights>,
     entries: Mutex<HashMap<String, Entry>>,
     kernels: Mutex<HashMap<(Weight, KernelLayout), Arc<Buffer>>>,
+    /// The values' memory. Fresh pages would cost more than reading a weight into them.
+    pub pool: Arc<Pool>,
 }
 
 impl WeightCache {
     pub fn new(source: Arc<dyn Weights>) -> Self {
-        Self { source, entries: Mutex::default(), kernels: Mutex::default() }
+        Self { source, entries: Mutex::default(), kernels: Mutex::default(), pool: Arc::default() }
     }
 
-    pub fn values(&self, weight: &Weight) -> Result<Arc<Vec<f32>>> {
+    pub fn values(&self, weight: &Weight) -> Result<Arc<Values>> {
         let entry = lock(&self.entries).entry(weight.name.clone()).or_default().clone();
         let mut entry = lock(&entry);
         let values = match &*entry {
             Some(values) => values.clone(),
-            None => entry.insert(self.source.read(&weight.name)?).clone(),
+            None => {
+                let count = weight.size();
+                let mut buffer = self.pool.take(lines_for(count).max(1));
+                self.source.read_into(weight, &mut floats_mut(&mut buffer)[..count])?;
+                entry.insert(Arc::new(Values { buffer, count })).clone()
+            }
         };
         check_weight(weight, &values)?;
         Ok(values)

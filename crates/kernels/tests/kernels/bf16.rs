@@ -26,7 +26,9 @@ fn units(threads: usize) -> Vec<(String, CpuOptions)> {
 /// AMX and its stand-in if `has_tiles`, and else AVX-512's dot products, where they are.
 fn backends(weights: Arc<dyn Weights>, has_tiles: bool) -> Vec<(String, Box<dyn Backend>)> {
     let backend = |options| Box::new(Cpu::new(weights.clone(), options).unwrap()) as _;
-    let wanted = units(2).into_iter().filter(|(name, _)| (name != "avx512bf16") == has_tiles);
+    let wanted = units(2)
+        .into_iter()
+        .filter(|(name, _)| ["amx", "software"].contains(&name.as_str()) == has_tiles);
     wanted.map(|(name, options)| (name, backend(options))).collect()
 }
 
@@ -162,13 +164,13 @@ fn random_graphs() {
 #[test]
 fn threads_and_memory_change_no_bit() {
     let graph = Graph::new();
-    let case = hourglass(&graph, [35, 5], 36);
+    let case = hourglass(&graph, [35, 5], 52);
     for ((name, alone), (_, mut lean)) in units(1).into_iter().zip(units(7)) {
         (lean.memory_limit, lean.profile) = (Some(least_memory(&case, lean.clone())), true);
         let cpu = case.backend(lean);
         assert!(case.run_on(&cpu).unwrap() == case.run(alone), "{name}");
         let profile = cpu.profile().unwrap();
-        assert!(total_calls(&profile) > 20 && profile.contains("bf16"), "{profile}");
+        assert!(total_calls(&profile) > 20 && profile.contains("conv bf16"), "{profile}");
     }
 }
 

@@ -1,5 +1,6 @@
 //! Each fast operator against its slow, obvious reference, on every instruction set that is here.
 
+mod balanced;
 mod bf16;
 mod running;
 

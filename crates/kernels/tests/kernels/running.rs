@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicBool};
 
-use splashdown_kernels::{Backend, Conv, Error, Graph, Isa, Reuse, Window};
+use splashdown_kernels::{Backend, Conv, Error, Graph, Isa, Padding, Reuse, Window};
 use splashdown_reference::{Case, conv, hourglass, random_graph, stage};
 
 use crate::{OnCpu, least_memory, options, total_calls};
@@ -124,6 +124,20 @@ fn a_last_run_keeps_no_kernel() {
 }
 
 #[test]
+fn a_large_kernel_for_a_few_tiles_is_kept_as_weights() {
+    let [few, many] = [8, 40].map(|side| {
+        let graph = Graph::new();
+        let mut case = Case::new(&graph, 4);
+        let x = case.input([1, 512, side, side]).0;
+        graph.output((0..20).fold(x, |x, _| conv(&graph, x, Window::Same, 512)));
+        let mut options = options(fastest(), 2);
+        options.reuse = Reuse::Kernels;
+        least_memory(&case, options)
+    });
+    assert!(few < many / 2, "{few}, {many}");
+}
+
+#[test]
 fn a_kept_kernel_is_not_taken_for_one_of_another_shape() {
     let graph = Graph::new();
     let mut case = Case::new(&graph, 5);
@@ -182,6 +196,26 @@ fn one_picture_makes_a_task_for_each_of_64_cores() {
         |line: &str| line.split_whitespace().rev().nth(4).unwrap().parse::<usize>().unwrap();
     let rows = profile.lines().filter(|line| line.contains("1x64x64"));
     assert_eq!(rows.map(|line| tasks(line) >= 64).collect::<Vec<_>>(), [true; 3], "{profile}");
+}
+
+/// Threads take tasks in waves, and those that get none in the last wave are idle.
+#[test]
+fn few_of_32_cores_are_idle_in_any_layer() {
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 2);
+    let x = case.input([1, 16, 64, 64]).0;
+    let x = conv(&graph, x.attend(x, x), Window::Same, 512);
+    let x = conv(&graph, x, Window::Up, 384);
+    case.finish(conv(&graph, x, Window::Down(Padding::After), 32));
+    let mut options = options(fastest(), 32);
+    options.profile = true;
+    let cpu = case.backend(options);
+    case.run_on(&cpu).unwrap();
+    let profile = cpu.profile().unwrap();
+    for line in profile.lines().filter(|line| line.contains(", 1x")) {
+        let tasks: usize = line.split_whitespace().rev().nth(4).unwrap().parse().unwrap();
+        assert!(4 * tasks >= 3 * tasks.next_multiple_of(32), "{profile}");
+    }
 }
 
 #[test]

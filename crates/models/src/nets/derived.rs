@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use splashdown_kernels::{Conv, Graph, Padding, Result, Weights, Window};
+use splashdown_kernels::{
+    Conv, Graph, Padding, Result, Weight, Weights, Window, plan::copy_weight,
+};
 
-use crate::weights::Leaves;
+use crate::{digest::Samples, weights::Leaves};
 
 /// This suffix selects a causal kernel's taps on the current frame. A still picture needs no
 /// others, since all the frames before it are zeros.
@@ -13,18 +15,30 @@ pub const PRESENT: &str = "[-1]";
 pub struct Derived {
     pub leaves: Leaves,
     pub fixed: Vec<Shortcut>,
+    pub samples: Samples,
 }
 
 impl Weights for Derived {
     fn read(&self, name: &str) -> Result<Arc<Vec<f32>>> {
         if let Some(whole) = name.strip_suffix(PRESENT) {
-            let taps = self.leaves.read(whole)?;
+            let taps = self.read(whole)?;
             return Ok(Arc::new(taps[taps.len() / 3 * 2..].to_vec()));
         }
-        match self.fixed.iter().find(|shortcut| shortcut.name() == name) {
-            Some(shortcut) => Ok(Arc::new(shortcut.kernel())),
-            None => self.leaves.read(name),
+        if let Some(shortcut) = self.fixed.iter().find(|shortcut| shortcut.name() == name) {
+            return Ok(Arc::new(shortcut.kernel()));
         }
+        let values = self.leaves.read(name)?;
+        self.samples.note(name, self.leaves.shape(name).unwrap_or_default(), &values);
+        Ok(values)
+    }
+
+    fn read_into(&self, weight: &Weight, out: &mut [f32]) -> Result<()> {
+        let Some(shape) = self.leaves.shape(&weight.name) else {
+            return copy_weight(weight, &self.read(&weight.name)?, out);
+        };
+        self.leaves.read_into(weight, out)?;
+        self.samples.note(&weight.name, shape, out);
+        Ok(())
     }
 }
 

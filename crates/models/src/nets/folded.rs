@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use splashdown_kernels::{Result, RightFactor, Value, Weights, Window};
+use splashdown_kernels::{Result, RightFactor, Value, Weight, Weights, Window, plan::copy_weight};
 
 use super::layers::Scope;
 
@@ -42,11 +42,20 @@ impl<W: Weights> Weights for Folded<W> {
         };
         Ok(Arc::new(add_product(start, &values, &output)?))
     }
+
+    fn read_into(&self, weight: &Weight, out: &mut [f32]) -> Result<()> {
+        if [QUERY, OUTPUT].iter().any(|folded| weight.name.contains(folded)) {
+            return copy_weight(weight, &self.read(&weight.name)?, out);
+        }
+        self.0.read_into(weight, out)
+    }
 }
 
 fn transposed(square: &[f32]) -> Vec<f32> {
     let side = square.len().isqrt();
-    (0..side).flat_map(|column| square[column..].iter().step_by(side)).copied().collect()
+    let mut columns = Vec::with_capacity(square.len());
+    (0..side).for_each(|column| columns.extend(square.chunks_exact(side).map(|row| row[column])));
+    columns
 }
 
 /// `sums + rows * square`.

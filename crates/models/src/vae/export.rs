@@ -14,7 +14,9 @@ use crate::export::{Export, config_text, program};
 use crate::formula::Formula;
 use crate::nets::{Half, History, VaeSizes, patches};
 use crate::runtime::{Runtime, check_shape};
-use crate::{Result, Settings, config::model_error, error::require, normalization};
+use crate::{
+    Result, Settings, config::model_error, digest::Samples, error::require, normalization,
+};
 
 impl Vae {
     /// The model as plain data. It was loaded from `checkpoint`, with the `given` settings. Its
@@ -120,8 +122,9 @@ impl Vae {
         }
         Ok(Self {
             net: self.net.clone(),
-            runtime: Runtime { backend, memory_limit: self.runtime.memory_limit },
+            runtime: Runtime { backend: backend.into(), memory_limit: self.runtime.memory_limit },
             leaves: self.leaves.clone().map(|name, _| Ok((name.into(), by_name[name].clone())))?,
+            samples: Samples::default(),
             latent_scale: self.latent_scale.clone(),
             ..*self
         })

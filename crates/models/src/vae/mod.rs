@@ -15,6 +15,7 @@ use crate::{
     EncoderDigest, Error, Kind, LatentScale, Normalization, Options, Result, Settings,
     config::{Config, model_error},
     detect,
+    digest::Samples,
     error::require,
     nets::{self, Derived, Half, History, VaeNet, VaeSizes, patches},
     runtime::{Runtime, check_finite, check_shape},
@@ -32,6 +33,7 @@ pub struct Vae {
     net: Arc<dyn VaeNet>,
     runtime: Runtime,
     leaves: Leaves,
+    samples: Samples,
     /// For the encoder and for the decoder, the bytes that are held elsewhere while it runs.
     beside: [usize; 2],
     /// What `config.json` says about the latents, or why it says nothing usable. Raw latents need
@@ -83,12 +85,18 @@ impl Vae {
         });
         let once = options.once && kind == Kind::ImageVae;
         let reuse = if once { Reuse::Nothing } else { Reuse::Weights };
-        let weights = Derived { leaves: leaves.clone(), fixed: net.fixed_kernels() };
+        let samples = Samples::default();
+        let weights = Derived {
+            leaves: leaves.clone(),
+            fixed: net.fixed_kernels(),
+            samples: samples.clone(),
+        };
         let is_qwen = found.is_some_and(|found| found.class() == Some("AutoencoderKLQwenImage"));
         Ok(Self {
             net: net.into(),
             runtime: Runtime::new(weights, reuse, options)?,
             leaves,
+            samples,
             beside: [0; 2],
             latent_scale: latent_scale.map_err(|error| error.to_string()),
             is_for_stills: kind == Kind::ImageVae || is_qwen,
@@ -119,9 +127,11 @@ impl Vae {
         self.leaves.fingerprint(&self.net.settings())
     }
 
-    /// A digest of the encoder alone, since only the encoder decides what latents mean.
+    /// A digest of the encoder alone, since only the encoder decides what latents mean. It costs
+    /// least once something has been encoded.
     pub fn encoder_digest(&self) -> Result<EncoderDigest> {
-        EncoderDigest::of(&self.net.weights_of(Half::Encoder), &self.leaves, &self.net.settings())
+        let weights = self.net.weights_of(Half::Encoder);
+        EncoderDigest::of(&weights, &self.leaves, &self.samples, &self.net.settings())
     }
 
     /// [`Kind::ImageVae`] or [`Kind::VideoVae`].
@@ -235,10 +245,10 @@ impl Vae {
         Clip::begin(self, Half::Decoder, shape, 1)
     }
 
-    /// Reserves memory for streaming pixels of `shape` through the encoder and the decoder at once.
+    /// This model with memory reserved for streaming pixels of `shape` through both halves at once.
     /// Fails, saying how much that needs, if there is too little.
     #[doc(hidden)]
-    pub fn run_halves_together(&mut self, shape: Shape) -> Result<()> {
+    pub fn with_halves_together(&self, shape: Shape) -> Result<Self> {
         let VaeSizes { scale, time_scale, latent_channels: channels, .. } = self.net.sizes();
         check_shape("pixels", shape, self.pixel_channels(), scale)?;
         let pictures = 1 + shape.pictures.saturating_sub(1) / time_scale;
@@ -256,10 +266,20 @@ impl Vae {
             * shape.height
             * shape.width
             * size_of::<f32>();
-        self.beside =
+        let beside =
             halves(self).map(|(_, held)| held.saturating_add(frames).min(isize::MAX as usize / 2));
-        let graphs: Vec<_> = halves(self).into_iter().flat_map(|(graphs, _)| graphs).collect();
-        clip::check_all(self, &graphs)
+        let vae = Self {
+            net: self.net.clone(),
+            runtime: self.runtime.clone(),
+            leaves: self.leaves.clone(),
+            samples: self.samples.clone(),
+            latent_scale: self.latent_scale.clone(),
+            beside,
+            ..*self
+        };
+        let graphs: Vec<_> = halves(&vae).into_iter().flat_map(|(graphs, _)| graphs).collect();
+        clip::check_all(&vae, &graphs)?;
+        Ok(vae)
     }
 
     /// The time spent in each operator since the last call, if [`Options::profile`] was set.

@@ -152,8 +152,8 @@ pub fn survey(leaf: &Leaf, what: &str) -> Result<Levels> {
     levels.check_finite(what).map(|()| levels)
 }
 
-/// Writes the frames as they come, and then `trailer`, which NumPy does not look at.
-pub fn write_npy(mut stream: Stream, file: &StagedFile, trailer: &str) -> Result<()> {
+/// Writes the frames as they come, and returns where they end. NumPy does not look past that.
+pub fn write_npy(mut stream: Stream, file: &StagedFile) -> Result<u64> {
     let extent = stream.extent;
     let header = npy_header(DType::F32, &extent.stored_dims(stream.channels_last))?;
     file.write_at(0, &header)?;
@@ -172,5 +172,5 @@ pub fn write_npy(mut stream: Stream, file: &StagedFile, trailer: &str) -> Result
             file.write_at(start(place), bytemuck::cast_slice(plane))?;
         }
     }
-    Ok(file.write_at(start(extent.total() * extent.channels), trailer.as_bytes())?)
+    Ok(start(extent.total() * extent.channels))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use splashdown_base::options::{LEAF, NORMALIZE, SIZE};
 use splashdown_checkpoint::{Checkpoint, Leaf, Reader, Region, write};
-use splashdown_models::{Array, Normalization, Posterior};
+use splashdown_models::{Array, EncoderDigest, Normalization, Posterior};
 use splashdown_storage::staging::StagedFile;
 
 use super::arrays::{self, InputSpec};
@@ -164,7 +164,14 @@ fn unpacked(leaf: Leaf, extent: Extent) -> Stream<'static> {
     Stream::new(extent, (0..extent.batch).map(read))
 }
 
-pub fn write(stream: Stream, path: &Path, provenance: &Provenance, replace: bool) -> Result<()> {
+/// The `encoder` for the note is asked for last, when its weights have been read.
+pub fn write(
+    stream: Stream,
+    path: &Path,
+    mut provenance: Provenance,
+    encoder: impl FnOnce() -> Result<Option<EncoderDigest>>,
+    replace: bool,
+) -> Result<()> {
     let format = Format::of(path);
     let name = path.display();
     let is_known = matches!(format, Format::Npy | Format::Safetensors | Format::Comfy);
@@ -179,12 +186,13 @@ pub fn write(stream: Stream, path: &Path, provenance: &Provenance, replace: bool
     );
     let stream = stream.with_channels_last(provenance.channels_last);
     let npy = StagedFile::create(path, replace)?;
+    let end = arrays::write_npy(stream, &npy)?;
+    provenance.encoder = encoder()?;
     if format == Format::Npy {
-        arrays::write_npy(stream, &npy, &provenance.as_trailer()?)?;
+        npy.write_at(end, provenance.as_trailer()?.as_bytes())?;
         return Ok(npy.commit()?);
     }
     // The frames go through a temporary file, so that memory does not grow with the clip's length.
-    arrays::write_npy(stream, &npy, "")?;
     let name = if format == Format::Comfy { COMFY_TENSOR } else { USUAL_NAMES[0] };
     let mut leaves =
         vec![arrays::open(npy.path())?.leaves()[0].clone().with_path(vec![name.into()])];

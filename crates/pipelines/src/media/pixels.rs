@@ -103,7 +103,7 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>, replace: bool)
     match format {
         Format::Npy => {
             let file = StagedFile::create(path, replace)?;
-            arrays::write_npy(stream, &file, "")?;
+            arrays::write_npy(stream, &file)?;
             Ok(file.commit()?)
         }
         Format::Png | Format::Jpeg => {

@@ -79,12 +79,15 @@ impl VaePipeline {
         if let Some(padding) = vae.padding(pixels.extent) {
             context::note(format!("{padding}; `decode` will trim that off"));
         }
-        let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding)?;
+        let provenance = vae.provenance(&pixels, scaling.as_ref(), encoding);
         let latents = vae.encode_scaled(pixels, scaling.as_ref(), encoding)?;
         let dims = latents.extent.stored_dims(vae.channels_last);
         let scale = describe_scaling(scaling.as_ref());
         let latents = with_progress("encoding", latents);
-        output::made_from(input, || latents::write(latents, output, &provenance, folder.force))?;
+        let encoder = || vae.encoder_digest().map(Some);
+        output::made_from(input, || {
+            latents::write(latents, output, provenance, encoder, folder.force)
+        })?;
         let what = if encoding.posterior == Posterior::Moments { "moments" } else { "latents" };
         context::note(format!("wrote {}: {what} of shape {dims:?}, {scale}", output.display()));
         note_profile(vae.model.profile());
@@ -120,10 +123,11 @@ impl VaePipeline {
                 model: Some(model.clone()),
                 source_crc32c: Some(checksum),
                 single_frames: self.is_video().then_some(self.single_frames),
-                ..self.provenance(&pixels, scaling, encoding)?
+                ..self.provenance(&pixels, scaling, encoding)
             };
             let latents = self.encode_scaled(pixels, scaling, encoding)?;
-            latents::write(latents, output, &provenance, force || stale.contains(output))?;
+            let encoder = || self.encoder_digest().map(Some);
+            latents::write(latents, output, provenance, encoder, force || stale.contains(output))?;
             padded += usize::from(is_padded);
             Ok(())
         })?;
@@ -252,7 +256,7 @@ impl VaePipeline {
         pixels: &Stream,
         scaling: Option<&Scaling>,
         encoding: Encoding,
-    ) -> Result<Provenance> {
+    ) -> Provenance {
         let original = pixels.extent;
         let padded = self.pixels_for(self.latents_for(pixels.extent));
         let if_padded = |dim: fn(Extent) -> usize| {
@@ -263,13 +267,12 @@ impl VaePipeline {
             height: if_padded(|extent| extent.height),
             width: if_padded(|extent| extent.width),
             fps: pixels.rate,
-            encoder: Some(self.encoder_digest()?),
             ..self.note_of(encoding)
         };
         if let Some(scaling) = scaling {
             scaling.note_in(&mut provenance);
         }
-        Ok(provenance)
+        provenance
     }
 
     fn encode_scaled<'a>(

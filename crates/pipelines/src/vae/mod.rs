@@ -101,9 +101,11 @@ impl VaePipeline {
     }
 
     /// For a single picture, reloads the image VAE to drop each weight after use, which saves
-    /// memory.
+    /// memory. A model that others share keeps its weights for them, unless memory is limited.
     fn low_memory_for(mut self, frames: Extent) -> Result<Self> {
-        if self.is_video() || frames.total() > 1 {
+        let is_limited = self.options.max_memory.is_some() || context::memory().limit().is_some();
+        let is_shared = Arc::strong_count(&self.model) > 1;
+        if self.is_video() || frames.total() > 1 || (is_shared && !is_limited) {
             return Ok(self);
         }
         self.options.once = true;

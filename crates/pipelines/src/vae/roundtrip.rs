@@ -8,7 +8,7 @@ use std::{
 
 use splashdown_base::context;
 
-use splashdown_models::{Array, Posterior, Shape, Vae};
+use splashdown_models::{Array, Posterior, Shape};
 
 use super::{VaePipeline, encode::is_clip, with_progress};
 use crate::batch::Batch;
@@ -117,10 +117,7 @@ impl VaePipeline {
 
     fn with_room_for_both_halves(self, pixels: Extent) -> Result<Self> {
         let padded = self.pixels_for(self.latents_for(pixels));
-        // Clones may share the loaded model, so reserve memory in a new one. Loading reads no
-        // weight.
-        let mut model = Vae::load(&self.checkpoint, &self.options)?;
-        model.run_halves_together(padded.shape(padded.length()))?;
+        let model = self.model.with_halves_together(padded.shape(padded.length()))?;
         Ok(Self { model: model.into(), ..self })
     }
 

@@ -114,6 +114,7 @@ impl GradientJob<'_> {
         let (needed, limit) =
             (kept.saturating_mul(groups.min(cpu.machine.threads)), cpu.memory_limit);
         cpu.pool.allow(limit);
+        cpu.cache.pool.allow(plan.weight_bytes());
         if needed > limit { Err(Error::Memory { needed, limit }) } else { Ok(()) }
     }
 

@@ -1,13 +1,13 @@
 //! Packs right factors, and multiplies plain matrices by them.
 
-use std::{ops::Range, sync::Arc};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::{PANEL_LINES, Product, RUN, STRIP, Unit};
 use crate::cpu::{
     memory::{Buffer, Pool},
-    simd::{LANES, Line},
+    simd::{LANES, Line, Vector},
 };
 
 /// One run of the depth by one panel's columns, in float32.
@@ -29,31 +29,43 @@ pub fn pack_square(unit: Unit, out: &mut [Line], fill: impl FnOnce(&mut Square))
     unit.round(square.0.iter().map(|halves| halves.as_flattened()), out, STRIP);
 }
 
-/// A series of right factors of one size, as `[matrix][panel][run][line]`.
-pub struct Matrices {
+/// A right factor, as `[panel][run][line]`.
+pub struct Matrix {
     unit: Unit,
     runs: usize,
     panels: usize,
     packed: Buffer,
 }
 
-impl Matrices {
-    /// `fill(matrix, depths, columns, square)` gives the numbers. At the edges its ranges are short.
-    pub fn pack(
-        unit: Unit,
-        pool: &Arc<Pool>,
-        [count, depth, columns]: [usize; 3],
-        fill: impl Fn(usize, Range<usize>, Range<usize>, &mut Square) + Sync,
-    ) -> Self {
-        let (runs, panels) = (depth.div_ceil(RUN), columns.div_ceil(RUN));
-        let nth = |index: usize, end: usize| index * RUN..end.min((index + 1) * RUN);
-        let mut packed = pool.take(count * panels * runs * RUN);
-        packed.par_chunks_mut(runs * RUN).enumerate().for_each(|(index, out)| {
-            let (matrix, panel) = (index / panels, index % panels);
-            for (run, out) in out.chunks_mut(RUN).enumerate() {
-                pack_square(unit, out, |square| {
-                    fill(matrix, nth(run, depth), nth(panel, columns), square)
-                });
+impl Matrix {
+    /// Packs a matrix in C order, which has `depth` rows.
+    pub fn pack<V: Vector>(unit: Unit, pool: &Arc<Pool>, plain: &[Line], depth: usize) -> Self {
+        let width = plain.len() / depth;
+        let (runs, panels) = (depth.div_ceil(RUN), width.div_ceil(PANEL_LINES));
+        let mut packed = pool.take(panels * runs * RUN);
+        packed.par_chunks_mut(runs * RUN).enumerate().for_each(|(panel, out)| {
+            for (rows, out) in plain.chunks(RUN * width).zip(out.chunks_mut(RUN)) {
+                V::enter(
+                    #[inline(always)]
+                    || {
+                        pack_square(
+                            unit,
+                            out,
+                            #[inline(always)]
+                            |square| {
+                                for (depth, row) in rows.chunks(width).enumerate() {
+                                    for (half, line) in row[panel * PANEL_LINES..]
+                                        .iter()
+                                        .take(PANEL_LINES)
+                                        .enumerate()
+                                    {
+                                        *square.line(depth, half) = *line;
+                                    }
+                                }
+                            },
+                        );
+                    },
+                );
             }
         });
         Self { unit, runs, panels, packed }
@@ -64,31 +76,40 @@ impl Matrices {
         2 * STRIP * (self.runs + self.panels * PANEL_LINES)
     }
 
-    /// Multiplies `rows` rows of floats by one of the matrices, and calls `emit` with the index and
-    /// the lines of each row of the result, in which the last panel is filled up with zeros.
-    pub fn multiply(
+    /// Writes the product of the `rows` in `left` with this to `out`, or adds it if `accumulate`.
+    pub fn multiply<V: Vector>(
         &self,
-        matrix: usize,
         left: &[Line],
         rows: usize,
         scratch: &mut [Line],
-        mut emit: impl FnMut(usize, &[Line]),
+        out: &mut [Line],
+        accumulate: bool,
     ) {
         let (multiplier, lines) = (self.unit.multiplier(), left.len() / rows);
-        let (width, size) = (self.panels * PANEL_LINES, self.panels * self.runs * RUN);
+        let (width, wanted) = (self.panels * PANEL_LINES, out.len() / rows);
         let (rounded, sums) = scratch.split_at_mut(2 * STRIP * self.runs);
         let offsets: Vec<_> = (0..self.runs).map(|run| run * 2 * STRIP).collect();
         for top in (0..rows).step_by(2 * STRIP) {
             let own = left[top * lines..].chunks(lines).take(2 * STRIP);
             self.unit.round(own, rounded, 2 * STRIP);
-            let panels = self.packed[matrix * size..][..size].chunks(self.runs * RUN);
+            let panels = self.packed.chunks(self.runs * RUN);
             for (index, panel) in panels.enumerate() {
                 let strips = [&*rounded, &rounded[STRIP..]];
                 let product = Product { strips, offsets: &offsets, panel, ahead: &[] };
                 multiplier.multiply(product, &mut sums[index * PANEL_LINES..], width);
             }
-            let results = (top..rows).zip(sums.chunks(width)).take(2 * STRIP);
-            results.for_each(|(row, sums)| emit(row, sums));
+            V::enter(
+                #[inline(always)]
+                || {
+                    let results = sums.chunks(width).take(2 * STRIP);
+                    for (out, sums) in out[top * wanted..].chunks_mut(wanted).zip(results) {
+                        for (out, sum) in out.iter_mut().zip(sums) {
+                            let known = if accumulate { V::load(out) } else { V::splat(0.0) };
+                            *out = (known + V::load(sum)).line();
+                        }
+                    }
+                },
+            );
         }
     }
 }

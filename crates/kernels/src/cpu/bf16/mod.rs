@@ -23,7 +23,7 @@ mod software;
 
 use std::marker::PhantomData;
 
-pub use self::matrix::{Matrices, Square, pack_square};
+pub use self::matrix::{Matrix, Square, pack_square};
 use super::simd::{Isa, LANES, Line, prefetch};
 
 /// Rows in a strip, which is the height of an AMX tile.

@@ -104,22 +104,24 @@ pub fn run_blocks(
     // Too few blocks for the threads are first cut by output channels. That repeats the work on the
     // input, but no thread reads more of the kernel than it needs.
     let splits = (threads / ideal).clamp(1, panels);
-    let count = ideal.next_multiple_of(threads.div_ceil(splits)).min(patches.len());
+    // A few blocks more than the threads would take as long as twice their number.
+    let count = ideal.next_multiple_of(threads / splits).min(patches.len());
     let share = |index: usize, parts: usize, whole: usize| {
         index * whole / parts..(index + 1) * whole / parts
     };
-    let edges = even_edges(patches, count);
+    let runs = even_runs(patches, count);
     let block = |index: usize| Block {
-        patches: &patches[edges[index / splits]..edges[index / splits + 1]],
+        patches: runs[index / splits],
         panels: share(index % splits, splits, panels),
     };
     let blocks = (0..count * splits).into_par_iter().with_max_len(1).map(block);
     Done { tallies: blocks.flat_map_iter(|block| run(&block)).collect(), tasks: count * splits }
 }
 
-/// Where to cut `patches` into `count` runs, none of them empty, of about as many tiles each.
+/// Cuts `patches` into `count` runs at most, none of them empty, of about as many tiles each.
 /// Patches at a picture's edge are smaller, so equal numbers of them would leave a thread idle.
-fn even_edges(patches: &[Patch], count: usize) -> Vec<usize> {
+pub fn even_runs(patches: &[Patch], count: usize) -> Vec<&[Patch]> {
+    let count = count.min(patches.len());
     let tiles: usize = patches.iter().map(Patch::tiles).sum();
     let (mut edges, mut before) = (Vec::new(), 0);
     for (index, patch) in patches.iter().enumerate() {
@@ -131,5 +133,5 @@ fn even_edges(patches: &[Patch], count: usize) -> Vec<usize> {
         before += patch.tiles();
     }
     edges.push(patches.len());
-    edges
+    edges.windows(2).map(|ends| &patches[ends[0]..ends[1]]).collect()
 }

@@ -50,7 +50,7 @@ pub fn mixer<V: Vector>(tiling: Tiling, role: Role) -> Mix {
                 mix::<V, $scheme, 3>, mix::<V, $scheme, 4>]),*]
         };
     }
-    let table: [_; SCHEMES.len()] = table!(0 1 2 3 4 5 6 7 8);
+    let table: [_; SCHEMES.len()] = table!(0 1 2 3 4 5 6 7 8 9);
     table[tiling as usize][role as usize]
 }
 

@@ -30,6 +30,7 @@ use super::{
     sink::Sink,
     source::Source,
 };
+use crate::Reuse;
 
 /// How one convolution is computed.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +99,20 @@ impl Method {
             Self::Winograd(method) => method.kernel_lines::<V>(),
             Self::Direct(method) => method.kernel_lines(),
         }
+    }
+
+    /// What is kept of the kernel, if a run is to keep this.
+    ///
+    /// A large kernel for a picture of a few tiles is not kept transformed. Streaming it from the weights
+    /// takes under half as long again as reading it from memory, and a quarter of the room.
+    pub fn reuse<V: Vector>(&self, asked: Reuse) -> Reuse {
+        // That of 256 channels in tiles of four.
+        const LARGE_BYTES: usize = 9 << 20;
+        let Self::Winograd(method) = self else { return asked };
+        let tiles = self.grid().tiles(&method.layer, &(0..method.layer.output.height));
+        let is_large = self.kernel_lines::<V>() * size_of::<Line>() >= LARGE_BYTES;
+        let streams = method.can_stream() && is_large && tiles <= 4;
+        if asked == Reuse::Kernels && streams { Reuse::Weights } else { asked }
     }
 
     /// Packs a kernel of `(*window, in, out)` into its [lines](Self::kernel_lines).

@@ -53,13 +53,15 @@ pub enum Tiling {
     UpSix,
     /// Stride 2: 6.25.
     Down,
+    /// Stride 2 with F(3, 2) for the outer taps: 5.44.
+    DownThree,
     /// The transpose of stride 2 with zeros after the picture: 1.56, where the plain way takes 2.25.
     Spread,
     /// The same with zeros around the picture.
     SpreadAround,
 }
 
-pub const SCHEMES: [Scheme; 9] = [
+pub const SCHEMES: [Scheme; 10] = [
     Scheme { input: matrix([[1]]), kernel: matrix([[1]]), output: matrix([[1]]), stride: 1 },
     interpolation(&[0.0, 1.0, -1.0]),
     // These points leave a quarter of the rounding error of the textbook's 0, ±1, ±2.
@@ -78,6 +80,29 @@ pub const SCHEMES: [Scheme; 9] = [
         kernel: STRIDED_KERNEL,
         output: matrix([[1, 1, 0, 1, 0], [0, 1, 1, 0, 1]]),
         stride: 4,
+    },
+    Scheme {
+        input: matrix([
+            [1, 0, 0, 0, -1, 0, 0],
+            [0, 0, 1, 0, 1, 0, 0],
+            [0, 0, -1, 0, 1, 0, 0],
+            [0, 0, -1, 0, 0, 0, 1],
+            [0, 1, 0, 0, 0, 0, 0],
+            [0, 0, 0, 1, 0, 0, 0],
+            [0, 0, 0, 0, 0, 1, 0],
+        ]),
+        kernel: matrix([
+            [2, 0, 0],
+            [1, 0, 1],
+            [1, 0, -1],
+            [0, 0, 2],
+            [0, 2, 0],
+            [0, 2, 0],
+            [0, 2, 0],
+        ])
+        .halved(),
+        output: matrix([[1, 1, 1, 0, 1, 0, 0], [0, 1, -1, 0, 0, 1, 0], [0, 1, 1, 1, 0, 0, 1]]),
+        stride: 6,
     },
     Scheme {
         input: matrix([[1, -1, 0], [0, 1, 0], [0, -1, 1], [0, 1, 0], [0, 0, 1]]),
@@ -133,6 +158,11 @@ macro_rules! each {
 impl Matrix {
     const fn zeros(rows: usize, columns: usize) -> Self {
         Self { rows, columns, entries: [[0.0; MOST]; MOST] }
+    }
+
+    const fn halved(mut self) -> Self {
+        each!(i in MOST => each!(j in MOST => self.entries[i][j] /= 2.0));
+        self
     }
 
     pub const fn transposed(&self) -> Self {

@@ -72,6 +72,11 @@ impl<const WIDTH: usize> Block<WIDTH> {
                 sums[row][i] = V::load(&corrections[i]) + V::splat(terms[row]);
             }
         }
+        for row in 0..GROUP {
+            for i in 0..WIDTH {
+                prefetch(self.out.wrapping_add(row * self.out_stride + i));
+            }
+        }
         let right = self.right.wrapping_add(HEAD * WIDTH);
         let mut line = Self { right, row_stride: LANES, left_stride: 1, ..*self };
         for _ in 0..self.depth / LANES {
@@ -80,6 +85,10 @@ impl<const WIDTH: usize> Block<WIDTH> {
             // it keeps the sums in place only if it knows that the loop runs.
             for at in 0..black_box(PAIRS).max(1) {
                 line.fetch_ahead();
+                // The next group may have to come from further than the second-level cache.
+                let below = line.left.wrapping_add(GROUP * self.row_stride + 2 * at * LANES);
+                prefetch(below);
+                prefetch(below.wrapping_add(LANES));
                 // SAFETY: a group holds a line of each row for each `LANES` steps.
                 unsafe {
                     line.pair_step(at, &mut sums);

@@ -124,9 +124,9 @@ impl Packing {
         Self { matrices, depth, chunk, head: balanced::HEAD, panels: lines / width, width }
     }
 
-    /// The layout of a cell of this many depths, which lies by itself.
-    pub fn of_one_cell(&self, depth: usize) -> Self {
-        Self { depth, panels: 1, ..*self }
+    /// The layout of one chunk of this `depth`, of some of the matrices and panels.
+    pub fn of_one_chunk(&self, matrices: usize, depth: usize, panels: usize) -> Self {
+        Self { matrices, depth, panels, ..*self }
     }
 
     pub fn chunks(&self) -> usize {

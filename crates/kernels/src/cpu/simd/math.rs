@@ -90,11 +90,27 @@ pub fn total<V: Vector>(x: V) -> f32 {
     lanes[0]
 }
 
+/// Lanes of two vectors, to [pick](Vector::pick).
+const EVEN: [u32; LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
+const ODD: [u32; LANES] = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31];
+
+/// The columns of a square of these rows.
+#[inline(always)]
+pub fn transposed<V: Vector>(mut rows: [V; LANES]) -> [V; LANES] {
+    // Each round moves the lowest bit of a number's place to the top, and four swap row and lane.
+    for _ in 0..4 {
+        let before = rows;
+        for i in 0..LANES / 2 {
+            rows[i] = before[2 * i].pick(before[2 * i + 1], &EVEN);
+            rows[LANES / 2 + i] = before[2 * i].pick(before[2 * i + 1], &ODD);
+        }
+    }
+    rows
+}
+
 /// The [`total`] of each vector, at a fraction of the cost.
 #[inline(always)]
 pub fn totals<V: Vector>(mut vectors: [V; LANES]) -> V {
-    const EVEN: [u32; LANES] = [0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30];
-    const ODD: [u32; LANES] = [1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31];
     for half in [8, 4, 2, 1] {
         for i in 0..half {
             let (a, b) = (vectors[2 * i], vectors[2 * i + 1]);

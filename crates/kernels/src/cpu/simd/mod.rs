@@ -84,7 +84,11 @@ pub trait Vector: Floats {
     #[inline(always)]
     fn pick(self, other: Self, lanes: &[u32; LANES]) -> Self {
         let both = [self.line(), other.line()];
-        Self::load(&Line(lanes.map(|lane| floats(&both)[lane as usize])))
+        let mut picked = Line::default();
+        for (picked, &lane) in picked.0.iter_mut().zip(lanes) {
+            *picked = floats(&both)[lane as usize];
+        }
+        Self::load(&picked)
     }
 }
 

@@ -46,11 +46,12 @@ impl Winograd {
         };
         let has_whole_pairs = lines_for(layer.input.channels).is_multiple_of(2);
         let pairs = units.bf16.filter(|_| is_bearable && has_whole_pairs);
+        let narrower = layer.input.channels.min(layer.output.channels);
         // Balancing takes a pass over each factor, which a narrow layer or a small picture does not
         // win back.
         let balances = units.has_adders
             && balanced::fits(layer.input.channels, layer.output.channels)
-            && layer.input.channels.min(layer.output.channels) >= 96
+            && narrower >= 96
             && layer.output.area() >= 16 * 16;
         let factors = match pairs {
             Some(unit) => Factors::Pairs(unit),
@@ -59,9 +60,10 @@ impl Winograd {
         };
         let shorter = layer.output.height.min(layer.output.width);
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
-        // and four times the rounding error. Transforming the kernel costs as much as 36 tiles, so
-        // the two sizes break even at 64x64.
-        let large = shorter >= 96 && pairs.is_none();
+        // and four times the rounding error. If that kernel goes through memory, the two sizes break
+        // even at 64x64. That of a wide layer is streamed instead, which costs a third as much.
+        let is_wide = layer.time == Timing::Apart && narrower >= 512;
+        let large = shorter >= if is_wide { 60 } else { 96 } && pairs.is_none();
         // For a few tiles, transforming or reading the kernel counts as about three more of them.
         let cost = |tiling: Tiling| {
             let sides = [layer.output.height, layer.output.width];
@@ -75,8 +77,10 @@ impl Winograd {
             Window::Same => (Tiling::Four, 1),
             Window::Up if large => (Tiling::UpSix, 1),
             Window::Up => (Tiling::UpFour, 1),
-            Window::Down(Padding::After) => (Tiling::Down, 0),
-            Window::Down(Padding::Around) => (Tiling::Down, 1),
+            Window::Down(padding) => {
+                let tiling = if shorter >= 96 { Tiling::DownThree } else { Tiling::Down };
+                (tiling, usize::from(padding == Padding::Around))
+            }
             Window::Transposed(Padding::After) => (Tiling::Spread, 1),
             Window::Transposed(Padding::Around) => (Tiling::SpreadAround, 0),
         };
@@ -123,7 +127,11 @@ impl Winograd {
         // 16 tiles of 512 channels fill the second-level cache already.
         // Narrow layers take wider ones, since their rows are otherwise too short to pay for a call.
         let is_narrow = self.layer.input.channels.max(self.layer.output.channels) <= 64;
-        let patch = if tiling == Tiling::Point || is_narrow { [4, 16] } else { [4, 4] };
+        let patch = match (tiling, is_narrow) {
+            (Tiling::Point, true) => [4, 64],
+            (Tiling::Point, false) | (_, true) => [4, 16],
+            _ => [4, 4],
+        };
         let (outputs, inputs, stride) = (tiling.outputs(), tiling.inputs(), tiling.scheme().stride);
         Grid { outputs: [outputs; 2], inputs, stride, padding, patch }
     }
@@ -143,8 +151,8 @@ impl Winograd {
             // Neither fits. At 48 tiles the kernel arrives faster than it is used, even from memory.
             // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
             _ if layer.time == Timing::Apart => 48 * packing.width.min(2),
-            // A clip has each tile once for each frame, so fewer tiles make as many rows.
-            _ => 32,
+            // A clip's tile has several frames, and more tiles would outgrow the last-level cache.
+            _ => 32 + 16 * usize::from(packing.width > 1),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Convolution after Winograd: transform a block of tiles, multiply at each point, and transform
 //! back. `tiling.rs` has the matrices.
 
+mod chunk;
 mod gradient;
 mod method;
 mod pack;

@@ -17,7 +17,7 @@ use crate::cpu::{
 
 /// Input channels transformed together: few enough to stay in a cache, and enough that each
 /// point gets a run of lines.
-const DEPTHS: usize = LANES;
+pub const DEPTHS: usize = LANES;
 
 /// `kernel` is `(*window, in, out)`, and `packed` has the method's [lines](Winograd::kernel_lines).
 pub fn pack<V: Vector>(method: &Winograd, kernel: &[f32], packed: &mut [Line]) {
@@ -25,8 +25,7 @@ pub fn pack<V: Vector>(method: &Winograd, kernel: &[f32], packed: &mut [Line]) {
     let (cells, end) = packed.split_at_mut(packing.size());
     end.copy_from_slice(scales.as_ref().map_or(&[], |scales| &scales.depths));
     packing.cells(cells).for_each(|cell| {
-        let length = scratch_lengths(method, cell.lines.len()).iter().sum();
-        with_scratch([length], |[scratch]| {
+        with_scratch(scratch_lengths(method, cell.lines.len()), |scratch| {
             pack_cell::<V>(method, kernel, scales.as_ref(), cell, scratch);
         });
     });
@@ -40,7 +39,7 @@ pub fn scales<V: Vector>(method: &Winograd, kernel: &[f32]) -> Option<Scales> {
 }
 
 /// The taps of the kernel that are used, counted over all its axes.
-fn taps(method: &Winograd) -> Range<usize> {
+pub fn taps(method: &Winograd) -> Range<usize> {
     let area = method.tiling.scheme().kernel.columns.pow(2);
     match method.layer.time {
         Timing::Apart => 0..area,
@@ -50,35 +49,34 @@ fn taps(method: &Winograd) -> Range<usize> {
 }
 
 /// The parts of the working memory that a cell of `width` lines needs.
-pub fn scratch_lengths(method: &Winograd, width: usize) -> [usize; 4] {
+fn scratch_lengths(method: &Winograd, width: usize) -> [usize; 4] {
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
-    [taps(method).len(), method.layer.time_points() * size * size, points * size, points * points]
+    [taps(method).len(), method.layer.time_points() * size * size, size, points]
         .map(|runs| runs * DEPTHS * width * channels_at_a_depth(method))
 }
 
-pub fn pack_cell<V: Vector>(
+fn pack_cell<V: Vector>(
     method: &Winograd,
     kernel: &[f32],
     scales: Option<&Scales>,
     cell: Cell,
-    mut scratch: &mut [Line],
+    [gathered, timed, across, whole]: [&mut [Line]; 4],
 ) {
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
     let (times, area) = (method.layer.time_points(), size * size);
-    let mix = mixer::<V>(method.tiling, Role::Kernel);
     let head = method.packing::<V>().head;
-    let depth_lines = cell.lines.len() * channels_at_a_depth(method);
-    let [gathered, timed, tall, whole] = scratch_lengths(method, cell.lines.len())
-        .map(|length| scratch.split_off_mut(..length).expect("the caller makes room"));
     for first in cell.depths.clone().step_by(DEPTHS) {
         let depths = first..cell.depths.end.min(first + DEPTHS);
-        let run = depths.len() * depth_lines;
-        for (tap, out) in taps(method).zip(gathered.chunks_mut(run)) {
-            gather::<V>(method, kernel, tap, [depths.clone(), cell.lines.clone()], out);
-        }
-        if let Some(scales) = scales {
-            scales.divide::<V>(depths, &cell.lines, gathered);
-        }
+        let run = depths.len() * cell.lines.len() * channels_at_a_depth(method);
+        let gathered = &mut gathered[..taps(method).len() * run];
+        gather_taps::<V>(
+            method,
+            kernel,
+            scales,
+            taps(method),
+            [depths, cell.lines.clone()],
+            gathered,
+        );
         let planes = if let Timing::Tile(tiling) = method.layer.time {
             let terms = Terms::new(area * run, 0);
             mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
@@ -86,27 +84,73 @@ pub fn pack_cell<V: Vector>(
         } else {
             &*gathered
         };
+        let start = (head + first - cell.depths.start) * cell.lines.len();
+        let stride = times * cell.stride;
         for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
-            let rows = Terms::new(size * run, 0);
-            mix(plane, &rows, tall, &rows, [1, size * run]);
-            let start = time * cell.stride + (head + first - cell.depths.start) * cell.lines.len();
-            let (out, stride) = (&mut cell.out[start..], times * cell.stride);
-            let across = |out: &mut [Line], stride: usize| {
-                let to = Terms::new(stride, points * stride);
-                mix(tall, &Terms::new(run, size * run), out, &to, [points, run]);
-            };
-            let Factors::Pairs(unit) = method.factors else {
-                across(out, stride);
-                continue;
-            };
-            across(whole, run);
-            for (point, lines) in whole.chunks(run).take(points * points).enumerate() {
-                unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
+            for row in 0..points {
+                let out = &mut cell.out[start + time * cell.stride + row * points * stride..];
+                let Factors::Pairs(unit) = method.factors else {
+                    to_row_of_points::<V>(method, plane, row, across, out, stride);
+                    continue;
+                };
+                to_row_of_points::<V>(method, plane, row, across, whole, run);
+                for (point, lines) in whole.chunks(run).take(points).enumerate() {
+                    unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
+                }
             }
         }
     }
     if let Some(scales) = scales {
         scales.finish::<V>(cell);
+    }
+}
+
+/// Takes a `plane` of a picture's taps to one row of the points, which lie `stride` lines apart.
+/// `across` is working memory for one row of the taps.
+pub fn to_row_of_points<V: Vector>(
+    method: &Winograd,
+    plane: &[Line],
+    row: usize,
+    across: &mut [Line],
+    out: &mut [Line],
+    stride: usize,
+) {
+    let matrix = &method.tiling.scheme().kernel;
+    if matrix.columns == 1 {
+        return out[..plane.len()].copy_from_slice(plane);
+    }
+    let length = plane.len() / 3;
+    let [top, middle, bottom] = [0, 1, 2].map(|index| &plane[index * length..][..length]);
+    let (across, [upper, central, lower, ..]) = (&mut across[..length], matrix.entries[row]);
+    V::enter(
+        #[inline(always)]
+        || {
+            for i in 0..length {
+                let sum = V::load(&top[i]) * V::splat(upper);
+                let sum = V::load(&middle[i]).mul_add(V::splat(central), sum);
+                across[i] = V::load(&bottom[i]).mul_add(V::splat(lower), sum).line();
+            }
+        },
+    );
+    let (run, mix) = (length / 3, mixer::<V>(method.tiling, Role::Kernel));
+    mix(across, &Terms::new(run, 0), out, &Terms::new(stride, 0), [1, run]);
+}
+
+/// Fills `out` with [`DEPTHS`] depths at most and these lines of each of the `taps`, over their scales.
+pub fn gather_taps<V: Vector>(
+    method: &Winograd,
+    kernel: &[f32],
+    scales: Option<&Scales>,
+    taps: Range<usize>,
+    [depths, lines]: [Range<usize>; 2],
+    out: &mut [Line],
+) {
+    let run = out.len() / taps.len();
+    for (tap, out) in taps.zip(out.chunks_mut(run)) {
+        gather::<V>(method, kernel, tap, [depths.clone(), lines.clone()], out);
+    }
+    if let Some(scales) = scales {
+        scales.divide::<V>(depths, &lines, out);
     }
 }
 
