@@ -217,8 +217,8 @@ pub fn balance_rows<V: Vector>(
                         group[line][row] = values.line();
                     }
                 }
-                for row in 0..GROUP {
-                    sums[row] = sums[row] * V::load(&share);
+                for pairs in &mut sums[..GROUP] {
+                    *pairs = *pairs * V::load(&share);
                 }
                 let totals = math::totals(sums);
                 let mut scales = (totals.pick(totals, &SECOND_HALF) * V::splat(mean)).line();
