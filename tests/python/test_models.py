@@ -95,6 +95,19 @@ def test_a_model_works_after_a_pickle_and_after_a_fork(case):
     assert process.exitcode == 0
 
 
+def test_a_vae_reads_its_weights_once_for_any_number_of_files(case, tmp_path):
+    path, arrays = case("image-vae")
+    copy = shutil.copytree(path, tmp_path / "vae")
+    picture = tmp_path / "picture.npy"
+    np.save(picture, arrays["pixels"][:1])
+    vae = sd.Model(copy)
+    first = vae.roundtrip(picture)
+    shutil.rmtree(copy)
+    assert vae.roundtrip(picture) == first
+    vae.encode_files(picture, tmp_path / "latents.npy")
+    assert_close(np.load(tmp_path / "latents.npy"), arrays["encoded"][:1])
+
+
 def test_a_pickled_model_keeps_its_step(case, tmp_path):
     path, arrays = case("unet")
     shutil.copytree(path, tmp_path / "1/default")
