@@ -91,6 +91,13 @@ fn used(what: &str) -> Option<u64> {
 /// How many more bytes `ulimit -v` and the process's cgroups allow, if any of them sets a limit.
 /// Only Linux tells.
 pub fn room() -> Option<u64> {
+    room_beside(0)
+}
+
+/// As [`room`], once so many more `threads` have started.
+pub fn room_beside(threads: usize) -> Option<u64> {
+    // glibc reserves 64 MiB of addresses for each thread's heap, and its stack takes two more.
+    const THREAD_ADDRESSES: u64 = 66 << 20;
     // Finding the cgroup's limit takes a dozen system calls, and it is the same for every job.
     static CGROUP: LazyLock<Option<u64>> = LazyLock::new(|| {
         let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
@@ -99,6 +106,7 @@ pub fn room() -> Option<u64> {
     let limits = fs::read_to_string("/proc/self/limits").unwrap_or_default();
     let left = |limit: Option<u64>, what| Some(limit?.saturating_sub(used(what)?));
     let mappable = left(number_after(&limits, "Max address space"), "VmSize:");
+    let mappable = mappable.map(|bytes| bytes.saturating_sub(threads as u64 * THREAD_ADDRESSES));
     mappable.into_iter().chain(left(*CGROUP, "VmRSS:")).min()
 }
 

@@ -94,7 +94,11 @@ impl Options {
 
     pub(crate) fn memory_limit(&self) -> usize {
         // A larger limit than the system allows would end in an abort or a kill.
-        let allowed = splashdown_base::memory::room().map_or(usize::MAX, |room| room as usize);
+        // Each thread that computes has another that reads weights, and a call may start one more.
+        let threads =
+            self.thread_count().map_or_else(splashdown_base::parallel::cores, NonZero::get);
+        let room = splashdown_base::memory::room_beside(2 * threads + 1);
+        let allowed = room.map_or(usize::MAX, |room| room as usize);
         self.given_limit().unwrap_or_else(free_memory).min(allowed)
     }
 

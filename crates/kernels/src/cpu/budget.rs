@@ -62,7 +62,10 @@ impl IsaTask for Fit<'_> {
             .map_err(|needed| Error::Memory { needed, limit })?;
         let keeps_spare = reuse != Reuse::Nothing && !plan.has_history();
         let spare = if keeps_spare { SPARE_BYTES } else { 0 };
-        pool.allow((schedule.footprint.pooled + kernels + spare).min(limit - unpooled(&schedule)));
+        // Weights of other graphs, such as a VAE's other half, stay if they fit or have been counted.
+        let others = cache.trim_others(plan, limit - needs(&schedule) + plan.beside);
+        let room = limit - unpooled(&schedule) - others.saturating_sub(plan.beside);
+        pool.allow((schedule.footprint.pooled + kernels + spare).min(room));
         cache.pool.allow(ahead::most_held(plan, &schedule.tasks, machine.threads));
         Ok(schedule)
     }

@@ -1,7 +1,7 @@
 //! A model's weights: read, transformed, and kept for as long as that pays.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ops::Deref,
     sync::{Arc, Mutex},
 };
@@ -12,7 +12,10 @@ use super::{
     memory::{Buffer, Pool},
     simd::{Vector, floats, floats_mut, lines_for},
 };
-use crate::{Result, Reuse, Weight, Weights, plan::check_weight};
+use crate::{
+    Result, Reuse, Weight, Weights,
+    plan::{Plan, check_weight},
+};
 
 /// A weight's values, if they are in memory. It is locked while they are being read.
 type Entry = Arc<Mutex<Option<Arc<Values>>>>;
@@ -65,6 +68,21 @@ impl WeightCache {
         if let Some(entry) = entry {
             *lock(&entry) = None;
         }
+    }
+
+    /// Drops the weights that a plan does not use if they take more than `room` bytes, and returns what
+    /// they take then.
+    pub fn trim_others(&self, plan: &Plan, room: usize) -> usize {
+        let used: HashSet<_> = plan.weights().into_iter().map(|weight| &weight.name).collect();
+        let mut entries = lock(&self.entries);
+        let others = entries.iter().filter(|(name, _)| !used.contains(name));
+        let count = |entry: &Entry| lock(entry).as_ref().map_or(0, |values| values.count);
+        let bytes = others.map(|(_, entry)| count(entry)).sum::<usize>() * size_of::<f32>();
+        if bytes <= room {
+            return bytes;
+        }
+        entries.retain(|name, _| used.contains(name));
+        0
     }
 
     /// Drops everything, for weights that have changed at their source.

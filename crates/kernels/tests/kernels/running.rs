@@ -1,8 +1,13 @@
 //! Threads, memory limits and kept weights change how a graph is run, and never what it gives.
 
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicUsize, Ordering},
+};
 
-use splashdown_kernels::{Backend, Conv, Error, Graph, Isa, Padding, Reuse, Window};
+use splashdown_kernels::{
+    Array, Backend, Conv, Cpu, Error, Graph, Isa, Padding, Reuse, Weights, Window,
+};
 use splashdown_reference::{Case, conv, hourglass, random_graph, stage};
 
 use crate::{OnCpu, least_memory, options, total_calls};
@@ -106,6 +111,34 @@ fn weights_that_are_dropped_after_use_need_not_fit_together() {
     assert!(kept > 100 * KERNEL_BYTES && kept - dropped > 85 * KERNEL_BYTES, "{dropped}, {kept}");
     // The packed kernels take the place of the weights, and are as large.
     assert!(packed > 100 * KERNEL_BYTES && packed < kept + 15 * KERNEL_BYTES, "{packed}, {kept}");
+}
+
+#[test]
+fn the_weights_of_another_graph_stay_only_if_they_fit() {
+    struct Counting(AtomicUsize);
+    impl Weights for Counting {
+        fn read(&self, _: &str) -> Result<Arc<Vec<f32>>, Error> {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            Ok(Arc::new(vec![0.0; 1024 * 1024]))
+        }
+    }
+    let [first, second] = ["first", "second"].map(|name| {
+        let graph = Graph::new();
+        let kernel = graph.weight(name, &[1024, 1024]);
+        graph.output(graph.input([1, 1024, 1, 1]).conv(Conv::new(Window::Point, kernel)));
+        graph
+    });
+    let least = least_memory(&Case::new(&first, 0), options(fastest(), 2));
+    for (limit, reads) in [(least, 3), (least + (4 << 20), 2)] {
+        let (weights, mut options) = (Arc::new(Counting(0.into())), options(fastest(), 2));
+        options.memory_limit = Some(limit);
+        let cpu = Cpu::new(weights.clone(), options).unwrap();
+        let x = cpu.upload(&Array::new([1, 1024, 1, 1], vec![0.0; 1024]).unwrap()).unwrap();
+        for graph in [&first, &second, &first] {
+            cpu.run(graph, vec![x.clone()]).unwrap();
+        }
+        assert_eq!(weights.0.load(Ordering::Relaxed), reads);
+    }
 }
 
 #[test]
