@@ -150,3 +150,35 @@ def test_a_login_also_opens_the_statistics_beside_the_weights(splashdown, fixtur
     splashdown("convert", "policy", "local", *back)
     (found,), (wanted,) = (tmp_path.glob(f"{it}/**/norm_stats.json") for it in ("remote", "local"))
     assert read(found) == read(wanted)
+
+
+@pytest.mark.parametrize("preset", ["openpi", "openpi-jax", "lerobot"])
+def test_what_lerobot_records_may_not_contradict_the_configuration(splashdown, fixtures, preset):
+    run = fixtures / "openpi/pi05-lora/run"
+    robot = ROBOT | {"cameras": ["top"]}
+    splashdown("convert", run, "policy", "--preset", "lerobot", *described(**robot))
+    convert = "convert", "policy", "out", "--preset", preset, "--model", "pi05_libero"
+    said = splashdown(*convert, status=2).stderr
+    assert [key for key in robot if f"{key} = " not in said] == []
+    flags = described(**robot, quantile_norm=False, vision_heads=3)
+    assert "normalises" in splashdown(*convert, *flags, status=2).stderr
+    said = splashdown(*convert, *described(**robot, vision_heads=3)).stderr
+    assert "left behind" not in said
+    assert "processor" not in said
+
+
+def test_a_folder_of_lerobot_describes_its_own_robot(splashdown, fixtures):
+    flags = "--preset", "lerobot", *described(**ROBOT, quantile_norm=False)
+    splashdown("convert", fixtures / "openpi/pi05-lora/run", "policy", *flags)
+    shutil.rmtree("policy/assets")
+    splashdown("convert", "policy", "out", "--preset", "lerobot")
+    for file in ["config.json", "policy_preprocessor.json", "policy_postprocessor.json"]:
+        assert json.dumps(read(f"out/{file}")) == json.dumps(read(f"policy/{file}"))
+    file = steps("out/policy_preprocessor.json")["normalizer_processor"]["state_file"]
+    splashdown("diff", f"policy/{file}", f"out/{file}")
+
+
+def test_a_train_state_without_weights_says_where_they_are(splashdown, tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path / "state", {"ema_params": None, "step": np.ones(1)})
+    said = splashdown("convert", "state", "out", "--preset", "openpi", status=2).stderr
+    assert "no moving average" in said

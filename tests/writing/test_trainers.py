@@ -323,3 +323,63 @@ def test_an_adapter_reaches_the_text_model_inside_a_multimodal_one(splashdown, f
         "convert", case / "lora", "adapter", "--preset", "peft", "--config", "both", *merge[-2:]
     )
     assert all(".language_model.layers." in name for name in arrays("adapter"))
+
+
+YARN = {"full_attention": {"rope_type": "yarn", "factor": 2.0}}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "says"),
+    [
+        ("gemma3_text", {"layer_types": ["sliding_attention", "full_attention"] * 3}, "every 6"),
+        ("gemma3_text", {"sliding_window_pattern": 2}, "sliding_window_pattern"),
+        ("gemma3_text", {"query_pre_attn_scalar": 9}, "query_pre_attn_scalar"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3_text", {"rope_parameters": YARN}, "yarn"),
+        ("gemma4", {"rope_parameters": YARN}, "yarn"),
+        ("gemma2", {"hidden_activation": "silu"}, "hidden_activation"),
+    ],
+)
+def test_a_setting_that_tunix_lacks_is_refused(splashdown, fixtures, name, fields, says):
+    case = fixtures / "tunix" / name
+    config = described(json.loads((case / "config.json").read_text()) | fields)
+    assert says in splashdown("convert", case / "base", "no", *PRESET, *config, status=2).stderr
+
+
+def test_a_query_scale_that_the_gemma_library_lacks_is_refused(splashdown, fixtures):
+    config = described({"model_type": "gemma3_text", "query_pre_attn_scalar": 9})
+    said = splashdown("convert", fixtures / "gemma/gemma3", "no", *PRESET, *config, status=2)
+    assert "query_pre_attn_scalar" in said.stderr
+
+
+def test_a_source_of_the_wrong_kind_is_told_the_way(splashdown, fixtures):
+    case = fixtures / "tunix/llama"
+    config, scale = ("--config", case), ("--lora-scale", 2)
+    splashdown("convert", case / "base", "hf", *PRESET, *config)
+    splashdown("convert", case / "lora", "adapter", "--preset", "peft", *config, *scale)
+    for source, flags, says in [
+        ("adapter", ["--preset", "tunix", *config], "give the base model"),
+        (case / "lora", [*PRESET, *config], "give the base model"),
+        ("hf", [*PRESET, "--lora", case / "lora", *scale], "--to safetensors"),
+        (case / "base", ["--preset", "maxtext", *config], "--preset transformers"),
+    ]:
+        assert says in splashdown("convert", source, "no", *flags, status=2).stderr
+
+
+def test_an_adapter_that_shows_a_quantised_base_does_not_merge_silently(
+    splashdown, fixtures, tmp_path
+):
+    case = fixtures / "tunix/llama"
+    config, scale = ("--config", case), ("--lora-scale", 2)
+    splashdown("convert", case / "base", "hf", *PRESET, *config)
+    merge = "convert", "hf", "out", "--to", "safetensors", "--lora"
+    tree = {k: v.read() for k, v in sd.open(case / "lora").items() if "lora" in k}
+    tree["model_params.layers.0.mlp.up_proj.kernel.array.qvalue.value"] = np.ones((8, 14), np.int8)
+    flat.save_file(tree, "qlora.safetensors")
+    assert "quantised" in splashdown(*merge, "qlora.safetensors", *scale, status=2).stderr
+
+    splashdown("convert", case / "lora", "adapter", "--preset", "peft", *config, *scale)
+    file = tmp_path / "adapter/adapter_config.json"
+    named = {"base_model_name_or_path": "lab/llama-bnb-4bit"}
+    file.write_text(json.dumps(json.loads(file.read_text()) | named))
+    assert "quantised" in splashdown(*merge, "adapter").stderr

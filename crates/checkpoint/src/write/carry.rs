@@ -54,6 +54,7 @@ pub(super) fn add(
     }
     carrier.add_attached(&result.account);
     carrier.add_other_items()?;
+    carrier.unknown.retain(|name| !result.account.used_files.contains(name));
     let no_place = (!carrier.left.is_empty()).then(|| {
         let is_step = source.origin().extras.step.is_some() && target.items.is_none();
         let hint = if is_step { format!("; {AS_STEP} keeps a whole step") } else { String::new() };

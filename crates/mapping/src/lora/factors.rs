@@ -93,6 +93,7 @@ impl Factors {
         source: &dyn Source,
         scale: Option<f64>,
     ) -> Result<Vec<Factors>> {
+        super::refuse_quantised_base(source)?;
         let peft = PeftConfig::beside(source)?;
         let (factors, others): (Vec<_>, Vec<_>) =
             leaves.into_iter().partition(|it| is_factor(it.name()));

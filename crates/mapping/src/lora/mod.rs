@@ -16,7 +16,7 @@ use splashdown_base::{Error, Result, some_of};
 use crate::rules::compare::same_values;
 use crate::rules::source::Source;
 use crate::rules::state::State;
-use crate::trainers::{Trainer, is_of_optimizer};
+use crate::trainers::{Trainer, is_of_optimizer, without_spelling};
 pub(crate) use embedding::{EMBEDDING, HEAD, TIED};
 pub(crate) use factors::{Factors, is_factor};
 pub(crate) use peft_config::PEFT_CONFIG;
@@ -83,8 +83,31 @@ impl Positions {
     }
 }
 
+/// Fails if `state` is an adapter alone, which it is if it has fewer weights than pairs of factors.
+pub(crate) fn refuse_without_base(state: &State) -> Result<()> {
+    let pairs = state.names().filter(|name| is_factor(name)).count() / 2;
+    if state.views().into_iter().filter(|leaf| is_weight(leaf)).count() >= pairs {
+        return Ok(());
+    }
+    Err(Error::invalid("it holds LoRA factors without the weights that they adapt")
+        .hint(format!("give the base model as the source, and this adapter as {LORA}")))
+}
+
+/// Fails if `source` shows that its factors were trained on weights that qwix had quantised.
+fn refuse_quantised_base(source: &dyn Source) -> Result<()> {
+    let is_quantised = |leaf: &&Leaf| without_spelling(leaf.name()).ends_with(".qvalue");
+    let Some(leaf) = source.leaves().iter().find(is_quantised) else { return Ok(()) };
+    let cause =
+        "the factors were trained on quantised weights, and give other logits on plain ones";
+    Err(Error::unsupported(cause).in_leaf(leaf.name()).hint(format!(
+        "to use them all the same, first convert it with {}",
+        INCLUDE.with("*lora*")
+    )))
+}
+
 /// Fails if `state` has factors, since a model that is converted without them is another model.
 pub(crate) fn refuse_factors(state: &State) -> Result<()> {
+    refuse_without_base(state)?;
     let factors: Vec<_> = state.names().filter(|name| is_factor(name)).collect();
     if factors.is_empty() {
         return Ok(());

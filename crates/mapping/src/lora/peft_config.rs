@@ -4,7 +4,7 @@ use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 use splashdown_base::json::{Pairs, parse_json, to_python};
-use splashdown_base::{Error, Result};
+use splashdown_base::{Error, Result, context};
 
 use crate::rules::source::{Source, is_set, parse_object};
 
@@ -20,9 +20,13 @@ const HARMLESS: &str = "auto_mapping base_model_name_or_path inference_mode peft
     modules_to_save ensure_weight_tying";
 /// The values of `init_lora_weights` that leave the base model's weights unchanged.
 const PLAIN_INITS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
+/// The words with which the names of quantised models say so.
+const QUANTISED: [&str; 5] = ["4bit", "8bit", "nf4", "gptq", "awq"];
 
 #[derive(Deserialize)]
 struct Fields {
+    #[serde(default)]
+    base_model_name_or_path: Value,
     lora_alpha: Option<f64>,
     /// PEFT takes the first pattern that matches, so their order counts.
     alpha_pattern: Option<Pairs<String, f64>>,
@@ -46,6 +50,14 @@ impl PeftConfig {
             check(key, value).map_err(|error| error.in_file(PEFT_CONFIG))?;
         }
         let fields: Fields = parse_json(&bytes, PEFT_CONFIG)?;
+        let base = fields.base_model_name_or_path.as_str().unwrap_or_default();
+        let mut words = base.split(|c: char| !c.is_alphanumeric());
+        if words.any(|word| QUANTISED.contains(&&*word.to_lowercase())) {
+            context::warn(format!(
+                "the adapter was trained on {base}, which by its name is quantised; on other \
+                 weights than those it gives other logits"
+            ));
+        }
         let compile = |(pattern, alpha): (String, f64)| {
             let regex = Regex::new(&format!(r"^(.*\.)?({pattern})$")).map_err(|_| {
                 let cause =

@@ -33,6 +33,8 @@ pub struct Account {
     pub step: Option<StepLayout>,
     /// Whether a preset has taken what it needs from the source's own metadata.
     pub used_metadata: bool,
+    /// The files beside the source from which a preset has taken what it needs.
+    pub used_files: Vec<String>,
 }
 
 impl std::fmt::Debug for Account {

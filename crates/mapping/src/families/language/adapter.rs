@@ -85,9 +85,7 @@ pub(crate) fn merge_into_transformers(
     state: &mut State,
 ) -> Result<bool> {
     let mut tuned = State::new(adapter.source.clone());
-    if !state.names().any(|name| name.ends_with("embed_tokens.weight"))
-        || super::trainer_of(&tuned).is_none()
-    {
+    if !super::is_of_transformers(state) || super::trainer_of(&tuned).is_none() {
         return Ok(false);
     }
     tuned.separate_keys()?;

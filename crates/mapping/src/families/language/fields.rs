@@ -79,6 +79,23 @@ impl<'a> Fields<'a> {
         }
     }
 
+    /// As [`Fields::find`], with the value in the RoPE of each kind of layer too.
+    pub fn find_all(&self, key: &str) -> Vec<Value> {
+        let parameters = self.get("rope_parameters");
+        let kinds = parameters.as_object().into_iter().flat_map(Map::values);
+        let of_kind = |rope: &Value| {
+            rope.get(key).or(rope.get("type").filter(|_| key == "rope_type")).cloned()
+        };
+        kinds.filter_map(of_kind).chain([self.find(key)]).collect()
+    }
+
+    /// Whether any `layer_types` give full attention to the last of every `period` layers alone.
+    pub fn has_period(&self, period: usize) -> bool {
+        let types = self.get("layer_types");
+        let mut layers = types.as_array().into_iter().flatten().zip(1_usize..);
+        layers.all(|(kind, number)| (kind == FULL) == number.is_multiple_of(period))
+    }
+
     /// The fields that transformers has a default for.
     pub fn with_defaults(&self) -> impl Iterator<Item = &'static String> {
         self.known.defaults.keys()

@@ -2,7 +2,7 @@
 
 use splashdown_array::Key;
 use splashdown_base::model_files::CONFIG_FILE;
-use splashdown_base::options::{CONFIG, MODEL};
+use splashdown_base::options::{CONFIG, MODEL, PRESET};
 use splashdown_base::{Error, Result};
 
 use super::{Model, add_config, quantised, vision, vocabulary};
@@ -47,6 +47,13 @@ fn to_trainer(state: &mut State, trainer: &str) -> Result<()> {
 
 /// The model of transformers in `state`, as the trainer of this name has it.
 pub(super) fn described(state: &mut State, trainer: &str) -> Result<Model> {
+    lora::refuse_without_base(state)?;
+    if let Some(other) = super::trainer_of(state).filter(|_| !super::is_of_transformers(state)) {
+        let cause =
+            format!("it is a model of {}, and this preset takes one of transformers", other.title);
+        let hint = format!("first convert it with {}", PRESET.with("transformers"));
+        return Err(Error::invalid(cause).hint(hint));
+    }
     lora::refuse_factors(state)?;
     let trainer = Trainer::named(trainer).expect("it is built in");
     Model::chosen(state, trainer)?.ok_or_else(|| {

@@ -21,7 +21,7 @@ use serde_json::Value;
 use splashdown_array::commonest_float;
 use splashdown_base::json::to_python;
 use splashdown_base::model_files::{CONFIG_FILE, TRANSFORMERS_STEM};
-use splashdown_base::options::{CONFIG, MODEL, NO_SCAN, PRESET};
+use splashdown_base::options::{CONFIG, MODEL, NO_SCAN, PRESET, TO};
 use splashdown_base::{Error, Result, context, some_of};
 
 use super::only_prefix;
@@ -39,6 +39,7 @@ use model::Model;
 pub(super) use peft::to_peft;
 
 pub(super) fn to_transformers(state: &mut State) -> Result<()> {
+    lora::refuse_without_base(state)?;
     let trainer = isolate(state)?;
     let model = identified(state, trainer)?.ok_or_else(|| unnamed(state, trainer))?;
     export(state, model)
@@ -46,12 +47,17 @@ pub(super) fn to_transformers(state: &mut State) -> Result<()> {
 
 /// As [`to_transformers`], but a Gemma of unknown settings gives its weights and no configuration.
 pub(super) fn from_gemma(state: &mut State) -> Result<()> {
+    lora::refuse_without_base(state)?;
     let trainer = isolate(state)?;
     if let Some(model) = identified(state, trainer)? {
         return export(state, model);
     }
     let found = fitting(state, trainer).into_iter().find(|it| !it.family.released.is_empty());
-    export(state, found.filter(|it| !it.is_of_maxtext()).ok_or_else(|| unnamed(state, trainer))?)?;
+    let mut model =
+        found.filter(|it| !it.is_of_maxtext()).ok_or_else(|| unnamed(state, trainer))?;
+    // No settings are written, so none can contradict the trainer's.
+    model.variant.fixed.clear();
+    export(state, model)?;
     state.account.files.remove(CONFIG_FILE);
     context::warn(format!(
         "no {CONFIG_FILE} is written, as the sizes are those of no released Gemma, and a checkpoint \
@@ -105,9 +111,17 @@ fn trainer_of(state: &State) -> Option<&'static Trainer> {
     Trainer::of(state.names()).filter(is_known)
 }
 
+fn is_of_transformers(state: &State) -> bool {
+    state.names().any(|name| name.ends_with("embed_tokens.weight"))
+}
+
 /// Finds the trainer, keeps only the model of its train state, and gives that the equations' names.
 fn isolate(state: &mut State) -> Result<&'static Trainer> {
     let trainer = trainer_of(state).ok_or_else(|| {
+        if is_of_transformers(state) {
+            let hint = format!("give {} in place of the preset", TO.with("safetensors"));
+            return Error::invalid("it is a model of transformers already").hint(hint);
+        }
         Error::invalid("the leaves are not those of MaxText, Tunix or the gemma library")
     })?;
     let roots = state.names().filter(|name| !maxtext::is_apart(name));

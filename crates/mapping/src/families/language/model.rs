@@ -187,19 +187,33 @@ impl Model {
         )))
     }
 
-    /// Fails if the configuration has another value for a field than the trainer's only one.
+    /// Fails if the configuration has a value for a field that the trainer cannot run.
     fn check_fixed(&self, sizes: &Sizes) -> Result<()> {
         let fields = Fields::new(&self.family, &self.config);
         let Some(fields) = fields.filter(|_| !self.has_given_family) else { return Ok(()) };
         let mut differing = Vec::new();
-        for (key, only) in &self.variant.fixed {
-            let only = match formula(only) {
-                Some(formula) => sizes.evaluate(&formula.parse()?, &[])?.into(),
-                None => none_as_null(only),
+        for (key, allowed) in &self.variant.fixed {
+            let allowed = allowed.as_array().map_or(std::slice::from_ref(allowed), Vec::as_slice);
+            let value = |it: &Value| match formula(it) {
+                Some(formula) => Ok(Value::from(sizes.evaluate(&formula.parse()?, &[])?)),
+                None => Ok(none_as_null(it)),
             };
-            let found = fields.find(key);
-            if found != only && (!found.is_number() || found.as_f64() != only.as_f64()) {
-                differing.push(format!("{key} = {only}, and not {found}"));
+            let allowed = allowed.iter().map(value).collect::<Result<Vec<_>>>()?;
+            let is_allowed = |found: &Value| {
+                allowed
+                    .iter()
+                    .any(|it| found == it || found.is_number() && found.as_f64() == it.as_f64())
+            };
+            if key == PATTERN && fields.get("layer_types").is_array() {
+                let period = allowed.first().and_then(Value::as_u64).unwrap_or(1);
+                if !fields.has_period(period as usize) {
+                    differing.push(format!(
+                        "full attention in the last of every {period} layers, and not these layer_types"
+                    ));
+                }
+            } else if let Some(found) = fields.find_all(key).iter().find(|it| !is_allowed(it)) {
+                let allowed: Vec<_> = allowed.iter().map(Value::to_string).collect();
+                differing.push(format!("{key} = {}, and not {found}", allowed.join(" or ")));
             }
         }
         if differing.is_empty() {
@@ -212,7 +226,7 @@ impl Model {
         );
         let file = self.config_file.as_ref().or(self.name.as_ref()).unwrap_or(&self.family.name);
         Err(Error::invalid(cause).in_file(file).hint(format!(
-            "give as {CONFIG} a copy with what was run; if your {title} is one that does follow \
+            "give as {CONFIG} a copy with what was run; if your release of {title} does follow \
              the configuration, add {}",
             FAMILY.with(&self.family.name)
         )))

@@ -13,7 +13,7 @@ use crate::equations::{Expression, Table, TableFields};
 pub(crate) struct Variant {
     pub table: Arc<Table>,
     pub tower: Option<Tower>,
-    /// The fields of a `config.json` that the trainer has only one value for.
+    /// The fields of a `config.json` that the trainer has only one value for, or a list of some.
     pub fixed: Map<String, Value>,
     /// A switch between two layouts that have the same names, so that only shapes can tell it.
     pub either: Option<String>,

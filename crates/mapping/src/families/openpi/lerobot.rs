@@ -12,9 +12,14 @@ use super::weights::Policy;
 use crate::rules::source::{Source, object_beside};
 use crate::rules::state::State;
 
-const PREPROCESSOR: &str = "policy_preprocessor";
-const POSTPROCESSOR: &str = "policy_postprocessor";
-const NORMALIZER: &str = "normalizer_processor";
+pub(super) const PREPROCESSOR: &str = "policy_preprocessor";
+pub(super) const POSTPROCESSOR: &str = "policy_postprocessor";
+pub(super) const NORMALIZER: &str = "normalizer_processor";
+pub(super) const RELATIVE: &str = "relative_actions_processor";
+pub(super) const STATE_IN_PROMPT: &str = "pi05_prepare_state_tokenizer_processor_step";
+pub(super) const NEW_LINE: &str = "pi0_new_line_processor";
+/// The start of each camera's name.
+pub(super) const CAMERA: &str = "observation.images.";
 const TOKENIZER: &str = "google/paligemma-3b-pt-224";
 /// openpi adds this to each spread. LeRobot's default would scale a joint that never moved otherwise.
 const EPSILON: f64 = 1e-6;
@@ -62,9 +67,8 @@ pub(super) fn add_files(
     robot: &Robot,
     statistics: &Statistics,
 ) -> Result<()> {
-    let camera = |name| {
-        (format!("observation.images.{name}"), json!({"type": "VISUAL", "shape": [3, 224, 224]}))
-    };
+    let camera =
+        |name| (format!("{CAMERA}{name}"), json!({"type": "VISUAL", "shape": [3, 224, 224]}));
     let mut inputs: Vec<_> = robot.cameras.iter().map(camera).collect();
     inputs.push((STATE.into(), json!({"type": "STATE", "shape": [robot.state_dim]})));
     let action = json!({"type": "ACTION", "shape": [robot.action_dim]});
@@ -97,8 +101,8 @@ pub(super) fn add_files(
     let features: Map<_, _> = inputs.into_iter().chain([(ACTION.into(), action.clone())]).collect();
     let relative = json!({"enabled": robot.has_deltas(), "exclude_joints": [ABSOLUTE], "action_names": joints});
     let prompt = match robot.has_state_in_prompt {
-        true => "pi05_prepare_state_tokenizer_processor_step",
-        false => "pi0_new_line_processor",
+        true => STATE_IN_PROMPT,
+        false => NEW_LINE,
     };
     let tokenizer = json!({
         "tokenizer_name": TOKENIZER,
@@ -112,7 +116,7 @@ pub(super) fn add_files(
     let before = vec![
         step("rename_observations_processor", json!({"rename_map": {}})),
         step("to_batch_processor", json!({})),
-        step("relative_actions_processor", relative),
+        step(RELATIVE, relative),
         step(NORMALIZER, scaling(features.into())),
         step(prompt, json!({})),
         step("tokenizer_processor", tokenizer),

@@ -1,6 +1,7 @@
 //! What a checkpoint does not record: the robot, and how the policy's inputs were prepared.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -29,14 +30,14 @@ struct Named {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Settings {
-    cameras: Option<Vec<String>>,
-    state_dim: Option<usize>,
-    action_dim: Option<usize>,
-    action_horizon: Option<usize>,
-    max_token_len: Option<usize>,
-    delta_mask: Option<Vec<bool>>,
-    discrete_state_input: Option<bool>,
-    quantile_norm: Option<bool>,
+    pub cameras: Option<Vec<String>>,
+    pub state_dim: Option<usize>,
+    pub action_dim: Option<usize>,
+    pub action_horizon: Option<usize>,
+    pub max_token_len: Option<usize>,
+    pub delta_mask: Option<Vec<bool>>,
+    pub discrete_state_input: Option<bool>,
+    pub quantile_norm: Option<bool>,
     adapt_to_pi: bool,
     pi05: Option<bool>,
     pub asset_id: Option<String>,
@@ -44,6 +45,12 @@ pub(super) struct Settings {
     /// Whether the user's own file gave `asset_id`.
     #[serde(skip)]
     pub has_own_asset_id: bool,
+    /// Whether that file gave `cameras`.
+    #[serde(skip)]
+    has_own_cameras: bool,
+    /// Whether `cameras` are the source's, and so in the order that the policy was trained with.
+    #[serde(skip)]
+    has_recorded_cameras: bool,
 }
 
 /// All that LeRobot must know of a robot.
@@ -86,12 +93,63 @@ impl Settings {
             *mask = Value::Array(Vec::new());
         }
         let has_own_asset_id = own.contains_key("asset_id");
+        let has_own_cameras = own.contains_key("cameras");
         for (key, value) in &own {
             let alone = Settings::deserialize(Map::from_iter([(key.clone(), value.clone())]));
             alone.map_err(|error| Error::invalid(format!("{key}: {error}")).in_file(&file))?;
         }
         fields.extend(own);
-        Ok(Settings { has_own_asset_id, ..Settings::deserialize(fields).map_err(Error::invalid)? })
+        let settings = Settings::deserialize(fields).map_err(Error::invalid)?;
+        Ok(Settings { has_own_asset_id, has_own_cameras, ..settings })
+    }
+
+    /// Adds what the source has `recorded`. Fails if that contradicts a setting.
+    pub fn add_recorded(&mut self, recorded: Settings, is_pi05: bool) -> Result<()> {
+        let mut differing = Vec::new();
+        for (key, stated, found) in [
+            ("state_dim", &mut self.state_dim, recorded.state_dim),
+            ("action_dim", &mut self.action_dim, recorded.action_dim),
+            ("action_horizon", &mut self.action_horizon, recorded.action_horizon),
+            ("max_token_len", &mut self.max_token_len, recorded.max_token_len),
+        ] {
+            differing.extend(adopt(key, stated, found));
+        }
+        let mut masks = [self.delta_mask.take(), recorded.delta_mask];
+        // A joint beyond the end of a mask is no difference either.
+        for mask in masks.iter_mut().flatten() {
+            mask.truncate(mask.iter().rposition(|&is_delta| is_delta).map_or(0, |at| at + 1));
+        }
+        let [stated, found] = masks;
+        self.delta_mask = stated;
+        differing.extend(adopt("delta_mask", &mut self.delta_mask, found));
+        let in_prompt = recorded.discrete_state_input.filter(|_| is_pi05);
+        differing.extend(adopt("discrete_state_input", &mut self.discrete_state_input, in_prompt));
+        // The user may rename the cameras, or leave out one that is listed and was never fed.
+        if let Some(found) = recorded.cameras.filter(|_| !self.has_own_cameras) {
+            let stated = self.cameras.as_ref().filter(|it| it.len() != found.len());
+            differing
+                .extend(stated.map(|stated| format!("cameras = {found:?}, and not {stated:?}")));
+            self.cameras = Some(found);
+            self.has_recorded_cameras = true;
+        }
+        if differing.is_empty() {
+            return Ok(());
+        }
+        let cause = format!(
+            "its files from LeRobot contradict the configuration: they have {}",
+            differing.join("; ")
+        );
+        Err(Error::invalid(cause).hint(format!(
+            "give the {MODEL} that it was trained as; if your own configuration has these values, \
+             give them in a {CONFIG}"
+        )))
+    }
+
+    /// Normalises as the source has `recorded`, unless a configuration says how.
+    pub fn keep_normalisation(&mut self, recorded: &Settings) {
+        if self.pi05.is_none() {
+            self.quantile_norm = self.quantile_norm.or(recorded.quantile_norm);
+        }
     }
 
     /// Fails if the settings are for the other kind of policy.
@@ -152,11 +210,24 @@ impl Settings {
         robot.check(policy)?;
         robot.delta_mask.resize(robot.action_dim, false);
         let place = |camera: &String| CAMERAS.iter().position(|it| it == camera);
-        if robot.cameras.iter().all(|camera| place(camera).is_some()) {
+        if !self.has_recorded_cameras && robot.cameras.iter().all(|it| place(it).is_some()) {
             robot.cameras.sort_by_key(place);
         }
         Ok(robot)
     }
+}
+
+/// Sets `stated` to what was `found`, if anything was. Returns how they differed, if they did.
+fn adopt<T: PartialEq + Debug>(
+    key: &str,
+    stated: &mut Option<T>,
+    found: Option<T>,
+) -> Option<String> {
+    let found = found?;
+    let other = stated.take().filter(|stated| *stated != found);
+    let difference = other.map(|other| format!("{key} = {found:?}, and not {other:?}"));
+    *stated = Some(found);
+    difference
 }
 
 fn required<T: Clone + Default>(

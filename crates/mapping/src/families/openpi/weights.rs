@@ -1,7 +1,7 @@
 //! A policy's weights under the names of openpi's PyTorch model, whichever library saved them.
 
 use serde_json::Map;
-use splashdown_base::options::CONFIG;
+use splashdown_base::options::{CONFIG, ITEM};
 use splashdown_base::{Error, Result};
 
 use super::robot::Settings;
@@ -36,8 +36,14 @@ fn table() -> Result<Table> {
 
 /// Leaves in `state` only the policy's weights, with the embedding and without its tied head.
 pub(super) fn read(state: &mut State, settings: &Settings) -> Result<Policy> {
+    lora::refuse_without_base(state)?;
     match Trainer::of(state.names()).filter(|trainer| trainer.name == "openpi") {
         Some(trainer) => from_jax(state, trainer)?,
+        None if state.names().any(|name| name.ends_with("ema_params")) => {
+            let cause = "the run keeps no moving average, so its weights are in the item `params`, \
+                         and `train_state` has none";
+            return Err(Error::invalid(cause).hint(format!("give the step, without {ITEM}")));
+        }
         None => from_pytorch(state)?,
     }
     let [expert_width, padded_dim] = dims(state, ACTIONS_IN)?;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use splashdown_base::Result;
 
 use super::{Family, rope};
-use crate::families::language::fields::{FULL, Fields, PATTERN, cannot_run};
+use crate::families::language::fields::{Fields, PATTERN, cannot_run};
 
 /// Fields that are numbers, each with MaxText's name for it.
 const NUMBERS: [(&str, &str); 9] = [
@@ -93,8 +93,7 @@ impl Settings {
     fn add_window(&mut self, fields: &Fields) -> Result<()> {
         let Some(period) = fields.period() else { return Ok(()) };
         let types = fields.get("layer_types");
-        let mut layers = types.as_array().into_iter().flatten().zip(1..);
-        if layers.any(|(kind, number)| (kind == FULL) != (number % period == 0)) {
+        if !fields.has_period(period) {
             let why = format!("the last of every {period} layers has full attention, and no other");
             return Err(cannot_run("layer_types", &types, &why));
         }
