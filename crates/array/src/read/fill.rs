@@ -17,8 +17,10 @@ pub(super) struct Buffer<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    pub fn new(region: Region, item_size: usize, mut bytes: &'a mut [u8]) -> Self {
-        let grid = Grid::slabs(region, item_size, BLOCK_BYTES);
+    /// If only one of `threads` fills it, the whole buffer is one slab.
+    pub fn new(region: Region, item_size: usize, mut bytes: &'a mut [u8], threads: usize) -> Self {
+        let grid =
+            Grid::slabs(region, item_size, if threads == 1 { usize::MAX } else { BLOCK_BYTES });
         let slab = |cell| {
             let length = grid.clipped_cell(cell).len() * item_size;
             Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the region's size"))
@@ -34,6 +36,13 @@ impl BlockSink for Buffer<'_> {
             block.copy_into(&self.grid.clipped_cell(cell), &mut lock(&self.slabs[cell]));
         }
         Ok(())
+    }
+
+    fn put_strided(&self, block: Block, strides: &[usize]) -> Option<Result<()>> {
+        // A part of the block for each slab would leave too little of its axes to copy well.
+        let [whole] = &self.slabs[..] else { return None };
+        block.copy_strided_into(strides, &self.grid.bounds, &mut lock(whole));
+        Some(Ok(()))
     }
 
     fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {

@@ -196,9 +196,10 @@ impl<'a> Reader<'a> {
         if !done.contains(&false) {
             return Ok(());
         }
+        let threads = self.local_threads();
         self.run_rest(leaves, &done, &self.pool(), |index, array| {
             let buffer = std::mem::take(&mut *parallel::lock(&buffers[index]));
-            Arc::new(fill::Buffer::new(array.region(), array.dtype.size(), buffer))
+            Arc::new(fill::Buffer::new(array.region(), array.dtype.size(), buffer, threads))
         })
     }
 

@@ -86,4 +86,8 @@ impl BlockSink for Counted<'_> {
     fn write_in_place(&self, region: &Region, fill: Fill) -> Option<Result<()>> {
         Some(self.sink.write_in_place(region, fill)?.and_then(|()| self.count(region)))
     }
+
+    fn put_strided(&self, block: Block, strides: &[usize]) -> Option<Result<()>> {
+        Some(self.sink.put_strided(block, strides)?.and_then(|()| self.count(block.region)))
+    }
 }

@@ -41,6 +41,20 @@ impl<'a> Block<'a> {
         );
     }
 
+    /// As [`copy_into`](Self::copy_into), for a `target` that contains this block, whose axes step through
+    /// its bytes by `strides` elements.
+    pub(crate) fn copy_strided_into(&self, strides: &[usize], target: &Region, out: &mut [u8]) {
+        let item_size = self.item_size();
+        let axes =
+            self.region.shape.iter().zip(strides).zip(contiguous_strides(&target.shape, item_size));
+        strided::copy(
+            self.bytes,
+            &mut out[self.region.span_in(target).start * item_size..],
+            item_size,
+            axes.map(|((&len, &from), to)| Axis { len, from: (from * item_size) as isize, to }),
+        );
+    }
+
     /// Calls `take` with the part of this block in `part`, which it contains, copying only if
     /// that is not one run.
     pub(crate) fn with_part<T>(&self, part: &Region, take: impl FnOnce(Block) -> T) -> T {

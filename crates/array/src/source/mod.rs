@@ -97,6 +97,12 @@ pub trait BlockSink: Send + Sync {
     fn write_in_place(&self, _region: &Region, _fill: Fill) -> Option<Result<()>> {
         None
     }
+
+    /// Takes a block whose axes step through its bytes by `strides` elements, which saves putting them
+    /// in C order first. Returns `None` if the sink cannot.
+    fn put_strided(&self, _block: Block, _strides: &[usize]) -> Option<Result<()>> {
+        None
+    }
 }
 
 /// Decodes the next bytes into the buffer that it is given.

@@ -77,6 +77,10 @@ impl Transpose {
         let Region { start, shape } = block.region;
         let strides = permute(&contiguous_strides(shape, 1), &self.axes);
         let whole = Region { start: permute(start, &self.axes), shape: permute(shape, &self.axes) };
+        if let Some(done) = sink.put_strided(Block { region: &whole, bytes: block.bytes }, &strides)
+        {
+            return done;
+        }
         let runs = Grid::slabs(whole, block.item_size(), run_bytes);
         (0..runs.len()).try_for_each(|run| {
             context::check()?;

@@ -24,6 +24,11 @@ pub fn read_ahead<R>(
     threads: usize,
     work: impl FnOnce(&mut dyn FnMut(Slot)) -> R,
 ) -> R {
+    // Whoever allows one thread has one core to give, on which reading ahead would overlap nothing.
+    // A weight that is read just before its step is still in that core's cache.
+    if threads == 1 {
+        return work(&mut |_| ());
+    }
     // Each step's unread weights, and the bytes of those up to its own.
     let (mut unread, mut through, mut total) = (Vec::new(), Vec::new(), 0);
     for step in &plan.steps {

@@ -154,7 +154,7 @@ impl ChunkCache {
 /// The task that decodes all of the chunk of `task` into `buffer`.
 fn whole<'a>(task: &DecodeTask<'a>, buffer: &'a mut [u8]) -> DecodeTask<'a> {
     let chunk = task.chunk.clone();
-    let sink = Arc::new(Buffer::new(chunk.region.clone(), chunk.item_size, buffer));
+    let sink = Arc::new(Buffer::new(chunk.region.clone(), chunk.item_size, buffer, 1));
     let request = ChunkRequest { leaf: 0, region: chunk.region.clone(), sink };
     DecodeTask { zipped: task.zipped, decoder: task.decoder, chunk, requests: vec![request] }
 }
