@@ -147,7 +147,7 @@ fn a_last_run_keeps_no_kernel() {
         let mut graph = Graph::new();
         graph.is_last = is_last;
         let mut case = Case::new(&graph, 4);
-        let x = case.input([1, 256, 8, 8]).0;
+        let x = case.input([1, 256, 16, 16]).0;
         graph.output((0..40).fold(x, |x, _| conv(&graph, x, Window::Same, 256)));
         let mut options = options(fastest(), 2);
         options.reuse = Reuse::Kernels;
