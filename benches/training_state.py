@@ -81,7 +81,7 @@ def saves(who: str, root: Path, tiny: bool, compress: bool, until_committed: boo
 
 
 @job("jax-installed-many", INSTALLED, "many", by_default=False)
-@job("jax-installed-resume", INSTALLED, "large", title="Resume from it", by_default=False)
+@job("jax-installed-resume", INSTALLED, "large", title="Resume a loop of 1 GiB", by_default=False)
 @job("jax-resume", "splashdown", "large", by_default=False)
 def resuming(bench: Bench, ours: str, case: str) -> list[Timing]:
     """Each side restores what it saved itself."""
@@ -103,7 +103,7 @@ def restoring(bench: Bench, case: str, by_columns: bool) -> list[Timing]:
 
 
 @job("jax-stall", "splashdown", True, False, by_default=False)
-@job("jax-installed-save", INSTALLED, True, True, title="Save 1 GiB in a loop", by_default=False)
+@job("jax-installed-save", INSTALLED, True, True, title="Save a step of that loop", by_default=False)
 @job("jax-save-uncompressed", "splashdown", False, True, by_default=False)
 @job("jax-save", "splashdown", True, True, by_default=False)
 def saving(bench: Bench, ours: str, compress: bool, until_committed: bool) -> list[Timing]:

@@ -2,7 +2,7 @@
 
 use std::{any::Any, collections::HashMap, fmt, sync::Arc};
 
-use crate::{Array, Error, Graph, Result, Shape, Weight, plan::copy_weight};
+use crate::{Array, Error, Graph, Result, Shape, Weight};
 
 /// Keeps [`Backend`] to splashdown's own crates, which reach this through the hidden `plan` module.
 pub trait Sealed {}
@@ -58,6 +58,22 @@ impl Weights for HashMap<String, Arc<Vec<f32>>> {
         let missing = || Error::Weights(format!("there is no weight named {name}").into());
         self.get(name).cloned().ok_or_else(missing)
     }
+}
+
+/// Fails unless a source has given as many numbers as the weight holds.
+pub fn check_weight(weight: &Weight, values: &[f32]) -> Result<()> {
+    let (Weight { name, shape }, found) = (weight, values.len());
+    if found != weight.size() {
+        return Err(Error::Shape(format!("{name} has {found} numbers, not those of {shape:?}")));
+    }
+    Ok(())
+}
+
+/// Copies a weight's `values`, if they are as many as it holds.
+pub fn copy_weight(weight: &Weight, values: &[f32], out: &mut [f32]) -> Result<()> {
+    check_weight(weight, values)?;
+    out.copy_from_slice(values);
+    Ok(())
 }
 
 /// Pictures on a device, in whatever layout its back end likes. Clones share the memory.

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use crate::{Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window};
 pub use crate::{
-    backend::Sealed,
+    backend::{Sealed, check_weight, copy_weight},
     graph::{Node, Norm, Op, Time},
 };
 
@@ -70,22 +70,6 @@ pub struct View {
 pub fn joined(parts: impl IntoIterator<Item = Shape>) -> Shape {
     let join = |a: Shape, b: Shape| Shape { channels: a.channels + b.channels, ..a };
     parts.into_iter().reduce(join).expect("a view has a part")
-}
-
-/// Fails unless a source has given as many numbers as the weight holds.
-pub fn check_weight(weight: &Weight, values: &[f32]) -> Result<()> {
-    let (Weight { name, shape }, found) = (weight, values.len());
-    if found != weight.size() {
-        return Err(Error::Shape(format!("{name} has {found} numbers, not those of {shape:?}")));
-    }
-    Ok(())
-}
-
-/// Copies a weight's `values`, if they are as many as it holds.
-pub fn copy_weight(weight: &Weight, values: &[f32], out: &mut [f32]) -> Result<()> {
-    check_weight(weight, values)?;
-    out.copy_from_slice(values);
-    Ok(())
 }
 
 impl Step {
