@@ -103,7 +103,9 @@ def restoring(bench: Bench, case: str, by_columns: bool) -> list[Timing]:
 
 
 @job("jax-stall", "splashdown", True, False, by_default=False)
-@job("jax-installed-save", INSTALLED, True, True, title="Save a step of that loop", by_default=False)
+@job(
+    "jax-installed-save", INSTALLED, True, True, title="Save a step of that loop", by_default=False
+)
 @job("jax-save-uncompressed", "splashdown", False, True, by_default=False)
 @job("jax-save", "splashdown", True, True, by_default=False)
 def saving(bench: Bench, ours: str, compress: bool, until_committed: bool) -> list[Timing]:
