@@ -240,6 +240,21 @@ fn chunks_larger_than_memory_are_zipped_without_the_disk_and_decoded_once() {
 }
 
 #[test]
+fn one_thread_transposes_many_blocks_straight_into_a_buffer() {
+    let shape = [301, 130, 3, 3];
+    let [outputs, inputs, ..] = shape;
+    for chunk in [shape.to_vec(), vec![100, 77, 2, 3]] {
+        let kernel = counting(&shape, chunk, Codec::Raw).0.transpose(&[2, 3, 1, 0]).unwrap();
+        let bytes = leaf(kernel).read_bytes().unwrap();
+        for (index, found) in bytes.as_chunks().0.iter().enumerate() {
+            let (tap, input) = (index / outputs / inputs, index / outputs % inputs);
+            let wanted = (index % outputs * inputs + input) * 9 + tap;
+            assert_eq!(u32::from_le_bytes(*found), wanted as u32);
+        }
+    }
+}
+
+#[test]
 fn more_inputs_than_threads_are_zipped() {
     let plain = |byte| LazyArray::from_bytes(DType::U8, &[6 << 20], vec![byte; 6 << 20]).unwrap();
     let (leaves, total) = ([leaf(plain(0))], AtomicUsize::new(0));
