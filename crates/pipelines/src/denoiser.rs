@@ -199,12 +199,10 @@ impl DenoiserPipeline {
         if let Some(space) = space {
             let provenance = Provenance {
                 model: Some(space.vae.clone()),
-                encoder: space.encoder.clone(),
                 channels_last: self.channels_last,
                 ..Provenance::default()
             };
-            let encoder = provenance.encoder.clone();
-            latents::write(drawn, output, provenance, || Ok(encoder), self.force)?;
+            latents::write(drawn, output, provenance, || Ok(space.encoder.clone()), self.force)?;
         } else {
             let drawn = drawn.with_channels_last(self.channels_last);
             pixels::write(drawn, output, columns, self.force)?;

@@ -17,7 +17,6 @@ impl Leaf {
 
     /// Reads the values of any real dtype as `f32`, in C order, on the calling thread.
     pub fn read_f32(&self) -> Result<Vec<f32>> {
-        self.array()?;
         let mut values = self.allocate(self.elements())?;
         self.read_f32_into(&mut values)?;
         Ok(values)

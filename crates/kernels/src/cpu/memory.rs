@@ -157,7 +157,7 @@ fn a_pool_stays_within_its_allowance_as_it_moves_pages() {
     // Three buffers are out at a time, each up to half as large again as was asked for.
     let allowance = 3 * most * size_of::<Line>() * 3 / 2;
     pool.allow(allowance);
-    for mark in 0..100 {
+    for mark in 0..500 {
         let mut buffer = pool.take(rng.usize(1..=most));
         buffer.iter_mut().for_each(|line| line.0.fill(mark as f32));
         held.push((mark as f32, buffer));

@@ -152,7 +152,8 @@ impl Winograd {
             // Only AVX-512 has wide panels, and it uses the kernel twice as fast.
             _ if layer.time == Timing::Apart => 48 * packing.width.min(2),
             // A clip's tile has several frames, and more tiles would outgrow the last-level cache.
-            _ => 32 + 16 * usize::from(packing.width > 1),
+            _ if packing.width > 1 => 48,
+            _ => 32,
         }
     }
 }
