@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack
 
 from . import _native, _options
-from ._checkpoint import open_native, with_warnings
+from ._checkpoint import with_warnings
 from ._errors import warn_of_overflows
 from ._job import Progress, current, job
 from ._options import (
@@ -61,7 +61,9 @@ def load(
     # Only globs and rules need each number of a long list to be a leaf with a name.
     joins_numbers = not (rules or chosen.include or chosen.exclude)
     with job(progress, max_memory):
-        opened = _native.Checkpoint(absolute(path), chosen, joins_numbers=joins_numbers)
+        opened = _native.Checkpoint(
+            absolute(path), chosen, joins_numbers=joins_numbers, reads_now=True
+        )
         return read_reshaped(with_warnings(opened), rules, _native.Checkpoint.load)
 
 
@@ -97,4 +99,5 @@ def reshaped(tree: _native.Checkpoint, rules: RuleOptions) -> Iterator[_native.C
 def load_file(path: Location, options: LoadOptions, read: Callable[[_native.Checkpoint], T]) -> T:
     """What `read` makes of the leaves that `options` choose and reshape."""
     _options.refuse_unknown(options, LoadOptions, "load_file")
-    return read_reshaped(open_native(path, _options.selection_in(options)), options, read)
+    opened = _native.Checkpoint(absolute(path), _options.selection_in(options), reads_now=True)
+    return read_reshaped(with_warnings(opened), options, read)

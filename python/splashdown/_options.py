@@ -176,7 +176,9 @@ def is_url(location: str) -> bool:
 
 def absolute(path: Location) -> str:
     """A location that means the same after a change of folder."""
-    text = os.fsdecode(path)
+    text = os.fspath(path)
+    if not isinstance(text, str):
+        text = os.fsdecode(text)
     if not text:
         raise ValueError("the path is empty")
     is_absolute = text[0] == os.sep == "/" or is_url(text) or os.path.isabs(text)

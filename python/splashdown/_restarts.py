@@ -14,8 +14,6 @@ Result = TypeVar("Result")
 
 # What a step that is gone, or half gone, can raise.
 FAILURES = OSError, DamagedError, ValueError, KeyError
-# Asking whether a value is an iterator would be a tenth of a small `load`.
-NO_ITERATORS = frozenset([str, int, bool, list, tuple, dict, type(None)])
 
 
 def restarting(
@@ -27,7 +25,7 @@ def restarting(
         @functools.wraps(function)
         def call(*args: Any, **options: Any) -> Result:
             for value in (*args, *options.values()):
-                if type(value) not in NO_ITERATORS and isinstance(value, Iterator):
+                if hasattr(value, "__next__"):
                     # A second attempt would find the iterator used up.
                     args = tuple(map(reusable, args))
                     options = {name: reusable(it) for name, it in options.items()}

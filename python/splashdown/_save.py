@@ -38,8 +38,7 @@ def save(
             or `.npz` gets that format.
         tree: Nested dicts, lists, tuples, dataclasses and JAX pytrees. Its leaves are arrays of
             NumPy, PyTorch or JAX, PRNG keys, numbers, strings, None, or what `open` gives,
-            whole or as leaves. Contiguous arrays are not copied, so they must not change during
-            the call.
+            whole or as leaves. Arrays are not copied, so they must not change during the call.
         force: Whether to replace a checkpoint that is there.
         zarr: The version of Zarr; 2 by default.
         ocdbt: Whether to pack the chunks into a few files.
@@ -158,12 +157,9 @@ def array_leaf(value: Any, path: list[Key], *, copy: bool) -> _native.Leaf:
     is_scalar = isinstance(value, int | float | complex | np.generic)
     kind = "scalar" if is_scalar else "prng_key" if generator else "array"
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
-    if kind == "array" and not array.flags.c_contiguous:
-        # A transposed view is put into order as it is written, a block at a time.
-        stored = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
-        if array.transpose(stored).flags.c_contiguous:
-            leaf = array_leaf(array.transpose(stored), path, copy=copy)
-            return leaf.transpose([stored.index(axis) for axis in range(array.ndim)])
-    array = array.astype(native, order="C", copy=copy)
-    data = _arrays.name_of(array.dtype), array.shape, _arrays.as_bytes(array)
+    array = array.astype(native, order="K", copy=copy)
+    name = _arrays.name_of(native)
+    if kind == "array" and (leaf := _native.leaf_viewing(path, name, array)):
+        return leaf
+    data = name, array.shape, _arrays.as_bytes(np.ascontiguousarray(array))
     return _native.Leaf(path, kind, generator, data)

@@ -100,6 +100,57 @@ def test_a_pickles_lists_of_numbers_keep_their_types_and_their_names(tmp_path):
     assert repr(sd.load(tmp_path / "y.safetensors")) == repr(tree)
 
 
+def test_leaves_that_are_read_in_turn_still_show_a_change(tmp_path):
+    path = tmp_path / "x.safetensors"
+    tree = {f"{at:03}": TABLE.ravel()[at : 2 * at + 3000 * (at % 50 == 0)] for at in range(400)}
+    sd.save(path, tree)
+    opened = sd.open(path)
+    names = list(tree)
+    for name in [*names, *names[::-1], *names[::7], *names[:100]]:
+        np.testing.assert_array_equal(opened[name].read(), tree[name])
+    os.truncate(path, path.stat().st_size - 1)
+    with pytest.raises(OSError, match="changed"):
+        opened[names[100]].read()
+
+
+@pytest.mark.parametrize("name", ["x.safetensors", "x.npz", "orbax"])
+def test_scattered_points_are_those_of_numpy(tmp_path, name):
+    rng = np.random.default_rng(0)
+    cube = rng.random((3, 200, 150, 2), np.float32)
+    sd.save(tmp_path / name, {"cube": cube})
+    leaf = sd.open(tmp_path / name)["cube"]
+    i = rng.integers(-200, 200, size=120)
+    j = rng.integers(-150, 150, size=120)
+    mask = rng.random((200, 150)) < 0.004
+    for index in [
+        np.s_[:, i, j],
+        np.s_[-1, i, j],
+        np.s_[..., i.reshape(4, 30), j.reshape(4, 30), 1],
+        np.s_[None, ::-1, i, j, ::-1],
+        np.s_[:, i, None, j],
+        np.s_[0, i, ..., j, :],
+        np.s_[:, i, True, j],
+        np.s_[1:, mask],
+    ]:
+        np.testing.assert_array_equal(leaf[index], cube[index], strict=True)
+    for index in [np.s_[:, i, j + 150], np.s_[:, i, j[1:]]]:
+        with pytest.raises(IndexError):
+            leaf[index]
+
+
+def test_a_large_array_owns_its_memory_as_any_other_does(tmp_path):
+    values = np.arange(1_500_000, dtype=np.float32)
+    np.save(tmp_path / "x.npy", values)
+    loaded = sd.load(tmp_path / "x.npy")
+    assert loaded.flags.owndata and loaded.flags.writeable
+    for count in (2_000_000, 10):
+        loaded.resize(count, refcheck=False)
+        np.testing.assert_array_equal(loaded, np.pad(values, (0, 500_000))[:count])
+    # The allocator that `load` chose is not left in place for other arrays.
+    core = np.core if np.__version__.startswith("1.") else np._core
+    assert core.multiarray.get_handler_name() == "default_allocator"
+
+
 def test_a_tree_that_holds_itself_is_refused(tmp_path):
     tree = []
     tree.append({"again": tree})
@@ -151,6 +202,10 @@ def test_views_are_saved_in_c_order_also_into_a_large_file(tmp_path, name):
         "sliced": block.T[::2],
         "flipped": block[::-1].T,
         "repeated": np.broadcast_to(block[0, 0].T, (33, 70, 4)),
+        "columns": large[:, 1::2],
+        "backwards": large[-2:5:-3, ::-1],
+        "many_times": np.broadcast_to(large[7, ::-1], (300, 4099)),
+        "field": np.rec.fromarrays([large.astype(np.uint8), large], names="a,b")["b"],
     }
     sd.save(tmp_path / name, tree)
     loaded = sd.load(tmp_path / name)

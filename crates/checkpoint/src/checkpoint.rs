@@ -34,6 +34,21 @@ impl Checkpoint {
         Checkpoint::open_strictly(&Location::parse(location)?, options)
     }
 
+    /// As [`Checkpoint::open_with`], if `location` is a local file that is opened in a moment. A caller
+    /// that `reads_now`, and keeps no leaf for later, has a small file read once and whole.
+    #[doc(hidden)]
+    pub fn open_if_quick(
+        location: &str,
+        options: &OpenOptions,
+        reads_now: bool,
+    ) -> Option<Result<Checkpoint>> {
+        let file = splashdown_formats::quick_to_open(location)?;
+        if reads_now {
+            file.hold();
+        }
+        Some(Checkpoint::open_strictly(&file, options))
+    }
+
     /// As [`Checkpoint::open_with`], for a place whose version may be fixed already.
     pub(crate) fn open_strictly(location: &Location, options: &OpenOptions) -> Result<Checkpoint> {
         let (checkpoint, unmatched) = Checkpoint::open_at(location, options)?;

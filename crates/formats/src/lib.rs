@@ -38,7 +38,7 @@ pub use context::{Origin, extras};
 pub use info::{Format, Info, Sharding};
 pub use locate::live::{is_in_flux, is_outdated};
 pub use locate::steps::{SavedStep, list_steps};
-pub use locate::{is_quick_to_open, open};
+pub use locate::{is_quick_to_open, open, quick_to_open};
 pub use numpy::npy::npy_header;
 pub use optax::Optimizers;
 pub use options::{Glob, OpenOptions, UnmatchedOption};

@@ -35,6 +35,10 @@ impl ArraySource for Streamed {
     fn is_sequential(&self) -> bool {
         true
     }
+
+    fn is_copied(&self) -> bool {
+        matches!(self.codec, Codec::Zip { member, .. } if !member.deflated)
+    }
 }
 
 impl Decode for Streamed {

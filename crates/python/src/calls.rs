@@ -61,8 +61,8 @@ pub fn blocking_unless<T: Send + 'static>(
     }
 }
 
-/// Has `read` fill `state`, for a read whose plan alone shows how long it takes. If it `is_small`,
-/// it is first told to use a [brief](Reader::brief) reader, on the calling thread.
+/// Has `read` fill `state`, for work that only shows on its way how long it takes. If it `is_small`,
+/// it is first told to be [brief](Reader::brief), on the calling thread.
 pub fn briefly_if_possible<S: Send + 'static>(
     py: Python,
     is_small: bool,
@@ -89,6 +89,16 @@ pub fn are_at_hand(leaves: &[Leaf]) -> bool {
     leaves.len() <= BRIEF_LEAVES
         && leaves.iter().map(Leaf::bytes).sum::<u64>() <= BRIEF_BYTES
         && leaves.iter().all(is_at_hand)
+}
+
+/// Whether `leaves` are small and lie in memory, and the current job lets them simply be copied.
+pub fn may_be_copied(py: Python, leaves: &[Leaf]) -> PyResult<bool> {
+    let is_in_memory = |leaf: &Leaf| {
+        leaf.bytes() == 0 || matches!(leaf.plain_bytes(), Some(PlainBytes::Memory(_)))
+    };
+    let is_brief = leaves.iter().all(is_in_memory)
+        && leaves.iter().map(Leaf::bytes).sum::<u64>() <= BRIEF_BYTES;
+    Ok(is_brief && job_if_brief(py, true)?.is_some())
 }
 
 fn current_job(py: Python) -> PyResult<Bound<PyAny>> {

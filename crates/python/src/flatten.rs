@@ -8,9 +8,9 @@ use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyString};
 use splashdown_array::{LazyArray, Path, limits};
 use splashdown_checkpoint::{DType, Key, Kind, Leaf};
 
-use crate::arrays::Memory;
+use crate::arrays::lazy_array;
 use crate::exceptions::exception;
-use crate::leaf::{PyLeaf, keys_in_python};
+use crate::leaf::{PyKey, PyLeaf, keys_in_python, path_of};
 
 /// The leaves of `tree`, which share its arrays' memory. Plain dicts, lists, arrays and numbers are
 /// known here, as trees have thousands of them. `others(node, path)` gives the leaves of the rest.
@@ -25,6 +25,17 @@ pub fn flatten<'py>(tree: &Bound<'py, PyAny>, others: &Bound<'py, PyAny>) -> PyR
     };
     walk.visit(tree)?;
     Ok(walk.leaves)
+}
+
+/// A leaf that may share the memory of a NumPy array of `dtype`, unless its strides do not suit.
+#[pyfunction]
+pub fn leaf_viewing(
+    path: Vec<PyKey>,
+    dtype: &str,
+    array: &Bound<PyAny>,
+) -> PyResult<Option<PyLeaf>> {
+    let view = lazy_array(array, dtype.parse().map_err(exception)?)?;
+    Ok(view.map(|view| PyLeaf(Leaf::new(path_of(path), Kind::Array, Some(view)))))
 }
 
 struct Walk<'py> {
@@ -81,9 +92,9 @@ impl<'py> Walk<'py> {
             scalar(DType::I64, integer.to_le_bytes())
         } else if node.get_type().is(&self.ndarray)
             && let Some(dtype) = self.dtype_of(node)?
-            && let Ok((memory, shape)) = Memory::of(node.clone(), splashdown_array::shared_shape)
+            && let Some(array) = lazy_array(node, dtype)?
         {
-            (Kind::Array, LazyArray::from_bytes(dtype, &shape, memory))
+            (Kind::Array, Ok(array))
         } else {
             return Ok(None);
         };

@@ -1,6 +1,7 @@
 //! One leaf, and its path.
 
 use pyo3::{IntoPyObjectExt, exceptions::PyValueError, prelude::*};
+use splashdown_array::PlainBytes;
 use splashdown_checkpoint::{Container, Key, Kind, Leaf, Region};
 
 use crate::buffer::Bytes;
@@ -117,8 +118,16 @@ impl PyLeaf {
         self.0.slice(&Region { start, shape }).map(PyLeaf).map_err(exception)
     }
 
-    fn transpose(&self, axes: Vec<usize>) -> PyResult<PyLeaf> {
-        self.0.transpose(&axes).map(PyLeaf).map_err(exception)
+    /// This leaf under another `shape`, if any of its elements can be read alone and at once.
+    fn reshaped_in_place(&self, shape: Vec<usize>) -> PyResult<Option<PyLeaf>> {
+        match self.0.plain_bytes() {
+            Some(PlainBytes::File(file, _)) if file.is_remote() => Ok(None),
+            None => Ok(None),
+            Some(_) => {
+                let array = self.0.array().and_then(|it| it.reshape(&shape)).map_err(exception)?;
+                Ok(Some(PyLeaf(self.0.clone().with_array(array))))
+            }
+        }
     }
 
     fn with_path(&self, path: Vec<PyKey>) -> PyLeaf {

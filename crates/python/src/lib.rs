@@ -2,6 +2,7 @@
 
 #![cfg(feature = "extension")]
 
+mod allocator;
 mod arrays;
 mod buffer;
 mod calls;
@@ -16,6 +17,7 @@ mod leaf;
 mod load;
 mod manager;
 mod model;
+mod numpy;
 mod options;
 mod part;
 mod reshaped;
@@ -40,6 +42,8 @@ mod _native {
     use crate::dataset::DatasetJob;
     #[pymodule_export]
     use crate::export::Exported;
+    #[pymodule_export]
+    use crate::flatten::leaf_viewing;
     #[pymodule_export]
     use crate::index::Indexer;
     #[pymodule_export]

@@ -8,7 +8,7 @@ use splashdown_array::KeyRef;
 use splashdown_checkpoint::{Container, DType, Kind, Leaf, Reader};
 
 use crate::arrays::NewArray;
-use crate::calls::{BRIEF_READ_BYTES, briefly_if_possible};
+use crate::calls::{BRIEF_READ_BYTES, briefly_if_possible, may_be_copied};
 use crate::exceptions::exception;
 use crate::leaf::{PyLeaf, inner};
 
@@ -91,7 +91,13 @@ fn read(
     leaves: &Arc<[Leaf]>,
     target: fn(Python, &Leaf) -> PyResult<Target>,
 ) -> PyResult<Vec<Target>> {
-    let targets = leaves.iter().map(|leaf| target(py, leaf)).collect::<PyResult<Vec<_>>>()?;
+    let mut targets = leaves.iter().map(|leaf| target(py, leaf)).collect::<PyResult<Vec<_>>>()?;
+    let copy = |(target, leaf): (&mut Target, &Leaf)| {
+        (leaf.bytes() == 0 && leaf.fault().is_none()) || leaf.read_at_once(target.bytes(leaf))
+    };
+    if may_be_copied(py, leaves)? && targets.iter_mut().zip(&**leaves).all(copy) {
+        return Ok(targets);
+    }
     let bytes = leaves.iter().fold(0, |sum: u64, leaf| sum.saturating_add(leaf.bytes()));
     let leaves = leaves.clone();
     briefly_if_possible(py, bytes <= BRIEF_READ_BYTES, targets, move |targets, is_brief| {

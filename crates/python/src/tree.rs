@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use pyo3::{exceptions::PyValueError, intern, prelude::*, types::PyDict};
-use splashdown_checkpoint::{Checkpoint, Leaf, is_quick_to_open};
+use splashdown_checkpoint::{Checkpoint, Error, Leaf, is_quick_to_open};
 
-use crate::calls::{blocking, blocking_unless};
+use crate::calls::{blocking, blocking_unless, briefly_if_possible};
 use crate::exceptions::exception;
 use crate::leaf::{PyLeaf, inner};
 use crate::load::{arrays_of, nest, values_of};
@@ -34,19 +34,27 @@ fn named<'a, 'py>(
 #[pymethods]
 impl PyCheckpoint {
     #[new]
-    #[pyo3(signature = (location, selection, *, salvage = false, joins_numbers = false))]
+    #[pyo3(signature = (location, selection, *, salvage = false, joins_numbers = false, reads_now = false))]
     fn new(
         py: Python,
         location: String,
         selection: Selection,
         salvage: bool,
         joins_numbers: bool,
+        reads_now: bool,
     ) -> PyResult<Self> {
         let mut options = selection.options().salvage(salvage);
         options.joins_numbers = joins_numbers;
-        let is_brief = is_quick_to_open(&location);
-        blocking_unless(py, is_brief, move |_| Checkpoint::open_with(&location, &options))
-            .map(PyCheckpoint)
+        let opened = briefly_if_possible(py, true, None, move |opened, is_brief| {
+            let outcome = if is_brief {
+                Checkpoint::open_if_quick(&location, &options, reads_now)
+            } else {
+                Some(Checkpoint::open_with(&location, &options))
+            };
+            *opened = Some(outcome.unwrap_or_else(|| Err(Error::interrupted()))?);
+            Ok(())
+        })?;
+        Ok(PyCheckpoint(opened.expect("the opening has succeeded")))
     }
 
     /// The two sides of a comparison. Each part of `selection` applies to those that have it.

@@ -15,10 +15,12 @@ mod backend;
 mod file_system;
 #[cfg(feature = "remote")]
 pub mod hub_cache;
+mod huge_pages;
 mod location;
 pub mod staging;
 
 pub use backend::Entry;
+pub use huge_pages::{HUGE_PAGE_BYTES, advise_huge_pages};
 pub use location::{Blob, Cursor, DirectFile, Folder, Location, close_kept_file};
 pub use location::{Content, SHARE_WORTH_CHECKING};
 pub use location::{ReadAhead, Wanted};

@@ -73,7 +73,10 @@ struct Checked<'a> {
 
 impl Read for Checked<'_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read(out)?;
+        /// So many bytes are still in the processor's cache when their checksum is taken.
+        const MOST_BYTES: usize = 256 << 10;
+        let length = out.len().min(MOST_BYTES);
+        let count = self.bytes.read(&mut out[..length])?;
         self.found.update(&out[..count]);
         let has_ended = count == 0 && !out.is_empty();
         // PyTorch can be told to write zero in place of a checksum.

@@ -5,6 +5,7 @@ mod spill;
 use std::{path::PathBuf, sync::Mutex};
 
 use splashdown_base::parallel::lock;
+use splashdown_storage::{HUGE_PAGE_BYTES, advise_huge_pages};
 
 pub(crate) use spill::Log;
 use spill::Spill;
@@ -43,8 +44,11 @@ impl TilePool {
             buffer.resize(length, 0);
             return Some(buffer);
         }
+        // A large buffer grows in place, so that the pages which it has need not be touched anew.
+        let may_grow = |last: &mut Vec<u8>| (HUGE_PAGE_BYTES..length).contains(&last.capacity());
+        let to_grow = spare.pop_if(may_grow);
         // Free as much as is allocated, so that spare buffers never add to the peak.
-        let mut freed = 0;
+        let mut freed = to_grow.as_ref().map_or(0, Vec::capacity);
         while freed < length
             && let Some(buffer) = spare.pop()
         {
@@ -52,7 +56,9 @@ impl TilePool {
         }
         *room += freed;
         *room = room.checked_sub(length)?;
-        let buffer = vec![0; length];
+        let mut buffer = to_grow.unwrap_or_else(|| vec![0; length]);
+        buffer.reserve_exact(length - buffer.len());
+        buffer.resize(length, 0);
         advise_huge_pages(&buffer);
         Some(buffer)
     }
@@ -60,17 +66,4 @@ impl TilePool {
     pub fn give_back(&self, buffer: Vec<u8>) {
         lock(&self.memory).spare.push(buffer);
     }
-}
-
-/// Asks Linux for huge pages behind a large buffer that has not been touched yet. The faults of small
-/// ones cost more than filling it does.
-pub(crate) fn advise_huge_pages<T>(buffer: &[T]) {
-    #[cfg(target_os = "linux")]
-    if size_of_val(buffer) >= 2 << 20 {
-        let offset = buffer.as_ptr().addr() % 4096;
-        let page = buffer.as_ptr().wrapping_byte_sub(offset).cast_mut();
-        // SAFETY: this advice changes no byte of the pages. It is only a hint, and may fail.
-        unsafe { libc::madvise(page.cast(), offset + size_of_val(buffer), libc::MADV_HUGEPAGE) };
-    }
-    let _ = buffer;
 }

@@ -6,7 +6,7 @@ use splashdown_base::Result;
 use splashdown_base::parallel::lock;
 
 use crate::region::{Block, Grid, Region};
-use crate::source::{BLOCK_BYTES, BlockSink, Fill};
+use crate::source::{BLOCK_BYTES, BlockSink, Fill, LazyArray, PLAIN_CHUNK_BYTES};
 
 /// A buffer that is cut into slabs with a lock each, so that threads seldom wait for one another.
 /// The slabs have the same edges as blocks do, so most blocks can be decoded in place.
@@ -17,10 +17,24 @@ pub(super) struct Buffer<'a> {
 }
 
 impl<'a> Buffer<'a> {
-    /// If only one of `threads` fills it, the whole buffer is one slab.
-    pub fn new(region: Region, item_size: usize, mut bytes: &'a mut [u8], threads: usize) -> Self {
-        let grid =
-            Grid::slabs(region, item_size, if threads == 1 { usize::MAX } else { BLOCK_BYTES });
+    /// A buffer for all of `array`. If only one of `threads` fills it, it is one slab.
+    pub fn of(array: &LazyArray, bytes: &'a mut [u8], threads: usize) -> Self {
+        let slab_bytes = match threads {
+            1 => usize::MAX,
+            // Each thread copies a whole chunk, whose blocks are counted from its own start.
+            _ if array.source.is_copied() => PLAIN_CHUNK_BYTES,
+            _ => BLOCK_BYTES,
+        };
+        Buffer::new(array.region(), array.dtype.size(), bytes, slab_bytes)
+    }
+
+    pub fn new(
+        region: Region,
+        item_size: usize,
+        mut bytes: &'a mut [u8],
+        slab_bytes: usize,
+    ) -> Self {
+        let grid = Grid::slabs(region, item_size, slab_bytes);
         let slab = |cell| {
             let length = grid.clipped_cell(cell).len() * item_size;
             Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the region's size"))
@@ -41,7 +55,7 @@ impl BlockSink for Buffer<'_> {
     fn put_strided(&self, block: Block, strides: &[usize]) -> Option<Result<()>> {
         // A part of the block for each slab would leave too little of its axes to copy well.
         let [whole] = &self.slabs[..] else { return None };
-        block.copy_strided_into(strides, &self.grid.bounds, &mut lock(whole));
+        block.copy_into_by(strides, &self.grid.bounds, &mut lock(whole));
         Some(Ok(()))
     }
 

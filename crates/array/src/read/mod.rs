@@ -60,6 +60,8 @@ pub struct Reader<'a> {
     /// Whether the data is uploaded to a bucket. An upload buffers each part until it is full.
     uploads: bool,
     is_brief: bool,
+    /// Whether all its work is to copy stored bytes into buffers.
+    only_copies: bool,
 }
 
 impl std::fmt::Debug for Reader<'_> {
@@ -90,6 +92,7 @@ impl<'a> Reader<'a> {
             observer: None,
             uploads: false,
             is_brief: false,
+            only_copies: false,
         }
     }
 
@@ -197,9 +200,11 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         let threads = self.local_threads();
-        self.run_rest(leaves, &done, &self.pool(), |index, array| {
+        let mut arrays = leaves.iter().filter(|it| it.bytes() > 0).filter_map(|it| it.array().ok());
+        let reader = Reader { only_copies: arrays.all(|it| it.source.is_copied()), ..self.clone() };
+        reader.run_rest(leaves, &done, &self.pool(), |index, array| {
             let buffer = std::mem::take(&mut *parallel::lock(&buffers[index]));
-            Arc::new(fill::Buffer::new(array.region(), array.dtype.size(), buffer, threads))
+            Arc::new(fill::Buffer::of(array, buffer, threads))
         })
     }
 

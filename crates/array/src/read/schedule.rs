@@ -7,6 +7,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
         mpsc,
     },
+    time::{Duration, Instant},
 };
 
 use splashdown_base::{Context, Error, Result, context, parallel};
@@ -33,6 +34,12 @@ const BRIEF_BYTES: u64 = 32 << 20;
 const BYTES_FOR_A_THREAD: u64 = 2 << 20;
 /// What planning and opening a chunk cost, as the bytes that are decoded in that time.
 const LEAST_COST: u64 = 4 << 10;
+
+/// One core copies from the system's cache nearly as fast as the memory allows, so a second one mostly
+/// waits. Up to this many bytes are therefore copied by one thread, unless that takes over
+/// [`ALONE_FOR`], as it does from a disk.
+const ALONE_BYTES: u64 = 256 << 20;
+const ALONE_FOR: Duration = Duration::from_millis(20);
 
 /// The unit of work that a thread takes from the queue.
 enum Batch<'a> {
@@ -78,11 +85,13 @@ pub(super) fn run(reader: &Reader, leaves: &[Leaf], mut tasks: Vec<DecodeTask>) 
             ),
         }
     }
+    let starts_alone = reader.only_copies && !remote && total <= ALONE_BYTES;
+    let alone_for = if starts_alone { ALONE_FOR } else { Duration::ZERO };
     let halt = Arc::<AtomicBool>::default();
     let run = || {
         Context::current()
             .also_cancelled_by(&halt)
-            .run(|| run_work(reader, leaves, work, remote, &halt))
+            .run(|| run_work(reader, leaves, work, remote, alone_for, &halt))
     };
     let may_wait = remote || reader.uploads;
     if may_wait && reader.progress.is_some() {
@@ -133,6 +142,7 @@ fn run_work(
     leaves: &[Leaf],
     mut work: Vec<Work>,
     remote: bool,
+    alone_for: Duration,
     halt: &AtomicBool,
 ) -> Result<()> {
     let ahead = read_ahead(reader, &mut work);
@@ -142,7 +152,7 @@ fn run_work(
     let throttle = Throttle::new(work.iter().map(|work| work.stream.as_ref()), threads);
     let failure = OnceLock::new();
     let refused = || throttle.lose_thread();
-    let _ = parallel::for_each_or_fewer(work.len(), threads, refused, |scratch, index| {
+    let run = |scratch: &mut Scratch, index: usize| {
         let Work { batches, stream } = &work[index];
         let guard = stream.as_ref().map(|stream| throttle.start(index, stream));
         let gate = |bytes| {
@@ -158,6 +168,17 @@ fn run_work(
             halt.store(true, Relaxed);
             throttle.release_all();
         })
+    };
+    let start = Instant::now();
+    let mut left = 0..work.len();
+    let mut scratch = Scratch::default();
+    while start.elapsed() < alone_for
+        && let Some(index) = left.next()
+    {
+        run(&mut scratch, index).inspect_err(|_| close_kept_file())?;
+    }
+    let _ = parallel::for_each_or_fewer(left.len(), threads, refused, |scratch, index| {
+        run(scratch, left.start + index)
     });
     close_kept_file();
     failure.into_inner().map_or(Ok(()), Err)

@@ -9,7 +9,7 @@ use crate::region::with_buffer;
 use crate::source::PlainBytes;
 use crate::tree::Leaf;
 
-const SMALL_BYTES: u64 = 64 << 10;
+const SMALL_BYTES: u64 = 128 << 10;
 /// The most that one call reads. It stays in the processor's cache until it is copied on.
 const BATCH_BYTES: u64 = 256 << 10;
 /// A thread is started for this many batches, which take a few milliseconds.
@@ -56,7 +56,7 @@ pub(super) fn read(
 impl<'a> Small<'a> {
     fn of((index, leaf): (usize, &'a Leaf)) -> Option<Small<'a>> {
         let length = Some(leaf.bytes()).filter(|length| (1..=SMALL_BYTES).contains(length))?;
-        let bytes = leaf.array().ok()?.source.plain_bytes()?;
+        let bytes = leaf.plain_bytes()?;
         Some(Small { leaf: index, bytes, length })
     }
 
@@ -84,7 +84,7 @@ fn batches<'s, 'a>(small: &'s mut [Small<'a>]) -> Vec<&'s [Small<'a>]> {
         batches.extend(neighbours.chunk_by(|last, next| {
             let gap = next.offset().saturating_sub(last.offset() + last.length);
             filled += gap + next.length;
-            let fits = gap <= 4 * DirectFile::GAP_BYTES as u64 && filled <= BATCH_BYTES;
+            let fits = gap <= 2 * DirectFile::GAP_BYTES as u64 && filled <= BATCH_BYTES;
             filled = if fits { filled } else { next.length };
             fits
         }));

@@ -1,9 +1,9 @@
 //! Reading one leaf into memory.
 
 use splashdown_base::{Error, Result};
+use splashdown_storage::advise_huge_pages;
 
 use super::Reader;
-use crate::pool::advise_huge_pages;
 use crate::source::LazyArray;
 use crate::tree::{Kind, Leaf};
 

@@ -28,28 +28,21 @@ impl<'a> Block<'a> {
     /// Copies the elements that lie in `target` to their places in `out`, which holds `target`.
     #[doc(hidden)]
     pub fn copy_into(&self, target: &Region, out: &mut [u8]) {
-        let Some(common) = self.region.intersect(target) else { return };
-        let item_size = self.item_size();
-        let from = contiguous_strides(&self.region.shape, item_size);
-        let to = contiguous_strides(&target.shape, item_size);
-        let axes = common.shape.iter().zip(from).zip(to);
-        strided::copy(
-            &self.bytes[common.span_in(self.region).start * item_size..],
-            &mut out[common.span_in(target).start * item_size..],
-            item_size,
-            axes.map(|((&len, from), to)| Axis { len, from: from as isize, to }),
-        );
+        self.copy_into_by(&contiguous_strides(&self.region.shape, 1), target, out);
     }
 
-    /// As [`copy_into`](Self::copy_into), for a `target` that contains this block, whose axes step through
-    /// its bytes by `strides` elements.
-    pub(crate) fn copy_strided_into(&self, strides: &[usize], target: &Region, out: &mut [u8]) {
+    /// As [`copy_into`](Self::copy_into), for a block whose axes step through its bytes by `strides`
+    /// elements.
+    pub(crate) fn copy_into_by(&self, strides: &[usize], target: &Region, out: &mut [u8]) {
+        let Some(common) = self.region.intersect(target) else { return };
         let item_size = self.item_size();
+        let corner = common.start.iter().zip(&self.region.start).map(|(at, start)| at - start);
+        let first: usize = corner.zip(strides).map(|(at, stride)| at * stride).sum();
         let axes =
-            self.region.shape.iter().zip(strides).zip(contiguous_strides(&target.shape, item_size));
+            common.shape.iter().zip(strides).zip(contiguous_strides(&target.shape, item_size));
         strided::copy(
-            self.bytes,
-            &mut out[self.region.span_in(target).start * item_size..],
+            &self.bytes[first * item_size..],
+            &mut out[common.span_in(target).start * item_size..],
             item_size,
             axes.map(|((&len, &from), to)| Axis { len, from: (from * item_size) as isize, to }),
         );

@@ -31,7 +31,7 @@ pub fn gather<T>(
 }
 
 /// As [`gather`], where an axis with a negative stride is reversed.
-pub(crate) fn gather_signed<T>(
+pub fn gather_signed<T>(
     source: &[u8],
     item_size: usize,
     shape: &[usize],

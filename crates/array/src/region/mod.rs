@@ -8,8 +8,8 @@ pub(crate) mod strided;
 use std::ops::Range;
 
 pub use block::Block;
-pub use gather::gather;
-pub(crate) use gather::{gather_signed, with_buffer};
+pub(crate) use gather::with_buffer;
+pub use gather::{gather, gather_signed};
 pub use grid::Grid;
 
 /// A box of an array's elements. Bytes that go with a region are always in its own C order.

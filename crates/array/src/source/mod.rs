@@ -65,6 +65,11 @@ pub trait ArraySource: Send + Sync {
     fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
         None
     }
+
+    /// Whether reading the array only copies its stored bytes, and perhaps checks them.
+    fn is_copied(&self) -> bool {
+        self.plain_bytes().is_some()
+    }
 }
 
 /// Where the bytes of an array start.
@@ -176,7 +181,7 @@ impl LazyArray {
 }
 
 /// Plain bytes are cut into chunks of this size, so that threads can share one large array.
-const PLAIN_CHUNK_BYTES: usize = 16 << 20;
+pub(crate) const PLAIN_CHUNK_BYTES: usize = 16 << 20;
 /// About how much all the plain arrays that are read in step give in one turn.
 const TURN_BYTES: usize = 2 << 20;
 /// Huge arrays get larger chunks, so that one plan still holds the chunks of all of them.
@@ -234,7 +239,11 @@ impl ArraySource for Plain {
     fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
         Some(match &self.blob {
             Blob::Memory(bytes, range) => PlainBytes::Memory(&(**bytes).as_ref()[range.clone()]),
-            Blob::Part(file, range) => PlainBytes::File(file, range.start),
+            Blob::Part(file, range) => {
+                let span = range.start as usize..range.end as usize;
+                let held = file.held().and_then(|bytes| bytes.get(span));
+                held.map_or(PlainBytes::File(file, range.start), PlainBytes::Memory)
+            }
             Blob::File(file) => PlainBytes::File(file, 0),
         })
     }

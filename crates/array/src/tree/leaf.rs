@@ -9,7 +9,7 @@ use super::kind::Kind;
 use super::path::Path;
 use crate::dtype::DType;
 use crate::region::Region;
-use crate::source::{LazyArray, shared_shape};
+use crate::source::{LazyArray, PlainBytes, shared_shape};
 
 /// A leaf of a checkpoint. It is cheap to clone, and its bytes are read only on request.
 #[derive(Clone)]
@@ -217,6 +217,12 @@ impl Leaf {
                 Err(Error::invalid(cause).in_leaf(self.name()))
             }
         }
+    }
+
+    /// Where the leaf's bytes lie, if it is sound and they are stored as they are.
+    #[doc(hidden)]
+    pub fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
+        self.0.array.as_ref().filter(|_| self.rare().fault.is_none())?.source.plain_bytes()
     }
 
     /// A lazy view of `region`. Reading it reads only the chunks that it touches.

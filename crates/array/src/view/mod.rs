@@ -2,6 +2,7 @@
 
 pub mod cast;
 mod float8;
+mod in_memory;
 mod mean;
 mod rearrange;
 mod reshape;
@@ -16,6 +17,7 @@ use splashdown_base::{Error, Result};
 
 use crate::dtype::DType;
 use crate::region::{Block, Region, with_buffer};
+use crate::simd::vectorized;
 use crate::source::{ArraySource, BlockSink, Fill, LazyArray, ReadPlan, SharedSink, sink_fn};
 pub(crate) use zip::Zip;
 
@@ -84,8 +86,23 @@ impl LazyArray {
     pub fn swap_bytes(&self) -> LazyArray {
         let width = self.dtype.part().size();
         self.map(self.dtype, move |bytes, out| {
-            out.copy_from_slice(bytes);
-            out.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+            macro_rules! swap {
+                ($word:ty) => {
+                    for (out, &word) in out.as_chunks_mut().0.iter_mut().zip(bytes.as_chunks().0) {
+                        *out = <$word>::from_be_bytes(word).to_le_bytes();
+                    }
+                };
+            }
+            vectorized(
+                #[inline(always)]
+                || match width {
+                    1 => swap!(u8),
+                    2 => swap!(u16),
+                    4 => swap!(u32),
+                    8 => swap!(u64),
+                    _ => unreachable!("no number has a wider part"),
+                },
+            );
             Ok(())
         })
     }

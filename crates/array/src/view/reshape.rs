@@ -12,7 +12,7 @@ use splashdown_base::{Error, Result};
 
 use crate::region::{Block, Grid, Region, boxes_of, contiguous_strides};
 use crate::source::reorder::{Order, Tiler};
-use crate::source::{ArraySource, BlockSink, LazyArray, ReadPlan, SharedSink, sink_fn};
+use crate::source::{ArraySource, BlockSink, LazyArray, PlainBytes, ReadPlan, SharedSink, sink_fn};
 
 /// Passing on a smaller piece than this costs more than gathering its bytes does.
 const MIN_PIECE_BYTES: usize = 32 << 10;
@@ -196,6 +196,10 @@ impl ArraySource for Reshape {
                 false => reshaped.put(block),
             });
         self.original.source.plan(&cover, either, plan)
+    }
+
+    fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
+        self.original.source.plain_bytes()
     }
 
     fn is_sequential(&self) -> bool {

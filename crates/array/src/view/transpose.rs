@@ -3,14 +3,12 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use splashdown_base::{Error, Result, context, parallel::lock};
-use splashdown_storage::Blob;
 
 use crate::pool::TilePool;
 use crate::region::{Block, Grid, Region, contiguous_strides, gather, permute};
 use crate::source::reorder::{Order, Tiler};
 use crate::source::{
-    ArraySource, BLOCK_BYTES, BlockEmitter, BlockSink, Chunk, Decode, Fill, LazyArray, PlainBytes,
-    ReadPlan, SharedSink, sink_fn,
+    ArraySource, BLOCK_BYTES, BlockSink, Fill, LazyArray, PlainBytes, ReadPlan, SharedSink, sink_fn,
 };
 
 /// A shorter run than this is written element by element, each to another part of a cache line.
@@ -31,12 +29,9 @@ impl LazyArray {
         }
         let shape = permute(&self.shape, axes);
         if let Some(PlainBytes::Memory(_)) = self.source.plain_bytes() {
-            let view = InMemory {
-                original: self.clone(),
-                strides: permute(&contiguous_strides(&self.shape, 1), axes),
-                slabs: Grid::slabs(Region::whole(&shape), self.dtype.size(), BLOCK_BYTES),
-            };
-            return LazyArray::new(self.dtype, &shape, view);
+            let strides = contiguous_strides(&self.shape, 1);
+            let strides: Vec<_> = axes.iter().map(|&axis| strides[axis] as isize).collect();
+            return self.strided(&shape, &strides);
         }
         let gathers = self.would_scatter(axes);
         let view = Transpose { original: self.clone(), axes: axes.to_vec(), gathers };
@@ -196,51 +191,5 @@ impl ArraySource for Transpose {
 
     fn is_sequential(&self) -> bool {
         self.gathers
-    }
-}
-
-/// The transposition of an array that lies in memory. All its elements are at hand, so each slab of
-/// the result is gathered in one step, and nothing waits in tiles.
-struct InMemory {
-    original: LazyArray,
-    /// For each axis of the result, the elements between its neighbours in the original.
-    strides: Vec<usize>,
-    slabs: Grid,
-}
-
-impl ArraySource for InMemory {
-    fn plan<'a>(
-        &'a self,
-        region: &Region,
-        sink: SharedSink<'a>,
-        plan: &mut ReadPlan<'a>,
-    ) -> Result<()> {
-        let item_size = self.original.dtype.size();
-        self.slabs.cells_in(region).into_iter().try_for_each(|slab| {
-            plan.add(self, slab, region, &sink, || {
-                // A chunk without a blob would count as one that was left out.
-                let blob = Some(Blob::memory([]));
-                Ok(Chunk { region: self.slabs.clipped_cell(slab), item_size, blob })
-            })
-        })
-    }
-
-    fn is_sequential(&self) -> bool {
-        true
-    }
-}
-
-impl Decode for InMemory {
-    fn decode(
-        &self,
-        Chunk { region, item_size, .. }: &Chunk,
-        emitter: &mut BlockEmitter,
-    ) -> Result<()> {
-        let Some(PlainBytes::Memory(bytes)) = self.original.source.plain_bytes() else {
-            unreachable!("the original lies in memory")
-        };
-        gather_part(bytes, *item_size, region, &self.strides, |bytes| {
-            emitter.emit_block(Block { region, bytes })
-        })
     }
 }

@@ -17,7 +17,7 @@ use crate::{orbax, torch};
 const HEAD_BYTES: u64 = 4096;
 /// From a disk this much is read with the head, which is often all the metadata that there is. A
 /// member of an archive would be checked if all of it were read, and so fail to open if damaged.
-const LOCAL_START_BYTES: u64 = 48 << 10;
+const LOCAL_START_BYTES: u64 = 8 << 10;
 /// Whatever a file of this size holds, it is opened in a moment.
 const QUICK_BYTES: u64 = 1 << 20;
 /// The same for this much metadata that is not packed.
@@ -52,17 +52,21 @@ fn is_packed(head: &[u8]) -> bool {
 
 /// Whether `path` is a local file that is opened in a moment.
 pub fn is_quick_to_open(path: &str) -> bool {
-    let Some(file) = std::fs::metadata(path).ok().filter(|file| file.is_file()) else {
-        return false;
-    };
+    quick_to_open(path).is_some()
+}
+
+/// The file at `path`, if it is a local one that is opened in a moment.
+pub fn quick_to_open(path: &str) -> Option<Location> {
+    let file = (!path.contains("://")).then(|| Location::parse(path).ok())??;
+    let size = file.size().ok()?;
     let metadata_bytes = || {
-        let head = Location::parse(path).ok()?.head(HEAD_BYTES).ok()?;
+        let head = file.head(HEAD_BYTES).ok()?;
         Some(match row_of(&head)?.format {
             Format::Safetensors => u64::from_le_bytes(*head.first_chunk()?),
-            _ => file.len(),
+            _ => size,
         })
     };
-    file.len() <= QUICK_BYTES || metadata_bytes().is_some_and(|bytes| bytes <= QUICK_UNPACKED_BYTES)
+    (size <= QUICK_BYTES || metadata_bytes()? <= QUICK_UNPACKED_BYTES).then_some(file)
 }
 
 /// Whether `file` is known to be something other than msgpack.
@@ -76,24 +80,27 @@ fn open_by_content(
     path: &str,
     context: &mut OpenContext,
 ) -> Result<Option<Vec<Leaf>>> {
-    let start = file.head(if file.is_on_disk() { LOCAL_START_BYTES } else { HEAD_BYTES })?;
-    let head = start[..start.len().min(HEAD_BYTES as usize)].to_vec();
-    file.refuse_placeholder(&head)?;
+    let start = match file.held() {
+        Some(all) => all.to_vec(),
+        None => file.head(if file.is_on_disk() { LOCAL_START_BYTES } else { HEAD_BYTES })?,
+    };
+    let head = &start[..start.len().min(HEAD_BYTES as usize)];
+    file.refuse_placeholder(head)?;
     context.origin.files.push(file.clone());
-    match row_of(&head) {
+    match row_of(head) {
         Some(&Row { format, reading: Reading::File(_, open), .. }) if path.is_empty() => {
             context.origin.info.format = format;
             open(Cursor::with_head(file, start)?, context).map(Some)
         }
-        _ if archive::is_tar(&head) => {
+        _ if archive::is_tar(head) => {
             let folder = archive::open_tar(file, context)?;
             if path.is_empty() && torch::tar::is_torch(&folder) {
                 return torch::tar::open(&folder, context).map(Some);
             }
             packed::open(&folder, path, context).map(Some)
         }
-        _ if zip::starts(&head) => open_zip(&Archive::open(file)?, path, context).map(Some),
-        _ if let Some(compression) = Compression::of(&head) => {
+        _ if zip::starts(head) => open_zip(&Archive::open(file)?, path, context).map(Some),
+        _ if let Some(compression) = Compression::of(head) => {
             // The inner format is checked first, so that an unknown file is not unpacked in vain.
             let inner = compression.head(file, HEAD_BYTES)?;
             if row_of(&inner).is_none() && !is_packed(&inner) {
@@ -105,7 +112,7 @@ fn open_by_content(
             open_within(&compression.unpack(file, context)?, path, context)
         }
         _ if path.is_empty() && head.trim_ascii_start().starts_with(b"{") => {
-            open_json(file, &head, context)
+            open_json(file, head, context)
         }
         _ => Ok(None),
     }

@@ -23,7 +23,7 @@ use crate::names::{
 use crate::options::{OpenOptions, UnmatchedOption};
 use crate::{orbax, stores};
 use advice::not_a_checkpoint;
-pub use file::is_quick_to_open;
+pub use file::{is_quick_to_open, quick_to_open};
 
 /// How many subfolders are looked into to tell what a folder is.
 pub(crate) const LOOK_INTO: usize = 64;
@@ -94,7 +94,7 @@ fn seems_damaged(leaves: &Result<Vec<Leaf>>, origin: &Origin) -> bool {
 }
 
 fn open_any(location: &Location, context: &mut OpenContext) -> Result<Vec<Leaf>> {
-    if !location.is_file()? {
+    if !location.is_opened_as_file()? {
         return open_folder(&Folder::open(location)?, context);
     }
     let (name, parent) = (location.name(), location.parent());

@@ -21,6 +21,8 @@ const REFERENCE_BYTES: usize = 16;
 const MEMO_BYTES: usize = 24;
 /// Longer text stays in the file until it is wanted.
 const SHORT_BYTES: u64 = 1024;
+/// The lists start with room for a small pickle, so that they need not grow step by step.
+const USUAL_VALUES: usize = 200;
 /// How deep joblib's pickles of object arrays may lie in one another.
 const MAX_NESTING: usize = 8;
 
@@ -40,7 +42,8 @@ impl Pickle {
     /// too, as from several calls of `dump`, and the root is the list of them all.
     pub fn parse(input: &mut Cursor, repeated: bool) -> Result<Pickle> {
         let start = input.position;
-        let (values, discarded, frame) = Default::default();
+        let values = Values(Vec::with_capacity(USUAL_VALUES));
+        let (discarded, frame) = Default::default();
         let mut machine = Machine { input, values, discarded, frame, memory: 0, skipped: 0 };
         let mut roots = vec![machine.run(0)?];
         while repeated && super::starts(&machine.input.peek(3)?) {
@@ -80,6 +83,14 @@ struct Frame {
     nesting: usize,
 }
 
+impl Frame {
+    fn new(nesting: usize) -> Frame {
+        let counted = Vec::with_capacity(USUAL_VALUES);
+        let memo = Memo { counted, others: HashMap::new() };
+        Frame { stack: Vec::with_capacity(USUAL_VALUES), marks: Vec::new(), memo, nesting }
+    }
+}
+
 /// The values that a pickle may refer to again, by their keys.
 #[derive(Default)]
 struct Memo {
@@ -117,7 +128,7 @@ impl Machine<'_> {
                 "pickles nest deeper than the limit of {MAX_NESTING}"
             )));
         }
-        let outer = std::mem::replace(&mut self.frame, Frame { nesting, ..Frame::default() });
+        let outer = std::mem::replace(&mut self.frame, Frame::new(nesting));
         loop {
             // Every opcode counts, so that a stream of those that make nothing ends soon too.
             self.memory += REFERENCE_BYTES;

@@ -147,6 +147,10 @@ impl ArraySource for Strided {
         self.is_contiguous
     }
 
+    fn is_copied(&self) -> bool {
+        self.is_contiguous && self.storage.source.is_copied()
+    }
+
     fn plain_bytes(&self) -> Option<PlainBytes<'_>> {
         let storage = self.storage.source.plain_bytes().filter(|_| self.is_contiguous)?;
         storage.skip(self.offset.checked_mul(self.storage.dtype.size())?)

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use smallvec::SmallVec;
 use splashdown_array::{Container, DType, Key, Kind, LazyArray};
 use splashdown_base::{Error, Result};
 use splashdown_storage::{Blob, Location};
@@ -20,6 +21,9 @@ const NOT_CALLED: &str = "these calls were not made, and only their arguments ar
 const EFFECTS: &str = "the pickle would also call these, which nothing here did";
 /// How deep values may lie in one another, counting the wrappers that add no key to the path.
 const MAX_NESTING: usize = 320;
+
+/// What one key of a dict stands for, which is nearly always one key of a path.
+type Keys = SmallVec<[Key; 1]>;
 
 /// Adds the leaves of `pickle`, which lies in `file`, to `tree`.
 ///
@@ -104,7 +108,7 @@ impl<'a> Walk<'a> {
         self.outside?.tensor(self.values.text(key)?)
     }
 
-    fn below(&mut self, keys: Vec<Key>, id: Id) -> Result<()> {
+    fn below(&mut self, keys: impl IntoIterator<Item = Key>, id: Id) -> Result<()> {
         let depth = self.tree.enter(keys)?;
         self.visit(id)?;
         self.tree.leave(depth);
@@ -120,7 +124,7 @@ impl<'a> Walk<'a> {
         {
             return self.tree.numbers(dtype, bytes);
         }
-        (items.iter().enumerate()).try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))
+        (items.iter().enumerate()).try_for_each(|(at, &id)| self.below([Key::Index(at)], id))
     }
 
     /// Visits the entries of `dicts` as one dict. An object that is its own `__dict__` lists each
@@ -136,7 +140,7 @@ impl<'a> Walk<'a> {
                 self.below(keys, value)
             });
         }
-        let mut seen: HashMap<Vec<Key>, Id> = HashMap::new();
+        let mut seen: HashMap<Keys, Id> = HashMap::new();
         for (position, &[key, value]) in pairs.enumerate() {
             let mut keys = self.keys(key, position)?;
             match seen.get(&keys).map(|&earlier| (earlier, self.values.get(earlier))) {
@@ -146,7 +150,8 @@ impl<'a> Walk<'a> {
                     same @ (Value::None | Value::Bool(_) | Value::Int(_) | Value::Float(_)),
                 )) if same == self.values.get(value) => continue,
                 Some(_) => {
-                    keys = vec![Key::Name(format!("{}#{position}", splashdown_array::join(&keys)))]
+                    let name = format!("{}#{position}", splashdown_array::join(&keys));
+                    keys = Keys::from([Key::Name(name)]);
                 }
                 None => drop(seen.insert(keys.clone(), value)),
             }
@@ -156,9 +161,9 @@ impl<'a> Walk<'a> {
     }
 
     /// The keys that a dict's key stands for. A tuple is a path, as from Flax's `flatten_dict`.
-    fn keys(&mut self, key: Id, position: usize) -> Result<Vec<Key>> {
+    fn keys(&mut self, key: Id, position: usize) -> Result<Keys> {
         let parts = self.values.tuple(key).filter(|parts| !parts.is_empty());
-        let mut keys = Vec::new();
+        let mut keys = Keys::new();
         for &part in parts.unwrap_or(&[key]) {
             let name = self.name(part)?.unwrap_or_else(|| format!("#{position}"));
             self.tree.spend_bytes(size_of::<Key>() + name.len())?;
@@ -356,8 +361,8 @@ impl<'a> Walk<'a> {
             ([], [], Some(only), []) => self.visit(only),
             (arguments, elements, state, dicts) => {
                 let mut numbered = elements.iter().chain(arguments).enumerate();
-                numbered.try_for_each(|(at, &id)| self.below(vec![Key::Index(at)], id))?;
-                state.map_or(Ok(()), |state| self.below(vec!["__state__".into()], state))?;
+                numbered.try_for_each(|(at, &id)| self.below([Key::Index(at)], id))?;
+                state.map_or(Ok(()), |state| self.below(["__state__".into()], state))?;
                 self.entries(dicts)
             }
         }

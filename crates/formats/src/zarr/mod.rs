@@ -20,7 +20,7 @@ use schema::Shards;
 /// The key of `file` in the array called `name`.
 pub(crate) fn key(name: &str, file: &str) -> String {
     let slash = if name.is_empty() || name.ends_with('/') { "" } else { "/" };
-    format!("{name}{slash}{file}")
+    [name, slash, file].concat()
 }
 
 /// What all arrays with the same metadata in one store have in common.

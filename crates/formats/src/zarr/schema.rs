@@ -1,5 +1,7 @@
 //! `.zarray` and `zarr.json`.
 
+use std::fmt::Write;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use splashdown_array::{Codec, DType, Encoding, Grid, Region, limits};
@@ -251,9 +253,13 @@ impl Metadata {
 
     /// The name of chunk number `chunk` within the array's folder.
     pub fn chunk_name(&self, chunk: usize) -> String {
-        let position = self.chunks.position(chunk).into_iter().map(|index| index.to_string());
-        let parts: Vec<_> = self.prefixed.then(|| "c".into()).into_iter().chain(position).collect();
-        if parts.is_empty() { "0".into() } else { parts.join(&self.separator) }
+        let mut name = String::with_capacity(16);
+        name.push_str(if self.prefixed { "c" } else { "" });
+        for index in self.chunks.position(chunk) {
+            let separator = if name.is_empty() { "" } else { &*self.separator };
+            write!(name, "{separator}{index}").expect("a string takes any text");
+        }
+        if name.is_empty() { "0".into() } else { name }
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
     io::{self, BufRead, BufReader, Read},
     ops::Range,
     path::Path,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::SystemTime,
 };
 
@@ -17,8 +17,12 @@ use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
 use crate::file_system::FileSystem;
 
-/// Files are read in pieces that stay in the processor's cache while they are decoded.
-const BUFFER_BYTES: u64 = 256 << 10;
+/// Files are read in pieces that stay in the processor's cache while they are decoded. A longer read
+/// goes past this buffer, and so saves a copy.
+const BUFFER_BYTES: u64 = 64 << 10;
+/// The allocator would ask the system for a larger buffer, and touching fresh memory takes longer than
+/// reading a file twice.
+const HELD_BYTES: u64 = 120 << 10;
 
 pub(crate) struct Local {
     opened: SystemTime,
@@ -26,6 +30,8 @@ pub(crate) struct Local {
     /// The files of data that have passed [`Backend::confirm`]. From then on their stamps suffice.
     confirmed: Mutex<HashSet<String>>,
     audience: Mutex<Audience>,
+    /// The path and the bytes of the file that is [held](crate::Location::hold).
+    held: OnceLock<(String, Vec<u8>)>,
 }
 
 /// What tells one version of a file from another without reading it.
@@ -100,7 +106,7 @@ pub struct DirectFile {
 
 impl DirectFile {
     /// Reading this many bytes that nobody wants costs about as much as another system call.
-    pub const GAP_BYTES: usize = 4 << 10;
+    pub const GAP_BYTES: usize = 8 << 10;
 
     /// Fills `out` with the bytes from `offset` on.
     pub fn read_at(&self, offset: u64, mut out: &mut [u8]) -> Option<()> {
@@ -112,6 +118,11 @@ impl DirectFile {
             out = &mut out[count..];
         }
         Some(())
+    }
+
+    /// The number of its bytes.
+    pub(crate) fn size(&self) -> u64 {
+        self.range.end - self.range.start
     }
 
     /// The part of this stretch in `range`, as far as it has one.
@@ -163,6 +174,7 @@ impl Local {
             snapshot: Snapshot::new(),
             confirmed: Mutex::default(),
             audience: Mutex::default(),
+            held: OnceLock::new(),
         })
     }
 
@@ -237,6 +249,27 @@ impl Backend for Local {
         let (file, stamp) = self.open_file(path, self.snapshot.version(path)).ok()?;
         self.confirm_once(path).ok()?;
         Some(DirectFile { file, stamp, range: 0..stamp.size })
+    }
+
+    fn hold(&self, path: &str) {
+        let read = || {
+            let size = self.opened_size(path).ok().filter(|&size| size <= HELD_BYTES)?;
+            let file = self.open_directly(path)?;
+            let mut bytes = vec![0; size as usize];
+            file.read_at(0, &mut bytes)?;
+            file.is_unchanged().then_some(bytes)
+        };
+        if let Some(bytes) = read() {
+            self.held.get_or_init(|| (path.into(), bytes));
+        }
+    }
+
+    fn held(&self, path: &str) -> Option<&[u8]> {
+        self.held.get().filter(|(held, _)| held == path).map(|(_, bytes)| &bytes[..])
+    }
+
+    fn opened_size(&self, path: &str) -> Result<u64> {
+        self.snapshot.version(path).map_or_else(|| self.size(path), |stamp| Ok(stamp.size))
     }
 
     fn is_as_opened(&self, path: &str) -> bool {

@@ -28,6 +28,19 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
+    /// See [`Location::hold`](crate::Location::hold).
+    fn hold(&self, _path: &str) {}
+
+    /// See [`Location::held`](crate::Location::held).
+    fn held(&self, _path: &str) -> Option<&[u8]> {
+        None
+    }
+
+    /// See [`Location::opened_size`](crate::Location::opened_size).
+    fn opened_size(&self, path: &str) -> Result<u64> {
+        self.size(path)
+    }
+
     /// See [`Location::is_as_opened`](crate::Location::is_as_opened).
     fn is_as_opened(&self, _path: &str) -> bool {
         false

@@ -42,7 +42,7 @@ impl Cursor {
 
     /// As [`Cursor::new`], for a file whose first bytes have been read.
     pub fn with_head(file: &Location, head: Vec<u8>) -> Result<Cursor> {
-        let size = file.size()?;
+        let size = file.opened_size()?;
         Ok(Cursor {
             file: file.clone(),
             size,

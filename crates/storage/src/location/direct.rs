@@ -22,13 +22,46 @@ struct Kept {
     path: Arc<str>,
     file: DirectFile,
     since: Instant,
+    ahead: Ahead,
+}
+
+/// What follows the last read of a caller who goes through a file in order.
+#[derive(Default)]
+struct Ahead {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Ahead {
+    /// The most that is read ahead. It stays in the processor's cache until it is asked for.
+    const MOST_BYTES: usize = 128 << 10;
+
+    /// Fills `out` with the bytes of `file` from `offset` on.
+    fn read(&mut self, file: &DirectFile, offset: u64, out: &mut [u8]) -> Option<()> {
+        let end = self.start + self.bytes.len() as u64;
+        let wanted_end = offset.checked_add(out.len() as u64)?;
+        if offset < self.start || wanted_end > end {
+            let follows = (self.start..=end + DirectFile::GAP_BYTES as u64).contains(&offset);
+            // A larger read would lose more by another copy than it gains by a call less.
+            if !follows || out.len() > DirectFile::GAP_BYTES {
+                self.bytes.clear();
+                self.start = wanted_end;
+                return file.read_at(offset, out);
+            }
+            let length = (2 * self.bytes.len()).clamp(2 * out.len(), Self::MOST_BYTES);
+            self.bytes.resize(file.size().checked_sub(offset)?.min(length as u64) as usize, 0);
+            self.start = offset;
+            file.read_at(offset, &mut self.bytes)?;
+        }
+        out.copy_from_slice(self.bytes[(offset - self.start) as usize..].get(..out.len())?);
+        Some(())
+    }
 }
 
 impl Kept {
-    fn serves(&self, location: &Location) -> bool {
+    fn is_of(&self, location: &Location) -> bool {
         std::ptr::addr_eq(self.opening.as_ptr(), Arc::as_ptr(&location.backend))
             && self.path == location.path
-            && self.since.elapsed() < KEPT_FOR
     }
 }
 
@@ -47,6 +80,18 @@ impl Location {
         self.backend.is_as_opened(&self.path)
     }
 
+    /// Reads this file whole if it is small and local, for a caller that is about to use all of it.
+    /// Those bytes are of the version that was opened, so a later change to the file may go unnoticed.
+    /// An opening holds one file at most.
+    pub fn hold(&self) {
+        self.backend.hold(&self.path);
+    }
+
+    /// All of this file, if it is [held](Location::hold).
+    pub fn held(&self) -> Option<&[u8]> {
+        self.backend.held(&self.path)
+    }
+
     /// Opens this file, if its bytes lie on a local disk as they are. What is read from it counts
     /// only if it [is as opened](Location::is_as_opened) afterwards.
     pub fn open_directly(&self) -> Option<DirectFile> {
@@ -57,16 +102,28 @@ impl Location {
     /// Opening the file would take most of their time, so it is kept open until another is read in
     /// this way, or until [`close_kept_file`].
     pub fn read_one_of_many<T>(&self, read: impl FnOnce(&DirectFile) -> Option<T>) -> Option<T> {
-        let (kept, may_stay) = match take_kept().filter(|kept| kept.serves(self)) {
-            Some(kept) => (kept, true),
-            None => {
+        self.read_kept(|kept| read(&kept.file))
+    }
+
+    /// As [`Location::read_one_of_many`], to fill `out` with the bytes from `offset` on. Small reads
+    /// that follow one another share a system call, but each still checks that the file is unchanged.
+    pub fn read_next_of_many(&self, offset: u64, out: &mut [u8]) -> Option<()> {
+        self.read_kept(|kept| kept.ahead.read(&kept.file, offset, out))
+    }
+
+    fn read_kept<T>(&self, read: impl FnOnce(&mut Kept) -> Option<T>) -> Option<T> {
+        let (mut kept, may_stay) = match take_kept().filter(|kept| kept.is_of(self)) {
+            Some(kept) if kept.since.elapsed() < KEPT_FOR => (kept, true),
+            old => {
+                let ahead = old.map(|old| old.ahead).unwrap_or_default();
                 let file = self.open_directly()?;
                 let may_stay = file.may_stay_open();
                 let opening = Arc::downgrade(&self.backend);
-                (Kept { opening, path: self.path.clone(), file, since: Instant::now() }, may_stay)
+                let path = self.path.clone();
+                (Kept { opening, path, file, since: Instant::now(), ahead }, may_stay)
             }
         };
-        let result = read(&kept.file).filter(|_| kept.file.is_unchanged())?;
+        let result = read(&mut kept).filter(|_| kept.file.is_unchanged())?;
         if may_stay && let Ok(mut slot) = KEPT.try_lock() {
             *slot = Some(kept);
         }

@@ -65,7 +65,7 @@ impl Location {
     /// come from a listing.
     pub fn join(&self, name: &str) -> Location {
         let slash = if self.path.is_empty() || self.path.ends_with('/') { "" } else { "/" };
-        self.at(format!("{}{slash}{name}", self.path))
+        self.at([&self.path, slash, name].concat())
     }
 
     /// As [`Location::join`], for a name read from a checkpoint, which must stay in this folder.
@@ -124,10 +124,25 @@ impl Location {
         self.backend.size(&self.path).map_err(|error| error.in_file(self))
     }
 
+    /// The size of the version that was opened. A local file is not looked at again, so it is the next
+    /// read that shows any change.
+    pub fn opened_size(&self) -> Result<u64> {
+        self.backend.opened_size(&self.path).map_err(|error| error.in_file(self))
+    }
+
     /// Whether there is a file here. Over a network a refusal counts as no, so use this only to
     /// tell what a folder holds. A chunk that is refused must never pass for one that was left out.
     pub fn is_file(&self) -> Result<bool> {
-        match self.size() {
+        self.is_found(self.size())
+    }
+
+    /// As [`Location::is_file`], by the [size that was opened](Location::opened_size).
+    pub fn is_opened_as_file(&self) -> Result<bool> {
+        self.is_found(self.opened_size())
+    }
+
+    fn is_found(&self, size: Result<u64>) -> Result<bool> {
+        match size {
             Err(error) if error.kind() == ErrorKind::Denied && self.backend.hides_absence() => {
                 Ok(false)
             }

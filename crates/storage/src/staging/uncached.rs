@@ -4,14 +4,14 @@
 //! The disk takes only whole pages, from memory that is aligned like them. So the ends of a write
 //! wait here until its neighbours have filled their pages.
 
-use std::{
-    cell::RefCell, collections::HashMap, fs::File, io, path::Path, sync::Mutex, time::Instant,
-};
+use std::time::{Duration, Instant};
+use std::{cell::RefCell, collections::HashMap, fs::File, io, path::Path, sync::Mutex};
 
 use splashdown_base::parallel::lock;
 
 use super::file::write_all_at;
 use crate::file_system::FileSystem;
+use crate::huge_pages::{HUGE_PAGE_BYTES, advise_huge_pages};
 
 const PAGE: usize = 4096;
 /// A smaller file gains little, and may well be read again soon.
@@ -30,8 +30,21 @@ pub(super) struct Uncached {
     file: File,
     /// The pages of which a part has been written, by their offsets.
     unfinished: Mutex<HashMap<u64, Page>>,
-    /// By how many seconds the writes have been slower than they should be.
-    delay: Mutex<f64>,
+    delay: Mutex<Delay>,
+}
+
+/// By how many seconds the writes so far have been slower than they should be.
+#[derive(Default)]
+struct Delay(f64);
+
+impl Delay {
+    fn add(&mut self, bytes: usize, taken: Duration) {
+        self.0 += taken.as_secs_f64() - bytes as f64 / LEAST_BYTES_A_SECOND;
+    }
+
+    fn shows_slow_disk(&self) -> bool {
+        self.0 > GRACE_SECONDS
+    }
 }
 
 /// The writes to one page, each with its offset.
@@ -102,7 +115,7 @@ impl Uncached {
         cached: impl Fn(u64, &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         let suits = pages.len() >= LEAST_WRITE_BYTES;
-        if !suits || *lock(&self.delay) > GRACE_SECONDS {
+        if !suits || lock(&self.delay).shows_slow_disk() {
             return cached(offset, pages);
         }
         let start = Instant::now();
@@ -111,8 +124,7 @@ impl Uncached {
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => cached(offset, pages)?,
             written => written?,
         }
-        let allowed = pages.len() as f64 / LEAST_BYTES_A_SECOND;
-        *lock(&self.delay) += start.elapsed().as_secs_f64() - allowed;
+        lock(&self.delay).add(pages.len(), start.elapsed());
         Ok(())
     }
 
@@ -124,12 +136,18 @@ impl Uncached {
 }
 
 /// Lends `work` a buffer that starts at a page. Each thread keeps its own, which stays in its cache.
+/// In a huge page it is one piece of memory to the disk too, which then needs fewer requests.
 fn with_aligned<T>(length: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
-    thread_local!(static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; MOST_WRITE_BYTES + PAGE]));
-    BUFFER.with_borrow_mut(|buffer| {
-        let start = buffer.as_ptr().align_offset(PAGE);
-        work(&mut buffer[start..][..length])
-    })
+    fn huge_page(buffer: &mut [u8]) -> &mut [u8] {
+        let start = buffer.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        &mut buffer[start..][..HUGE_PAGE_BYTES]
+    }
+    thread_local!(static BUFFER: RefCell<Vec<u8>> = {
+        let mut buffer = vec![0; 2 * HUGE_PAGE_BYTES];
+        advise_huge_pages(huge_page(&mut buffer));
+        RefCell::new(buffer)
+    });
+    BUFFER.with_borrow_mut(|buffer| work(&mut huge_page(buffer)[..length]))
 }
 
 /// With its blocks set aside, several threads can write to a file at once.
@@ -150,6 +168,43 @@ fn open_reserved(path: &Path, size: u64) -> Option<File> {
 #[cfg(not(target_os = "linux"))]
 fn open_reserved(_: &Path, _: u64) -> Option<File> {
     None
+}
+
+#[test]
+fn a_disk_is_slow_by_its_average_and_not_for_one_stall() {
+    let is_slow_after = |milliseconds: &[u64]| {
+        let mut delay = Delay::default();
+        milliseconds.iter().for_each(|&taken| delay.add(1 << 20, Duration::from_millis(taken)));
+        delay.shows_slow_disk()
+    };
+    assert!(!is_slow_after(&[2; 1000]));
+    assert!(!is_slow_after(&[40]));
+    assert!(!is_slow_after(&[&[1; 200][..], &[300]].concat()));
+    assert!(is_slow_after(&[10; 8]));
+}
+
+#[test]
+fn once_the_disk_has_proved_slow_the_rest_goes_through_the_cache() {
+    const PIECE: usize = LEAST_WRITE_BYTES + PAGE + 100;
+    let mut wanted = vec![0; 3 * PIECE];
+    fastrand::Rng::with_seed(0).fill(&mut wanted);
+    let cached = tempfile::NamedTempFile::new().unwrap();
+    let file = cached.reopen().unwrap();
+    let uncached = Uncached { file, unfinished: Mutex::default(), delay: Mutex::default() };
+    let through_cache = std::cell::Cell::new(0);
+    let write = |offset, bytes: &[u8]| {
+        through_cache.set(through_cache.get() + bytes.len());
+        write_all_at(cached.as_file(), offset, bytes)
+    };
+    uncached.write_at(0, &wanted[..PIECE], write).unwrap();
+    assert_eq!(through_cache.get(), 0);
+    lock(&uncached.delay).add(PIECE, Duration::from_secs(1));
+    for start in [2 * PIECE, PIECE] {
+        uncached.write_at(start as u64, &wanted[start..][..PIECE], write).unwrap();
+    }
+    uncached.finish(write).unwrap();
+    assert_eq!(through_cache.get(), wanted.len() - PIECE / PAGE * PAGE);
+    assert!(std::fs::read(cached.path()).unwrap() == wanted);
 }
 
 #[test]

@@ -10,9 +10,8 @@ use std::{
 };
 
 use splashdown_base::Result;
-use splashdown_storage::{Blob, Location, close_kept_file};
+use splashdown_storage::{Blob, Location, advise_huge_pages, close_kept_file};
 
-use crate::pool::advise_huge_pages;
 use crate::read::fill::Buffer;
 use crate::region::{Block, Region};
 use crate::source::{ChunkRequest, DecodeTask};
@@ -154,7 +153,7 @@ impl ChunkCache {
 /// The task that decodes all of the chunk of `task` into `buffer`.
 fn whole<'a>(task: &DecodeTask<'a>, buffer: &'a mut [u8]) -> DecodeTask<'a> {
     let chunk = task.chunk.clone();
-    let sink = Arc::new(Buffer::new(chunk.region.clone(), chunk.item_size, buffer, 1));
+    let sink = Arc::new(Buffer::new(chunk.region.clone(), chunk.item_size, buffer, usize::MAX));
     let request = ChunkRequest { leaf: 0, region: chunk.region.clone(), sink };
     DecodeTask { zipped: task.zipped, decoder: task.decoder, chunk, requests: vec![request] }
 }

@@ -74,13 +74,17 @@ impl Reader<'_> {
 }
 
 impl Leaf {
-    /// As [`Leaf::gather_at_once`], for all of a small array in a file.
+    /// As [`Leaf::gather_at_once`], for all of a small array.
     #[doc(hidden)]
     pub fn read_at_once(&self, out: &mut [u8]) -> bool {
-        let place = self.array().ok().and_then(|array| array.source.plain_bytes());
-        let Some(PlainBytes::File(file, offset)) = place else { return false };
-        out.len() as u64 == self.bytes()
-            && file.read_one_of_many(|file| file.read_at(offset, out)).is_some()
+        match self.plain_bytes().filter(|_| out.len() as u64 == self.bytes()) {
+            Some(PlainBytes::Memory(bytes)) => {
+                out.copy_from_slice(&bytes[..out.len()]);
+                true
+            }
+            Some(PlainBytes::File(file, offset)) => file.read_next_of_many(offset, out).is_some(),
+            None => false,
+        }
     }
 
     /// As [`Reader::gather`], for a program that reads thousands of rows a second. It only reads a

@@ -159,17 +159,18 @@ unsafe fn copy_plane<const N: usize>(corner: Cursor, inner: Axis, outer: Axis) {
         || {
             for first in (0..inner.len).step_by(stretch) {
                 let len = stretch.min(inner.len - first);
-                let known = |steps: isize| Axis { len, from: steps * N as isize, to: N };
+                let backwards = Axis { len, from: -(N as isize), to: N };
                 for step in 0..outer.len {
                     let start = corner.along(inner, first).along(outer, step);
                     // SAFETY: each of these is a part of `inner`. The strides of flips and of splits
-                    // into a few parts are given as constants, which lets their loops vectorise.
+                    // into a few parts are given as constants, which lets their loops vectorise. The
+                    // source is one slice, so what lies between two of its elements can be read.
                     unsafe {
                         match steps {
-                            -1 => copy_line::<N>(start, known(-1)),
-                            2 => copy_line::<N>(start, known(2)),
-                            3 => copy_line::<N>(start, known(3)),
-                            4 => copy_line::<N>(start, known(4)),
+                            -1 => copy_line::<N>(start, backwards),
+                            2 => copy_firsts::<N, 2>(start, len),
+                            3 => copy_firsts::<N, 3>(start, len),
+                            4 => copy_firsts::<N, 4>(start, len),
                             _ => copy_line::<N>(start, Axis { len, ..inner }),
                         }
                     }
@@ -187,6 +188,24 @@ unsafe fn copy_line<const N: usize>(start: Cursor, axis: Axis) {
         let at = start.along(axis, step);
         // SAFETY: by the caller's promise.
         unsafe { copy_nonoverlapping(at.from, at.to, N) };
+    }
+}
+
+/// Copies the first of every `STEP` elements, `len` times. With slices of whole groups, the compiler
+/// loads vectors and shuffles them. With pointers it gathers each element, which is far slower.
+///
+/// # Safety
+/// As for [`copy_elements`], and the bytes between those elements must be readable too.
+#[inline(always)]
+unsafe fn copy_firsts<const N: usize, const STEP: usize>(start: Cursor, len: usize) {
+    let Some(whole) = len.checked_sub(1) else { return };
+    // SAFETY: by the caller's promise. The last element's group may reach beyond the source, so it is
+    // not among the `groups`.
+    unsafe {
+        let groups = std::slice::from_raw_parts(start.from.cast::<[[u8; N]; STEP]>(), whole);
+        let out = std::slice::from_raw_parts_mut(start.to.cast::<[u8; N]>(), len);
+        out.iter_mut().zip(groups).for_each(|(out, group)| *out = group[0]);
+        out[whole] = groups.as_ptr_range().end.cast::<[u8; N]>().read();
     }
 }
 
