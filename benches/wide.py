@@ -22,16 +22,22 @@ from contextlib import ExitStack
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
-from harness import Bench, Work, remove
+from harness import Bench, Work, apart, remove
 from run import QUIET, TARGET, processor
 
 FEWEST_RUNS = 2
+# In a virtual machine, fresh memory now and then takes twenty times as long for several runs in a row.
+FEWEST_RUNS_APART = 12
 MOST_RUNS = 200
 # No more than the fewest runs are made once a row has taken this long.
 ENOUGH_SECONDS = 0.4
 # Level with the peer, less a tenth for the noise of measuring.
 LEVEL = 0.9
+# A program keeps what it loads, so its arrays get fresh memory. Here each run's are freed, and glibc
+# would hand them to the next run or not, by chance. With these settings it gives them back.
+FRESH_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2 << 20), "MALLOC_TRIM_THRESHOLD_": str(4 << 20)}
 
 
 class Times(NamedTuple):
@@ -54,21 +60,45 @@ def time_once(work: Work) -> Times:
     return times
 
 
-def time_in_turns(sides: list[Work], outputs: Path) -> list[Times]:
+def time_in_turns(sides: list[Work], outputs: Path, fewest: int) -> list[Times]:
     """The best times of each side. Taking turns lets a change in the machine's speed hit all."""
     turns: list[list[Times]] = []
     end = time.perf_counter() + ENOUGH_SECONDS
     # Otherwise a collection would walk all that the earlier rows have imported.
     gc.freeze()
-    while len(turns) < FEWEST_RUNS or (len(turns) < MOST_RUNS and time.perf_counter() < end):
+    while len(turns) < fewest or (len(turns) < MOST_RUNS and time.perf_counter() < end):
         remove(outputs)
         outputs.mkdir()
-        turns.append([time_once(side) for side in sides])
+        # Whoever goes first finds the processor's caches cold, and warms them for the other.
+        order = slice(None, None, -1 if len(turns) % 2 else 1)
+        turns.append([time_once(side) for side in sides[order]][order])
     gc.unfreeze()
     return [
         Times(min(run.cpu_seconds for run in runs), min(run.seconds for run in runs))
         for runs in zip(*turns, strict=True)
     ]
+
+
+def time_row(bench: Bench, name: str, seed: int, fewest: int = FEWEST_RUNS) -> list[Times]:
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    from rows import ROWS
+    from rows.row import Case
+
+    with ExitStack() as closing:
+        case = Case(bench, name, ROWS[name].size, seed, closing)
+        race = ROWS[name].prepare(case)
+        sides = [race.ours, race.theirs] if race.theirs else [race.ours]
+        # This first run of each side also does the imports, and is not timed.
+        if not race.agree(*(side() for side in sides)):
+            sys.exit(f"{name}: the results differ")
+        return time_in_turns(sides, case.outputs, fewest)
+
+
+def time_apart(bench: Bench, name: str, seed: int) -> list[Times]:
+    with mock.patch.dict(os.environ, FRESH_MEMORY):
+        times: list[Times] = apart(time_row, bench, name, seed, FEWEST_RUNS_APART)
+    return times
 
 
 def describe(name: str, peer: str, does_less: str, times: list[Times]) -> str:
@@ -85,10 +115,7 @@ def describe(name: str, peer: str, does_less: str, times: list[Times]) -> str:
 def main() -> int:
     # NumPy reads its number of threads as it is imported, and their spinning would be counted.
     os.environ.update(QUIET, OPENBLAS_NUM_THREADS="1")
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore")
     from rows import ROWS
-    from rows.row import Case
 
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -120,18 +147,11 @@ def main() -> int:
         bench = Bench(args.bin.resolve(), Path(folder), False, "f32", "f32")
         for name in names:
             row = ROWS[name]
-            with ExitStack() as closing:
-                case = Case(bench, name, row.size, args.seed, closing)
-                race = row.prepare(case)
-                sides = [race.ours, race.theirs] if race.theirs else [race.ours]
-                # This first run of each side also does the imports, and is not timed.
-                if not race.agree(*(side() for side in sides)):
-                    sys.exit(f"{name}: the results differ")
-                times = time_in_turns(sides, case.outputs)
+            times = (time_apart if row.runs_apart else time_row)(bench, name, args.seed)
             print(describe(name, row.peer, row.does_less, times), flush=True)
             timings = [side._asdict() for side in times]
             results[name] = {"peer": row.peer, "does_less": row.does_less, "timings": timings}
-            if race.theirs and not row.does_less:
+            if len(times) == 2 and not row.does_less:
                 ratios[name] = times[1].cpu_seconds / times[0].cpu_seconds
 
     slower = [name for name, ratio in ratios.items() if ratio < LEVEL]

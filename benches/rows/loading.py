@@ -14,16 +14,16 @@ from .row import MAPS, NO_NAMES, THREE_SIZES, Case, Race, row
 
 
 @row("load-orbax", "TensorStore", "orbax", sizes=THREE_SIZES)
-@row("load-pickle", "pickle", "pickle", sizes=THREE_SIZES)
+@row("load-pickle", "pickle", "pickle", sizes=THREE_SIZES, only_copies=True)
 @row("load-msgpack", "Flax", "msgpack", sizes=THREE_SIZES)
 @row("load-npz", "NumPy", "npz", sizes=THREE_SIZES)
-@row("load-safetensors", "safetensors", "safetensors", sizes=THREE_SIZES)
+@row("load-safetensors", "safetensors", "safetensors", sizes=THREE_SIZES, only_copies=True)
 def load(case: Case, kind: str) -> Race:
     file = file_of(case, kind)
     return Race(lambda: splashdown.load(file), lambda: FORMATS[kind].read(file))
 
 
-@row("load-npy", "NumPy")
+@row("load-npy", "NumPy", only_copies=True)
 def load_npy(case: Case) -> Race:
     shape = [case.between(*case.by_size((20, 40), (3500, 4500))) for _ in range(2)]
     file = case.shared("array.npy", lambda case, path: np.save(path, case.weights(*shape)))
@@ -53,7 +53,7 @@ def first_load(case: Case) -> Race:
     return Race(script("splashdown.numpy"), script("safetensors.numpy"))
 
 
-@row("numpy-load-file", "safetensors", sizes=THREE_SIZES)
+@row("numpy-load-file", "safetensors", sizes=THREE_SIZES, only_copies=True)
 def numpy_load_file(case: Case) -> Race:
     from splashdown.numpy import load_file
 
@@ -61,7 +61,7 @@ def numpy_load_file(case: Case) -> Race:
     return Race(lambda: load_file(file), lambda: FORMATS["safetensors"].read(file))
 
 
-@row("torch-load-file-pt", "torch", sizes=THREE_SIZES)
+@row("torch-load-file-pt", "torch", sizes=THREE_SIZES, only_copies=True)
 def torch_load_pt(case: Case) -> Race:
     from splashdown.torch import load_file
 
@@ -69,7 +69,7 @@ def torch_load_pt(case: Case) -> Race:
     return Race(lambda: load_file(file), lambda: FORMATS["pt"].read(file))
 
 
-@row("torch-load-file", "safetensors", sizes=THREE_SIZES, does_less=MAPS)
+@row("torch-load-file", "safetensors", sizes=THREE_SIZES, does_less=MAPS, only_copies=True)
 def torch_load_file(case: Case) -> Race:
     """Each side sums its tensors, or else the peer would read nothing."""
     one_thread_torch()
@@ -97,7 +97,7 @@ def names(case: Case) -> Race:
     )
 
 
-@row("read-each", "safetensors", sizes=THREE_SIZES)
+@row("read-each", "safetensors", sizes=THREE_SIZES, only_copies=True)
 def read_each(case: Case) -> Race:
     file = file_of(case, "safetensors")
 

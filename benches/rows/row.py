@@ -96,6 +96,7 @@ class Row:
     size: str
     peer: str
     does_less: str
+    runs_apart: bool
 
 
 ROWS: dict[str, Row] = {}
@@ -103,16 +104,27 @@ F = TypeVar("F", bound=Callable[..., Race])
 
 
 def row(
-    name: str, peer: str, *args: object, sizes: Sequence[str] = TWO_SIZES, does_less: str = ""
+    name: str,
+    peer: str,
+    *args: object,
+    sizes: Sequence[str] = TWO_SIZES,
+    does_less: str = "",
+    only_copies: bool = False,
 ) -> Callable[[F], F]:
     """Registers a row for each of `sizes`. Its function gets the `Case`, and then `args`.
 
     Without `does_less`, the peer does the same work, and splashdown must be no slower.
+
+    A large row that `only_copies` a file into arrays gets a process of its own, in which both sides get
+    fresh memory for each run. Otherwise its time would depend on what the allocator has kept.
     """
 
     def register(function: F) -> F:
         for size in sizes:
-            ROWS[f"{name}-{size}"] = Row(lambda case: function(case, *args), size, peer, does_less)
+            runs_apart = only_copies and size == "large"
+            ROWS[f"{name}-{size}"] = Row(
+                lambda case: function(case, *args), size, peer, does_less, runs_apart
+            )
         return function
 
     return register
