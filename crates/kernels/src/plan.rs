@@ -6,7 +6,7 @@
 //! This module is public only for splashdown's other back ends, which pin this crate's exact
 //! version. It is no part of the promised API, and may change in any release.
 
-use std::ops::Range;
+use std::{collections::HashSet, ops::Range};
 
 use crate::{Activation, Conv, Error, Graph, Result, Shape, Tensor, Weight, Window};
 pub use crate::{
@@ -207,8 +207,9 @@ impl Plan {
         self.steps.iter().flat_map(|step| step.work.weights()).collect()
     }
 
+    /// A weight that several steps use counts once.
     pub fn weight_bytes(&self) -> usize {
-        self.steps.iter().map(|step| step.work.weight_bytes()).sum()
+        HashSet::<_>::from_iter(self.weights()).iter().map(|weight| weight.bytes()).sum()
     }
 
     /// The step's convolution, if it has one, and the shape of what that reads.

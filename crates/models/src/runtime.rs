@@ -92,12 +92,14 @@ impl Options {
         self.threads.or(context::threads().and_then(NonZero::new))
     }
 
+    pub(crate) fn threads_or_cores(&self) -> usize {
+        self.thread_count().map_or_else(splashdown_base::parallel::cores, NonZero::get)
+    }
+
     pub(crate) fn memory_limit(&self) -> usize {
         // A larger limit than the system allows would end in an abort or a kill.
         // Each thread that computes has another that reads weights, and a call may start one more.
-        let threads =
-            self.thread_count().map_or_else(splashdown_base::parallel::cores, NonZero::get);
-        let room = splashdown_base::memory::room_beside(2 * threads + 1);
+        let room = splashdown_base::memory::room_beside(2 * self.threads_or_cores() + 1);
         let allowed = room.map_or(usize::MAX, |room| room as usize);
         self.given_limit().unwrap_or_else(free_memory).min(allowed)
     }

@@ -47,7 +47,7 @@ impl IsaTask for Fit<'_> {
                 // A kernel's weights are dropped once it is packed, and only the small ones stay.
                 Reuse::Kernels => {
                     let held = ahead::most_held(plan, &schedule.tasks, machine.threads);
-                    plan.weight_bytes() - dropped.saturating_sub(held)
+                    plan.weight_bytes().saturating_sub(dropped.saturating_sub(held))
                 }
             };
             let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES + plan.beside;
@@ -62,8 +62,9 @@ impl IsaTask for Fit<'_> {
             .map_err(|needed| Error::Memory { needed, limit })?;
         let keeps_spare = reuse != Reuse::Nothing && !plan.has_history();
         let spare = if keeps_spare { SPARE_BYTES } else { 0 };
-        // Weights of other graphs, such as a VAE's other half, stay if they fit or have been counted.
-        let others = cache.trim_others(plan, limit - needs(&schedule) + plan.beside);
+        // What other graphs have left, such as a VAE's other half or a denoiser's kernels for another
+        // size, stays if it fits or has been counted.
+        let others = cache.trim_others(plan, &methods, limit - needs(&schedule) + plan.beside);
         let room = limit - unpooled(&schedule) - others.saturating_sub(plan.beside);
         pool.allow((schedule.footprint.pooled + kernels + spare).min(room));
         cache.pool.allow(ahead::most_held(plan, &schedule.tasks, machine.threads));

@@ -46,10 +46,15 @@ impl Footprint {
         let mut most = Self::default();
         for task in tasks {
             task.spilled.iter().for_each(|&slot| ledger.release(slot));
+            // What has spilled comes back as it is read.
+            for operand in steps[task.step].work.operands() {
+                if ledger.tensors[operand].is_empty() {
+                    ledger.make(operand, size(operand, steps[operand].shape.height), true);
+                }
+            }
             let (slot, size) = (task.step, size(task.step, task.held.len()));
             let mut working = 0;
             match &steps[slot].work {
-                Work::Input if ledger.tensors[slot].is_empty() => ledger.make(slot, size, true),
                 Work::Input => {}
                 Work::Pictures(picks) => ledger.regroup(slot, picks),
                 Work::Apply { addend, view, .. } => {

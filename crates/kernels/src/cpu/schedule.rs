@@ -9,7 +9,10 @@
 //! twice as large as all that one step needs. So before anything is banded, the history *spills*: it
 //! waits in temporary files, and each piece is in memory only for the step that reads it.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
 
 use super::{
     Units,
@@ -36,7 +39,7 @@ pub struct Task {
     pub measured: bool,
     /// Tensors that no later task reads as they are now.
     pub spent: Vec<Slot>,
-    /// Inputs and outputs that are moved to disk before this task.
+    /// Tensors that are moved to disk before this task.
     pub spilled: Vec<Slot>,
 }
 
@@ -197,6 +200,7 @@ impl Planner<'_> {
     }
 
     /// The inputs after the first spill at the start, and each output once its last reader is done.
+    /// So do frames that are only put aside to be regrouped, as a history is within a run.
     fn mark_spilled(&self, tasks: &mut [Task]) {
         let steps = &self.plan.steps;
         tasks[0]
@@ -209,6 +213,16 @@ impl Planner<'_> {
             let last = tasks.iter().rposition(uses).expect("some task makes each output");
             if let Some(next) = tasks.get_mut(last + 1) {
                 next.spilled.push(output);
+            }
+        }
+        let regroups = |step: &Step| matches!(step.work, Work::Pictures(_));
+        let computed = steps.iter().filter(|step| !regroups(step));
+        let used: HashSet<_> = computed.flat_map(|step| step.work.operands()).collect();
+        for next in 1..tasks.len() {
+            let slot = tasks[next - 1].step;
+            if regroups(&steps[slot]) && !used.contains(&slot) && !self.plan.outputs.contains(&slot)
+            {
+                tasks[next].spilled.push(slot);
             }
         }
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Result, Reuse, Weight, Weights,
-    plan::{Plan, check_weight},
+    plan::{Plan, Step, check_weight},
 };
 
 /// A weight's values, if they are in memory. It is locked while they are being read.
@@ -70,18 +70,25 @@ impl WeightCache {
         }
     }
 
-    /// Drops the weights that a plan does not use if they take more than `room` bytes, and returns what
-    /// they take then.
-    pub fn trim_others(&self, plan: &Plan, room: usize) -> usize {
-        let used: HashSet<_> = plan.weights().into_iter().map(|weight| &weight.name).collect();
-        let mut entries = lock(&self.entries);
-        let others = entries.iter().filter(|(name, _)| !used.contains(name));
-        let count = |entry: &Entry| lock(entry).as_ref().map_or(0, |values| values.count);
-        let bytes = others.map(|(_, entry)| count(entry)).sum::<usize>() * size_of::<f32>();
+    /// Drops the weights and the kernels that a plan with these methods does not use if they take more
+    /// than `room` bytes, and returns what they take then.
+    pub fn trim_others(&self, plan: &Plan, methods: &[Option<Method>], room: usize) -> usize {
+        let names: HashSet<_> = plan.weights().into_iter().map(|weight| &weight.name).collect();
+        let key = |(step, method): (&Step, &Option<Method>)| {
+            Some((step.work.conv()?.kernel.clone(), method.as_ref()?.kernel_layout()))
+        };
+        let keys: HashSet<_> = plan.steps.iter().zip(methods).filter_map(key).collect();
+        let (mut entries, mut kernels) = (lock(&self.entries), lock(&self.kernels));
+        let weights = entries.iter().filter(|(name, _)| !names.contains(name));
+        let weights =
+            weights.filter_map(|(_, entry)| Some(size_of_val(&lock(entry).as_ref()?[..])));
+        let packed = kernels.iter().filter(|(key, _)| !keys.contains(key));
+        let bytes = weights.chain(packed.map(|(_, kernel)| size_of_val(&kernel[..]))).sum();
         if bytes <= room {
             return bytes;
         }
-        entries.retain(|name, _| used.contains(name));
+        entries.retain(|name, _| names.contains(name));
+        kernels.retain(|key, _| keys.contains(key));
         0
     }
 

@@ -16,6 +16,16 @@ fn fastest() -> Isa {
     Isa::available().pop().unwrap()
 }
 
+/// Weights of so many zeros, which count how often they are read.
+struct Counting(AtomicUsize, usize);
+
+impl Weights for Counting {
+    fn read(&self, _: &str) -> Result<Arc<Vec<f32>>, Error> {
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Ok(Arc::new(vec![0.0; self.1]))
+    }
+}
+
 #[test]
 fn any_number_of_threads_gives_the_same_bits() {
     let graph = Graph::new();
@@ -97,6 +107,57 @@ fn a_history_that_does_not_fit_waits_on_disk_and_changes_no_bit() {
 }
 
 #[test]
+fn a_history_within_one_run_waits_on_disk_too() {
+    const LAYERS: usize = 12;
+    let graph = Graph::new();
+    let mut case = Case::new(&graph, 8);
+    let mut x = case.input([1, 16, 64, 64]).0;
+    let mut history: Vec<_> = (0..LAYERS).map(|_| case.input([2, 16, 64, 64]).0).collect();
+    for _ in 0..3 {
+        for earlier in &mut history {
+            let seen = graph.pictures(&[(*earlier, 0), (*earlier, 1), (x, 0)]);
+            *earlier = graph.pictures(&[(*earlier, 1), (x, 0)]);
+            let kernel = graph.weight("kernel", &[3, 1, 1, 16, 16]);
+            x = seen.conv(Conv::new(Window::Point, kernel).causal(1, 1)) + x;
+        }
+    }
+    history.into_iter().for_each(|frames| graph.output(frames));
+    case.finish(x);
+    let outputs = |options| {
+        let cpu = case.backend(options);
+        let inputs = case.inputs.iter().map(|it| cpu.upload(it).unwrap()).collect();
+        let outputs = cpu.run(&graph, inputs).unwrap();
+        outputs.iter().map(|it| cpu.download(it).unwrap()).collect::<Vec<_>>()
+    };
+    let mut lean = options(fastest(), 2);
+    let needed = least_memory(&case, lean.clone());
+    lean.memory_limit = Some(needed);
+    assert!(outputs(lean.clone()) == outputs(options(fastest(), 2)));
+
+    let empty = Graph::new();
+    let mut nothing = Case::new(&empty, 8);
+    let x = nothing.input([1; 4]).0;
+    nothing.finish(x);
+    let frames = (needed - least_memory(&nothing, lean)) / (4 * 16 * 64 * 64);
+    assert!(frames < LAYERS, "{frames} frames are in memory at once");
+}
+
+#[test]
+fn a_streamed_tile_of_frames_has_the_bits_of_a_packed_one() {
+    // The frames given and made, and the channels. The first of each pair lacks a frame of history.
+    for (given, made, channels) in [(3, 2, 96), (4, 2, 160), (5, 4, 160), (6, 4, 70)] {
+        let graph = Graph::new();
+        let mut case = Case::new(&graph, 9);
+        let x = case.input([given, channels, 16, 17]).0;
+        let kernel = graph.weight("kernel", &[3, 3, 3, channels, 192]);
+        case.finish(x.conv(Conv::new(Window::Same, kernel).causal(made, 1)));
+        let mut packing = options(fastest(), 2);
+        packing.reuse = Reuse::Kernels;
+        assert!(case.run(options(fastest(), 3)) == case.run(packing), "{given} of {channels}");
+    }
+}
+
+#[test]
 fn weights_that_are_dropped_after_use_need_not_fit_together() {
     const KERNEL_BYTES: usize = 4 << 20;
     let graph = Graph::new();
@@ -115,13 +176,6 @@ fn weights_that_are_dropped_after_use_need_not_fit_together() {
 
 #[test]
 fn the_weights_of_another_graph_stay_only_if_they_fit() {
-    struct Counting(AtomicUsize);
-    impl Weights for Counting {
-        fn read(&self, _: &str) -> Result<Arc<Vec<f32>>, Error> {
-            self.0.fetch_add(1, Ordering::Relaxed);
-            Ok(Arc::new(vec![0.0; 1024 * 1024]))
-        }
-    }
     let [first, second] = ["first", "second"].map(|name| {
         let graph = Graph::new();
         let kernel = graph.weight(name, &[1024, 1024]);
@@ -130,12 +184,36 @@ fn the_weights_of_another_graph_stay_only_if_they_fit() {
     });
     let least = least_memory(&Case::new(&first, 0), options(fastest(), 2));
     for (limit, reads) in [(least, 3), (least + (4 << 20), 2)] {
-        let (weights, mut options) = (Arc::new(Counting(0.into())), options(fastest(), 2));
+        let (weights, mut options) =
+            (Arc::new(Counting(0.into(), 1024 * 1024)), options(fastest(), 2));
         options.memory_limit = Some(limit);
         let cpu = Cpu::new(weights.clone(), options).unwrap();
         let x = cpu.upload(&Array::new([1, 1024, 1, 1], vec![0.0; 1024]).unwrap()).unwrap();
         for graph in [&first, &second, &first] {
             cpu.run(graph, vec![x.clone()]).unwrap();
+        }
+        assert_eq!(weights.0.load(Ordering::Relaxed), reads);
+    }
+}
+
+#[test]
+fn the_kernels_for_another_size_stay_only_if_they_fit() {
+    // The two sizes take tiles of four and of two.
+    let [large, small] = [16, 2].map(|side| {
+        let graph = Graph::new();
+        let kernel = graph.weight("kernel", &[3, 3, 128, 128]);
+        graph.output(graph.input([1, 128, side, side]).conv(Conv::new(Window::Same, kernel)));
+        (graph, Array::new([1, 128, side, side], vec![0.0; 128 * side * side]).unwrap())
+    });
+    let mut keeping = options(fastest(), 2);
+    keeping.reuse = Reuse::Kernels;
+    let least = least_memory(&Case::new(&large.0, 0), keeping.clone());
+    for (limit, reads) in [(least, 3), (least + (4 << 20), 2)] {
+        let weights = Arc::new(Counting(0.into(), 9 * 128 * 128));
+        keeping.memory_limit = Some(limit);
+        let cpu = Cpu::new(weights.clone(), keeping.clone()).unwrap();
+        for (graph, x) in [&large, &small, &large] {
+            cpu.run(graph, vec![cpu.upload(x).unwrap()]).unwrap();
         }
         assert_eq!(weights.0.load(Ordering::Relaxed), reads);
     }

@@ -29,9 +29,14 @@ impl<W: Weights> Weights for Folded<W> {
         let split = |folded| name.split_once(&format!("{folded}."));
         let read = |at, layer, part| self.0.read(&format!("{at}{layer}.{part}"));
         if let Some((at, part)) = split(QUERY) {
-            let keys = transposed(&read(at, "to_k", "kernel")?);
-            let queries = read(at, "to_q", part)?;
-            return Ok(Arc::new(add_product(vec![0.0; queries.len()], &queries, &keys)?));
+            let (queries, keys) = (read(at, "to_q", part)?, read(at, "to_k", "kernel")?);
+            if part == "bias" {
+                // For one row, it is quicker to take the product the other way round.
+                return Ok(Arc::new(add_product(vec![0.0; queries.len()], &keys, &queries, 1)?));
+            }
+            let side = keys.len().isqrt();
+            let sums = vec![0.0; queries.len()];
+            return Ok(Arc::new(add_product(sums, &queries, &transposed(&keys, side), side)?));
         }
         let Some((at, part)) = split(OUTPUT) else { return self.0.read(name) };
         let values = read(at, "to_v", part)?;
@@ -40,7 +45,7 @@ impl<W: Weights> Weights for Folded<W> {
             "bias" => read(at, "to_out.0", part)?.to_vec(),
             _ => vec![0.0; values.len()],
         };
-        Ok(Arc::new(add_product(start, &values, &output)?))
+        Ok(Arc::new(add_product(start, &values, &output, output.len().isqrt())?))
     }
 
     fn read_into(&self, weight: &Weight, out: &mut [f32]) -> Result<()> {
@@ -51,16 +56,25 @@ impl<W: Weights> Weights for Folded<W> {
     }
 }
 
-fn transposed(square: &[f32]) -> Vec<f32> {
-    let side = square.len().isqrt();
-    let mut columns = Vec::with_capacity(square.len());
-    (0..side).for_each(|column| columns.extend(square.chunks_exact(side).map(|row| row[column])));
+fn transposed(square: &[f32], side: usize) -> Vec<f32> {
+    let mut columns = vec![0.0; square.len()];
+    // A column of all the rows would fall into a few sets of the cache, and push itself out.
+    for (band, rows) in square.chunks(8 * side).enumerate() {
+        for (column, out) in columns.chunks_exact_mut(side).enumerate() {
+            let out = out[8 * band..].iter_mut();
+            out.zip(rows.chunks_exact(side)).for_each(|(out, row)| *out = row[column]);
+        }
+    }
     columns
 }
 
-/// `sums + rows * square`.
-fn add_product(mut sums: Vec<f32>, rows: &[f32], square: &[f32]) -> Result<Vec<f32>> {
-    let side = square.len().isqrt();
-    RightFactor::new(square, side)?.add_product(rows, 0..side, 1.0, &mut sums, side);
+/// `sums + left * right`, where `right` has so many `columns`.
+fn add_product(
+    mut sums: Vec<f32>,
+    left: &[f32],
+    right: &[f32],
+    columns: usize,
+) -> Result<Vec<f32>> {
+    RightFactor::new(right, columns)?.add_product(left, 0..columns, 1.0, &mut sums, columns);
     Ok(sums)
 }

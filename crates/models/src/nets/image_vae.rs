@@ -6,7 +6,7 @@ use splashdown_kernels::{Padding, Value, Window};
 use splashdown_mapping::ImageVaeSizes;
 
 use super::blocks::{Blocks, MAX_LEVELS, group_mismatch};
-use super::{History, VaeNet, VaeSizes, layers::Scope};
+use super::{Past, VaeNet, VaeSizes, layers::Scope};
 use crate::{Result, config::Config, settings::Values, weights::Leaves};
 
 pub struct ImageVae {
@@ -15,7 +15,7 @@ pub struct ImageVae {
 }
 
 impl VaeNet for ImageVae {
-    fn encode<'g>(&self, root: &Scope<'g>, _: &mut History, pixels: Value<'g>) -> Value<'g> {
+    fn encode<'g>(&self, root: &Scope<'g>, _: &mut Past<'g, '_>, pixels: Value<'g>) -> Value<'g> {
         let at = root.at("encoder");
         let blocks = self.blocks;
         let sizes = &self.sizes;
@@ -37,7 +37,7 @@ impl VaeNet for ImageVae {
         x
     }
 
-    fn decode<'g>(&self, root: &Scope<'g>, _: &mut History, mut x: Value<'g>) -> Value<'g> {
+    fn decode<'g>(&self, root: &Scope<'g>, _: &mut Past<'g, '_>, mut x: Value<'g>) -> Value<'g> {
         let at = root.at("decoder");
         let blocks = self.blocks;
         let sizes = &self.sizes;

@@ -19,7 +19,7 @@ use splashdown_checkpoint::Checkpoint;
 pub use self::denoiser::{DenoiserNet, broadcast};
 pub use self::derived::{Derived, PRESENT, Shortcut};
 pub use self::folded::Folded;
-pub use self::history::History;
+pub use self::history::{History, Past};
 pub use self::vae::{Half, VaeNet, VaeSizes};
 use self::{image_vae::ImageVae, unet::Unet, unet2d::Unet2d, wan_vae::WanVae};
 use crate::{Kind, Result, Settings, config::Config, weights::Leaves};

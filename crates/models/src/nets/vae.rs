@@ -2,16 +2,16 @@
 
 use splashdown_kernels::{Graph, Shape, Value, Weight};
 
-use super::{History, derived::Shortcut, layers::Scope, patches};
+use super::{History, Past, derived::Shortcut, layers::Scope, patches};
 
 /// Both halves of a VAE. A network that works on single pictures leaves the history alone.
 pub trait VaeNet: Send + Sync {
     fn sizes(&self) -> VaeSizes;
 
     /// Encodes pixels into the posterior's mean and log variance, concatenated along the channels.
-    fn encode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
+    fn encode<'g>(&self, root: &Scope<'g>, past: &mut Past<'g, '_>, x: Value<'g>) -> Value<'g>;
 
-    fn decode<'g>(&self, root: &Scope<'g>, past: &mut History, x: Value<'g>) -> Value<'g>;
+    fn decode<'g>(&self, root: &Scope<'g>, past: &mut Past<'g, '_>, x: Value<'g>) -> Value<'g>;
 
     /// The leaves that hold the mean and the variance of the latents, if there are such.
     fn statistics(&self) -> Option<[&'static str; 2]> {
@@ -69,11 +69,10 @@ impl dyn VaeNet {
         };
         let root = Scope::root(&graph);
         let x = graph.input(shape);
-        graph.output(match half {
+        graph.output(past.advance(&graph, |past| match half {
             Half::Encoder => self.encode(&root, past, x),
             Half::Decoder => self.decode(&root, past, x),
-        });
-        past.advance();
+        }));
         graph
     }
 

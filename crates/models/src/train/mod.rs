@@ -27,6 +27,9 @@ use crate::{
     vae::posterior,
 };
 
+/// The optimiser's update takes a few milliseconds, which more threads than this would spend starting.
+const UPDATE_THREADS: usize = 8;
+
 /// The UNet in training: its weights, their average, and the optimiser.
 ///
 /// The weights after a step depend on the seed, the pictures and the instruction set, and neither
@@ -154,7 +157,8 @@ impl Trainer {
     ) -> Result<Metrics> {
         let (gradients, gradient_norm) = self.gradients(noisy, times, labels, target)?;
         let learning_rate = self.recipe.rate(self.state.done);
-        self.state.update(&self.recipe, &gradients.weights, gradient_norm);
+        let threads = self.options.threads_or_cores().min(UPDATE_THREADS);
+        self.state.update(&self.recipe, &gradients.weights, gradient_norm, threads);
         Ok(Metrics { loss: gradients.loss, gradient_norm, learning_rate })
     }
 
@@ -196,7 +200,7 @@ impl Trainer {
         // The back end's references to the weights are dropped, so that the update can change them in
         // place instead of copying them.
         self.current.set(HashMap::new());
-        let squares = gradients.weights.values().flatten().map(|&slope| f64::from(slope).powi(2));
+        let squares = gradients.weights.values().map(|slopes| sum_of_squares(slopes));
         let loss = gradients.loss;
         let gradient_norm = squares.sum::<f64>().sqrt();
         if !(loss + gradient_norm).is_finite() {
@@ -229,6 +233,15 @@ impl Trainer {
     pub fn profile(&self) -> Option<String> {
         self.cpu.profile()
     }
+}
+
+fn sum_of_squares(values: &[f32]) -> f64 {
+    // One sum would wait for its last addition at each value.
+    let mut sums = [0.0; 8];
+    for values in values.chunks(sums.len()) {
+        sums.iter_mut().zip(values).for_each(|(sum, &value)| *sum += f64::from(value).powi(2));
+    }
+    sums.iter().sum()
 }
 
 impl fmt::Debug for Trainer {

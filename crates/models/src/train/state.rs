@@ -2,9 +2,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
+use splashdown_base::parallel;
 use splashdown_checkpoint::{Checkpoint, DType, Key, Leaf};
 use splashdown_kernels::Weight;
 
@@ -124,31 +125,61 @@ impl State {
     }
 
     /// Takes one AdamW step with `gradients`, whose norm is `norm`, and updates the moving average.
-    pub fn update(&mut self, recipe: &Recipe, gradients: &BTreeMap<String, Vec<f32>>, norm: f64) {
-        let [first_debias, second_debias] =
-            BETAS.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32);
-        let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
-        let rate = recipe.rate(self.done) as f32;
-        let decay = recipe.weight_decay as f32;
+    pub fn update(
+        &mut self,
+        recipe: &Recipe,
+        gradients: &BTreeMap<String, Vec<f32>>,
+        norm: f64,
+        threads: usize,
+    ) {
         let kept = recipe.ema_decay.min((1 + self.done) as f64 / (10 + self.done) as f64);
-        let share = (1.0 - kept) as f32;
-        let clip = (recipe.clip_norm / norm).min(1.0) as f32;
-        for Parameter { weight, arrays } in &mut self.parameters {
-            let gradient = &gradients[&weight.name];
-            let [values, averages, first, second] =
-                arrays.each_mut().map(|array| &mut Arc::make_mut(array)[..gradient.len()]);
-            for i in 0..gradient.len() {
-                let clipped = gradient[i] * clip;
-                first[i] = flush_to_zero(first[i] + first_share * (clipped - first[i]));
-                second[i] =
-                    flush_to_zero(second[i] + second_share * (clipped * clipped - second[i]));
-                let direction =
-                    first[i] * first_debias / ((second[i] * second_debias).sqrt() + EPSILON);
-                values[i] -= rate * (direction + decay * values[i]);
-                averages[i] += share * (values[i] - averages[i]);
-            }
-        }
+        let update = Update {
+            debias: BETAS.map(|beta| (1.0 - beta.powf(self.done as f64 + 1.0)).recip() as f32),
+            rate: recipe.rate(self.done) as f32,
+            decay: recipe.weight_decay as f32,
+            share: (1.0 - kept) as f32,
+            clip: (recipe.clip_norm / norm).min(1.0) as f32,
+        };
+        let parameters: Vec<_> = self.parameters.iter_mut().map(Mutex::new).collect();
+        parallel::map(&parameters, threads, |parameter| {
+            let Parameter { weight, arrays } = &mut **parallel::lock(parameter);
+            update.apply(
+                &gradients[&weight.name],
+                arrays.each_mut().map(|array| &mut Arc::make_mut(array)[..]),
+            );
+        });
         self.done += 1;
+    }
+}
+
+/// The factors of one step, which are the same for every weight.
+#[derive(Clone, Copy)]
+struct Update {
+    /// What makes up for each moment's having begun at zero.
+    debias: [f32; 2],
+    rate: f32,
+    decay: f32,
+    /// The new values' share in the average.
+    share: f32,
+    clip: f32,
+}
+
+impl Update {
+    fn apply(self, gradient: &[f32], [values, averages, first, second]: [&mut [f32]; 4]) {
+        let Self { debias, rate, decay, share, clip } = self;
+        let shares = BETAS.map(|beta| (1.0 - beta) as f32);
+        // Iterators need no checks of bounds, which would keep this from compiling to vector instructions.
+        let (weights, moments) = (values.iter_mut().zip(averages), first.iter_mut().zip(second));
+        for ((slope, (value, average)), (first, second)) in
+            gradient.iter().zip(weights).zip(moments)
+        {
+            let clipped = slope * clip;
+            *first = flush_to_zero(*first + shares[0] * (clipped - *first));
+            *second = flush_to_zero(*second + shares[1] * (clipped * clipped - *second));
+            let direction = *first * debias[0] / ((*second * debias[1]).sqrt() + EPSILON);
+            *value -= rate * (direction + decay * *value);
+            *average += share * (*value - *average);
+        }
     }
 }
 

@@ -10,7 +10,8 @@ use crate::nets::{Half, History};
 use crate::random::{Purpose, stream};
 use crate::{Kind, Result, error::require, runtime::check_finite};
 
-/// The history stops growing after this many chunks, so only these need a memory check.
+/// After the first frame and this many chunks, a clip's graphs repeat, even if it is taken in pairs.
+/// So only these need a memory check.
 const CHUNKS_TO_FILL: usize = 4;
 /// Small pictures go through the image VAE together up to this many pixels, and share the work on its
 /// weights. More would only push the tensors out of the caches.
@@ -26,6 +27,7 @@ pub struct Clip<'a> {
     chunk: Shape,
     /// How many frames of the shape that it was begun with are still to come.
     left: usize,
+    is_batched: bool,
     past: History,
     /// The history's frames, or `None` after a chunk has failed.
     frames: Option<Vec<Tensor>>,
@@ -45,6 +47,7 @@ impl<'a> Clip<'a> {
             half,
             chunk: Shape { pictures: chunk_len, ..shape },
             left: shape.pictures,
+            is_batched: false,
             past: History::default(),
             frames: Some(Vec::new()),
             posterior: Posterior::Mean,
@@ -65,19 +68,24 @@ impl<'a> Clip<'a> {
         Self { clamps: false, ..self }
     }
 
-    /// Has the image VAE take small pictures several at a time, as many as fit in memory. That
-    /// changes no result.
+    /// Takes more at a time, of a clip that is just as long as it was begun with. The image VAE takes
+    /// as many small pictures as fit in memory, which changes no result. The video VAE takes two chunks,
+    /// which changes the last bits, and so does not depend on the memory.
     #[doc(hidden)]
     pub fn batched(self) -> Self {
+        if self.vae.kind() != Kind::ImageVae {
+            return Self {
+                chunk: Shape { pictures: 2 * self.chunk.pictures, ..self.chunk },
+                is_batched: true,
+                ..self
+            };
+        }
         let scale = match self.half {
             Half::Encoder => 1,
             Half::Decoder => self.vae.scale(),
         };
         let most = (PIXELS_PER_BATCH / self.chunk.area() / scale.pow(2)).max(1);
         let even = self.left.div_ceil(self.left.div_ceil(most).max(1));
-        if self.vae.kind() != Kind::ImageVae {
-            return self;
-        }
         let fits = |&chunk: &Shape| {
             let mut graph = self.vae.net.next_graph(self.half, chunk, &mut History::of_stills());
             graph.beside = self.vae.beside[self.half as usize];
@@ -86,7 +94,7 @@ impl<'a> Clip<'a> {
         let counts = std::iter::successors(Some(even), |count| Some(count / 2));
         let shapes = counts.take_while(|&count| count > 1);
         match shapes.map(|pictures| Shape { pictures, ..self.chunk }).find(fits) {
-            Some(chunk) => Self { chunk, past: History::of_stills(), ..self },
+            Some(chunk) => Self { chunk, past: History::of_stills(), is_batched: true, ..self },
             None => self,
         }
     }
@@ -112,7 +120,7 @@ impl<'a> Clip<'a> {
         inputs.insert(0, self.vae.upload(self.half, frames)?);
         let mut outputs = runtime.backend.run(&graph, inputs)?;
         self.left = self.left.saturating_sub(found.pictures);
-        if self.past.is_stills() {
+        if self.is_batched {
             self.chunk.pictures = self.chunk.pictures.min(self.left).max(1);
         }
         let result = outputs.pop().expect("the result is the last output");
@@ -128,17 +136,19 @@ impl<'a> Clip<'a> {
         Ok(match self.posterior {
             Posterior::Mean => posterior::mean(&moments),
             Posterior::Moments => moments,
-            Posterior::Sample if self.vae.kind() == Kind::ImageVae => {
+            Posterior::Sample => {
                 let one = Shape { pictures: 1, ..moments.shape() };
+                let each = pixels.values().chunks(pixels.values().len() / moments.shape().pictures);
                 let mut values = Vec::new();
-                for (moments, pixels) in moments.pictures().zip(pixels.pictures()) {
-                    self.seen = Sha256::new();
+                for (moments, pixels) in moments.pictures().zip(each) {
+                    if self.vae.kind() == Kind::ImageVae {
+                        self.seen = Sha256::new();
+                    }
                     values
                         .extend(self.sample(&Array::new(one, moments.to_vec())?, pixels).values());
                 }
                 Array::new(Shape { channels: one.channels / 2, ..moments.shape() }, values)?
             }
-            Posterior::Sample => self.sample(&moments, pixels.values()),
         })
     }
 
@@ -164,12 +174,16 @@ pub(super) fn first_graphs(
     shape: Shape,
     chunk_len: usize,
 ) -> (Vec<Graph>, usize) {
-    let chunk = Shape { pictures: chunk_len, ..shape };
-    let mut past = History::default();
-    let chunks = 1 + shape.pictures.saturating_sub(1).div_ceil(chunk_len);
-    let mut graphs: Vec<Graph> = (0..chunks.min(CHUNKS_TO_FILL))
-        .map(|_| vae.net.next_graph(half, chunk, &mut past))
-        .collect();
+    let later = if vae.kind() == Kind::ImageVae { 0 } else { shape.pictures.saturating_sub(1) };
+    let chunks = later.div_ceil(chunk_len).min(CHUNKS_TO_FILL);
+    let (mut graphs, mut past) = (Vec::new(), History::default());
+    // A video may be taken in pairs of chunks or in single ones, and either must fit.
+    for together in (1..=chunks.clamp(1, 2)).rev() {
+        let chunk = Shape { pictures: together * chunk_len, ..shape };
+        let count = 1 + chunks / together;
+        past = History::default();
+        graphs.extend((0..count).map(|_| vae.net.next_graph(half, chunk, &mut past)));
+    }
     graphs.iter_mut().for_each(|graph| graph.beside = vae.beside[half as usize]);
     let weights: usize = graphs
         .last()

@@ -233,7 +233,8 @@ impl Vae {
 
     /// Begins to [`encode`](Self::encode) a few frames at a time, in memory that does not grow with
     /// their number. `shape` is that of the whole clip. Its length is only used to tell now whether
-    /// memory will do, so any large number may stand for an unknown one.
+    /// memory will do, so any large number may stand for an unknown one. A video's latents differ from
+    /// `encode`'s in the last bits, since that works on twice as many frames at a time.
     pub fn encoder(&self, shape: Shape) -> Result<Clip<'_>> {
         check_shape("pixels", shape, self.pixel_channels(), self.scale())?;
         Clip::begin(self, Half::Encoder, shape, self.time_scale())

@@ -1,4 +1,4 @@
-use splashdown_models::{Array, Normalization, Options, Vae};
+use splashdown_models::{Array, Clip, Normalization, Options, Posterior, Shape, Vae};
 
 use crate::support::*;
 
@@ -21,6 +21,36 @@ fn the_video_vae_matches_diffusers() {
     let (pixels, latent) = (array("pixels"), array("latent"));
     assert_close(&vae.encode(&pixels).unwrap(), &array("encoded"));
     assert_close(&vae.decode(&latent).unwrap(), &array("decoded"));
+}
+
+#[test]
+fn a_whole_clip_is_close_to_one_that_is_streamed_chunk_by_chunk() {
+    let vae = Vae::load(&checkpoint("video-vae"), &Options::default()).unwrap();
+    let streamed = |mut clip: Clip, input: &Array, shape: Shape| {
+        let (mut frames, mut values) = (input.pictures(), Vec::new());
+        while frames.len() > 0 {
+            let chunk = Shape { pictures: clip.frames_wanted(), ..input.shape() };
+            let next: Vec<_> = frames.by_ref().take(chunk.pictures).collect();
+            values.extend(clip.push(&Array::new(chunk, next.concat()).unwrap()).unwrap().values());
+        }
+        Array::new(shape, values).unwrap()
+    };
+    // A lone chunk, a pair, and two pairs with a chunk after them.
+    for frames in [5, 9, 21] {
+        let values = (0..frames * 3 * 16 * 24).map(|index| (index as f32 * 0.37).sin());
+        let pixels = Array::new([frames, 3, 16, 24], values.collect()).unwrap();
+        let (latents, encoder) =
+            (vae.encode(&pixels).unwrap(), || vae.encoder(pixels.shape()).unwrap());
+        assert_close(&latents, &streamed(encoder(), &pixels, latents.shape()));
+
+        let sampler = || encoder().posterior(Posterior::Sample, 7);
+        let [paired, single] =
+            [sampler().batched(), sampler()].map(|clip| streamed(clip, &pixels, latents.shape()));
+        assert_close(&paired, &single);
+
+        let decoder = vae.decoder(latents.shape()).unwrap();
+        assert_close(&vae.decode(&latents).unwrap(), &streamed(decoder, &latents, pixels.shape()));
+    }
 }
 
 #[test]

@@ -305,7 +305,7 @@ fn clip_by_clip<'a>(
     let mut left = shape.pictures;
     let next = move || {
         if left == 0 {
-            clip = begin(shape)?;
+            clip = begin(shape)?.batched();
             left = shape.pictures;
         }
         left -= clip.frames_wanted();

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use crate::{
-    Shape, Window,
+    Window,
     cpu::{
-        Machine, Units,
-        conv::{Layer, Method},
+        Units,
+        conv::{Layer, Method, Winograd},
         memory::{Buffer, Pool},
         simd::Vector,
-        sink::{Sink, Target},
-        source::Source,
-        tensor::CpuTensor,
     },
 };
 
@@ -25,39 +22,25 @@ pub fn adjoint_window(window: Window) -> Option<Window> {
     }
 }
 
-/// A kernel that is rotated by 180 degrees, has its inputs and outputs swapped, and is packed.
-pub struct Adjoint {
-    layer: Layer,
-    packed: Buffer,
+/// The method of a layer's adjoint.
+pub fn adjoint(forward: &Layer) -> Winograd {
+    let window = adjoint_window(forward.window).expect("the plan has been checked");
+    let layer = Layer { input: forward.output, output: forward.input, window, ..*forward };
+    Winograd::new(layer, Units::default())
 }
 
-impl Adjoint {
-    pub fn new<V: Vector>(forward: &Layer, kernel: &[f32], pool: &Arc<Pool>) -> Self {
-        let window = adjoint_window(forward.window).expect("the plan has been checked");
-        let layer = Layer { input: forward.output, output: forward.input, window, ..*forward };
-        let method = Method::new(layer, Units::default());
-        let (inputs, outputs) = (forward.input.channels, forward.output.channels);
-        let mut turned = Vec::with_capacity(kernel.len());
-        for tap in kernel.chunks(inputs * outputs).rev() {
-            (0..outputs).for_each(|output| turned.extend(tap[output..].iter().step_by(outputs)));
+/// Packs the adjoint's kernel, which is the layer's rotated by 180 degrees and with its inputs and
+/// outputs swapped.
+pub fn pack_adjoint<V: Vector>(forward: &Layer, kernel: &[f32], pool: &Arc<Pool>) -> Buffer {
+    let method = Method::Winograd(adjoint(forward));
+    let (inputs, outputs) = (forward.input.channels, forward.output.channels);
+    let mut turned = Vec::with_capacity(kernel.len());
+    for tap in kernel.chunks(inputs * outputs).rev() {
+        for output in 0..outputs {
+            turned.extend(tap.chunks_exact(outputs).map(|row| row[output]));
         }
-        let mut packed = pool.take(method.kernel_lines::<V>());
-        method.pack::<V>(&turned, &mut packed);
-        Self { layer, packed }
     }
-
-    /// From the gradient of the convolution's result to that of its input, plus `addend`.
-    pub fn apply<V: Vector>(
-        &self,
-        gradient: &Source,
-        addend: Option<CpuTensor>,
-        (pool, machine): (&Arc<Pool>, Machine),
-    ) -> CpuTensor {
-        let output = Shape { pictures: gradient.shape.pictures, ..self.layer.output };
-        let method =
-            Method::new(Layer { input: gradient.shape, output, ..self.layer }, Units::default());
-        let sink = Sink::new(pool, Target::whole(output, addend), None);
-        method.convolve::<V>(&self.packed, gradient, &sink, machine);
-        sink.finish()
-    }
+    let mut packed = pool.take(method.kernel_lines::<V>());
+    method.pack::<V>(&turned, &mut packed);
+    packed
 }

@@ -8,11 +8,12 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rayon::prelude::*;
 
-use self::{adjoint::Adjoint, pass::Pass};
+use self::{adjoint::pack_adjoint, pass::Pass};
 use super::{
     Cpu, Units,
     batch::Batch,
     conv::{Method, add},
+    memory::Buffer,
     schedule::{self, Schedule},
     simd::{IsaTask, Vector},
     tensor::CpuTensor,
@@ -94,7 +95,7 @@ impl IsaTask for GradientJob<'_> {
             {
                 return Ok(None);
             }
-            Ok(Some(Adjoint::new::<V>(method.layer(), &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
+            Ok(Some(pack_adjoint::<V>(method.layer(), &cpu.cache.values(&conv.kernel)?, &cpu.pool)))
         };
         let steps =
             plan.steps.par_iter().zip(schedule::methods(plan, Units::default())).with_max_len(1);
@@ -123,7 +124,7 @@ impl GradientJob<'_> {
     fn sum<V: Vector>(
         &self,
         groups: &[Range<usize>],
-        adjoints: &[Option<Adjoint>],
+        adjoints: &[Option<Buffer>],
     ) -> Result<Gradients> {
         if let [pictures] = groups {
             return self.of_group::<V>(pictures, adjoints);
@@ -140,7 +141,7 @@ impl GradientJob<'_> {
     fn of_group<V: Vector>(
         &self,
         pictures: &Range<usize>,
-        adjoints: &[Option<Adjoint>],
+        adjoints: &[Option<Buffer>],
     ) -> Result<Gradients> {
         let plan = self.batch.plan.for_pictures(pictures.len());
         let mut run = self.batch.begin(&plan, pictures, self.groups.len());

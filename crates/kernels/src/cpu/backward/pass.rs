@@ -6,22 +6,22 @@ use rayon::prelude::*;
 
 use super::{
     Gradients,
-    adjoint::{Adjoint, adjoint_window},
-    view::{Normed, through_view},
+    adjoint::{adjoint, adjoint_window},
+    view::{Normed, ViewGradient},
 };
 use crate::{
     Error, Result, Shape,
     cpu::{
-        Units,
-        conv::{Winograd, add, kernel_gradient},
+        conv::{Backward, add},
         execute::{Run, copy},
+        memory::Buffer,
         profile::Record,
         simd::{Line, Vector, floats, floats_mut, to_lines},
         sink::{Sink, Target},
         source::Source,
         tensor::CpuTensor,
     },
-    plan::{Norm, Plan, Slot, View, Work},
+    plan::{Norm, Plan, Slot, Work},
 };
 
 /// Refuses a plan with a step that has no gradient.
@@ -46,15 +46,15 @@ pub fn check(plan: &Plan) -> Result<()> {
 pub struct Pass<'a> {
     /// The forward run, with all that its steps read.
     run: Run<'a>,
-    /// The adjoint of each convolution whose input needs a gradient.
-    adjoints: &'a [Option<Adjoint>],
+    /// The packed adjoint of each convolution whose input needs a gradient.
+    adjoints: &'a [Option<Buffer>],
     /// The gradient of each slot, summed over the steps that have been taken back so far.
     gradients: Vec<Option<CpuTensor>>,
     result: Gradients,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(run: Run<'a>, adjoints: &'a [Option<Adjoint>]) -> Self {
+    pub fn new(run: Run<'a>, adjoints: &'a [Option<Buffer>]) -> Self {
         Self { gradients: vec![None; adjoints.len()], run, adjoints, result: Gradients::default() }
     }
 
@@ -98,42 +98,18 @@ impl<'a> Pass<'a> {
 
     fn apply<V: Vector>(&mut self, slot: Slot, gradient: CpuTensor) -> Result<()> {
         let (cpu, steps) = (self.run.cpu, &self.run.plan.steps);
-        let Work::Apply { view, conv, addend } = &steps[slot].work else { unreachable!() };
+        let Work::Apply { conv, addend, .. } = &steps[slot].work else { unreachable!() };
+        let mut record = Record::begin_backward();
         let sums = channel_sums::<V>(
             &gradient,
             #[inline(always)]
             |x| x,
         );
-        let of_result = Source::plain(&gradient);
-        match conv.as_ref().zip(self.run.methods[slot]) {
-            Some((conv, method)) => {
-                let record = Record::begin_backward();
-                let operands = [&self.run.source(view)?, &of_result];
-                let of_kernel = kernel_gradient::<V>(
-                    &Winograd::new(*method.layer(), Units::default()),
-                    operands,
-                    &cpu.pool,
-                );
-                self.result.include(&conv.kernel.name, of_kernel);
-                if let Some(bias) = &conv.bias {
-                    self.result
-                        .include(&bias.name, sums.iter().cloned().reduce(add).expect("a picture"));
-                }
-                let place = (&cpu.pool, self.run.machine);
-                match (&self.adjoints[slot], &view.parts[..], &view.norm, view.activation) {
-                    (None, ..) => {}
-                    (Some(adjoint), &[part], None, None) => {
-                        let known = self.gradients[part].take();
-                        self.gradients[part] = Some(adjoint.apply::<V>(&of_result, known, place));
-                    }
-                    (Some(adjoint), ..) => {
-                        self.view::<V>(view, adjoint.apply::<V>(&of_result, None, place))?
-                    }
-                }
-                self.run.record(slot, &gradient.rows, record);
-            }
-            None => self.view::<V>(view, self.copy_of::<V>(&gradient, None))?,
+        if let Some(bias) = conv.as_ref().and_then(|conv| conv.bias.as_ref()) {
+            self.result.include(&bias.name, sums.iter().cloned().reduce(add).expect("a picture"));
         }
+        record.tasks = self.through_view::<V>(slot, &gradient)?;
+        self.run.record(slot, &gradient.rows, record);
         match *addend {
             Some(addend) if steps[addend].shape == gradient.shape => {
                 self.include::<V>(addend, gradient)
@@ -152,35 +128,56 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// From the gradient of a view to those of its parts and its norm's weights.
-    fn view<V: Vector>(&mut self, view: &View, gradient: CpuTensor) -> Result<()> {
-        let cpu = self.run.cpu;
+    /// From the gradient of a step's result to those of its kernel, its norm and its view's parts.
+    /// Returns how many tasks that took.
+    fn through_view<V: Vector>(&mut self, slot: Slot, gradient: &CpuTensor) -> Result<usize> {
+        let (cpu, steps) = (self.run.cpu, &self.run.plan.steps);
+        let Work::Apply { view, conv, .. } = &steps[slot].work else { unreachable!() };
         let mut sinks = Vec::new();
         for &part in &view.parts {
-            let target = Target::whole(self.run.tensor(part).shape, self.gradients[part].take());
-            sinks.push(self.wants(part).then(|| Sink::new(&cpu.pool, target, None)));
+            let target = Target::whole(steps[part].shape, self.gradients[part].take());
+            // An input needs no gradient, as no weight comes before it.
+            sinks.push((!steps[part].work.is_input()).then(|| Sink::new(&cpu.pool, target, None)));
         }
-        let parts: Vec<_> = view.parts.iter().map(|&part| self.run.tensor(part)).collect();
-        match &view.norm {
-            Some(Norm::Group { groups, epsilon, scale, bias }) => {
-                let weights = [cpu.cache.values(scale)?, cpu.cache.values(bias)?];
-                let (moments, groups, epsilon) = (self.run.moments_of(view), *groups, *epsilon);
-                let norm =
-                    Normed { moments, groups, epsilon, scale: &weights[0], bias: &weights[1] };
-                let [of_bias, of_scale] =
-                    through_view::<V>(&parts, Some(&norm), view.activation, gradient, &sinks);
-                self.result.include(&bias.name, of_bias);
-                self.result.include(&scale.name, of_scale);
-            }
+        let norm = match &view.norm {
+            Some(Norm::Group { groups, epsilon, scale, bias }) => Some(Normed {
+                moments: self.run.moments_of(view),
+                groups: *groups,
+                epsilon: *epsilon,
+                scale: cpu.cache.values(scale)?,
+                bias: cpu.cache.values(bias)?,
+            }),
             Some(Norm::Rms { .. }) => unreachable!("`check` refuses it"),
-            None => drop(through_view::<V>(&parts, None, view.activation, gradient, &sinks)),
+            None => None,
+        };
+        let parts = view.parts.iter().map(|&part| self.run.tensor(part)).collect();
+        let of_view = ViewGradient::new(parts, norm, view.activation, sinks);
+        let sums: Vec<_> = match conv.as_ref().zip(self.run.methods[slot]) {
+            Some((conv, method)) => {
+                let backward = Backward {
+                    method: &adjoint(method.layer()),
+                    kernel: self.adjoints[slot].as_deref(),
+                    gradient: &Source::plain(gradient),
+                    input: &self.run.source(view)?,
+                };
+                let (of_kernel, takers) = backward.run::<V, _>(&cpu.pool, || of_view.taker());
+                self.result.include(&conv.kernel.name, of_kernel);
+                takers.into_iter().map(|taker| taker.sums).collect()
+            }
+            None => of_view.take_whole::<V>(gradient),
+        };
+        let tasks = sums.len();
+        let (of_parts, [of_bias, of_scale]) = of_view.finish::<V>(sums);
+        if let Some(Norm::Group { scale, bias, .. }) = &view.norm {
+            self.result.include(&bias.name, of_bias);
+            self.result.include(&scale.name, of_scale);
         }
-        for (&part, sink) in view.parts.iter().zip(sinks) {
-            if let Some(sink) = sink {
-                self.include::<V>(part, sink.finish());
+        for (&part, gradient) in view.parts.iter().zip(of_parts) {
+            if let Some(gradient) = gradient {
+                self.include::<V>(part, gradient);
             }
         }
-        Ok(())
+        Ok(tasks)
     }
 
     /// Gives each part's channels their gradient, and its other channels none.
@@ -201,22 +198,16 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Whether a slot needs a gradient. An input does not, as no weight comes before it.
-    fn wants(&self, slot: Slot) -> bool {
-        !self.run.plan.steps[slot].work.is_input()
-    }
-
     fn include<V: Vector>(&mut self, slot: Slot, gradient: CpuTensor) {
         self.gradients[slot] = Some(match self.gradients[slot].take() {
             None => gradient,
-            known => self.copy_of::<V>(&gradient, known),
+            known => {
+                let sink =
+                    Sink::new(&self.run.cpu.pool, Target::whole(gradient.shape, known), None);
+                copy::<V>(&Source::plain(&gradient), &sink);
+                sink.finish()
+            }
         });
-    }
-
-    fn copy_of<V: Vector>(&self, tensor: &CpuTensor, addend: Option<CpuTensor>) -> CpuTensor {
-        let sink = Sink::new(&self.run.cpu.pool, Target::whole(tensor.shape, addend), None);
-        copy::<V>(&Source::plain(tensor), &sink);
-        sink.finish()
     }
 }
 

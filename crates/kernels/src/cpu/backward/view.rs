@@ -1,24 +1,25 @@
 //! The backward pass through an activation, a group norm and a concatenation.
 //!
-//! With `c = x - mean`, the view was `activation(c * factor + bias)`. A first pass takes the
-//! gradient through the activation, to `g`, and sums `g` and `g * c` for each channel. The gradient
-//! of `x` is then `g * factor + c * slope + level`, where the last two are what `x` does through
-//! its group's variance and mean. A second pass writes that, while the picture is still in a cache.
+//! With `c = x - mean`, the view was `activation(c * factor + bias)`. As each row of its gradient is
+//! made, it is taken through the activation to `g`, and `g * factor` is written as the gradient of `x`.
+//! Meanwhile `g` and `g * c` are summed for each channel. From those sums, a second pass adds
+//! `c * slope + level`, which is what `x` does through its group's variance and mean.
 
 use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use crate::{
-    Activation,
+    Activation, Shape,
     cpu::{
-        conv::add,
-        memory::{Buffer, with_scratch},
+        conv::Rows,
         moments::{Moments, standardize},
-        simd::{Line, Vector, floats, math, to_lines},
+        simd::{LANES, Line, Vector, lines_for, math, to_lines},
         sink::Sink,
         tensor::CpuTensor,
+        weights::Values,
     },
+    plan::joined,
 };
 
 /// A group norm as the forward pass applied it.
@@ -27,160 +28,197 @@ pub struct Normed<'a> {
     pub moments: Vec<&'a Moments>,
     pub groups: usize,
     pub epsilon: f32,
-    pub scale: &'a [f32],
-    pub bias: &'a [f32],
+    pub scale: Arc<Values>,
+    pub bias: Arc<Values>,
 }
 
-/// Writes each part's gradient to its sink, if it has one. Returns the gradients of the norm's bias
-/// and scale.
-pub fn through_view<V: Vector>(
-    parts: &[&CpuTensor],
-    norm: Option<&Normed>,
+/// The gradient of a view, on its way to the parts.
+pub struct ViewGradient<'a> {
+    shape: Shape,
+    parts: Vec<&'a CpuTensor>,
+    norm: Option<Normed<'a>>,
     activation: Option<Activation>,
-    gradient: CpuTensor,
-    sinks: &[Option<Sink>],
-) -> [Vec<f32>; 2] {
-    let shape = gradient.shape;
-    let of_picture = |(index, buffer): (usize, Arc<Buffer>)| {
-        let mut buffer = Arc::into_inner(buffer).expect("a gradient made just now");
-        let picture = Picture { parts, index, channels: shape.channels };
-        picture.run::<V>(norm, activation, &mut buffer, sinks)
-    };
-    let each: Vec<_> = gradient.pictures.into_par_iter().enumerate().map(of_picture).collect();
-    let both = |[a, b]: [Vec<f32>; 2], [c, d]: [Vec<f32>; 2]| [add(a, c), add(b, d)];
-    each.into_iter().reduce(both).expect("a tensor is never empty")
+    /// The sink of each part that needs a gradient.
+    sinks: Vec<Option<Sink>>,
+    pictures: Vec<Picture>,
 }
 
-struct Picture<'a> {
-    parts: &'a [&'a CpuTensor],
-    index: usize,
-    channels: usize,
+/// How one picture was normed.
+struct Picture {
+    /// Each channel's reciprocal deviation.
+    reciprocals: Vec<f64>,
+    mean: Vec<Line>,
+    factor: Vec<Line>,
+    bias: Vec<Line>,
 }
 
-impl Picture<'_> {
-    fn run<V: Vector>(
-        &self,
-        norm: Option<&Normed>,
+/// For each picture and line of channels, the sums of `g` and of `g * c`.
+pub type Sums = Vec<[Line; 2]>;
+
+/// One task's share of the first pass.
+pub struct Taker<'a> {
+    view: &'a ViewGradient<'a>,
+    pub sums: Sums,
+    /// One part's lines of a row.
+    row: Vec<Line>,
+}
+
+impl<'a> ViewGradient<'a> {
+    pub fn new(
+        parts: Vec<&'a CpuTensor>,
+        norm: Option<Normed<'a>>,
         activation: Option<Activation>,
-        gradient: &mut [Line],
-        sinks: &[Option<Sink>],
-    ) -> [Vec<f32>; 2] {
-        let [zeros, ones] = [0.0, 1.0].map(|value| self.each_channel(|_| value));
-        let Some(norm) = norm else {
-            if activation.is_some() {
-                self.through_activation::<V>(activation, [&zeros, &ones, &zeros], gradient);
+        sinks: Vec<Option<Sink>>,
+    ) -> Self {
+        let shape = joined(parts.iter().map(|part| part.shape));
+        let pictures = (0..shape.pictures).map(|index| Picture::new(shape, norm.as_ref(), index));
+        Self { pictures: pictures.collect(), shape, parts, norm, activation, sinks }
+    }
+
+    pub fn taker(&self) -> Taker<'_> {
+        let sums = vec![Default::default(); self.shape.pictures * lines_for(self.shape.channels)];
+        Taker { view: self, sums, row: Vec::new() }
+    }
+
+    /// The first pass, for a view's gradient that is stored.
+    pub fn take_whole<V: Vector>(&self, gradient: &CpuTensor) -> Vec<Sums> {
+        let of_picture = |picture| {
+            let mut taker = self.taker();
+            for y in 0..self.shape.height {
+                // SAFETY: each picture is taken by one thread.
+                unsafe { taker.take::<V>((picture, y, 0), &mut gradient.row(picture, y).to_vec()) };
             }
-            self.write::<V>([&zeros, &ones, &zeros, &zeros], gradient, sinks);
-            return Default::default();
+            taker.sums
         };
-        let (area, size) = (self.parts[0].shape.area(), self.channels / norm.groups);
-        let standard = standardize(&norm.moments, self.index, area, (norm.groups, norm.epsilon));
-        let (scale, reciprocal) =
-            (|c: usize| f64::from(norm.scale[c]), |c: usize| standard[c / size][1]);
-        let mean = self.each_channel(|c| standard[c / size][0]);
-        let factor = self.each_channel(|c| scale(c) * reciprocal(c));
-        let sums = self.through_activation::<V>(
-            activation,
-            [&mean, &factor, &to_lines(norm.bias)],
-            gradient,
-        );
-        let [plain, centred] = sums.each_ref().map(|sums| &floats(sums)[..self.channels]);
-        let [of_plain, of_centred] = [plain, centred].map(|sums| {
-            let weighted = |c: usize| scale(c) * f64::from(sums[c]) / (area * size) as f64;
-            let of_group = |group: usize| (group * size..(group + 1) * size).map(weighted).sum();
-            (0..norm.groups).map(of_group).collect::<Vec<f64>>()
-        });
-        let slope = self.each_channel(|c| -reciprocal(c).powi(3) * of_centred[c / size]);
-        let level = self.each_channel(|c| -reciprocal(c) * of_plain[c / size]);
-        self.write::<V>([&mean, &factor, &slope, &level], gradient, sinks);
-        [plain.to_vec(), (0..self.channels).map(|c| centred[c] * reciprocal(c) as f32).collect()]
+        (0..self.shape.pictures).into_par_iter().map(of_picture).collect()
     }
 
-    fn each_channel(&self, value: impl Fn(usize) -> f64) -> Vec<Line> {
-        to_lines(&(0..self.channels).map(|channel| value(channel) as f32).collect::<Vec<_>>())
-    }
-
-    /// Each part with the first of its lines among all of them.
-    fn placed_parts(&self) -> impl Iterator<Item = (&CpuTensor, usize)> {
-        self.parts
-            .iter()
-            .scan(0, |next, &part| Some((part, std::mem::replace(next, *next + part.lines()))))
-    }
-
-    /// The first pass takes the gradient through the activation, and sums it for each channel.
-    fn through_activation<V: Vector>(
-        &self,
-        activation: Option<Activation>,
-        [mean, factor, bias]: [&[Line]; 3],
-        gradient: &mut [Line],
-    ) -> [Vec<Line>; 2] {
-        let (lines, width) = (mean.len(), self.parts[0].shape.width);
-        let mut totals = [(); 2].map(|()| vec![Line::default(); lines]);
-        for (y, gradient) in gradient.chunks_mut(width * lines).enumerate() {
-            for (part, first) in self.placed_parts() {
-                let (row, own) = (part.row(self.index, y), part.lines());
-                V::enter(
-                    #[inline(always)]
-                    || {
-                        for line in first..first + own {
-                            let (mean, factor, bias) = (
-                                V::load(&mean[line]),
-                                V::load(&factor[line]),
-                                V::load(&bias[line]),
-                            );
-                            let (mut plain, mut centred) = (V::splat(0.0), V::splat(0.0));
-                            for x in 0..width {
-                                let place = &mut gradient[x * lines + line];
-                                let centre = V::load(&row[x * own + line - first]) - mean;
-                                let through = V::load(place)
-                                    * math::slope(activation, centre.mul_add(factor, bias));
-                                (plain, centred) =
-                                    (plain + through, through.mul_add(centre, centred));
-                                *place = through.line();
-                            }
-                            totals[0][line] = (V::load(&totals[0][line]) + plain).line();
-                            totals[1][line] = (V::load(&totals[1][line]) + centred).line();
-                        }
-                    },
-                );
+    /// The second pass. Returns each part's gradient, and those of the norm's bias and scale.
+    pub fn finish<V: Vector>(self, sums: Vec<Sums>) -> (Vec<Option<CpuTensor>>, [Vec<f32>; 2]) {
+        let Self { shape, parts, norm, sinks, pictures, .. } = self;
+        let mut gradients: Vec<_> = sinks.into_iter().map(|sink| sink.map(Sink::finish)).collect();
+        let Some(norm) = norm else { return (gradients, Default::default()) };
+        let (channels, size) = (shape.channels, shape.channels / norm.groups);
+        let [mut of_bias, mut of_scale] = [(); 2].map(|()| vec![0.0; channels]);
+        for (index, picture) in pictures.iter().enumerate() {
+            let total = |which: usize, c: usize| {
+                let line = index * lines_for(channels) + c / LANES;
+                sums.iter().map(|sums| f64::from(sums[line][which].0[c % LANES])).sum::<f64>()
+            };
+            let [mut plain, mut centred] = [(); 2].map(|()| vec![0.0; norm.groups]);
+            for c in 0..channels {
+                let weight = f64::from(norm.scale[c]) / (shape.area() * size) as f64;
+                plain[c / size] += weight * total(0, c);
+                centred[c / size] += weight * total(1, c);
+                of_bias[c] += total(0, c) as f32;
+                of_scale[c] += (total(1, c) * picture.reciprocals[c]) as f32;
+            }
+            let slope =
+                each_channel(shape, |c| -picture.reciprocals[c].powi(3) * centred[c / size]);
+            let level = each_channel(shape, |c| -picture.reciprocals[c] * plain[c / size]);
+            for ((part, first), gradient) in placed(&parts).zip(&mut gradients) {
+                let Some(gradient) = gradient else { continue };
+                let out = Arc::get_mut(&mut gradient.pictures[index]).expect("it was just made");
+                let own = [&picture.mean, &slope, &level].map(|all| &all[first..][..part.lines()]);
+                add_through_group::<V>(&part.pictures[index], own, out);
             }
         }
-        totals
+        (gradients, [of_bias, of_scale])
     }
+}
 
-    /// The second pass writes the gradient of each part.
-    fn write<V: Vector>(
-        &self,
-        [mean, factor, slope, level]: [&[Line]; 4],
-        gradient: &[Line],
-        sinks: &[Option<Sink>],
-    ) {
-        let (lines, width) = (mean.len(), self.parts[0].shape.width);
-        for ((part, first), sink) in self.placed_parts().zip(sinks) {
-            let (Some(sink), own) = (sink, part.lines()) else { continue };
-            with_scratch([width * own], |[out]| {
-                for (y, gradient) in gradient.chunks(width * lines).enumerate() {
-                    let row = part.row(self.index, y);
-                    V::enter(
-                        #[inline(always)]
-                        || {
-                            for line in first..first + own {
-                                let (mean, factor) = (V::load(&mean[line]), V::load(&factor[line]));
-                                let (slope, level) = (V::load(&slope[line]), V::load(&level[line]));
-                                for x in 0..width {
-                                    let at = x * own + line - first;
-                                    let of_group = (V::load(&row[at]) - mean).mul_add(slope, level);
-                                    out[at] = V::load(&gradient[x * lines + line])
-                                        .mul_add(factor, of_group)
-                                        .line();
-                                }
-                            }
-                        },
-                    );
-                    // SAFETY: each picture is written by one thread, and each of its rows once.
-                    unsafe { sink.write::<V>((self.index, y, 0), 0..own, out, &mut None) };
-                }
-            });
+impl Picture {
+    fn new(shape: Shape, norm: Option<&Normed>, index: usize) -> Self {
+        let Some(norm) = norm else {
+            let [mean, factor, bias] = [0.0, 1.0, 0.0].map(|value| each_channel(shape, |_| value));
+            return Self { reciprocals: Vec::new(), mean, factor, bias };
+        };
+        let standard = standardize(&norm.moments, index, shape.area(), (norm.groups, norm.epsilon));
+        let size = shape.channels / norm.groups;
+        let reciprocals: Vec<_> = (0..shape.channels).map(|c| standard[c / size][1]).collect();
+        Self {
+            mean: each_channel(shape, |c| standard[c / size][0]),
+            factor: each_channel(shape, |c| f64::from(norm.scale[c]) * reciprocals[c]),
+            bias: to_lines(&norm.bias),
+            reciprocals,
         }
     }
+}
+
+impl Rows for Taker<'_> {
+    unsafe fn take<V: Vector>(&mut self, place: (usize, usize, usize), values: &mut [Line]) {
+        let (Self { view, sums, row }, (index, y, x)) = (self, place);
+        let (lines, activation) = (lines_for(view.shape.channels), view.activation);
+        if y >= view.shape.height {
+            return;
+        }
+        if let ([Some(sink)], None, None) = (&view.sinks[..], &view.norm, activation) {
+            // SAFETY: the caller promises that these positions are this thread's.
+            return unsafe { sink.write::<V>(place, 0..lines, values, &mut None) };
+        }
+        let count = (values.len() / lines).min(view.shape.width - x);
+        let (picture, sums) = (&view.pictures[index], &mut sums[index * lines..]);
+        for ((part, first), sink) in placed(&view.parts).zip(&view.sinks) {
+            let own = part.lines();
+            let inputs = &part.row(index, y)[x * own..];
+            row.resize(row.len().max(count * own), Line::default());
+            let (row, values) = (&mut row[..count * own], &*values);
+            V::enter(
+                #[inline(always)]
+                || {
+                    for line in first..first + own {
+                        let mean = V::load(&picture.mean[line]);
+                        let factor = V::load(&picture.factor[line]);
+                        let bias = V::load(&picture.bias[line]);
+                        let (mut plain, mut centred) = (V::splat(0.0), V::splat(0.0));
+                        for x in 0..count {
+                            let at = x * own + line - first;
+                            let centre = V::load(&inputs[at]) - mean;
+                            let through = V::load(&values[x * lines + line])
+                                * math::slope(activation, centre.mul_add(factor, bias));
+                            plain = plain + through;
+                            centred = through.mul_add(centre, centred);
+                            row[at] = (through * factor).line();
+                        }
+                        sums[line][0] = (V::load(&sums[line][0]) + plain).line();
+                        sums[line][1] = (V::load(&sums[line][1]) + centred).line();
+                    }
+                },
+            );
+            if let Some(sink) = sink {
+                // SAFETY: the caller promises that these positions are this thread's.
+                unsafe { sink.write::<V>(place, 0..own, row, &mut None) };
+            }
+        }
+    }
+}
+
+/// Adds `(x - mean) * slope + level` to the gradient of a picture `x`.
+fn add_through_group<V: Vector>(x: &[Line], [mean, slope, level]: [&[Line]; 3], out: &mut [Line]) {
+    let lines = mean.len();
+    // A task of so many positions is long enough to be worth another thread's start.
+    let span = 1024 * lines;
+    out.par_chunks_mut(span).zip(x.par_chunks(span)).for_each(|(out, x)| {
+        V::enter(
+            #[inline(always)]
+            || {
+                for (out, x) in out.chunks_exact_mut(lines).zip(x.chunks_exact(lines)) {
+                    for i in 0..lines {
+                        let centre = V::load(&x[i]) - V::load(&mean[i]);
+                        let of_group = centre.mul_add(V::load(&slope[i]), V::load(&level[i]));
+                        out[i] = (V::load(&out[i]) + of_group).line();
+                    }
+                }
+            },
+        );
+    });
+}
+
+fn each_channel(shape: Shape, value: impl Fn(usize) -> f64) -> Vec<Line> {
+    to_lines(&(0..shape.channels).map(|channel| value(channel) as f32).collect::<Vec<_>>())
+}
+
+/// Each part with the first of its lines among all of them.
+fn placed<'a>(parts: &[&'a CpuTensor]) -> impl Iterator<Item = (&'a CpuTensor, usize)> {
+    parts.iter().scan(0, |next, &part| Some((part, std::mem::replace(next, *next + part.lines()))))
 }

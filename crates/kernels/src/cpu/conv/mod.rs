@@ -22,7 +22,7 @@ use self::{
 };
 pub use self::{
     layer::{Layer, Timing},
-    winograd::{Winograd, add, kernel_gradient},
+    winograd::{Backward, Rows, Winograd, add},
 };
 use super::{
     Machine, Units,

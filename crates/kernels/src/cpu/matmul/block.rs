@@ -55,24 +55,24 @@ impl<const WIDTH: usize> Block<WIDTH> {
         ROWS
     }
 
-    /// Computes the next group of rows of a [balanced](super::balanced) product, stores `rows` of
-    /// them at most, and returns how many.
+    /// Computes `ROWS` of the next group of rows of a [balanced](super::balanced) product, stores `rows`
+    /// of them at most, and returns how many.
     ///
     /// # Safety
     /// `left` and `terms` must be good for a whole group, `out` for those rows, and `right` for its
     /// head and `depth` steps.
     #[inline(always)]
-    pub unsafe fn run_balanced<V: Vector>(&mut self, rows: usize) -> usize {
+    pub unsafe fn run_balanced<V: Vector, const ROWS: usize>(&mut self, rows: usize) -> usize {
         // SAFETY: the caller promises the head and the terms.
         let ([corrections, scales], terms) =
             unsafe { (&*self.right.cast::<[[Line; WIDTH]; HEAD]>(), &(*self.terms).0) };
-        let mut sums = [[V::splat(0.0); WIDTH]; GROUP];
-        for row in 0..GROUP {
+        let mut sums = [[V::splat(0.0); WIDTH]; ROWS];
+        for row in 0..ROWS {
             for i in 0..WIDTH {
                 sums[row][i] = V::load(&corrections[i]) + V::splat(terms[row]);
             }
         }
-        for row in 0..GROUP {
+        for row in 0..ROWS {
             for i in 0..WIDTH {
                 prefetch(self.out.wrapping_add(row * self.out_stride + i));
             }
@@ -100,7 +100,7 @@ impl<const WIDTH: usize> Block<WIDTH> {
             line.left = line.left.wrapping_add(GROUP * LANES);
             line.right = line.right.wrapping_add(LANES * WIDTH);
         }
-        for row in 0..GROUP {
+        for row in 0..ROWS {
             for i in 0..WIDTH {
                 sums[row][i] = sums[row][i] * (V::load(&scales[i]) * V::splat(terms[GROUP + row]));
             }
@@ -112,7 +112,7 @@ impl<const WIDTH: usize> Block<WIDTH> {
         self.ahead = line.ahead;
         self.left = self.left.wrapping_add(GROUP * self.row_stride);
         self.terms = self.terms.wrapping_add(1);
-        rows.min(GROUP)
+        rows.min(ROWS)
     }
 
     /// # Safety

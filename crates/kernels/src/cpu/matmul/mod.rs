@@ -136,7 +136,8 @@ unsafe fn in_chunks<V: Vector, const ROWS: usize, const WIDTH: usize, const BALA
                 // chunk and panel, and no call takes more rows than are left.
                 rows -= unsafe {
                     match rows {
-                        _ if BALANCED => block.run_balanced::<V>(rows),
+                        5.. if BALANCED => block.run_balanced::<V, ROWS>(rows),
+                        _ if BALANCED => block.run_balanced::<V, 4>(rows),
                         // Two blocks of four keep the units busier than six and two.
                         8 if ROWS == 6 => block.run::<V, 4>(),
                         _ if rows >= ROWS => block.run::<V, ROWS>(),

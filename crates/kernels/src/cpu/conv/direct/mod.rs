@@ -24,7 +24,7 @@ use self::{
 use super::{
     blocks::{Block, Done, run_blocks},
     layer::Timing,
-    mix::{Role, Terms, mixer},
+    mix::{Output, Terms, mixer},
 };
 use crate::cpu::{
     Machine,
@@ -112,7 +112,7 @@ impl BlockWork<'_> {
         };
         let [from, to] =
             [tiling.points(), tiling.outputs()].map(|count| Terms::new(length, count * length));
-        mixer::<V>(tiling, Role::Output)(sums, &from, mixed, &to, [runs, length]);
+        mixer::<V, Output>(tiling)(sums, &from, mixed, &to, [runs, length]);
         mixed
     }
 

@@ -16,7 +16,7 @@ use crate::cpu::{
     conv::{
         blocks::Patch,
         layer::Timing,
-        mix::{Role, Terms, mixer},
+        mix::{Input, Terms, mixer},
     },
     simd::{Line, Vector},
     source::Source,
@@ -207,20 +207,14 @@ impl<'a> Planes<'a> {
                     let Some(first) = first else { continue };
                     let rows =
                         Terms { starts: array::from_fn(|i| (first + i) % kept * slot), run: 0 };
-                    mixer::<V>(tiling, Role::Input)(
-                        ring,
-                        &rows,
-                        mixed,
-                        &Terms::new(slot, 0),
-                        [1, slot],
-                    );
+                    mixer::<V, Input>(tiling)(ring, &rows, mixed, &Terms::new(slot, 0), [1, slot]);
                     for point in 0..tiling.points() {
                         round(&mixed[point * slot..], point, first / stride);
                     }
                 }
                 (None, Timing::Tile(tiling)) => {
                     let frames = Terms::new(row_lines, 0);
-                    mixer::<V>(tiling, Role::Input)(read, &frames, mixed, &frames, [1, row_lines]);
+                    mixer::<V, Input>(tiling)(read, &frames, mixed, &frames, [1, row_lines]);
                     round(mixed, y % stride, y / stride);
                 }
                 (None, Timing::Apart | Timing::Taps { .. }) => round(read, y % stride, y / stride),

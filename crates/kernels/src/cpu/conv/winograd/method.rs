@@ -62,8 +62,13 @@ impl Winograd {
         // Tiles of six save a fifth of the multiplications, for nearly twice the transformed kernel
         // and four times the rounding error. If that kernel goes through memory, the two sizes break
         // even at 64x64. That of a wide layer is streamed instead, which costs a third as much.
-        let is_wide = layer.time == Timing::Apart && narrower >= 512;
-        let large = shorter >= if is_wide { 60 } else { 96 } && pairs.is_none();
+        // That of a narrow one stays in the cache, and only the tiles' overhang counts against it.
+        let least = match layer.time {
+            Timing::Apart if narrower >= 512 => 60,
+            Timing::Apart if is_narrow(&layer) => 48,
+            _ => 96,
+        };
+        let large = shorter >= least && pairs.is_none();
         // For a few tiles, transforming or reading the kernel counts as about three more of them.
         let cost = |tiling: Tiling| {
             let sides = [layer.output.height, layer.output.width];
@@ -126,8 +131,7 @@ impl Winograd {
         // Neighbouring tiles share two rows and columns of input, so a patch should be square, and
         // 16 tiles of 512 channels fill the second-level cache already.
         // Narrow layers take wider ones, since their rows are otherwise too short to pay for a call.
-        let is_narrow = self.layer.input.channels.max(self.layer.output.channels) <= 64;
-        let patch = match (tiling, is_narrow) {
+        let patch = match (tiling, is_narrow(&self.layer)) {
             (Tiling::Point, true) => [4, 64],
             (Tiling::Point, false) | (_, true) => [4, 16],
             _ => [4, 4],
@@ -136,12 +140,22 @@ impl Winograd {
         Grid { outputs: [outputs; 2], inputs, stride, padding, patch }
     }
 
+    /// Whether the points of a block's tiles are too many to stay in the last-level cache.
+    pub(super) fn has_large_tiles(&self) -> bool {
+        self.tile_bytes() >= 96 << 10
+    }
+
+    /// The room that the points of one tile take in a block.
+    fn tile_bytes(&self) -> usize {
+        let layer = &self.layer;
+        let lines = lines_for(layer.input.channels.max(layer.output.channels));
+        (self.points() + 1) * layer.frames()[0] * lines * size_of::<Line>()
+    }
+
     /// How many tiles a block should have. Each block reads the whole transformed kernel, so more
     /// tiles spread that cost; but the tiles' own points should stay in the second-level cache.
     pub(super) fn ideal_tiles(&self, packing: &Packing, l2_bytes: usize) -> usize {
-        let layer = &self.layer;
-        let lines = lines_for(layer.input.channels.max(layer.output.channels));
-        let tile_bytes = (self.points() + 1) * layer.frames()[0] * lines * size_of::<Line>();
+        let (layer, tile_bytes) = (&self.layer, self.tile_bytes());
         let kernel_bytes = packing.size() * size_of::<Line>();
         let room = l2_bytes * 3 / 4;
         match (room.saturating_sub(kernel_bytes) / tile_bytes, room / tile_bytes) {
@@ -156,4 +170,8 @@ impl Winograd {
             _ => 32,
         }
     }
+}
+
+fn is_narrow(layer: &Layer) -> bool {
+    layer.input.channels.max(layer.output.channels) <= 64
 }

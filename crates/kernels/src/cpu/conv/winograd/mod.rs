@@ -8,16 +8,16 @@ mod pack;
 mod streamed;
 mod transform;
 
-use self::transform::{Points, TileTransform};
+use self::transform::Points;
 pub use self::{
-    gradient::{add, kernel_gradient},
+    gradient::{Backward, Rows, add},
     method::{Factors, Winograd},
     pack::pack,
 };
 use super::{
     blocks::{Block, Done, Patch, run_blocks},
     layer::Timing,
-    mix::{Role, Terms, mixer},
+    mix::{Input, Output, Terms, mixer},
 };
 use crate::cpu::{
     Machine,
@@ -83,13 +83,9 @@ impl Convolution<'_> {
             [(method.points() + 1) * slot, working, converted],
             |[slots, scratch, converted]| {
                 for frame in 0..read {
-                    self.transform_frame::<V>(
-                        block,
-                        frame,
-                        scratch,
-                        &mut slots[slot + frame * frame_in..],
-                        slot,
-                    );
+                    let out = Points { lines: &mut slots[slot + frame * frame_in..], stride: slot };
+                    let patches = (block.patches, frame);
+                    transform::frame_to_points::<V>(method, self.source, patches, scratch, out);
                 }
                 for point in 0..method.points() {
                     let (out, input) = slots[point * slot..].split_at_mut(slot);
@@ -105,57 +101,20 @@ impl Convolution<'_> {
                         out,
                     );
                 }
-                let (mut tallies, mut start) = (Vec::new(), 0);
-                for frame in 0..frames {
-                    for patch in block.patches {
-                        let products = Points { lines: &mut slots[start..], stride: slot };
-                        let (lines, picture) = (lines.clone(), patch.picture + frame);
-                        start += patch.tiles() * lines.len();
-                        // SAFETY: the caller promises that the block is this thread's alone.
-                        tallies.extend(unsafe {
-                            transform::from_points::<V>(
-                                method.tiling,
-                                products,
-                                patch,
-                                lines,
-                                scratch,
-                                self.sink,
-                                picture,
-                            )
-                        });
-                    }
+                let products = Points { lines: slots, stride: slot };
+                // SAFETY: the caller promises that the block is this thread's alone.
+                unsafe {
+                    transform::to_sink::<V>(
+                        method,
+                        products,
+                        block.patches,
+                        lines,
+                        scratch,
+                        self.sink,
+                    )
                 }
-                tallies
             },
         )
-    }
-
-    /// Takes one of the frames that the block reads to the points, which lie `slot` lines apart.
-    fn transform_frame<V: Vector>(
-        &self,
-        block: &Block,
-        frame: usize,
-        scratch: &mut [Line],
-        mut out: &mut [Line],
-        slot: usize,
-    ) {
-        let (method, tiles) = (self.method, TileTransform::of_inputs::<V>(self.method));
-        for patch in block.patches {
-            let length = patch.tiles() * self.source.lines();
-            if let Some(picture) = method.layer.input_picture(patch.picture, frame) {
-                transform::to_points::<V>(
-                    &tiles,
-                    self.source,
-                    picture,
-                    patch,
-                    scratch,
-                    Points { lines: out, stride: slot },
-                );
-            } else {
-                out.chunks_mut(slot).for_each(|point| point[..length].fill(Line::default()));
-            }
-            out = &mut out[length..];
-        }
     }
 
     /// The product at one point, for all the block's tiles and frames. The `next` point's inputs
@@ -234,12 +193,12 @@ impl Convolution<'_> {
             Timing::Tile(tiling) => {
                 let (timed, products) = scratch.split_at_mut(tiling.points() * frame_in);
                 let (inputs, outputs) = (Terms::new(frame_in, 0), Terms::new(frame_out, 0));
-                mixer::<V>(tiling, Role::Input)(input, &inputs, timed, &inputs, [1, frame_in]);
+                mixer::<V, Input>(tiling)(input, &inputs, timed, &inputs, [1, frame_in]);
                 for time in 0..tiling.points() {
                     let out = &mut products[time * frame_out..];
                     product(time, &timed[time * frame_in..], 1, out, false);
                 }
-                mixer::<V>(tiling, Role::Output)(products, &outputs, out, &outputs, [1, frame_out]);
+                mixer::<V, Output>(tiling)(products, &outputs, out, &outputs, [1, frame_out]);
             }
         }
     }

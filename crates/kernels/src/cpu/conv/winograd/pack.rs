@@ -8,7 +8,7 @@ use super::method::{Factors, Winograd};
 use crate::cpu::{
     conv::{
         layer::Timing,
-        mix::{Role, Terms, mixer},
+        mix::{Kernel, Terms, mixer, to_rows_of_points},
     },
     matmul::{Cell, balanced::Scales},
     memory::with_scratch,
@@ -49,9 +49,9 @@ pub fn taps(method: &Winograd) -> Range<usize> {
 }
 
 /// The parts of the working memory that a cell of `width` lines needs.
-fn scratch_lengths(method: &Winograd, width: usize) -> [usize; 4] {
-    let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
-    [taps(method).len(), method.layer.time_points() * size * size, size, points]
+fn scratch_lengths(method: &Winograd, width: usize) -> [usize; 3] {
+    let size = method.tiling.scheme().kernel.columns;
+    [taps(method).len(), method.layer.time_points() * size * size, method.points()]
         .map(|runs| runs * DEPTHS * width * channels_at_a_depth(method))
 }
 
@@ -60,7 +60,7 @@ fn pack_cell<V: Vector>(
     kernel: &[f32],
     scales: Option<&Scales>,
     cell: Cell,
-    [gathered, timed, across, whole]: [&mut [Line]; 4],
+    [gathered, planes, whole]: [&mut [Line]; 3],
 ) {
     let (size, points) = (method.tiling.scheme().kernel.columns, method.tiling.points());
     let (times, area) = (method.layer.time_points(), size * size);
@@ -68,35 +68,20 @@ fn pack_cell<V: Vector>(
     for first in cell.depths.clone().step_by(DEPTHS) {
         let depths = first..cell.depths.end.min(first + DEPTHS);
         let run = depths.len() * cell.lines.len() * channels_at_a_depth(method);
-        let gathered = &mut gathered[..taps(method).len() * run];
-        gather_taps::<V>(
-            method,
-            kernel,
-            scales,
-            taps(method),
-            [depths, cell.lines.clone()],
-            gathered,
-        );
-        let planes = if let Timing::Tile(tiling) = method.layer.time {
-            let terms = Terms::new(area * run, 0);
-            mixer::<V>(tiling, Role::Kernel)(gathered, &terms, timed, &terms, [1, area * run]);
-            &*timed
-        } else {
-            &*gathered
-        };
+        let planes = &mut planes[..times * area * run];
+        let part = [depths, cell.lines.clone()];
+        gather_planes::<V>(method, (kernel, scales), taps(method), part, gathered, planes);
         let start = (head + first - cell.depths.start) * cell.lines.len();
         let stride = times * cell.stride;
-        for (time, plane) in planes.chunks(area * run).take(times).enumerate() {
-            for row in 0..points {
-                let out = &mut cell.out[start + time * cell.stride + row * points * stride..];
-                let Factors::Pairs(unit) = method.factors else {
-                    to_row_of_points::<V>(method, plane, row, across, out, stride);
-                    continue;
-                };
-                to_row_of_points::<V>(method, plane, row, across, whole, run);
-                for (point, lines) in whole.chunks(run).take(points).enumerate() {
-                    unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
-                }
+        for (time, plane) in planes.chunks(area * run).enumerate() {
+            let out = &mut cell.out[start + time * cell.stride..];
+            let Factors::Pairs(unit) = method.factors else {
+                to_rows_of_points::<V>(method.tiling, plane, 0..points, out, stride);
+                continue;
+            };
+            to_rows_of_points::<V>(method.tiling, plane, 0..points, whole, run);
+            for (point, lines) in whole.chunks(run).take(method.points()).enumerate() {
+                unit.round(std::iter::once(lines), &mut out[point * stride..], 1);
             }
         }
     }
@@ -105,53 +90,30 @@ fn pack_cell<V: Vector>(
     }
 }
 
-/// Takes a `plane` of a picture's taps to one row of the points, which lie `stride` lines apart.
-/// `across` is working memory for one row of the taps.
-pub fn to_row_of_points<V: Vector>(
-    method: &Winograd,
-    plane: &[Line],
-    row: usize,
-    across: &mut [Line],
-    out: &mut [Line],
-    stride: usize,
-) {
-    let matrix = &method.tiling.scheme().kernel;
-    if matrix.columns == 1 {
-        return out[..plane.len()].copy_from_slice(plane);
-    }
-    let length = plane.len() / 3;
-    let [top, middle, bottom] = [0, 1, 2].map(|index| &plane[index * length..][..length]);
-    let (across, [upper, central, lower, ..]) = (&mut across[..length], matrix.entries[row]);
-    V::enter(
-        #[inline(always)]
-        || {
-            for i in 0..length {
-                let sum = V::load(&top[i]) * V::splat(upper);
-                let sum = V::load(&middle[i]).mul_add(V::splat(central), sum);
-                across[i] = V::load(&bottom[i]).mul_add(V::splat(lower), sum).line();
-            }
-        },
-    );
-    let (run, mix) = (length / 3, mixer::<V>(method.tiling, Role::Kernel));
-    mix(across, &Terms::new(run, 0), out, &Terms::new(stride, 0), [1, run]);
-}
-
 /// Fills `out` with [`DEPTHS`] depths at most and these lines of each of the `taps`, over their scales.
-pub fn gather_taps<V: Vector>(
+/// If the frames are a tile, the taps are first `gathered`, and `out` has them at its points in time.
+pub fn gather_planes<V: Vector>(
     method: &Winograd,
-    kernel: &[f32],
-    scales: Option<&Scales>,
+    (kernel, scales): (&[f32], Option<&Scales>),
     taps: Range<usize>,
     [depths, lines]: [Range<usize>; 2],
+    gathered: &mut [Line],
     out: &mut [Line],
 ) {
-    let run = out.len() / taps.len();
-    for (tap, out) in taps.zip(out.chunks_mut(run)) {
-        gather::<V>(method, kernel, tap, [depths.clone(), lines.clone()], out);
-    }
-    if let Some(scales) = scales {
-        scales.divide::<V>(depths, &lines, out);
-    }
+    let run = depths.len() * lines.len() * channels_at_a_depth(method);
+    let fill = |out: &mut [Line]| {
+        for (tap, out) in taps.clone().zip(out.chunks_mut(run)) {
+            gather::<V>(method, kernel, tap, [depths.clone(), lines.clone()], out);
+        }
+        if let Some(scales) = scales {
+            scales.divide::<V>(depths.clone(), &lines, out);
+        }
+    };
+    let Timing::Tile(tiling) = method.layer.time else { return fill(out) };
+    let plane = taps.len() / 3 * run;
+    fill(&mut gathered[..3 * plane]);
+    let terms = Terms::new(plane, 0);
+    mixer::<V, Kernel>(tiling)(gathered, &terms, out, &terms, [1, plane]);
 }
 
 fn channels_at_a_depth(method: &Winograd) -> usize {

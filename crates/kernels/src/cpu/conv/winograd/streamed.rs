@@ -16,13 +16,14 @@ use super::{
     chunk::Chunk,
     method::{Factors, Winograd},
     pack,
-    transform::{self, Points, TileTransform},
+    transform::{self, Points},
 };
 use crate::cpu::{
     Machine,
     conv::{
         blocks::{Done, Patch, even_runs},
         layer::Timing,
+        mix::{Input, Mix, Output, Terms, mixer},
     },
     matmul::{
         Left, Packing,
@@ -40,24 +41,32 @@ use crate::cpu::{
 /// than this would not repay the loading of the kernel.
 const RUN_TILES: usize = 16;
 
+/// Rows of points that are made from one reading of the taps. More would not fit the cache beside them.
+const ROWS_AT_ONCE: usize = 2;
+
 impl Winograd {
-    /// Whether the kernel can be streamed: it is in float32, and has at most one frame to give.
+    /// Whether the kernel can be streamed: it is in float32, and meets each input only once.
     pub fn can_stream(&self) -> bool {
-        let is_one_frame = match self.layer.time {
-            Timing::Apart => true,
+        let meets_once = match self.layer.time {
+            Timing::Apart | Timing::Tile(_) => true,
             Timing::Taps { .. } => self.layer.output.pictures == 1,
-            Timing::Tile(_) => false,
         };
-        is_one_frame && !matches!(self.factors, Factors::Pairs(_))
+        meets_once && !matches!(self.factors, Factors::Pairs(_))
     }
 
     /// Whether the points of the sink's rows are clearly less to store than the transformed kernel.
     pub fn has_few_tiles<V: Vector>(&self, sink: &Sink) -> bool {
         let layer = &self.layer;
-        let tiles = layer.output.pictures * self.grid().tiles(layer, &sink.rows);
+        let pictures = layer.output.pictures / layer.frames()[1];
+        let tiles = pictures * self.grid().tiles(layer, &sink.rows);
         let lines = layer.time_points() * lines_for(layer.input.channels)
-            + lines_for(layer.output.channels);
+            + self.products_in_time() * lines_for(layer.output.channels);
         self.can_stream() && 4 * tiles * self.points() * lines <= 3 * self.kernel_lines::<V>()
+    }
+
+    /// The products at a point: those of taps along time add up to one, and those of a tile do not.
+    fn products_in_time(&self) -> usize {
+        if let Timing::Tile(tiling) = self.layer.time { tiling.points() } else { 1 }
     }
 
     /// Computes the sink's rows, which [are few](Self::has_few_tiles), from weights of
@@ -84,7 +93,8 @@ impl Winograd {
             scales: pack::scales::<V>(self, weights),
             // An odd stride spreads the points over the sets of the caches.
             input_slot: balanced::left_lines(longest, source.lines()) | 1,
-            product_slot: (tiles * panels * packing.width) | 1,
+            product_slot: (self.products_in_time() * tiles * panels * packing.width) | 1,
+            tiles,
             runs,
             panels,
         };
@@ -94,9 +104,8 @@ impl Winograd {
         let strip = self.points() * streamed.product_slot;
         let mut memory = pool.take(streamed.runs.len() * times * frame + strips * strip);
         let (products, inputs) = memory.split_at_mut(strips * strip);
-        inputs.par_chunks_mut(frame).enumerate().for_each(|(index, out)| {
-            streamed.transform::<V>(source, streamed.runs[index / times], index % times, out);
-        });
+        let each_run = inputs.par_chunks_mut(times * frame).zip(&streamed.runs);
+        each_run.for_each(|(out, run)| streamed.transform::<V>(source, run, out));
         // Tasks that share a strip each gather its taps, so it is cut only if threads would be idle.
         let rows = side.div_ceil(machine.threads.div_ceil(strips));
         products.par_chunks_mut(strip).with_max_len(1).enumerate().for_each(|(index, products)| {
@@ -124,13 +133,14 @@ fn tiles_in(patches: &[Patch]) -> usize {
 }
 
 /// One convolution in progress. The inputs lie as `[run][frame][point]`, and the products as
-/// `[strip][point][tile]`.
+/// `[strip][point][time][tile]`.
 struct Streamed<'a> {
     method: &'a Winograd,
     packing: Packing,
     weights: &'a [f32],
     scales: Option<Scales>,
     runs: Vec<&'a [Patch]>,
+    tiles: usize,
     /// Panels in a strip, which is the output channels that a task computes.
     panels: usize,
     input_slot: usize,
@@ -138,26 +148,31 @@ struct Streamed<'a> {
 }
 
 impl Streamed<'_> {
-    /// Takes one frame of a run to the points. Each point's slot is the one after its own, unless its
-    /// rows are balanced, which moves them into their own.
-    fn transform<V: Vector>(&self, source: &Source, run: &[Patch], frame: usize, out: &mut [Line]) {
+    /// Takes a run to the points. Each point's slot is the one after its own, unless its rows are
+    /// balanced, which moves them into their own.
+    fn transform<V: Vector>(&self, source: &Source, run: &[Patch], out: &mut [Line]) {
         let (method, slot, lines) = (self.method, self.input_slot, source.lines());
-        with_scratch([transform::scratch_lines(method, lines)], |[scratch]| {
-            let (transform, mut start) = (TileTransform::of_inputs::<V>(method), slot);
-            for patch in run {
-                let picture = method.layer.input_picture(patch.picture, frame);
-                let picture = picture.expect("the taps before the clip are skipped");
-                let out = Points { lines: &mut out[start..], stride: slot };
-                transform::to_points::<V>(&transform, source, picture, patch, scratch, out);
-                start += patch.tiles() * lines;
+        let (frame, length) = ((method.points() + 1) * slot, tiles_in(run) * lines);
+        out.par_chunks_mut(frame).enumerate().for_each(|(frame, out)| {
+            with_scratch([transform::scratch_lines(method, lines)], |[scratch]| {
+                let out = Points { lines: &mut out[slot..], stride: slot };
+                transform::frame_to_points::<V>(method, source, (run, frame), scratch, out);
+            });
+        });
+        if let Timing::Tile(tiling) = method.layer.time {
+            let mix = mixer::<V, Input>(tiling);
+            for point in 1..=method.points() {
+                mix_in_place(mix, tiling.points(), &mut out[point * slot..], frame, length);
+            }
+        }
+        let Some(Scales { depths, .. }) = &self.scales else { return };
+        out.par_chunks_mut(frame).enumerate().for_each(|(time, out)| {
+            for point in 0..method.points() {
+                let (out, rows) = out[point * slot..].split_at_mut(slot);
+                let (size, chunks) = (method.kernel_gain(point, time), self.packing.chunks());
+                balanced::balance_rows::<V>(&rows[..length], depths, size, chunks, out);
             }
         });
-        let Some(Scales { depths, .. }) = &self.scales else { return };
-        for point in 0..method.points() {
-            let (out, rows) = out[point * slot..].split_at_mut(slot);
-            let (rows, size) = (&rows[..tiles_in(run) * lines], method.kernel_gain(point, frame));
-            balanced::balance_rows::<V>(rows, depths, size, self.packing.chunks(), out);
-        }
     }
 
     /// The left factor that [`transform`](Self::transform) has made.
@@ -182,35 +197,45 @@ impl Streamed<'_> {
         let (method, packing) = (self.method, &self.packing);
         let side = method.tiling.points();
         let first_line = strip * self.panels * packing.width;
-        let chunk = |frame, depths| Chunk {
+        let chunk = |times, depths| Chunk {
             method,
             weights: self.weights,
             scales: self.scales.as_ref(),
             packing,
-            frame,
+            times,
             depths,
             lines: first_line..first_line + self.panels * packing.width,
         };
-        let frames = 0..method.layer.time_points();
-        let chunks: Vec<_> = frames
-            .flat_map(|frame| packing.depths().map(move |depths| chunk(frame, depths)))
+        let together = method.products_in_time();
+        let firsts = (0..method.layer.time_points()).step_by(together);
+        let chunks: Vec<_> = firsts
+            .flat_map(|time| {
+                packing.depths().map(move |depths| chunk(time..time + together, depths))
+            })
             .collect();
-        with_scratch(chunks[0].scratch_lengths(), |[taps, kernel, across]| {
+        with_scratch(chunks[0].scratch_lengths(ROWS_AT_ONCE), |[planes, kernel, working]| {
             for (index, chunk) in chunks.iter().enumerate() {
-                chunk.gather::<V>(taps);
+                chunk.gather::<V>(working, planes);
                 let mut ahead = chunks.get(index + 1).into_iter().flat_map(Chunk::rows_of_weights);
-                let share = chunk.rows_of_weights().count().div_ceil(rows.len() * side);
-                let layout = packing.of_one_chunk(side, chunk.depths.len(), self.panels);
-                for (row, out) in rows.clone().zip(out.chunks_mut(side * self.product_slot)) {
-                    chunk.to_row_of_points::<V>(taps, row, across, kernel);
-                    for (column, mut out) in out.chunks_mut(self.product_slot).enumerate() {
+                let share = chunk.rows_of_weights().count().div_ceil(together * rows.len() * side);
+                let tops = |time| rows.clone().step_by(ROWS_AT_ONCE).map(move |top| (time, top));
+                for (time, top) in chunk.times.clone().flat_map(tops) {
+                    let bottom = rows.end.min(top + ROWS_AT_ONCE);
+                    chunk.to_rows_of_points::<V>(planes, time, top..bottom, kernel);
+                    let points = top * side..bottom * side;
+                    let layout =
+                        packing.of_one_chunk(points.len(), chunk.depths.len(), self.panels);
+                    for point in points.clone() {
                         // The next chunk's weights arrive from memory while this one is multiplied.
                         for weights in ahead.by_ref().take(share) {
                             weights.iter().step_by(LANES).for_each(|weight| prefetch(weight));
                         }
-                        let right = layout.right(kernel, column, 0..self.panels);
+                        let right = layout.right(kernel, point - points.start, 0..self.panels);
+                        let slot = (point - rows.start * side) * self.product_slot;
+                        let mut out =
+                            &mut out[slot + time % together * self.tiles * chunk.lines.len()..];
                         for run in 0..self.runs.len() {
-                            let left = self.left(inputs, run, chunk.frame, row * side + column);
+                            let left = self.left(inputs, run, time, point);
                             multiply::<V>(
                                 left.columns_from(chunk.depths.start),
                                 right,
@@ -236,27 +261,28 @@ impl Streamed<'_> {
         products: &mut [Line],
         sink: &Sink,
     ) -> Vec<Tally> {
-        let width = self.panels * self.packing.width;
-        with_scratch([transform::scratch_lines(self.method, width)], |[scratch]| {
-            let (mut tallies, mut start) = (Vec::new(), 0);
-            for patch in patches {
-                let products = Points { lines: &mut products[start..], stride: self.product_slot };
-                let (tiling, lines) = (self.method.tiling, strip * width..(strip + 1) * width);
-                start += patch.tiles() * width;
-                // SAFETY: the caller promises that these lines are this thread's alone.
-                tallies.extend(unsafe {
-                    transform::from_points::<V>(
-                        tiling,
-                        products,
-                        patch,
-                        lines,
-                        scratch,
-                        sink,
-                        patch.picture,
-                    )
-                });
+        let (method, width) = (self.method, self.panels * self.packing.width);
+        if let Timing::Tile(tiling) = method.layer.time {
+            let (mix, length) = (mixer::<V, Output>(tiling), self.tiles * width);
+            for slot in products.chunks_mut(self.product_slot) {
+                mix_in_place(mix, tiling.outputs(), slot, length, length);
             }
-            tallies
+        }
+        with_scratch([transform::scratch_lines(method, width)], |[scratch]| {
+            let products = Points { lines: products, stride: self.product_slot };
+            let lines = strip * width..(strip + 1) * width;
+            // SAFETY: the caller promises that these lines are this thread's alone.
+            unsafe { transform::to_sink::<V>(method, products, patches, lines, scratch, sink) }
         })
     }
+}
+
+/// Replaces terms of `length` lines, which lie `stride` apart, with the `count` that `mix` makes of them.
+fn mix_in_place(mix: Mix, count: usize, terms: &mut [Line], stride: usize, length: usize) {
+    with_scratch([count * length], |[mixed]| {
+        mix(terms, &Terms::new(stride, 0), mixed, &Terms::new(length, 0), [1, length]);
+        for (term, mixed) in terms.chunks_mut(stride).zip(mixed.chunks(length)) {
+            term[..length].copy_from_slice(mixed);
+        }
+    });
 }
