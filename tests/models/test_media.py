@@ -5,11 +5,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from link import Link
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -174,12 +174,17 @@ def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
 
 
 def test_frames_are_written_as_they_come_and_ctrl_c_removes_them(splashdown, model, tmp_path):
-    # No machine gets through these million frames while the test looks. The file is sparse.
-    np.lib.format.open_memmap("z.npy", "w+", np.float32, (1, 16, 250_000, 4, 4))
-    with splashdown.start("decode", model("video-vae"), "z.npy", "-o", "frames") as child:
-        while not any(tmp_path.glob(".*/*/00001.png")) and child.poll() is None:
-            time.sleep(0.01)
-        child.send_signal(signal.SIGINT)
+    # The latents are too large to come in one request, so each frame is fetched when it is needed.
+    np.save("z.npy", np.zeros((1, 16, 4000, 4, 4), np.float32))
+
+    def has_frames(_):
+        return any(tmp_path.glob(".*/*/00001.png"))
+
+    with Link(tmp_path) as link:
+        words = "decode", model("video-vae"), f"{link.url}/z.npy", "-o", "frames"
+        with splashdown.held(link, has_frames, *words) as child:
+            child.send_signal(signal.SIGINT)
+            child.wait()
     assert (child.returncode, os.listdir()) == (2, ["z.npy"])
 
 

@@ -35,20 +35,26 @@ def test_an_open_checkpoint_works_after_a_fork(serve, fixtures):
 
 
 def assert_ctrl_c_stops(call, is_under_way=None):
+    """The signal is sent once `is_under_way` is set, or else once `call` has reported to `report`."""
+    # The call is repeated, so that the child cannot end first, however late the signal comes.
     script = f"""
-import signal, threading, splashdown
+import functools, os, signal, splashdown
 signal.signal(signal.SIGINT, signal.default_int_handler)
-splashdown.verify, splashdown.load, splashdown.sample
+say_once = functools.cache(lambda: os.write(1, b"working\\n"))
+report = lambda work, done, total: done > 0 and say_once()
 try:
-    threading.Timer(0.3, print, ["working"], {{"flush": True}}).start()
-    {call}
+    while True:
+        {call}
 except KeyboardInterrupt:
     print("stopped")
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as child:
         try:
-            assert child.stdout.readline() == b"working\n"
-            assert is_under_way is None or is_under_way.wait(30)
+            if is_under_way:
+                while not is_under_way.wait(0.05):
+                    assert child.poll() is None
+            else:
+                assert child.stdout.readline() == b"working\n"
             child.send_signal(signal.SIGINT)
             assert (child.communicate(timeout=30)[0], child.returncode) == (b"stopped\n", 0)
         finally:
@@ -66,12 +72,12 @@ def test_ctrl_c_stops_a_read_that_would_take_hours(fixtures, tmp_path):
     }
     for name, fields in changes.items():
         (tree / name).write_text(json.dumps(json.loads((tree / name).read_text()) | fields))
-    assert_ctrl_c_stops(f"splashdown.verify({str(tree)!r})")
+    assert_ctrl_c_stops(f"splashdown.verify({str(tree)!r}, progress=report)")
 
 
 def test_ctrl_c_stops_a_model(model):
     unet = str(model("unet"))
-    assert_ctrl_c_stops(f"splashdown.sample({unet!r}, 1000, steps=1000)")
+    assert_ctrl_c_stops(f"splashdown.sample({unet!r}, 1000, steps=1000, progress=report)")
 
 
 def test_ctrl_c_stops_a_wait_for_a_server(serve):
