@@ -6,6 +6,7 @@ from . import (  # noqa: F401
     indexing,
     jax_loop,
     loading,
+    media,
     networks,
     rearranging,
     saving,

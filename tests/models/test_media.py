@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 
 import numpy as np
 import pytest
@@ -57,6 +58,19 @@ def test_a_video_is_read_as_ffmpeg_shows_it_and_written_in_the_same_colours(spla
 
 
 @needs_ffmpeg
+def test_a_video_too_long_to_wait_in_a_file_keeps_every_frame(splashdown, model):
+    """The large one's ninth frame crosses 128 MiB. Each frame has a colour of its own."""
+    os.mkdir("data")
+    source = "-f lavfi -i color=size=16x16,format=rgb24,geq=r=20*N:g=9:b=200 -frames:v 11"
+    ffmpeg(f"{source} -c:v qtrle data/small.mov")
+    ffmpeg("-i data/small.mov -vf scale=2000:2000:flags=neighbor -c:v qtrle data/large.mov")
+    splashdown("dataset", model("sd-vae"), "data", "-o", "set", "--size=16x16")
+    with tarfile.open("set/latents-000000.tar") as shard:
+        large, small = (shard.extractfile(it).read() for it in shard if it.name.endswith(".npy"))
+    assert large == small
+
+
+@needs_ffmpeg
 @pytest.mark.parametrize("name", ["-version.mp4", "concat:a|b.mp4", "100%d.mp4"])
 def test_a_name_is_only_ever_a_file(splashdown, model, name):
     np.save("z.npy", np.zeros((1, 16, 2, 2, 2), np.float32))
@@ -94,6 +108,8 @@ def test_an_animation_keeps_its_frames(splashdown, model, name):
         ("P", "a.gif", {}),
         ("P", "a.bmp", {}),
         ("RGBA", "a.webp", {"lossless": True}),
+        ("RGB", "a.webp", {}),
+        ("RGBA", "a.webp", {"quality": 30}),
         ("L", "a.jpg", {}),
         ("CMYK", "a.jpg", {}),
         ("RGB", "a.jpg", {"progressive": True, "subsampling": 0}),
@@ -112,6 +128,31 @@ def test_a_picture_is_read_as_pillow_shows_it(splashdown, model, mode, name, opt
     splashdown("roundtrip", model("image-vae"), name, "-o", "both.png")
     left = np.array(Image.open("both.png"), int)[:, : shown.width]
     assert np.abs(left - np.array(shown)).max() <= (3 if name.endswith("jpg") else 0)
+
+
+def test_a_webp_that_is_cut_off_is_refused(splashdown, model):
+    from PIL import Image
+
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype="u1")).save(
+        "a.webp"
+    )
+    os.truncate("a.webp", os.path.getsize("a.webp") // 2)
+    said = splashdown("encode", model("image-vae"), "a.webp", "-o", "z.npy", status=2).stderr
+    assert "a.webp: the file is cut off" in said
+
+
+def test_a_jpeg_is_as_near_its_pixels_as_pillows(splashdown, model, expected):
+    from PIL import Image
+
+    np.save("z.npy", expected("image-vae")["latent"])
+    for name in ("exact.png", "ours.jpg"):
+        splashdown("decode", model("image-vae"), "z.npy", "-o", name)
+    exact = Image.open("exact.png")
+    exact.save("theirs.jpg", quality=95, subsampling="4:4:4")
+    ours, theirs = (
+        np.std(np.array(Image.open(name), int) - exact) for name in ("ours.jpg", "theirs.jpg")
+    )
+    assert ours < 1.05 * theirs
 
 
 def test_latents_come_in_every_form(splashdown, model):

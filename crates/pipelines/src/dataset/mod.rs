@@ -41,7 +41,7 @@ use splashdown_storage::Location;
 
 use crate::error::{At, CARRIES_ON, Result, bail, ensure, invalid};
 use crate::lock;
-use crate::media::{files, pictures};
+use crate::media::{files, numbers};
 use crate::vae::{Normalize, VaePipeline};
 
 /// More classes than any data set has. A larger label is probably something else, such as an ID.
@@ -104,7 +104,7 @@ impl DatasetJob {
         };
         let model = vae.model();
         let encoder = Encoder::new(vae, &settings)?;
-        pictures::check_channels(model.pixel_channels())?;
+        numbers::check_channels(model.pixel_channels())?;
         if let Some(frames) = settings.options.frames.filter(|_| vae.takes_clips()) {
             let unit = model.time_scale();
             ensure!(

@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 
 use super::metadata::{self, Row};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
-use crate::media::{Extent, Format, Stream, arrays::InputSpec, crop, pictures, pixels};
+use crate::media::{Extent, Format, Stream, crop, numbers, pictures, pixels};
 use crate::shards::manifest::DatasetSettings;
 
 /// No caption or JSON of a sample is longer. A longer file is something else with the same name.
@@ -174,27 +174,23 @@ impl Source {
         let channels = vae.pixel_channels();
         let time_scale = if settings.single_frames { 1 } else { vae.time_scale() };
         let path = copy.map_or_else(|| root.join(&self.media.file), |copy| copy.path().to_owned());
-        let spec = InputSpec { what: "pixels", channels: 3, is_video: true, channels_last: false };
         // The caller puts the source's name before each error, so the path is removed here.
         let unnamed = |error: Error| {
             invalid!("{}", error.to_string().replace(&format!("{}: ", path.display()), ""))
         };
-        let mut video = pixels::read(&path, spec).map_err(unnamed)?;
-        let found = video.extent.length();
+        let video = pixels::read_pictures(&path).map_err(unnamed)?;
+        let found = video.frames.unwrap_or(1);
         let options = &settings.options;
         let frames = options.frames.map_or(found - (found - 1) % time_scale, |frames| frames.get());
         ensure!(found >= frames, "it has only {found} of the {frames} frames");
         let (height, width, rate) = (options.height, options.width, video.rate);
         let extent = Extent { batch: 1, frames: Some(frames), channels, height, width };
-        let next = move || cropped(pictures::from_frame(&video.frame()?)?, settings, channels);
-        Ok(Stream::in_chunks(extent, next).at_rate(rate))
+        let frames = video.pictures.map(move |picture| cropped(picture?, settings, channels));
+        Ok(Stream::new(extent, frames.take(extent.length())).at_rate(rate))
     }
 }
 
 fn cropped(picture: DynamicImage, settings: &DatasetSettings, channels: usize) -> Result<Array> {
     let size = [settings.options.height, settings.options.width];
-    pictures::to_frame(
-        crop::centre_crop(pictures::opaque(picture)?.into_rgb8(), size).into(),
-        channels,
-    )
+    numbers::to_frame(crop::centre_crop(numbers::on_white(picture)?, size), channels)
 }

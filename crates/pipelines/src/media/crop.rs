@@ -5,10 +5,15 @@
 
 use std::ops::Range;
 
-use image::{DynamicImage, RgbImage};
+use image::{DynamicImage, ImageBuffer, Pixel, RgbImage};
+use splashdown_array::{gather, vectorized};
 
 /// The fraction bits of a weight. With 8 for a pixel and 2 for overshoot, a sum fits 32.
 const FRACTION_BITS: u32 = 22;
+/// A sum starts at this, so that dropping its fraction rounds it.
+const HALF: i32 = 1 << (FRACTION_BITS - 1);
+
+type Picture<P> = ImageBuffer<P, Vec<u8>>;
 
 #[derive(Clone, Copy)]
 enum Filter {
@@ -37,9 +42,21 @@ impl Filter {
 }
 
 /// Halves the picture with a box filter while it covers twice the size, scales it with a bicubic one
-/// until it just covers the size, and cuts out the middle.
-pub fn centre_crop(mut picture: RgbImage, [height, width]: [usize; 2]) -> RgbImage {
-    let sides = |picture: &RgbImage| [picture.height() as usize, picture.width() as usize];
+/// until it just covers the size, and cuts out the middle. Each channel is scaled by itself, and the
+/// result is RGB unless the picture is grey or RGBA, of 8 bits.
+pub fn centre_crop(picture: DynamicImage, size: [usize; 2]) -> DynamicImage {
+    match picture {
+        DynamicImage::ImageLuma8(grey) => cropped(grey, size).into(),
+        DynamicImage::ImageRgba8(rgba) => cropped(rgba, size).into(),
+        other => cropped(other.into_rgb8(), size).into(),
+    }
+}
+
+fn cropped<P: Pixel<Subpixel = u8>>(
+    mut picture: Picture<P>,
+    [height, width]: [usize; 2],
+) -> Picture<P> {
+    let sides = |picture: &Picture<P>| [picture.height() as usize, picture.width() as usize];
     if sides(&picture) == [height, width] {
         return picture;
     }
@@ -89,12 +106,8 @@ impl Taps {
     /// Whether the new pixel is the mean of two, as nearly all are when a picture is halved. That needs
     /// no multiplication.
     fn is_mean(&self) -> bool {
-        self.weights == [1 << (FRACTION_BITS - 1); 2]
+        self.weights == [HALF; 2]
     }
-}
-
-fn mean(a: u8, b: u8) -> u8 {
-    (u16::from(a) + u16::from(b)).div_ceil(2) as u8
 }
 
 /// The taps for the `kept` pixels of an axis that is resized from length `from` to length `to`.
@@ -114,71 +127,92 @@ fn taps(filter: Filter, from: usize, to: usize, kept: Range<usize>) -> Vec<Taps>
 }
 
 /// Some rows and columns of the picture at another size. Only the pixels that they need are touched.
-fn resized(
-    picture: &RgbImage,
+fn resized<P: Pixel<Subpixel = u8>>(
+    picture: &Picture<P>,
     filter: Filter,
     [height, width]: [usize; 2],
     [rows, columns]: [Range<usize>; 2],
-) -> RgbImage {
-    const HALF: i32 = 1 << (FRACTION_BITS - 1);
-    let level = |sum: i32| (sum >> FRACTION_BITS).clamp(0, 255) as u8;
+) -> Picture<P> {
+    /// This many new rows are made at a time, so that the pixels which they need stay cached.
+    const STRIP: usize = 32;
+    let (down, across) = (picture.height() as usize, picture.width() as usize);
     // Pillow resizes the rows first, unless the height shrinks by over twice as much as the width.
-    let shrinking = |from: u32, to: usize| (from as usize).saturating_sub(to);
-    if shrinking(picture.height(), height) > 2 * shrinking(picture.width(), width) {
-        return transposed(&resized(
-            &transposed(picture),
-            filter,
-            [width, height],
-            [columns, rows],
-        ));
+    let is_height_first = down.saturating_sub(height) > 2 * across.saturating_sub(width);
+    let rows = taps(filter, down, height, rows);
+    let columns = taps(filter, across, width, columns);
+    let channels = usize::from(P::CHANNEL_COUNT);
+    let [old_length, new_length] = [channels * across, channels * columns.len()];
+    let mut bytes = Vec::with_capacity(rows.len() * new_length);
+    let mut between = Vec::new();
+    for strip in rows.chunks(STRIP) {
+        let needed = span(strip);
+        let old = &picture.as_raw()[needed.start * old_length..needed.end * old_length];
+        between.clear();
+        if is_height_first {
+            mix_rows(old, old_length, strip, &mut between);
+            mix_columns(&between, old_length, channels, &columns, &mut bytes);
+        } else {
+            mix_columns(old, old_length, channels, &columns, &mut between);
+            mix_rows(&between, new_length, strip, &mut bytes);
+        }
     }
-    let rows = taps(filter, picture.height() as usize, height, rows);
-    let columns = taps(filter, picture.width() as usize, width, columns);
-
-    let length = 3 * columns.len();
-    let are_neighbours = |a: &Taps, b: &Taps| a.is_mean() && b.is_mean() && b.first == a.first + 2;
-    let runs: Vec<_> =
-        columns.chunk_by(are_neighbours).map(|run| (run, run[0].is_mean())).collect();
-    let narrowed = |row: usize, out: &mut Vec<u8>| {
-        let row = &picture.as_raw()[3 * row * picture.width() as usize..];
-        for &(run, are_means) in &runs {
-            let Taps { first, weights } = &run[0];
-            let pixels = &row[3 * first..];
-            if are_means {
-                let halved = |pair: &[u8; 6]| [0, 1, 2].map(|at| mean(pair[at], pair[at + 3]));
-                out.extend(pixels.as_chunks().0[..run.len()].iter().flat_map(halved));
-                continue;
-            }
-            let add = |sums: [i32; 3], (pixel, weight): (&[u8; 3], &i32)| {
-                [0, 1, 2].map(|colour| sums[colour] + i32::from(pixel[colour]) * weight)
-            };
-            out.extend(pixels.as_chunks().0.iter().zip(weights).fold([HALF; 3], add).map(level));
-        }
-    };
-    // Only the narrowed rows from `top` on that the next new row needs are held, so they stay cached.
-    let (mut narrow, mut top) = (Vec::new(), rows[0].first);
-    let mut bytes = Vec::with_capacity(rows.len() * length);
-    for taps @ Taps { first, weights } in &rows {
-        narrow.drain(..narrow.len().min((first - top) * length));
-        top = *first;
-        for row in top + narrow.len() / length..top + weights.len() {
-            narrowed(row, &mut narrow);
-        }
-        if taps.is_mean() {
-            bytes.extend(narrow[..length].iter().zip(&narrow[length..]).map(|(&a, &b)| mean(a, b)));
-            continue;
-        }
-        let mut sums = vec![HALF; length];
-        for (row, weight) in narrow.chunks(length).zip(weights) {
-            sums.iter_mut().zip(row).for_each(|(sum, &old)| *sum += i32::from(old) * weight);
-        }
-        bytes.extend(sums.into_iter().map(level));
-    }
-    RgbImage::from_raw(columns.len() as u32, rows.len() as u32, bytes).expect("each row is whole")
+    Picture::from_raw(columns.len() as u32, rows.len() as u32, bytes).expect("each row is whole")
 }
 
-fn transposed(picture: &RgbImage) -> RgbImage {
-    RgbImage::from_fn(picture.height(), picture.width(), |x, y| picture[(y, x)])
+/// The old pixels that some neighbouring new ones are made of.
+fn span(taps: &[Taps]) -> Range<usize> {
+    let last = &taps[taps.len() - 1];
+    taps[0].first..last.first + last.weights.len()
+}
+
+/// Adds a row to `out` for each of `taps`. `old` holds the rows of their span, of `length` bytes each.
+fn mix_rows(old: &[u8], length: usize, taps: &[Taps], out: &mut Vec<u8>) {
+    let start = out.len();
+    out.resize(start + taps.len() * length, 0);
+    let mut sums = vec![0; length];
+    vectorized(
+        #[inline(always)]
+        || {
+            for (of_row, out) in taps.iter().zip(out[start..].chunks_mut(length)) {
+                let old = &old[(of_row.first - taps[0].first) * length..];
+                if of_row.is_mean() {
+                    for ((out, &a), &b) in out.iter_mut().zip(old).zip(&old[length..]) {
+                        *out = ((u16::from(a) + u16::from(b) + 1) >> 1) as u8;
+                    }
+                    continue;
+                }
+                sums.fill(HALF);
+                for (row, &weight) in old.chunks(length).zip(&of_row.weights) {
+                    for (sum, &level) in sums.iter_mut().zip(row) {
+                        *sum += i32::from(level) * weight;
+                    }
+                }
+                for (out, &sum) in out.iter_mut().zip(&sums) {
+                    *out = (sum >> FRACTION_BITS).clamp(0, 255) as u8;
+                }
+            }
+        },
+    );
+}
+
+/// Adds each row of `old` to `out`, with a pixel for each of `taps`. The bytes are transposed
+/// meanwhile, since only a loop over a whole column vectorises.
+fn mix_columns(old: &[u8], length: usize, channels: usize, taps: &[Taps], out: &mut Vec<u8>) {
+    let rows = old.len() / length;
+    let needed = span(taps);
+    let mut columns = Vec::new();
+    gather(
+        &old[channels * needed.start..],
+        1,
+        &[channels * needed.len(), rows],
+        &[1, length],
+        |old| {
+            mix_rows(old, channels * rows, taps, &mut columns);
+        },
+    );
+    gather(&columns, 1, &[rows, channels * taps.len()], &[1, rows], |new| {
+        out.extend_from_slice(new)
+    });
 }
 
 #[cfg(test)]
@@ -193,16 +227,27 @@ mod tests {
         let colour = Rgb([0, 77, 255]);
         for (across, down) in sides.into_iter().flat_map(|a| sides.map(|b| (a, b))) {
             for [height, width] in [[16, 16], [8, 24], [1, 3]] {
-                let crop = centre_crop(RgbImage::from_pixel(across, down, colour), [height, width]);
+                let crop = cropped(RgbImage::from_pixel(across, down, colour), [height, width]);
                 assert_eq!(crop, RgbImage::from_pixel(width as u32, height as u32, colour));
             }
         }
     }
 
     #[test]
+    fn grey_is_scaled_as_each_channel_of_a_colour_is() {
+        let level = |x: u32, y: u32| (x * x + 31 * y) as u8;
+        for (across, down) in [(301, 150), (40, 333), (9, 7)] {
+            let grey = image::GrayImage::from_fn(across, down, |x, y| [level(x, y)].into());
+            let colour = RgbImage::from_fn(across, down, |x, y| Rgb([1, level(x, y), 200]));
+            let green: Vec<u8> = cropped(colour, [36, 16]).pixels().map(|it| it[1]).collect();
+            assert_eq!(cropped(grey, [36, 16]).into_raw(), green);
+        }
+    }
+
+    #[test]
     fn a_picture_of_the_right_height_is_only_cut() {
         let ramp = |left| move |x: u32, y: u32| Rgb([(x + left) as u8, y as u8, 9]);
-        let crop = centre_crop(RgbImage::from_fn(13, 4, ramp(0)), [4, 4]);
+        let crop = cropped(RgbImage::from_fn(13, 4, ramp(0)), [4, 4]);
         assert_eq!(crop, RgbImage::from_fn(4, 4, ramp(4)));
     }
 }

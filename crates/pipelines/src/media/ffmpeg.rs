@@ -2,19 +2,25 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
+    fs::{self, File},
     io::{self, BufRead, BufReader, Read, Seek, Write},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, ChildStdout, Command, Stdio},
 };
 
 use image::RgbaImage;
 use splashdown_storage::staging::StagedFile;
+use tempfile::NamedTempFile;
 
-use super::{Extent, Format, Stream, pictures};
+use super::{Extent, Format, PictureStream, Stream, numbers};
 use crate::error::{At, Error, Result, bail, ensure, invalid};
 
-const INPUT: &str = "-protocol_whitelist file -i";
+/// The arguments for each frame of the first video stream once, whatever its timing.
+const EVERY_FRAME: &str = "-map 0:V:0 -fps_mode passthrough";
+/// The pixels that wait in a temporary file once a video has been checked. Only a longer video, whose
+/// decoding far outweighs ffmpeg's start, is decoded a second time.
+const KEPT_BYTES: u64 = 128 << 20;
+const NO_TEMPORARY_FILE: &str = "cannot make a temporary file";
 /// What ffmpeg logs as an error although every frame is sound. A clip that was cut at an open group
 /// of pictures tells the decoder to forget frames from before the cut.
 const HARMLESS: [&str; 2] = ["mmco: unref short failure", "Last message repeated"];
@@ -28,16 +34,19 @@ struct Process {
 }
 
 impl Process {
-    /// Starts ffmpeg with the arguments `before`, `file` and `after`. The file may be a temporary
-    /// one, so errors call it `video` instead.
-    fn start(before: &str, file: &Path, after: &str, video: &Path) -> Result<Self> {
-        // The prefix keeps ffmpeg from taking an odd file name for an option or a URL.
-        let mut url = OsString::from("file:");
-        url.push(file);
-        let log = tempfile::tempfile().at("cannot make a temporary file")?;
+    /// Starts ffmpeg with each of the `files` behind its arguments, and then the arguments `after`.
+    /// The files may be temporary ones, so errors name `video` instead.
+    fn start(files: &[(&str, &Path)], after: &str, video: &Path) -> Result<Self> {
+        let log = tempfile::tempfile().at(NO_TEMPORARY_FILE)?;
         let mut command = Command::new("ffmpeg");
-        command.args(["-nostdin", "-v", "error", "-xerror"]).args(before.split_whitespace());
-        command.arg(url).args(after.split_whitespace());
+        command.args(["-nostdin", "-v", "error", "-xerror"]);
+        for (before, file) in files {
+            // The prefix keeps ffmpeg from taking an odd file name for an option or a URL.
+            let mut url = OsString::from("file:");
+            url.push(file);
+            command.args(before.split_whitespace()).arg(url);
+        }
+        command.args(after.split_whitespace());
         match command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()
         {
             Ok(child) => Ok(Self { child, log, video: video.to_owned() }),
@@ -50,11 +59,16 @@ impl Process {
         }
     }
 
-    /// Yields every frame of the first video stream once, whatever its timing. `decoder` holds the
-    /// arguments that choose one, if any.
-    fn decoding(path: &Path, decoder: &str, format: &str) -> Result<Self> {
-        let output = format!("-map 0:V:0 -fps_mode passthrough -pix_fmt rgba -f {format} pipe:1");
-        Self::start(&format!("{decoder} {INPUT}"), path, &output, path)
+    /// Yields the pixels of every frame, and writes the `listings`. `decoder` holds the arguments
+    /// that choose one, if any.
+    fn decoding(path: &Path, decoder: &str, listings: &[(&str, &Path)]) -> Result<Self> {
+        let input = format!("{decoder} -protocol_whitelist file -i");
+        let files = [&[(&*input, path)], listings].concat();
+        Self::start(&files, &format!("{EVERY_FRAME} -pix_fmt rgba -f rawvideo pipe:1"), path)
+    }
+
+    fn output(&mut self) -> Result<&mut ChildStdout> {
+        self.child.stdout.as_mut().ok_or_else(|| invalid!("ffmpeg has ended"))
     }
 
     /// Waits for ffmpeg to end. It conceals damaged frames and still exits with status 0, so nearly
@@ -95,18 +109,40 @@ struct Probe {
     frames: usize,
     /// The ticks at which the first frame and the last one start.
     span: Option<(f64, f64)>,
+    /// The arguments that choose a decoder for the video's transparency, if it needs one.
+    decoder: Option<&'static str>,
 }
 
 impl Probe {
-    fn of(path: &Path, decoder: &str) -> Result<Self> {
+    /// Also returns a file with the pixels of the first frames.
+    fn of(path: &Path, decoder: &str) -> Result<(Self, File)> {
+        let temporary = || NamedTempFile::new().at(NO_TEMPORARY_FILE);
+        let [frames, packet] = [temporary()?, temporary()?];
+        // With this codec, the listing neither converts pixels nor computes their checksums.
+        let list_frames = format!("{EVERY_FRAME} -c:v wrapped_avframe -f framecrc -y");
+        let mut listings = vec![(&*list_frames, frames.path())];
+        if matches!(Format::of(path), Format::Video("webm" | "matroska")) {
+            listings.push(("-map 0:V:0 -c copy -frames:v 1 -f framecrc", packet.path()));
+        }
+        let mut kept = tempfile::tempfile().at(NO_TEMPORARY_FILE)?;
+        let mut process = Process::decoding(path, decoder, &listings)?;
+        let mut pixels = BufReader::with_capacity(1 << 16, process.output()?);
+        // If the disk is full, more frames are decoded a second time.
+        let _ = io::copy(&mut (&mut pixels).take(KEPT_BYTES), &mut kept);
+        io::copy(&mut pixels, &mut io::sink())?;
+        process.finish()?;
+        kept.rewind()?;
+        let decoder = decoder_for(&fs::read_to_string(&packet)?);
+        Ok((Self { decoder, ..Self::parse(&fs::read_to_string(&frames)?) }, kept))
+    }
+
+    fn parse(listing: &str) -> Self {
         fn pair<T: std::str::FromStr>(text: &str, between: char) -> Option<(T, T)> {
             let (first, second) = text.split_once(between)?;
             first.trim().parse().ok().zip(second.trim().parse().ok())
         }
-        let mut process = Process::decoding(path, decoder, "framecrc")?;
         let mut probe = Self::default();
-        for line in BufReader::new(process.child.stdout.take().expect("it is piped")).lines() {
-            let line = line?;
+        for line in listing.lines() {
             if let Some(size) = line.strip_prefix("#dimensions 0:") {
                 probe.size = pair(size, 'x');
             } else if let Some(tick) = line.strip_prefix("#tb 0:") {
@@ -116,7 +152,7 @@ impl Probe {
                 probe.span = Some((probe.span.map_or(start, |span| span.0), start));
             }
         }
-        process.finish().map(|()| probe)
+        probe
     }
 
     fn rate(&self) -> Option<f64> {
@@ -126,39 +162,50 @@ impl Probe {
     }
 }
 
-/// The arguments that choose a decoder. VP8 and VP9 keep transparency beside each packet of a
-/// Matroska file, where libvpx finds it and ffmpeg's own decoders do not.
-fn decoder_for(path: &Path) -> Result<&'static str> {
-    if !matches!(Format::of(path), Format::Video("webm" | "matroska")) {
-        return Ok("");
-    }
-    let first_packet = "-map 0:V:0 -c copy -frames:v 1 -f framecrc pipe:1";
-    let mut process = Process::start(INPUT, path, first_packet, path)?;
-    let listing = io::read_to_string(process.child.stdout.take().expect("it is piped"))?;
-    process.finish()?;
+/// The decoder that the `listing` of a first packet calls for. VP8 and VP9 keep transparency beside
+/// each packet of a Matroska file, where libvpx finds it and ffmpeg's own decoders do not.
+fn decoder_for(listing: &str) -> Option<&'static str> {
     let codec = listing.lines().find_map(|line| line.strip_prefix("#codec_id 0: "));
-    Ok(match codec.filter(|_| listing.contains(", S=")) {
-        Some("vp8") => "-c:v libvpx",
-        Some("vp9") => "-c:v libvpx-vp9",
-        _ => "",
-    })
+    match codec.filter(|_| listing.contains(", S="))? {
+        "vp8" => Some("-c:v libvpx"),
+        "vp9" => Some("-c:v libvpx-vp9"),
+        _ => None,
+    }
 }
 
-pub fn read(path: &Path, channels: usize) -> Result<Stream<'static>> {
-    let decoder = decoder_for(path)?;
-    let probe = Probe::of(path, decoder)?;
+pub fn read(path: &Path) -> Result<PictureStream> {
+    let (mut probe, mut kept) = Probe::of(path, "")?;
+    let decoder = probe.decoder.unwrap_or_default();
+    if !decoder.is_empty() {
+        (probe, kept) = Probe::of(path, decoder)?;
+    }
     let size = probe.size.filter(|_| probe.frames > 0);
-    let (across, down) = size.ok_or_else(|| invalid!("{}: it has no frames", path.display()))?;
-    let (width, height) = (across as usize, down as usize);
-    let extent = Extent { batch: 1, frames: Some(probe.frames), channels, height, width };
-    let mut process = Process::decoding(path, decoder, "rawvideo")?;
-    let next = move || {
-        let mut picture = RgbaImage::new(across, down);
-        let pipe = process.child.stdout.as_mut().ok_or_else(|| invalid!("ffmpeg has ended"))?;
-        pipe.read_exact(&mut picture).map_err(|error| process.explain(error))?;
-        pictures::to_frame(picture.into(), channels)
+    let (width, height) = size.ok_or_else(|| invalid!("{}: it has no frames", path.display()))?;
+    let frame_bytes = 4 * u64::from(width) * u64::from(height);
+    let kept_frames = kept.metadata()?.len() / frame_bytes.max(1);
+    let path = path.to_owned();
+    let mut rest = None;
+    let next = move |index: u64| {
+        let mut picture = RgbaImage::new(width, height);
+        if index < kept_frames {
+            kept.read_exact(&mut picture)?;
+            return Ok(picture.into());
+        }
+        let (process, skipped) = match &mut rest {
+            Some(process) => (process, 0),
+            None => (rest.insert(Process::decoding(&path, decoder, &[])?), kept_frames),
+        };
+        for _ in 0..=skipped {
+            process.output()?.read_exact(&mut picture).map_err(|error| process.explain(error))?;
+        }
+        Ok(picture.into())
     };
-    Ok(Stream::in_chunks(extent, next).at_rate(probe.rate()))
+    Ok(PictureStream {
+        frames: Some(probe.frames),
+        size: (width, height),
+        rate: probe.rate(),
+        pictures: Box::new((0..probe.frames as u64).map(next)),
+    })
 }
 
 /// Writes a video with the codec that ffmpeg prefers for the container, at a visually lossless quality.
@@ -179,9 +226,9 @@ pub fn write(
          -color_trc bt709 -pix_fmt {colour} -crf 17 -b:v 0 -f {container} -y"
     );
     let staged = StagedFile::create(path, replace)?;
-    let mut process = Process::start(&words, staged.path(), "", path)?;
+    let mut process = Process::start(&[(&words, staged.path())], "", path)?;
     for _ in 0..stream.extent.total() {
-        let picture = pictures::from_frame(&stream.frame()?)?.into_rgb8();
+        let picture = numbers::from_frame(&stream.frame()?)?.into_rgb8();
         let pipe = process.child.stdin.as_mut().expect("it is piped");
         pipe.write_all(&picture).map_err(|error| process.explain(error))?;
     }

@@ -3,7 +3,7 @@
 use image::DynamicImage;
 use splashdown_models::Shape;
 
-use super::{Extent, Format, Stream, pictures};
+use super::{Extent, Format, Stream, numbers};
 use crate::error::{Result, invalid};
 
 /// White pixels between neighbours.
@@ -36,16 +36,16 @@ impl Grid {
 
     pub fn draw(self, mut stream: Stream) -> Result<DynamicImage> {
         let (Self { columns, shape }, extent) = (self, stream.extent);
-        let first = pictures::from_frame(&stream.frame()?)?;
+        let first = numbers::from_frame(&stream.frame()?)?;
         if extent.total() == 1 {
             return Ok(first);
         }
-        let mut grid = pictures::from_bytes(shape, vec![u8::MAX; shape.channels * shape.area()])?;
+        let mut grid = numbers::from_bytes(shape, vec![u8::MAX; shape.channels * shape.area()])?;
         image::imageops::replace(&mut grid, &first, 0, 0);
         for index in 1..extent.total() {
             let x = index % columns * (extent.width + GAP);
             let y = index / columns * (extent.height + GAP);
-            let picture = pictures::from_frame(&stream.frame()?)?;
+            let picture = numbers::from_frame(&stream.frame()?)?;
             image::imageops::replace(&mut grid, &picture, x as i64, y as i64);
         }
         Ok(grid)

@@ -8,13 +8,15 @@ mod grid;
 pub mod jpeg;
 pub mod latents;
 mod levels;
+pub mod numbers;
 pub mod pictures;
 pub mod pixels;
 mod provenance;
 mod stream;
 mod tokens;
+mod webp;
 
 pub use files::Format;
 pub use levels::Levels;
 pub use provenance::Provenance;
-pub use stream::{Extent, Stream};
+pub use stream::{Extent, PictureStream, Stream};

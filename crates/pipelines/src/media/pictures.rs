@@ -1,4 +1,4 @@
-//! Picture files, and their pixels as numbers in [-1, 1].
+//! Reads and writes picture files.
 
 use std::{
     fs::{self, File},
@@ -12,17 +12,15 @@ use image::{
     Limits,
     codecs::{
         gif::{GifDecoder, GifEncoder, Repeat},
-        jpeg::JpegEncoder,
         png::{CompressionType, FilterType, PngDecoder, PngEncoder},
         webp::WebPDecoder,
     },
     metadata::Orientation,
 };
 use splashdown_base::{context, parallel::lock};
-use splashdown_models::{Array, Shape};
 
-use super::{Format, Stream};
-use crate::error::{At, CUT_OFF, Result, bail, ensure};
+use super::{Format, Stream, numbers, webp};
+use crate::error::{At, CUT_OFF, Result, bail, ensure, invalid};
 use crate::output;
 
 pub const FORMATS: &str = "PNG, JPEG, GIF, WebP or BMP";
@@ -118,19 +116,20 @@ pub fn make_room(bytes: &[u8], purpose: Purpose) -> Result<Option<MutexGuard<'st
 /// As [`read`], for a file's content.
 pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     let reader = reader_of(Cursor::new(bytes))?;
-    ensure!(reader.format() != Some(ImageFormat::Jpeg) || is_whole_jpeg(bytes), "{CUT_OFF}");
+    let format = reader.format();
+    ensure!(format != Some(ImageFormat::Jpeg) || is_whole_jpeg(bytes), "{CUT_OFF}");
     let mut decoder = reader.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let mut picture = DynamicImage::from_decoder(decoder)?;
+    let mut picture = match format {
+        Some(ImageFormat::WebP) if !WebPDecoder::new(Cursor::new(bytes))?.has_animation() => {
+            webp::decode(bytes, decoder.dimensions(), decoder.color_type().has_alpha())?
+        }
+        _ => DynamicImage::from_decoder(decoder)?,
+    };
     picture.apply_orientation(orientation);
     ensure!(picture.width() > 0 && picture.height() > 0, "the picture is empty");
     Ok(picture)
-}
-
-/// Composites the picture onto white.
-pub fn opaque(picture: DynamicImage) -> Result<DynamicImage> {
-    if picture.has_alpha() { from_frame(&to_frame(picture, 3)?) } else { Ok(picture) }
 }
 
 /// Whether the marker that ends the picture is there. This is checked here because the decoder fills
@@ -146,7 +145,7 @@ fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
                 let length = usize::from(u16::from_be_bytes([*high, *low]));
                 bytes.get(2 + length..).unwrap_or_default()
             }
-            [_, rest @ ..] => rest,
+            [_, rest @ ..] => &rest[memchr::memchr(0xFF, rest).unwrap_or(rest.len())..],
             [] => return false,
         };
     }
@@ -177,99 +176,31 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
     open().at(path.display())
 }
 
-/// Converts the picture to a frame of `channels` channels. Transparent pixels are composited onto
-/// white, unless there is an alpha channel.
-pub fn to_frame(picture: DynamicImage, channels: usize) -> Result<Array> {
-    check_channels(channels)?;
-    let height = picture.height() as usize;
-    let width = picture.width() as usize;
-    let mut values = vec![0.0; channels * height * width];
-    if let Some(pixels) = opaque_bytes(&picture).filter(|_| channels == 3) {
-        let numbers: [f32; 256] = std::array::from_fn(|byte| {
-            2.0 * (f32::from(byte as u16 * 257) / f32::from(u16::MAX)) - 1.0
-        });
-        let pixel_bytes = picture.color().bytes_per_pixel().into();
-        for (channel, plane) in values.chunks_mut((height * width).max(1)).enumerate() {
-            for (value, pixel) in plane.iter_mut().zip(pixels.chunks_exact(pixel_bytes)) {
-                *value = numbers[usize::from(pixel[channel])];
-            }
-        }
-        return Ok(Array::new([1, channels, height, width], values)?);
-    }
-    for (at, pixel) in picture.into_rgba16().as_chunks::<4>().0.iter().enumerate() {
-        let rgba = pixel.map(|level| f32::from(level) / f32::from(u16::MAX));
-        let on_white = |colour: usize| rgba[colour] * rgba[3] + (1.0 - rgba[3]);
-        for channel in 0..channels {
-            let level = match channels {
-                // These are the weights of Rec. 601, which Pillow uses too.
-                1 => 0.299 * on_white(0) + 0.587 * on_white(1) + 0.114 * on_white(2),
-                3 => on_white(channel),
-                _ => rgba[channel],
-            };
-            values[channel * height * width + at] = 2.0 * level - 1.0;
-        }
-    }
-    Ok(Array::new([1, channels, height, width], values)?)
-}
-
-/// The pixels of a picture in 8-bit colour that has none which is transparent, as nearly all are.
-fn opaque_bytes(picture: &DynamicImage) -> Option<&[u8]> {
-    match picture {
-        DynamicImage::ImageRgb8(pixels) => Some(pixels),
-        DynamicImage::ImageRgba8(pixels) if pixels.pixels().all(|it| it[3] == u8::MAX) => {
-            Some(pixels)
-        }
-        _ => None,
-    }
-}
-
-/// The nearest picture of 8 bits a channel.
-pub fn from_frame(frame: &Array) -> Result<DynamicImage> {
-    let shape = frame.shape();
-    let values = frame.values();
-    check_channels(shape.channels)?;
-    let mut bytes = vec![0; values.len()];
-    for (channel, plane) in values.chunks(shape.area()).enumerate() {
-        for (at, value) in plane.iter().enumerate() {
-            // The cast saturates, which clamps the value to [0, 255].
-            bytes[at * shape.channels + channel] = (value * 127.5 + 128.0) as u8;
-        }
-    }
-    from_bytes(shape, bytes)
-}
-
-/// The picture of this shape whose bytes are in `H, W, C` order.
-pub fn from_bytes(shape: Shape, bytes: Vec<u8>) -> Result<DynamicImage> {
-    let (Ok(width), Ok(height)) = (shape.width.try_into(), shape.height.try_into()) else {
-        bail!("no picture can have the shape {shape}");
-    };
-    let picture = match shape.channels {
-        1 => image::GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
-        3 => image::RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
-        _ => image::RgbaImage::from_raw(width, height, bytes).map(DynamicImage::from),
-    };
-    Ok(picture.expect("there is a byte for each value"))
-}
-
-pub fn check_channels(channels: usize) -> Result<()> {
-    let is_known = matches!(channels, 1 | 3 | 4);
-    ensure!(is_known, "no picture has the model's {channels} channels: use a .npy file");
-    Ok(())
-}
-
 /// Writes the picture as a JPEG if `format` says so, and otherwise as a PNG.
-pub fn encode(picture: &DynamicImage, format: Format, out: &mut (impl Write + Seek)) -> Result<()> {
-    match format {
-        Format::Jpeg => {
-            picture.write_with_encoder(JpegEncoder::new_with_quality(out, JPEG_QUALITY))
-        }
-        _ => picture.write_with_encoder(PngEncoder::new_with_quality(
-            out,
-            CompressionType::Default,
-            FilterType::Adaptive,
-        )),
+pub fn encode(picture: &DynamicImage, format: Format, out: &mut impl Write) -> Result<()> {
+    if format == Format::Jpeg {
+        return encode_jpeg(picture, out);
     }
-    .map_err(Into::into)
+    let encoder = PngEncoder::new_with_quality(out, CompressionType::Default, FilterType::Adaptive);
+    Ok(picture.write_with_encoder(encoder)?)
+}
+
+/// Colours keep their full resolution, and an alpha channel is dropped.
+fn encode_jpeg(picture: &DynamicImage, out: &mut impl Write) -> Result<()> {
+    use jpeg_encoder::{ColorType, Encoder, EncodingError, SamplingFactor};
+    let colour = match picture {
+        DynamicImage::ImageLuma8(_) => ColorType::Luma,
+        DynamicImage::ImageRgb8(_) => ColorType::Rgb,
+        _ => ColorType::Rgba,
+    };
+    let side = |pixels: u32| pixels.try_into().map_err(|_| invalid!("it is too large for a JPEG"));
+    let mut encoder = Encoder::new(out, JPEG_QUALITY);
+    encoder.set_sampling_factor(SamplingFactor::R_4_4_4);
+    let (width, height) = (side(picture.width())?, side(picture.height())?);
+    encoder.encode(picture.as_bytes(), width, height, colour).map_err(|error| match error {
+        EncodingError::IoError(cause) => cause.into(),
+        other => invalid!("{other}"),
+    })
 }
 
 pub fn write_gif(mut stream: Stream, path: &Path, rate: f64, replace: bool) -> Result<()> {
@@ -285,7 +216,7 @@ pub fn write_gif(mut stream: Stream, path: &Path, rate: f64, replace: bool) -> R
             // Viewers replace a delay of under two hundredths with a much longer one.
             let hundredths = (end(index + 1) - end(index)).clamp(2, u16::MAX.into());
             let delay = Delay::from_numer_denom_ms(10 * hundredths, 1);
-            let picture = from_frame(&stream.frame()?)?.into_rgba8();
+            let picture = numbers::from_frame(&stream.frame()?)?.into_rgba8();
             let written = encoder.encode_frame(Frame::from_parts(picture, 0, 0, delay));
             written.at(path.display())?;
         }

@@ -10,7 +10,7 @@ use splashdown_storage::staging::StagedFile;
 use walkdir::WalkDir;
 
 use super::arrays::{self, InputSpec};
-use super::{Extent, Format, Stream, ffmpeg, files, grid::Grid, pictures};
+use super::{Format, PictureStream, Stream, ffmpeg, files, grid::Grid, numbers, pictures};
 use crate::error::{At, Result, bail, ensure};
 use crate::output;
 
@@ -35,16 +35,21 @@ pub fn read(path: &Path, spec: InputSpec) -> Result<Stream<'static>> {
         };
         return read().at(&name);
     }
-    fs::metadata(path).at(&name)?;
-    pictures::check_channels(spec.channels)?;
-    match format {
-        Format::Folder => read_frames(path, spec.channels),
-        Format::Video(_) => ffmpeg::read(path, spec.channels),
-        _ => read_picture(path, spec.channels),
+    numbers::check_channels(spec.channels)?;
+    Ok(read_pictures(path)?.into_frames(spec.channels))
+}
+
+/// As [`read`], for any form but an array.
+pub fn read_pictures(path: &Path) -> Result<PictureStream> {
+    fs::metadata(path).at(path.display())?;
+    match Format::of(path) {
+        Format::Folder => read_frames(path),
+        Format::Video(_) => ffmpeg::read(path),
+        _ => read_picture(path),
     }
 }
 
-fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
+fn read_picture(path: &Path) -> Result<PictureStream> {
     let mut count = 0;
     let mut seconds = 0.0;
     let mut size = (0, 0);
@@ -56,18 +61,18 @@ fn read_picture(path: &Path, channels: usize) -> Result<Stream<'static>> {
         size = frame.buffer().dimensions();
     }
     if count <= 1 {
-        let frame = pictures::to_frame(pictures::read(path)?, channels)?;
-        return Ok(Stream::new(Extent::pictures(frame.shape()), [Ok(frame)].into_iter()));
+        let picture = pictures::read(path)?;
+        let size = (picture.width(), picture.height());
+        let pictures = Box::new([Ok(picture)].into_iter());
+        return Ok(PictureStream { frames: None, size, rate: None, pictures });
     }
-    let (width, height) = (size.0 as usize, size.1 as usize);
-    let frames =
-        animation()?.map(move |frame| pictures::to_frame(frame?.into_buffer().into(), channels));
-    let extent = Extent { batch: 1, frames: Some(count), channels, height, width };
-    Ok(Stream::new(extent, frames).at_rate((seconds > 0.0).then(|| count as f64 / seconds)))
+    let pictures = Box::new(animation()?.map(|frame| Ok(frame?.into_buffer().into())));
+    let rate = (seconds > 0.0).then(|| count as f64 / seconds);
+    Ok(PictureStream { frames: Some(count), size, rate, pictures })
 }
 
 /// Every frame is decoded once beforehand, so that a bad one wastes none of a model's work.
-fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
+fn read_frames(folder: &Path) -> Result<PictureStream> {
     let (frames, others): (Vec<_>, Vec<_>) =
         files::list(folder)?.into_iter().partition(|path| Format::of(path).is_picture());
     ensure!(!frames.is_empty(), "{}: it holds no pictures", folder.display());
@@ -82,10 +87,12 @@ fn read_frames(folder: &Path, channels: usize) -> Result<Stream<'static>> {
             bail!("{path}: it is {across}x{down}, but {first} is {width}x{height}");
         }
     }
-    let (width, height) = (width as usize, height as usize);
-    let extent = Extent { batch: 1, frames: Some(frames.len()), channels, height, width };
-    let read = move |path: std::path::PathBuf| pictures::to_frame(pictures::read(&path)?, channels);
-    Ok(Stream::new(extent, frames.into_iter().map(read)))
+    Ok(PictureStream {
+        frames: Some(frames.len()),
+        size: (width, height),
+        rate: None,
+        pictures: Box::new(frames.into_iter().map(|path| pictures::read(&path))),
+    })
 }
 
 /// Writes whatever the name calls for. Several pictures in one PNG or JPEG make a grid of
@@ -95,7 +102,7 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>, replace: bool)
     let extent = stream.extent;
     let name = path.display();
     if format != Format::Npy {
-        pictures::check_channels(extent.channels)?;
+        numbers::check_channels(extent.channels)?;
     }
     let several_clips = extent.batch > 1 && extent.length() > 1;
     ensure!(!(format.is_moving() && several_clips), "{name}: write {extent} to a folder or .npy");
@@ -126,7 +133,7 @@ pub fn write(stream: Stream, path: &Path, columns: Option<usize>, replace: bool)
 /// the folder may hold older frames, which go only once all the new ones are written.
 pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<()> {
     let extent = stream.extent;
-    pictures::check_channels(extent.channels)?;
+    numbers::check_channels(extent.channels)?;
     let check_old = if replace { check_only_frames } else { output::check_free };
     output::fill_folder(folder, check_old, |staged| {
         for index in 0..extent.total() {
@@ -134,7 +141,7 @@ pub fn write_frames(mut stream: Stream, folder: &Path, replace: bool) -> Result<
                 (2.., length @ 2..) => format!("{:05}/{:05}.png", index / length, index % length),
                 _ => format!("{index:05}.png"),
             });
-            let picture = pictures::from_frame(&stream.frame()?)?;
+            let picture = numbers::from_frame(&stream.frame()?)?;
             let write = || -> Result<()> {
                 fs::create_dir_all(path.parent().expect("it lies in the folder"))?;
                 let mut out = BufWriter::new(File::create(&path)?);

@@ -2,9 +2,11 @@
 
 use std::{fmt, iter};
 
+use image::DynamicImage;
 use splashdown_base::text::plural;
 use splashdown_models::{Array, Shape};
 
+use super::numbers;
 use crate::error::{Result, invalid};
 
 /// The size of a batch of pictures or of clips.
@@ -154,6 +156,26 @@ impl<'a> Stream<'a> {
             refit_frame(last.as_ref().expect("a frame was read"), extent.shape(1))
         });
         Self::new(extent, frames).at_rate(rate)
+    }
+}
+
+/// What a picture, a video or a folder of frames holds, before it becomes numbers.
+pub struct PictureStream {
+    /// How many pictures there are, unless it is a still one.
+    pub frames: Option<usize>,
+    /// The width and the height.
+    pub size: (u32, u32),
+    /// Frames a second, if the source said.
+    pub rate: Option<f64>,
+    pub pictures: Box<dyn Iterator<Item = Result<DynamicImage>>>,
+}
+
+impl PictureStream {
+    pub fn into_frames(self, channels: usize) -> Stream<'static> {
+        let (width, height) = (self.size.0 as usize, self.size.1 as usize);
+        let extent = Extent { batch: 1, frames: self.frames, channels, height, width };
+        let frames = self.pictures.map(move |picture| numbers::to_frame(picture?, channels));
+        Stream::new(extent, frames).at_rate(self.rate)
     }
 }
 

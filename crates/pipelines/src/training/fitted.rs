@@ -10,7 +10,7 @@ use std::{
 };
 
 use crc32c::{crc32c, crc32c_append};
-use image::{DynamicImage, Rgb, RgbImage, imageops::FilterType};
+use image::{DynamicImage, imageops::FilterType};
 use rayon::prelude::*;
 use splashdown_base::{Progress, Unit, context};
 use splashdown_checkpoint::{Leaf, Reader};
@@ -18,7 +18,7 @@ use splashdown_models::{Array, Shape};
 
 use super::survey::{Source, Survey};
 use crate::error::{At, Result, ensure};
-use crate::media::{crop, jpeg, pictures};
+use crate::media::{crop, jpeg, numbers, pictures};
 
 /// This many files are decoded in parallel, and then stored in order.
 const FILES_AT_ONCE: usize = 256;
@@ -78,8 +78,8 @@ impl PictureCache {
             let mut bytes = vec![0; self.shape.channels * self.shape.area()];
             file.seek(SeekFrom::Start((index * bytes.len()) as u64))?;
             file.read_exact(&mut bytes).at("cannot read the fitted pictures")?;
-            let picture = pictures::from_bytes(self.shape, bytes)?;
-            values.extend(pictures::to_frame(picture, channels)?.values());
+            let picture = numbers::from_bytes(self.shape, bytes)?;
+            values.extend(numbers::to_frame(picture, channels)?.values());
         }
         let pictures =
             Array::new(Shape { pictures: indices.len(), channels, ..self.shape }, values)?;
@@ -117,7 +117,7 @@ impl PictureCache {
                     let room =
                         job.run(|| pictures::make_room(&stored, pictures::Purpose::Thumbnail));
                     _turn = room.at(path.display())?;
-                    pictures::opaque(pictures::decode(&stored).at(path.display())?)?
+                    numbers::on_white(pictures::decode(&stored).at(path.display())?)?
                 }
             };
             Ok((fitted(picture, shape, crops_first), crc32c(&stored)))
@@ -156,7 +156,7 @@ impl PictureCache {
             unused.extend_from_slice(bytes);
             let whole = unused.len() - unused.len() % length;
             let added = unused[..whole].chunks(length).try_for_each(|bytes| {
-                let picture = pictures::from_bytes(stored, bytes.to_vec())?;
+                let picture = numbers::from_bytes(stored, bytes.to_vec())?;
                 progress.set(all.len() as u64, labels.len() as u64);
                 all.add(
                     &fitted(picture, all.shape, all.crops_first),
@@ -179,17 +179,12 @@ fn fitted(mut picture: DynamicImage, shape: Shape, crops_first: bool) -> Vec<u8>
         picture =
             middle.resize_exact(shape.width as u32, shape.height as u32, FilterType::CatmullRom);
     }
-    let cropped = |picture| crop::centre_crop(picture, [shape.height, shape.width]).into_raw();
+    let cropped = crop::centre_crop(picture, [shape.height, shape.width]);
     match shape.channels {
-        1 => cropped(picture.into_rgb8()).into_iter().step_by(3).collect(),
-        3 => cropped(picture.into_rgb8()),
-        _ => {
-            let colours = cropped(picture.to_rgb8());
-            let rgba = picture.into_rgba8();
-            let alpha = |x, y| Rgb([rgba[(x, y)][3]; 3]);
-            let alphas = cropped(RgbImage::from_fn(rgba.width(), rgba.height(), alpha));
-            let pixels = colours.chunks(3).zip(alphas.chunks(3));
-            pixels.flat_map(|(rgb, alpha)| [rgb[0], rgb[1], rgb[2], alpha[0]]).collect()
+        channels if channels == usize::from(cropped.color().channel_count()) => {
+            cropped.into_bytes()
         }
+        1 => cropped.into_rgb8().pixels().map(|pixel| pixel[0]).collect(),
+        _ => cropped.into_rgb8().into_raw(),
     }
 }
