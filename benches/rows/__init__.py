@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     checking,
     converting,
+    dtypes,
     indexing,
     jax_loop,
     loading,

@@ -41,6 +41,7 @@ def convert(case: Case, kind: str, new_kind: str, is_command: bool) -> Race:
 
 
 @command_row("cast-float8", "torch", "float8_e4m3fn", True, does_less=NO_SYNC)
+@command_row("cast-float16", "torch", "float16", True, does_less=NO_SYNC)
 @both_faces("cast-bfloat16", "torch", "bfloat16", does_less=NO_SYNC)
 def cast(case: Case, dtype: str, is_command: bool) -> Race:
     torch = one_thread_torch()

@@ -1,10 +1,10 @@
 //! Element types, and their values as ordinary numbers.
 
+pub(crate) mod float16;
 pub mod nonfinite;
 
 use std::{fmt, str::FromStr, sync::OnceLock};
 
-use half::{f16, slice::HalfFloatSliceExt};
 use microfloat as micro;
 use splashdown_base::{Error, Result};
 
@@ -131,11 +131,11 @@ macro_rules! decoder {
                     f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16) as $float
                 }),
                 DType::F16 => {
-                    let (mut halves, mut floats) = ([f16::ZERO; 256], [0.0; 256]);
-                    for (bytes, out) in bytes.chunks(512).zip(out.chunks_mut(256)) {
-                        convert(bytes, &mut halves, f16::from_le_bytes);
-                        halves[..out.len()].convert_to_f32_slice(&mut floats[..out.len()]);
-                        out.iter_mut().zip(&floats).for_each(|(out, &x)| *out = x as $float);
+                    let mut floats = [0.0; 512];
+                    for (bytes, out) in bytes.chunks(1024).zip(out.chunks_mut(512)) {
+                        float16::decode(bytes, &mut floats[..out.len()]);
+                        let floats = bytemuck::cast_slice(&floats);
+                        convert(floats, out, |b| f32::from_ne_bytes(b) as $float);
                     }
                 }
                 narrow => {

@@ -5,11 +5,10 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use half::{f16, slice::HalfFloatSliceExt};
 use splashdown_base::Error;
 
 use super::float8;
-use crate::dtype::{DType, Number, nonfinite};
+use crate::dtype::{DType, Number, float16, nonfinite};
 use crate::simd::vectorized;
 use crate::source::LazyArray;
 
@@ -191,11 +190,7 @@ fn encode(values: &[f32], dtype: DType, out: &mut [u8]) {
             let pairs = out.as_chunks_mut().0.iter_mut().zip(values);
             pairs.for_each(|(out, &x)| *out = bfloat16(x).to_le_bytes());
         }
-        DType::F16 => {
-            let halves = &mut [f16::ZERO; BATCH][..values.len()];
-            halves.convert_from_f32_slice(values);
-            out.copy_from_slice(bytemuck::cast_slice(halves.reinterpret_cast()));
-        }
+        DType::F16 => float16::encode(values, out),
         _ => float8::encode(values, dtype, out),
     }
 }

@@ -108,6 +108,29 @@ fn diff_tolerates_only_what_it_is_told_to() {
 }
 
 #[test]
+fn diff_measures_integers_of_any_size_and_complex_numbers() {
+    let errors = |dtype: DType, a: &[u8], b: &[u8]| {
+        let shape = [a.len() / dtype.size()];
+        let leaf = |bytes: &[u8]| Leaf::from_bytes(Key::split("x"), dtype, &shape, bytes.to_vec());
+        let found = compare(vec![leaf(a).unwrap()], vec![leaf(b).unwrap()], 2.0, 0.0);
+        let errors = found.changed[0].errors.unwrap();
+        (errors.different, errors.beyond_tolerance, errors.max_absolute, errors.max_relative)
+    };
+    // The last pair is the first that `f64` cannot tell apart.
+    for last in [7, (1 << 53) - 2, 1i64 << 53] {
+        let [a, b] = [[5, -4, last], [5, 4, last + 1]];
+        let found = errors(DType::I64, bytemuck::cast_slice(&a), bytemuck::cast_slice(&b));
+        assert_eq!(found, (2, 1, 8.0, 2.0));
+    }
+    // A NaN has its batch compared element by element.
+    for same in [1e38, f32::NAN] {
+        let [a, b] = [[6f32, 8.0, 0.0, 1.0, same, 1.0], [3.0, 4.0, -0.0, 1.0, same, 1.0]];
+        let found = errors(DType::C64, bytemuck::cast_slice(&a), bytemuck::cast_slice(&b));
+        assert_eq!(found, (2, 1, 5.0, 0.5));
+    }
+}
+
+#[test]
 fn diff_streams_leaves_that_are_too_large_to_load() {
     let a = vec![0f32; 9 << 20];
     let mut b = a.clone();

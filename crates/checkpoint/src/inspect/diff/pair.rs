@@ -23,33 +23,38 @@ impl Pair {
     /// Takes in the same elements of both arrays.
     pub fn compare(&mut self, a: &[u8], b: &[u8]) {
         let (a_size, b_size) = (self.a.size(), self.b.size());
-        let is_exact_as_f64 = |dtype: DType| dtype.is_float() || dtype.size() < 8;
-        let mut xs = [0.0; STRIDE];
-        let mut ys = [0.0; STRIDE];
+        let mut xs = [0.0; 2 * STRIDE];
+        let mut ys = [0.0; 2 * STRIDE];
         for (a, b) in a.chunks(STRIDE * a_size).zip(b.chunks(STRIDE * b_size)) {
             if self.a == self.b && a == b {
                 continue;
             }
-            let elements = a.chunks(a_size).zip(b.chunks(b_size));
-            if !is_exact_as_f64(self.a) || !is_exact_as_f64(self.b) {
-                for (a, b) in elements {
-                    let (x, y) = (self.a.number(a), self.b.number(b));
-                    self.add(Gap::of_numbers(x, y), || a == b);
-                }
-                continue;
-            }
-            let count = a.len() / a_size;
-            self.a.decode_f64(a, &mut xs[..count]);
-            self.b.decode_f64(b, &mut ys[..count]);
-            if let Some(errors) = finite_errors(&xs[..count], &ys[..count], self.tolerance) {
+            let xs = &mut xs[..a.len() / self.a.part().size()];
+            let ys = &mut ys[..b.len() / self.b.part().size()];
+            self.a.decode_f64(a, xs);
+            self.b.decode_f64(b, ys);
+            let are_reals = is_real_and_exact(self.a, xs) && is_real_and_exact(self.b, ys);
+            let errors = if are_reals {
+                let gaps = xs.iter().zip(&*ys).map(|(x, y)| [(x - y).abs(), x.abs(), y.abs()]);
+                finite_errors(gaps, self.tolerance)
+            } else if [self.a, self.b] == [DType::C64; 2] {
+                finite_errors(complex_gaps(xs, ys), self.tolerance)
+            } else {
+                None
+            };
+            if let Some(errors) = errors {
                 self.errors.merge(errors);
                 if self.a == self.b {
                     self.add_equal(differing_elements(a, b, a_size) - errors.different);
                 }
                 continue;
             }
-            for ((a, b), (&x, &y)) in elements.zip(xs.iter().zip(&ys)) {
-                self.add(Gap::of_reals(x, y), || a == b);
+            for (at, (a, b)) in a.chunks(a_size).zip(b.chunks(b_size)).enumerate() {
+                let gap = match are_reals {
+                    true => Gap::of_reals(xs[at], ys[at]),
+                    false => Gap::of_numbers(self.a.number(a), self.b.number(b)),
+                };
+                self.add(gap, || a == b);
             }
         }
     }
@@ -77,20 +82,40 @@ impl Pair {
     }
 }
 
-/// The errors between the values of two batches, or `None` if a difference is not finite.
-fn finite_errors(xs: &[f64], ys: &[f64], tolerance: Tolerance) -> Option<Errors> {
+/// Whether `values` are the elements of `dtype` that they were decoded from.
+fn is_real_and_exact(dtype: DType, values: &[f64]) -> bool {
+    /// From here on, `f64` rounds integers.
+    const ROUNDED: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    match dtype {
+        DType::I64 | DType::U64 => vectorized(
+            #[inline(always)]
+            || values.iter().fold(true, |all, value| all & (value.abs() < ROUNDED)),
+        ),
+        other => !other.is_complex(),
+    }
+}
+
+/// The gaps between the parts of `complex64` numbers, whose squares `f64` always holds.
+fn complex_gaps(xs: &[f64], ys: &[f64]) -> impl Iterator<Item = [f64; 3]> {
+    let length = |real: f64, imaginary: f64| (real * real + imaginary * imaginary).sqrt();
+    let pairs = xs.as_chunks().0.iter().zip(ys.as_chunks().0);
+    pairs.map(move |(&[a, b], &[c, d])| [length(a - c, b - d), length(a, b), length(c, d)])
+}
+
+/// The errors of a batch, or `None` if a difference is not finite. Each of `gaps` holds the distance
+/// between two elements, and their magnitudes.
+fn finite_errors(gaps: impl Iterator<Item = [f64; 3]>, tolerance: Tolerance) -> Option<Errors> {
     vectorized(
         #[inline(always)]
         || {
             // The bits of numbers without a sign are in the numbers' order, with NaN last. Unlike a
             // maximum of floats, one of integers may be taken in any order, and so vectorises.
             let (mut errors, mut max_absolute, mut max_relative) = (Errors::default(), 0, 0);
-            for (x, y) in xs.iter().zip(ys) {
-                let error = (x - y).abs();
-                let allowed = tolerance.absolute + tolerance.relative * y.abs();
+            for [error, x, y] in gaps {
+                let allowed = tolerance.absolute + tolerance.relative * y;
                 errors.different += u64::from(error != 0.0);
                 errors.beyond_tolerance += u64::from((error != 0.0) & (error > allowed));
-                let larger = if x.abs() > y.abs() { x.abs() } else { y.abs() };
+                let larger = if x > y { x } else { y };
                 let relative = error / if error == 0.0 { 1.0 } else { larger };
                 max_absolute = error.to_bits().max(max_absolute);
                 max_relative = relative.to_bits().max(max_relative);
