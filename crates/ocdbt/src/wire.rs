@@ -1,6 +1,9 @@
 //! What manifests and nodes share: the envelope, integers, prefix coding and the file table.
 
-use std::{io::Read, ops::Range, sync::Arc};
+use std::sync::{Arc, Mutex};
+use std::{io::Read, ops::Range};
+
+use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use crate::MAX_NODE_BYTES;
 
@@ -39,10 +42,21 @@ pub(crate) fn unwrap_envelope(bytes: &[u8], magic: u32) -> Parsed<Vec<u8>> {
 }
 
 fn inflate(frame: &[u8]) -> Parsed<Vec<u8>> {
+    // Making a decoder asks the processor for its features, which in a virtual machine takes longer
+    // than a small node does. The lock is never waited for, as a forked process may have inherited it.
+    static SPARE: Mutex<Option<DCtx>> = Mutex::new(None);
+    const SPARE_BYTES: usize = 1 << 20;
+    let mut context = SPARE.try_lock().ok().and_then(|mut it| it.take()).unwrap_or_default();
     let mut body = Vec::new();
-    zstd::Decoder::with_buffer(frame)
-        .and_then(|decoder| decoder.take(MAX_NODE_BYTES as u64 + 1).read_to_end(&mut body))
-        .map_err(|error| format!("it does not decompress ({error})"))?;
+    let decoder = zstd::Decoder::with_context(frame, &mut context);
+    let read = decoder.take(MAX_NODE_BYTES as u64 + 1).read_to_end(&mut body);
+    read.map_err(|error| format!("it does not decompress ({error})"))?;
+    if context.reset(ResetDirective::SessionOnly).is_ok()
+        && context.sizeof() <= SPARE_BYTES
+        && let Ok(mut spare) = SPARE.try_lock()
+    {
+        *spare = Some(context);
+    }
     if body.len() > MAX_NODE_BYTES {
         return Err(format!("it inflates past the limit of {MAX_NODE_BYTES} bytes"));
     }

@@ -7,6 +7,7 @@ mod latin1;
 mod zip;
 
 use std::io::{self, BufRead, Read};
+use std::sync::Mutex;
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use splashdown_base::{Error, Result};
@@ -66,10 +67,27 @@ pub(crate) struct Context {
     blosc: blosc::Buffers,
 }
 
+/// Making a zstd decoder asks the processor for its features, which in a virtual machine takes longer
+/// than a small chunk does. So one is kept for the next read. The lock is never waited for, as a forked
+/// process may have inherited it from another thread.
+static SPARE_ZSTD: Mutex<Option<DCtx>> = Mutex::new(None);
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        const MOST_BYTES: usize = 1 << 20;
+        if let Some(zstd) = self.zstd.take().filter(|zstd| zstd.sizeof() <= MOST_BYTES)
+            && let Ok(mut spare) = SPARE_ZSTD.try_lock()
+        {
+            *spare = Some(zstd);
+        }
+    }
+}
+
 impl Context {
     /// A zstd decoder with its default settings, and Blosc's buffers.
     fn parts(&mut self) -> (&mut DCtx<'static>, &mut blosc::Buffers) {
-        let zstd = self.zstd.get_or_insert_with(DCtx::create);
+        let spare = || SPARE_ZSTD.try_lock().ok()?.take();
+        let zstd = self.zstd.get_or_insert_with(|| spare().unwrap_or_else(DCtx::create));
         zstd.reset(ResetDirective::SessionAndParameters).expect("a session can always be reset");
         (zstd, &mut self.blosc)
     }

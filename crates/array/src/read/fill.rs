@@ -18,23 +18,15 @@ pub(super) struct Buffer<'a> {
 
 impl<'a> Buffer<'a> {
     /// A buffer for all of `array`. If only one of `threads` fills it, it is one slab.
-    pub fn of(array: &LazyArray, bytes: &'a mut [u8], threads: usize) -> Self {
+    pub fn of(array: &LazyArray, mut bytes: &'a mut [u8], threads: usize) -> Self {
         let slab_bytes = match threads {
             1 => usize::MAX,
             // Each thread copies a whole chunk, whose blocks are counted from its own start.
             _ if array.source.is_copied() => PLAIN_CHUNK_BYTES,
             _ => BLOCK_BYTES,
         };
-        Buffer::new(array.region(), array.dtype.size(), bytes, slab_bytes)
-    }
-
-    pub fn new(
-        region: Region,
-        item_size: usize,
-        mut bytes: &'a mut [u8],
-        slab_bytes: usize,
-    ) -> Self {
-        let grid = Grid::slabs(region, item_size, slab_bytes);
+        let item_size = array.dtype.size();
+        let grid = Grid::slabs(array.region(), item_size, slab_bytes);
         let slab = |cell| {
             let length = grid.clipped_cell(cell).len() * item_size;
             Mutex::new(bytes.split_off_mut(..length).expect("the buffer has the region's size"))

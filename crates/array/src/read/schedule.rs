@@ -256,9 +256,9 @@ impl Batch<'_> {
         gate: Gate,
     ) -> Result<()> {
         let mut decode = |task: &DecodeTask, chunk: &Chunk| {
-            let decoded = task
-                .decoder
-                .decode(chunk, &mut BlockEmitter::new(task, reader.observer, scratch, gate));
+            let mut emitter = BlockEmitter::new(task, reader.observer, scratch, gate);
+            emitter.only_copies = reader.only_copies;
+            let decoded = task.decoder.decode(chunk, &mut emitter);
             let Err(error) = decoded.map_err(|error| task.blame(error)) else { return Ok(()) };
             task.requests
                 .iter()

@@ -12,6 +12,10 @@ use crate::codec;
 use crate::codec::{Context, Decoded, Encoding};
 use crate::region::{Block, Grid, Region};
 
+/// A block that is only copied need not stay in the cache. It pushes our own code out of that, which
+/// makes each step between two blocks slow.
+const COPIED_BLOCK_BYTES: usize = 4 << 20;
+
 /// Something that was noticed while a leaf's chunks were read.
 #[derive(Clone)]
 pub enum Event {
@@ -41,6 +45,8 @@ pub(crate) struct Scratch {
 pub struct BlockEmitter<'o> {
     route: Route<'o>,
     scratch: &'o mut Scratch,
+    /// Whether the chunk's bytes are only copied into a buffer.
+    pub(crate) only_copies: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +63,7 @@ impl<'o> BlockEmitter<'o> {
         scratch: &'o mut Scratch,
         gate: Gate<'o>,
     ) -> Self {
-        BlockEmitter { route: Route { task, observer, gate }, scratch }
+        BlockEmitter { route: Route { task, observer, gate }, scratch, only_copies: false }
     }
 
     /// Hands on the elements of `region`, whose C-order bytes `blob` holds in `encoding`.
@@ -71,11 +77,13 @@ impl<'o> BlockEmitter<'o> {
         let (route, item_size) = (self.route, self.route.task.chunk.item_size);
         let Some(wanted) = route.task.wanted_span(region) else { return Ok(()) };
         let bytes = (region.len() * item_size) as u64;
-        let blocks = Grid::slabs(region.clone(), item_size, BLOCK_BYTES);
+        let partial = wanted.len() < region.len();
+        let is_copied = self.only_copies && !partial && route.task.requests.len() == 1;
+        let block_bytes = if is_copied { COPIED_BLOCK_BYTES } else { BLOCK_BYTES };
+        let blocks = Grid::slabs(region.clone(), item_size, block_bytes);
         let span = |block: usize| blocks.clipped_cell(block).span_in(region);
         let mut needed = 0..blocks.len();
         let mut blob = std::borrow::Cow::Borrowed(blob);
-        let partial = wanted.len() < region.len();
         if partial && encoding.is_raw() {
             codec::check_length(blob.len()?, bytes)?;
             let stored;

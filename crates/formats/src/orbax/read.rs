@@ -20,6 +20,8 @@ use crate::names::{MANIFEST, METADATA, MSGPACK, SAVE_METADATA, UNFINISHED};
 /// A local description of this size is parsed before the index is read, so that both are never in
 /// memory together.
 const LARGE_DESCRIPTION_BYTES: u64 = 32 << 20;
+/// A smaller one is read from a disk in about the time that a thread takes to start.
+const SMALL_DESCRIPTION_BYTES: u64 = 32 << 10;
 /// Descriptions become leaves in batches of this size, and are then freed to bound the memory.
 const BATCH: usize = 1 << 16;
 
@@ -30,10 +32,13 @@ pub(crate) fn open(tree: &Folder, context: &mut OpenContext) -> Result<Vec<Leaf>
     // are read at once.
     let index = || (tree.has_file(MANIFEST) == Ok(true)).then(|| Index::open(&tree.location));
     let file = tree.location.join(METADATA);
-    let is_large =
-        !file.is_remote() && file.size().is_ok_and(|size| size > LARGE_DESCRIPTION_BYTES);
-    let (described, root) =
-        if is_large { (describe(tree), None) } else { parallel::join(|| describe(tree), index) };
+    let is_worth_a_thread =
+        |size| (SMALL_DESCRIPTION_BYTES..=LARGE_DESCRIPTION_BYTES).contains(&size);
+    let (described, root) = if file.is_remote() || file.size().is_ok_and(is_worth_a_thread) {
+        parallel::join(|| describe(tree), index)
+    } else {
+        (describe(tree), None)
+    };
     let (mut description, store) = match described {
         Ok(Some(description)) => (description, None),
         lost => without_description(tree, lost.err(), context)?,

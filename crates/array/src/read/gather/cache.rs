@@ -9,12 +9,11 @@ use std::{
     },
 };
 
-use splashdown_base::Result;
+use splashdown_base::{Result, parallel::lock};
 use splashdown_storage::{Blob, Location, advise_huge_pages, close_kept_file};
 
-use crate::read::fill::Buffer;
 use crate::region::{Block, Region};
-use crate::source::{ChunkRequest, DecodeTask};
+use crate::source::{BlockSink, Chunk, ChunkRequest, DecodeTask, Fill};
 
 /// What all caches of a process hold together, because a data set may open thousands of checkpoints.
 const MAX_BYTES: u64 = 64 << 20;
@@ -107,12 +106,14 @@ impl ChunkCache {
             }
         }
         let mut buffers: Vec<_> =
-            to_keep.iter().map(|it| vec![0; it.chunk.bytes() as usize]).collect();
-        buffers.iter().for_each(|buffer| advise_huge_pages(buffer));
+            to_keep.iter().map(|it| Vec::with_capacity(it.chunk.bytes() as usize)).collect();
+        buffers.iter_mut().for_each(|buffer| advise_huge_pages(buffer.spare_capacity_mut()));
         let whole_tasks =
             to_keep.iter().zip(&mut buffers).map(|(task, buffer)| whole(task, buffer));
         run(whole_tasks.chain(to_run).collect())?;
-        for (task, bytes) in to_keep.iter().zip(buffers) {
+        for (task, mut bytes) in to_keep.iter().zip(buffers) {
+            // What overhangs the array may not have been stored.
+            bytes.resize(task.chunk.bytes() as usize, 0);
             deliver(Block::new(&task.chunk.region, &bytes), &task.requests)?;
             self.keep(task, bytes);
         }
@@ -151,9 +152,41 @@ impl ChunkCache {
 }
 
 /// The task that decodes all of the chunk of `task` into `buffer`.
-fn whole<'a>(task: &DecodeTask<'a>, buffer: &'a mut [u8]) -> DecodeTask<'a> {
+fn whole<'a>(task: &DecodeTask<'a>, buffer: &'a mut Vec<u8>) -> DecodeTask<'a> {
     let chunk = task.chunk.clone();
-    let sink = Arc::new(Buffer::new(chunk.region.clone(), chunk.item_size, buffer, usize::MAX));
+    let sink = Arc::new(Growing { chunk: chunk.clone(), bytes: buffer.into() });
     let request = ChunkRequest { leaf: 0, region: chunk.region.clone(), sink };
     DecodeTask { zipped: task.zipped, decoder: task.decoder, chunk, requests: vec![request] }
+}
+
+/// The bytes of a chunk as far as they have been decoded. Each part is zeroed only just before it is
+/// filled, so that it goes to main memory once.
+struct Growing<'a> {
+    chunk: Chunk,
+    bytes: Mutex<&'a mut Vec<u8>>,
+}
+
+impl Growing<'_> {
+    /// Lends `write` the bytes up to the end of `part`, with the offset of its start.
+    fn reaching<T>(&self, part: &Region, write: impl FnOnce(&mut [u8], usize) -> T) -> T {
+        let span = part.span_in(&self.chunk.region);
+        let end = span.end * self.chunk.item_size;
+        let mut bytes = lock(&self.bytes);
+        if bytes.len() < end {
+            bytes.resize(end, 0);
+        }
+        write(&mut bytes[..end], span.start * self.chunk.item_size)
+    }
+}
+
+impl BlockSink for Growing<'_> {
+    fn put(&self, block: Block) -> Result<()> {
+        self.reaching(block.region, |bytes, _| block.copy_into(&self.chunk.region, bytes));
+        Ok(())
+    }
+
+    fn write_in_place(&self, part: &Region, fill: Fill) -> Option<Result<()>> {
+        let is_run = part.is_run_in(&self.chunk.region);
+        is_run.then(|| self.reaching(part, |bytes, start| fill(&mut bytes[start..])))
+    }
 }
