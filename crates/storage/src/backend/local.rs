@@ -17,9 +17,8 @@ use super::snapshot::{Snapshot, changed};
 use super::{Backend, Entry};
 use crate::file_system::FileSystem;
 
-/// Files are read in pieces that stay in the processor's cache while they are decoded. A longer read
-/// goes past this buffer, and so saves a copy.
-const BUFFER_BYTES: u64 = 64 << 10;
+/// Files are read in pieces that stay in the processor's cache while they are decoded.
+const BUFFER_BYTES: u64 = 256 << 10;
 /// The allocator would ask the system for a larger buffer, and touching fresh memory takes longer than
 /// reading a file twice.
 const HELD_BYTES: u64 = 120 << 10;
