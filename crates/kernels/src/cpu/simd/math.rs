@@ -12,6 +12,13 @@ const GELU: (f32, f32) = (0.797_884_6, 0.044_715);
 /// it keeps results far from the subnormals, which are slow.
 #[inline(always)]
 pub fn exp2<V: Vector>(x: V) -> V {
+    let [of_rest, of_whole] = exp2_factors(x);
+    of_rest * of_whole
+}
+
+/// The powers of two of the nearest whole number's distance from `x`, and of that number.
+#[inline(always)]
+fn exp2_factors<V: Vector>(x: V) -> [V; 2] {
     // Adding 1.5 * 2^23 rounds to a whole number and leaves it in the lowest bits, here with the
     // exponent's bias of 127 on top.
     let rounder = V::splat(12_582_912.0 + 127.0);
@@ -23,13 +30,14 @@ pub fn exp2<V: Vector>(x: V) -> V {
     for coefficient in [0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_146_94, 1.0] {
         power = power.mul_add(rest, V::splat(coefficient));
     }
-    power * whole.low_bits_as_exponent()
+    [power, whole.low_bits_as_exponent()]
 }
 
 /// `1 + e^-x`, whose reciprocal is the sigmoid.
 #[inline(always)]
 fn inverse_sigmoid<V: Vector>(x: V) -> V {
-    V::splat(1.0) + exp2(x * V::splat(-LOG2_E))
+    let [of_rest, of_whole] = exp2_factors(x * V::splat(-LOG2_E));
+    of_rest.mul_add(of_whole, V::splat(1.0))
 }
 
 /// GELU is `x * sigmoid` of this.
