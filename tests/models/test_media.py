@@ -1,6 +1,7 @@
 """The model commands with files from ffmpeg, torch, Pillow, NumPy and diffusers."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -199,18 +200,47 @@ def test_others_read_the_latents_that_we_write(splashdown, model, expected):
     np.testing.assert_array_equal(comfy["latent_tensor"], latent)
 
 
+def peak_kib(splashdown, *words):
+    # A child of this large process would start with its peak.
+    script = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
+    script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(subprocess.check_output([sys.executable, "-c", script, splashdown.binary, *words]))
+
+
+def assert_stays_within_the_least_memory(splashdown, *words):
+    words = [*words, "--threads", "4", "--max-memory"]
+    refusal = subprocess.run([splashdown.binary, *words, "1MiB"], capture_output=True, text=True)
+    least = int(re.search(r"at least (\d+) MiB", refusal.stderr)[1])
+    assert peak_kib(splashdown, *words, f"{least}MiB") < least << 10
+
+
+def test_a_video_of_patches_is_decoded_within_the_least_memory(splashdown):
+    from diffusers import AutoencoderKLWan
+
+    sizes = {"base_dim": 32, "z_dim": 48, "in_channels": 12, "out_channels": 12, "patch_size": 2}
+    AutoencoderKLWan(is_residual=True, **sizes).save_pretrained("vae")
+    np.save("z.npy", np.zeros((1, 48, 5, 30, 36), np.float32))
+    assert_stays_within_the_least_memory(splashdown, "decode", "vae", "z.npy", "-o", "x.npy")
+
+
+def test_training_and_its_previews_stay_within_the_least_memory(splashdown):
+    np.savez("data.npz", images=np.zeros((20, 64, 64, 3), np.uint8), labels=np.arange(20) % 3)
+    assert_stays_within_the_least_memory(
+        splashdown, "train", "data.npz", "-o", "run", "--batch", "16", "--steps", "2"
+    )
+    assert os.listdir("run/previews")
+
+
 @pytest.mark.usefixtures("two_cores")
 def test_memory_is_flat_in_the_number_of_frames(splashdown, model):
     """The longer clip's pixels alone take 40 MiB more."""
     peaks = []
     for frames in (5, 56):
         np.save("z.npy", np.zeros((1, 16, frames, 16, 16), np.float32))
-        command = [splashdown.binary, "decode", model("video-vae"), "z.npy", "-o", f"{frames}.npy"]
-        # A child of this large process would start with its peak.
-        script = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); "
-        script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-        peaks.append(int(subprocess.check_output([sys.executable, "-c", script, *command])))
-    # They are in KiB, and count as many of the program's pages as the system happens to map.
+        peaks.append(
+            peak_kib(splashdown, "decode", model("video-vae"), "z.npy", "-o", f"{frames}.npy")
+        )
+    # They count as many of the program's pages as the system happens to map.
     assert peaks[1] - peaks[0] < 16 << 10
 
 

@@ -16,9 +16,12 @@ pub struct Graph {
     pub(crate) nodes: RefCell<Vec<Node>>,
     pub(crate) outputs: RefCell<Vec<usize>>,
     weights: RefCell<Vec<Weight>>,
-    /// Bytes that the caller holds while the graph runs, and that count against the memory limit.
+    /// Bytes of the memory limit that are set aside for what other graphs keep, their weights included.
     #[doc(hidden)]
     pub beside: usize,
+    /// Bytes of the caller's own arrays, which count against the memory limit too.
+    #[doc(hidden)]
+    pub held: usize,
     /// Says that no run will follow this graph's, so that the back end need keep nothing for one.
     #[doc(hidden)]
     pub is_last: bool,

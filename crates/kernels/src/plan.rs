@@ -26,6 +26,8 @@ pub struct Plan {
     pub outputs: Vec<Slot>,
     /// See [`Graph::beside`].
     pub beside: usize,
+    /// See [`Graph::held`].
+    pub held: usize,
     /// See [`Graph::is_last`].
     pub is_last: bool,
 }
@@ -199,7 +201,8 @@ impl Plan {
             fuser.views.push(view);
         }
         let outputs = outputs.iter().map(|&node| fuser.stored(node)).collect();
-        Self { steps: fuser.steps, outputs, beside: graph.beside, is_last: graph.is_last }
+        let Graph { beside, held, is_last, .. } = *graph;
+        Self { steps: fuser.steps, outputs, beside, held, is_last }
     }
 
     /// The weights of all the steps, in the order that they are needed.

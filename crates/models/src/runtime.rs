@@ -84,7 +84,7 @@ impl Options {
         }
     }
 
-    fn given_limit(&self) -> Option<usize> {
+    pub(crate) fn given_limit(&self) -> Option<usize> {
         self.max_memory.or(context::memory().limit().map(|bytes| bytes as usize))
     }
 

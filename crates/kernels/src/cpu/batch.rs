@@ -40,7 +40,7 @@ impl IsaTask for Batch<'_> {
         let splits = cpu.reuse(plan) == Reuse::Kernels
             && plan.keeps_pictures_apart()
             && tasks.len() == plan.steps.len();
-        let groups = if splits { self.groups() } else { Vec::new() };
+        let groups = if splits { groups(plan) } else { Vec::new() };
         if groups.len() < 2 {
             return Run::new(cpu, plan, self.inputs, 1).finish::<V>(&tasks);
         }
@@ -59,21 +59,6 @@ impl IsaTask for Batch<'_> {
 }
 
 impl<'a> Batch<'a> {
-    /// Equal runs of the pictures. They depend on the shapes alone, since gradients are summed
-    /// group by group. An even number keeps two threads busy to the end.
-    pub fn groups(&self) -> Vec<Range<usize>> {
-        let Some(&Step { shape, .. }) = self.plan.steps.first() else { return Vec::new() };
-        let positions = shape.pictures * shape.area();
-        let count = if positions < 2 * POSITIONS.start {
-            1
-        } else {
-            positions.div_ceil(2 * POSITIONS.end) * 2
-        };
-        let count = count.min(shape.pictures);
-        let edge = |index: usize| index * shape.pictures / count;
-        (0..count).map(|index| edge(index)..edge(index + 1)).collect()
-    }
-
     /// Packs every kernel once, before the groups start, so that each group does not repeat it.
     pub fn pack_kernels<V: Vector>(&self) -> Result<()> {
         let Cpu { cache, pool, .. } = self.cpu;
@@ -96,4 +81,16 @@ impl<'a> Batch<'a> {
         let inputs = self.inputs.iter().map(|input| input.some_pictures(pictures.clone()));
         Run::new(self.cpu, plan, inputs.collect(), groups)
     }
+}
+
+/// Equal runs of the pictures. They depend on the shapes alone, since gradients are summed
+/// group by group. An even number keeps two threads busy to the end.
+pub fn groups(plan: &Plan) -> Vec<Range<usize>> {
+    let Some(&Step { shape, .. }) = plan.steps.first() else { return Vec::new() };
+    let positions = shape.pictures * shape.area();
+    let count =
+        if positions < 2 * POSITIONS.start { 1 } else { positions.div_ceil(2 * POSITIONS.end) * 2 };
+    let count = count.min(shape.pictures);
+    let edge = |index: usize| index * shape.pictures / count;
+    (0..count).map(|index| edge(index)..edge(index + 1)).collect()
 }

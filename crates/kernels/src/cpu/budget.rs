@@ -15,6 +15,11 @@ const OTHER_BYTES: usize = 24 << 20;
 /// are too long and too few to win back the time that so much more fresh memory takes.
 const SPARE_BYTES: usize = 256 << 20;
 
+/// Bytes that a run takes besides its weights and its tensors.
+pub fn overhead(cpu: &Cpu, plan: &Plan) -> usize {
+    (cpu.machine.threads * THREAD_BYTES + OTHER_BYTES + plan.beside).saturating_add(plan.held)
+}
+
 /// Finds a schedule that fits, and tells the pool how much it may hold on to.
 pub struct Fit<'a> {
     pub cpu: &'a Cpu,
@@ -50,8 +55,11 @@ impl IsaTask for Fit<'_> {
                     plan.weight_bytes().saturating_sub(dropped.saturating_sub(held))
                 }
             };
-            let others = weights + machine.threads * THREAD_BYTES + OTHER_BYTES + plan.beside;
-            schedule.footprint.mapped.saturating_add(others)
+            schedule
+                .footprint
+                .mapped
+                .saturating_add(weights)
+                .saturating_add(overhead(self.cpu, plan))
         };
         let needs = |schedule: &Schedule| {
             // A sixteenth is added, because the pool may lend a larger buffer than was asked for.

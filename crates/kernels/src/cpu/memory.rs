@@ -50,12 +50,20 @@ impl Pool {
     }
 
     pub fn take(self: &Arc<Self>, lines: usize) -> Buffer {
-        let bytes = lines * size_of::<Line>();
+        self.take_up_to(lines, lines + lines / 2)
+    }
+
+    /// For a buffer that will be kept, and would waste any lines to spare for as long.
+    pub fn take_exactly(self: &Arc<Self>, lines: usize) -> Buffer {
+        self.take_up_to(lines, lines)
+    }
+
+    fn take_up_to(self: &Arc<Self>, lines: usize, most: usize) -> Buffer {
+        let [bytes, most] = [lines, most].map(|lines| lines * size_of::<Line>());
         let mut stock = lock(&self.0);
         // Among buffers of one size, take the one returned last: it is likeliest to be in a cache.
         let fitting = stock.idle.iter().enumerate().rev();
-        let fitting =
-            fitting.filter(|(_, map)| (bytes..=bytes + bytes / 2).contains(&map.bytes().len()));
+        let fitting = fitting.filter(|(_, map)| (bytes..=most).contains(&map.bytes().len()));
         let map = match fitting.min_by_key(|(_, map)| map.bytes().len()) {
             Some((index, _)) => stock.idle.remove(index),
             None => {

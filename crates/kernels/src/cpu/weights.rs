@@ -79,7 +79,12 @@ impl WeightCache {
         };
         let keys: HashSet<_> = plan.steps.iter().zip(methods).filter_map(key).collect();
         let (mut entries, mut kernels) = (lock(&self.entries), lock(&self.kernels));
-        let weights = entries.iter().filter(|(name, _)| !names.contains(name));
+        // A kernel that is packed for this plan may also have been read for one that streams it.
+        let is_packed = |key: &&(Weight, _)| kernels.contains_key(*key);
+        let spare: HashSet<_> =
+            keys.iter().filter(is_packed).map(|(weight, _)| &weight.name).collect();
+        let weights =
+            entries.iter().filter(|(name, _)| !names.contains(name) || spare.contains(name));
         let weights =
             weights.filter_map(|(_, entry)| Some(size_of_val(&lock(entry).as_ref()?[..])));
         let packed = kernels.iter().filter(|(key, _)| !keys.contains(key));
@@ -88,6 +93,7 @@ impl WeightCache {
             return bytes;
         }
         entries.retain(|name, _| names.contains(name));
+        spare.iter().filter_map(|&name| entries.get(name)).for_each(|entry| *lock(entry) = None);
         kernels.retain(|key, _| keys.contains(key));
         0
     }
@@ -110,7 +116,9 @@ impl WeightCache {
         if let Some(kept) = lock(&self.kernels).get(&key) {
             return Ok(kept.clone());
         }
-        let mut packed = pool.take(method.kernel_lines::<V>());
+        let lines = method.kernel_lines::<V>();
+        let mut packed =
+            if reuse == Reuse::Kernels { pool.take_exactly(lines) } else { pool.take(lines) };
         method.pack::<V>(&self.values(weight)?, &mut packed);
         let packed = Arc::new(packed);
         if reuse == Reuse::Kernels {

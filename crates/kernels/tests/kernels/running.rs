@@ -220,6 +220,28 @@ fn the_kernels_for_another_size_stay_only_if_they_fit() {
 }
 
 #[test]
+fn weights_that_were_streamed_stay_beside_their_packed_kernel_only_if_they_fit() {
+    let [many, few] = [32, 8].map(|side| {
+        let graph = Graph::new();
+        let kernel = graph.weight("kernel", &[3, 3, 256, 256]);
+        graph.output(graph.input([1, 256, side, side]).conv(Conv::new(Window::Same, kernel)));
+        (graph, Array::new([1, 256, side, side], vec![0.0; 256 * side * side]).unwrap())
+    });
+    let mut keeping = options(fastest(), 2);
+    keeping.reuse = Reuse::Kernels;
+    let least = least_memory(&Case::new(&many.0, 0), keeping.clone());
+    for (limit, reads) in [(least + (1 << 20), 3), (least + (16 << 20), 2)] {
+        let weights = Arc::new(Counting(0.into(), 9 * 256 * 256));
+        keeping.memory_limit = Some(limit);
+        let cpu = Cpu::new(weights.clone(), keeping.clone()).unwrap();
+        for (graph, x) in [&many, &few, &many, &few] {
+            cpu.run(graph, vec![cpu.upload(x).unwrap()]).unwrap();
+        }
+        assert_eq!(weights.0.load(Ordering::Relaxed), reads);
+    }
+}
+
+#[test]
 fn a_last_run_keeps_no_kernel() {
     let [kept, last] = [false, true].map(|is_last| {
         let mut graph = Graph::new();

@@ -12,7 +12,7 @@ use std::{
 
 use rand::RngExt;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Array, Backend, Cpu, Gradients, Shape, Weights};
+use splashdown_kernels::{Array, Backend, Cpu, Gradients, Graph, Shape, Weights};
 
 pub use self::recipe::Recipe;
 use self::state::State;
@@ -175,6 +175,15 @@ impl Trainer {
         &self.unet
     }
 
+    fn graph(&self, shape: Shape) -> Graph {
+        let mut graph = self.net().graph(shape);
+        let batch = shape.dims().into_iter().fold(size_of::<f32>(), usize::saturating_mul);
+        // A step holds the pictures, or their moments and a draw, the noisy ones and the target. A save
+        // copies the state.
+        graph.held = batch.saturating_mul(5).saturating_add(2 * self.state.bytes());
+        graph
+    }
+
     /// The gradients of the loss, and their norm over all the weights.
     fn gradients(
         &self,
@@ -196,7 +205,7 @@ impl Trainer {
         let inputs = [noisy].into_iter().chain(&conditions).map(|input| self.cpu.upload(input));
         let inputs = inputs.collect::<splashdown_kernels::Result<_>>()?;
         self.current.set(self.state.values());
-        let gradients = self.cpu.gradients(&net.graph(shape), inputs, self.cpu.upload(target)?)?;
+        let gradients = self.cpu.gradients(&self.graph(shape), inputs, self.cpu.upload(target)?)?;
         // The back end's references to the weights are dropped, so that the update can change them in
         // place instead of copying them.
         self.current.set(HashMap::new());
@@ -220,12 +229,17 @@ impl Trainer {
 
     /// The model with the average of the weights, as it is now.
     pub fn denoiser(&self) -> Result<Denoiser> {
+        // The two share one limit.
+        self.cpu.release_memory();
+        let mut options = self.options.clone();
+        options.max_memory =
+            options.given_limit().map(|limit| limit.saturating_sub(2 * self.state.bytes()));
         Denoiser::new(
             Kind::Unet,
             Box::new(self.unet.clone()),
             self.settings.clone(),
             self.state.averages(),
-            &self.options,
+            &options,
         )
     }
 

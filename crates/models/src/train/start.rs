@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use splashdown_checkpoint::Checkpoint;
-use splashdown_kernels::{Backend, Cpu, Reuse, Shape, Weight, Weights};
+use splashdown_kernels::{Cpu, Reuse, Shape, Weight, Weights};
 
 use super::{Recipe, SharedWeights, Trainer, state::State};
 use crate::{
@@ -145,8 +145,10 @@ impl Trainer {
         let [height, width] = settings.drawn_size(net.scale())?;
         let shape = Shape { pictures: recipe.batch, channels: unet.sizes.channels, height, width };
         net.check(shape)?;
-        cpu.check(&net.graph(shape))?;
-        Ok(Self { unet, settings, recipe, state, current, cpu, options: options.clone() })
+        let trainer =
+            Self { unet, settings, recipe, state, current, cpu, options: options.clone() };
+        trainer.cpu.check_gradients(&trainer.graph(shape))?;
+        Ok(trainer)
     }
 }
 

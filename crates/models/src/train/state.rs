@@ -109,6 +109,11 @@ impl State {
             .collect()
     }
 
+    pub fn bytes(&self) -> usize {
+        let arrays = self.parameters.iter().flat_map(|parameter| &parameter.arrays);
+        arrays.map(|array| size_of_val(&array[..])).sum()
+    }
+
     pub fn values(&self) -> HashMap<String, Arc<Vec<f32>>> {
         self.by_name(|[values, ..]| values)
     }

@@ -87,8 +87,7 @@ impl<'a> Clip<'a> {
         let most = (PIXELS_PER_BATCH / self.chunk.area() / scale.pow(2)).max(1);
         let even = self.left.div_ceil(self.left.div_ceil(most).max(1));
         let fits = |&chunk: &Shape| {
-            let mut graph = self.vae.net.next_graph(self.half, chunk, &mut History::of_stills());
-            graph.beside = self.vae.beside[self.half as usize];
+            let graph = next_graph(self.vae, self.half, chunk, &mut History::of_stills());
             self.vae.runtime.backend.check(&graph).is_ok()
         };
         let counts = std::iter::successors(Some(even), |count| Some(count / 2));
@@ -113,12 +112,10 @@ impl<'a> Clip<'a> {
         require!(found == wanted, "the clip's next {what} must be {wanted}, not {found}");
         check_finite(what, frames.values())?;
         require!(self.frames.is_some(), "the clip cannot go on after a failure");
-        let Vae { net, runtime, .. } = self.vae;
-        let mut graph = net.next_graph(self.half, self.chunk, &mut self.past);
-        graph.beside = self.vae.beside[self.half as usize];
+        let graph = next_graph(self.vae, self.half, self.chunk, &mut self.past);
         let mut inputs = self.frames.take().unwrap_or_default();
         inputs.insert(0, self.vae.upload(self.half, frames)?);
-        let mut outputs = runtime.backend.run(&graph, inputs)?;
+        let mut outputs = self.vae.runtime.backend.run(&graph, inputs)?;
         self.left = self.left.saturating_sub(found.pictures);
         if self.is_batched {
             self.chunk.pictures = self.chunk.pictures.min(self.left).max(1);
@@ -167,6 +164,23 @@ impl<'a> Clip<'a> {
     }
 }
 
+/// The graph of a clip's next frames, with the memory that is taken beside it.
+fn next_graph(vae: &Vae, half: Half, chunk: Shape, past: &mut History) -> Graph {
+    let frames = past.next_frames(chunk);
+    let mut graph = vae.net.next_graph(half, chunk, past);
+    graph.beside = vae.beside[half as usize];
+    if vae.kind() == Kind::VideoVae {
+        let for_each_position = match half {
+            Half::Encoder => 1,
+            Half::Decoder => vae.time_scale() * vae.scale().pow(2),
+        };
+        // The pixels are held as patches, as a chunk, and as the single frames that are read or written.
+        let factors = [3, frames.pictures, frames.area(), for_each_position, vae.pixel_channels()];
+        graph.held = factors.into_iter().fold(size_of::<f32>(), usize::saturating_mul);
+    }
+    graph
+}
+
 /// The graphs of a clip's first chunks, and the bytes of the history and the weights after them.
 pub(super) fn first_graphs(
     vae: &Vae,
@@ -182,9 +196,8 @@ pub(super) fn first_graphs(
         let chunk = Shape { pictures: together * chunk_len, ..shape };
         let count = 1 + chunks / together;
         past = History::default();
-        graphs.extend((0..count).map(|_| vae.net.next_graph(half, chunk, &mut past)));
+        graphs.extend((0..count).map(|_| next_graph(vae, half, chunk, &mut past)));
     }
-    graphs.iter_mut().for_each(|graph| graph.beside = vae.beside[half as usize]);
     let weights: usize = graphs
         .last()
         .iter()

@@ -259,8 +259,7 @@ impl Vae {
             [(Half::Decoder, latents, 1), (Half::Encoder, shape, time_scale)]
                 .map(|(half, shape, chunk_len)| clip::first_graphs(vae, half, shape, chunk_len))
         };
-        // Four copies of a chunk are alive: as read, as given to the encoder, and two of the
-        // output.
+        // While one half runs, the other holds two copies of a pair of chunks.
         let frames = 4
             * time_scale.min(shape.pictures)
             * shape.channels

@@ -1,6 +1,7 @@
 //! Differentiates a plan: runs it forwards, keeping what its steps read, and then backwards.
 
 mod adjoint;
+mod budget;
 mod pass;
 mod view;
 
@@ -8,10 +9,10 @@ use std::{collections::BTreeMap, ops::Range};
 
 use rayon::prelude::*;
 
-use self::{adjoint::pack_adjoint, pass::Pass};
+use self::{adjoint::pack_adjoint, budget::Fit, pass::Pass};
 use super::{
     Cpu, Units,
-    batch::Batch,
+    batch::{Batch, groups},
     conv::{Method, add},
     memory::Buffer,
     schedule::{self, Schedule},
@@ -44,6 +45,22 @@ impl Gradients {
 }
 
 impl Cpu {
+    /// Fails if the [gradients](Self::gradients) of a graph would not fit in memory.
+    #[doc(hidden)]
+    pub fn check_gradients(&self, graph: &Graph) -> Result<()> {
+        let plan = Plan::new(graph);
+        pass::check(&plan)?;
+        self.isa.run(Fit { cpu: self, plan: &plan })
+    }
+
+    /// Gives up the weights, the kernels and the idle buffers that earlier runs have left.
+    #[doc(hidden)]
+    pub fn release_memory(&self) {
+        self.cache.forget();
+        self.cache.pool.allow(0);
+        self.pool.allow(0);
+    }
+
     /// The gradients of the mean squared difference between a graph's one output and `target`.
     ///
     /// Every weight is read afresh, since training changes them from one call to the next. The
@@ -69,7 +86,7 @@ impl Cpu {
         let inputs = inputs.iter().map(|input| input.storage().cloned()).collect::<Result<_>>()?;
         let (batch, target) = (Batch { cpu: self, plan: &plan, inputs }, target.storage()?);
         self.cache.forget();
-        self.threads.install(|| self.isa.run(GradientJob { groups: batch.groups(), batch, target }))
+        self.threads.install(|| self.isa.run(GradientJob { groups: groups(&plan), batch, target }))
     }
 }
 
@@ -85,7 +102,7 @@ impl IsaTask for GradientJob<'_> {
 
     fn run<V: Vector>(self) -> Self::Output {
         let Batch { cpu, plan, .. } = self.batch;
-        self.check_memory()?;
+        Fit { cpu, plan }.run::<V>()?;
         let adjoint = |(step, method): (&Step, Option<Method>)| {
             let Some((conv, method)) = step.work.conv().zip(method) else { return Ok(None) };
             // A convolution's input needs no gradient if no weight comes before it.
@@ -106,19 +123,6 @@ impl IsaTask for GradientJob<'_> {
 }
 
 impl GradientJob<'_> {
-    fn check_memory(&self) -> Result<()> {
-        let (Batch { cpu, plan, .. }, groups) = (&self.batch, self.groups.len());
-        let group = plan.for_pictures(self.target.shape.pictures.div_ceil(groups));
-        let sizes = group.steps.iter().map(|step| schedule::bytes(step.shape, step.shape.height));
-        // Gradients are allocated as activations are freed, and add less than half to their size.
-        let kept = (sizes.fold(0, usize::saturating_add) / 2).saturating_mul(3);
-        let (needed, limit) =
-            (kept.saturating_mul(groups.min(cpu.machine.threads)), cpu.memory_limit);
-        cpu.pool.allow(limit);
-        cpu.cache.pool.allow(plan.weight_bytes());
-        if needed > limit { Err(Error::Memory { needed, limit }) } else { Ok(()) }
-    }
-
     /// Sums the groups' gradients as a binary tree, so that the order of the additions does not
     /// depend on which thread finishes first.
     fn sum<V: Vector>(
