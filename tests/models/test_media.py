@@ -209,7 +209,9 @@ def peak_kib(splashdown, *words):
 
 def assert_stays_within_the_least_memory(splashdown, *words):
     words = [*words, "--threads", "4", "--max-memory"]
-    refusal = subprocess.run([splashdown.binary, *words, "1MiB"], capture_output=True, text=True)
+    refusal = subprocess.run(
+        [splashdown.binary, *words, "1MiB"], check=False, capture_output=True, text=True
+    )
     least = int(re.search(r"at least (\d+) MiB", refusal.stderr)[1])
     assert peak_kib(splashdown, *words, f"{least}MiB") < least << 10
 
