@@ -131,6 +131,23 @@ def test_a_picture_is_read_as_pillow_shows_it(splashdown, model, mode, name, opt
     assert np.abs(left - np.array(shown)).max() <= (3 if name.endswith("jpg") else 0)
 
 
+@pytest.mark.parametrize("suffix", ["webp", "png"])
+def test_an_animation_is_turned_as_its_exif_says(splashdown, model, suffix):
+    from PIL import Image
+
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pixels = np.random.default_rng(0).integers(256, size=(5, 16, 24, 3), dtype=np.uint8)
+    for name, frames, options in [
+        ("tagged", pixels, {"exif": exif}),
+        ("turned", np.rot90(pixels, -1, axes=(1, 2)), {}),
+    ]:
+        first, *rest = map(Image.fromarray, frames)
+        first.save(f"{name}.{suffix}", save_all=True, append_images=rest, lossless=True, **options)
+        splashdown("encode", model("video-vae"), f"{name}.{suffix}", "-o", f"{name}.npy")
+    np.testing.assert_array_equal(np.load("tagged.npy"), np.load("turned.npy"))
+
+
 def test_a_webp_that_is_cut_off_is_refused(splashdown, model):
     from PIL import Image
 

@@ -41,6 +41,13 @@ fn reader_of<R: BufRead + Seek>(content: R) -> Result<ImageReader<R>> {
     }
 }
 
+fn orientation(decoder: &mut impl ImageDecoder) -> Orientation {
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    // Pillow leaves JPEG's label before the data of an animated WebP.
+    let exif = exif.strip_prefix(b"Exif\0\0").unwrap_or(&exif);
+    Orientation::from_exif_chunk(exif).unwrap_or(Orientation::NoTransforms)
+}
+
 pub struct Header {
     /// The height and the width, once it is turned as its EXIF data says.
     pub size: [usize; 2],
@@ -50,10 +57,8 @@ pub struct Header {
 pub fn header(path: &Path) -> Result<Header> {
     use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
     let mut decoder = reader(path)?.into_decoder()?;
-    let (width, height) = match (decoder.dimensions(), decoder.orientation()) {
-        ((across, down), Ok(Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH)) => {
-            (down, across)
-        }
+    let (width, height) = match (decoder.dimensions(), orientation(&mut decoder)) {
+        ((across, down), Rotate90 | Rotate270 | Rotate90FlipH | Rotate270FlipH) => (down, across),
         (stored, _) => stored,
     };
     let has_colour = decoder.color_type().has_color();
@@ -120,7 +125,7 @@ pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
     ensure!(format != Some(ImageFormat::Jpeg) || is_whole_jpeg(bytes), "{CUT_OFF}");
     let mut decoder = reader.into_decoder()?;
     Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let orientation = orientation(&mut decoder);
     let mut picture = match format {
         Some(ImageFormat::WebP) if !WebPDecoder::new(Cursor::new(bytes))?.has_animation() => {
             webp::decode(bytes, decoder.dimensions(), decoder.color_type().has_alpha())?
@@ -151,7 +156,8 @@ fn is_whole_jpeg(mut bytes: &[u8]) -> bool {
     }
 }
 
-/// The frames of a GIF, or of an animated PNG or WebP; `None` for any other picture.
+/// The frames of a GIF, or of an animated PNG or WebP, turned as its EXIF data says. `None` for any
+/// other picture.
 pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
     let open = || -> Result<_> {
         let reader = reader(path)?;
@@ -162,18 +168,33 @@ pub fn animation(path: &Path) -> Result<Option<Frames<'static>>> {
                 Some(decoder.into_frames())
             }
             Some(ImageFormat::Png) => {
-                let decoder = PngDecoder::with_limits(reader.into_inner(), Limits::default())?;
-                if decoder.is_apng()? { Some(decoder.apng()?.into_frames()) } else { None }
+                let mut decoder = PngDecoder::with_limits(reader.into_inner(), Limits::default())?;
+                if !decoder.is_apng()? {
+                    return Ok(None);
+                }
+                Some(turned(orientation(&mut decoder), decoder.apng()?.into_frames()))
             }
             Some(ImageFormat::WebP) => {
-                let decoder = WebPDecoder::new(reader.into_inner())?;
+                let mut decoder = WebPDecoder::new(reader.into_inner())?;
                 Limits::default().reserve(decoder.total_bytes())?;
-                decoder.has_animation().then(|| decoder.into_frames())
+                decoder
+                    .has_animation()
+                    .then(|| turned(orientation(&mut decoder), decoder.into_frames()))
             }
             _ => None,
         })
     };
     open().at(path.display())
+}
+
+fn turned(orientation: Orientation, frames: Frames<'static>) -> Frames<'static> {
+    let turn = move |frame: Frame| {
+        let delay = frame.delay();
+        let mut picture = DynamicImage::from(frame.into_buffer());
+        picture.apply_orientation(orientation);
+        Frame::from_parts(picture.into_rgba8(), 0, 0, delay)
+    };
+    Frames::new(Box::new(frames.map(move |frame| frame.map(turn))))
 }
 
 /// Writes the picture as a JPEG if `format` says so, and otherwise as a PNG.

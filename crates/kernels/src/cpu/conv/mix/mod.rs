@@ -87,21 +87,21 @@ pub type Mix<T = Terms> = fn(&[Line], &T, &mut [Line], &T, [usize; 2]);
 
 /// A function's instance for a tiling. The matrix is a constant there, so zeros and ones cost nothing.
 macro_rules! instance {
-    ($function:ident, $role:ty, $tiling:expr) => {
-        instance!($function, $role, $tiling, 0 1 2 3 4 5 6 7 8 9)
+    ($function:ident as $pointer:ty, $role:ty, $tiling:expr) => {
+        instance!($function as $pointer, $role, $tiling, 0 1 2 3 4 5 6 7 8 9)
     };
-    ($function:ident, $role:ty, $tiling:expr, $($scheme:literal)*) => {{
-        let table: [_; SCHEMES.len()] = [$($function::<V, $role, $scheme>),*];
+    ($function:ident as $pointer:ty, $role:ty, $tiling:expr, $($scheme:literal)*) => {{
+        let table: [$pointer; SCHEMES.len()] = [$($function::<V, $role, $scheme>),*];
         table[$tiling as usize]
     }};
 }
 
 pub fn mixer<V: Vector, R: Role>(tiling: Tiling) -> Mix {
-    instance!(mix, R, tiling)
+    instance!(mix as Mix, R, tiling)
 }
 
 pub fn square_mixer<V: Vector, R: Role>(tiling: Tiling) -> Mix<Square> {
-    instance!(mix_square, R, tiling)
+    instance!(mix_square as Mix<Square>, R, tiling)
 }
 
 /// Takes a `plane` of 3x3 taps to these `rows` of the points, which lie `stride` lines apart in `out`.
@@ -112,5 +112,6 @@ pub fn to_rows_of_points<V: Vector>(
     out: &mut [Line],
     stride: usize,
 ) {
-    instance!(mix_rows, Kernel, tiling)(plane, rows, out, stride);
+    type MixRows = fn(&[Line], Range<usize>, &mut [Line], usize);
+    instance!(mix_rows as MixRows, Kernel, tiling)(plane, rows, out, stride);
 }
